@@ -1,0 +1,1 @@
+//! A log storage engine on io_uring.

@@ -1,0 +1,10 @@
+//! A broker that speaks the Kafka protocol.
+
+mod client;
+mod cluster;
+mod config;
+mod wire;
+
+/// What this workspace's tools and tests share with the server. It changes between releases.
+#[doc(hidden)]
+pub mod internal {}
