@@ -7,4 +7,9 @@ mod wire;
 
 /// What this workspace's tools and tests share with the server. It changes between releases.
 #[doc(hidden)]
-pub mod internal {}
+pub mod internal {
+    /// The wire client.
+    pub mod client {
+        pub use crate::client::*;
+    }
+}

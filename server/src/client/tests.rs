@@ -1,0 +1,100 @@
+//! The client against a scripted peer on loopback.
+
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener};
+use std::time::Duration;
+
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{
+    ApiVersionsResponse, FetchRequest, MetadataRequest, MetadataResponse,
+};
+use kafka_protocol::protocol::{Encodable, Request};
+
+use super::{ClientError, Connection};
+
+/// A peer that answers each request with the next reply, then reads one more and closes.
+fn peer(replies: Vec<Vec<u8>>) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || -> std::io::Result<()> {
+        let (mut socket, _) = listener.accept()?;
+        let mut replies = replies.into_iter();
+        loop {
+            let mut length = [0; 4];
+            socket.read_exact(&mut length)?;
+            socket.read_exact(&mut vec![0; u32::from_be_bytes(length) as usize])?;
+            let Some(reply) = replies.next() else { return Ok(()) };
+            socket.write_all(&reply)?;
+        }
+    });
+    address
+}
+
+fn frame(correlation_id: i32, response: &impl Encodable, version: i16) -> Vec<u8> {
+    let mut body = correlation_id.to_be_bytes().to_vec();
+    response.encode(&mut body, version).unwrap();
+    [&(body.len() as i32).to_be_bytes(), &body[..]].concat()
+}
+
+fn metadata_up_to_v5() -> ApiVersionsResponse {
+    let metadata = ApiVersion::default().with_api_key(MetadataRequest::KEY).with_max_version(5);
+    ApiVersionsResponse::default().with_api_keys(vec![metadata])
+}
+
+async fn connect(replies: Vec<Vec<u8>>) -> Connection {
+    let replies = [vec![frame(0, &metadata_up_to_v5(), 4)], replies].concat();
+    Connection::connect(peer(replies), "test").await.unwrap()
+}
+
+async fn error_after(replies: Vec<Vec<u8>>) -> ClientError {
+    connect(replies).await.call(&MetadataRequest::default()).await.unwrap_err()
+}
+
+#[tokio::test]
+async fn call_uses_the_highest_shared_version() {
+    let response = MetadataResponse::default().with_cluster_id(Some("c".repeat(20_000).into()));
+    let mut connection = connect(vec![frame(1, &response, 5)]).await;
+    assert_eq!(connection.call(&MetadataRequest::default()).await.unwrap(), response);
+    let error = connection.call(&FetchRequest::default()).await.unwrap_err();
+    assert_eq!(error.to_string(), "the broker shares no version of Fetch with this client");
+}
+
+#[tokio::test]
+async fn older_broker_is_asked_again_in_version_zero() {
+    let refusal = ApiVersionsResponse::default().with_error_code(35);
+    let address = peer(vec![frame(0, &refusal, 0), frame(1, &metadata_up_to_v5(), 0)]);
+    let connection = Connection::connect(address, "test").await.unwrap();
+    assert_eq!(connection.versions::<MetadataRequest>().unwrap().max, 5);
+}
+
+#[tokio::test]
+async fn responses_that_arrive_together_are_received_in_order() {
+    let both = [1, 2].map(|id| frame(id, &MetadataResponse::default(), 5)).concat();
+    let (mut sender, mut receiver) = connect(vec![Vec::new(), both]).await.split();
+    for id in [1, 2] {
+        assert_eq!(sender.send(&MetadataRequest::default(), 5).await.unwrap(), id);
+    }
+    for id in [1, 2] {
+        assert_eq!(receiver.receive::<MetadataRequest>(5).await.unwrap().0, id);
+    }
+}
+
+#[tokio::test]
+async fn each_bad_reply_has_its_own_error() {
+    assert!(matches!(error_after(Vec::new()).await, ClientError::Closed));
+    for length in [-1, i32::MAX] {
+        let error = error_after(vec![length.to_be_bytes().to_vec()]).await;
+        assert!(matches!(error, ClientError::FrameSize { .. }), "{error}");
+    }
+    let error = error_after(vec![frame(7, &MetadataResponse::default(), 5)]).await;
+    assert!(matches!(error, ClientError::Correlation { expected: 1, found: 7 }), "{error}");
+    let error = error_after(vec![frame(1, &MetadataResponse::default(), 0)]).await;
+    assert!(matches!(error, ClientError::Decode { .. }), "{error}");
+}
+
+#[tokio::test]
+async fn silent_broker_times_out() {
+    let mut connection = connect(Vec::new()).await;
+    connection.set_timeout(Duration::from_millis(10));
+    assert!(matches!(connection.receive_frame().await, Err(ClientError::TimedOut(_))));
+}
