@@ -1,0 +1,23 @@
+//! Kafka's record batch, version 2: view it, build it, and check it before it is stored.
+//!
+//! Nothing here does I/O, and no input makes it panic or allocate past a stated limit.
+
+mod builder;
+mod codec;
+mod error;
+mod header;
+mod records;
+mod validate;
+mod varint;
+mod view;
+
+#[cfg(test)]
+mod tests;
+
+pub use builder::BatchBuilder;
+pub use codec::{Compression, Decompressor, MAX_DECOMPRESSED_BYTES};
+pub use error::BatchError;
+pub use header::{BatchHeader, HEADER_BYTES};
+pub use records::{Record, Records};
+pub use validate::{BatchRules, ValidBatch};
+pub use view::{Batch, Batches};

@@ -1,0 +1,178 @@
+use bytes::Bytes;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+const CODECS: [Compression; 5] = [
+    Compression::None,
+    Compression::Gzip,
+    Compression::Snappy,
+    Compression::Lz4,
+    Compression::Zstd,
+];
+const NOW_MS: i64 = 1_000_000;
+
+fn three_records(codec: Compression) -> Bytes {
+    let mut builder = BatchBuilder::new().compression(codec);
+    builder.push(10, Some(b"a"), Some(b"first"));
+    builder.push(30, None, None);
+    builder.push_with_headers(20, Some(b"c"), Some(b"third"), &[("h", Some(b"v")), ("n", None)]);
+    builder.build().unwrap()
+}
+
+/// Edits a batch and gives it a matching length and checksum, as a faulty producer would.
+fn resealed(batch: &[u8], edit: impl FnOnce(&mut Vec<u8>)) -> Bytes {
+    let mut bytes = batch.to_vec();
+    edit(&mut bytes);
+    let length = bytes.len() as i32 - 12;
+    bytes[8..12].copy_from_slice(&length.to_be_bytes());
+    let crc = crc32c::crc32c(&bytes[21..]);
+    bytes[17..21].copy_from_slice(&crc.to_be_bytes());
+    bytes.into()
+}
+
+fn stored(rules: &BatchRules, bytes: &Bytes) -> Result<Vec<u8>, BatchError> {
+    let valid = rules.validate(bytes, NOW_MS, &mut Decompressor::with_limit(1 << 20))?;
+    Ok([valid.header.as_bytes(), &valid.body[..]].concat())
+}
+
+fn timestamps(bytes: &[u8]) -> Vec<i64> {
+    let batch = Batch::parse(bytes).unwrap();
+    batch.verify_crc().unwrap();
+    batch.records().unwrap().iter().map(|record| record.unwrap().timestamp).collect()
+}
+
+#[test]
+fn sound_batch_is_stored_as_sent() {
+    for codec in CODECS {
+        let sent = three_records(codec);
+        assert_eq!(stored(&BatchRules::default(), &sent).unwrap(), sent);
+        let records = Batch::parse(&sent).unwrap().records().unwrap();
+        let last = records.iter().last().unwrap().unwrap();
+        assert_eq!(last.value, Some(&b"third"[..]));
+        assert!(last.headers().eq([(&b"h"[..], Some(&b"v"[..])), (&b"n"[..], None)]));
+    }
+}
+
+#[test]
+fn raw_snappy_is_accepted() {
+    let plain = three_records(Compression::None);
+    let raw = resealed(&plain, |bytes| {
+        bytes.splice(61.., snap::raw::Encoder::new().compress_vec(&plain[61..]).unwrap());
+        bytes[22] = Compression::Snappy as u8;
+    });
+    assert_eq!(timestamps(&stored(&BatchRules::default(), &raw).unwrap()), [10, 30, 20]);
+}
+
+#[test]
+fn false_record_count_is_refused() {
+    for codec in CODECS {
+        for count in [0, 2, 4, i32::MAX, -1] {
+            let lying = resealed(&three_records(codec), |bytes| {
+                bytes[23..27].copy_from_slice(&(count - 1).to_be_bytes());
+                bytes[57..61].copy_from_slice(&count.to_be_bytes());
+            });
+            let result = stored(&BatchRules::default(), &lying);
+            assert!(matches!(result, Err(BatchError::Invalid(_))), "{codec:?} {count}");
+        }
+    }
+}
+
+#[test]
+fn decompression_stops_at_the_limit() {
+    for codec in &CODECS[1..] {
+        let mut builder = BatchBuilder::new().compression(*codec);
+        builder.push(1, None, Some(&vec![0; 1 << 20]));
+        let result = stored(&BatchRules::default(), &builder.build().unwrap());
+        assert_eq!(result, Err(BatchError::ExpandsTooFar(1 << 20)), "{codec:?}");
+    }
+}
+
+#[test]
+fn wrong_max_timestamp_is_corrected() {
+    let right = three_records(Compression::Lz4);
+    let wrong = resealed(&right, |bytes| bytes[35..43].fill(0xff));
+    assert_eq!(stored(&BatchRules::default(), &wrong).unwrap(), right);
+}
+
+#[test]
+fn log_append_time_replaces_every_timestamp() {
+    let rules = BatchRules { log_append_time: true, before_max_ms: 0, ..Default::default() };
+    assert_eq!(
+        timestamps(&stored(&rules, &three_records(Compression::Zstd)).unwrap()),
+        [NOW_MS; 3]
+    );
+}
+
+#[test]
+fn topic_codec_replaces_the_producers() {
+    for (from, to) in CODECS.iter().flat_map(|&from| CODECS.map(|to| (from, to))) {
+        let rules = BatchRules { compression: Some(to), ..Default::default() };
+        assert_eq!(stored(&rules, &three_records(from)).unwrap(), three_records(to));
+    }
+}
+
+#[test]
+fn rules_name_the_record_that_breaks_them() {
+    let batch = three_records(Compression::None);
+    let keyed = BatchRules { require_keys: true, ..Default::default() };
+    assert_eq!(stored(&keyed, &batch), Err(BatchError::MissingKey(1)));
+    let recent = BatchRules { before_max_ms: NOW_MS - 11, ..Default::default() };
+    assert_eq!(
+        stored(&recent, &batch),
+        Err(BatchError::BadTimestamp { index: 0, timestamp_ms: 10 })
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 2000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    })]
+
+    #[test]
+    fn records_survive_build_and_validate(
+        codec in 0..5usize,
+        sent in prop::collection::vec(
+            (0..NOW_MS, any::<Option<Vec<u8>>>(), any::<Option<Vec<u8>>>()), 1..8),
+    ) {
+        let mut builder = BatchBuilder::new().compression(CODECS[codec]);
+        for (timestamp, key, value) in &sent {
+            builder.push(*timestamp, key.as_deref(), value.as_deref());
+        }
+        let bytes = stored(&BatchRules::default(), &builder.build().unwrap()).unwrap();
+        let records = Batch::parse(&bytes).unwrap().records().unwrap();
+        let read: Vec<_> = records.iter().map(Result::unwrap)
+            .map(|r| (r.timestamp, r.key.map(Vec::from), r.value.map(Vec::from))).collect();
+        prop_assert_eq!(read, sent);
+    }
+
+    #[test]
+    fn any_change_under_the_checksum_is_refused(codec in 0..5usize, at: prop::sample::Index, flip in 1..=255u8) {
+        let mut bytes = three_records(CODECS[codec]).to_vec();
+        let at = 16 + at.index(bytes.len() - 16);
+        bytes[at] ^= flip;
+        prop_assert!(stored(&BatchRules::default(), &bytes.into()).is_err());
+    }
+
+    #[test]
+    fn whatever_is_accepted_can_be_read(
+        codec in 0..5usize,
+        edits in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
+        cut in 0..3usize,
+    ) {
+        let mutated = resealed(&three_records(CODECS[codec]), |bytes| {
+            bytes.truncate(bytes.len() - cut / 2);
+            edits.iter().for_each(|(at, byte)| *at.get_mut(bytes) = *byte);
+        });
+        if let Ok(bytes) = stored(&BatchRules::default(), &mutated) {
+            let header = *Batch::parse(&bytes).unwrap().header();
+            let read = timestamps(&bytes);
+            prop_assert_eq!(read.len() as i32, header.record_count());
+            prop_assert_eq!(read.into_iter().fold(-1, i64::max), header.max_timestamp());
+        }
+    }
+}

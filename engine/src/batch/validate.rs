@@ -1,0 +1,186 @@
+//! The checks that stand between a producer's bytes and the log.
+
+use bytes::Bytes;
+
+use super::codec::{Compression, Decompressor};
+use super::header::{BatchHeader, HEADER_BYTES};
+use super::{builder::BatchBuilder, error::BatchError, records::RecordIter, view::Batch};
+use crate::types::Offset;
+
+const NO_TIMESTAMP: i64 = -1;
+
+/// What a log asks of a producer's batch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BatchRules {
+    /// The largest batch, as stored.
+    pub max_bytes: usize,
+    /// Whether the clock replaces the producer's timestamps.
+    pub log_append_time: bool,
+    /// How far behind the clock a timestamp may be.
+    pub before_max_ms: i64,
+    /// How far ahead of the clock a timestamp may be.
+    pub after_max_ms: i64,
+    /// Whether every record needs a key.
+    pub require_keys: bool,
+    /// The codec to store in. `None` keeps the producer's.
+    pub compression: Option<Compression>,
+}
+
+impl Default for BatchRules {
+    fn default() -> BatchRules {
+        BatchRules {
+            max_bytes: i32::MAX as usize,
+            log_append_time: false,
+            before_max_ms: i64::MAX,
+            after_max_ms: i64::MAX,
+            require_keys: false,
+            compression: None,
+        }
+    }
+}
+
+impl BatchRules {
+    /// Checks that `bytes` is exactly one sound batch, and makes the changes that the rules ask for.
+    pub fn validate(
+        &self,
+        bytes: &Bytes,
+        now_ms: i64,
+        decompressor: &mut Decompressor,
+    ) -> Result<ValidBatch, BatchError> {
+        let batch = Batch::parse(bytes)?;
+        if batch.as_bytes().len() != bytes.len() {
+            return Err(BatchError::Invalid("a partition takes exactly one batch at a time"));
+        }
+        self.check_size(bytes.len())?;
+        batch.verify_crc()?;
+        let sent = *batch.header();
+        self.check_header(&sent)?;
+        let codec = sent.compression()?;
+        let records = decompressor.decompress(codec, &bytes[HEADER_BYTES..])?;
+        let max_timestamp = self.check_records(&sent, records, now_ms)?;
+
+        let mut header = sent;
+        if self.log_append_time {
+            header.set_log_append_time(now_ms);
+        } else {
+            header.set_max_timestamp(max_timestamp);
+        }
+        let body = match self.compression.filter(|&wanted| wanted != codec) {
+            None => bytes.slice(HEADER_BYTES..),
+            Some(wanted) => {
+                header.set_compression(wanted);
+                let body = wanted.compress(records)?;
+                self.check_size(HEADER_BYTES + body.len())?;
+                body.into()
+            }
+        };
+        if header != sent {
+            header.seal(&body)?;
+        }
+        Ok(ValidBatch { header, body })
+    }
+
+    fn check_size(&self, size_bytes: usize) -> Result<(), BatchError> {
+        if size_bytes > self.max_bytes {
+            return Err(BatchError::TooLarge { size_bytes, limit_bytes: self.max_bytes });
+        }
+        Ok(())
+    }
+
+    fn check_header(&self, header: &BatchHeader) -> Result<(), BatchError> {
+        let count = header.record_count();
+        let problem = if header.base_offset() != Offset(0) {
+            "a producer's batch must have base offset 0"
+        } else if count <= 0 || header.last_offset_delta() != count - 1 {
+            "the record count does not match the offset range"
+        } else if header.is_control() || header.has_delete_horizon() {
+            "a producer may not write control batches or set a delete horizon"
+        } else if header.producer_id() >= 0
+            && (header.base_sequence() < 0 || header.producer_epoch() < 0)
+        {
+            "an idempotent batch needs an epoch and a sequence number"
+        } else if header.is_transactional() && header.producer_id() < 0 {
+            "a transactional batch needs a producer id"
+        } else if header.is_log_append_time() && !self.log_append_time {
+            return Err(BatchError::BadTimestamp {
+                index: 0,
+                timestamp_ms: header.max_timestamp(),
+            });
+        } else {
+            return Ok(());
+        };
+        Err(BatchError::Invalid(problem))
+    }
+
+    /// Returns the largest timestamp.
+    fn check_records(
+        &self,
+        header: &BatchHeader,
+        records: &[u8],
+        now_ms: i64,
+    ) -> Result<i64, BatchError> {
+        let allowed = if self.log_append_time {
+            i64::MIN..=i64::MAX
+        } else {
+            now_ms.saturating_sub(self.before_max_ms)..=now_ms.saturating_add(self.after_max_ms)
+        };
+        let mut max_timestamp = NO_TIMESTAMP;
+        for (index, record) in (0..).zip(RecordIter::new(header, records)) {
+            let record = record?;
+            if record.offset != Offset(index.into()) {
+                return Err(BatchError::Invalid("record offsets must count up from 0"));
+            }
+            if self.require_keys && record.key.is_none() {
+                return Err(BatchError::MissingKey(index));
+            }
+            if !allowed.contains(&record.timestamp) && record.timestamp != NO_TIMESTAMP {
+                return Err(BatchError::BadTimestamp { index, timestamp_ms: record.timestamp });
+            }
+            max_timestamp = max_timestamp.max(record.timestamp);
+        }
+        Ok(max_timestamp)
+    }
+}
+
+/// A batch that is fit to store. The header is apart from the records, so that the log can give it
+/// an offset without copying them.
+#[derive(Clone, Debug)]
+pub struct ValidBatch {
+    pub(crate) header: BatchHeader,
+    pub(crate) body: Bytes,
+}
+
+impl ValidBatch {
+    /// The header.
+    pub fn header(&self) -> &BatchHeader {
+        &self.header
+    }
+
+    /// The first batch of `bytes`, which another log has stored already: its records were checked
+    /// there, so the checksum is enough.
+    pub fn take_replicated(bytes: &mut Bytes) -> Result<ValidBatch, BatchError> {
+        let batch = Batch::parse(bytes)?;
+        batch.verify_crc()?;
+        let header = *batch.header();
+        if header.last_offset_delta() < 0 {
+            return Err(BatchError::Invalid("the batch ends before it starts"));
+        }
+        Ok(ValidBatch { header, body: bytes.split_to(header.size_bytes()).slice(HEADER_BYTES..) })
+    }
+
+    /// The control batch that commits or aborts a producer's open transaction.
+    pub fn end_of_transaction(
+        producer_id: i64,
+        producer_epoch: i16,
+        coordinator_epoch: i32,
+        commit: bool,
+        now_ms: i64,
+    ) -> Result<ValidBatch, BatchError> {
+        let mut builder =
+            BatchBuilder::new().producer(producer_id, producer_epoch, -1).transactional(true);
+        // Key and value each start with a two-byte version, which is 0.
+        let value = [&[0, 0][..], &coordinator_epoch.to_be_bytes()].concat();
+        builder.push(now_ms, Some(&[0, 0, 0, commit.into()]), Some(&value));
+        ValidBatch::take_replicated(&mut builder.build()?)
+    }
+}

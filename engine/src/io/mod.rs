@@ -1,0 +1,5 @@
+//! The I/O seam.
+
+mod backend;
+
+pub use backend::Backend;
