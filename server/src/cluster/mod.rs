@@ -1,1 +1,23 @@
-//! cluster
+//! Cluster metadata: brokers, topics and producer id blocks.
+//!
+//! `topics` judges a request, `command` records the decision, `raft` makes it durable and `image`
+//! applies it. Readers see only immutable images. A lone broker is a quorum of one voter.
+
+mod command;
+mod encoding;
+mod error;
+mod handle;
+mod image;
+mod model;
+mod raft;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+pub use error::{ClusterError, Refusal};
+pub use handle::Cluster;
+pub use image::Image;
+pub use model::{BrokerMeta, Endpoint, NewTopic, NodeId, PartitionMeta, Topic, TopicId};
+pub use model::{format_id, parse_id, random_id};
+pub use raft::store_exists;
+pub use topics::check_topic_name;

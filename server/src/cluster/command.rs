@@ -1,0 +1,65 @@
+//! The changes that the metadata log records, and what applying one gives back.
+//!
+//! A command carries every choice already made (ids, placement, limits), so replaying it gives the
+//! same result on every node and in every release.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::error::Refusal;
+use super::model::{BrokerMeta, NodeId, Topic, TopicId};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Command {
+    /// A node has become the controller. The first such command also names the cluster.
+    TakeOver {
+        controller: NodeId,
+        cluster_id: String,
+    },
+    RegisterBroker(BrokerMeta),
+    /// `partition_limit` bounds the cluster's total.
+    CreateTopics {
+        topics: Vec<Topic>,
+        partition_limit: usize,
+    },
+    DeleteTopics {
+        ids: Vec<TopicId>,
+    },
+    /// `node` has removed its files of these deleted topics.
+    ForgetDeleted {
+        node: NodeId,
+        ids: Vec<TopicId>,
+    },
+    AllocateProducerIds {
+        count: u32,
+    },
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TakeOver { controller, .. } => write!(f, "make node {controller} the controller"),
+            Self::RegisterBroker(broker) => write!(f, "register broker {}", broker.id),
+            Self::CreateTopics { topics, .. } => write!(f, "create {} topics", topics.len()),
+            Self::DeleteTopics { ids } => write!(f, "delete {} topics", ids.len()),
+            Self::ForgetDeleted { node, ids } => {
+                write!(f, "forget {} deleted topics on node {node}", ids.len())
+            }
+            Self::AllocateProducerIds { count } => write!(f, "allocate {count} producer ids"),
+        }
+    }
+}
+
+pub type TopicResult = Result<Arc<Topic>, Refusal>;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    /// One result for each topic of the command, in its order.
+    Topics(Vec<TopicResult>),
+    ProducerIds(Range<i64>),
+}

@@ -1,0 +1,48 @@
+//! The two ways a metadata call fails: the request is refused, or the store cannot serve it.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+
+/// A request that is turned down, with the code and message to give the client.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub code: ResponseError,
+    pub message: String,
+}
+
+impl Refusal {
+    pub fn new(code: ResponseError, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+}
+
+/// A failure of the metadata store or quorum. Each message is one line and includes its cause.
+#[derive(Debug, thiserror::Error)]
+pub enum ClusterError {
+    #[error("cannot open the metadata store in {}: {cause}", dir.display())]
+    Open { dir: PathBuf, cause: io::Error },
+    #[error("the metadata quorum failed: {0}")]
+    Quorum(Box<dyn std::error::Error + Send + Sync>),
+    /// The change may still be committed later.
+    #[error("the metadata quorum did not answer within {0:?}")]
+    TimedOut(Duration),
+    #[error("the metadata quorum has been shut down")]
+    Stopped,
+}
+
+impl From<ClusterError> for Refusal {
+    fn from(error: ClusterError) -> Self {
+        let code = match error {
+            ClusterError::TimedOut(_) => ResponseError::RequestTimedOut,
+            ClusterError::Stopped => ResponseError::NotController,
+            ClusterError::Open { .. } | ClusterError::Quorum(_) => {
+                ResponseError::UnknownServerError
+            }
+        };
+        Self::new(code, error.to_string())
+    }
+}

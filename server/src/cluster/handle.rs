@@ -1,0 +1,122 @@
+//! [`Cluster`]: turns the broker's requests into commands and waits for their outcome.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, watch};
+use uuid::Uuid;
+
+use super::command::{Command, Outcome, TopicResult};
+use super::error::{ClusterError, Refusal};
+use super::image::Image;
+use super::model::{BrokerMeta, NewTopic, NodeId, Topic, TopicId, random_id};
+use super::raft::Quorum;
+use super::topics::{MAX_PARTITIONS, plan_creation, plan_deletion};
+
+const PRODUCER_ID_BLOCK: u32 = 1000;
+
+/// This node's access to the cluster's metadata. Its methods need a tokio runtime with timers.
+///
+/// When a write returns, the change is durable and [`Cluster::images`] shows it. A write whose
+/// future is dropped happens either wholly or not at all.
+#[derive(Clone)]
+pub struct Cluster {
+    node: NodeId,
+    quorum: Arc<Quorum>,
+    /// The unused part of this node's block. A restart forgets it, so no id is given twice.
+    producer_ids: Arc<Mutex<Range<i64>>>,
+}
+
+impl Cluster {
+    /// Opens the store in `dir`, or creates it, and returns once the image holds all that was
+    /// committed. A store that was made for another node, directory or cluster is refused.
+    pub async fn start(
+        dir: &Path,
+        node: NodeId,
+        directory_id: Uuid,
+        cluster_id: &str,
+    ) -> Result<Self, ClusterError> {
+        let quorum = Quorum::start(dir, node, directory_id, cluster_id).await?;
+        Ok(Self { node, quorum: Arc::new(quorum), producer_ids: Arc::default() })
+    }
+
+    /// Call on every start. It raises the leader epoch of each partition that the broker leads.
+    pub async fn register_broker(&self, broker: BrokerMeta) -> Result<(), ClusterError> {
+        self.quorum.write(Command::RegisterBroker(broker)).await.map(drop)
+    }
+
+    /// The newest image, marked as seen. The channel closes when the quorum stops, whether by
+    /// [`Cluster::shutdown`] or by a storage failure.
+    pub fn images(&self) -> watch::Receiver<Arc<Image>> {
+        self.quorum.images()
+    }
+
+    /// Creates the acceptable topics in one log entry. The results are in the order of `topics`.
+    pub async fn create_topics(
+        &self,
+        topics: Vec<NewTopic>,
+        validate_only: bool,
+    ) -> Vec<Result<Arc<Topic>, Refusal>> {
+        let plan = plan_creation(&self.image(), topics, || TopicId(random_id()));
+        if validate_only {
+            return plan;
+        }
+        let topics = plan.iter().flatten().map(|topic| Topic::clone(topic)).collect();
+        self.commit(plan, Command::CreateTopics { topics, partition_limit: MAX_PARTITIONS }).await
+    }
+
+    /// Deletes topics in one log entry, and returns each as it last was, in the order of `ids`.
+    pub async fn delete_topics(&self, ids: Vec<TopicId>) -> Vec<Result<Arc<Topic>, Refusal>> {
+        let plan = plan_deletion(&self.image(), &ids);
+        let ids = plan.iter().flatten().map(|topic| topic.id).collect();
+        self.commit(plan, Command::DeleteTopics { ids }).await
+    }
+
+    /// Records that this node has durably removed the files of these deleted topics.
+    pub async fn forget_deleted(&self, ids: Vec<TopicId>) -> Result<(), ClusterError> {
+        if ids.is_empty() {
+            return Ok(());
+        }
+        self.quorum.write(Command::ForgetDeleted { node: self.node, ids }).await.map(drop)
+    }
+
+    /// A producer id that the cluster has never given out.
+    pub async fn next_producer_id(&self) -> Result<i64, ClusterError> {
+        let mut block = self.producer_ids.lock().await;
+        if block.is_empty() {
+            let command = Command::AllocateProducerIds { count: PRODUCER_ID_BLOCK };
+            if let Outcome::ProducerIds(ids) = self.quorum.write(command).await? {
+                *block = ids;
+            }
+        }
+        block.next().ok_or_else(|| ClusterError::Quorum("it has no producer ids left".into()))
+    }
+
+    /// Stops the quorum and closes the store, for every clone. Later writes fail.
+    pub async fn shutdown(&self) -> Result<(), ClusterError> {
+        self.quorum.shutdown().await
+    }
+
+    fn image(&self) -> Arc<Image> {
+        self.images().borrow().clone()
+    }
+
+    /// Logs `command`, which holds the accepted part of `plan`, and puts its results in their place.
+    async fn commit(&self, mut plan: Vec<TopicResult>, command: Command) -> Vec<TopicResult> {
+        if plan.iter().all(Result::is_err) {
+            return plan;
+        }
+        let accepted = plan.iter_mut().filter(|planned| planned.is_ok());
+        let refusal = Refusal::from(match self.quorum.write(command).await {
+            Ok(Outcome::Topics(results)) => {
+                accepted.zip(results).for_each(|(planned, result)| *planned = result);
+                return plan;
+            }
+            Ok(other) => ClusterError::Quorum(format!("a topic change gave {other:?}").into()),
+            Err(error) => error,
+        });
+        accepted.for_each(|planned| *planned = Err(refusal.clone()));
+        plan
+    }
+}

@@ -1,0 +1,240 @@
+//! The metadata state machine: an image of the cluster, and how a command changes it.
+//!
+//! Nothing here reads a clock, draws a random number or does I/O. A clone shares its structure with
+//! the original, so publishing one costs the same however many topics there are.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use kafka_protocol::ResponseError;
+use serde::{Deserialize, Serialize};
+
+use super::command::{Command, Outcome, TopicResult};
+use super::encoding;
+use super::error::Refusal;
+use super::model::{BrokerMeta, NodeId, Topic, TopicId};
+
+/// The cluster's metadata at one point of its log.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Image {
+    version: u64,
+    cluster_id: String,
+    controller: Option<NodeId>,
+    brokers: OrdMap<NodeId, BrokerMeta>,
+    by_name: OrdMap<Arc<str>, Arc<Topic>>,
+    by_id: OrdMap<TopicId, Arc<Topic>>,
+    /// Topic names by their [`collision_key`].
+    by_collision_key: OrdMap<Arc<str>, Arc<str>>,
+    partition_count: usize,
+    /// For each deleted topic, the nodes that may still hold its files. No set is empty.
+    deleted: OrdMap<TopicId, BTreeSet<NodeId>>,
+    next_producer_id: i64,
+}
+
+impl Image {
+    /// Grows with every command, across restarts too.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn cluster_id(&self) -> &str {
+        &self.cluster_id
+    }
+
+    pub fn controller(&self) -> Option<NodeId> {
+        self.controller
+    }
+
+    /// In order of id.
+    pub fn brokers(&self) -> impl ExactSizeIterator<Item = &BrokerMeta> {
+        self.brokers.values()
+    }
+
+    pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.by_name.get(name)
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.by_id.get(&id)
+    }
+
+    /// In order of name.
+    pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
+        self.by_name.values()
+    }
+
+    /// The topics whose deletion is committed and whose files may still exist.
+    pub fn deleted(&self) -> impl ExactSizeIterator<Item = TopicId> {
+        self.deleted.keys().copied()
+    }
+
+    pub(super) fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    pub(super) fn apply(&mut self, command: Command) -> Outcome {
+        self.version += 1;
+        match command {
+            Command::TakeOver { controller, cluster_id } => {
+                self.controller = Some(controller);
+                if self.cluster_id.is_empty() {
+                    self.cluster_id = cluster_id;
+                }
+                Outcome::Done
+            }
+            Command::RegisterBroker(broker) => {
+                self.raise_epochs_led_by(broker.id);
+                self.brokers.insert(broker.id, broker);
+                Outcome::Done
+            }
+            Command::CreateTopics { topics, partition_limit } => Outcome::Topics(
+                topics.into_iter().map(|topic| self.create(topic, partition_limit)).collect(),
+            ),
+            Command::DeleteTopics { ids } => {
+                Outcome::Topics(ids.into_iter().map(|id| self.delete(id)).collect())
+            }
+            Command::ForgetDeleted { node, ids } => {
+                ids.into_iter().for_each(|id| self.forget(id, node));
+                Outcome::Done
+            }
+            Command::AllocateProducerIds { count } => {
+                let first = self.next_producer_id;
+                self.next_producer_id = first.saturating_add(count.into());
+                Outcome::ProducerIds(first..self.next_producer_id)
+            }
+        }
+    }
+
+    pub(super) fn check_name_is_free(&self, name: &str) -> Result<(), Refusal> {
+        match self.by_collision_key.get(collision_key(name).as_str()) {
+            None => Ok(()),
+            Some(other) if **other == *name => Err(Refusal::new(
+                ResponseError::TopicAlreadyExists,
+                format!("Topic '{name}' already exists."),
+            )),
+            Some(other) => Err(Refusal::new(
+                ResponseError::InvalidTopicException,
+                format!("Topic '{name}' collides with '{other}': '.' and '_' count as the same."),
+            )),
+        }
+    }
+
+    /// Checks what another command may have changed since this topic was planned, then adds it.
+    pub(super) fn create(&mut self, topic: Topic, partition_limit: usize) -> TopicResult {
+        self.check_name_is_free(&topic.name)?;
+        if self.by_id.contains_key(&topic.id) || self.deleted.contains_key(&topic.id) {
+            let message = format!("Topic id {} is already in use.", topic.id);
+            return Err(Refusal::new(ResponseError::UnknownServerError, message));
+        }
+        if self.partition_count + topic.partitions.len() > partition_limit {
+            let message = format!(
+                "The cluster has {} partitions and may have at most {partition_limit}.",
+                self.partition_count
+            );
+            return Err(Refusal::new(ResponseError::PolicyViolation, message));
+        }
+        Ok(self.put(topic))
+    }
+
+    pub(super) fn existing(&self, id: TopicId) -> TopicResult {
+        self.topic_by_id(id).cloned().ok_or_else(|| {
+            Refusal::new(ResponseError::UnknownTopicId, format!("No topic has the id {id}."))
+        })
+    }
+
+    /// Adds a topic, or replaces the one with its id and name.
+    fn put(&mut self, topic: Topic) -> Arc<Topic> {
+        let topic = Arc::new(topic);
+        let name: Arc<str> = topic.name.as_str().into();
+        self.by_collision_key.insert(collision_key(&name).into(), name.clone());
+        self.by_name.insert(name, topic.clone());
+        let replaced = self.by_id.insert(topic.id, topic.clone());
+        self.partition_count += topic.partitions.len();
+        self.partition_count -= replaced.map_or(0, |old| old.partitions.len());
+        topic
+    }
+
+    fn delete(&mut self, id: TopicId) -> TopicResult {
+        let topic = self.existing(id)?;
+        self.by_id.remove(&id);
+        self.by_name.remove(topic.name.as_str());
+        self.by_collision_key.remove(collision_key(&topic.name).as_str());
+        self.partition_count -= topic.partitions.len();
+        let holders = topic.partitions.iter().flat_map(|partition| &partition.replicas);
+        self.deleted.insert(id, holders.copied().collect());
+        Ok(topic)
+    }
+
+    fn forget(&mut self, id: TopicId, node: NodeId) {
+        let Some(holders) = self.deleted.get_mut(&id) else { return };
+        holders.remove(&node);
+        if holders.is_empty() {
+            self.deleted.remove(&id);
+        }
+    }
+
+    /// A restarted leader may have lost its unsynced tail. A new epoch lets readers tell the
+    /// offsets that it assigns again from the ones they saw before.
+    fn raise_epochs_led_by(&mut self, node: NodeId) {
+        for topic in self.by_id.clone().values() {
+            if topic.partitions.iter().all(|partition| partition.leader != Some(node)) {
+                continue;
+            }
+            let mut topic = Topic::clone(topic);
+            for partition in topic.partitions.iter_mut().filter(|p| p.leader == Some(node)) {
+                partition.leader_epoch.0 = partition.leader_epoch.0.saturating_add(1);
+            }
+            self.put(topic);
+        }
+    }
+
+    pub(super) fn encode(&self) -> io::Result<Vec<u8>> {
+        encoding::encode(&StoredImage {
+            version: self.version,
+            cluster_id: self.cluster_id.clone(),
+            controller: self.controller,
+            brokers: self.brokers().cloned().collect(),
+            topics: self.topics().map(|topic| Cow::Borrowed(&**topic)).collect(),
+            deleted: self.deleted.iter().map(|(id, nodes)| (*id, nodes.clone())).collect(),
+            next_producer_id: self.next_producer_id,
+        })
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> io::Result<Self> {
+        let stored: StoredImage<'_> = encoding::decode(bytes)?;
+        let mut image = Self {
+            version: stored.version,
+            cluster_id: stored.cluster_id,
+            controller: stored.controller,
+            brokers: stored.brokers.into_iter().map(|broker| (broker.id, broker)).collect(),
+            deleted: stored.deleted.into_iter().collect(),
+            next_producer_id: stored.next_producer_id,
+            ..Self::default()
+        };
+        for topic in stored.topics {
+            image.put(topic.into_owned());
+        }
+        Ok(image)
+    }
+}
+
+/// Kafka's metric names turn `.` into `_`, so it lets no two topics differ only in those.
+fn collision_key(name: &str) -> String {
+    name.replace('.', "_")
+}
+
+/// An image without its indexes.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredImage<'a> {
+    version: u64,
+    cluster_id: String,
+    controller: Option<NodeId>,
+    brokers: Vec<BrokerMeta>,
+    topics: Vec<Cow<'a, Topic>>,
+    deleted: Vec<(TopicId, BTreeSet<NodeId>)>,
+    next_producer_id: i64,
+}

@@ -1,0 +1,158 @@
+//! The rules for creating and deleting topics, with Kafka's error codes.
+//!
+//! A request is judged against an image before anything is logged, so a refused one costs no write.
+
+use std::collections::{BTreeSet, HashSet};
+use std::hash::Hash;
+
+use kafka_protocol::ResponseError;
+use tailrace_engine::LeaderEpoch;
+
+use super::command::TopicResult;
+use super::error::Refusal;
+use super::image::Image;
+use super::model::{NewTopic, NodeId, PartitionMeta, Topic, TopicId};
+
+/// Leaves room for `-` and a partition number in a 255-byte file name.
+const MAX_NAME_BYTES: usize = 249;
+/// Kafka's limit too. It bounds the size of a log entry.
+const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
+pub const MAX_PARTITIONS: usize = 200_000;
+/// Its partition's directory is what marks a data directory as Kafka's.
+const KAFKA_METADATA_TOPIC: &str = "__cluster_metadata";
+
+/// Accepts the names that Kafka does. Each is safe as part of a file name.
+pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-');
+    let message = if name.is_empty() {
+        "A topic name cannot be empty.".to_owned()
+    } else if name == "." || name == ".." {
+        format!("A topic cannot be named '{name}'.")
+    } else if name.len() > MAX_NAME_BYTES {
+        format!("A topic name has at most {MAX_NAME_BYTES} characters, not {}.", name.len())
+    } else if !name.bytes().all(is_legal) {
+        format!("Topic name {name:?} may hold only ASCII letters, digits, '.', '_' and '-'.")
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::new(ResponseError::InvalidTopicException, message))
+}
+
+/// What creating each of `requests` in `image` would give, in their order.
+pub fn plan_creation(
+    image: &Image,
+    requests: Vec<NewTopic>,
+    mut new_id: impl FnMut() -> TopicId,
+) -> Vec<TopicResult> {
+    let asked = requests.iter().map(partitions_asked).fold(0, usize::saturating_add);
+    if asked > MAX_PARTITIONS_PER_REQUEST {
+        let message =
+            format!("One request may create at most {MAX_PARTITIONS_PER_REQUEST} partitions.");
+        return vec![Err(Refusal::new(ResponseError::PolicyViolation, message)); requests.len()];
+    }
+    let repeats = mark_repeats(&requests, |request| request.name.as_str());
+    let mut draft = image.clone();
+    let plan = |(request, is_repeated): (NewTopic, bool)| {
+        if is_repeated {
+            return Err(named_twice());
+        }
+        check_topic_name(&request.name)?;
+        if request.name == KAFKA_METADATA_TOPIC {
+            let message = format!("The name {KAFKA_METADATA_TOPIC} is reserved.");
+            return Err(Refusal::new(ResponseError::InvalidRequest, message));
+        }
+        draft.check_name_is_free(&request.name)?;
+        let replicas = if request.assignments.is_empty() {
+            place(&draft, request.partitions, request.replication_factor)?
+        } else {
+            check_assignments(&draft, request.assignments)?
+        };
+        let partitions = replicas.into_iter().map(new_partition).collect();
+        let topic =
+            Topic { name: request.name, id: new_id(), configs: request.configs, partitions };
+        draft.create(topic, MAX_PARTITIONS)
+    };
+    requests.into_iter().zip(repeats).map(plan).collect()
+}
+
+/// What deleting each of `ids` from `image` would give, in their order.
+pub fn plan_deletion(image: &Image, ids: &[TopicId]) -> Vec<TopicResult> {
+    let plan = |(id, is_repeated): (&TopicId, bool)| {
+        if is_repeated { Err(named_twice()) } else { image.existing(*id) }
+    };
+    ids.iter().zip(mark_repeats(ids, |id| id)).map(plan).collect()
+}
+
+fn partitions_asked(request: &NewTopic) -> usize {
+    match request.assignments.len() {
+        0 => usize::try_from(request.partitions).unwrap_or(0),
+        assigned => assigned,
+    }
+}
+
+/// For each item, whether another has the same key.
+fn mark_repeats<T, K: Eq + Hash + ?Sized>(items: &[T], key: impl Fn(&T) -> &K) -> Vec<bool> {
+    let mut seen = HashSet::new();
+    let repeated: HashSet<&K> = items.iter().map(&key).filter(|key| !seen.insert(*key)).collect();
+    items.iter().map(|item| repeated.contains(key(item))).collect()
+}
+
+fn named_twice() -> Refusal {
+    Refusal::new(ResponseError::InvalidRequest, "The request names this topic more than once.")
+}
+
+fn new_partition(replicas: Vec<NodeId>) -> PartitionMeta {
+    PartitionMeta {
+        leader: replicas.first().copied(),
+        leader_epoch: LeaderEpoch(0),
+        isr: replicas.clone(),
+        replicas,
+    }
+}
+
+/// Deals partitions round the brokers, carrying on from earlier topics so that small ones spread.
+fn place(image: &Image, partitions: i32, factor: i16) -> Result<Vec<Vec<NodeId>>, Refusal> {
+    let bad_factor = |message| Err(Refusal::new(ResponseError::InvalidReplicationFactor, message));
+    let Ok(factor @ 1..) = usize::try_from(factor) else {
+        return bad_factor(format!("The replication factor must be at least 1, not {factor}."));
+    };
+    let Ok(partitions @ 1..) = usize::try_from(partitions) else {
+        let message = format!("A topic needs at least 1 partition, not {partitions}.");
+        return Err(Refusal::new(ResponseError::InvalidPartitions, message));
+    };
+    let brokers: Vec<NodeId> = image.brokers().map(|broker| broker.id).collect();
+    let count = brokers.len();
+    if factor > count {
+        return bad_factor(format!(
+            "Replication factor {factor} is more than the {count} registered broker(s)."
+        ));
+    }
+    let replicas = |first: usize| (first..first + factor).map(|i| brokers[i % count]).collect();
+    Ok((image.partition_count()..).take(partitions).map(replicas).collect())
+}
+
+fn check_assignments(
+    image: &Image,
+    mut assignments: Vec<(i32, Vec<NodeId>)>,
+) -> Result<Vec<Vec<NodeId>>, Refusal> {
+    assignments.sort_by_key(|(partition, _)| *partition);
+    let brokers: BTreeSet<NodeId> = image.brokers().map(|broker| broker.id).collect();
+    let factor = assignments.first().map_or(0, |(_, replicas)| replicas.len());
+    let check = |(expected, (partition, replicas)): (i32, (i32, Vec<NodeId>))| {
+        let message = if partition != expected {
+            "Assigned partitions must be numbered from 0, with no gap or repeat.".to_owned()
+        } else if replicas.is_empty() {
+            format!("Partition {partition} is assigned no replica.")
+        } else if let Some(node) = replicas.iter().find(|node| !brokers.contains(node)) {
+            format!("Partition {partition} is assigned to broker {node}, which is not registered.")
+        } else if replicas.iter().collect::<BTreeSet<_>>().len() != replicas.len() {
+            format!("Partition {partition} is assigned to the same broker twice.")
+        } else if replicas.len() != factor {
+            format!("Partition {partition} must have {factor} replica(s), as partition 0 has.")
+        } else {
+            return Ok(replicas);
+        };
+        Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message))
+    };
+    (0..).zip(assignments).map(check).collect()
+}
