@@ -3,6 +3,7 @@
 mod client;
 mod cluster;
 mod config;
+mod data_dir;
 mod wire;
 
 /// What this workspace's tools and tests share with the server. It changes between releases.
