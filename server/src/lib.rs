@@ -13,4 +13,9 @@ pub mod internal {
     pub mod client {
         pub use crate::client::*;
     }
+
+    /// Request decoding, for the fuzz target.
+    pub mod wire {
+        pub use crate::wire::{Request, WireError, decode};
+    }
 }

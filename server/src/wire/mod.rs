@@ -1,1 +1,17 @@
-//! wire
+//! Safe decoding of Kafka requests.
+//!
+//! No frame makes [`decode`] panic or allocate for elements that are not there.
+
+mod apis;
+mod error;
+mod request;
+#[cfg(test)]
+mod samples;
+mod shape;
+#[cfg(test)]
+mod tests;
+mod walk;
+
+pub use apis::{Request, advertised};
+pub use error::WireError;
+pub use request::decode;

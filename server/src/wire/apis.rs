@@ -1,0 +1,186 @@
+//! The table of the APIs that the broker serves: each one's versions and the shape of its request.
+//!
+//! To add an API, add its row. List every tagged field that kafka-protocol knows. The tests check
+//! each row against that crate's decoder and encoder, in every version.
+
+use bytes::Bytes;
+use kafka_protocol::messages::{self, ApiKey};
+use kafka_protocol::protocol::{Decodable, HeaderVersion, VersionRange};
+
+use super::shape::Kind::{Array, Struct};
+use super::shape::{BOOL, BYTES, Field, INT8, INT16, INT32, INT64, STRING, UUID, field};
+
+/// One row of the table.
+pub struct Api {
+    pub key: ApiKey,
+    pub versions: VersionRange,
+    pub shape: &'static [Field],
+    pub header_version: fn(i16) -> i16,
+    /// Safe to call only on a body that has been walked.
+    pub decode_body: fn(&mut Bytes, i16) -> Result<Request, String>,
+}
+
+macro_rules! apis {
+    ($($name:ident($body:ident), $min:literal..=$max:literal, $shape:expr;)*) => {
+        /// The body of a request.
+        #[derive(Clone, Debug, PartialEq)]
+        #[non_exhaustive]
+        pub enum Request {
+            $(#[doc = concat!("Versions ", $min, " to ", $max, ".")] $name(messages::$body),)*
+        }
+
+        pub const APIS: &[Api] = &[$(Api {
+            key: ApiKey::$name,
+            versions: VersionRange { min: $min, max: $max },
+            shape: &$shape,
+            header_version: messages::$body::header_version,
+            decode_body: |body, version| match messages::$body::decode(body, version) {
+                Ok(body) => Ok(Request::$name(body)),
+                Err(error) => Err(error.to_string()),
+            },
+        },)*];
+
+        #[cfg(test)]
+        impl Request {
+            /// Each API's default request, and the versions that kafka-protocol has of it.
+            pub(super) fn defaults() -> Vec<(Self, VersionRange)> {
+                use kafka_protocol::protocol::Message;
+                vec![$((Self::$name(Default::default()), messages::$body::VERSIONS),)*]
+            }
+
+            pub(super) fn encode(&self, out: &mut Vec<u8>, version: i16) {
+                use kafka_protocol::protocol::Encodable;
+                match self {
+                    $(Self::$name(body) => body.encode(out, version).unwrap(),)*
+                }
+            }
+        }
+    };
+}
+
+// Searched in order, so the two hot APIs come first.
+apis! {
+    Produce(ProduceRequest), 3..=13, [
+        field("transactional_id", STRING),
+        field("acks", INT16),
+        field("timeout_ms", INT32),
+        field("topic_data", Array(&Struct(&[
+            field("name", STRING).until(12),
+            field("topic_id", UUID).since(13),
+            field("partition_data", Array(&Struct(&[
+                field("index", INT32),
+                field("records", BYTES),
+            ]))),
+        ]))),
+    ];
+    Fetch(FetchRequest), 4..=18, [
+        field("replica_id", INT32).until(14),
+        field("max_wait_ms", INT32),
+        field("min_bytes", INT32),
+        field("max_bytes", INT32),
+        field("isolation_level", INT8),
+        field("session_id", INT32).since(7),
+        field("session_epoch", INT32).since(7),
+        field("topics", Array(&Struct(&[
+            field("topic", STRING).until(12),
+            field("topic_id", UUID).since(13),
+            field("partitions", Array(&Struct(&[
+                field("partition", INT32),
+                field("current_leader_epoch", INT32).since(9),
+                field("fetch_offset", INT64),
+                field("last_fetched_epoch", INT32).since(12),
+                field("log_start_offset", INT64).since(5),
+                field("partition_max_bytes", INT32),
+                field("replica_directory_id", UUID).since(17).tagged(0),
+                field("high_watermark", INT64).since(18).tagged(1),
+            ]))),
+        ]))),
+        field("forgotten_topics_data", Array(&Struct(&[
+            field("topic", STRING).until(12),
+            field("topic_id", UUID).since(13),
+            field("partitions", Array(&INT32)),
+        ]))).since(7),
+        field("rack_id", STRING).since(11),
+        field("cluster_id", STRING).tagged(0),
+        field("replica_state", Struct(&[
+            field("replica_id", INT32),
+            field("replica_epoch", INT64),
+        ])).since(15).tagged(1),
+    ];
+    ListOffsets(ListOffsetsRequest), 1..=10, [
+        field("replica_id", INT32),
+        field("isolation_level", INT8).since(2),
+        field("topics", Array(&Struct(&[
+            field("name", STRING),
+            field("partitions", Array(&Struct(&[
+                field("partition_index", INT32),
+                field("current_leader_epoch", INT32).since(4),
+                field("timestamp", INT64),
+            ]))),
+        ]))),
+        field("timeout_ms", INT32).since(10),
+    ];
+    Metadata(MetadataRequest), 0..=13, [
+        field("topics", Array(&Struct(&[
+            field("topic_id", UUID).since(10),
+            field("name", STRING),
+        ]))),
+        field("allow_auto_topic_creation", BOOL).since(4),
+        field("include_cluster_authorized_operations", BOOL).since(8).until(10),
+        field("include_topic_authorized_operations", BOOL).since(8),
+    ];
+    ApiVersions(ApiVersionsRequest), 0..=4, [
+        field("client_software_name", STRING).since(3),
+        field("client_software_version", STRING).since(3),
+    ];
+    CreateTopics(CreateTopicsRequest), 2..=7, [
+        field("topics", Array(&Struct(&[
+            field("name", STRING),
+            field("num_partitions", INT32),
+            field("replication_factor", INT16),
+            field("assignments", Array(&Struct(&[
+                field("partition_index", INT32),
+                field("broker_ids", Array(&INT32)),
+            ]))),
+            field("configs", Array(&Struct(&[field("name", STRING), field("value", STRING)]))),
+        ]))),
+        field("timeout_ms", INT32),
+        field("validate_only", BOOL),
+    ];
+    DeleteTopics(DeleteTopicsRequest), 1..=6, [
+        field("topics", Array(&Struct(&[field("name", STRING), field("topic_id", UUID)]))).since(6),
+        field("topic_names", Array(&STRING)).until(5),
+        field("timeout_ms", INT32),
+    ];
+    InitProducerId(InitProducerIdRequest), 0..=5, [
+        field("transactional_id", STRING),
+        field("transaction_timeout_ms", INT32),
+        field("producer_id", INT64).since(3),
+        field("producer_epoch", INT16).since(3),
+    ];
+    OffsetForLeaderEpoch(OffsetForLeaderEpochRequest), 2..=4, [
+        field("replica_id", INT32).since(3),
+        field("topics", Array(&Struct(&[
+            field("topic", STRING),
+            field("partitions", Array(&Struct(&[
+                field("partition", INT32),
+                field("current_leader_epoch", INT32),
+                field("leader_epoch", INT32),
+            ]))),
+        ]))),
+    ];
+    DescribeCluster(DescribeClusterRequest), 0..=2, [
+        field("include_cluster_authorized_operations", BOOL),
+        field("endpoint_type", INT8).since(1),
+        field("include_fenced_brokers", BOOL).since(2),
+    ];
+}
+
+/// The APIs and versions to list in an ApiVersions response.
+pub fn advertised() -> impl Iterator<Item = (ApiKey, VersionRange)> {
+    APIS.iter().map(|api| match api.key {
+        // librdkafka stops compressing unless Produce v0 is listed, though it never sends it.
+        ApiKey::Produce => (api.key, VersionRange { min: 0, ..api.versions }),
+        _ => (api.key, api.versions),
+    })
+}
