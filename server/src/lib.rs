@@ -9,6 +9,8 @@ mod wire;
 /// What this workspace's tools and tests share with the server. It changes between releases.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::config::{ConfigError, Finding, Inputs, Settings};
+
     /// The wire client.
     pub mod client {
         pub use crate::client::*;

@@ -1,0 +1,91 @@
+//! Gathers `key=value` entries from the file, the environment and the flags, unchecked.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use super::finding::{Origin, Report};
+use super::layers::Entry;
+use super::{environment, properties};
+
+/// Far above any real file, even one with certificates inline.
+const FILE_BYTES_MAX: u64 = 4 << 20;
+/// Several times as many keys as exist. Each unknown one costs a search for its nearest name.
+const FILE_ENTRIES_MAX: usize = 2000;
+
+/// Everything that settings are read from, lowest precedence first.
+#[derive(Default, Clone)]
+pub struct Inputs {
+    /// A `server.properties` file.
+    pub file: Option<PathBuf>,
+    /// Environment variables. Those that are not settings are skipped.
+    pub env: Vec<(String, String)>,
+    /// Keys and values from `--override`. The last one for a key wins.
+    pub overrides: Vec<(String, String)>,
+    /// Replaces `log.dirs`.
+    pub data_dir: Option<PathBuf>,
+    /// `HOST:PORT`. Replaces the client listeners, and the addresses that the file advertises.
+    pub listen: Option<String>,
+}
+
+impl Inputs {
+    /// This process's `KAFKA_*` variables, for [`env`](Self::env). Unlike `std::env::vars`, it does
+    /// not panic when some variable is not UTF-8.
+    pub fn process_env() -> Vec<(String, String)> {
+        std::env::vars_os()
+            .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
+            .filter(|(name, _): &(String, String)| name.starts_with("KAFKA_"))
+            .collect()
+    }
+
+    /// Lowest precedence first. `data_dir` and `listen` are not entries: a path need not be text,
+    /// and an address says less than `listeners` does.
+    pub(super) fn entries(&self, report: &mut Report) -> Vec<Entry> {
+        let mut entries = self.file.as_ref().map_or_else(Vec::new, |path| from_file(path, report));
+        for (variable, value) in &self.env {
+            if let Some(key) = environment::key_of(variable, value) {
+                let value = properties::trim(value).to_owned();
+                entries.push(Entry { key, value, origin: Origin::Variable(variable.clone()) });
+            }
+        }
+        entries.extend(self.overrides.iter().map(|(key, value)| Entry {
+            key: properties::trim(key).to_owned(),
+            value: properties::trim(value).to_owned(),
+            origin: Origin::Flag("--override"),
+        }));
+        entries
+    }
+}
+
+fn from_file(path: &Path, report: &mut Report) -> Vec<Entry> {
+    let at = |line| Origin::File { path: path.to_owned(), line };
+    let text = read(path).unwrap_or_else(|why| {
+        report.error(&at(None), why);
+        String::new()
+    });
+    let mut entries = Vec::new();
+    let properties = properties::parse(&text);
+    if properties.len() > FILE_ENTRIES_MAX {
+        report.error(&at(None), format!("a settings file has at most {FILE_ENTRIES_MAX} entries"));
+        return entries;
+    }
+    for property in properties {
+        let origin = at(Some(property.line));
+        match property.pair {
+            Ok((key, value)) => entries.push(Entry { key, value, origin }),
+            Err(why) => report.error(&origin, why.to_owned()),
+        }
+    }
+    entries
+}
+
+fn read(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read the settings file: {error}"))?;
+    if bytes.len() as u64 > FILE_BYTES_MAX {
+        return Err(format!("a settings file is at most {} MiB", FILE_BYTES_MAX >> 20));
+    }
+    properties::decode(&bytes).map_err(str::to_owned)
+}

@@ -1,0 +1,199 @@
+//! Works out the client listeners, and refuses any that would need TLS or SASL.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use super::address::{host_and_port, is_name};
+use super::finding::{Origin, Report, Source};
+use super::layers::{Entry, Layers};
+use super::registry::{self, PROTOCOLS};
+use super::setting::items;
+
+const PLAINTEXT: &str = "PLAINTEXT";
+
+/// A plaintext listener for clients.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listener {
+    /// In upper case.
+    pub name: String,
+    /// Empty for all interfaces. An IPv6 address has no brackets.
+    pub host: String,
+    /// 0 lets the kernel choose.
+    pub port: u16,
+    /// The host that clients are told to use. `None` is the bound address.
+    pub advertised_host: Option<String>,
+    /// The port that clients are told to use. `None` is the bound port.
+    pub advertised_port: Option<u16>,
+}
+
+impl Listener {
+    fn new(name: &str, (host, port): (&str, u16)) -> Listener {
+        let (name, host) = (name.to_ascii_uppercase(), host.to_owned());
+        Listener { name, host, port, advertised_host: None, advertised_port: None }
+    }
+
+    fn parse(item: &str) -> Option<Listener> {
+        let (name, address) = item.split_once("://")?;
+        let address = host_and_port(address)?;
+        (!name.is_empty() && is_name(name)).then(|| Listener::new(name, address))
+    }
+}
+
+/// The listeners to bind: at least one, unless an error was reported.
+pub(super) fn resolve(layers: &Layers, listen: Option<&str>, report: &mut Report) -> Vec<Listener> {
+    let names = Names::read(layers, report);
+    let configured = layers.find("listeners");
+    // Read even under --listen: an address is no request to give up TLS or SASL.
+    let mut listeners = match configured {
+        Some(entry) => names.clients(entry, report),
+        None => items(registry::get("listeners").default).filter_map(Listener::parse).collect(),
+    };
+    if let Some(listen) = listen {
+        listeners = from_flag(listen, report).into_iter().collect();
+    } else if let Some(entry) = configured {
+        check_bindable(entry, &listeners, &names, report);
+    }
+    if let Some(entry) = layers.find("advertised.listeners") {
+        let advertised = names.clients(entry, report);
+        if listen.is_none() || entry.origin.source() > Source::File {
+            advertise(entry, advertised, &mut listeners, listen.is_some(), report);
+        }
+        let is_local = |host: &str| {
+            host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        };
+        let remote =
+            listeners.iter().filter_map(|l| l.advertised_host.as_ref()).find(|h| !is_local(h));
+        if let (Some(host), None, None) = (remote, configured, listen) {
+            let message = format!(
+                "{host} is advertised, but without listeners the broker binds only 127.0.0.1:9092"
+            );
+            report.warn(&entry.origin, message);
+        }
+    }
+    listeners
+}
+
+fn from_flag(listen: &str, report: &mut Report) -> Option<Listener> {
+    let address = host_and_port(listen.trim());
+    if address.is_none() {
+        let message =
+            format!("expected HOST:PORT, such as 0.0.0.0:9092 or [::1]:0, not `{listen}`");
+        report.error(&Origin::Flag("--listen"), message);
+    }
+    address.map(|address| Listener::new(PLAINTEXT, address))
+}
+
+fn check_bindable(entry: &Entry, listeners: &[Listener], names: &Names, report: &mut Report) {
+    let all: Vec<_> = items(&entry.value).map(Listener::parse).collect();
+    let controllers: Vec<_> = all.iter().flatten().filter(|l| names.is_controller(l)).collect();
+    for Listener { name, .. } in &controllers {
+        let message = format!("listener {name} is not bound: a lone broker is its own controller");
+        report.warn(&entry.origin, message);
+    }
+    if controllers.len() == all.len() {
+        report.error(&entry.origin, "listeners has no listener for clients".to_owned());
+    }
+    let mut bound = HashMap::new();
+    for Listener { name, host, port, .. } in listeners.iter().filter(|l| l.port != 0) {
+        if let Some(other) = bound.insert((host, port), name) {
+            report.error(&entry.origin, format!("listeners {other} and {name} share port {port}"));
+        }
+    }
+}
+
+fn advertise(
+    entry: &Entry,
+    advertised: Vec<Listener>,
+    listeners: &mut [Listener],
+    replaced_by_flag: bool,
+    report: &mut Report,
+) {
+    for Listener { name, host, port, .. } in advertised {
+        if host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
+            let message = format!("advertised.listeners: clients cannot connect to {host}");
+            report.error(&entry.origin, message);
+        } else if let Some(listener) = listeners.iter_mut().find(|l| l.name == name) {
+            listener.advertised_host = Some(host).filter(|host| !host.is_empty());
+            listener.advertised_port = Some(port).filter(|&port| port != 0);
+        } else if replaced_by_flag {
+            let message = format!("{name} is not advertised: --listen leaves only {PLAINTEXT}");
+            report.warn(&entry.origin, message);
+        } else {
+            let message = format!("advertised.listeners names {name}, which is not in listeners");
+            report.error(&entry.origin, message);
+        }
+    }
+}
+
+/// What listener names mean.
+struct Names {
+    controllers: Vec<String>,
+    protocols: HashMap<String, String>,
+}
+
+impl Names {
+    fn read(layers: &Layers, report: &mut Report) -> Names {
+        let controllers: String = layers.optional("controller.listener.names").unwrap_or_default();
+        let controllers = items(&controllers).map(str::to_ascii_uppercase).collect();
+        let mut protocols: HashMap<_, _> =
+            PROTOCOLS.iter().map(|&name| (name.to_owned(), name.to_owned())).collect();
+        if let Some(entry) = layers.find("listener.security.protocol.map") {
+            let map = entry.value.to_ascii_uppercase();
+            let mut mapped = HashMap::new();
+            for (name, protocol) in items(&map).filter_map(|item| item.split_once(':')) {
+                let (name, protocol) = (name.trim(), protocol.trim());
+                if mapped.insert(name, protocol).is_some_and(|earlier| earlier != protocol) {
+                    report
+                        .error(&entry.origin, format!("{} gives {name} two protocols", entry.key));
+                }
+                protocols.insert(name.to_owned(), protocol.to_owned());
+            }
+            // The default listener and --listen have this name, and no entry of their own to blame.
+            if protocols[PLAINTEXT] != PLAINTEXT && layers.find("listeners").is_none() {
+                report.error(&entry.origin, insecure(&entry.key, PLAINTEXT, &protocols[PLAINTEXT]));
+            }
+        }
+        Names { controllers, protocols }
+    }
+
+    fn is_controller(&self, listener: &Listener) -> bool {
+        self.controllers.contains(&listener.name)
+    }
+
+    /// The client listeners in a list. Each one that is not plaintext is an error.
+    fn clients(&self, entry: &Entry, report: &mut Report) -> Vec<Listener> {
+        let Entry { key, value, origin } = entry;
+        let mut clients: Vec<Listener> = Vec::new();
+        for item in items(value) {
+            let Some(listener) = Listener::parse(item) else {
+                let item = registry::get(key).shown(item);
+                report.error(origin, format!("{key} must list NAME://HOST:PORT, not `{item}`"));
+                continue;
+            };
+            if self.is_controller(&listener) {
+                continue;
+            }
+            let name = &listener.name;
+            match self.protocols.get(name).map(String::as_str) {
+                Some(PLAINTEXT) => {}
+                Some(protocol) => report.error(origin, insecure(key, name, protocol)),
+                None => report.error(
+                    origin,
+                    format!("{key} names {name}, which is not in listener.security.protocol.map"),
+                ),
+            }
+            if clients.iter().any(|earlier| earlier.name == *name) {
+                report.error(origin, format!("{key} names {name} twice"));
+            }
+            clients.push(listener);
+        }
+        clients
+    }
+}
+
+fn insecure(key: &str, name: &str, protocol: &str) -> String {
+    format!(
+        "{key} cannot be honoured: listener {name} uses {protocol}, \
+         and this version speaks only {PLAINTEXT}"
+    )
+}

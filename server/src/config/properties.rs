@@ -1,0 +1,117 @@
+//! Java's properties syntax, as editors really save it.
+//!
+//! Beyond `java.util.Properties`, this reads UTF-8 and UTF-16, skips byte-order marks, and takes a
+//! backslash with only blanks after it as a continuation. The `java-properties` crate is not used
+//! because it fails on `\u` in a comment, and drops a last line that ends in a backslash.
+
+/// One logical line.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Property {
+    /// Where it starts, counted from 1.
+    pub line: usize,
+    /// The key and its trimmed value, or why the line cannot be read.
+    pub pair: Result<(String, String), &'static str>,
+}
+
+/// Decodes a file: UTF-16 if it looks so, else UTF-8, else Latin-1, which is what Kafka assumes.
+pub(super) fn decode(bytes: &[u8]) -> Result<String, &'static str> {
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => utf16(bytes, u16::from_be_bytes)?,
+        _ => {
+            let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
+            match str::from_utf8(bytes) {
+                Ok(text) => text.to_owned(),
+                Err(_) => bytes.iter().copied().map(char::from).collect(),
+            }
+        }
+    };
+    if text.contains('\0') {
+        return Err("this is not a text file: it holds NUL bytes");
+    }
+    Ok(text)
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, &'static str> {
+    let (pairs, rest) = bytes.as_chunks::<2>();
+    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+    let text = String::from_utf16(&units).ok().filter(|_| rest.is_empty());
+    text.ok_or("this starts as UTF-16 but is not valid UTF-16")
+}
+
+/// Splits text into its properties, in order, duplicates included.
+pub(super) fn parse(text: &str) -> Vec<Property> {
+    let text = text.replace("\r\n", "\n");
+    let mut lines = text.split(['\n', '\r']).map(trim).zip(1..);
+    let mut properties = Vec::new();
+    while let Some((mut part, line)) = lines.next() {
+        if part.is_empty() || part.starts_with(['#', '!']) {
+            continue;
+        }
+        let mut logical = String::new();
+        while part.bytes().rev().take_while(|&b| b == b'\\').count() % 2 == 1 {
+            logical.push_str(&part[..part.len() - 1]);
+            part = lines.next().map_or("", |(next, _)| next);
+        }
+        logical.push_str(part);
+        if !trim(&logical).is_empty() {
+            properties.push(Property { line, pair: split(trim(&logical)) });
+        }
+    }
+    properties
+}
+
+fn split(line: &str) -> Result<(String, String), &'static str> {
+    let mut escaped = false;
+    let ends_key = |c: char| {
+        let ends = !escaped && (c == '=' || c == ':' || is_blank(c));
+        escaped = !escaped && c == '\\';
+        ends
+    };
+    let (key, rest) = line.split_at(line.find(ends_key).unwrap_or(line.len()));
+    let rest = trim(rest);
+    let value = rest.strip_prefix(['=', ':']).unwrap_or(rest);
+    Ok((unescape(key)?, trim(&unescape(value)?).to_owned()))
+}
+
+fn unescape(text: &str) -> Result<String, &'static str> {
+    const BAD_ESCAPE: &str = r"\u must start a character such as \u00e9; write \\ for a backslash";
+    // UTF-16, because a character outside the basic plane is written as two escapes.
+    let mut units = Vec::with_capacity(text.len());
+    let mut chars = text.chars();
+    while let Some(c) = chars.next() {
+        let c = match c {
+            '\\' => match chars.next() {
+                Some('t') => '\t',
+                Some('n') => '\n',
+                Some('r') => '\r',
+                Some('f') => '\x0c',
+                Some('u') => {
+                    let unit =
+                        (0..4).try_fold(0, |n, _| Some(n * 16 + chars.next()?.to_digit(16)?));
+                    units.push(unit.ok_or(BAD_ESCAPE)? as u16);
+                    continue;
+                }
+                Some(other) => other,
+                None => break,
+            },
+            plain => plain,
+        };
+        units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
+    }
+    String::from_utf16(&units).map_err(|_| BAD_ESCAPE)
+}
+
+/// Writes a value so that [`parse`] reads it back.
+pub(super) fn escape(value: &str) -> String {
+    value.replace('\\', r"\\").replace('\n', r"\n").replace('\r', r"\r")
+}
+
+/// Strips what cannot be seen, including what arrives when text is pasted from a web page.
+pub(super) fn trim(text: &str) -> &str {
+    text.trim_matches(is_blank)
+}
+
+fn is_blank(c: char) -> bool {
+    c <= ' ' || c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}')
+}

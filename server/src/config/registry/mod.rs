@@ -1,0 +1,85 @@
+//! Every setting that we know, declared once: ours, and all of Kafka 4.4's broker and topic keys.
+//!
+//! Checks, suggestions, admin responses and `docs/settings.md` all come from these tables. To honour
+//! a key, move its line to `honoured.rs`, give it help, and read it in `broker.rs` or `topic.rs`.
+
+mod cluster;
+mod coordinators;
+mod foreign;
+mod group;
+mod honoured;
+mod rules;
+mod runtime;
+mod security;
+mod storage;
+
+pub(super) use foreign::FOREIGN;
+pub(super) use group::Group;
+pub(super) use rules::PROTOCOLS;
+
+use super::setting::{Level, Setting, Status};
+
+pub(super) fn groups() -> impl Iterator<Item = &'static Group> {
+    [
+        honoured::GROUPS,
+        security::GROUPS,
+        storage::GROUPS,
+        cluster::GROUPS,
+        coordinators::GROUPS,
+        runtime::GROUPS,
+    ]
+    .into_iter()
+    .flatten()
+}
+
+pub(super) fn all() -> impl Iterator<Item = (&'static Setting, Status)> {
+    groups().flat_map(|group| group.settings.iter().map(|setting| (setting, group.status)))
+}
+
+pub(super) fn broker_key(key: &str) -> Option<(&'static Setting, Status)> {
+    all().find(|(setting, _)| setting.name == key && setting.level == Level::Broker)
+}
+
+pub(super) fn topic_key(key: &str) -> Option<(&'static Setting, Status)> {
+    all().find(|(setting, _)| setting.topic_key == Some(key))
+}
+
+/// A broker key that is named in our code or has been looked up before.
+pub(super) fn get(name: &str) -> &'static Setting {
+    broker_key(name).unwrap_or_else(|| panic!("{name} is not in the registry")).0
+}
+
+/// A setting and then its synonyms, strongest first.
+pub(super) fn family(setting: &'static Setting) -> impl Iterator<Item = &'static Setting> {
+    std::iter::once(setting).chain(setting.synonyms.iter().map(|name| get(name)))
+}
+
+/// The setting that this one is a synonym of, or else itself.
+pub(super) fn principal(setting: &'static Setting) -> &'static Setting {
+    all().map(|(s, _)| s).find(|s| s.synonyms.contains(&setting.name)).unwrap_or(setting)
+}
+
+/// Splits `listener.name.NAME.REST` into the listener's name and the rest.
+pub(super) fn split_listener(key: &str) -> Option<(&str, &str)> {
+    key.strip_prefix("listener.name.")?.split_once('.')
+}
+
+/// Looks up `listener.name.NAME.KEY`. A SASL mechanism may come before the key.
+pub(super) fn per_listener(key: &str) -> Option<(&str, &'static Setting, Status)> {
+    let (listener, rest) = split_listener(key)?;
+    let per_mechanism = || {
+        let (_, key) = rest.split_once('.')?;
+        broker_key(key).filter(|_| key.starts_with("sasl.") || key == "connections.max.reauth.ms")
+    };
+    let (setting, status) = broker_key(rest).or_else(per_mechanism)?;
+    Some((listener, setting, status))
+}
+
+/// Why a key that Kafka 4.4 does not declare either has no effect, if we recognise it.
+pub(super) fn foreign(key: &str) -> Option<&'static str> {
+    let matches = |pattern: &&str| match pattern.strip_suffix('*') {
+        Some(prefix) => key.starts_with(prefix),
+        None => key == *pattern,
+    };
+    FOREIGN.iter().find(|(_, patterns)| patterns.iter().any(matches)).map(|(reason, _)| *reason)
+}

@@ -1,0 +1,272 @@
+//! What is declared about one setting, and how a value is checked against it.
+
+/// What is printed in place of a secret.
+pub(super) const MASK: &str = "[hidden]";
+
+/// Kafka's types.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Boolean,
+    Short,
+    Int,
+    Long,
+    Double,
+    String,
+    List,
+    Class,
+    Password,
+}
+
+impl Kind {
+    /// What an integer type can hold.
+    pub const fn limits(self) -> (i64, i64) {
+        match self {
+            Kind::Short => (i16::MIN as i64, i16::MAX as i64),
+            Kind::Int => (i32::MIN as i64, i32::MAX as i64),
+            _ => (i64::MIN, i64::MAX),
+        }
+    }
+}
+
+/// Where Kafka lets a broker key be changed while the broker runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scope {
+    ReadOnly,
+    PerBroker,
+    ClusterWide,
+}
+
+/// What a setting's own name is a key of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Level {
+    Broker,
+    Topic,
+}
+
+/// What this version does with a setting. The text is the reason that the user is given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Status {
+    Honoured,
+    Partly(&'static str),
+    NoEffect(&'static str),
+    /// Ignoring it would drop a protection that was asked for, so only the default is accepted.
+    Refused(&'static str),
+}
+
+/// A rule beyond type and range. The error says what was expected.
+pub(super) type Rule = fn(&str) -> Result<(), &'static str>;
+
+/// One setting. A broker key and the topic key that inherits from it are one setting.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Setting {
+    pub name: &'static str,
+    pub kind: Kind,
+    /// Empty for none. Without a default, an empty value means that the key is not set.
+    pub default: &'static str,
+    /// Kafka's default, where ours is another.
+    pub kafka_default: Option<&'static str>,
+    pub min: i64,
+    pub max: i64,
+    /// The allowed values, or list items. Empty allows any.
+    pub choices: &'static [&'static str],
+    pub ignore_case: bool,
+    pub rule: Option<Rule>,
+    /// Broker keys that stand in for this one, strongest first.
+    pub synonyms: &'static [&'static str],
+    /// What converts a value to the unit of the key that this one is a synonym of.
+    pub scale: i64,
+    pub level: Level,
+    pub topic_key: Option<&'static str>,
+    pub scope: Scope,
+    pub help: &'static str,
+}
+
+macro_rules! constructors {
+    ($($function:ident => $kind:ident),*) => {$(
+        pub(super) const fn $function(name: &'static str, default: &'static str) -> Setting {
+            Setting::new(name, Kind::$kind, default)
+        }
+    )*};
+}
+constructors!(boolean => Boolean, short => Short, int => Int, long => Long, double => Double);
+constructors!(string => String, list => List, class => Class);
+
+pub(super) const fn password(name: &'static str) -> Setting {
+    Setting::new(name, Kind::Password, "")
+}
+
+impl Setting {
+    const fn new(name: &'static str, kind: Kind, default: &'static str) -> Setting {
+        Setting {
+            name,
+            kind,
+            default,
+            kafka_default: None,
+            min: kind.limits().0,
+            max: kind.limits().1,
+            choices: &[],
+            ignore_case: false,
+            rule: None,
+            synonyms: &[],
+            scale: 1,
+            level: Level::Broker,
+            topic_key: None,
+            scope: Scope::ReadOnly,
+            help: "",
+        }
+    }
+
+    pub const fn min(self, min: i64) -> Setting {
+        Setting { min, ..self }
+    }
+
+    pub const fn range(self, min: i64, max: i64) -> Setting {
+        Setting { min, max, ..self }
+    }
+
+    pub const fn of(self, choices: &'static [&'static str]) -> Setting {
+        Setting { choices, ..self }
+    }
+
+    pub const fn any_case(self) -> Setting {
+        Setting { ignore_case: true, ..self }
+    }
+
+    pub const fn rule(self, rule: Rule) -> Setting {
+        Setting { rule: Some(rule), ..self }
+    }
+
+    /// Replaces the default, which was Kafka's.
+    pub const fn ours(self, default: &'static str) -> Setting {
+        Setting { default, kafka_default: Some(self.default), ..self }
+    }
+
+    pub const fn or(self, synonyms: &'static [&'static str]) -> Setting {
+        Setting { synonyms, ..self }
+    }
+
+    pub const fn minutes(self) -> Setting {
+        Setting { scale: 60_000, ..self }
+    }
+
+    pub const fn hours(self) -> Setting {
+        Setting { scale: 3_600_000, ..self }
+    }
+
+    /// Names the topic key that overrides this one. Kafka makes all such keys cluster-wide.
+    pub const fn topic(self, key: &'static str) -> Setting {
+        Setting { topic_key: Some(key), ..self.cluster_wide() }
+    }
+
+    pub const fn topic_only(self) -> Setting {
+        Setting { level: Level::Topic, topic_key: Some(self.name), ..self }
+    }
+
+    pub const fn per_broker(self) -> Setting {
+        Setting { scope: Scope::PerBroker, ..self }
+    }
+
+    pub const fn cluster_wide(self) -> Setting {
+        Setting { scope: Scope::ClusterWide, ..self }
+    }
+
+    pub const fn help(self, help: &'static str) -> Setting {
+        Setting { help, ..self }
+    }
+
+    pub fn is_sensitive(&self) -> bool {
+        self.kind == Kind::Password
+    }
+
+    /// The value as it may be printed. Secrets also turn up under harmless keys: in a URL, or
+    /// because a stray backslash joined two lines.
+    pub fn shown<'a>(&self, value: &'a str) -> &'a str {
+        let lower = value.to_ascii_lowercase();
+        let words = ["password", "passphrase", "secret", "jaas", "keystore.key"];
+        let joined = lower.contains('=') && words.iter().any(|word| lower.contains(word));
+        let in_url = lower.contains("://") && lower.contains('@');
+        if !value.is_empty() && (self.is_sensitive() || joined || in_url) { MASK } else { value }
+    }
+
+    /// Checks a trimmed value and returns its plain spelling. `key` is the name to blame.
+    pub fn parse(&self, key: &str, value: &str) -> Result<String, String> {
+        if value.is_empty() && self.default.is_empty() {
+            return Ok(String::new());
+        }
+        let checked = match (self.canonical(value), self.rule) {
+            (None, _) => Err(self.expected()),
+            (Some(plain), Some(rule)) => rule(&plain).map(|()| plain).map_err(str::to_owned),
+            (Some(plain), None) => Ok(plain),
+        };
+        checked.map_err(|expected| {
+            let shown: String = self.shown(value).chars().take(200).collect();
+            let hint = literal_hint(value).map_or(String::new(), |hint| format!(" ({hint})"));
+            format!("{key} must be {expected}, not `{shown}`{hint}")
+        })
+    }
+
+    fn canonical(&self, value: &str) -> Option<String> {
+        match self.kind {
+            Kind::Boolean => value.to_ascii_lowercase().parse().ok().map(|b: bool| b.to_string()),
+            Kind::Short | Kind::Int | Kind::Long => {
+                let number: i64 = value.parse().ok()?;
+                (self.min..=self.max).contains(&number).then(|| number.to_string())
+            }
+            Kind::Double => {
+                let number: f64 = value.parse().ok().filter(|n: &f64| n.is_finite())?;
+                // The cast saturates, so an open end of the range admits any number.
+                let within = number.floor() as i64 >= self.min && number.ceil() as i64 <= self.max;
+                within.then(|| value.to_owned())
+            }
+            Kind::List => {
+                let chosen: Option<Vec<&str>> =
+                    items(value).map(|item| self.choose(item)).collect();
+                Some(chosen?.join(","))
+            }
+            Kind::String | Kind::Class | Kind::Password => self.choose(value).map(str::to_owned),
+        }
+    }
+
+    fn choose<'a>(&self, value: &'a str) -> Option<&'a str> {
+        if self.choices.is_empty() {
+            return Some(value);
+        }
+        let same = |choice: &&str| {
+            if self.ignore_case { choice.eq_ignore_ascii_case(value) } else { *choice == value }
+        };
+        self.choices.iter().copied().find(same)
+    }
+
+    fn expected(&self) -> String {
+        let Setting { min, max, .. } = *self;
+        let number = if self.kind == Kind::Double { "a number" } else { "a whole number" };
+        match self.kind {
+            Kind::Boolean => "true or false".to_owned(),
+            Kind::List => format!("a list of {}", self.choices.join(", ")),
+            Kind::String | Kind::Class | Kind::Password => {
+                format!("one of {}", self.choices.join(", "))
+            }
+            _ if max < i64::MAX => format!("{number} from {min} to {max}"),
+            _ if min > i64::MIN => format!("{number}, at least {min}"),
+            _ => number.to_owned(),
+        }
+    }
+}
+
+/// The items of a comma-separated list, trimmed. Empty ones are skipped.
+pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// Spots syntax from shells and other formats, which a properties file takes literally.
+pub(super) fn literal_hint(value: &str) -> Option<&'static str> {
+    if value.starts_with(['"', '\'', '\u{201c}', '\u{2018}']) {
+        Some("quotes are part of the value")
+    } else if value.contains(" #") || value.contains("\t#") {
+        Some("a comment needs a line of its own")
+    } else if value.contains("${") {
+        Some("placeholders are not expanded")
+    } else {
+        None
+    }
+}

@@ -1,0 +1,68 @@
+use super::*;
+
+#[test]
+fn security_that_cannot_be_honoured_stops_the_start_even_under_listen() {
+    for file in [
+        "listeners=PLAINTEXT://:9092,SSL://:9093",
+        "listeners=IN://:9092\nlistener.security.protocol.map=IN:SASL_PLAINTEXT",
+        "listener.security.protocol.map=PLAINTEXT:SSL",
+        "advertised.listeners=SASL_SSL://kafka:9093",
+        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "ssl.client.auth=required",
+        "listener.name.plaintext.ssl.client.auth=required",
+        "security.inter.broker.protocol=SSL",
+        "principal.builder.class=com.example.Builder",
+        "create.topic.policy.class.name=com.example.Policy",
+    ] {
+        for listen in [None, Some("127.0.0.1:0".to_owned())] {
+            let text =
+                load_with(file, Inputs { listen, ..Inputs::default() }).unwrap_err().to_string();
+            assert_has(&text, "server.properties:1: ");
+            assert_has(&text, "cannot be honoured");
+        }
+    }
+}
+
+#[test]
+fn security_settings_that_ask_for_nothing_load() {
+    let file =
+        "authorizer.class.name=\nssl.client.auth=none\nsecurity.inter.broker.protocol=PLAINTEXT";
+    assert_eq!(warnings(&load(file)), "");
+}
+
+#[test]
+fn settings_that_need_other_nodes_or_disks_stop_the_start() {
+    for (file, why) in [
+        ("controller.quorum.voters=1@a:9093,2@b:9093,3@c:9093", "names 3 nodes"),
+        ("controller.quorum.voters=2@b:9093", "names node 2 and node.id is 1"),
+        ("controller.quorum.bootstrap.servers=a:9093,b:9093", "names 2 nodes"),
+        ("process.roles=controller", "needs other nodes"),
+        ("process.roles=broker\ncontroller.quorum.bootstrap.servers=a:9093", "needs other nodes"),
+        ("log.dirs=/a,/b", "names 2 directories"),
+    ] {
+        assert_has(&errors(file), why);
+    }
+    let alone = load("process.roles=broker,controller\ncontroller.quorum.voters=1@a:9093");
+    assert_eq!(warnings(&alone), "");
+}
+
+#[test]
+fn secrets_are_in_no_output() {
+    let file = "ssl.key.password=hunter2\nssl.key.password=hunter2b\nssl.keystore.pasword=hunter2
+listener.name.a.plain.sasl.jaas.config=Module required
+  user_hunter2=\"hunter2\";
+ssl.keystore.key=-----BEGIN PRIVATE KEY-----
+MIIhunter2+A
+tailrace.remote.endpoint=https://me:hunter2@store
+ssl.keystore.type=JKS\\
+ssl.truststore.password=hunter2
+zookeeper.ssl.keystore.password=hunter2
+";
+    let settings = load(file);
+    let listing = settings.effective().join("\n");
+    assert_has(&listing, "ssl.key.password=[hidden]");
+    let failing = format!("{file}num.partitions=1\\\nssl.keystore.password=hunter2");
+    let refusal = load_with(failing, Inputs::default()).unwrap_err();
+    let all = format!("{listing} {} {settings:?} {refusal} {refusal:?}", warnings(&settings));
+    assert!(!all.contains("hunter2"), "{all}");
+}

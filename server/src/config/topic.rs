@@ -1,0 +1,158 @@
+//! A topic's settings: its own overrides on top of the broker's values.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use tailrace_engine::Compression;
+
+use super::finding::{Finding, Origin, Source};
+use super::layers::Layers;
+use super::setting::{Setting, Status, items};
+use super::{registry, suggest};
+
+type Overrides = BTreeMap<String, String>;
+
+/// The honoured topic settings. `docs/settings.md` gives each key's meaning and range.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicConfig {
+    /// `segment.bytes`
+    pub segment_bytes: u64,
+    /// `segment.ms`
+    pub segment_ms: i64,
+    /// `segment.jitter.ms`
+    pub segment_jitter_ms: i64,
+    /// `segment.index.bytes`
+    pub segment_index_bytes: u64,
+    /// `index.interval.bytes`
+    pub index_interval_bytes: u32,
+    /// `flush.messages`. `None` is never.
+    pub flush_messages: Option<u64>,
+    /// `flush.ms`. `None` is never.
+    pub flush_ms: Option<u64>,
+    /// `max.message.bytes`
+    pub max_message_bytes: usize,
+    /// Whether `message.timestamp.type` is `LogAppendTime`.
+    pub log_append_time: bool,
+    /// `message.timestamp.before.max.ms`
+    pub timestamp_before_max_ms: i64,
+    /// `message.timestamp.after.max.ms`
+    pub timestamp_after_max_ms: i64,
+    /// `compression.type`. `None` keeps the producer's.
+    pub compression: Option<Compression>,
+    /// `min.insync.replicas`
+    pub min_insync_replicas: i32,
+    /// Whether `cleanup.policy` has `compact`.
+    pub compact: bool,
+}
+
+/// One topic key, as admin responses give it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Described {
+    /// The topic key.
+    pub name: &'static str,
+    /// `None` for a secret.
+    pub value: Option<String>,
+    /// The layer that the value came from.
+    pub source: Source,
+    /// Whether no request can set it.
+    pub read_only: bool,
+    /// Whether it is a secret.
+    pub sensitive: bool,
+}
+
+struct Topic<'a> {
+    layers: &'a Layers,
+    overrides: &'a Overrides,
+}
+
+impl Topic<'_> {
+    fn resolve(&self, key: &str, setting: &'static Setting) -> (String, Source) {
+        let own = self.overrides.get(key).and_then(|value| parse(key, setting, value).ok());
+        if let Some(value) = own {
+            return (value, Source::Topic);
+        }
+        let (value, source) = self.layers.resolve(setting);
+        (value.unwrap_or_default(), source)
+    }
+
+    fn value<T: FromStr>(&self, key: &str) -> T {
+        registry::topic_key(key)
+            .and_then(|(setting, _)| self.resolve(key, setting).0.parse().ok())
+            .unwrap_or_else(|| panic!("{key} is read as a type it does not have"))
+    }
+}
+
+impl TopicConfig {
+    pub(super) fn resolve(layers: &Layers, overrides: &Overrides) -> TopicConfig {
+        let topic = Topic { layers, overrides };
+        let limit = |key| Some(topic.value::<u64>(key)).filter(|&n| n != i64::MAX as u64);
+        TopicConfig {
+            segment_bytes: topic.value("segment.bytes"),
+            segment_ms: topic.value("segment.ms"),
+            segment_jitter_ms: topic.value("segment.jitter.ms"),
+            segment_index_bytes: topic.value("segment.index.bytes"),
+            index_interval_bytes: topic.value("index.interval.bytes"),
+            flush_messages: limit("flush.messages"),
+            flush_ms: limit("flush.ms"),
+            max_message_bytes: topic.value("max.message.bytes"),
+            log_append_time: topic.value::<String>("message.timestamp.type") == "LogAppendTime",
+            timestamp_before_max_ms: topic.value("message.timestamp.before.max.ms"),
+            timestamp_after_max_ms: topic.value("message.timestamp.after.max.ms"),
+            compression: match topic.value::<String>("compression.type").as_str() {
+                "uncompressed" => Some(Compression::None),
+                "gzip" => Some(Compression::Gzip),
+                "snappy" => Some(Compression::Snappy),
+                "lz4" => Some(Compression::Lz4),
+                "zstd" => Some(Compression::Zstd),
+                _ => None,
+            },
+            min_insync_replicas: topic.value("min.insync.replicas"),
+            compact: items(&topic.value::<String>("cleanup.policy")).any(|item| item == "compact"),
+        }
+    }
+}
+
+/// Unlike a broker key, a topic key has no synonym to fall back on, so an empty number is an error.
+fn parse(key: &str, setting: &'static Setting, value: &str) -> Result<String, String> {
+    let default = registry::family(setting).map(|member| member.default).find(|d| !d.is_empty());
+    Setting { default: default.unwrap_or(""), ..*setting }.parse(key, value.trim())
+}
+
+pub(super) fn check(overrides: &Overrides) -> Result<Vec<Finding>, String> {
+    let mut findings = Vec::new();
+    for (key, value) in overrides {
+        let Some((setting, status)) = registry::topic_key(key) else {
+            return Err(match registry::foreign(key) {
+                Some(reason) => format!("unknown topic key {key:.100}: {reason}"),
+                None => suggest::unknown_topic_key(key),
+            });
+        };
+        let is_default = parse(key, setting, value)? == setting.default;
+        let remark = match status {
+            Status::Honoured => continue,
+            Status::Partly(_) | Status::Refused(_) if is_default => continue,
+            Status::Partly(reason) => format!("{key} has little effect: {reason}"),
+            Status::NoEffect(reason) => format!("{key} has no effect: {reason}"),
+            Status::Refused(reason) => return Err(format!("{key} cannot be honoured: {reason}")),
+        };
+        findings.push(Finding::new(&Origin::Topic, remark));
+    }
+    Ok(findings)
+}
+
+pub(super) fn describe(layers: &Layers, overrides: &Overrides) -> Vec<Described> {
+    let topic = Topic { layers, overrides };
+    let mut described: Vec<Described> = registry::all()
+        .filter_map(|(setting, _)| Some((setting.topic_key?, setting)))
+        // Kafka lists a key that exists for its own tests only when it is set.
+        .filter(|(name, _)| !name.starts_with("internal.") || overrides.contains_key(*name))
+        .map(|(name, setting)| {
+            let (value, source) = topic.resolve(name, setting);
+            let sensitive = setting.is_sensitive();
+            let value = (!sensitive).then_some(value);
+            Described { name, value, source, read_only: false, sensitive }
+        })
+        .collect();
+    described.sort_by_key(|entry| entry.name);
+    described
+}
