@@ -1,2 +1,76 @@
-//! The load generator.
-fn main() {}
+//! `tailrace-bench`: a load generator for any Kafka-protocol broker, and Tailrace measured beside
+//! Apache Kafka. docs/benchmarks.md has the method.
+//!
+//! `load` has the clients, `scenario` combines them into workloads, `measure` reads what those
+//! cost, `broker` starts brokers and `report` presents the results.
+
+mod broker;
+mod cli;
+mod compare;
+mod cpus;
+mod interrupt;
+mod load;
+mod measure;
+mod report;
+mod run;
+mod scenario;
+mod sys;
+
+use std::io::Write;
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use tokio::runtime::{Builder, Runtime};
+
+use crate::cli::{Cli, Command};
+use crate::cpus::Cpus;
+use crate::interrupt::Interrupt;
+use crate::report::Report;
+
+fn main() -> ExitCode {
+    match execute(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<()> {
+    let interrupt = Interrupt::catch()?;
+    match command {
+        Command::Run(args) => {
+            let cpus = args.common.generator_cpus.clone().map_or_else(Cpus::allowed, Ok)?;
+            let report = runtime_on(&cpus)?.block_on(run::run(&args, interrupt))?;
+            publish(&report, args.common.json.as_deref())
+        }
+        Command::Compare(args) => {
+            let (broker_cpus, generator_cpus) = compare::divide_cpus(&args)?;
+            let comparison = interrupt.guard(compare::compare(&args, &broker_cpus));
+            let report = runtime_on(&generator_cpus)?.block_on(comparison)?;
+            publish(&report, args.common.json.as_deref())
+        }
+    }
+}
+
+fn runtime_on(cpus: &Cpus) -> Result<Runtime> {
+    cpus.confine_this_thread()?;
+    let mut builder = match cpus.count() {
+        1 => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    builder.worker_threads(cpus.count()).enable_all().build().context("cannot start a runtime")
+}
+
+fn publish(report: &Report, json_file: Option<&Path>) -> Result<()> {
+    let mut stdout = std::io::stdout();
+    writeln!(stdout, "{}", report::render(report))?;
+    match json_file {
+        Some(file) => std::fs::write(file, serde_json::to_string_pretty(report)? + "\n")
+            .with_context(|| format!("cannot write {}", file.display())),
+        None => Ok(writeln!(stdout, "\n{}", serde_json::to_string(report)?)?),
+    }
+}

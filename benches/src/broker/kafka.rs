@@ -1,0 +1,108 @@
+//! Apache Kafka as one KRaft node, with the JVM options of its own start script.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use super::launch::{COMMON_SETTINGS, Launch, Site, free_address};
+use super::process::output_of;
+
+const FETCH_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/kafka/fetch");
+const CLUSTER_ID: &str = "dGFpbHJhY2UtYmVuY2gtMA";
+
+const JVM_OPTIONS: [&str; 9] = [
+    "-Xms1G",
+    "-Xmx1G",
+    "-server",
+    "-XX:+UseG1GC",
+    "-XX:MaxGCPauseMillis=20",
+    "-XX:InitiatingHeapOccupancyPercent=35",
+    "-XX:+ExplicitGCInvokesConcurrent",
+    "-XX:MaxInlineLevel=15",
+    "-Djava.awt.headless=true",
+];
+
+const SETTINGS: [&str; 9] = [
+    "process.roles=broker,controller",
+    "node.id=1",
+    "controller.listener.names=CONTROLLER",
+    "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+    "offsets.topic.replication.factor=1",
+    "transaction.state.log.replication.factor=1",
+    "transaction.state.log.min.isr=1",
+    // By default a deleted topic stays on disk for a minute, and would go in the middle of a later run.
+    "log.segment.delete.delay.ms=200",
+    "log.initial.task.delay.ms=200",
+];
+
+pub struct Kafka {
+    jars: PathBuf,
+    overrides: Vec<String>,
+}
+
+impl Kafka {
+    /// Uses the jars in a directory, or else fetches the release that this repository tests against.
+    pub fn locate(jars: Option<PathBuf>, overrides: Vec<String>) -> Result<Self> {
+        let fetch = || {
+            eprintln!("Fetching Apache Kafka, unless it is cached");
+            output_of(&mut Command::new(FETCH_SCRIPT)).map(PathBuf::from)
+        };
+        Ok(Self { jars: jars.map_or_else(fetch, Ok)?, overrides })
+    }
+
+    fn java(&self) -> Command {
+        let mut java = Command::new("java");
+        java.arg("-cp").arg(self.jars.join("*"));
+        java.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
+        java
+    }
+}
+
+impl Launch for Kafka {
+    fn name(&self) -> &'static str {
+        "kafka"
+    }
+
+    fn version(&self) -> Result<String> {
+        let release = release(&self.jars)
+            .with_context(|| format!("{} holds no Kafka server jar", self.jars.display()))?;
+        let java = output_of(Command::new("java").arg("--version"))?;
+        let version =
+            format!("Apache Kafka {release} on {}", java.lines().next().unwrap_or("Java"));
+        Ok([&[version], &self.overrides[..]].concat().join(", "))
+    }
+
+    fn prepare(&self, site: &Site<'_>) -> Result<Command> {
+        let (address, controller) = (site.address, free_address()?);
+        let placement = [
+            format!("listeners=PLAINTEXT://{address},CONTROLLER://{controller}"),
+            format!("advertised.listeners=PLAINTEXT://{address},CONTROLLER://{controller}"),
+            format!("controller.quorum.bootstrap.servers={controller}"),
+            format!("log.dirs={}", site.data_dir.display()),
+        ];
+        let file = site.work_dir.join("server.properties");
+        let text = [
+            SETTINGS.join("\n"),
+            COMMON_SETTINGS.join("\n"),
+            placement.join("\n"),
+            self.overrides.join("\n"),
+        ];
+        fs::write(&file, text.join("\n"))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+        let format = ["format", "--standalone", "--cluster-id", CLUSTER_ID, "--config"];
+        output_of(self.java().arg("kafka.tools.StorageTool").args(format).arg(&file))?;
+        let mut serve = self.java();
+        serve.args(JVM_OPTIONS).arg("kafka.Kafka").arg(file);
+        Ok(serve)
+    }
+}
+
+fn release(jars: &Path) -> Option<String> {
+    fs::read_dir(jars).ok()?.flatten().find_map(|jar| {
+        let name = jar.file_name();
+        let (_scala, release) = name.to_str()?.strip_prefix("kafka_")?.split_once('-')?;
+        Some(release.strip_suffix(".jar")?.to_owned())
+    })
+}

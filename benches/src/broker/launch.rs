@@ -1,0 +1,36 @@
+//! What it takes to start one kind of broker.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::cpus::Cpus;
+
+/// Given to every broker. Fixed socket buffers would measure the setting and not the broker.
+pub const COMMON_SETTINGS: [&str; 2] =
+    ["socket.send.buffer.bytes=-1", "socket.receive.buffer.bytes=-1"];
+
+/// Where a broker is to run.
+pub struct Site<'a> {
+    /// For files other than the data.
+    pub work_dir: &'a Path,
+    pub data_dir: &'a Path,
+    pub address: SocketAddr,
+    pub cpus: &'a Cpus,
+}
+
+pub trait Launch {
+    fn name(&self) -> &'static str;
+
+    fn version(&self) -> Result<String>;
+
+    /// Does what must come before the first start, and returns the command that runs the broker.
+    fn prepare(&self, site: &Site<'_>) -> Result<Command>;
+}
+
+pub fn free_address() -> Result<SocketAddr> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
+    listener.and_then(|listener| listener.local_addr()).context("no free port on loopback")
+}

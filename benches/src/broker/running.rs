@@ -1,0 +1,146 @@
+//! A broker that this program started. Dropping it kills the process and deletes its directory.
+
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use nix::errno::Errno;
+use nix::unistd::Pid;
+use tempfile::TempDir;
+use tokio::net::TcpStream;
+use tokio::time::sleep;
+
+use super::launch::{Launch, Site, free_address};
+use super::process::Process;
+use crate::cpus::Cpus;
+use crate::load::{Cluster, TOPIC_PREFIX};
+use crate::measure::{Sample, Subject, jit_threads, log_bytes, threads_of};
+use crate::scenario::{self, Workload};
+
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+const DELETE_TIMEOUT: Duration = Duration::from_secs(60);
+/// A JVM is warm after a run in which compiling took less than this share of its CPU...
+const SETTLED_JIT_SHARE: f64 = 0.03;
+/// ...and a request cost at least this share of what it did in the run before.
+const SETTLED_COST_SHARE: f64 = 0.85;
+
+pub struct Broker {
+    pub name: &'static str,
+    /// From the exec to the first acknowledged record, on an empty data directory.
+    pub start_time: Duration,
+    cluster: Cluster,
+    data_dir: PathBuf,
+    cpus: Cpus,
+    // Fields drop in order, and the process must be gone before its directory goes.
+    process: Process,
+    _work_dir: TempDir,
+}
+
+impl Broker {
+    pub async fn start(launch: &dyn Launch, parent_dir: &Path, cpus: &Cpus) -> Result<Self> {
+        let work_dir = TempDir::with_prefix_in("tailrace-bench-", parent_dir)
+            .with_context(|| format!("cannot make a directory in {}", parent_dir.display()))?;
+        let (data_dir, address) = (work_dir.path().join("data"), free_address()?);
+        let command = launch.prepare(&Site {
+            work_dir: work_dir.path(),
+            data_dir: &data_dir,
+            address,
+            cpus,
+        })?;
+        let started = Instant::now();
+        let mut broker = Self {
+            name: launch.name(),
+            start_time: Duration::ZERO,
+            cluster: Cluster::new(address.to_string()),
+            data_dir,
+            cpus: cpus.clone(),
+            process: Process::spawn(command, cpus, work_dir.path().join("output"))?,
+            _work_dir: work_dir,
+        };
+        broker.first_record(address).await.map_err(|error| broker.explain(error, "to start"))?;
+        broker.start_time = started.elapsed();
+        Ok(broker)
+    }
+
+    async fn first_record(&mut self, address: SocketAddr) -> Result<()> {
+        let deadline = Instant::now() + START_TIMEOUT;
+        while TcpStream::connect(address).await.is_err() {
+            self.process.ensure_running()?;
+            ensure!(Instant::now() < deadline, "nothing listens on {address}");
+            sleep(Duration::from_millis(1)).await;
+        }
+        scenario::first_record(&mut self.cluster).await
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.process.pid()
+    }
+
+    /// Runs a workload once, then waits until its data has left the disk.
+    pub async fn run(&mut self, workload: &Workload) -> Result<Sample> {
+        let subject = Subject { pid: Some(self.pid()), data_dir: Some(self.data_dir.clone()) };
+        let outcome = async {
+            let sample = scenario::run(workload, &mut self.cluster, &subject).await?;
+            self.cluster.delete_topics().await?;
+            let deadline = Instant::now() + DELETE_TIMEOUT;
+            while log_bytes(&self.data_dir, TOPIC_PREFIX) > 0 {
+                ensure!(Instant::now() < deadline, "a deleted topic is still on the disk");
+                sleep(Duration::from_millis(20)).await;
+            }
+            Ok(sample)
+        };
+        outcome.await.map_err(|error| self.explain(error, &format!("in {}", workload.scenario)))
+    }
+
+    /// Runs a workload, unmeasured, until the broker's speed has settled or the time is up. One run
+    /// is enough for a broker with no JIT compiler.
+    pub async fn warm_up(
+        &mut self,
+        workload: &Workload,
+        limit: Duration,
+        progress: impl Fn(&Sample),
+    ) -> Result<()> {
+        // On few CPUs the compiler takes minutes to get its turns, so for now it borrows the generator's.
+        self.confine_jit(&Cpus::allowed()?)?;
+        let started = Instant::now();
+        let mut previous = None;
+        while started.elapsed() < limit {
+            let sample = self.run(workload).await?;
+            progress(&sample);
+            if is_settled(&sample, previous.as_ref()) {
+                break;
+            }
+            previous = Some(sample);
+        }
+        self.confine_jit(&self.cpus)
+    }
+
+    fn confine_jit(&self, cpus: &Cpus) -> Result<()> {
+        jit_threads(self.pid()).try_for_each(|thread| match cpus.confine(thread) {
+            // The JVM ends compiler threads that it no longer needs.
+            Ok(()) | Err(Errno::ESRCH) => Ok(()),
+            Err(error) => Err(error).context("cannot move a compiler thread"),
+        })
+    }
+
+    /// The names of threads that may run outside the broker's CPUs. io_uring's workers do not
+    /// inherit affinity, so a broker has to confine them itself.
+    pub fn stray_threads(&self) -> BTreeSet<String> {
+        let strays = |id: Pid| Cpus::of_thread(id).is_ok_and(|cpus| !cpus.is_within(&self.cpus));
+        threads_of(self.pid()).filter(|(id, _)| strays(*id)).map(|(_, name)| name).collect()
+    }
+
+    fn explain(&self, error: anyhow::Error, when: &str) -> anyhow::Error {
+        let output = self.process.last_output();
+        anyhow!("{} failed {when}: {error:#}\nIts last output:\n{output}", self.name)
+    }
+}
+
+fn is_settled(sample: &Sample, previous: Option<&Sample>) -> bool {
+    let cost = |s: &Sample| s.cost.map_or(0.0, |cost| cost.process_cpu_s) / s.requests as f64;
+    let has_jit = sample.cost.is_some_and(|cost| cost.jit_cpu_s.is_some());
+    let is_steady = previous.is_some_and(|p| cost(sample) >= cost(p) * SETTLED_COST_SHARE);
+    !has_jit || (sample.jit_share() < SETTLED_JIT_SHARE && is_steady)
+}

@@ -1,0 +1,124 @@
+//! `tailrace-bench compare`: starts each broker once, and has them take turns at every scenario.
+//!
+//! The brokers stay up between turns, so that a JVM stays warm and drift in the machine's speed
+//! falls on both. Only one has load or data at a time.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::statvfs::statvfs;
+
+use crate::broker::{Broker, Kafka, Launch, Tailrace};
+use crate::cli::{BrokerKind, CompareArgs};
+use crate::cpus::Cpus;
+use crate::measure::Hardware;
+use crate::report::{BrokerInfo, Report, Runs, ScenarioResult, progress_line};
+use crate::scenario::Workload;
+
+/// A warm JVM still compiles in bursts. This many runs of a scenario may be retaken for that.
+const MAX_RETAKES: usize = 3;
+
+/// Which CPUs the brokers get, and which the load generator.
+pub fn divide_cpus(args: &CompareArgs) -> Result<(Cpus, Cpus)> {
+    let allowed = Cpus::allowed()?;
+    let chosen = args.common.generator_cpus.as_ref();
+    let brokers = args.broker_cpus.clone().or_else(|| allowed.without(chosen?));
+    let brokers = brokers.unwrap_or_else(|| allowed.first_half());
+    let generator = chosen.cloned().or_else(|| allowed.without(&brokers));
+    let generator = generator.unwrap_or_else(|| allowed.clone());
+    for cpus in [&brokers, &generator] {
+        ensure!(cpus.is_within(&allowed), "CPUs {cpus} are not among those allowed: {allowed}");
+    }
+    Ok((brokers, generator))
+}
+
+pub async fn compare(args: &CompareArgs, cpus: &Cpus) -> Result<Report> {
+    let workloads = args.common.workloads()?;
+    ensure_space(&args.work_dir, &workloads)?;
+    let generator_cpus = Cpus::allowed()?;
+    let hardware = Hardware::describe(Some(&args.work_dir));
+    let mut report = Report::new(hardware, generator_cpus.to_string());
+    if generator_cpus.without(cpus).as_ref() != Some(&generator_cpus) {
+        report.warnings.push("the brokers share CPUs with the load generator".to_owned());
+    }
+    let mut brokers = Vec::new();
+    for launch in launches(args)? {
+        let version = launch.version()?;
+        let broker = Broker::start(&*launch, &args.work_dir, cpus).await?;
+        eprintln!("{version} is process {}", broker.pid());
+        let (name, start_s) = (broker.name.to_owned(), broker.start_time.as_secs_f64());
+        report.brokers.push(BrokerInfo { name, version, cpus: cpus.to_string(), start_s });
+        brokers.push(broker);
+    }
+    let (default_warm_up, retakes) = if args.common.quick { (0, 0) } else { (40, MAX_RETAKES) };
+    let max_warm_up = Duration::from_secs(args.max_warm_up.unwrap_or(default_warm_up));
+    let mut strays = BTreeSet::new();
+    for workload in workloads {
+        for broker in &mut brokers {
+            let heading = format!("{}, {}, warm-up", workload.scenario, broker.name);
+            let progress = |sample: &_| eprintln!("{heading}: {}", progress_line(sample));
+            broker.warm_up(&workload, max_warm_up, progress).await?;
+        }
+        let runs = take_turns(&mut brokers, &workload, args.common.repeats(), retakes).await?;
+        report.add(ScenarioResult::new(workload, runs));
+        for broker in &brokers {
+            let stray =
+                |name| format!("{}: thread {name} may run outside CPUs {cpus}", broker.name);
+            strays.extend(broker.stray_threads().into_iter().map(stray));
+        }
+    }
+    report.warnings.extend(strays);
+    Ok(report)
+}
+
+/// Tailrace comes first, so that ratios are always Tailrace's figure over Kafka's.
+fn launches(args: &CompareArgs) -> Result<Vec<Box<dyn Launch>>> {
+    let mut launches: Vec<Box<dyn Launch>> = Vec::new();
+    if args.brokers.contains(&BrokerKind::Tailrace) {
+        let overrides = args.tailrace_override.clone();
+        launches.push(Box::new(Tailrace::locate(args.tailrace_bin.clone(), overrides)?));
+    }
+    if args.brokers.contains(&BrokerKind::Kafka) {
+        launches
+            .push(Box::new(Kafka::locate(args.kafka_jars.clone(), args.kafka_override.clone())?));
+    }
+    Ok(launches)
+}
+
+fn ensure_space(dir: &Path, workloads: &[Workload]) -> Result<()> {
+    let disk = statvfs(dir).with_context(|| format!("cannot use {}", dir.display()))?;
+    let free_mib = (disk.blocks_available() * disk.fragment_size()) >> 20;
+    // Twice the payload leaves room for the headers of small batches.
+    let needed_mib = workloads.iter().map(|w| w.max_payload_bytes >> 20).max().unwrap_or(0) * 2;
+    ensure!(
+        free_mib >= needed_mib,
+        "{} has {free_mib} MiB free and a run may need {needed_mib}: see --work-dir and --max-mib",
+        dir.display()
+    );
+    Ok(())
+}
+
+async fn take_turns(
+    brokers: &mut [Broker],
+    workload: &Workload,
+    repeats: usize,
+    mut retakes: usize,
+) -> Result<Vec<Runs>> {
+    let mut samples = vec![Vec::new(); brokers.len()];
+    for repeat in 1..=repeats {
+        for (broker, samples) in brokers.iter_mut().zip(&mut samples) {
+            let heading = format!("{}, {}, run {repeat}", workload.scenario, broker.name);
+            let mut sample = broker.run(workload).await?;
+            while sample.was_compiling() && retakes > 0 {
+                eprintln!("{heading}, discarded: {}", progress_line(&sample));
+                retakes -= 1;
+                sample = broker.run(workload).await?;
+            }
+            eprintln!("{heading}: {}", progress_line(&sample));
+            samples.push(sample);
+        }
+    }
+    Ok(brokers.iter().zip(samples).map(|(broker, runs)| Runs::new(broker.name, runs)).collect())
+}

@@ -1,0 +1,97 @@
+//! Sets of CPUs, written as `taskset -c` writes them, and thread affinity.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, ensure};
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+
+const THIS_THREAD: Pid = Pid::from_raw(0);
+
+/// A set of at least one CPU.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Cpus(BTreeSet<usize>);
+
+impl Cpus {
+    /// The CPUs that the calling thread may run on.
+    pub fn allowed() -> Result<Self> {
+        Self::of_thread(THIS_THREAD).context("cannot read the CPU affinity")
+    }
+
+    pub fn of_thread(thread: Pid) -> nix::Result<Self> {
+        let set = sched_getaffinity(thread)?;
+        Ok(Self((0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).collect()))
+    }
+
+    /// Confines the calling thread, and the threads and processes that it starts from now on.
+    pub fn confine_this_thread(&self) -> Result<()> {
+        self.confine(THIS_THREAD).with_context(|| format!("cannot run on CPUs {self}"))
+    }
+
+    pub fn confine(&self, thread: Pid) -> nix::Result<()> {
+        let mut set = CpuSet::new();
+        self.0.iter().try_for_each(|&cpu| set.set(cpu))?;
+        sched_setaffinity(thread, &set)
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.0.is_subset(&other.0)
+    }
+
+    pub fn first_half(&self) -> Self {
+        Self(self.0.iter().copied().take((self.count() / 2).max(1)).collect())
+    }
+
+    /// The CPUs that are not in `other`, if there are any.
+    pub fn without(&self, other: &Self) -> Option<Self> {
+        Some(Self(&self.0 - &other.0)).filter(|rest| rest.count() > 0)
+    }
+}
+
+impl FromStr for Cpus {
+    type Err = anyhow::Error;
+
+    fn from_str(list: &str) -> Result<Self> {
+        let mut cpus = BTreeSet::new();
+        for part in list.split(',') {
+            let (first, last) = part.split_once('-').unwrap_or((part, part));
+            let number = |text: &str| text.parse::<usize>().context("expected a list like 0-3,8");
+            let (first, last) = (number(first)?, number(last)?);
+            ensure!(first <= last && last < CpuSet::count(), "{part} is not a range of CPUs");
+            cpus.extend(first..=last);
+        }
+        Ok(Self(cpus))
+    }
+}
+
+impl fmt::Display for Cpus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(usize::to_string).collect::<Vec<_>>().join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Cpus;
+
+    #[test]
+    fn list_splits_into_disjoint_halves() {
+        let all: Cpus = "0-3,8".parse().unwrap();
+        assert_eq!(all.first_half().to_string(), "0,1");
+        assert_eq!(all.without(&all.first_half()).unwrap().to_string(), "2,3,8");
+        assert_eq!(all.without(&all), None);
+    }
+
+    #[test]
+    fn bad_lists_are_refused() {
+        for list in ["", "a", "3-1", "0,", "0-99999999999"] {
+            assert!(list.parse::<Cpus>().is_err(), "{list}");
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! Topics on the cluster under test: creates them, finds their leaders, and deletes them again.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::{
+    CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest, MetadataRequest, TopicName,
+};
+use kafka_protocol::protocol::Request;
+use serde::Serialize;
+use tailrace_server::internal::client::Connection;
+use uuid::Uuid;
+
+pub const CLIENT_ID: &str = "tailrace-bench";
+/// Starts the name of every topic that this program makes.
+pub const TOPIC_PREFIX: &str = "tailrace-bench-";
+/// How long a broker may take over one step.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const PATIENCE_MS: i32 = PATIENCE.as_millis() as i32;
+/// Short, because start time is measured through these retries.
+const RETRY_PAUSE: Duration = Duration::from_millis(2);
+/// Later versions of DeleteTopics carry the names in another field.
+const DELETE_BY_NAME_VERSION: i16 = 5;
+const LATEST_OFFSET: i64 = -1;
+
+/// How to create a topic.
+#[derive(Debug, Clone, Serialize)]
+pub struct TopicSpec {
+    pub partitions: i32,
+    pub replication_factor: i16,
+    pub configs: BTreeMap<String, String>,
+}
+
+/// A new, empty topic whose leaders all answer.
+#[derive(Debug)]
+pub struct Topic {
+    pub name: TopicName,
+    pub id: Uuid,
+    /// The partitions that each `HOST:PORT` leads.
+    pub leaders: BTreeMap<String, Vec<i32>>,
+}
+
+impl Topic {
+    /// The highest shared version of `R`. Produce and Fetch need a topic id from version 13.
+    pub(super) fn version<R: Request>(&self, connection: &Connection) -> Result<i16> {
+        let highest = connection.versions::<R>()?.max;
+        Ok(if self.id.is_nil() { highest.min(12) } else { highest })
+    }
+}
+
+/// A cluster, and the topics that this process has made on it.
+#[derive(Debug)]
+pub struct Cluster {
+    bootstrap: String,
+    created: Vec<TopicName>,
+}
+
+impl Cluster {
+    pub fn new(bootstrap: String) -> Self {
+        Self { bootstrap, created: Vec::new() }
+    }
+
+    pub async fn create_topic(&mut self, spec: &TopicSpec) -> Result<Topic> {
+        let name = TopicName(format!("{TOPIC_PREFIX}{:016x}", fastrand::u64(..)).into());
+        let config = |(key, value): (&String, &String)| {
+            CreatableTopicConfig::default()
+                .with_name(key.clone().into())
+                .with_value(Some(value.clone().into()))
+        };
+        let topic = CreatableTopic::default()
+            .with_name(name.clone())
+            .with_num_partitions(spec.partitions)
+            .with_replication_factor(spec.replication_factor)
+            .with_configs(spec.configs.iter().map(config).collect());
+        let request =
+            CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(PATIENCE_MS);
+        let mut connection = Connection::connect(&self.bootstrap, CLIENT_ID).await?;
+        // Noted first, so that an interrupted request leaves no topic behind.
+        self.created.push(name.clone());
+        for result in connection.call(&request).await?.topics {
+            let message = result.error_message.unwrap_or_default();
+            succeeded(result.error_code)
+                .with_context(|| format!("cannot create a topic ({message})"))?;
+        }
+        let topic = retry(async || describe(&mut connection, &name).await).await?;
+        let found: usize = topic.leaders.values().map(Vec::len).sum();
+        ensure!(found == spec.partitions as usize, "the new topic has {found} partitions");
+        for (address, partitions) in &topic.leaders {
+            let mut leader = Connection::connect(address, CLIENT_ID).await?;
+            retry(async || probe(&mut leader, &name, partitions).await).await?;
+        }
+        Ok(topic)
+    }
+
+    /// Deletes every topic made so far.
+    pub async fn delete_topics(&mut self) -> Result<()> {
+        if self.created.is_empty() {
+            return Ok(());
+        }
+        let request = DeleteTopicsRequest::default()
+            .with_topic_names(self.created.clone())
+            .with_timeout_ms(PATIENCE_MS);
+        let mut connection = Connection::connect(&self.bootstrap, CLIENT_ID).await?;
+        let version = connection.versions::<DeleteTopicsRequest>()?.max.min(DELETE_BY_NAME_VERSION);
+        for result in connection.call_version(&request, version).await?.responses {
+            if result.error_code != ResponseError::UnknownTopicOrPartition.code() {
+                let name = result.name.unwrap_or_default().0;
+                succeeded(result.error_code).with_context(|| format!("cannot delete {name}"))?;
+            }
+        }
+        self.created.clear();
+        Ok(())
+    }
+}
+
+async fn describe(connection: &mut Connection, name: &TopicName) -> Result<Topic> {
+    let request = MetadataRequest::default()
+        .with_topics(Some(vec![MetadataRequestTopic::default().with_name(Some(name.clone()))]))
+        .with_allow_auto_topic_creation(false);
+    let response = connection.call(&request).await?;
+    let [topic] = &response.topics[..] else { bail!("Metadata did not describe the one topic") };
+    succeeded(topic.error_code).context("cannot describe the new topic")?;
+    let mut leaders = BTreeMap::<_, Vec<_>>::new();
+    for partition in &topic.partitions {
+        let leader = response.brokers.iter().find(|broker| broker.node_id == partition.leader_id);
+        let leader = leader.ok_or(ResponseError::LeaderNotAvailable)?;
+        let address = if leader.host.contains(':') {
+            format!("[{}]:{}", leader.host, leader.port)
+        } else {
+            format!("{}:{}", leader.host, leader.port)
+        };
+        leaders.entry(address).or_default().push(partition.partition_index);
+    }
+    leaders.values_mut().for_each(|partitions| partitions.sort_unstable());
+    Ok(Topic { name: name.clone(), id: topic.topic_id, leaders })
+}
+
+/// Metadata names a leader before that broker has opened the partition.
+async fn probe(leader: &mut Connection, name: &TopicName, partitions: &[i32]) -> Result<()> {
+    let latest = |&index: &i32| {
+        ListOffsetsPartition::default().with_partition_index(index).with_timestamp(LATEST_OFFSET)
+    };
+    let topic = ListOffsetsTopic::default()
+        .with_name(name.clone())
+        .with_partitions(partitions.iter().map(latest).collect());
+    let request =
+        ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
+    let response = leader.call(&request).await?;
+    let mut answers = response.topics.iter().flat_map(|topic| &topic.partitions);
+    answers.try_for_each(|answer| succeeded(answer.error_code)).context("a leader is not ready")
+}
+
+pub fn succeeded(error_code: i16) -> Result<(), ResponseError> {
+    ResponseError::try_from_code(error_code).map_or(Ok(()), Err)
+}
+
+/// Repeats a step of the set-up while it fails with one of Kafka's retriable errors.
+pub async fn retry<T>(mut step: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match step().await {
+            Err(error)
+                if error.downcast_ref().is_some_and(ResponseError::is_retriable)
+                    && Instant::now() < deadline =>
+            {
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
+            outcome => return outcome,
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Consumers that check every record they fetch: [`Scanners`] read a finished topic from its start,
+//! and a [`Tail`] follows one that is being written.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::fetch_response::PartitionData;
+use tailrace_server::internal::client::Connection;
+use tokio::task::JoinSet;
+
+use super::check::{Checker, Ledger};
+use super::cluster::{CLIENT_ID, PATIENCE, Topic, succeeded};
+use super::payload::Payload;
+use super::traffic::{Traffic, now_ns};
+
+// The Java consumer's defaults, but for a shorter wait so that a run ends promptly.
+const PARTITION_MAX_BYTES: i32 = 1024 * 1024;
+const RESPONSE_MAX_BYTES: i32 = 50 * 1024 * 1024;
+const MAX_WAIT_MS: i32 = 100;
+
+/// A fetch session's id and the epoch of its next request.
+#[derive(Debug, Clone, Copy)]
+struct Session {
+    id: i32,
+    epoch: i32,
+}
+
+impl Session {
+    const NONE: Self = Self { id: 0, epoch: -1 };
+    const NEW: Self = Self { id: 0, epoch: 0 };
+}
+
+/// One connection to a leader, and the partitions that it reads.
+struct Fetcher {
+    connection: Connection,
+    version: i16,
+    topic: FetchTopic,
+    partitions: Vec<i32>,
+    payload: Arc<Payload>,
+    traffic: Traffic,
+}
+
+impl Fetcher {
+    async fn connect(
+        address: &str,
+        topic: &Topic,
+        partitions: Vec<i32>,
+        payload: Arc<Payload>,
+    ) -> Result<Self> {
+        let connection = Connection::connect(address, CLIENT_ID).await?;
+        let version = topic.version::<FetchRequest>(&connection)?;
+        let topic = FetchTopic::default().with_topic(topic.name.clone()).with_topic_id(topic.id);
+        Ok(Self { connection, version, topic, partitions, payload, traffic: Traffic::default() })
+    }
+
+    /// Fetches from each partition and offset. Returns the session id and the answers.
+    async fn fetch(
+        &mut self,
+        session: Session,
+        positions: &[(i32, i64)],
+    ) -> Result<(i32, Vec<PartitionData>)> {
+        let from = |&(partition, offset): &(i32, i64)| {
+            FetchPartition::default()
+                .with_partition(partition)
+                .with_fetch_offset(offset)
+                .with_partition_max_bytes(PARTITION_MAX_BYTES)
+        };
+        let topic = self.topic.clone().with_partitions(positions.iter().map(from).collect());
+        let request = FetchRequest::default()
+            .with_max_wait_ms(MAX_WAIT_MS)
+            .with_min_bytes(1)
+            .with_max_bytes(RESPONSE_MAX_BYTES)
+            .with_session_id(session.id)
+            .with_session_epoch(session.epoch)
+            .with_topics(if positions.is_empty() { Vec::new() } else { vec![topic] });
+        let response = self.connection.call_version(&request, self.version).await?;
+        succeeded(response.error_code).context("a fetch was refused")?;
+        let answers: Vec<_> = response.responses.into_iter().flat_map(|t| t.partitions).collect();
+        for answer in &answers {
+            succeeded(answer.error_code)
+                .with_context(|| format!("cannot fetch partition {}", answer.partition_index))?;
+        }
+        self.traffic.requests += 1;
+        Ok((response.session_id, answers))
+    }
+
+    /// Reads a partition up to its high watermark, or until `end`.
+    async fn scan(&mut self, partition: i32, ledger: &Ledger, end: Option<Instant>) -> Result<()> {
+        let mut checker = Checker::new(partition, self.payload.clone());
+        let mut progressed = Instant::now();
+        while end.is_none_or(|end| Instant::now() < end) {
+            let (offset, sent) = (checker.next_offset(), Instant::now());
+            let (_, answers) = self.fetch(Session::NONE, &[(partition, offset)]).await?;
+            self.traffic.latency_ns.saturating_record(sent.elapsed().as_nanos() as u64);
+            let [answer] = &answers[..] else { bail!("no answer for partition {partition}") };
+            let record_bytes = self.payload.record_bytes();
+            let records = answer.records.as_deref().unwrap_or_default();
+            checker.check(records, |_| self.traffic.payload_bytes += record_bytes)?;
+            if checker.next_offset() >= answer.high_watermark {
+                return checker.finish(ledger);
+            }
+            if checker.next_offset() > offset {
+                progressed = sent;
+            }
+            ensure!(progressed.elapsed() < PATIENCE, "partition {partition} is stuck at {offset}");
+        }
+        Ok(())
+    }
+
+    /// Long-polls all partitions in one session, until it has read all that `ledger` comes to hold.
+    async fn follow(mut self, ledger: Arc<OnceLock<Ledger>>) -> Result<Traffic> {
+        let checker = |&partition: &i32| (partition, Checker::new(partition, self.payload.clone()));
+        let mut checkers: BTreeMap<_, _> = self.partitions.iter().map(checker).collect();
+        let position = |checker: &Checker| (checker.partition(), checker.next_offset());
+        let (mut session, mut moved) = (Session::NEW, Vec::new());
+        let mut deadline = None;
+        loop {
+            if session.id == 0 {
+                moved = checkers.values().map(position).collect();
+            }
+            let (id, answers) = self.fetch(session, &moved).await?;
+            let received_ns = now_ns();
+            session = if id == 0 { Session::NEW } else { Session { id, epoch: session.epoch + 1 } };
+            moved.clear();
+            for answer in answers {
+                let checker = checkers.get_mut(&answer.partition_index);
+                let checker = checker.context("a fetch returned a partition unasked")?;
+                let before = checker.next_offset();
+                checker.check(answer.records.as_deref().unwrap_or_default(), |stamp| {
+                    self.traffic.payload_bytes += self.payload.record_bytes();
+                    let latency_ns = received_ns.saturating_sub(stamp.due_ns);
+                    self.traffic.latency_ns.saturating_record(latency_ns);
+                })?;
+                if checker.next_offset() > before {
+                    moved.push(position(checker));
+                }
+            }
+            let Some(ledger) = ledger.get() else { continue };
+            let caught_up =
+                |c: &Checker| c.next_offset() as u64 >= ledger.records_in(c.partition());
+            let deadline = *deadline.get_or_insert_with(|| Instant::now() + PATIENCE);
+            if checkers.values().all(caught_up) || Instant::now() > deadline {
+                checkers.values().try_for_each(|checker| checker.finish(ledger))?;
+                return Ok(self.traffic);
+            }
+        }
+    }
+}
+
+/// Connections that share out a topic's partitions and read them one at a time, 1 MiB a fetch.
+pub struct Scanners(Vec<Fetcher>);
+
+impl Scanners {
+    /// Opens `connections` to each leader, but no more than it has partitions.
+    pub async fn connect(
+        topic: &Topic,
+        payload: &Arc<Payload>,
+        connections: usize,
+    ) -> Result<Self> {
+        let mut fetchers = Vec::new();
+        for (address, partitions) in &topic.leaders {
+            for first in 0..connections.min(partitions.len()) {
+                let share = partitions[first..].iter().step_by(connections).copied().collect();
+                fetchers.push(Fetcher::connect(address, topic, share, payload.clone()).await?);
+            }
+        }
+        Ok(Self(fetchers))
+    }
+
+    /// Reads the whole topic once, or over and over for a time. Latency is each fetch's round trip.
+    pub async fn run(self, ledger: &Arc<Ledger>, repeat_for: Option<Duration>) -> Result<Traffic> {
+        let end = repeat_for.map(|duration| Instant::now() + duration);
+        let scan = |mut fetcher: Fetcher| {
+            let ledger = ledger.clone();
+            async move {
+                let partitions = fetcher.partitions.clone();
+                loop {
+                    for &partition in &partitions {
+                        fetcher.scan(partition, &ledger, end).await?;
+                    }
+                    if end.is_none_or(|end| Instant::now() >= end) {
+                        return Ok(fetcher.traffic);
+                    }
+                }
+            }
+        };
+        total(self.0.into_iter().map(scan).collect()).await
+    }
+}
+
+/// A consumer that follows the end of every partition, with one connection to each leader.
+pub struct Tail {
+    ledger: Arc<OnceLock<Ledger>>,
+    tasks: JoinSet<Result<Traffic>>,
+}
+
+impl Tail {
+    pub async fn start(topic: &Topic, payload: &Arc<Payload>) -> Result<Self> {
+        let mut tail = Self { ledger: Arc::default(), tasks: JoinSet::new() };
+        for (address, partitions) in &topic.leaders {
+            let fetcher = Fetcher::connect(address, topic, partitions.clone(), payload.clone());
+            tail.tasks.spawn(fetcher.await?.follow(tail.ledger.clone()));
+        }
+        Ok(tail)
+    }
+
+    /// Waits until all of `ledger` is read. Latency runs from the time each record was due to be sent.
+    pub async fn finish(self, ledger: Ledger) -> Result<Traffic> {
+        self.ledger.get_or_init(|| ledger);
+        total(self.tasks).await
+    }
+}
+
+async fn total(mut tasks: JoinSet<Result<Traffic>>) -> Result<Traffic> {
+    let mut traffic = Traffic::default();
+    while let Some(part) = tasks.join_next().await {
+        traffic.add(&part?.context("a consumer failed")?);
+    }
+    Ok(traffic)
+}

@@ -1,0 +1,252 @@
+//! Idempotent `acks=all` producers, each on its own connection, that send prebuilt requests to
+//! their leader's partitions in turn.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
+use serde::Serialize;
+use tailrace_server::internal::client::{Connection, decode_response, encode_request};
+use tokio::task::JoinSet;
+
+use super::check::Ledger;
+use super::cluster::{CLIENT_ID, PATIENCE_MS, Topic, retry, succeeded};
+use super::pacer::Pacer;
+use super::payload::{Payload, Stamp};
+use super::prebuilt::{Template, positions};
+use super::traffic::{Traffic, now_ns};
+
+const ACKS_ALL: i16 = -1;
+/// After the length, the API key and the version.
+const CORRELATION_ID_AT: usize = 8;
+
+/// The producers of a run.
+#[derive(Debug, Clone, Copy, Serialize)]
+pub struct ProducerSpec {
+    /// To each leader.
+    pub connections: usize,
+    pub in_flight: usize,
+    /// Each for a different partition.
+    pub batches_per_request: usize,
+}
+
+/// When to send, and when to stop: at the first limit reached.
+#[derive(Debug, Clone, Copy)]
+pub struct Plan {
+    pub duration: Duration,
+    pub max_payload_bytes: u64,
+    /// Over all producers. Without it each sends whenever it has room in flight.
+    pub requests_per_second: Option<u32>,
+}
+
+/// Producers that are connected and have their requests built.
+pub struct Producers(Vec<Producer>);
+
+impl Producers {
+    pub async fn connect(topic: &Topic, payload: &Payload, spec: ProducerSpec) -> Result<Self> {
+        let mut producers = Vec::new();
+        for (address, partitions) in &topic.leaders {
+            for n in 0..spec.connections {
+                // Different starting points keep the producers from moving over the partitions as one.
+                let mut partitions = partitions.clone();
+                let start = n * partitions.len() / spec.connections;
+                partitions.rotate_left(start);
+                let connection = Connection::connect(address, CLIENT_ID).await?;
+                let writer = producers.len() as u32;
+                let producer = Producer::new(connection, writer, topic, &partitions, payload, spec);
+                producers.push(producer.await?);
+            }
+        }
+        Ok(Self(producers))
+    }
+
+    /// Sends as planned and waits for every acknowledgement. Latency runs from the time a request
+    /// was due to its acknowledgement.
+    pub async fn run(self, plan: Plan) -> Result<(Traffic, Ledger)> {
+        let start_ns = now_ns();
+        let stop = Arc::new(Stop {
+            end_ns: start_ns + plan.duration.as_nanos() as u64,
+            max_bytes: plan.max_payload_bytes,
+            sent_bytes: AtomicU64::new(0),
+        });
+        let count = self.0.len() as u64;
+        let mut tasks = JoinSet::new();
+        for (n, producer) in (0..).zip(self.0) {
+            let pacer = plan.requests_per_second.map(|rate| {
+                let gap_ns = 1_000_000_000 / u64::from(rate);
+                Pacer::new(start_ns + n * gap_ns, count * gap_ns)
+            });
+            tasks.spawn(producer.run(pacer.transpose()?, stop.clone()));
+        }
+        let (mut traffic, mut ledger) = (Traffic::default(), Ledger::default());
+        while let Some(producer) = tasks.join_next().await {
+            let producer = producer?.context("a producer failed")?;
+            traffic.add(&producer.traffic);
+            ledger.merge(producer.ledger);
+        }
+        Ok((traffic, ledger))
+    }
+}
+
+struct Stop {
+    end_ns: u64,
+    max_bytes: u64,
+    sent_bytes: AtomicU64,
+}
+
+impl Stop {
+    fn reached(&self, due_ns: u64) -> bool {
+        due_ns >= self.end_ns || self.sent_bytes.load(Ordering::Relaxed) >= self.max_bytes
+    }
+}
+
+/// A whole Produce request, with a copy of the template for each of its partitions.
+struct Frame {
+    bytes: BytesMut,
+    partitions: Vec<i32>,
+    batch_positions: Vec<usize>,
+}
+
+struct Producer {
+    connection: Connection,
+    version: i16,
+    writer: u32,
+    max_in_flight: usize,
+    template: Template,
+    records_per_batch: u64,
+    payload_bytes_per_batch: u64,
+    /// Request `n` uses frame `n % frames.len()`, and has correlation id `n`.
+    frames: Vec<Frame>,
+    sent_requests: u64,
+    /// When each unanswered request was due, oldest first.
+    in_flight: VecDeque<u64>,
+    traffic: Traffic,
+    ledger: Ledger,
+}
+
+impl Producer {
+    async fn new(
+        mut connection: Connection,
+        writer: u32,
+        topic: &Topic,
+        partitions: &[i32],
+        payload: &Payload,
+        spec: ProducerSpec,
+    ) -> Result<Self> {
+        let request = InitProducerIdRequest::default().with_transactional_id(None);
+        let identity = retry(async || {
+            let response = connection.call(&request).await?;
+            succeeded(response.error_code).context("cannot get a producer id")?;
+            Ok(response)
+        })
+        .await?;
+        let template = Template::new(payload, identity.producer_id.0, identity.producer_epoch)?;
+        let version = topic.version::<ProduceRequest>(&connection)?;
+        let frames = partitions
+            .chunks(spec.batches_per_request)
+            .map(|partitions| build_frame(topic, partitions, template.bytes(), version))
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            connection,
+            version,
+            writer,
+            max_in_flight: spec.in_flight,
+            template,
+            records_per_batch: payload.records_per_batch(),
+            payload_bytes_per_batch: payload.records_per_batch() * payload.record_bytes(),
+            frames,
+            sent_requests: 0,
+            in_flight: VecDeque::with_capacity(spec.in_flight),
+            traffic: Traffic::default(),
+            ledger: Ledger::default(),
+        })
+    }
+
+    async fn run(mut self, mut pacer: Option<Pacer>, stop: Arc<Stop>) -> Result<Self> {
+        loop {
+            let due_ns = pacer.as_ref().map_or_else(now_ns, Pacer::due_ns);
+            if stop.reached(due_ns) || self.in_flight.len() == self.max_in_flight {
+                if self.in_flight.is_empty() {
+                    return Ok(self);
+                }
+                let response = self.connection.receive_frame().await?;
+                self.acknowledge(response)?;
+            } else if let Some(pacer) = &mut pacer {
+                tokio::select! {
+                    biased;
+                    response = self.connection.receive_frame(), if !self.in_flight.is_empty() => {
+                        self.acknowledge(response?)?;
+                    }
+                    due_ns = pacer.tick() => self.send(due_ns?, &stop).await?,
+                }
+            } else {
+                self.send(due_ns, &stop).await?;
+            }
+        }
+    }
+
+    /// The frame of request `n`, and the index of the first record in each of its batches.
+    fn place(&self, n: u64) -> (usize, u64) {
+        let frames = self.frames.len() as u64;
+        ((n % frames) as usize, n / frames * self.records_per_batch)
+    }
+
+    async fn send(&mut self, due_ns: u64, stop: &Stop) -> Result<()> {
+        let (slot, index) = self.place(self.sent_requests);
+        let frame = &mut self.frames[slot];
+        let timestamp_ms = SystemTime::UNIX_EPOCH.elapsed()?.as_millis() as i64;
+        let correlation_id = self.sent_requests as i32;
+        frame.bytes[CORRELATION_ID_AT..][..4].copy_from_slice(&correlation_id.to_be_bytes());
+        for (&partition, &position) in frame.partitions.iter().zip(&frame.batch_positions) {
+            let first = Stamp { writer: self.writer, partition, index, due_ns };
+            self.template.renew(&mut frame.bytes[position..], first, timestamp_ms);
+        }
+        let payload_bytes = frame.partitions.len() as u64 * self.payload_bytes_per_batch;
+        stop.sent_bytes.fetch_add(payload_bytes, Ordering::Relaxed);
+        self.sent_requests += 1;
+        self.in_flight.push_back(due_ns);
+        Ok(self.connection.send_raw(&frame.bytes).await?)
+    }
+
+    fn acknowledge(&mut self, response: Bytes) -> Result<()> {
+        let due_ns = self.in_flight.pop_front().context("a response came unasked")?;
+        self.traffic.latency_ns.saturating_record(now_ns() - due_ns);
+        let (correlation_id, response) = decode_response::<ProduceRequest>(response, self.version)?;
+        ensure!(correlation_id == self.traffic.requests as i32, "a response came out of order");
+        let (slot, index) = self.place(self.traffic.requests);
+        let answers = response.responses.first().map_or(&[][..], |t| &t.partition_responses);
+        for &partition in &self.frames[slot].partitions {
+            let answer = answers.iter().find(|answer| answer.index == partition);
+            let answer = answer.with_context(|| format!("no answer for partition {partition}"))?;
+            succeeded(answer.error_code)
+                .with_context(|| format!("partition {partition} refused a batch"))?;
+            let first = Stamp { writer: self.writer, partition, index, due_ns };
+            self.ledger.acknowledge(first, answer.base_offset, self.records_per_batch);
+            self.traffic.payload_bytes += self.payload_bytes_per_batch;
+        }
+        self.traffic.requests += 1;
+        Ok(())
+    }
+}
+
+fn build_frame(topic: &Topic, partitions: &[i32], batch: &Bytes, version: i16) -> Result<Frame> {
+    let data = |&index: &i32| {
+        PartitionProduceData::default().with_index(index).with_records(Some(batch.clone()))
+    };
+    let topic_data = TopicProduceData::default()
+        .with_name(topic.name.clone())
+        .with_topic_id(topic.id)
+        .with_partition_data(partitions.iter().map(data).collect());
+    let request = ProduceRequest::default()
+        .with_acks(ACKS_ALL)
+        .with_timeout_ms(PATIENCE_MS)
+        .with_topic_data(vec![topic_data]);
+    let bytes = encode_request(&request, version, 0, CLIENT_ID.into())?;
+    let batch_positions = positions(&bytes, partitions.iter().map(|_| &batch[..]))?;
+    Ok(Frame { bytes, partitions: partitions.to_vec(), batch_positions })
+}

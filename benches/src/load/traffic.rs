@@ -1,0 +1,38 @@
+//! The load generator's clock, and the count of what its clients moved.
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use hdrhistogram::Histogram;
+
+const MAX_LATENCY_NS: u64 = 3_600_000_000_000;
+
+/// Monotonic nanoseconds, comparable across the threads of this process.
+pub fn now_ns() -> u64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_nanos() as u64
+}
+
+/// Completed work and its latencies.
+#[derive(Debug, Clone)]
+pub struct Traffic {
+    pub requests: u64,
+    /// Record values only, with no protocol or batch overhead.
+    pub payload_bytes: u64,
+    pub latency_ns: Histogram<u64>,
+}
+
+impl Default for Traffic {
+    fn default() -> Self {
+        let latency_ns = Histogram::new_with_max(MAX_LATENCY_NS, 3).expect("the bounds are valid");
+        Self { requests: 0, payload_bytes: 0, latency_ns }
+    }
+}
+
+impl Traffic {
+    pub fn add(&mut self, other: &Self) {
+        self.requests += other.requests;
+        self.payload_bytes += other.payload_bytes;
+        self.latency_ns += &other.latency_ns;
+    }
+}

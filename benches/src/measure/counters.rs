@@ -1,0 +1,134 @@
+//! The kernel's counters of CPU time, memory and disk reads.
+//!
+//! Task times are the scheduler's own, in nanoseconds. The user and system times in `/proc/stat` are
+//! sampled at the timer tick on most kernels, and miss work that comes in short bursts.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::time::{ClockId, clock_getcpuclockid, clock_gettime};
+use nix::unistd::{Pid, SysconfVar, sysconf};
+
+/// `PF_KTHREAD` among a task's flags.
+const KERNEL_THREAD: u64 = 0x0020_0000;
+
+/// The CPU seconds of all of a process's threads, ended ones and io_uring's workers included.
+pub fn process_seconds(pid: Pid) -> Result<f64> {
+    let time = clock_getcpuclockid(pid).and_then(clock_gettime);
+    Ok(Duration::from(time.with_context(|| format!("cannot read the CPU time of process {pid}"))?)
+        .as_secs_f64())
+}
+
+/// The run time so far of each thread in some group.
+#[derive(Debug)]
+pub struct ThreadTimes(HashMap<Pid, u64>);
+
+impl ThreadTimes {
+    /// Writeback workers, `ksoftirqd` and the rest. A PID namespace hides them.
+    pub fn of_kernel() -> Self {
+        Self::read(tasks_in(Path::new("/proc")).filter(|(_, dir)| is_kernel_thread(dir)))
+    }
+
+    pub fn of_jit(pid: Pid) -> Self {
+        Self::read(jit_threads(pid).map(|id| (id, format!("/proc/{pid}/task/{id}").into())))
+    }
+
+    fn read(tasks: impl Iterator<Item = (Pid, PathBuf)>) -> Self {
+        let time = |(id, dir): (Pid, PathBuf)| Some((id, number_in(dir.join("schedstat"), "")?));
+        Self(tasks.filter_map(time).collect())
+    }
+
+    /// `None` if the group has no thread that can be seen.
+    pub fn seconds_since(&self, earlier: &Self) -> Option<f64> {
+        let ran = |(id, now): (&Pid, &u64)| now.saturating_sub(*earlier.0.get(id).unwrap_or(&0));
+        (!self.0.is_empty()).then(|| self.0.iter().map(ran).sum::<u64>() as f64 / 1e9)
+    }
+}
+
+/// The id and name of each of a process's threads.
+pub fn threads_of(pid: Pid) -> impl Iterator<Item = (Pid, String)> {
+    tasks_in(Path::new(&format!("/proc/{pid}/task"))).filter_map(|(id, dir)| {
+        Some((id, fs::read_to_string(dir.join("comm")).ok()?.trim_end().to_owned()))
+    })
+}
+
+/// HotSpot's compiler threads, if the process is a JVM.
+pub fn jit_threads(pid: Pid) -> impl Iterator<Item = Pid> {
+    threads_of(pid).filter(|(_, name)| name.contains("CompilerThre")).map(|(id, _)| id)
+}
+
+fn tasks_in(dir: &Path) -> impl Iterator<Item = (Pid, PathBuf)> + use<> {
+    fs::read_dir(dir).into_iter().flatten().flatten().filter_map(|entry| {
+        Some((Pid::from_raw(entry.file_name().to_str()?.parse().ok()?), entry.path()))
+    })
+}
+
+fn is_kernel_thread(task: &Path) -> bool {
+    let stat = fs::read_to_string(task.join("stat")).unwrap_or_default();
+    // The name before the flags is in brackets, and may itself hold brackets and spaces.
+    let flags = stat.rsplit(')').next().and_then(|rest| rest.split_whitespace().nth(6));
+    flags.and_then(|flags| flags.parse::<u64>().ok()).is_some_and(|f| f & KERNEL_THREAD != 0)
+}
+
+/// The busy seconds of all CPUs, from an arbitrary start.
+pub fn machine_seconds() -> Result<f64> {
+    // Only the root of a version 1 hierarchy has a release agent, and only it covers every task.
+    let root = Path::new("/sys/fs/cgroup/cpuacct");
+    if root.join("release_agent").exists()
+        && let Some(busy_ns) = number_in(root.join("cpuacct.usage"), "")
+    {
+        return Ok(busy_ns as f64 / 1e9);
+    }
+    // A tickless kernel times its idle periods instead of sampling them.
+    let ticks_per_second = sysconf(SysconfVar::CLK_TCK)?.context("no clock tick")? as f64;
+    let now_s = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?).as_secs_f64();
+    let stat = fs::read_to_string("/proc/stat").context("cannot read /proc/stat")?;
+    let busy = |line: &str| {
+        let idle_and_iowait = line.split_whitespace().skip(4).take(2);
+        now_s - idle_and_iowait.flat_map(str::parse::<f64>).sum::<f64>() / ticks_per_second
+    };
+    Ok(stat.lines().skip(1).filter(|line| line.starts_with("cpu")).map(busy).sum())
+}
+
+pub fn rss_bytes(pid: Pid) -> Option<u64> {
+    Some(number_in(format!("/proc/{pid}/status"), "VmRSS:")? * 1024)
+}
+
+/// What the process has caused to be read from storage. Only its owner may ask.
+pub fn disk_read_bytes(pid: Pid) -> Option<u64> {
+    number_in(format!("/proc/{pid}/io"), "read_bytes:")
+}
+
+/// The number after `label`, on the first line that starts with it.
+pub fn number_in(file: impl AsRef<Path>, label: &str) -> Option<u64> {
+    let text = fs::read_to_string(file).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn process_time_keeps_the_work_of_a_thread_that_has_ended() {
+        let before = process_seconds(Pid::this()).unwrap();
+        let own_time = || Duration::from(clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).unwrap());
+        let spin = move || while own_time() < Duration::from_millis(20) {};
+        std::thread::spawn(spin).join().unwrap();
+        assert!(process_seconds(Pid::this()).unwrap() - before >= 0.02);
+    }
+
+    #[test]
+    fn thread_born_during_a_run_counts_in_full() {
+        let times = |list: &[(i32, u64)]| {
+            ThreadTimes(list.iter().map(|&(id, ns)| (Pid::from_raw(id), ns)).collect())
+        };
+        let before = times(&[(1, 1_000_000_000), (2, 5)]);
+        let after = times(&[(1, 3_000_000_000), (3, 500_000_000)]);
+        assert_eq!(after.seconds_since(&before), Some(2.5));
+        assert_eq!(times(&[]).seconds_since(&before), None);
+    }
+}

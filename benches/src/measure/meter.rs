@@ -1,0 +1,115 @@
+//! Brackets a timed window. Dirty data is synced before the window opens and again before the
+//! broker's CPU is read, so a broker pays for all of its own writeback and for nobody else's.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use nix::unistd::Pid;
+
+use super::counters::{ThreadTimes, disk_read_bytes, machine_seconds, process_seconds, rss_bytes};
+use super::sample::{Cost, Percentiles, Sample};
+use crate::cpus::Cpus;
+use crate::load::Traffic;
+
+/// What is known of the broker under test, if it is on this machine.
+#[derive(Debug, Clone, Default)]
+pub struct Subject {
+    pub pid: Option<Pid>,
+    pub data_dir: Option<PathBuf>,
+}
+
+impl Subject {
+    fn sync(&self) -> Result<()> {
+        let Some(dir) = &self.data_dir else {
+            nix::unistd::sync();
+            return Ok(());
+        };
+        let synced = File::open(dir).and_then(|dir| Ok(nix::unistd::syncfs(dir)?));
+        synced.with_context(|| format!("cannot sync {}", dir.display()))
+    }
+}
+
+/// The counters around a local broker at one moment.
+struct Reading {
+    pid: Pid,
+    kernel: ThreadTimes,
+    jit: ThreadTimes,
+    disk_read_bytes: Option<u64>,
+    process_s: f64,
+    machine_less_generator_s: f64,
+}
+
+impl Reading {
+    fn take(pid: Pid) -> Result<Self> {
+        Ok(Self {
+            pid,
+            kernel: ThreadTimes::of_kernel(),
+            jit: ThreadTimes::of_jit(pid),
+            disk_read_bytes: disk_read_bytes(pid),
+            process_s: process_seconds(pid)?,
+            machine_less_generator_s: machine_seconds()? - process_seconds(Pid::this())?,
+        })
+    }
+
+    fn cost_since(self, subject: &Subject) -> Result<Cost> {
+        let rss_bytes = rss_bytes(self.pid);
+        let sync_started = Instant::now();
+        subject.sync()?;
+        let sync_s = sync_started.elapsed().as_secs_f64();
+        let now = Self::take(self.pid)?;
+        let process_cpu_s = now.process_s - self.process_s;
+        let machine_cpu_s = now.machine_less_generator_s - self.machine_less_generator_s;
+        let kernel_threads_cpu_s = now.kernel.seconds_since(&self.kernel);
+        Ok(Cost {
+            broker_cpu_s: kernel_threads_cpu_s
+                .map_or(machine_cpu_s.max(process_cpu_s), |kernel_s| process_cpu_s + kernel_s),
+            process_cpu_s,
+            kernel_threads_cpu_s,
+            jit_cpu_s: now.jit.seconds_since(&self.jit),
+            machine_cpu_s,
+            sync_s,
+            rss_bytes,
+            disk_read_bytes: now.disk_read_bytes.zip(self.disk_read_bytes).map(|(b, a)| b - a),
+        })
+    }
+}
+
+/// An open window.
+pub struct Meter<'a> {
+    subject: &'a Subject,
+    broker: Option<Reading>,
+    generator_s: f64,
+    started: Instant,
+}
+
+impl<'a> Meter<'a> {
+    pub fn start(subject: &'a Subject) -> Result<Self> {
+        let broker = subject.pid.map(|pid| subject.sync().and_then(|()| Reading::take(pid)));
+        Ok(Self {
+            subject,
+            broker: broker.transpose()?,
+            generator_s: process_seconds(Pid::this())?,
+            started: Instant::now(),
+        })
+    }
+
+    /// Closes the window on the work done in it. Blocks for the sync.
+    pub fn stop(self, traffic: &Traffic) -> Result<Sample> {
+        let seconds = self.started.elapsed().as_secs_f64();
+        let generator_cpu_s = process_seconds(Pid::this())? - self.generator_s;
+        anyhow::ensure!(traffic.payload_bytes > 0, "the run was too short to move any data");
+        Ok(Sample {
+            seconds,
+            requests: traffic.requests,
+            payload_bytes: traffic.payload_bytes,
+            latency_ms: Percentiles::in_ms(&traffic.latency_ns),
+            end_to_end_ms: None,
+            resident_share: None,
+            generator_cpu_s,
+            generator_busy_share: generator_cpu_s / seconds / Cpus::allowed()?.count() as f64,
+            cost: self.broker.map(|start| start.cost_since(self.subject)).transpose()?,
+        })
+    }
+}

@@ -1,0 +1,14 @@
+//! What a run costs the broker and the machine, read from outside the broker so that all brokers
+//! are treated alike.
+
+mod cache;
+mod counters;
+mod hardware;
+mod meter;
+mod sample;
+
+pub use cache::{load_into_cache, log_bytes, resident_share};
+pub use counters::{jit_threads, threads_of};
+pub use hardware::Hardware;
+pub use meter::{Meter, Subject};
+pub use sample::{Percentiles, Sample};

@@ -1,0 +1,41 @@
+//! `tailrace-bench run`: the scenarios against a cluster that someone else started.
+
+use anyhow::{Context, Result};
+use nix::unistd::Pid;
+
+use crate::cli::RunArgs;
+use crate::cpus::Cpus;
+use crate::interrupt::Interrupt;
+use crate::load::{Cluster, TOPIC_PREFIX};
+use crate::measure::{Hardware, Subject};
+use crate::report::{Report, Runs, ScenarioResult, progress_line};
+use crate::scenario;
+
+pub async fn run(args: &RunArgs, interrupt: Interrupt) -> Result<Report> {
+    let mut cluster = Cluster::new(args.bootstrap.clone());
+    let report = interrupt.guard(measure(args, &mut cluster)).await;
+    if let Err(error) = cluster.delete_topics().await {
+        eprintln!("A topic named {TOPIC_PREFIX}... may be left on the cluster: {error:#}");
+    }
+    report
+}
+
+async fn measure(args: &RunArgs, cluster: &mut Cluster) -> Result<Report> {
+    let subject =
+        Subject { pid: args.broker_pid.map(Pid::from_raw), data_dir: args.data_dir.clone() };
+    let hardware = Hardware::describe(args.data_dir.as_deref());
+    let mut report = Report::new(hardware, Cpus::allowed()?.to_string());
+    for mut workload in args.common.workloads()? {
+        workload.topic.replication_factor = args.replication_factor;
+        let (name, mut samples) = (workload.scenario, Vec::new());
+        for repeat in 1..=args.common.repeats() {
+            let sample = scenario::run(&workload, cluster, &subject).await;
+            let sample = sample.with_context(|| format!("{name} failed"))?;
+            cluster.delete_topics().await?;
+            eprintln!("{name}, run {repeat}: {}", progress_line(&sample));
+            samples.push(sample);
+        }
+        report.add(ScenarioResult::new(workload, vec![Runs::new(&args.bootstrap, samples)]));
+    }
+    Ok(report)
+}
