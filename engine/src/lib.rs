@@ -1,19 +1,75 @@
-//! A log storage engine on io_uring.
+//! A log storage engine on io_uring that keeps Kafka's file format.
+//!
+//! An [`Engine`] runs one shard per core, and each [`Log`] lives on one of them. A log is a
+//! directory of segments that Kafka's own tools can read. It stores [record batches](Batch), gives
+//! their records consecutive [offsets](Offset), and stores an idempotent producer's retry only once.
+//!
+//! ```
+//! use tailrace_engine::{BatchBuilder, Batches, Engine, LogConfig, Offset};
+//!
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let dir = tempfile::tempdir()?;
+//! let engine = Engine::builder().start()?;
+//! futures_executor::block_on(async {
+//!     let log = engine.open_log(dir.path().join("events-0"), LogConfig::default()).await?;
+//!
+//!     let mut batch = BatchBuilder::new();
+//!     batch.push(1_700_000_000_000, Some(b"key"), Some(b"value"));
+//!     assert_eq!(log.append(batch.build()?).await?.base_offset, Offset(0));
+//!
+//!     for batch in Batches::new(&log.read(Offset(0), 1 << 20).await?) {
+//!         for record in batch?.records()?.iter() {
+//!             assert_eq!(record?.value, Some(&b"value"[..]));
+//!         }
+//!     }
+//!     Ok::<_, tailrace_engine::Error>(())
+//! })?;
+//! engine.shutdown()?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The engine installs no signal handler, logger or allocator. It reports through `tracing`.
 
 mod batch;
+mod counters;
+mod engine;
+mod error;
 mod io;
+mod log;
+mod memory;
+mod read;
+mod shard;
+mod sync;
 mod types;
 
 pub use batch::{
     Batch, BatchBuilder, BatchError, BatchHeader, Batches, Compression, Record, Records,
 };
+pub use engine::{Engine, EngineBuilder, Log};
+pub use error::{Error, Result};
 pub use io::Backend;
+pub use log::{Appended, LogConfig, TimedOffset};
 pub use types::{LeaderEpoch, Offset};
 
-/// What the Tailrace server builds on. It changes between releases.
+/// What the Tailrace server builds on. It is not public API, and changes between releases.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::batch::{
         BatchRules, Decompressor, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, ValidBatch,
     };
+    pub use crate::counters::Counters;
+    pub use crate::io::{
+        Disk, Faults, FaultyDisk, File, FileRange, Io, Lane, OpenMode, Socket, choose_cores,
+        host_name, listen, raise_open_file_limit,
+    };
+    pub use crate::log::{
+        Appending, Commit, LogContext, Scanner, ShardLog, Verified, Watcher, verify,
+    };
+    pub use crate::memory::{Budget, Charge, MemoryPool, charged};
+    pub use crate::read::{Bounds, ReadPlan, ReadRequest, Source, Visibility};
+    pub use crate::shard::{
+        Reply, Router, ShardHandle, ShardOptions, ShardParts, Shards, block_on,
+    };
+    pub use crate::types::now_ms;
 }

@@ -29,3 +29,25 @@ impl fmt::Display for LeaderEpoch {
         self.0.fmt(f)
     }
 }
+
+/// A boundary between batches, both as an offset and as a place in a file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mark {
+    /// The base offset of the segment.
+    pub segment: Offset,
+    /// The number of bytes before the boundary in that segment.
+    pub position: u64,
+    /// Every record before the boundary is below this, and every one after it is not.
+    pub offset: Offset,
+}
+
+impl Mark {
+    pub fn start_of(segment: Offset) -> Mark {
+        Mark { segment, position: 0, offset: segment }
+    }
+}
+
+/// Milliseconds since the Unix epoch.
+pub fn now_ms() -> i64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |elapsed| elapsed.as_millis() as i64)
+}

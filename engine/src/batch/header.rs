@@ -169,9 +169,9 @@ impl BatchHeader {
         self.put(MAX_TIMESTAMP, timestamp_ms.to_be_bytes());
     }
 
-    pub(super) fn set_log_append_time(&mut self, timestamp_ms: i64) {
-        self.0[ATTRIBUTES + 1] |= LOG_APPEND_TIME;
-        self.set_max_timestamp(timestamp_ms);
+    pub(super) fn set_log_append_time(&mut self, is_set: bool) {
+        self.0[ATTRIBUTES + 1] =
+            self.flags() & !LOG_APPEND_TIME | if is_set { LOG_APPEND_TIME } else { 0 };
     }
 
     pub(super) fn set_compression(&mut self, codec: Compression) {

@@ -57,14 +57,12 @@ impl BatchRules {
         self.check_header(&sent)?;
         let codec = sent.compression()?;
         let records = decompressor.decompress(codec, &bytes[HEADER_BYTES..])?;
-        let max_timestamp = self.check_records(&sent, records, now_ms)?;
-
+        // Only the log says whose clock counts.
         let mut header = sent;
-        if self.log_append_time {
-            header.set_log_append_time(now_ms);
-        } else {
-            header.set_max_timestamp(max_timestamp);
-        }
+        header.set_log_append_time(false);
+        let max_timestamp = self.check_records(&header, records, now_ms)?;
+        header.set_log_append_time(self.log_append_time);
+        header.set_max_timestamp(if self.log_append_time { now_ms } else { max_timestamp });
         let body = match self.compression.filter(|&wanted| wanted != codec) {
             None => bytes.slice(HEADER_BYTES..),
             Some(wanted) => {
@@ -101,11 +99,6 @@ impl BatchRules {
             "an idempotent batch needs an epoch and a sequence number"
         } else if header.is_transactional() && header.producer_id() < 0 {
             "a transactional batch needs a producer id"
-        } else if header.is_log_append_time() && !self.log_append_time {
-            return Err(BatchError::BadTimestamp {
-                index: 0,
-                timestamp_ms: header.max_timestamp(),
-            });
         } else {
             return Ok(());
         };

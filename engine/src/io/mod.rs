@@ -1,5 +1,36 @@
-//! The I/O seam.
+//! The I/O seam: the only home of system calls and `unsafe`.
+//!
+//! A [`Disk`] is a [`Filesystem`], real or faulty, with threads for the calls that block. [`Io`] is
+//! what a shard uses in their place: it puts an operation on the ring if there is one and the file
+//! is real, and on those threads otherwise.
+
+#![allow(unsafe_code)]
 
 mod backend;
+mod disk;
+mod driver;
+mod faulty;
+mod file;
+mod filesystem;
+mod gather;
+mod host;
+mod os;
+mod pool;
+mod ring;
+mod shard_io;
+mod socket;
+mod sys;
+mod wake;
 
 pub use backend::Backend;
+pub use disk::{Disk, Lane};
+pub use driver::Driver;
+pub use faulty::{Faults, FaultyDisk};
+pub use file::{File, FileRange};
+pub use filesystem::OpenMode;
+pub use gather::Gather;
+pub use host::{available_memory_bytes, choose_cores, open_file_limit, raise_open_file_limit};
+pub use shard_io::Io;
+pub use socket::{Socket, listen};
+pub use sys::{enter_shard_thread, host_name};
+pub use wake::WakeFd;

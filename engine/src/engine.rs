@@ -1,0 +1,275 @@
+//! The engine as a library: shards behind handles that any thread or executor can use.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::rc::{Rc, Weak};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use bytes::Bytes;
+use tokio::sync::{Notify, Semaphore, oneshot};
+
+use crate::batch::{BatchRules, Decompressor};
+use crate::error::{Error, Result};
+use crate::io::{self, Backend, Disk, Lane};
+use crate::log::{Appended, Commit, LogConfig, LogContext, ShardLog, TimedOffset, Watcher};
+use crate::read::{ReadRequest, Visibility};
+use crate::shard::{ShardHandle, ShardOptions, ShardParts, Shards, block_on};
+use crate::types::{Offset, now_ms};
+
+/// Appends that one log has in flight. More wait their turn, in order.
+const APPENDS_IN_FLIGHT: usize = 1024;
+
+/// Chooses what an [`Engine`] may use.
+#[derive(Clone, Debug, Default)]
+pub struct EngineBuilder {
+    cores: Option<Vec<usize>>,
+    pin: bool,
+    backend: Backend,
+    memory_bytes: Option<u64>,
+}
+
+impl EngineBuilder {
+    /// Runs one shard pinned to each of these CPUs. Without this there is one shard for each CPU
+    /// that the process may use, and none is pinned.
+    #[must_use]
+    pub fn cores(self, cores: impl IntoIterator<Item = usize>) -> EngineBuilder {
+        EngineBuilder { cores: Some(cores.into_iter().collect()), pin: true, ..self }
+    }
+
+    /// Chooses between io_uring and epoll.
+    #[must_use]
+    pub fn backend(self, backend: Backend) -> EngineBuilder {
+        EngineBuilder { backend, ..self }
+    }
+
+    /// Sets the memory budget. By default it is derived from the cgroup's limit or from RAM.
+    #[must_use]
+    pub fn memory_bytes(self, bytes: u64) -> EngineBuilder {
+        EngineBuilder { memory_bytes: Some(bytes), ..self }
+    }
+
+    /// Starts the shards.
+    pub fn start(self) -> Result<Engine> {
+        let EngineBuilder { cores, pin, backend, memory_bytes } = self;
+        let cores = io::choose_cores(cores.as_deref())?;
+        let options = ShardOptions { cores: cores.clone(), pin, backend, memory_bytes };
+        let shards = Shards::start(&options, |parts: ShardParts<Shard>| Shard {
+            context: LogContext::new(parts.io, &parts.budget, parts.max_open_files),
+            logs: RefCell::default(),
+        })?;
+        Ok(Engine {
+            shards: Some(shards),
+            cores,
+            disks: Mutex::default(),
+            opened: AtomicUsize::new(0),
+        })
+    }
+}
+
+/// A set of shards that run logs.
+///
+/// Its async methods, and those of [`Log`], work on any executor. Dropping it is
+/// [`Engine::shutdown`] without the result.
+pub struct Engine {
+    /// `None` once stopped.
+    shards: Option<Shards<Shard>>,
+    cores: Vec<usize>,
+    /// One for each directory that holds logs.
+    disks: Mutex<HashMap<PathBuf, Disk>>,
+    opened: AtomicUsize,
+}
+
+struct Shard {
+    context: Rc<LogContext>,
+    logs: RefCell<HashMap<usize, OpenLog>>,
+}
+
+struct OpenLog {
+    log: Rc<ShardLog>,
+    _lock: Box<dyn Send + Sync>,
+}
+
+impl Engine {
+    /// Starts with the defaults.
+    pub fn builder() -> EngineBuilder {
+        EngineBuilder::default()
+    }
+
+    /// Opens the log in `dir`, recovering it if need be, or creates it. Logs go to the shards in turn.
+    ///
+    /// `dir` may be a partition of a stopped Kafka broker. Opening one adds files to it, and may
+    /// replace its indexes and snapshots.
+    pub async fn open_log(&self, dir: impl AsRef<Path>, config: LogConfig) -> Result<Log> {
+        let dir =
+            std::path::absolute(&dir).map_err(|cause| Error::io("open", dir.as_ref(), cause))?;
+        let disk = {
+            let mut disks = self.disks.lock().unwrap_or_else(PoisonError::into_inner);
+            let parent = dir.parent().unwrap_or(&dir).to_owned();
+            disks.entry(parent).or_insert_with(|| Disk::real(&self.cores)).clone()
+        };
+        let shards = self.shards.as_ref().ok_or(Error::Closed)?.handle().clone();
+        let id = self.opened.fetch_add(1, Ordering::Relaxed);
+        let open = async move |shard: Rc<Shard>| -> Result<()> {
+            let path = dir.clone();
+            let lock =
+                move |disk: &Disk| disk.create_dir(&path).and_then(|()| disk.lock_dir(&path));
+            let _lock = disk.run(Lane::Recovery, lock).await?;
+            let log = ShardLog::open(&shard.context, &disk, &dir, config, Commit::OnAppend).await?;
+            shard.logs.borrow_mut().insert(id, OpenLog { log, _lock });
+            Ok(())
+        };
+        shards.run(id % shards.shard_count(), open).await??;
+        Ok(Log { shards, id, appends: Arc::new(Semaphore::new(APPENDS_IN_FLIGHT)) })
+    }
+
+    /// Closes every log and ends every thread. It blocks until all that was appended is synced.
+    pub fn shutdown(mut self) -> Result<()> {
+        self.stop()
+    }
+
+    fn stop(&mut self) -> Result<()> {
+        let Some(shards) = self.shards.take() else { return Ok(()) };
+        let close_all = async |shard: Rc<Shard>| {
+            let mut result = Ok(());
+            for open in shard.logs.take().into_values() {
+                result = result.and(open.log.close().await);
+            }
+            result
+        };
+        let handle = shards.handle();
+        let results: Vec<_> =
+            (0..handle.shard_count()).map(|id| block_on(handle.run(id, close_all))?).collect();
+        drop(shards);
+        self.disks.get_mut().unwrap_or_else(PoisonError::into_inner).values().for_each(Disk::stop);
+        results.into_iter().collect()
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        if let Err(error) = self.stop() {
+            tracing::error!("{error}");
+        }
+    }
+}
+
+/// A handle to an open log. The log stays open until [`Log::close`] or the end of its engine.
+#[derive(Clone)]
+pub struct Log {
+    shards: ShardHandle<Shard>,
+    id: usize,
+    appends: Arc<Semaphore>,
+}
+
+impl Log {
+    async fn on_shard<T, F>(
+        &self,
+        start: impl FnOnce(Rc<ShardLog>) -> F + Send + 'static,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + 'static,
+    {
+        let id = self.id;
+        let start = move |shard: Rc<Shard>| {
+            let log = shard.logs.borrow().get(&id).map(|open| open.log.clone());
+            let task = log.map(start);
+            async move { task.ok_or(Error::Closed)?.await }
+        };
+        self.shards.run(id % self.shards.shard_count(), start).await?
+    }
+
+    /// Checks one batch, as [`BatchBuilder`](crate::BatchBuilder) or a Kafka producer makes it, and
+    /// gives it the next offsets.
+    ///
+    /// On `Ok` the batch can be read and survives the death of the process. It survives a power cut
+    /// once it is synced: see [`LogConfig::flush_messages`] and [`Log::flush`]. On an error nothing
+    /// was stored, except that after [`Error::Offline`] the batch may be there when the log is next
+    /// opened. Appends in flight together share writes and syncs.
+    pub async fn append(&self, batch: Bytes) -> Result<Appended> {
+        let batch =
+            BatchRules::default().validate(&batch, now_ms(), &mut Decompressor::default())?;
+        let turn = self.appends.clone().acquire_owned().await.map_err(|_| Error::Closed)?;
+        self.on_shard(move |log| {
+            let appending = log.append(batch, log.latest_epoch().unwrap_or_default());
+            async move { (appending.await, turn).0 }
+        })
+        .await
+    }
+
+    /// Whole batches, starting with the one that holds `offset`: up to `max_bytes` of them, but at
+    /// least one. At the end of the log the result is empty. [`Batches`](crate::Batches) reads it.
+    pub async fn read(&self, offset: Offset, max_bytes: usize) -> Result<Bytes> {
+        let request = ReadRequest {
+            offset,
+            max_bytes,
+            at_least_one: true,
+            visibility: Visibility::HighWatermark,
+        };
+        self.on_shard(async move |log| log.load(log.read(request).await?.source).await).await
+    }
+
+    /// Waits until the log has reached `offset`, so that a read from it returns a record.
+    pub async fn wait_for(&self, offset: Offset) -> Result<()> {
+        let (mut caller, _waiting) = oneshot::channel::<()>();
+        self.on_shard(async move |log| {
+            let grown = Rc::new(Notify::new());
+            loop {
+                log.check()?;
+                let end = log.bounds().high_watermark;
+                if end > offset {
+                    return Ok(());
+                }
+                log.watch(end, Rc::new(NotifyOnce(Cell::new(Rc::downgrade(&grown)))));
+                tokio::select! {
+                    () = grown.notified() => {}
+                    () = caller.closed() => return Ok(()),
+                }
+            }
+        })
+        .await
+    }
+
+    /// From the first offset kept to the one that the next record will get.
+    pub async fn offsets(&self) -> Result<Range<Offset>> {
+        self.on_shard(async |log| log.check().map(|()| log.bounds().start..log.bounds().end)).await
+    }
+
+    /// The first record whose timestamp is at least `timestamp_ms`.
+    pub async fn find_time(&self, timestamp_ms: i64) -> Result<Option<TimedOffset>> {
+        self.on_shard(async move |log| log.find_time(timestamp_ms).await).await
+    }
+
+    /// Makes every append that has returned survive a power cut.
+    pub async fn flush(&self) -> Result<()> {
+        self.on_shard(async |log| log.flush().await).await
+    }
+
+    /// Syncs the log and releases its directory. Every handle then gives [`Error::Closed`].
+    pub async fn close(&self) -> Result<()> {
+        let id = self.id;
+        let close = async move |shard: Rc<Shard>| {
+            let open = shard.logs.borrow_mut().remove(&id).ok_or(Error::Closed)?;
+            open.log.close().await
+        };
+        self.shards.run(id % self.shards.shard_count(), close).await?
+    }
+}
+
+struct NotifyOnce(Cell<Weak<Notify>>);
+
+impl Watcher for NotifyOnce {
+    fn grew(&self, _bytes: u64) {
+        self.0.take().upgrade().inspect(|grown| grown.notify_one());
+    }
+
+    fn is_waiting(&self) -> bool {
+        let grown = self.0.take();
+        let is_waiting = grown.strong_count() > 0;
+        self.0.set(grown);
+        is_waiting
+    }
+}

@@ -1,0 +1,211 @@
+//! One data directory's filesystem, its health, and the threads that block on it for the shards.
+//!
+//! Every method but [`Disk::run`] and [`Disk::check`] blocks.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::file::{File, Health};
+use super::filesystem::{DirEntry, Filesystem, OpenMode, RawDir};
+use super::{os::OsFilesystem, pool::Pool};
+use crate::error::{Error, Result};
+
+/// Which threads run a job. Each kind of work has its own, so that none queues behind a slower kind.
+#[derive(Clone, Copy, Debug)]
+pub enum Lane {
+    /// Short calls that an append waits for: opens and writes.
+    Append,
+    /// Syncs that an append waits for.
+    Sync,
+    /// Reads, which may wait long for the device.
+    Read,
+    /// Opening and closing logs.
+    Recovery,
+    /// Work that nobody waits for: checkpoints, writeback, unlinks.
+    Background,
+}
+
+/// See the module.
+#[derive(Clone)]
+pub struct Disk(Arc<Inner>);
+
+struct Inner {
+    filesystem: Arc<dyn Filesystem>,
+    health: Arc<Health>,
+    lanes: [Arc<Pool>; 5],
+    /// In a simulation, jobs run on the caller after a delay drawn from this.
+    simulated: Option<Mutex<fastrand::Rng>>,
+}
+
+impl Disk {
+    /// The real filesystem, with threads that stay on `cores`.
+    pub fn real(cores: &[usize]) -> Disk {
+        Disk::new(Arc::new(OsFilesystem), cores, None)
+    }
+
+    /// With a `seed`, no threads are used, and the seed decides the order in which jobs run.
+    pub(super) fn new(filesystem: Arc<dyn Filesystem>, cores: &[usize], seed: Option<u64>) -> Disk {
+        let per_core = 2 * cores.len().max(2);
+        let lanes = [
+            Pool::new("disk-append", per_core, cores),
+            Pool::new("disk-sync", 2 * per_core, cores),
+            Pool::new("disk-read", per_core, cores),
+            Pool::new("disk-recovery", per_core, cores),
+            Pool::new("disk-background", 2, cores),
+        ];
+        let simulated = seed.map(|seed| Mutex::new(fastrand::Rng::with_seed(seed)));
+        Disk(Arc::new(Inner { filesystem, health: Arc::default(), lanes, simulated }))
+    }
+
+    /// Runs `job` where it may block. Once started, it runs to its end even if this is dropped.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        lane: Lane,
+        job: impl FnOnce(&Disk) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        if let Some(rng) = &self.0.simulated {
+            let turns = || rng.lock().unwrap_or_else(PoisonError::into_inner).u8(..4);
+            let pass = async |turns| {
+                for _ in 0..turns {
+                    tokio::task::yield_now().await;
+                }
+            };
+            pass(turns()).await;
+            let result = job(self);
+            pass(turns()).await;
+            return result;
+        }
+        let (reply, result) = tokio::sync::oneshot::channel();
+        let disk = self.clone();
+        self.0.lanes[lane as usize].submit(Box::new(move || drop(reply.send(job(&disk)))));
+        result.await.unwrap_or(Err(Error::Closed))
+    }
+
+    /// Finishes the queued jobs and ends the threads.
+    pub fn stop(&self) {
+        self.0.lanes.iter().for_each(|pool| pool.stop());
+    }
+
+    /// Fails once the directory is offline.
+    pub fn check(&self) -> Result<()> {
+        self.0.health.check()
+    }
+
+    /// Takes the directory offline, because what its files hold is no longer known.
+    pub fn take_offline(&self, cause: Error) -> Error {
+        if matches!(cause, Error::Offline(_)) { cause } else { self.0.health.fail(cause) }
+    }
+
+    /// Opens a file.
+    pub fn open(&self, path: &Path, mode: OpenMode) -> Result<File> {
+        let raw = self.0.filesystem.open(path, mode).map_err(|it| Error::io("open", path, it))?;
+        let closer = self.0.lanes[Lane::Background as usize].clone();
+        Ok(File::new(raw, path, self.0.health.clone(), closer))
+    }
+
+    /// The whole of a small file, or `None` if there is no such file.
+    pub fn read_file(&self, path: &Path) -> Result<Option<Vec<u8>>> {
+        let file = match self.open(path, OpenMode::Read) {
+            Err(error) if error.is_not_found() => return Ok(None),
+            other => other?,
+        };
+        let mut content = vec![0; file.size_bytes()? as usize];
+        file.read_exact_at(&mut content, 0)?;
+        Ok(Some(content))
+    }
+
+    /// Gives `path` this content all at once. Until the directory is synced, a power cut may bring
+    /// back the old content, but never a mixture.
+    pub fn replace_file(&self, path: &Path, content: &[u8]) -> Result<()> {
+        self.replace_file_with(path, |file| file.write_all_at(content, 0))
+    }
+
+    /// As [`Disk::replace_file`], with the content that `fill` writes.
+    pub fn replace_file_with(
+        &self,
+        path: &Path,
+        fill: impl FnOnce(&File) -> Result<()>,
+    ) -> Result<()> {
+        let temporary = path.with_added_extension("tmp");
+        let written = self.open(&temporary, OpenMode::Replace).and_then(|file| {
+            fill(&file)?;
+            file.sync()?;
+            self.rename(&temporary, path)
+        });
+        if written.is_err() {
+            let _ = self.remove_file(&temporary);
+        }
+        written
+    }
+
+    /// The entries of a directory, sorted by name.
+    pub fn list(&self, dir: &Path) -> Result<Vec<DirEntry>> {
+        let mut entries = self.0.filesystem.list(dir).map_err(|it| Error::io("list", dir, it))?;
+        entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        Ok(entries)
+    }
+
+    /// Makes sure that `dir` exists, durably, with any parents that it lacks.
+    pub fn create_dir(&self, dir: &Path) -> Result<()> {
+        let parent = parent_of(dir);
+        let mut created = self.0.filesystem.create_dir(dir);
+        if created.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::NotFound) && parent != dir {
+            self.create_dir(&parent)?;
+            created = self.0.filesystem.create_dir(dir);
+        }
+        match created {
+            Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {
+                Err(Error::io("create", dir, cause))
+            }
+            _ => self.sync_dir(&parent),
+        }
+    }
+
+    /// Renames within one directory.
+    pub fn rename(&self, from: &Path, to: &Path) -> Result<()> {
+        self.0.filesystem.rename(from, to).map_err(|it| Error::io("rename", from, it))
+    }
+
+    /// Removes a file if it is there.
+    pub fn remove_file(&self, path: &Path) -> Result<()> {
+        removed(path, self.0.filesystem.remove_file(path))
+    }
+
+    /// Removes a directory and all that it holds, if it is there.
+    pub fn remove_tree(&self, dir: &Path) -> Result<()> {
+        removed(dir, self.0.filesystem.remove_tree(dir))
+    }
+
+    /// Makes the names in `dir` durable. A failure of the sync takes the directory offline.
+    pub fn sync_dir(&self, dir: &Path) -> Result<()> {
+        self.check()?;
+        self.open_dir(dir)?.sync().map_err(|cause| self.take_offline(Error::io("sync", dir, cause)))
+    }
+
+    /// Keeps other processes out of `dir` until the result is dropped.
+    pub fn lock_dir(&self, dir: &Path) -> Result<Box<dyn Send + Sync>> {
+        let open = self.open_dir(dir)?;
+        match open.try_lock().map_err(|cause| Error::io("lock", dir, cause))? {
+            true => Ok(Box::new(open)),
+            false => Err(Error::InUse(dir.to_owned())),
+        }
+    }
+
+    fn open_dir(&self, dir: &Path) -> Result<Box<dyn RawDir>> {
+        self.0.filesystem.open_dir(dir).map_err(|cause| Error::io("open", dir, cause))
+    }
+}
+
+fn parent_of(path: &Path) -> PathBuf {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new(".")).into()
+}
+
+fn removed(path: &Path, result: io::Result<()>) -> Result<()> {
+    match result {
+        Err(cause) if cause.kind() != io::ErrorKind::NotFound => {
+            Err(Error::io("remove", path, cause))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,94 @@
+//! A few threads for calls that block, started only when there is work for them.
+//!
+//! The queue has no limit of its own: whoever adds a job waits for it, or it closes a descriptor.
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+
+use super::sys;
+
+type Job = Box<dyn FnOnce() + Send>;
+
+pub struct Pool {
+    name: &'static str,
+    max_threads: usize,
+    cores: Vec<usize>,
+    state: Mutex<State>,
+    work: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    jobs: VecDeque<Job>,
+    threads: Vec<JoinHandle<()>>,
+    idle: usize,
+    stopped: bool,
+}
+
+impl Pool {
+    pub fn new(name: &'static str, max_threads: usize, cores: &[usize]) -> Arc<Pool> {
+        let (state, work) = Default::default();
+        Arc::new(Pool { name, max_threads, cores: cores.to_vec(), state, work })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Queues `job`. It is dropped unrun if the pool has stopped or can start no thread.
+    pub fn submit(self: &Arc<Pool>, job: Job) {
+        let mut state = self.lock();
+        if !state.stopped
+            && state.jobs.len() >= state.idle
+            && state.threads.len() < self.max_threads
+        {
+            let pool = self.clone();
+            match std::thread::Builder::new().name(self.name.into()).spawn(move || pool.serve()) {
+                Ok(thread) => state.threads.push(thread),
+                Err(error) => tracing::warn!("cannot start a {} thread: {error}", self.name),
+            }
+        }
+        if state.threads.is_empty() {
+            // Dropping the job can close a file, which submits again.
+            drop(state);
+            return;
+        }
+        state.jobs.push_back(job);
+        drop(state);
+        self.work.notify_one();
+    }
+
+    fn serve(&self) {
+        sys::enter_pool_thread(&self.cores);
+        let mut state = self.lock();
+        loop {
+            if let Some(job) = state.jobs.pop_front() {
+                drop(state);
+                // Whoever waits for the job sees its reply dropped.
+                let _ = catch_unwind(AssertUnwindSafe(job));
+                state = self.lock();
+            } else if state.stopped {
+                return;
+            } else {
+                state.idle += 1;
+                state = self.work.wait(state).unwrap_or_else(PoisonError::into_inner);
+                state.idle -= 1;
+            }
+        }
+    }
+
+    /// Runs what is queued, then ends the threads.
+    pub fn stop(&self) {
+        let threads = {
+            let mut state = self.lock();
+            state.stopped = true;
+            std::mem::take(&mut state.threads)
+        };
+        self.work.notify_all();
+        for thread in threads {
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Disk I/O as a shard does it: without blocking, whichever back end is in use.
+
+use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::sync::Semaphore;
+
+use super::disk::{Disk, Lane};
+use super::{file::File, gather, ring::Ring, sys};
+use crate::counters::Counters;
+use crate::error::Result;
+
+/// Syncs and splices each hold a kernel worker while they wait for the device. These caps leave
+/// workers for appends.
+const MAX_RING_SYNCS: usize = 16;
+const MAX_RING_SPLICES: usize = 4;
+pub(super) const RING_WORKERS: u32 = (MAX_RING_SYNCS + MAX_RING_SPLICES) as u32 + 8;
+
+/// One shard's access to files.
+#[derive(Clone)]
+pub struct Io(Rc<Inner>);
+
+struct Inner {
+    ring: Option<Ring>,
+    syncs: Semaphore,
+    splices: Semaphore,
+    counters: Arc<Counters>,
+}
+
+impl Io {
+    /// Does everything through the disk's threads.
+    pub fn without_ring(counters: Arc<Counters>) -> Io {
+        Io::new(None, counters)
+    }
+
+    pub(super) fn new(ring: Option<Ring>, counters: Arc<Counters>) -> Io {
+        let (syncs, splices) = (Semaphore::new(MAX_RING_SYNCS), Semaphore::new(MAX_RING_SPLICES));
+        Io(Rc::new(Inner { ring, syncs, splices, counters }))
+    }
+
+    pub(super) fn ring(&self) -> Option<&Ring> {
+        self.0.ring.as_ref()
+    }
+
+    fn ring_for(&self, file: &File) -> Option<&Ring> {
+        self.ring().filter(|_| file.fd().is_some())
+    }
+
+    /// This shard's counters.
+    pub fn counters(&self) -> &Counters {
+        &self.0.counters
+    }
+
+    /// Writes all of `pieces`. After an error any part of them may be in the file.
+    pub async fn write(
+        &self,
+        disk: &Disk,
+        file: &File,
+        mut pieces: Vec<Bytes>,
+        mut position: u64,
+    ) -> Result<()> {
+        let Some(ring) = self.ring_for(file) else {
+            let file = file.clone();
+            let write = move |_: &Disk| {
+                let mut slices: Vec<_> = pieces.iter().map(|piece| IoSlice::new(piece)).collect();
+                file.write_slices_at(&mut slices, position)
+            };
+            return disk.run(Lane::Append, write).await;
+        };
+        while !pieces.is_empty() {
+            let result;
+            (result, pieces) = ring.write(file, pieces, position).await;
+            match result {
+                Ok(0) => return Err(file.error("write", io::ErrorKind::WriteZero.into())),
+                Ok(written) => {
+                    gather::advance(&mut pieces, written);
+                    position += written as u64;
+                }
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) => return Err(file.error("write", cause)),
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads exactly `size_bytes`.
+    pub async fn read(
+        &self,
+        disk: &Disk,
+        file: &File,
+        position: u64,
+        size_bytes: usize,
+    ) -> Result<Vec<u8>> {
+        let Some(ring) = self.ring_for(file) else {
+            let file = file.clone();
+            let read = move |_: &Disk| {
+                let mut buffer = vec![0; size_bytes];
+                file.read_exact_at(&mut buffer, position).map(|()| buffer)
+            };
+            return disk.run(Lane::Read, read).await;
+        };
+        let mut buffer = Vec::with_capacity(size_bytes);
+        while buffer.len() < size_bytes {
+            let (at, missing) = (position + buffer.len() as u64, size_bytes - buffer.len());
+            let result;
+            (result, buffer) = ring.read(file, buffer, at, missing).await;
+            match result {
+                Ok(0) => return Err(file.ends_early(at)),
+                Err(cause) if cause.kind() != io::ErrorKind::Interrupted => {
+                    return Err(file.error("read", cause));
+                }
+                _ => {}
+            }
+        }
+        Ok(buffer)
+    }
+
+    /// A sync that a producer waits for. A failure takes the directory offline.
+    pub async fn sync(&self, disk: &Disk, file: &File) -> Result<()> {
+        let file = file.clone();
+        let Some(ring) = self.ring_for(&file) else {
+            return disk.run(Lane::Sync, move |_| file.sync()).await;
+        };
+        let _turn = self.0.syncs.acquire().await;
+        disk.check()?;
+        match ring.sync(&file).await {
+            Ok(()) => Ok(()),
+            Err(cause) => disk.run(Lane::Sync, move |_| Err(file.sync_failed(cause))).await,
+        }
+    }
+
+    /// Moves up to `len` bytes of a real file into an empty pipe, waiting for the device if need be.
+    pub(super) async fn fill_pipe(
+        &self,
+        disk: &Disk,
+        file: &File,
+        position: u64,
+        pipe: Arc<io::PipeWriter>,
+        len: usize,
+    ) -> Result<usize> {
+        let moved = if let Some(ring) = self.ring() {
+            let _turn = self.0.splices.acquire().await;
+            ring.splice(file.reading(), position, pipe, len).await
+        } else {
+            let file = file.clone();
+            let splice = move |_: &Disk| {
+                let _reading = file.reading();
+                let fd = file.fd().ok_or(io::Error::from(io::ErrorKind::Unsupported));
+                Ok(fd.and_then(|fd| sys::splice(fd, Some(position), pipe.as_fd(), len)))
+            };
+            disk.run(Lane::Read, splice).await?
+        };
+        match moved {
+            Ok(0) => Err(file.ends_early(position)),
+            moved => moved.map_err(|cause| file.error("read", cause)),
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! TCP sockets on a shard.
+//!
+//! Both back ends wait for readiness and then make a call that cannot block. So an idle connection
+//! holds no buffer, and dropping any future here is safe.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsFd;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+
+use bytes::Bytes;
+use socket2::{Domain, SockRef, Type};
+use tokio::io::unix::AsyncFd;
+
+use super::{disk::Disk, file::FileRange, gather, shard_io::Io, sys};
+
+/// The most that is sent before other tasks get a turn: about 200 µs of work.
+const STEP_BYTES: usize = 1 << 20;
+
+/// The most that is held in a pipe or a buffer for one socket.
+const STAGE_BYTES: usize = 256 << 10;
+
+/// Binds a listener that does not block. Accepted sockets inherit its buffer sizes. The IPv6
+/// wildcard address takes IPv4 connections too.
+pub fn listen(
+    address: SocketAddr,
+    backlog: i32,
+    send_buffer_bytes: Option<usize>,
+    receive_buffer_bytes: Option<usize>,
+) -> io::Result<TcpListener> {
+    let socket =
+        socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_reuse_address(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    send_buffer_bytes.map_or(Ok(()), |bytes| socket.set_send_buffer_size(bytes))?;
+    receive_buffer_bytes.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))?;
+    socket.bind(&address.into())?;
+    socket.listen(backlog)?;
+    Ok(socket.into())
+}
+
+/// A connection. One future may receive while another sends.
+pub struct Socket(AsyncFd<TcpStream>);
+
+impl Socket {
+    /// Registers `stream` with the calling shard.
+    pub fn new(stream: TcpStream) -> io::Result<Socket> {
+        stream.set_nonblocking(true)?;
+        stream.set_nodelay(true)?;
+        SockRef::from(&stream).set_keepalive(true)?;
+        // SAFETY: the stream owns its descriptor, and is never swapped for another.
+        Ok(Socket(unsafe { AsyncFd::register(stream) }?))
+    }
+
+    /// Waits until [`Socket::try_receive`] is worth calling.
+    pub async fn readable(&self) -> io::Result<()> {
+        poll_fn(|context| self.0.poll_read_ready(context).map_ok(drop)).await
+    }
+
+    /// Appends up to `limit` bytes, which must fit the capacity of `buffer`. `None` means that
+    /// there is nothing yet, and 0 that the peer has closed.
+    pub fn try_receive(&self, buffer: &mut Vec<u8>, limit: usize) -> io::Result<Option<usize>> {
+        let mut outcome = Ok(None);
+        // Reporting `WouldBlock` clears the readiness. A short read has emptied the socket as well,
+        // so it saves the call that would find that out.
+        let _ = self.0.try_io(tokio::io::Interest::READABLE, |stream| {
+            match sys::receive(stream.as_fd(), buffer, limit) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
+                other => outcome = other.map(Some),
+            }
+            match outcome {
+                Ok(Some(len)) if 0 < len && len < limit => Err(io::ErrorKind::WouldBlock.into()),
+                _ => Ok(()),
+            }
+        });
+        outcome
+    }
+
+    async fn when_writable(
+        &self,
+        mut call: impl FnMut(&TcpStream) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        poll_fn(|context| {
+            loop {
+                let mut guard = ready!(self.0.poll_write_ready(context))?;
+                match guard.try_io(|stream| call(stream.get_ref())) {
+                    Ok(Ok(0)) => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                    Ok(result) => return Poll::Ready(result),
+                    Err(_would_block) => {}
+                }
+            }
+        })
+        .await
+    }
+
+    /// Sends all of `pieces`. With `more`, the kernel waits for what follows to fill the packet.
+    pub async fn send(&self, mut pieces: Vec<Bytes>, more: bool) -> io::Result<()> {
+        let flags = libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 };
+        while !pieces.is_empty() {
+            let send = |stream: &TcpStream| match &pieces[..] {
+                [piece] => SockRef::from(stream)
+                    .send_with_flags(&piece[..piece.len().min(STEP_BYTES)], flags),
+                _ => SockRef::from(stream).send_vectored_with_flags(&first_step(&pieces), flags),
+            };
+            let sent = self.when_writable(send).await?;
+            gather::advance(&mut pieces, sent);
+            if sent == STEP_BYTES {
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends part of a file without copying it, and without ever waiting for the disk on this thread.
+    pub async fn send_file(&self, io: &Io, disk: &Disk, range: &FileRange) -> io::Result<()> {
+        let (file, mut position) = (&range.file, range.position);
+        let end = position + range.size_bytes as u64;
+        let mut pipe = None;
+        while position < end {
+            let len = ((end - position) as usize).min(STEP_BYTES);
+            let Some(fd) = file.fd() else {
+                let len = len.min(STAGE_BYTES);
+                let bytes = io.read(disk, file, position, len).await.map_err(io::Error::other)?;
+                self.send(vec![bytes.into()], false).await?;
+                io.counters().copied_bytes.add(len as u64);
+                position += len as u64;
+                continue;
+            };
+            // Pages can be evicted while the socket is full, so look only once it has room.
+            let mut guard = poll_fn(|context| self.0.poll_write_ready(context)).await?;
+            let sent = if file.is_resident(position, len) {
+                match guard.try_io(|stream| sys::send_file(stream.as_fd(), fd, position, len)) {
+                    Ok(Ok(0)) => return Err(io::Error::other(file.ends_early(position))),
+                    Ok(result) => result?,
+                    Err(_would_block) => continue,
+                }
+            } else {
+                let (reader, writer) = match &mut pipe {
+                    Some(pipe) => pipe,
+                    empty => empty.insert(new_pipe()?),
+                };
+                let filled =
+                    io.fill_pipe(disk, file, position, writer.clone(), len.min(STAGE_BYTES));
+                let filled = filled.await.map_err(io::Error::other)?;
+                self.drain(reader, filled).await?;
+                filled
+            };
+            io.counters().zero_copy_bytes.add(sent as u64);
+            position += sent as u64;
+            if sent >= STEP_BYTES / 2 {
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn drain(&self, pipe: &io::PipeReader, mut len: usize) -> io::Result<()> {
+        while len > 0 {
+            len -=
+                self.when_writable(|it| sys::splice(pipe.as_fd(), None, it.as_fd(), len)).await?;
+        }
+        Ok(())
+    }
+
+    /// Tells the peer that nothing more will be sent.
+    pub fn finish(&self) -> io::Result<()> {
+        self.0.get_ref().shutdown(std::net::Shutdown::Write)
+    }
+}
+
+fn new_pipe() -> io::Result<(io::PipeReader, Arc<io::PipeWriter>)> {
+    let (reader, writer) = io::pipe()?;
+    sys::grow_pipe(writer.as_fd(), STAGE_BYTES);
+    Ok((reader, Arc::new(writer)))
+}
+
+fn first_step(pieces: &[Bytes]) -> Vec<IoSlice<'_>> {
+    let mut room = STEP_BYTES;
+    let slices = pieces.iter().take(libc::UIO_MAXIOV as usize).map_while(|piece| {
+        let len = piece.len().min(room);
+        room -= len;
+        (len > 0).then(|| IoSlice::new(&piece[..len]))
+    });
+    slices.collect()
+}

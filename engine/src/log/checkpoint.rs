@@ -1,0 +1,70 @@
+//! `tailrace.checkpoint`: how far a log is known to be on the disk. docs/formats.md has the layout.
+
+use std::path::Path;
+
+use bytes::{Buf, BufMut};
+
+use super::names;
+use crate::error::{Error, Result};
+use crate::io::Disk;
+use crate::types::{Mark, Offset};
+
+const MAGIC: &[u8; 4] = b"TRCP";
+const VERSION: u16 = 1;
+const BODY_BYTES: usize = 48;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    /// The recovery point. All before it is synced, with its indexes, epochs and producer snapshot.
+    pub mark: Mark,
+    /// How many entries of that segment's offset index and time index are synced.
+    pub index_entries: [u32; 2],
+    pub log_start: Offset,
+    pub high_watermark: Offset,
+}
+
+impl Checkpoint {
+    /// More than any index has, so that recovery rebuilds them.
+    pub const UNKNOWN_ENTRIES: [u32; 2] = [u32::MAX; 2];
+
+    /// Replaces the file, durably.
+    pub fn write(&self, disk: &Disk, dir: &Path) -> Result<()> {
+        let mut bytes = MAGIC.to_vec();
+        bytes.put_u16(VERSION);
+        bytes.put_i64(self.mark.offset.0);
+        bytes.put_i64(self.mark.segment.0);
+        bytes.put_u64(self.mark.position);
+        self.index_entries.iter().for_each(|&count| bytes.put_u32(count));
+        bytes.put_i64(self.log_start.0);
+        bytes.put_i64(self.high_watermark.0);
+        bytes.put_u32(crc32c::crc32c(&bytes));
+        disk.replace_file(&dir.join(names::CHECKPOINT), &bytes)?;
+        disk.sync_dir(dir)
+    }
+
+    pub fn read(disk: &Disk, dir: &Path) -> Result<Option<Checkpoint>> {
+        let path = dir.join(names::CHECKPOINT);
+        let Some(bytes) = disk.read_file(&path)? else { return Ok(None) };
+        let damaged = || Error::corrupt(&path, 0, "this is not a whole checkpoint");
+        let (content, crc) = bytes.split_last_chunk().ok_or_else(damaged)?;
+        let sound = crc32c::crc32c(content) == u32::from_be_bytes(*crc);
+        let mut body = content.strip_prefix(MAGIC).filter(|_| sound).ok_or_else(damaged)?;
+        match body.try_get_u16() {
+            Ok(version) if version > VERSION => return Err(Error::NewerFormat { path, version }),
+            Ok(VERSION) if body.len() == BODY_BYTES => {}
+            _ => return Err(damaged()),
+        }
+        let (offset, segment) = (Offset(body.get_i64()), Offset(body.get_i64()));
+        let checkpoint = Checkpoint {
+            mark: Mark { offset, segment, position: body.get_u64() },
+            index_entries: [body.get_u32(), body.get_u32()],
+            log_start: Offset(body.get_i64()),
+            high_watermark: Offset(body.get_i64()),
+        };
+        let is_empty = checkpoint.mark.position == 0;
+        if segment.0 < 0 || offset < segment || is_empty != (offset == segment) {
+            return Err(damaged());
+        }
+        Ok(Some(checkpoint))
+    }
+}

@@ -1,0 +1,75 @@
+//! What the logs of one shard share: its I/O, and bounded caches of files, index pages and tails.
+
+use std::cell::{Cell, RefCell};
+use std::hash::Hash;
+use std::rc::Rc;
+
+use lru::LruCache;
+use rustc_hash::FxBuildHasher;
+
+use super::names::Kind;
+use crate::io::{File, Io};
+use crate::memory::Budget;
+use crate::read::TailCache;
+use crate::types::Offset;
+
+/// Index files are read and cached in pages of this many entries.
+pub const PAGE_ENTRIES: usize = 256;
+const PAGE_COST_BYTES: usize = PAGE_ENTRIES * 12 + 128;
+
+/// Names one file's content. The number is a log's, and changes when the log rewrites its files.
+pub type FileKey = (u64, Offset, Kind);
+
+/// See the module.
+pub struct LogContext {
+    pub(super) io: Io,
+    pub(super) files: Cache<FileKey, File>,
+    pub(super) index_pages: Cache<(FileKey, usize), Rc<[u8]>>,
+    pub(super) tails: Rc<TailCache>,
+    next_key: Cell<u64>,
+}
+
+impl LogContext {
+    /// The context for one shard.
+    pub fn new(io: Io, budget: &Budget, max_open_files: usize) -> Rc<LogContext> {
+        Rc::new(LogContext {
+            io,
+            files: Cache::new(max_open_files),
+            index_pages: Cache::new(budget.index_bytes / PAGE_COST_BYTES),
+            tails: TailCache::new(budget.tail.clone()),
+            next_key: Cell::new(0),
+        })
+    }
+
+    pub(super) fn new_key(&self) -> u64 {
+        self.next_key.replace(self.next_key.get() + 1)
+    }
+}
+
+/// Keeps the most recently used entries, and allocates only for those it has.
+pub struct Cache<K, V> {
+    entries: RefCell<LruCache<K, V, FxBuildHasher>>,
+    capacity: usize,
+}
+
+impl<K: Hash + Eq, V: Clone> Cache<K, V> {
+    fn new(capacity: usize) -> Cache<K, V> {
+        Cache { entries: RefCell::new(LruCache::unbounded_with_hasher(FxBuildHasher)), capacity }
+    }
+
+    pub fn get(&self, key: &K) -> Option<V> {
+        self.entries.borrow_mut().get(key).cloned()
+    }
+
+    pub fn put(&self, key: K, value: V) {
+        let mut entries = self.entries.borrow_mut();
+        entries.put(key, value);
+        if entries.len() > self.capacity {
+            entries.pop_lru();
+        }
+    }
+
+    pub fn remove(&self, key: &K) {
+        self.entries.borrow_mut().pop(key);
+    }
+}

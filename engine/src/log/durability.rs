@@ -1,0 +1,312 @@
+//! Gets a log onto the disk: syncs, steady writeback, index files and checkpoints.
+//!
+//! Only a sync that an append waits for uses the ring. The rest runs on the disk's background
+//! threads, and no append waits for it.
+
+use std::cell::Cell;
+use std::hash::BuildHasher;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::task::spawn_local;
+
+use super::checkpoint::Checkpoint;
+use super::index::Which;
+use super::names::{self, Kind};
+use super::snapshot;
+use super::state::{Capture, Commit, ShardLog, Tasks};
+use crate::error::{Error, Result};
+use crate::io::{Disk, Lane, OpenMode};
+use crate::types::{Mark, Offset, now_ms};
+
+/// Writeback is started, and index entries are stored, each time this much has been appended.
+const TEND_EVERY_BYTES: u64 = 8 << 20;
+
+/// Writeback stays out of the largest folio that the next append could touch.
+const WRITEBACK_ALIGN_BYTES: u64 = 2 << 20;
+
+/// A log with less than this past its checkpoint is quicker to scan than to checkpoint again.
+const CHECKPOINT_MIN_BYTES: u64 = 1 << 20;
+
+impl ShardLog {
+    /// Makes every append that has completed survive a power cut.
+    pub async fn flush(&self) -> Result<()> {
+        self.check()?;
+        let _tending = self.tending.lock().await;
+        let end = self.state.borrow().end;
+        self.sync_through(end, Lane::Background).await
+    }
+
+    pub(super) fn is_sync_due(&self, end: Mark) -> bool {
+        let unsynced = (end.offset.0 - self.state.borrow().synced.offset.0) as u64;
+        self.config.flush_messages.is_some_and(|limit| unsynced >= limit)
+            || self.config.flush_ms == Some(0)
+    }
+
+    pub(super) async fn sync_through(&self, mark: Mark, lane: Lane) -> Result<()> {
+        let _syncing = self.syncing.lock().await;
+        self.disk.check()?;
+        let synced = self.state.borrow().synced;
+        if mark <= synced {
+            return Ok(());
+        }
+        let unsynced: Vec<Offset> = {
+            let state = self.state.borrow();
+            let segments =
+                state.segments_from(synced.segment).iter().take_while(|it| it.base <= mark.segment);
+            let written_to =
+                |base, size_bytes| if base == mark.segment { mark.position } else { size_bytes };
+            let synced_to = |base| if base == synced.segment { synced.position } else { 0 };
+            segments
+                .filter(|it| written_to(it.base, it.size_bytes) > synced_to(it.base))
+                .map(|it| it.base)
+                .collect()
+        };
+        for base in unsynced {
+            let file = self.file(base, Kind::Log, lane).await?;
+            self.context.io.counters().syncs.add(1);
+            match lane {
+                Lane::Sync => self.context.io.sync(&self.disk, &file).await?,
+                _ => self.disk.run(lane, move |_| file.sync()).await?,
+            }
+        }
+        if mark.segment != synced.segment {
+            let dir = self.dir.clone();
+            self.disk.run(lane, move |disk| disk.sync_dir(&dir)).await?;
+        }
+        self.state.borrow_mut().synced = mark;
+        Ok(())
+    }
+
+    /// A number below `range` that is steady for one log and segment, and differs between them.
+    pub(super) fn spread(&self, base: Offset, range: i64) -> i64 {
+        if range <= 0 {
+            return 0;
+        }
+        (rustc_hash::FxBuildHasher.hash_one((self.dir.as_os_str(), base)) % range as u64) as i64
+    }
+
+    /// Starts whatever these newly written bytes call for.
+    pub(super) fn note_written(self: &Rc<Self>, bytes: u64) {
+        let (tend, unsynced) = {
+            let mut state = self.state.borrow_mut();
+            state.untended_bytes += bytes;
+            state.uncheckpointed_bytes += bytes;
+            (state.untended_bytes >= TEND_EVERY_BYTES, state.synced < state.end)
+        };
+        if tend {
+            self.start_tending();
+        }
+        if let Some(flush_ms) = self.config.flush_ms.filter(|_| unsynced) {
+            self.after(
+                |tasks| &tasks.flush_timer,
+                || Duration::from_millis(flush_ms),
+                async |log| log.flush().await,
+            );
+        }
+        let interval = self.config.checkpoint_interval;
+        let jittered =
+            || (interval / 2).saturating_add(interval / 1000 * self.spread(Offset(0), 1000) as u32);
+        self.after(
+            |tasks| &tasks.checkpoint_timer,
+            jittered,
+            async |log| {
+                if log.state.borrow().uncheckpointed_bytes >= CHECKPOINT_MIN_BYTES {
+                    return log.checkpoint().await;
+                }
+                let _tending = log.tending.lock().await;
+                log.check()?;
+                log.store_indexes(false, Lane::Background).await
+            },
+        );
+    }
+
+    /// Runs `job` after a delay, unless that `timer` is set already or the log closes first.
+    fn after(
+        self: &Rc<Self>,
+        timer: fn(&Tasks) -> &Cell<bool>,
+        delay: impl FnOnce() -> Duration,
+        job: impl AsyncFnOnce(&ShardLog) -> Result<()> + 'static,
+    ) {
+        if timer(&self.tasks).replace(true) {
+            return;
+        }
+        let (log, delay) = (Rc::downgrade(self), delay());
+        spawn_local(async move {
+            tokio::time::sleep(delay).await;
+            if let Some(log) = log.upgrade().filter(|log| log.check().is_ok()) {
+                timer(&log.tasks).set(false);
+                report(Box::pin(job(&log)).await);
+            }
+        });
+    }
+
+    pub(super) fn checkpoint_in_background(self: &Rc<Self>) {
+        // If rolls outpace the disk, this replaces a capture whose snapshot nothing depends on.
+        let capture = self.capture();
+        self.state.borrow_mut().capture = Some(capture);
+        self.start_tending();
+    }
+
+    fn start_tending(self: &Rc<Self>) {
+        if self.tasks.tender.replace(true) {
+            return;
+        }
+        let log = self.clone();
+        spawn_local(async move {
+            while let Some(result) = log.tend_once().await {
+                report(result);
+            }
+            log.tasks.tender.set(false);
+        });
+    }
+
+    /// `None` when there is nothing left to do.
+    async fn tend_once(&self) -> Option<Result<()>> {
+        let _tending = self.tending.lock().await;
+        self.check().ok()?;
+        let capture = self.state.borrow_mut().capture.take();
+        if let Some(capture) = capture {
+            return Some(self.store(capture, Lane::Background).await);
+        }
+        let end = {
+            let mut state = self.state.borrow_mut();
+            (state.untended_bytes >= TEND_EVERY_BYTES).then(|| state.untended_bytes = 0)?;
+            state.end
+        };
+        Some(self.write_back(end).await.and(self.store_indexes(false, Lane::Background).await))
+    }
+
+    async fn write_back(&self, end: Mark) -> Result<()> {
+        let size_bytes = end.position - end.position % WRITEBACK_ALIGN_BYTES;
+        if size_bytes == 0 {
+            return Ok(());
+        }
+        let file = self.file(end.segment, Kind::Log, Lane::Background).await?;
+        let start = move |_: &Disk| {
+            file.start_writeback(0, size_bytes);
+            Ok(())
+        };
+        self.disk.run(Lane::Background, start).await
+    }
+
+    /// Writes the pending entries of every segment since the checkpoint. The caller holds `tending`.
+    async fn store_indexes(&self, sync: bool, lane: Lane) -> Result<()> {
+        let mut writes = Vec::new();
+        {
+            let state = self.state.borrow();
+            for segment in state.segments_from(state.checkpoint.mark.segment) {
+                for which in Which::BOTH {
+                    let entries = segment.indexes.entries(which);
+                    if !entries.pending.is_empty() || sync && entries.stored > 0 {
+                        writes.push((segment.base, which, entries.clone()));
+                    }
+                }
+            }
+        }
+        if writes.is_empty() {
+            return Ok(());
+        }
+        let dir = self.dir.clone();
+        let write = move |disk: &Disk| {
+            for (base, which, entries) in &writes {
+                let file = disk.open(&which.kind().path(&dir, *base), OpenMode::Create)?;
+                file.write_all_at(
+                    &entries.pending,
+                    u64::from(entries.stored) * which.entry_bytes() as u64,
+                )?;
+                if sync {
+                    file.sync()?;
+                }
+            }
+            Ok(writes)
+        };
+        let written = self.disk.run(lane, write).await?;
+        let segments = &mut self.state.borrow_mut().segments;
+        for (base, which, entries) in written {
+            if let Ok(at) = segments.binary_search_by_key(&base, |it| it.base) {
+                segments[at].indexes.note_stored(which, entries.pending.len());
+            }
+        }
+        Ok(())
+    }
+
+    fn capture(&self) -> Capture {
+        let state = &mut *self.state.borrow_mut();
+        let expiration_ms =
+            i64::try_from(self.config.producer_expiration.as_millis()).unwrap_or(i64::MAX);
+        state.producers.forget_idle_since(now_ms().saturating_sub(expiration_ms));
+        state.active_mut().indexes.close_time_index();
+        state.uncheckpointed_bytes = 0;
+        let checkpoint = Checkpoint {
+            mark: state.end,
+            index_entries: Which::BOTH.map(|which| state.active().indexes.count(which)),
+            log_start: state.start,
+            high_watermark: state.high_watermark.offset,
+        };
+        Capture {
+            checkpoint,
+            snapshot: snapshot::encode(&state.producers),
+            epochs: state.epochs.clone(),
+        }
+    }
+
+    /// Moves the recovery point to the end of the log.
+    pub(super) async fn checkpoint(&self) -> Result<()> {
+        let _tending = self.tending.lock().await;
+        if self.is_closed.get() && !self.tasks.writer.get() {
+            return Err(Error::Closed);
+        }
+        self.checkpoint_on(Lane::Background).await
+    }
+
+    /// The caller holds `tending`.
+    pub(super) async fn checkpoint_on(&self, lane: Lane) -> Result<()> {
+        let earlier = self.state.borrow_mut().capture.take();
+        let now = self.capture();
+        for capture in earlier.into_iter().chain([now]) {
+            self.store(capture, lane).await?;
+        }
+        Ok(())
+    }
+
+    async fn store(&self, capture: Capture, lane: Lane) -> Result<()> {
+        let Capture { checkpoint, snapshot, epochs } = capture;
+        let previous = self.state.borrow().checkpoint;
+        let key = |it: &Checkpoint| (it.mark, it.index_entries, it.log_start);
+        let by_caller = self.commit == Commit::ByCaller;
+        if key(&checkpoint) == key(&previous) && (!by_caller || checkpoint == previous) {
+            return Ok(());
+        }
+        self.sync_through(checkpoint.mark, lane).await?;
+        self.store_indexes(true, lane).await?;
+        let (dir, offset) = (self.dir.clone(), checkpoint.mark.offset);
+        let replaced: Vec<Offset> = {
+            let mut state = self.state.borrow_mut();
+            state.old_snapshots.retain(|&old| old != offset);
+            let replaced = state.old_snapshots.clone();
+            state.old_snapshots.extend((checkpoint.mark.position > 0).then_some(offset));
+            replaced
+        };
+        let write = move |disk: &Disk| {
+            disk.replace_file(&Kind::Snapshot.path(&dir, offset), &snapshot)?;
+            disk.replace_file(&dir.join(names::EPOCHS), epochs.encode().as_bytes())?;
+            disk.sync_dir(&dir)?;
+            checkpoint.write(disk, &dir)?;
+            replaced.iter().try_for_each(|&old| disk.remove_file(&Kind::Snapshot.path(&dir, old)))
+        };
+        self.disk.run(lane, write).await?;
+        let mut state = self.state.borrow_mut();
+        state.checkpoint = checkpoint;
+        state.old_snapshots.retain(|&old| old == offset);
+        Ok(())
+    }
+}
+
+/// Background work that fails is done again by the next round. Going offline reports itself.
+fn report(result: Result<()>) {
+    match result {
+        Ok(()) | Err(Error::Offline(_) | Error::Closed) => {}
+        Err(error) => tracing::warn!("{error}"),
+    }
+}

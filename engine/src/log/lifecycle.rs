@@ -1,0 +1,152 @@
+//! Opening, truncating and closing a log.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::checkpoint::Checkpoint;
+use super::names::Kind;
+use super::recovery::{Recovered, recover};
+use super::state::{Commit, ShardLog, State};
+use super::{config::LogConfig, context::LogContext, segment::Segment};
+use crate::error::{Error, Result};
+use crate::io::{Disk, Lane, OpenMode};
+use crate::types::{Mark, Offset};
+
+const COPY_STEP_BYTES: u64 = 1 << 20;
+
+impl ShardLog {
+    /// Recovers the log in `dir`, or makes an empty one. All that it holds is then durable.
+    pub async fn open(
+        context: &Rc<LogContext>,
+        disk: &Disk,
+        dir: &Path,
+        config: LogConfig,
+        commit: Commit,
+    ) -> Result<Rc<ShardLog>> {
+        let dir: Arc<Path> = dir.into();
+        let (path, interval_bytes) = (dir.clone(), config.index_interval_bytes);
+        let recovered =
+            disk.run(Lane::Recovery, move |disk| recover(disk, &path, interval_bytes)).await?;
+        let log = Rc::new(ShardLog {
+            context: context.clone(),
+            disk: disk.clone(),
+            dir,
+            config,
+            commit,
+            state: State::new(context.new_key(), recovered).into(),
+            queue: Default::default(),
+            watchers: Default::default(),
+            tail: Default::default(),
+            is_closed: Default::default(),
+            tasks: Default::default(),
+            writing: Default::default(),
+            tending: Default::default(),
+            syncing: Default::default(),
+        });
+        let committed = log.state.borrow().checkpoint.high_watermark;
+        log.resume(committed).await?;
+        Ok(log)
+    }
+
+    /// Picks up after a recovery.
+    async fn resume(self: &Rc<Self>, committed: Offset) -> Result<()> {
+        let mark = self
+            .mark_at(if self.commit == Commit::OnAppend { Offset(i64::MAX) } else { committed })
+            .await?;
+        self.set_high_watermark(mark, u64::MAX);
+        if self.state.borrow().uncheckpointed_bytes > 0 {
+            self.checkpoint_in_background();
+        }
+        Ok(())
+    }
+
+    /// Removes, durably, every batch that reaches `offset`, after writing those that are queued.
+    /// If that fails part-way, the directory goes offline.
+    pub async fn truncate_to(self: &Rc<Self>, offset: Offset) -> Result<()> {
+        self.drain_queue().await;
+        let _locks = (self.writing.lock().await, self.tending.lock().await);
+        self.check()?;
+        let cut = self.mark_at(offset).await?;
+        let (mut lowered, later, copy, committed) = {
+            let state = self.state.borrow();
+            if cut.offset >= state.end.offset {
+                return Ok(());
+            }
+            let later: Vec<Offset> =
+                state.segments_from(cut.segment)[1..].iter().map(|it| it.base).collect();
+            (state.checkpoint, later, cut.offset < state.shown, state.high_watermark.offset)
+        };
+        // In a gap, the batch after the cut starts later than the one before it ends.
+        let end = Mark {
+            offset: if cut.position == 0 { cut.segment } else { cut.offset.min(offset) },
+            ..cut
+        };
+        self.sync_through(cut, Lane::Recovery).await?;
+        // A checkpoint that failed late may be in the file all the same, so it is always rewritten.
+        if lowered.mark > end {
+            (lowered.mark, lowered.index_entries) = (end, Checkpoint::UNKNOWN_ENTRIES);
+        }
+        lowered.high_watermark = lowered.high_watermark.min(end.offset);
+
+        self.tasks.truncation.set(true);
+        self.forget_files();
+        let (dir, interval_bytes) = (self.dir.clone(), self.config.index_interval_bytes);
+        let rewrite = move |disk: &Disk| -> Result<Recovered> {
+            lowered.write(disk, &dir)?;
+            later.iter().rev().try_for_each(|&base| Segment::remove_files(disk, &dir, base))?;
+            disk.sync_dir(&dir)?;
+            cut_segment(disk, &Kind::Log.path(&dir, cut.segment), cut.position, copy)?;
+            recover(disk, &dir, interval_bytes)
+        };
+        let result = async {
+            let mut state =
+                State::new(self.context.new_key(), self.disk.run(Lane::Recovery, rewrite).await?);
+            state.shown = state.shown.min(self.state.borrow().shown);
+            self.state.replace(state);
+            self.resume(committed).await
+        };
+        let result = result.await.map_err(|cause| self.disk.take_offline(cause));
+        self.tasks.truncation.set(false);
+        result
+    }
+
+    /// Refuses new work, writes what is queued, and checkpoints, so that the next open scans nothing.
+    pub async fn close(self: &Rc<Self>) -> Result<()> {
+        if self.is_closed.replace(true) {
+            return Ok(());
+        }
+        self.tell_watchers(u64::MAX);
+        self.drain_queue().await;
+        let _tending = self.tending.lock().await;
+        let result = self.checkpoint_on(Lane::Recovery).await;
+        self.forget_files();
+        result.and_then(|()| self.disk.check())
+    }
+
+    /// Closes a log that is about to be deleted. Once this returns, it changes no file again.
+    pub async fn discard(&self) {
+        self.is_closed.set(true);
+        self.tell_watchers(u64::MAX);
+        self.fail_queued(&Error::Closed);
+        let _locks = (self.writing.lock().await, self.tending.lock().await);
+        self.forget_files();
+    }
+}
+
+/// The kernel sends pages, not copies, so bytes that may be queued on a socket are left in the old
+/// file, and the log goes on in a `copy`.
+fn cut_segment(disk: &Disk, path: &Path, size_bytes: u64, copy: bool) -> Result<()> {
+    let old = disk.open(path, OpenMode::Write)?;
+    if !copy {
+        return old.cut_to(size_bytes);
+    }
+    disk.replace_file_with(path, |new| {
+        let mut buffer = Vec::new();
+        (0..size_bytes).step_by(COPY_STEP_BYTES as usize).try_for_each(|position| {
+            buffer.resize((size_bytes - position).min(COPY_STEP_BYTES) as usize, 0);
+            old.read_exact_at(&mut buffer, position)?;
+            new.write_all_at(&buffer, position)
+        })
+    })
+}

@@ -1,0 +1,237 @@
+//! Finds batches: in the memory tail if they are there, else through the indexes and a few headers.
+//!
+//! An index is only a hint. What it says of a batch's start is checked against the batch, and one
+//! that is missing or wrong costs a longer walk.
+
+use std::rc::Rc;
+
+use super::context::PAGE_ENTRIES;
+use super::index::{Entry, Which};
+use super::{names::Kind, state::ShardLog};
+use crate::batch::{BatchError, BatchHeader, HEADER_BYTES};
+use crate::error::{Error, Result};
+use crate::io::Lane;
+use crate::types::{Mark, Offset};
+
+/// One read of this size holds every header between two entries of a default index.
+const WALK_BYTES: usize = 4096 + 2 * HEADER_BYTES;
+
+/// A read this large ends at an index entry, which may leave a few KiB of its limit unused but takes
+/// no look at the log.
+const END_BY_INDEX_BYTES: u64 = 64 << 10;
+
+/// A batch and where it starts.
+#[derive(Clone, Copy)]
+pub struct Found {
+    pub segment: Offset,
+    pub position: u64,
+    pub header: BatchHeader,
+}
+
+impl Found {
+    pub fn end_position(&self) -> u64 {
+        self.position + self.header.size_bytes() as u64
+    }
+}
+
+impl ShardLog {
+    /// Runs `look` again if the files were rewritten under it.
+    pub(super) async fn stable<T, F: Future<Output = Result<T>>>(
+        &self,
+        look: impl Fn() -> F,
+    ) -> Result<T> {
+        loop {
+            if self.tasks.truncation.get() {
+                drop(self.writing.lock().await);
+            }
+            self.check()?;
+            let key = self.state.borrow().key;
+            let result = look().await;
+            if key == self.state.borrow().key {
+                return self.check().and(result);
+            }
+        }
+    }
+
+    /// The last batch boundary at or before `offset`.
+    pub(super) async fn mark_at(&self, offset: Offset) -> Result<Mark> {
+        let (end, high_watermark) = {
+            let state = self.state.borrow();
+            (state.end, state.high_watermark)
+        };
+        if offset >= end.offset {
+            return Ok(end);
+        }
+        if offset == high_watermark.offset {
+            return Ok(high_watermark);
+        }
+        Ok(self.find(offset).await?.map_or(end, |Found { segment, position, header }| Mark {
+            segment,
+            position,
+            offset: header.base_offset(),
+        }))
+    }
+
+    /// The first batch that reaches `offset`.
+    pub(super) async fn find(&self, offset: Offset) -> Result<Option<Found>> {
+        match self.tail.find(offset) {
+            Some((segment, position, header)) => Ok(Some(Found { segment, position, header })),
+            None => Box::pin(self.find_in_files(offset)).await,
+        }
+    }
+
+    async fn find_in_files(&self, offset: Offset) -> Result<Option<Found>> {
+        let mut next = self.state.borrow().segments_from(offset).first().map(|it| it.base);
+        while let Some(segment) = next {
+            if let Some(found) = self.find_in_segment(segment, offset).await? {
+                return Ok(Some(found));
+            }
+            next = self.state.borrow().segments_from(segment).get(1).map(|it| it.base);
+        }
+        Ok(None)
+    }
+
+    async fn find_in_segment(&self, segment: Offset, offset: Offset) -> Result<Option<Found>> {
+        let (before, reaching) =
+            self.search(segment, Which::Offsets, |it| it.offset < offset).await?;
+        // Large reads end at an entry, so a reader that goes on from one is found here.
+        if let Some(found) = self.indexed_batch(segment, reaching).await?
+            && (found.header.base_offset()..=found.header.last_offset()).contains(&offset)
+        {
+            return Ok(Some(found));
+        }
+        let from = self.indexed_batch(segment, before).await?.map_or(0, |found| found.position);
+        self.walk(segment, from, |found| found.header.last_offset() >= offset).await
+    }
+
+    /// The batch that an offset index entry points to, if the entry is right.
+    async fn indexed_batch(&self, segment: Offset, entry: Option<Entry>) -> Result<Option<Found>> {
+        let Some(entry) = entry.filter(|it| it.value > 0) else { return Ok(None) };
+        match self.walk(segment, entry.value as u64, |_| true).await {
+            Err(Error::Corrupt { .. }) => Ok(None),
+            found => {
+                Ok(found?.filter(|it| (segment..=entry.offset).contains(&it.header.base_offset())))
+            }
+        }
+    }
+
+    /// The last batch boundary at or before `limit`, which lies inside the segment and at or after
+    /// the end of `first`.
+    pub(super) async fn boundary_before(&self, first: &Found, limit: u64) -> Result<u64> {
+        if let Some(position) = self.tail.batch_start(first.segment, limit) {
+            return Ok(position);
+        }
+        if limit - first.position >= END_BY_INDEX_BYTES {
+            let (entry, _) =
+                self.search(first.segment, Which::Offsets, |it| it.value <= limit as i64).await?;
+            if let Some(entry) = entry.filter(|it| it.value >= first.end_position() as i64) {
+                return Ok(entry.value as u64);
+            }
+        }
+        let mut boundary = first.end_position();
+        let cut = |found: &Found| {
+            boundary = found.position;
+            found.end_position() > limit
+        };
+        match self.walk(first.segment, first.end_position(), cut).await {
+            // The batches before the damage can still be served.
+            Ok(_) | Err(Error::Corrupt { .. }) => Ok(boundary),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// The first batch from `position` on for which `stop` is true.
+    async fn walk(
+        &self,
+        segment: Offset,
+        mut position: u64,
+        mut stop: impl FnMut(&Found) -> bool,
+    ) -> Result<Option<Found>> {
+        let size_bytes = self.state.borrow().segment(segment)?.size_bytes;
+        let file = self.file(segment, Kind::Log, Lane::Read).await?;
+        let (mut window, mut window_position) = (Vec::new(), position);
+        while position < size_bytes {
+            if position + HEADER_BYTES as u64 > window_position + window.len() as u64 {
+                let len = (size_bytes - position).min(WALK_BYTES as u64) as usize;
+                window = self.context.io.read(&self.disk, &file, position, len).await?;
+                window_position = position;
+            }
+            let damage = |error| Error::corrupt(file.path(), position, error);
+            let header = BatchHeader::parse(&window[(position - window_position) as usize..])
+                .map_err(damage)?;
+            let found = Found { segment, position, header };
+            if found.end_position() > size_bytes {
+                return Err(damage(BatchError::Truncated));
+            }
+            if stop(&found) {
+                return Ok(Some(found));
+            }
+            position = found.end_position();
+        }
+        Ok(None)
+    }
+
+    /// The last entry for which `is_before` holds, and the first for which it does not.
+    pub(super) async fn search(
+        &self,
+        segment: Offset,
+        which: Which,
+        is_before: impl Fn(&Entry) -> bool,
+    ) -> Result<(Option<Entry>, Option<Entry>)> {
+        let (mut low, mut high) =
+            (0, self.state.borrow().segment(segment)?.indexes.count(which) as usize);
+        let (mut before, mut after) = (None, None);
+        while low < high {
+            let middle = low.midpoint(high);
+            let entry = match self.held_entry(segment, which, middle)? {
+                Some(entry) => entry,
+                None => match self.read_entry(segment, which, middle).await? {
+                    Some(entry) => entry,
+                    None => break,
+                },
+            };
+            if is_before(&entry) {
+                (low, before) = (middle + 1, Some(entry));
+            } else {
+                (high, after) = (middle, Some(entry));
+            }
+        }
+        Ok((before, after))
+    }
+
+    fn held_entry(&self, segment: Offset, which: Which, at: usize) -> Result<Option<Entry>> {
+        let state = self.state.borrow();
+        let entries = state.segment(segment)?.indexes.entries(which);
+        Ok(match at.checked_sub(entries.stored as usize) {
+            Some(at) => which.decode(&entries.pending, at, segment),
+            None => {
+                let key = ((state.key, segment, which.kind()), at / PAGE_ENTRIES);
+                let page = self.context.index_pages.get(&key);
+                page.and_then(|page| which.decode(&page, at % PAGE_ENTRIES, segment))
+            }
+        })
+    }
+
+    /// `None` if the index file has been removed or cut short.
+    async fn read_entry(&self, segment: Offset, which: Which, at: usize) -> Result<Option<Entry>> {
+        let key = (self.file_key(segment, which.kind()), at / PAGE_ENTRIES);
+        let stored = self.state.borrow().segment(segment)?.indexes.entries(which).stored as usize;
+        let first = at - at % PAGE_ENTRIES;
+        let size_bytes = stored.saturating_sub(first).min(PAGE_ENTRIES) * which.entry_bytes();
+        let read = async {
+            let file = self.file(segment, which.kind(), Lane::Read).await?;
+            self.context
+                .io
+                .read(&self.disk, &file, (first * which.entry_bytes()) as u64, size_bytes)
+                .await
+        };
+        let page: Rc<[u8]> = match read.await {
+            Err(error) if error.is_not_found() || matches!(error, Error::Corrupt { .. }) => {
+                return Ok(None);
+            }
+            page => page?.into(),
+        };
+        self.context.index_pages.put(key, page.clone());
+        Ok(which.decode(&page, at % PAGE_ENTRIES, segment))
+    }
+}

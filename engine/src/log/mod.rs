@@ -1,0 +1,36 @@
+//! One partition's log: segments in Kafka's file format, owned by one shard.
+//!
+//! [`ShardLog`] is declared in `state`. Its behaviour is added, a job to a file, by `lifecycle`,
+//! `append`, `durability`, `locate`, `fetch` and `commit`. The other files are formats and rules
+//! that know nothing of it.
+
+mod append;
+mod checkpoint;
+mod commit;
+mod config;
+mod context;
+mod durability;
+mod epochs;
+mod fetch;
+mod index;
+mod lifecycle;
+mod locate;
+mod names;
+mod producers;
+mod recovery;
+mod scan;
+mod segment;
+mod snapshot;
+mod state;
+mod verify;
+
+#[cfg(test)]
+mod tests;
+
+pub use append::Appending;
+pub use config::LogConfig;
+pub use context::LogContext;
+pub use fetch::TimedOffset;
+pub use scan::Scanner;
+pub use state::{Appended, Commit, ShardLog, Watcher};
+pub use verify::{Verified, verify};

@@ -1,0 +1,48 @@
+//! The names of the files in a log's directory.
+
+use std::path::{Path, PathBuf};
+
+use crate::types::Offset;
+
+pub const CHECKPOINT: &str = "tailrace.checkpoint";
+pub const EPOCHS: &str = "leader-epoch-checkpoint";
+
+/// The files that are named by an offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Kind {
+    Log,
+    OffsetIndex,
+    TimeIndex,
+    Snapshot,
+}
+
+impl Kind {
+    pub const OF_A_SEGMENT: [Kind; 3] = [Kind::Log, Kind::OffsetIndex, Kind::TimeIndex];
+
+    fn extension(self) -> &'static str {
+        match self {
+            Kind::Log => "log",
+            Kind::OffsetIndex => "index",
+            Kind::TimeIndex => "timeindex",
+            Kind::Snapshot => "snapshot",
+        }
+    }
+
+    pub fn path(self, dir: &Path, offset: Offset) -> PathBuf {
+        dir.join(format!("{:020}.{}", offset.0, self.extension()))
+    }
+}
+
+pub fn parse(name: &str) -> Option<(Kind, Offset)> {
+    let (digits, extension) = name.split_once('.')?;
+    let kinds = [Kind::Log, Kind::OffsetIndex, Kind::TimeIndex, Kind::Snapshot];
+    let kind = kinds.into_iter().find(|kind| kind.extension() == extension)?;
+    let is_offset = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
+    Some((kind, Offset(digits.parse().ok().filter(|_| is_offset)?)))
+}
+
+/// Whether this is what an interrupted replacement of one of our files left behind.
+pub fn is_leftover(name: &str) -> bool {
+    name.strip_suffix(".tmp")
+        .is_some_and(|it| it == CHECKPOINT || it == EPOCHS || parse(it).is_some())
+}

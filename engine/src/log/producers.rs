@@ -1,0 +1,179 @@
+//! What a log remembers of its idempotent producers, and the rules for their sequence numbers.
+
+use std::collections::{BTreeMap, HashMap};
+
+use crate::batch::BatchHeader;
+use crate::error::{Error, Result};
+use crate::types::Offset;
+
+/// A producer has at most this many batches in flight, so a retry is always one of them.
+const REMEMBERED_BATCHES: usize = 5;
+
+/// Past this many producers, a log forgets the longest idle.
+const MAX_PRODUCERS: usize = 50_000;
+
+/// One stored batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Written {
+    pub last_sequence: i32,
+    pub last_offset: Offset,
+    pub offset_delta: i32,
+    pub timestamp_ms: i64,
+}
+
+impl Written {
+    fn of(header: &BatchHeader) -> Written {
+        Written {
+            last_sequence: sequence_after(header.base_sequence(), header.last_offset_delta()),
+            last_offset: header.last_offset(),
+            offset_delta: header.last_offset_delta(),
+            timestamp_ms: header.max_timestamp(),
+        }
+    }
+}
+
+/// Sequence numbers wrap to 0 after `i32::MAX`.
+pub fn sequence_after(sequence: i32, steps: i32) -> i32 {
+    sequence.wrapping_add(steps) & i32::MAX
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Producer {
+    pub epoch: i16,
+    pub next_sequence: i32,
+    /// The latest batches of this epoch, oldest first.
+    pub batches: [Option<Written>; REMEMBERED_BATCHES],
+    /// The first offset of its open transaction.
+    pub transaction: Option<Offset>,
+    /// By the clock, not by the records, whose timestamps may be years old.
+    pub seen_ms: i64,
+}
+
+impl Producer {
+    pub fn new(epoch: i16, next_sequence: i32, seen_ms: i64) -> Producer {
+        Producer { epoch, next_sequence, batches: [None; _], transaction: None, seen_ms }
+    }
+
+    fn starting_at(header: &BatchHeader) -> Producer {
+        Producer::new(header.producer_epoch(), header.base_sequence().max(0), 0)
+    }
+
+    pub fn remember(&mut self, batch: Written) {
+        self.batches.rotate_left(1);
+        self.batches[REMEMBERED_BATCHES - 1] = Some(batch);
+        self.next_sequence = sequence_after(batch.last_sequence, 1);
+    }
+
+    /// Takes in a batch that has its offsets.
+    pub fn apply(&mut self, header: &BatchHeader) {
+        if header.producer_epoch() != self.epoch {
+            let fresh = Producer::new(header.producer_epoch(), 0, self.seen_ms);
+            *self = Producer { transaction: self.transaction, ..fresh };
+        }
+        if header.is_control() {
+            self.transaction = None;
+            return;
+        }
+        self.remember(Written::of(header));
+        if header.is_transactional() {
+            self.transaction.get_or_insert(header.base_offset());
+        }
+    }
+
+    /// Decides whether the batch is next. If it was stored before, returns the original.
+    pub fn check(&self, header: &BatchHeader) -> Result<Option<Written>> {
+        let (producer_id, epoch) = (header.producer_id(), header.producer_epoch());
+        if epoch < self.epoch {
+            return Err(Error::StaleProducerEpoch { producer_id, epoch, current: self.epoch });
+        }
+        let sequence = header.base_sequence();
+        let expected = if epoch == self.epoch { self.next_sequence } else { 0 };
+        if header.is_control() || sequence == expected {
+            return Ok(None);
+        }
+        let key = |it: &Written| (it.last_sequence, it.offset_delta);
+        match self.batches.iter().flatten().find(|old| key(old) == key(&Written::of(header))) {
+            Some(&original) if epoch == self.epoch => Ok(Some(original)),
+            _ => Err(Error::OutOfOrderSequence { producer_id, sequence, expected }),
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Producers {
+    /// Clients choose the ids, so this keeps the standard, keyed hasher.
+    by_id: HashMap<i64, Producer>,
+    /// Each transaction that readers cannot yet pass, by first offset, with its marker's offset.
+    undecided: BTreeMap<Offset, Option<Offset>>,
+}
+
+impl Producers {
+    pub fn iter(&self) -> impl Iterator<Item = (i64, &Producer)> {
+        self.by_id.iter().map(|(&id, producer)| (id, producer))
+    }
+
+    pub fn insert(&mut self, id: i64, producer: Producer) {
+        self.undecided.extend(producer.transaction.map(|first| (first, None)));
+        self.by_id.insert(id, producer);
+    }
+
+    /// The state to check a batch against. As in Kafka, a producer that the log does not know may
+    /// have been forgotten, so it can start anywhere.
+    pub fn state_for(&self, header: &BatchHeader) -> Producer {
+        self.by_id
+            .get(&header.producer_id())
+            .copied()
+            .unwrap_or_else(|| Producer::starting_at(header))
+    }
+
+    /// Takes in a batch that is in the log.
+    pub fn apply(&mut self, header: &BatchHeader, now_ms: i64) {
+        if header.producer_id() < 0 {
+            return;
+        }
+        let producer = self.entry(header, now_ms);
+        let before = producer.transaction;
+        producer.apply(header);
+        producer.seen_ms = now_ms;
+        match (before, producer.transaction) {
+            (None, Some(first)) => _ = self.undecided.insert(first, None),
+            (Some(first), None) => _ = self.undecided.insert(first, Some(header.base_offset())),
+            _ => {}
+        }
+    }
+
+    /// Notes a batch that could not be written. If it was a producer's first, the batches pipelined
+    /// behind it must not be taken for a start.
+    pub fn expect_retry(&mut self, header: &BatchHeader, now_ms: i64) {
+        if header.producer_id() >= 0 {
+            self.entry(header, now_ms);
+        }
+    }
+
+    fn entry(&mut self, header: &BatchHeader, now_ms: i64) -> &mut Producer {
+        if self.by_id.len() > MAX_PRODUCERS {
+            let mut idle: Vec<_> =
+                self.iter().map(|(id, it)| (it.transaction.is_some(), it.seen_ms, id)).collect();
+            let (longest_idle, ..) = idle.select_nth_unstable(MAX_PRODUCERS / 8);
+            for (_, _, id) in longest_idle.iter().filter(|(in_transaction, ..)| !in_transaction) {
+                self.by_id.remove(id);
+            }
+        }
+        let fresh =
+            || Producer::new(header.producer_epoch(), header.base_sequence().max(0), now_ms);
+        self.by_id.entry(header.producer_id()).or_insert_with(fresh)
+    }
+
+    pub fn forget_idle_since(&mut self, cutoff_ms: i64) {
+        self.by_id.retain(|_, it| it.seen_ms >= cutoff_ms || it.transaction.is_some());
+    }
+
+    /// A transaction is decided once its marker is committed.
+    pub fn commit_through(&mut self, high_watermark: Offset) {
+        self.undecided.retain(|_, marker| marker.is_none_or(|marker| marker >= high_watermark));
+    }
+
+    pub fn first_undecided(&self) -> Option<Offset> {
+        self.undecided.keys().next().copied()
+    }
+}

@@ -1,0 +1,345 @@
+//! Opens a log's directory after a clean stop, a crash or a power cut. It blocks.
+//!
+//! | What is found | What happens |
+//! |---|---|
+//! | Bytes before the checkpoint | Trusted, and not read |
+//! | A missing or implausible index, snapshot or epoch file | Rebuilt from the batches |
+//! | Damage before the checkpoint | Reported and kept |
+//! | A bad batch or a gap past the checkpoint | The log ends there, and all after it is removed |
+//! | No sound checkpoint, as in a directory from Kafka | All but the last segment is trusted |
+//! | A read error | The open fails, and nothing is cut |
+//!
+//! When it returns, all that the log holds is durable.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::checkpoint::Checkpoint;
+use super::index::Which;
+use super::names::{self, Kind};
+use super::segment::{MAX_SEGMENT_BYTES, Segment};
+use super::{epochs::Epochs, producers::Producers, scan::Scanner, snapshot};
+use crate::batch::BatchHeader;
+use crate::error::{Error, Result};
+use crate::io::{Disk, OpenMode};
+use crate::types::{Mark, Offset, now_ms};
+
+pub struct Recovered {
+    /// In order, and never empty.
+    pub segments: Vec<Segment>,
+    pub end: Mark,
+    /// What the checkpoint file now says.
+    pub checkpoint: Checkpoint,
+    pub producers: Producers,
+    pub epochs: Epochs,
+    /// Snapshots that the next checkpoint replaces. Those at the start of a segment are kept.
+    pub old_snapshots: Vec<Offset>,
+    /// How many bytes lay past the checkpoint and were kept.
+    pub scanned_bytes: u64,
+}
+
+struct Recovery<'a> {
+    disk: &'a Disk,
+    dir: &'a Path,
+    index_interval_bytes: u32,
+    /// Each segment's base offset and file size.
+    sizes: BTreeMap<Offset, u64>,
+    snapshots: Vec<Offset>,
+    producers: Producers,
+    epochs: Epochs,
+    scanned_bytes: u64,
+}
+
+pub fn recover(disk: &Disk, dir: &Path, index_interval_bytes: u32) -> Result<Recovered> {
+    let stored = match Checkpoint::read(disk, dir) {
+        Err(damage @ Error::Corrupt { .. }) => {
+            report(&damage);
+            None
+        }
+        other => other?,
+    };
+    if stored.is_none() {
+        disk.create_dir(dir)?;
+    }
+    let (sizes, snapshots, producers, epochs, scanned_bytes) = Default::default();
+    let mut recovery = Recovery {
+        disk,
+        dir,
+        index_interval_bytes,
+        sizes,
+        snapshots,
+        producers,
+        epochs,
+        scanned_bytes,
+    };
+    recovery.list()?;
+    let mut checkpoint = recovery.resume_point(stored)?;
+    let mut segments = recovery.load_trusted(&checkpoint)?;
+    recovery.load_history(&segments, checkpoint.mark.offset)?;
+    let end = recovery.scan(&mut segments, checkpoint.mark, stored.is_none())?;
+
+    // A run that was killed may have left any of this in the page cache only.
+    let unsynced_from = if stored.is_some() { checkpoint.mark.segment } else { Offset(0) };
+    for segment in segments.iter().filter(|it| it.base >= unsynced_from) {
+        disk.open(&Kind::Log.path(dir, segment.base), OpenMode::Read)?.sync()?;
+    }
+    disk.sync_dir(dir)?;
+
+    let Recovery { sizes, snapshots, producers, epochs, scanned_bytes, .. } = recovery;
+    let mut old_snapshots: Vec<_> =
+        snapshots.into_iter().filter(|it| !sizes.contains_key(it)).collect();
+    checkpoint.log_start = checkpoint.log_start.clamp(segments[0].base, end.offset);
+    if stored.is_none_or(|stored| stored.mark != checkpoint.mark) {
+        // Nothing else says how far to trust these files, and Kafka's may hold gaps that the next
+        // recovery would take for the end. So the recovery point moves to the end now.
+        checkpoint.mark = end;
+        if end.offset > Offset(0) {
+            segments
+                .iter_mut()
+                .filter(|it| it.base >= unsynced_from)
+                .try_for_each(|it| store_indexes(disk, dir, it))?;
+            disk.replace_file(
+                &Kind::Snapshot.path(dir, end.offset),
+                &snapshot::encode(&producers),
+            )?;
+            disk.replace_file(&dir.join(names::EPOCHS), epochs.encode().as_bytes())?;
+            disk.sync_dir(dir)?;
+            old_snapshots.extend((end.position > 0).then_some(end.offset));
+        }
+        checkpoint.index_entries =
+            Which::BOTH.map(|which| segments[segments.len() - 1].indexes.count(which));
+        checkpoint.write(disk, dir)?;
+    }
+    Ok(Recovered { segments, end, checkpoint, producers, epochs, old_snapshots, scanned_bytes })
+}
+
+fn store_indexes(disk: &Disk, dir: &Path, segment: &mut Segment) -> Result<()> {
+    segment.indexes.close_time_index();
+    for which in Which::BOTH {
+        let entries = segment.indexes.entries(which);
+        let file = disk.open(&which.kind().path(dir, segment.base), OpenMode::Create)?;
+        file.write_all_at(
+            &entries.pending,
+            u64::from(entries.stored) * which.entry_bytes() as u64,
+        )?;
+        file.sync()?;
+        segment.indexes.note_stored(which, entries.pending.len());
+    }
+    Ok(())
+}
+
+fn report(damage: &Error) {
+    tracing::error!("{damage}; it is left as it is");
+}
+
+impl Recovery<'_> {
+    fn list(&mut self) -> Result<()> {
+        let mut indexes = Vec::new();
+        for entry in self.disk.list(self.dir)?.into_iter().filter(|entry| !entry.is_dir) {
+            match names::parse(&entry.name) {
+                Some((Kind::Log, base)) => _ = self.sizes.insert(base, entry.size_bytes),
+                Some((Kind::Snapshot, offset)) => self.snapshots.push(offset),
+                Some(index) => indexes.push(index),
+                None if names::is_leftover(&entry.name) => {
+                    self.disk.remove_file(&self.dir.join(entry.name))?;
+                }
+                None => {}
+            }
+        }
+        let mut orphans = indexes.into_iter().filter(|(_, base)| !self.sizes.contains_key(base));
+        orphans.try_for_each(|(kind, base)| self.disk.remove_file(&kind.path(self.dir, base)))
+    }
+
+    /// Where trust ends and the scan starts. That segment exists, and is long enough.
+    fn resume_point(&mut self, stored: Option<Checkpoint>) -> Result<Checkpoint> {
+        let base = match stored {
+            None => self.sizes.keys().next_back().copied().unwrap_or_default(),
+            Some(checkpoint @ Checkpoint { mark, .. }) => {
+                let size = self.sizes.get(&mark.segment).copied();
+                if size >= Some(mark.position) {
+                    return Ok(checkpoint);
+                }
+                let detail =
+                    format!("{} bytes were synced, up to offset {}", mark.position, mark.offset);
+                report(&Error::corrupt(
+                    &Kind::Log.path(self.dir, mark.segment),
+                    size.unwrap_or(0),
+                    detail,
+                ));
+                // The lost offsets are never given out again.
+                self.sizes.range(mark.offset..).next().map_or(mark.offset, |(&base, _)| base)
+            }
+        };
+        if !self.sizes.contains_key(&base) {
+            Segment::create_files(self.disk, self.dir, base)?;
+            self.sizes.insert(base, 0);
+        }
+        Ok(Checkpoint {
+            mark: Mark::start_of(base),
+            index_entries: [0, 0],
+            log_start: stored.map_or(Offset(0), |it| it.log_start),
+            high_watermark: stored.map_or(Offset(0), |it| it.high_watermark),
+        })
+    }
+
+    fn load_trusted(&self, checkpoint: &Checkpoint) -> Result<Vec<Segment>> {
+        let sealed =
+            self.sizes.range(..checkpoint.mark.segment).map(|(&base, &size)| (base, size, None));
+        let last =
+            (checkpoint.mark.segment, checkpoint.mark.position, Some(checkpoint.index_entries));
+        let load = |(base, size_bytes, counts)| {
+            if let Some(segment) = Segment::load(self.disk, self.dir, base, size_bytes, counts)? {
+                return Ok(segment);
+            }
+            let (segment, damage) =
+                Segment::rebuild(self.disk, self.dir, base, size_bytes, self.index_interval_bytes)?;
+            damage.inspect(report);
+            Ok(segment)
+        };
+        sealed.chain([last]).map(load).collect()
+    }
+
+    /// Finds the producers and epochs as they were at `offset`, where `segments` end.
+    fn load_history(&mut self, segments: &[Segment], offset: Offset) -> Result<()> {
+        while let Some(later) = self.snapshots.pop_if(|it| *it > offset) {
+            self.disk.remove_file(&Kind::Snapshot.path(self.dir, later))?;
+        }
+        let mut producers_from = Offset(0);
+        for &taken_at in self.snapshots.iter().rev() {
+            let bytes = self.disk.read_file(&Kind::Snapshot.path(self.dir, taken_at))?;
+            if let Some(producers) = bytes.and_then(|bytes| snapshot::decode(&bytes, now_ms())) {
+                (self.producers, producers_from) = (producers, taken_at);
+                break;
+            }
+        }
+        let epochs =
+            self.disk.read_file(&self.dir.join(names::EPOCHS))?.and_then(|it| Epochs::decode(&it));
+        let epochs_from = if epochs.is_some() { offset } else { Offset(0) };
+        self.epochs = epochs.unwrap_or_default();
+        self.epochs.truncate_from(offset);
+
+        let from = producers_from.min(epochs_from);
+        let first = segments.partition_point(|it| it.base <= from).saturating_sub(1);
+        for segment in segments[first..].iter().filter(|_| from < offset) {
+            let mut scanner = self.scanner(segment.base, 0, segment.size_bytes)?;
+            while let Some(header) = until_damage(scanner.next_header(), report)? {
+                if header.base_offset() >= producers_from {
+                    self.producers.apply(&header, now_ms());
+                }
+                if header.base_offset() >= epochs_from {
+                    self.epochs.assign(header.leader_epoch(), header.base_offset());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn scanner(&self, base: Offset, from: u64, to: u64) -> Result<Scanner> {
+        Ok(Scanner::new(self.disk.open(&Kind::Log.path(self.dir, base), OpenMode::Read)?, from, to))
+    }
+
+    /// Extends `segments` with all that is sound after `end`, and removes the rest.
+    fn scan(
+        &mut self,
+        segments: &mut Vec<Segment>,
+        mut end: Mark,
+        allow_gaps: bool,
+    ) -> Result<Mark> {
+        let mut segment = segments.pop().unwrap_or_else(|| Segment::empty(end.segment));
+        loop {
+            self.scan_segment(&mut segment, &mut end, allow_gaps)?;
+            let is_whole = self.sizes.get(&segment.base) == Some(&segment.size_bytes);
+            let next = self.sizes.keys().find(|&&base| base > segment.base);
+            if !is_whole || next != Some(&end.offset) {
+                break;
+            }
+            segment.indexes.close_time_index();
+            segments.push(std::mem::replace(&mut segment, Segment::empty(end.offset)));
+            end = Mark::start_of(end.offset);
+        }
+        let later: Vec<Offset> =
+            self.sizes.keys().copied().filter(|&base| base > segment.base).collect();
+        for &base in &later {
+            tracing::warn!(
+                "removing {}: it is past the end of the log",
+                Kind::Log.path(self.dir, base).display()
+            );
+            Segment::remove_files(self.disk, self.dir, base)?;
+            self.sizes.remove(&base);
+        }
+        if self.sizes.get(&segment.base) != Some(&segment.size_bytes) {
+            // Were the cut to outlive the removals, a later segment could look like the next one.
+            self.disk.sync_dir(self.dir)?;
+            self.disk
+                .open(&Kind::Log.path(self.dir, segment.base), OpenMode::Write)?
+                .cut_to(segment.size_bytes)?;
+        }
+        let first =
+            until_damage(self.scanner(segment.base, 0, segment.size_bytes)?.next_header(), report)?;
+        segment.first_timestamp = first.map(|header| header.max_timestamp());
+        segments.push(segment);
+        Ok(end)
+    }
+
+    fn scan_segment(
+        &mut self,
+        segment: &mut Segment,
+        end: &mut Mark,
+        allow_gaps: bool,
+    ) -> Result<()> {
+        for which in Which::BOTH {
+            let file =
+                self.disk.open(&which.kind().path(self.dir, segment.base), OpenMode::Create)?;
+            let trusted_bytes =
+                u64::from(segment.indexes.entries(which).stored) * which.entry_bytes() as u64;
+            if file.size_bytes()? > trusted_bytes {
+                file.cut_to(trusted_bytes)?;
+            }
+        }
+        let file_bytes = self.sizes.get(&segment.base).copied().unwrap_or_default();
+        let mut scanner = self.scanner(segment.base, end.position, file_bytes)?;
+        let now_ms = now_ms();
+        let note_end =
+            |damage: &Error| tracing::warn!("{damage}; it was never synced, so the log ends there");
+        while let Some(header) =
+            until_damage(next_sound(&mut scanner, segment, end.offset, allow_gaps), note_end)?
+        {
+            segment.add(&header, self.index_interval_bytes);
+            self.producers.apply(&header, now_ms);
+            self.epochs.assign(header.leader_epoch(), header.base_offset());
+            self.scanned_bytes += header.size_bytes() as u64;
+            (end.offset, end.position) = (header.last_offset().next(), segment.size_bytes);
+        }
+        Ok(())
+    }
+}
+
+/// The next batch, if it is intact and belongs at `due`. The checksum does not cover the offset.
+fn next_sound(
+    scanner: &mut Scanner,
+    segment: &Segment,
+    due: Offset,
+    allow_gaps: bool,
+) -> Result<Option<BatchHeader>> {
+    let Some(header) = scanner.next_header()? else { return Ok(None) };
+    let (base, last) = (header.base_offset(), header.last_offset());
+    let fits =
+        segment.can_index(last) && last.next() > last && scanner.position() <= MAX_SEGMENT_BYTES;
+    if !(base == due || allow_gaps && base > due) || last < base || !fits {
+        return Err(
+            scanner.damage(format!("a batch has offsets {base} to {last} where {due} is due"))
+        );
+    }
+    scanner.with_verified(|_| Ok(Some(header)))
+}
+
+/// Treats damage as the end of the scan. Any other error says nothing about the bytes.
+fn until_damage<T>(result: Result<Option<T>>, note: impl FnOnce(&Error)) -> Result<Option<T>> {
+    match result {
+        Err(damage @ Error::Corrupt { .. }) => {
+            note(&damage);
+            Ok(None)
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,248 @@
+//! A log's state on its shard, and the questions that need no I/O.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::{Mutex, oneshot};
+
+use super::context::{FileKey, LogContext};
+use super::{checkpoint::Checkpoint, config::LogConfig, epochs::Epochs, names::Kind};
+use super::{producers::Producers, recovery::Recovered, segment::Segment};
+use crate::batch::ValidBatch;
+use crate::error::{Error, Result};
+use crate::io::{Disk, File, Lane, OpenMode};
+use crate::read::{Bounds, Tail};
+use crate::types::{LeaderEpoch, Mark, Offset};
+
+/// Where an appended batch is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Appended {
+    /// The offset of its first record.
+    pub base_offset: Offset,
+    /// The offset of its last record.
+    pub last_offset: Offset,
+    /// Its largest timestamp.
+    pub max_timestamp: i64,
+    /// Whether this was a retry, and the offsets are those of the original.
+    pub is_duplicate: bool,
+}
+
+/// What moves the high watermark.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Commit {
+    /// Each append does: there is no other replica to wait for.
+    OnAppend,
+    /// Only [`ShardLog::commit_through`] does.
+    ByCaller,
+}
+
+/// Waits for a log's high watermark to move. Its methods must not call back into the log.
+pub trait Watcher {
+    /// Reports that many more bytes to read, or `u64::MAX` for any other change worth a look.
+    fn grew(&self, bytes: u64);
+    /// Once this is false the log lets go of the watcher.
+    fn is_waiting(&self) -> bool;
+}
+
+/// A batch that waits for its turn to be written.
+pub struct Queued {
+    pub batch: ValidBatch,
+    /// The epoch to write it in. `None` if it came from a leader with offsets and epoch in place.
+    pub epoch: Option<LeaderEpoch>,
+    pub outcome: oneshot::Sender<Result<Appended>>,
+}
+
+/// All that a checkpoint stores, as it was at one moment.
+pub struct Capture {
+    pub checkpoint: Checkpoint,
+    pub snapshot: Vec<u8>,
+    pub epochs: Epochs,
+}
+
+/// A log, on the shard that owns it.
+pub struct ShardLog {
+    pub(super) context: Rc<LogContext>,
+    pub(super) disk: Disk,
+    pub(super) dir: Arc<Path>,
+    pub(super) config: LogConfig,
+    pub(super) commit: Commit,
+    pub(super) state: RefCell<State>,
+    pub(super) queue: RefCell<VecDeque<Queued>>,
+    pub(super) watchers: RefCell<Vec<Rc<dyn Watcher>>>,
+    pub(super) tail: Rc<Tail>,
+    pub(super) is_closed: Cell<bool>,
+    pub(super) tasks: Tasks,
+    /// Held to write or cut the log files. The three locks are taken in this order.
+    pub(super) writing: Mutex<()>,
+    /// Held to write the other files.
+    pub(super) tending: Mutex<()>,
+    /// Held to sync a log file. The kernel reports a failure to only one of two concurrent syncs.
+    pub(super) syncing: Mutex<()>,
+}
+
+/// Which of a log's tasks exist. An idle log has none.
+#[derive(Default)]
+pub struct Tasks {
+    pub writer: Cell<bool>,
+    pub tender: Cell<bool>,
+    pub flush_timer: Cell<bool>,
+    pub checkpoint_timer: Cell<bool>,
+    pub truncation: Cell<bool>,
+}
+
+pub struct State {
+    /// This log's part of a [`FileKey`].
+    pub key: u64,
+    /// In order, and never empty. The last is the active one.
+    pub segments: Vec<Segment>,
+    pub start: Offset,
+    /// After the last acknowledged batch, in the active segment.
+    pub end: Mark,
+    pub high_watermark: Mark,
+    /// The highest that the high watermark has been. Pages below it may be queued on a socket.
+    pub shown: Offset,
+    /// Log files, and their names, are durable up to here.
+    pub synced: Mark,
+    pub checkpoint: Checkpoint,
+    pub producers: Producers,
+    pub epochs: Epochs,
+    /// Set from the first attempt at a roll until one succeeds, since the new file may exist.
+    pub must_roll: bool,
+    pub untended_bytes: u64,
+    pub uncheckpointed_bytes: u64,
+    /// Taken at a roll, and not yet stored.
+    pub capture: Option<Capture>,
+    pub old_snapshots: Vec<Offset>,
+}
+
+impl State {
+    /// The high watermark is left at the start of the log.
+    pub fn new(key: u64, recovered: Recovered) -> State {
+        let Recovered {
+            segments,
+            end,
+            checkpoint,
+            producers,
+            epochs,
+            old_snapshots,
+            scanned_bytes,
+        } = recovered;
+        State {
+            key,
+            start: checkpoint.log_start,
+            high_watermark: Mark::start_of(segments[0].base),
+            segments,
+            end,
+            // Sockets outlive a process, and so do the pages queued on them.
+            shown: end.offset,
+            synced: end,
+            checkpoint,
+            producers,
+            epochs,
+            must_roll: false,
+            untended_bytes: 0,
+            uncheckpointed_bytes: scanned_bytes,
+            capture: None,
+            old_snapshots,
+        }
+    }
+
+    pub fn active(&self) -> &Segment {
+        &self.segments[self.segments.len() - 1]
+    }
+
+    pub fn active_mut(&mut self) -> &mut Segment {
+        let last = self.segments.len() - 1;
+        &mut self.segments[last]
+    }
+
+    /// The segment that would hold `offset`, and those after it.
+    pub fn segments_from(&self, offset: Offset) -> &[Segment] {
+        &self.segments[self.segments.partition_point(|it| it.base <= offset).saturating_sub(1)..]
+    }
+
+    /// Fails if the segment has gone since the caller last looked.
+    pub fn segment(&self, base: Offset) -> Result<&Segment> {
+        self.segments_from(base)
+            .first()
+            .filter(|it| it.base == base)
+            .ok_or_else(|| self.out_of_range(base))
+    }
+
+    pub fn out_of_range(&self, offset: Offset) -> Error {
+        Error::OffsetOutOfRange { offset, start: self.start, end: self.end.offset }
+    }
+}
+
+impl ShardLog {
+    /// The log's offsets now.
+    pub fn bounds(&self) -> Bounds {
+        let state = self.state.borrow();
+        let high_watermark = state.high_watermark.offset.max(state.start);
+        let undecided = state.producers.first_undecided().unwrap_or(high_watermark);
+        let last_stable = undecided.clamp(state.start, high_watermark);
+        Bounds { start: state.start, last_stable, high_watermark, end: state.end.offset }
+    }
+
+    /// Fails if the log is closed or its directory is offline.
+    pub fn check(&self) -> Result<()> {
+        if self.is_closed.get() { Err(Error::Closed) } else { self.disk.check() }
+    }
+
+    /// Starts a leader epoch at the end of the log.
+    pub fn begin_epoch(&self, epoch: LeaderEpoch) {
+        let state = &mut *self.state.borrow_mut();
+        state.epochs.assign(epoch, state.end.offset);
+    }
+
+    /// The last epoch begun or written in.
+    pub fn latest_epoch(&self) -> Option<LeaderEpoch> {
+        self.state.borrow().epochs.latest()
+    }
+
+    /// The epoch that wrote `offset`, or that will.
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.state.borrow().epochs.at(offset)
+    }
+
+    /// The latest epoch up to `epoch`, and the offset where it ends.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        let state = self.state.borrow();
+        state.epochs.end_of(epoch, state.end.offset)
+    }
+
+    pub(super) fn file_key(&self, base: Offset, kind: Kind) -> FileKey {
+        (self.state.borrow().key, base, kind)
+    }
+
+    /// One of this log's files, from the shard's cache or opened on `lane`.
+    pub(super) async fn file(&self, base: Offset, kind: Kind, lane: Lane) -> Result<File> {
+        let key = self.file_key(base, kind);
+        if let Some(file) = self.context.files.get(&key) {
+            return Ok(file);
+        }
+        let path = kind.path(&self.dir, base);
+        let file = self.disk.run(lane, move |disk| disk.open(&path, OpenMode::Write)).await?;
+        // A cached handle would keep a deleted log's blocks in use.
+        if !self.is_closed.get() && key == self.file_key(base, kind) {
+            self.context.files.put(key, file.clone());
+        }
+        Ok(file)
+    }
+
+    /// Lets go of everything cached for this log.
+    pub(super) fn forget_files(&self) {
+        let mut state = self.state.borrow_mut();
+        for segment in &state.segments {
+            for kind in Kind::OF_A_SEGMENT {
+                self.context.files.remove(&(state.key, segment.base, kind));
+            }
+        }
+        state.key = self.context.new_key();
+        self.tail.clear();
+    }
+}

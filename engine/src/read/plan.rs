@@ -1,0 +1,86 @@
+//! A read, and its answer. The answer says where the bytes are and can cross to another shard, which
+//! sends them.
+
+use bytes::Bytes;
+
+use crate::{io::FileRange, types::Offset};
+
+/// How far a reader may see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Visibility {
+    /// All that is written: for followers.
+    LogEnd,
+    /// All that is committed.
+    HighWatermark,
+    /// All that is committed and precedes every undecided transaction.
+    LastStable,
+}
+
+/// What to read.
+#[derive(Clone, Copy, Debug)]
+pub struct ReadRequest {
+    /// The read starts with the batch that holds this offset, or the next one there is.
+    pub offset: Offset,
+    /// It returns whole batches up to this size.
+    pub max_bytes: usize,
+    /// Whether a first batch that is larger is returned all the same.
+    pub at_least_one: bool,
+    /// Where it must stop.
+    pub visibility: Visibility,
+}
+
+/// A log's offsets at one moment. Each is at least the one before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    /// The first offset kept.
+    pub start: Offset,
+    /// See [`Visibility::LastStable`].
+    pub last_stable: Offset,
+    /// See [`Visibility::HighWatermark`].
+    pub high_watermark: Offset,
+    /// The offset that the next record will get.
+    pub end: Offset,
+}
+
+impl Bounds {
+    /// The first offset that such a reader may not see.
+    pub fn limit(&self, visibility: Visibility) -> Offset {
+        match visibility {
+            Visibility::LogEnd => self.end,
+            Visibility::HighWatermark => self.high_watermark,
+            Visibility::LastStable => self.last_stable,
+        }
+    }
+}
+
+/// Whole batches, from one segment.
+pub enum Source {
+    /// Slices of the memory tail, which stay charged to it while they live.
+    Memory(Vec<Bytes>),
+    /// Part of a segment, which stays readable if the segment is deleted.
+    File(FileRange),
+}
+
+impl Source {
+    /// No batches.
+    pub const EMPTY: Source = Source::Memory(Vec::new());
+
+    /// The size of the batches.
+    pub fn size_bytes(&self) -> usize {
+        match self {
+            Source::Memory(slices) => slices.iter().map(Bytes::len).sum(),
+            Source::File(range) => range.size_bytes,
+        }
+    }
+}
+
+/// The answer to a [`ReadRequest`].
+pub struct ReadPlan {
+    /// The batches.
+    pub source: Source,
+    /// The log's offsets when the read began.
+    pub bounds: Bounds,
+    /// How many bytes a read with no size limit would give, or `u64::MAX` if waiting would bring
+    /// this read no more, as at the end of a segment.
+    pub available_bytes: u64,
+}
