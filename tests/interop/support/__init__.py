@@ -1,0 +1,1 @@
+"""Brokers, clients and tools for the interop tests."""

@@ -1,0 +1,77 @@
+"""Kafka's DumpLogSegments accepts the files that the broker writes."""
+
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+from support.brokers import Broker
+from support.drivers import CLIENTS
+from support.records import CODECS, bulk
+from support.segments import kafka_dump, kafka_offsets_and_times
+
+RECORDS_PER_RUN = 1000
+RUNS = [("franz-go", codec) for codec in CODECS] + [("java", "default")]
+RECORDS = RECORDS_PER_RUN * len(RUNS)
+
+
+@pytest.fixture(scope="module")
+def partition(
+    start_broker: Callable[[Path], Broker], tmp_path_factory: pytest.TempPathFactory
+) -> Path:
+    """Several segments, from idempotent producers, of a broker that has stopped."""
+    with start_broker(tmp_path_factory.mktemp("ours")) as broker:
+        broker.create_topic("rolled", settings=["segment.bytes=1048576"])
+        for client, codec in RUNS:
+            records = bulk(codec, RECORDS_PER_RUN, 1000)
+            CLIENTS[client].produce(broker.bootstrap, "rolled", records, codec)
+    return broker.data_dir / "rolled-0"
+
+
+def files(partition: Path, suffix: str) -> list[Path]:
+    found = sorted(partition.glob(f"*{suffix}"))
+    assert len(found) >= 4, f"too few {suffix} files in {partition}"
+    return found
+
+
+def test_segments_hold_every_record_in_valid_batches(partition: Path) -> None:
+    assert [offset for offset, _ in kafka_offsets_and_times(partition)] == list(range(RECORDS))
+    listing = kafka_dump(files(partition, ".log"))
+    assert set(re.findall(r"compresscodec: (\w+)", listing)) == set(CODECS)
+
+
+@pytest.mark.parametrize(("suffix", "entry"), [(".index", "offset"), (".timeindex", "timestamp")])
+def test_index_entries_match_the_segments(partition: Path, suffix: str, entry: str) -> None:
+    indexes = files(partition, suffix)
+    entries = re.findall(rf"^{entry}: [1-9]", kafka_dump(indexes), re.MULTILINE)
+    assert len(entries) >= len(indexes)
+    kafka_dump(indexes, "--verify-index-only")
+
+
+def test_indexes_pass_the_sanity_check(partition: Path) -> None:
+    indexes = files(partition, ".index") + files(partition, ".timeindex")
+    output = kafka_dump(indexes, "--index-sanity-check")
+    assert output.count("passed sanity check") == len(indexes)
+
+
+def test_last_snapshot_holds_each_producers_last_batch(partition: Path) -> None:
+    snapshots = sorted(partition.glob("*.snapshot"))
+    assert int(snapshots[-1].stem) == RECORDS
+    last = kafka_dump(snapshots).rpartition("Dumping")[2]
+    found = re.findall(r"lastSequence: (\d+) lastOffset: (\d+)", last)
+    assert sorted((int(sequence), int(offset)) for sequence, offset in found) == [
+        (RECORDS_PER_RUN - 1, (run + 1) * RECORDS_PER_RUN - 1) for run in range(len(RUNS))
+    ]
+
+
+@pytest.mark.parametrize("suffix", [".log", ".index", ".timeindex", ".snapshot"])
+def test_these_checks_notice_a_flipped_byte(partition: Path, suffix: str, tmp_path: Path) -> None:
+    copy = shutil.copytree(partition, tmp_path / partition.name)
+    file = max(sorted(copy.glob(f"*{suffix}")), key=lambda file: file.stat().st_size)
+    data = bytearray(file.read_bytes())
+    data[{".log": 100, ".index": 3, ".timeindex": 7, ".snapshot": 20}[suffix]] ^= 1
+    file.write_bytes(data)
+    with pytest.raises(AssertionError, match="DumpLogSegments"):
+        kafka_dump([file])
