@@ -1,14 +1,39 @@
-//! A broker that speaks the Kafka protocol.
+//! A broker that speaks the Kafka protocol, as a library.
+//!
+//! ```
+//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let dir = tempfile::tempdir()?;
+//! # let dir = dir.path();
+//! let broker = tailrace_server::Broker::builder().data_dir(dir).listen("127.0.0.1:0").start()?;
+//! let bootstrap = broker.bootstrap_servers();
+//! // Point any Kafka client at `bootstrap`.
+//! # std::net::TcpStream::connect(bootstrap)?;
+//! broker.shutdown()?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A [`Broker`] works from plain threads and from inside a tokio program, and a process can run
+//! several. It installs no signal handler, logger or allocator, and never exits the process. It
+//! reports through `tracing`.
 
+mod api;
+mod broker;
 mod client;
 mod cluster;
 mod config;
 mod data_dir;
+mod net;
+mod partition;
 mod wire;
 
-/// What this workspace's tools and tests share with the server. It changes between releases.
+pub use broker::{Broker, BrokerBuilder, Error};
+
+/// What this workspace's tools and tests share with the server. It is not public API, and changes
+/// between releases.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::broker::{Totals, counters, start_dedicated};
     pub use crate::config::{ConfigError, Finding, Inputs, Settings};
 
     /// The wire client.

@@ -9,7 +9,6 @@ const COPY_BELOW_BYTES: usize = 1024;
 #[derive(Default)]
 pub struct Gather {
     closed: Vec<Bytes>,
-    closed_bytes: usize,
     open: BytesMut,
 }
 
@@ -32,26 +31,18 @@ impl Gather {
             self.open.extend_from_slice(&bytes);
         } else {
             self.close();
-            self.closed_bytes += bytes.len();
             self.closed.push(bytes);
         }
-    }
-
-    /// How much has been added.
-    pub fn size_bytes(&self) -> usize {
-        self.closed_bytes + self.open.len()
     }
 
     /// Takes everything added so far. No piece is empty.
     pub fn take(&mut self) -> Vec<Bytes> {
         self.close();
-        self.closed_bytes = 0;
         std::mem::take(&mut self.closed)
     }
 
     fn close(&mut self) {
         if !self.open.is_empty() {
-            self.closed_bytes += self.open.len();
             self.closed.push(self.open.split().freeze());
         }
     }

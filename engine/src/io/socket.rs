@@ -97,9 +97,14 @@ impl Socket {
         .await
     }
 
-    /// Sends all of `pieces`. With `more`, the kernel waits for what follows to fill the packet.
-    pub async fn send(&self, mut pieces: Vec<Bytes>, more: bool) -> io::Result<()> {
-        let flags = libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 };
+    /// While corked, the kernel sends only full packets.
+    pub fn set_cork(&self, is_corked: bool) -> io::Result<()> {
+        SockRef::from(self.0.get_ref()).set_tcp_cork(is_corked)
+    }
+
+    /// Sends all of `pieces`, none of which is empty.
+    pub async fn send(&self, mut pieces: Vec<Bytes>) -> io::Result<()> {
+        let flags = libc::MSG_NOSIGNAL;
         while !pieces.is_empty() {
             let send = |stream: &TcpStream| match &pieces[..] {
                 [piece] => SockRef::from(stream)
@@ -125,7 +130,7 @@ impl Socket {
             let Some(fd) = file.fd() else {
                 let len = len.min(STAGE_BYTES);
                 let bytes = io.read(disk, file, position, len).await.map_err(io::Error::other)?;
-                self.send(vec![bytes.into()], false).await?;
+                self.send(vec![bytes.into()]).await?;
                 io.counters().copied_bytes.add(len as u64);
                 position += len as u64;
                 continue;

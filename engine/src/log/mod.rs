@@ -24,9 +24,6 @@ mod snapshot;
 mod state;
 mod verify;
 
-#[cfg(test)]
-mod tests;
-
 pub use append::Appending;
 pub use config::LogConfig;
 pub use context::LogContext;

@@ -159,8 +159,7 @@ impl Producers {
                 self.by_id.remove(id);
             }
         }
-        let fresh =
-            || Producer::new(header.producer_epoch(), header.base_sequence().max(0), now_ms);
+        let fresh = || Producer { seen_ms: now_ms, ..Producer::starting_at(header) };
         self.by_id.entry(header.producer_id()).or_insert_with(fresh)
     }
 

@@ -14,10 +14,10 @@ mod raft;
 mod tests;
 mod topics;
 
-pub use error::{ClusterError, Refusal};
+pub use error::Refusal;
 pub use handle::Cluster;
 pub use image::Image;
-pub use model::{BrokerMeta, Endpoint, NewTopic, NodeId, PartitionMeta, Topic, TopicId};
+pub use model::{BrokerMeta, Endpoint, NewTopic, NodeId, Topic, TopicId};
 pub use model::{format_id, parse_id, random_id};
 pub use raft::store_exists;
 pub use topics::check_topic_name;

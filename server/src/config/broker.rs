@@ -24,8 +24,6 @@ pub struct BrokerConfig {
     pub rack: Option<String>,
     /// `log.dirs`
     pub log_dir: PathBuf,
-    /// `metadata.log.dir`
-    pub metadata_log_dir: Option<PathBuf>,
     /// The client listeners. Never empty.
     pub listeners: Vec<Listener>,
     /// `tailrace.cores`, sorted and not empty.
@@ -76,7 +74,6 @@ impl BrokerConfig {
             node_id: layers.value("node.id"),
             rack: layers.optional("broker.rack"),
             log_dir: log_dir(layers, inputs, report),
-            metadata_log_dir: layers.optional("metadata.log.dir"),
             listeners: listeners::resolve(layers, inputs.listen.as_deref(), report),
             cores: layers.optional::<String>("tailrace.cores").and_then(|list| cpu_list(&list)),
             io_backend: match layers.value::<String>("tailrace.io.backend").as_str() {

@@ -62,6 +62,7 @@ pub(super) const GROUPS: &[Group] = &[
         title: "Metadata log",
         status: Status::NoEffect("metadata is not kept in Kafka's log format"),
         settings: &[
+            string("metadata.log.dir", ""),
             long("metadata.log.max.record.bytes.between.snapshots", "20971520").min(1),
             long("metadata.log.max.snapshot.interval.ms", "3600000").min(0),
             int("metadata.log.segment.bytes", "1073741824").min(8388608),

@@ -27,7 +27,6 @@ const NODE: &[Setting] = &[
     string("broker.rack", "").help("The rack that clients are told this broker is in."),
     list("log.dirs", "").or(&["log.dir"]).help("The data directory. Only one is allowed."),
     list("log.dir", "/tmp/kafka-logs").ours("./tailrace-data").help("Stands in for `log.dirs`."),
-    string("metadata.log.dir", "").help("Where metadata is kept, if not in the data directory."),
     list("process.roles", "")
         .of(&["broker", "controller"])
         .help("The node always has both roles. Roles that need another node are an error."),

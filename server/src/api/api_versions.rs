@@ -1,0 +1,42 @@
+//! ApiVersions.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+
+use super::response::{Hangup, Outgoing, ReplyTo};
+use crate::wire::advertised;
+
+fn listed(include: impl Fn(ApiKey) -> bool) -> ApiVersionsResponse {
+    let apis = advertised().filter(|&(key, _)| include(key)).map(|(key, versions)| {
+        ApiVersion::default()
+            .with_api_key(key as i16)
+            .with_min_version(versions.min)
+            .with_max_version(versions.max)
+    });
+    ApiVersionsResponse::default().with_api_keys(apis.collect())
+}
+
+pub fn answer(request: &ApiVersionsRequest, version: i16) -> ApiVersionsResponse {
+    let is_label = |text: &str| {
+        let is_word = |c: char| c.is_ascii_alphanumeric();
+        text.starts_with(is_word)
+            && text.ends_with(is_word)
+            && text.chars().all(|c| is_word(c) || "-.".contains(c))
+    };
+    if version >= 3
+        && !(is_label(&request.client_software_name) && is_label(&request.client_software_version))
+    {
+        return ApiVersionsResponse::default()
+            .with_error_code(ResponseError::InvalidRequest.code());
+    }
+    listed(|_| true)
+}
+
+/// Tells a newer client, in the one version that all can read, which versions to try.
+pub fn too_new(correlation_id: i32) -> Result<Outgoing, Hangup> {
+    let response = listed(|key| key == ApiKey::ApiVersions)
+        .with_error_code(ResponseError::UnsupportedVersion.code());
+    let mut out = Outgoing::default();
+    out.push(ReplyTo { correlation_id, version: 0 }, &response).map(|()| out)
+}

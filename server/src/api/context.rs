@@ -1,0 +1,72 @@
+//! What requests are answered with: per broker and per shard.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, watch};
+
+use crate::cluster::{Cluster, Refusal};
+use crate::config::Settings;
+use crate::partition::{Appends, Catalog, Partitions};
+
+/// How long a change of metadata is given to reach the shards.
+const APPLY_WITHIN: Duration = Duration::from_secs(120);
+
+/// How many large batches are decompressed at once, off the shards.
+const BULK_TURNS: usize = 2;
+
+/// What every thread of one broker shares.
+pub struct Node {
+    pub settings: Arc<Settings>,
+    pub cluster: Cluster,
+    pub catalogs: watch::Receiver<Catalog>,
+    /// Runs the requests that touch no log.
+    pub control: Handle,
+    pub session_slots: Arc<Semaphore>,
+    bulk_turns: Arc<Semaphore>,
+}
+
+impl Node {
+    /// Must be called on the control runtime.
+    pub fn new(
+        settings: Arc<Settings>,
+        cluster: Cluster,
+        catalogs: watch::Receiver<Catalog>,
+    ) -> Node {
+        let session_slots = Arc::new(Semaphore::new(settings.broker().fetch_session_slots));
+        let bulk_turns = Arc::new(Semaphore::new(BULK_TURNS));
+        Node { settings, cluster, catalogs, control: Handle::current(), session_slots, bulk_turns }
+    }
+
+    /// Waits until the shards have acted on every change committed so far.
+    pub async fn caught_up(&self) -> Result<(), Refusal> {
+        let (version, mut catalogs) =
+            (self.cluster.images().borrow().version(), self.catalogs.clone());
+        let applied = catalogs.wait_for(|catalog| catalog.image.version() >= version);
+        match tokio::time::timeout(APPLY_WITHIN, applied).await {
+            Ok(Ok(_)) => Ok(()),
+            _ => Err(Refusal::new(
+                ResponseError::RequestTimedOut,
+                "The change is committed, but not yet in effect.",
+            )),
+        }
+    }
+}
+
+/// What the connections of one shard share.
+pub struct ShardContext {
+    pub node: Arc<Node>,
+    pub partitions: Rc<Partitions>,
+    pub appends: Appends,
+}
+
+impl ShardContext {
+    pub fn new(node: Arc<Node>, partitions: Rc<Partitions>) -> ShardContext {
+        let appends =
+            Appends::new(partitions.clone(), node.control.clone(), node.bulk_turns.clone());
+        ShardContext { node, partitions, appends }
+    }
+}

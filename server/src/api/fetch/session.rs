@@ -1,0 +1,165 @@
+//! Fetch sessions (KIP-227): what a client wants and what it has been told, so that requests and
+//! responses need only name what has changed.
+//!
+//! A session belongs to its connection, and so to one shard. A client that reconnects is told that
+//! its session is gone, and starts another.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use tailrace_engine::internal::Bounds;
+use tailrace_engine::{LeaderEpoch, Offset};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::encode::PartitionAnswer;
+use crate::api::fields::{TOPIC_IDS_SINCE, known_epoch, topic_ref};
+use crate::partition::{Fetched, TopicRef, Wanted};
+
+/// Clients use one. More make room by closing the least recently used.
+const SESSIONS_PER_CONNECTION: usize = 4;
+
+/// A session is closed when it names this many more partitions than the broker has.
+const MAX_UNKNOWN_PARTITIONS: usize = 1024;
+
+const NEW_SESSION: i32 = 0;
+const NO_SESSION: i32 = -1;
+
+/// The sessions of one connection, least recently used first.
+#[derive(Default)]
+pub struct Sessions(Vec<Session>);
+
+/// The partitions of one fetch. It outlives the fetch if it has a slot.
+pub struct Session {
+    id: i32,
+    next_epoch: i32,
+    uses_topic_ids: bool,
+    slot: Option<OwnedSemaphorePermit>,
+    /// In the order in which they get room in a response.
+    partitions: IndexMap<(TopicRef, i32), Entry>,
+}
+
+struct Entry {
+    believed_epoch: Option<LeaderEpoch>,
+    wanted: Wanted,
+    /// `None` until the client has been told, and after an error.
+    told: Option<Bounds>,
+    gave_records: bool,
+}
+
+impl Sessions {
+    /// Takes out the session that `request` starts or goes on with, brought up to date.
+    pub fn open(
+        &mut self,
+        request: FetchRequest,
+        version: i16,
+        slots: &Arc<Semaphore>,
+        partition_count: usize,
+    ) -> Result<Session, ResponseError> {
+        let uses_topic_ids = version >= TOPIC_IDS_SINCE;
+        let known = self.0.iter().position(|session| session.id == request.session_id);
+        let mut session = if let NEW_SESSION | NO_SESSION = request.session_epoch {
+            drop(known.map(|at| self.0.remove(at)));
+            let slot = (request.session_epoch == NEW_SESSION)
+                .then(|| slots.clone().try_acquire_owned().ok())
+                .flatten();
+            Session { id: 0, next_epoch: 0, uses_topic_ids, slot, partitions: IndexMap::new() }
+        } else {
+            let at = known.ok_or(ResponseError::FetchSessionIdNotFound)?;
+            if self.0[at].next_epoch != request.session_epoch {
+                return Err(ResponseError::InvalidFetchSessionEpoch);
+            }
+            if self.0[at].uses_topic_ids != uses_topic_ids {
+                return Err(ResponseError::FetchSessionTopicIdError);
+            }
+            self.0.remove(at)
+        };
+        session.update(request, version);
+        if session.partitions.len() > partition_count + MAX_UNKNOWN_PARTITIONS {
+            session.slot = None;
+        }
+        Ok(session)
+    }
+
+    /// Puts a session back for the next fetch. Returns its id, or 0 if it has ended.
+    pub fn keep(&mut self, mut session: Session) -> i32 {
+        if session.slot.is_none() || session.partitions.is_empty() {
+            return 0;
+        }
+        while session.id == 0 || self.0.iter().any(|other| other.id == session.id) {
+            session.id = fastrand::i32(1..);
+        }
+        session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
+        if self.0.len() == SESSIONS_PER_CONNECTION {
+            self.0.remove(0);
+        }
+        self.0.push_mut(session).id
+    }
+}
+
+impl Session {
+    fn update(&mut self, request: FetchRequest, version: i16) {
+        for topic in &request.topics {
+            let named = topic_ref(&topic.topic, topic.topic_id, version);
+            for partition in &topic.partitions {
+                let believed_epoch = known_epoch(partition.current_leader_epoch);
+                let wanted = Wanted {
+                    offset: Offset(partition.fetch_offset),
+                    max_bytes: partition.partition_max_bytes.try_into().unwrap_or(0),
+                    last_epoch: known_epoch(partition.last_fetched_epoch),
+                };
+                let entry = self.partitions.entry((named.clone(), partition.partition));
+                let entry = entry.or_insert(Entry {
+                    believed_epoch,
+                    wanted,
+                    told: None,
+                    gave_records: false,
+                });
+                (entry.believed_epoch, entry.wanted) = (believed_epoch, wanted);
+            }
+        }
+        if self.id != 0 && !request.forgotten_topics_data.is_empty() {
+            let forgotten = request.forgotten_topics_data.iter().flat_map(|topic| {
+                let named = topic_ref(&topic.topic, topic.topic_id, version);
+                topic.partitions.iter().map(move |&index| (named.clone(), index))
+            });
+            let forgotten: std::collections::HashSet<_> = forgotten.collect();
+            self.partitions.retain(|key, _| !forgotten.contains(key));
+        }
+    }
+
+    /// Each partition, with the leader epoch that the client believes in.
+    pub fn wanted(&self) -> impl Iterator<Item = (&TopicRef, i32, Option<LeaderEpoch>, Wanted)> {
+        self.partitions
+            .iter()
+            .map(|((topic, index), entry)| (topic, *index, entry.believed_epoch, entry.wanted))
+    }
+
+    /// Takes one answer for each partition, and keeps those that the client needs to hear.
+    pub fn report(&mut self, answers: Vec<Result<Fetched, ResponseError>>) -> Vec<PartitionAnswer> {
+        let mut news = Vec::new();
+        for (((topic, index), entry), answer) in self.partitions.iter_mut().zip(answers) {
+            let plan = match &answer {
+                Ok(Fetched::Records(plan)) => Some(plan),
+                _ => None,
+            };
+            entry.gave_records = plan.is_some_and(|plan| plan.source.size_bytes() > 0);
+            // A consumer is not told where the log ends.
+            let bounds = plan.map(|plan| Bounds { end: plan.bounds.high_watermark, ..plan.bounds });
+            if std::mem::replace(&mut entry.told, bounds) != bounds
+                || bounds.is_none()
+                || entry.gave_records
+            {
+                news.push(PartitionAnswer { topic: topic.clone(), index: *index, answer });
+            }
+        }
+        // Those that had room go to the back, so that partitions take turns.
+        if self.slot.is_some()
+            && !self.partitions.values().is_sorted_by_key(|entry| entry.gave_records)
+        {
+            self.partitions.sort_by_key(|_, entry| entry.gave_records);
+        }
+        news
+    }
+}

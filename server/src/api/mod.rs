@@ -1,0 +1,19 @@
+//! Kafka's requests, a family to a file: decode, call, encode. The rules live elsewhere.
+
+mod api_versions;
+mod context;
+mod dispatch;
+mod fetch;
+mod fields;
+mod metadata;
+mod offsets;
+mod produce;
+mod producer_id;
+mod response;
+mod topics;
+
+pub use api_versions::too_new as answer_too_new_api_versions;
+pub use context::{Node, ShardContext};
+pub use dispatch::{Client, answer};
+pub use produce::{Producing, start as start_produce};
+pub use response::{Hangup, Outgoing, Piece};

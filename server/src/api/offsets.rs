@@ -1,0 +1,112 @@
+//! ListOffsets and OffsetForLeaderEpoch.
+
+use std::collections::HashMap;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use kafka_protocol::messages::offset_for_leader_epoch_response::{
+    EpochEndOffset, OffsetForLeaderTopicResult,
+};
+use kafka_protocol::messages::{
+    ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
+    OffsetForLeaderEpochResponse,
+};
+use tailrace_engine::LeaderEpoch;
+
+use super::context::ShardContext;
+use super::fields::{known_epoch, visibility};
+use crate::partition::{Listed, OffsetQuery, TopicRef};
+
+fn query(timestamp: i64, version: i16) -> Result<OffsetQuery, ResponseError> {
+    match (timestamp, version) {
+        (0.., _) => Ok(OffsetQuery::AtTime(timestamp)),
+        (-1, _) => Ok(OffsetQuery::Latest),
+        // With nothing tiered, the earliest local offset is the earliest.
+        (-2, _) | (-4, 8..) => Ok(OffsetQuery::Earliest),
+        (-3, 7..) => Ok(OffsetQuery::Newest),
+        (-5, 9..) => Ok(OffsetQuery::LastTiered),
+        _ => Err(ResponseError::UnsupportedVersion),
+    }
+}
+
+pub async fn list(
+    shard: &ShardContext,
+    request: ListOffsetsRequest,
+    version: i16,
+) -> ListOffsetsResponse {
+    let asked = || {
+        request
+            .topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(move |it| (&topic.name.0, it)))
+    };
+    let mut times_asked: HashMap<_, u32> = HashMap::new();
+    asked().for_each(|(name, it)| *times_asked.entry((name, it.partition_index)).or_default() += 1);
+    let catalog = shard.partitions.catalog();
+    let queries = asked().map(|(name, it)| {
+        if times_asked[&(name, it.partition_index)] > 1 {
+            return Err(ResponseError::InvalidRequest);
+        }
+        let query = query(it.timestamp, version)?;
+        let topic = catalog.topic(&TopicRef::Name(name.clone()))?;
+        Ok((topic.place(it.partition_index, known_epoch(it.current_leader_epoch))?, query))
+    });
+    let answers =
+        shard.partitions.list_offsets(queries.collect(), visibility(request.isolation_level)).await;
+
+    let mut answers = answers.into_iter();
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, answer)| {
+            let response =
+                ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
+            match answer {
+                Err(code) => response.with_error_code(code.code()),
+                Ok(None) => response,
+                Ok(Some(Listed { offset, timestamp, epoch })) => response
+                    .with_offset(offset.0)
+                    .with_timestamp(timestamp.unwrap_or(-1))
+                    .with_leader_epoch(epoch.filter(|_| version >= 4).map_or(-1, |epoch| epoch.0)),
+            }
+        });
+        ListOffsetsTopicResponse::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
+    });
+    ListOffsetsResponse::default().with_topics(topics.collect())
+}
+
+pub async fn for_leader_epoch(
+    shard: &ShardContext,
+    request: OffsetForLeaderEpochRequest,
+) -> OffsetForLeaderEpochResponse {
+    let catalog = shard.partitions.catalog();
+    let queries = request.topics.iter().flat_map(|topic| {
+        let entry = catalog.topic(&TopicRef::Name(topic.topic.0.clone()));
+        topic.partitions.iter().map(move |it| {
+            Ok((
+                entry?.place(it.partition, known_epoch(it.current_leader_epoch))?,
+                LeaderEpoch(it.leader_epoch),
+            ))
+        })
+    });
+    let mut answers = shard.partitions.ends_of_epochs(queries.collect()).await.into_iter();
+
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, answer)| {
+            let response = EpochEndOffset::default().with_partition(asked.partition);
+            match answer {
+                Err(code) => response.with_error_code(code.code()),
+                Ok(None) => response,
+                Ok(Some((epoch, end))) => {
+                    response.with_leader_epoch(epoch.0).with_end_offset(end.0)
+                }
+            }
+        });
+        OffsetForLeaderTopicResult::default()
+            .with_topic(topic.topic.clone())
+            .with_partitions(partitions.collect())
+    });
+    OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+}

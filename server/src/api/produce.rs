@@ -1,0 +1,123 @@
+//! Produce. It is split in two, so that a connection's pipelined requests overlap.
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
+use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use tailrace_engine::{Batch, BatchError, Compression};
+
+use super::context::ShardContext;
+use super::fields::{topic_ref, understood};
+use super::response::{Hangup, Outgoing, ReplyTo};
+use crate::partition::{Acked, BatchRefusal, Gathering, TopicRef};
+
+/// Other tasks get a turn each time this much has been checked.
+const YIELD_EVERY_BYTES: usize = 1 << 20;
+
+/// What a batch counts for beyond its size, so that many tiny ones yield too.
+const BATCH_OVERHEAD_BYTES: usize = 2048;
+
+const ZSTD_SINCE: i16 = 7;
+
+/// A request whose batches are queued. It holds none of the request's bytes.
+pub struct Producing {
+    to: ReplyTo,
+    wants_answer: bool,
+    /// Complete but for the outcomes.
+    topics: Vec<TopicProduceResponse>,
+    outcomes: Gathering<Acked>,
+}
+
+/// Checks the batches and queues them, behind those of the requests started before.
+pub async fn start(shard: &ShardContext, to: ReplyTo, request: ProduceRequest) -> Producing {
+    let catalog = shard.partitions.catalog();
+    let (mut batches, mut checked_bytes) = (Vec::new(), 0);
+    let mut topics = Vec::with_capacity(request.topic_data.len());
+    for topic in request.topic_data {
+        let named = topic_ref(&topic.name, topic.topic_id, to.version);
+        let entry = catalog.topic(&named);
+        let mut partitions = Vec::with_capacity(topic.partition_data.len());
+        for partition in topic.partition_data {
+            let bytes = partition.records.unwrap_or_default();
+            checked_bytes += bytes.len() + BATCH_OVERHEAD_BYTES;
+            let checked = match entry {
+                _ if !(-1..=1).contains(&request.acks) => {
+                    Err(ResponseError::InvalidRequiredAcks.into())
+                }
+                Err(code) => Err(code.into()),
+                Ok(_) if to.version < ZSTD_SINCE && is_zstd(&bytes) => {
+                    Err(ResponseError::UnsupportedCompressionType.into())
+                }
+                Ok(entry) => shard.appends.check(entry, partition.index, bytes).await,
+            };
+            let mut response = PartitionProduceResponse::default()
+                .with_index(partition.index)
+                .with_base_offset(-1);
+            batches.push(checked.map_err(|refusal| explain(refusal, &mut response)));
+            partitions.push(response);
+            if checked_bytes >= YIELD_EVERY_BYTES {
+                checked_bytes = 0;
+                tokio::task::yield_now().await;
+            }
+        }
+        let response = TopicProduceResponse::default().with_partition_responses(partitions);
+        topics.push(match named {
+            TopicRef::Name(name) => response.with_name(name.into()),
+            TopicRef::Id(id) => response.with_topic_id(id.0),
+        });
+    }
+    Producing {
+        to,
+        wants_answer: request.acks != 0,
+        topics,
+        outcomes: shard.appends.start(batches).await,
+    }
+}
+
+fn is_zstd(bytes: &Bytes) -> bool {
+    Batch::parse(bytes).is_ok_and(|batch| batch.header().compression() == Ok(Compression::Zstd))
+}
+
+fn explain(refusal: BatchRefusal, response: &mut PartitionProduceResponse) -> ResponseError {
+    response.error_message = refusal.cause.as_ref().map(|cause| cause.to_string().into());
+    if let Some(BatchError::MissingKey(index) | BatchError::BadTimestamp { index, .. }) =
+        refusal.cause
+    {
+        let record = BatchIndexAndErrorMessage::default().with_batch_index(index);
+        response
+            .record_errors
+            .push(record.with_batch_index_error_message(response.error_message.clone()));
+    }
+    refusal.code
+}
+
+impl Producing {
+    /// Waits until every batch has an outcome. It may be dropped and called again.
+    pub async fn ready(&mut self) {
+        self.outcomes.ready().await;
+    }
+
+    /// Adds the response, once [`Producing::ready`] has finished. With `acks=0` there is none, and
+    /// closing the connection is the only way to report an error.
+    pub fn finish(mut self, out: &mut Outgoing) -> Result<(), Hangup> {
+        let mut outcomes = self.outcomes.answers();
+        if !self.wants_answer {
+            let hang_up = |code| Hangup(format!("a produce with acks=0 failed: {code}"));
+            return outcomes.try_for_each(|outcome| outcome.map(drop)).map_err(hang_up);
+        }
+        let responses = self.topics.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+        for (response, outcome) in responses.zip(outcomes) {
+            match outcome {
+                Err(code) => response.error_code = understood(code, self.to.version >= 4),
+                Ok(acked) => {
+                    response.base_offset = acked.base_offset.0;
+                    response.log_append_time_ms = acked.log_append_time.unwrap_or(-1);
+                    response.log_start_offset = acked.log_start.0;
+                }
+            }
+        }
+        out.push(self.to, &ProduceResponse::default().with_responses(self.topics))
+    }
+}

@@ -1,0 +1,129 @@
+//! Responses on their way out: encoded bytes, with records spliced in by reference.
+
+use bytes::{BufMut, Bytes, BytesMut};
+use kafka_protocol::messages::RequestHeader;
+use kafka_protocol::protocol::{Encodable, HeaderVersion};
+use tailrace_engine::internal::{FileRange, Source};
+
+/// Records smaller than this are copied into the response, which is cheaper than a piece of their own.
+const COPY_BELOW_BYTES: usize = 1024;
+
+/// Why a connection must be closed instead of answered.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Hangup(pub String);
+
+/// What a response needs to know of its request.
+#[derive(Clone, Copy, Debug)]
+pub struct ReplyTo {
+    pub correlation_id: i32,
+    pub version: i16,
+}
+
+impl From<RequestHeader> for ReplyTo {
+    fn from(header: RequestHeader) -> ReplyTo {
+        ReplyTo { correlation_id: header.correlation_id, version: header.request_api_version }
+    }
+}
+
+/// Whole responses, in order.
+#[derive(Default)]
+pub struct Outgoing {
+    buffer: BytesMut,
+    /// What goes in between the buffer's bytes, and where.
+    inserts: Vec<(usize, Piece)>,
+    inserted_bytes: usize,
+}
+
+pub enum Piece {
+    Bytes(Bytes),
+    File(FileRange),
+}
+
+impl Outgoing {
+    pub fn is_empty(&self) -> bool {
+        self.buffer.is_empty()
+    }
+
+    pub fn has_files(&self) -> bool {
+        self.inserts.iter().any(|(_, piece)| matches!(piece, Piece::File(_)))
+    }
+
+    /// Adds one response.
+    pub fn push<R: Encodable + HeaderVersion>(
+        &mut self,
+        to: ReplyTo,
+        response: &R,
+    ) -> Result<(), Hangup> {
+        self.push_with::<R>(to, |out| {
+            let encoded = response.encode(&mut out.buffer, to.version);
+            encoded.map_err(|error| Hangup(format!("cannot encode a response: {error}")))
+        })
+    }
+
+    /// Adds one response of type `R`, whose body `encode` writes.
+    pub(super) fn push_with<R: HeaderVersion>(
+        &mut self,
+        to: ReplyTo,
+        encode: impl FnOnce(&mut Outgoing) -> Result<(), Hangup>,
+    ) -> Result<(), Hangup> {
+        let (start, inserts, inserted_before) =
+            (self.buffer.len(), self.inserts.len(), self.inserted_bytes);
+        self.buffer.reserve(128);
+        self.buffer.put_i32(0);
+        self.buffer.put_i32(to.correlation_id);
+        if R::header_version(to.version) >= 1 {
+            self.buffer.put_u8(0);
+        }
+        let size_bytes = encode(self).and_then(|()| {
+            let size_bytes = self.buffer.len() - start - 4 + self.inserted_bytes - inserted_before;
+            i32::try_from(size_bytes)
+                .map_err(|_| Hangup("a response is larger than a frame can be".into()))
+        });
+        match size_bytes {
+            Ok(size_bytes) => {
+                self.buffer[start..start + 4].copy_from_slice(&size_bytes.to_be_bytes())
+            }
+            Err(_) => {
+                self.buffer.truncate(start);
+                self.inserts.truncate(inserts);
+            }
+        }
+        size_bytes.map(drop)
+    }
+
+    pub(super) fn buffer(&mut self) -> &mut BytesMut {
+        &mut self.buffer
+    }
+
+    pub(super) fn put_records(&mut self, source: Source) {
+        match source {
+            Source::File(range) => self.insert(range.size_bytes, Piece::File(range)),
+            Source::Memory(slices) => {
+                for slice in slices {
+                    if slice.len() < COPY_BELOW_BYTES {
+                        self.buffer.extend_from_slice(&slice);
+                    } else {
+                        self.insert(slice.len(), Piece::Bytes(slice));
+                    }
+                }
+            }
+        }
+    }
+
+    fn insert(&mut self, size_bytes: usize, piece: Piece) {
+        self.inserted_bytes += size_bytes;
+        self.inserts.push((self.buffer.len(), piece));
+    }
+
+    /// What to send, in order. No piece is empty.
+    pub fn into_pieces(self) -> impl Iterator<Item = Piece> {
+        let (buffer, mut from) = (self.buffer.freeze(), 0);
+        let inserts = self.inserts.into_iter().map(|(at, piece)| (at, Some(piece)));
+        inserts.chain([(buffer.len(), None)]).flat_map(move |(at, piece)| {
+            let before = (from < at).then(|| Piece::Bytes(buffer.slice(from..at)));
+            from = at;
+            before.into_iter().chain(piece)
+        })
+    }
+}

@@ -1,0 +1,152 @@
+//! The embedding API: build a broker, start it, stop it.
+
+mod error;
+mod run;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+
+pub use error::Error;
+use run::{Launch, Started};
+use tokio::sync::oneshot;
+
+use crate::config::{Inputs, Settings};
+
+type MainThread = JoinHandle<Result<(), Error>>;
+
+/// Collects a broker's settings. It reads no environment variables.
+#[derive(Clone, Default)]
+pub struct BrokerBuilder(Inputs);
+
+impl BrokerBuilder {
+    /// Where the data is kept. The default is `./tailrace-data`. It is made if it is missing.
+    #[must_use]
+    pub fn data_dir(mut self, dir: impl Into<PathBuf>) -> BrokerBuilder {
+        self.0.data_dir = Some(dir.into());
+        self
+    }
+
+    /// The `HOST:PORT` to serve clients on. The default is `127.0.0.1:9092`. Port 0 picks a free one.
+    #[must_use]
+    pub fn listen(mut self, address: impl Into<String>) -> BrokerBuilder {
+        self.0.listen = Some(address.into());
+        self
+    }
+
+    /// Reads settings from a `server.properties` file. The other methods override it.
+    #[must_use]
+    pub fn config_file(mut self, path: impl Into<PathBuf>) -> BrokerBuilder {
+        self.0.file = Some(path.into());
+        self
+    }
+
+    /// Sets one setting, by its name in `server.properties`. Shards are pinned only if
+    /// `tailrace.cores` is set.
+    #[must_use]
+    pub fn set(mut self, key: impl Into<String>, value: impl ToString) -> BrokerBuilder {
+        self.0.overrides.push((key.into(), value.to_string()));
+        self
+    }
+
+    /// Recovers the data and starts serving. It blocks until clients can produce.
+    pub fn start(self) -> Result<Broker, Error> {
+        Broker::launch(&self.0, false)
+    }
+}
+
+/// A running broker, on threads of its own. Dropping it is [`Broker::shutdown`] without the result.
+pub struct Broker {
+    started: Started,
+    /// `None` once stopped.
+    main: Option<(oneshot::Sender<()>, MainThread)>,
+}
+
+impl Broker {
+    /// Starts with the default settings.
+    pub fn builder() -> BrokerBuilder {
+        BrokerBuilder::default()
+    }
+
+    fn launch(inputs: &Inputs, always_pin: bool) -> Result<Broker, Error> {
+        let settings = Settings::load(inputs).map_err(Error::new)?;
+        let pin = always_pin || settings.broker().cores.is_some();
+        let ((stop, stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
+        // A thread of its own owns the runtime, so the caller's thread may be inside another.
+        let launch = Launch { settings: settings.into(), pin, report, stopped };
+        let thread = std::thread::Builder::new().name("broker".into()).spawn(|| launch.run());
+        let thread = thread.map_err(|cause| Error::during("start a thread", cause))?;
+        match started.recv() {
+            Ok(started) => Ok(Broker { started, main: Some((stop, thread)) }),
+            Err(_) => Err(join(thread)
+                .err()
+                .unwrap_or_else(|| Error::new("the broker stopped while starting"))),
+        }
+    }
+
+    /// `HOST:PORT` of the first listener, for a client's `bootstrap.servers`.
+    pub fn bootstrap_servers(&self) -> String {
+        let address = self.started.address;
+        let reachable = SocketAddr::from((Ipv4Addr::LOCALHOST, address.port()));
+        if address.ip().is_unspecified() { reachable } else { address }.to_string()
+    }
+
+    /// Answers the requests in progress, syncs every log, and ends every thread. It blocks until then.
+    pub fn shutdown(mut self) -> Result<(), Error> {
+        self.stop()
+    }
+
+    fn stop(&mut self) -> Result<(), Error> {
+        let Some((stop, thread)) = self.main.take() else { return Ok(()) };
+        drop(stop);
+        join(thread)
+    }
+}
+
+impl std::fmt::Debug for Broker {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Broker").field("address", &self.started.address).finish_non_exhaustive()
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        if let Err(error) = self.stop() {
+            tracing::error!("{error}");
+        }
+    }
+}
+
+fn join(thread: MainThread) -> Result<(), Error> {
+    thread.join().unwrap_or_else(|_| Err(Error::new("the broker's main thread panicked")))
+}
+
+/// Starts a broker that has the process to itself, and so pins its shards.
+pub fn start_dedicated(inputs: &Inputs) -> Result<Broker, Error> {
+    Broker::launch(inputs, true)
+}
+
+/// The sums of the shards' counters, which [`tailrace_engine::internal::Counters`] describes.
+#[derive(Clone, Copy, Debug, Default)]
+#[allow(missing_docs)]
+pub struct Totals {
+    pub zero_copy_bytes: u64,
+    pub copied_bytes: u64,
+    pub batches_appended: u64,
+    pub ring_writes: u64,
+    pub write_submits: u64,
+    pub syncs: u64,
+}
+
+/// What `broker` has counted so far.
+pub fn counters(broker: &Broker) -> Totals {
+    broker.started.shards.counters().fold(Totals::default(), |sum, shard| Totals {
+        zero_copy_bytes: sum.zero_copy_bytes + shard.zero_copy_bytes.get(),
+        copied_bytes: sum.copied_bytes + shard.copied_bytes.get(),
+        batches_appended: sum.batches_appended + shard.batches_appended.get(),
+        ring_writes: sum.ring_writes + shard.ring_writes.get(),
+        write_submits: sum.write_submits + shard.write_submits.get(),
+        syncs: sum.syncs + shard.syncs.get(),
+    })
+}

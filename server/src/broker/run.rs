@@ -1,0 +1,118 @@
+//! A broker's life, on its main thread: the order in which its parts start and stop.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, mpsc};
+
+use tailrace_engine::internal::{Disk, ShardHandle, ShardOptions, Shards, choose_cores};
+use tokio::sync::oneshot;
+
+use super::error::Error;
+use crate::api::Node;
+use crate::cluster::{BrokerMeta, Cluster, NodeId};
+use crate::config::{Listener, Settings};
+use crate::data_dir::DataDir;
+use crate::net::{self, Bound};
+use crate::partition::{Partitions, Reconciler};
+
+/// With two, Raft does not wait behind a large response being encoded.
+const CONTROL_THREADS: usize = 2;
+
+pub struct Launch {
+    pub settings: Arc<Settings>,
+    pub pin: bool,
+    pub report: mpsc::Sender<Started>,
+    /// The broker stops when its sender is dropped.
+    pub stopped: oneshot::Receiver<()>,
+}
+
+pub struct Started {
+    pub address: SocketAddr,
+    pub shards: ShardHandle<Partitions>,
+}
+
+impl Launch {
+    pub fn run(self) -> Result<(), Error> {
+        let settings = self.settings.clone();
+        let config = settings.broker();
+        settings.findings().iter().for_each(|finding| tracing::warn!("{finding}"));
+        let cores = choose_cores(config.cores.as_deref()).map_err(Error::new)?;
+        let bind = |it: &Listener| {
+            Bound::bind(it, config)
+                .map_err(|cause| Error::during(format!("listen on {}:{}", it.host, it.port), cause))
+        };
+        let listeners: Vec<Bound> = config.listeners.iter().map(bind).collect::<Result<_, _>>()?;
+        let node = NodeId(config.node_id);
+        let mut data_dir = DataDir::open(&config.log_dir, node).map_err(Error::new)?;
+
+        let mut control = tokio::runtime::Builder::new_multi_thread();
+        let control =
+            control.worker_threads(CONTROL_THREADS).thread_name("control").enable_all().build();
+        let control = control.map_err(|cause| Error::during("start the control threads", cause))?;
+        let disk = Disk::real(&cores);
+        let options = ShardOptions {
+            cores,
+            pin: self.pin,
+            backend: config.io_backend,
+            memory_bytes: config.memory_bytes,
+        };
+        let result = control.block_on(async {
+            let store = data_dir.store_dir();
+            let cluster =
+                Cluster::start(&store, node, data_dir.directory_id(), data_dir.cluster_id());
+            let cluster = cluster.await.map_err(Error::new)?;
+            let served = self.serve(listeners, &mut data_dir, &cluster, &options, &disk).await;
+            served.and(cluster.shutdown().await.map_err(Error::new))
+        });
+        drop(control);
+        disk.stop();
+        result
+    }
+
+    async fn serve(
+        self,
+        listeners: Vec<Bound>,
+        data_dir: &mut DataDir,
+        cluster: &Cluster,
+        options: &ShardOptions,
+        disk: &Disk,
+    ) -> Result<(), Error> {
+        let config = self.settings.broker();
+        data_dir.mark_formed().map_err(Error::new)?;
+        let endpoints = listeners.iter().map(|bound| bound.advertised.clone()).collect();
+        let broker =
+            BrokerMeta { id: NodeId(config.node_id), rack: config.rack.clone(), endpoints };
+        cluster.register_broker(broker).await.map_err(Error::new)?;
+
+        let (image, for_shards) = (cluster.images().borrow().clone(), disk.clone());
+        let shards = Shards::start(options, move |parts| {
+            Partitions::new(parts, for_shards.clone(), image.clone())
+        });
+        let shards = shards.map_err(Error::new)?;
+        let handle = shards.handle();
+        let mut reconciler = Reconciler::new(
+            self.settings.clone(),
+            cluster.clone(),
+            handle.clone(),
+            disk.clone(),
+            data_dir.path(),
+        );
+        reconciler.step().await;
+        let node =
+            Arc::new(Node::new(self.settings.clone(), cluster.clone(), reconciler.catalogs()));
+
+        for bound in &listeners {
+            let (id, shards) = (config.node_id, options.cores.len());
+            tracing::info!("node {id} with {shards} shards is listening on {}", bound.address);
+        }
+        let address = listeners.first().ok_or_else(|| Error::new("there is no listener"))?.address;
+        let _ = self.report.send(Started { address, shards: handle.clone() });
+
+        let (drained, stop_following) = oneshot::channel::<()>();
+        let serving = async {
+            net::serve(listeners, node, handle, async { _ = self.stopped.await }).await;
+            drop(drained);
+        };
+        tokio::join!(serving, reconciler.follow(async { _ = stop_following.await }));
+        reconciler.close_logs().await.map_err(Error::new)
+    }
+}

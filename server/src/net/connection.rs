@@ -1,0 +1,238 @@
+//! One connection, from its first request to its close.
+//!
+//! Requests are answered in order. Produce requests overlap each other. Any other request runs alone,
+//! after those before it, so it sees what they did.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use kafka_protocol::messages::ApiKey;
+use tailrace_engine::internal::Socket;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+
+use super::frames::{FrameError, Frames, SpareBuffer};
+use super::watchdog::{Awaiting, Watchdog};
+use super::writer;
+use crate::api::{self, Client, Hangup, Outgoing, Producing, ShardContext};
+use crate::wire::{self, Request, WireError};
+
+/// Produce requests that one connection has in flight. Beyond them it is not read.
+const MAX_IN_FLIGHT: usize = 64;
+
+/// Closing a socket with unread input resets it, and the client may lose its last responses. So
+/// input is dropped until it pauses for the first time here, or for the second in all.
+const LINGER: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
+
+/// What the connections of one shard share.
+pub struct Shared {
+    pub context: ShardContext,
+    spare: SpareBuffer,
+    is_draining: Cell<bool>,
+    draining: Notify,
+}
+
+impl Shared {
+    pub fn new(context: ShardContext) -> Shared {
+        Shared {
+            context,
+            spare: SpareBuffer::default(),
+            is_draining: Cell::new(false),
+            draining: Notify::new(),
+        }
+    }
+
+    /// Has every connection answer what it has started, and close.
+    pub fn drain(&self) {
+        self.is_draining.set(true);
+        self.draining.notify_waiters();
+    }
+
+    /// Registers no waker: [`serve`] is woken by the drain, and polls whoever waits here.
+    async fn drained(&self) {
+        poll_fn(|_| if self.is_draining.get() { Poll::Ready(()) } else { Poll::Pending }).await;
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Close {
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+    #[error(transparent)]
+    Wire(#[from] WireError),
+    #[error(transparent)]
+    Hangup(#[from] Hangup),
+    #[error("cannot send a response: {0}")]
+    Send(io::Error),
+    #[error("it was idle for connections.max.idle.ms")]
+    Idle,
+    #[error("it stalled for tailrace.socket.stall.timeout.ms")]
+    Stalled,
+}
+
+impl Close {
+    /// Whether this is just how clients leave.
+    fn is_routine(&self) -> bool {
+        match self {
+            Close::Idle | Close::Frame(FrameError::Io(_)) => true,
+            Close::Send(error) => error.raw_os_error().is_some(),
+            _ => false,
+        }
+    }
+}
+
+pub async fn serve(shared: &Shared, socket: Socket, peer: SocketAddr, listener: Arc<str>) {
+    let (context, config) = (&shared.context, shared.context.node.settings.broker());
+    let watchdog = Watchdog::new(config.connections_max_idle, config.socket_stall_timeout);
+    let frames = Frames::new(
+        &socket,
+        &watchdog,
+        &context.partitions.budget,
+        &shared.spare,
+        config.socket_request_max_bytes,
+    );
+    let mut connection = Connection {
+        shared,
+        watchdog: &watchdog,
+        frames,
+        client: Client::new(listener),
+        producing: VecDeque::new(),
+    };
+    let wake_on_drain = async {
+        shared.draining.notified().await;
+        std::future::pending().await
+    };
+    let result = tokio::select! {
+        biased;
+        result = connection.run() => result,
+        awaiting = watchdog.expired() => Err(if awaiting == Awaiting::NextRequest { Close::Idle } else { Close::Stalled }),
+        never = wake_on_drain => never,
+    };
+    match result {
+        Err(reason) if !reason.is_routine() => {
+            tracing::warn!("closing the connection from {peer}: {reason}")
+        }
+        Err(reason) => tracing::debug!("closing the connection from {peer}: {reason}"),
+        Ok(()) => {}
+    }
+    if socket.finish().is_ok() {
+        let discard =
+            async { while timeout(LINGER.0, connection.frames.discard()).await == Ok(true) {} };
+        let _ = timeout(LINGER.1, discard).await;
+    }
+}
+
+struct Connection<'a> {
+    shared: &'a Shared,
+    watchdog: &'a Watchdog,
+    frames: Frames<'a>,
+    client: Client,
+    producing: VecDeque<Producing>,
+}
+
+impl Connection<'_> {
+    async fn run(&mut self) -> Result<(), Close> {
+        let result = self.read_requests().await;
+        // Requests that came before a bad one are still answered.
+        if matches!(result, Ok(()) | Err(Close::Frame(_) | Close::Wire(_))) {
+            self.answer_all_produces().await?;
+        }
+        result
+    }
+
+    async fn read_requests(&mut self) -> Result<(), Close> {
+        loop {
+            let (is_idle, has_room) =
+                (self.producing.is_empty(), self.producing.len() < MAX_IN_FLIGHT);
+            self.watchdog.expect(if is_idle { Awaiting::NextRequest } else { Awaiting::Nothing });
+            tokio::select! {
+                biased;
+                () = self.shared.drained() => return Ok(()),
+                () = oldest_ready(&mut self.producing) => self.answer_ready_produces().await?,
+                frame = self.frames.next(), if has_room => match frame? {
+                    Some(frame) => self.handle(frame).await?,
+                    None => return Ok(()),
+                },
+            }
+        }
+    }
+
+    async fn handle(&mut self, frame: Bytes) -> Result<(), Close> {
+        let context = &self.shared.context;
+        let (to, request) =
+            match wire::decode(frame).map(|(header, request)| (header.into(), request)) {
+                Ok((to, Request::Produce(request))) => {
+                    self.producing.push_back(api::start_produce(context, to, request).await);
+                    return Ok(());
+                }
+                Ok(decoded) => decoded,
+                Err(WireError::UnsupportedVersion {
+                    api_key: ApiKey::ApiVersions,
+                    correlation_id,
+                    ..
+                }) => {
+                    self.answer_all_produces().await?;
+                    return self.send(api::answer_too_new_api_versions(correlation_id)?).await;
+                }
+                Err(error) => return Err(error.into()),
+            };
+        self.answer_all_produces().await?;
+        let hurry = async {
+            tokio::select! {
+                biased;
+                () = self.shared.drained() => {}
+                () = self.frames.closed() => {}
+            }
+        };
+        let response = Box::pin(api::answer(context, &mut self.client, to, request, hurry)).await?;
+        self.send(response).await
+    }
+
+    async fn answer_all_produces(&mut self) -> Result<(), Close> {
+        self.watchdog.expect(Awaiting::Nothing);
+        while !self.producing.is_empty() {
+            oldest_ready(&mut self.producing).await;
+            self.answer_ready_produces().await?;
+        }
+        Ok(())
+    }
+
+    /// Sends, in one write, the responses that are ready and have none unready before them.
+    async fn answer_ready_produces(&mut self) -> Result<(), Close> {
+        let (mut out, mut result) = (Outgoing::default(), Ok(()));
+        while result.is_ok()
+            && let Some(done) =
+                self.producing.pop_front_if(|it| it.ready().now_or_never().is_some())
+        {
+            result = done.finish(&mut out);
+        }
+        if !out.is_empty() {
+            self.send(out).await?;
+        }
+        Ok(result?)
+    }
+
+    async fn send(&mut self, out: Outgoing) -> Result<(), Close> {
+        self.watchdog.expect(Awaiting::RoomToSend);
+        writer::write(self.frames.socket, &self.shared.context.partitions, out)
+            .await
+            .map_err(Close::Send)?;
+        self.watchdog.expect(Awaiting::Nothing);
+        Ok(())
+    }
+}
+
+async fn oldest_ready(producing: &mut VecDeque<Producing>) {
+    match producing.front_mut() {
+        Some(oldest) => oldest.ready().await,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,218 @@
+//! Cuts a connection's bytes into frames, each in an allocation of its own that is charged to the
+//! memory budget. While a frame waits for room, the socket is not read.
+
+use std::cell::RefCell;
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
+use tailrace_engine::internal::{Budget, Charge, MemoryPool, Socket, charged};
+use tokio::time::Instant;
+
+use super::watchdog::{Awaiting, Watchdog};
+
+/// The most that is read ahead of the frames that have been charged.
+const READ_AHEAD_BYTES: usize = 64 << 10;
+
+/// A frame up to this size is not charged until all of it has come.
+const SHORT_FRAME_BYTES: usize = 4 << 10;
+
+/// Larger frames are charged to a pool of their own.
+const SMALL_FRAME_BYTES: usize = 64 << 10;
+
+/// What handling any request takes beyond its bytes.
+const REQUEST_OVERHEAD_BYTES: usize = 1024;
+
+/// While others wait for its memory, a frame must arrive at least this fast.
+const MIN_PACE: (usize, Duration) = (64 << 10, Duration::from_secs(2));
+
+/// The length, and the API key that says which pool to charge.
+const PREFIX_BYTES: usize = 6;
+
+/// An API key, a version and a correlation id.
+const MIN_FRAME_BYTES: usize = 8;
+
+#[derive(Debug, thiserror::Error)]
+pub enum FrameError {
+    #[error("this listener is plaintext, and the client speaks TLS")]
+    Tls,
+    #[error("a request claims {0} bytes, and socket.request.max.bytes is {1}")]
+    BadLength(i32, usize),
+    #[error("a request arrives too slowly while others wait for memory")]
+    TooSlow,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// The read buffer that a shard's connections pass around, so that an idle one holds none.
+#[derive(Default)]
+pub struct SpareBuffer(RefCell<Vec<u8>>);
+
+pub struct Frames<'a> {
+    pub socket: &'a Socket,
+    watchdog: &'a Watchdog,
+    budget: &'a Budget,
+    spare: &'a SpareBuffer,
+    max_bytes: usize,
+    /// What has been read and is not yet in a frame is `ahead[taken..]`.
+    ahead: Vec<u8>,
+    taken: usize,
+    arriving: Option<Arriving<'a>>,
+    is_at_end: bool,
+}
+
+/// A frame that has its memory.
+struct Arriving<'a> {
+    bytes: Vec<u8>,
+    size_bytes: usize,
+    charge: Charge,
+    pool: &'a MemoryPool,
+    /// When its pace is next judged, and how much must have come by then.
+    due: Option<(Instant, usize)>,
+}
+
+impl<'a> Frames<'a> {
+    pub fn new(
+        socket: &'a Socket,
+        watchdog: &'a Watchdog,
+        budget: &'a Budget,
+        spare: &'a SpareBuffer,
+        max_bytes: usize,
+    ) -> Frames<'a> {
+        Frames {
+            socket,
+            watchdog,
+            budget,
+            spare,
+            max_bytes,
+            ahead: Vec::new(),
+            taken: 0,
+            arriving: None,
+            is_at_end: false,
+        }
+    }
+
+    /// The next frame, without its length, or `None` once the client has closed. Dropping the future
+    /// loses nothing.
+    pub async fn next(&mut self) -> Result<Option<Bytes>, FrameError> {
+        loop {
+            if let Some(frame) = self.arriving.take_if(|it| it.bytes.len() == it.size_bytes) {
+                self.watchdog.expect(Awaiting::Nothing);
+                return Ok(Some(charged(frame.bytes, frame.charge)));
+            }
+            if self.arriving.is_none() && self.admit().await? {
+                continue;
+            }
+            if self.is_at_end {
+                return Ok(None);
+            }
+            if self.arriving.is_some() || self.taken < self.ahead.len() {
+                self.watchdog.expect(Awaiting::RestOfRequest);
+            }
+            match &mut self.arriving {
+                Some(frame) => self.is_at_end = frame.receive(self.socket).await? == Some(0),
+                None => self.read_ahead().await?,
+            }
+        }
+    }
+
+    /// Finishes if the client closes without having sent anything more.
+    pub async fn closed(&mut self) {
+        while !self.is_at_end {
+            if self.taken < self.ahead.len() {
+                return std::future::pending().await;
+            }
+            self.is_at_end |= self.read_ahead().await.is_err();
+        }
+    }
+
+    /// Gives the next frame its memory and the bytes that have come. False if more must come first.
+    async fn admit(&mut self) -> Result<bool, FrameError> {
+        let held = &self.ahead[self.taken..];
+        let Some(claimed) = held.first_chunk().map(|&bytes| i32::from_be_bytes(bytes)) else {
+            return Ok(false);
+        };
+        let size_bytes = match usize::try_from(claimed) {
+            Ok(size_bytes) if (MIN_FRAME_BYTES..=self.max_bytes).contains(&size_bytes) => {
+                size_bytes
+            }
+            _ if held.starts_with(&[0x16, 0x03]) => return Err(FrameError::Tls),
+            _ => return Err(FrameError::BadLength(claimed, self.max_bytes)),
+        };
+        if held.len() < if size_bytes <= SHORT_FRAME_BYTES { 4 + size_bytes } else { PREFIX_BYTES }
+        {
+            return Ok(false);
+        }
+        let pool = if size_bytes > SMALL_FRAME_BYTES {
+            &self.budget.large_requests
+        } else if held[4..PREFIX_BYTES] == (ApiKey::Produce as i16).to_be_bytes() {
+            &self.budget.small_appends
+        } else {
+            &self.budget.control
+        };
+        let charge = match pool.try_charge(size_bytes + REQUEST_OVERHEAD_BYTES) {
+            Some(charge) => charge,
+            None => {
+                self.watchdog.expect(Awaiting::Nothing);
+                Box::pin(pool.charge(size_bytes + REQUEST_OVERHEAD_BYTES)).await
+            }
+        };
+        let mut bytes = Vec::with_capacity(size_bytes);
+        bytes.extend_from_slice(&held[4..held.len().min(4 + size_bytes)]);
+        self.taken += 4 + bytes.len();
+        if self.taken == self.ahead.len() {
+            self.release_buffer();
+        }
+        self.arriving = Some(Arriving { bytes, size_bytes, charge, pool, due: None });
+        Ok(true)
+    }
+
+    async fn read_ahead(&mut self) -> io::Result<()> {
+        self.release_buffer();
+        self.socket.readable().await?;
+        let mut buffer = self.spare.0.take();
+        buffer.reserve_exact(READ_AHEAD_BYTES);
+        buffer.extend_from_slice(&self.ahead);
+        self.ahead = buffer;
+        let room = READ_AHEAD_BYTES - self.ahead.len();
+        self.is_at_end = self.socket.try_receive(&mut self.ahead, room)? == Some(0);
+        Ok(())
+    }
+
+    /// Gives the read buffer back, and keeps a copy of the few bytes that may be left in it.
+    fn release_buffer(&mut self) {
+        let left = self.ahead[std::mem::take(&mut self.taken)..].to_vec();
+        let mut buffer = std::mem::replace(&mut self.ahead, left);
+        if buffer.capacity() >= READ_AHEAD_BYTES {
+            buffer.clear();
+            self.spare.0.replace(buffer);
+        }
+    }
+
+    /// Reads and drops one more piece of what the client sends. False once it has closed.
+    pub async fn discard(&mut self) -> bool {
+        (self.arriving, self.taken) = (None, self.ahead.len());
+        !self.is_at_end && self.read_ahead().await.is_ok()
+    }
+}
+
+impl Arriving<'_> {
+    async fn receive(&mut self, socket: &Socket) -> Result<Option<usize>, FrameError> {
+        let missing = self.size_bytes - self.bytes.len();
+        if let Some(received) = socket.try_receive(&mut self.bytes, missing)? {
+            tokio::task::coop::consume_budget().await;
+            return Ok(Some(received));
+        }
+        let next_due = (Instant::now() + MIN_PACE.1, self.bytes.len() + MIN_PACE.0);
+        let (deadline, due_bytes) = *self.due.get_or_insert(next_due);
+        if let Ok(ready) = tokio::time::timeout_at(deadline, socket.readable()).await {
+            ready?;
+        } else if self.bytes.len() < due_bytes && self.pool.has_waiter() {
+            return Err(FrameError::TooSlow);
+        } else {
+            self.due = None;
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,9 @@
+//! Listeners and connections: frames in, responses out, and a bound on what any client can hold.
+
+mod connection;
+mod frames;
+mod listener;
+mod watchdog;
+mod writer;
+
+pub use listener::{Bound, serve};

@@ -1,0 +1,145 @@
+//! Takes a producer's batches: checks each on the connection's shard, then has its owner append it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use tailrace_engine::internal::{BatchRules, Decompressor, ValidBatch, now_ms};
+use tailrace_engine::{Batch, BatchError, Compression, Offset};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+
+use super::catalog::{Place, TopicEntry};
+use super::host::{Gathering, Partitions};
+use super::refusal::code_for_batch;
+
+/// A shard checks a batch itself if that takes no more than about 200 µs.
+const INLINE_PLAIN_BYTES: usize = 2 << 20;
+const INLINE_DECOMPRESSED_BYTES: usize = 128 << 10;
+const INLINE_GZIP_BYTES: usize = 16 << 10;
+
+/// Why a batch was refused before it reached its log.
+#[derive(Debug)]
+pub struct BatchRefusal {
+    pub code: ResponseError,
+    pub cause: Option<BatchError>,
+}
+
+impl From<ResponseError> for BatchRefusal {
+    fn from(code: ResponseError) -> BatchRefusal {
+        BatchRefusal { code, cause: None }
+    }
+}
+
+/// A batch that is in its log.
+pub struct Acked {
+    pub base_offset: Offset,
+    pub log_append_time: Option<i64>,
+    pub log_start: Offset,
+}
+
+/// One shard's way to append.
+pub struct Appends {
+    partitions: Rc<Partitions>,
+    decompressor: RefCell<Decompressor>,
+    control: Handle,
+    /// Shared by all shards. It bounds the memory that large decompressions take.
+    bulk_turns: Arc<Semaphore>,
+}
+
+impl Appends {
+    pub fn new(partitions: Rc<Partitions>, control: Handle, bulk_turns: Arc<Semaphore>) -> Appends {
+        let decompressor = RefCell::new(Decompressor::with_limit(INLINE_DECOMPRESSED_BYTES));
+        Appends { partitions, decompressor, control, bulk_turns }
+    }
+
+    /// Checks what a producer sent for one partition.
+    pub async fn check(
+        &self,
+        topic: &TopicEntry,
+        index: i32,
+        bytes: Bytes,
+    ) -> Result<(Place, ValidBatch), BatchRefusal> {
+        let place = topic.place(index, None)?;
+        let checked = match self.check_inline(&topic.rules, &bytes) {
+            Some(checked) => checked,
+            None => Box::pin(self.check_elsewhere(topic.rules.clone(), bytes)).await?,
+        };
+        let batch = checked
+            .map_err(|cause| BatchRefusal { code: code_for_batch(&cause), cause: Some(cause) })?;
+        if batch.header().is_transactional() {
+            // No transaction can be open, since there is no coordinator to open one.
+            return Err(ResponseError::TransactionalIdAuthorizationFailed.into());
+        }
+        if batch.header().size_bytes() as u64 > topic.log.segment_bytes {
+            return Err(ResponseError::RecordListTooLarge.into());
+        }
+        Ok((place, batch))
+    }
+
+    /// `None` if the work is too long for a shard.
+    fn check_inline(
+        &self,
+        rules: &BatchRules,
+        bytes: &Bytes,
+    ) -> Option<Result<ValidBatch, BatchError>> {
+        let limit_bytes = match Batch::parse(bytes).and_then(|batch| batch.header().compression()) {
+            Ok(codec) if rules.compression.is_some_and(|wanted| wanted != codec) => 0,
+            Ok(Compression::None) | Err(_) => INLINE_PLAIN_BYTES,
+            Ok(Compression::Gzip) => INLINE_GZIP_BYTES,
+            Ok(_) => INLINE_DECOMPRESSED_BYTES,
+        };
+        let validate = || rules.validate(bytes, now_ms(), &mut self.decompressor.borrow_mut());
+        (bytes.len() <= limit_bytes)
+            .then(validate)
+            .filter(|it| !matches!(it, Err(BatchError::ExpandsTooFar(_))))
+    }
+
+    async fn check_elsewhere(
+        &self,
+        rules: BatchRules,
+        bytes: Bytes,
+    ) -> Result<Result<ValidBatch, BatchError>, ResponseError> {
+        let turn = self.bulk_turns.clone().acquire_owned().await;
+        let validate = move || {
+            let _turn = turn;
+            rules.validate(&bytes, now_ms(), &mut Decompressor::default())
+        };
+        self.control.spawn_blocking(validate).await.map_err(|_| ResponseError::UnknownServerError)
+    }
+
+    /// Queues the batches behind those of earlier calls. The result does not need to be awaited for
+    /// them to be written.
+    pub async fn start(
+        &self,
+        batches: Vec<Result<(Place, ValidBatch), ResponseError>>,
+    ) -> Gathering<Acked> {
+        let append = |owner: Rc<Partitions>, batches: Vec<(Place, ValidBatch)>| {
+            let start = |(place, batch): (Place, ValidBatch)| {
+                let (log, stamped) = (owner.log(place.key)?, batch.header().is_log_append_time());
+                Ok((log.append(batch, place.epoch), log, stamped))
+            };
+            let started: Vec<_> = batches.into_iter().map(start).collect();
+            async move {
+                let mut answers = Vec::with_capacity(started.len());
+                for started in started {
+                    answers.push(match started {
+                        Err(code) => Err(code),
+                        Ok((appending, log, stamped)) => match appending.await {
+                            Err(error) => Err(owner.refuse(&error)),
+                            Ok(appended) => Ok(Acked {
+                                base_offset: appended.base_offset,
+                                log_append_time: stamped.then_some(appended.max_timestamp),
+                                log_start: log.bounds().start,
+                            }),
+                        },
+                    });
+                }
+                answers
+            }
+        };
+        self.partitions.scatter(batches, append).await
+    }
+}

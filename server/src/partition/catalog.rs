@@ -1,0 +1,122 @@
+//! The immutable snapshot that requests are answered from: the metadata, with each topic's settings
+//! resolved and its partitions placed on shards. A topic is in it only once its logs have been opened.
+
+use std::sync::Arc;
+
+use kafka_protocol::{ResponseError, protocol::StrBytes};
+use tailrace_engine::internal::BatchRules;
+use tailrace_engine::{LeaderEpoch, LogConfig};
+
+use crate::cluster::{Image, NodeId, Topic, TopicId};
+use crate::config::Settings;
+
+/// How a request names a topic.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum TopicRef {
+    Name(StrBytes),
+    Id(TopicId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PartitionKey {
+    pub topic: TopicId,
+    pub index: i32,
+}
+
+/// A partition that this broker leads.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    pub key: PartitionKey,
+    pub shard: usize,
+    pub epoch: LeaderEpoch,
+}
+
+pub struct TopicEntry {
+    pub meta: Arc<Topic>,
+    pub rules: BatchRules,
+    pub log: LogConfig,
+    node: NodeId,
+    /// Partitions go round the shards, starting here.
+    first_shard: usize,
+    shard_count: usize,
+}
+
+impl TopicEntry {
+    pub fn new(
+        meta: Arc<Topic>,
+        settings: &Settings,
+        first_shard: usize,
+        shard_count: usize,
+    ) -> TopicEntry {
+        let (topic, broker) = (settings.topic(&meta.configs), settings.broker());
+        let rules = BatchRules {
+            max_bytes: topic.max_message_bytes,
+            log_append_time: topic.log_append_time,
+            before_max_ms: topic.timestamp_before_max_ms,
+            after_max_ms: topic.timestamp_after_max_ms,
+            require_keys: topic.compact,
+            compression: topic.compression,
+        };
+        let mut log = LogConfig::default();
+        log.segment_bytes = topic.segment_bytes;
+        log.segment_ms = topic.segment_ms;
+        log.segment_jitter_ms = topic.segment_jitter_ms;
+        log.segment_index_bytes = topic.segment_index_bytes;
+        log.index_interval_bytes = topic.index_interval_bytes;
+        log.flush_messages = topic.flush_messages;
+        log.flush_ms = topic.flush_ms;
+        log.checkpoint_interval = broker.checkpoint_interval;
+        log.producer_expiration = broker.producer_id_expiration;
+        TopicEntry { meta, rules, log, node: NodeId(broker.node_id), first_shard, shard_count }
+    }
+
+    pub fn first_shard(&self) -> usize {
+        self.first_shard
+    }
+
+    /// Where the partition is, if this broker leads it in the epoch that the client believes in.
+    pub fn place(&self, index: i32, believed: Option<LeaderEpoch>) -> Result<Place, ResponseError> {
+        let partition =
+            usize::try_from(index).ok().and_then(|index| self.meta.partitions.get(index));
+        let partition = partition.ok_or(ResponseError::UnknownTopicOrPartition)?;
+        match believed {
+            Some(epoch) if epoch < partition.leader_epoch => Err(ResponseError::FencedLeaderEpoch),
+            Some(epoch) if epoch > partition.leader_epoch => Err(ResponseError::UnknownLeaderEpoch),
+            _ if partition.leader != Some(self.node) => Err(ResponseError::NotLeaderOrFollower),
+            _ => Ok(Place {
+                key: PartitionKey { topic: self.meta.id, index },
+                shard: (self.first_shard + index as usize) % self.shard_count,
+                epoch: partition.leader_epoch,
+            }),
+        }
+    }
+
+    /// The partitions that this broker leads.
+    pub fn places(&self) -> impl Iterator<Item = Place> {
+        (0..self.meta.partitions.len() as i32).filter_map(|index| self.place(index, None).ok())
+    }
+}
+
+#[derive(Clone)]
+pub struct Catalog {
+    pub image: Arc<Image>,
+    pub partition_count: usize,
+    pub(super) topics: imbl::HashMap<TopicId, Arc<TopicEntry>>,
+}
+
+impl Catalog {
+    /// One with no topics open yet.
+    pub fn new(image: Arc<Image>) -> Catalog {
+        Catalog { image, partition_count: 0, topics: imbl::HashMap::new() }
+    }
+
+    pub fn topic(&self, topic: &TopicRef) -> Result<&Arc<TopicEntry>, ResponseError> {
+        match topic {
+            TopicRef::Name(name) => {
+                let entry = self.image.topic(name).and_then(|topic| self.topics.get(&topic.id));
+                entry.ok_or(ResponseError::UnknownTopicOrPartition)
+            }
+            TopicRef::Id(id) => self.topics.get(id).ok_or(ResponseError::UnknownTopicId),
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Partition directories: which topic each belongs to, and how one is deleted. It blocks.
+//!
+//! A directory is removed only if its `partition.metadata` names a topic whose deletion is committed.
+//! It is first renamed, so that a crash half-way leaves nothing that looks like a partition.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use tailrace_engine::Result;
+use tailrace_engine::internal::Disk;
+
+use super::catalog::PartitionKey;
+use crate::cluster::{TopicId, parse_id, random_id};
+
+const METADATA: &str = "partition.metadata";
+const DOOMED_SUFFIX: &str = ".tailrace-delete";
+
+/// The directory for a partition, marked with its topic's id.
+///
+/// One that is there already and has no id is taken over. One with another id is set aside and kept.
+pub fn claim(disk: &Disk, root: &Path, topic_name: &str, key: PartitionKey) -> Result<PathBuf> {
+    let dir = root.join(format!("{topic_name}-{}", key.index));
+    match topic_of(disk, &dir)? {
+        Some(id) if id == key.topic => return Ok(dir),
+        Some(other) => {
+            let stray = root.join(format!(
+                "{topic_name:.180}-{}.{}-stray",
+                key.index,
+                random_id().simple()
+            ));
+            disk.rename(&dir, &stray)?;
+            tracing::warn!(
+                "{} belonged to topic id {other}, and is kept as {}",
+                dir.display(),
+                stray.display()
+            );
+        }
+        None => {}
+    }
+    disk.create_dir(&dir)?;
+    let text = format!("version: 0\ntopic_id: {}", key.topic);
+    // Opening the log syncs the directory.
+    disk.replace_file(&dir.join(METADATA), text.as_bytes())?;
+    Ok(dir)
+}
+
+fn topic_of(disk: &Disk, dir: &Path) -> Result<Option<TopicId>> {
+    let bytes = disk.read_file(&dir.join(METADATA))?.unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes);
+    Ok(text.lines().find_map(|line| parse_id(line.strip_prefix("topic_id:")?.trim())).map(TopicId))
+}
+
+/// Durably renames the directories of `deleted` topics. Returns all that now await removal.
+/// Those named in `live` are passed over unread.
+pub fn doom(
+    disk: &Disk,
+    root: &Path,
+    deleted: &HashSet<TopicId>,
+    live: impl Fn(&str) -> bool,
+) -> Result<Vec<PathBuf>> {
+    let mut doomed = Vec::new();
+    for entry in disk.list(root)?.into_iter().filter(|entry| entry.is_dir) {
+        let dir = root.join(&entry.name);
+        let partition =
+            entry.name.rsplit_once('-').filter(|(_, index)| index.parse::<i32>().is_ok());
+        if entry.name.ends_with(DOOMED_SUFFIX) {
+            doomed.push(dir);
+        } else if let Some((_, index)) =
+            partition.filter(|(topic, _)| !deleted.is_empty() && !live(topic))
+            && let Some(id) = topic_of(disk, &dir)?.filter(|id| deleted.contains(id))
+        {
+            let renamed = root.join(format!("{}-{index}{DOOMED_SUFFIX}", id.0.simple()));
+            disk.rename(&dir, &renamed)?;
+            doomed.push(renamed);
+        }
+    }
+    if !doomed.is_empty() {
+        disk.sync_dir(root)?;
+    }
+    Ok(doomed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(root: &Path) -> Vec<String> {
+        Disk::real(&[]).list(root).unwrap().into_iter().map(|entry| entry.name).collect()
+    }
+
+    #[test]
+    fn only_a_deleted_topics_directories_are_doomed() {
+        let (root, disk) = (tempfile::tempdir().unwrap(), Disk::real(&[]));
+        let (kept, gone) = (TopicId(random_id()), TopicId(random_id()));
+        claim(&disk, root.path(), "kept", PartitionKey { topic: kept, index: 0 }).unwrap();
+        claim(&disk, root.path(), "gone", PartitionKey { topic: gone, index: 3 }).unwrap();
+        std::fs::create_dir(root.path().join("unknown-0")).unwrap();
+
+        let doomed = doom(&disk, root.path(), &[gone].into(), |_| false).unwrap();
+        let name = format!("{}-3.tailrace-delete", gone.0.simple());
+        assert_eq!(doomed, [root.path().join(&name)]);
+        assert_eq!(names(root.path()), [&name, "kept-0", "unknown-0"]);
+        assert_eq!(doom(&disk, root.path(), &[].into(), |_| false).unwrap(), doomed);
+    }
+
+    #[test]
+    fn directory_of_another_topic_id_is_set_aside() {
+        let (root, disk) = (tempfile::tempdir().unwrap(), Disk::real(&[]));
+        let claim = || {
+            claim(&disk, root.path(), "t", PartitionKey { topic: TopicId(random_id()), index: 0 })
+        };
+        std::fs::write(claim().unwrap().join("data"), "old").unwrap();
+        assert!(!claim().unwrap().join("data").exists());
+        let stray = names(root.path()).pop().unwrap();
+        assert!(stray.ends_with("-stray") && root.path().join(stray).join("data").exists());
+    }
+}

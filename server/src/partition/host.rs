@@ -1,0 +1,138 @@
+//! One shard's logs, and its way to the logs of the others.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use rustc_hash::FxHashMap;
+use tailrace_engine::Error;
+use tailrace_engine::internal::{Budget, Disk, Io, LogContext, Router, ShardLog, ShardParts};
+use tokio::sync::oneshot;
+
+use super::catalog::{Catalog, PartitionKey, Place};
+use super::refusal::code_for;
+use crate::cluster::Image;
+
+/// A failing disk fails every request, and one line in this time says so well enough.
+const REPORT_EVERY: Duration = Duration::from_secs(5);
+
+pub struct Partitions {
+    pub io: Io,
+    pub disk: Disk,
+    pub budget: Budget,
+    pub(super) router: Rc<Router<Partitions>>,
+    pub(super) context: Rc<LogContext>,
+    pub(super) catalog: RefCell<Rc<Catalog>>,
+    /// The logs that this shard owns. `None` is one that could not be opened.
+    pub(super) logs: RefCell<FxHashMap<PartitionKey, Option<Rc<ShardLog>>>>,
+    last_report: Cell<Option<Instant>>,
+}
+
+impl Partitions {
+    pub fn new(parts: ShardParts<Partitions>, disk: Disk, image: Arc<Image>) -> Partitions {
+        Partitions {
+            context: LogContext::new(parts.io.clone(), &parts.budget, parts.max_open_files),
+            io: parts.io,
+            disk,
+            budget: parts.budget,
+            router: parts.router,
+            catalog: RefCell::new(Rc::new(Catalog::new(image))),
+            logs: RefCell::default(),
+            last_report: Cell::new(None),
+        }
+    }
+
+    pub fn catalog(&self) -> Rc<Catalog> {
+        self.catalog.borrow().clone()
+    }
+
+    pub(super) fn log(&self, key: PartitionKey) -> Result<Rc<ShardLog>, ResponseError> {
+        let logs = self.logs.borrow();
+        let log = logs.get(&key).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        log.clone().ok_or(ResponseError::KafkaStorageError)
+    }
+
+    /// The code to answer with. A fault of ours, unlike one of the client's, is also logged.
+    pub(super) fn refuse(&self, error: &Error) -> ResponseError {
+        let is_ours = matches!(error, Error::Io { .. } | Error::Corrupt { .. });
+        if is_ours && self.last_report.get().is_none_or(|at| at.elapsed() >= REPORT_EVERY) {
+            self.last_report.set(Some(Instant::now()));
+            tracing::error!("{error}");
+        }
+        code_for(error)
+    }
+
+    /// Hands each owner its share of `items`, in order, and starts the task that `start` returns
+    /// there. The task gives one answer for each item.
+    pub(super) async fn scatter<I, O, F>(
+        self: &Rc<Self>,
+        items: impl IntoIterator<Item = Result<(Place, I), ResponseError>>,
+        start: impl FnOnce(Rc<Partitions>, Vec<(Place, I)>) -> F + Copy + Send + 'static,
+    ) -> Gathering<O>
+    where
+        I: Send + 'static,
+        O: Send + 'static,
+        F: Future<Output = Vec<Result<O, ResponseError>>> + 'static,
+    {
+        let mut shares: Vec<(usize, Vec<(Place, I)>)> = Vec::new();
+        let mut file = |(place, item): (Place, I)| {
+            let share =
+                shares.iter().position(|&(shard, _)| shard == place.shard).unwrap_or(shares.len());
+            if share == shares.len() {
+                shares.push((place.shard, Vec::new()));
+            }
+            shares[share].1.push((place, item));
+            share
+        };
+        let slots = items.into_iter().map(|item| item.map(&mut file)).collect();
+        let mut calls = Vec::with_capacity(shares.len());
+        for (shard, share) in shares {
+            self.router.room(shard).await;
+            calls.push(Call::Waiting(self.router.call(self, shard, move |owner, reply| {
+                let (task, router) = (start(owner.clone(), share), owner.router.clone());
+                tokio::task::spawn_local(async move { router.reply(reply, task.await) });
+            })));
+        }
+        Gathering { slots, calls }
+    }
+}
+
+/// The answers to a [`Partitions::scatter`].
+pub struct Gathering<O> {
+    /// For each item, the call that carries it, or why none does.
+    slots: Vec<Result<usize, ResponseError>>,
+    calls: Vec<Call<Result<O, ResponseError>>>,
+}
+
+enum Call<T> {
+    Waiting(oneshot::Receiver<Vec<T>>),
+    Answered(std::vec::IntoIter<T>),
+}
+
+impl<O> Gathering<O> {
+    /// Waits for every owner. It may be dropped and called again.
+    pub async fn ready(&mut self) {
+        for call in &mut self.calls {
+            if let Call::Waiting(answers) = call {
+                *call = Call::Answered(answers.await.unwrap_or_default().into_iter());
+            }
+        }
+    }
+
+    /// The answers, in the order of the items, once [`Gathering::ready`] has finished.
+    pub fn answers(mut self) -> impl Iterator<Item = Result<O, ResponseError>> {
+        self.slots.into_iter().map(move |slot| match &mut self.calls[slot?] {
+            Call::Answered(answers) => {
+                answers.next().unwrap_or(Err(ResponseError::UnknownServerError))
+            }
+            Call::Waiting(_) => Err(ResponseError::UnknownServerError),
+        })
+    }
+
+    pub async fn collect(mut self) -> Vec<Result<O, ResponseError>> {
+        self.ready().await;
+        self.answers().collect()
+    }
+}

@@ -1,0 +1,93 @@
+//! Questions about a log's offsets: by position, by time and by leader epoch.
+
+use std::rc::Rc;
+
+use kafka_protocol::ResponseError;
+use tailrace_engine::internal::{ShardLog, Visibility};
+use tailrace_engine::{LeaderEpoch, Offset};
+
+use super::{catalog::Place, host::Partitions};
+
+#[derive(Clone, Copy, Debug)]
+pub enum OffsetQuery {
+    Earliest,
+    Latest,
+    /// The first record with the largest timestamp.
+    Newest,
+    /// The first record at or after this time.
+    AtTime(i64),
+    /// The last offset in remote storage.
+    LastTiered,
+}
+
+pub struct Listed {
+    pub offset: Offset,
+    pub timestamp: Option<i64>,
+    pub epoch: Option<LeaderEpoch>,
+}
+
+impl Partitions {
+    /// `None` where no visible record answers the query.
+    pub async fn list_offsets(
+        self: &Rc<Self>,
+        queries: Vec<Result<(Place, OffsetQuery), ResponseError>>,
+        visibility: Visibility,
+    ) -> Vec<Result<Option<Listed>, ResponseError>> {
+        let list = move |owner: Rc<Partitions>, share: Vec<(Place, OffsetQuery)>| async move {
+            let mut answers = Vec::with_capacity(share.len());
+            for (place, query) in share {
+                answers.push(match owner.log(place.key) {
+                    Ok(log) => {
+                        list(&log, place, query, visibility).await.map_err(|it| owner.refuse(&it))
+                    }
+                    Err(code) => Err(code),
+                });
+                tokio::task::coop::consume_budget().await;
+            }
+            answers
+        };
+        self.scatter(queries, list).await.collect().await
+    }
+
+    /// For each epoch, the latest one up to it and where that ends. `None` if it has not begun.
+    pub async fn ends_of_epochs(
+        self: &Rc<Self>,
+        queries: Vec<Result<(Place, LeaderEpoch), ResponseError>>,
+    ) -> Vec<Result<Option<(LeaderEpoch, Offset)>, ResponseError>> {
+        let find = async |owner: Rc<Partitions>, share: Vec<(Place, LeaderEpoch)>| {
+            let end_of = |(place, epoch): (Place, _)| {
+                let log = owner.log(place.key)?;
+                log.check().map(|()| log.end_of_epoch(epoch)).map_err(|error| owner.refuse(&error))
+            };
+            share.into_iter().map(end_of).collect()
+        };
+        self.scatter(queries, find).await.collect().await
+    }
+}
+
+async fn list(
+    log: &ShardLog,
+    place: Place,
+    query: OffsetQuery,
+    visibility: Visibility,
+) -> tailrace_engine::Result<Option<Listed>> {
+    log.check()?;
+    let bounds = log.bounds();
+    let (limit, untimed) = (bounds.limit(visibility), |offset, epoch| {
+        Ok(Some(Listed { offset, timestamp: None, epoch }))
+    });
+    let timestamp_ms = match query {
+        OffsetQuery::Earliest => return untimed(bounds.start, log.epoch_at(bounds.start)),
+        OffsetQuery::Latest => return untimed(limit, Some(place.epoch)),
+        OffsetQuery::LastTiered => None,
+        OffsetQuery::Newest => log.max_timestamp(),
+        OffsetQuery::AtTime(timestamp_ms) => Some(timestamp_ms),
+    };
+    let Some(timestamp_ms) = timestamp_ms else { return Ok(None) };
+    let found = log.find_time(timestamp_ms).await?.filter(|found| found.offset < limit);
+    Ok(found.map(|it| Listed {
+        offset: it.offset,
+        timestamp: Some(it.timestamp),
+        epoch: Some(it.leader_epoch),
+    }))
+}

@@ -1,0 +1,20 @@
+//! The partitions that this broker leads: which shard owns each, and what can be asked of them.
+//!
+//! [`Partitions`] is one shard's view. A request is checked on the shard that read it, and only the
+//! calls to a log cross to the owner. The [`Reconciler`] keeps the shards in step with the metadata.
+
+mod append;
+mod catalog;
+mod directories;
+mod fetch;
+mod host;
+mod lookup;
+mod reconcile;
+mod refusal;
+
+pub use append::{Acked, Appends, BatchRefusal};
+pub use catalog::{Catalog, TopicRef};
+pub use fetch::{FetchLimits, Fetched, Wanted};
+pub use host::{Gathering, Partitions};
+pub use lookup::{Listed, OffsetQuery};
+pub use reconcile::Reconciler;

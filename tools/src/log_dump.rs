@@ -1,0 +1,101 @@
+//! `tailrace log dump`.
+
+use std::io::{BufWriter, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use anyhow::bail;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use tailrace_engine::internal::{Disk, OpenMode, Scanner};
+use tailrace_engine::{Batch, BatchError, Record};
+
+pub fn run(path: &Path, as_json: bool) -> anyhow::Result<ExitCode> {
+    if path
+        .extension()
+        .is_some_and(|it| ["index", "timeindex", "snapshot"].iter().any(|other| it == *other))
+    {
+        bail!("{} is not a segment; give the .log file beside it", path.display());
+    }
+    let file = Disk::real(&[]).open(path, OpenMode::Read)?;
+    let mut scanner = Scanner::new(file.clone(), 0, file.size_bytes()?);
+    let (mut out, mut code) = (BufWriter::new(std::io::stdout().lock()), ExitCode::SUCCESS);
+    while scanner.next_header()?.is_some() {
+        let position = scanner.position();
+        match scanner.with_verified(|batch| describe(batch, position)) {
+            Ok(batch) if as_json => writeln!(out, "{batch}")?,
+            Ok(batch) => print_text(&mut out, &batch)?,
+            // The framing held, so the batches after this one can still be shown.
+            Err(damage) => {
+                eprintln!("error: {damage}");
+                code = ExitCode::FAILURE;
+            }
+        }
+    }
+    out.flush()?;
+    Ok(code)
+}
+
+fn describe(batch: Batch<'_>, position: u64) -> Result<Value, BatchError> {
+    let header = batch.header();
+    let records = batch
+        .records()?
+        .iter()
+        .map(|record| record.map(describe_record))
+        .collect::<Result<Value, _>>()?;
+    Ok(json!({
+        "base_offset": header.base_offset().0,
+        "last_offset": header.last_offset().0,
+        "position": position,
+        "size_bytes": header.size_bytes(),
+        "leader_epoch": header.leader_epoch().0,
+        "compression": format!("{:?}", header.compression()?).to_lowercase(),
+        "max_timestamp": header.max_timestamp(),
+        "log_append_time": header.is_log_append_time(),
+        "producer_id": header.producer_id(),
+        "producer_epoch": header.producer_epoch(),
+        "base_sequence": header.base_sequence(),
+        "transactional": header.is_transactional(),
+        "control": header.is_control(),
+        "crc": header.crc(),
+        "records": records,
+    }))
+}
+
+fn describe_record(record: Record<'_>) -> Value {
+    let headers = record
+        .headers()
+        .map(|(key, value)| json!({ "key": content(Some(key)), "value": content(value) }));
+    json!({
+        "offset": record.offset.0,
+        "timestamp": record.timestamp,
+        "key": content(record.key),
+        "value": content(record.value),
+        "headers": headers.collect::<Value>(),
+    })
+}
+
+/// Null, text, or an object with the bytes in base64.
+fn content(bytes: Option<&[u8]>) -> Value {
+    bytes.map_or(Value::Null, |bytes| match str::from_utf8(bytes) {
+        Ok(text) => text.into(),
+        Err(_) => json!({ "base64": BASE64_STANDARD.encode(bytes) }),
+    })
+}
+
+/// Values stay in JSON's quoting, so that no record can put control codes on a terminal.
+fn print_text(out: &mut impl Write, batch: &Value) -> std::io::Result<()> {
+    let line = |object: &Value| {
+        let fields =
+            object.as_object().into_iter().flatten().filter(|(name, _)| *name != "records");
+        let text =
+            fields.map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ");
+        text.replace(char::is_control, "\u{fffd}")
+    };
+    writeln!(out, "batch {}", line(batch))?;
+    batch["records"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .try_for_each(|record| writeln!(out, "  {}", line(record)))
+}

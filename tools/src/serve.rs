@@ -1,0 +1,50 @@
+//! `tailrace serve`: the process around a broker, with its log and its signals.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tailrace_engine::internal::raise_open_file_limit;
+use tailrace_server::internal::{Inputs, start_dedicated};
+use tracing::Level;
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A server.properties file
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where the data is kept [default: ./tailrace-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Where clients connect [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// Set one setting, over the file and the environment
+    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = key_and_value)]
+    overrides: Vec<(String, String)>,
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Ok((key.trim().to_owned(), value.to_owned()))
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let levels = Targets::new().with_target("tailrace", Level::INFO).with_default(Level::ERROR);
+    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(lines.with_filter(levels)).init();
+    raise_open_file_limit();
+    // Before the start, so that a signal during recovery stops the broker cleanly after it.
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+
+    let Args { config: file, data_dir, listen, overrides } = args;
+    let broker =
+        start_dedicated(&Inputs { file, env: Inputs::process_env(), overrides, data_dir, listen })?;
+    signals.forever().next();
+    tracing::info!("stopping");
+    broker.shutdown()?;
+    tracing::info!("stopped, with every log synced");
+    Ok(ExitCode::SUCCESS)
+}
