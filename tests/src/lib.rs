@@ -1,1 +1,17 @@
-//! End-to-end tests.
+//! What the end-to-end tests share: brokers to talk to, a blocking client, and requests and
+//! batches to send. Everything here panics on a surprise, which fails the test.
+
+mod backend;
+pub mod batches;
+mod broker;
+mod client;
+mod process;
+pub mod requests;
+mod wait;
+
+pub use backend::Backend;
+pub use broker::TestBroker;
+pub use client::{Client, outcome};
+pub use process::{Server, serve, tailrace};
+pub use requests::Topic;
+pub use wait::{PATIENCE, eventually};

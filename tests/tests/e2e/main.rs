@@ -1,0 +1,24 @@
+//! End-to-end tests, in one binary so that it is linked once.
+//!
+//! The expected answers are Apache Kafka's. To check that, run `tests/kafka/start DIR` and set
+//! `TAILRACE_TEST_BOOTSTRAP` to the address that it prints: every test that needs no special
+//! broker then talks to Kafka.
+
+mod api_versions;
+mod bad_batches;
+mod bad_clients;
+mod compression;
+mod crash;
+mod embedding;
+mod fast_paths;
+mod fetch;
+mod fetch_limits;
+mod fetch_sessions;
+mod idempotence;
+mod leader_epochs;
+mod list_offsets;
+mod log_verify;
+mod metadata;
+mod produce;
+mod start_up;
+mod topics;
