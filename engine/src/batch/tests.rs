@@ -125,6 +125,17 @@ fn rules_name_the_record_that_breaks_them() {
     );
 }
 
+#[test]
+#[ignore = "writes files; fuzz/seed runs it"]
+fn seed_the_fuzz_corpus() {
+    let dir = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../fuzz/corpus/batch");
+    std::fs::create_dir_all(&dir).unwrap();
+    for codec in CODECS {
+        let input = [&[0], &three_records(codec)[..]].concat();
+        std::fs::write(dir.join(format!("{codec:?}")), input).unwrap();
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 2000,

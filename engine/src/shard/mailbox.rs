@@ -26,9 +26,10 @@ impl<T> Mailbox<T> {
     /// The next message. After `None` the receiver may sleep: the next `send` will wake it.
     pub fn receive_or_sleep(&self) -> Option<T> {
         self.queue.pop().or_else(|| {
-            self.asleep.store(true, Ordering::Relaxed);
+            // Swaps, because loom cannot order a plain store against another thread's swap.
+            self.asleep.swap(true, Ordering::Relaxed);
             fence(Ordering::SeqCst);
-            self.queue.pop().inspect(|_| self.asleep.store(false, Ordering::Relaxed))
+            self.queue.pop().inspect(|_| _ = self.asleep.swap(false, Ordering::Relaxed))
         })
     }
 }

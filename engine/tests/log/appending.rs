@@ -1,0 +1,125 @@
+//! Appends: grouping, syncs, idempotence, rolling, and failures.
+
+use std::path::Path;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tailrace_engine::internal::{Faults, FaultyDisk};
+use tailrace_engine::{BatchBuilder, Error, LeaderEpoch, LogConfig, Offset};
+
+use crate::rig::{self, DIR, Rig, nth_batch, valid};
+
+const EPOCH: LeaderEpoch = LeaderEpoch(0);
+
+fn segment_count(rig: &Rig) -> usize {
+    rig.disk.list(Path::new(DIR)).unwrap().iter().filter(|it| it.name.ends_with(".log")).count()
+}
+
+#[test]
+fn waiting_appends_share_one_sync_and_are_hidden_until_it() {
+    let rig = Rig::new(FaultyDisk::new(1).simulated());
+    let mut config = LogConfig::default();
+    config.flush_messages = Some(1);
+    rig::run(async {
+        let log = rig.open(&config).await.unwrap();
+        let appends: Vec<_> =
+            (0..64).map(|producer| log.append(valid(nth_batch(producer, 0)), EPOCH)).collect();
+        while rig.io.counters().syncs.get() == 0 {
+            assert_eq!(log.bounds().end, Offset(0));
+            tokio::task::yield_now().await;
+        }
+        assert!(join_all(appends).await.iter().all(Result::is_ok));
+        assert_eq!(rig.io.counters().syncs.get(), 1);
+    });
+}
+
+#[test]
+fn flush_ms_syncs_once_after_its_delay() {
+    let rig = Rig::new(FaultyDisk::new(1).simulated());
+    let mut config = LogConfig::default();
+    config.flush_ms = Some(100);
+    rig::run(async {
+        let log = rig.open(&config).await.unwrap();
+        for number in 0..3 {
+            log.append(valid(nth_batch(0, number)), EPOCH).await.unwrap();
+            tokio::time::sleep(Duration::from_millis(30)).await;
+        }
+        assert_eq!(rig.io.counters().syncs.get(), 0);
+        tokio::time::sleep(Duration::from_millis(15)).await;
+        assert_eq!(rig.io.counters().syncs.get(), 1);
+        tokio::time::sleep(Duration::from_secs(3600)).await;
+        assert_eq!(rig.io.counters().syncs.get(), 1);
+    });
+}
+
+#[test]
+fn failed_write_leaves_no_trace_and_fails_what_was_queued_behind_it() {
+    let disk = FaultyDisk::new(1);
+    let rig = Rig::new(disk.simulated());
+    rig::run(async {
+        let log = rig.open(&LogConfig::default()).await.unwrap();
+        let append = |number| log.append(valid(nth_batch(7, number)), EPOCH);
+        disk.set_faults(Faults { no_space: 1.0, ..Faults::default() });
+        // The duplicate shares its original's fate.
+        let results = join_all([append(0), append(0), append(1)]).await;
+        assert!(results.iter().all(|it| matches!(it, Err(Error::Io { .. }))), "{results:?}");
+        assert!(crate::damage::files_of(&rig.disk)["00000000000000000000.log"].is_empty());
+
+        disk.set_faults(Faults::default());
+        assert!(matches!(append(2).await, Err(Error::OutOfOrderSequence { expected: 0, .. })));
+        assert_eq!(append(0).await.unwrap().base_offset, Offset(0));
+    });
+}
+
+#[test]
+fn failed_sync_takes_the_directory_offline_for_good() {
+    let disk = FaultyDisk::new(1);
+    let rig = Rig::new(disk.simulated());
+    rig::run(async {
+        let log = rig.open(&LogConfig::default()).await.unwrap();
+        log.append(valid(nth_batch(0, 0)), EPOCH).await.unwrap();
+        disk.set_faults(Faults { failed_sync: 1.0, ..Faults::default() });
+        assert!(matches!(log.flush().await, Err(Error::Offline(_))));
+        disk.set_faults(Faults::default());
+        assert!(matches!(log.flush().await, Err(Error::Offline(_))));
+        assert!(matches!(log.append(valid(nth_batch(0, 1)), EPOCH).await, Err(Error::Offline(_))));
+        assert!(matches!(rig::read(&log, 0, 1000).await, Err(Error::Offline(_))));
+    });
+}
+
+#[test]
+fn last_five_batches_are_recognised_after_a_clean_stop_and_the_sixth_is_not() {
+    let rig = Rig::new(FaultyDisk::new(1).simulated());
+    rig::run(async {
+        let log = rig.open(&LogConfig::default()).await.unwrap();
+        join_all((0..6).map(|number| log.append(valid(nth_batch(0, number)), EPOCH))).await;
+        log.close().await.unwrap();
+        let log = rig.open(&LogConfig::default()).await.unwrap();
+        for number in 1..6 {
+            let retry = log.append(valid(nth_batch(0, number)), EPOCH).await.unwrap();
+            assert_eq!((retry.is_duplicate, retry.base_offset), (true, Offset(2 * number)));
+        }
+        let too_old = log.append(valid(nth_batch(0, 0)), EPOCH).await;
+        assert!(matches!(too_old, Err(Error::OutOfOrderSequence { .. })));
+    });
+}
+
+#[test]
+fn segment_rolls_by_time_span_and_by_index_size() {
+    let segments_after = |configure: fn(&mut LogConfig)| {
+        let (rig, mut config) = (Rig::new(FaultyDisk::new(1).simulated()), LogConfig::default());
+        configure(&mut config);
+        rig::run(async {
+            let log = rig.open(&config).await.unwrap();
+            for time_ms in (1..=12).map(|step| step * 1000) {
+                let mut batch = BatchBuilder::new();
+                batch.push(time_ms, None, None);
+                log.append(valid(batch.build().unwrap()), EPOCH).await.unwrap();
+            }
+        });
+        segment_count(&rig)
+    };
+    assert_eq!(segments_after(|_| {}), 1);
+    assert_eq!(segments_after(|it| it.segment_ms = 2000), 4);
+    assert_eq!(segments_after(|it| (it.index_interval_bytes, it.segment_index_bytes) = (0, 72)), 2);
+}

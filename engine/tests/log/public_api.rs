@@ -1,0 +1,62 @@
+//! The engine as a library, on a real filesystem and both back ends.
+
+use futures_executor::block_on;
+use futures_util::future::{join, join_all};
+use tailrace_engine::{Backend, BatchError, Engine, Error, LogConfig, Offset};
+
+use crate::rig::{RECORDS_PER_BATCH, identify, nth_batch, small_segments};
+
+#[test]
+fn records_are_there_after_a_restart() {
+    for backend in [Backend::Auto, Backend::Epoll] {
+        let dir = tempfile::tempdir().unwrap();
+        let dir = dir.path().join("made/on/demand-0");
+        let engine = Engine::builder().backend(backend).start().unwrap();
+        block_on(async {
+            let log = engine.open_log(&dir, small_segments()).await.unwrap();
+            let appended = join_all((0..20).map(|number| log.append(nth_batch(0, number)))).await;
+            assert!(
+                appended.into_iter().map(|it| it.unwrap().base_offset.0).eq((0..40).step_by(2))
+            );
+        });
+        engine.shutdown().unwrap();
+
+        let engine = Engine::builder().backend(backend).start().unwrap();
+        block_on(async {
+            let log = engine.open_log(&dir, small_segments()).await.unwrap();
+            assert_eq!(log.offsets().await.unwrap(), Offset(0)..Offset(40));
+            for number in 0..20 {
+                let bytes = log.read(Offset(number * RECORDS_PER_BATCH + 1), 1).await.unwrap();
+                assert!(identify(&bytes).iter().map(|it| it.number).eq([number]));
+            }
+            assert_eq!(log.find_time(0).await.unwrap().unwrap().offset, Offset(0));
+            assert_eq!(log.find_time(i64::MAX).await.unwrap(), None);
+        });
+    }
+}
+
+#[tokio::test]
+async fn waiter_is_woken_by_an_append_and_by_a_close() {
+    let (dir, engine) = (tempfile::tempdir().unwrap(), Engine::builder().start().unwrap());
+    let log = engine.open_log(dir.path(), LogConfig::default()).await.unwrap();
+    let (waited, appended) = join(log.wait_for(Offset(1)), log.append(nth_batch(0, 0))).await;
+    assert!(waited.is_ok() && appended.is_ok());
+    let (waited, closed) = join(log.wait_for(Offset(2)), log.close()).await;
+    assert!(matches!((waited, closed), (Err(Error::Closed), Ok(()))));
+    engine.shutdown().unwrap();
+}
+
+#[tokio::test]
+async fn misuse_gets_a_clear_error() {
+    let (dir, engine) = (tempfile::tempdir().unwrap(), Engine::builder().start().unwrap());
+    let open = || engine.open_log(dir.path(), LogConfig::default());
+    let log = open().await.unwrap();
+    assert!(matches!(open().await, Err(Error::InUse(_))));
+    assert!(matches!(log.append("junk".into()).await, Err(Error::Batch(BatchError::Truncated))));
+    log.close().await.unwrap();
+    assert!(matches!(log.flush().await, Err(Error::Closed)));
+    let log = open().await.unwrap();
+    drop(engine);
+    assert!(matches!(log.offsets().await, Err(Error::Closed)));
+    assert!(matches!(Engine::builder().memory_bytes(1).start(), Err(Error::Setup(_))));
+}

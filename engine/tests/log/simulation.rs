@@ -1,0 +1,302 @@
+//! Seeded lives of one log on the faulty disk: producers that pipeline and retry, a reader, flushes and
+//! truncations, ended by a clean stop, a kill or a power cut.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::panic::catch_unwind;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use futures_util::future::{join, join_all};
+use tailrace_engine::internal::{Faults, FaultyDisk, ShardLog, verify};
+use tailrace_engine::{Batch, Error, LeaderEpoch, LogConfig, Offset};
+
+use crate::rig::{self, RECORDS_PER_BATCH, Rig, Stored, nth_batch, valid};
+
+const SEEDS: u64 = 1000;
+const LIVES: i32 = 6;
+const PRODUCERS: i64 = 3;
+
+/// What the log has promised.
+#[derive(Default)]
+struct Model {
+    /// Every batch that was acknowledged or read, by offset.
+    seen: RefCell<BTreeMap<i64, Stored>>,
+    /// Those below this were synced.
+    synced: Cell<i64>,
+    /// Nothing from here on may be there, because it was truncated.
+    cut: Cell<Option<i64>>,
+}
+
+impl Model {
+    fn see(&self, stored: Stored) {
+        let earlier = self.seen.borrow_mut().insert(stored.offset, stored);
+        assert!(
+            earlier.is_none_or(|it| it == stored),
+            "one offset held {earlier:?} and {stored:?}"
+        );
+    }
+
+    fn end(&self) -> i64 {
+        self.seen.borrow().last_key_value().map_or(0, |(offset, _)| offset + RECORDS_PER_BATCH)
+    }
+
+    fn forget_from(&self, offset: i64) {
+        self.seen.borrow_mut().split_off(&offset);
+        self.synced.set(self.synced.get().min(offset));
+    }
+}
+
+/// How often each thing happened, to show that the runs reach it.
+#[derive(Default, Debug)]
+struct Coverage {
+    duplicates: Cell<u32>,
+    failed_appends: Cell<u32>,
+    went_offline: Cell<u32>,
+    failed_opens: Cell<u32>,
+    lost_unsynced: Cell<u32>,
+    truncations: Cell<u32>,
+}
+
+fn count(counter: &Cell<u32>) {
+    counter.update(|it| it + 1);
+}
+
+struct Life<'a> {
+    log: Rc<ShardLog>,
+    config: &'a LogConfig,
+    epoch: LeaderEpoch,
+    model: &'a Model,
+    coverage: &'a Coverage,
+}
+
+async fn pause(rng: &mut Rng) {
+    match rng.u8(..10) {
+        0 => tokio::time::sleep(Duration::from_millis(rng.u64(..40))).await,
+        turns => {
+            for _ in 0..turns {
+                tokio::task::yield_now().await;
+            }
+        }
+    }
+}
+
+impl Life<'_> {
+    /// Starts up to five batches back, as a producer does that has missed its answers.
+    async fn produce(&self, producer: i64, mut rng: Rng) {
+        let mut stored =
+            self.model.seen.borrow().values().filter(|it| it.producer == producer).count() as i64;
+        let mut next = (stored - rng.i64(0..=5)).max(0);
+        for _ in 0..rng.u8(1..10) {
+            let mut in_flight = Vec::new();
+            for number in next..next + rng.i64(1..=5) {
+                in_flight.push((
+                    number,
+                    self.log.append(valid(nth_batch(producer, number)), self.epoch),
+                ));
+                pause(&mut rng).await;
+            }
+            for (number, appending) in in_flight {
+                match appending.await {
+                    Ok(appended) => {
+                        assert!(number <= stored, "a batch overtook one that failed");
+                        next += i64::from(number == next);
+                        stored = stored.max(number + 1);
+                        self.model.see(Stored { offset: appended.base_offset.0, producer, number });
+                        self.note_visible(appended.last_offset.0 + 1);
+                        appended.is_duplicate.then(|| count(&self.coverage.duplicates));
+                    }
+                    Err(Error::OutOfOrderSequence { .. }) => {
+                        assert!(number > next, "the batch that was due was refused")
+                    }
+                    Err(Error::Offline(_)) => return count(&self.coverage.went_offline),
+                    Err(_) => count(&self.coverage.failed_appends),
+                }
+            }
+        }
+    }
+
+    fn note_visible(&self, end: i64) {
+        let unsynced = self.config.flush_messages.map_or(i64::MAX, |limit| limit as i64 - 1);
+        self.model.synced.update(|synced| synced.max(end - unsynced));
+    }
+
+    async fn read_and_flush(&self, mut rng: Rng) {
+        for _ in 0..rng.u8(..30) {
+            pause(&mut rng).await;
+            let end = self.log.bounds().high_watermark.0;
+            if rng.u8(..10) == 0 && self.log.flush().await.is_ok() {
+                self.model.synced.update(|synced| synced.max(end));
+            }
+            let offset = if rng.bool() { rng.i64(0..=end) } else { (end - rng.i64(0..9)).max(0) };
+            match rig::read(&self.log, offset, rng.usize(..2000)).await {
+                Ok(bytes) => {
+                    let batches = rig::identify(&bytes);
+                    let first = batches.first().map(|it| it.offset);
+                    assert!(
+                        first == Some(offset - offset % RECORDS_PER_BATCH)
+                            || first.is_none() && offset == end
+                    );
+                    batches.into_iter().for_each(|stored| self.model.see(stored));
+                }
+                Err(error) => {
+                    assert!(matches!(error, Error::Io { .. } | Error::Offline(_)), "{error}")
+                }
+            }
+        }
+    }
+
+    async fn work(&self, mut rng: Rng) {
+        let producers: Vec<_> =
+            (0..PRODUCERS).map(|producer| self.produce(producer, rng.fork())).collect();
+        join(join_all(producers), self.read_and_flush(rng.fork())).await;
+        if rng.u8(..4) == 0 {
+            let offset = rng.i64(0..=self.model.end());
+            let boundary = offset - offset % RECORDS_PER_BATCH;
+            self.model.forget_from(boundary);
+            if self.log.truncate_to(Offset(offset)).await.is_ok() {
+                assert_eq!(self.log.bounds().end.0, boundary);
+                self.model.cut.set(Some(boundary));
+                count(&self.coverage.truncations);
+            }
+        }
+        if rng.u8(..4) == 0 && self.log.close().await.is_ok() {
+            self.model.synced.set(self.model.end());
+        }
+    }
+
+    /// Holds a recovered log to the model, and then makes it the model.
+    async fn audit(&self, rig: &Rig, may_have_lost: bool) {
+        let found = rig::read_all(&self.log).await.unwrap();
+        let mut numbers = [0; PRODUCERS as usize];
+        for (at, stored) in (0..).zip(&found) {
+            let due = &mut numbers[stored.producer as usize];
+            assert_eq!(
+                (stored.offset, stored.number),
+                (at * RECORDS_PER_BATCH, *due),
+                "a gap or a duplicate"
+            );
+            *due += 1;
+        }
+        let end = self.log.bounds().end.0;
+        assert_eq!(end, found.len() as i64 * RECORDS_PER_BATCH);
+        assert!(end >= self.model.synced.get(), "synced records were lost");
+        assert!(self.model.cut.take().is_none_or(|cut| end <= cut), "truncated records came back");
+        if end < self.model.end() {
+            assert!(may_have_lost, "acknowledged records did not survive a kill");
+            count(&self.coverage.lost_unsynced);
+        }
+        self.model.forget_from(end);
+        found.iter().for_each(|&stored| self.model.see(stored));
+        self.model.synced.set(end);
+
+        let newest = |it: &Stored| {
+            Batch::parse(&nth_batch(it.producer, it.number)).unwrap().header().max_timestamp()
+        };
+        assert_eq!(self.log.max_timestamp(), found.iter().map(newest).max());
+        if let Some(time) = found.get(found.len() / 2).map(newest) {
+            let offset = self.log.find_time(time).await.unwrap().unwrap().offset.0;
+            let first = found.iter().find(|it| newest(it) >= time).unwrap();
+            assert_eq!(offset - offset % RECORDS_PER_BATCH, first.offset);
+        }
+        let problems = verify(&rig.disk, Path::new(rig::DIR)).unwrap().problems;
+        assert!(problems.is_empty(), "{problems:?}");
+    }
+}
+
+fn simulate(seed: u64, skip_syncs_of: Option<&'static str>, coverage: &Coverage) {
+    let (mut rng, disk, model) = (Rng::with_seed(seed), FaultyDisk::new(seed), Model::default());
+    let mut config = LogConfig::default();
+    config.segment_bytes = rng.u64(300..6000);
+    config.index_interval_bytes = rng.u32(..600);
+    config.flush_messages = [None, Some(1), Some(9)][rng.usize(..3)];
+    config.flush_ms = rng.bool().then(|| rng.u64(1..50));
+    config.checkpoint_interval = Duration::from_millis(rng.u64(5..100));
+    let no_faults = Faults { skip_syncs_of, ..Faults::default() };
+    let mut may_have_lost = false;
+
+    for epoch in 0..=LIVES {
+        let mut chance = |usual: f64| [0.0, 0.0, usual / 4.0, usual][rng.usize(..4)];
+        let (short, io_error, no_space, failed_sync) =
+            (chance(0.3), chance(0.02), chance(0.05), chance(0.02));
+        let stop_after_calls = rng.bool().then(|| rng.u64(..400));
+        let faults =
+            Faults { short, io_error, no_space, failed_sync, stop_after_calls, skip_syncs_of };
+        let rig = Rig::new(disk.simulated());
+        rig::run(async {
+            disk.set_faults(if epoch < LIVES && rng.bool() {
+                faults.clone()
+            } else {
+                no_faults.clone()
+            });
+            let log = match rig.open(&config).await {
+                Ok(log) => log,
+                Err(error) => {
+                    assert!(
+                        epoch < LIVES && matches!(error, Error::Io { .. } | Error::Offline(_)),
+                        "{error}"
+                    );
+                    return count(&coverage.failed_opens);
+                }
+            };
+            if rig.disk.check().is_err() {
+                return;
+            }
+            disk.set_faults(no_faults.clone());
+            let life =
+                Life { log, config: &config, epoch: LeaderEpoch(epoch), model: &model, coverage };
+            life.audit(&rig, std::mem::take(&mut may_have_lost)).await;
+            disk.set_faults(faults);
+            let killed = async {
+                tokio::time::sleep(Duration::from_millis(rng.u64(..400))).await;
+                pause(&mut rng).await;
+            };
+            tokio::select! {
+                biased;
+                () = life.work(Rng::with_seed(seed << 8 | epoch as u64)) => {}
+                () = killed => {}
+            }
+        });
+        may_have_lost |= rig.disk.check().is_err() && failed_sync > 0.0;
+        if rng.bool() {
+            disk.power_cut();
+            may_have_lost = true;
+        }
+    }
+}
+
+#[test]
+fn seeded_faults_lose_nothing_synced_and_serve_nothing_corrupt() {
+    let seeds = std::env::var("TAILRACE_SEEDS").map_or(SEEDS, |it| it.parse().unwrap());
+    let coverage = Coverage::default();
+    for seed in 0..seeds {
+        let run = catch_unwind(std::panic::AssertUnwindSafe(|| simulate(seed, None, &coverage)));
+        assert!(run.is_ok(), "seed {seed} failed");
+    }
+    println!("{coverage:?}");
+    let Coverage {
+        duplicates,
+        failed_appends,
+        went_offline,
+        failed_opens,
+        lost_unsynced,
+        truncations,
+    } = coverage;
+    for times in
+        [duplicates, failed_appends, went_offline, failed_opens, lost_unsynced, truncations]
+    {
+        assert!(times.get() >= 50);
+    }
+}
+
+#[test]
+fn leaving_out_a_sync_makes_the_runs_fail() {
+    for synced in [".log", ".index", ".timeindex", ".log.tmp", ".checkpoint.tmp", "/log-0", "/data"]
+    {
+        let fails =
+            |seed| catch_unwind(|| simulate(seed, Some(synced), &Coverage::default())).is_err();
+        assert!((0..SEEDS).any(fails), "no run missed the sync of {synced}");
+    }
+}

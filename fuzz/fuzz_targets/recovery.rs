@@ -1,0 +1,10 @@
+//! No damage to a log's files may make recovery panic, cut synced bytes, or serve what was not written.
+
+#![no_main]
+
+#[path = "../../engine/tests/log/damage.rs"]
+mod damage;
+#[path = "../../engine/tests/log/rig.rs"]
+mod rig;
+
+libfuzzer_sys::fuzz_target!(|edits: &[u8]| damage::recover_from(edits));
