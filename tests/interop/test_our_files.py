@@ -60,8 +60,10 @@ def test_last_snapshot_holds_each_producers_last_batch(partition: Path) -> None:
     snapshots = sorted(partition.glob("*.snapshot"))
     assert int(snapshots[-1].stem) == RECORDS
     last = kafka_dump(snapshots).rpartition("Dumping")[2]
-    found = re.findall(r"lastSequence: (\d+) lastOffset: (\d+)", last)
-    assert sorted((int(sequence), int(offset)) for sequence, offset in found) == [
+    entries = re.findall(r"producerId: (\d+) .* lastSequence: (\d+) lastOffset: (\d+)", last)
+    # Tailrace lists several batches for each producer. Kafka, loading them, keeps the last listed.
+    loaded = {producer: (int(sequence), int(offset)) for producer, sequence, offset in entries}
+    assert sorted(loaded.values()) == [
         (RECORDS_PER_RUN - 1, (run + 1) * RECORDS_PER_RUN - 1) for run in range(len(RUNS))
     ]
 

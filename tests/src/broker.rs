@@ -36,7 +36,17 @@ impl TestBroker {
     pub fn embedded(backend: Backend, settings: &[(&str, &str)]) -> TestBroker {
         // Beside the test binary, because /tmp may be a tmpfs, whose pages cannot be evicted.
         let beside = std::env::current_exe().unwrap().with_file_name("");
-        let directory = TempDir::with_prefix_in("broker-", beside).unwrap();
+        TestBroker::start(TempDir::with_prefix_in("broker-", beside).unwrap(), backend, settings)
+    }
+
+    /// Shuts an embedded broker down, and starts one with default settings on its data.
+    pub fn restart(mut self, backend: Backend) -> TestBroker {
+        let (broker, directory) = self.embedded.take().expect("an embedded broker");
+        broker.shutdown().unwrap();
+        TestBroker::start(directory, backend, &[])
+    }
+
+    fn start(directory: TempDir, backend: Backend, settings: &[(&str, &str)]) -> TestBroker {
         let mut builder = Broker::builder()
             .data_dir(directory.path())
             .listen("127.0.0.1:0")

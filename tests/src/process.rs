@@ -15,8 +15,9 @@ use crate::wait::eventually;
 /// Cargo builds a binary only for the tests of its own package, so we ask for this one.
 static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
     let mut cargo = Command::new(env!("CARGO"));
-    // With the whole workspace selected, the libraries that `cargo test` built are reused.
-    cargo.args(["build", "--workspace", "--bin=tailrace"]);
+    // Examples bring in the dev-dependencies' features, so that the libraries which
+    // `cargo test --workspace` built are reused.
+    cargo.args(["build", "--workspace", "--bin=tailrace", "--examples"]);
     cargo.args((!cfg!(debug_assertions)).then_some("--release"));
     cargo.arg("--message-format=json-render-diagnostics").current_dir(env!("CARGO_MANIFEST_DIR"));
     // Build scripts that watch these would otherwise run again, here and in the next build.
@@ -30,7 +31,8 @@ static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
     assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
     serde_json::Deserializer::from_slice(&built.stdout)
         .into_iter::<serde_json::Value>()
-        .find_map(|message| message.unwrap()["executable"].as_str().map(PathBuf::from))
+        .filter_map(|message| message.unwrap()["executable"].as_str().map(PathBuf::from))
+        .find(|executable| executable.ends_with("tailrace"))
         .expect("cargo names the binary")
 });
 

@@ -1,7 +1,8 @@
 //! A client that sends nonsense, or stalls, loses its own connection and harms no other.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::{FetchRequest, MetadataRequest, ProduceRequest};
 use kafka_protocol::protocol::{Request, StrBytes};
@@ -19,6 +20,7 @@ on_both_backends!(
     mangled_requests_never_stop_the_broker,
     idle_connection_is_closed_and_a_busy_one_is_not,
     client_that_stalls_inside_a_request_is_closed,
+    client_that_never_reads_is_no_longer_read,
     client_that_never_reads_is_closed,
 );
 
@@ -178,20 +180,38 @@ fn client_that_stalls_inside_a_request_is_closed(backend: Backend) {
     assert_eq!(between_requests.end_offset(&topic, 0), 0);
 }
 
-fn client_that_never_reads_is_closed(backend: Backend) {
-    let broker = TestBroker::embedded(backend, &[QUICK_STALL]);
+/// Fetches, enough to fill a write, whose responses leave from a file and from memory.
+fn floods(broker: &TestBroker) -> [Vec<u8>; 2] {
     let mut client = broker.client();
-    // Large responses leave by another path than small ones.
-    for size_bytes in [1_000_000, 2000] {
+    [1_000_000, 2000].map(|size_bytes| {
         let topic = client.create_topic(1, &[]);
         client.produce(&topic, 0, of_size(size_bytes)).unwrap();
-        let requests = encoded(&fetch(&topic, [(0, 0)]), 18).repeat(100);
+        encoded(&fetch(&topic, [(0, 0)]), 18).repeat(100)
+    })
+}
+
+fn client_that_never_reads_is_no_longer_read(backend: Backend) {
+    let broker = TestBroker::embedded(backend, &[("tailrace.socket.stall.timeout.ms", "600000")]);
+    for flood in floods(&broker) {
+        let mut deaf = TcpStream::connect(broker.address()).unwrap();
+        deaf.set_write_timeout(Some(Duration::from_millis(300))).unwrap();
+        // Far more than the sockets' buffers hold.
+        let blocked = (0..(128 << 20) / flood.len()).find_map(|_| deaf.write_all(&flood).err());
+        assert_eq!(blocked.map(|error| error.kind()), Some(ErrorKind::WouldBlock));
+        broker.client().call(&metadata(&[]));
+    }
+}
+
+fn client_that_never_reads_is_closed(backend: Backend) {
+    let broker = TestBroker::embedded(backend, &[QUICK_STALL]);
+    for flood in floods(&broker) {
         let mut deaf = TcpStream::connect(broker.address()).unwrap();
         deaf.set_write_timeout(Some(PATIENCE)).unwrap();
-        // A broker that kept reading would owe far more than any socket buffer holds.
-        let refused = (0..10_000).find_map(|_| deaf.write_all(&requests).err());
-        let refused = ClientError::from(refused.expect("the broker stops reading"));
-        assert!(matches!(refused, ClientError::Closed), "{refused:?}");
-        assert_eq!(client.read_all(&topic, 0).len(), 1);
+        let start = Instant::now();
+        let refused = std::iter::repeat_with(|| deaf.write_all(&flood))
+            .take_while(|_| start.elapsed() < PATIENCE)
+            .find_map(|written| written.err().map(ClientError::from));
+        assert!(matches!(refused, Some(ClientError::Closed)), "{refused:?}");
+        broker.client().call(&metadata(&[]));
     }
 }

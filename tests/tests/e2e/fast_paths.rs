@@ -63,6 +63,8 @@ fn large_fetches_are_zero_copy(backend: Backend) {
 fn evicted_data_is_still_fetched_zero_copy(backend: Backend) {
     let broker = TestBroker::embedded(backend, &[]);
     let (topic, batches) = large_topic(&mut broker.client(), &[("segment.bytes", "2097152")]);
+    // Otherwise the memory tail would serve what the page cache has lost.
+    let broker = broker.restart(backend);
     for partition in 0..2 {
         for entry in std::fs::read_dir(broker.partition_dir(&topic, partition)).unwrap() {
             let path = entry.unwrap().path();
