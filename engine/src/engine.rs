@@ -9,9 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use bytes::Bytes;
-use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio::sync::{Notify, OnceCell, Semaphore, oneshot};
 
-use crate::batch::{BatchRules, Decompressor};
+use crate::batch::{BatchError, BatchRules, Batches, Decompressor};
 use crate::error::{Error, Result};
 use crate::io::{self, Backend, Disk, Lane};
 use crate::log::{Appended, Commit, LogConfig, LogContext, ShardLog, TimedOffset, Watcher};
@@ -62,7 +62,7 @@ impl EngineBuilder {
         })?;
         Ok(Engine {
             shards: Some(shards),
-            cores,
+            threads: Disk::real(&cores),
             disks: Mutex::default(),
             opened: AtomicUsize::new(0),
         })
@@ -76,20 +76,31 @@ impl EngineBuilder {
 pub struct Engine {
     /// `None` once stopped.
     shards: Option<Shards<Shard>>,
-    cores: Vec<usize>,
-    /// One for each directory that holds logs.
+    threads: Disk,
+    /// One for each directory that holds logs, so that each goes offline by itself.
     disks: Mutex<HashMap<PathBuf, Disk>>,
     opened: AtomicUsize,
 }
 
 struct Shard {
     context: Rc<LogContext>,
-    logs: RefCell<HashMap<usize, OpenLog>>,
+    logs: RefCell<HashMap<usize, Rc<OpenLog>>>,
 }
 
 struct OpenLog {
     log: Rc<ShardLog>,
     _lock: Box<dyn Send + Sync>,
+    closed: OnceCell<Result<()>>,
+}
+
+impl Shard {
+    /// A log stays listed until it is synced, so that a shutdown waits for a close in progress.
+    async fn close(&self, id: usize) -> Result<()> {
+        let open = self.logs.borrow().get(&id).cloned().ok_or(Error::Closed)?;
+        let result = open.closed.get_or_init(|| open.log.close()).await.clone();
+        self.logs.borrow_mut().remove(&id);
+        result
+    }
 }
 
 impl Engine {
@@ -101,28 +112,44 @@ impl Engine {
     /// Opens the log in `dir`, recovering it if need be, or creates it. Logs go to the shards in turn.
     ///
     /// `dir` may be a partition of a stopped Kafka broker. Opening one adds files to it, and may
-    /// replace its indexes and snapshots.
+    /// replace its indexes and snapshots. If Kafka then writes to it again, delete its
+    /// `tailrace.checkpoint` before opening it here.
     pub async fn open_log(&self, dir: impl AsRef<Path>, config: LogConfig) -> Result<Log> {
         let dir =
             std::path::absolute(&dir).map_err(|cause| Error::io("open", dir.as_ref(), cause))?;
         let disk = {
             let mut disks = self.disks.lock().unwrap_or_else(PoisonError::into_inner);
             let parent = dir.parent().unwrap_or(&dir).to_owned();
-            disks.entry(parent).or_insert_with(|| Disk::real(&self.cores)).clone()
+            disks.entry(parent).or_insert_with(|| self.threads.sibling()).clone()
         };
         let shards = self.shards.as_ref().ok_or(Error::Closed)?.handle().clone();
         let id = self.opened.fetch_add(1, Ordering::Relaxed);
+        let (received, is_received) = oneshot::channel();
         let open = async move |shard: Rc<Shard>| -> Result<()> {
             let path = dir.clone();
             let lock =
                 move |disk: &Disk| disk.create_dir(&path).and_then(|()| disk.lock_dir(&path));
             let _lock = disk.run(Lane::Recovery, lock).await?;
             let log = ShardLog::open(&shard.context, &disk, &dir, config, Commit::OnAppend).await?;
-            shard.logs.borrow_mut().insert(id, OpenLog { log, _lock });
+            shard
+                .logs
+                .borrow_mut()
+                .insert(id, Rc::new(OpenLog { log, _lock, closed: OnceCell::new() }));
+            // If the caller has given up, nobody else could close the log.
+            tokio::task::spawn_local(async move {
+                if is_received.await.is_err() {
+                    let _ = shard.close(id).await;
+                }
+            });
             Ok(())
         };
         shards.run(id % shards.shard_count(), open).await??;
-        Ok(Log { shards, id, appends: Arc::new(Semaphore::new(APPENDS_IN_FLIGHT)) })
+        let _ = received.send(());
+        Ok(Log {
+            shards,
+            id,
+            turns: Arc::new(tokio::sync::Mutex::new(Arc::new(Semaphore::new(APPENDS_IN_FLIGHT)))),
+        })
     }
 
     /// Closes every log and ends every thread. It blocks until all that was appended is synced.
@@ -133,9 +160,12 @@ impl Engine {
     fn stop(&mut self) -> Result<()> {
         let Some(shards) = self.shards.take() else { return Ok(()) };
         let close_all = async |shard: Rc<Shard>| {
+            let ids: Vec<usize> = shard.logs.borrow().keys().copied().collect();
             let mut result = Ok(());
-            for open in shard.logs.take().into_values() {
-                result = result.and(open.log.close().await);
+            for id in ids {
+                if shard.logs.borrow().contains_key(&id) {
+                    result = result.and(shard.close(id).await);
+                }
             }
             result
         };
@@ -143,7 +173,7 @@ impl Engine {
         let results: Vec<_> =
             (0..handle.shard_count()).map(|id| block_on(handle.run(id, close_all))?).collect();
         drop(shards);
-        self.disks.get_mut().unwrap_or_else(PoisonError::into_inner).values().for_each(Disk::stop);
+        self.threads.stop();
         results.into_iter().collect()
     }
 }
@@ -161,7 +191,8 @@ impl Drop for Engine {
 pub struct Log {
     shards: ShardHandle<Shard>,
     id: usize,
-    appends: Arc<Semaphore>,
+    /// An append holds the lock, which is fair, until the shard has it.
+    turns: Arc<tokio::sync::Mutex<Arc<Semaphore>>>,
 }
 
 impl Log {
@@ -173,13 +204,24 @@ impl Log {
         T: Send + 'static,
         F: Future<Output = Result<T>> + 'static,
     {
+        self.submit(start).await?.await.map_err(|_| Error::Closed)?
+    }
+
+    async fn submit<T, F>(
+        &self,
+        start: impl FnOnce(Rc<ShardLog>) -> F + Send + 'static,
+    ) -> Result<oneshot::Receiver<Result<T>>>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + 'static,
+    {
         let id = self.id;
         let start = move |shard: Rc<Shard>| {
             let log = shard.logs.borrow().get(&id).map(|open| open.log.clone());
             let task = log.map(start);
             async move { task.ok_or(Error::Closed)?.await }
         };
-        self.shards.run(id % self.shards.shard_count(), start).await?
+        self.shards.submit(id % self.shards.shard_count(), start).await
     }
 
     /// Checks one batch, as [`BatchBuilder`](crate::BatchBuilder) or a Kafka producer makes it, and
@@ -188,20 +230,30 @@ impl Log {
     /// On `Ok` the batch can be read and survives the death of the process. It survives a power cut
     /// once it is synced: see [`LogConfig::flush_messages`] and [`Log::flush`]. On an error nothing
     /// was stored, except that after [`Error::Offline`] the batch may be there when the log is next
-    /// opened. Appends in flight together share writes and syncs.
+    /// opened. Appends in flight together share writes and syncs, and are stored in the order in which
+    /// they were first polled.
     pub async fn append(&self, batch: Bytes) -> Result<Appended> {
         let batch =
             BatchRules::default().validate(&batch, now_ms(), &mut Decompressor::default())?;
-        let turn = self.appends.clone().acquire_owned().await.map_err(|_| Error::Closed)?;
-        self.on_shard(move |log| {
+        if batch.header().is_transactional() {
+            return Err(BatchError::Invalid("a transaction needs a broker to end it").into());
+        }
+        let turns = self.turns.lock().await;
+        let turn = turns.clone().acquire_owned().await.map_err(|_| Error::Closed)?;
+        let append = move |log: Rc<ShardLog>| {
             let appending = log.append(batch, log.latest_epoch().unwrap_or_default());
             async move { (appending.await, turn).0 }
-        })
-        .await
+        };
+        let outcome = self.submit(append).await?;
+        drop(turns);
+        outcome.await.map_err(|_| Error::Closed)?
     }
 
     /// Whole batches, starting with the one that holds `offset`: up to `max_bytes` of them, but at
-    /// least one. At the end of the log the result is empty. [`Batches`](crate::Batches) reads it.
+    /// least one. At the end of the log the result is empty. [`Batches`] reads it.
+    ///
+    /// Checksums are verified. The result stops before a damaged batch, and a read that starts at one
+    /// fails.
     pub async fn read(&self, offset: Offset, max_bytes: usize) -> Result<Bytes> {
         let request = ReadRequest {
             offset,
@@ -209,7 +261,17 @@ impl Log {
             at_least_one: true,
             visibility: Visibility::HighWatermark,
         };
-        self.on_shard(async move |log| log.load(log.read(request).await?.source).await).await
+        let bytes =
+            self.on_shard(async move |log| log.load(log.read(request).await?.source).await).await?;
+        let mut sound_bytes = 0;
+        for batch in Batches::new(&bytes) {
+            match batch.and_then(|batch| batch.verify_crc().map(|()| batch.as_bytes().len())) {
+                Ok(size_bytes) => sound_bytes += size_bytes,
+                Err(damage) if sound_bytes == 0 => return Err(damage.into()),
+                Err(_) => break,
+            }
+        }
+        Ok(bytes.slice(..sound_bytes))
     }
 
     /// Waits until the log has reached `offset`, so that a read from it returns a record.
@@ -225,9 +287,10 @@ impl Log {
                 }
                 log.watch(end, Rc::new(NotifyOnce(Cell::new(Rc::downgrade(&grown)))));
                 tokio::select! {
-                    () = grown.notified() => {}
-                    () = caller.closed() => return Ok(()),
-                }
+                                    () = grown.notified() => {}
+                () = log.offline() => {}
+                                    () = caller.closed() => return Ok(()),
+                                }
             }
         })
         .await
@@ -251,10 +314,7 @@ impl Log {
     /// Syncs the log and releases its directory. Every handle then gives [`Error::Closed`].
     pub async fn close(&self) -> Result<()> {
         let id = self.id;
-        let close = async move |shard: Rc<Shard>| {
-            let open = shard.logs.borrow_mut().remove(&id).ok_or(Error::Closed)?;
-            open.log.close().await
-        };
+        let close = async move |shard: Rc<Shard>| shard.close(id).await;
         self.shards.run(id % self.shards.shard_count(), close).await?
     }
 }

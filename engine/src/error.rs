@@ -48,7 +48,7 @@ pub enum Error {
     /// new engine. Holds the first failure.
     #[error("the directory is offline: {0}")]
     Offline(Arc<Error>),
-    /// The batch was refused.
+    /// The batch was refused, or was found damaged when it was read.
     #[error(transparent)]
     Batch(#[from] BatchError),
     /// The log does not reach this offset, or no longer does.

@@ -46,6 +46,7 @@ mod types;
 pub use batch::{
     Batch, BatchBuilder, BatchError, BatchHeader, Batches, Compression, Record, Records,
 };
+pub use bytes::Bytes;
 pub use engine::{Engine, EngineBuilder, Log};
 pub use error::{Error, Result};
 pub use io::Backend;

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::codec::{Compression, Decompressor};
 use super::header::{BatchHeader, HEADER_BYTES};
 use super::{builder::BatchBuilder, error::BatchError, records::RecordIter, view::Batch};
+use crate::memory::{Charge, charged};
 use crate::types::Offset;
 
 const NO_TIMESTAMP: i64 = -1;
@@ -147,6 +148,12 @@ impl ValidBatch {
     /// The header.
     pub fn header(&self) -> &BatchHeader {
         &self.header
+    }
+
+    /// Keeps `charge` for as long as the records are in memory.
+    #[must_use]
+    pub fn holding(self, charge: Charge) -> ValidBatch {
+        ValidBatch { body: charged(self.body, charge), ..self }
     }
 
     /// The first batch of `bytes`, which another log has stored already: its records were checked

@@ -1,6 +1,6 @@
 //! One data directory's filesystem, its health, and the threads that block on it for the shards.
 //!
-//! Every method but [`Disk::run`] and [`Disk::check`] blocks.
+//! A method that touches the filesystem blocks. [`Disk::run`] is how a shard calls one.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -34,6 +34,8 @@ struct Inner {
     filesystem: Arc<dyn Filesystem>,
     health: Arc<Health>,
     lanes: [Arc<Pool>; 5],
+    /// Closes have a thread of their own, or descriptors would pile up behind slow syncs.
+    closer: Arc<Pool>,
     /// In a simulation, jobs run on the caller after a delay drawn from this.
     simulated: Option<Mutex<fastrand::Rng>>,
 }
@@ -55,7 +57,15 @@ impl Disk {
             Pool::new("disk-background", 2, cores),
         ];
         let simulated = seed.map(|seed| Mutex::new(fastrand::Rng::with_seed(seed)));
-        Disk(Arc::new(Inner { filesystem, health: Arc::default(), lanes, simulated }))
+        let closer = Pool::new("disk-close", 1, cores);
+        Disk(Arc::new(Inner { filesystem, health: Arc::default(), lanes, closer, simulated }))
+    }
+
+    /// Another directory that shares these threads, and goes offline by itself.
+    pub fn sibling(&self) -> Disk {
+        let Inner { filesystem, lanes, closer, .. } = &*self.0;
+        let (filesystem, lanes, closer) = (filesystem.clone(), lanes.clone(), closer.clone());
+        Disk(Arc::new(Inner { filesystem, health: Arc::default(), lanes, closer, simulated: None }))
     }
 
     /// Runs `job` where it may block. Once started, it runs to its end even if this is dropped.
@@ -79,17 +89,29 @@ impl Disk {
         let (reply, result) = tokio::sync::oneshot::channel();
         let disk = self.clone();
         self.0.lanes[lane as usize].submit(Box::new(move || drop(reply.send(job(&disk)))));
-        result.await.unwrap_or(Err(Error::Closed))
+        let unfinished = |_| {
+            Error::io(
+                "finish a job on",
+                Path::new("the disk's threads"),
+                io::ErrorKind::Interrupted.into(),
+            )
+        };
+        result.await.map_err(unfinished)?
     }
 
     /// Finishes the queued jobs and ends the threads.
     pub fn stop(&self) {
-        self.0.lanes.iter().for_each(|pool| pool.stop());
+        self.0.lanes.iter().chain([&self.0.closer]).for_each(|pool| pool.stop());
     }
 
     /// Fails once the directory is offline.
     pub fn check(&self) -> Result<()> {
         self.0.health.check()
+    }
+
+    /// Finishes once the directory is offline.
+    pub async fn offline(&self) {
+        self.0.health.failed().await;
     }
 
     /// Takes the directory offline, because what its files hold is no longer known.
@@ -100,7 +122,7 @@ impl Disk {
     /// Opens a file.
     pub fn open(&self, path: &Path, mode: OpenMode) -> Result<File> {
         let raw = self.0.filesystem.open(path, mode).map_err(|it| Error::io("open", path, it))?;
-        let closer = self.0.lanes[Lane::Background as usize].clone();
+        let closer = self.0.closer.clone();
         Ok(File::new(raw, path, self.0.health.clone(), closer))
     }
 

@@ -153,6 +153,7 @@ mod tests {
         let cores = crate::io::choose_cores(None).unwrap();
         let driver = Driver::new(Backend::Auto, &cores, Arc::default()).unwrap();
         let io = driver.io();
+        assert!(io.ring().is_some() || std::env::var_os("CI").is_none(), "CI must test the ring");
         let written_while_busy = driver.run(async {
             let written = Rc::new(Cell::new(false));
             let seen = written.clone();

@@ -6,13 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use tokio::sync::Notify;
+
 use super::{filesystem::RawFile, pool::Pool, sys};
 use crate::error::{Error, Result};
 
 /// The first failed sync in a directory. After one, the kernel may have dropped the dirty pages,
 /// and a second sync would succeed without them.
 #[derive(Default)]
-pub(super) struct Health(OnceLock<Arc<Error>>);
+pub(super) struct Health(OnceLock<Arc<Error>>, Notify);
 
 impl Health {
     pub fn check(&self) -> Result<()> {
@@ -24,7 +26,15 @@ impl Health {
             tracing::error!("{cause}; the directory is offline until a restart recovers it");
             Arc::new(cause)
         });
+        self.1.notify_waiters();
         Error::Offline(first.clone())
+    }
+
+    pub async fn failed(&self) {
+        let notified = self.1.notified();
+        if self.check().is_ok() {
+            notified.await;
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Both back ends wait for readiness and then make a call that cannot block. So an idle connection
 //! holds no buffer, and dropping any future here is safe.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::net::{SocketAddr, TcpListener, TcpStream};
@@ -44,7 +45,10 @@ pub fn listen(
 }
 
 /// A connection. One future may receive while another sends.
-pub struct Socket(AsyncFd<TcpStream>);
+pub struct Socket {
+    stream: AsyncFd<TcpStream>,
+    moved_bytes: Cell<u64>,
+}
 
 impl Socket {
     /// Registers `stream` with the calling shard.
@@ -53,12 +57,23 @@ impl Socket {
         stream.set_nodelay(true)?;
         SockRef::from(&stream).set_keepalive(true)?;
         // SAFETY: the stream owns its descriptor, and is never swapped for another.
-        Ok(Socket(unsafe { AsyncFd::register(stream) }?))
+        let stream = unsafe { AsyncFd::register(stream) }?;
+        Ok(Socket { stream, moved_bytes: Cell::new(0) })
+    }
+
+    /// How much has been received and sent.
+    pub fn moved_bytes(&self) -> u64 {
+        self.moved_bytes.get()
+    }
+
+    fn moved(&self, bytes: usize) -> usize {
+        self.moved_bytes.update(|total| total + bytes as u64);
+        bytes
     }
 
     /// Waits until [`Socket::try_receive`] is worth calling.
     pub async fn readable(&self) -> io::Result<()> {
-        poll_fn(|context| self.0.poll_read_ready(context).map_ok(drop)).await
+        poll_fn(|context| self.stream.poll_read_ready(context).map_ok(drop)).await
     }
 
     /// Appends up to `limit` bytes, which must fit the capacity of `buffer`. `None` means that
@@ -67,10 +82,10 @@ impl Socket {
         let mut outcome = Ok(None);
         // Reporting `WouldBlock` clears the readiness. A short read has emptied the socket as well,
         // so it saves the call that would find that out.
-        let _ = self.0.try_io(tokio::io::Interest::READABLE, |stream| {
+        let _ = self.stream.try_io(tokio::io::Interest::READABLE, |stream| {
             match sys::receive(stream.as_fd(), buffer, limit) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
-                other => outcome = other.map(Some),
+                other => outcome = other.map(|len| Some(self.moved(len))),
             }
             match outcome {
                 Ok(Some(len)) if 0 < len && len < limit => Err(io::ErrorKind::WouldBlock.into()),
@@ -86,10 +101,10 @@ impl Socket {
     ) -> io::Result<usize> {
         poll_fn(|context| {
             loop {
-                let mut guard = ready!(self.0.poll_write_ready(context))?;
+                let mut guard = ready!(self.stream.poll_write_ready(context))?;
                 match guard.try_io(|stream| call(stream.get_ref())) {
                     Ok(Ok(0)) => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                    Ok(result) => return Poll::Ready(result),
+                    Ok(result) => return Poll::Ready(result.map(|len| self.moved(len))),
                     Err(_would_block) => {}
                 }
             }
@@ -99,7 +114,7 @@ impl Socket {
 
     /// While corked, the kernel sends only full packets.
     pub fn set_cork(&self, is_corked: bool) -> io::Result<()> {
-        SockRef::from(self.0.get_ref()).set_tcp_cork(is_corked)
+        SockRef::from(self.stream.get_ref()).set_tcp_cork(is_corked)
     }
 
     /// Sends all of `pieces`, none of which is empty.
@@ -136,11 +151,11 @@ impl Socket {
                 continue;
             };
             // Pages can be evicted while the socket is full, so look only once it has room.
-            let mut guard = poll_fn(|context| self.0.poll_write_ready(context)).await?;
+            let mut guard = poll_fn(|context| self.stream.poll_write_ready(context)).await?;
             let sent = if file.is_resident(position, len) {
                 match guard.try_io(|stream| sys::send_file(stream.as_fd(), fd, position, len)) {
                     Ok(Ok(0)) => return Err(io::Error::other(file.ends_early(position))),
-                    Ok(result) => result?,
+                    Ok(result) => self.moved(result?),
                     Err(_would_block) => continue,
                 }
             } else {
@@ -173,7 +188,7 @@ impl Socket {
 
     /// Tells the peer that nothing more will be sent.
     pub fn finish(&self) -> io::Result<()> {
-        self.0.get_ref().shutdown(std::net::Shutdown::Write)
+        self.stream.get_ref().shutdown(std::net::Shutdown::Write)
     }
 }
 

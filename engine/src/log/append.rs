@@ -17,7 +17,7 @@ use super::state::{Appended, Commit, Queued, ShardLog, State};
 use crate::batch::{BatchHeader, ValidBatch};
 use crate::error::{Error, Result};
 use crate::io::{Gather, Lane};
-use crate::types::{LeaderEpoch, Mark, Offset, now_ms};
+use crate::types::{LeaderEpoch, Mark, Offset, millis, now_ms};
 
 /// One write takes at most this many batches, and stops growing at this size.
 const GROUP_BATCHES: usize = 256;
@@ -119,8 +119,10 @@ impl ShardLog {
             group.headers.iter().for_each(|header| producers.expect_retry(header, now_ms()));
         } else if group.has_gap {
             // Past the checkpoint, recovery would take the gap for the end of the log.
-            result =
-                Box::pin(self.checkpoint()).await.map_err(|error| self.disk.take_offline(error));
+            let _tending = self.tending.lock().await;
+            result = Box::pin(self.checkpoint_on(Lane::Recovery))
+                .await
+                .map_err(|error| self.disk.take_offline(error));
         }
         for (outcome, appended) in group.outcomes {
             let _ = outcome.send(result.clone().map(|()| appended));
@@ -131,7 +133,8 @@ impl ShardLog {
     /// Whether a batch may follow `end`, the end of `unindexed` batches, in the active segment.
     fn fits(&self, state: &State, end: Mark, unindexed: usize, header: &BatchHeader) -> bool {
         let (config, segment) = (&self.config, state.active());
-        let jitter_ms = self.spread(segment.base, config.segment_jitter_ms.min(config.segment_ms));
+        let jitter_ms =
+            self.spread(segment.base, millis(config.segment_jitter.min(config.segment_span)));
         let span_ms = segment
             .first_timestamp
             .filter(|&first| first >= 0)
@@ -139,8 +142,7 @@ impl ShardLog {
         end.position == 0
             || end.position + header.size_bytes() as u64
                 <= config.segment_bytes.min(MAX_SEGMENT_BYTES)
-                && span_ms
-                    .is_none_or(|span_ms| span_ms <= config.segment_ms.saturating_sub(jitter_ms))
+                && span_ms.is_none_or(|span_ms| span_ms <= millis(config.segment_span) - jitter_ms)
                 && segment.can_index(header.last_offset().max(segment.base))
                 && !segment.indexes.would_pass(unindexed as u64 + 1, config.segment_index_bytes)
     }
@@ -216,7 +218,7 @@ impl ShardLog {
             result = Box::pin(self.sync_through(group.end, Lane::Sync)).await;
         }
         if let Err(error) = result {
-            let position = group.start.position;
+            let (position, _syncing) = (group.start.position, self.syncing.lock().await);
             let cut = self
                 .disk
                 .run(Lane::Sync, move |disk| disk.check().and_then(|()| file.cut_to(position)));

@@ -10,9 +10,9 @@ pub struct LogConfig {
     /// to itself.
     pub segment_bytes: u64,
     /// A segment is rolled before its timestamps would span more than this.
-    pub segment_ms: i64,
-    /// Up to this much is taken off `segment_ms` for each segment, so that logs do not roll together.
-    pub segment_jitter_ms: i64,
+    pub segment_span: Duration,
+    /// Up to this much is taken off `segment_span` for each segment, so that logs do not roll together.
+    pub segment_jitter: Duration,
     /// A segment is rolled once one of its indexes has reached this size.
     pub segment_index_bytes: u64,
     /// A batch is indexed if more than this has been written since the last one that was.
@@ -21,7 +21,7 @@ pub struct LogConfig {
     /// before it. With 1, every acknowledged record survives a power cut.
     pub flush_messages: Option<u64>,
     /// A sync starts at most this long after an append.
-    pub flush_ms: Option<u64>,
+    pub flush_interval: Option<Duration>,
     /// About how often a busy log is synced so that recovery can skip what it holds.
     pub checkpoint_interval: Duration,
     /// How long an idempotent producer is remembered after its last append.
@@ -32,14 +32,14 @@ impl Default for LogConfig {
     fn default() -> LogConfig {
         LogConfig {
             segment_bytes: 1 << 30,
-            segment_ms: 7 * 24 * 3_600_000,
-            segment_jitter_ms: 0,
+            segment_span: Duration::from_hours(7 * 24),
+            segment_jitter: Duration::ZERO,
             segment_index_bytes: 10 << 20,
             index_interval_bytes: 4096,
             flush_messages: None,
-            flush_ms: None,
+            flush_interval: None,
             checkpoint_interval: Duration::from_secs(60),
-            producer_expiration: Duration::from_secs(24 * 3600),
+            producer_expiration: Duration::from_hours(24),
         }
     }
 }

@@ -17,7 +17,7 @@ use super::snapshot;
 use super::state::{Capture, Commit, ShardLog, Tasks};
 use crate::error::{Error, Result};
 use crate::io::{Disk, Lane, OpenMode};
-use crate::types::{Mark, Offset, now_ms};
+use crate::types::{Mark, Offset, millis, now_ms};
 
 /// Writeback is started, and index entries are stored, each time this much has been appended.
 const TEND_EVERY_BYTES: u64 = 8 << 20;
@@ -33,6 +33,10 @@ impl ShardLog {
     pub async fn flush(&self) -> Result<()> {
         self.check()?;
         let _tending = self.tending.lock().await;
+        self.sync_to_end().await
+    }
+
+    async fn sync_to_end(&self) -> Result<()> {
         let end = self.state.borrow().end;
         self.sync_through(end, Lane::Background).await
     }
@@ -40,10 +44,12 @@ impl ShardLog {
     pub(super) fn is_sync_due(&self, end: Mark) -> bool {
         let unsynced = (end.offset.0 - self.state.borrow().synced.offset.0) as u64;
         self.config.flush_messages.is_some_and(|limit| unsynced >= limit)
-            || self.config.flush_ms == Some(0)
+            || self.config.flush_interval == Some(Duration::ZERO)
     }
 
     pub(super) async fn sync_through(&self, mark: Mark, lane: Lane) -> Result<()> {
+        // An append may come to wait for this sync, and so must not wait for the background.
+        let lane = if self.config.flush_messages.is_some() { Lane::Sync } else { lane };
         let _syncing = self.syncing.lock().await;
         self.disk.check()?;
         let synced = self.state.borrow().synced;
@@ -97,12 +103,8 @@ impl ShardLog {
         if tend {
             self.start_tending();
         }
-        if let Some(flush_ms) = self.config.flush_ms.filter(|_| unsynced) {
-            self.after(
-                |tasks| &tasks.flush_timer,
-                || Duration::from_millis(flush_ms),
-                async |log| log.flush().await,
-            );
+        if let Some(delay) = self.config.flush_interval.filter(|_| unsynced) {
+            self.after(|tasks| &tasks.flush_timer, || delay, async |log| log.sync_to_end().await);
         }
         let interval = self.config.checkpoint_interval;
         let jittered =
@@ -112,16 +114,15 @@ impl ShardLog {
             jittered,
             async |log| {
                 if log.state.borrow().uncheckpointed_bytes >= CHECKPOINT_MIN_BYTES {
-                    return log.checkpoint().await;
+                    return log.checkpoint_on(Lane::Background).await;
                 }
-                let _tending = log.tending.lock().await;
-                log.check()?;
                 log.store_indexes(false, Lane::Background).await
             },
         );
     }
 
-    /// Runs `job` after a delay, unless that `timer` is set already or the log closes first.
+    /// Runs `job`, holding `tending`, after a delay. Nothing happens if that `timer` is set already, or
+    /// if the log closes first.
     fn after(
         self: &Rc<Self>,
         timer: fn(&Tasks) -> &Cell<bool>,
@@ -134,8 +135,11 @@ impl ShardLog {
         let (log, delay) = (Rc::downgrade(self), delay());
         spawn_local(async move {
             tokio::time::sleep(delay).await;
-            if let Some(log) = log.upgrade().filter(|log| log.check().is_ok()) {
-                timer(&log.tasks).set(false);
+            let Some(log) = log.upgrade() else { return };
+            // The timer stays set through this wait, or a slow disk would let tasks pile up.
+            let _tending = log.tending.lock().await;
+            timer(&log.tasks).set(false);
+            if log.check().is_ok() {
                 report(Box::pin(job(&log)).await);
             }
         });
@@ -233,8 +237,7 @@ impl ShardLog {
 
     fn capture(&self) -> Capture {
         let state = &mut *self.state.borrow_mut();
-        let expiration_ms =
-            i64::try_from(self.config.producer_expiration.as_millis()).unwrap_or(i64::MAX);
+        let expiration_ms = millis(self.config.producer_expiration);
         state.producers.forget_idle_since(now_ms().saturating_sub(expiration_ms));
         state.active_mut().indexes.close_time_index();
         state.uncheckpointed_bytes = 0;
@@ -251,16 +254,7 @@ impl ShardLog {
         }
     }
 
-    /// Moves the recovery point to the end of the log.
-    pub(super) async fn checkpoint(&self) -> Result<()> {
-        let _tending = self.tending.lock().await;
-        if self.is_closed.get() && !self.tasks.writer.get() {
-            return Err(Error::Closed);
-        }
-        self.checkpoint_on(Lane::Background).await
-    }
-
-    /// The caller holds `tending`.
+    /// Moves the recovery point to the end of the log. The caller holds `tending`.
     pub(super) async fn checkpoint_on(&self, lane: Lane) -> Result<()> {
         let earlier = self.state.borrow_mut().capture.take();
         let now = self.capture();

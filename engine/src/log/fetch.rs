@@ -36,7 +36,8 @@ impl ShardLog {
             return Err(self.state.borrow().out_of_range(offset));
         }
         self.tail.note_read();
-        let mut plan = ReadPlan { source: Source::EMPTY, bounds, available_bytes: 0 };
+        let mut plan =
+            ReadPlan { source: Source::EMPTY, first_batch_bytes: 0, bounds, available_bytes: 0 };
         if offset >= bounds.limit(request.visibility) {
             return Ok(plan);
         }
@@ -64,6 +65,7 @@ impl ShardLog {
             _ if request.at_least_one => first.end_position(),
             _ => return Ok(plan),
         };
+        plan.first_batch_bytes = first.header.size_bytes();
         plan.source = self.source(segment, from, to).await?;
         Ok(plan)
     }

@@ -68,14 +68,14 @@ impl ShardLog {
         let _locks = (self.writing.lock().await, self.tending.lock().await);
         self.check()?;
         let cut = self.mark_at(offset).await?;
-        let (mut lowered, later, copy, committed) = {
+        let (mut lowered, later) = {
             let state = self.state.borrow();
             if cut.offset >= state.end.offset {
                 return Ok(());
             }
             let later: Vec<Offset> =
                 state.segments_from(cut.segment)[1..].iter().map(|it| it.base).collect();
-            (state.checkpoint, later, cut.offset < state.shown, state.high_watermark.offset)
+            (state.checkpoint, later)
         };
         // In a gap, the batch after the cut starts later than the one before it ends.
         let end = Mark {
@@ -91,6 +91,9 @@ impl ShardLog {
 
         self.tasks.truncation.set(true);
         self.forget_files();
+        // The high watermark cannot move from here on.
+        let (copy, committed) =
+            (cut.offset < self.state.borrow().shown, self.bounds().high_watermark);
         let (dir, interval_bytes) = (self.dir.clone(), self.config.index_interval_bytes);
         let rewrite = move |disk: &Disk| -> Result<Recovered> {
             lowered.write(disk, &dir)?;
@@ -114,7 +117,7 @@ impl ShardLog {
     /// Refuses new work, writes what is queued, and checkpoints, so that the next open scans nothing.
     pub async fn close(self: &Rc<Self>) -> Result<()> {
         if self.is_closed.replace(true) {
-            return Ok(());
+            return Err(Error::Closed);
         }
         self.tell_watchers(u64::MAX);
         self.drain_queue().await;

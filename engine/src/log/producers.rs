@@ -10,7 +10,7 @@ use crate::types::Offset;
 const REMEMBERED_BATCHES: usize = 5;
 
 /// Past this many producers, a log forgets the longest idle.
-const MAX_PRODUCERS: usize = 50_000;
+const MAX_PRODUCERS: usize = 10_000;
 
 /// One stored batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

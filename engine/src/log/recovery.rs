@@ -6,7 +6,7 @@
 //! | A missing or implausible index, snapshot or epoch file | Rebuilt from the batches |
 //! | Damage before the checkpoint | Reported and kept |
 //! | A bad batch or a gap past the checkpoint | The log ends there, and all after it is removed |
-//! | No sound checkpoint, as in a directory from Kafka | All but the last segment is trusted |
+//! | No checkpoint that fits the files, as in a directory from Kafka | All but the last segment is trusted |
 //! | A read error | The open fails, and nothing is cut |
 //!
 //! When it returns, all that the log holds is durable.
@@ -76,10 +76,11 @@ pub fn recover(disk: &Disk, dir: &Path, index_interval_bytes: u32) -> Result<Rec
     let mut checkpoint = recovery.resume_point(stored)?;
     let mut segments = recovery.load_trusted(&checkpoint)?;
     recovery.load_history(&segments, checkpoint.mark.offset)?;
-    let end = recovery.scan(&mut segments, checkpoint.mark, stored.is_none())?;
+    let is_foreign = stored.is_none_or(|stored| stored.mark != checkpoint.mark);
+    let end = recovery.scan(&mut segments, checkpoint.mark, is_foreign)?;
 
     // A run that was killed may have left any of this in the page cache only.
-    let unsynced_from = if stored.is_some() { checkpoint.mark.segment } else { Offset(0) };
+    let unsynced_from = if is_foreign { Offset(0) } else { checkpoint.mark.segment };
     for segment in segments.iter().filter(|it| it.base >= unsynced_from) {
         disk.open(&Kind::Log.path(dir, segment.base), OpenMode::Read)?.sync()?;
     }
@@ -89,15 +90,12 @@ pub fn recover(disk: &Disk, dir: &Path, index_interval_bytes: u32) -> Result<Rec
     let mut old_snapshots: Vec<_> =
         snapshots.into_iter().filter(|it| !sizes.contains_key(it)).collect();
     checkpoint.log_start = checkpoint.log_start.clamp(segments[0].base, end.offset);
-    if stored.is_none_or(|stored| stored.mark != checkpoint.mark) {
+    if is_foreign {
         // Nothing else says how far to trust these files, and Kafka's may hold gaps that the next
         // recovery would take for the end. So the recovery point moves to the end now.
         checkpoint.mark = end;
         if end.offset > Offset(0) {
-            segments
-                .iter_mut()
-                .filter(|it| it.base >= unsynced_from)
-                .try_for_each(|it| store_indexes(disk, dir, it))?;
+            segments.iter_mut().try_for_each(|it| store_indexes(disk, dir, it))?;
             disk.replace_file(
                 &Kind::Snapshot.path(dir, end.offset),
                 &snapshot::encode(&producers),
@@ -167,7 +165,7 @@ impl Recovery<'_> {
                     detail,
                 ));
                 // The lost offsets are never given out again.
-                self.sizes.range(mark.offset..).next().map_or(mark.offset, |(&base, _)| base)
+                self.sizes.range(mark.offset..).next_back().map_or(mark.offset, |(&base, _)| base)
             }
         };
         if !self.sizes.contains_key(&base) {

@@ -193,6 +193,11 @@ impl ShardLog {
         if self.is_closed.get() { Err(Error::Closed) } else { self.disk.check() }
     }
 
+    /// Finishes once the log's directory is offline, which its watchers are not told.
+    pub async fn offline(&self) {
+        self.disk.offline().await;
+    }
+
     /// Starts a leader epoch at the end of the log.
     pub fn begin_epoch(&self, epoch: LeaderEpoch) {
         let state = &mut *self.state.borrow_mut();

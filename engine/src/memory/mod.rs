@@ -18,6 +18,10 @@ pub struct Budget {
     pub small_appends: MemoryPool,
     /// Every other small request.
     pub control: MemoryPool,
+    /// Batches that were recompressed, until they are written.
+    pub rewrites: MemoryPool,
+    /// Large responses, apart from their records, until they are sent.
+    pub responses: MemoryPool,
     /// Recently appended batches.
     pub tail: MemoryPool,
     /// Cached pages of index files.
@@ -29,9 +33,11 @@ impl Budget {
     pub fn new(shard_bytes: u64) -> Budget {
         let percent = |share: u64| (shard_bytes / 100 * share) as usize;
         Budget {
-            large_requests: MemoryPool::new(percent(35)),
+            large_requests: MemoryPool::new(percent(30)),
             small_appends: MemoryPool::new(percent(10)),
-            control: MemoryPool::new(percent(10)),
+            control: MemoryPool::new(percent(5)),
+            rewrites: MemoryPool::new(percent(5)),
+            responses: MemoryPool::new(percent(5)),
             tail: MemoryPool::new(percent(40)),
             index_bytes: percent(5),
         }
@@ -45,14 +51,14 @@ pub fn default_budget_bytes(available_bytes: u64) -> u64 {
 }
 
 /// Shares `buffer`, and keeps `charge` until the last slice of it is gone.
-pub fn charged(buffer: Vec<u8>, charge: Charge) -> Bytes {
-    struct Owner {
-        buffer: Vec<u8>,
+pub fn charged(buffer: impl AsRef<[u8]> + Send + 'static, charge: Charge) -> Bytes {
+    struct Owner<B> {
+        buffer: B,
         _charge: Charge,
     }
-    impl AsRef<[u8]> for Owner {
+    impl<B: AsRef<[u8]>> AsRef<[u8]> for Owner<B> {
         fn as_ref(&self) -> &[u8] {
-            &self.buffer
+            self.buffer.as_ref()
         }
     }
     Bytes::from_owner(Owner { buffer, _charge: charge })

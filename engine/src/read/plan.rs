@@ -78,9 +78,30 @@ impl Source {
 pub struct ReadPlan {
     /// The batches.
     pub source: Source,
+    /// The size of the first of them, or 0.
+    pub first_batch_bytes: usize,
     /// The log's offsets when the read began.
     pub bounds: Bounds,
     /// How many bytes a read with no size limit would give, or `u64::MAX` if waiting would bring
     /// this read no more, as at the end of a segment.
     pub available_bytes: u64,
+}
+
+impl ReadPlan {
+    /// Cuts the plan down to `max_bytes`. It is left empty, or with at least one whole batch and
+    /// perhaps the start of another, which Kafka's clients expect and drop.
+    pub fn trim(&mut self, max_bytes: usize) {
+        match &mut self.source {
+            _ if max_bytes < self.first_batch_bytes => self.source = Source::EMPTY,
+            Source::File(range) => range.size_bytes = range.size_bytes.min(max_bytes),
+            Source::Memory(slices) => {
+                let mut room = max_bytes;
+                slices.retain_mut(|slice| {
+                    slice.truncate(room);
+                    room -= slice.len();
+                    !slice.is_empty()
+                });
+            }
+        }
+    }
 }

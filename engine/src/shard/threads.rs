@@ -72,7 +72,7 @@ impl<S: 'static> ShardHandle<S> {
         self.0.iter().map(|door| &*door.counters)
     }
 
-    /// Calls `start` on `shard`, in the order of these calls, and runs the task that it returns.
+    /// Calls `start` on `shard`, and runs the task that it returns.
     /// The task goes on if this future is dropped.
     pub async fn run<T, F>(
         &self,
@@ -83,13 +83,26 @@ impl<S: 'static> ShardHandle<S> {
         T: Send + 'static,
         F: Future<Output = T> + 'static,
     {
+        self.submit(shard, start).await?.await.map_err(|_| Error::Closed)
+    }
+
+    /// The first half of [`ShardHandle::run`]. Jobs start in the order in which this finishes.
+    pub async fn submit<T, F>(
+        &self,
+        shard: usize,
+        start: impl FnOnce(Rc<S>) -> F + Send + 'static,
+    ) -> Result<oneshot::Receiver<T>>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + 'static,
+    {
         let (reply, result) = oneshot::channel();
         let job = move |state: &Rc<S>| {
             let task = start(state.clone());
             spawn_local(async move { drop(reply.send(task.await)) });
         };
         self.0[shard].jobs.send(Box::new(job)).await.map_err(|_| Error::Closed)?;
-        result.await.map_err(|_| Error::Closed)
+        Ok(result)
     }
 }
 

@@ -34,10 +34,10 @@ fn waiting_appends_share_one_sync_and_are_hidden_until_it() {
 }
 
 #[test]
-fn flush_ms_syncs_once_after_its_delay() {
+fn flush_interval_syncs_once_after_its_delay() {
     let rig = Rig::new(FaultyDisk::new(1).simulated());
     let mut config = LogConfig::default();
-    config.flush_ms = Some(100);
+    config.flush_interval = Some(Duration::from_millis(100));
     rig::run(async {
         let log = rig.open(&config).await.unwrap();
         for number in 0..3 {
@@ -120,6 +120,28 @@ fn segment_rolls_by_time_span_and_by_index_size() {
         segment_count(&rig)
     };
     assert_eq!(segments_after(|_| {}), 1);
-    assert_eq!(segments_after(|it| it.segment_ms = 2000), 4);
+    assert_eq!(segments_after(|it| it.segment_span = Duration::from_secs(2)), 4);
     assert_eq!(segments_after(|it| (it.index_interval_bytes, it.segment_index_bytes) = (0, 72)), 2);
+}
+
+#[test]
+fn discarded_log_changes_no_file_again() {
+    for seed in 0..200 {
+        let rig = Rig::new(FaultyDisk::new(seed).simulated());
+        rig::run(async {
+            let log = rig.open(&rig::small_segments()).await.unwrap();
+            let appends: Vec<_> =
+                (0..40).map(|number| log.append(valid(nth_batch(0, number)), EPOCH)).collect();
+            for _ in 0..seed / 3 {
+                tokio::task::yield_now().await;
+            }
+            log.discard().await;
+            let files = crate::damage::files_of(&rig.disk);
+            assert!(
+                join_all(appends).await.iter().all(|it| matches!(it, Ok(_) | Err(Error::Closed)))
+            );
+            tokio::time::sleep(Duration::from_secs(3600)).await;
+            assert_eq!(crate::damage::files_of(&rig.disk), files);
+        });
+    }
 }

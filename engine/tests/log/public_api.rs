@@ -60,3 +60,32 @@ async fn misuse_gets_a_clear_error() {
     assert!(matches!(log.offsets().await, Err(Error::Closed)));
     assert!(matches!(Engine::builder().memory_bytes(1).start(), Err(Error::Setup(_))));
 }
+
+#[test]
+fn thousands_of_appends_in_flight_keep_their_order() {
+    let (dir, engine) = (tempfile::tempdir().unwrap(), Engine::builder().start().unwrap());
+    block_on(async {
+        let log = engine.open_log(dir.path(), LogConfig::default()).await.unwrap();
+        let appended = join_all((0..5000).map(|number| log.append(nth_batch(0, number)))).await;
+        assert!(
+            appended.into_iter().map(|it| it.unwrap().base_offset.0).eq((0..10_000).step_by(2))
+        );
+    });
+}
+
+#[test]
+fn read_stops_before_a_damaged_batch_and_fails_at_it() {
+    let (dir, engine) = (tempfile::tempdir().unwrap(), Engine::builder().start().unwrap());
+    block_on(async {
+        let log = engine.open_log(dir.path(), LogConfig::default()).await.unwrap();
+        join_all((0..2).map(|number| log.append(nth_batch(0, number)))).await;
+        let path = dir.path().join("00000000000000000000.log");
+        let mut content = std::fs::read(&path).unwrap();
+        *content.last_mut().unwrap() ^= 1;
+        std::fs::write(path, content).unwrap();
+
+        assert_eq!(identify(&log.read(Offset(0), 1 << 20).await.unwrap()).len(), 1);
+        let damaged = log.read(Offset(RECORDS_PER_BATCH), 1 << 20).await;
+        assert!(matches!(damaged, Err(Error::Batch(BatchError::BadChecksum { .. }))));
+    });
+}

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use futures_util::future::{join, join_all};
+use futures_util::future::{join_all, join3};
 use tailrace_engine::internal::{Faults, FaultyDisk, ShardLog, verify};
 use tailrace_engine::{Batch, Error, LeaderEpoch, LogConfig, Offset};
 
@@ -112,6 +112,7 @@ impl Life<'_> {
                         assert!(number > next, "the batch that was due was refused")
                     }
                     Err(Error::Offline(_)) => return count(&self.coverage.went_offline),
+                    Err(Error::Closed) => return,
                     Err(_) => count(&self.coverage.failed_appends),
                 }
             }
@@ -141,9 +142,19 @@ impl Life<'_> {
                     );
                     batches.into_iter().for_each(|stored| self.model.see(stored));
                 }
-                Err(error) => {
-                    assert!(matches!(error, Error::Io { .. } | Error::Offline(_)), "{error}")
-                }
+                Err(Error::Io { .. } | Error::Offline(_) | Error::Closed) => {}
+                Err(error) => panic!("{error}"),
+            }
+        }
+    }
+
+    async fn close_at_any_moment(&self, mut rng: Rng) {
+        if rng.u8(..5) == 0 {
+            for _ in 0..rng.u8(..40) {
+                pause(&mut rng).await;
+            }
+            if self.log.close().await.is_ok() {
+                self.model.synced.set(self.log.bounds().end.0);
             }
         }
     }
@@ -151,8 +162,13 @@ impl Life<'_> {
     async fn work(&self, mut rng: Rng) {
         let producers: Vec<_> =
             (0..PRODUCERS).map(|producer| self.produce(producer, rng.fork())).collect();
-        join(join_all(producers), self.read_and_flush(rng.fork())).await;
-        if rng.u8(..4) == 0 {
+        join3(
+            join_all(producers),
+            self.read_and_flush(rng.fork()),
+            self.close_at_any_moment(rng.fork()),
+        )
+        .await;
+        if rng.u8(..4) == 0 && self.log.check().is_ok() {
             let offset = rng.i64(0..=self.model.end());
             let boundary = offset - offset % RECORDS_PER_BATCH;
             self.model.forget_from(boundary);
@@ -212,7 +228,7 @@ fn simulate(seed: u64, skip_syncs_of: Option<&'static str>, coverage: &Coverage)
     config.segment_bytes = rng.u64(300..6000);
     config.index_interval_bytes = rng.u32(..600);
     config.flush_messages = [None, Some(1), Some(9)][rng.usize(..3)];
-    config.flush_ms = rng.bool().then(|| rng.u64(1..50));
+    config.flush_interval = rng.bool().then(|| Duration::from_millis(rng.u64(1..50)));
     config.checkpoint_interval = Duration::from_millis(rng.u64(5..100));
     let no_faults = Faults { skip_syncs_of, ..Faults::default() };
     let mut may_have_lost = false;

@@ -12,11 +12,8 @@ use crate::cluster::{Cluster, Refusal};
 use crate::config::Settings;
 use crate::partition::{Appends, Catalog, Partitions};
 
-/// How long a change of metadata is given to reach the shards.
-const APPLY_WITHIN: Duration = Duration::from_secs(120);
-
-/// How many large batches are decompressed at once, off the shards.
-const BULK_TURNS: usize = 2;
+/// The least and the most that a change of metadata is given to reach the shards.
+const APPLY_WITHIN_MS: (i32, i32) = (1_000, 120_000);
 
 /// What every thread of one broker shares.
 pub struct Node {
@@ -26,6 +23,7 @@ pub struct Node {
     /// Runs the requests that touch no log.
     pub control: Handle,
     pub session_slots: Arc<Semaphore>,
+    /// One for each large batch that may be decompressed at once, off the shards.
     bulk_turns: Arc<Semaphore>,
 }
 
@@ -35,18 +33,21 @@ impl Node {
         settings: Arc<Settings>,
         cluster: Cluster,
         catalogs: watch::Receiver<Catalog>,
+        shard_count: usize,
     ) -> Node {
         let session_slots = Arc::new(Semaphore::new(settings.broker().fetch_session_slots));
-        let bulk_turns = Arc::new(Semaphore::new(BULK_TURNS));
+        let bulk_turns = Arc::new(Semaphore::new(shard_count));
         Node { settings, cluster, catalogs, control: Handle::current(), session_slots, bulk_turns }
     }
 
     /// Waits until the shards have acted on every change committed so far.
-    pub async fn caught_up(&self) -> Result<(), Refusal> {
+    pub async fn caught_up(&self, timeout_ms: i32) -> Result<(), Refusal> {
         let (version, mut catalogs) =
             (self.cluster.images().borrow().version(), self.catalogs.clone());
         let applied = catalogs.wait_for(|catalog| catalog.image.version() >= version);
-        match tokio::time::timeout(APPLY_WITHIN, applied).await {
+        let timeout =
+            Duration::from_millis(timeout_ms.clamp(APPLY_WITHIN_MS.0, APPLY_WITHIN_MS.1) as u64);
+        match tokio::time::timeout(timeout, applied).await {
             Ok(Ok(_)) => Ok(()),
             _ => Err(Refusal::new(
                 ResponseError::RequestTimedOut,

@@ -13,12 +13,6 @@ use super::fields::{topic_ref, understood};
 use super::response::{Hangup, Outgoing, ReplyTo};
 use crate::partition::{Acked, BatchRefusal, Gathering, TopicRef};
 
-/// Other tasks get a turn each time this much has been checked.
-const YIELD_EVERY_BYTES: usize = 1 << 20;
-
-/// What a batch counts for beyond its size, so that many tiny ones yield too.
-const BATCH_OVERHEAD_BYTES: usize = 2048;
-
 const ZSTD_SINCE: i16 = 7;
 
 /// A request whose batches are queued. It holds none of the request's bytes.
@@ -33,7 +27,7 @@ pub struct Producing {
 /// Checks the batches and queues them, behind those of the requests started before.
 pub async fn start(shard: &ShardContext, to: ReplyTo, request: ProduceRequest) -> Producing {
     let catalog = shard.partitions.catalog();
-    let (mut batches, mut checked_bytes) = (Vec::new(), 0);
+    let (mut batches, mut is_first) = (Vec::new(), true);
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for topic in request.topic_data {
         let named = topic_ref(&topic.name, topic.topic_id, to.version);
@@ -41,7 +35,7 @@ pub async fn start(shard: &ShardContext, to: ReplyTo, request: ProduceRequest) -
         let mut partitions = Vec::with_capacity(topic.partition_data.len());
         for partition in topic.partition_data {
             let bytes = partition.records.unwrap_or_default();
-            checked_bytes += bytes.len() + BATCH_OVERHEAD_BYTES;
+
             let checked = match entry {
                 _ if !(-1..=1).contains(&request.acks) => {
                     Err(ResponseError::InvalidRequiredAcks.into())
@@ -50,17 +44,14 @@ pub async fn start(shard: &ShardContext, to: ReplyTo, request: ProduceRequest) -
                 Ok(_) if to.version < ZSTD_SINCE && is_zstd(&bytes) => {
                     Err(ResponseError::UnsupportedCompressionType.into())
                 }
-                Ok(entry) => shard.appends.check(entry, partition.index, bytes).await,
+                Ok(entry) => shard.appends.check(entry, partition.index, bytes, is_first).await,
             };
+            is_first &= checked.is_err();
             let mut response = PartitionProduceResponse::default()
                 .with_index(partition.index)
                 .with_base_offset(-1);
             batches.push(checked.map_err(|refusal| explain(refusal, &mut response)));
             partitions.push(response);
-            if checked_bytes >= YIELD_EVERY_BYTES {
-                checked_bytes = 0;
-                tokio::task::yield_now().await;
-            }
         }
         let response = TopicProduceResponse::default().with_partition_responses(partitions);
         topics.push(match named {

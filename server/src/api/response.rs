@@ -45,6 +45,11 @@ impl Outgoing {
         self.buffer.is_empty()
     }
 
+    /// What it holds apart from the records that it shares.
+    pub fn buffered_bytes(&self) -> usize {
+        self.buffer.len()
+    }
+
     pub fn has_files(&self) -> bool {
         self.inserts.iter().any(|(_, piece)| matches!(piece, Piece::File(_)))
     }

@@ -44,16 +44,21 @@ fn once_each<K: Hash + Eq, V>(
     unique
 }
 
-/// Has `change` act on the entries that are not refused yet, and waits for it to take effect.
+/// Has `change` act on the entries that are not refused yet, and waits up to `timeout_ms`, if
+/// there is one, for it to take effect.
 async fn commit<T>(
     node: &Node,
+    timeout_ms: Option<i32>,
     entries: impl Iterator<Item = Result<T, Refusal>>,
     change: impl AsyncFnOnce(Vec<T>) -> Vec<Outcome>,
 ) -> Vec<Outcome> {
     let mut accepted = Vec::new();
     let slots: Vec<_> = entries.map(|entry| entry.map(|it| accepted.push(it))).collect();
     let mut outcomes = change(accepted).await.into_iter();
-    let in_effect = node.caught_up().await;
+    let in_effect = match timeout_ms.filter(|_| outcomes.as_slice().iter().any(Result::is_ok)) {
+        Some(timeout_ms) => node.caught_up(timeout_ms).await,
+        None => Ok(()),
+    };
     let lost = || Err(Refusal::new(ResponseError::UnknownServerError, "The change got no answer."));
     let outcome = |slot: Result<(), Refusal>| {
         let topic = slot.and_then(|()| outcomes.next().unwrap_or_else(lost))?;
@@ -105,11 +110,13 @@ async fn create_all(
     node: &Node,
     plans: Vec<Result<NewTopic, Refusal>>,
     validate_only: bool,
+    timeout_ms: i32,
 ) -> Vec<Outcome> {
-    let outcomes = commit(node, plans.into_iter(), async |it| {
-        node.cluster.create_topics(it, validate_only).await
-    })
-    .await;
+    let outcomes =
+        commit(node, (!validate_only).then_some(timeout_ms), plans.into_iter(), async |it| {
+            node.cluster.create_topics(it, validate_only).await
+        })
+        .await;
     for topic in outcomes.iter().flatten().filter(|_| !validate_only) {
         tracing::info!("created topic {} with {} partitions", topic.name, topic.partitions.len());
         for finding in node.settings.check_topic_overrides(&topic.configs).into_iter().flatten() {
@@ -123,7 +130,7 @@ pub async fn create(node: Arc<Node>, request: CreateTopicsRequest) -> CreateTopi
     let plans =
         once_each(request.topics.iter().map(|topic| (topic.name.clone(), plan(&node, topic))));
     let (names, plans): (Vec<_>, Vec<_>) = plans.into_iter().unzip();
-    let outcomes = create_all(&node, plans, request.validate_only).await;
+    let outcomes = create_all(&node, plans, request.validate_only, request.timeout_ms).await;
     let results = names.into_iter().zip(outcomes).map(|(name, outcome)| {
         let result = CreatableTopicResult::default().with_name(name);
         let topic = match outcome {
@@ -164,12 +171,18 @@ pub async fn auto_create(node: &Node, mut names: Vec<String>) -> HashMap<String,
     let plans = names
         .iter()
         .map(|name| plan(node, &template.clone().with_name(StrBytes::from(name.clone()).into())));
-    let outcomes = create_all(node, plans.collect(), false).await;
+    let outcomes = create_all(node, plans.collect(), false, 0).await;
     let refused = names
         .into_iter()
         .zip(outcomes)
         .filter_map(|(name, outcome)| Some((name, outcome.err()?.code)));
-    refused.filter(|&(_, code)| code != ResponseError::TopicAlreadyExists).collect()
+    let on_its_way =
+        |code| matches!(code, ResponseError::TopicAlreadyExists | ResponseError::RequestTimedOut);
+    refused
+        .map(|(name, code)| {
+            (name, if on_its_way(code) { ResponseError::LeaderNotAvailable } else { code })
+        })
+        .collect()
 }
 
 pub async fn delete(node: Arc<Node>, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
@@ -196,8 +209,10 @@ pub async fn delete(node: Arc<Node>, request: DeleteTopicsRequest) -> DeleteTopi
         ((name, id), target)
     }));
     let (named, targets): (Vec<_>, Vec<_>) = targets.into_iter().unzip();
-    let outcomes =
-        commit(&node, targets.into_iter(), async |ids| node.cluster.delete_topics(ids).await).await;
+    let outcomes = commit(&node, Some(request.timeout_ms), targets.into_iter(), async |ids| {
+        node.cluster.delete_topics(ids).await
+    })
+    .await;
     let results = named.into_iter().zip(outcomes).map(|((name, id), outcome)| match outcome {
         Ok(topic) => {
             tracing::info!("deleted topic {}", topic.name);

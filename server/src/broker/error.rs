@@ -13,6 +13,13 @@ impl Error {
     }
 
     pub(super) fn during(action: impl std::fmt::Display, cause: std::io::Error) -> Error {
-        Error::new(format!("cannot {action}: {cause}"))
+        Error::new(During { action: action.to_string(), source: cause })
     }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {action}: {source}")]
+struct During {
+    action: String,
+    source: std::io::Error,
 }

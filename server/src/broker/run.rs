@@ -97,8 +97,12 @@ impl Launch {
             data_dir.path(),
         );
         reconciler.step().await;
-        let node =
-            Arc::new(Node::new(self.settings.clone(), cluster.clone(), reconciler.catalogs()));
+        let node = Arc::new(Node::new(
+            self.settings.clone(),
+            cluster.clone(),
+            reconciler.catalogs(),
+            options.cores.len(),
+        ));
 
         for bound in &listeners {
             let (id, shards) = (config.node_id, options.cores.len());

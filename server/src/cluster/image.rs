@@ -29,8 +29,8 @@ pub struct Image {
     /// Topic names by their [`collision_key`].
     by_collision_key: OrdMap<Arc<str>, Arc<str>>,
     partition_count: usize,
-    /// For each deleted topic, the nodes that may still hold its files. No set is empty.
-    deleted: OrdMap<TopicId, BTreeSet<NodeId>>,
+    /// For each deleted topic, its name and the nodes that may still hold its files. No set is empty.
+    deleted: OrdMap<TopicId, (String, BTreeSet<NodeId>)>,
     next_producer_id: i64,
 }
 
@@ -67,8 +67,8 @@ impl Image {
     }
 
     /// The topics whose deletion is committed and whose files may still exist.
-    pub fn deleted(&self) -> impl ExactSizeIterator<Item = TopicId> {
-        self.deleted.keys().copied()
+    pub fn deleted(&self) -> impl ExactSizeIterator<Item = (TopicId, &str)> {
+        self.deleted.iter().map(|(&id, (name, _))| (id, name.as_str()))
     }
 
     pub(super) fn partition_count(&self) -> usize {
@@ -164,12 +164,12 @@ impl Image {
         self.by_collision_key.remove(collision_key(&topic.name).as_str());
         self.partition_count -= topic.partitions.len();
         let holders = topic.partitions.iter().flat_map(|partition| &partition.replicas);
-        self.deleted.insert(id, holders.copied().collect());
+        self.deleted.insert(id, (topic.name.clone(), holders.copied().collect()));
         Ok(topic)
     }
 
     fn forget(&mut self, id: TopicId, node: NodeId) {
-        let Some(holders) = self.deleted.get_mut(&id) else { return };
+        let Some((_, holders)) = self.deleted.get_mut(&id) else { return };
         holders.remove(&node);
         if holders.is_empty() {
             self.deleted.remove(&id);
@@ -198,7 +198,11 @@ impl Image {
             controller: self.controller,
             brokers: self.brokers().cloned().collect(),
             topics: self.topics().map(|topic| Cow::Borrowed(&**topic)).collect(),
-            deleted: self.deleted.iter().map(|(id, nodes)| (*id, nodes.clone())).collect(),
+            deleted: self
+                .deleted
+                .iter()
+                .map(|(id, (name, nodes))| (*id, name.clone(), nodes.clone()))
+                .collect(),
             next_producer_id: self.next_producer_id,
         })
     }
@@ -210,7 +214,11 @@ impl Image {
             cluster_id: stored.cluster_id,
             controller: stored.controller,
             brokers: stored.brokers.into_iter().map(|broker| (broker.id, broker)).collect(),
-            deleted: stored.deleted.into_iter().collect(),
+            deleted: stored
+                .deleted
+                .into_iter()
+                .map(|(id, name, nodes)| (id, (name, nodes)))
+                .collect(),
             next_producer_id: stored.next_producer_id,
             ..Self::default()
         };
@@ -235,6 +243,6 @@ struct StoredImage<'a> {
     controller: Option<NodeId>,
     brokers: Vec<BrokerMeta>,
     topics: Vec<Cow<'a, Topic>>,
-    deleted: Vec<(TopicId, BTreeSet<NodeId>)>,
+    deleted: Vec<(TopicId, String, BTreeSet<NodeId>)>,
     next_producer_id: i64,
 }

@@ -14,6 +14,8 @@ mod raft;
 mod tests;
 mod topics;
 
+#[cfg(test)]
+use error::ClusterError;
 pub use error::Refusal;
 pub use handle::Cluster;
 pub use image::Image;

@@ -91,7 +91,7 @@ impl Close {
 
 pub async fn serve(shared: &Shared, socket: Socket, peer: SocketAddr, listener: Arc<str>) {
     let (context, config) = (&shared.context, shared.context.node.settings.broker());
-    let watchdog = Watchdog::new(config.connections_max_idle, config.socket_stall_timeout);
+    let watchdog = Watchdog::new(&socket, config.connections_max_idle, config.socket_stall_timeout);
     let frames = Frames::new(
         &socket,
         &watchdog,
@@ -132,7 +132,7 @@ pub async fn serve(shared: &Shared, socket: Socket, peer: SocketAddr, listener: 
 
 struct Connection<'a> {
     shared: &'a Shared,
-    watchdog: &'a Watchdog,
+    watchdog: &'a Watchdog<'a>,
     frames: Frames<'a>,
     client: Client,
     producing: VecDeque<Producing>,

@@ -3,14 +3,13 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 use tailrace_engine::internal::{Budget, Charge, MemoryPool, Socket, charged};
 use tokio::time::Instant;
 
-use super::watchdog::{Awaiting, Watchdog};
+use super::watchdog::{Awaiting, PROGRESS_BYTES, SCARCE_STALL, Watchdog};
 
 /// The most that is read ahead of the frames that have been charged.
 const READ_AHEAD_BYTES: usize = 64 << 10;
@@ -21,11 +20,10 @@ const SHORT_FRAME_BYTES: usize = 4 << 10;
 /// Larger frames are charged to a pool of their own.
 const SMALL_FRAME_BYTES: usize = 64 << 10;
 
+const HUGE_FRAME_BYTES: usize = 2 << 20;
+
 /// What handling any request takes beyond its bytes.
 const REQUEST_OVERHEAD_BYTES: usize = 1024;
-
-/// While others wait for its memory, a frame must arrive at least this fast.
-const MIN_PACE: (usize, Duration) = (64 << 10, Duration::from_secs(2));
 
 /// The length, and the API key that says which pool to charge.
 const PREFIX_BYTES: usize = 6;
@@ -51,7 +49,7 @@ pub struct SpareBuffer(RefCell<Vec<u8>>);
 
 pub struct Frames<'a> {
     pub socket: &'a Socket,
-    watchdog: &'a Watchdog,
+    watchdog: &'a Watchdog<'a>,
     budget: &'a Budget,
     spare: &'a SpareBuffer,
     max_bytes: usize,
@@ -75,7 +73,7 @@ struct Arriving<'a> {
 impl<'a> Frames<'a> {
     pub fn new(
         socket: &'a Socket,
-        watchdog: &'a Watchdog,
+        watchdog: &'a Watchdog<'a>,
         budget: &'a Budget,
         spare: &'a SpareBuffer,
         max_bytes: usize,
@@ -140,8 +138,13 @@ impl<'a> Frames<'a> {
             _ if held.starts_with(&[0x16, 0x03]) => return Err(FrameError::Tls),
             _ => return Err(FrameError::BadLength(claimed, self.max_bytes)),
         };
-        if held.len() < if size_bytes <= SHORT_FRAME_BYTES { 4 + size_bytes } else { PREFIX_BYTES }
-        {
+        let needed_bytes = match size_bytes {
+            ..=SHORT_FRAME_BYTES => 4 + size_bytes,
+            // A length alone must not be enough to take much of a pool.
+            HUGE_FRAME_BYTES.. => READ_AHEAD_BYTES,
+            _ => PREFIX_BYTES,
+        };
+        if held.len() < needed_bytes {
             return Ok(false);
         }
         let pool = if size_bytes > SMALL_FRAME_BYTES {
@@ -204,7 +207,9 @@ impl Arriving<'_> {
             tokio::task::coop::consume_budget().await;
             return Ok(Some(received));
         }
-        let next_due = (Instant::now() + MIN_PACE.1, self.bytes.len() + MIN_PACE.0);
+        // The more memory a frame holds, the faster it must come while others wait for that memory.
+        let pace_bytes = (PROGRESS_BYTES as usize).max(self.size_bytes / 16);
+        let next_due = (Instant::now() + SCARCE_STALL, self.bytes.len() + pace_bytes);
         let (deadline, due_bytes) = *self.due.get_or_insert(next_due);
         if let Ok(ready) = tokio::time::timeout_at(deadline, socket.readable()).await {
             ready?;

@@ -1,8 +1,9 @@
 //! Takes a producer's batches: checks each on the connection's shard, then has its owner append it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -19,6 +20,9 @@ use super::refusal::code_for_batch;
 const INLINE_PLAIN_BYTES: usize = 2 << 20;
 const INLINE_DECOMPRESSED_BYTES: usize = 128 << 10;
 const INLINE_GZIP_BYTES: usize = 16 << 10;
+
+/// Other tasks get a turn each time this much has been spent on checking batches.
+const YIELD_AFTER: Duration = Duration::from_micros(200);
 
 /// Why a batch was refused before it reached its log.
 #[derive(Debug)]
@@ -44,6 +48,7 @@ pub struct Acked {
 pub struct Appends {
     partitions: Rc<Partitions>,
     decompressor: RefCell<Decompressor>,
+    spent: Cell<Duration>,
     control: Handle,
     /// Shared by all shards. It bounds the memory that large decompressions take.
     bulk_turns: Arc<Semaphore>,
@@ -52,23 +57,44 @@ pub struct Appends {
 impl Appends {
     pub fn new(partitions: Rc<Partitions>, control: Handle, bulk_turns: Arc<Semaphore>) -> Appends {
         let decompressor = RefCell::new(Decompressor::with_limit(INLINE_DECOMPRESSED_BYTES));
-        Appends { partitions, decompressor, control, bulk_turns }
+        Appends { partitions, decompressor, spent: Cell::default(), control, bulk_turns }
     }
 
-    /// Checks what a producer sent for one partition.
+    /// Checks what a producer sent for one partition. `is_first` says that no other batch of the
+    /// request has passed, so that it holds no memory and may wait for some.
     pub async fn check(
         &self,
         topic: &TopicEntry,
         index: i32,
         bytes: Bytes,
+        is_first: bool,
     ) -> Result<(Place, ValidBatch), BatchRefusal> {
         let place = topic.place(index, None)?;
-        let checked = match self.check_inline(&topic.rules, &bytes) {
-            Some(checked) => checked,
-            None => Box::pin(self.check_elsewhere(topic.rules.clone(), bytes)).await?,
-        };
-        let batch = checked
+        let codec =
+            Batch::parse(&bytes).and_then(|batch| batch.header().compression()).unwrap_or_default();
+        let is_rewritten = topic.rules.compression.is_some_and(|wanted| wanted != codec);
+        if self.spent.get() >= YIELD_AFTER {
+            self.spent.take();
+            tokio::task::yield_now().await;
+        }
+        let checked =
+            match (!is_rewritten).then(|| self.check_inline(&topic.rules, &bytes, codec)).flatten()
+            {
+                Some(checked) => checked,
+                None => Box::pin(self.check_elsewhere(topic.rules.clone(), bytes)).await?,
+            };
+        let mut batch = checked
             .map_err(|cause| BatchRefusal { code: code_for_batch(&cause), cause: Some(cause) })?;
+        if is_rewritten {
+            let (pool, size_bytes) =
+                (&self.partitions.budget.rewrites, batch.header().size_bytes());
+            let charge = if is_first {
+                Some(Box::pin(pool.charge(size_bytes)).await)
+            } else {
+                pool.try_charge(size_bytes)
+            };
+            batch = batch.holding(charge.ok_or(ResponseError::RequestTimedOut)?);
+        }
         if batch.header().is_transactional() {
             // No transaction can be open, since there is no coordinator to open one.
             return Err(ResponseError::TransactionalIdAuthorizationFailed.into());
@@ -84,17 +110,22 @@ impl Appends {
         &self,
         rules: &BatchRules,
         bytes: &Bytes,
+        codec: Compression,
     ) -> Option<Result<ValidBatch, BatchError>> {
-        let limit_bytes = match Batch::parse(bytes).and_then(|batch| batch.header().compression()) {
-            Ok(codec) if rules.compression.is_some_and(|wanted| wanted != codec) => 0,
-            Ok(Compression::None) | Err(_) => INLINE_PLAIN_BYTES,
-            Ok(Compression::Gzip) => INLINE_GZIP_BYTES,
-            Ok(_) => INLINE_DECOMPRESSED_BYTES,
+        let limit_bytes = match codec {
+            Compression::None => INLINE_PLAIN_BYTES,
+            Compression::Gzip => INLINE_GZIP_BYTES,
+            _ => INLINE_DECOMPRESSED_BYTES,
         };
-        let validate = || rules.validate(bytes, now_ms(), &mut self.decompressor.borrow_mut());
-        (bytes.len() <= limit_bytes)
-            .then(validate)
-            .filter(|it| !matches!(it, Err(BatchError::ExpandsTooFar(_))))
+        if bytes.len() > limit_bytes {
+            return None;
+        }
+        let started = (codec != Compression::None).then(Instant::now);
+        let checked = rules.validate(bytes, now_ms(), &mut self.decompressor.borrow_mut());
+        // For a plain batch an estimate, at 10 GB/s, costs less than the clock.
+        let estimate = || Duration::from_nanos(100 + bytes.len() as u64 / 10);
+        self.spent.update(|spent| spent + started.map_or_else(estimate, |at| at.elapsed()));
+        Some(checked).filter(|it| !matches!(it, Err(BatchError::ExpandsTooFar(_))))
     }
 
     async fn check_elsewhere(

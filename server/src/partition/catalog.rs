@@ -2,6 +2,7 @@
 //! resolved and its partitions placed on shards. A topic is in it only once its logs have been opened.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::{ResponseError, protocol::StrBytes};
 use tailrace_engine::internal::BatchRules;
@@ -59,12 +60,12 @@ impl TopicEntry {
         };
         let mut log = LogConfig::default();
         log.segment_bytes = topic.segment_bytes;
-        log.segment_ms = topic.segment_ms;
-        log.segment_jitter_ms = topic.segment_jitter_ms;
+        log.segment_span = Duration::from_millis(topic.segment_ms.unsigned_abs());
+        log.segment_jitter = Duration::from_millis(topic.segment_jitter_ms.unsigned_abs());
         log.segment_index_bytes = topic.segment_index_bytes;
         log.index_interval_bytes = topic.index_interval_bytes;
         log.flush_messages = topic.flush_messages;
-        log.flush_ms = topic.flush_ms;
+        log.flush_interval = topic.flush_ms.map(Duration::from_millis);
         log.checkpoint_interval = broker.checkpoint_interval;
         log.producer_expiration = broker.producer_id_expiration;
         TopicEntry { meta, rules, log, node: NodeId(broker.node_id), first_shard, shard_count }

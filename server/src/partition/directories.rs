@@ -1,6 +1,6 @@
 //! Partition directories: which topic each belongs to, and how one is deleted. It blocks.
 //!
-//! A directory is removed only if its `partition.metadata` names a topic whose deletion is committed.
+//! A directory is removed only if its name and its `partition.metadata` both match a committed deletion.
 //! It is first renamed, so that a crash half-way leaves nothing that looks like a partition.
 
 use std::collections::HashSet;
@@ -51,13 +51,12 @@ fn topic_of(disk: &Disk, dir: &Path) -> Result<Option<TopicId>> {
 }
 
 /// Durably renames the directories of `deleted` topics. Returns all that now await removal.
-/// Those named in `live` are passed over unread.
 pub fn doom(
     disk: &Disk,
     root: &Path,
-    deleted: &HashSet<TopicId>,
-    live: impl Fn(&str) -> bool,
+    deleted: &HashSet<(String, TopicId)>,
 ) -> Result<Vec<PathBuf>> {
+    let names: HashSet<&str> = deleted.iter().map(|(name, _)| name.as_str()).collect();
     let mut doomed = Vec::new();
     for entry in disk.list(root)?.into_iter().filter(|entry| entry.is_dir) {
         let dir = root.join(&entry.name);
@@ -65,9 +64,9 @@ pub fn doom(
             entry.name.rsplit_once('-').filter(|(_, index)| index.parse::<i32>().is_ok());
         if entry.name.ends_with(DOOMED_SUFFIX) {
             doomed.push(dir);
-        } else if let Some((_, index)) =
-            partition.filter(|(topic, _)| !deleted.is_empty() && !live(topic))
-            && let Some(id) = topic_of(disk, &dir)?.filter(|id| deleted.contains(id))
+        } else if let Some((name, index)) = partition.filter(|(name, _)| names.contains(name))
+            && let Some(id) = topic_of(disk, &dir)?
+            && deleted.contains(&(name.to_owned(), id))
         {
             let renamed = root.join(format!("{}-{index}{DOOMED_SUFFIX}", id.0.simple()));
             disk.rename(&dir, &renamed)?;
@@ -95,12 +94,13 @@ mod tests {
         claim(&disk, root.path(), "kept", PartitionKey { topic: kept, index: 0 }).unwrap();
         claim(&disk, root.path(), "gone", PartitionKey { topic: gone, index: 3 }).unwrap();
         std::fs::create_dir(root.path().join("unknown-0")).unwrap();
+        claim(&disk, root.path(), "gone.bak", PartitionKey { topic: gone, index: 3 }).unwrap();
 
-        let doomed = doom(&disk, root.path(), &[gone].into(), |_| false).unwrap();
+        let doomed = doom(&disk, root.path(), &[("gone".into(), gone)].into()).unwrap();
         let name = format!("{}-3.tailrace-delete", gone.0.simple());
         assert_eq!(doomed, [root.path().join(&name)]);
-        assert_eq!(names(root.path()), [&name, "kept-0", "unknown-0"]);
-        assert_eq!(doom(&disk, root.path(), &[].into(), |_| false).unwrap(), doomed);
+        assert_eq!(names(root.path()), [&name, "gone.bak-3", "kept-0", "unknown-0"]);
+        assert_eq!(doom(&disk, root.path(), &[].into()).unwrap(), doomed);
     }
 
     #[test]

@@ -60,11 +60,12 @@ impl Partitions {
         limits: FetchLimits,
         hurry: impl Future<Output = ()>,
     ) -> Vec<Answer> {
+        let deadline = tokio::time::Instant::now() + limits.max_wait;
         let mut give_up = pin!(async {
             tokio::select! {
                 biased;
                 () = hurry => {}
-                () = tokio::time::sleep(limits.max_wait) => {}
+                () = tokio::time::sleep_until(deadline) => {}
             }
         });
         let mut may_wait = !limits.max_wait.is_zero() && !items.is_empty();
@@ -72,17 +73,20 @@ impl Partitions {
             let read =
                 move |owner: Rc<Partitions>, share| async move { owner.read(share, limits).await };
             let mut answers = self.scatter(items.iter().copied(), read).await.collect().await;
-            let missing_bytes =
-                if may_wait { missing_bytes(items, &answers, limits.min_bytes) } else { 0 };
+            let missing_bytes = if may_wait {
+                missing_bytes(items, &answers, limits.min_bytes.min(limits.max_bytes.max(1)))
+            } else {
+                0
+            };
             if missing_bytes == 0 {
                 apply_limits(items, &mut answers, limits.max_bytes);
                 return answers;
             }
             may_wait = tokio::select! {
-                biased;
-                () = self.grown(items, answers, missing_bytes) => true,
-                () = &mut give_up => false,
-            };
+                            biased;
+                            () = &mut give_up => false,
+            () = self.grown(items, answers, missing_bytes) => true,
+                        };
         }
     }
 
@@ -195,14 +199,10 @@ fn apply_limits(items: &[Item], answers: &mut [Answer], max_bytes: usize) {
     let mut total_bytes = 0;
     for (item, answer) in items.iter().zip(answers) {
         if let (Ok((_, wanted)), Ok(Fetched::Records(plan))) = (item, answer) {
-            let size_bytes = plan.source.size_bytes();
-            if total_bytes == 0
-                || size_bytes <= wanted.max_bytes && total_bytes + size_bytes <= max_bytes
-            {
-                total_bytes += size_bytes;
-            } else {
-                plan.source = Source::EMPTY;
+            if total_bytes > 0 {
+                plan.trim(wanted.max_bytes.min(max_bytes.saturating_sub(total_bytes)));
             }
+            total_bytes += plan.source.size_bytes();
         }
     }
 }

@@ -71,11 +71,15 @@ impl Reconciler {
     pub async fn follow(&mut self, stop: impl Future<Output = ()>) {
         let (mut images, mut stop) = (self.cluster.images(), std::pin::pin!(stop));
         images.mark_changed();
+        let mut is_alive = true;
         loop {
             tokio::select! {
                 biased;
                 () = &mut stop => return,
-                Ok(()) = images.changed() => {}
+                changed = images.changed(), if is_alive => if changed.is_err() {
+                    is_alive = false;
+                    tracing::error!("the metadata store has stopped; topics cannot change until a restart");
+                },
                 () = tokio::time::sleep(RETRY_EVERY), if self.must_sweep || !self.unopened.is_empty() => {}
             }
             self.step().await;
@@ -95,7 +99,7 @@ impl Reconciler {
             self.on_every_shard(move |shard| discard(shard, gone)).await;
         }
         if self.must_sweep || image.deleted().len() > 0 {
-            let result = self.delete_files(&image, catalog.clone()).await;
+            let result = self.delete_files(&image).await;
             self.must_sweep = result.inspect_err(|error| tracing::error!("{error}")).is_err();
         }
 
@@ -135,19 +139,16 @@ impl Reconciler {
     async fn delete_files(
         &mut self,
         image: &Image,
-        open: Catalog,
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        let (root, deleted) = (self.root.clone(), image.deleted().collect());
-        let is_open = move |name: &str| {
-            open.image.topic(name).is_some_and(|it| open.topics.contains_key(&it.id))
-        };
-        let doom = move |disk: &Disk| directories::doom(disk, &root, &deleted, is_open);
+        let (root, deleted) =
+            (self.root.clone(), image.deleted().map(|(id, name)| (name.to_owned(), id)).collect());
+        let doom = move |disk: &Disk| directories::doom(disk, &root, &deleted);
         let doomed = self.disk.run(Lane::Recovery, doom).await?;
         // This list includes what an earlier removal has not reached.
         let removal = tokio::spawn(remove(self.disk.clone(), doomed));
         self.removal.replace(removal).inspect(|earlier| earlier.abort());
         if image.deleted().len() > 0 {
-            self.cluster.forget_deleted(image.deleted().collect()).await?;
+            self.cluster.forget_deleted(image.deleted().map(|(id, _)| id).collect()).await?;
         }
         Ok(())
     }

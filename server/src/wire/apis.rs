@@ -8,7 +8,9 @@ use kafka_protocol::messages::{self, ApiKey};
 use kafka_protocol::protocol::{Decodable, HeaderVersion, VersionRange};
 
 use super::shape::Kind::{Array, Struct};
-use super::shape::{BOOL, BYTES, Field, INT8, INT16, INT32, INT64, STRING, UUID, field};
+use super::shape::{
+    BOOL, BYTES, Field, INT8, INT16, INT32, INT64, STRING, TOPIC_NAME, UUID, field,
+};
 
 /// One row of the table.
 pub struct Api {
@@ -65,7 +67,7 @@ apis! {
         field("acks", INT16),
         field("timeout_ms", INT32),
         field("topic_data", Array(&Struct(&[
-            field("name", STRING).until(12),
+            field("name", TOPIC_NAME).until(12),
             field("topic_id", UUID).since(13),
             field("partition_data", Array(&Struct(&[
                 field("index", INT32),
@@ -82,7 +84,7 @@ apis! {
         field("session_id", INT32).since(7),
         field("session_epoch", INT32).since(7),
         field("topics", Array(&Struct(&[
-            field("topic", STRING).until(12),
+            field("topic", TOPIC_NAME).until(12),
             field("topic_id", UUID).since(13),
             field("partitions", Array(&Struct(&[
                 field("partition", INT32),
@@ -96,7 +98,7 @@ apis! {
             ]))),
         ]))),
         field("forgotten_topics_data", Array(&Struct(&[
-            field("topic", STRING).until(12),
+            field("topic", TOPIC_NAME).until(12),
             field("topic_id", UUID).since(13),
             field("partitions", Array(&INT32)),
         ]))).since(7),
@@ -111,7 +113,7 @@ apis! {
         field("replica_id", INT32),
         field("isolation_level", INT8).since(2),
         field("topics", Array(&Struct(&[
-            field("name", STRING),
+            field("name", TOPIC_NAME),
             field("partitions", Array(&Struct(&[
                 field("partition_index", INT32),
                 field("current_leader_epoch", INT32).since(4),
@@ -161,7 +163,7 @@ apis! {
     OffsetForLeaderEpoch(OffsetForLeaderEpochRequest), 2..=4, [
         field("replica_id", INT32).since(3),
         field("topics", Array(&Struct(&[
-            field("topic", STRING),
+            field("topic", TOPIC_NAME),
             field("partitions", Array(&Struct(&[
                 field("partition", INT32),
                 field("current_leader_epoch", INT32),

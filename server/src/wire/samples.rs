@@ -40,7 +40,7 @@ fn write(api: &Api, version: i16, seed: u64, nulls: bool) -> Vec<u8> {
     let mut writer = Writer { rng: Rng::with_seed(seed), version, flexible: false, nulls };
     let mut out = [(api.key as i16).to_be_bytes(), version.to_be_bytes()].concat();
     writer.value(&mut out, &Kind::Fixed(4));
-    writer.value(&mut out, &Kind::String);
+    writer.value(&mut out, &Kind::String(0));
     writer.flexible = is_flexible(api, version);
     writer.structure(&mut out, &[]);
     writer.structure(&mut out, api.shape);
@@ -58,8 +58,8 @@ impl Writer {
     fn value(&mut self, out: &mut Vec<u8>, kind: &Kind) {
         match kind {
             Kind::Fixed(size) => out.extend((0..*size).map(|_| self.rng.u8(..))),
-            Kind::String | Kind::Bytes => {
-                let width = if matches!(kind, Kind::String) { 2 } else { 4 };
+            Kind::String(_) | Kind::Bytes => {
+                let width = if matches!(kind, Kind::String(_)) { 2 } else { 4 };
                 // Sometimes long enough for a two-byte varint.
                 let most = if self.rng.u8(..8) == 0 { 300 } else { 8 };
                 let size = self.length(out, width, most);

@@ -5,7 +5,8 @@
 pub enum Kind {
     /// A number, boolean or id of this many bytes.
     Fixed(usize),
-    String,
+    /// A string of at most this many bytes.
+    String(usize),
     Bytes,
     Array(&'static Kind),
     /// Its untagged fields in order and then, in flexible versions, a list of tagged ones.
@@ -18,7 +19,9 @@ pub const INT16: Kind = Kind::Fixed(2);
 pub const INT32: Kind = Kind::Fixed(4);
 pub const INT64: Kind = Kind::Fixed(8);
 pub const UUID: Kind = Kind::Fixed(16);
-pub const STRING: Kind = Kind::String;
+pub const STRING: Kind = Kind::String(i16::MAX as usize);
+/// Twice the longest legal name. A name is looked up for each partition under it, so it must be short.
+pub const TOPIC_NAME: Kind = Kind::String(512);
 pub const BYTES: Kind = Kind::Bytes;
 
 #[derive(Clone, Copy, Debug)]

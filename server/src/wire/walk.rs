@@ -66,7 +66,9 @@ impl Walker<'_> {
     fn value(&mut self, kind: &Kind, name: &'static str) -> Result<(), Fault> {
         let size_bytes = match kind {
             Kind::Fixed(size_bytes) => Ok(*size_bytes),
-            Kind::String => self.short_length(),
+            Kind::String(max_bytes) => self
+                .short_length()
+                .and_then(|it| if it <= *max_bytes { Ok(it) } else { Err(Flaw::BadLength) }),
             Kind::Bytes => self.length(),
             Kind::Array(element) => return self.array(element, name),
             Kind::Struct(fields) => return self.structure(fields),

@@ -21,7 +21,7 @@ use crate::partition::{Fetched, TopicRef, Wanted};
 const SESSIONS_PER_CONNECTION: usize = 4;
 
 /// A session is closed when it names this many more partitions than the broker has.
-const MAX_UNKNOWN_PARTITIONS: usize = 1024;
+const MAX_UNKNOWN_PARTITIONS: usize = 256;
 
 const NEW_SESSION: i32 = 0;
 const NO_SESSION: i32 = -1;

@@ -47,7 +47,7 @@ async fn a_crash_keeps_every_acknowledged_change_and_repeats_no_producer_id() {
     assert_eq!(image.topics().map(|topic| topic.id).collect::<Vec<_>>(), [a.id]);
     assert_eq!(image.topic("a").unwrap().configs, a.configs);
     assert_eq!(image.topic("a").unwrap().partitions[1].leader_epoch.0, 1);
-    assert_eq!(image.deleted().collect::<Vec<_>>(), [b.id]);
+    assert_eq!(image.deleted().collect::<Vec<_>>(), [(b.id, "b")]);
     assert_eq!(cluster.next_producer_id().await.unwrap(), 2000);
     cluster.forget_deleted(vec![b.id]).await.unwrap();
     assert_eq!(cluster.images().borrow().deleted().len(), 0);

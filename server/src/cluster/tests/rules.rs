@@ -136,7 +136,7 @@ fn deleted_topic_is_listed_until_every_replica_has_forgotten_it() {
     assert_eq!((image.topic("a.b"), image.partition_count()), (None, 0));
     create(&mut image, new_topic("a_b", 1));
     for node in [1, 1, 2] {
-        assert_eq!(image.deleted().collect::<Vec<_>>(), [id]);
+        assert_eq!(image.deleted().map(|(id, _)| id).collect::<Vec<_>>(), [id]);
         image.apply(Command::ForgetDeleted { node: NodeId(node), ids: vec![id] });
     }
     assert_eq!(image.deleted().len(), 0);
@@ -176,7 +176,7 @@ fn version_1_commands_and_images_stay_readable() {
     }
     let stored = format!(
         "\x01{{\"version\":6,\"cluster_id\":\"c\",\"controller\":1,\"brokers\":[{broker}],\
-         \"topics\":[{b}],\"deleted\":[[\"CAAAAAAAAAAAAAAAAAAAAA\",[1]]],\"next_producer_id\":1000}}"
+         \"topics\":[{b}],\"deleted\":[[\"CAAAAAAAAAAAAAAAAAAAAA\",\"a\",[1]]],\"next_producer_id\":1000}}"
     );
     assert_eq!(String::from_utf8(image.encode().unwrap()).unwrap(), stored);
     assert_eq!(Image::decode(stored.as_bytes()).unwrap(), image);

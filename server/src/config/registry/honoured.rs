@@ -93,7 +93,7 @@ const NETWORK: &[Setting] = &[
         .help("A connection that is idle for this long is closed. -1 is never."),
     long("tailrace.socket.stall.timeout.ms", "30000")
         .min(1)
-        .help("The longest that a request may take to arrive, or a response to leave."),
+        .help("A connection is closed if a request or response in progress moves less than 64 KiB in this time."),
     int("max.incremental.fetch.session.cache.slots", "1000")
         .min(0)
         .help("How many fetch sessions are remembered."),
