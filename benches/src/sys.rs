@@ -40,3 +40,19 @@ pub fn watch_readable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` stays open, on the same description, for as long as `AsyncFd` owns it.
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
 }
+
+/// Takes this much memory from the kernel, zeroed, and gives it straight back.
+pub fn cycle_memory(size_bytes: usize) -> io::Result<()> {
+    let (access, kind) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    // SAFETY: the mapping is new, nothing refers to it, and it is removed before this returns.
+    unsafe {
+        let start = libc::mmap(std::ptr::null_mut(), size_bytes, access, kind, -1, 0);
+        if start == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        libc::madvise(start, size_bytes, libc::MADV_POPULATE_WRITE);
+        libc::munmap(start, size_bytes);
+    }
+    Ok(())
+}

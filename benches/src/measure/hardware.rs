@@ -13,6 +13,8 @@ pub struct Hardware {
     cpus: usize,
     memory_bytes: u64,
     kernel: String,
+    /// It changes what sending costs, on loopback too.
+    congestion_control: String,
     /// Under the data directory, when that is known.
     filesystem: Option<String>,
 }
@@ -29,6 +31,7 @@ impl Hardware {
             cpus: cpuinfo.lines().filter(|line| line.starts_with("processor")).count(),
             memory_bytes: number_in("/proc/meminfo", "MemTotal:").unwrap_or(0) * 1024,
             kernel: read("/proc/sys/kernel/osrelease").trim().to_owned(),
+            congestion_control: read("/proc/sys/net/ipv4/tcp_congestion_control").trim().to_owned(),
             filesystem: data_dir.and_then(|dir| filesystem(&read("/proc/mounts"), dir)),
         }
     }
@@ -47,9 +50,12 @@ fn filesystem(mounts: &str, dir: &Path) -> Option<String> {
 
 impl fmt::Display for Hardware {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { cpu_model, cpus, memory_bytes, kernel, filesystem } = self;
+        let Self { cpu_model, cpus, memory_bytes, kernel, congestion_control, filesystem } = self;
         let memory_gib = *memory_bytes as f64 / f64::from(1 << 30);
-        write!(f, "{cpus} x {cpu_model}, {memory_gib:.1} GiB, Linux {kernel}")?;
+        write!(
+            f,
+            "{cpus} x {cpu_model}, {memory_gib:.1} GiB, Linux {kernel}, TCP {congestion_control}"
+        )?;
         filesystem.iter().try_for_each(|filesystem| write!(f, ", {filesystem}"))
     }
 }

@@ -8,7 +8,9 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
 
-use super::counters::{ThreadTimes, disk_read_bytes, machine_seconds, process_seconds, rss_bytes};
+use super::counters::{
+    ThreadTimes, disk_read_bytes, machine_seconds, number_in, process_seconds, rss_bytes,
+};
 use super::sample::{Cost, Percentiles, Sample};
 use crate::cpus::Cpus;
 use crate::load::Traffic;
@@ -28,6 +30,20 @@ impl Subject {
         };
         let synced = File::open(dir).and_then(|dir| Ok(nix::unistd::syncfs(dir)?));
         synced.with_context(|| format!("cannot sync {}", dir.display()))
+    }
+}
+
+/// A hypervisor may take a guest's free pages back, and then the first write to each is a fault in the
+/// host that can cost several times the broker's own work. Touching the pages that a run will need
+/// moves those faults out of the window.
+pub fn warm_free_pages(subject: &Subject, size_bytes: u64) -> Result<()> {
+    let free_bytes = number_in("/proc/meminfo", "MemFree:").unwrap_or(0) * 1024;
+    match size_bytes.min(free_bytes / 2) {
+        size_bytes if size_bytes > 0 && subject.pid.is_some() => {
+            subject.sync()?;
+            crate::sys::cycle_memory(size_bytes as usize).context("cannot touch free memory")
+        }
+        _ => Ok(()),
     }
 }
 

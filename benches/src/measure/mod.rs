@@ -10,5 +10,5 @@ mod sample;
 pub use cache::{load_into_cache, log_bytes, resident_share};
 pub use counters::{jit_threads, threads_of};
 pub use hardware::Hardware;
-pub use meter::{Meter, Subject};
+pub use meter::{Meter, Subject, warm_free_pages};
 pub use sample::{Percentiles, Sample};

@@ -6,13 +6,14 @@ use anyhow::Result;
 
 use super::workload::{Scenario, Workload};
 use crate::load::{Cluster, Producers, Scanners, Topic};
-use crate::measure::{Meter, Sample, Subject};
+use crate::measure::{Meter, Sample, Subject, warm_free_pages};
 
 const READ_BACK_CONNECTIONS: usize = 4;
 
 pub async fn run(workload: &Workload, topic: &Topic, subject: &Subject) -> Result<Sample> {
     let payload = workload.payload();
     let producers = Producers::connect(topic, &payload, workload.producers).await?;
+    warm_free_pages(subject, workload.max_payload_bytes)?;
     let meter = Meter::start(subject)?;
     let (traffic, ledger) = producers.run(workload.plan()).await?;
     let sample = meter.stop(&traffic)?;

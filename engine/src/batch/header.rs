@@ -196,14 +196,16 @@ impl BatchHeader {
             return Err(BatchError::TooLarge { size_bytes, limit_bytes });
         }
         self.put(LENGTH, ((size_bytes - LEADER_EPOCH) as i32).to_be_bytes());
-        let crc = crc32c::crc32c_append(crc32c::crc32c(&self.0[ATTRIBUTES..]), body);
-        self.put(CRC, crc.to_be_bytes());
+        let mut crc = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
+        crc.update(&self.0[ATTRIBUTES..]);
+        crc.update(body);
+        self.put(CRC, (crc.finalize() as u32).to_be_bytes());
         Ok(())
     }
 
     /// Checks `batch`, the whole batch that this header starts, against the stored checksum.
     pub(super) fn verify_crc(&self, batch: &[u8]) -> Result<(), BatchError> {
-        let (stored, computed) = (self.crc(), crc32c::crc32c(&batch[ATTRIBUTES..]));
+        let (stored, computed) = (self.crc(), crc_fast::crc32_iscsi(&batch[ATTRIBUTES..]));
         if stored == computed { Ok(()) } else { Err(BatchError::BadChecksum { stored, computed }) }
     }
 }

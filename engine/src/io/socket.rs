@@ -20,6 +20,9 @@ use super::{disk::Disk, file::FileRange, gather, shard_io::Io, sys};
 /// The most that is sent before other tasks get a turn: about 200 µs of work.
 const STEP_BYTES: usize = 1 << 20;
 
+/// The few bytes that end a response are not worth giving way for: its reader is waiting for them.
+const TRAILER_BYTES: usize = 64;
+
 /// The most that is held in a pipe or a buffer for one socket.
 const STAGE_BYTES: usize = 256 << 10;
 
@@ -48,6 +51,8 @@ pub fn listen(
 pub struct Socket {
     stream: AsyncFd<TcpStream>,
     moved_bytes: Cell<u64>,
+    /// What `moved_bytes` was when its task last let others run.
+    turn_started_at: Cell<u64>,
 }
 
 impl Socket {
@@ -58,7 +63,7 @@ impl Socket {
         SockRef::from(&stream).set_keepalive(true)?;
         // SAFETY: the stream owns its descriptor, and is never swapped for another.
         let stream = unsafe { AsyncFd::register(stream) }?;
-        Ok(Socket { stream, moved_bytes: Cell::new(0) })
+        Ok(Socket { stream, moved_bytes: Cell::new(0), turn_started_at: Cell::new(0) })
     }
 
     /// How much has been received and sent.
@@ -92,6 +97,7 @@ impl Socket {
                 _ => Ok(()),
             }
         });
+        self.turn_started_at.set(self.moved_bytes());
         outcome
     }
 
@@ -112,25 +118,29 @@ impl Socket {
         .await
     }
 
-    /// While corked, the kernel sends only full packets.
-    pub fn set_cork(&self, is_corked: bool) -> io::Result<()> {
-        SockRef::from(self.stream.get_ref()).set_tcp_cork(is_corked)
+    /// Lets other tasks run if this socket has sent a step since it last received or gave way.
+    async fn give_way(&self) {
+        if self.moved_bytes() - self.turn_started_at.get() >= STEP_BYTES as u64 {
+            tokio::task::yield_now().await;
+            self.turn_started_at.set(self.moved_bytes());
+        }
     }
 
-    /// Sends all of `pieces`, none of which is empty.
-    pub async fn send(&self, mut pieces: Vec<Bytes>) -> io::Result<()> {
-        let flags = libc::MSG_NOSIGNAL;
+    /// Sends all of `pieces`, none of which is empty. With `more`, they wait to share a packet with
+    /// what is sent next. `TCP_CORK` would do that too, but under BBR it doubles the cost of `sendfile`.
+    pub async fn send(&self, mut pieces: Vec<Bytes>, more: bool) -> io::Result<()> {
+        let flags = libc::MSG_NOSIGNAL | if more { libc::MSG_MORE } else { 0 };
         while !pieces.is_empty() {
             let send = |stream: &TcpStream| match &pieces[..] {
                 [piece] => SockRef::from(stream)
                     .send_with_flags(&piece[..piece.len().min(STEP_BYTES)], flags),
                 _ => SockRef::from(stream).send_vectored_with_flags(&first_step(&pieces), flags),
             };
+            if pieces.len() > 1 || pieces[0].len() > TRAILER_BYTES {
+                self.give_way().await;
+            }
             let sent = self.when_writable(send).await?;
             gather::advance(&mut pieces, sent);
-            if sent == STEP_BYTES {
-                tokio::task::yield_now().await;
-            }
         }
         Ok(())
     }
@@ -141,11 +151,12 @@ impl Socket {
         let end = position + range.size_bytes as u64;
         let mut pipe = None;
         while position < end {
+            self.give_way().await;
             let len = ((end - position) as usize).min(STEP_BYTES);
             let Some(fd) = file.fd() else {
                 let len = len.min(STAGE_BYTES);
                 let bytes = io.read(disk, file, position, len).await.map_err(io::Error::other)?;
-                self.send(vec![bytes.into()]).await?;
+                self.send(vec![bytes.into()], false).await?;
                 io.counters().copied_bytes.add(len as u64);
                 position += len as u64;
                 continue;
@@ -171,9 +182,6 @@ impl Socket {
             };
             io.counters().zero_copy_bytes.add(sent as u64);
             position += sent as u64;
-            if sent >= STEP_BYTES / 2 {
-                tokio::task::yield_now().await;
-            }
         }
         Ok(())
     }

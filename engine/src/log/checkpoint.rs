@@ -37,7 +37,7 @@ impl Checkpoint {
         self.index_entries.iter().for_each(|&count| bytes.put_u32(count));
         bytes.put_i64(self.log_start.0);
         bytes.put_i64(self.high_watermark.0);
-        bytes.put_u32(crc32c::crc32c(&bytes));
+        bytes.put_u32(crc_fast::crc32_iscsi(&bytes));
         disk.replace_file(&dir.join(names::CHECKPOINT), &bytes)?;
         disk.sync_dir(dir)
     }
@@ -47,7 +47,7 @@ impl Checkpoint {
         let Some(bytes) = disk.read_file(&path)? else { return Ok(None) };
         let damaged = || Error::corrupt(&path, 0, "this is not a whole checkpoint");
         let (content, crc) = bytes.split_last_chunk().ok_or_else(damaged)?;
-        let sound = crc32c::crc32c(content) == u32::from_be_bytes(*crc);
+        let sound = crc_fast::crc32_iscsi(content) == u32::from_be_bytes(*crc);
         let mut body = content.strip_prefix(MAGIC).filter(|_| sound).ok_or_else(damaged)?;
         match body.try_get_u16() {
             Ok(version) if version > VERSION => return Err(Error::NewerFormat { path, version }),

@@ -41,14 +41,14 @@ pub fn encode(producers: &Producers) -> Vec<u8> {
     let count = (bytes.len() / ENTRY_BYTES) as i32;
     bytes[..2].copy_from_slice(&VERSION.to_be_bytes());
     bytes[6..10].copy_from_slice(&count.to_be_bytes());
-    let crc = crc32c::crc32c(&bytes[6..]);
+    let crc = crc_fast::crc32_iscsi(&bytes[6..]);
     bytes[2..6].copy_from_slice(&crc.to_be_bytes());
     bytes
 }
 
 pub fn decode(mut bytes: &[u8], now_ms: i64) -> Option<Producers> {
     let sound = bytes.try_get_i16().ok()? == VERSION
-        && bytes.try_get_u32().ok()? == crc32c::crc32c(bytes)
+        && bytes.try_get_u32().ok()? == crc_fast::crc32_iscsi(bytes)
         && bytes.try_get_u32().ok()? as usize * ENTRY_BYTES == bytes.len();
     if !sound {
         return None;

@@ -50,10 +50,6 @@ impl Outgoing {
         self.buffer.len()
     }
 
-    pub fn has_files(&self) -> bool {
-        self.inserts.iter().any(|(_, piece)| matches!(piece, Piece::File(_)))
-    }
-
     /// Adds one response.
     pub fn push<R: Encodable + HeaderVersion>(
         &mut self,
