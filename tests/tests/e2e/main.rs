@@ -14,6 +14,7 @@ mod fast_paths;
 mod fetch;
 mod fetch_limits;
 mod fetch_sessions;
+mod formats;
 mod idempotence;
 mod leader_epochs;
 mod list_offsets;

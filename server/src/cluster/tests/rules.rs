@@ -176,7 +176,7 @@ fn version_1_commands_and_images_stay_readable() {
     }
     let stored = format!(
         "\x01{{\"version\":6,\"cluster_id\":\"c\",\"controller\":1,\"brokers\":[{broker}],\
-         \"topics\":[{b}],\"deleted\":[[\"CAAAAAAAAAAAAAAAAAAAAA\",\"a\",[1]]],\"next_producer_id\":1000}}"
+         \"topics\":[{b}],\"deleted\":[[\"CAAAAAAAAAAAAAAAAAAAAA\",\"C\",[1]]],\"next_producer_id\":1000}}"
     );
     assert_eq!(String::from_utf8(image.encode().unwrap()).unwrap(), stored);
     assert_eq!(Image::decode(stored.as_bytes()).unwrap(), image);
