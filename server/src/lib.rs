@@ -23,6 +23,7 @@ mod client;
 mod cluster;
 mod config;
 mod data_dir;
+mod group;
 mod net;
 mod partition;
 mod wire;

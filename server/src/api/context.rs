@@ -1,15 +1,18 @@
 //! What requests are answered with: per broker and per shard.
 
+use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
+use tailrace_engine::internal::ShardHandle;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 
 use crate::cluster::{Cluster, Refusal};
 use crate::config::Settings;
+use crate::group::Coordinator;
 use crate::partition::{Appends, Catalog, Partitions};
 
 /// The least and the most that a change of metadata is given to reach the shards.
@@ -17,9 +20,12 @@ const APPLY_WITHIN_MS: (i32, i32) = (1_000, 120_000);
 
 /// What every thread of one broker shares.
 pub struct Node {
+    /// As they were at start-up. The catalog has the dynamic values too.
     pub settings: Arc<Settings>,
     pub cluster: Cluster,
     pub catalogs: watch::Receiver<Catalog>,
+    pub shards: ShardHandle<Partitions>,
+    pub groups: Coordinator,
     /// Runs the requests that touch no log.
     pub control: Handle,
     pub session_slots: Arc<Semaphore>,
@@ -33,11 +39,14 @@ impl Node {
         settings: Arc<Settings>,
         cluster: Cluster,
         catalogs: watch::Receiver<Catalog>,
-        shard_count: usize,
+        shards: ShardHandle<Partitions>,
     ) -> Node {
         let session_slots = Arc::new(Semaphore::new(settings.broker().fetch_session_slots));
-        let bulk_turns = Arc::new(Semaphore::new(shard_count));
-        Node { settings, cluster, catalogs, control: Handle::current(), session_slots, bulk_turns }
+        let bulk_turns = Arc::new(Semaphore::new(shards.shard_count()));
+        let groups =
+            Coordinator::start(settings.clone(), cluster.clone(), catalogs.clone(), shards.clone());
+        let control = Handle::current();
+        Node { settings, cluster, catalogs, shards, groups, control, session_slots, bulk_turns }
     }
 
     /// Waits until the shards have acted on every change committed so far.
@@ -55,6 +64,15 @@ impl Node {
             )),
         }
     }
+}
+
+/// Who sent a request.
+#[derive(Clone, Debug)]
+pub struct Caller {
+    /// The name of the listener that accepted the connection.
+    pub listener: Arc<str>,
+    pub client_id: String,
+    pub host: IpAddr,
 }
 
 /// What the connections of one shard share.

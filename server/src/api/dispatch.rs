@@ -1,36 +1,50 @@
 //! Sends each request to its handler, on the thread where it belongs.
 
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use kafka_protocol::messages::RequestHeader;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
-use super::context::ShardContext;
+use super::context::{Caller, ShardContext};
 use super::response::{Hangup, Outgoing, ReplyTo};
-use super::{api_versions, fetch, metadata, offsets, produce, producer_id, topics};
+use super::{
+    api_versions, configs, fetch, groups, metadata, offsets, produce, producer_id, topics,
+};
 use crate::wire::Request;
+
+/// How long a waiting group request has to be answered, once its connection is ending.
+const LAST_ANSWER_WITHIN: Duration = Duration::from_millis(100);
 
 /// What the broker remembers of one connection.
 pub struct Client {
     /// The name of the listener that accepted it.
     listener: Arc<str>,
+    host: IpAddr,
     sessions: fetch::Sessions,
 }
 
 impl Client {
-    pub fn new(listener: Arc<str>) -> Client {
-        Client { listener, sessions: fetch::Sessions::default() }
+    pub fn new(listener: Arc<str>, host: IpAddr) -> Client {
+        Client { listener, host: host.to_canonical(), sessions: fetch::Sessions::default() }
     }
 }
 
-/// Answers one request. A request that is waiting for records stops when `hurry` finishes.
+/// Answers one request. A request that waits, for records or for its group, stops when `hurry` finishes.
 pub async fn answer(
     shard: &ShardContext,
     client: &mut Client,
-    to: ReplyTo,
+    header: RequestHeader,
     request: Request,
     hurry: impl Future<Output = ()>,
 ) -> Result<Outgoing, Hangup> {
     let (node, listener) = (|| shard.node.clone(), || client.listener.clone());
+    let to = ReplyTo::from(&header);
+    let client_id = header.client_id.as_deref().unwrap_or_default().to_owned();
+    // It is a slice of the frame, which must not stay in memory through a wait.
+    drop(header);
+    let caller = Caller { listener: listener(), client_id, host: client.host };
     let (mut out, version) = (Outgoing::default(), to.version);
     match request {
         Request::Produce(it) => {
@@ -57,6 +71,47 @@ pub async fn answer(
         Request::InitProducerId(it) => {
             out = off_shard(shard, to, producer_id::init(node(), it)).await?
         }
+        Request::JoinGroup(_) | Request::SyncGroup(_) => {
+            let mut task = shard.node.control.spawn(groups::answer(node(), caller, to, request));
+            let given_up = async {
+                hurry.await;
+                tokio::time::sleep(LAST_ANSWER_WITHIN).await;
+            };
+            tokio::select! {
+                biased;
+                answered = &mut task => out = answered??,
+                () = given_up => task.abort(),
+            }
+        }
+        Request::FindCoordinator(_)
+        | Request::Heartbeat(_)
+        | Request::LeaveGroup(_)
+        | Request::OffsetCommit(_)
+        | Request::OffsetFetch(_)
+        | Request::OffsetDelete(_)
+        | Request::ListGroups(_)
+        | Request::DescribeGroups(_)
+        | Request::DeleteGroups(_) => {
+            out = shard.node.control.spawn(groups::answer(node(), caller, to, request)).await??
+        }
+        Request::DescribeConfigs(it) => {
+            out = off_shard(shard, to, configs::describe(node(), it, version)).await?
+        }
+        Request::AlterConfigs(it) => {
+            out = off_shard(shard, to, configs::alter(node(), it, version)).await?
+        }
+        Request::IncrementalAlterConfigs(it) => {
+            out = off_shard(shard, to, configs::alter_incrementally(node(), it, version)).await?
+        }
+        Request::ListConfigResources(it) => {
+            out = off_shard(shard, to, configs::list_resources(node(), it, version)).await?
+        }
+        Request::CreatePartitions(_) => return Err(Hangup("not served yet".into())),
+        Request::DescribeTopicPartitions(_) => return Err(Hangup("not served yet".into())),
+        // Logs.
+        Request::DeleteRecords(_) | Request::DescribeLogDirs(_) => {
+            return Err(Hangup("not served yet".into()));
+        }
     }
     Ok(out)
 }
@@ -71,5 +126,5 @@ async fn off_shard<R: Encodable + HeaderVersion>(
         let mut out = Outgoing::default();
         out.push(to, &handler.await).map(|()| out)
     });
-    task.await.unwrap_or_else(|error| Err(Hangup(format!("a request failed: {error}"))))
+    task.await?
 }

@@ -1,10 +1,12 @@
 //! Kafka's requests, a family to a file: decode, call, encode. The rules live elsewhere.
 
 mod api_versions;
+mod configs;
 mod context;
 mod dispatch;
 mod fetch;
 mod fields;
+mod groups;
 mod metadata;
 mod offsets;
 mod produce;

@@ -4,6 +4,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::RequestHeader;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use tailrace_engine::internal::{FileRange, Source};
+use tokio::task::JoinError;
 
 /// Records smaller than this are copied into the response, which is cheaper than a piece of their own.
 const COPY_BELOW_BYTES: usize = 1024;
@@ -13,6 +14,12 @@ const COPY_BELOW_BYTES: usize = 1024;
 #[error("{0}")]
 pub struct Hangup(pub String);
 
+impl From<JoinError> for Hangup {
+    fn from(error: JoinError) -> Hangup {
+        Hangup(format!("a request failed: {error}"))
+    }
+}
+
 /// What a response needs to know of its request.
 #[derive(Clone, Copy, Debug)]
 pub struct ReplyTo {
@@ -20,8 +27,8 @@ pub struct ReplyTo {
     pub version: i16,
 }
 
-impl From<RequestHeader> for ReplyTo {
-    fn from(header: RequestHeader) -> ReplyTo {
+impl From<&RequestHeader> for ReplyTo {
+    fn from(header: &RequestHeader) -> ReplyTo {
         ReplyTo { correlation_id: header.correlation_id, version: header.request_api_version }
     }
 }

@@ -12,7 +12,7 @@ use crate::cluster::{BrokerMeta, Cluster, NodeId};
 use crate::config::{Listener, Settings};
 use crate::data_dir::DataDir;
 use crate::net::{self, Bound};
-use crate::partition::{Partitions, Reconciler};
+use crate::partition::{Catalog, Partitions, Reconciler};
 
 /// With two, Raft does not wait behind a large response being encoded.
 const CONTROL_THREADS: usize = 2;
@@ -83,9 +83,10 @@ impl Launch {
             BrokerMeta { id: NodeId(config.node_id), rack: config.rack.clone(), endpoints };
         cluster.register_broker(broker).await.map_err(Error::new)?;
 
-        let (image, for_shards) = (cluster.images().borrow().clone(), disk.clone());
+        let catalog = Catalog::new(cluster.images().borrow().clone(), self.settings.clone());
+        let for_shards = disk.clone();
         let shards = Shards::start(options, move |parts| {
-            Partitions::new(parts, for_shards.clone(), image.clone())
+            Partitions::new(parts, for_shards.clone(), catalog.clone())
         });
         let shards = shards.map_err(Error::new)?;
         let handle = shards.handle();
@@ -101,7 +102,7 @@ impl Launch {
             self.settings.clone(),
             cluster.clone(),
             reconciler.catalogs(),
-            options.cores.len(),
+            handle.clone(),
         ));
 
         for bound in &listeners {
@@ -113,7 +114,11 @@ impl Launch {
 
         let (drained, stop_following) = oneshot::channel::<()>();
         let serving = async {
-            net::serve(listeners, node, handle, async { _ = self.stopped.await }).await;
+            let stop = async {
+                _ = self.stopped.await;
+                node.groups.stop().await;
+            };
+            net::serve(listeners, node.clone(), handle, stop).await;
             drop(drained);
         };
         tokio::join!(serving, reconciler.follow(async { _ = stop_following.await }));

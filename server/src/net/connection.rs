@@ -103,7 +103,7 @@ pub async fn serve(shared: &Shared, socket: Socket, peer: SocketAddr, listener: 
         shared,
         watchdog: &watchdog,
         frames,
-        client: Client::new(listener),
+        client: Client::new(listener, peer.ip()),
         producing: VecDeque::new(),
     };
     let wake_on_drain = async {
@@ -167,23 +167,23 @@ impl Connection<'_> {
 
     async fn handle(&mut self, frame: Bytes) -> Result<(), Close> {
         let context = &self.shared.context;
-        let (to, request) =
-            match wire::decode(frame).map(|(header, request)| (header.into(), request)) {
-                Ok((to, Request::Produce(request))) => {
-                    self.producing.push_back(api::start_produce(context, to, request).await);
-                    return Ok(());
-                }
-                Ok(decoded) => decoded,
-                Err(WireError::UnsupportedVersion {
-                    api_key: ApiKey::ApiVersions,
-                    correlation_id,
-                    ..
-                }) => {
-                    self.answer_all_produces().await?;
-                    return self.send(api::answer_too_new_api_versions(correlation_id)?).await;
-                }
-                Err(error) => return Err(error.into()),
-            };
+        let (header, request) = match wire::decode(frame) {
+            Ok((header, Request::Produce(request))) => {
+                let to = (&header).into();
+                self.producing.push_back(api::start_produce(context, to, request).await);
+                return Ok(());
+            }
+            Ok(decoded) => decoded,
+            Err(WireError::UnsupportedVersion {
+                api_key: ApiKey::ApiVersions,
+                correlation_id,
+                ..
+            }) => {
+                self.answer_all_produces().await?;
+                return self.send(api::answer_too_new_api_versions(correlation_id)?).await;
+            }
+            Err(error) => return Err(error.into()),
+        };
         self.answer_all_produces().await?;
         let hurry = async {
             tokio::select! {
@@ -192,7 +192,8 @@ impl Connection<'_> {
                 () = self.frames.closed() => {}
             }
         };
-        let response = Box::pin(api::answer(context, &mut self.client, to, request, hurry)).await?;
+        let response =
+            Box::pin(api::answer(context, &mut self.client, header, request, hurry)).await?;
         self.send(response).await
     }
 

@@ -101,14 +101,28 @@ impl TopicEntry {
 #[derive(Clone)]
 pub struct Catalog {
     pub image: Arc<Image>,
+    /// With the dynamic values in force.
+    pub settings: Arc<Settings>,
     pub partition_count: usize,
     pub(super) topics: imbl::HashMap<TopicId, Arc<TopicEntry>>,
+    pub(super) offline: imbl::HashSet<PartitionKey>,
 }
 
 impl Catalog {
     /// One with no topics open yet.
-    pub fn new(image: Arc<Image>) -> Catalog {
-        Catalog { image, partition_count: 0, topics: imbl::HashMap::new() }
+    pub fn new(image: Arc<Image>, settings: Arc<Settings>) -> Catalog {
+        Catalog {
+            image,
+            settings,
+            partition_count: 0,
+            topics: imbl::HashMap::new(),
+            offline: imbl::HashSet::new(),
+        }
+    }
+
+    /// Whether this broker's replica is out of service: its directory failed, or it would not open.
+    pub fn is_offline(&self, topic: TopicId, index: i32) -> bool {
+        self.offline.contains(&PartitionKey { topic, index })
     }
 
     pub fn topic(&self, topic: &TopicRef) -> Result<&Arc<TopicEntry>, ResponseError> {

@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
@@ -13,7 +12,6 @@ use tokio::sync::oneshot;
 
 use super::catalog::{Catalog, PartitionKey, Place};
 use super::refusal::code_for;
-use crate::cluster::Image;
 
 /// A failing disk fails every request, and one line in this time says so well enough.
 const REPORT_EVERY: Duration = Duration::from_secs(5);
@@ -31,14 +29,14 @@ pub struct Partitions {
 }
 
 impl Partitions {
-    pub fn new(parts: ShardParts<Partitions>, disk: Disk, image: Arc<Image>) -> Partitions {
+    pub fn new(parts: ShardParts<Partitions>, disk: Disk, catalog: Catalog) -> Partitions {
         Partitions {
             context: LogContext::new(parts.io.clone(), &parts.budget, parts.max_open_files),
             io: parts.io,
             disk,
             budget: parts.budget,
             router: parts.router,
-            catalog: RefCell::new(Rc::new(Catalog::new(image))),
+            catalog: RefCell::new(Rc::new(catalog)),
             logs: RefCell::default(),
             last_report: Cell::new(None),
         }

@@ -46,7 +46,8 @@ impl Reconciler {
         disk: Disk,
         root: &Path,
     ) -> Reconciler {
-        let catalog = watch::Sender::new(Catalog::new(cluster.images().borrow().clone()));
+        let catalog =
+            watch::Sender::new(Catalog::new(cluster.images().borrow().clone(), settings.clone()));
         let (root, unopened) = (root.into(), HashSet::new());
         Reconciler {
             settings,

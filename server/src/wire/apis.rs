@@ -7,9 +7,9 @@ use bytes::Bytes;
 use kafka_protocol::messages::{self, ApiKey};
 use kafka_protocol::protocol::{Decodable, HeaderVersion, VersionRange};
 
-use super::shape::Kind::{Array, Struct};
+use super::shape::Kind::{Array, Optional, Struct};
 use super::shape::{
-    BOOL, BYTES, Field, INT8, INT16, INT32, INT64, STRING, TOPIC_NAME, UUID, field,
+    BOOL, BYTES, Field, INT8, INT16, INT32, INT64, Kind, STRING, TOPIC_NAME, UUID, field,
 };
 
 /// One row of the table.
@@ -59,6 +59,9 @@ macro_rules! apis {
         }
     };
 }
+
+const PARTITIONS_BY_TOPIC: Kind =
+    Array(&Struct(&[field("name", TOPIC_NAME), field("partitions", Array(&INT32))]));
 
 // Searched in order, so the two hot APIs come first.
 apis! {
@@ -175,6 +178,148 @@ apis! {
         field("include_cluster_authorized_operations", BOOL),
         field("endpoint_type", INT8).since(1),
         field("include_fenced_brokers", BOOL).since(2),
+    ];
+    Heartbeat(HeartbeatRequest), 0..=4, [
+        field("group_id", STRING),
+        field("generation_id", INT32),
+        field("member_id", STRING),
+        field("group_instance_id", STRING).since(3),
+    ];
+    OffsetCommit(OffsetCommitRequest), 2..=9, [
+        field("group_id", STRING),
+        field("generation_id_or_member_epoch", INT32),
+        field("member_id", STRING),
+        field("group_instance_id", STRING).since(7),
+        field("retention_time_ms", INT64).until(4),
+        field("topics", Array(&Struct(&[
+            field("name", TOPIC_NAME),
+            field("partitions", Array(&Struct(&[
+                field("partition_index", INT32),
+                field("committed_offset", INT64),
+                field("committed_leader_epoch", INT32).since(6),
+                field("committed_metadata", STRING),
+            ]))),
+        ]))),
+    ];
+    OffsetFetch(OffsetFetchRequest), 1..=9, [
+        field("group_id", STRING).until(7),
+        field("topics", PARTITIONS_BY_TOPIC).until(7),
+        field("groups", Array(&Struct(&[
+            field("group_id", STRING),
+            field("member_id", STRING).since(9),
+            field("member_epoch", INT32).since(9),
+            field("topics", PARTITIONS_BY_TOPIC),
+        ]))).since(8),
+        field("require_stable", BOOL).since(7),
+    ];
+    OffsetDelete(OffsetDeleteRequest), 0..=0, [
+        field("group_id", STRING),
+        field("topics", Array(&Struct(&[
+            field("name", TOPIC_NAME),
+            field("partitions", Array(&Struct(&[field("partition_index", INT32)]))),
+        ]))),
+    ];
+    FindCoordinator(FindCoordinatorRequest), 0..=6, [
+        field("key", STRING).until(3),
+        field("key_type", INT8).since(1),
+        field("coordinator_keys", Array(&STRING)).since(4),
+    ];
+    JoinGroup(JoinGroupRequest), 0..=9, [
+        field("group_id", STRING),
+        field("session_timeout_ms", INT32),
+        field("rebalance_timeout_ms", INT32).since(1),
+        field("member_id", STRING),
+        field("group_instance_id", STRING).since(5),
+        field("protocol_type", STRING),
+        field("protocols", Array(&Struct(&[field("name", STRING), field("metadata", BYTES)]))),
+        field("reason", STRING).since(8),
+    ];
+    SyncGroup(SyncGroupRequest), 0..=5, [
+        field("group_id", STRING),
+        field("generation_id", INT32),
+        field("member_id", STRING),
+        field("group_instance_id", STRING).since(3),
+        field("protocol_type", STRING).since(5),
+        field("protocol_name", STRING).since(5),
+        field("assignments", Array(&Struct(&[
+            field("member_id", STRING),
+            field("assignment", BYTES),
+        ]))),
+    ];
+    LeaveGroup(LeaveGroupRequest), 0..=5, [
+        field("group_id", STRING),
+        field("member_id", STRING).until(2),
+        field("members", Array(&Struct(&[
+            field("member_id", STRING),
+            field("group_instance_id", STRING),
+            field("reason", STRING).since(5),
+        ]))).since(3),
+    ];
+    ListGroups(ListGroupsRequest), 0..=5, [
+        field("states_filter", Array(&STRING)).since(4),
+        field("types_filter", Array(&STRING)).since(5),
+    ];
+    DescribeGroups(DescribeGroupsRequest), 0..=6, [
+        field("groups", Array(&STRING)),
+        field("include_authorized_operations", BOOL).since(3),
+    ];
+    DeleteGroups(DeleteGroupsRequest), 0..=2, [field("groups_names", Array(&STRING))];
+    CreatePartitions(CreatePartitionsRequest), 0..=3, [
+        field("topics", Array(&Struct(&[
+            field("name", STRING),
+            field("count", INT32),
+            field("assignments", Array(&Struct(&[field("broker_ids", Array(&INT32))]))),
+        ]))),
+        field("timeout_ms", INT32),
+        field("validate_only", BOOL),
+    ];
+    DeleteRecords(DeleteRecordsRequest), 0..=2, [
+        field("topics", Array(&Struct(&[
+            field("name", TOPIC_NAME),
+            field("partitions", Array(&Struct(&[
+                field("partition_index", INT32),
+                field("offset", INT64),
+            ]))),
+        ]))),
+        field("timeout_ms", INT32),
+    ];
+    DescribeTopicPartitions(DescribeTopicPartitionsRequest), 0..=0, [
+        field("topics", Array(&Struct(&[field("name", STRING)]))),
+        field("response_partition_limit", INT32),
+        field("cursor", Optional(&[field("topic_name", STRING), field("partition_index", INT32)])),
+    ];
+    DescribeLogDirs(DescribeLogDirsRequest), 1..=4, [field("topics", PARTITIONS_BY_TOPIC)];
+    DescribeConfigs(DescribeConfigsRequest), 1..=4, [
+        field("resources", Array(&Struct(&[
+            field("resource_type", INT8),
+            field("resource_name", STRING),
+            field("configuration_keys", Array(&STRING)),
+        ]))),
+        field("include_synonyms", BOOL),
+        field("include_documentation", BOOL).since(3),
+    ];
+    AlterConfigs(AlterConfigsRequest), 0..=2, [
+        field("resources", Array(&Struct(&[
+            field("resource_type", INT8),
+            field("resource_name", STRING),
+            field("configs", Array(&Struct(&[field("name", STRING), field("value", STRING)]))),
+        ]))),
+        field("validate_only", BOOL),
+    ];
+    IncrementalAlterConfigs(IncrementalAlterConfigsRequest), 0..=1, [
+        field("resources", Array(&Struct(&[
+            field("resource_type", INT8),
+            field("resource_name", STRING),
+            field("configs", Array(&Struct(&[
+                field("name", STRING),
+                field("config_operation", INT8),
+                field("value", STRING),
+            ]))),
+        ]))),
+        field("validate_only", BOOL),
+    ];
+    ListConfigResources(ListConfigResourcesRequest), 0..=1, [
+        field("resource_types", Array(&INT8)).since(1),
     ];
 }
 

@@ -71,6 +71,11 @@ impl Writer {
                 }
             }
             Kind::Struct(fields) => self.structure(out, fields),
+            Kind::Optional(fields) if self.rng.bool() => {
+                out.push(1);
+                self.structure(out, fields);
+            }
+            Kind::Optional(_) => out.push(0xff),
         }
     }
 

@@ -11,6 +11,8 @@ pub enum Kind {
     Array(&'static Kind),
     /// Its untagged fields in order and then, in flexible versions, a list of tagged ones.
     Struct(&'static [Field]),
+    /// A byte, and then such a struct if the byte is 1.
+    Optional(&'static [Field]),
 }
 
 pub const BOOL: Kind = Kind::Fixed(1);

@@ -72,6 +72,10 @@ impl Walker<'_> {
             Kind::Bytes => self.length(),
             Kind::Array(element) => return self.array(element, name),
             Kind::Struct(fields) => return self.structure(fields),
+            Kind::Optional(fields) => match self.take() {
+                Ok([1]) => return self.structure(fields),
+                absent => absent.map(|_| 0),
+            },
         };
         size_bytes.and_then(|size_bytes| self.skip(size_bytes)).map_err(within(name))
     }

@@ -4,17 +4,21 @@
 //! `TAILRACE_TEST_BOOTSTRAP` to the address that it prints: every test that needs no special
 //! broker then talks to Kafka.
 
+mod admin;
 mod api_versions;
 mod bad_batches;
 mod bad_clients;
 mod compression;
+mod configs;
 mod crash;
+mod differential;
 mod embedding;
 mod fast_paths;
 mod fetch;
 mod fetch_limits;
 mod fetch_sessions;
 mod formats;
+mod groups;
 mod idempotence;
 mod leader_epochs;
 mod list_offsets;
@@ -22,4 +26,5 @@ mod log_verify;
 mod metadata;
 mod produce;
 mod start_up;
+mod storage;
 mod topics;

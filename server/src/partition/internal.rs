@@ -1,0 +1,1 @@
+//! The broker's own reads and writes of internal topics.

@@ -1,0 +1,1 @@
+//! The same requests to Kafka and to Tailrace.
