@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::rc::{Rc, Weak};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::{Notify, OnceCell, Semaphore, oneshot};
@@ -14,13 +15,16 @@ use tokio::sync::{Notify, OnceCell, Semaphore, oneshot};
 use crate::batch::{BatchError, BatchRules, Batches, Decompressor};
 use crate::error::{Error, Result};
 use crate::io::{self, Backend, Disk, Lane};
-use crate::log::{Appended, Commit, LogConfig, LogContext, ShardLog, TimedOffset, Watcher};
+use crate::log::{Appended, Commit, LogConfig, LogContext, ShardLog, TimedOffset, Upkeep, Watcher};
 use crate::read::{ReadRequest, Visibility};
 use crate::shard::{ShardHandle, ShardOptions, ShardParts, Shards, block_on};
 use crate::types::{Offset, now_ms};
 
 /// Appends that one log has in flight. More wait their turn, in order.
 const APPENDS_IN_FLIGHT: usize = 1024;
+
+/// The key map of a compaction pass: about 900,000 keys.
+const CLEANER_MAP_BYTES: usize = 32 << 20;
 
 /// Chooses what an [`Engine`] may use.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +33,7 @@ pub struct EngineBuilder {
     pin: bool,
     backend: Backend,
     memory_bytes: Option<u64>,
+    upkeep_interval: Option<Duration>,
 }
 
 impl EngineBuilder {
@@ -51,14 +56,27 @@ impl EngineBuilder {
         EngineBuilder { memory_bytes: Some(bytes), ..self }
     }
 
+    /// Sets how often logs are checked for retention and compaction. The default is 15 seconds.
+    #[must_use]
+    pub fn upkeep_interval(self, interval: Duration) -> EngineBuilder {
+        EngineBuilder { upkeep_interval: Some(interval), ..self }
+    }
+
     /// Starts the shards.
     pub fn start(self) -> Result<Engine> {
-        let EngineBuilder { cores, pin, backend, memory_bytes } = self;
+        let EngineBuilder { cores, pin, backend, memory_bytes, upkeep_interval } = self;
+        let interval = upkeep_interval.unwrap_or(Duration::from_secs(15));
+        let upkeep = Upkeep {
+            check_interval: interval,
+            cleaner_backoff: interval,
+            cleaner_map_bytes: CLEANER_MAP_BYTES,
+        };
         let cores = io::choose_cores(cores.as_deref())?;
         let options = ShardOptions { cores: cores.clone(), pin, backend, memory_bytes };
-        let shards = Shards::start(&options, |parts: ShardParts<Shard>| Shard {
-            context: LogContext::new(parts.io, &parts.budget, parts.max_open_files),
-            logs: RefCell::default(),
+        let shards = Shards::start(&options, move |parts: ShardParts<Shard>| {
+            let context = LogContext::new(parts.io, &parts.budget, parts.max_open_files);
+            context.start_upkeep(upkeep);
+            Shard { context, logs: RefCell::default() }
         })?;
         Ok(Engine {
             shards: Some(shards),
@@ -127,8 +145,11 @@ impl Engine {
         let (received, is_received) = oneshot::channel();
         let open = async move |shard: Rc<Shard>| -> Result<()> {
             let path = dir.clone();
-            let lock =
-                move |disk: &Disk| disk.create_dir(&path).and_then(|()| disk.lock_dir(&path));
+            let lock = move |disk: &Disk| {
+                disk.create_dir(&path)?;
+                disk.sync_ancestors(&path)?;
+                disk.lock_dir(&path)
+            };
             let _lock = disk.run(Lane::Recovery, lock).await?;
             let log = ShardLog::open(&shard.context, &disk, &dir, config, Commit::OnAppend).await?;
             shard
@@ -304,6 +325,11 @@ impl Log {
     /// The first record whose timestamp is at least `timestamp_ms`.
     pub async fn find_time(&self, timestamp_ms: i64) -> Result<Option<TimedOffset>> {
         self.on_shard(async move |log| log.find_time(timestamp_ms).await).await
+    }
+
+    /// Makes `offset` the start of the log, durably, unless it starts later already. Returns the start.
+    pub async fn delete_before(&self, offset: Offset) -> Result<Offset> {
+        self.on_shard(async move |log| log.delete_before(offset).await).await
     }
 
     /// Makes every append that has returned survive a power cut.

@@ -48,6 +48,9 @@ pub enum Error {
     /// new engine. Holds the first failure.
     #[error("the directory is offline: {0}")]
     Offline(Arc<Error>),
+    /// The directory's volume has reached its free-space floor. Appends work again once it has room.
+    #[error("the disk under {} is full", .0.display())]
+    DiskFull(PathBuf),
     /// The batch was refused, or was found damaged when it was read.
     #[error(transparent)]
     Batch(#[from] BatchError),

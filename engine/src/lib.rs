@@ -50,7 +50,7 @@ pub use bytes::Bytes;
 pub use engine::{Engine, EngineBuilder, Log};
 pub use error::{Error, Result};
 pub use io::Backend;
-pub use log::{Appended, LogConfig, TimedOffset};
+pub use log::{Appended, CompactionConfig, LogConfig, TimedOffset};
 pub use types::{LeaderEpoch, Offset};
 
 /// What the Tailrace server builds on. It is not public API, and changes between releases.
@@ -61,11 +61,11 @@ pub mod internal {
     };
     pub use crate::counters::Counters;
     pub use crate::io::{
-        Disk, Faults, FaultyDisk, File, FileRange, Io, Lane, OpenMode, Socket, choose_cores,
+        Disk, Faults, FaultyDisk, File, FileRange, Io, Lane, OpenMode, Socket, Space, choose_cores,
         host_name, listen, raise_open_file_limit,
     };
     pub use crate::log::{
-        Appending, Commit, LogContext, Scanner, ShardLog, Verified, Watcher, verify,
+        Appending, Commit, LogContext, Scanner, ShardLog, Upkeep, Verified, Watcher, verify,
     };
     pub use crate::memory::{Budget, Charge, MemoryPool, charged};
     pub use crate::read::{Bounds, ReadPlan, ReadRequest, Source, Visibility};

@@ -151,8 +151,18 @@ impl BatchHeader {
         self.flags() & CONTROL != 0
     }
 
-    pub(super) fn has_delete_horizon(&self) -> bool {
-        self.flags() & DELETE_HORIZON != 0
+    /// The time from which compaction may remove the batch's tombstones, once a pass has set it.
+    pub(crate) fn delete_horizon(&self) -> Option<i64> {
+        (self.flags() & DELETE_HORIZON != 0).then(|| self.base_timestamp())
+    }
+
+    pub(super) fn set_delete_horizon(&mut self, horizon_ms: i64) {
+        self.0[ATTRIBUTES + 1] |= DELETE_HORIZON;
+        self.put(BASE_TIMESTAMP, horizon_ms.to_be_bytes());
+    }
+
+    pub(super) fn set_record_count(&mut self, count: i32) {
+        self.put(RECORD_COUNT, count.to_be_bytes());
     }
 
     /// The checksum is not affected.

@@ -7,6 +7,7 @@ mod codec;
 mod error;
 mod header;
 mod records;
+mod rewrite;
 mod validate;
 mod varint;
 mod view;

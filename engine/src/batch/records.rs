@@ -32,7 +32,7 @@ pub struct Record<'a> {
     /// The value. `None` is a tombstone.
     pub value: Option<&'a [u8]>,
     /// Well-formed name and value pairs, and nothing else.
-    headers: &'a [u8],
+    pub(super) headers: &'a [u8],
 }
 
 impl<'a> Record<'a> {

@@ -92,7 +92,7 @@ impl BatchRules {
             "a producer's batch must have base offset 0"
         } else if count <= 0 || header.last_offset_delta() != count - 1 {
             "the record count does not match the offset range"
-        } else if header.is_control() || header.has_delete_horizon() {
+        } else if header.is_control() || header.delete_horizon().is_some() {
             "a producer may not write control batches or set a delete horizon"
         } else if header.producer_id() >= 0
             && (header.base_sequence() < 0 || header.producer_epoch() < 0)

@@ -4,11 +4,11 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::file::{File, Health};
-use super::filesystem::{DirEntry, Filesystem, OpenMode, RawDir};
-use super::{os::OsFilesystem, pool::Pool};
+use super::filesystem::{DirEntry, Filesystem, OpenMode, RawDir, Space};
+use super::{os::OsFilesystem, pool::Pool, reserve::Reserve};
 use crate::error::{Error, Result};
 
 /// Which threads run a job. Each kind of work has its own, so that none queues behind a slower kind.
@@ -24,6 +24,8 @@ pub enum Lane {
     Recovery,
     /// Work that nobody waits for: checkpoints, writeback, unlinks.
     Background,
+    /// Compaction passes, which are long.
+    Compaction,
 }
 
 /// See the module.
@@ -33,7 +35,8 @@ pub struct Disk(Arc<Inner>);
 struct Inner {
     filesystem: Arc<dyn Filesystem>,
     health: Arc<Health>,
-    lanes: [Arc<Pool>; 5],
+    reserve: OnceLock<Reserve>,
+    lanes: [Arc<Pool>; 6],
     /// Closes have a thread of their own, or descriptors would pile up behind slow syncs.
     closer: Arc<Pool>,
     /// In a simulation, jobs run on the caller after a delay drawn from this.
@@ -55,17 +58,32 @@ impl Disk {
             Pool::new("disk-read", per_core, cores),
             Pool::new("disk-recovery", per_core, cores),
             Pool::new("disk-background", 2, cores),
+            Pool::new("disk-compaction", 1, cores),
         ];
         let simulated = seed.map(|seed| Mutex::new(fastrand::Rng::with_seed(seed)));
         let closer = Pool::new("disk-close", 1, cores);
-        Disk(Arc::new(Inner { filesystem, health: Arc::default(), lanes, closer, simulated }))
+        Disk(Arc::new(Inner {
+            filesystem,
+            health: Arc::default(),
+            reserve: OnceLock::new(),
+            lanes,
+            closer,
+            simulated,
+        }))
     }
 
     /// Another directory that shares these threads, and goes offline by itself.
     pub fn sibling(&self) -> Disk {
         let Inner { filesystem, lanes, closer, .. } = &*self.0;
         let (filesystem, lanes, closer) = (filesystem.clone(), lanes.clone(), closer.clone());
-        Disk(Arc::new(Inner { filesystem, health: Arc::default(), lanes, closer, simulated: None }))
+        Disk(Arc::new(Inner {
+            filesystem,
+            health: Arc::default(),
+            reserve: OnceLock::new(),
+            lanes,
+            closer,
+            simulated: None,
+        }))
     }
 
     /// Runs `job` where it may block. Once started, it runs to its end even if this is dropped.
@@ -117,6 +135,42 @@ impl Disk {
     /// Takes the directory offline, because what its files hold is no longer known.
     pub fn take_offline(&self, cause: Error) -> Error {
         if matches!(cause, Error::Offline(_)) { cause } else { self.0.health.fail(cause) }
+    }
+
+    /// From now on, keeps `floor_bytes` of the volume under `dir` free of appends, or a share of it.
+    pub fn keep_reserve(&self, dir: &Path, floor_bytes: Option<u64>) -> Result<()> {
+        let reserve = Reserve::new(&*self.0.filesystem, dir, floor_bytes)?;
+        self.0.reserve.get_or_init(|| reserve);
+        self.release_space_if_short()
+    }
+
+    /// Measures the volume, after giving up the ballast if the space is needed.
+    pub fn refresh_space(&self) -> Result<Space> {
+        let reserve = self
+            .0
+            .reserve
+            .get()
+            .ok_or_else(|| Error::Setup("this disk keeps no reserve".into()))?;
+        reserve.look(&*self.0.filesystem)
+    }
+
+    pub(crate) fn release_space_if_short(&self) -> Result<()> {
+        self.0.reserve.get().map_or(Ok(()), |reserve| reserve.look(&*self.0.filesystem).map(drop))
+    }
+
+    /// Fails if writing this much would go below the floor. It seldom has to wait for a look.
+    pub(crate) async fn admit(&self, bytes: u64, uses_reserve: bool) -> Result<()> {
+        if self.0.reserve.get().is_none_or(|reserve| !uses_reserve && reserve.spend(bytes)) {
+            return Ok(());
+        }
+        Box::pin(self.run(Lane::Append, move |disk| disk.admit_blocking(bytes, uses_reserve))).await
+    }
+
+    pub(crate) fn admit_blocking(&self, bytes: u64, uses_reserve: bool) -> Result<()> {
+        self.0
+            .reserve
+            .get()
+            .map_or(Ok(()), |reserve| reserve.admit(&*self.0.filesystem, bytes, uses_reserve))
     }
 
     /// Opens a file.
@@ -182,6 +236,20 @@ impl Disk {
             }
             _ => self.sync_dir(&parent),
         }
+    }
+
+    /// Makes the whole path to `dir` durable, which a process that was killed while making it did not.
+    /// A directory that may not be read is passed over, since we did not make it.
+    pub fn sync_ancestors(&self, dir: &Path) -> Result<()> {
+        let mut readable =
+            dir.ancestors().skip(1).filter_map(|it| Some((it, self.open_dir(it).ok()?)));
+        readable.try_for_each(|(path, open)| match open.sync() {
+            // Some read-only and network filesystems cannot sync a directory.
+            Err(cause) if !matches!(cause.raw_os_error(), Some(libc::EINVAL | libc::EROFS)) => {
+                Err(Error::io("sync", path, cause))
+            }
+            _ => Ok(()),
+        })
     }
 
     /// Renames within one directory.

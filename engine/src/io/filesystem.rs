@@ -26,6 +26,17 @@ pub struct DirEntry {
     pub is_dir: bool,
     /// A file's length.
     pub size_bytes: u64,
+    /// When it was last written, in milliseconds since the Unix epoch, if that is known.
+    pub modified_ms: Option<i64>,
+}
+
+/// The size of a volume.
+#[derive(Clone, Copy, Debug)]
+pub struct Space {
+    /// All of it.
+    pub total_bytes: u64,
+    /// What an ordinary user can still write.
+    pub usable_bytes: u64,
 }
 
 /// A change of names is durable only after `sync_dir` of the directory that holds them.
@@ -36,6 +47,7 @@ pub trait Filesystem: Send + Sync {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove_file(&self, path: &Path) -> io::Result<()>;
     fn remove_tree(&self, dir: &Path) -> io::Result<()>;
+    fn space(&self, dir: &Path) -> io::Result<Space>;
     fn open_dir(&self, dir: &Path) -> io::Result<Box<dyn RawDir>>;
 }
 
@@ -52,6 +64,8 @@ pub trait RawFile: Send + Sync {
     fn write_at(&self, slices: &[IoSlice<'_>], position: u64) -> io::Result<usize>;
     fn sync(&self) -> io::Result<()>;
     fn set_len(&self, size_bytes: u64) -> io::Result<()>;
+    /// Makes the file take at least this much of the volume.
+    fn allocate(&self, size_bytes: u64) -> io::Result<()>;
     fn size_bytes(&self) -> io::Result<u64>;
     /// The descriptor, if the kernel knows this file.
     fn fd(&self) -> Option<BorrowedFd<'_>>;

@@ -3,10 +3,10 @@
 use std::fs::{self, TryLockError};
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
-use super::filesystem::{DirEntry, Filesystem, OpenMode, RawDir, RawFile};
+use super::filesystem::{DirEntry, Filesystem, OpenMode, RawDir, RawFile, Space};
 use super::sys;
 
 pub struct OsFilesystem;
@@ -30,9 +30,12 @@ impl Filesystem for OsFilesystem {
             let entry = entry?;
             let Ok(name) = entry.file_name().into_string() else { continue };
             match fs::metadata(entry.path()) {
-                Ok(it) => {
-                    entries.push(DirEntry { name, is_dir: it.is_dir(), size_bytes: it.len() })
-                }
+                Ok(it) => entries.push(DirEntry {
+                    name,
+                    is_dir: it.is_dir(),
+                    size_bytes: it.len(),
+                    modified_ms: Some(it.mtime().saturating_add(1).saturating_mul(1000)),
+                }),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => return Err(error),
             }
@@ -54,6 +57,18 @@ impl Filesystem for OsFilesystem {
 
     fn remove_tree(&self, dir: &Path) -> io::Result<()> {
         fs::remove_dir_all(dir)
+    }
+
+    fn space(&self, dir: &Path) -> io::Result<Space> {
+        let volume = sys::volume(fs::File::open(dir)?.as_fd())?;
+        let bytes = |blocks: u64| blocks.saturating_mul(volume.f_frsize);
+        // Some filesystems report no size at all.
+        let (total, usable) = if volume.f_blocks == 0 {
+            (u64::MAX, u64::MAX)
+        } else {
+            (volume.f_blocks, volume.f_bavail)
+        };
+        Ok(Space { total_bytes: bytes(total), usable_bytes: bytes(usable) })
     }
 
     fn open_dir(&self, dir: &Path) -> io::Result<Box<dyn RawDir>> {
@@ -90,6 +105,10 @@ impl RawFile for fs::File {
 
     fn set_len(&self, size_bytes: u64) -> io::Result<()> {
         fs::File::set_len(self, size_bytes)
+    }
+
+    fn allocate(&self, size_bytes: u64) -> io::Result<()> {
+        sys::allocate(self.as_fd(), size_bytes)
     }
 
     fn size_bytes(&self) -> io::Result<u64> {

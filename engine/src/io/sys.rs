@@ -89,6 +89,21 @@ pub fn is_cached(fd: BorrowedFd<'_>, position: u64, len: u64) -> bool {
     result == 0 && stat[0] >= (position + len).div_ceil(page_bytes) - position / page_bytes
 }
 
+pub fn volume(fd: BorrowedFd<'_>) -> io::Result<libc::statvfs> {
+    // SAFETY: all zeros is a valid `statvfs`.
+    let mut volume = unsafe { mem::zeroed() };
+    // SAFETY: `volume` is valid for writes.
+    count(unsafe { libc::fstatvfs(fd.as_raw_fd(), &mut volume) } as isize).map(|_| volume)
+}
+
+pub fn allocate(fd: BorrowedFd<'_>, size_bytes: u64) -> io::Result<()> {
+    // SAFETY: the call takes integers and touches no memory.
+    match unsafe { libc::posix_fallocate(fd.as_raw_fd(), 0, size_bytes as libc::off_t) } {
+        0 => Ok(()),
+        code => Err(io::Error::from_raw_os_error(code)),
+    }
+}
+
 pub fn system_value(name: libc::c_int) -> u64 {
     // SAFETY: the call takes an integer and touches no memory.
     unsafe { libc::sysconf(name) }.max(1) as u64

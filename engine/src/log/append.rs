@@ -10,6 +10,7 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use tokio::sync::oneshot;
 
+use super::config::LogConfig;
 use super::names::Kind;
 use super::producers::{Producer, Written};
 use super::segment::{MAX_SEGMENT_BYTES, Segment};
@@ -17,7 +18,7 @@ use super::state::{Appended, Commit, Queued, ShardLog, State};
 use crate::batch::{BatchHeader, ValidBatch};
 use crate::error::{Error, Result};
 use crate::io::{Gather, Lane};
-use crate::types::{LeaderEpoch, Mark, Offset, millis, now_ms};
+use crate::types::{LeaderEpoch, Mark, Offset, millis};
 
 /// One write takes at most this many batches, and stops growing at this size.
 const GROUP_BATCHES: usize = 256;
@@ -94,7 +95,10 @@ impl ShardLog {
 
     pub(super) fn fail_queued(&self, error: &Error) {
         for queued in self.queue.take() {
-            self.state.borrow_mut().producers.expect_retry(&queued.batch.header, now_ms());
+            self.state
+                .borrow_mut()
+                .producers
+                .expect_retry(&queued.batch.header, self.context.now_ms());
             let _ = queued.outcome.send(Err(error.clone()));
         }
     }
@@ -116,7 +120,10 @@ impl ShardLog {
         let mut result = self.write(&mut group).await;
         if result.is_err() {
             let producers = &mut self.state.borrow_mut().producers;
-            group.headers.iter().for_each(|header| producers.expect_retry(header, now_ms()));
+            group
+                .headers
+                .iter()
+                .for_each(|header| producers.expect_retry(header, self.context.now_ms()));
         } else if group.has_gap {
             // Past the checkpoint, recovery would take the gap for the end of the log.
             let _tending = self.tending.lock().await;
@@ -132,9 +139,7 @@ impl ShardLog {
 
     /// Whether a batch may follow `end`, the end of `unindexed` batches, in the active segment.
     fn fits(&self, state: &State, end: Mark, unindexed: usize, header: &BatchHeader) -> bool {
-        let (config, segment) = (&self.config, state.active());
-        let jitter_ms =
-            self.spread(segment.base, millis(config.segment_jitter.min(config.segment_span)));
+        let (config, segment) = (self.config.borrow(), state.active());
         let span_ms = segment
             .first_timestamp
             .filter(|&first| first >= 0)
@@ -142,13 +147,19 @@ impl ShardLog {
         end.position == 0
             || end.position + header.size_bytes() as u64
                 <= config.segment_bytes.min(MAX_SEGMENT_BYTES)
-                && span_ms.is_none_or(|span_ms| span_ms <= millis(config.segment_span) - jitter_ms)
+                && span_ms.is_none_or(|span_ms| span_ms <= self.span_ms(&config, segment.base))
                 && segment.can_index(header.last_offset().max(segment.base))
                 && !segment.indexes.would_pass(unindexed as u64 + 1, config.segment_index_bytes)
     }
 
-    /// Starts a new segment. Syncing the old one is left to the background.
-    async fn roll(self: &Rc<Self>) -> Result<()> {
+    /// The roll time of the segment at `base`.
+    pub(super) fn span_ms(&self, config: &LogConfig, base: Offset) -> i64 {
+        millis(config.segment_span)
+            - self.spread(base, millis(config.segment_jitter.min(config.segment_span)))
+    }
+
+    /// Starts a new segment, and leaves syncing the old one to the background. The caller holds `writing`.
+    pub(super) async fn roll(self: &Rc<Self>) -> Result<()> {
         let base = {
             let mut state = self.state.borrow_mut();
             state.must_roll = true;
@@ -159,13 +170,14 @@ impl ShardLog {
             .disk
             .run(Lane::Append, move |disk| Segment::create_files(disk, &dir, base))
             .await?;
-        self.context.files.put(self.file_key(base, Kind::Log), file);
+
         {
             let mut state = self.state.borrow_mut();
             state.active_mut().indexes.close_time_index();
             state.segments.push(Segment::empty(base));
             (state.end, state.must_roll) = (Mark::start_of(base), false);
         }
+        self.context.files.put(self.file_key(base, Kind::Log), file);
         self.checkpoint_in_background();
         Ok(())
     }
@@ -208,6 +220,8 @@ impl ShardLog {
             return Ok(());
         }
         let (io, tails) = (&self.context.io, &self.context.tails);
+        let uses_reserve = self.config.borrow().uses_reserve;
+        self.disk.admit(group.end.position - group.start.position, uses_reserve).await?;
         let file = self.file(group.start.segment, Kind::Log, Lane::Append).await?;
         let pieces = group.bytes.take();
         let sync_due = self.is_sync_due(group.end);
@@ -219,9 +233,11 @@ impl ShardLog {
         }
         if let Err(error) = result {
             let (position, _syncing) = (group.start.position, self.syncing.lock().await);
-            let cut = self
-                .disk
-                .run(Lane::Sync, move |disk| disk.check().and_then(|()| file.cut_to(position)));
+            let cut = self.disk.run(Lane::Sync, move |disk| {
+                // The write may have met a disk that another process has filled.
+                let _ = disk.release_space_if_short();
+                disk.check().and_then(|()| file.cut_to(position))
+            });
             return Err(Box::pin(cut)
                 .await
                 .map_or_else(|cause| self.disk.take_offline(cause), |()| error));
@@ -236,9 +252,15 @@ impl ShardLog {
 
     fn publish(self: &Rc<Self>, group: &Group) {
         {
-            let (state, now_ms) = (&mut *self.state.borrow_mut(), now_ms());
+            let (state, now_ms) = (&mut *self.state.borrow_mut(), self.context.now_ms());
+            let (active, interval_bytes) =
+                (state.active_mut(), self.config.borrow().index_interval_bytes);
+            if active.size_bytes == 0 {
+                active.opened_ms = now_ms;
+            }
+            active.written_ms = now_ms;
             for header in &group.headers {
-                state.active_mut().add(header, self.config.index_interval_bytes);
+                state.active_mut().add(header, interval_bytes);
                 state.producers.apply(header, now_ms);
                 state.epochs.assign(header.leader_epoch(), header.base_offset());
             }

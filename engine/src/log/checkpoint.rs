@@ -10,8 +10,16 @@ use crate::io::Disk;
 use crate::types::{Mark, Offset};
 
 const MAGIC: &[u8; 4] = b"TRCP";
-const VERSION: u16 = 1;
-const BODY_BYTES: usize = 48;
+const VERSION: u16 = 2;
+
+/// How far compaction has come. Version 1 has no such field.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// No key has two records below this.
+    pub to: Offset,
+    /// When the first of the tombstones there may go.
+    pub next_horizon_ms: Option<i64>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
@@ -21,6 +29,7 @@ pub struct Checkpoint {
     pub index_entries: [u32; 2],
     pub log_start: Offset,
     pub high_watermark: Offset,
+    pub cleaned: Progress,
 }
 
 impl Checkpoint {
@@ -37,6 +46,8 @@ impl Checkpoint {
         self.index_entries.iter().for_each(|&count| bytes.put_u32(count));
         bytes.put_i64(self.log_start.0);
         bytes.put_i64(self.high_watermark.0);
+        bytes.put_i64(self.cleaned.to.0);
+        bytes.put_i64(self.cleaned.next_horizon_ms.unwrap_or(-1));
         bytes.put_u32(crc_fast::crc32_iscsi(&bytes));
         disk.replace_file(&dir.join(names::CHECKPOINT), &bytes)?;
         disk.sync_dir(dir)
@@ -51,7 +62,8 @@ impl Checkpoint {
         let mut body = content.strip_prefix(MAGIC).filter(|_| sound).ok_or_else(damaged)?;
         match body.try_get_u16() {
             Ok(version) if version > VERSION => return Err(Error::NewerFormat { path, version }),
-            Ok(VERSION) if body.len() == BODY_BYTES => {}
+            Ok(1) if body.len() == 48 => {}
+            Ok(2) if body.len() == 64 => {}
             _ => return Err(damaged()),
         }
         let (offset, segment) = (Offset(body.get_i64()), Offset(body.get_i64()));
@@ -60,6 +72,10 @@ impl Checkpoint {
             index_entries: [body.get_u32(), body.get_u32()],
             log_start: Offset(body.get_i64()),
             high_watermark: Offset(body.get_i64()),
+            cleaned: Progress {
+                to: Offset(body.try_get_i64().unwrap_or(0)),
+                next_horizon_ms: body.try_get_i64().ok().filter(|&it| it >= 0),
+            },
         };
         let is_empty = checkpoint.mark.position == 0;
         if segment.0 < 0 || offset < segment || is_empty != (offset == segment) {

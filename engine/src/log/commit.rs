@@ -24,7 +24,7 @@ impl ShardLog {
 
     /// Raises the high watermark to `offset`, or to the batch boundary or log end below it.
     pub async fn commit_through(&self, offset: Offset) -> Result<()> {
-        let mark = self.stable(|| self.mark_at(offset)).await?;
+        let mark = self.stable(offset, || self.mark_at(offset)).await?;
         let previous = self.state.borrow().high_watermark;
         if mark.offset > previous.offset {
             let same_segment = mark.segment == previous.segment;

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-/// How a log rolls, indexes and syncs. Start from the default, which is Kafka's, and set fields.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// How a log rolls, indexes, syncs and forgets. Start from the default, which keeps every record, and
+/// set fields.
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct LogConfig {
     /// A segment is rolled before it would pass this size, or 2 GiB. A larger batch gets a segment
     /// to itself.
     pub segment_bytes: u64,
-    /// A segment is rolled before its timestamps would span more than this.
+    /// A segment is rolled before its timestamps would span more than this, and once it is this old.
     pub segment_span: Duration,
     /// Up to this much is taken off `segment_span` for each segment, so that logs do not roll together.
     pub segment_jitter: Duration,
@@ -26,6 +27,40 @@ pub struct LogConfig {
     pub checkpoint_interval: Duration,
     /// How long an idempotent producer is remembered after its last append.
     pub producer_expiration: Duration,
+    /// A segment is deleted once its newest record is older than this.
+    pub retention: Option<Duration>,
+    /// The oldest segment is deleted while at least this much would remain.
+    pub retention_bytes: Option<u64>,
+    /// If set, only the latest record of each key is kept. Records with no key are dropped.
+    pub compaction: Option<CompactionConfig>,
+    /// Whether appends may go below the disk's free-space floor. Only the broker sets a floor.
+    #[doc(hidden)]
+    pub uses_reserve: bool,
+}
+
+/// When a log is compacted. Start from the default, which is Kafka's, and set fields.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct CompactionConfig {
+    /// How long a tombstone is kept after the pass that removed the values before it.
+    pub tombstone_retention: Duration,
+    /// No record younger than this is removed.
+    pub min_lag: Duration,
+    /// A record this old is due for a pass, however little of the log is dirty.
+    pub max_lag: Option<Duration>,
+    /// A pass is due when this share of the log has not been through one.
+    pub min_dirty_ratio: f64,
+}
+
+impl Default for CompactionConfig {
+    fn default() -> CompactionConfig {
+        CompactionConfig {
+            tombstone_retention: Duration::from_hours(24),
+            min_lag: Duration::ZERO,
+            max_lag: None,
+            min_dirty_ratio: 0.5,
+        }
+    }
 }
 
 impl Default for LogConfig {
@@ -40,6 +75,10 @@ impl Default for LogConfig {
             flush_interval: None,
             checkpoint_interval: Duration::from_secs(60),
             producer_expiration: Duration::from_hours(24),
+            retention: None,
+            retention_bytes: None,
+            compaction: None,
+            uses_reserve: false,
         }
     }
 }

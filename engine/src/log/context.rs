@@ -1,24 +1,27 @@
 //! What the logs of one shard share: its I/O, and bounded caches of files, index pages and tails.
 
+use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::hash::Hash;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
+use tokio::time::Instant;
 
 use super::names::Kind;
 use crate::io::{File, Io};
 use crate::memory::Budget;
 use crate::read::TailCache;
-use crate::types::Offset;
+use crate::types::{Offset, millis, now_ms};
 
 /// Index files are read and cached in pages of this many entries.
 pub const PAGE_ENTRIES: usize = 256;
 const PAGE_COST_BYTES: usize = PAGE_ENTRIES * 12 + 128;
 
-/// Names one file's content. The number is a log's, and changes when the log rewrites its files.
-pub type FileKey = (u64, Offset, Kind);
+/// Names one file's content: a log's number, which changes when it is truncated, and a segment's
+/// base offset and edition.
+pub type FileKey = (u64, Offset, u32, Kind);
 
 /// See the module.
 pub struct LogContext {
@@ -26,7 +29,10 @@ pub struct LogContext {
     pub(super) files: Cache<FileKey, File>,
     pub(super) index_pages: Cache<(FileKey, usize), Rc<[u8]>>,
     pub(super) tails: Rc<TailCache>,
+    /// Its `ShardLog`s, which this module cannot name, since they are built on it.
+    pub(super) logs: RefCell<Vec<Weak<dyn Any>>>,
     next_key: Cell<u64>,
+    simulated_clock: Cell<Option<(i64, Instant)>>,
 }
 
 impl LogContext {
@@ -37,8 +43,22 @@ impl LogContext {
             files: Cache::new(max_open_files),
             index_pages: Cache::new(budget.index_bytes / PAGE_COST_BYTES),
             tails: TailCache::new(budget.tail.clone()),
+            logs: RefCell::default(),
             next_key: Cell::new(0),
+            simulated_clock: Cell::new(None),
         })
+    }
+
+    /// For tests: the time of day is `now_ms` from here, and moves with tokio's clock.
+    pub fn simulate_clock(&self, now_ms: i64) {
+        self.simulated_clock.set(Some((now_ms, Instant::now())));
+    }
+
+    /// Milliseconds since the Unix epoch.
+    pub fn now_ms(&self) -> i64 {
+        self.simulated_clock
+            .get()
+            .map_or_else(now_ms, |(start_ms, at)| start_ms + millis(at.elapsed()))
     }
 
     pub(super) fn new_key(&self) -> u64 {

@@ -17,7 +17,7 @@ use super::snapshot;
 use super::state::{Capture, Commit, ShardLog, Tasks};
 use crate::error::{Error, Result};
 use crate::io::{Disk, Lane, OpenMode};
-use crate::types::{Mark, Offset, millis, now_ms};
+use crate::types::{Mark, Offset, millis};
 
 /// Writeback is started, and index entries are stored, each time this much has been appended.
 const TEND_EVERY_BYTES: u64 = 8 << 20;
@@ -43,13 +43,13 @@ impl ShardLog {
 
     pub(super) fn is_sync_due(&self, end: Mark) -> bool {
         let unsynced = (end.offset.0 - self.state.borrow().synced.offset.0) as u64;
-        self.config.flush_messages.is_some_and(|limit| unsynced >= limit)
-            || self.config.flush_interval == Some(Duration::ZERO)
+        self.config.borrow().flush_messages.is_some_and(|limit| unsynced >= limit)
+            || self.config.borrow().flush_interval == Some(Duration::ZERO)
     }
 
     pub(super) async fn sync_through(&self, mark: Mark, lane: Lane) -> Result<()> {
         // An append may come to wait for this sync, and so must not wait for the background.
-        let lane = if self.config.flush_messages.is_some() { Lane::Sync } else { lane };
+        let lane = if self.config.borrow().flush_messages.is_some() { Lane::Sync } else { lane };
         let _syncing = self.syncing.lock().await;
         self.disk.check()?;
         let synced = self.state.borrow().synced;
@@ -103,10 +103,10 @@ impl ShardLog {
         if tend {
             self.start_tending();
         }
-        if let Some(delay) = self.config.flush_interval.filter(|_| unsynced) {
+        if let Some(delay) = self.config.borrow().flush_interval.filter(|_| unsynced) {
             self.after(|tasks| &tasks.flush_timer, || delay, async |log| log.sync_to_end().await);
         }
-        let interval = self.config.checkpoint_interval;
+        let interval = self.config.borrow().checkpoint_interval;
         let jittered =
             || (interval / 2).saturating_add(interval / 1000 * self.spread(Offset(0), 1000) as u32);
         self.after(
@@ -237,8 +237,8 @@ impl ShardLog {
 
     fn capture(&self) -> Capture {
         let state = &mut *self.state.borrow_mut();
-        let expiration_ms = millis(self.config.producer_expiration);
-        state.producers.forget_idle_since(now_ms().saturating_sub(expiration_ms));
+        let expiration_ms = millis(self.config.borrow().producer_expiration);
+        state.producers.forget_idle_since(self.context.now_ms().saturating_sub(expiration_ms));
         state.active_mut().indexes.close_time_index();
         state.uncheckpointed_bytes = 0;
         let checkpoint = Checkpoint {
@@ -246,6 +246,7 @@ impl ShardLog {
             index_entries: Which::BOTH.map(|which| state.active().indexes.count(which)),
             log_start: state.start,
             high_watermark: state.high_watermark.offset,
+            cleaned: state.checkpoint.cleaned,
         };
         Capture {
             checkpoint,
@@ -264,9 +265,17 @@ impl ShardLog {
         Ok(())
     }
 
+    /// Stores the checkpoint again, for a change that does not move it. The caller holds `tending`.
+    pub(super) async fn rewrite_checkpoint(&self) -> Result<()> {
+        let (checkpoint, dir) = (self.state.borrow().checkpoint, self.dir.clone());
+        self.disk.run(Lane::Background, move |disk| checkpoint.write(disk, &dir)).await
+    }
+
     async fn store(&self, capture: Capture, lane: Lane) -> Result<()> {
-        let Capture { checkpoint, snapshot, epochs } = capture;
+        let Capture { mut checkpoint, snapshot, epochs } = capture;
         let previous = self.state.borrow().checkpoint;
+        // A pass may have ended since the capture.
+        checkpoint.cleaned = previous.cleaned;
         let key = |it: &Checkpoint| (it.mark, it.index_entries, it.log_start);
         let by_caller = self.commit == Commit::ByCaller;
         if key(&checkpoint) == key(&previous) && (!by_caller || checkpoint == previous) {
@@ -297,10 +306,11 @@ impl ShardLog {
     }
 }
 
-/// Background work that fails is done again by the next round. Going offline reports itself.
-fn report(result: Result<()>) {
+/// Background work that fails is done again by the next round. A disk that is offline or full reports
+/// that itself.
+pub(super) fn report(result: Result<()>) {
     match result {
-        Ok(()) | Err(Error::Offline(_) | Error::Closed) => {}
+        Ok(()) | Err(Error::Offline(_) | Error::DiskFull(_) | Error::Closed) => {}
         Err(error) => tracing::warn!("{error}"),
     }
 }

@@ -28,6 +28,14 @@ impl Epochs {
         self.0.retain(|&(_, start)| start < offset);
     }
 
+    /// Forgets all that lies before `offset`.
+    pub fn truncate_before(&mut self, offset: Offset) {
+        if let Some(first) = self.0.partition_point(|&(_, start)| start <= offset).checked_sub(1) {
+            self.0.drain(..first);
+            self.0[0].1 = offset;
+        }
+    }
+
     /// The epoch that wrote `offset`.
     pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
         let after = self.0.partition_point(|&(_, start)| start <= offset);

@@ -27,7 +27,7 @@ pub struct TimedOffset {
 impl ShardLog {
     /// Says where the requested batches are. A read of the memory tail finishes without waiting.
     pub async fn read(&self, request: ReadRequest) -> Result<ReadPlan> {
-        self.stable(|| self.plan(request)).await
+        self.stable(request.offset, || self.plan(request)).await
     }
 
     async fn plan(&self, request: ReadRequest) -> Result<ReadPlan> {
@@ -111,7 +111,7 @@ impl ShardLog {
 
     /// The first record whose timestamp is at least `timestamp_ms`. It may be uncommitted.
     pub async fn find_time(&self, timestamp_ms: i64) -> Result<Option<TimedOffset>> {
-        self.stable(async || {
+        self.stable(Offset(0), async || {
             let segments: Vec<Offset> = {
                 let state = self.state.borrow();
                 let reaching =

@@ -3,6 +3,9 @@
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use tokio::sync::MutexGuard;
 
 use super::checkpoint::Checkpoint;
 use super::names::Kind;
@@ -16,7 +19,8 @@ use crate::types::{Mark, Offset};
 const COPY_STEP_BYTES: u64 = 1 << 20;
 
 impl ShardLog {
-    /// Recovers the log in `dir`, or makes an empty one. All that it holds is then durable.
+    /// Recovers the log in `dir`, or makes an empty one. All that it holds is then durable, provided
+    /// that the directory above `dir` is.
     pub async fn open(
         context: &Rc<LogContext>,
         disk: &Disk,
@@ -25,14 +29,16 @@ impl ShardLog {
         commit: Commit,
     ) -> Result<Rc<ShardLog>> {
         let dir: Arc<Path> = dir.into();
-        let (path, interval_bytes) = (dir.clone(), config.index_interval_bytes);
-        let recovered =
-            disk.run(Lane::Recovery, move |disk| recover(disk, &path, interval_bytes)).await?;
+        let (path, interval_bytes, now_ms) =
+            (dir.clone(), config.index_interval_bytes, context.now_ms());
+        let recovered = disk
+            .run(Lane::Recovery, move |disk| recover(disk, &path, interval_bytes, now_ms))
+            .await?;
         let log = Rc::new(ShardLog {
             context: context.clone(),
             disk: disk.clone(),
             dir,
-            config,
+            config: config.into(),
             commit,
             state: State::new(context.new_key(), recovered).into(),
             queue: Default::default(),
@@ -40,12 +46,19 @@ impl ShardLog {
             tail: Default::default(),
             is_closed: Default::default(),
             tasks: Default::default(),
+            generation: Default::default(),
+            rewriting_below: Default::default(),
+            cancel_compaction: Default::default(),
+            compact_after: Default::default(),
+            compacting: Default::default(),
+            rewriting: Default::default(),
             writing: Default::default(),
             tending: Default::default(),
             syncing: Default::default(),
         });
         let committed = log.state.borrow().checkpoint.high_watermark;
         log.resume(committed).await?;
+        context.logs.borrow_mut().push(Rc::<ShardLog>::downgrade(&log));
         Ok(log)
     }
 
@@ -64,9 +77,11 @@ impl ShardLog {
     /// Removes, durably, every batch that reaches `offset`, after writing those that are queued.
     /// If that fails part-way, the directory goes offline.
     pub async fn truncate_to(self: &Rc<Self>, offset: Offset) -> Result<()> {
+        let _compacting = self.stop_compaction().await;
         self.drain_queue().await;
         let _locks = (self.writing.lock().await, self.tending.lock().await);
         self.check()?;
+        let offset = offset.max(self.bounds().start);
         let cut = self.mark_at(offset).await?;
         let (mut lowered, later) = {
             let state = self.state.borrow();
@@ -87,20 +102,23 @@ impl ShardLog {
         if lowered.mark > end {
             (lowered.mark, lowered.index_entries) = (end, Checkpoint::UNKNOWN_ENTRIES);
         }
+        lowered.cleaned.to = lowered.cleaned.to.min(end.offset);
+        lowered.log_start = self.bounds().start.min(end.offset);
         lowered.high_watermark = lowered.high_watermark.min(end.offset);
 
-        self.tasks.truncation.set(true);
+        let _rewriting = self.begin_rewrite(Offset(i64::MAX)).await;
         self.forget_files();
         // The high watermark cannot move from here on.
         let (copy, committed) =
             (cut.offset < self.state.borrow().shown, self.bounds().high_watermark);
-        let (dir, interval_bytes) = (self.dir.clone(), self.config.index_interval_bytes);
+        let (dir, interval_bytes) = (self.dir.clone(), self.config.borrow().index_interval_bytes);
+        let now_ms = self.context.now_ms();
         let rewrite = move |disk: &Disk| -> Result<Recovered> {
             lowered.write(disk, &dir)?;
             later.iter().rev().try_for_each(|&base| Segment::remove_files(disk, &dir, base))?;
             disk.sync_dir(&dir)?;
             cut_segment(disk, &Kind::Log.path(&dir, cut.segment), cut.position, copy)?;
-            recover(disk, &dir, interval_bytes)
+            recover(disk, &dir, interval_bytes, now_ms)
         };
         let result = async {
             let mut state =
@@ -109,9 +127,15 @@ impl ShardLog {
             self.state.replace(state);
             self.resume(committed).await
         };
-        let result = result.await.map_err(|cause| self.disk.take_offline(cause));
-        self.tasks.truncation.set(false);
-        result
+        result.await.map_err(|cause| self.disk.take_offline(cause))
+    }
+
+    /// Ends a pass that is running, and keeps another from starting until the result is dropped.
+    async fn stop_compaction(&self) -> MutexGuard<'_, ()> {
+        self.cancel_compaction.store(true, Ordering::Relaxed);
+        let compacting = self.compacting.lock().await;
+        self.cancel_compaction.store(false, Ordering::Relaxed);
+        compacting
     }
 
     /// Refuses new work, writes what is queued, and checkpoints, so that the next open scans nothing.
@@ -120,8 +144,10 @@ impl ShardLog {
             return Err(Error::Closed);
         }
         self.tell_watchers(u64::MAX);
+        let _compacting = self.stop_compaction().await;
         self.drain_queue().await;
         let _tending = self.tending.lock().await;
+        self.disk.run(Lane::Recovery, Disk::release_space_if_short).await.unwrap_or_default();
         let result = self.checkpoint_on(Lane::Recovery).await;
         self.forget_files();
         result.and_then(|()| self.disk.check())
@@ -132,6 +158,7 @@ impl ShardLog {
         self.is_closed.set(true);
         self.tell_watchers(u64::MAX);
         self.fail_queued(&Error::Closed);
+        let _compacting = self.stop_compaction().await;
         let _locks = (self.writing.lock().await, self.tending.lock().await);
         self.forget_files();
     }

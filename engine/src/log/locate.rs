@@ -35,19 +35,21 @@ impl Found {
 }
 
 impl ShardLog {
-    /// Runs `look` again if the files were rewritten under it.
+    /// Runs `look`, which reads from `offset` on, and again if the files were changed under it.
     pub(super) async fn stable<T, F: Future<Output = Result<T>>>(
         &self,
+        offset: Offset,
         look: impl Fn() -> F,
     ) -> Result<T> {
+        let is_in_rewrite = || self.rewriting_below.get().is_some_and(|end| offset < end);
         loop {
-            if self.tasks.truncation.get() {
-                drop(self.writing.lock().await);
+            while is_in_rewrite() {
+                drop(self.rewriting.lock().await);
             }
             self.check()?;
-            let key = self.state.borrow().key;
+            let generation = self.generation.get();
             let result = look().await;
-            if key == self.state.borrow().key {
+            if generation == self.generation.get() && !is_in_rewrite() {
                 return self.check().and(result);
             }
         }
@@ -205,7 +207,7 @@ impl ShardLog {
         Ok(match at.checked_sub(entries.stored as usize) {
             Some(at) => which.decode(&entries.pending, at, segment),
             None => {
-                let key = ((state.key, segment, which.kind()), at / PAGE_ENTRIES);
+                let key = (self.file_key(segment, which.kind()), at / PAGE_ENTRIES);
                 let page = self.context.index_pages.get(&key);
                 page.and_then(|page| which.decode(&page, at % PAGE_ENTRIES, segment))
             }
@@ -231,6 +233,7 @@ impl ShardLog {
             }
             page => page?.into(),
         };
+        // Mid-swap, the name may have led to the next edition, but this key ends with the swap.
         self.context.index_pages.put(key, page.clone());
         Ok(which.decode(&page, at % PAGE_ENTRIES, segment))
     }

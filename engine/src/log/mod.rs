@@ -1,12 +1,14 @@
 //! One partition's log: segments in Kafka's file format, owned by one shard.
 //!
 //! [`ShardLog`] is declared in `state`. Its behaviour is added, a job to a file, by `lifecycle`,
-//! `append`, `durability`, `locate`, `fetch` and `commit`. The other files are formats and rules
+//! `append`, `durability`, `locate`, `fetch`, `commit`, `retention` and `compaction`. The other files are formats and rules
 //! that know nothing of it.
 
 mod append;
 mod checkpoint;
+mod cleaner;
 mod commit;
+mod compaction;
 mod config;
 mod context;
 mod durability;
@@ -18,16 +20,20 @@ mod locate;
 mod names;
 mod producers;
 mod recovery;
+mod retention;
 mod scan;
 mod segment;
 mod snapshot;
 mod state;
+mod swap;
+mod upkeep;
 mod verify;
 
 pub use append::Appending;
-pub use config::LogConfig;
+pub use config::{CompactionConfig, LogConfig};
 pub use context::LogContext;
 pub use fetch::TimedOffset;
 pub use scan::Scanner;
 pub use state::{Appended, Commit, ShardLog, Watcher};
+pub use upkeep::Upkeep;
 pub use verify::{Verified, verify};

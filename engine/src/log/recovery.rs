@@ -7,6 +7,7 @@
 //! | Damage before the checkpoint | Reported and kept |
 //! | A bad batch or a gap past the checkpoint | The log ends there, and all after it is removed |
 //! | No checkpoint that fits the files, as in a directory from Kafka | All but the last segment is trusted |
+//! | A compacted segment that was being swapped in | The swap is finished |
 //! | A read error | The open fails, and nothing is cut |
 //!
 //! When it returns, all that the log holds is durable.
@@ -18,11 +19,11 @@ use super::checkpoint::Checkpoint;
 use super::index::Which;
 use super::names::{self, Kind};
 use super::segment::{MAX_SEGMENT_BYTES, Segment};
-use super::{epochs::Epochs, producers::Producers, scan::Scanner, snapshot};
+use super::{epochs::Epochs, producers::Producers, scan::Scanner, snapshot, swap};
 use crate::batch::BatchHeader;
 use crate::error::{Error, Result};
 use crate::io::{Disk, OpenMode};
-use crate::types::{Mark, Offset, now_ms};
+use crate::types::{Mark, Offset};
 
 pub struct Recovered {
     /// In order, and never empty.
@@ -42,15 +43,22 @@ struct Recovery<'a> {
     disk: &'a Disk,
     dir: &'a Path,
     index_interval_bytes: u32,
+    now_ms: i64,
     /// Each segment's base offset and file size.
     sizes: BTreeMap<Offset, u64>,
+    modified_ms: BTreeMap<Offset, i64>,
     snapshots: Vec<Offset>,
     producers: Producers,
     epochs: Epochs,
     scanned_bytes: u64,
 }
 
-pub fn recover(disk: &Disk, dir: &Path, index_interval_bytes: u32) -> Result<Recovered> {
+pub fn recover(
+    disk: &Disk,
+    dir: &Path,
+    index_interval_bytes: u32,
+    now_ms: i64,
+) -> Result<Recovered> {
     let stored = match Checkpoint::read(disk, dir) {
         Err(damage @ Error::Corrupt { .. }) => {
             report(&damage);
@@ -61,12 +69,15 @@ pub fn recover(disk: &Disk, dir: &Path, index_interval_bytes: u32) -> Result<Rec
     if stored.is_none() {
         disk.create_dir(dir)?;
     }
-    let (sizes, snapshots, producers, epochs, scanned_bytes) = Default::default();
+    swap::finish_any(disk, dir)?;
+    let (sizes, modified_ms, snapshots, producers, epochs, scanned_bytes) = Default::default();
     let mut recovery = Recovery {
         disk,
         dir,
         index_interval_bytes,
+        now_ms,
         sizes,
+        modified_ms,
         snapshots,
         producers,
         epochs,
@@ -78,6 +89,12 @@ pub fn recover(disk: &Disk, dir: &Path, index_interval_bytes: u32) -> Result<Rec
     recovery.load_history(&segments, checkpoint.mark.offset)?;
     let is_foreign = stored.is_none_or(|stored| stored.mark != checkpoint.mark);
     let end = recovery.scan(&mut segments, checkpoint.mark, is_foreign)?;
+
+    for segment in &mut segments {
+        segment.written_ms = recovery.modified_ms.get(&segment.base).copied().unwrap_or(now_ms);
+        segment.opened_ms =
+            segment.first_timestamp.filter(|&it| it >= 0).unwrap_or(segment.newest_ms());
+    }
 
     // A run that was killed may have left any of this in the page cache only.
     let unsynced_from = if is_foreign { Offset(0) } else { checkpoint.mark.segment };
@@ -135,7 +152,10 @@ impl Recovery<'_> {
         let mut indexes = Vec::new();
         for entry in self.disk.list(self.dir)?.into_iter().filter(|entry| !entry.is_dir) {
             match names::parse(&entry.name) {
-                Some((Kind::Log, base)) => _ = self.sizes.insert(base, entry.size_bytes),
+                Some((Kind::Log, base)) => {
+                    self.sizes.insert(base, entry.size_bytes);
+                    self.modified_ms.extend(entry.modified_ms.map(|it| (base, it)));
+                }
                 Some((Kind::Snapshot, offset)) => self.snapshots.push(offset),
                 Some(index) => indexes.push(index),
                 None if names::is_leftover(&entry.name) => {
@@ -177,6 +197,7 @@ impl Recovery<'_> {
             index_entries: [0, 0],
             log_start: stored.map_or(Offset(0), |it| it.log_start),
             high_watermark: stored.map_or(Offset(0), |it| it.high_watermark),
+            cleaned: Default::default(),
         })
     }
 
@@ -205,7 +226,7 @@ impl Recovery<'_> {
         let mut producers_from = Offset(0);
         for &taken_at in self.snapshots.iter().rev() {
             let bytes = self.disk.read_file(&Kind::Snapshot.path(self.dir, taken_at))?;
-            if let Some(producers) = bytes.and_then(|bytes| snapshot::decode(&bytes, now_ms())) {
+            if let Some(producers) = bytes.and_then(|bytes| snapshot::decode(&bytes, self.now_ms)) {
                 (self.producers, producers_from) = (producers, taken_at);
                 break;
             }
@@ -222,7 +243,7 @@ impl Recovery<'_> {
             let mut scanner = self.scanner(segment.base, 0, segment.size_bytes)?;
             while let Some(header) = until_damage(scanner.next_header(), report)? {
                 if header.base_offset() >= producers_from {
-                    self.producers.apply(&header, now_ms());
+                    self.producers.apply(&header, self.now_ms);
                 }
                 if header.base_offset() >= epochs_from {
                     self.epochs.assign(header.leader_epoch(), header.base_offset());
@@ -296,7 +317,7 @@ impl Recovery<'_> {
         }
         let file_bytes = self.sizes.get(&segment.base).copied().unwrap_or_default();
         let mut scanner = self.scanner(segment.base, end.position, file_bytes)?;
-        let now_ms = now_ms();
+        let now_ms = self.now_ms;
         let note_end =
             |damage: &Error| tracing::warn!("{damage}; it was never synced, so the log ends there");
         while let Some(header) =

@@ -18,13 +18,31 @@ pub struct Segment {
     /// The whole batches that readers may be shown. A write in flight lies past this.
     pub size_bytes: u64,
     pub indexes: Indexes,
-    /// What the age of the segment is counted from. Only the active segment needs it.
+    /// What the span of its timestamps is counted from. Only the active segment needs it.
     pub first_timestamp: Option<i64>,
+    /// When its first and last batches were appended, by the clock or as near as recovery can tell.
+    pub opened_ms: i64,
+    pub written_ms: i64,
+    /// Rises each time compaction gives this base offset new files.
+    pub edition: u32,
 }
 
 impl Segment {
     pub fn empty(base: Offset) -> Segment {
-        Segment { base, size_bytes: 0, indexes: Indexes::empty(base), first_timestamp: None }
+        Segment {
+            base,
+            size_bytes: 0,
+            indexes: Indexes::empty(base),
+            first_timestamp: None,
+            opened_ms: 0,
+            written_ms: 0,
+            edition: 0,
+        }
+    }
+
+    /// The time of its newest record, or of its last write if no record has one.
+    pub fn newest_ms(&self) -> i64 {
+        Some(self.indexes.max_timestamp()).filter(|&it| it >= 0).unwrap_or(self.written_ms)
     }
 
     /// Whether the indexes can name this batch's offsets.
@@ -94,7 +112,7 @@ impl Segment {
                 ((used_bytes / entry_bytes) as u32, entry);
         }
         let indexes = Indexes::stored(base, stored, last);
-        Ok(Some(Segment { base, size_bytes, indexes, first_timestamp: None }))
+        Ok(Some(Segment { size_bytes, indexes, ..Segment::empty(base) }))
     }
 
     /// As [`Segment::load`], but from the batches, and with new index files. Damage is returned

@@ -2,11 +2,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
-use tokio::sync::{Mutex, oneshot};
+use tokio::sync::{Mutex, MutexGuard, oneshot};
+use tokio::time::Instant;
 
 use super::context::{FileKey, LogContext};
 use super::{checkpoint::Checkpoint, config::LogConfig, epochs::Epochs, names::Kind};
@@ -68,7 +71,7 @@ pub struct ShardLog {
     pub(super) context: Rc<LogContext>,
     pub(super) disk: Disk,
     pub(super) dir: Arc<Path>,
-    pub(super) config: LogConfig,
+    pub(super) config: RefCell<LogConfig>,
     pub(super) commit: Commit,
     pub(super) state: RefCell<State>,
     pub(super) queue: RefCell<VecDeque<Queued>>,
@@ -76,12 +79,34 @@ pub struct ShardLog {
     pub(super) tail: Rc<Tail>,
     pub(super) is_closed: Cell<bool>,
     pub(super) tasks: Tasks,
-    /// Held to write or cut the log files. The three locks are taken in this order.
+    /// Rises whenever segments are removed or replaced, so that a read in progress starts again.
+    pub(super) generation: Cell<u64>,
+    /// While files are being rewritten, reads below this offset wait for `rewriting`.
+    pub(super) rewriting_below: Cell<Option<Offset>>,
+    pub(super) cancel_compaction: Arc<AtomicBool>,
+    pub(super) compact_after: Cell<Option<Instant>>,
+    /// Held through a compaction pass. The locks are taken in this order.
+    pub(super) compacting: Mutex<()>,
+    /// Held to write or cut the log files.
     pub(super) writing: Mutex<()>,
     /// Held to write the other files.
     pub(super) tending: Mutex<()>,
+    pub(super) rewriting: Mutex<()>,
     /// Held to sync a log file. The kernel reports a failure to only one of two concurrent syncs.
     pub(super) syncing: Mutex<()>,
+}
+
+/// See [`ShardLog::begin_rewrite`].
+pub struct Rewrite<'a> {
+    log: &'a ShardLog,
+    _lock: MutexGuard<'a, ()>,
+}
+
+impl Drop for Rewrite<'_> {
+    fn drop(&mut self) {
+        self.log.rewriting_below.set(None);
+        self.log.generation.update(|it| it + 1);
+    }
 }
 
 /// Which of a log's tasks exist. An idle log has none.
@@ -91,7 +116,6 @@ pub struct Tasks {
     pub tender: Cell<bool>,
     pub flush_timer: Cell<bool>,
     pub checkpoint_timer: Cell<bool>,
-    pub truncation: Cell<bool>,
 }
 
 pub struct State {
@@ -165,6 +189,17 @@ impl State {
         &self.segments[self.segments.partition_point(|it| it.base <= offset).saturating_sub(1)..]
     }
 
+    /// Each segment, with the offset where the next begins or the log ends.
+    pub fn segments_with_ends(&self) -> impl Iterator<Item = (&Segment, Offset)> {
+        self.segments
+            .iter()
+            .zip(self.segments[1..].iter().map(|next| next.base).chain([self.end.offset]))
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.size_bytes).sum()
+    }
+
     /// Fails if the segment has gone since the caller last looked.
     pub fn segment(&self, base: Offset) -> Result<&Segment> {
         self.segments_from(base)
@@ -186,6 +221,21 @@ impl ShardLog {
         let undecided = state.producers.first_undecided().unwrap_or(high_watermark);
         let last_stable = undecided.clamp(state.start, high_watermark);
         Bounds { start: state.start, last_stable, high_watermark, end: state.end.offset }
+    }
+
+    /// The size of its segments.
+    pub fn size_bytes(&self) -> u64 {
+        self.state.borrow().size_bytes()
+    }
+
+    /// The disk that holds it.
+    pub fn disk(&self) -> &Disk {
+        &self.disk
+    }
+
+    /// Replaces its settings. They apply at once, to the open segment too.
+    pub fn reconfigure(&self, config: LogConfig) {
+        self.config.replace(config);
     }
 
     /// Fails if the log is closed or its directory is offline.
@@ -221,7 +271,39 @@ impl ShardLog {
     }
 
     pub(super) fn file_key(&self, base: Offset, kind: Kind) -> FileKey {
-        (self.state.borrow().key, base, kind)
+        let state = self.state.borrow();
+        (state.key, base, state.segment(base).map_or(u32::MAX, |it| it.edition), kind)
+    }
+
+    /// Holds back the reads below `end` until the result is dropped.
+    pub(super) async fn begin_rewrite(&self, end: Offset) -> Rewrite<'_> {
+        let _lock = self.rewriting.lock().await;
+        self.rewriting_below.set(Some(end));
+        Rewrite { log: self, _lock }
+    }
+
+    /// Takes sealed segments out of the log, or puts one in their place. Returns their base offsets.
+    pub(super) fn replace_segments(
+        &self,
+        range: Range<usize>,
+        with: Option<Segment>,
+    ) -> Vec<Offset> {
+        let state = &mut *self.state.borrow_mut();
+        let (edition, next) =
+            (state.segments[range.start].edition + 1, state.segments[range.end].base);
+        let removed =
+            state.segments.splice(range, with.map(|segment| Segment { edition, ..segment }));
+        let bases = removed.map(|segment| {
+            for kind in Kind::OF_A_SEGMENT {
+                self.context.files.remove(&(state.key, segment.base, segment.edition, kind));
+            }
+            segment.base
+        });
+        let bases = bases.collect();
+        state.high_watermark = state.high_watermark.max(Mark::start_of(next));
+        self.tail.drop_before(next);
+        self.generation.update(|it| it + 1);
+        bases
     }
 
     /// One of this log's files, from the shard's cache or opened on `lane`.
@@ -230,10 +312,13 @@ impl ShardLog {
         if let Some(file) = self.context.files.get(&key) {
             return Ok(file);
         }
-        let path = kind.path(&self.dir, base);
+        let (path, generation) = (kind.path(&self.dir, base), self.generation.get());
         let file = self.disk.run(lane, move |disk| disk.open(&path, OpenMode::Write)).await?;
         // A cached handle would keep a deleted log's blocks in use.
-        if !self.is_closed.get() && key == self.file_key(base, kind) {
+        if !self.is_closed.get()
+            && generation == self.generation.get()
+            && self.rewriting_below.get().is_none_or(|end| base >= end)
+        {
             self.context.files.put(key, file.clone());
         }
         Ok(file)
@@ -244,10 +329,11 @@ impl ShardLog {
         let mut state = self.state.borrow_mut();
         for segment in &state.segments {
             for kind in Kind::OF_A_SEGMENT {
-                self.context.files.remove(&(state.key, segment.base, kind));
+                self.context.files.remove(&(state.key, segment.base, segment.edition, kind));
             }
         }
         state.key = self.context.new_key();
+        self.generation.update(|it| it + 1);
         self.tail.clear();
     }
 }

@@ -51,6 +51,12 @@ impl Tail {
         self.last_read.set(Some(Instant::now()));
     }
 
+    /// Lets go of the segments before this one, whose files have changed.
+    pub fn drop_before(&self, segment: Offset) {
+        let mut chunks = self.chunks.borrow_mut();
+        while chunks.pop_front_if(|chunk| chunk.start.segment < segment).is_some() {}
+    }
+
     pub fn clear(&self) {
         self.chunks.take();
     }

@@ -25,7 +25,7 @@ pub fn files_of(disk: &Disk) -> Files {
 }
 
 pub fn disk_with(files: &Files) -> Disk {
-    let disk = FaultyDisk::new(0).simulated();
+    let disk = rig::formatted(0).simulated();
     disk.create_dir(Path::new(DIR)).unwrap();
     files.iter().for_each(|(name, content)| {
         disk.replace_file(&Path::new(DIR).join(name), content).unwrap()

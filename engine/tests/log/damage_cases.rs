@@ -104,11 +104,11 @@ fn newer_checkpoint_format_is_refused_untouched() {
     let mut files = SAMPLE.1.clone();
     let checkpoint = files.get_mut("tailrace.checkpoint").unwrap();
     checkpoint.truncate(checkpoint.len() - 4);
-    checkpoint[5] = 2;
+    checkpoint[5] = 99;
     checkpoint.extend(crc32c::crc32c(checkpoint).to_be_bytes());
     let rig = Rig::new(disk_with(&files));
     let result = rig::run(rig.open(&small_segments()));
-    assert!(matches!(result, Err(Error::NewerFormat { version: 2, .. })));
+    assert!(matches!(result, Err(Error::NewerFormat { version: 99, .. })));
     assert_eq!(files_of(&rig.disk), files);
 }
 

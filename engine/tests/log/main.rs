@@ -1,10 +1,13 @@
 //! Tests of one log, on the faulty disk and on a real one.
 
 mod appending;
+mod compaction;
 mod damage;
 mod damage_cases;
+mod full_disk;
 mod public_api;
 mod reading;
 mod replica;
+mod retention;
 mod rig;
 mod simulation;

@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use tailrace_engine::internal::{
-    BatchRules, Budget, Commit, Decompressor, Disk, Io, LogContext, ReadRequest, ShardLog,
-    ValidBatch, Visibility,
+    BatchRules, Budget, Commit, Decompressor, Disk, FaultyDisk, Io, LogContext, ReadRequest,
+    ShardLog, ValidBatch, Visibility,
 };
 use tailrace_engine::{BatchBuilder, Batches, LogConfig, Offset, Result};
 
@@ -17,6 +17,13 @@ pub fn run<T>(main: impl Future<Output = T>) -> T {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     tokio::task::LocalSet::new().block_on(&runtime.unwrap(), main)
+}
+
+/// A disk that has the directory above [`DIR`].
+pub fn formatted(seed: u64) -> FaultyDisk {
+    let disk = FaultyDisk::new(seed);
+    disk.simulated().create_dir(Path::new("/data")).unwrap();
+    disk
 }
 
 /// One shard, with caches so small that everything is evicted all the time.
@@ -31,9 +38,12 @@ impl Rig {
         Rig { disk, io: Io::without_ring(Default::default()), budget: Budget::new(64 << 10) }
     }
 
+    pub fn context(&self) -> Rc<LogContext> {
+        LogContext::new(self.io.clone(), &self.budget, 3)
+    }
+
     pub async fn open_as(&self, config: &LogConfig, commit: Commit) -> Result<Rc<ShardLog>> {
-        let context = LogContext::new(self.io.clone(), &self.budget, 3);
-        ShardLog::open(&context, &self.disk, Path::new(DIR), config.clone(), commit).await
+        ShardLog::open(&self.context(), &self.disk, Path::new(DIR), config.clone(), commit).await
     }
 
     pub async fn open(&self, config: &LogConfig) -> Result<Rc<ShardLog>> {

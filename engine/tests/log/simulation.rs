@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::{join_all, join3};
-use tailrace_engine::internal::{Faults, FaultyDisk, ShardLog, verify};
+use tailrace_engine::internal::{Faults, ShardLog, verify};
 use tailrace_engine::{Batch, Error, LeaderEpoch, LogConfig, Offset};
 
 use crate::rig::{self, RECORDS_PER_BATCH, Rig, Stored, nth_batch, valid};
@@ -223,7 +223,7 @@ impl Life<'_> {
 }
 
 fn simulate(seed: u64, skip_syncs_of: Option<&'static str>, coverage: &Coverage) {
-    let (mut rng, disk, model) = (Rng::with_seed(seed), FaultyDisk::new(seed), Model::default());
+    let (mut rng, disk, model) = (Rng::with_seed(seed), rig::formatted(seed), Model::default());
     let mut config = LogConfig::default();
     config.segment_bytes = rng.u64(300..6000);
     config.index_interval_bytes = rng.u32(..600);
@@ -238,8 +238,14 @@ fn simulate(seed: u64, skip_syncs_of: Option<&'static str>, coverage: &Coverage)
         let (short, io_error, no_space, failed_sync) =
             (chance(0.3), chance(0.02), chance(0.05), chance(0.02));
         let stop_after_calls = rng.bool().then(|| rng.u64(..400));
-        let faults =
-            Faults { short, io_error, no_space, failed_sync, stop_after_calls, skip_syncs_of };
+        let faults = Faults {
+            short,
+            io_error,
+            no_space,
+            failed_sync,
+            stop_after_calls,
+            ..no_faults.clone()
+        };
         let rig = Rig::new(disk.simulated());
         rig::run(async {
             disk.set_faults(if epoch < LIVES && rng.bool() {

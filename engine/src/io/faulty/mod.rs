@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::disk::Disk;
-use super::filesystem::{DirEntry, Filesystem, OpenMode, RawDir, RawFile};
+use super::filesystem::{DirEntry, Filesystem, OpenMode, RawDir, RawFile, Space};
 use state::{NodeId, Tree};
 
 /// How often each fault happens, as the chance per call.
@@ -23,6 +23,8 @@ pub struct Faults {
     pub io_error: f64,
     /// A write or a new name fails with `ENOSPC`.
     pub no_space: f64,
+    /// The size of the volume. A write that would pass it fails with `ENOSPC`.
+    pub capacity_bytes: Option<u64>,
     /// A sync fails, and what it should have written is lost.
     pub failed_sync: f64,
     /// Every call fails after this many more, as if the machine had stopped there.
@@ -67,6 +69,18 @@ impl Machine {
     fn call_needing_space(&mut self) -> io::Result<()> {
         self.call()?;
         if self.strikes(self.faults.no_space) { os_error(libc::ENOSPC) } else { Ok(()) }
+    }
+
+    fn space(&self) -> Space {
+        let total_bytes = self.faults.capacity_bytes.unwrap_or(u64::MAX);
+        Space { total_bytes, usable_bytes: total_bytes.saturating_sub(self.tree.used_bytes(0)) }
+    }
+
+    fn check_growth(&mut self, node: NodeId, size_bytes: u64) -> io::Result<()> {
+        let growth_bytes = size_bytes.saturating_sub(self.tree.file(node)?.len() as u64);
+        let is_full =
+            self.faults.capacity_bytes.is_some() && growth_bytes > self.space().usable_bytes;
+        if is_full { os_error(libc::ENOSPC) } else { Ok(()) }
     }
 
     fn maybe_short(&mut self, len: usize) -> usize {
@@ -172,6 +186,11 @@ impl Filesystem for FaultyDisk {
         self.remove_file(dir)
     }
 
+    fn space(&self, _dir: &Path) -> io::Result<Space> {
+        let mut machine = self.lock();
+        machine.call().map(|()| machine.space())
+    }
+
     fn open_dir(&self, dir: &Path) -> io::Result<Box<dyn RawDir>> {
         let mut machine = self.lock();
         machine.call()?;
@@ -208,6 +227,7 @@ impl RawFile for Handle {
         let bytes: Vec<u8> = slices.iter().flat_map(|slice| slice.iter().copied()).collect();
         let mut machine = self.disk.lock();
         machine.check_running()?;
+        machine.check_growth(self.node, position + bytes.len() as u64)?;
         let outcome = machine.call_needing_space();
         let len = match outcome {
             Ok(()) => machine.maybe_short(bytes.len()),
@@ -242,6 +262,11 @@ impl RawFile for Handle {
         machine.call()?;
         machine.tree.file(self.node)?.set_len(size_bytes as usize);
         Ok(())
+    }
+
+    fn allocate(&self, size_bytes: u64) -> io::Result<()> {
+        self.disk.lock().check_growth(self.node, size_bytes)?;
+        self.set_len(size_bytes.max(self.size_bytes()?))
     }
 
     fn size_bytes(&self) -> io::Result<u64> {

@@ -120,12 +120,24 @@ impl Tree {
             return Err(io::ErrorKind::NotADirectory.into());
         };
         let entry = |(name, &node): (&String, &NodeId)| match &self.0[node] {
-            Node::File(file) => {
-                DirEntry { name: name.clone(), is_dir: false, size_bytes: file.len() as u64 }
+            Node::File(file) => DirEntry {
+                name: name.clone(),
+                is_dir: false,
+                size_bytes: file.len() as u64,
+                modified_ms: None,
+            },
+            Node::Dir(_) => {
+                DirEntry { name: name.clone(), is_dir: true, size_bytes: 0, modified_ms: None }
             }
-            Node::Dir(_) => DirEntry { name: name.clone(), is_dir: true, size_bytes: 0 },
         };
         Ok(dir.seen.iter().map(entry).collect())
+    }
+
+    pub fn used_bytes(&self, node: NodeId) -> u64 {
+        match &self.0[node] {
+            Node::File(file) => file.len() as u64,
+            Node::Dir(dir) => dir.seen.values().map(|&child| self.used_bytes(child)).sum(),
+        }
     }
 
     fn change(&mut self, beside: &Path, change: Change) -> io::Result<()> {

@@ -1,0 +1,118 @@
+//! Keeps some of a directory's volume free, so that a full disk refuses appends and nothing else.
+//!
+//! Appends stop at a floor. That is no help if another process takes the space, so a ballast file
+//! holds some more, and is given up when that happens.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use super::filesystem::{Filesystem, OpenMode, Space};
+use crate::error::{Error, Result};
+
+const BALLAST: &str = "tailrace.ballast";
+const MAX_BALLAST_BYTES: u64 = 16 << 20;
+
+/// The most that is written between two looks at the volume.
+const MAX_ALLOWANCE_BYTES: u64 = 64 << 20;
+
+pub struct Reserve {
+    dir: PathBuf,
+    floor_bytes: u64,
+    ballast_bytes: u64,
+    /// What may be written before the next look.
+    allowance_bytes: AtomicU64,
+    /// Whether the ballast is there, once that is known. Held through a look.
+    has_ballast: Mutex<Option<bool>>,
+    /// Set by a refusal and cleared when there is room again, so that each is logged once.
+    is_full: AtomicBool,
+}
+
+impl Reserve {
+    /// By default the floor is a hundredth of the volume, from 4 MiB to 1 GiB, but at most an eighth.
+    pub fn new(
+        filesystem: &dyn Filesystem,
+        dir: &Path,
+        floor_bytes: Option<u64>,
+    ) -> Result<Reserve> {
+        let total_bytes = measure(filesystem, dir)?.total_bytes;
+        let floor_bytes =
+            floor_bytes.unwrap_or((total_bytes / 100).clamp(4 << 20, 1 << 30).min(total_bytes / 8));
+        let (allowance_bytes, has_ballast, is_full) = Default::default();
+        let ballast_bytes = (floor_bytes / 2).min(MAX_BALLAST_BYTES);
+        Ok(Reserve {
+            dir: dir.to_owned(),
+            floor_bytes,
+            ballast_bytes,
+            allowance_bytes,
+            has_ballast,
+            is_full,
+        })
+    }
+
+    /// Whether this much can be written without another look. Does not block.
+    pub fn spend(&self, bytes: u64) -> bool {
+        let less = |allowance: u64| allowance.checked_sub(bytes);
+        self.allowance_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, less).is_ok()
+    }
+
+    /// Looks, and fails unless this much can be written. Privileged writes may go below the floor, but
+    /// leave the last of the space to the metadata.
+    pub fn admit(
+        &self,
+        filesystem: &dyn Filesystem,
+        bytes: u64,
+        is_privileged: bool,
+    ) -> Result<()> {
+        let floor_bytes = if is_privileged { self.ballast_bytes / 4 } else { self.floor_bytes };
+        if self.look(filesystem)?.usable_bytes < floor_bytes.saturating_add(bytes) {
+            let error = Error::DiskFull(self.dir.clone());
+            if !self.is_full.swap(true, Ordering::Relaxed) {
+                tracing::error!(
+                    "{error}; appends are refused until more than {} bytes are free",
+                    self.floor_bytes
+                );
+            }
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    /// Measures the volume, and gives up or makes the ballast if that is due.
+    pub fn look(&self, filesystem: &dyn Filesystem) -> Result<Space> {
+        let mut has_ballast = self.has_ballast.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut space, path) = (measure(filesystem, &self.dir)?, self.dir.join(BALLAST));
+        let wanted = match space.usable_bytes {
+            usable if usable < self.ballast_bytes / 2 => Some(false),
+            usable if usable > self.floor_bytes.saturating_add(2 * self.ballast_bytes) => {
+                Some(true)
+            }
+            _ => None,
+        };
+        if wanted.is_some() && wanted != *has_ballast {
+            let make = || filesystem.open(&path, OpenMode::Create)?.allocate(self.ballast_bytes);
+            let is_made = wanted == Some(true) && make().is_ok();
+            *has_ballast = match is_made {
+                true => Some(true),
+                false => match filesystem.remove_file(&path) {
+                    Err(error) if error.kind() != std::io::ErrorKind::NotFound => None,
+                    _ => Some(false),
+                },
+            };
+            space = measure(filesystem, &self.dir)?;
+        }
+        if space.usable_bytes > self.floor_bytes.saturating_add(self.ballast_bytes)
+            && self.is_full.swap(false, Ordering::Relaxed)
+        {
+            tracing::info!("the disk under {} has room again", self.dir.display());
+        }
+        // Half, because writes that were admitted may not have reached the filesystem yet.
+        let headroom_bytes = space.usable_bytes.saturating_sub(self.floor_bytes) / 2;
+        self.allowance_bytes.store(headroom_bytes.min(MAX_ALLOWANCE_BYTES), Ordering::Relaxed);
+        Ok(space)
+    }
+}
+
+fn measure(filesystem: &dyn Filesystem, dir: &Path) -> Result<Space> {
+    filesystem.space(dir).map_err(|cause| Error::io("measure", dir, cause))
+}

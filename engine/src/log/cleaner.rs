@@ -1,0 +1,249 @@
+//! The work of one compaction pass, on a thread that may block: find each key's latest offset, then
+//! copy segments without the records that it supersedes. It holds the key map and one batch.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::index::Which;
+use super::names::Kind;
+use super::{scan::Scanner, segment::Segment, swap};
+use crate::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES, Record};
+use crate::error::{Error, Result};
+use crate::io::{Disk, File, OpenMode};
+use crate::types::Offset;
+
+/// A slot of the key map: a 128-bit hash, an offset and a control byte.
+const SLOT_BYTES: usize = 25;
+const WRITE_BYTES: usize = 1 << 20;
+
+/// A sealed segment's base offset and size.
+pub type Input = (Offset, u64);
+
+pub struct Pass {
+    pub dir: Arc<Path>,
+    pub cancelled: Arc<AtomicBool>,
+    pub now_ms: i64,
+    /// The delete horizon for the tombstones that this pass is the first to see.
+    pub horizon_ms: i64,
+    pub index_interval_bytes: u32,
+    pub uses_reserve: bool,
+    /// The last offset of each remembered producer. Its batch is kept, for the sequence number.
+    pub producer_ends: HashSet<Offset>,
+    pub keys: KeyMap,
+}
+
+/// The latest offset of each key in a range of the log.
+#[derive(Default)]
+pub struct KeyMap {
+    /// Two keyed hashes, so that nobody can make two keys look alike.
+    hashers: [RandomState; 2],
+    latest: HashMap<[u64; 2], Offset, rustc_hash::FxBuildHasher>,
+    /// Where the range ends. Records from here on are left alone.
+    pub end: Offset,
+}
+
+impl KeyMap {
+    fn hash(&self, key: &[u8]) -> [u64; 2] {
+        self.hashers.each_ref().map(|hasher| hasher.hash_one(key))
+    }
+}
+
+/// What became of a run of segments.
+pub struct Cleaned {
+    /// `None` if it is one segment and nothing in it would change.
+    pub segment: Option<Segment>,
+    /// When the first of its remaining tombstones may go.
+    pub next_horizon_ms: Option<i64>,
+}
+
+impl Pass {
+    fn each_batch(
+        &self,
+        disk: &Disk,
+        inputs: &[Input],
+        mut visit: impl FnMut(&mut Scanner, BatchHeader) -> Result<bool>,
+    ) -> Result<()> {
+        for &(base, size_bytes) in inputs {
+            let mut scanner = Scanner::new(
+                disk.open(&Kind::Log.path(&self.dir, base), OpenMode::Read)?,
+                0,
+                size_bytes,
+            );
+            while let Some(header) = scanner.next_header()? {
+                if self.cancelled.load(Ordering::Relaxed) {
+                    return Err(Error::Closed);
+                }
+                if !visit(&mut scanner, header)? {
+                    return Ok(());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Maps the keys from `from` to `to`, or as far as `map_bytes` reaches.
+    pub fn map_keys(
+        &mut self,
+        disk: &Disk,
+        inputs: &[Input],
+        from: Offset,
+        to: Offset,
+        map_bytes: usize,
+    ) -> Result<()> {
+        // The table has a power of two of slots, and fills seven eighths of them.
+        let max_keys = (1usize << (map_bytes / SLOT_BYTES).max(8).ilog2()) / 8 * 7;
+        let mut keys = KeyMap { end: to, ..KeyMap::default() };
+        keys.latest.reserve(max_keys.min(to.0.abs_diff(from.0) as usize));
+        self.each_batch(disk, inputs, |scanner, header| {
+            // A transaction's records may have been aborted, so they supersede nothing.
+            if header.last_offset() < from || header.is_transactional() {
+                return Ok(true);
+            }
+            scanner.with_verified(|batch| {
+                for record in batch.records()?.iter() {
+                    let Record { offset, key: Some(key), .. } = record? else { continue };
+                    let hash = keys.hash(key);
+                    if offset < from {
+                        continue;
+                    } else if let Some(latest) = keys.latest.get_mut(&hash) {
+                        *latest = offset;
+                    } else if keys.latest.len() < max_keys {
+                        keys.latest.insert(hash, offset);
+                    } else {
+                        keys.end = offset;
+                        return Ok(false);
+                    }
+                }
+                Ok(true)
+            })
+        })?;
+        self.keys = keys;
+        Ok(())
+    }
+
+    /// Writes the drafts of the one segment that replaces `inputs`. With `is_last`, their last batch
+    /// is kept even if empty, so that a reader can get past the offsets that it covered.
+    pub fn clean(&self, disk: &Disk, inputs: &[Input], is_last: bool) -> Result<Cleaned> {
+        let base = inputs[0].0;
+        let file = disk.open(&swap::draft_path(&self.dir, base, Kind::Log), OpenMode::Replace)?;
+        let mut draft = Draft { file, segment: Segment::empty(base), buffer: Vec::new() };
+        let (mut has_changed, mut next_horizon_ms) = (inputs.len() > 1, None);
+        let mut remaining_bytes: u64 = inputs.iter().map(|input| input.1).sum();
+        self.each_batch(disk, inputs, |scanner, header| {
+            remaining_bytes -= header.size_bytes() as u64;
+            let must_stay = is_last && remaining_bytes == 0
+                || self.producer_ends.contains(&header.last_offset());
+            scanner.with_verified(|batch| {
+                let Filtered { rewritten, kept, horizon_ms } = self.filter(batch)?;
+                let is_dropped = kept == 0 && !must_stay;
+                has_changed |= is_dropped || rewritten.is_some();
+                next_horizon_ms = next_horizon_ms.into_iter().chain(horizon_ms).min();
+                match &rewritten {
+                    _ if is_dropped => {}
+                    Some((header, body)) => draft.add(header, body, self.index_interval_bytes),
+                    None => draft.add(
+                        &header,
+                        &batch.as_bytes()[HEADER_BYTES..],
+                        self.index_interval_bytes,
+                    ),
+                }
+                Ok(())
+            })?;
+            if draft.buffer.len() >= WRITE_BYTES {
+                draft.write(disk, self.uses_reserve)?;
+            }
+            Ok(true)
+        })?;
+        if !has_changed {
+            return Ok(Cleaned { segment: None, next_horizon_ms });
+        }
+        draft.write(disk, self.uses_reserve)?;
+        Ok(Cleaned { segment: Some(draft.finish(disk, &self.dir)?), next_horizon_ms })
+    }
+
+    fn filter(&self, batch: Batch<'_>) -> Result<Filtered, BatchError> {
+        let header = batch.header();
+        if header.is_control() || header.base_offset() >= self.keys.end {
+            return Ok(Filtered {
+                rewritten: None,
+                kept: header.record_count().max(1),
+                horizon_ms: None,
+            });
+        }
+        let is_past_horizon =
+            header.delete_horizon().is_some_and(|horizon_ms| horizon_ms <= self.now_ms);
+        let keep = |record: &Record<'_>| {
+            let is_latest = |key| {
+                self.keys.latest.get(&self.keys.hash(key)).is_none_or(|&it| it <= record.offset)
+            };
+            record.offset >= self.keys.end
+                || record.key.is_some_and(is_latest) && (record.value.is_some() || !is_past_horizon)
+        };
+        let records = batch.records()?;
+        let (mut kept, mut has_tombstone) = (0, false);
+        for record in records.iter() {
+            let record = record?;
+            if keep(&record) {
+                (kept, has_tombstone) = (kept + 1, has_tombstone || record.value.is_none());
+            }
+        }
+        // Its clock starts only when the values before a tombstone are gone, which takes the whole
+        // batch being in the map.
+        let is_mapped = header.last_offset() < self.keys.end && !header.is_transactional();
+        let stamp = (has_tombstone && is_mapped && header.delete_horizon().is_none())
+            .then_some(self.horizon_ms);
+        let rewritten = (kept != header.record_count() || stamp.is_some())
+            .then(|| records.rewrite(keep, stamp));
+        let horizon_ms = stamp.or(header.delete_horizon()).filter(|_| has_tombstone);
+        Ok(Filtered { rewritten: rewritten.transpose()?, kept, horizon_ms })
+    }
+}
+
+struct Filtered {
+    /// `None` if the batch stays as it is.
+    rewritten: Option<(BatchHeader, Vec<u8>)>,
+    kept: i32,
+    horizon_ms: Option<i64>,
+}
+
+struct Draft {
+    file: File,
+    segment: Segment,
+    /// The end of the segment, not yet written.
+    buffer: Vec<u8>,
+}
+
+impl Draft {
+    fn add(&mut self, header: &BatchHeader, body: &[u8], index_interval_bytes: u32) {
+        self.segment.add(header, index_interval_bytes);
+        self.buffer.extend_from_slice(header.as_bytes());
+        self.buffer.extend_from_slice(body);
+    }
+
+    fn write(&mut self, disk: &Disk, uses_reserve: bool) -> Result<()> {
+        let size_bytes = self.buffer.len() as u64;
+        disk.admit_blocking(size_bytes, uses_reserve)?;
+        let position = self.segment.size_bytes - size_bytes;
+        self.file.write_all_at(&self.buffer, position)?;
+        self.file.start_writeback(position, size_bytes);
+        self.buffer.clear();
+        Ok(())
+    }
+
+    fn finish(mut self, disk: &Disk, dir: &Path) -> Result<Segment> {
+        self.file.sync()?;
+        self.segment.indexes.close_time_index();
+        for which in Which::BOTH {
+            let file = disk
+                .open(&swap::draft_path(dir, self.segment.base, which.kind()), OpenMode::Replace)?;
+            let entries = &self.segment.indexes.entries(which).pending;
+            file.write_all_at(entries, 0)?;
+            file.sync()?;
+            self.segment.indexes.note_stored(which, entries.len());
+        }
+        Ok(self.segment)
+    }
+}

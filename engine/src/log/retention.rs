@@ -1,0 +1,119 @@
+//! Deletes old data: by age, by size and on request. Whole segments go, oldest first, and never one
+//! that reaches past the high watermark.
+
+use std::rc::Rc;
+
+use super::durability::report;
+use super::names::Kind;
+use super::segment::Segment;
+use super::state::{ShardLog, State};
+use crate::error::Result;
+use crate::io::{Disk, Lane};
+use crate::types::{Offset, millis};
+
+impl ShardLog {
+    /// Makes `offset` the start of the log, durably, unless it starts later already. Returns the start.
+    pub async fn delete_before(self: &Rc<Self>, offset: Offset) -> Result<Offset> {
+        {
+            let _tending = self.tending.lock().await;
+            self.check()?;
+            if offset > self.bounds().high_watermark {
+                return Err(self.state.borrow().out_of_range(offset));
+            }
+            self.state.borrow_mut().raise_start(offset);
+            self.tell_watchers(u64::MAX);
+            self.disk.run(Lane::Recovery, Disk::release_space_if_short).await?;
+            self.checkpoint_on(Lane::Recovery).await?;
+        }
+        let log = self.clone();
+        tokio::task::spawn_local(async move { report(log.enforce_retention().await) });
+        Ok(self.bounds().start)
+    }
+
+    /// Rolls the active segment if it is old enough, and deletes the segments that have expired.
+    pub async fn enforce_retention(self: &Rc<Self>) -> Result<()> {
+        self.check()?;
+        let mut rolled = Ok(());
+        if self.is_roll_due() {
+            let _writing = self.writing.lock().await;
+            self.check()?;
+            if self.is_roll_due() {
+                rolled = self.roll().await;
+            }
+        }
+        if self.expired_segments() == 0 {
+            return rolled;
+        }
+        let _tending = self.tending.lock().await;
+        self.check()?;
+        // The checkpoint's segment must stay. On a full disk it may be that only deleting the others
+        // makes room to move the checkpoint on.
+        self.delete_expired().await?;
+        if self.expired_segments() > 0 && self.state.borrow().segments.len() > 1 {
+            self.disk.run(Lane::Background, Disk::release_space_if_short).await?;
+            self.checkpoint_on(Lane::Background).await?;
+            self.delete_expired().await?;
+        }
+        rolled
+    }
+
+    fn is_roll_due(&self) -> bool {
+        let (state, config) = (self.state.borrow(), self.config.borrow());
+        let active = state.active();
+        let max_lag = config.compaction.as_ref().and_then(|compaction| compaction.max_lag);
+        let age_limit_ms = self.span_ms(&config, active.base).min(max_lag.map_or(i64::MAX, millis));
+        let is_old = self.context.now_ms().saturating_sub(active.opened_ms) >= age_limit_ms;
+        active.size_bytes > 0 && (is_old || self.expired_segments() == state.segments.len())
+    }
+
+    /// How many of the oldest segments may go, the active one included.
+    fn expired_segments(&self) -> usize {
+        let (state, config) = (self.state.borrow(), self.config.borrow());
+        let cutoff_ms = config.retention.map(|it| self.context.now_ms().saturating_sub(millis(it)));
+        let mut remaining_bytes = state.size_bytes();
+        let is_expired = |&(segment, end): &(&Segment, Offset)| {
+            remaining_bytes -= segment.size_bytes;
+            let is_old = cutoff_ms.is_some_and(|cutoff_ms| {
+                segment.size_bytes == 0 || segment.newest_ms() < cutoff_ms
+            });
+            let is_excess = config.retention_bytes.is_some_and(|limit| remaining_bytes >= limit);
+            end > segment.base
+                && end <= state.high_watermark.offset
+                && (end <= state.start || is_old || is_excess)
+        };
+        state.segments_with_ends().take_while(is_expired).count()
+    }
+
+    /// The caller holds `tending`.
+    async fn delete_expired(&self) -> Result<()> {
+        let expired = self.expired_segments();
+        let (count, start) = {
+            let state = self.state.borrow();
+            let count = expired
+                .min(state.segments.partition_point(|it| it.base < state.checkpoint.mark.segment));
+            (count, state.segments[count].base)
+        };
+        if count == 0 {
+            return Ok(());
+        }
+        let removed = self.replace_segments(0..count, None);
+        self.state.borrow_mut().raise_start(start);
+        let dir = self.dir.clone();
+        // One at a time, so that a power cut leaves no hole. A fetch in progress keeps its file open.
+        let remove = move |disk: &Disk| {
+            removed.iter().try_for_each(|&base| {
+                Segment::remove_files(disk, &dir, base)?;
+                disk.remove_file(&Kind::Snapshot.path(&dir, base))?;
+                disk.sync_dir(&dir)
+            })
+        };
+        self.disk.run(Lane::Background, remove).await
+    }
+}
+
+impl State {
+    fn raise_start(&mut self, offset: Offset) {
+        self.start = self.start.max(offset);
+        self.epochs.truncate_before(self.start);
+    }
+}

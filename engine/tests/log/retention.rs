@@ -1,0 +1,190 @@
+//! Retention by time, by size and on request, on a simulated clock.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tailrace_engine::internal::{
+    Commit, Faults, FaultyDisk, LogContext, ReadRequest, ShardLog, Upkeep, Visibility, verify,
+};
+use tailrace_engine::{BatchBuilder, Error, LeaderEpoch, LogConfig, Offset};
+use tokio::time::sleep;
+
+use crate::damage::files_of;
+use crate::rig::{self, DIR, Rig, identify, nth_batch, small_segments, valid};
+
+const EPOCH: LeaderEpoch = LeaderEpoch(0);
+const START_MS: i64 = 1_800_000_000_000;
+const HOUR: Duration = Duration::from_hours(1);
+
+/// A log that is looked after every five minutes, which is the broker's default.
+async fn kept(rig: &Rig, config: &LogConfig, now_ms: i64) -> (Rc<LogContext>, Rc<ShardLog>) {
+    let context = rig.context();
+    context.simulate_clock(now_ms);
+    context.start_upkeep(Upkeep {
+        check_interval: HOUR / 12,
+        cleaner_backoff: HOUR,
+        cleaner_map_bytes: 1 << 20,
+    });
+    let log =
+        ShardLog::open(&context, &rig.disk, Path::new(DIR), config.clone(), Commit::OnAppend).await;
+    (context, log.unwrap())
+}
+
+async fn append_at(log: &Rc<ShardLog>, timestamp_ms: i64) {
+    let mut batch = BatchBuilder::new();
+    batch.push(timestamp_ms, None, Some(b"value"));
+    log.append(valid(batch.build().unwrap()), EPOCH).await.unwrap();
+}
+
+async fn fill(log: &Rc<ShardLog>, batches: i64) {
+    for number in 0..batches {
+        log.append(valid(nth_batch(0, number)), EPOCH).await.unwrap();
+    }
+}
+
+fn segment_bases(rig: &Rig) -> Vec<i64> {
+    files_of(&rig.disk).keys().filter_map(|name| name.strip_suffix(".log")?.parse().ok()).collect()
+}
+
+/// The broker derives this roll time, a fourteenth of the retention, when none is set.
+#[test]
+fn slow_topic_with_seven_days_holds_nothing_past_7_6_and_drops_nothing_before_7() {
+    const DAY_MS: i64 = 24 * 3_600_000;
+    let mut config = LogConfig::default();
+    config.retention = Some(HOUR * 24 * 7);
+    config.segment_span = HOUR * 24 * 7 / 14;
+    let (rig, mut rng) = (Rig::new(FaultyDisk::new(1).simulated()), fastrand::Rng::with_seed(1));
+    let (mut now_ms, mut written, mut oldest_held_ms) = (START_MS, Vec::new(), 0);
+    // Six runs of five days, each ended by a kill. Nothing is written in the last two.
+    for run in 0..6 {
+        rig::run(async {
+            let (context, log) = kept(&rig, &config, now_ms).await;
+            for _ in 0..5 * 24 * 6 {
+                if run < 4 && rng.u8(..6) == 0 {
+                    written.push(context.now_ms());
+                    append_at(&log, context.now_ms()).await;
+                }
+                sleep(HOUR / 6).await;
+                now_ms = context.now_ms();
+                let start = log.bounds().start.0 as usize;
+                assert_eq!(segment_bases(&rig)[0], start as i64, "the files are gone too");
+                assert!(
+                    written[..start].iter().all(|at| now_ms - at >= 7 * DAY_MS),
+                    "deleted early"
+                );
+                oldest_held_ms = oldest_held_ms.max(written.get(start).map_or(0, |at| now_ms - at));
+            }
+        });
+    }
+    assert!(
+        (7 * DAY_MS..=76 * DAY_MS / 10).contains(&oldest_held_ms),
+        "held for {oldest_held_ms} ms"
+    );
+    assert_eq!(
+        segment_bases(&rig),
+        [written.len() as i64],
+        "all has expired, and earliest equals latest"
+    );
+}
+
+#[test]
+fn changed_roll_time_applies_to_the_open_segment_with_no_append() {
+    let rig = Rig::new(FaultyDisk::new(1).simulated());
+    rig::run(async {
+        let mut config = LogConfig::default();
+        let (_context, log) = kept(&rig, &config, START_MS).await;
+        append_at(&log, START_MS).await;
+        sleep(HOUR * 3).await;
+        assert_eq!(segment_bases(&rig), [0]);
+        config.segment_span = HOUR;
+        log.reconfigure(config);
+        sleep(HOUR * 3).await;
+        assert_eq!(segment_bases(&rig), [0, 1], "an empty segment is not rolled again");
+    });
+}
+
+#[test]
+fn records_with_no_timestamp_expire_by_when_they_were_written() {
+    let rig = Rig::new(FaultyDisk::new(1).simulated());
+    let mut config = LogConfig::default();
+    config.retention = Some(HOUR * 2);
+    rig::run(async {
+        let (_context, log) = kept(&rig, &config, START_MS).await;
+        append_at(&log, -1).await;
+        sleep(HOUR).await;
+        assert_eq!(log.bounds().start, Offset(0));
+        sleep(HOUR * 2).await;
+        assert_eq!(log.bounds().start, Offset(1));
+    });
+}
+
+#[test]
+fn size_limit_keeps_at_least_that_much_and_a_fetch_in_progress_finishes() {
+    let (rig, mut config) = (Rig::new(FaultyDisk::new(1).simulated()), small_segments());
+    config.retention_bytes = Some(5000);
+    rig::run(async {
+        let log = rig.open(&config).await.unwrap();
+        fill(&log, 100).await;
+        let visibility = Visibility::HighWatermark;
+        let sending = log.read(ReadRequest {
+            offset: Offset(0),
+            max_bytes: 1000,
+            at_least_one: true,
+            visibility,
+        });
+        let sending = sending.await.unwrap();
+        log.enforce_retention().await.unwrap();
+
+        assert!((5000..5000 + config.segment_bytes).contains(&log.size_bytes()));
+        assert_eq!(identify(&log.load(sending.source).await.unwrap())[0].number, 0);
+        assert!(matches!(rig::read(&log, 0, 100).await, Err(Error::OffsetOutOfRange { .. })));
+        assert_eq!(rig::read_all(&log).await.unwrap()[0].offset, log.bounds().start.0);
+    });
+}
+
+#[test]
+fn nothing_past_the_high_watermark_is_deleted() {
+    let (rig, mut config) = (Rig::new(FaultyDisk::new(1).simulated()), small_segments());
+    config.retention_bytes = Some(0);
+    rig::run(async {
+        let log = rig.open_as(&config, Commit::ByCaller).await.unwrap();
+        fill(&log, 60).await;
+        log.commit_through(Offset(60)).await.unwrap();
+        assert!(matches!(log.delete_before(Offset(61)).await, Err(Error::OffsetOutOfRange { .. })));
+        log.enforce_retention().await.unwrap();
+        assert!((1..=60).contains(&log.bounds().start.0));
+    });
+}
+
+#[test]
+fn deletion_survives_a_power_cut_at_any_step() {
+    for calls in 0..160 {
+        let (disk, mut config) = (FaultyDisk::new(calls), small_segments());
+        let rig = Rig::new(disk.simulated());
+        let deleted_to = [75, 120][calls as usize % 2];
+        config.flush_messages = Some(1);
+        let was_confirmed = rig::run(async {
+            let log = rig.open(&config).await.unwrap();
+            fill(&log, 60).await;
+            disk.set_faults(Faults { stop_after_calls: Some(calls), ..Faults::default() });
+            let result = log.delete_before(Offset(deleted_to)).await;
+            sleep(HOUR).await;
+            result.is_ok()
+        });
+        assert!(was_confirmed || disk.has_stopped());
+        disk.power_cut();
+        disk.set_faults(Faults::default());
+        let rig = Rig::new(disk.simulated());
+        rig::run(async {
+            let log = rig.open(&config).await.unwrap();
+            let start = log.bounds().start.0;
+            assert!(start == deleted_to || start == 0 && !was_confirmed, "it starts at {start}");
+            let first = rig::read(&log, start, 1).await.unwrap();
+            assert!(identify(&first).iter().map(|it| it.number).eq((start / 2..60).take(1)));
+            assert!(log.append(valid(nth_batch(0, 59)), EPOCH).await.unwrap().is_duplicate);
+            assert_eq!(log.bounds().end, Offset(120));
+        });
+        assert!(verify(&rig.disk, Path::new(DIR)).unwrap().problems.is_empty());
+    }
+}
