@@ -14,6 +14,7 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 
 use super::{context::Node, topics::auto_create};
+use crate::cluster::is_internal;
 use crate::cluster::{BrokerMeta, Endpoint, Image, NodeId, Topic, TopicId, check_topic_name};
 use crate::partition::{Catalog, TopicRef};
 
@@ -124,6 +125,7 @@ fn describe(topic: &Topic) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name).into()))
         .with_topic_id(topic.id.0)
+        .with_is_internal(is_internal(&topic.name))
         .with_partitions(partitions.collect())
 }
 

@@ -18,11 +18,7 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::context::Node;
-use crate::cluster::{NewTopic, NodeId, Refusal, Topic, TopicId};
-
-/// Kafka keeps its coordinators' state under these names, so they are not for clients to take.
-const RESERVED_NAMES: [&str; 3] =
-    ["__consumer_offsets", "__transaction_state", "__share_group_state"];
+use crate::cluster::{NewTopic, NodeId, Refusal, Topic, TopicId, is_internal};
 
 type Outcome = Result<Arc<Topic>, Refusal>;
 
@@ -68,7 +64,7 @@ async fn commit<T>(
 }
 
 fn plan(node: &Node, topic: &CreatableTopic) -> Result<NewTopic, Refusal> {
-    if RESERVED_NAMES.contains(&topic.name.as_str()) {
+    if is_internal(&topic.name) {
         return Err(invalid("This name is reserved for the broker's own use."));
     }
     if !topic.assignments.is_empty() && (topic.num_partitions, topic.replication_factor) != (-1, -1)
@@ -163,7 +159,7 @@ pub async fn create(node: Arc<Node>, request: CreateTopicsRequest) -> CreateTopi
 
 /// Creates topics with the default settings. Returns the refusals that a client should hear of.
 pub async fn auto_create(node: &Node, mut names: Vec<String>) -> HashMap<String, ResponseError> {
-    names.retain(|name| !RESERVED_NAMES.contains(&name.as_str()));
+    names.retain(|name| !is_internal(name));
     if names.is_empty() {
         return HashMap::new();
     }

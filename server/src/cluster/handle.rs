@@ -11,7 +11,7 @@ use super::command::{Command, Outcome, TopicResult};
 use super::error::{ClusterError, Refusal};
 use super::image::Image;
 use super::model::{BrokerMeta, NewTopic, NodeId, Topic, TopicId, random_id};
-use super::raft::Quorum;
+use super::raft::{BeforeWrite, Quorum};
 use super::topics::{MAX_PARTITIONS, plan_creation, plan_deletion};
 
 const PRODUCER_ID_BLOCK: u32 = 1000;
@@ -29,15 +29,26 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Opens the store in `dir`, or creates it, and returns once the image holds all that was
-    /// committed. A store that was made for another node, directory or cluster is refused.
+    /// [`Cluster::start_with`], with nothing to do before a write.
     pub async fn start(
         dir: &Path,
         node: NodeId,
         directory_id: Uuid,
         cluster_id: &str,
     ) -> Result<Self, ClusterError> {
-        let quorum = Quorum::start(dir, node, directory_id, cluster_id).await?;
+        Self::start_with(dir, node, directory_id, cluster_id, Arc::new(|| ())).await
+    }
+
+    /// Opens the store in `dir`, or creates it, and returns once the image holds all that was
+    /// committed. A store that was made for another node, directory or cluster is refused.
+    pub async fn start_with(
+        dir: &Path,
+        node: NodeId,
+        directory_id: Uuid,
+        cluster_id: &str,
+        before_write: BeforeWrite,
+    ) -> Result<Self, ClusterError> {
+        let quorum = Quorum::start(dir, node, directory_id, cluster_id, before_write).await?;
         Ok(Self { node, quorum: Arc::new(quorum), producer_ids: Arc::default() })
     }
 

@@ -4,7 +4,7 @@
 //! the original, so publishing one costs the same however many topics there are.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
 
@@ -32,6 +32,8 @@ pub struct Image {
     /// For each deleted topic, its name and the nodes that may still hold its files. No set is empty.
     deleted: OrdMap<TopicId, (String, BTreeSet<NodeId>)>,
     next_producer_id: i64,
+    /// Dynamic settings for one broker, or under `None` for all. No map is empty.
+    broker_configs: OrdMap<Option<NodeId>, Arc<BTreeMap<String, String>>>,
 }
 
 impl Image {
@@ -69,6 +71,12 @@ impl Image {
     /// The topics whose deletion is committed and whose files may still exist.
     pub fn deleted(&self) -> impl ExactSizeIterator<Item = (TopicId, &str)> {
         self.deleted.iter().map(|(&id, (name, _))| (id, name.as_str()))
+    }
+
+    /// The dynamic settings of one broker, or with `None` the defaults for all.
+    pub fn broker_configs(&self, node: Option<NodeId>) -> &BTreeMap<String, String> {
+        static NONE: BTreeMap<String, String> = BTreeMap::new();
+        self.broker_configs.get(&node).map_or(&NONE, |configs| configs)
     }
 
     pub(super) fn partition_count(&self) -> usize {
@@ -204,6 +212,11 @@ impl Image {
                 .map(|(id, (name, nodes))| (*id, name.clone(), nodes.clone()))
                 .collect(),
             next_producer_id: self.next_producer_id,
+            broker_configs: self
+                .broker_configs
+                .iter()
+                .map(|(node, configs)| (*node, BTreeMap::clone(configs)))
+                .collect(),
         })
     }
 
@@ -220,6 +233,11 @@ impl Image {
                 .map(|(id, name, nodes)| (id, (name, nodes)))
                 .collect(),
             next_producer_id: stored.next_producer_id,
+            broker_configs: stored
+                .broker_configs
+                .into_iter()
+                .map(|(node, configs)| (node, Arc::new(configs)))
+                .collect(),
             ..Self::default()
         };
         for topic in stored.topics {
@@ -245,4 +263,6 @@ struct StoredImage<'a> {
     topics: Vec<Cow<'a, Topic>>,
     deleted: Vec<(TopicId, String, BTreeSet<NodeId>)>,
     next_producer_id: i64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    broker_configs: Vec<(Option<NodeId>, BTreeMap<String, String>)>,
 }

@@ -22,4 +22,4 @@ pub use image::Image;
 pub use model::{BrokerMeta, Endpoint, NewTopic, NodeId, Topic, TopicId};
 pub use model::{format_id, parse_id, random_id};
 pub use raft::store_exists;
-pub use topics::check_topic_name;
+pub use topics::{check_topic_name, is_internal};

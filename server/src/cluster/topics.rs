@@ -21,6 +21,11 @@ pub const MAX_PARTITIONS: usize = 200_000;
 /// Its partition's directory is what marks a data directory as Kafka's.
 const KAFKA_METADATA_TOPIC: &str = "__cluster_metadata";
 
+/// Whether a coordinator keeps its state under this name, in Kafka or here.
+pub fn is_internal(name: &str) -> bool {
+    matches!(name, "__consumer_offsets" | "__transaction_state" | "__share_group_state")
+}
+
 /// Accepts the names that Kafka does. Each is safe as part of a file name.
 pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-');

@@ -1,5 +1,6 @@
 //! The honoured broker settings, in the types that the server uses.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use tailrace_engine::Backend;
 use super::address::cpu_list;
 use super::finding::{Origin, Report};
 use super::inputs::Inputs;
-use super::layers::Layers;
+use super::layers::{Entry, Layers};
 use super::listeners::{self, Listener};
 use super::setting::items;
 
@@ -22,8 +23,10 @@ pub struct BrokerConfig {
     pub node_id: i32,
     /// `broker.rack`
     pub rack: Option<String>,
-    /// `log.dirs`
+    /// The first of `log_dirs`, which holds the metadata store.
     pub log_dir: PathBuf,
+    /// `log.dirs`. Never empty.
+    pub log_dirs: Vec<PathBuf>,
     /// The client listeners. Never empty.
     pub listeners: Vec<Listener>,
     /// `tailrace.cores`, sorted and not empty.
@@ -62,6 +65,45 @@ pub struct BrokerConfig {
     pub producer_id_expiration: Duration,
     /// `log.flush.offset.checkpoint.interval.ms`
     pub checkpoint_interval: Duration,
+    /// `log.retention.check.interval.ms`
+    pub retention_check_interval: Duration,
+    /// `log.cleaner.backoff.ms`
+    pub cleaner_backoff: Duration,
+    /// `log.cleaner.dedupe.buffer.size`
+    pub cleaner_map_bytes: usize,
+    /// `tailrace.disk.reserve.bytes`. `None` leaves it to the engine.
+    pub disk_reserve_bytes: Option<u64>,
+    /// `max.request.partition.size.limit`
+    pub described_partitions_max: usize,
+    /// The group coordinator's.
+    pub groups: GroupConfig,
+}
+
+/// The settings of consumer groups and their offsets.
+#[derive(Clone, Debug)]
+pub struct GroupConfig {
+    /// `group.min.session.timeout.ms`. May be zero.
+    pub min_session_timeout: Duration,
+    /// `group.max.session.timeout.ms`
+    pub max_session_timeout: Duration,
+    /// `group.initial.rebalance.delay.ms`. May be zero.
+    pub initial_rebalance_delay: Duration,
+    /// `offsets.retention.minutes`
+    pub offsets_retention: Duration,
+    /// `offsets.retention.check.interval.ms`
+    pub offsets_retention_check_interval: Duration,
+    /// `offsets.commit.timeout.ms`
+    pub commit_timeout: Duration,
+    /// `group.max.size`
+    pub max_size: usize,
+    /// `offset.metadata.max.bytes`
+    pub offset_metadata_max_bytes: usize,
+    /// `offsets.topic.num.partitions`
+    pub offsets_partitions: i32,
+    /// `offsets.topic.replication.factor`, which may be more than there are brokers.
+    pub offsets_replication_factor: i16,
+    /// `offsets.topic.segment.bytes`
+    pub offsets_segment_bytes: u64,
 }
 
 impl BrokerConfig {
@@ -70,10 +112,12 @@ impl BrokerConfig {
         let duration = |name| {
             Duration::from_millis(layers.optional(name).map_or(NEVER_MS, |ms| NEVER_MS.min(ms)))
         };
+        let log_dirs = log_dirs(layers, inputs, report);
         BrokerConfig {
             node_id: layers.value("node.id"),
             rack: layers.optional("broker.rack"),
-            log_dir: log_dir(layers, inputs, report),
+            log_dir: log_dirs.first().cloned().unwrap_or_default(),
+            log_dirs,
             listeners: listeners::resolve(layers, inputs.listen.as_deref(), report),
             cores: layers.optional::<String>("tailrace.cores").and_then(|list| cpu_list(&list)),
             io_backend: match layers.value::<String>("tailrace.io.backend").as_str() {
@@ -97,23 +141,45 @@ impl BrokerConfig {
             fetch_session_slots: layers.value("max.incremental.fetch.session.cache.slots"),
             producer_id_expiration: duration("producer.id.expiration.ms"),
             checkpoint_interval: duration("log.flush.offset.checkpoint.interval.ms"),
+            retention_check_interval: duration("log.retention.check.interval.ms"),
+            cleaner_backoff: duration("log.cleaner.backoff.ms").max(Duration::from_millis(1)),
+            cleaner_map_bytes: layers.value("log.cleaner.dedupe.buffer.size"),
+            disk_reserve_bytes: layers.optional("tailrace.disk.reserve.bytes"),
+            described_partitions_max: layers.value("max.request.partition.size.limit"),
+            groups: GroupConfig {
+                min_session_timeout: duration("group.min.session.timeout.ms"),
+                max_session_timeout: duration("group.max.session.timeout.ms"),
+                initial_rebalance_delay: duration("group.initial.rebalance.delay.ms"),
+                offsets_retention: Duration::from_millis(
+                    NEVER_MS.min(layers.value::<u64>("offsets.retention.minutes") * 60_000),
+                ),
+                offsets_retention_check_interval: duration("offsets.retention.check.interval.ms"),
+                commit_timeout: duration("offsets.commit.timeout.ms"),
+                max_size: layers.value("group.max.size"),
+                offset_metadata_max_bytes: layers.value("offset.metadata.max.bytes"),
+                offsets_partitions: layers.value("offsets.topic.num.partitions"),
+                offsets_replication_factor: layers.value("offsets.topic.replication.factor"),
+                offsets_segment_bytes: layers.value("offsets.topic.segment.bytes"),
+            },
         }
     }
 }
 
-fn log_dir(layers: &Layers, inputs: &Inputs, report: &mut Report) -> PathBuf {
+fn log_dirs(layers: &Layers, inputs: &Inputs, report: &mut Report) -> Vec<PathBuf> {
     if let Some(dir) = &inputs.data_dir {
         if dir.as_os_str().is_empty() {
             report.error(&Origin::Flag("--data-dir"), "the path is empty".to_owned());
         }
-        return dir.clone();
+        return vec![dir.clone()];
     }
-    if let Some(entry) = layers.find("log.dirs") {
-        let count = items(&entry.value).count();
-        if count != 1 {
-            let message = format!("{} names {count} directories; this version uses one", entry.key);
-            report.error(&entry.origin, message);
+    let dirs: Vec<PathBuf> = items(&layers.value::<String>("log.dirs")).map(Into::into).collect();
+    if let Some(Entry { key, origin, .. }) = layers.find("log.dirs") {
+        let mut seen = HashSet::new();
+        if dirs.is_empty() {
+            report.error(origin, format!("{key} names no directory"));
+        } else if let Some(dir) = dirs.iter().find(|dir| !seen.insert(*dir)) {
+            report.error(origin, format!("{key} names {} twice", dir.display()));
         }
     }
-    layers.value("log.dirs")
+    dirs
 }

@@ -14,6 +14,10 @@ pub enum Source {
     Environment,
     /// A flag, or the embedding program.
     Flag,
+    /// Set through the admin API, for every broker.
+    DynamicCluster,
+    /// Set through the admin API, for this broker.
+    DynamicBroker,
     /// An override on one topic.
     Topic,
 }
@@ -23,6 +27,8 @@ impl Source {
     pub fn wire_code(self) -> i8 {
         match self {
             Source::Topic => 1,
+            Source::DynamicBroker => 2,
+            Source::DynamicCluster => 3,
             Source::File | Source::Environment | Source::Flag => 4,
             Source::Default => 5,
         }
@@ -35,6 +41,8 @@ pub(super) enum Origin {
     File { path: PathBuf, line: Option<usize> },
     Variable(String),
     Flag(&'static str),
+    DynamicCluster,
+    DynamicBroker,
     Topic,
 }
 
@@ -44,6 +52,8 @@ impl Origin {
             Origin::File { .. } => Source::File,
             Origin::Variable(_) => Source::Environment,
             Origin::Flag(_) => Source::Flag,
+            Origin::DynamicCluster => Source::DynamicCluster,
+            Origin::DynamicBroker => Source::DynamicBroker,
             Origin::Topic => Source::Topic,
         }
     }
@@ -56,6 +66,8 @@ impl fmt::Display for Origin {
             Origin::File { path, line: None } => write!(f, "{}", path.display()),
             Origin::Variable(name) => write!(f, "${name}"),
             Origin::Flag(flag) => f.write_str(flag),
+            Origin::DynamicCluster => f.write_str("dynamic cluster default"),
+            Origin::DynamicBroker => f.write_str("dynamic broker setting"),
             Origin::Topic => f.write_str("topic override"),
         }
     }

@@ -5,6 +5,7 @@
 
 mod address;
 mod broker;
+mod dynamic;
 mod environment;
 mod finding;
 mod inputs;
@@ -23,7 +24,7 @@ mod topic;
 
 use std::collections::BTreeMap;
 
-pub use broker::BrokerConfig;
+pub use broker::{BrokerConfig, GroupConfig};
 pub use finding::{ConfigError, Finding};
 pub use inputs::Inputs;
 pub use listeners::Listener;
@@ -55,6 +56,22 @@ impl Settings {
     /// Warnings about settings that were accepted, in the order in which they were written.
     pub fn findings(&self) -> &[Finding] {
         &self.findings
+    }
+
+    /// These settings under the values that were set through the admin API, which replace any
+    /// earlier such values. They reach topics only: [`broker`](Self::broker) does not change.
+    pub fn with_dynamic(
+        &self,
+        cluster_wide: &BTreeMap<String, String>,
+        this_broker: &BTreeMap<String, String>,
+    ) -> Settings {
+        let layers = dynamic::layered(&self.layers, cluster_wide, this_broker);
+        Settings { layers, broker: self.broker.clone(), findings: self.findings.clone() }
+    }
+
+    /// A line for each value of the file, environment or flags that a different dynamic one hides.
+    pub fn hidden_values(&self) -> Vec<String> {
+        dynamic::hidden(&self.layers).iter().map(Finding::to_string).collect()
     }
 
     /// The settings of the broker itself.
@@ -90,7 +107,7 @@ impl Settings {
                 continue;
             }
             let winner = self.layers.winner(setting);
-            if winner.is_some() || matches!(status, Status::Honoured | Status::Partly(_)) {
+            if winner.is_some() || status == Status::Honoured {
                 let value = self.layers.resolve(setting).0.unwrap_or_default();
                 values.insert(setting.name, setting.shown(&value).to_owned());
             }

@@ -9,7 +9,7 @@ pub(super) fn render() -> String {
         page += &format!("\n## {heading}\n");
         registry::groups().filter(|group| wanted(group.status)).for_each(|g| page += &table(g));
     };
-    section("Honoured settings", |s| matches!(s, Status::Honoured | Status::Partly(_)));
+    section("Honoured settings", |s| s == Status::Honoured);
     section("Refused settings", |s| matches!(s, Status::Refused(_)));
     section("Settings without effect", |s| matches!(s, Status::NoEffect(_)));
     page += "\n## Keys from older Kafkas and from plug-ins\n\n";
@@ -25,7 +25,6 @@ fn table(group: &Group) -> String {
     let mut text = format!("\n### {}\n\n", group.title);
     match group.status {
         Status::Honoured => {}
-        Status::Partly(reason) => text += &format!("Honoured in part: {reason}.\n\n"),
         Status::NoEffect(reason) => text += &format!("No effect: {reason}.\n\n"),
         Status::Refused(reason) => text += &format!("Only the default is accepted: {reason}.\n\n"),
     }

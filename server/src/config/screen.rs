@@ -51,9 +51,7 @@ fn listener_status(listener: &str, status: Status, controllers: &str) -> Status 
         return Status::NoEffect("a lone broker binds no controller listener");
     }
     match status {
-        Status::Honoured | Status::Partly(_) => {
-            Status::NoEffect("this version has no values for single listeners")
-        }
+        Status::Honoured => Status::NoEffect("this version has no values for single listeners"),
         other => other,
     }
 }
@@ -94,8 +92,7 @@ fn judge(entry: &Entry, value: &str, setting: &Setting, status: Status, report: 
                 report.error(origin, format!("{key} cannot be `{}`: {hint}", setting.shown(value)));
             }
         }
-        Status::Partly(_) | Status::Refused(_) if value == setting.default => {}
-        Status::Partly(reason) => report.warn(origin, format!("{key} has little effect: {reason}")),
+        Status::Refused(_) if value == setting.default => {}
         Status::NoEffect(reason) => report.warn(origin, format!("{key} has no effect: {reason}")),
         Status::Refused(_) if value.is_empty() => {}
         Status::Refused(reason) => {

@@ -47,7 +47,6 @@ pub(super) enum Level {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Status {
     Honoured,
-    Partly(&'static str),
     NoEffect(&'static str),
     /// Ignoring it would drop a protection that was asked for, so only the default is accepted.
     Refused(&'static str),
@@ -193,6 +192,11 @@ impl Setting {
         if value.is_empty() && self.default.is_empty() {
             return Ok(String::new());
         }
+        self.parse_given(key, value)
+    }
+
+    /// Like [`parse`](Self::parse), where an empty value does not unset the key.
+    pub fn parse_given(&self, key: &str, value: &str) -> Result<String, String> {
         let checked = match (self.canonical(value), self.rule) {
             (None, _) => Err(self.expected()),
             (Some(plain), Some(rule)) => rule(&plain).map(|()| plain).map_err(str::to_owned),

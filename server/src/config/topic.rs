@@ -12,12 +12,16 @@ use super::{registry, suggest};
 
 type Overrides = BTreeMap<String, String>;
 
+/// A segment is deleted whole, so records outlive retention by up to one roll time.
+const ROLLS_PER_RETENTION: u64 = 14;
+const DERIVED_ROLL_MS: (u64, u64) = (1_000, 7 * 86_400_000);
+
 /// The honoured topic settings. `docs/settings.md` gives each key's meaning and range.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TopicConfig {
     /// `segment.bytes`
     pub segment_bytes: u64,
-    /// `segment.ms`
+    /// `segment.ms`, or the roll time that follows from retention where it is not set.
     pub segment_ms: i64,
     /// `segment.jitter.ms`
     pub segment_jitter_ms: i64,
@@ -43,6 +47,20 @@ pub struct TopicConfig {
     pub min_insync_replicas: i32,
     /// Whether `cleanup.policy` has `compact`.
     pub compact: bool,
+    /// Whether `cleanup.policy` has `delete`. Without it the two retention limits do not apply.
+    pub delete: bool,
+    /// `retention.ms`. `None` is no limit.
+    pub retention_ms: Option<u64>,
+    /// `retention.bytes`. `None` is no limit.
+    pub retention_bytes: Option<u64>,
+    /// `delete.retention.ms`
+    pub delete_retention_ms: u64,
+    /// `min.compaction.lag.ms`
+    pub min_compaction_lag_ms: u64,
+    /// `max.compaction.lag.ms`. `None` is no limit.
+    pub max_compaction_lag_ms: Option<u64>,
+    /// `min.cleanable.dirty.ratio`
+    pub min_cleanable_dirty_ratio: f64,
 }
 
 /// One topic key, as admin responses give it.
@@ -71,8 +89,24 @@ impl Topic<'_> {
         if let Some(value) = own {
             return (value, Source::Topic);
         }
-        let (value, source) = self.layers.resolve(setting);
-        (value.unwrap_or_default(), source)
+        match self.layers.resolve(setting) {
+            (None, source) if key == "segment.ms" => (self.derived_roll_ms().to_string(), source),
+            (value, source) => (value.unwrap_or_default(), source),
+        }
+    }
+
+    fn derived_roll_ms(&self) -> u64 {
+        let (least, most) = DERIVED_ROLL_MS;
+        let retention = self.unless_negative("retention.ms").filter(|_| self.has_policy("delete"));
+        retention.map_or(most, |ms| (ms / ROLLS_PER_RETENTION).clamp(least, most))
+    }
+
+    fn has_policy(&self, policy: &str) -> bool {
+        items(&self.value::<String>("cleanup.policy")).any(|item| item == policy)
+    }
+
+    fn unless_negative(&self, key: &str) -> Option<u64> {
+        self.value::<i64>(key).try_into().ok()
     }
 
     fn value<T: FromStr>(&self, key: &str) -> T {
@@ -107,15 +141,21 @@ impl TopicConfig {
                 _ => None,
             },
             min_insync_replicas: topic.value("min.insync.replicas"),
-            compact: items(&topic.value::<String>("cleanup.policy")).any(|item| item == "compact"),
+            compact: topic.has_policy("compact"),
+            delete: topic.has_policy("delete"),
+            retention_ms: topic.unless_negative("retention.ms"),
+            retention_bytes: topic.unless_negative("retention.bytes"),
+            delete_retention_ms: topic.value("delete.retention.ms"),
+            min_compaction_lag_ms: topic.value("min.compaction.lag.ms"),
+            max_compaction_lag_ms: limit("max.compaction.lag.ms"),
+            min_cleanable_dirty_ratio: topic.value("min.cleanable.dirty.ratio"),
         }
     }
 }
 
 /// Unlike a broker key, a topic key has no synonym to fall back on, so an empty number is an error.
 fn parse(key: &str, setting: &'static Setting, value: &str) -> Result<String, String> {
-    let default = registry::family(setting).map(|member| member.default).find(|d| !d.is_empty());
-    Setting { default: default.unwrap_or(""), ..*setting }.parse(key, value.trim())
+    setting.parse_given(key, value.trim())
 }
 
 pub(super) fn check(overrides: &Overrides) -> Result<Vec<Finding>, String> {
@@ -130,8 +170,7 @@ pub(super) fn check(overrides: &Overrides) -> Result<Vec<Finding>, String> {
         let is_default = parse(key, setting, value)? == setting.default;
         let remark = match status {
             Status::Honoured => continue,
-            Status::Partly(_) | Status::Refused(_) if is_default => continue,
-            Status::Partly(reason) => format!("{key} has little effect: {reason}"),
+            Status::Refused(_) if is_default => continue,
             Status::NoEffect(reason) => format!("{key} has no effect: {reason}"),
             Status::Refused(reason) => return Err(format!("{key} cannot be honoured: {reason}")),
         };

@@ -13,4 +13,4 @@ mod tests;
 mod types;
 
 pub use quorum::Quorum;
-pub use store::store_exists;
+pub use store::{BeforeWrite, store_exists};

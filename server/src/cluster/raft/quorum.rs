@@ -14,7 +14,7 @@ use super::log::Log;
 use super::machine::Machine;
 use super::network::NoPeers;
 use super::records::Owner;
-use super::store::Store;
+use super::store::{BeforeWrite, Store};
 use super::types::{RaftId, Types};
 use crate::cluster::command::{Command, Outcome};
 use crate::cluster::error::ClusterError;
@@ -42,10 +42,11 @@ impl Quorum {
         node: NodeId,
         directory: Uuid,
         cluster_id: &str,
+        before_write: BeforeWrite,
     ) -> Result<Self, ClusterError> {
         let owner = Owner { id: RaftId { node, directory }, cluster_id: cluster_id.to_owned() };
         let cannot_open = |cause| ClusterError::Open { dir: dir.to_owned(), cause };
-        let store = Store::open(dir, owner.clone()).await.map_err(cannot_open)?;
+        let store = Store::open(dir, owner.clone(), before_write).await.map_err(cannot_open)?;
         let machine = Machine::load(store.clone()).await.map_err(cannot_open)?;
         let images = machine.images();
         let config = Arc::new(config().validate().map_err(failed)?);

@@ -33,20 +33,29 @@ pub fn store_exists(dir: &Path) -> io::Result<bool> {
     dir.join(FILE_NAME).try_exists()
 }
 
+/// Called on a blocking thread before each write, to make room on the disk.
+pub type BeforeWrite = Arc<dyn Fn() + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Store {
     /// `None` once closed. Transactions share the lock, so closing waits for them.
     database: Arc<RwLock<Option<Database>>>,
     path: Arc<PathBuf>,
+    before_write: BeforeWrite,
 }
 
 impl Store {
     /// Opens the store in `dir`, creating both if needed.
-    pub async fn open(dir: &Path, owner: Owner) -> io::Result<Self> {
+    pub async fn open(dir: &Path, owner: Owner, before_write: BeforeWrite) -> io::Result<Self> {
         let dir = std::path::absolute(dir)?;
         let path = Arc::new(dir.join(FILE_NAME));
-        let database = blocking(move || open_database(&dir, &owner).map_err(to_io)).await?;
-        Ok(Self { database: Arc::new(RwLock::new(Some(database))), path })
+        let make_room = before_write.clone();
+        let database = blocking(move || {
+            make_room();
+            open_database(&dir, &owner).map_err(to_io)
+        })
+        .await?;
+        Ok(Self { database: Arc::new(RwLock::new(Some(database))), path, before_write })
     }
 
     pub async fn read<T: Send + 'static>(
@@ -61,7 +70,9 @@ impl Store {
         &self,
         write: impl FnOnce(&WriteTransaction) -> Result<(), redb::Error> + Send + 'static,
     ) -> io::Result<()> {
-        self.with_database(|database| {
+        let before_write = self.before_write.clone();
+        self.with_database(move |database| {
+            before_write();
             let transaction = database.begin_write()?;
             write(&transaction)?;
             Ok(transaction.commit()?)

@@ -1,4 +1,4 @@
-//! Settings of the group and transaction coordinators, which this version does not have.
+//! Settings of the coordinators that this version checks but does not act on.
 
 use super::group::Group;
 use crate::config::setting::{Status, boolean, class, int, list, long, short, string};
@@ -81,8 +81,8 @@ pub(super) const GROUPS: &[Group] = &[
         ],
     },
     Group {
-        title: "Consumer groups",
-        status: Status::NoEffect("this version has no consumer groups"),
+        title: "The consumer group protocol",
+        status: Status::NoEffect("groups use the classic protocol only"),
         settings: &[
             int("group.consumer.assignment.interval.ms", "1000").min(0).cluster_wide(),
             boolean("group.consumer.assignor.offload.enable", "true").cluster_wide(),
@@ -98,24 +98,19 @@ pub(super) const GROUPS: &[Group] = &[
             int("group.consumer.min.session.timeout.ms", "45000").min(1),
             int("group.consumer.regex.refresh.interval.ms", "600000").min(10000),
             int("group.consumer.session.timeout.ms", "45000").min(1),
+            list("group.coordinator.rebalance.protocols", "classic,consumer,streams").of(&["classic", "consumer", "share", "streams"]),
+        ],
+    },
+    Group {
+        title: "Group coordinator threads and buffers",
+        status: Status::NoEffect("the coordinator chooses its own threads and buffers, and does not compress its records"),
+        settings: &[
             int("group.coordinator.append.linger.ms", "-1").min(-1),
             int("group.coordinator.background.threads", "2").min(1),
             int("group.coordinator.cached.buffer.max.bytes", "1048588").min(524288).cluster_wide(),
-            list("group.coordinator.rebalance.protocols", "classic,consumer,streams").of(&["classic", "consumer", "share", "streams"]),
             int("group.coordinator.threads", "4").min(1),
-            int("group.initial.rebalance.delay.ms", "3000"),
-            int("group.max.session.timeout.ms", "1800000"),
-            int("group.max.size", "2147483647").min(1),
-            int("group.min.session.timeout.ms", "6000"),
-            int("offset.metadata.max.bytes", "4096"),
-            int("offsets.commit.timeout.ms", "5000").min(1),
             int("offsets.load.buffer.size", "5242880").min(1),
-            long("offsets.retention.check.interval.ms", "600000").min(1),
-            int("offsets.retention.minutes", "10080").min(1),
             int("offsets.topic.compression.codec", "0"),
-            int("offsets.topic.num.partitions", "50").min(1),
-            short("offsets.topic.replication.factor", "3").min(1),
-            int("offsets.topic.segment.bytes", "104857600").min(1),
         ],
     },
     Group {

@@ -1,4 +1,4 @@
-//! The settings that this version acts on.
+//! The honoured settings of the node, its network, its topics and their segments.
 
 use super::group::Group;
 use super::rules;
@@ -11,21 +11,15 @@ pub(super) const GROUPS: &[Group] = &[
     Group { title: "Network", status: Status::Honoured, settings: NETWORK },
     Group { title: "Topics and records", status: Status::Honoured, settings: TOPICS },
     Group { title: "Segments and durability", status: Status::Honoured, settings: LOG },
-    Group {
-        title: "Cleanup policy",
-        status: Status::Partly("this version neither deletes nor compacts records"),
-        settings: &[list("log.cleanup.policy", "delete")
-            .of(&["compact", "delete"])
-            .topic("cleanup.policy")
-            .help("With `compact`, records without a key are refused.")],
-    },
 ];
 
 const NODE: &[Setting] = &[
     int("node.id", "").ours("1").min(0).or(&["broker.id"]).help("This broker's id."),
     int("broker.id", "-1").min(-1).help("The older name of `node.id`. -1 leaves it unset."),
     string("broker.rack", "").help("The rack that clients are told this broker is in."),
-    list("log.dirs", "").or(&["log.dir"]).help("The data directory. Only one is allowed."),
+    list("log.dirs", "")
+        .or(&["log.dir"])
+        .help("The data directories. The first also holds the metadata."),
     list("log.dir", "/tmp/kafka-logs").ours("./tailrace-data").help("Stands in for `log.dirs`."),
     list("process.roles", "")
         .of(&["broker", "controller"])
@@ -97,6 +91,9 @@ const NETWORK: &[Setting] = &[
     int("max.incremental.fetch.session.cache.slots", "1000")
         .min(0)
         .help("How many fetch sessions are remembered."),
+    int("max.request.partition.size.limit", "2000")
+        .min(1)
+        .help("The most partitions in one DescribeTopicPartitions response."),
 ];
 
 const TOPICS: &[Setting] = &[
@@ -148,8 +145,8 @@ const LOG: &[Setting] = &[
         .min(1)
         .or(&["log.roll.hours"])
         .topic("segment.ms")
-        .help("The age at which a new segment starts."),
-    int("log.roll.hours", "168").min(1).hours().help("Stands in for `log.roll.ms`."),
+        .help("The age at which a new segment starts. Unset: a fourteenth of the retention time, from one second to 7 days."),
+    int("log.roll.hours", "168").ours("").min(1).hours().help("Stands in for `log.roll.ms`."),
     long("log.roll.jitter.ms", "")
         .min(0)
         .or(&["log.roll.jitter.hours"])

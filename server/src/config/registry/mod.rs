@@ -1,7 +1,7 @@
 //! Every setting that we know, declared once: ours, and all of Kafka 4.4's broker and topic keys.
 //!
 //! Checks, suggestions, admin responses and `docs/settings.md` all come from these tables. To honour
-//! a key, move its line to `honoured.rs`, give it help, and read it in `broker.rs` or `topic.rs`.
+//! a key, move its line to an honoured group, give it help, and read it in `broker.rs` or `topic.rs`.
 
 mod cluster;
 mod coordinators;
@@ -12,6 +12,10 @@ mod rules;
 mod runtime;
 mod security;
 mod storage;
+mod upkeep;
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
 
 pub(super) use foreign::FOREIGN;
 pub(super) use group::Group;
@@ -19,9 +23,19 @@ pub(super) use rules::PROTOCOLS;
 
 use super::setting::{Level, Setting, Status};
 
+type Index = LazyLock<HashMap<&'static str, (&'static Setting, Status)>>;
+
+/// One request can describe thousands of topics, each with dozens of look-ups.
+static BROKER_KEYS: Index = LazyLock::new(|| {
+    all().filter(|it| it.0.level == Level::Broker).map(|it| (it.0.name, it)).collect()
+});
+static TOPIC_KEYS: Index =
+    LazyLock::new(|| all().filter_map(|it| Some((it.0.topic_key?, it))).collect());
+
 pub(super) fn groups() -> impl Iterator<Item = &'static Group> {
     [
         honoured::GROUPS,
+        upkeep::GROUPS,
         security::GROUPS,
         storage::GROUPS,
         cluster::GROUPS,
@@ -37,11 +51,11 @@ pub(super) fn all() -> impl Iterator<Item = (&'static Setting, Status)> {
 }
 
 pub(super) fn broker_key(key: &str) -> Option<(&'static Setting, Status)> {
-    all().find(|(setting, _)| setting.name == key && setting.level == Level::Broker)
+    BROKER_KEYS.get(key).copied()
 }
 
 pub(super) fn topic_key(key: &str) -> Option<(&'static Setting, Status)> {
-    all().find(|(setting, _)| setting.topic_key == Some(key))
+    TOPIC_KEYS.get(key).copied()
 }
 
 /// A broker key that is named in our code or has been looked up before.

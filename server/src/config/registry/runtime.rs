@@ -73,11 +73,4 @@ pub(super) const GROUPS: &[Group] = &[
             int("quota.window.size.seconds", "1").min(1),
         ],
     },
-    Group {
-        title: "Paged topic descriptions",
-        status: Status::NoEffect("this version does not serve DescribeTopicPartitions"),
-        settings: &[
-            int("max.request.partition.size.limit", "2000").min(1),
-        ],
-    },
 ];

@@ -31,14 +31,15 @@ fn security_settings_that_ask_for_nothing_load() {
 }
 
 #[test]
-fn settings_that_need_other_nodes_or_disks_stop_the_start() {
+fn settings_that_need_other_nodes_or_repeat_a_disk_stop_the_start() {
     for (file, why) in [
         ("controller.quorum.voters=1@a:9093,2@b:9093,3@c:9093", "names 3 nodes"),
         ("controller.quorum.voters=2@b:9093", "names node 2 and node.id is 1"),
         ("controller.quorum.bootstrap.servers=a:9093,b:9093", "names 2 nodes"),
         ("process.roles=controller", "needs other nodes"),
         ("process.roles=broker\ncontroller.quorum.bootstrap.servers=a:9093", "needs other nodes"),
-        ("log.dirs=/a,/b", "names 2 directories"),
+        ("log.dirs=/a,/b,/a/", "names /a/ twice"),
+        ("log.dir=", "names no directory"),
     ] {
         assert_has(&errors(file), why);
     }

@@ -5,10 +5,10 @@ use crate::config::finding::Source;
 use crate::config::{Described, TopicConfig};
 
 #[test]
-fn defaults_are_kafkas() {
+fn defaults_are_kafkas_but_for_the_roll_time() {
     let expected = TopicConfig {
         segment_bytes: 1 << 30,
-        segment_ms: 7 * 86_400_000,
+        segment_ms: 12 * 3_600_000,
         segment_jitter_ms: 0,
         segment_index_bytes: 10 << 20,
         index_interval_bytes: 4096,
@@ -21,6 +21,13 @@ fn defaults_are_kafkas() {
         compression: None,
         min_insync_replicas: 1,
         compact: false,
+        delete: true,
+        retention_ms: Some(7 * 86_400_000),
+        retention_bytes: None,
+        delete_retention_ms: 86_400_000,
+        min_compaction_lag_ms: 0,
+        max_compaction_lag_ms: None,
+        min_cleanable_dirty_ratio: 0.5,
     };
     assert_eq!(load("").topic(&pairs(&[])), expected);
 }
@@ -65,10 +72,10 @@ fn bad_override_is_refused_with_the_right_key_and_skipped_if_stored() {
 #[test]
 fn override_without_effect_is_accepted_with_a_finding() {
     let overrides =
-        pairs(&[("retention.ms", "1"), ("segment.ms", "1"), ("remote.storage.enable", "false")]);
+        pairs(&[("preallocate", "true"), ("segment.ms", "1"), ("remote.storage.enable", "false")]);
     let findings = load("").check_topic_overrides(&overrides).unwrap();
     assert_eq!(findings.len(), 1);
-    assert_has(&findings[0].to_string(), "retention.ms has no effect");
+    assert_has(&findings[0].to_string(), "preallocate has no effect");
 }
 
 #[test]
