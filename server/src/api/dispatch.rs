@@ -10,7 +10,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use super::context::{Caller, ShardContext};
 use super::response::{Hangup, Outgoing, ReplyTo};
 use super::{
-    api_versions, configs, fetch, groups, metadata, offsets, produce, producer_id, topics,
+    api_versions, configs, fetch, groups, logs, metadata, offsets, produce, producer_id, topics,
 };
 use crate::wire::Request;
 
@@ -59,6 +59,8 @@ pub async fn answer(
         Request::OffsetForLeaderEpoch(it) => {
             out.push(to, &offsets::for_leader_epoch(shard, it).await)?
         }
+        Request::DeleteRecords(it) => out.push(to, &logs::delete_records(shard, it).await)?,
+        Request::DescribeLogDirs(it) => out.push(to, &logs::describe_dirs(shard, it).await)?,
         Request::ApiVersions(it) => out.push(to, &api_versions::answer(&it, version))?,
         Request::Metadata(it) => {
             out = off_shard(shard, to, metadata::topics(node(), listener(), it, version)).await?
@@ -108,10 +110,6 @@ pub async fn answer(
         }
         Request::CreatePartitions(_) => return Err(Hangup("not served yet".into())),
         Request::DescribeTopicPartitions(_) => return Err(Hangup("not served yet".into())),
-        // Logs.
-        Request::DeleteRecords(_) | Request::DescribeLogDirs(_) => {
-            return Err(Hangup("not served yet".into()));
-        }
     }
     Ok(out)
 }

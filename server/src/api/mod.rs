@@ -7,6 +7,7 @@ mod dispatch;
 mod fetch;
 mod fields;
 mod groups;
+mod logs;
 mod metadata;
 mod offsets;
 mod produce;

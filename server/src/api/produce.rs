@@ -44,6 +44,9 @@ pub async fn start(shard: &ShardContext, to: ReplyTo, request: ProduceRequest) -
                 Ok(_) if to.version < ZSTD_SINCE && is_zstd(&bytes) => {
                     Err(ResponseError::UnsupportedCompressionType.into())
                 }
+                Ok(entry) if entry.is_internal && entry.place(partition.index, None).is_ok() => {
+                    Err(ResponseError::InvalidTopicException.into())
+                }
                 Ok(entry) => shard.appends.check(entry, partition.index, bytes, is_first).await,
             };
             is_first &= checked.is_err();

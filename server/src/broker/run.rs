@@ -3,16 +3,16 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 
-use tailrace_engine::internal::{Disk, ShardHandle, ShardOptions, Shards, choose_cores};
+use tailrace_engine::internal::{ShardHandle, ShardOptions, Shards, choose_cores};
 use tokio::sync::oneshot;
 
 use super::error::Error;
 use crate::api::Node;
 use crate::cluster::{BrokerMeta, Cluster, NodeId};
 use crate::config::{Listener, Settings};
-use crate::data_dir::DataDir;
+use crate::data_dir::DataDirs;
 use crate::net::{self, Bound};
-use crate::partition::{Catalog, Partitions, Reconciler};
+use crate::partition::{Catalog, LogDirs, Partitions, Reconciler};
 
 /// With two, Raft does not wait behind a large response being encoded.
 const CONTROL_THREADS: usize = 2;
@@ -42,13 +42,13 @@ impl Launch {
         };
         let listeners: Vec<Bound> = config.listeners.iter().map(bind).collect::<Result<_, _>>()?;
         let node = NodeId(config.node_id);
-        let mut data_dir = DataDir::open(&config.log_dir, node).map_err(Error::new)?;
+        let mut data_dirs = DataDirs::open(&config.log_dirs, node).map_err(Error::new)?;
 
         let mut control = tokio::runtime::Builder::new_multi_thread();
         let control =
             control.worker_threads(CONTROL_THREADS).thread_name("control").enable_all().build();
         let control = control.map_err(|cause| Error::during("start the control threads", cause))?;
-        let disk = Disk::real(&cores);
+        let dirs = LogDirs::open(data_dirs.all(), &cores, config.disk_reserve_bytes);
         let options = ShardOptions {
             cores,
             pin: self.pin,
@@ -56,48 +56,52 @@ impl Launch {
             memory_bytes: config.memory_bytes,
         };
         let result = control.block_on(async {
-            let store = data_dir.store_dir();
-            let cluster =
-                Cluster::start(&store, node, data_dir.directory_id(), data_dir.cluster_id());
+            let (store, home) = (data_dirs.store_dir(), dirs.disk_at(data_dirs.home()).clone());
+            // This releases the ballast if the write would find no room. If it fails, the write may still succeed.
+            let make_room = Arc::new(move || _ = home.refresh_space());
+            let cluster = Cluster::start_with(
+                &store,
+                node,
+                data_dirs.directory_id(),
+                data_dirs.cluster_id(),
+                make_room,
+            );
             let cluster = cluster.await.map_err(Error::new)?;
-            let served = self.serve(listeners, &mut data_dir, &cluster, &options, &disk).await;
+            let watching = tokio::spawn(dirs.clone().watch());
+            let served = self.serve(listeners, &mut data_dirs, &cluster, &options, &dirs).await;
+            watching.abort();
             served.and(cluster.shutdown().await.map_err(Error::new))
         });
         drop(control);
-        disk.stop();
+        dirs.stop();
         result
     }
 
     async fn serve(
         self,
         listeners: Vec<Bound>,
-        data_dir: &mut DataDir,
+        data_dirs: &mut DataDirs,
         cluster: &Cluster,
         options: &ShardOptions,
-        disk: &Disk,
+        dirs: &LogDirs,
     ) -> Result<(), Error> {
         let config = self.settings.broker();
-        data_dir.mark_formed().map_err(Error::new)?;
+        data_dirs.record().map_err(Error::new)?;
         let endpoints = listeners.iter().map(|bound| bound.advertised.clone()).collect();
         let broker =
             BrokerMeta { id: NodeId(config.node_id), rack: config.rack.clone(), endpoints };
         cluster.register_broker(broker).await.map_err(Error::new)?;
 
         let catalog = Catalog::new(cluster.images().borrow().clone(), self.settings.clone());
-        let for_shards = disk.clone();
+        let for_shards = dirs.clone();
         let shards = Shards::start(options, move |parts| {
             Partitions::new(parts, for_shards.clone(), catalog.clone())
         });
         let shards = shards.map_err(Error::new)?;
         let handle = shards.handle();
-        let mut reconciler = Reconciler::new(
-            self.settings.clone(),
-            cluster.clone(),
-            handle.clone(),
-            disk.clone(),
-            data_dir.path(),
-        );
-        reconciler.step().await;
+        let mut reconciler =
+            Reconciler::start(self.settings.clone(), cluster.clone(), handle.clone(), dirs.clone())
+                .await;
         let node = Arc::new(Node::new(
             self.settings.clone(),
             cluster.clone(),

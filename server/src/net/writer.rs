@@ -41,7 +41,8 @@ async fn write_pieces(socket: &Socket, shard: &Partitions, outgoing: Outgoing) -
             Piece::Bytes(bytes) => buffers.push(bytes),
             Piece::File(range) => {
                 socket.send(std::mem::take(&mut buffers), true).await?;
-                Box::pin(socket.send_file(&shard.io, &shard.disk, &range)).await?;
+                let disk = shard.dirs.disk_of(range.file.path());
+                Box::pin(socket.send_file(&shard.io, disk, &range)).await?;
             }
         }
     }

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use kafka_protocol::{ResponseError, protocol::StrBytes};
 use tailrace_engine::internal::BatchRules;
-use tailrace_engine::{LeaderEpoch, LogConfig};
+use tailrace_engine::{CompactionConfig, LeaderEpoch, LogConfig};
 
-use crate::cluster::{Image, NodeId, Topic, TopicId};
+use crate::cluster::{Image, NodeId, Topic, TopicId, is_internal};
 use crate::config::Settings;
 
 /// How a request names a topic.
@@ -36,6 +36,10 @@ pub struct TopicEntry {
     pub meta: Arc<Topic>,
     pub rules: BatchRules,
     pub log: LogConfig,
+    /// Only the broker writes to it.
+    pub is_internal: bool,
+    /// Whether its `cleanup.policy` lets DeleteRecords drop records.
+    pub may_delete: bool,
     node: NodeId,
     /// Partitions go round the shards, starting here.
     first_shard: usize,
@@ -68,7 +72,28 @@ impl TopicEntry {
         log.flush_interval = topic.flush_ms.map(Duration::from_millis);
         log.checkpoint_interval = broker.checkpoint_interval;
         log.producer_expiration = broker.producer_id_expiration;
-        TopicEntry { meta, rules, log, node: NodeId(broker.node_id), first_shard, shard_count }
+        log.retention = topic.retention_ms.filter(|_| topic.delete).map(Duration::from_millis);
+        log.retention_bytes = topic.retention_bytes.filter(|_| topic.delete);
+        log.compaction = topic.compact.then(|| {
+            let mut compaction = CompactionConfig::default();
+            compaction.tombstone_retention = Duration::from_millis(topic.delete_retention_ms);
+            compaction.min_lag = Duration::from_millis(topic.min_compaction_lag_ms);
+            compaction.max_lag = topic.max_compaction_lag_ms.map(Duration::from_millis);
+            compaction.min_dirty_ratio = topic.min_cleanable_dirty_ratio;
+            compaction
+        });
+        let (is_internal, may_delete) = (is_internal(&meta.name), topic.delete || !topic.compact);
+        log.uses_reserve = is_internal;
+        TopicEntry {
+            meta,
+            rules,
+            log,
+            is_internal,
+            may_delete,
+            node: NodeId(broker.node_id),
+            first_shard,
+            shard_count,
+        }
     }
 
     pub fn first_shard(&self) -> usize {

@@ -9,17 +9,30 @@ use std::path::{Path, PathBuf};
 use tailrace_engine::Result;
 use tailrace_engine::internal::Disk;
 
-use super::catalog::PartitionKey;
+use super::{catalog::PartitionKey, placement::Listing};
 use crate::cluster::{TopicId, parse_id, random_id};
 
 const METADATA: &str = "partition.metadata";
 const DOOMED_SUFFIX: &str = ".tailrace-delete";
 
+pub fn name(topic_name: &str, index: i32) -> String {
+    format!("{topic_name}-{index}")
+}
+
+/// The directories in `root`. One whose topic id cannot be read is listed without it.
+pub fn list(disk: &Disk, root: &Path) -> Result<Listing> {
+    let names = disk.list(root)?.into_iter().filter(|entry| entry.is_dir).map(|entry| entry.name);
+    Ok(names
+        .map(|name| (topic_of(disk, &root.join(&name)).ok().flatten(), name))
+        .map(|(id, name)| (name, id))
+        .collect())
+}
+
 /// The directory for a partition, marked with its topic's id.
 ///
 /// One that is there already and has no id is taken over. One with another id is set aside and kept.
 pub fn claim(disk: &Disk, root: &Path, topic_name: &str, key: PartitionKey) -> Result<PathBuf> {
-    let dir = root.join(format!("{topic_name}-{}", key.index));
+    let dir = root.join(name(topic_name, key.index));
     match topic_of(disk, &dir)? {
         Some(id) if id == key.topic => return Ok(dir),
         Some(other) => {

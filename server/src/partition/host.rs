@@ -7,33 +7,42 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use rustc_hash::FxHashMap;
 use tailrace_engine::Error;
-use tailrace_engine::internal::{Budget, Disk, Io, LogContext, Router, ShardLog, ShardParts};
+use tailrace_engine::internal::{Budget, Io, LogContext, Router, ShardLog, ShardParts};
 use tokio::sync::oneshot;
 
 use super::catalog::{Catalog, PartitionKey, Place};
+use super::log_dirs::LogDirs;
 use super::refusal::code_for;
 
 /// A failing disk fails every request, and one line in this time says so well enough.
 const REPORT_EVERY: Duration = Duration::from_secs(5);
 
+/// An open log.
+#[derive(Clone)]
+pub(super) struct Hosted {
+    pub log: Rc<ShardLog>,
+    /// The index of the directory that holds it.
+    pub dir: usize,
+}
+
 pub struct Partitions {
     pub io: Io,
-    pub disk: Disk,
+    pub dirs: LogDirs,
     pub budget: Budget,
     pub(super) router: Rc<Router<Partitions>>,
     pub(super) context: Rc<LogContext>,
     pub(super) catalog: RefCell<Rc<Catalog>>,
     /// The logs that this shard owns. `None` is one that could not be opened.
-    pub(super) logs: RefCell<FxHashMap<PartitionKey, Option<Rc<ShardLog>>>>,
+    pub(super) logs: RefCell<FxHashMap<PartitionKey, Option<Hosted>>>,
     last_report: Cell<Option<Instant>>,
 }
 
 impl Partitions {
-    pub fn new(parts: ShardParts<Partitions>, disk: Disk, catalog: Catalog) -> Partitions {
+    pub fn new(parts: ShardParts<Partitions>, dirs: LogDirs, catalog: Catalog) -> Partitions {
         Partitions {
             context: LogContext::new(parts.io.clone(), &parts.budget, parts.max_open_files),
             io: parts.io,
-            disk,
+            dirs,
             budget: parts.budget,
             router: parts.router,
             catalog: RefCell::new(Rc::new(catalog)),
@@ -47,6 +56,10 @@ impl Partitions {
     }
 
     pub(super) fn log(&self, key: PartitionKey) -> Result<Rc<ShardLog>, ResponseError> {
+        self.hosted(key).map(|hosted| hosted.log)
+    }
+
+    pub(super) fn hosted(&self, key: PartitionKey) -> Result<Hosted, ResponseError> {
         let logs = self.logs.borrow();
         let log = logs.get(&key).ok_or(ResponseError::UnknownTopicOrPartition)?;
         log.clone().ok_or(ResponseError::KafkaStorageError)

@@ -3,13 +3,18 @@
 //! [`Partitions`] is one shard's view. A request is checked on the shard that read it, and only the
 //! calls to a log cross to the owner. The [`Reconciler`] keeps the shards in step with the metadata.
 
+mod admin;
 mod append;
 mod catalog;
+mod deletion;
 mod directories;
 mod fetch;
 mod host;
 mod internal;
+mod lifecycle;
+mod log_dirs;
 mod lookup;
+mod placement;
 mod reconcile;
 mod refusal;
 
@@ -18,5 +23,6 @@ pub use catalog::{Catalog, TopicRef};
 pub use fetch::{FetchLimits, Fetched, Wanted};
 pub use host::{Gathering, Partitions};
 pub use internal::*;
+pub use log_dirs::{LogDir, LogDirs};
 pub use lookup::{Listed, OffsetQuery};
 pub use reconcile::Reconciler;

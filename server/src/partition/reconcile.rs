@@ -1,66 +1,80 @@
 //! Makes the shards' logs match the metadata, and publishes the catalog. It is the one writer of both.
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use futures_util::stream::{self, StreamExt};
-use tailrace_engine::internal::{Commit, Disk, Lane, ShardHandle, ShardLog};
-use tailrace_engine::{Error, Result};
+use tailrace_engine::Result;
+use tailrace_engine::internal::{Disk, Lane, ShardHandle, Upkeep};
 use tokio::sync::watch;
 
-use super::catalog::{Catalog, Place, TopicEntry};
-use super::{directories, host::Partitions};
-use crate::cluster::{Cluster, Image, TopicId};
+use super::catalog::{Catalog, PartitionKey, TopicEntry};
+use super::log_dirs::{LogDir, LogDirs};
+use super::placement::{Home, Listing, Placement};
+use super::{deletion::Deletions, directories, host::Partitions, lifecycle::Opening};
+use crate::cluster::{Cluster, Image, NodeId, TopicId};
 use crate::config::Settings;
 
 /// How often work that failed, such as opening a log on a full disk, is tried again.
 const RETRY_EVERY: Duration = Duration::from_secs(10);
 
-/// How many logs one shard opens or closes at once.
-const LOGS_AT_ONCE: usize = 8;
-
 pub struct Reconciler {
+    /// Without the dynamic values.
     settings: Arc<Settings>,
+    /// The dynamic values that the catalog's settings have: the cluster's, and this broker's.
+    dynamic: [BTreeMap<String, String>; 2],
     cluster: Cluster,
     shards: ShardHandle<Partitions>,
-    disk: Disk,
-    root: Arc<Path>,
+    dirs: LogDirs,
+    /// Which directories were online at the last step.
+    online: Vec<bool>,
+    placement: Placement,
+    deletions: Deletions,
     catalog: watch::Sender<Catalog>,
     next_shard: usize,
-    /// Topics with a log that would not open.
+    /// Topics with a log that would not open, and may yet.
     unopened: HashSet<TopicId>,
-    /// Whether renamed directories may be waiting to be removed, as they may after a crash.
-    must_sweep: bool,
-    removal: Option<tokio::task::JoinHandle<()>>,
+    must_retry: bool,
 }
 
 impl Reconciler {
-    pub fn new(
+    /// Finds and opens every partition, and starts retention and compaction.
+    pub async fn start(
         settings: Arc<Settings>,
         cluster: Cluster,
         shards: ShardHandle<Partitions>,
-        disk: Disk,
-        root: &Path,
+        dirs: LogDirs,
     ) -> Reconciler {
-        let catalog =
-            watch::Sender::new(Catalog::new(cluster.images().borrow().clone(), settings.clone()));
-        let (root, unopened) = (root.into(), HashSet::new());
-        Reconciler {
+        let image = cluster.images().borrow().clone();
+        let mut reconciler = Reconciler {
+            placement: find_partitions(&image, &dirs).await,
+            deletions: Deletions::new(dirs.clone()),
+            catalog: watch::Sender::new(Catalog::new(image, settings.clone())),
+            online: dirs.online(),
             settings,
+            dynamic: Default::default(),
             cluster,
             shards,
-            disk,
-            root,
-            catalog,
+            dirs,
             next_shard: 0,
-            unopened,
-            must_sweep: true,
-            removal: None,
-        }
+            unopened: HashSet::new(),
+            must_retry: false,
+        };
+        reconciler.step().await;
+        let settings = reconciler.catalog.borrow().settings.clone();
+        settings.hidden_values().iter().for_each(|line| tracing::warn!("{line}"));
+        let start_upkeep = async move |shard: Rc<Partitions>| {
+            let config = settings.broker();
+            shard.context.start_upkeep(Upkeep {
+                check_interval: config.retention_check_interval,
+                cleaner_backoff: config.cleaner_backoff,
+                cleaner_map_bytes: config.cleaner_map_bytes / shard.router.shard_count(),
+            });
+        };
+        reconciler.on_every_shard(start_upkeep).await;
+        reconciler
     }
 
     /// Each catalog, once every shard has it.
@@ -81,14 +95,15 @@ impl Reconciler {
                     is_alive = false;
                     tracing::error!("the metadata store has stopped; topics cannot change until a restart");
                 },
-                () = tokio::time::sleep(RETRY_EVERY), if self.must_sweep || !self.unopened.is_empty() => {}
+                () = self.dirs.failure(&self.online) => {}
+                () = tokio::time::sleep(RETRY_EVERY), if self.must_retry => {}
             }
             self.step().await;
         }
     }
 
     /// Brings everything up to the current metadata.
-    pub async fn step(&mut self) {
+    async fn step(&mut self) {
         let image = self.cluster.images().borrow().clone();
         let mut catalog = self.catalog.borrow().clone();
         let gone: Arc<HashSet<TopicId>> = Arc::new(
@@ -96,18 +111,20 @@ impl Reconciler {
         );
         if !gone.is_empty() {
             catalog.topics.retain(|id, _| !gone.contains(id));
+            catalog.offline.retain(|key| !gone.contains(&key.topic));
             self.hand_out(&catalog).await;
-            self.on_every_shard(move |shard| discard(shard, gone)).await;
+            self.on_every_shard(move |shard| shard.discard_logs(gone)).await;
         }
-        if self.must_sweep || image.deleted().len() > 0 {
-            let result = self.delete_files(&image).await;
-            self.must_sweep = result.inspect_err(|error| tracing::error!("{error}")).is_err();
-        }
+        let are_deleted =
+            self.deletions.carry_out(&image, &mut self.placement, &self.cluster).await;
 
-        let changed: Arc<[Arc<TopicEntry>]> = self.update_entries(&image, &mut catalog).into();
-        let root = self.root.clone();
-        let failed = self.on_every_shard(move |shard| open(shard, root, changed)).await;
-        self.unopened = failed.into_iter().flatten().flatten().collect();
+        let changed = self.update_entries(&image, &mut catalog);
+        self.open_logs(changed, &mut catalog).await;
+        self.online = self.dirs.online();
+        for dir in (0..self.dirs.len()).filter(|&dir| !self.online[dir]) {
+            catalog.offline.extend(self.placement.partitions_in(dir));
+        }
+        self.must_retry = !are_deleted || !self.unopened.is_empty();
         catalog.partition_count = image.topics().map(|topic| topic.partitions.len()).sum();
         catalog.image = image;
         self.hand_out(&catalog).await;
@@ -116,42 +133,59 @@ impl Reconciler {
 
     /// Returns the topics whose logs need a look.
     fn update_entries(&mut self, image: &Image, catalog: &mut Catalog) -> Vec<Arc<TopicEntry>> {
-        let mut changed = Vec::new();
+        let node = NodeId(self.settings.broker().node_id);
+        let dynamic = [None, Some(node)].map(|level| image.broker_configs(level).clone());
+        let has_new_settings = dynamic != self.dynamic;
+        if has_new_settings {
+            catalog.settings = Arc::new(self.settings.with_dynamic(&dynamic[0], &dynamic[1]));
+            self.dynamic = dynamic;
+        }
+        let (mut changed, count) = (Vec::new(), self.shards.shard_count());
         for topic in image.topics() {
             let known = catalog.topics.get(&topic.id);
-            if known.is_some_and(|it| Arc::ptr_eq(&it.meta, topic))
-                && !self.unopened.contains(&topic.id)
-            {
+            let settled = known
+                .filter(|it| Arc::ptr_eq(&it.meta, topic) && !self.unopened.contains(&topic.id));
+            if settled.is_some() && !has_new_settings {
                 continue;
             }
-            let count = self.shards.shard_count();
             let first_shard = known.map_or(self.next_shard, |entry| entry.first_shard());
             if known.is_none() {
                 self.next_shard = (first_shard + topic.partitions.len()) % count;
             }
             let entry =
-                Arc::new(TopicEntry::new(topic.clone(), &self.settings, first_shard, count));
-            catalog.topics.insert(topic.id, entry.clone());
-            changed.push(entry);
+                Arc::new(TopicEntry::new(topic.clone(), &catalog.settings, first_shard, count));
+            if settled.is_none_or(|it| it.log != entry.log) {
+                changed.push(entry.clone());
+            }
+            catalog.topics.insert(topic.id, entry);
         }
         changed
     }
 
-    async fn delete_files(
-        &mut self,
-        image: &Image,
-    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        let (root, deleted) =
-            (self.root.clone(), image.deleted().map(|(id, name)| (name.to_owned(), id)).collect());
-        let doom = move |disk: &Disk| directories::doom(disk, &root, &deleted);
-        let doomed = self.disk.run(Lane::Recovery, doom).await?;
-        // This list includes what an earlier removal has not reached.
-        let removal = tokio::spawn(remove(self.disk.clone(), doomed));
-        self.removal.replace(removal).inspect(|earlier| earlier.abort());
-        if image.deleted().len() > 0 {
-            self.cluster.forget_deleted(image.deleted().map(|(id, _)| id).collect()).await?;
+    async fn open_logs(&mut self, topics: Vec<Arc<TopicEntry>>, catalog: &mut Catalog) {
+        let candidates: Vec<usize> =
+            (0..self.dirs.len()).filter(|&dir| self.dirs[dir].is_online()).collect();
+        let mut logs = Vec::new();
+        for topic in &topics {
+            for place in topic.places() {
+                let dir = match self.placement.assign(place.key, &candidates) {
+                    Home::In(dir) => Some(dir),
+                    Home::Unknown | Home::Twice(..) => None,
+                };
+                catalog.offline.remove(&place.key);
+                logs.push(Opening { topic: topic.clone(), place, dir });
+            }
         }
-        Ok(())
+        let logs: Arc<[Opening]> = logs.into();
+        let shared = logs.clone();
+        let failed = self.on_every_shard(move |shard| shard.open_logs(shared)).await;
+        let failed: HashSet<PartitionKey> = failed.into_iter().flatten().flatten().collect();
+        // Only a restart brings a directory back.
+        let may_yet_open = |it: &&Opening| {
+            failed.contains(&it.place.key) && it.dir.is_some_and(|dir| self.dirs[dir].is_online())
+        };
+        self.unopened = logs.iter().filter(may_yet_open).map(|it| it.place.key.topic).collect();
+        catalog.offline.extend(failed);
     }
 
     async fn hand_out(&self, catalog: &Catalog) {
@@ -173,81 +207,34 @@ impl Reconciler {
 
     /// Syncs and closes every log. Returns the first failure.
     pub async fn close_logs(self) -> Result<()> {
-        self.removal.as_ref().inspect(|removal| removal.abort());
-        let close = async |shard: Rc<Partitions>| {
-            let closing =
-                shard.logs.take().into_values().flatten().map(async |log| log.close().await);
-            stream::iter(closing)
-                .buffer_unordered(LOGS_AT_ONCE)
-                .fold(Ok(()), async |all: Result<()>, one| all.and(one))
-                .await
-        };
-        self.on_every_shard(close).await.into_iter().try_for_each(Result::flatten)
+        self.on_every_shard(Partitions::close_logs).await.into_iter().try_for_each(Result::flatten)
     }
 }
 
-async fn remove(disk: Disk, doomed: Vec<PathBuf>) {
-    for dir in doomed {
-        if let Err(error) = disk.run(Lane::Background, move |disk| disk.remove_tree(&dir)).await {
-            tracing::warn!("{error}");
+async fn find_partitions(image: &Image, dirs: &LogDirs) -> Placement {
+    let mut placement = Placement::new(dirs.len());
+    if dirs.len() == 1 {
+        return placement;
+    }
+    let listings = join_all(dirs.iter().map(list)).await;
+    for topic in image.topics() {
+        for index in 0..topic.partitions.len() as i32 {
+            let (key, name) =
+                (PartitionKey { topic: topic.id, index }, directories::name(&topic.name, index));
+            placement.find(key, &name, &listings);
+            if let Home::Twice(first, second) = placement.assign(key, &[]) {
+                let [first, second] = [first, second].map(|dir| dirs[dir].path.display());
+                tracing::error!(
+                    "partition {name} is offline: it is in both {first} and {second}; remove one"
+                );
+            }
         }
     }
+    placement
 }
 
-async fn discard(shard: Rc<Partitions>, topics: Arc<HashSet<TopicId>>) {
-    let logs: Vec<_> =
-        shard.logs.borrow_mut().extract_if(|key, _| topics.contains(&key.topic)).collect();
-    for log in logs.into_iter().filter_map(|(_, log)| log) {
-        log.discard().await;
-    }
-}
-
-/// Opens this shard's logs of `topics`, and returns the topics of those that would not open.
-async fn open(
-    shard: Rc<Partitions>,
-    root: Arc<Path>,
-    topics: Arc<[Arc<TopicEntry>]>,
-) -> Vec<TopicId> {
-    let places = topics.iter().flat_map(|topic| topic.places().map(move |place| (topic, place)));
-    let opening =
-        places.filter(|(_, place)| place.shard == shard.router.id()).map(async |(topic, place)| {
-            let log = open_one(&shard, root.clone(), topic, place).await.inspect_err(|error| {
-                if !matches!(error, Error::Offline(_)) {
-                    tracing::error!(
-                        "partition {}-{} is unavailable: {error}",
-                        topic.meta.name,
-                        place.key.index
-                    );
-                }
-            });
-            let failed = log.is_err().then_some(place.key.topic);
-            shard.logs.borrow_mut().insert(place.key, log.ok());
-            failed
-        });
-    stream::iter(opening)
-        .buffer_unordered(LOGS_AT_ONCE)
-        .filter_map(std::future::ready)
-        .collect()
-        .await
-}
-
-async fn open_one(
-    shard: &Partitions,
-    root: Arc<Path>,
-    topic: &TopicEntry,
-    place: Place,
-) -> Result<Rc<ShardLog>> {
-    let log = match shard.log(place.key) {
-        Ok(log) => log,
-        Err(_) => {
-            shard.disk.check()?;
-            let meta = topic.meta.clone();
-            let claim = move |disk: &Disk| directories::claim(disk, &root, &meta.name, place.key);
-            let dir = shard.disk.run(Lane::Recovery, claim).await?;
-            ShardLog::open(&shard.context, &shard.disk, &dir, topic.log.clone(), Commit::OnAppend)
-                .await?
-        }
-    };
-    log.begin_epoch(place.epoch);
-    Ok(log)
+async fn list(dir: &LogDir) -> Option<Listing> {
+    let root = dir.path.clone();
+    let list = move |disk: &Disk| disk.check().and_then(|()| directories::list(disk, &root));
+    dir.disk.run(Lane::Recovery, list).await.map_err(|cause| dir.disk.take_offline(cause)).ok()
 }

@@ -1,0 +1,124 @@
+//! DeleteRecords and DescribeLogDirs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use indexmap::IndexMap;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::delete_records_response::{
+    DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
+};
+use kafka_protocol::messages::describe_log_dirs_response::{
+    DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
+};
+use kafka_protocol::messages::{
+    DeleteRecordsRequest, DeleteRecordsResponse, DescribeLogDirsRequest, DescribeLogDirsResponse,
+    TopicName,
+};
+use tailrace_engine::Offset;
+
+use super::context::ShardContext;
+use crate::partition::{LogDir, TopicRef};
+
+/// The offset that stands for a partition's high watermark.
+const ALL_RECORDS: i64 = -1;
+
+pub async fn delete_records(
+    shard: &ShardContext,
+    request: DeleteRecordsRequest,
+) -> DeleteRecordsResponse {
+    // As in Kafka, a partition that is named twice is answered once, for its last offset.
+    let mut asked: IndexMap<TopicName, IndexMap<i32, i64>> = IndexMap::new();
+    for topic in request.topics.into_iter().filter(|topic| !topic.partitions.is_empty()) {
+        let offsets = topic.partitions.iter().map(|it| (it.partition_index, it.offset));
+        asked.entry(topic.name).or_default().extend(offsets);
+    }
+    let catalog = shard.partitions.catalog();
+    let cuts = asked.iter().flat_map(|(name, offsets)| {
+        let entry = catalog.topic(&TopicRef::Name(name.0.clone()));
+        offsets.iter().map(move |(&index, &offset)| {
+            let (entry, place) = (entry?, entry?.place(index, None)?);
+            match offset {
+                _ if entry.is_internal => Err(ResponseError::InvalidTopicException),
+                _ if !entry.may_delete => Err(ResponseError::PolicyViolation),
+                ALL_RECORDS => Ok((place, None)),
+                ..0 => Err(ResponseError::OffsetOutOfRange),
+                _ => Ok((place, Some(Offset(offset)))),
+            }
+        })
+    });
+    let mut starts = shard.partitions.delete_records(cuts.collect()).await.into_iter();
+
+    let topics = asked.into_iter().map(|(name, offsets)| {
+        let partitions = offsets.into_keys().zip(&mut starts).map(|(index, start)| {
+            DeleteRecordsPartitionResult::default()
+                .with_partition_index(index)
+                .with_low_watermark(start.map_or(-1, |start| start.0))
+                .with_error_code(start.err().map_or(0, |code| code.code()))
+        });
+        DeleteRecordsTopicResult::default().with_name(name).with_partitions(partitions.collect())
+    });
+    DeleteRecordsResponse::default().with_topics(topics.collect())
+}
+
+pub async fn describe_dirs(
+    shard: &ShardContext,
+    request: DescribeLogDirsRequest,
+) -> DescribeLogDirsResponse {
+    let catalog = shard.partitions.catalog();
+    let mut asked: BTreeMap<&str, BTreeSet<i32>> = BTreeMap::new();
+    match &request.topics {
+        None => asked.extend(
+            catalog
+                .image
+                .topics()
+                .map(|it| (it.name.as_str(), (0..it.partitions.len() as i32).collect())),
+        ),
+        Some(topics) => topics
+            .iter()
+            .for_each(|it| asked.entry(it.topic.as_str()).or_default().extend(&it.partitions)),
+    }
+    let (mut names, mut places) = (Vec::new(), Vec::new());
+    for (name, indexes) in asked {
+        let name = TopicName(name.to_owned().into());
+        if let Ok(entry) = catalog.topic(&TopicRef::Name(name.0.clone())) {
+            places.extend(indexes.into_iter().filter_map(|index| entry.place(index, None).ok()));
+            names.resize(places.len(), name);
+        }
+    }
+    let footprints = shard.partitions.footprints(&places).await;
+
+    let mut results: Vec<_> = shard.partitions.dirs.iter().map(describe_dir).collect();
+    for ((name, place), footprint) in names.into_iter().zip(places).zip(footprints) {
+        let Some(footprint) = footprint.ok().filter(|it| results[it.dir].error_code == 0) else {
+            continue;
+        };
+        let partition = DescribeLogDirsPartition::default()
+            .with_partition_index(place.key.index)
+            .with_partition_size(signed(footprint.size_bytes));
+        let topics = &mut results[footprint.dir].topics;
+        match topics.last_mut().filter(|topic| topic.name == name) {
+            Some(topic) => topic.partitions.push(partition),
+            None => topics.push(
+                DescribeLogDirsTopic::default().with_name(name).with_partitions(vec![partition]),
+            ),
+        }
+    }
+    DescribeLogDirsResponse::default().with_results(results)
+}
+
+fn describe_dir(dir: &LogDir) -> DescribeLogDirsResult {
+    let path = std::path::absolute(&dir.path).unwrap_or_else(|_| dir.path.to_path_buf());
+    let path = path.components().as_path().to_string_lossy().into_owned();
+    let result = DescribeLogDirsResult::default().with_log_dir(path.into());
+    match dir.space() {
+        _ if !dir.is_online() => result.with_error_code(ResponseError::KafkaStorageError.code()),
+        Some(space) => result
+            .with_total_bytes(signed(space.total_bytes))
+            .with_usable_bytes(signed(space.usable_bytes)),
+        None => result,
+    }
+}
+
+fn signed(bytes: u64) -> i64 {
+    bytes.try_into().unwrap_or(i64::MAX)
+}

@@ -1,0 +1,95 @@
+//! What a shard does for the reconciler: opens its logs, reconfigures them, and closes them.
+
+use std::collections::HashSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::stream::{self, StreamExt};
+use tailrace_engine::internal::{Commit, Disk, Lane, ShardLog};
+use tailrace_engine::{Error, Result};
+
+use super::catalog::{PartitionKey, Place, TopicEntry};
+use super::directories;
+use super::host::{Hosted, Partitions};
+use crate::cluster::TopicId;
+
+/// How many logs one shard opens or closes at once.
+const LOGS_AT_ONCE: usize = 8;
+
+/// A log that should be open, with its topic's current settings.
+pub struct Opening {
+    pub topic: Arc<TopicEntry>,
+    pub place: Place,
+    /// `None` if no directory can be used for it.
+    pub dir: Option<usize>,
+}
+
+impl Partitions {
+    /// Opens or reconfigures those of `logs` that this shard owns. Returns the ones that would not open.
+    pub(super) async fn open_logs(self: Rc<Self>, logs: Arc<[Opening]>) -> Vec<PartitionKey> {
+        let own = logs.iter().filter(|it| it.place.shard == self.router.id());
+        let opening = own.map(async |Opening { topic, place, dir }| {
+            let hosted = match *dir {
+                None => None,
+                Some(dir) => match self.open_log(topic, *place, dir).await {
+                    Ok(log) => Some(Hosted { log, dir }),
+                    Err(Error::Offline(_)) => None,
+                    Err(error) => {
+                        let name = directories::name(&topic.meta.name, place.key.index);
+                        tracing::error!("partition {name} is unavailable: {error}");
+                        None
+                    }
+                },
+            };
+            let failed = hosted.is_none().then_some(place.key);
+            self.logs.borrow_mut().insert(place.key, hosted);
+            // One change of a broker's setting can reach every log.
+            tokio::task::coop::consume_budget().await;
+            failed
+        });
+        stream::iter(opening)
+            .buffer_unordered(LOGS_AT_ONCE)
+            .filter_map(std::future::ready)
+            .collect()
+            .await
+    }
+
+    async fn open_log(&self, topic: &TopicEntry, place: Place, dir: usize) -> Result<Rc<ShardLog>> {
+        let log = match self.log(place.key) {
+            Ok(log) => {
+                log.reconfigure(topic.log.clone());
+                log
+            }
+            Err(_) => {
+                let (disk, root) = (&self.dirs[dir].disk, self.dirs[dir].path.clone());
+                disk.check()?;
+                let meta = topic.meta.clone();
+                let claim =
+                    move |disk: &Disk| directories::claim(disk, &root, &meta.name, place.key);
+                let path = disk.run(Lane::Recovery, claim).await?;
+                ShardLog::open(&self.context, disk, &path, topic.log.clone(), Commit::OnAppend)
+                    .await?
+            }
+        };
+        log.begin_epoch(place.epoch);
+        Ok(log)
+    }
+
+    /// Closes the logs of deleted topics.
+    pub(super) async fn discard_logs(self: Rc<Self>, topics: Arc<HashSet<TopicId>>) {
+        let logs: Vec<_> =
+            self.logs.borrow_mut().extract_if(|key, _| topics.contains(&key.topic)).collect();
+        for hosted in logs.into_iter().filter_map(|(_, hosted)| hosted) {
+            hosted.log.discard().await;
+        }
+    }
+
+    /// Syncs and closes every log. Returns the first failure.
+    pub(super) async fn close_logs(self: Rc<Self>) -> Result<()> {
+        let closing = self.logs.take().into_values().flatten().map(async |it| it.log.close().await);
+        stream::iter(closing)
+            .buffer_unordered(LOGS_AT_ONCE)
+            .fold(Ok(()), async |all: Result<()>, one| all.and(one))
+            .await
+    }
+}

@@ -1,0 +1,111 @@
+//! The directories that hold partitions. Each has its own health, threads and reserve of space.
+
+use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use futures_util::future::{join_all, select_all};
+use tailrace_engine::Error;
+use tailrace_engine::internal::{Disk, Lane, Space};
+
+use crate::data_dir::{DataDir, IDENTITY_NAME};
+
+/// How often each directory is looked at: whether it is still there, and how much room it has.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+pub struct LogDir {
+    pub path: Arc<Path>,
+    pub disk: Disk,
+    /// As last measured, so that no request waits for a disk that hangs.
+    space: Mutex<Option<Space>>,
+}
+
+impl LogDir {
+    fn open(dir: &DataDir, cores: &[usize], reserve_bytes: Option<u64>) -> LogDir {
+        let disk = Disk::real(cores);
+        let space = match &dir.fault {
+            Some(fault) => Err(Error::Setup(fault.to_string())),
+            None => disk.keep_reserve(&dir.path, reserve_bytes).and_then(|()| disk.refresh_space()),
+        };
+        let space = space.map_err(|cause| disk.take_offline(cause)).ok();
+        LogDir { path: dir.path.as_path().into(), disk, space: Mutex::new(space) }
+    }
+
+    pub fn is_online(&self) -> bool {
+        self.disk.check().is_ok()
+    }
+
+    pub fn space(&self) -> Option<Space> {
+        *self.space.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn watch(&self) {
+        while self.is_online() {
+            let identity = self.path.join(IDENTITY_NAME);
+            let look = move |disk: &Disk| match std::fs::metadata(&identity) {
+                Ok(_) => disk.refresh_space(),
+                // It was unmounted, or its device has failed.
+                Err(cause) => {
+                    let cause = format!("cannot find {}: {cause}", identity.display());
+                    Err(disk.take_offline(Error::Setup(cause)))
+                }
+            };
+            let space = self.disk.run(Lane::Recovery, look).await.ok();
+            *self.space.lock().unwrap_or_else(PoisonError::into_inner) = space;
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+    }
+}
+
+/// Never empty. Elsewhere a directory is named by its index here.
+#[derive(Clone)]
+pub struct LogDirs(Arc<[LogDir]>);
+
+impl LogDirs {
+    /// Sets each directory's reserve aside, or releases it if the disk is full. It blocks.
+    pub fn open(dirs: &[DataDir], cores: &[usize], reserve_bytes: Option<u64>) -> LogDirs {
+        LogDirs(dirs.iter().map(|dir| LogDir::open(dir, cores, reserve_bytes)).collect())
+    }
+
+    /// The disk of the directory at `path`.
+    pub fn disk_at(&self, path: &Path) -> &Disk {
+        &self.iter().find(|dir| *dir.path == *path).unwrap_or(&self[0]).disk
+    }
+
+    /// The disk that holds a file of a partition.
+    pub fn disk_of(&self, file: &Path) -> &Disk {
+        self.disk_at(file.ancestors().nth(2).unwrap_or(file))
+    }
+
+    pub fn online(&self) -> Vec<bool> {
+        self.iter().map(LogDir::is_online).collect()
+    }
+
+    /// Finishes when a directory that `online` has in service is not.
+    pub async fn failure(&self, online: &[bool]) {
+        let watched = self.iter().zip(online).filter(|(_, is_online)| **is_online);
+        let failures: Vec<_> = watched.map(|(dir, _)| Box::pin(dir.disk.offline())).collect();
+        if failures.is_empty() {
+            return std::future::pending().await;
+        }
+        select_all(failures).await;
+    }
+
+    /// Keeps every directory's space and health current, for as long as one is online.
+    pub async fn watch(self) {
+        join_all(self.iter().map(LogDir::watch)).await;
+    }
+
+    /// Finishes the queued jobs and ends the threads.
+    pub fn stop(&self) {
+        self.iter().for_each(|dir| dir.disk.stop());
+    }
+}
+
+impl std::ops::Deref for LogDirs {
+    type Target = [LogDir];
+
+    fn deref(&self) -> &[LogDir] {
+        &self.0
+    }
+}
