@@ -108,8 +108,12 @@ pub async fn answer(
         Request::ListConfigResources(it) => {
             out = off_shard(shard, to, configs::list_resources(node(), it, version)).await?
         }
-        Request::CreatePartitions(_) => return Err(Hangup("not served yet".into())),
-        Request::DescribeTopicPartitions(_) => return Err(Hangup("not served yet".into())),
+        Request::CreatePartitions(it) => {
+            out = off_shard(shard, to, topics::create_partitions(node(), it, version)).await?
+        }
+        Request::DescribeTopicPartitions(it) => {
+            out = off_shard(shard, to, metadata::describe_partitions(node(), it, version)).await?
+        }
     }
     Ok(out)
 }

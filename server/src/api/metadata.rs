@@ -1,15 +1,20 @@
-//! Metadata and DescribeCluster.
+//! Metadata, DescribeTopicPartitions and DescribeCluster.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
+use kafka_protocol::messages::describe_topic_partitions_response::{
+    Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
+};
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use kafka_protocol::messages::{
-    BrokerId, DescribeClusterRequest, DescribeClusterResponse, MetadataRequest, MetadataResponse,
+    BrokerId, DescribeClusterRequest, DescribeClusterResponse, DescribeTopicPartitionsRequest,
+    DescribeTopicPartitionsResponse, MetadataRequest, MetadataResponse,
 };
 use kafka_protocol::protocol::StrBytes;
 
@@ -76,7 +81,7 @@ pub async fn topics(
         (_, TopicRef::Id(id)) if version < 12 => {
             failed(ResponseError::InvalidRequest).with_topic_id(id.0)
         }
-        (Ok(entry), _) => describe(&entry.meta),
+        (Ok(entry), _) => describe(&catalog, &entry.meta),
         (Err(code), TopicRef::Id(id)) => failed(code).with_topic_id(id.0).with_name(None),
         (Err(code), TopicRef::Name(name)) => {
             let refusal =
@@ -86,7 +91,7 @@ pub async fn topics(
     };
     let mut topics: Vec<_> = match named {
         Some(named) => named.into_iter().map(look_up).collect(),
-        None => catalog.image.topics().map(|topic| describe(topic)).collect(),
+        None => catalog.image.topics().map(|topic| describe(&catalog, topic)).collect(),
     };
     if request.include_topic_authorized_operations {
         topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
@@ -109,24 +114,99 @@ pub async fn topics(
     response
 }
 
-fn describe(topic: &Topic) -> MetadataResponseTopic {
+/// A replica that is out of service here neither leads nor is in sync.
+fn partition(catalog: &Catalog, topic: &Topic, index: usize) -> MetadataResponsePartition {
     let ids = |nodes: &[NodeId]| nodes.iter().map(|node| BrokerId(node.0)).collect();
-    let partitions = (0..).zip(&topic.partitions).map(|(index, partition)| {
-        MetadataResponsePartition::default()
-            .with_error_code(
-                partition.leader.map_or(ResponseError::LeaderNotAvailable.code(), |_| 0),
-            )
-            .with_partition_index(index)
-            .with_leader_id(broker_id(partition.leader))
-            .with_leader_epoch(partition.leader_epoch.0)
-            .with_replica_nodes(ids(&partition.replicas))
-            .with_isr_nodes(ids(&partition.isr))
-    });
+    let (meta, index) = (&topic.partitions[index], index as i32);
+    let this_node = NodeId(catalog.settings.broker().node_id);
+    let offline = catalog.is_offline(topic.id, index).then_some(this_node);
+    let leader = meta.leader.filter(|&leader| Some(leader) != offline);
+    let in_sync = meta.isr.iter().filter(|&&node| Some(node) != offline);
+    MetadataResponsePartition::default()
+        .with_error_code(leader.map_or(ResponseError::LeaderNotAvailable.code(), |_| 0))
+        .with_partition_index(index)
+        .with_leader_id(broker_id(leader))
+        .with_leader_epoch(meta.leader_epoch.0)
+        .with_replica_nodes(ids(&meta.replicas))
+        .with_isr_nodes(in_sync.map(|node| BrokerId(node.0)).collect())
+        .with_offline_replicas(ids(offline.as_slice()))
+}
+
+fn describe(catalog: &Catalog, topic: &Topic) -> MetadataResponseTopic {
+    let partitions = (0..topic.partitions.len()).map(|index| partition(catalog, topic, index));
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name).into()))
         .with_topic_id(topic.id.0)
         .with_is_internal(is_internal(&topic.name))
         .with_partitions(partitions.collect())
+}
+
+/// Answers in order of name, from the request's cursor up to its limit or the broker's.
+pub async fn describe_partitions(
+    node: Arc<Node>,
+    request: DescribeTopicPartitionsRequest,
+    _version: i16,
+) -> DescribeTopicPartitionsResponse {
+    let catalog = node.catalogs.borrow().clone();
+    let named: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
+    let (first, skipped) =
+        request.cursor.as_ref().map_or(("", 0), |it| (it.topic_name.as_str(), it.partition_index));
+    let entry = |name: &str| {
+        DescribeTopicPartitionsResponseTopic::default()
+            .with_name(Some(text(name).into()))
+            .with_is_internal(is_internal(name))
+    };
+    let mut response = DescribeTopicPartitionsResponse::default();
+    let is_astray = request.cursor.is_some() && !named.is_empty() && !named.contains(first);
+    if skipped < 0 || is_astray {
+        let code = ResponseError::InvalidRequest.code();
+        let refused = request.topics.iter().map(|topic| entry(&topic.name).with_error_code(code));
+        return response.with_topics(refused.collect());
+    }
+
+    let all = named.is_empty().then(|| catalog.image.topics_from(first).map(|it| it.name.as_str()));
+    let names = all.into_iter().flatten().chain(named.range(first..).copied());
+    let asked = usize::try_from(request.response_partition_limit).unwrap_or(0);
+    let mut room = asked.clamp(1, node.settings.broker().described_partitions_max);
+    let cursor = |name: &str, index: usize| {
+        Cursor::default().with_topic_name(text(name).into()).with_partition_index(index as i32)
+    };
+    for name in names {
+        if room == 0 {
+            return response.with_next_cursor(Some(cursor(name, 0)));
+        }
+        let entry = entry(name).with_topic_authorized_operations(TOPIC_OPERATIONS);
+        let topic = match check_topic_name(name).and_then(|()| catalog.image.named(name)) {
+            Ok(topic) => topic,
+            Err(refusal) => {
+                response.topics.push(entry.with_error_code(refusal.code.code()));
+                continue;
+            }
+        };
+        let count = topic.partitions.len();
+        let start = if name == first { count.min(skipped as usize) } else { 0 };
+        let end = count.min(start + room);
+        room -= end - start;
+        let partitions = (start..end).map(|index| paged(partition(&catalog, topic, index)));
+        response.topics.push(entry.with_topic_id(topic.id.0).with_partitions(partitions.collect()));
+        if end < count {
+            return response.with_next_cursor(Some(cursor(name, end)));
+        }
+    }
+    response
+}
+
+fn paged(partition: MetadataResponsePartition) -> DescribeTopicPartitionsResponsePartition {
+    DescribeTopicPartitionsResponsePartition::default()
+        .with_error_code(partition.error_code)
+        .with_partition_index(partition.partition_index)
+        .with_leader_id(partition.leader_id)
+        .with_leader_epoch(partition.leader_epoch)
+        .with_replica_nodes(partition.replica_nodes)
+        .with_isr_nodes(partition.isr_nodes)
+        .with_eligible_leader_replicas(Some(Vec::new()))
+        .with_last_known_elr(Some(Vec::new()))
+        .with_offline_replicas(partition.offline_replicas)
 }
 
 pub fn cluster(

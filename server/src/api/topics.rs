@@ -1,4 +1,4 @@
-//! CreateTopics, DeleteTopics, and the creation that a Metadata request can ask for.
+//! CreateTopics, CreatePartitions, DeleteTopics, and the creation that a Metadata request can ask for.
 
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
@@ -6,24 +6,35 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,
 };
 use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::{
-    BrokerId, CreateTopicsRequest, CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
+    BrokerId, CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest,
+    CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::context::Node;
-use crate::cluster::{NewTopic, NodeId, Refusal, Topic, TopicId, is_internal};
+use crate::cluster::{MorePartitions, NewTopic, NodeId, Refusal, Topic, TopicId, is_internal};
+use crate::config::{Edit, Objection, Settings, Target};
 
 type Outcome = Result<Arc<Topic>, Refusal>;
 
 fn invalid(message: &str) -> Refusal {
     Refusal::new(ResponseError::InvalidRequest, message)
+}
+
+fn reserved() -> Refusal {
+    invalid("This name is reserved for the broker's own use.")
+}
+
+fn nodes(ids: &[BrokerId]) -> Vec<NodeId> {
+    ids.iter().map(|id| NodeId(id.0)).collect()
 }
 
 /// One entry for each key, in order. A key that comes twice is refused.
@@ -63,9 +74,10 @@ async fn commit<T>(
     slots.into_iter().map(outcome).collect()
 }
 
-fn plan(node: &Node, topic: &CreatableTopic) -> Result<NewTopic, Refusal> {
+/// The topic to create, and what to tell its creator about settings that do nothing.
+fn plan(settings: &Settings, topic: &CreatableTopic) -> Result<(NewTopic, Vec<String>), Refusal> {
     if is_internal(&topic.name) {
-        return Err(invalid("This name is reserved for the broker's own use."));
+        return Err(reserved());
     }
     if !topic.assignments.is_empty() && (topic.num_partitions, topic.replication_factor) != (-1, -1)
     {
@@ -75,14 +87,15 @@ fn plan(node: &Node, topic: &CreatableTopic) -> Result<NewTopic, Refusal> {
     }
     let bad_config = |message| Refusal::new(ResponseError::InvalidConfig, message);
     let configs = topic.configs.iter().map(|config| match &config.value {
-        Some(value) => Ok((config.name.to_string(), value.to_string())),
+        Some(value) => Ok((config.name.to_string(), Edit::Set(value.to_string()))),
         None => Err(bad_config(format!("{:.100} needs a value.", config.name.as_str()))),
     });
-    let configs: BTreeMap<_, _> = configs.collect::<Result<_, _>>()?;
-    node.settings.check_topic_overrides(&configs).map_err(bad_config)?;
-    let defaults = node.settings.broker();
-    let nodes = |ids: &[BrokerId]| ids.iter().map(|id| NodeId(id.0)).collect();
-    Ok(NewTopic {
+    let edits = Vec::from_iter(configs.collect::<Result<BTreeMap<_, _>, _>>()?);
+    let altered = settings.alter(Target::Topic, BTreeMap::new(), &edits);
+    let altered =
+        altered.map_err(|(Objection::Unknown(why) | Objection::Invalid(why))| bad_config(why))?;
+    let defaults = settings.broker();
+    let planned = NewTopic {
         name: topic.name.to_string(),
         partitions: if topic.num_partitions == -1 {
             defaults.num_partitions
@@ -98,8 +111,9 @@ fn plan(node: &Node, topic: &CreatableTopic) -> Result<NewTopic, Refusal> {
             .iter()
             .map(|it| (it.partition_index, nodes(&it.broker_ids)))
             .collect(),
-        configs,
-    })
+        configs: altered.values,
+    };
+    Ok((planned, altered.remarks))
 }
 
 async fn create_all(
@@ -113,9 +127,10 @@ async fn create_all(
             node.cluster.create_topics(it, validate_only).await
         })
         .await;
+    let settings = node.catalogs.borrow().settings.clone();
     for topic in outcomes.iter().flatten().filter(|_| !validate_only) {
         tracing::info!("created topic {} with {} partitions", topic.name, topic.partitions.len());
-        for finding in node.settings.check_topic_overrides(&topic.configs).into_iter().flatten() {
+        for finding in settings.check_topic_overrides(&topic.configs).into_iter().flatten() {
             tracing::warn!("topic {}: {finding}", topic.name);
         }
     }
@@ -123,12 +138,18 @@ async fn create_all(
 }
 
 pub async fn create(node: Arc<Node>, request: CreateTopicsRequest) -> CreateTopicsResponse {
-    let plans =
-        once_each(request.topics.iter().map(|topic| (topic.name.clone(), plan(&node, topic))));
-    let (names, plans): (Vec<_>, Vec<_>) = plans.into_iter().unzip();
+    let settings = node.catalogs.borrow().settings.clone();
+    let plans = request.topics.into_iter().map(|it| (it.name.to_string(), plan(&settings, &it)));
+    let (names, plans): (Vec<_>, Vec<_>) = once_each(plans)
+        .into_iter()
+        .map(|(name, plan)| match plan {
+            Ok((topic, remarks)) => ((name, remarks), Ok(topic)),
+            Err(refusal) => ((name, Vec::new()), Err(refusal)),
+        })
+        .unzip();
     let outcomes = create_all(&node, plans, request.validate_only, request.timeout_ms).await;
-    let results = names.into_iter().zip(outcomes).map(|(name, outcome)| {
-        let result = CreatableTopicResult::default().with_name(name);
+    let results = names.into_iter().zip(outcomes).map(|((name, remarks), outcome)| {
+        let result = CreatableTopicResult::default().with_name(StrBytes::from(name).into());
         let topic = match outcome {
             Ok(topic) => topic,
             Err(it) => {
@@ -137,17 +158,18 @@ pub async fn create(node: Arc<Node>, request: CreateTopicsRequest) -> CreateTopi
                     .with_error_message(Some(it.message.into()));
             }
         };
-        let configs = node.settings.describe_topic(&topic.configs).into_iter().map(|setting| {
-            CreatableTopicConfigs::default()
-                .with_name(StrBytes::from_static_str(setting.name))
-                .with_value(setting.value.map(StrBytes::from_string))
-                .with_read_only(setting.read_only)
-                .with_config_source(setting.source.wire_code())
-                .with_is_sensitive(setting.sensitive)
-        });
+        let configs =
+            settings.describe_topic(&topic.configs, |_| true).into_iter().map(|setting| {
+                CreatableTopicConfigs::default()
+                    .with_name(StrBytes::from_static_str(setting.name))
+                    .with_value(setting.value.map(StrBytes::from_string))
+                    .with_read_only(setting.read_only)
+                    .with_config_source(setting.source.wire_code())
+                    .with_is_sensitive(setting.sensitive)
+            });
         result
             .with_topic_id(topic.id.0)
-            .with_error_message(None)
+            .with_error_message((!remarks.is_empty()).then(|| remarks.join("; ").into()))
             .with_num_partitions(topic.partitions.len() as i32)
             .with_replication_factor(
                 topic.partitions.first().map_or(0, |it| it.replicas.len() as i16),
@@ -164,9 +186,11 @@ pub async fn auto_create(node: &Node, mut names: Vec<String>) -> HashMap<String,
         return HashMap::new();
     }
     let template = CreatableTopic::default().with_num_partitions(-1).with_replication_factor(-1);
-    let plans = names
-        .iter()
-        .map(|name| plan(node, &template.clone().with_name(StrBytes::from(name.clone()).into())));
+    let settings = node.catalogs.borrow().settings.clone();
+    let plans = names.iter().map(|name| {
+        let topic = template.clone().with_name(StrBytes::from(name.clone()).into());
+        plan(&settings, &topic).map(|(topic, _)| topic)
+    });
     let outcomes = create_all(node, plans.collect(), false, 0).await;
     let refused = names
         .into_iter()
@@ -179,6 +203,38 @@ pub async fn auto_create(node: &Node, mut names: Vec<String>) -> HashMap<String,
             (name, if on_its_way(code) { ResponseError::LeaderNotAvailable } else { code })
         })
         .collect()
+}
+
+pub async fn create_partitions(
+    node: Arc<Node>,
+    request: CreatePartitionsRequest,
+    _version: i16,
+) -> CreatePartitionsResponse {
+    let plans = once_each(request.topics.into_iter().map(|topic| {
+        let name = topic.name.to_string();
+        let assignments =
+            topic.assignments.map(|all| all.iter().map(|it| nodes(&it.broker_ids)).collect());
+        let more = MorePartitions { name: name.clone(), total: topic.count, assignments };
+        (name, if is_internal(&topic.name) { Err(reserved()) } else { Ok(more) })
+    }));
+    let (names, plans): (Vec<_>, Vec<_>) = plans.into_iter().unzip();
+    let validate_only = request.validate_only;
+    let timeout_ms = (!validate_only).then_some(request.timeout_ms);
+    let outcomes = commit(&node, timeout_ms, plans.into_iter(), async |it| {
+        node.cluster.add_partitions(it, validate_only).await
+    })
+    .await;
+    for topic in outcomes.iter().flatten().filter(|_| !validate_only) {
+        tracing::info!("topic {} now has {} partitions", topic.name, topic.partitions.len());
+    }
+    let results = names.into_iter().zip(outcomes).map(|(name, outcome)| {
+        let refusal = outcome.err();
+        CreatePartitionsTopicResult::default()
+            .with_name(StrBytes::from(name).into())
+            .with_error_code(refusal.as_ref().map_or(0, |it| it.code.code()))
+            .with_error_message(refusal.map(|it| it.message.into()))
+    });
+    CreatePartitionsResponse::default().with_results(results.collect())
 }
 
 pub async fn delete(node: Arc<Node>, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
@@ -194,14 +250,13 @@ pub async fn delete(node: Arc<Node>, request: DeleteTopicsRequest) -> DeleteTopi
             _ if name.is_some() != id.is_nil() => {
                 Err(invalid("Give either a topic's name or its id."))
             }
-            Some(name) => {
-                let unknown = || {
-                    Refusal::new(ResponseError::UnknownTopicOrPartition, "There is no such topic.")
-                };
-                image.topic(name).map(|topic| topic.id).ok_or_else(unknown)
-            }
+            Some(name) => image.named(name).map(|topic| topic.id),
             None => Ok(TopicId(id)),
         };
+        let target = target.and_then(|id| match image.topic_by_id(id) {
+            Some(topic) if is_internal(&topic.name) => Err(reserved()),
+            _ => Ok(id),
+        });
         ((name, id), target)
     }));
     let (named, targets): (Vec<_>, Vec<_>) = targets.into_iter().unzip();

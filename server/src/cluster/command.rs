@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::error::Refusal;
-use super::model::{BrokerMeta, NodeId, Topic, TopicId};
+use super::model::{BrokerMeta, ConfigChange, Growth, NodeId, Topic, TopicId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -37,6 +37,13 @@ pub enum Command {
     AllocateProducerIds {
         count: u32,
     },
+    AddPartitions {
+        growths: Vec<Growth>,
+        partition_limit: usize,
+    },
+    SetConfigs {
+        changes: Vec<ConfigChange>,
+    },
 }
 
 impl fmt::Display for Command {
@@ -50,6 +57,8 @@ impl fmt::Display for Command {
                 write!(f, "forget {} deleted topics on node {node}", ids.len())
             }
             Self::AllocateProducerIds { count } => write!(f, "allocate {count} producer ids"),
+            Self::AddPartitions { growths, .. } => write!(f, "grow {} topics", growths.len()),
+            Self::SetConfigs { changes } => write!(f, "configure {} resources", changes.len()),
         }
     }
 }
@@ -61,5 +70,7 @@ pub enum Outcome {
     Done,
     /// One result for each topic of the command, in its order.
     Topics(Vec<TopicResult>),
+    /// One result for each change of the command, in its order.
+    Configs(Vec<Result<(), Refusal>>),
     ProducerIds(Range<i64>),
 }

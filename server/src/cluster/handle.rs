@@ -4,14 +4,17 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, MutexGuard, watch};
 use uuid::Uuid;
 
 use super::command::{Command, Outcome, TopicResult};
 use super::error::{ClusterError, Refusal};
+use super::growth::plan_growth;
 use super::image::Image;
-use super::model::{BrokerMeta, NewTopic, NodeId, Topic, TopicId, random_id};
-use super::raft::{BeforeWrite, Quorum};
+use super::model::{
+    BrokerMeta, ConfigChange, MorePartitions, NewTopic, NodeId, Topic, TopicId, random_id,
+};
+use super::raft::{BeforeWrite, Quorum, TIMEOUT};
 use super::topics::{MAX_PARTITIONS, plan_creation, plan_deletion};
 
 const PRODUCER_ID_BLOCK: u32 = 1000;
@@ -26,10 +29,13 @@ pub struct Cluster {
     quorum: Arc<Quorum>,
     /// The unused part of this node's block. A restart forgets it, so no id is given twice.
     producer_ids: Arc<Mutex<Range<i64>>>,
+    /// Held from reading the image to the commit, by changes that build on what they read.
+    editing: Arc<Mutex<()>>,
 }
 
 impl Cluster {
     /// [`Cluster::start_with`], with nothing to do before a write.
+    #[cfg(test)]
     pub async fn start(
         dir: &Path,
         node: NodeId,
@@ -49,7 +55,12 @@ impl Cluster {
         before_write: BeforeWrite,
     ) -> Result<Self, ClusterError> {
         let quorum = Quorum::start(dir, node, directory_id, cluster_id, before_write).await?;
-        Ok(Self { node, quorum: Arc::new(quorum), producer_ids: Arc::default() })
+        Ok(Self {
+            node,
+            quorum: Arc::new(quorum),
+            producer_ids: Arc::default(),
+            editing: Arc::default(),
+        })
     }
 
     /// Call on every start. It raises the leader epoch of each partition that the broker leads.
@@ -84,6 +95,49 @@ impl Cluster {
         self.commit(plan, Command::DeleteTopics { ids }).await
     }
 
+    /// Adds partitions in one log entry, and returns each topic as it now is, in the given order.
+    pub async fn add_partitions(
+        &self,
+        requests: Vec<MorePartitions>,
+        validate_only: bool,
+    ) -> Vec<Result<Arc<Topic>, Refusal>> {
+        let _turn = match self.turn_to_edit().await {
+            Ok(turn) => turn,
+            Err(refusal) => return vec![Err(refusal); requests.len()],
+        };
+        let (growths, plan) = plan_growth(&self.image(), requests);
+        if validate_only {
+            return plan;
+        }
+        self.commit(plan, Command::AddPartitions { growths, partition_limit: MAX_PARTITIONS }).await
+    }
+
+    /// Commits, in one log entry, the changes that `plan` derives from the newest image. No other
+    /// change of settings comes between the two, so none is lost. The results are in `plan`'s order.
+    pub async fn change_configs(
+        &self,
+        plan: impl FnOnce(&Image) -> Vec<Result<ConfigChange, Refusal>>,
+        validate_only: bool,
+    ) -> Vec<Result<ConfigChange, Refusal>> {
+        let turn = self.turn_to_edit().await;
+        let image = self.image();
+        let mut plan = plan(&image);
+        let changes: Vec<ConfigChange> = plan.iter().flatten().cloned().collect();
+        let results = match &turn {
+            Err(refusal) => vec![Err(refusal.clone()); changes.len()],
+            Ok(_) if validate_only || changes.iter().all(|change| image.has(change)) => {
+                return plan;
+            }
+            Ok(_) => self.set_configs(changes).await,
+        };
+        for (planned, result) in plan.iter_mut().filter(|it| it.is_ok()).zip(results) {
+            if let Err(refusal) = result {
+                *planned = Err(refusal);
+            }
+        }
+        plan
+    }
+
     /// Records that this node has durably removed the files of these deleted topics.
     pub async fn forget_deleted(&self, ids: Vec<TopicId>) -> Result<(), ClusterError> {
         if ids.is_empty() {
@@ -111,6 +165,21 @@ impl Cluster {
 
     fn image(&self) -> Arc<Image> {
         self.images().borrow().clone()
+    }
+
+    async fn turn_to_edit(&self) -> Result<MutexGuard<'_, ()>, Refusal> {
+        let turn = tokio::time::timeout(TIMEOUT, self.editing.lock()).await;
+        turn.map_err(|_| ClusterError::TimedOut(TIMEOUT).into())
+    }
+
+    async fn set_configs(&self, changes: Vec<ConfigChange>) -> Vec<Result<(), Refusal>> {
+        let count = changes.len();
+        let error = match self.quorum.write(Command::SetConfigs { changes }).await {
+            Ok(Outcome::Configs(results)) => return results,
+            Ok(other) => ClusterError::Quorum(format!("a settings change gave {other:?}").into()),
+            Err(error) => error,
+        };
+        vec![Err(error.into()); count]
     }
 
     /// Logs `command`, which holds the accepted part of `plan`, and puts its results in their place.

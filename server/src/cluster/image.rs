@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::command::{Command, Outcome, TopicResult};
 use super::encoding;
 use super::error::Refusal;
-use super::model::{BrokerMeta, NodeId, Topic, TopicId};
+use super::model::{BrokerMeta, ConfigChange, ConfigOwner, Growth, NodeId, Topic, TopicId};
 
 /// The cluster's metadata at one point of its log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -59,6 +59,13 @@ impl Image {
         self.by_name.get(name)
     }
 
+    /// [`Image::topic`], with the refusal for a topic that does not exist.
+    pub fn named(&self, name: &str) -> Result<&Arc<Topic>, Refusal> {
+        self.topic(name).ok_or_else(|| {
+            Refusal::new(ResponseError::UnknownTopicOrPartition, "There is no such topic.")
+        })
+    }
+
     pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
         self.by_id.get(&id)
     }
@@ -66,6 +73,11 @@ impl Image {
     /// In order of name.
     pub fn topics(&self) -> impl ExactSizeIterator<Item = &Arc<Topic>> {
         self.by_name.values()
+    }
+
+    /// In order of name, from `first` on.
+    pub fn topics_from(&self, first: &str) -> impl Iterator<Item = &Arc<Topic>> {
+        self.by_name.range(Arc::<str>::from(first)..).map(|(_, topic)| topic)
     }
 
     /// The topics whose deletion is committed and whose files may still exist.
@@ -113,6 +125,12 @@ impl Image {
                 self.next_producer_id = first.saturating_add(count.into());
                 Outcome::ProducerIds(first..self.next_producer_id)
             }
+            Command::AddPartitions { growths, partition_limit } => Outcome::Topics(
+                growths.into_iter().map(|growth| self.grow(growth, partition_limit)).collect(),
+            ),
+            Command::SetConfigs { changes } => {
+                Outcome::Configs(changes.into_iter().map(|change| self.configure(change)).collect())
+            }
         }
     }
 
@@ -137,14 +155,60 @@ impl Image {
             let message = format!("Topic id {} is already in use.", topic.id);
             return Err(Refusal::new(ResponseError::UnknownServerError, message));
         }
-        if self.partition_count + topic.partitions.len() > partition_limit {
+        self.check_room(topic.partitions.len(), partition_limit)?;
+        Ok(self.put(topic))
+    }
+
+    /// Like [`Image::create`], for new partitions of a topic.
+    pub(super) fn grow(&mut self, growth: Growth, partition_limit: usize) -> TopicResult {
+        let mut topic = Topic::clone(&*self.existing(growth.topic)?);
+        if topic.partitions.len() != growth.first {
+            let message = format!("The topic now has {} partitions.", topic.partitions.len());
+            return Err(Refusal::new(ResponseError::InvalidPartitions, message));
+        }
+        self.check_room(growth.partitions.len(), partition_limit)?;
+        topic.partitions.extend(growth.partitions);
+        Ok(self.put(topic))
+    }
+
+    /// Whether `change` would leave everything as it is.
+    pub(super) fn has(&self, ConfigChange { owner, configs }: &ConfigChange) -> bool {
+        match *owner {
+            ConfigOwner::Topic(id) => self.topic_by_id(id).is_some_and(|it| it.configs == *configs),
+            ConfigOwner::Broker(node) => self.broker_configs(Some(node)) == configs,
+            ConfigOwner::Cluster => self.broker_configs(None) == configs,
+        }
+    }
+
+    fn configure(&mut self, ConfigChange { owner, configs }: ConfigChange) -> Result<(), Refusal> {
+        let node = match owner {
+            ConfigOwner::Topic(id) => {
+                let topic = self.topic_by_id(id).ok_or_else(|| {
+                    Refusal::new(ResponseError::UnknownTopicOrPartition, "The topic was deleted.")
+                })?;
+                self.put(Topic { configs, ..Topic::clone(topic) });
+                return Ok(());
+            }
+            ConfigOwner::Broker(node) => Some(node),
+            ConfigOwner::Cluster => None,
+        };
+        if configs.is_empty() {
+            self.broker_configs.remove(&node);
+        } else {
+            self.broker_configs.insert(node, Arc::new(configs));
+        }
+        Ok(())
+    }
+
+    fn check_room(&self, added: usize, partition_limit: usize) -> Result<(), Refusal> {
+        if self.partition_count + added > partition_limit {
             let message = format!(
                 "The cluster has {} partitions and may have at most {partition_limit}.",
                 self.partition_count
             );
             return Err(Refusal::new(ResponseError::PolicyViolation, message));
         }
-        Ok(self.put(topic))
+        Ok(())
     }
 
     pub(super) fn existing(&self, id: TopicId) -> TopicResult {

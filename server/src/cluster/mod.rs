@@ -1,11 +1,12 @@
-//! Cluster metadata: brokers, topics and producer id blocks.
+//! Cluster metadata: brokers, topics, dynamic settings and producer id blocks.
 //!
-//! `topics` judges a request, `command` records the decision, `raft` makes it durable and `image`
+//! `topics` or `growth` judges a request, `command` records the decision, `raft` makes it durable and `image`
 //! applies it. Readers see only immutable images. A lone broker is a quorum of one voter.
 
 mod command;
 mod encoding;
 mod error;
+mod growth;
 mod handle;
 mod image;
 mod model;
@@ -19,7 +20,10 @@ use error::ClusterError;
 pub use error::Refusal;
 pub use handle::Cluster;
 pub use image::Image;
-pub use model::{BrokerMeta, Endpoint, NewTopic, NodeId, Topic, TopicId};
+pub use model::{
+    BrokerMeta, ConfigChange, ConfigOwner, Endpoint, MorePartitions, NewTopic, NodeId, Topic,
+    TopicId,
+};
 pub use model::{format_id, parse_id, random_id};
 pub use raft::store_exists;
 pub use topics::{check_topic_name, is_internal};

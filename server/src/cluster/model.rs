@@ -106,6 +106,42 @@ pub struct NewTopic {
     pub configs: BTreeMap<String, String>,
 }
 
+/// A client's wish for a topic to have `total` partitions.
+#[derive(Clone, Debug)]
+pub struct MorePartitions {
+    pub name: String,
+    pub total: i32,
+    /// The replicas of each new partition. `None` leaves them to the controller.
+    pub assignments: Option<Vec<Vec<NodeId>>>,
+}
+
+/// New partitions of a topic, numbered from `first`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Growth {
+    pub topic: TopicId,
+    pub first: usize,
+    pub partitions: Vec<PartitionMeta>,
+}
+
+/// What dynamic settings belong to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ConfigOwner {
+    Topic(TopicId),
+    Broker(NodeId),
+    /// The defaults of every broker.
+    Cluster,
+}
+
+/// All the dynamic settings that an owner is to have.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ConfigChange {
+    pub owner: ConfigOwner,
+    pub configs: BTreeMap<String, String>,
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "LeaderEpoch")]
 struct StoredEpoch(i32);

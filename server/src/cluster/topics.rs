@@ -16,7 +16,7 @@ use super::model::{NewTopic, NodeId, PartitionMeta, Topic, TopicId};
 /// Leaves room for `-` and a partition number in a 255-byte file name.
 const MAX_NAME_BYTES: usize = 249;
 /// Kafka's limit too. It bounds the size of a log entry.
-const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
+pub const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
 pub const MAX_PARTITIONS: usize = 200_000;
 /// Its partition's directory is what marks a data directory as Kafka's.
 const KAFKA_METADATA_TOPIC: &str = "__cluster_metadata";
@@ -51,9 +51,7 @@ pub fn plan_creation(
 ) -> Vec<TopicResult> {
     let asked = requests.iter().map(partitions_asked).fold(0, usize::saturating_add);
     if asked > MAX_PARTITIONS_PER_REQUEST {
-        let message =
-            format!("One request may create at most {MAX_PARTITIONS_PER_REQUEST} partitions.");
-        return vec![Err(Refusal::new(ResponseError::PolicyViolation, message)); requests.len()];
+        return vec![Err(too_many_partitions()); requests.len()];
     }
     let repeats = mark_repeats(&requests, |request| request.name.as_str());
     let mut draft = image.clone();
@@ -106,7 +104,13 @@ fn named_twice() -> Refusal {
     Refusal::new(ResponseError::InvalidRequest, "The request names this topic more than once.")
 }
 
-fn new_partition(replicas: Vec<NodeId>) -> PartitionMeta {
+pub fn too_many_partitions() -> Refusal {
+    let message =
+        format!("One request may create at most {MAX_PARTITIONS_PER_REQUEST} partitions.");
+    Refusal::new(ResponseError::PolicyViolation, message)
+}
+
+pub fn new_partition(replicas: Vec<NodeId>) -> PartitionMeta {
     PartitionMeta {
         leader: replicas.first().copied(),
         leader_epoch: LeaderEpoch(0),
@@ -116,7 +120,7 @@ fn new_partition(replicas: Vec<NodeId>) -> PartitionMeta {
 }
 
 /// Deals partitions round the brokers, carrying on from earlier topics so that small ones spread.
-fn place(image: &Image, partitions: i32, factor: i16) -> Result<Vec<Vec<NodeId>>, Refusal> {
+pub fn place(image: &Image, partitions: i32, factor: i16) -> Result<Vec<Vec<NodeId>>, Refusal> {
     let bad_factor = |message| Err(Refusal::new(ResponseError::InvalidReplicationFactor, message));
     let Ok(factor @ 1..) = usize::try_from(factor) else {
         return bad_factor(format!("The replication factor must be at least 1, not {factor}."));
@@ -141,23 +145,35 @@ fn check_assignments(
     mut assignments: Vec<(i32, Vec<NodeId>)>,
 ) -> Result<Vec<Vec<NodeId>>, Refusal> {
     assignments.sort_by_key(|(partition, _)| *partition);
-    let brokers: BTreeSet<NodeId> = image.brokers().map(|broker| broker.id).collect();
     let factor = assignments.first().map_or(0, |(_, replicas)| replicas.len());
     let check = |(expected, (partition, replicas)): (i32, (i32, Vec<NodeId>))| {
-        let message = if partition != expected {
-            "Assigned partitions must be numbered from 0, with no gap or repeat.".to_owned()
-        } else if replicas.is_empty() {
-            format!("Partition {partition} is assigned no replica.")
-        } else if let Some(node) = replicas.iter().find(|node| !brokers.contains(node)) {
-            format!("Partition {partition} is assigned to broker {node}, which is not registered.")
-        } else if replicas.iter().collect::<BTreeSet<_>>().len() != replicas.len() {
-            format!("Partition {partition} is assigned to the same broker twice.")
-        } else if replicas.len() != factor {
-            format!("Partition {partition} must have {factor} replica(s), as partition 0 has.")
-        } else {
-            return Ok(replicas);
-        };
-        Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message))
+        if partition != expected {
+            let message = "Assigned partitions must be numbered from 0, with no gap or repeat.";
+            return Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message));
+        }
+        check_replicas(image, partition, replicas, factor)
     };
     (0..).zip(assignments).map(check).collect()
+}
+
+/// Passes the replicas that a client chose for one partition, if they will do.
+pub fn check_replicas(
+    image: &Image,
+    partition: i32,
+    replicas: Vec<NodeId>,
+    factor: usize,
+) -> Result<Vec<NodeId>, Refusal> {
+    let is_registered = |node: NodeId| image.brokers().any(|broker| broker.id == node);
+    let message = if replicas.is_empty() {
+        format!("Partition {partition} is assigned no replica.")
+    } else if let Some(node) = replicas.iter().find(|node| !is_registered(**node)) {
+        format!("Partition {partition} is assigned to broker {node}, which is not registered.")
+    } else if replicas.iter().collect::<BTreeSet<_>>().len() != replicas.len() {
+        format!("Partition {partition} is assigned to the same broker twice.")
+    } else if replicas.len() != factor {
+        format!("Partition {partition} must have {factor} replica(s), as partition 0 has.")
+    } else {
+        return Ok(replicas);
+    };
+    Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message))
 }

@@ -6,31 +6,25 @@ use super::finding::{Finding, Origin, Source};
 use super::layers::{Entry, Layers, scaled};
 use super::registry;
 
-/// Replaces the dynamic layers. A value that does not pass its checks is skipped.
-pub(super) fn layered(
+/// `layers` with `values` as the whole of one layer. A value that fails its checks is skipped.
+pub(super) fn replaced(
     layers: &Layers,
-    cluster_wide: &BTreeMap<String, String>,
-    this_broker: &BTreeMap<String, String>,
+    origin: Origin,
+    values: &BTreeMap<String, String>,
 ) -> Layers {
-    let mut entries = at_start_up(layers).0;
-    for (values, origin) in
-        [(cluster_wide, Origin::DynamicCluster), (this_broker, Origin::DynamicBroker)]
-    {
-        entries.extend(values.iter().filter_map(|(key, value)| {
-            let value = registry::broker_key(key)?.0.parse_given(key, value.trim()).ok()?;
-            Some(Entry { key: key.clone(), value, origin: origin.clone() })
-        }));
-    }
+    let mut entries: Vec<Entry> =
+        layers.0.iter().filter(|it| it.origin != origin).cloned().collect();
+    entries.extend(values.iter().filter_map(|(key, value)| {
+        let value = registry::broker_key(key)?.0.parse_given(key, value.trim()).ok()?;
+        Some(Entry { key: key.clone(), value, origin: origin.clone() })
+    }));
+    entries.sort_by_key(|entry| entry.origin.source());
     Layers(entries)
-}
-
-fn at_start_up(layers: &Layers) -> Layers {
-    Layers(layers.0.iter().filter(|it| it.origin.source() <= Source::Flag).cloned().collect())
 }
 
 /// A finding for each value from start-up that a different dynamic one hides.
 pub(super) fn hidden(layers: &Layers) -> Vec<Finding> {
-    let below = at_start_up(layers);
+    let below = layers.up_to(Source::Flag);
     let dynamic = layers.0.iter().filter(|entry| entry.origin.source() > Source::Flag);
     let hides = |entry: &Entry| {
         let setting = registry::get(&entry.key);

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::finding::{Origin, Report};
-use super::layers::Entry;
+use super::finding::{Origin, Report, Source};
+use super::layers::{Entry, Layers};
 use super::{environment, properties};
 
 /// Far above any real file, even one with certificates inline.
@@ -54,6 +54,24 @@ impl Inputs {
             origin: Origin::Flag("--override"),
         }));
         entries
+    }
+
+    /// Adds `data_dir` and `listen` to checked layers, so that listings show what is in force.
+    pub(super) fn record_flags(&self, layers: &mut Layers) {
+        let flag = |name, key: &str, value| Entry {
+            key: key.to_owned(),
+            value,
+            origin: Origin::Flag(name),
+        };
+        if let Some(dir) = &self.data_dir {
+            layers.0.push(flag("--data-dir", "log.dirs", dir.display().to_string()));
+        }
+        if let Some(address) = &self.listen {
+            layers.0.retain(|it| {
+                it.key != "advertised.listeners" || it.origin.source() != Source::File
+            });
+            layers.0.push(flag("--listen", "listeners", format!("PLAINTEXT://{address}")));
+        }
     }
 }
 

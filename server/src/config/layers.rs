@@ -18,6 +18,16 @@ pub(super) struct Entry {
     pub origin: Origin,
 }
 
+impl Entry {
+    /// Whether it gives its key a value, rather than unsetting it.
+    pub fn sets(&self, setting: &Setting) -> bool {
+        let unset = self.value.is_empty() && setting.default.is_empty();
+        // Kafka's way to say that the id comes from elsewhere.
+        let no_id = self.key == "broker.id" && self.value == "-1";
+        !unset && !no_id
+    }
+}
+
 /// Leaves out the value, which may be a secret.
 impl fmt::Debug for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -33,10 +43,12 @@ impl Layers {
     /// The last entry for exactly this key, unless it unsets the key.
     pub fn entry(&self, setting: &Setting) -> Option<&Entry> {
         let entry = self.0.iter().rev().find(|entry| entry.key == setting.name)?;
-        let unset = entry.value.is_empty() && setting.default.is_empty();
-        // Kafka's way to say that the id comes from elsewhere.
-        let no_id = entry.key == "broker.id" && entry.value == "-1";
-        (!unset && !no_id).then_some(entry)
+        entry.sets(setting).then_some(entry)
+    }
+
+    /// These layers without those above `highest`.
+    pub fn up_to(&self, highest: Source) -> Layers {
+        Layers(self.0.iter().filter(|entry| entry.origin.source() <= highest).cloned().collect())
     }
 
     /// The entry that decides a setting, which may be a synonym's.

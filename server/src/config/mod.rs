@@ -1,10 +1,12 @@
-//! Settings under Kafka's names, read from a file, the environment and flags.
+//! Settings under Kafka's names, from a file, the environment, flags and the admin API.
 //!
 //! [`Settings::load`] reports every fault that it can find at once, each with the place that set
 //! it. What it returns has been checked, and no message or listing holds a secret.
 
 mod address;
+mod alter;
 mod broker;
+mod describe;
 mod dynamic;
 mod environment;
 mod finding;
@@ -24,13 +26,15 @@ mod topic;
 
 use std::collections::BTreeMap;
 
+pub use alter::{Altered, Edit, Objection, Target};
 pub use broker::{BrokerConfig, GroupConfig};
+pub use describe::Described;
 pub use finding::{ConfigError, Finding};
 pub use inputs::Inputs;
 pub use listeners::Listener;
-pub use topic::{Described, TopicConfig};
+pub use topic::TopicConfig;
 
-use finding::Report;
+use finding::{Origin, Report};
 use layers::Layers;
 use setting::{Level, Status};
 
@@ -47,9 +51,16 @@ impl Settings {
     pub fn load(inputs: &Inputs) -> Result<Settings, ConfigError> {
         let mut report = Report::default();
         let entries = inputs.entries(&mut report);
-        let layers = screen::screen(entries, &mut report);
+        let mut layers = screen::screen(entries, &mut report);
         let broker = BrokerConfig::resolve(&layers, inputs, &mut report);
         quorum::check(&layers, broker.node_id, &mut report);
+        if let Err(why) =
+            (topic::Topic { layers: &layers, overrides: &BTreeMap::new() }).check_lags()
+            && let Some(entry) = layers.find("log.cleaner.min.compaction.lag.ms")
+        {
+            report.error(&entry.origin, why);
+        }
+        inputs.record_flags(&mut layers);
         Ok(Settings { layers, broker, findings: report.finish()? })
     }
 
@@ -65,7 +76,8 @@ impl Settings {
         cluster_wide: &BTreeMap<String, String>,
         this_broker: &BTreeMap<String, String>,
     ) -> Settings {
-        let layers = dynamic::layered(&self.layers, cluster_wide, this_broker);
+        let layers = dynamic::replaced(&self.layers, Origin::DynamicCluster, cluster_wide);
+        let layers = dynamic::replaced(&layers, Origin::DynamicBroker, this_broker);
         Settings { layers, broker: self.broker.clone(), findings: self.findings.clone() }
     }
 
@@ -90,12 +102,36 @@ impl Settings {
         &self,
         overrides: &BTreeMap<String, String>,
     ) -> Result<Vec<Finding>, String> {
-        topic::check(overrides)
+        topic::check(&self.layers, overrides)
     }
 
-    /// Every topic key with its value and source, sorted by name.
-    pub fn describe_topic(&self, overrides: &BTreeMap<String, String>) -> Vec<Described> {
-        topic::describe(&self.layers, overrides)
+    /// What `edits` make of `values`, which are then to be all of the target's dynamic values.
+    pub fn alter(
+        &self,
+        target: Target,
+        values: BTreeMap<String, String>,
+        edits: &[(String, Edit)],
+    ) -> Result<Altered, Objection> {
+        alter::apply(&self.layers, target, values, edits)
+    }
+
+    /// The wanted topic keys, sorted by name.
+    pub fn describe_topic(
+        &self,
+        overrides: &BTreeMap<String, String>,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Vec<Described> {
+        describe::topic(&self.layers, overrides, wanted)
+    }
+
+    /// The wanted broker keys, sorted by name.
+    pub fn describe_broker(&self, wanted: impl Fn(&str) -> bool) -> Vec<Described> {
+        describe::broker(&self.layers, wanted)
+    }
+
+    /// The wanted keys that have a dynamic default for every broker, sorted by name.
+    pub fn describe_cluster_defaults(&self, wanted: impl Fn(&str) -> bool) -> Vec<Described> {
+        describe::cluster_defaults(&self.layers, wanted)
     }
 
     /// Sorted `key=value` lines in properties syntax: each honoured key, and each other known key

@@ -32,8 +32,12 @@ fn table(group: &Group) -> String {
     text += "| Key | Values | Default | Scope |";
     text += if has_help { " Meaning |\n|---|---|---|---|---|\n" } else { "\n|---|---|---|---|\n" };
     for setting in group.settings {
-        let mut cells =
-            vec![key(setting), values(setting), default(setting), scope(setting).into()];
+        let mut cells = vec![
+            key(setting),
+            values(setting),
+            default(setting),
+            scope(setting, group.status).into(),
+        ];
         cells.extend(has_help.then(|| setting.help.to_owned()));
         text += &format!("| {} |\n", cells.join(" | "));
     }
@@ -74,9 +78,10 @@ fn default(setting: &Setting) -> String {
     }
 }
 
-fn scope(setting: &Setting) -> &'static str {
+fn scope(setting: &Setting, status: Status) -> &'static str {
     match (setting.level, setting.scope) {
         (Level::Topic, _) => "topic only",
+        _ if setting.is_start_up_only(status) => "start-up",
         (_, Scope::ReadOnly) => "read-only",
         (_, Scope::PerBroker) => "per-broker",
         (_, Scope::ClusterWide) => "cluster-wide",

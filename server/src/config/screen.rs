@@ -69,7 +69,7 @@ fn unknown(entry: &Entry, after_secret: bool) -> String {
                 to continue a value, end the line with a backslash"
             .to_owned();
     }
-    suggest::unknown_broker_key(key)
+    suggest::unknown_broker_key(key, "ignored")
 }
 
 /// A higher layer is meant to hide a lower one. A repeat within a layer is usually a mistake.

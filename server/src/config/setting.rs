@@ -3,6 +3,9 @@
 /// What is printed in place of a secret.
 pub(super) const MASK: &str = "[hidden]";
 
+/// The longest string that every version of Kafka's protocol can carry.
+const VALUE_BYTES_MAX: usize = i16::MAX as usize;
+
 /// Kafka's types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -18,6 +21,21 @@ pub(super) enum Kind {
 }
 
 impl Kind {
+    /// The `ConfigType` of Kafka's protocol.
+    pub const fn wire_code(self) -> i8 {
+        match self {
+            Kind::Boolean => 1,
+            Kind::String => 2,
+            Kind::Int => 3,
+            Kind::Short => 4,
+            Kind::Long => 5,
+            Kind::Double => 6,
+            Kind::List => 7,
+            Kind::Class => 8,
+            Kind::Password => 9,
+        }
+    }
+
     /// What an integer type can hold.
     pub const fn limits(self) -> (i64, i64) {
         match self {
@@ -177,6 +195,11 @@ impl Setting {
         self.kind == Kind::Password
     }
 
+    /// Whether Kafka lets it change at run time though we read it once. What topics inherit is live.
+    pub fn is_start_up_only(&self, status: Status) -> bool {
+        self.scope != Scope::ReadOnly && status == Status::Honoured && self.topic_key.is_none()
+    }
+
     /// The value as it may be printed. Secrets also turn up under harmless keys: in a URL, or
     /// because a stray backslash joined two lines.
     pub fn shown<'a>(&self, value: &'a str) -> &'a str {
@@ -207,6 +230,23 @@ impl Setting {
             let hint = literal_hint(value).map_or(String::new(), |hint| format!(" ({hint})"));
             format!("{key} must be {expected}, not `{shown}`{hint}")
         })
+    }
+
+    /// Checks a value from a request, which is to be stored, and returns its plain spelling.
+    pub fn parse_live(&self, key: &str, value: &str, status: Status) -> Result<String, String> {
+        if value.len() > VALUE_BYTES_MAX {
+            return Err(format!("{key} can be at most {VALUE_BYTES_MAX} bytes long"));
+        }
+        if self.is_sensitive() || self.shown(value) != value {
+            return Err(format!("{key} holds a secret, which would be stored unencrypted"));
+        }
+        let value = self.parse_given(key, value.trim())?;
+        match status {
+            Status::Refused(reason) if value != self.default => {
+                Err(format!("{key} cannot be honoured: {reason}"))
+            }
+            _ => Ok(value),
+        }
     }
 
     fn canonical(&self, value: &str) -> Option<String> {

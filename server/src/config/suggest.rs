@@ -9,12 +9,13 @@ use super::setting::{Level, Setting};
 /// Longer than any real key. Bounds both the comparison and the message.
 const KEY_CHARS_MAX: usize = 100;
 
-pub(super) fn unknown_broker_key(key: &str) -> String {
+/// `fate` is what becomes of the key, such as "ignored".
+pub(super) fn unknown_broker_key(key: &str, fate: &str) -> String {
     match registry::topic_key(key) {
         Some((setting, _)) if setting.level == Level::Broker => {
-            return format!("{key} is a topic key and is ignored here; use {}", setting.name);
+            return format!("{key} is a topic key and is {fate} here; use {}", setting.name);
         }
-        Some(_) => return format!("{key} is a topic key and is ignored here; set it on a topic"),
+        Some(_) => return format!("{key} is a topic key and is {fate} here; set it on a topic"),
         None => {}
     }
     let key = shortened(key);
@@ -24,7 +25,7 @@ pub(super) fn unknown_broker_key(key: &str) -> String {
     };
     let settings = registry::all().map(|(s, _)| s).filter(|s| s.level == Level::Broker);
     let nearest = nearest(rest, settings.map(|setting| (setting, setting.name)));
-    format!("unknown key {key} is ignored; the nearest real key is {prefix}{nearest}")
+    format!("unknown key {key} is {fate}; the nearest real key is {prefix}{nearest}")
 }
 
 pub(super) fn unknown_topic_key(key: &str) -> String {

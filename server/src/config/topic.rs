@@ -10,7 +10,7 @@ use super::layers::Layers;
 use super::setting::{Setting, Status, items};
 use super::{registry, suggest};
 
-type Overrides = BTreeMap<String, String>;
+pub(super) type Overrides = BTreeMap<String, String>;
 
 /// A segment is deleted whole, so records outlive retention by up to one roll time.
 const ROLLS_PER_RETENTION: u64 = 14;
@@ -63,29 +63,14 @@ pub struct TopicConfig {
     pub min_cleanable_dirty_ratio: f64,
 }
 
-/// One topic key, as admin responses give it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Described {
-    /// The topic key.
-    pub name: &'static str,
-    /// `None` for a secret.
-    pub value: Option<String>,
-    /// The layer that the value came from.
-    pub source: Source,
-    /// Whether no request can set it.
-    pub read_only: bool,
-    /// Whether it is a secret.
-    pub sensitive: bool,
-}
-
-struct Topic<'a> {
-    layers: &'a Layers,
-    overrides: &'a Overrides,
+pub(super) struct Topic<'a> {
+    pub layers: &'a Layers,
+    pub overrides: &'a Overrides,
 }
 
 impl Topic<'_> {
-    fn resolve(&self, key: &str, setting: &'static Setting) -> (String, Source) {
-        let own = self.overrides.get(key).and_then(|value| parse(key, setting, value).ok());
+    pub fn resolve(&self, key: &str, setting: &'static Setting) -> (String, Source) {
+        let own = self.overrides.get(key).and_then(|it| setting.parse_given(key, it.trim()).ok());
         if let Some(value) = own {
             return (value, Source::Topic);
         }
@@ -93,6 +78,33 @@ impl Topic<'_> {
             (None, source) if key == "segment.ms" => (self.derived_roll_ms().to_string(), source),
             (value, source) => (value.unwrap_or_default(), source),
         }
+    }
+
+    /// Why an honoured key does nothing under this topic's cleanup policy, if that is so.
+    pub fn idle_because(&self, key: &str) -> Option<&'static str> {
+        match key {
+            "retention.ms" | "retention.bytes" if !self.has_policy("delete") => {
+                Some("cleanup.policy lacks delete")
+            }
+            "delete.retention.ms"
+            | "min.compaction.lag.ms"
+            | "max.compaction.lag.ms"
+            | "min.cleanable.dirty.ratio"
+                if !self.has_policy("compact") =>
+            {
+                Some("cleanup.policy lacks compact")
+            }
+            _ => None,
+        }
+    }
+
+    pub fn check_lags(&self) -> Result<(), String> {
+        let (min, max): (u64, u64) =
+            (self.value("min.compaction.lag.ms"), self.value("max.compaction.lag.ms"));
+        if min <= max {
+            return Ok(());
+        }
+        Err(format!("min.compaction.lag.ms would be {min}, above max.compaction.lag.ms of {max}"))
     }
 
     fn derived_roll_ms(&self) -> u64 {
@@ -109,7 +121,7 @@ impl Topic<'_> {
         self.value::<i64>(key).try_into().ok()
     }
 
-    fn value<T: FromStr>(&self, key: &str) -> T {
+    pub fn value<T: FromStr>(&self, key: &str) -> T {
         registry::topic_key(key)
             .and_then(|(setting, _)| self.resolve(key, setting).0.parse().ok())
             .unwrap_or_else(|| panic!("{key} is read as a type it does not have"))
@@ -153,45 +165,22 @@ impl TopicConfig {
     }
 }
 
-/// Unlike a broker key, a topic key has no synonym to fall back on, so an empty number is an error.
-fn parse(key: &str, setting: &'static Setting, value: &str) -> Result<String, String> {
-    setting.parse_given(key, value.trim())
+/// The error names the key that was probably meant.
+pub(super) fn look_up(key: &str) -> Result<(&'static Setting, Status), String> {
+    registry::topic_key(key).ok_or_else(|| match registry::foreign(key) {
+        Some(reason) => format!("unknown topic key {key:.100}: {reason}"),
+        None => suggest::unknown_topic_key(key),
+    })
 }
 
-pub(super) fn check(overrides: &Overrides) -> Result<Vec<Finding>, String> {
-    let mut findings = Vec::new();
+pub(super) fn check(layers: &Layers, overrides: &Overrides) -> Result<Vec<Finding>, String> {
+    let (topic, mut findings) = (Topic { layers, overrides }, Vec::new());
     for (key, value) in overrides {
-        let Some((setting, status)) = registry::topic_key(key) else {
-            return Err(match registry::foreign(key) {
-                Some(reason) => format!("unknown topic key {key:.100}: {reason}"),
-                None => suggest::unknown_topic_key(key),
-            });
-        };
-        let is_default = parse(key, setting, value)? == setting.default;
-        let remark = match status {
-            Status::Honoured => continue,
-            Status::Refused(_) if is_default => continue,
-            Status::NoEffect(reason) => format!("{key} has no effect: {reason}"),
-            Status::Refused(reason) => return Err(format!("{key} cannot be honoured: {reason}")),
-        };
-        findings.push(Finding::new(&Origin::Topic, remark));
+        let (setting, status) = look_up(key)?;
+        setting.parse_live(key, value, status)?;
+        if let Status::NoEffect(reason) = topic.idle_because(key).map_or(status, Status::NoEffect) {
+            findings.push(Finding::new(&Origin::Topic, format!("{key} has no effect: {reason}")));
+        }
     }
-    Ok(findings)
-}
-
-pub(super) fn describe(layers: &Layers, overrides: &Overrides) -> Vec<Described> {
-    let topic = Topic { layers, overrides };
-    let mut described: Vec<Described> = registry::all()
-        .filter_map(|(setting, _)| Some((setting.topic_key?, setting)))
-        // Kafka lists a key that exists for its own tests only when it is set.
-        .filter(|(name, _)| !name.starts_with("internal.") || overrides.contains_key(*name))
-        .map(|(name, setting)| {
-            let (value, source) = topic.resolve(name, setting);
-            let sensitive = setting.is_sensitive();
-            let value = (!sensitive).then_some(value);
-            Described { name, value, source, read_only: false, sensitive }
-        })
-        .collect();
-    described.sort_by_key(|entry| entry.name);
-    described
+    topic.check_lags().map(|()| findings)
 }

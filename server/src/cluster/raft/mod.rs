@@ -12,5 +12,5 @@ mod store;
 mod tests;
 mod types;
 
-pub use quorum::Quorum;
+pub use quorum::{Quorum, TIMEOUT};
 pub use store::{BeforeWrite, store_exists};

@@ -21,7 +21,7 @@ use crate::cluster::error::ClusterError;
 use crate::cluster::image::Image;
 use crate::cluster::model::NodeId;
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 /// Bounds the log, and so the entries that a start replays.
 pub(super) const ENTRIES_PER_SNAPSHOT: u64 = 256;
 pub(super) const ENTRIES_KEPT_BEHIND_SNAPSHOT: u64 = 32;

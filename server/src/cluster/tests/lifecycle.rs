@@ -18,7 +18,7 @@ async fn open(dir: &Path) -> Result<Cluster, ClusterError> {
     Cluster::start(dir, NodeId(1), DIRECTORY, "cluster").await
 }
 
-async fn start(dir: &Path) -> Cluster {
+pub(super) async fn start(dir: &Path) -> Cluster {
     let cluster = open(dir).await.unwrap();
     cluster.register_broker(broker(1)).await.unwrap();
     cluster

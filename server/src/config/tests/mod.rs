@@ -2,6 +2,7 @@
 
 mod files;
 mod listeners;
+mod live;
 mod refusals;
 mod registry;
 mod sources;

@@ -81,7 +81,7 @@ fn override_without_effect_is_accepted_with_a_finding() {
 #[test]
 fn description_has_every_key_with_its_source_and_can_be_set_back() {
     let settings = load("log.retention.minutes=2");
-    let described = settings.describe_topic(&pairs(&[("segment.ms", "5")]));
+    let described = settings.describe_topic(&pairs(&[("segment.ms", "5")]), |_| true);
     let find = |name| {
         let Described { value, source, .. } = described.iter().find(|d| d.name == name).unwrap();
         (value.as_deref().unwrap(), *source, source.wire_code())

@@ -1,0 +1,127 @@
+//! DescribeConfigs and ListConfigResources. Both answer from the catalog, which is what is in force.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_configs_response::{
+    DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
+};
+use kafka_protocol::messages::list_config_resources_response::ConfigResource;
+use kafka_protocol::messages::{
+    DescribeConfigsRequest, DescribeConfigsResponse, ListConfigResourcesRequest,
+    ListConfigResourcesResponse,
+};
+use kafka_protocol::protocol::StrBytes;
+
+use super::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, Resource, TOPIC};
+use crate::api::context::Node;
+use crate::cluster::{NodeId, Refusal};
+use crate::config::Described;
+use crate::partition::Catalog;
+
+/// A few bytes of request ask for hundreds of keys. This holds every key of over 10,000 topics.
+const RESPONSE_MEMORY_BYTES_MAX: usize = 128 << 20;
+
+pub async fn describe(
+    node: Arc<Node>,
+    request: DescribeConfigsRequest,
+    _version: i16,
+) -> DescribeConfigsResponse {
+    let catalog = node.catalogs.borrow().clone();
+    let (mut results, mut used_bytes) = (Vec::new(), 0);
+    for resource in &request.resources {
+        let result = DescribeConfigsResult::default()
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name.clone());
+        let described = if used_bytes < RESPONSE_MEMORY_BYTES_MAX {
+            keys_of(&catalog, resource)
+        } else {
+            Err(Refusal::new(ResponseError::PolicyViolation, "Ask about fewer resources at once."))
+        };
+        results.push(match described {
+            Ok(keys) => {
+                let entries: Vec<_> = keys.into_iter().map(|key| entry(key, &request)).collect();
+                used_bytes += entries.iter().map(memory_bytes).sum::<usize>();
+                result.with_configs(entries)
+            }
+            Err(it) => {
+                result.with_error_code(it.code.code()).with_error_message(Some(it.message.into()))
+            }
+        });
+        // Raft and the groups' timers share these threads.
+        tokio::task::coop::consume_budget().await;
+    }
+    DescribeConfigsResponse::default().with_results(results)
+}
+
+fn keys_of(catalog: &Catalog, asked: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {
+    let keys: HashSet<&str> = asked.configuration_keys.iter().flatten().map(|key| &**key).collect();
+    let wanted = |key: &str| keys.is_empty() || keys.contains(key);
+    let (settings, node) = (&catalog.settings, NodeId(catalog.settings.broker().node_id));
+    Ok(match Resource::find(&catalog.image, node, asked.resource_type, &asked.resource_name)? {
+        Resource::Topic(topic) => settings.describe_topic(&topic.configs, wanted),
+        Resource::ThisBroker => settings.describe_broker(wanted),
+        Resource::Cluster => settings.describe_cluster_defaults(wanted),
+        Resource::Bare(_) => Vec::new(),
+    })
+}
+
+fn entry(key: Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
+    let documentation = request.include_documentation.then(|| key.documentation().into());
+    let synonyms = if request.include_synonyms { key.synonyms } else { Vec::new() };
+    let synonyms = synonyms.into_iter().map(|synonym| {
+        DescribeConfigsSynonym::default()
+            .with_name(StrBytes::from_static_str(synonym.name))
+            .with_value(synonym.value.map(StrBytes::from_string))
+            .with_source(synonym.source.wire_code())
+    });
+    DescribeConfigsResourceResult::default()
+        .with_name(StrBytes::from_static_str(key.name))
+        .with_value(key.value.map(StrBytes::from_string))
+        .with_read_only(key.read_only)
+        .with_config_source(key.source.wire_code())
+        .with_is_sensitive(key.sensitive)
+        .with_synonyms(synonyms.collect())
+        .with_config_type(key.wire_type)
+        .with_documentation(documentation)
+}
+
+fn memory_bytes(entry: &DescribeConfigsResourceResult) -> usize {
+    let length = |text: &Option<StrBytes>| text.as_ref().map_or(0, |text| text.len());
+    let synonyms = entry.synonyms.iter().map(|it| size_of_val(it) + length(&it.value));
+    size_of_val(entry)
+        + length(&entry.value)
+        + length(&entry.documentation)
+        + synonyms.sum::<usize>()
+}
+
+pub async fn list_resources(
+    node: Arc<Node>,
+    request: ListConfigResourcesRequest,
+    version: i16,
+) -> ListConfigResourcesResponse {
+    const KINDS: [i8; 5] = [GROUP, CLIENT_METRICS, BROKER_LOGGER, BROKER, TOPIC];
+    let response = ListConfigResourcesResponse::default();
+    let asked = match &request.resource_types[..] {
+        _ if version == 0 => &[CLIENT_METRICS][..],
+        [] => &KINDS,
+        kinds => kinds,
+    };
+    if asked.iter().any(|kind| !KINDS.contains(kind)) {
+        return response.with_error_code(ResponseError::UnsupportedVersion.code());
+    }
+    let image = node.catalogs.borrow().image.clone();
+    let resources = KINDS.into_iter().filter(|kind| asked.contains(kind)).flat_map(|kind| {
+        let names = match kind {
+            TOPIC => image.topics().map(|topic| topic.name.clone()).collect(),
+            BROKER | BROKER_LOGGER => image.brokers().map(|broker| broker.id.to_string()).collect(),
+            _ => Vec::new(),
+        };
+        names.into_iter().map(move |name| {
+            ConfigResource::default().with_resource_type(kind).with_resource_name(name.into())
+        })
+    });
+    response.with_config_resources(resources.collect())
+}

@@ -1,0 +1,43 @@
+//! What a settings request can name.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+
+use crate::cluster::{Image, NodeId, Refusal, Topic, check_topic_name};
+
+pub const TOPIC: i8 = 2;
+pub const BROKER: i8 = 4;
+pub const BROKER_LOGGER: i8 = 8;
+pub const CLIENT_METRICS: i8 = 16;
+pub const GROUP: i8 = 32;
+
+pub enum Resource<'a> {
+    Topic(&'a Arc<Topic>),
+    ThisBroker,
+    Cluster,
+    /// A kind that has settings in Kafka and none here, with the reason.
+    Bare(&'static str),
+}
+
+pub fn invalid(message: impl Into<String>) -> Refusal {
+    Refusal::new(ResponseError::InvalidRequest, message)
+}
+
+impl<'a> Resource<'a> {
+    pub fn find(image: &'a Image, node: NodeId, kind: i8, name: &str) -> Result<Self, Refusal> {
+        match kind {
+            TOPIC => Ok(Resource::Topic(check_topic_name(name).and_then(|()| image.named(name))?)),
+            BROKER if name.is_empty() => Ok(Resource::Cluster),
+            BROKER | BROKER_LOGGER if name.parse() != Ok(node.0) => {
+                Err(invalid(format!("This is broker {node}, not '{name:.100}'.")))
+            }
+            BROKER => Ok(Resource::ThisBroker),
+            BROKER_LOGGER => Ok(Resource::Bare("Log levels are fixed when the broker starts.")),
+            CLIENT_METRICS | GROUP if name.is_empty() => Err(invalid("The name is empty.")),
+            CLIENT_METRICS => Ok(Resource::Bare("This version collects no client metrics.")),
+            GROUP => Ok(Resource::Bare("Classic groups have no settings of their own.")),
+            _ => Err(invalid(format!("There is no resource type {kind}."))),
+        }
+    }
+}

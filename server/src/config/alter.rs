@@ -1,0 +1,157 @@
+//! Works out what a request to change settings leaves a topic or a broker with, or why it is refused.
+//!
+//! Nothing is accepted in silence that would not take effect, and no secret is accepted at all.
+
+use indexmap::IndexSet;
+
+use super::finding::Origin;
+use super::layers::Layers;
+use super::setting::{Kind, Scope, Setting, Status, items};
+use super::topic::{self, Overrides, Topic};
+use super::{dynamic, registry, suggest};
+
+/// Whose dynamic values a request changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// One topic's overrides.
+    Topic,
+    /// This broker's values.
+    Broker,
+    /// The defaults of every broker.
+    Cluster,
+}
+
+/// What to do with one key.
+#[derive(Clone, Debug)]
+pub enum Edit {
+    /// Give it this value.
+    Set(String),
+    /// Fall back on the layers below.
+    Delete,
+    /// Add these items to the list that is in force.
+    Append(String),
+    /// Take these items from the list that is in force.
+    Subtract(String),
+}
+
+/// The result of edits that were all accepted.
+#[derive(Debug)]
+pub struct Altered {
+    /// All of the target's dynamic values.
+    pub values: Overrides,
+    /// For each key that was given a value which does nothing, the reason.
+    pub remarks: Vec<String>,
+}
+
+/// Why edits are refused. Kafka's error code depends on which it is.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Objection {
+    /// There is no such key.
+    Unknown(String),
+    /// The key cannot be changed, or not to this.
+    Invalid(String),
+}
+
+/// Applies `edits` to `values`, which are to take the place of the target's own in `layers`.
+pub(super) fn apply(
+    layers: &Layers,
+    target: Target,
+    mut values: Overrides,
+    edits: &[(String, Edit)],
+) -> Result<Altered, Objection> {
+    let mut remarks = Vec::new();
+    let below = dynamic::replaced(layers, target.origin(), &Overrides::new());
+    let below = below.up_to(target.origin().source());
+    for (key, edit) in edits {
+        // Before the look-up, so that a key which a later release dropped can still be deleted.
+        if matches!(edit, Edit::Delete) && values.remove(key).is_some() {
+            continue;
+        }
+        let (setting, status) = look_up(target, key)?;
+        let in_force = || values.get(key).cloned().or_else(|| below.resolve(setting).0);
+        let value = match edit {
+            Edit::Delete => continue,
+            Edit::Set(value) => value.clone(),
+            Edit::Append(_) | Edit::Subtract(_) if setting.kind != Kind::List => {
+                let message = format!("{key} is not a list, so it can only be set or deleted");
+                return Err(Objection::Invalid(message));
+            }
+            Edit::Append(more) => {
+                let list = in_force().unwrap_or_default();
+                joined(items(&list).chain(items(more)))
+            }
+            Edit::Subtract(less) => {
+                let less: IndexSet<&str> = items(less).collect();
+                joined(items(&in_force().unwrap_or_default()).filter(|it| !less.contains(it)))
+            }
+        };
+        if target != Target::Topic {
+            check_changeable(target, setting, status).map_err(Objection::Invalid)?;
+        }
+        let value = setting.parse_live(key, &value, status).map_err(Objection::Invalid)?;
+        if let Status::NoEffect(reason) = status
+            && value != setting.default
+        {
+            remarks.push(format!("{key} has no effect: {reason}"));
+        }
+        values.insert(key.clone(), value);
+    }
+    let agreement = match target {
+        Target::Topic => Topic { layers, overrides: &values }.check_lags(),
+        Target::Broker | Target::Cluster => {
+            let layers = &dynamic::replaced(layers, target.origin(), &values);
+            Topic { layers, overrides: &Overrides::new() }.check_lags()
+        }
+    };
+    agreement.map_err(Objection::Invalid)?;
+    Ok(Altered { values, remarks })
+}
+
+impl Target {
+    fn origin(self) -> Origin {
+        match self {
+            Target::Topic => Origin::Topic,
+            Target::Broker => Origin::DynamicBroker,
+            Target::Cluster => Origin::DynamicCluster,
+        }
+    }
+}
+
+fn joined<'a>(items: impl Iterator<Item = &'a str>) -> String {
+    Vec::from_iter(items.collect::<IndexSet<_>>()).join(",")
+}
+
+fn look_up(target: Target, key: &str) -> Result<(&'static Setting, Status), Objection> {
+    if target == Target::Topic {
+        return topic::look_up(key).map_err(Objection::Unknown);
+    }
+    if registry::per_listener(key).is_some() {
+        let message = format!("{key:.200} cannot be set: there are no values for single listeners");
+        return Err(Objection::Invalid(message));
+    }
+    registry::broker_key(key).ok_or_else(|| {
+        Objection::Unknown(match registry::foreign(key) {
+            Some(reason) => format!("unknown broker key {key:.100}: {reason}"),
+            None => suggest::unknown_broker_key(key, "refused"),
+        })
+    })
+}
+
+fn check_changeable(
+    target: Target,
+    setting: &'static Setting,
+    status: Status,
+) -> Result<(), String> {
+    let (key, main) = (setting.name, registry::principal(setting));
+    Err(if setting.scope == Scope::ReadOnly && main.scope != Scope::ReadOnly {
+        format!("{key} is read-only; while the broker runs, set {} instead", main.name)
+    } else if setting.scope == Scope::ReadOnly {
+        format!("{key} is read-only; set it in the settings file and restart the broker")
+    } else if setting.is_start_up_only(status) {
+        format!("{key} is read only at start-up here; set it in the settings file and restart")
+    } else if setting.scope == Scope::PerBroker && target == Target::Cluster {
+        format!("{key} cannot have a cluster default; name a broker")
+    } else {
+        return Ok(());
+    })
+}

@@ -1,0 +1,154 @@
+//! Settings as admin responses give them: each with its value, its source and what it hides.
+
+use super::finding::Source;
+use super::layers::Layers;
+use super::registry;
+use super::setting::{Level, Scope, Setting, Status};
+use super::topic::{Overrides, Topic};
+
+/// One key of a topic or a broker.
+#[derive(Clone, Debug)]
+pub struct Described {
+    /// The key.
+    pub name: &'static str,
+    /// `None` for a secret, and for a key without a value.
+    pub value: Option<String>,
+    /// The layer that the value came from.
+    pub source: Source,
+    /// Whether it is fixed while the broker runs.
+    pub read_only: bool,
+    /// Whether it is a secret.
+    pub sensitive: bool,
+    /// The `ConfigType` of Kafka's protocol.
+    pub wire_type: i8,
+    /// Every value that bears on the key, the winner first.
+    pub synonyms: Vec<Synonym>,
+    help: &'static str,
+    status: Status,
+}
+
+/// A value that one layer gives a key, under the name and in the unit that it was given in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Synonym {
+    /// The key that was set.
+    pub name: &'static str,
+    /// `None` for a secret.
+    pub value: Option<String>,
+    /// The layer.
+    pub source: Source,
+}
+
+impl Described {
+    fn new(
+        name: &'static str,
+        (setting, status): (&'static Setting, Status),
+        value: Option<&str>,
+        synonyms: Vec<Synonym>,
+    ) -> Described {
+        let shown = value.and_then(|value| revealed(setting, value));
+        Described {
+            name,
+            sensitive: setting.is_sensitive() || (value.is_some() && shown.is_none()),
+            value: shown,
+            source: synonyms.first().map_or(Source::Default, |winner| winner.source),
+            read_only: false,
+            wire_type: setting.kind.wire_code(),
+            synonyms,
+            help: setting.help,
+            status,
+        }
+    }
+
+    /// What the key means, or why it does nothing.
+    pub fn documentation(&self) -> String {
+        let caveat = match self.status {
+            Status::Honoured => return self.help.to_owned(),
+            Status::NoEffect(reason) => format!("No effect: {reason}."),
+            Status::Refused(reason) => format!("Only the default is accepted: {reason}."),
+        };
+        if self.help.is_empty() { caveat } else { format!("{} {caveat}", self.help) }
+    }
+}
+
+fn revealed(setting: &Setting, value: &str) -> Option<String> {
+    (!setting.is_sensitive() && setting.shown(value) == value).then(|| value.to_owned())
+}
+
+/// What the broker's layers say about a setting, in the order in which they win.
+fn synonyms(layers: &Layers, setting: &'static Setting) -> Vec<Synonym> {
+    let mut found: Vec<Synonym> = Vec::new();
+    for member in registry::family(setting) {
+        let synonym =
+            |value, source| Synonym { name: member.name, value: revealed(member, value), source };
+        // Kafka's protocol has one source for all that is read at start-up.
+        let mut entries: Vec<_> = layers.0.iter().rev().filter(|e| e.key == member.name).collect();
+        entries.dedup_by_key(|entry| entry.origin.source().wire_code());
+        entries.retain(|entry| entry.sets(member));
+        found.extend(entries.iter().map(|entry| synonym(&entry.value, entry.origin.source())));
+        if !member.default.is_empty() && member.level == Level::Broker {
+            found.push(synonym(member.default, Source::Default));
+        }
+    }
+    found.sort_by_key(|synonym| std::cmp::Reverse(synonym.source));
+    found
+}
+
+/// Kafka lists a key that exists for its own tests only when it is set.
+fn listed(mut described: Vec<Described>) -> Vec<Described> {
+    described.retain(|it| !it.name.starts_with("internal.") || it.source != Source::Default);
+    described.sort_by_key(|it| it.name);
+    described
+}
+
+pub(super) fn topic(
+    layers: &Layers,
+    overrides: &Overrides,
+    wanted: impl Fn(&str) -> bool,
+) -> Vec<Described> {
+    let topic = Topic { layers, overrides };
+    let describe = |(setting, status): (&'static Setting, Status)| {
+        let name = setting.topic_key.filter(|name| wanted(name))?;
+        let (value, source) = topic.resolve(name, setting);
+        let mut synonyms = synonyms(layers, setting);
+        if source == Source::Topic {
+            synonyms.insert(0, Synonym { name, value: revealed(setting, &value), source });
+        }
+        let status = topic.idle_because(name).map_or(status, Status::NoEffect);
+        Some(Described::new(name, (setting, status), Some(&value), synonyms))
+    };
+    listed(registry::all().filter_map(describe).collect())
+}
+
+/// As in Kafka, a key that only a synonym sets has no value of its own.
+pub(super) fn broker(layers: &Layers, wanted: impl Fn(&str) -> bool) -> Vec<Described> {
+    let keys = registry::all().filter(|(it, _)| it.level == Level::Broker && wanted(it.name));
+    let describe = |(setting, status): (&'static Setting, Status)| {
+        let synonyms = synonyms(layers, registry::principal(setting));
+        let value = if setting.topic_key == Some("segment.ms") && synonyms.is_empty() {
+            Some(Topic { layers, overrides: &Overrides::new() }.value("segment.ms"))
+        } else if let Some(own) = layers.entry(setting) {
+            let is_main_key = !setting.synonyms.is_empty();
+            if is_main_key { layers.resolve(setting).0 } else { Some(own.value.clone()) }
+        } else if setting.name == "node.id" || setting.name == "broker.id" {
+            layers.optional("node.id")
+        } else {
+            Some(setting.default.to_owned()).filter(|default| !default.is_empty())
+        };
+        let read_only = setting.scope == Scope::ReadOnly || setting.is_start_up_only(status);
+        let described = Described::new(setting.name, (setting, status), value.as_deref(), synonyms);
+        Described { read_only, ..described }
+    };
+    listed(keys.map(describe).collect())
+}
+
+/// Only the keys that have a dynamic value for every broker.
+pub(super) fn cluster_defaults(layers: &Layers, wanted: impl Fn(&str) -> bool) -> Vec<Described> {
+    let own = layers.0.iter().filter(|entry| entry.origin.source() == Source::DynamicCluster);
+    let describe = |(setting, status): (&'static Setting, Status), value: &str| {
+        let (name, source) = (setting.name, Source::DynamicCluster);
+        let synonyms = vec![Synonym { name, value: revealed(setting, value), source }];
+        Described::new(name, (setting, status), Some(value), synonyms)
+    };
+    let own = own.filter(|entry| wanted(&entry.key));
+    listed(own.filter_map(|it| Some(describe(registry::broker_key(&it.key)?, &it.value))).collect())
+}
