@@ -1,25 +1,26 @@
-//! Consumer groups.
+//! Consumer groups on the classic protocol, and their committed offsets.
+//!
+//! `classic` is one group's membership and `ledger` is all the groups of one partition of
+//! `__consumer_offsets`. Both are plain state machines. A `runner` feeds a ledger, writes its
+//! records and only then lets its answers out. The [`Coordinator`] keeps a runner for each partition
+//! that this broker leads.
 
-use std::sync::Arc;
+mod classic;
+mod codec;
+mod coordinator;
+mod desk;
+mod ledger;
+mod model;
+mod offsets;
+mod record;
+mod replay;
+mod runner;
+#[cfg(test)]
+mod tests;
+mod turn;
 
-use tailrace_engine::internal::ShardHandle;
-use tokio::sync::watch;
-
-use crate::cluster::Cluster;
-use crate::config::Settings;
-use crate::partition::{Catalog, Partitions};
-
-pub struct Coordinator;
-
-impl Coordinator {
-    pub fn start(
-        _: Arc<Settings>,
-        _: Cluster,
-        _: watch::Receiver<Catalog>,
-        _: ShardHandle<Partitions>,
-    ) -> Coordinator {
-        Coordinator
-    }
-
-    pub async fn stop(&self) {}
-}
+pub use coordinator::Coordinator;
+pub use model::{
+    Commit, Description, Identity, Join, JoinRefusal, OffsetToCommit, Protocol, SyncRequest, Text,
+    TopicOffsets,
+};

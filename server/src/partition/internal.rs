@@ -1,1 +1,64 @@
-//! The broker's own reads and writes of internal topics.
+//! A partition of an internal topic, as its coordinator on the control runtime writes and reads it.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use tailrace_engine::Offset;
+use tailrace_engine::internal::{
+    BatchRules, Decompressor, ReadRequest, ShardHandle, Visibility, now_ms,
+};
+
+use super::catalog::Place;
+use super::host::Partitions;
+use super::refusal::{code_for, code_for_batch};
+
+/// One partition, for as long as this broker leads it in one epoch.
+pub struct InternalLog {
+    shards: ShardHandle<Partitions>,
+    place: Place,
+}
+
+impl InternalLog {
+    pub fn new(shards: ShardHandle<Partitions>, place: Place) -> InternalLog {
+        InternalLog { shards, place }
+    }
+
+    /// Returns once every batch is committed. After an error the log may hold the first few, and
+    /// none is still on its way.
+    pub async fn append(&self, batches: Vec<Bytes>) -> Result<(), ResponseError> {
+        let (rules, place) = (BatchRules::default(), self.place);
+        let check = |batch| rules.validate(&batch, now_ms(), &mut Decompressor::default());
+        let batches: Result<Vec<_>, _> = batches.into_iter().map(check).collect();
+        let batches = batches.map_err(|error| code_for_batch(&error))?;
+        let append = move |owner: Rc<Partitions>| async move {
+            let log = owner.log(place.key)?;
+            let started: Vec<_> =
+                batches.into_iter().map(|batch| log.append(batch, place.epoch)).collect();
+            let mut result = Ok(());
+            for appending in started {
+                result = result.and(appending.await.map(drop));
+            }
+            result.map_err(|error| owner.refuse(&error))
+        };
+        self.shards.run(place.shard, append).await.map_err(|error| code_for(&error))?
+    }
+
+    /// Committed batches from `offset` on, or from the log's start if that is later: at least one,
+    /// and no more than fit in `max_bytes`. Nothing means that the log ends here.
+    pub async fn read(&self, offset: Offset, max_bytes: usize) -> Result<Bytes, ResponseError> {
+        let key = self.place.key;
+        let read = move |owner: Rc<Partitions>| async move {
+            let log = owner.log(key)?;
+            let request = ReadRequest {
+                offset: offset.max(log.bounds().start),
+                max_bytes,
+                at_least_one: true,
+                visibility: Visibility::HighWatermark,
+            };
+            let plan = log.read(request).await.map_err(|error| owner.refuse(&error))?;
+            log.load(plan.source).await.map_err(|error| owner.refuse(&error))
+        };
+        self.shards.run(self.place.shard, read).await.map_err(|error| code_for(&error))?
+    }
+}

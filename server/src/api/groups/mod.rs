@@ -1,11 +1,10 @@
-//! The requests of consumer groups.
+//! The requests of consumer groups. All run on the control runtime.
 
-use std::sync::Arc;
+mod admin;
+mod dispatch;
+mod fields;
+mod find;
+mod membership;
+mod offsets;
 
-use super::context::{Caller, Node};
-use super::response::{Hangup, Outgoing, ReplyTo};
-use crate::wire::Request;
-
-pub async fn answer(_: Arc<Node>, _: Caller, _: ReplyTo, _: Request) -> Result<Outgoing, Hangup> {
-    Err(Hangup("not served yet".into()))
-}
+pub use dispatch::answer;

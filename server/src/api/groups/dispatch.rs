@@ -1,0 +1,36 @@
+//! Sends each group request to its handler.
+
+use std::sync::Arc;
+
+use super::{admin, find, membership, offsets};
+use crate::api::context::{Caller, Node};
+use crate::api::response::{Hangup, Outgoing, ReplyTo};
+use crate::wire::Request;
+
+pub async fn answer(
+    node: Arc<Node>,
+    caller: Caller,
+    to: ReplyTo,
+    request: Request,
+) -> Result<Outgoing, Hangup> {
+    let (mut out, version, groups) = (Outgoing::default(), to.version, &node.groups);
+    match request {
+        Request::FindCoordinator(it) => {
+            out.push(to, &find::coordinators(&node, &caller, it, version).await)
+        }
+        Request::JoinGroup(it) => {
+            out.push(to, &membership::join(groups, caller, it, version).await)
+        }
+        Request::SyncGroup(it) => out.push(to, &membership::sync(groups, it, version).await),
+        Request::Heartbeat(it) => out.push(to, &membership::heartbeat(groups, it).await),
+        Request::LeaveGroup(it) => out.push(to, &membership::leave(groups, it, version).await),
+        Request::OffsetCommit(it) => out.push(to, &offsets::commit(&node, it, version).await),
+        Request::OffsetFetch(it) => out.push(to, &offsets::fetch(groups, it, version).await?),
+        Request::OffsetDelete(it) => out.push(to, &offsets::delete(&node, it).await),
+        Request::ListGroups(it) => out.push(to, &admin::list(groups, it).await),
+        Request::DescribeGroups(it) => out.push(to, &admin::describe(groups, it, version).await?),
+        Request::DeleteGroups(it) => out.push(to, &admin::delete(groups, it).await),
+        _ => Err(Hangup("the request is not one for a group coordinator".into())),
+    }?;
+    Ok(out)
+}

@@ -1,0 +1,157 @@
+//! JoinGroup, SyncGroup, Heartbeat and LeaveGroup.
+//!
+//! A join or a sync may wait for minutes, so it lets go of its request's frame before that.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
+use kafka_protocol::messages::leave_group_response::MemberResponse;
+use kafka_protocol::messages::{
+    HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest,
+    LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
+};
+
+use super::fields::{error_code, identity, named, owned, wire};
+use crate::api::context::Caller;
+use crate::group::{Coordinator, Identity, Join, JoinRefusal, Protocol, SyncRequest, Text};
+
+fn read_join(caller: Caller, request: JoinGroupRequest, version: i16) -> (Text, Join) {
+    let protocols = request.protocols.into_iter();
+    let protocols = protocols.map(|it| Protocol { name: owned(&it.name), metadata: it.metadata });
+    let join = Join {
+        identity: identity(&request.member_id, &request.group_instance_id),
+        client_id: caller.client_id.into(),
+        // As Java prints an address, which is what tools expect.
+        client_host: format!("/{}", caller.host.to_canonical()).into(),
+        session_timeout_ms: request.session_timeout_ms,
+        rebalance_timeout_ms: match version {
+            0 => request.session_timeout_ms,
+            _ => request.rebalance_timeout_ms,
+        },
+        protocol_type: owned(&request.protocol_type),
+        protocols: protocols.collect(),
+        nonce: uuid::Uuid::new_v4(),
+        can_retry_with_id: version >= 4,
+        can_skip_assignment: version >= 9,
+    };
+    (owned(&request.group_id), join)
+}
+
+pub async fn join(
+    groups: &Coordinator,
+    caller: Caller,
+    request: JoinGroupRequest,
+    version: i16,
+) -> JoinGroupResponse {
+    let (id, join) = read_join(caller, request, version);
+    let result = if id.is_empty() {
+        Err(JoinRefusal { code: ResponseError::InvalidGroupId, member_id: join.identity.member_id })
+    } else {
+        groups.join(id, join).await
+    };
+    let member = |(who, metadata): (Identity, _)| {
+        JoinGroupResponseMember::default()
+            .with_member_id(wire(&who.member_id))
+            .with_group_instance_id(who.instance_id.as_deref().map(wire))
+            .with_metadata(metadata)
+    };
+    match result {
+        Ok(joined) => JoinGroupResponse::default()
+            .with_generation_id(joined.generation)
+            .with_protocol_type(joined.protocol_type.as_deref().map(wire))
+            .with_protocol_name(Some(wire(&joined.protocol.unwrap_or_default())))
+            .with_leader(wire(&joined.leader))
+            .with_skip_assignment(joined.skip_assignment)
+            .with_member_id(wire(&joined.member_id))
+            .with_members(joined.members.into_iter().map(member).collect()),
+        Err(refusal) => JoinGroupResponse::default()
+            .with_error_code(refusal.code.code())
+            .with_protocol_name((version < 7).then(Default::default))
+            .with_member_id(wire(&refusal.member_id)),
+    }
+}
+
+fn read_sync(
+    request: SyncGroupRequest,
+    version: i16,
+) -> Result<(Text, SyncRequest), ResponseError> {
+    if version >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none()) {
+        return Err(ResponseError::InconsistentGroupProtocol);
+    }
+    let assignments = request.assignments.into_iter();
+    let sync = SyncRequest {
+        identity: identity(&request.member_id, &request.group_instance_id),
+        generation: request.generation_id,
+        protocol_type: request.protocol_type.as_ref().map(owned),
+        protocol: request.protocol_name.as_ref().map(owned),
+        assignments: assignments.map(|it| (owned(&it.member_id), it.assignment)).collect(),
+    };
+    Ok((named(&request.group_id)?.into(), sync))
+}
+
+pub async fn sync(
+    groups: &Coordinator,
+    request: SyncGroupRequest,
+    version: i16,
+) -> SyncGroupResponse {
+    let result = match read_sync(request, version) {
+        Ok((id, sync)) => groups.sync(id, sync).await,
+        Err(code) => Err(code),
+    };
+    let response = SyncGroupResponse::default();
+    match result {
+        Ok(synced) => response
+            .with_protocol_type(synced.protocol_type.as_deref().map(wire))
+            .with_protocol_name(synced.protocol.as_deref().map(wire))
+            .with_assignment(synced.assignment),
+        // Clients do not expect this error here, and a rebalance under way did not outlive the load.
+        Err(ResponseError::CoordinatorLoadInProgress) => {
+            response.with_error_code(ResponseError::RebalanceInProgress.code())
+        }
+        Err(code) => response.with_error_code(code.code()),
+    }
+}
+
+pub async fn heartbeat(groups: &Coordinator, request: HeartbeatRequest) -> HeartbeatResponse {
+    let who = identity(&request.member_id, &request.group_instance_id);
+    let generation = request.generation_id;
+    let result = async {
+        let id = named(&request.group_id)?;
+        groups.call(id, move |ledger, id, turn| ledger.heartbeat(id, &who, generation, turn)).await
+    };
+    HeartbeatResponse::default().with_error_code(match result.await {
+        // Its session starts anew when the load ends, so the member may carry on.
+        Err(ResponseError::CoordinatorLoadInProgress) => 0,
+        result => error_code(&result),
+    })
+}
+
+pub async fn leave(
+    groups: &Coordinator,
+    request: LeaveGroupRequest,
+    version: i16,
+) -> LeaveGroupResponse {
+    let is_batched = version >= 3;
+    let leaving: Vec<Identity> = if is_batched {
+        request.members.iter().map(|it| identity(&it.member_id, &it.group_instance_id)).collect()
+    } else {
+        vec![identity(&request.member_id, &None)]
+    };
+    let result = async {
+        let id = named(&request.group_id)?;
+        groups.call(id, move |ledger, id, turn| Ok(ledger.leave(id, &leaving, turn))).await
+    };
+    let response = LeaveGroupResponse::default();
+    match result.await {
+        Err(code) => response.with_error_code(code.code()),
+        Ok(outcomes) if is_batched => {
+            let members = request.members.into_iter().zip(outcomes).map(|(member, outcome)| {
+                MemberResponse::default()
+                    .with_member_id(member.member_id)
+                    .with_group_instance_id(member.group_instance_id)
+                    .with_error_code(error_code(&outcome))
+            });
+            response.with_members(members.collect())
+        }
+        Ok(outcomes) => response.with_error_code(outcomes.first().map_or(0, error_code)),
+    }
+}

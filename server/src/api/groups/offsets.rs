@@ -1,0 +1,214 @@
+//! OffsetCommit, OffsetFetch and OffsetDelete.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_commit_response::{
+    OffsetCommitResponsePartition, OffsetCommitResponseTopic,
+};
+use kafka_protocol::messages::offset_delete_response::{
+    OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
+};
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
+    OffsetFetchResponseTopic, OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{
+    OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
+    OffsetFetchRequest, OffsetFetchResponse,
+};
+
+use super::fields::{ResponseSize, error_code, identity, named, owned, wire};
+use crate::api::context::Node;
+use crate::api::response::Hangup;
+use crate::cluster::Image;
+use crate::group::{Commit, Coordinator, OffsetToCommit, Text, TopicOffsets};
+
+/// What a partition takes while its response is built, apart from its metadata.
+const PARTITION_BYTES: usize = 96;
+
+const UNKNOWN: Result<(), ResponseError> = Err(ResponseError::UnknownTopicOrPartition);
+
+type Wanted = Option<Vec<(Text, Vec<i32>)>>;
+
+fn exists(image: &Image, topic: &str, partition: i32) -> bool {
+    let count = image.topic(topic).map_or(0, |it| it.partitions.len());
+    usize::try_from(partition).is_ok_and(|it| it < count)
+}
+
+pub async fn commit(
+    node: &Node,
+    request: OffsetCommitRequest,
+    version: i16,
+) -> OffsetCommitResponse {
+    let image = node.catalogs.borrow().image.clone();
+    let mut offsets = Vec::new();
+    for topic in &request.topics {
+        let name = owned(&topic.name);
+        let known = topic.partitions.iter().filter(|it| exists(&image, &name, it.partition_index));
+        offsets.extend(known.map(|it| OffsetToCommit {
+            topic: name.clone(),
+            partition: it.partition_index,
+            offset: it.committed_offset,
+            leader_epoch: Some(it.committed_leader_epoch).filter(|&epoch| epoch != -1),
+            metadata: it.committed_metadata.as_ref().map(owned).unwrap_or_default(),
+        }));
+    }
+    let count = offsets.len();
+    let commit = Commit {
+        identity: identity(&request.member_id, &request.group_instance_id),
+        generation: Some(request.generation_id_or_member_epoch).filter(|&it| it >= 0),
+        retention_ms: Some(request.retention_time_ms).filter(|&it| it != -1),
+        offsets,
+    };
+    let result = if count == 0 {
+        Ok(Vec::new())
+    } else {
+        let id = &request.group_id;
+        node.groups.call(id, move |ledger, id, turn| ledger.commit(id, &commit, turn)).await
+    };
+    let outcomes = result.unwrap_or_else(|code| match code {
+        ResponseError::GroupIdNotFound if version < 9 => {
+            vec![Err(ResponseError::IllegalGeneration); count]
+        }
+        code => vec![Err(code); count],
+    });
+    let mut outcomes = outcomes.into_iter();
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|it| it.partition_index).map(|index| {
+            let outcome = exists(&image, &topic.name, index).then(|| outcomes.next()).flatten();
+            OffsetCommitResponsePartition::default()
+                .with_partition_index(index)
+                .with_error_code(error_code(&outcome.unwrap_or(UNKNOWN)))
+        });
+        let response = OffsetCommitResponseTopic::default().with_partitions(partitions.collect());
+        response.with_name(topic.name)
+    });
+    OffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+pub async fn fetch(
+    groups: &Coordinator,
+    request: OffsetFetchRequest,
+    version: i16,
+) -> Result<OffsetFetchResponse, Hangup> {
+    let mut size = ResponseSize::default();
+    if version < 8 {
+        return fetch_one(groups, request, version, &mut size).await;
+    }
+    let mut answers = Vec::new();
+    for group in request.groups {
+        let wanted = group.topics.map(|topics| {
+            topics.into_iter().map(|it| (owned(&it.name), it.partition_indexes)).collect()
+        });
+        let found = look_up(groups, &group.group_id, wanted).await;
+        answers.push(
+            OffsetFetchResponseGroup::default()
+                .with_group_id(group.group_id)
+                .with_error_code(error_code(&found))
+                .with_topics(describe(found.unwrap_or_default(), &mut size)?),
+        );
+    }
+    Ok(OffsetFetchResponse::default().with_groups(answers))
+}
+
+/// The versions that name one group.
+async fn fetch_one(
+    groups: &Coordinator,
+    request: OffsetFetchRequest,
+    version: i16,
+    size: &mut ResponseSize,
+) -> Result<OffsetFetchResponse, Hangup> {
+    let wanted: Wanted = request.topics.map(|topics| {
+        topics.into_iter().map(|it| (owned(&it.name), it.partition_indexes)).collect()
+    });
+    // Version 1 has nowhere to put an error but in each partition.
+    let echoed = if version < 2 { wanted.clone() } else { None };
+    let found = look_up(groups, &request.group_id, wanted).await;
+    let code = error_code(&found);
+    let found = found.unwrap_or_else(|_| {
+        let blank = |indexes: Vec<i32>| indexes.into_iter().map(|it| (it, None)).collect();
+        echoed.into_iter().flatten().map(|(topic, indexes)| (topic, blank(indexes))).collect()
+    });
+    let topics = describe(found, size)?.into_iter().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(|it| {
+            OffsetFetchResponsePartition::default()
+                .with_partition_index(it.partition_index)
+                .with_committed_offset(it.committed_offset)
+                .with_committed_leader_epoch(it.committed_leader_epoch)
+                .with_metadata(it.metadata)
+                .with_error_code(code)
+        });
+        OffsetFetchResponseTopic::default()
+            .with_name(topic.name)
+            .with_partitions(partitions.collect())
+    });
+    let response = OffsetFetchResponse::default().with_topics(topics.collect());
+    Ok(response.with_error_code(if version < 2 { 0 } else { code }))
+}
+
+async fn look_up(
+    groups: &Coordinator,
+    id: &str,
+    wanted: Wanted,
+) -> Result<Vec<TopicOffsets>, ResponseError> {
+    match groups.call(id, move |ledger, id, _| Ok(ledger.fetch(id, wanted))).await {
+        // Older Java clients give up on the first, and look for the coordinator again on the second.
+        Err(ResponseError::CoordinatorNotAvailable) => Err(ResponseError::NotCoordinator),
+        result => result,
+    }
+}
+
+fn describe(
+    found: Vec<TopicOffsets>,
+    size: &mut ResponseSize,
+) -> Result<Vec<OffsetFetchResponseTopics>, Hangup> {
+    let mut topics = Vec::with_capacity(found.len());
+    for (name, offsets) in found {
+        size.add(PARTITION_BYTES + name.len())?;
+        let mut topic = OffsetFetchResponseTopics::default().with_name(wire(&name).into());
+        for (index, committed) in offsets {
+            let (offset, epoch, metadata) = match &committed {
+                Some(it) => (it.offset, it.leader_epoch, &*it.metadata),
+                None => (-1, None, ""),
+            };
+            size.add(PARTITION_BYTES + metadata.len())?;
+            topic.partitions.push(
+                OffsetFetchResponsePartitions::default()
+                    .with_partition_index(index)
+                    .with_committed_offset(offset)
+                    .with_committed_leader_epoch(epoch.unwrap_or(-1))
+                    .with_metadata(Some(wire(metadata))),
+            );
+        }
+        topics.push(topic);
+    }
+    Ok(topics)
+}
+
+pub async fn delete(node: &Node, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+    let image = node.catalogs.borrow().image.clone();
+    let mut known = Vec::new();
+    for topic in &request.topics {
+        let (name, indexes) = (owned(&topic.name), topic.partitions.iter());
+        let indexes = indexes.map(|it| it.partition_index).filter(|&it| exists(&image, &name, it));
+        known.extend(indexes.map(|index| (name.clone(), index)));
+    }
+    let result = async {
+        let id = named(&request.group_id)?;
+        node.groups.call(id, move |ledger, id, turn| ledger.delete_offsets(id, &known, turn)).await
+    };
+    let mut outcomes = match result.await {
+        Ok(outcomes) => outcomes.into_iter(),
+        Err(code) => return OffsetDeleteResponse::default().with_error_code(code.code()),
+    };
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|it| it.partition_index).map(|index| {
+            let outcome = exists(&image, &topic.name, index).then(|| outcomes.next()).flatten();
+            OffsetDeleteResponsePartition::default()
+                .with_partition_index(index)
+                .with_error_code(error_code(&outcome.unwrap_or(UNKNOWN)))
+        });
+        let response = OffsetDeleteResponseTopic::default().with_partitions(partitions.collect());
+        response.with_name(topic.name)
+    });
+    OffsetDeleteResponse::default().with_topics(topics.collect())
+}

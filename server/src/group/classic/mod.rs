@@ -1,0 +1,11 @@
+//! One group's membership under the classic protocol: events and the time in, answers and records
+//! out. It never reads an assignment, so eager and cooperative rebalancing are the same to it.
+
+mod group;
+mod join;
+mod member;
+mod rebalance;
+mod session;
+mod sync;
+
+pub use group::{Group, Subscriptions};

@@ -1,0 +1,96 @@
+//! How members stay and how they go: heartbeats, commits, leaving and timeouts.
+
+use kafka_protocol::ResponseError;
+
+use super::group::Group;
+use super::member::NEVER;
+use crate::group::model::{Identity, Outcomes, State};
+use crate::group::turn::Turn;
+
+impl Group {
+    /// Gives each member of a restored group a whole session to find its coordinator.
+    pub fn resume(&mut self, turn: &mut Turn) {
+        self.members.values_mut().for_each(|member| member.renew(&mut self.wake_ms, turn));
+        if self.members.len() > turn.rules.max_members {
+            self.rebalance(turn);
+        }
+    }
+
+    pub fn heartbeat(
+        &mut self,
+        who: &Identity,
+        generation: i32,
+        turn: &Turn,
+    ) -> Result<(), ResponseError> {
+        let index = self.find_in(who, generation)?;
+        self.members[index].renew(&mut self.wake_ms, turn);
+        match self.state {
+            State::PreparingRebalance => Err(ResponseError::RebalanceInProgress),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether `who` may commit offsets. A member's commit counts as a heartbeat.
+    pub fn allow_commit(
+        &mut self,
+        who: &Identity,
+        generation: Option<i32>,
+        turn: &Turn,
+    ) -> Result<(), ResponseError> {
+        if generation.is_none() && self.state == State::Empty {
+            return Ok(());
+        }
+        let index = self.find_in(who, generation.unwrap_or(-1))?;
+        if self.state == State::CompletingRebalance {
+            return Err(ResponseError::RebalanceInProgress);
+        }
+        self.members[index].renew(&mut self.wake_ms, turn);
+        Ok(())
+    }
+
+    pub fn leave(&mut self, leaving: &[Identity], turn: &mut Turn) -> Outcomes {
+        let count = self.members.len();
+        let outcomes = leaving.iter().map(|who| self.leave_one(who, turn)).collect();
+        if self.members.len() < count {
+            self.rebalance(turn);
+        }
+        self.complete_if_all_joined(turn);
+        outcomes
+    }
+
+    fn leave_one(&mut self, who: &Identity, turn: &mut Turn) -> Result<(), ResponseError> {
+        if who.member_id.is_empty() {
+            // An operator knows a static member by its instance id alone.
+            let member_id = who.instance_id.as_ref().and_then(|it| self.instances.get(it));
+            let member_id = member_id.cloned().ok_or(ResponseError::UnknownMemberId)?;
+            self.remove(&member_id, "was removed", turn);
+        } else if self.invited.remove(&who.member_id).is_none() {
+            self.find(who)?;
+            self.remove(&who.member_id, "left", turn);
+        }
+        Ok(())
+    }
+
+    /// Acts on the deadlines that have passed.
+    pub fn tick(&mut self, turn: &mut Turn) {
+        let now_ms = turn.now_ms;
+        self.invited.retain(|_, lapses_ms| *lapses_ms > now_ms);
+        self.invited.shrink_to(2 * self.invited.len());
+        for member in self.members.values_mut().filter(|it| it.expires_ms <= now_ms && !it.is_new) {
+            // It cannot send heartbeats while it waits for us. Our answer renews its session.
+            if member.joining.is_some() || member.syncing.is_some() {
+                member.expires_ms = NEVER;
+            }
+        }
+        if self.evict(|it| it.expires_ms <= now_ms, "timed out", turn) {
+            self.rebalance(turn);
+        }
+        self.complete_if_all_joined(turn);
+        if self.phase_ends_ms <= now_ms {
+            self.end_phase(turn);
+        }
+        let sessions = self.members.values().map(|it| it.expires_ms);
+        self.wake_ms =
+            sessions.chain(self.invited.values().copied()).fold(self.phase_ends_ms, i64::min);
+    }
+}

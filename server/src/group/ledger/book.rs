@@ -1,0 +1,116 @@
+//! The groups by id, with an index of their deadlines and a count of their memory.
+
+use std::collections::{BTreeSet, HashMap};
+
+use kafka_protocol::ResponseError;
+
+use crate::cluster::TopicId;
+use crate::group::classic::Group;
+use crate::group::model::Text;
+use crate::group::offsets::Offsets;
+use crate::group::record::{Record, StoredGroup};
+use crate::group::turn::Turn;
+
+/// Looks a topic up in one version of the cluster's metadata.
+pub type TopicIds = Box<dyn Fn(&str) -> Option<TopicId> + Send>;
+
+pub struct Entry {
+    pub group: Group,
+    pub offsets: Offsets,
+}
+
+impl Entry {
+    pub fn new(id: Text) -> Entry {
+        let group = Group::restore(id.clone(), StoredGroup::default());
+        Entry { group, offsets: Offsets::new(id) }
+    }
+
+    fn size_bytes(&self) -> usize {
+        self.group.size_bytes() + self.offsets.size_bytes()
+    }
+}
+
+pub struct Ledger {
+    pub(super) entries: HashMap<Text, Entry>,
+    pub(super) wakes: BTreeSet<(i64, Text)>,
+    pub(super) next_expiry_ms: i64,
+    pub(super) topic_ids: TopicIds,
+    /// Which topic each name meant when offsets were committed for it. Records hold only the name.
+    pub(super) committed_topics: HashMap<Text, Option<TopicId>>,
+    size_bytes: usize,
+}
+
+impl Ledger {
+    /// Takes over what a log held. Offsets of topics that are gone go at [`Ledger::see_topics`].
+    pub fn open(entries: HashMap<Text, Entry>, topic_ids: TopicIds, turn: &mut Turn) -> Ledger {
+        let topics = entries.values().flat_map(|entry| entry.offsets.topics());
+        let mut ledger = Ledger {
+            committed_topics: topics.map(|topic| (topic.clone(), topic_ids(topic))).collect(),
+            size_bytes: entries.values().map(Entry::size_bytes).sum(),
+            entries,
+            wakes: BTreeSet::new(),
+            next_expiry_ms: turn.after(turn.rules.retention_check_ms),
+            topic_ids,
+        };
+        for id in ledger.ids() {
+            ledger.change(&id, turn, |entry, turn| entry.group.resume(turn));
+        }
+        ledger
+    }
+
+    /// An estimate of the memory that it holds.
+    pub fn size_bytes(&self) -> usize {
+        self.size_bytes
+    }
+
+    pub(super) fn ids(&self) -> Vec<Text> {
+        self.entries.keys().cloned().collect()
+    }
+
+    /// The one way to change an entry. `None` if there is no such group.
+    pub(super) fn change<T>(
+        &mut self,
+        id: &str,
+        turn: &mut Turn,
+        change: impl FnOnce(&mut Entry, &mut Turn) -> T,
+    ) -> Option<T> {
+        let entry = self.entries.get_mut(id)?;
+        let (old_bytes, old_wake) = (entry.size_bytes(), entry.group.wake_ms());
+        let result = change(entry, turn);
+        let (new_bytes, new_wake) = (entry.size_bytes(), entry.group.wake_ms());
+        self.size_bytes = self.size_bytes - old_bytes + new_bytes;
+        turn.room_bytes = turn.room_bytes.saturating_sub(new_bytes.saturating_sub(old_bytes));
+        if old_wake != new_wake {
+            let key = |wake_ms| (wake_ms, entry.group.id().clone());
+            if let Some(wake_ms) = old_wake {
+                self.wakes.remove(&key(wake_ms));
+            }
+            self.wakes.extend(new_wake.map(key));
+        }
+        Some(result)
+    }
+
+    /// Adds a group that is not there yet.
+    pub(super) fn create(&mut self, id: &str, turn: &mut Turn) -> Result<(), ResponseError> {
+        let entry = Entry::new(id.into());
+        let room_bytes = turn.room_bytes.checked_sub(entry.size_bytes());
+        turn.room_bytes = room_bytes.ok_or(ResponseError::CoordinatorNotAvailable)?;
+        self.size_bytes += entry.size_bytes();
+        if self.entries.is_empty() {
+            self.next_expiry_ms = turn.after(turn.rules.retention_check_ms);
+        }
+        self.entries.insert(entry.group.id().clone(), entry);
+        Ok(())
+    }
+
+    /// Deletes a group that has no members, and its offsets.
+    pub(super) fn erase(&mut self, id: &str, turn: &mut Turn) {
+        let Some((group, mut entry)) = self.entries.remove_entry(id) else { return };
+        self.size_bytes -= entry.size_bytes();
+        if let Some(wake_ms) = entry.group.wake_ms() {
+            self.wakes.remove(&(wake_ms, group.clone()));
+        }
+        turn.records.extend(entry.offsets.remove_if(|_, _| true));
+        turn.records.push(Record::Group { group, value: None });
+    }
+}

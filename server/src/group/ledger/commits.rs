@@ -1,0 +1,115 @@
+//! Requests about offsets: commit, fetch and delete.
+
+use kafka_protocol::ResponseError;
+
+use super::book::{Entry, Ledger};
+use crate::group::classic::Subscriptions;
+use crate::group::codec::MAX_TEXT_BYTES;
+use crate::group::model::{Commit, Committed, OffsetToCommit, Outcomes, State, Text, TopicOffsets};
+use crate::group::record::Record;
+use crate::group::turn::Turn;
+
+impl Ledger {
+    pub fn commit(
+        &mut self,
+        id: &str,
+        commit: &Commit,
+        turn: &mut Turn,
+    ) -> Result<Outcomes, ResponseError> {
+        if commit.generation.is_none() && !self.entries.contains_key(id) {
+            self.create(id, turn)?;
+        }
+        let outcomes: Outcomes = commit.offsets.iter().map(|it| self.check(it, turn)).collect();
+        let accepted = commit.offsets.iter().zip(&outcomes).filter(|(_, it)| it.is_ok());
+        let accepted: Vec<&OffsetToCommit> = accepted.map(|(offset, _)| offset).collect();
+        self.change(id, turn, |entry, turn| store(entry, commit, &accepted, turn))
+            .unwrap_or(Err(ResponseError::GroupIdNotFound))?;
+        for OffsetToCommit { topic, .. } in accepted {
+            self.committed_topics.entry(topic.clone()).or_insert_with(|| (self.topic_ids)(topic));
+        }
+        Ok(outcomes)
+    }
+
+    fn check(&self, offset: &OffsetToCommit, turn: &Turn) -> Result<(), ResponseError> {
+        (self.topic_ids)(&offset.topic).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        // Kafka's limit says bytes, but counts Java's characters.
+        if offset.metadata.len() > MAX_TEXT_BYTES
+            || offset.metadata.encode_utf16().count() > turn.rules.max_metadata_length
+        {
+            return Err(ResponseError::OffsetMetadataTooLarge);
+        }
+        Ok(())
+    }
+
+    /// The offsets of the `wanted` partitions, or all that the group has.
+    pub fn fetch(&self, id: &str, wanted: Option<Vec<(Text, Vec<i32>)>>) -> Vec<TopicOffsets> {
+        let offsets = self.entries.get(id).map(|entry| &entry.offsets);
+        let Some(wanted) = wanted else { return offsets.map(|it| it.all()).unwrap_or_default() };
+        let look_up = |(topic, partitions): (Text, Vec<i32>)| {
+            let find = |index| (index, offsets.and_then(|it| it.get(&topic, index)).cloned());
+            let found = partitions.into_iter().map(find).collect();
+            (topic, found)
+        };
+        wanted.into_iter().map(look_up).collect()
+    }
+
+    pub fn delete_offsets(
+        &mut self,
+        id: &str,
+        partitions: &[(Text, i32)],
+        turn: &mut Turn,
+    ) -> Result<Outcomes, ResponseError> {
+        let delete = |Entry { group, offsets }: &mut Entry, turn: &mut Turn| {
+            let subscriptions = group.subscriptions();
+            if group.state() != State::Empty && matches!(subscriptions, Subscriptions::NotConsumers)
+            {
+                return Err(ResponseError::NonEmptyGroup);
+            }
+            let delete_one = |(topic, partition): &(Text, i32)| {
+                if subscriptions.include(topic) {
+                    return Err(ResponseError::GroupSubscribedToTopic);
+                }
+                turn.records.extend(offsets.remove(topic, *partition));
+                Ok(())
+            };
+            Ok(partitions.iter().map(delete_one).collect())
+        };
+        self.change(id, turn, delete).unwrap_or(Err(ResponseError::GroupIdNotFound))
+    }
+}
+
+/// Stores all of `accepted`, or none.
+fn store(
+    Entry { group, offsets }: &mut Entry,
+    commit: &Commit,
+    accepted: &[&OffsetToCommit],
+    turn: &mut Turn,
+) -> Result<(), ResponseError> {
+    group.allow_commit(&commit.identity, commit.generation, turn)?;
+    let wall_ms = turn.wall_ms;
+    let value = |it: &OffsetToCommit| Committed {
+        offset: it.offset,
+        leader_epoch: it.leader_epoch,
+        metadata: it.metadata.clone(),
+        committed_at_ms: wall_ms,
+        expires_at_ms: commit.retention_ms.map(|it| wall_ms.saturating_add(it)),
+    };
+    let record = |it: &&OffsetToCommit| Record::Offset {
+        group: group.id().clone(),
+        topic: it.topic.clone(),
+        partition: it.partition,
+        value: Some(value(it)),
+    };
+    let records: Vec<Record> = accepted.iter().map(record).collect();
+    if records.iter().map(Record::size_bytes).sum::<usize>() > turn.max_write_bytes {
+        return Err(ResponseError::InvalidCommitOffsetSize);
+    }
+    let growth =
+        accepted.iter().map(|it| offsets.growth_bytes(&it.topic, it.partition, &value(it)));
+    if growth.sum::<usize>() > turn.room_bytes {
+        return Err(ResponseError::CoordinatorNotAvailable);
+    }
+    accepted.iter().for_each(|it| offsets.set(it.topic.clone(), it.partition, value(it)));
+    turn.records.extend(records);
+    Ok(())
+}

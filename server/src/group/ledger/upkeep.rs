@@ -1,0 +1,63 @@
+//! What happens without a request: timeouts, expiry, and the end of a deleted topic's offsets.
+
+use std::collections::HashSet;
+
+use super::book::{Entry, Ledger, TopicIds};
+use crate::group::classic::Subscriptions;
+use crate::group::model::{Committed, State, Text};
+use crate::group::turn::Turn;
+
+impl Ledger {
+    /// When [`Ledger::tick`] is next due. A ledger with no groups never is.
+    pub fn wake_ms(&self) -> Option<i64> {
+        let expiry_ms = (!self.entries.is_empty()).then_some(self.next_expiry_ms);
+        self.wakes.first().map(|(wake_ms, _)| *wake_ms).into_iter().chain(expiry_ms).min()
+    }
+
+    pub fn tick(&mut self, turn: &mut Turn) {
+        let due = self.wakes.iter().take_while(|(wake_ms, _)| *wake_ms <= turn.now_ms);
+        for id in due.map(|(_, id)| id.clone()).collect::<Vec<_>>() {
+            self.change(&id, turn, |entry, turn| entry.group.tick(turn));
+        }
+        if self.next_expiry_ms <= turn.now_ms {
+            self.next_expiry_ms = turn.after(turn.rules.retention_check_ms);
+            for id in self.ids() {
+                if self.change(&id, turn, expire) == Some(true) {
+                    self.erase(&id, turn);
+                }
+            }
+        }
+    }
+
+    /// Takes newer metadata, and deletes the offsets of topics that have gone or been made anew.
+    pub fn see_topics(&mut self, topic_ids: TopicIds, turn: &mut Turn) {
+        let gone = self.committed_topics.extract_if(|it, id| id.is_none() || topic_ids(it) != *id);
+        let gone: HashSet<Text> = gone.map(|(topic, _)| topic).collect();
+        self.topic_ids = topic_ids;
+        if gone.is_empty() {
+            return;
+        }
+        for id in self.ids() {
+            self.change(&id, turn, |entry, turn| {
+                turn.records.extend(entry.offsets.remove_if(|topic, _| gone.contains(topic)));
+            });
+        }
+    }
+}
+
+/// Deletes the offsets that have expired, and says whether nothing is left of the group.
+fn expire(Entry { group, offsets }: &mut Entry, turn: &mut Turn) -> bool {
+    let subscriptions = group.subscriptions();
+    if let (State::Empty, _) | (State::Stable, Subscriptions::Known(_)) =
+        (group.state(), &subscriptions)
+    {
+        let (wall_ms, retention_ms) = (turn.wall_ms, turn.rules.retention_ms);
+        let has_expired = |topic: &str, it: &Committed| {
+            let since_ms = group.emptied_at_ms().unwrap_or(it.committed_at_ms);
+            let expires_at_ms = it.expires_at_ms.unwrap_or(since_ms.saturating_add(retention_ms));
+            expires_at_ms <= wall_ms && !subscriptions.include(topic)
+        };
+        turn.records.extend(offsets.remove_if(has_expired));
+    }
+    group.is_deserted() && offsets.is_empty()
+}
