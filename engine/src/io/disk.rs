@@ -58,7 +58,8 @@ impl Disk {
             Pool::new("disk-read", per_core, cores),
             Pool::new("disk-recovery", per_core, cores),
             Pool::new("disk-background", 2, cores),
-            Pool::new("disk-compaction", 1, cores),
+            // A shard runs one pass at a time, so none waits behind another's, where it could not be ended.
+            Pool::new("disk-compaction", cores.len().max(1), cores),
         ];
         let simulated = seed.map(|seed| Mutex::new(fastrand::Rng::with_seed(seed)));
         let closer = Pool::new("disk-close", 1, cores);

@@ -60,6 +60,10 @@ pub struct Cleaned {
 }
 
 impl Pass {
+    fn check_cancelled(&self) -> Result<()> {
+        if self.cancelled.load(Ordering::Relaxed) { Err(Error::Closed) } else { Ok(()) }
+    }
+
     fn each_batch(
         &self,
         disk: &Disk,
@@ -73,9 +77,7 @@ impl Pass {
                 size_bytes,
             );
             while let Some(header) = scanner.next_header()? {
-                if self.cancelled.load(Ordering::Relaxed) {
-                    return Err(Error::Closed);
-                }
+                self.check_cancelled()?;
                 if !visit(&mut scanner, header)? {
                     return Ok(());
                 }
@@ -128,8 +130,13 @@ impl Pass {
     /// is kept even if empty, so that a reader can get past the offsets that it covered.
     pub fn clean(&self, disk: &Disk, inputs: &[Input], is_last: bool) -> Result<Cleaned> {
         let base = inputs[0].0;
-        let file = disk.open(&swap::draft_path(&self.dir, base, Kind::Log), OpenMode::Replace)?;
-        let mut draft = Draft { file, segment: Segment::empty(base), buffer: Vec::new() };
+        let mut draft = Draft {
+            pass: self,
+            disk,
+            file: None,
+            segment: Segment::empty(base),
+            buffer: Vec::new(),
+        };
         let (mut has_changed, mut next_horizon_ms) = (inputs.len() > 1, None);
         let mut remaining_bytes: u64 = inputs.iter().map(|input| input.1).sum();
         self.each_batch(disk, inputs, |scanner, header| {
@@ -143,25 +150,23 @@ impl Pass {
                 next_horizon_ms = next_horizon_ms.into_iter().chain(horizon_ms).min();
                 match &rewritten {
                     _ if is_dropped => {}
-                    Some((header, body)) => draft.add(header, body, self.index_interval_bytes),
-                    None => draft.add(
-                        &header,
-                        &batch.as_bytes()[HEADER_BYTES..],
-                        self.index_interval_bytes,
-                    ),
+                    // Until something changes, the draft is the old file, and nothing is written.
+                    _ if !has_changed => draft.segment.add(&header, self.index_interval_bytes),
+                    Some((header, body)) => draft.add(header, body),
+                    None => draft.add(&header, &batch.as_bytes()[HEADER_BYTES..]),
                 }
                 Ok(())
             })?;
             if draft.buffer.len() >= WRITE_BYTES {
-                draft.write(disk, self.uses_reserve)?;
+                draft.write()?;
             }
             Ok(true)
         })?;
         if !has_changed {
             return Ok(Cleaned { segment: None, next_horizon_ms });
         }
-        draft.write(disk, self.uses_reserve)?;
-        Ok(Cleaned { segment: Some(draft.finish(disk, &self.dir)?), next_horizon_ms })
+
+        Ok(Cleaned { segment: Some(draft.finish()?), next_horizon_ms })
     }
 
     fn filter(&self, batch: Batch<'_>) -> Result<Filtered, BatchError> {
@@ -209,32 +214,58 @@ struct Filtered {
     horizon_ms: Option<i64>,
 }
 
-struct Draft {
-    file: File,
+struct Draft<'a> {
+    pass: &'a Pass,
+    disk: &'a Disk,
+    /// Made by the first write.
+    file: Option<File>,
     segment: Segment,
     /// The end of the segment, not yet written.
     buffer: Vec<u8>,
 }
 
-impl Draft {
-    fn add(&mut self, header: &BatchHeader, body: &[u8], index_interval_bytes: u32) {
-        self.segment.add(header, index_interval_bytes);
+impl Draft<'_> {
+    fn add(&mut self, header: &BatchHeader, body: &[u8]) {
+        self.segment.add(header, self.pass.index_interval_bytes);
         self.buffer.extend_from_slice(header.as_bytes());
         self.buffer.extend_from_slice(body);
     }
 
-    fn write(&mut self, disk: &Disk, uses_reserve: bool) -> Result<()> {
-        let size_bytes = self.buffer.len() as u64;
-        disk.admit_blocking(size_bytes, uses_reserve)?;
-        let position = self.segment.size_bytes - size_bytes;
-        self.file.write_all_at(&self.buffer, position)?;
-        self.file.start_writeback(position, size_bytes);
+    fn write(&mut self) -> Result<File> {
+        let position = self.segment.size_bytes - self.buffer.len() as u64;
+        let file = self.file.take().map_or_else(|| self.start_file(position), Ok)?;
+        self.put(&file, &self.buffer, position)?;
         self.buffer.clear();
+        Ok(self.file.insert(file).clone())
+    }
+
+    /// Makes the file, with the first `unchanged_bytes` of the old one.
+    fn start_file(&self, unchanged_bytes: u64) -> Result<File> {
+        let (dir, base) = (&self.pass.dir, self.segment.base);
+        let old = self.disk.open(&Kind::Log.path(dir, base), OpenMode::Read)?;
+        let file = self.disk.open(&swap::draft_path(dir, base, Kind::Log), OpenMode::Replace)?;
+        let mut piece = Vec::new();
+        for position in (0..unchanged_bytes).step_by(WRITE_BYTES) {
+            self.pass.check_cancelled()?;
+            piece.resize(WRITE_BYTES.min((unchanged_bytes - position) as usize), 0);
+            old.read_exact_at(&mut piece, position)?;
+            self.put(&file, &piece, position)?;
+        }
+        Ok(file)
+    }
+
+    fn put(&self, file: &File, bytes: &[u8], position: u64) -> Result<()> {
+        if !bytes.is_empty() {
+            self.disk.admit_blocking(bytes.len() as u64, self.pass.uses_reserve)?;
+            file.write_all_at(bytes, position)?;
+            file.start_writeback(position, bytes.len() as u64);
+        }
         Ok(())
     }
 
-    fn finish(mut self, disk: &Disk, dir: &Path) -> Result<Segment> {
-        self.file.sync()?;
+    fn finish(mut self) -> Result<Segment> {
+        let (disk, dir) = (self.disk, &self.pass.dir);
+        self.write()?.sync()?;
         self.segment.indexes.close_time_index();
         for which in Which::BOTH {
             let file = disk

@@ -79,7 +79,9 @@ impl ShardLog {
         let map = move |disk: &Disk| {
             pass.map_keys(disk, &inputs, dirty.start, dirty.end, map_bytes).map(|()| pass)
         };
-        let pass = Arc::new(self.disk.run(Lane::Compaction, map).await?);
+        let mapped = self.disk.run(Lane::Compaction, map).await;
+        self.position_of(&runs[0])?;
+        let pass = Arc::new(mapped?);
 
         let runs: Vec<Run> =
             runs.into_iter().filter(|run| run.offsets.start < pass.keys.end).collect();
@@ -126,6 +128,13 @@ impl ShardLog {
         Some((pass, state.checkpoint.cleaned.to.max(state.segments[0].base).min(end)..end, runs))
     }
 
+    /// Where the run starts among the segments. If retention has taken it, the pass must start again.
+    fn position_of(&self, run: &Run) -> Result<usize> {
+        let found =
+            self.state.borrow().segments.binary_search_by_key(&run.offsets.start, |it| it.base);
+        found.map_err(|_| Error::Closed)
+    }
+
     /// Returns when the first of the run's remaining tombstones may go.
     async fn clean_run(&self, pass: &Arc<Pass>, run: &Run, is_last: bool) -> Result<Option<i64>> {
         let (pass, inputs) = (pass.clone(), run.inputs.clone());
@@ -133,10 +142,7 @@ impl ShardLog {
             self.disk.run(Lane::Compaction, move |disk| pass.clean(disk, &inputs, is_last)).await;
         let _tending = self.tending.lock().await;
         self.check()?;
-        // Retention may have been first, and then the pass has to start again.
-        let first =
-            self.state.borrow().segments.binary_search_by_key(&run.offsets.start, |it| it.base);
-        let first = first.map_err(|_| Error::Closed)?;
+        let first = self.position_of(run)?;
         let Cleaned { segment, next_horizon_ms } = cleaned?;
         let Some(mut segment) = segment else { return Ok(next_horizon_ms) };
         (segment.written_ms, segment.opened_ms) =
@@ -144,10 +150,14 @@ impl ShardLog {
 
         let _rewriting = self.begin_rewrite(run.offsets.end).await;
         let (dir, offsets) = (self.dir.clone(), run.offsets.clone());
-        let installed =
-            self.disk.run(Lane::Recovery, move |disk| swap::install(disk, &dir, &offsets)).await;
-        // Only recovery can tell how far a failed swap got.
-        installed.map_err(|cause| self.disk.take_offline(cause))?;
+        let swap = move |disk: &Disk| match swap::commit(disk, &dir, &offsets) {
+            Err(error) if error.is_out_of_space() => Err(error),
+            // Only recovery can tell how far any other failure got.
+            committed => committed
+                .and_then(|()| swap::install(disk, &dir, &offsets))
+                .map_err(|it| disk.take_offline(it)),
+        };
+        self.disk.run(Lane::Recovery, swap).await?;
         self.replace_segments(first..first + run.inputs.len(), Some(segment));
         Ok(next_horizon_ms)
     }

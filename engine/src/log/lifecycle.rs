@@ -51,6 +51,8 @@ impl ShardLog {
             cancel_compaction: Default::default(),
             compact_after: Default::default(),
             compacting: Default::default(),
+            doomed: Default::default(),
+            unlinking: Default::default(),
             rewriting: Default::default(),
             writing: Default::default(),
             tending: Default::default(),
@@ -81,6 +83,7 @@ impl ShardLog {
         self.drain_queue().await;
         let _locks = (self.writing.lock().await, self.tending.lock().await);
         self.check()?;
+        self.unlink_doomed().await?;
         let offset = offset.max(self.bounds().start);
         let cut = self.mark_at(offset).await?;
         let (mut lowered, later) = {
@@ -149,6 +152,7 @@ impl ShardLog {
         let _tending = self.tending.lock().await;
         self.disk.run(Lane::Recovery, Disk::release_space_if_short).await.unwrap_or_default();
         let result = self.checkpoint_on(Lane::Recovery).await;
+        drop(self.unlinking.lock().await);
         self.forget_files();
         result.and_then(|()| self.disk.check())
     }
@@ -159,7 +163,8 @@ impl ShardLog {
         self.tell_watchers(u64::MAX);
         self.fail_queued(&Error::Closed);
         let _compacting = self.stop_compaction().await;
-        let _locks = (self.writing.lock().await, self.tending.lock().await);
+        let _locks =
+            (self.writing.lock().await, self.tending.lock().await, self.unlinking.lock().await);
         self.forget_files();
     }
 }

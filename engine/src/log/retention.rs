@@ -41,20 +41,17 @@ impl ShardLog {
                 rolled = self.roll().await;
             }
         }
-        if self.expired_segments() == 0 {
-            return rolled;
-        }
-        let _tending = self.tending.lock().await;
-        self.check()?;
         // The checkpoint's segment must stay. On a full disk it may be that only deleting the others
-        // makes room to move the checkpoint on.
-        self.delete_expired().await?;
-        if self.expired_segments() > 0 && self.state.borrow().segments.len() > 1 {
+        // makes room to move the checkpoint on, which compaction waits for too.
+        let deleted = self.delete_expired().await;
+        let is_behind = |state: &State| state.checkpoint.mark.segment < state.active().base;
+        if is_behind(&self.state.borrow()) {
+            let _tending = self.tending.lock().await;
+            self.check()?;
             self.disk.run(Lane::Background, Disk::release_space_if_short).await?;
             self.checkpoint_on(Lane::Background).await?;
-            self.delete_expired().await?;
         }
-        rolled
+        rolled.and(deleted).and(self.delete_expired().await)
     }
 
     fn is_roll_due(&self) -> bool {
@@ -84,30 +81,41 @@ impl ShardLog {
         state.segments_with_ends().take_while(is_expired).count()
     }
 
-    /// The caller holds `tending`.
     async fn delete_expired(&self) -> Result<()> {
-        let expired = self.expired_segments();
-        let (count, start) = {
-            let state = self.state.borrow();
-            let count = expired
-                .min(state.segments.partition_point(|it| it.base < state.checkpoint.mark.segment));
-            (count, state.segments[count].base)
-        };
-        if count == 0 {
-            return Ok(());
+        if self.expired_segments() > 0 {
+            let _tending = self.tending.lock().await;
+            self.check()?;
+            let (count, start) = {
+                let (expired, state) = (self.expired_segments(), self.state.borrow());
+                let count = expired.min(
+                    state.segments.partition_point(|it| it.base < state.checkpoint.mark.segment),
+                );
+                (count, state.segments[count].base)
+            };
+            if count > 0 {
+                self.doomed.borrow_mut().extend(self.replace_segments(0..count, None));
+                self.state.borrow_mut().raise_start(start);
+            }
         }
-        let removed = self.replace_segments(0..count, None);
-        self.state.borrow_mut().raise_start(start);
-        let dir = self.dir.clone();
-        // One at a time, so that a power cut leaves no hole. A fetch in progress keeps its file open.
-        let remove = move |disk: &Disk| {
-            removed.iter().try_for_each(|&base| {
+        self.unlink_doomed().await
+    }
+
+    /// One at a time and in order, so that neither a failure nor a power cut leaves a hole. A fetch in
+    /// progress keeps its file open.
+    pub(super) async fn unlink_doomed(&self) -> Result<()> {
+        let _unlinking = self.unlinking.lock().await;
+        loop {
+            let Some(base) = self.doomed.borrow().front().copied() else { return Ok(()) };
+            self.check()?;
+            let dir = self.dir.clone();
+            let remove = move |disk: &Disk| {
                 Segment::remove_files(disk, &dir, base)?;
                 disk.remove_file(&Kind::Snapshot.path(&dir, base))?;
                 disk.sync_dir(&dir)
-            })
-        };
-        self.disk.run(Lane::Background, remove).await
+            };
+            self.disk.run(Lane::Background, remove).await?;
+            self.doomed.borrow_mut().pop_front();
+        }
     }
 }
 

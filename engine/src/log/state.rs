@@ -83,6 +83,8 @@ pub struct ShardLog {
     pub(super) generation: Cell<u64>,
     /// While files are being rewritten, reads below this offset wait for `rewriting`.
     pub(super) rewriting_below: Cell<Option<Offset>>,
+    /// Segments that have left the log and still have files, oldest first.
+    pub(super) doomed: RefCell<VecDeque<Offset>>,
     pub(super) cancel_compaction: Arc<AtomicBool>,
     pub(super) compact_after: Cell<Option<Instant>>,
     /// Held through a compaction pass. The locks are taken in this order.
@@ -91,6 +93,8 @@ pub struct ShardLog {
     pub(super) writing: Mutex<()>,
     /// Held to write the other files.
     pub(super) tending: Mutex<()>,
+    /// Held to remove the files of `doomed` segments.
+    pub(super) unlinking: Mutex<()>,
     pub(super) rewriting: Mutex<()>,
     /// Held to sync a log file. The kernel reports a failure to only one of two concurrent syncs.
     pub(super) syncing: Mutex<()>,
@@ -308,6 +312,7 @@ impl ShardLog {
 
     /// One of this log's files, from the shard's cache or opened on `lane`.
     pub(super) async fn file(&self, base: Offset, kind: Kind, lane: Lane) -> Result<File> {
+        self.state.borrow().segment(base)?;
         let key = self.file_key(base, kind);
         if let Some(file) = self.context.files.get(&key) {
             return Ok(file);

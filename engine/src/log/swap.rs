@@ -27,9 +27,14 @@ pub fn abandon(disk: &Disk, dir: &Path, base: Offset) -> Result<()> {
     Kind::OF_A_SEGMENT.iter().try_for_each(|&kind| disk.remove_file(&draft_path(dir, base, kind)))
 }
 
-/// Puts the three synced drafts in the place of the segments whose base offsets are in `run`.
+/// Commits the three synced drafts to replace the segments whose base offsets are in `run`. If this
+/// fails for lack of space, nothing has changed.
+pub fn commit(disk: &Disk, dir: &Path, run: &Range<Offset>) -> Result<()> {
+    disk.rename(&draft_path(dir, run.start, Kind::Log), &swap_path(dir, run))
+}
+
+/// Follows [`commit`].
 pub fn install(disk: &Disk, dir: &Path, run: &Range<Offset>) -> Result<()> {
-    disk.rename(&draft_path(dir, run.start, Kind::Log), &swap_path(dir, run))?;
     finish(disk, dir, run)?;
     for kind in Which::BOTH.map(Which::kind) {
         disk.rename(&draft_path(dir, run.start, kind), &kind.path(dir, run.start))?;

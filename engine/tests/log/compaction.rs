@@ -358,3 +358,37 @@ fn leaving_out_a_sync_of_the_swap_breaks_the_model() {
     assert!((0..50).any(|seed| fails(seed, Some(".log.tmp"))));
     assert!((0..50).any(|seed| fails(seed, Some("/log-0"))));
 }
+
+#[test]
+fn segment_with_nothing_to_remove_needs_no_space() {
+    let disk = FaultyDisk::new(1);
+    let rig = Rig::new(disk.simulated());
+    rig::run(async {
+        let it = Compacted::open(&rig, config(), START_MS).await.unwrap();
+        it.append(&[(1, Some(1)), (2, Some(1))], Compression::None).await;
+        it.seal().await;
+        disk.set_faults(Faults { capacity_bytes: Some(100_000), ..Faults::default() });
+        rig.disk.keep_reserve(Path::new("/data"), Some(100_000)).unwrap();
+        assert!(it.log.compaction_need().is_some());
+        it.log.compact(ROOMY_MAP_BYTES).await.unwrap();
+        assert_eq!(it.log.compaction_need(), None);
+    });
+}
+
+#[test]
+fn roll_whose_checkpoint_failed_does_not_stop_compaction() {
+    let disk = FaultyDisk::new(1);
+    let rig = Rig::new(disk.simulated());
+    rig::run(async {
+        let it = Compacted::open(&rig, config(), START_MS).await.unwrap();
+        it.append(&[(1, Some(1)), (1, Some(2))], Compression::None).await;
+        sleep(Duration::from_secs(101)).await;
+        disk.set_faults(Faults { capacity_bytes: Some(0), ..Faults::default() });
+        assert!(it.log.enforce_retention().await.is_err());
+        sleep(Duration::from_secs(1)).await;
+        disk.set_faults(Faults::default());
+        assert_eq!(it.log.compaction_need(), None);
+        it.log.enforce_retention().await.unwrap();
+        assert_eq!(it.log.compaction_need(), Some(1.0));
+    });
+}

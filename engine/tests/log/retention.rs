@@ -188,3 +188,24 @@ fn deletion_survives_a_power_cut_at_any_step() {
         assert!(verify(&rig.disk, Path::new(DIR)).unwrap().problems.is_empty());
     }
 }
+
+#[test]
+fn deletion_that_fails_is_finished_later_and_leaves_no_hole() {
+    for seed in 0..40 {
+        let (disk, mut config) = (FaultyDisk::new(seed), small_segments());
+        let rig = Rig::new(disk.simulated());
+        config.retention_bytes = Some(3000);
+        rig::run(async {
+            let log = rig.open(&config).await.unwrap();
+            fill(&log, 100).await;
+            let all = segment_bases(&rig);
+            for io_error in [0.1, 0.1, 0.0] {
+                disk.set_faults(Faults { io_error, ..Faults::default() });
+                assert!(log.enforce_retention().await.is_ok() || io_error > 0.0);
+                disk.set_faults(Faults::default());
+                assert!(all.ends_with(&segment_bases(&rig)));
+            }
+            assert!(log.bounds().start.0 > 0 && segment_bases(&rig)[0] == log.bounds().start.0);
+        });
+    }
+}
