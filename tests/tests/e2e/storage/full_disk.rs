@@ -1,0 +1,199 @@
+//! A broker on a real, small filesystem that fills up.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::Command;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError::{self, InvalidTopicException, KafkaStorageError};
+use kafka_protocol::messages::offset_commit_request::{
+    OffsetCommitRequestPartition, OffsetCommitRequestTopic,
+};
+use kafka_protocol::messages::{FindCoordinatorRequest, GroupId, OffsetCommitRequest};
+use tailrace_tests::batches::{batch, of_size};
+use tailrace_tests::{
+    Backend, Client, Server, Topic, eventually, on_both_backends, outcome, requests, serve,
+};
+use tempfile::TempDir;
+
+use super::{PROMPT_UPKEEP, TOPIC, log_dirs, set};
+
+on_both_backends!(
+    full_disk_refuses_only_producers_until_retention_frees_space,
+    broker_restarts_on_a_full_disk_and_a_deleted_topic_frees_it,
+    broker_outlasts_another_process_filling_the_disk,
+    writes_resume_when_the_volume_grows,
+);
+
+const VOLUME_BYTES: i64 = 48 << 20;
+
+/// A tmpfs on a temporary directory.
+struct Volume(TempDir);
+
+impl Volume {
+    /// If mounting is not permitted the test is skipped aloud, or fails when `CI` is set.
+    fn mount() -> Option<Volume> {
+        let directory = tempfile::tempdir().unwrap();
+        let options = ["-t", "tmpfs", "-o", &format!("size={VOLUME_BYTES}"), "tailrace-test"];
+        let mounted = Command::new("mount").args(options).arg(directory.path()).output().unwrap();
+        if mounted.status.success() {
+            return Some(Volume(directory));
+        }
+        let reason =
+            format!("this host denies a tmpfs: {}", String::from_utf8_lossy(&mounted.stderr));
+        assert!(std::env::var_os("CI").is_none(), "{reason}");
+        // Unlike eprintln!, this is shown for a test that passes.
+        write!(std::io::stderr(), "not run: {reason}").unwrap();
+        None
+    }
+
+    fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    fn start_broker(&self, backend: Backend) -> (Server, Client) {
+        let mut command = serve(&self.path().join("data"), backend);
+        command.args(PROMPT_UPKEEP.map(|(key, value)| format!("--override={key}={value}")));
+        let mut server = Server::spawn(&mut command);
+        let client = server.client();
+        (server, client)
+    }
+
+    /// Takes every free byte from under the broker.
+    fn fill(&self, name: &str) {
+        let mut file = std::fs::File::create(self.path().join(name)).unwrap();
+        let error = std::io::copy(&mut std::io::repeat(1), &mut file).unwrap_err();
+        assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
+    }
+}
+
+impl Drop for Volume {
+    fn drop(&mut self) {
+        let _ = Command::new("umount").arg("--lazy").arg(self.path()).status();
+    }
+}
+
+fn large() -> Bytes {
+    of_size(256 << 10)
+}
+
+/// Produces to a new topic until the broker refuses.
+fn fill_by_producing(client: &mut Client) -> Topic {
+    let (topic, record) = (client.create_topic(1, &[("segment.bytes", "4194304")]), large());
+    let mut stored = 0;
+    while let Ok(offset) = client
+        .produce(&topic, 0, record.clone())
+        .inspect_err(|&code| assert_eq!(code, KafkaStorageError))
+    {
+        assert_eq!(offset, stored);
+        stored += 1;
+    }
+    assert!(stored * record.len() as i64 > VOLUME_BYTES / 2, "only {stored} batches fitted");
+    assert_eq!(client.end_offset(&topic, 0), stored);
+    topic
+}
+
+fn commit(client: &mut Client, topic: &Topic) -> Result<(), ResponseError> {
+    client.call(&FindCoordinatorRequest::default().with_coordinator_keys(vec!["readers".into()]));
+    let partition = OffsetCommitRequestPartition::default().with_committed_offset(1);
+    let topic = OffsetCommitRequestTopic::default()
+        .with_name(topic.name.clone())
+        .with_partitions(vec![partition]);
+    let request = OffsetCommitRequest::default()
+        .with_group_id(GroupId("readers".into()))
+        .with_topics(vec![topic]);
+    outcome(client.call(&request).topics[0].partitions[0].error_code, ())
+}
+
+#[track_caller]
+fn assert_all_but_producing_works(client: &mut Client, topic: &Topic) {
+    assert!(!client.fetch(topic, 0, 0).unwrap().records.unwrap().is_empty());
+    eventually("an offset is committed", || commit(client, topic).ok());
+    let created = client.create_topic(1, &[]);
+    set(client, TOPIC, &created.name, "retention.ms", "1000000");
+    client.delete_topic(&created);
+    assert_eq!(client.produce(topic, 0, large()), Err(KafkaStorageError));
+}
+
+fn await_log(server: &Server, text: &str) {
+    eventually(&format!("the log says {text:?}"), || server.stderr().contains(text).then_some(()));
+}
+
+fn await_writes(client: &mut Client, topic: &Topic) -> i64 {
+    let record = large();
+    eventually("writes resume", || client.produce(topic, 0, record.clone()).ok())
+}
+
+fn full_disk_refuses_only_producers_until_retention_frees_space(backend: Backend) {
+    let Some(volume) = Volume::mount() else { return };
+    let (mut server, mut client) = volume.start_broker(backend);
+    let topic = fill_by_producing(&mut client);
+    await_log(&server, "is full");
+    assert_all_but_producing_works(&mut client, &topic);
+
+    // The reserve is not open to clients through the topic that may use it.
+    let name = requests::name("__consumer_offsets");
+    let offsets = Topic { id: client.describe(&name).unwrap().topic_id, name };
+    assert_eq!(client.produce(&offsets, 0, batch(&["a"])), Err(InvalidTopicException));
+
+    let end = client.end_offset(&topic, 0);
+    set(&mut client, TOPIC, &topic.name, "retention.bytes", "4194304");
+    assert_eq!(await_writes(&mut client, &topic), end);
+    await_log(&server, "has room again");
+    server.stop();
+    assert_eq!(["is full", "has room again"].map(|it| server.stderr().matches(it).count()), [1, 1]);
+}
+
+fn broker_restarts_on_a_full_disk_and_a_deleted_topic_frees_it(backend: Backend) {
+    let Some(volume) = Volume::mount() else { return };
+    let (mut server, mut client) = volume.start_broker(backend);
+    let (other, topic) = (client.create_topic(1, &[]), fill_by_producing(&mut client));
+    let end = client.end_offset(&topic, 0);
+    server.kill();
+    volume.fill("stranger");
+
+    let (mut server, mut client) = volume.start_broker(backend);
+    assert_eq!(client.end_offset(&topic, 0), end);
+    assert_all_but_producing_works(&mut client, &topic);
+    client.delete_topic(&topic);
+    assert_eq!(await_writes(&mut client, &other), 0);
+    server.stop();
+}
+
+fn broker_outlasts_another_process_filling_the_disk(backend: Backend) {
+    let Some(volume) = Volume::mount() else { return };
+    let (mut server, mut client) = volume.start_broker(backend);
+    let topic = client.create_topic(1, &[]);
+    client.produce(&topic, 0, batch(&["before"])).unwrap();
+    let ballast = volume.path().join("data/tailrace.ballast");
+    assert!(ballast.exists());
+    volume.fill("stranger");
+    eventually("the ballast is given up", || (!ballast.exists()).then_some(()));
+    assert_all_but_producing_works(&mut client, &topic);
+    await_log(&server, "is full");
+
+    std::fs::remove_file(volume.path().join("stranger")).unwrap();
+    assert_eq!(await_writes(&mut client, &topic), 1);
+    assert_eq!(client.read_all(&topic, 0)[0], "before");
+    eventually("the ballast is back", || ballast.exists().then_some(()));
+    server.stop();
+}
+
+fn writes_resume_when_the_volume_grows(backend: Backend) {
+    let Some(volume) = Volume::mount() else { return };
+    let (mut server, mut client) = volume.start_broker(backend);
+    let topic = fill_by_producing(&mut client);
+    let end = client.end_offset(&topic, 0);
+    assert_eq!(log_dirs(&mut client)[0].total_bytes, VOLUME_BYTES);
+
+    let options = format!("remount,size={}", 2 * VOLUME_BYTES);
+    assert!(
+        Command::new("mount").args(["-o", &options]).arg(volume.path()).status().unwrap().success()
+    );
+    assert_eq!(await_writes(&mut client, &topic), end);
+    eventually("DescribeLogDirs shows it", || {
+        let dir = log_dirs(&mut client).remove(0);
+        (dir.total_bytes == 2 * VOLUME_BYTES && dir.usable_bytes > VOLUME_BYTES / 2).then_some(())
+    });
+    server.stop();
+}
