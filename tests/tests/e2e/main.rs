@@ -28,3 +28,4 @@ mod produce;
 mod start_up;
 mod storage;
 mod topics;
+mod waiting;
