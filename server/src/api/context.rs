@@ -24,7 +24,6 @@ pub struct Node {
     pub settings: Arc<Settings>,
     pub cluster: Cluster,
     pub catalogs: watch::Receiver<Catalog>,
-    pub shards: ShardHandle<Partitions>,
     pub groups: Coordinator,
     /// Runs the requests that touch no log.
     pub control: Handle,
@@ -44,9 +43,9 @@ impl Node {
         let session_slots = Arc::new(Semaphore::new(settings.broker().fetch_session_slots));
         let bulk_turns = Arc::new(Semaphore::new(shards.shard_count()));
         let groups =
-            Coordinator::start(settings.clone(), cluster.clone(), catalogs.clone(), shards.clone());
+            Coordinator::start(settings.clone(), cluster.clone(), catalogs.clone(), shards);
         let control = Handle::current();
-        Node { settings, cluster, catalogs, shards, groups, control, session_slots, bulk_turns }
+        Node { settings, cluster, catalogs, groups, control, session_slots, bulk_turns }
     }
 
     /// Waits until the shards have acted on every change committed so far.
