@@ -1,11 +1,10 @@
 """The suite's options, and the broker that its tests share."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 
 import pytest
 
-from support.brokers import BROKERS, Broker
+from support.brokers import BROKERS, Broker, StartBroker
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -18,13 +17,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.fixture(scope="session")
-def start_broker(pytestconfig: pytest.Config) -> Callable[[Path], Broker]:
+def start_broker(pytestconfig: pytest.Config) -> StartBroker:
     return BROKERS[pytestconfig.getoption("broker")]
 
 
 @pytest.fixture(scope="module")
-def broker(
-    start_broker: Callable[[Path], Broker], tmp_path_factory: pytest.TempPathFactory
-) -> Iterator[Broker]:
+def broker(start_broker: StartBroker, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Broker]:
     with start_broker(tmp_path_factory.mktemp("broker")) as running:
         yield running

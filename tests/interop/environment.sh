@@ -22,9 +22,9 @@ need() {
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y "$package" >&2
 }
 
-for tool in cc go javac mvn python3; do
+for tool in cc go javac mvn node npm python3; do
   if ! command -v "$tool" >/dev/null; then
-    echo "The interop suite needs a C compiler, Go, a JDK, Maven and Python; $tool is missing." >&2
+    echo "The interop suite needs a C compiler, Go, a JDK, Maven, Node.js and Python; $tool is missing." >&2
     exit 1
   fi
 done
@@ -36,4 +36,10 @@ if [ ! -e "$venv/complete" ]; then
   python3 -m venv --clear "$venv"
   "$venv/bin/pip" install --quiet --disable-pip-version-check -r requirements.txt >&2
   touch "$venv/complete"
+fi
+
+modules=clients/kafkajs/node_modules
+if ! cmp -s clients/kafkajs/package-lock.json "$modules/.installed"; then
+  npm ci --prefix clients/kafkajs --ignore-scripts --no-audit --no-fund --loglevel=error >&2
+  cp clients/kafkajs/package-lock.json "$modules/.installed"
 fi

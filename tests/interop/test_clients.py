@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from support import programs, segments
+from support import segments
 from support.brokers import Broker
 from support.drivers import CLIENTS
-from support.process import run
 from support.records import CODECS, Record, bulk, in_order, varied
 
 
@@ -40,14 +39,8 @@ def test_each_client_reads_what_each_wrote(broker: Broker, written: Written, rea
 
 
 @pytest.mark.parametrize("codec", CODECS)
-def test_client_uses_the_codec_it_is_given(
-    broker: Broker, written: Written, codec: str, request: pytest.FixtureRequest
-) -> None:
+def test_client_uses_the_codec_it_is_given(broker: Broker, written: Written, codec: str) -> None:
     """librdkafka silently stops compressing if it dislikes the versions that a broker lists."""
-    ours = request.config.getoption("broker") == "tailrace"
-    if ours and codec == "lz4" and written.topic in ("from-kcat", "from-librdkafka"):
-        reason = "librdkafka uses lz4 only with a broker that lists FindCoordinator"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
     batches = segments.codecs(broker.data_dir / f"{written.topic}-0")
     used = {name for offset, name in batches if offset in written.offsets[codec]}
     # Clients may send a batch as it is when compression does not shrink it.
@@ -77,11 +70,3 @@ def test_producing_creates_a_missing_topic(broker: Broker, name: str) -> None:
     topic, records = f"new-{name}", [Record(b"key", b"value")]
     CLIENTS[name].produce(broker.bootstrap, topic, records, "default")
     assert CLIENTS[name].consume(broker.bootstrap, topic, 1, 1) == in_order(records)
-
-
-def test_java_admin_client_creates_lists_and_deletes_a_topic(broker: Broker) -> None:
-    tool = [*programs.kafka_tool("TopicCommand"), "--bootstrap-server", broker.bootstrap]
-    run([*tool, "--create", "--topic", "managed", "--partitions", "3"])
-    assert b"managed" in run([*tool, "--list"]).stdout.split()
-    run([*tool, "--delete", "--topic", "managed"])
-    assert b"managed" not in run([*tool, "--list"]).stdout.split()

@@ -2,12 +2,11 @@
 
 import re
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 
-from support.brokers import Broker
+from support.brokers import StartBroker
 from support.drivers import CLIENTS
 from support.records import CODECS, bulk
 from support.segments import kafka_dump, kafka_offsets_and_times
@@ -18,9 +17,7 @@ RECORDS = RECORDS_PER_RUN * len(RUNS)
 
 
 @pytest.fixture(scope="module")
-def partition(
-    start_broker: Callable[[Path], Broker], tmp_path_factory: pytest.TempPathFactory
-) -> Path:
+def partition(start_broker: StartBroker, tmp_path_factory: pytest.TempPathFactory) -> Path:
     """Several segments, from idempotent producers, of a broker that has stopped."""
     with start_broker(tmp_path_factory.mktemp("ours")) as broker:
         broker.create_topic("rolled", settings=["segment.bytes=1048576"])

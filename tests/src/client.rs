@@ -58,7 +58,16 @@ impl Client {
     /// One request and its response, in `version`.
     #[track_caller]
     pub fn call_version<R: Request>(&mut self, request: &R, version: i16) -> R::Response {
-        self.runtime.block_on(self.connection.call_version(request, version)).unwrap()
+        self.try_call_version(request, version).unwrap()
+    }
+
+    /// [`Client::call_version`], for a request that the broker may hang up on.
+    pub fn try_call_version<R: Request>(
+        &mut self,
+        request: &R,
+        version: i16,
+    ) -> Result<R::Response, ClientError> {
+        self.runtime.block_on(self.connection.call_version(request, version))
     }
 
     /// Sends without waiting, and returns the correlation id.

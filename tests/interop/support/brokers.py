@@ -1,12 +1,16 @@
 """Starts a broker process on a free loopback port, and always ends it."""
 
+import random
 import re
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import count
 from pathlib import Path
-from typing import Self
+from typing import Protocol, Self
 
 from support import programs
 from support.process import Argument, run
@@ -15,37 +19,58 @@ START_TIMEOUT_S = 300
 STOP_TIMEOUT_S = 60
 
 
+QUICK_GROUPS = ("group.initial.rebalance.delay.ms=0",)
+
+_unused_ports = iter(random.sample(range(10_000, 32_000), 2_000))
+
+
 class Broker:
     """A running broker. Leaving its `with` block stops it and checks that it stopped cleanly."""
 
     def __init__(self, command: Sequence[Argument], directory: Path, clean_exit: int) -> None:
         self.data_dir = directory / "data"
+        self._command = command
         self._clean_exit = clean_exit
-        self._log = directory / "stderr.log"
+        self._logs = (directory / f"stderr-{life}.log" for life in count())
+        self._start()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stop(signal.SIGTERM, self._clean_exit)
+
+    def restart(self, *, crash: bool) -> None:
+        """Stops the broker, with `kill -9` if `crash`, and starts it at the same address."""
+        if crash:
+            self._stop(signal.SIGKILL, -signal.SIGKILL)
+        else:
+            self._stop(signal.SIGTERM, self._clean_exit)
+        self._start()
+
+    def create_topic(self, name: str, partitions: int = 1, settings: Sequence[str] = ()) -> None:
+        arguments = ["create", self.bootstrap, name, str(partitions), *settings]
+        run([*programs.franz_go_driver(), *arguments])
+
+    def _start(self) -> None:
+        self._log = next(self._logs)
         with self._log.open("wb") as log:
-            self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=log)
+            self._process = subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stderr=log)
         try:
             self.bootstrap = self._wait_until_listening()
         except BaseException:
             self._kill()
             raise
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._process.terminate()
+    def _stop(self, how: signal.Signals, expected_status: int) -> None:
+        self._process.send_signal(how)
         try:
             status = self._process.wait(STOP_TIMEOUT_S)
         finally:
             self._kill()
         log = self._log.read_text()
-        assert status == self._clean_exit, f"the broker exited with {status}:\n{log}"
+        assert status == expected_status, f"the broker exited with {status}:\n{log}"
         assert "panicked" not in log, log
-
-    def create_topic(self, name: str, partitions: int = 1, settings: Sequence[str] = ()) -> None:
-        arguments = ["create", self.bootstrap, name, str(partitions), *settings]
-        run([*programs.franz_go_driver(), *arguments])
 
     def _wait_until_listening(self) -> str:
         deadline = time.monotonic() + START_TIMEOUT_S
@@ -60,15 +85,28 @@ class Broker:
         self._process.wait()
 
 
+def _free_port() -> int:
+    """One below the kernel's own range, so that no connection takes it during a restart."""
+    for port in _unused_ports:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    raise AssertionError("no loopback port is free")
+
+
 def tailrace(directory: Path, settings: Sequence[str] = ()) -> Broker:
-    place: list[Argument] = ["--data-dir", directory / "data", "--listen", "127.0.0.1:0"]
+    address = f"127.0.0.1:{_free_port()}"
+    place: list[Argument] = ["--data-dir", directory / "data", "--listen", address]
     overrides = [argument for setting in settings for argument in ("--override", setting)]
     return Broker([programs.tailrace(), "serve", *place, *overrides], directory, clean_exit=0)
 
 
 def kafka(directory: Path, settings: Sequence[str] = ()) -> Broker:
-    command: list[Argument] = [programs.ROOT / "tests/kafka/start", directory, *settings]
-    return Broker(command, directory, clean_exit=128 + signal.SIGTERM)
+    start: list[Argument] = [programs.ROOT / "tests/kafka/start", "--port", str(_free_port())]
+    return Broker([*start, directory, *settings], directory, clean_exit=128 + signal.SIGTERM)
 
 
-BROKERS = {"tailrace": tailrace, "kafka": kafka}
+class StartBroker(Protocol):
+    def __call__(self, directory: Path, settings: Sequence[str] = ()) -> Broker: ...
+
+
+BROKERS: dict[str, StartBroker] = {"tailrace": tailrace, "kafka": kafka}

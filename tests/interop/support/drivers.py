@@ -8,8 +8,13 @@ A library is driven by a small program in `clients/`:
 A record is a line of fields: key, value, then each header's name and value. A field is `-` for
 null, or `x` and hex digits. `consume` puts the partition and the offset first.
 
-Two have a third command: franz-go's `create BOOTSTRAP TOPIC PARTITIONS [KEY=VALUE]...`, and Java's
-`transact BOOTSTRAP TOPIC`, which sends stdin's records twice, aborting and then committing.
+Java's also has `transact BOOTSTRAP TOPIC`, which sends stdin's records twice, aborting and then
+committing. franz-go's also has:
+
+    create BOOTSTRAP TOPIC PARTITIONS [KEY=VALUE]...
+    feed BOOTSTRAP TOPIC PARTITIONS FIRST  counts up in each partition until stdin ends, then
+                                           prints the next number
+    group BOOTSTRAP TOPIC GROUP            prints the group's state and offsets as JSON
 """
 
 import io

@@ -1,6 +1,7 @@
 """Builds or fetches each program on first use, and gives the command that runs it."""
 
 import json
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -8,37 +9,70 @@ from support.process import Argument, run
 
 ROOT = Path(__file__).resolve().parents[3]
 CLIENTS = ROOT / "tests/interop/clients"
+KGO = "github.com/twmb/franz-go/pkg/kgo"
 BUILD_TIMEOUT_S = 1800
 
 
 @cache
 def tailrace() -> Path:
-    return _cargo_build("--package=tailrace-tools", "--bin=tailrace")
+    return _cargo_build("tailrace", "build", "--package=tailrace-tools", "--bin=tailrace")
 
 
 @cache
 def read_log_example() -> Path:
-    return _cargo_build("--package=tailrace-engine", "--example=read_log")
+    return _cargo_build("read_log", "build", "--package=tailrace-engine", "--example=read_log")
+
+
+@cache
+def e2e_tests() -> Path:
+    return _cargo_build("e2e", "test", "--no-run", "--workspace", "--test=e2e")
 
 
 @cache
 def franz_go_driver() -> list[Argument]:
-    binary = _output() / "franz-go"
-    _build("go", "build", "-C", CLIENTS / "franz-go", "-buildvcs=false", "-o", binary, ".")
-    return [binary]
+    return _go_build("franz-go")
+
+
+@cache
+def franz_go_tests() -> Path:
+    binary = _output() / "kgo.test"
+    _build("go", "test", "-C", CLIENTS / "franz-go", "-c", "-vet=off", "-o", binary, KGO)
+    return binary
+
+
+def franz_go_sources() -> Path:
+    return Path(_build("go", "list", "-C", CLIENTS / "franz-go", "-f", "{{.Dir}}", KGO).strip())
+
+
+@cache
+def sarama_member() -> list[Argument]:
+    return _go_build("sarama")
 
 
 @cache
 def librdkafka_driver() -> list[Argument]:
-    binary = _output() / "librdkafka"
-    _build("cc", "-O1", "-o", binary, CLIENTS / "librdkafka/driver.c", "-lrdkafka")
-    return [binary]
+    return _c_build("driver")
 
 
 @cache
+def librdkafka_member() -> list[Argument]:
+    return _c_build("member")
+
+
 def java_driver() -> list[Argument]:
-    _build("javac", "-cp", _kafka_jars(), "-d", _output(), CLIENTS / "java/Driver.java")
-    return _java(f"{_output()}:{_kafka_jars()}", "Driver")
+    return _java(_java_clients(), "Driver")
+
+
+def java_member() -> list[Argument]:
+    return _java(_java_clients(), "Member")
+
+
+def kafka_python_member() -> list[Argument]:
+    return [sys.executable, CLIENTS / "kafka_python/member.py"]
+
+
+def kafkajs_member() -> list[Argument]:
+    return ["node", CLIENTS / "kafkajs/member.js"]
 
 
 def kafka_tool(name: str) -> list[Argument]:
@@ -56,11 +90,29 @@ def _kafka_jars() -> str:
     return _build(ROOT / "tests/kafka/fetch").strip() + "/*"
 
 
-def _cargo_build(*target: str) -> Path:
+@cache
+def _java_clients() -> str:
+    _build("javac", "-cp", _kafka_jars(), "-d", _output(), *CLIENTS.glob("java/*.java"))
+    return f"{_output()}:{_kafka_jars()}"
+
+
+def _go_build(name: str) -> list[Argument]:
+    binary = _output() / name
+    _build("go", "build", "-C", CLIENTS / name, "-buildvcs=false", "-o", binary, ".")
+    return [binary]
+
+
+def _c_build(name: str) -> list[Argument]:
+    binary = _output() / f"librdkafka-{name}"
+    _build("cc", "-O1", "-o", binary, CLIENTS / f"librdkafka/{name}.c", "-lrdkafka")
+    return [binary]
+
+
+def _cargo_build(name: str, *arguments: str) -> Path:
     manifest = f"--manifest-path={ROOT}/Cargo.toml"
-    output = _build("cargo", "build", manifest, "--message-format=json-render-diagnostics", *target)
-    messages = [json.loads(line) for line in output.splitlines()]
-    [executable] = [message["executable"] for message in messages if message.get("executable")]
+    output = _build("cargo", *arguments, manifest, "--message-format=json-render-diagnostics")
+    built = [message for message in map(json.loads, output.splitlines()) if "target" in message]
+    [executable] = [each["executable"] for each in built if each["target"]["name"] == name]
     return Path(executable)
 
 

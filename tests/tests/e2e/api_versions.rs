@@ -49,6 +49,25 @@ fn served(client: &Client) -> Vec<(i16, [i16; 2], [i16; 2])> {
         row::<InitProducerIdRequest>(client),
         row::<OffsetForLeaderEpochRequest>(client),
         row::<DescribeClusterRequest>(client),
+        row::<HeartbeatRequest>(client),
+        row::<OffsetCommitRequest>(client),
+        row::<OffsetFetchRequest>(client),
+        row::<OffsetDeleteRequest>(client),
+        row::<FindCoordinatorRequest>(client),
+        row::<JoinGroupRequest>(client),
+        row::<SyncGroupRequest>(client),
+        row::<LeaveGroupRequest>(client),
+        row::<ListGroupsRequest>(client),
+        row::<DescribeGroupsRequest>(client),
+        row::<DeleteGroupsRequest>(client),
+        row::<CreatePartitionsRequest>(client),
+        row::<DeleteRecordsRequest>(client),
+        row::<DescribeTopicPartitionsRequest>(client),
+        row::<DescribeLogDirsRequest>(client),
+        row::<DescribeConfigsRequest>(client),
+        row::<AlterConfigsRequest>(client),
+        row::<IncrementalAlterConfigsRequest>(client),
+        row::<ListConfigResourcesRequest>(client),
     ]
 }
 
@@ -65,7 +84,8 @@ fn nothing_else_is_advertised(backend: Backend) {
     let advertised = client.call(&request("tests")).api_keys;
     let mut advertised: Vec<_> = advertised.iter().map(|a| (a.api_key, a.max_version)).collect();
     advertised.sort_unstable();
-    let tested: Vec<_> = served(&client).iter().map(|&(key, _, [_, max])| (key, max)).collect();
+    let mut tested: Vec<_> = served(&client).iter().map(|&(key, _, [_, max])| (key, max)).collect();
+    tested.sort_unstable();
     assert_eq!(advertised, tested);
 }
 

@@ -26,7 +26,7 @@ var codecs = map[string]kgo.CompressionCodec{
 
 func main() {
 	if len(os.Args) < 5 {
-		check(errors.New("usage: driver create|produce|consume BOOTSTRAP TOPIC ARGUMENT..."))
+		check(errors.New("usage: driver create|produce|consume|feed|group BOOTSTRAP TOPIC ARGUMENT..."))
 	}
 	command, bootstrap, topic, rest := os.Args[1], os.Args[2], os.Args[3], os.Args[4:]
 	switch {
@@ -36,6 +36,10 @@ func main() {
 		produce(bootstrap, topic, rest[0])
 	case command == "consume" && len(rest) == 2:
 		consume(bootstrap, topic, must(strconv.Atoi(rest[0])), must(strconv.Atoi(rest[1])))
+	case command == "feed" && len(rest) == 2:
+		feed(bootstrap, topic, must(strconv.Atoi(rest[0])), must(strconv.Atoi(rest[1])))
+	case command == "group":
+		describeGroup(bootstrap, rest[0])
 	default:
 		check(fmt.Errorf("cannot run %q with %q", command, rest))
 	}

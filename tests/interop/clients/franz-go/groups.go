@@ -1,0 +1,71 @@
+// The commands that stand beside a group's members: one keeps their topic busy, one reports on them.
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+func quickRetries() kgo.Opt {
+	return kgo.RetryBackoffFn(func(int) time.Duration { return 200 * time.Millisecond })
+}
+
+func feed(bootstrap, topic string, partitions, next int) {
+	client := connect(bootstrap, quickRetries(), kgo.MetadataMinAge(200*time.Millisecond),
+		kgo.AlwaysRetryEOF(), kgo.UnknownTopicRetries(-1), kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	defer client.Close()
+	open, closed := context.WithCancel(context.Background())
+	go func() {
+		defer closed()
+		must(io.Copy(io.Discard, os.Stdin))
+	}()
+	for {
+		for partition := range int32(partitions) {
+			record := &kgo.Record{Topic: topic, Partition: partition, Value: []byte(strconv.Itoa(next))}
+			client.Produce(context.Background(), record, func(_ *kgo.Record, err error) { check(err) })
+		}
+		next++
+		time.Sleep(100 * time.Millisecond)
+		if open.Err() != nil {
+			break
+		}
+	}
+	check(client.Flush(context.Background()))
+	fmt.Println(next)
+}
+
+func describeGroup(bootstrap, name string) {
+	client := connect(bootstrap, quickRetries())
+	defer client.Close()
+
+	describe := kmsg.NewPtrDescribeGroupsRequest()
+	describe.Groups = []string{name}
+	group := must(describe.RequestWith(context.Background(), client)).Groups[0]
+	if group.ErrorCode != kerr.GroupIDNotFound.Code {
+		check(kerr.ErrorForCode(group.ErrorCode))
+	}
+
+	fetch := kmsg.NewPtrOffsetFetchRequest()
+	fetch.Group = name
+	fetched := must(fetch.RequestWith(context.Background(), client))
+	check(kerr.ErrorForCode(fetched.ErrorCode))
+	offsets := []int64{}
+	for _, topic := range fetched.Topics {
+		for _, partition := range topic.Partitions {
+			offsets = append(offsets, partition.Offset)
+		}
+	}
+	check(json.NewEncoder(os.Stdout).Encode(map[string]any{
+		"state": group.State, "protocol": group.Protocol, "members": len(group.Members), "offsets": offsets,
+	}))
+}
