@@ -21,7 +21,9 @@ func quickRetries() kgo.Opt {
 }
 
 func feed(bootstrap, topic string, partitions, next int) {
-	client := connect(bootstrap, quickRetries(), kgo.MetadataMinAge(200*time.Millisecond),
+	// kafkajs cannot read snappy, which is the default.
+	client := connect(bootstrap, quickRetries(), kgo.ProducerBatchCompression(kgo.NoCompression()),
+		kgo.MetadataMinAge(200*time.Millisecond),
 		kgo.AlwaysRetryEOF(), kgo.UnknownTopicRetries(-1), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	defer client.Close()
 	open, closed := context.WithCancel(context.Background())

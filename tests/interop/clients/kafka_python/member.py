@@ -2,9 +2,11 @@
 
 import logging
 import sys
+import time
 from collections.abc import Iterable
 
 from kafka import ConsumerRebalanceListener, KafkaConsumer, TopicPartition
+from kafka.errors import KafkaConnectionError
 
 
 def report(*words: object) -> None:
@@ -31,8 +33,17 @@ def main(bootstrap: str, topic: str, group: str, session_ms: str) -> None:
         reconnect_backoff_max_ms=1000,
     )
     consumer.subscribe([topic], listener=Listener())
-    for record in consumer:
-        report("record", record.partition, record.offset, record.value.decode())
+    while True:
+        try:
+            batches = consumer.poll(timeout_ms=500)
+        except KafkaConnectionError:
+            # poll() can raise this while the broker is down, be it Kafka or Tailrace.
+            logging.exception("polling again")
+            time.sleep(0.2)
+            continue
+        for records in batches.values():
+            for record in records:
+                report("record", record.partition, record.offset, record.value.decode())
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ const NAMES: &[&str] = &[
     "partition_index",
 ];
 /// The lists whose order has a meaning although their items have names.
-const ORDERED: &[&str] = &["synonyms", "in_order"];
+const ORDERED: &[&str] = &["synonyms"];
 
 pub enum Node {
     Value(String),

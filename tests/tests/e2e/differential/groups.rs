@@ -104,8 +104,8 @@ pub fn coordinators(side: &mut Side) {
         side.ask_in("find nameless", version, &find(version, 0, ""));
     }
     side.ask("find bad type", &find(6, 9, "x"));
-    side.ask("find share", &find(6, 2, "x"));
-    eventually("the transaction coordinator gives its last word", || {
+    side.ask("find bad share", &find(6, 2, "x"));
+    eventually("Kafka has made its transaction topic", || {
         let code = side.client.call(&find(6, 1, "x")).coordinators[0].error_code;
         (code != kafka_protocol::ResponseError::CoordinatorNotAvailable.code()).then_some(())
     });
