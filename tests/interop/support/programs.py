@@ -11,16 +11,18 @@ ROOT = Path(__file__).resolve().parents[3]
 CLIENTS = ROOT / "tests/interop/clients"
 KGO = "github.com/twmb/franz-go/pkg/kgo"
 BUILD_TIMEOUT_S = 1800
+# With the examples, cargo picks the features that `cargo test` does, and reuses its libraries.
+CARGO_BUILD = ("build", "--workspace", "--bin=tailrace", "--examples")
 
 
 @cache
 def tailrace() -> Path:
-    return _cargo_build("tailrace", "build", "--package=tailrace-tools", "--bin=tailrace")
+    return _cargo_build("tailrace", *CARGO_BUILD)
 
 
 @cache
 def read_log_example() -> Path:
-    return _cargo_build("read_log", "build", "--package=tailrace-engine", "--example=read_log")
+    return _cargo_build("read_log", *CARGO_BUILD)
 
 
 @cache

@@ -76,6 +76,9 @@ pub fn commits(side: &mut Side) {
     side.sweep("missing topic", 0, &commit(&group, &missing, 0, None));
     side.sweep("missing partition", 0, &commit(&group, &topic, 9, None));
     side.sweep("nameless group", 0, &commit(&GroupId::default(), &topic, 0, None));
+    // Other scripts must not find it, and its name cannot take their prefix.
+    let nameless = DeleteGroupsRequest::default().with_groups_names(vec![GroupId::default()]);
+    side.ask("delete nameless group", &nameless);
     fetch(side, "all", &group, None);
     fetch(side, "of a missing topic", &group, Some(&missing));
     side.ask("describe", &DescribeGroupsRequest::default().with_groups(vec![group.clone()]));
