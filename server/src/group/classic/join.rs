@@ -41,6 +41,10 @@ impl Group {
         if !self.can_speak_with(join) {
             return Err(refuse(ResponseError::InconsistentGroupProtocol));
         }
+        if join.protocols.iter().any(|it| it.metadata.len() > turn.max_write_bytes) {
+            // It could never be stored. Kafka gives the same code, once the leader has assigned.
+            return Err(refuse(ResponseError::UnknownServerError));
+        }
         let size_bytes = member::size_bytes(&join.identity, &join.client_id, &join.protocols);
         if size_bytes.saturating_sub(known.map_or(0, Member::size_bytes)) > turn.room_bytes {
             return Err(refuse(ResponseError::CoordinatorNotAvailable));

@@ -1,1 +1,9 @@
-//! Tests.
+//! The state machines on virtual time, the record format, and the runner on a log that misbehaves.
+
+mod commits;
+mod limits;
+mod rebalancing;
+mod records;
+mod rig;
+mod running;
+mod static_members;
