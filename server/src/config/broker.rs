@@ -23,8 +23,6 @@ pub struct BrokerConfig {
     pub node_id: i32,
     /// `broker.rack`
     pub rack: Option<String>,
-    /// The first of `log_dirs`, which holds the metadata store.
-    pub log_dir: PathBuf,
     /// `log.dirs`. Never empty.
     pub log_dirs: Vec<PathBuf>,
     /// The client listeners. Never empty.
@@ -112,12 +110,10 @@ impl BrokerConfig {
         let duration = |name| {
             Duration::from_millis(layers.optional(name).map_or(NEVER_MS, |ms| NEVER_MS.min(ms)))
         };
-        let log_dirs = log_dirs(layers, inputs, report);
         BrokerConfig {
             node_id: layers.value("node.id"),
             rack: layers.optional("broker.rack"),
-            log_dir: log_dirs.first().cloned().unwrap_or_default(),
-            log_dirs,
+            log_dirs: log_dirs(layers, inputs, report),
             listeners: listeners::resolve(layers, inputs.listen.as_deref(), report),
             cores: layers.optional::<String>("tailrace.cores").and_then(|list| cpu_list(&list)),
             io_backend: match layers.value::<String>("tailrace.io.backend").as_str() {

@@ -74,7 +74,8 @@ fn revealed(setting: &Setting, value: &str) -> Option<String> {
     (!setting.is_sensitive() && setting.shown(value) == value).then(|| value.to_owned())
 }
 
-/// What the broker's layers say about a setting, in the order in which they win.
+/// What the broker's layers say about a setting, in the order in which they win. Kafka leaves out
+/// the keys that stand in for it, such as `log.retention.hours`. We list those that are set.
 fn synonyms(layers: &Layers, setting: &'static Setting) -> Vec<Synonym> {
     let mut found: Vec<Synonym> = Vec::new();
     for member in registry::family(setting) {
@@ -85,9 +86,10 @@ fn synonyms(layers: &Layers, setting: &'static Setting) -> Vec<Synonym> {
         entries.dedup_by_key(|entry| entry.origin.source().wire_code());
         entries.retain(|entry| entry.sets(member));
         found.extend(entries.iter().map(|entry| synonym(&entry.value, entry.origin.source())));
-        if !member.default.is_empty() && member.level == Level::Broker {
-            found.push(synonym(member.default, Source::Default));
-        }
+    }
+    if setting.level == Level::Broker && !setting.default.is_empty() {
+        let (name, source) = (setting.name, Source::Default);
+        found.push(Synonym { name, value: revealed(setting, setting.default), source });
     }
     found.sort_by_key(|synonym| std::cmp::Reverse(synonym.source));
     found
@@ -119,17 +121,17 @@ pub(super) fn topic(
     listed(registry::all().filter_map(describe).collect())
 }
 
-/// As in Kafka, a key that only a synonym sets has no value of its own.
 pub(super) fn broker(layers: &Layers, wanted: impl Fn(&str) -> bool) -> Vec<Described> {
     let keys = registry::all().filter(|(it, _)| it.level == Level::Broker && wanted(it.name));
     let describe = |(setting, status): (&'static Setting, Status)| {
-        let synonyms = synonyms(layers, registry::principal(setting));
+        let synonyms = synonyms(layers, setting);
         let value = if setting.topic_key == Some("segment.ms") && synonyms.is_empty() {
             Some(Topic { layers, overrides: &Overrides::new() }.value("segment.ms"))
+        } else if !setting.synonyms.is_empty() && !synonyms.is_empty() {
+            layers.resolve(setting).0
         } else if let Some(own) = layers.entry(setting) {
-            let is_main_key = !setting.synonyms.is_empty();
-            if is_main_key { layers.resolve(setting).0 } else { Some(own.value.clone()) }
-        } else if setting.name == "node.id" || setting.name == "broker.id" {
+            Some(own.value.clone())
+        } else if setting.name == "broker.id" {
             layers.optional("node.id")
         } else {
             Some(setting.default.to_owned()).filter(|default| !default.is_empty())

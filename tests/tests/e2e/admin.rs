@@ -4,9 +4,11 @@ use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::create_partitions_request::{
     CreatePartitionsAssignment, CreatePartitionsTopic,
 };
+use kafka_protocol::messages::delete_topics_request::DeleteTopicState;
 use kafka_protocol::messages::describe_topic_partitions_request::{Cursor, TopicRequest};
 use kafka_protocol::messages::{
-    CreatePartitionsRequest, DescribeTopicPartitionsRequest, TopicName,
+    CreatePartitionsRequest, DeleteTopicsRequest, DescribeTopicPartitionsRequest,
+    FindCoordinatorRequest, TopicName,
 };
 use tailrace_tests::batches::batch;
 use tailrace_tests::requests::*;
@@ -19,6 +21,7 @@ on_both_backends!(
     pages_cover_every_partition_once_in_order,
     brokers_limit_caps_a_page_of_all_topics,
     unknown_topic_and_stray_cursor_are_errors,
+    internal_topic_is_marked_and_not_for_clients_to_create_grow_or_delete,
 );
 
 fn growth(name: &TopicName, count: i32, assignments: Option<&[&[i32]]>) -> CreatePartitionsTopic {
@@ -147,4 +150,23 @@ fn unknown_topic_and_stray_cursor_are_errors(backend: Backend) {
         let found = client.call(&request).topics.remove(0);
         assert_eq!(outcome(found.error_code, ()), expected);
     }
+}
+
+fn internal_topic_is_marked_and_not_for_clients_to_create_grow_or_delete(backend: Backend) {
+    let broker = TestBroker::embedded(backend, &[("offsets.topic.num.partitions", "1")]);
+    let (mut client, offsets) = (broker.client(), name("__consumer_offsets"));
+    let refused = InvalidRequest.code();
+    let created = client.call(&create_topics([new_topic(&offsets, 1, &[])]));
+    assert_eq!(created.topics[0].error_code, refused);
+
+    client.call(&FindCoordinatorRequest::default().with_coordinator_keys(vec!["group".into()]));
+    let topic = eventually("the coordinator has its topic", || client.describe(&offsets).ok());
+    assert!(topic.is_internal && client.call(&paging(&[&offsets], None)).topics[0].is_internal);
+    assert_eq!(grow(&mut client, &growing([growth(&offsets, 2, None)])), Err(InvalidRequest));
+    let by_id = DeleteTopicState::default().with_name(None).with_topic_id(topic.topic_id);
+    let by_id = DeleteTopicsRequest::default().with_topics(vec![by_id]);
+    for request in [delete_topic(&offsets, 6), by_id] {
+        assert_eq!(client.call(&request).responses[0].error_code, refused);
+    }
+    assert_eq!(client.describe(&offsets).unwrap().partitions.len(), 1);
 }

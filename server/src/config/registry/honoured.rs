@@ -19,7 +19,7 @@ const NODE: &[Setting] = &[
     string("broker.rack", "").help("The rack that clients are told this broker is in."),
     list("log.dirs", "")
         .or(&["log.dir"])
-        .help("The data directories. The first also holds the metadata."),
+        .help("The data directories. A new broker keeps its metadata in the first."),
     list("log.dir", "/tmp/kafka-logs").ours("./tailrace-data").help("Stands in for `log.dirs`."),
     list("process.roles", "")
         .of(&["broker", "controller"])

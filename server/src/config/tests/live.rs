@@ -64,7 +64,6 @@ fn topic_beats_broker_beats_cluster_beats_file_and_all_are_listed() {
         "DynamicBroker:log.retention.ms=2",
         "DynamicCluster:log.retention.ms=3",
         "File:log.retention.hours=1",
-        "Default:log.retention.hours=168",
     ];
     assert_eq!(synonyms(&described[0]), expected);
     let defaults = both.describe_cluster_defaults(|_| true);

@@ -8,7 +8,7 @@ use crate::config::environment::key_of;
 fn no_inputs_give_a_loopback_broker_and_no_findings() {
     let settings = Settings::load(&Inputs::default()).unwrap();
     let broker = settings.broker();
-    assert_eq!((broker.node_id, broker.log_dir.as_path()), (1, Path::new("./tailrace-data")));
+    assert_eq!((broker.node_id, broker.log_dirs[0].as_path()), (1, Path::new("./tailrace-data")));
     assert_eq!((broker.listeners[0].host.as_str(), broker.listeners[0].port), ("127.0.0.1", 9092));
     assert_eq!((broker.socket_send_buffer_bytes, broker.socket_listen_backlog), (None, 1024));
     assert_eq!(broker.socket_stall_timeout, Duration::from_secs(30));
@@ -61,7 +61,7 @@ fn stronger_synonym_wins_within_a_layer_and_higher_layer_wins_across() {
     ]);
     let settings = load_with(file, Inputs { env, ..Inputs::default() }).unwrap();
     assert_eq!(settings.topic(&pairs(&[])).segment_ms, 3_600_000);
-    assert_eq!(settings.broker().log_dir, Path::new("/env"));
+    assert_eq!(settings.broker().log_dirs, [Path::new("/env")]);
     assert_eq!(settings.broker().node_id, 5);
 }
 
@@ -75,7 +75,7 @@ fn two_ids_in_one_layer_must_agree() {
 #[test]
 fn data_dir_replaces_log_dirs_and_may_hold_a_comma() {
     let inputs = Inputs { data_dir: Some("/x,y".into()), ..Inputs::default() };
-    assert_eq!(load_with("log.dirs=/a,/b", inputs).unwrap().broker().log_dir, Path::new("/x,y"));
+    assert_eq!(load_with("log.dirs=/a,/b", inputs).unwrap().broker().log_dirs, [Path::new("/x,y")]);
 }
 
 #[test]
