@@ -5,7 +5,7 @@ use kafka_protocol::messages::FetchRequest;
 use tailrace_engine::Compression;
 use tailrace_server::internal::counters;
 use tailrace_tests::batches::{self, batch, now_ms, of_size, timed};
-use tailrace_tests::{Backend, eventually, on_both_backends, requests};
+use tailrace_tests::{Backend, Server, eventually, on_both_backends, requests, serve};
 
 use super::{BROKER, TOPIC, prompt_broker, segments, set, start_offset};
 
@@ -16,6 +16,7 @@ on_both_backends!(
     fetch_in_progress_finishes_intact_while_its_segment_is_deleted,
     changed_roll_time_applies_to_the_open_segment,
     cluster_wide_retention_reaches_topics_without_their_own,
+    dynamic_retention_hides_the_static_one_from_the_start_and_the_log_says_so,
 );
 
 const HOUR_MS: i64 = 3_600_000;
@@ -107,4 +108,29 @@ fn cluster_wide_retention_reaches_topics_without_their_own(backend: Backend) {
     set(&mut client, BROKER, "", "log.retention.ms", "1");
     eventually("the record expires", || (start_offset(&mut client, &plain) == 1).then_some(()));
     assert_eq!(client.read_all(&own, 0), ["a"]);
+}
+
+fn dynamic_retention_hides_the_static_one_from_the_start_and_the_log_says_so(backend: Backend) {
+    let directory = tempfile::tempdir().unwrap();
+    let overrides =
+        ["--override=log.retention.ms=1", "--override=log.retention.check.interval.ms=1"];
+    let start = || Server::spawn(serve(directory.path(), backend).args(overrides));
+    let is_warning = |line: &str| line.contains("WARN") && line.contains("log.retention.ms");
+    let mut server = start();
+    let mut client = server.client();
+    set(&mut client, BROKER, "1", "log.retention.ms", "-1");
+    let kept = client.create_topic(1, &[]);
+    client.produce(&kept, 0, batch(&["a"])).unwrap();
+    server.stop();
+
+    let mut server = start();
+    let mut client = server.client();
+    assert!(server.stderr().lines().any(is_warning));
+    // This gives retention its chance to run.
+    let expiring = client.create_topic(2, &[("retention.ms", "1")]);
+    for index in 0..2 {
+        client.produce(&expiring, index, batch(&["b"])).unwrap();
+        eventually("it expires", || client.fetch(&expiring, index, 0).err());
+    }
+    assert_eq!(client.read_all(&kept, 0), ["a"]);
 }
