@@ -1,4 +1,4 @@
-"""Kafka's own command-line tools work, and print what they print for Kafka."""
+"""Kafka's own command-line tools work, judged by what they print."""
 
 import json
 import re

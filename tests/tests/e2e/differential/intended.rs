@@ -138,16 +138,6 @@ pub const ALL: &[Intended] = &[
         &["*.configs[segment.ms].value"],
     ),
     differs(
-        "default-synonyms",
-        "topic_settings",
-        ["absent", "present"],
-        &[
-            "* all.*.configs[flush.ms].synonyms[0]",
-            "* all.*.configs[retention.ms].synonyms[0]",
-            "* all.*.configs[segment.jitter.ms].synonyms[0]",
-        ],
-    ),
-    differs(
         "min-isr-source",
         "topic_settings",
         ["3", "5"],
