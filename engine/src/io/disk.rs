@@ -145,18 +145,31 @@ impl Disk {
         self.release_space_if_short()
     }
 
-    /// Measures the volume, after giving up the ballast if the space is needed.
+    /// Measures the volume.
     pub fn refresh_space(&self) -> Result<Space> {
         let reserve = self
             .0
             .reserve
             .get()
             .ok_or_else(|| Error::Setup("this disk keeps no reserve".into()))?;
-        reserve.look(&*self.0.filesystem)
+        reserve.look(&*self.0.filesystem, false)
+    }
+
+    /// Whether the volume had room for appends when it was last measured. Does not block.
+    pub fn has_room(&self) -> bool {
+        self.0.reserve.get().is_none_or(Reserve::has_room)
+    }
+
+    /// Gives up the ballast if need be, and fails unless a write of metadata is sure to fit.
+    pub fn make_room(&self) -> Result<()> {
+        self.0.reserve.get().map_or(Ok(()), |reserve| reserve.make_room(&*self.0.filesystem))
     }
 
     pub(crate) fn release_space_if_short(&self) -> Result<()> {
-        self.0.reserve.get().map_or(Ok(()), |reserve| reserve.look(&*self.0.filesystem).map(drop))
+        self.0
+            .reserve
+            .get()
+            .map_or(Ok(()), |reserve| reserve.look(&*self.0.filesystem, true).map(drop))
     }
 
     /// Fails if writing this much would go below the floor. It seldom has to wait for a look.
@@ -167,7 +180,8 @@ impl Disk {
         Box::pin(self.run(Lane::Append, move |disk| disk.admit_blocking(bytes, uses_reserve))).await
     }
 
-    pub(crate) fn admit_blocking(&self, bytes: u64, uses_reserve: bool) -> Result<()> {
+    /// Fails if writing this much would go below the floor.
+    pub fn admit_blocking(&self, bytes: u64, uses_reserve: bool) -> Result<()> {
         self.0
             .reserve
             .get()

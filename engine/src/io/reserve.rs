@@ -1,7 +1,7 @@
 //! Keeps some of a directory's volume free, so that a full disk refuses appends and nothing else.
 //!
 //! Appends stop at a floor. That is no help if another process takes the space, so a ballast file
-//! holds some more, and is given up when that happens.
+//! holds some more. It is given up only for a write that needs it, since that process may still be writing.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -12,6 +12,8 @@ use crate::error::{Error, Result};
 
 const BALLAST: &str = "tailrace.ballast";
 const MAX_BALLAST_BYTES: u64 = 16 << 20;
+
+const MIN_METADATA_BYTES: u64 = 64 << 10;
 
 /// The most that is written between two looks at the volume.
 const MAX_ALLOWANCE_BYTES: u64 = 64 << 20;
@@ -26,6 +28,7 @@ pub struct Reserve {
     has_ballast: Mutex<Option<bool>>,
     /// Set by a refusal and cleared when there is room again, so that each is logged once.
     is_full: AtomicBool,
+    has_room: AtomicBool,
 }
 
 impl Reserve {
@@ -38,7 +41,7 @@ impl Reserve {
         let total_bytes = measure(filesystem, dir)?.total_bytes;
         let floor_bytes =
             floor_bytes.unwrap_or((total_bytes / 100).clamp(4 << 20, 1 << 30).min(total_bytes / 8));
-        let (allowance_bytes, has_ballast, is_full) = Default::default();
+        let (allowance_bytes, has_ballast, is_full, has_room) = Default::default();
         let ballast_bytes = (floor_bytes / 2).min(MAX_BALLAST_BYTES);
         Ok(Reserve {
             dir: dir.to_owned(),
@@ -47,6 +50,7 @@ impl Reserve {
             allowance_bytes,
             has_ballast,
             is_full,
+            has_room,
         })
     }
 
@@ -65,7 +69,7 @@ impl Reserve {
         is_privileged: bool,
     ) -> Result<()> {
         let floor_bytes = if is_privileged { self.ballast_bytes / 4 } else { self.floor_bytes };
-        if self.look(filesystem)?.usable_bytes < floor_bytes.saturating_add(bytes) {
+        if self.look(filesystem, is_privileged)?.usable_bytes < floor_bytes.saturating_add(bytes) {
             let error = Error::DiskFull(self.dir.clone());
             if !self.is_full.swap(true, Ordering::Relaxed) {
                 tracing::error!(
@@ -78,12 +82,26 @@ impl Reserve {
         Ok(())
     }
 
-    /// Measures the volume, and gives up or makes the ballast if that is due.
-    pub fn look(&self, filesystem: &dyn Filesystem) -> Result<Space> {
+    /// Whether the last look found room above the floor. Does not block.
+    pub fn has_room(&self) -> bool {
+        self.has_room.load(Ordering::Relaxed)
+    }
+
+    /// Gives up the ballast if need be, and fails unless a write of metadata is sure to fit.
+    pub fn make_room(&self, filesystem: &dyn Filesystem) -> Result<()> {
+        let needed_bytes = (self.ballast_bytes / 8).max(MIN_METADATA_BYTES);
+        match self.look(filesystem, true)?.usable_bytes {
+            usable_bytes if usable_bytes < needed_bytes => Err(Error::DiskFull(self.dir.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    /// Measures the volume, and makes the ballast, or with `may_release` gives it up, if that is due.
+    pub fn look(&self, filesystem: &dyn Filesystem, may_release: bool) -> Result<Space> {
         let mut has_ballast = self.has_ballast.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut space, path) = (measure(filesystem, &self.dir)?, self.dir.join(BALLAST));
         let wanted = match space.usable_bytes {
-            usable if usable < self.ballast_bytes / 2 => Some(false),
+            usable if may_release && usable < self.ballast_bytes / 2 => Some(false),
             usable if usable > self.floor_bytes.saturating_add(2 * self.ballast_bytes) => {
                 Some(true)
             }
@@ -101,9 +119,9 @@ impl Reserve {
             };
             space = measure(filesystem, &self.dir)?;
         }
-        if space.usable_bytes > self.floor_bytes.saturating_add(self.ballast_bytes)
-            && self.is_full.swap(false, Ordering::Relaxed)
-        {
+        let has_room = space.usable_bytes > self.floor_bytes.saturating_add(self.ballast_bytes);
+        self.has_room.store(has_room, Ordering::Relaxed);
+        if has_room && self.is_full.swap(false, Ordering::Relaxed) {
             tracing::info!("the disk under {} has room again", self.dir.display());
         }
         // Half, because writes that were admitted may not have reached the filesystem yet.

@@ -234,8 +234,8 @@ impl ShardLog {
         if let Err(error) = result {
             let (position, _syncing) = (group.start.position, self.syncing.lock().await);
             let cut = self.disk.run(Lane::Sync, move |disk| {
-                // The write may have met a disk that another process has filled.
-                let _ = disk.release_space_if_short();
+                // The write may have met a disk that another process has filled. A look ends the allowance.
+                let _ = disk.refresh_space();
                 disk.check().and_then(|()| file.cut_to(position))
             });
             return Err(Box::pin(cut)

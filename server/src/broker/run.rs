@@ -57,8 +57,10 @@ impl Launch {
         };
         let result = control.block_on(async {
             let (store, home) = (data_dirs.store_dir(), dirs.disk_at(data_dirs.home()).clone());
-            // This releases the ballast if the write would find no room. If it fails, the write may still succeed.
-            let make_room = Arc::new(move || _ = home.refresh_space());
+            // If the disk cannot be measured, the write may still succeed.
+            let make_room = Arc::new(move || {
+                !matches!(home.make_room(), Err(tailrace_engine::Error::DiskFull(_)))
+            });
             let cluster = Cluster::start_with(
                 &store,
                 node,

@@ -30,6 +30,8 @@ pub enum ClusterError {
     /// The change may still be committed later.
     #[error("the metadata quorum did not answer within {0:?}")]
     TimedOut(Duration),
+    #[error("the disk that holds the metadata is full")]
+    DiskFull,
     #[error("the metadata quorum has been shut down")]
     Stopped,
 }
@@ -38,6 +40,7 @@ impl From<ClusterError> for Refusal {
     fn from(error: ClusterError) -> Self {
         let code = match error {
             ClusterError::TimedOut(_) => ResponseError::RequestTimedOut,
+            ClusterError::DiskFull => ResponseError::KafkaStorageError,
             ClusterError::Stopped => ResponseError::NotController,
             ClusterError::Open { .. } | ClusterError::Quorum(_) => {
                 ResponseError::UnknownServerError

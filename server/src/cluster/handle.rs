@@ -30,7 +30,8 @@ pub struct Cluster {
     /// The unused part of this node's block. A restart forgets it, so no id is given twice.
     producer_ids: Arc<Mutex<Range<i64>>>,
     /// Held from reading the image to the commit, by changes that build on what they read.
-    editing: Arc<Mutex<()>>,
+    /// It is true while the last of them may yet commit, as after a time-out.
+    editing: Arc<Mutex<bool>>,
 }
 
 impl Cluster {
@@ -42,7 +43,7 @@ impl Cluster {
         directory_id: Uuid,
         cluster_id: &str,
     ) -> Result<Self, ClusterError> {
-        Self::start_with(dir, node, directory_id, cluster_id, Arc::new(|| ())).await
+        Self::start_with(dir, node, directory_id, cluster_id, Arc::new(|| true)).await
     }
 
     /// Opens the store in `dir`, or creates it, and returns once the image holds all that was
@@ -119,16 +120,21 @@ impl Cluster {
         plan: impl FnOnce(&Image) -> Vec<Result<ConfigChange, Refusal>>,
         validate_only: bool,
     ) -> Vec<Result<ConfigChange, Refusal>> {
-        let turn = self.turn_to_edit().await;
+        let mut turn = self.turn_to_edit().await;
         let image = self.image();
         let mut plan = plan(&image);
         let changes: Vec<ConfigChange> = plan.iter().flatten().cloned().collect();
-        let results = match &turn {
+        let results = match &mut turn {
             Err(refusal) => vec![Err(refusal.clone()); changes.len()],
             Ok(_) if validate_only || changes.iter().all(|change| image.has(change)) => {
                 return plan;
             }
-            Ok(_) => self.set_configs(changes).await,
+            Ok(is_unsettled) => {
+                **is_unsettled = true;
+                let results = self.set_configs(changes).await;
+                **is_unsettled = results.iter().any(Result::is_err);
+                results
+            }
         };
         for (planned, result) in plan.iter_mut().filter(|it| it.is_ok()).zip(results) {
             if let Err(refusal) = result {
@@ -167,9 +173,15 @@ impl Cluster {
         self.images().borrow().clone()
     }
 
-    async fn turn_to_edit(&self) -> Result<MutexGuard<'_, ()>, Refusal> {
+    async fn turn_to_edit(&self) -> Result<MutexGuard<'_, bool>, Refusal> {
         let turn = tokio::time::timeout(TIMEOUT, self.editing.lock()).await;
-        turn.map_err(|_| ClusterError::TimedOut(TIMEOUT).into())
+        let mut is_unsettled = turn.map_err(|_| ClusterError::TimedOut(TIMEOUT))?;
+        if *is_unsettled {
+            // Once an empty change has committed behind that one, the image is final.
+            self.quorum.write(Command::SetConfigs { changes: Vec::new() }).await?;
+            *is_unsettled = false;
+        }
+        Ok(is_unsettled)
     }
 
     async fn set_configs(&self, changes: Vec<ConfigChange>) -> Vec<Result<(), Refusal>> {

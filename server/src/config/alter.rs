@@ -96,6 +96,15 @@ pub(super) fn apply(
         }
         values.insert(key.clone(), value);
     }
+    if target == Target::Topic {
+        let topic = Topic { layers, overrides: &values };
+        let set = edits.iter().map(|(key, _)| key).filter(|key| values.contains_key(*key));
+        remarks.extend(
+            set.filter_map(|key| {
+                Some(format!("{key} has no effect: {}", topic.idle_because(key)?))
+            }),
+        );
+    }
     let agreement = match target {
         Target::Topic => Topic { layers, overrides: &values }.check_lags(),
         Target::Broker | Target::Cluster => {

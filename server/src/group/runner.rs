@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::desk::{Desk, Job};
-use super::ledger::{Ledger, TopicIds};
+use super::ledger::{Bindings, Ledger, TopicIds};
 use super::record::{pack, room_in_batch};
 use super::replay::Replay;
 use super::turn::{Rules, Turn};
@@ -31,7 +31,8 @@ const READ_BYTES: usize = 1 << 20;
 const LOAD_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The pause before a load that follows a failure starts at the first, and doubles up to the second.
-const RETRY_PAUSE: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(10));
+/// It is short because no request is served during it, and a full disk fails every commit.
+const RETRY_PAUSE: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
 
 /// What a runner needs of the broker.
 pub trait Host: Send + Sync {
@@ -76,12 +77,17 @@ struct Progress {
     started: Instant,
     charged_bytes: usize,
     pause: Duration,
+    bindings: Bindings,
 }
 
 impl<H: Host> Runner<H> {
     pub async fn run(mut self) {
-        let mut progress =
-            Progress { started: Instant::now(), charged_bytes: 0, pause: RETRY_PAUSE.0 };
+        let mut progress = Progress {
+            started: Instant::now(),
+            charged_bytes: 0,
+            pause: RETRY_PAUSE.0,
+            bindings: Bindings::new(),
+        };
         while let Some(failure) = self.load_and_serve(&mut progress).await {
             if progress.pause == RETRY_PAUSE.0 || progress.pause == RETRY_PAUSE.1 {
                 let partition = self.partition;
@@ -116,7 +122,8 @@ impl<H: Host> Runner<H> {
         };
         let mut turn = Turn::new(self.rules);
         self.begin(&mut turn, progress);
-        let ledger = Ledger::open(entries, self.host.metadata().topic_ids, &mut turn);
+        let mut ledger = Ledger::open(entries, self.host.metadata().topic_ids, &mut turn);
+        ledger.rebind(&progress.bindings);
         self.charge(ledger.size_bytes(), progress);
         self.serve(Desk::new(ledger, turn), progress).await
     }
@@ -135,12 +142,13 @@ impl<H: Host> Runner<H> {
             desk.ledger.tick(&mut desk.turn);
             self.charge(desk.ledger.size_bytes(), progress);
             if !desk.turn.records.is_empty() {
-                desk = match self.write(desk).await {
+                desk = match self.write(desk, progress).await {
                     Ok(desk) => desk,
                     Err(failure) => return failure,
                 };
                 progress.pause = RETRY_PAUSE.0;
             }
+            desk.ledger.confirm();
             desk.release();
 
             let wake = desk.ledger.wake_ms().map(|it| Duration::from_millis(it.unsigned_abs()));
@@ -155,12 +163,20 @@ impl<H: Host> Runner<H> {
     }
 
     /// Gives the desk back if its records were committed.
-    async fn write(&mut self, mut desk: Desk) -> Result<Desk, Option<String>> {
+    async fn write(
+        &mut self,
+        mut desk: Desk,
+        progress: &mut Progress,
+    ) -> Result<Desk, Option<String>> {
         let records = std::mem::take(&mut desk.turn.records);
         let batches = pack(&records, desk.turn.wall_ms, desk.turn.max_write_bytes);
         let batches = batches.map_err(|error| format!("cannot make a batch: {error}"))?;
         let mut appending = pin!(self.host.append(batches));
-        match timeout(self.commit_timeout, &mut appending).await {
+        let outcome = timeout(self.commit_timeout, &mut appending).await;
+        if outcome != Ok(Ok(())) {
+            progress.bindings = desk.ledger.bindings();
+        }
+        match outcome {
             Ok(Ok(())) => Ok(desk),
             Ok(Err(code)) => {
                 desk.close(NotCoordinator);

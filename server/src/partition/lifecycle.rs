@@ -16,6 +16,9 @@ use crate::cluster::TopicId;
 /// How many logs one shard opens or closes at once.
 const LOGS_AT_ONCE: usize = 8;
 
+/// What an empty log takes: a directory and two small files.
+const NEW_LOG_BYTES: u64 = 3 * 4096;
+
 /// A log that should be open, with its topic's current settings.
 pub struct Opening {
     pub topic: Arc<TopicEntry>,
@@ -33,7 +36,7 @@ impl Partitions {
                 None => None,
                 Some(dir) => match self.open_log(topic, *place, dir).await {
                     Ok(log) => Some(Hosted { log, dir }),
-                    Err(Error::Offline(_)) => None,
+                    Err(Error::Offline(_) | Error::DiskFull(_)) => None,
                     Err(error) => {
                         let name = directories::name(&topic.meta.name, place.key.index);
                         tracing::error!("partition {name} is unavailable: {error}");
@@ -63,9 +66,13 @@ impl Partitions {
             Err(_) => {
                 let (disk, root) = (&self.dirs[dir].disk, self.dirs[dir].path.clone());
                 disk.check()?;
-                let meta = topic.meta.clone();
-                let claim =
-                    move |disk: &Disk| directories::claim(disk, &root, &meta.name, place.key);
+                let (meta, uses_reserve) = (topic.meta.clone(), topic.log.uses_reserve);
+                let claim = move |disk: &Disk| {
+                    if !root.join(directories::name(&meta.name, place.key.index)).exists() {
+                        disk.admit_blocking(NEW_LOG_BYTES, uses_reserve)?;
+                    }
+                    directories::claim(disk, &root, &meta.name, place.key)
+                };
                 let path = disk.run(Lane::Recovery, claim).await?;
                 ShardLog::open(&self.context, disk, &path, topic.log.clone(), Commit::OnAppend)
                     .await?

@@ -163,8 +163,11 @@ impl Reconciler {
     }
 
     async fn open_logs(&mut self, topics: Vec<Arc<TopicEntry>>, catalog: &mut Catalog) {
-        let candidates: Vec<usize> =
+        let mut candidates: Vec<usize> =
             (0..self.dirs.len()).filter(|&dir| self.dirs[dir].is_online()).collect();
+        if candidates.iter().any(|&dir| self.dirs[dir].disk.has_room()) {
+            candidates.retain(|&dir| self.dirs[dir].disk.has_room());
+        }
         let mut logs = Vec::new();
         for topic in &topics {
             for place in topic.places() {

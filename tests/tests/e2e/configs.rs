@@ -7,8 +7,8 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 use kafka_protocol::messages::{
-    AlterConfigsRequest, DescribeConfigsRequest, IncrementalAlterConfigsRequest,
-    ListConfigResourcesRequest, alter_configs_request,
+    AlterConfigsRequest, DescribeConfigsRequest, FindCoordinatorRequest,
+    IncrementalAlterConfigsRequest, ListConfigResourcesRequest, alter_configs_request,
 };
 use tailrace_tests::batches::of_size;
 use tailrace_tests::requests::{create_topics, new_topic, unique_name};
@@ -23,6 +23,7 @@ on_both_backends!(
     refused_edit_leaves_its_resource_alone_and_spares_the_others,
     broker_key_that_cannot_take_effect_is_refused,
     key_without_effect_says_so,
+    offsets_topic_stays_compacted,
     size_limit_changes_at_once_at_every_level_and_survives_a_restart,
     racing_appends_are_all_kept,
     every_version_lists_resources,
@@ -259,6 +260,20 @@ fn key_without_effect_says_so(backend: Backend) {
     let created = client.call(&request).topics.remove(0);
     assert_eq!(created.error_code, 0);
     assert!(created.error_message.unwrap().contains("preallocate has no effect"));
+
+    let topic = client.create_topic(1, &[("cleanup.policy", "compact")]);
+    let (outcome, message) = edit(&mut client, of(&topic), (SET, "retention.ms", "1000"));
+    assert!(outcome.is_ok() && message.contains("cleanup.policy lacks delete"), "{message}");
+}
+
+fn offsets_topic_stays_compacted(backend: Backend) {
+    let broker = TestBroker::embedded(backend, &[("offsets.topic.num.partitions", "1")]);
+    let mut client = broker.client();
+    client.call(&FindCoordinatorRequest::default().with_coordinator_keys(vec!["any".into()]));
+    let mut change = |change| edit(&mut client, (TOPIC, "__consumer_offsets"), change).0;
+    assert_eq!(change((DELETE, "cleanup.policy", "")), Err(InvalidConfig));
+    assert_eq!(change((APPEND, "cleanup.policy", "delete")), Err(InvalidConfig));
+    assert_eq!(change((SET, "segment.bytes", "2000000")), Ok(()));
 }
 
 fn size_limit_changes_at_once_at_every_level_and_survives_a_restart(backend: Backend) {

@@ -13,7 +13,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::resource::{Resource, invalid};
 use crate::api::context::Node;
-use crate::cluster::{ConfigChange, ConfigOwner, Image, NodeId, Refusal};
+use crate::cluster::{ConfigChange, ConfigOwner, Image, NodeId, Refusal, is_internal};
 use crate::config::{Edit, Objection, Settings, Target};
 
 /// Bounds the size of a log entry, and the time for which other changes wait.
@@ -182,6 +182,13 @@ fn plan_all(
                 Refusal::new(ResponseError::InvalidConfig, message)
             }
         })?;
+        if target == Target::Topic && is_internal(&asked.name) {
+            let config = settings.topic(&altered.values);
+            if config.delete || !config.compact {
+                let message = "This topic holds the broker's own state, so its cleanup.policy must stay compact.";
+                return Err(Refusal::new(ResponseError::InvalidConfig, message));
+            }
+        }
         if target != Target::Topic {
             let own = if target == Target::Broker { &mut this_broker } else { &mut cluster_wide };
             own.clone_from(&altered.values);

@@ -73,6 +73,10 @@ impl Quorum {
     pub async fn write(&self, command: Command) -> Result<Outcome, ClusterError> {
         let raft = self.raft().clone().ok_or(ClusterError::Stopped)?;
         bounded(async {
+            // A write that met a full disk would stop Raft for good.
+            if !self.store.has_room().await {
+                return Err(ClusterError::DiskFull);
+            }
             match raft.client_write(command).await {
                 Ok(response) => Ok(response.data),
                 Err(_) if self.raft().is_none() => Err(ClusterError::Stopped),

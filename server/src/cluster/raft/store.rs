@@ -33,8 +33,8 @@ pub fn store_exists(dir: &Path) -> io::Result<bool> {
     dir.join(FILE_NAME).try_exists()
 }
 
-/// Called on a blocking thread before each write, to make room on the disk.
-pub type BeforeWrite = Arc<dyn Fn() + Send + Sync>;
+/// Called on a blocking thread before each write, to make room on the disk. False if there is none.
+pub type BeforeWrite = Arc<dyn Fn() -> bool + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Store {
@@ -63,6 +63,12 @@ impl Store {
         read: impl FnOnce(&ReadTransaction) -> Result<T, redb::Error> + Send + 'static,
     ) -> io::Result<T> {
         self.with_database(|database| read(&database.begin_read()?)).await
+    }
+
+    /// Whether the disk can take a write now.
+    pub async fn has_room(&self) -> bool {
+        let before_write = self.before_write.clone();
+        tokio::task::spawn_blocking(move || before_write()).await.unwrap_or(false)
     }
 
     /// Makes all of `write`'s changes durable, or none.

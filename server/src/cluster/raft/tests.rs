@@ -24,13 +24,13 @@ impl From<u64> for RaftId {
 }
 
 async fn store(dir: &Path) -> Store {
-    Store::open(dir, Owner { id: 1.into(), cluster_id: "c".into() }, std::sync::Arc::new(|| ()))
+    Store::open(dir, Owner { id: 1.into(), cluster_id: "c".into() }, std::sync::Arc::new(|| true))
         .await
         .unwrap()
 }
 
 async fn quorum(dir: &Path) -> Quorum {
-    Quorum::start(dir, NodeId(1), Uuid::nil(), "c", std::sync::Arc::new(|| ())).await.unwrap()
+    Quorum::start(dir, NodeId(1), Uuid::nil(), "c", std::sync::Arc::new(|| true)).await.unwrap()
 }
 
 fn log_id(term: u64, index: u64) -> LogId {

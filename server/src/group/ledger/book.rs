@@ -14,6 +14,9 @@ use crate::group::turn::Turn;
 /// Looks a topic up in one version of the cluster's metadata.
 pub type TopicIds = Box<dyn Fn(&str) -> Option<TopicId> + Send>;
 
+/// The topic that each name meant.
+pub type Bindings = HashMap<Text, Option<TopicId>>;
+
 pub struct Entry {
     pub group: Group,
     pub offsets: Offsets,
@@ -36,7 +39,9 @@ pub struct Ledger {
     pub(super) next_expiry_ms: i64,
     pub(super) topic_ids: TopicIds,
     /// Which topic each name meant when offsets were committed for it. Records hold only the name.
-    pub(super) committed_topics: HashMap<Text, Option<TopicId>>,
+    pub(super) committed_topics: Bindings,
+    /// Those whose offsets have been deleted by records that are not committed yet.
+    pub(super) leaving_topics: Bindings,
     size_bytes: usize,
 }
 
@@ -49,6 +54,7 @@ impl Ledger {
             size_bytes: entries.values().map(Entry::size_bytes).sum(),
             entries,
             wakes: BTreeSet::new(),
+            leaving_topics: Bindings::new(),
             next_expiry_ms: turn.after(turn.rules.retention_check_ms),
             topic_ids,
         };
@@ -56,6 +62,27 @@ impl Ledger {
             ledger.change(&id, turn, |entry, turn| entry.group.resume(turn));
         }
         ledger
+    }
+
+    /// What the names in the log mean, however much of the last write has reached it.
+    pub fn bindings(&self) -> Bindings {
+        self.committed_topics
+            .iter()
+            .chain(&self.leaving_topics)
+            .map(|(name, id)| (name.clone(), *id))
+            .collect()
+    }
+
+    /// Takes the bindings from before a reload, so that a topic made anew meanwhile inherits nothing.
+    pub fn rebind(&mut self, earlier: &Bindings) {
+        for (name, id) in &mut self.committed_topics {
+            *id = earlier.get(name).copied().unwrap_or(*id);
+        }
+    }
+
+    /// Notes that every record so far is committed.
+    pub fn confirm(&mut self) {
+        self.leaving_topics.clear();
     }
 
     /// An estimate of the memory that it holds.

@@ -8,4 +8,4 @@ mod commits;
 mod members;
 mod upkeep;
 
-pub use book::{Entry, Ledger, TopicIds};
+pub use book::{Bindings, Entry, Ledger, TopicIds};

@@ -1,10 +1,8 @@
 //! What happens without a request: timeouts, expiry, and the end of a deleted topic's offsets.
 
-use std::collections::HashSet;
-
-use super::book::{Entry, Ledger, TopicIds};
+use super::book::{Bindings, Entry, Ledger, TopicIds};
 use crate::group::classic::Subscriptions;
-use crate::group::model::{Committed, State, Text};
+use crate::group::model::{Committed, State};
 use crate::group::turn::Turn;
 
 impl Ledger {
@@ -32,16 +30,17 @@ impl Ledger {
     /// Takes newer metadata, and deletes the offsets of topics that have gone or been made anew.
     pub fn see_topics(&mut self, topic_ids: TopicIds, turn: &mut Turn) {
         let gone = self.committed_topics.extract_if(|it, id| id.is_none() || topic_ids(it) != *id);
-        let gone: HashSet<Text> = gone.map(|(topic, _)| topic).collect();
+        let gone: Bindings = gone.collect();
         self.topic_ids = topic_ids;
         if gone.is_empty() {
             return;
         }
         for id in self.ids() {
             self.change(&id, turn, |entry, turn| {
-                turn.records.extend(entry.offsets.remove_if(|topic, _| gone.contains(topic)));
+                turn.records.extend(entry.offsets.remove_if(|topic, _| gone.contains_key(topic)));
             });
         }
+        self.leaving_topics.extend(gone);
     }
 }
 
@@ -53,7 +52,7 @@ fn expire(Entry { group, offsets }: &mut Entry, turn: &mut Turn) -> bool {
     {
         let (wall_ms, retention_ms) = (turn.wall_ms, turn.rules.retention_ms);
         let has_expired = |topic: &str, it: &Committed| {
-            let since_ms = group.emptied_at_ms().unwrap_or(it.committed_at_ms);
+            let since_ms = group.emptied_at_ms().unwrap_or(i64::MIN).max(it.committed_at_ms);
             let expires_at_ms = it.expires_at_ms.unwrap_or(since_ms.saturating_add(retention_ms));
             expires_at_ms <= wall_ms && !subscriptions.include(topic)
         };

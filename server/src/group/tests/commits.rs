@@ -110,3 +110,14 @@ fn offsets_of_a_topic_that_went_before_the_load_go_too() {
     assert!(rig.committed().is_empty());
     assert_eq!(rig.commit(&offset("gone", 1)), Err(UnknownTopicOrPartition));
 }
+
+#[test]
+fn commit_to_a_group_that_has_long_been_empty_gets_the_whole_retention() {
+    let (mut rig, [a]) = Rig::stable([newcomer()]);
+    rig.leave(&a).unwrap();
+    rig.commit(&offset("other", 1)).unwrap();
+    rig.wait(RULES.retention_ms - 1);
+    rig.commit(&offset("read", 1)).unwrap();
+    rig.wait(5_000);
+    assert_eq!(rig.committed(), ["read"]);
+}

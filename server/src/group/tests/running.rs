@@ -1,4 +1,4 @@
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -8,6 +8,7 @@ use tailrace_engine::{Batch, Offset};
 use tokio::sync::{mpsc, oneshot};
 
 use super::rig::{GROUP, RULES, newcomer, offset, usual_topics};
+use crate::cluster::TopicId;
 use crate::group::desk::{self, Job};
 use crate::group::runner::{Host, Memory, Metadata, Runner};
 use crate::group::turn::Rules;
@@ -25,6 +26,8 @@ struct Log {
     writes: mpsc::UnboundedSender<Write>,
     /// Reads wait while a test holds this.
     reading: Arc<tokio::sync::Mutex<()>>,
+    /// Raising it deletes every topic and makes it anew.
+    version: Arc<AtomicU64>,
 }
 
 impl Host for Log {
@@ -41,7 +44,15 @@ impl Host for Log {
     }
 
     fn metadata(&self) -> Metadata {
-        Metadata { version: 0, max_batch_bytes: 1 << 20, topic_ids: usual_topics() }
+        let (version, usual) = (self.version.load(Relaxed), usual_topics());
+        let made_anew = move |id: TopicId| {
+            TopicId(uuid::Uuid::from_u128(id.0.as_u128() ^ (u128::from(version) << 64)))
+        };
+        Metadata {
+            version,
+            max_batch_bytes: 1 << 20,
+            topic_ids: Box::new(move |name| usual(name).map(made_anew)),
+        }
     }
 }
 
@@ -51,13 +62,20 @@ struct Bench {
     stored: Arc<Mutex<Vec<Bytes>>>,
     reading: Arc<tokio::sync::Mutex<()>>,
     memory: Arc<Memory>,
+    version: Arc<AtomicU64>,
     task: tokio::task::JoinHandle<()>,
 }
 
 impl Bench {
     fn start(commit_timeout: Duration) -> Bench {
         let ((jobs, queue), (sender, writes)) = (mpsc::channel(64), mpsc::unbounded_channel());
-        let host = Log { stored: Arc::default(), writes: sender, reading: Arc::default() };
+        let version = Arc::<AtomicU64>::default();
+        let host = Log {
+            stored: Arc::default(),
+            writes: sender,
+            reading: Arc::default(),
+            version: version.clone(),
+        };
         let (stored, reading) = (host.stored.clone(), host.reading.clone());
         let memory = Arc::new(Memory { limit_bytes: 1 << 20, used_bytes: 0.into() });
         let rules = Rules { initial_delay_ms: 600_000, ..RULES };
@@ -69,7 +87,7 @@ impl Bench {
             memory: memory.clone(),
             jobs: queue,
         };
-        Bench { jobs, writes, stored, reading, memory, task: tokio::spawn(runner.run()) }
+        Bench { jobs, writes, stored, reading, memory, version, task: tokio::spawn(runner.run()) }
     }
 
     fn submit<T>(&self, (job, answer): (Job, T)) -> T {
@@ -175,4 +193,20 @@ async fn stopping_answers_a_waiting_join_and_returns_the_memory() {
     assert_eq!(join.await, Ok(Err(NotCoordinator.into())));
     bench.task.await.unwrap();
     assert_eq!(bench.memory.used_bytes.load(Relaxed), 0);
+}
+
+#[tokio::test]
+async fn topic_made_anew_inherits_no_offset_even_if_the_tombstone_fails_once() {
+    let mut bench = Bench::start(PATIENCE);
+    let commit = bench.commit(5000);
+    let write = bench.next_write().await;
+    bench.store(write, Ok(()));
+    assert_eq!(commit.await, Ok(Ok(())));
+
+    bench.version.store(1, Relaxed);
+    drop(bench.fetch());
+    drop(bench.next_write().await);
+    let tombstone = bench.next_write().await;
+    bench.store(tombstone, Ok(()));
+    assert_eq!(bench.fetch_when_loaded().await, None);
 }

@@ -168,9 +168,16 @@ fn broker_outlasts_another_process_filling_the_disk(backend: Backend) {
     let ballast = volume.path().join("data/tailrace.ballast");
     assert!(ballast.exists());
     volume.fill("stranger");
-    eventually("the ballast is given up", || (!ballast.exists()).then_some(()));
     assert_all_but_producing_works(&mut client, &topic);
+    assert!(!ballast.exists());
     await_log(&server, "is full");
+
+    // It takes that space too. Changes of metadata are refused, and work again afterwards.
+    volume.fill("greedy");
+    let creation = requests::create_topics([requests::new_topic(&requests::unique_name(), 1, &[])]);
+    assert_eq!(outcome(client.call(&creation).topics[0].error_code, ()), Err(KafkaStorageError));
+    std::fs::remove_file(volume.path().join("greedy")).unwrap();
+    assert_eq!(client.call(&creation).topics[0].error_code, 0);
 
     std::fs::remove_file(volume.path().join("stranger")).unwrap();
     assert_eq!(await_writes(&mut client, &topic), 1);
