@@ -33,7 +33,10 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let levels = Targets::new().with_target("tailrace", Level::INFO).with_default(Level::ERROR);
-    let lines = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_ansi(false);
     tracing_subscriber::registry().with(lines.with_filter(levels)).init();
     raise_open_file_limit();
     // Before the start, so that a signal during recovery stops the broker cleanly after it.

@@ -43,7 +43,7 @@ impl Volume {
             format!("this host denies a tmpfs: {}", String::from_utf8_lossy(&mounted.stderr));
         assert!(std::env::var_os("CI").is_none(), "{reason}");
         // Unlike eprintln!, this is shown for a test that passes.
-        write!(std::io::stderr(), "not run: {reason}").unwrap();
+        let _ = write!(std::io::stderr(), "not run: {reason}");
         None
     }
 
@@ -109,7 +109,14 @@ fn commit(client: &mut Client, topic: &Topic) -> Result<(), ResponseError> {
 fn assert_all_but_producing_works(client: &mut Client, topic: &Topic) {
     assert!(!client.fetch(topic, 0, 0).unwrap().records.unwrap().is_empty());
     eventually("an offset is committed", || commit(client, topic).ok());
-    let created = client.create_topic(1, &[]);
+    // Its log is not made until there is room.
+    let name = requests::unique_name();
+    let result = client
+        .call(&requests::create_topics([requests::new_topic(&name, 1, &[])]))
+        .topics
+        .remove(0);
+    let created = Topic { id: outcome(result.error_code, result.topic_id).unwrap(), name };
+    assert_eq!(client.produce(&created, 0, batch(&["a"])), Err(KafkaStorageError));
     set(client, TOPIC, &created.name, "retention.ms", "1000000");
     client.delete_topic(&created);
     assert_eq!(client.produce(topic, 0, large()), Err(KafkaStorageError));
