@@ -14,9 +14,13 @@ fn check(rules: &BatchRules, bytes: Bytes) {
         return;
     };
     let records = Batch::parse(&bytes).unwrap().records().unwrap();
-    let count = records.iter().map(|record| record.unwrap().headers().count()).count();
-    assert_eq!(count as i32, valid.header().record_count());
-    assert_eq!(count as i64 - 1, valid.header().last_offset().0);
+    let mut count = 0;
+    for record in records.iter() {
+        record.unwrap().headers().for_each(drop);
+        count += 1;
+    }
+    assert_eq!(count, valid.header().record_count());
+    assert_eq!(i64::from(count) - 1, valid.header().last_offset().0);
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
