@@ -26,6 +26,16 @@ pub struct Counters {
     pub zero_copy_bytes: Counter,
     /// Record bytes sent from a buffer.
     pub copied_bytes: Counter,
+    /// Record bytes fetched from the memory tail.
+    pub memory_bytes: Counter,
+    /// Record bytes fetched from the page cache.
+    pub page_cache_bytes: Counter,
+    /// Record bytes fetched from a disk.
+    pub disk_bytes: Counter,
+    /// Bytes whose checksums the scrubber has checked.
+    pub scrubbed_bytes: Counter,
+    /// Damaged ranges that it has found.
+    pub damaged_ranges: Counter,
     /// Batches written.
     pub batches_appended: Counter,
     /// Writes put on the ring.

@@ -35,6 +35,7 @@ mod batch;
 mod counters;
 mod engine;
 mod error;
+mod histogram;
 mod io;
 mod log;
 mod memory;
@@ -60,6 +61,7 @@ pub mod internal {
         BatchRules, Decompressor, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, ValidBatch,
     };
     pub use crate::counters::Counters;
+    pub use crate::histogram::{BUCKET_BOUNDS_US, Histogram};
     pub use crate::io::{
         Disk, Faults, FaultyDisk, File, FileRange, Io, Lane, OpenMode, Socket, Space, choose_cores,
         host_name, listen, raise_open_file_limit,

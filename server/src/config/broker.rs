@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tailrace_engine::Backend;
 
-use super::address::cpu_list;
+use super::address::{cpu_list, host_and_port};
 use super::finding::{Origin, Report};
 use super::inputs::Inputs;
 use super::layers::{Entry, Layers};
@@ -73,6 +73,14 @@ pub struct BrokerConfig {
     pub disk_reserve_bytes: Option<u64>,
     /// `max.request.partition.size.limit`
     pub described_partitions_max: usize,
+    /// `tailrace.scrub.bytes.per.second`
+    pub scrub_bytes_per_second: u64,
+    /// `tailrace.scrub.interval.ms`
+    pub scrub_interval: Duration,
+    /// `tailrace.http.listener`, as host and port.
+    pub http_listener: Option<(String, u16)>,
+    /// Whether that was set, rather than left at its default.
+    pub http_listener_is_set: bool,
     /// The group coordinator's.
     pub groups: GroupConfig,
 }
@@ -142,6 +150,11 @@ impl BrokerConfig {
             cleaner_map_bytes: layers.value("log.cleaner.dedupe.buffer.size"),
             disk_reserve_bytes: layers.optional("tailrace.disk.reserve.bytes"),
             described_partitions_max: layers.value("max.request.partition.size.limit"),
+            scrub_bytes_per_second: layers.value("tailrace.scrub.bytes.per.second"),
+            scrub_interval: duration("tailrace.scrub.interval.ms"),
+            http_listener: host_and_port(&layers.value::<String>("tailrace.http.listener"))
+                .map(|(host, port)| (host.to_owned(), port)),
+            http_listener_is_set: layers.find("tailrace.http.listener").is_some(),
             groups: GroupConfig {
                 min_session_timeout: duration("group.min.session.timeout.ms"),
                 max_session_timeout: duration("group.max.session.timeout.ms"),

@@ -7,6 +7,7 @@ mod cluster;
 mod coordinators;
 mod foreign;
 mod group;
+mod health;
 mod honoured;
 mod rules;
 mod runtime;
@@ -36,6 +37,7 @@ pub(super) fn groups() -> impl Iterator<Item = &'static Group> {
     [
         honoured::GROUPS,
         upkeep::GROUPS,
+        health::GROUPS,
         security::GROUPS,
         storage::GROUPS,
         cluster::GROUPS,

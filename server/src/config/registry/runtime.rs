@@ -1,7 +1,6 @@
 //! Settings for the Java broker's machinery, and for metrics and quotas.
 
 use super::group::Group;
-use super::rules;
 use crate::config::setting::{Status, boolean, class, int, list, long, string};
 
 #[rustfmt::skip]
@@ -49,14 +48,13 @@ pub(super) const GROUPS: &[Group] = &[
         ],
     },
     Group {
-        title: "Metrics",
-        status: Status::NoEffect("this version serves no metrics"),
+        title: "Java metrics",
+        status: Status::NoEffect("metrics are served at /metrics, on tailrace.http.listener"),
         settings: &[
             int("kafka.metrics.polling.interval.secs", "10").min(1),
             int("metrics.num.samples", "2").min(1),
             string("metrics.recording.level", "INFO"),
             long("metrics.sample.window.ms", "30000").min(1),
-            string("tailrace.http.listener", "127.0.0.1:9404").rule(rules::address_or_none),
             int("telemetry.max.bytes", "1048576").min(1),
         ],
     },
