@@ -26,6 +26,7 @@ mod data_dir;
 mod group;
 mod net;
 mod partition;
+mod quota;
 mod wire;
 
 pub use broker::{Broker, BrokerBuilder, Error};

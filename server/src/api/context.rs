@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use tailrace_engine::internal::ShardHandle;
@@ -14,6 +14,7 @@ use crate::cluster::{Cluster, Refusal};
 use crate::config::Settings;
 use crate::group::Coordinator;
 use crate::partition::{Appends, Catalog, Partitions};
+use crate::quota::Budgets;
 
 /// The least and the most that a change of metadata is given to reach the shards.
 const APPLY_WITHIN_MS: (i32, i32) = (1_000, 120_000);
@@ -28,6 +29,7 @@ pub struct Node {
     /// Runs the requests that touch no log.
     pub control: Handle,
     pub session_slots: Arc<Semaphore>,
+    pub budgets: Arc<Budgets>,
     /// One for each large batch that may be decompressed at once, off the shards.
     bulk_turns: Arc<Semaphore>,
 }
@@ -44,8 +46,9 @@ impl Node {
         let bulk_turns = Arc::new(Semaphore::new(shards.shard_count()));
         let groups =
             Coordinator::start(settings.clone(), cluster.clone(), catalogs.clone(), shards);
+        let budgets = Arc::new(Budgets::new(Instant::now(), settings.broker().quota_burst));
         let control = Handle::current();
-        Node { settings, cluster, catalogs, groups, control, session_slots, bulk_turns }
+        Node { settings, cluster, catalogs, groups, control, session_slots, budgets, bulk_turns }
     }
 
     /// Waits until the shards have acted on every change committed so far.
@@ -70,7 +73,9 @@ impl Node {
 pub struct Caller {
     /// The name of the listener that accepted the connection.
     pub listener: Arc<str>,
-    pub client_id: String,
+    /// The user's name, without `User:`.
+    pub principal: Arc<str>,
+    pub client_id: Arc<str>,
     pub host: IpAddr,
 }
 

@@ -1,35 +1,26 @@
 //! Sends each request to its handler, on the thread where it belongs.
 
-use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
-use kafka_protocol::messages::RequestHeader;
+use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
+use tokio::task::{JoinError, JoinHandle};
 
-use super::context::{Caller, ShardContext};
+use super::client::Client;
+use super::context::ShardContext;
 use super::response::{Hangup, Outgoing, ReplyTo};
 use super::{
-    api_versions, configs, fetch, groups, logs, metadata, offsets, produce, producer_id, topics,
+    api_versions, configs, fetch, groups, logs, metadata, offsets, produce, producer_id, quotas,
+    topics,
 };
+use crate::cluster::QuotaKind;
+use crate::quota::timed;
 use crate::wire::Request;
 
 /// How long a waiting group request has to be answered, once its connection is ending.
 const LAST_ANSWER_WITHIN: Duration = Duration::from_millis(100);
 
-/// What the broker remembers of one connection.
-pub struct Client {
-    /// The name of the listener that accepted it.
-    listener: Arc<str>,
-    host: IpAddr,
-    sessions: fetch::Sessions,
-}
-
-impl Client {
-    pub fn new(listener: Arc<str>, host: IpAddr) -> Client {
-        Client { listener, host: host.to_canonical(), sessions: fetch::Sessions::default() }
-    }
-}
+type Answered = Result<Outgoing, Hangup>;
 
 /// Answers one request. A request that waits, for records or for its group, stops when `hurry` finishes.
 pub async fn answer(
@@ -39,13 +30,11 @@ pub async fn answer(
     request: Request,
     hurry: impl Future<Output = ()>,
 ) -> Result<Outgoing, Hangup> {
-    let (node, listener) = (|| shard.node.clone(), || client.listener.clone());
-    let to = ReplyTo::from(&header);
-    let client_id = header.client_id.as_deref().unwrap_or_default().to_owned();
+    let (node, caller) = (|| shard.node.clone(), client.caller());
+    let (to, key) = (ReplyTo::from(&header), header.request_api_key);
     // It is a slice of the frame, which must not stay in memory through a wait.
     drop(header);
-    let caller = Caller { listener: listener(), client_id, host: client.host };
-    let (mut out, version) = (Outgoing::default(), to.version);
+    let (mut out, version, mut for_bytes) = (Outgoing::default(), to.version, None);
     match request {
         Request::Produce(it) => {
             let mut producing = produce::start(shard, to, it).await;
@@ -53,9 +42,12 @@ pub async fn answer(
             producing.finish(&mut out)?;
         }
         Request::Fetch(it) => {
-            fetch::answer(shard, &mut client.sessions, to, it, hurry, &mut out).await?
+            let wait = fetch::answer(shard, client.fetcher(), to, it, hurry, &mut out).await?;
+            for_bytes = Some((QuotaKind::ConsumerByteRate, wait));
         }
-        Request::ListOffsets(it) => out.push(to, &offsets::list(shard, it, version).await)?,
+        Request::ListOffsets(it) => {
+            out.push(to, &offsets::list(shard, caller, it, version).await)?
+        }
         Request::OffsetForLeaderEpoch(it) => {
             out.push(to, &offsets::for_leader_epoch(shard, it).await)?
         }
@@ -63,25 +55,36 @@ pub async fn answer(
         Request::DescribeLogDirs(it) => out.push(to, &logs::describe_dirs(shard, it).await)?,
         Request::ApiVersions(it) => out.push(to, &api_versions::answer(&it, version))?,
         Request::Metadata(it) => {
-            out = off_shard(shard, to, metadata::topics(node(), listener(), it, version)).await?
+            out = off_shard(
+                shard,
+                client,
+                to,
+                metadata::topics(node(), caller.listener.clone(), it, version),
+            )
+            .await?
         }
         Request::DescribeCluster(it) => {
-            out.push(to, &metadata::cluster(&shard.partitions.catalog(), &client.listener, &it))?
+            out.push(to, &metadata::cluster(&shard.partitions.catalog(), &caller.listener, &it))?
         }
-        Request::CreateTopics(it) => out = off_shard(shard, to, topics::create(node(), it)).await?,
-        Request::DeleteTopics(it) => out = off_shard(shard, to, topics::delete(node(), it)).await?,
+        Request::CreateTopics(it) => {
+            out = off_shard(shard, client, to, topics::create(node(), it)).await?
+        }
+        Request::DeleteTopics(it) => {
+            out = off_shard(shard, client, to, topics::delete(node(), it)).await?
+        }
         Request::InitProducerId(it) => {
-            out = off_shard(shard, to, producer_id::init(node(), it)).await?
+            out = off_shard(shard, client, to, producer_id::init(node(), it)).await?
         }
         Request::JoinGroup(_) | Request::SyncGroup(_) => {
-            let mut task = shard.node.control.spawn(groups::answer(node(), caller, to, request));
+            let mut task =
+                spawn(shard, client, groups::answer(node(), caller.clone(), to, request));
             let given_up = async {
                 hurry.await;
                 tokio::time::sleep(LAST_ANSWER_WITHIN).await;
             };
             tokio::select! {
                 biased;
-                answered = &mut task => out = answered??,
+                joined = &mut task => out = collect(client, joined)?,
                 () = given_up => task.abort(),
             }
         }
@@ -94,26 +97,42 @@ pub async fn answer(
         | Request::ListGroups(_)
         | Request::DescribeGroups(_)
         | Request::DeleteGroups(_) => {
-            out = shard.node.control.spawn(groups::answer(node(), caller, to, request)).await??
+            let work = groups::answer(node(), caller.clone(), to, request);
+            out = collect(client, spawn(shard, client, work).await)?
         }
         Request::DescribeConfigs(it) => {
-            out = off_shard(shard, to, configs::describe(node(), it, version)).await?
+            out = off_shard(shard, client, to, configs::describe(node(), it, version)).await?
         }
         Request::AlterConfigs(it) => {
-            out = off_shard(shard, to, configs::alter(node(), it, version)).await?
+            out = off_shard(shard, client, to, configs::alter(node(), it, version)).await?
         }
         Request::IncrementalAlterConfigs(it) => {
-            out = off_shard(shard, to, configs::alter_incrementally(node(), it, version)).await?
+            out = off_shard(shard, client, to, configs::alter_incrementally(node(), it, version))
+                .await?
         }
         Request::ListConfigResources(it) => {
-            out = off_shard(shard, to, configs::list_resources(node(), it, version)).await?
+            out = off_shard(shard, client, to, configs::list_resources(node(), it, version)).await?
         }
         Request::CreatePartitions(it) => {
-            out = off_shard(shard, to, topics::create_partitions(node(), it, version)).await?
+            out =
+                off_shard(shard, client, to, topics::create_partitions(node(), it, version)).await?
         }
         Request::DescribeTopicPartitions(it) => {
-            out = off_shard(shard, to, metadata::describe_partitions(node(), it, version)).await?
+            out = off_shard(shard, client, to, metadata::describe_partitions(node(), it, version))
+                .await?
         }
+        Request::DescribeClientQuotas(it) => {
+            out = off_shard(shard, client, to, quotas::describe(node(), it)).await?
+        }
+        Request::AlterClientQuotas(it) => {
+            out = off_shard(shard, client, to, quotas::alter(node(), it)).await?
+        }
+    }
+    let throttle_time_ms = client.charge(shard, for_bytes);
+    if throttle_time_ms > 0
+        && let Ok(key) = ApiKey::try_from(key)
+    {
+        out.set_throttle_time(key, version, throttle_time_ms);
     }
     Ok(out)
 }
@@ -121,12 +140,28 @@ pub async fn answer(
 /// Runs a handler, and encodes its response, on the control runtime.
 async fn off_shard<R: Encodable + HeaderVersion>(
     shard: &ShardContext,
+    client: &Client,
     to: ReplyTo,
     handler: impl Future<Output = R> + Send + 'static,
 ) -> Result<Outgoing, Hangup> {
-    let task = shard.node.control.spawn(async move {
+    let work = async move {
         let mut out = Outgoing::default();
         out.push(to, &handler.await).map(|()| out)
-    });
-    task.await?
+    };
+    collect(client, spawn(shard, client, work).await)
+}
+
+/// Starts `work` on the control runtime. [`collect`] adds the time that it took to the client's.
+fn spawn(
+    shard: &ShardContext,
+    client: &Client,
+    work: impl Future<Output = Answered> + Send + 'static,
+) -> JoinHandle<(Answered, Duration)> {
+    shard.node.control.spawn(timed(client.stopwatch().is_on(), work))
+}
+
+fn collect(client: &Client, joined: Result<(Answered, Duration), JoinError>) -> Answered {
+    let (answered, spent) = joined?;
+    client.stopwatch().add(spent);
+    answered
 }

@@ -1,6 +1,7 @@
 //! Kafka's requests, a family to a file: decode, call, encode. The rules live elsewhere.
 
 mod api_versions;
+mod client;
 mod configs;
 mod context;
 mod dispatch;
@@ -12,11 +13,13 @@ mod metadata;
 mod offsets;
 mod produce;
 mod producer_id;
+mod quotas;
 mod response;
 mod topics;
 
 pub use api_versions::too_new as answer_too_new_api_versions;
+pub use client::Client;
 pub use context::{Node, ShardContext};
-pub use dispatch::{Client, answer};
+pub use dispatch::answer;
 pub use produce::{Producing, start as start_produce};
 pub use response::{Hangup, Outgoing, Piece};

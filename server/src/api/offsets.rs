@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
 };
 use tailrace_engine::LeaderEpoch;
 
-use super::context::ShardContext;
+use super::context::{Caller, ShardContext};
 use super::fields::{known_epoch, visibility};
 use crate::partition::{Listed, OffsetQuery, TopicRef};
 
@@ -33,6 +33,7 @@ fn query(timestamp: i64, version: i16) -> Result<OffsetQuery, ResponseError> {
 
 pub async fn list(
     shard: &ShardContext,
+    _caller: &Caller,
     request: ListOffsetsRequest,
     version: i16,
 ) -> ListOffsetsResponse {

@@ -22,6 +22,7 @@ pub struct Producing {
     /// Complete but for the outcomes.
     topics: Vec<TopicProduceResponse>,
     outcomes: Gathering<Acked>,
+    pub throttle_time_ms: i32,
 }
 
 /// Checks the batches and queues them, behind those of the requests started before.
@@ -67,6 +68,7 @@ pub async fn start(shard: &ShardContext, to: ReplyTo, request: ProduceRequest) -
         wants_answer: request.acks != 0,
         topics,
         outcomes: shard.appends.start(batches).await,
+        throttle_time_ms: 0,
     }
 }
 
@@ -112,6 +114,7 @@ impl Producing {
                 }
             }
         }
-        out.push(self.to, &ProduceResponse::default().with_responses(self.topics))
+        let response = ProduceResponse::default().with_throttle_time_ms(self.throttle_time_ms);
+        out.push(self.to, &response.with_responses(self.topics))
     }
 }

@@ -1,10 +1,12 @@
 //! Responses on their way out: encoded bytes, with records spliced in by reference.
 
 use bytes::{BufMut, Bytes, BytesMut};
-use kafka_protocol::messages::RequestHeader;
+use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use tailrace_engine::internal::{FileRange, Source};
 use tokio::task::JoinError;
+
+use crate::wire;
 
 /// Records smaller than this are copied into the response, which is cheaper than a piece of their own.
 const COPY_BELOW_BYTES: usize = 1024;
@@ -98,6 +100,14 @@ impl Outgoing {
             }
         }
         size_bytes.map(drop)
+    }
+
+    /// Sets `throttle_time_ms` in the one response that it holds, if that has the field.
+    pub(super) fn set_throttle_time(&mut self, key: ApiKey, version: i16, time_ms: i32) {
+        let header_bytes = 8 + usize::from(key.response_header_version(version) >= 1);
+        if let Some(body) = self.buffer.get_mut(header_bytes..) {
+            wire::set_throttle_time(body, key, version, time_ms);
+        }
     }
 
     pub(super) fn buffer(&mut self) -> &mut BytesMut {

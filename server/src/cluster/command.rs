@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::Refusal;
 use super::model::{BrokerMeta, ConfigChange, Growth, NodeId, Topic, TopicId};
+use super::quotas::QuotaChange;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
@@ -44,6 +45,11 @@ pub enum Command {
     SetConfigs {
         changes: Vec<ConfigChange>,
     },
+    /// `entity_limit` bounds how many entities have quotas.
+    ChangeQuotas {
+        changes: Vec<QuotaChange>,
+        entity_limit: usize,
+    },
 }
 
 impl fmt::Display for Command {
@@ -59,6 +65,9 @@ impl fmt::Display for Command {
             Self::AllocateProducerIds { count } => write!(f, "allocate {count} producer ids"),
             Self::AddPartitions { growths, .. } => write!(f, "grow {} topics", growths.len()),
             Self::SetConfigs { changes } => write!(f, "configure {} resources", changes.len()),
+            Self::ChangeQuotas { changes, .. } => {
+                write!(f, "change the quotas of {} entities", changes.len())
+            }
         }
     }
 }

@@ -14,6 +14,7 @@ use super::image::Image;
 use super::model::{
     BrokerMeta, ConfigChange, MorePartitions, NewTopic, NodeId, Topic, TopicId, random_id,
 };
+use super::quotas::{MAX_QUOTA_ENTITIES, QuotaChange};
 use super::raft::{BeforeWrite, Quorum, TIMEOUT};
 use super::topics::{MAX_PARTITIONS, plan_creation, plan_deletion};
 
@@ -131,7 +132,8 @@ impl Cluster {
             }
             Ok(is_unsettled) => {
                 **is_unsettled = true;
-                let results = self.set_configs(changes).await;
+                let results =
+                    self.write_changes(changes.len(), Command::SetConfigs { changes }).await;
                 **is_unsettled = results.iter().any(Result::is_err);
                 results
             }
@@ -142,6 +144,20 @@ impl Cluster {
             }
         }
         plan
+    }
+
+    /// Changes quotas in one log entry. The results are in the order of `changes`.
+    pub async fn change_quotas(
+        &self,
+        changes: Vec<QuotaChange>,
+        validate_only: bool,
+    ) -> Vec<Result<(), Refusal>> {
+        let entity_limit = MAX_QUOTA_ENTITIES;
+        if validate_only || changes.is_empty() {
+            let mut quotas = self.image().quotas().clone();
+            return changes.into_iter().map(|change| quotas.apply(change, entity_limit)).collect();
+        }
+        self.write_changes(changes.len(), Command::ChangeQuotas { changes, entity_limit }).await
     }
 
     /// Records that this node has durably removed the files of these deleted topics.
@@ -184,9 +200,8 @@ impl Cluster {
         Ok(is_unsettled)
     }
 
-    async fn set_configs(&self, changes: Vec<ConfigChange>) -> Vec<Result<(), Refusal>> {
-        let count = changes.len();
-        let error = match self.quorum.write(Command::SetConfigs { changes }).await {
+    async fn write_changes(&self, count: usize, command: Command) -> Vec<Result<(), Refusal>> {
+        let error = match self.quorum.write(command).await {
             Ok(Outcome::Configs(results)) => return results,
             Ok(other) => ClusterError::Quorum(format!("a settings change gave {other:?}").into()),
             Err(error) => error,

@@ -16,6 +16,7 @@ use super::command::{Command, Outcome, TopicResult};
 use super::encoding;
 use super::error::Refusal;
 use super::model::{BrokerMeta, ConfigChange, ConfigOwner, Growth, NodeId, Topic, TopicId};
+use super::quotas::{QuotaEntity, QuotaValues, Quotas};
 
 /// The cluster's metadata at one point of its log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -34,6 +35,7 @@ pub struct Image {
     next_producer_id: i64,
     /// Dynamic settings for one broker, or under `None` for all. No map is empty.
     broker_configs: OrdMap<Option<NodeId>, Arc<BTreeMap<String, String>>>,
+    quotas: Quotas,
 }
 
 impl Image {
@@ -91,6 +93,10 @@ impl Image {
         self.broker_configs.get(&node).map_or(&NONE, |configs| configs)
     }
 
+    pub fn quotas(&self) -> &Quotas {
+        &self.quotas
+    }
+
     pub(super) fn partition_count(&self) -> usize {
         self.partition_count
     }
@@ -131,6 +137,9 @@ impl Image {
             Command::SetConfigs { changes } => {
                 Outcome::Configs(changes.into_iter().map(|change| self.configure(change)).collect())
             }
+            Command::ChangeQuotas { changes, entity_limit } => Outcome::Configs(
+                changes.into_iter().map(|change| self.quotas.apply(change, entity_limit)).collect(),
+            ),
         }
     }
 
@@ -281,6 +290,7 @@ impl Image {
                 .iter()
                 .map(|(node, configs)| (*node, BTreeMap::clone(configs)))
                 .collect(),
+            quotas: self.quotas.iter().map(|(entity, it)| (entity.clone(), it.clone())).collect(),
         })
     }
 
@@ -302,6 +312,7 @@ impl Image {
                 .into_iter()
                 .map(|(node, configs)| (node, Arc::new(configs)))
                 .collect(),
+            quotas: stored.quotas.into_iter().collect(),
             ..Self::default()
         };
         for topic in stored.topics {
@@ -329,4 +340,6 @@ struct StoredImage<'a> {
     next_producer_id: i64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     broker_configs: Vec<(Option<NodeId>, BTreeMap<String, String>)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    quotas: Vec<(QuotaEntity, QuotaValues)>,
 }

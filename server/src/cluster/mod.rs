@@ -1,4 +1,4 @@
-//! Cluster metadata: brokers, topics, dynamic settings and producer id blocks.
+//! Cluster metadata: brokers, topics, dynamic settings, quotas and producer id blocks.
 //!
 //! `topics` or `growth` judges a request, `command` records the decision, `raft` makes it durable and `image`
 //! applies it. Readers see only immutable images. A lone broker is a quorum of one voter.
@@ -10,6 +10,7 @@ mod growth;
 mod handle;
 mod image;
 mod model;
+mod quotas;
 mod raft;
 #[cfg(test)]
 mod tests;
@@ -25,5 +26,6 @@ pub use model::{
     TopicId,
 };
 pub use model::{format_id, parse_id, random_id};
+pub use quotas::{QuotaChange, QuotaEntity, QuotaKind, QuotaName, QuotaValue, QuotaValues, Quotas};
 pub use raft::store_exists;
 pub use topics::{check_topic_name, is_internal};

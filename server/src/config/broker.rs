@@ -59,6 +59,8 @@ pub struct BrokerConfig {
     pub socket_stall_timeout: Duration,
     /// `max.incremental.fetch.session.cache.slots`
     pub fetch_session_slots: usize,
+    /// `quota.window.size.seconds`
+    pub quota_burst: Duration,
     /// `producer.id.expiration.ms`
     pub producer_id_expiration: Duration,
     /// `log.flush.offset.checkpoint.interval.ms`
@@ -143,6 +145,7 @@ impl BrokerConfig {
             max_connections: layers.value("max.connections"),
             socket_stall_timeout: duration("tailrace.socket.stall.timeout.ms"),
             fetch_session_slots: layers.value("max.incremental.fetch.session.cache.slots"),
+            quota_burst: Duration::from_secs(layers.value("quota.window.size.seconds")),
             producer_id_expiration: duration("producer.id.expiration.ms"),
             checkpoint_interval: duration("log.flush.offset.checkpoint.interval.ms"),
             retention_check_interval: duration("log.retention.check.interval.ms"),

@@ -70,7 +70,7 @@ impl Settings {
     }
 
     /// These settings under the values that were set through the admin API, which replace any
-    /// earlier such values. They reach topics only: [`broker`](Self::broker) does not change.
+    /// earlier such values. They do not reach [`broker`](Self::broker).
     pub fn with_dynamic(
         &self,
         cluster_wide: &BTreeMap<String, String>,
@@ -89,6 +89,11 @@ impl Settings {
     /// The settings of the broker itself.
     pub fn broker(&self) -> &BrokerConfig {
         &self.broker
+    }
+
+    /// `tailrace.cold.byte.rate`, which follows the dynamic values.
+    pub fn cold_byte_rate(&self) -> Option<u64> {
+        self.layers.optional("tailrace.cold.byte.rate")
     }
 
     /// The settings of a topic. An override that does not pass

@@ -95,6 +95,8 @@ pub(super) struct Setting {
     pub level: Level,
     pub topic_key: Option<&'static str>,
     pub scope: Scope,
+    /// Whether the broker follows changes to it, though no topic inherits it.
+    pub is_live: bool,
     pub help: &'static str,
 }
 
@@ -129,6 +131,7 @@ impl Setting {
             level: Level::Broker,
             topic_key: None,
             scope: Scope::ReadOnly,
+            is_live: false,
             help: "",
         }
     }
@@ -187,6 +190,10 @@ impl Setting {
         Setting { scope: Scope::ClusterWide, ..self }
     }
 
+    pub const fn live(self) -> Setting {
+        Setting { is_live: true, ..self.cluster_wide() }
+    }
+
     pub const fn help(self, help: &'static str) -> Setting {
         Setting { help, ..self }
     }
@@ -197,7 +204,8 @@ impl Setting {
 
     /// Whether Kafka lets it change at run time though we read it once. What topics inherit is live.
     pub fn is_start_up_only(&self, status: Status) -> bool {
-        self.scope != Scope::ReadOnly && status == Status::Honoured && self.topic_key.is_none()
+        let is_live = self.is_live || self.topic_key.is_some();
+        self.scope != Scope::ReadOnly && status == Status::Honoured && !is_live
     }
 
     /// The value as it may be printed. Secrets also turn up under harmless keys: in a URL, or

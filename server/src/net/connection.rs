@@ -1,13 +1,15 @@
 //! One connection, from its first request to its close.
 //!
 //! Requests are answered in order. Produce requests overlap each other. Any other request runs alone,
-//! after those before it, so it sees what they did.
+//! after those before it, so it sees what they did. A throttled connection is not read for a time.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
+use std::ops::ControlFlow;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
@@ -17,7 +19,7 @@ use futures_util::FutureExt;
 use kafka_protocol::messages::ApiKey;
 use tailrace_engine::internal::Socket;
 use tokio::sync::Notify;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::frames::{FrameError, Frames, SpareBuffer};
 use super::watchdog::{Awaiting, Watchdog};
@@ -31,6 +33,9 @@ const MAX_IN_FLIGHT: usize = 64;
 /// Closing a socket with unread input resets it, and the client may lose its last responses. So
 /// input is dropped until it pauses for the first time here, or for the second in all.
 const LINGER: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(1));
+
+/// How often a muted connection looks whether its quotas have changed.
+const MUTE_RECHECK: Duration = Duration::from_secs(1);
 
 /// What the connections of one shard share.
 pub struct Shared {
@@ -110,11 +115,15 @@ pub async fn serve(shared: &Shared, socket: Socket, peer: SocketAddr, listener: 
         shared.draining.notified().await;
         std::future::pending().await
     };
-    let result = tokio::select! {
-        biased;
-        result = connection.run() => result,
-        awaiting = watchdog.expired() => Err(if awaiting == Awaiting::NextRequest { Close::Idle } else { Close::Stalled }),
-        never = wake_on_drain => never,
+    let result = {
+        let stopwatch = connection.client.stopwatch().clone();
+        let run = pin!(connection.run());
+        tokio::select! {
+            biased;
+            result = stopwatch.watch(run) => result,
+            awaiting = watchdog.expired() => Err(if awaiting == Awaiting::NextRequest { Close::Idle } else { Close::Stalled }),
+            never = wake_on_drain => never,
+        }
     };
     match result {
         Err(reason) if !reason.is_routine() => {
@@ -150,6 +159,9 @@ impl Connection<'_> {
 
     async fn read_requests(&mut self) -> Result<(), Close> {
         loop {
+            if self.client.is_muted() && Box::pin(self.sit_out_mute()).await?.is_break() {
+                return Ok(());
+            }
             let (is_idle, has_room) =
                 (self.producing.is_empty(), self.producing.len() < MAX_IN_FLIGHT);
             self.watchdog.expect(if is_idle { Awaiting::NextRequest } else { Awaiting::Nothing });
@@ -165,14 +177,25 @@ impl Connection<'_> {
         }
     }
 
-    async fn handle(&mut self, frame: Bytes) -> Result<(), Close> {
-        let context = &self.shared.context;
-        let (header, request) = match wire::decode(frame) {
-            Ok((header, Request::Produce(request))) => {
-                let to = (&header).into();
-                self.producing.push_back(api::start_produce(context, to, request).await);
-                return Ok(());
+    /// Reads no request until the mute is over, but answers those in flight. It is neither idling
+    /// nor stalling. Breaks if the connection is to end instead.
+    async fn sit_out_mute(&mut self) -> Result<ControlFlow<()>, Close> {
+        self.watchdog.expect(Awaiting::Nothing);
+        while let Some(until) = self.client.muted_until(&self.shared.context).await? {
+            tokio::select! {
+                biased;
+                () = self.shared.drained() => return Ok(ControlFlow::Break(())),
+                () = oldest_ready(&mut self.producing) => self.answer_ready_produces().await?,
+                () = self.frames.closed() => return Ok(ControlFlow::Break(())),
+                () = sleep_until(until.min(Instant::now() + MUTE_RECHECK)) => {}
             }
+        }
+        Ok(ControlFlow::Continue(()))
+    }
+
+    async fn handle(&mut self, frame: Bytes) -> Result<(), Close> {
+        let (context, size_bytes) = (&self.shared.context, frame.len());
+        let (header, request) = match wire::decode(frame) {
             Ok(decoded) => decoded,
             Err(WireError::UnsupportedVersion {
                 api_key: ApiKey::ApiVersions,
@@ -184,6 +207,13 @@ impl Connection<'_> {
             }
             Err(error) => return Err(error.into()),
         };
+        self.client.identify(context, &header).await?;
+        if let Request::Produce(request) = request {
+            let mut producing = api::start_produce(context, (&header).into(), request).await;
+            producing.throttle_time_ms = self.client.charge_produce(context, size_bytes);
+            self.producing.push_back(producing);
+            return Ok(());
+        }
         self.answer_all_produces().await?;
         let hurry = async {
             tokio::select! {

@@ -9,7 +9,7 @@ use kafka_protocol::protocol::{Decodable, HeaderVersion, VersionRange};
 
 use super::shape::Kind::{Array, Optional, Struct};
 use super::shape::{
-    BOOL, BYTES, Field, INT8, INT16, INT32, INT64, Kind, STRING, TOPIC_NAME, UUID, field,
+    BOOL, BYTES, FLOAT64, Field, INT8, INT16, INT32, INT64, Kind, STRING, TOPIC_NAME, UUID, field,
 };
 
 /// One row of the table.
@@ -48,6 +48,19 @@ macro_rules! apis {
             pub(super) fn defaults() -> Vec<(Self, VersionRange)> {
                 use kafka_protocol::protocol::Message;
                 vec![$((Self::$name(Default::default()), messages::$body::VERSIONS),)*]
+            }
+
+            /// The body of a default response of this API, with this throttle time.
+            pub(super) fn response(&self, version: i16, throttle_time_ms: i32) -> Vec<u8> {
+                use kafka_protocol::protocol::{self, Encodable};
+                let mut out = Vec::new();
+                match self {
+                    $(Self::$name(_) => <messages::$body as protocol::Request>::Response::default()
+                        .with_throttle_time_ms(throttle_time_ms)
+                        .encode(&mut out, version)
+                        .unwrap(),)*
+                }
+                out
             }
 
             pub(super) fn encode(&self, out: &mut Vec<u8>, version: i16) {
@@ -320,6 +333,28 @@ apis! {
     ];
     ListConfigResources(ListConfigResourcesRequest), 0..=1, [
         field("resource_types", Array(&INT8)).since(1),
+    ];
+    DescribeClientQuotas(DescribeClientQuotasRequest), 0..=1, [
+        field("components", Array(&Struct(&[
+            field("entity_type", STRING),
+            field("match_type", INT8),
+            field("match", STRING),
+        ]))),
+        field("strict", BOOL),
+    ];
+    AlterClientQuotas(AlterClientQuotasRequest), 0..=1, [
+        field("entries", Array(&Struct(&[
+            field("entity", Array(&Struct(&[
+                field("entity_type", STRING),
+                field("entity_name", STRING),
+            ]))),
+            field("ops", Array(&Struct(&[
+                field("key", STRING),
+                field("value", FLOAT64),
+                field("remove", BOOL),
+            ]))),
+        ]))),
+        field("validate_only", BOOL),
     ];
 }
 

@@ -10,8 +10,10 @@ mod samples;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod throttle;
 mod walk;
 
 pub use apis::{Request, advertised};
 pub use error::WireError;
 pub use request::decode;
+pub use throttle::set_throttle_time;

@@ -11,7 +11,7 @@ use super::apis::{APIS, Api};
 use super::error::MAX_ELEMENTS;
 use super::samples::{is_flexible, sample, sample_with_nulls, varint, versions};
 use super::walk::walk;
-use super::{Request, WireError, advertised, decode};
+use super::{Request, WireError, advertised, decode, set_throttle_time};
 
 fn api(key: ApiKey) -> &'static Api {
     APIS.iter().find(|api| api.key == key).unwrap()
@@ -88,6 +88,17 @@ fn table_has_every_version_that_the_crate_has() {
         assert_eq!(api.versions, versions, "{:?}", api.key);
         for version in versions.min..=versions.max {
             assert_round_trip(api, version, header(api.key, version), request.clone());
+        }
+    }
+}
+
+#[test]
+fn throttle_time_is_set_where_the_encoder_puts_it() {
+    for (api, (request, versions)) in APIS.iter().zip(Request::defaults()) {
+        for version in versions.min..=versions.max {
+            let mut body = request.response(version, 0);
+            set_throttle_time(&mut body, api.key, version, 0x0102_0304);
+            assert_eq!(body, request.response(version, 0x0102_0304), "{:?} v{version}", api.key);
         }
     }
 }

@@ -68,6 +68,8 @@ fn served(client: &Client) -> Vec<(i16, [i16; 2], [i16; 2])> {
         row::<AlterConfigsRequest>(client),
         row::<IncrementalAlterConfigsRequest>(client),
         row::<ListConfigResourcesRequest>(client),
+        row::<DescribeClientQuotasRequest>(client),
+        row::<AlterClientQuotasRequest>(client),
     ]
 }
 

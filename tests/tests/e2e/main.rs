@@ -25,6 +25,7 @@ mod list_offsets;
 mod log_verify;
 mod metadata;
 mod produce;
+mod quotas;
 mod start_up;
 mod storage;
 mod topics;

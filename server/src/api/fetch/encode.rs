@@ -33,7 +33,7 @@ impl Response {
         out.push_with::<FetchResponse>(to, |out| {
             let buffer = out.buffer();
             buffer.reserve(64 * self.partitions.len());
-            buffer.put_i32(0); // throttle time
+            buffer.put_i32(0); // throttle time, which is set later
             if to.version >= 7 {
                 buffer.put_i16(self.error.map_or(0, |code| code.code()));
                 buffer.put_i32(self.session_id);

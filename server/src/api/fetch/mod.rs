@@ -3,29 +3,41 @@
 mod encode;
 mod session;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 pub use session::Sessions;
 use tailrace_engine::internal::Source;
 
-use super::context::ShardContext;
+use super::context::{Caller, ShardContext};
 use super::fields::visibility;
 use super::response::{Hangup, Outgoing, ReplyTo};
 use crate::partition::{FetchLimits, Fetched, TopicRef};
+use crate::quota::{ColdQuota, FetchQuota};
 use encode::Response;
+use session::Session;
 
+/// The connection that a fetch came on.
+pub struct Fetcher<'a> {
+    pub caller: &'a Caller,
+    pub sessions: &'a mut Sessions,
+    pub quota: Option<&'a mut FetchQuota>,
+    pub cold: &'a ColdQuota,
+}
+
+/// Returns how long `consumer_byte_rate` throttles the client. If it does, the response is empty.
 pub async fn answer(
     shard: &ShardContext,
-    sessions: &mut Sessions,
+    fetcher: Fetcher<'_>,
     to: ReplyTo,
     request: FetchRequest,
     hurry: impl Future<Output = ()>,
     out: &mut Outgoing,
-) -> Result<(), Hangup> {
+) -> Result<Duration, Hangup> {
+    let Fetcher { caller: _caller, sessions, mut quota, cold: _cold } = fetcher;
     let config = shard.node.settings.broker();
-    let limits = FetchLimits {
+    let mut limits = FetchLimits {
         min_bytes: request.min_bytes.try_into().unwrap_or(0),
         max_bytes: request.max_bytes.try_into().unwrap_or(0).min(config.fetch_max_bytes),
         max_wait: Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0))
@@ -47,8 +59,19 @@ pub async fn answer(
         catalog.partition_count,
     ) {
         Ok(session) => session,
-        Err(code) => return Response { error: Some(code), ..response }.encode(to, out),
+        Err(code) => {
+            return Response { error: Some(code), ..response }
+                .encode(to, out)
+                .map(|()| Duration::ZERO);
+        }
     };
+    match quota.as_mut().map(|quota| quota.admit(Instant::now())) {
+        Some(Err(wait)) => {
+            return throttled(sessions, session, response).encode(to, out).map(|()| wait);
+        }
+        Some(Ok(max_bytes)) => limits.max_bytes = limits.max_bytes.min(max_bytes),
+        None => {}
+    }
 
     let mut last: Option<(&TopicRef, Result<_, ResponseError>)> = None;
     let items = session.wanted().map(|(topic, index, believed, wanted)| {
@@ -60,6 +83,9 @@ pub async fn answer(
     });
     let items: Vec<_> = items.collect();
     let answers = shard.partitions.fetch(&items, limits, hurry).await;
+    if let Some(Err(wait)) = quota.map(|it| it.settle(Instant::now(), record_bytes(&answers))) {
+        return throttled(sessions, session, response).encode(to, out).map(|()| wait);
+    }
     for answer in &answers {
         if let Ok(Fetched::Records(plan)) = answer
             && matches!(plan.source, Source::Memory(_))
@@ -69,5 +95,19 @@ pub async fn answer(
     }
     response.partitions = session.report(answers);
     response.session_id = sessions.keep(session);
-    response.encode(to, out)
+    response.encode(to, out).map(|()| Duration::ZERO)
+}
+
+fn record_bytes(answers: &[Result<Fetched, ResponseError>]) -> usize {
+    let sizes = answers.iter().map(|answer| match answer {
+        Ok(Fetched::Records(plan)) => plan.source.size_bytes(),
+        _ => 0,
+    });
+    sizes.sum()
+}
+
+/// The client is told nothing, so the session moves on only by its epoch. A new one is not kept,
+/// since clients take an empty answer to a full fetch to mean that they have none.
+fn throttled(sessions: &mut Sessions, session: Session, empty: Response) -> Response {
+    Response { session_id: if session.is_new() { 0 } else { sessions.keep(session) }, ..empty }
 }

@@ -99,6 +99,11 @@ impl Sessions {
 }
 
 impl Session {
+    /// Whether the client has yet to be told of it.
+    pub fn is_new(&self) -> bool {
+        self.id == 0
+    }
+
     fn update(&mut self, request: FetchRequest, version: i16) {
         for topic in &request.topics {
             let named = topic_ref(&topic.topic, topic.topic_id, version);

@@ -19,7 +19,7 @@ fn read_join(caller: Caller, request: JoinGroupRequest, version: i16) -> (Text, 
     let protocols = protocols.map(|it| Protocol { name: owned(&it.name), metadata: it.metadata });
     let join = Join {
         identity: identity(&request.member_id, &request.group_instance_id),
-        client_id: caller.client_id.into(),
+        client_id: caller.client_id.to_string().into(),
         // As Java prints an address, which is what tools expect.
         client_host: format!("/{}", caller.host.to_canonical()).into(),
         session_timeout_ms: request.session_timeout_ms,

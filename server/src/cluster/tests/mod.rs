@@ -1,5 +1,6 @@
 mod edits;
 mod lifecycle;
+mod quotas;
 mod rules;
 
 use super::{BrokerMeta, Endpoint, NewTopic, NodeId};

@@ -1,4 +1,4 @@
-//! The honoured settings of the node, its network, its topics and their segments.
+//! The honoured settings of the node, its network, its quotas, its topics and their segments.
 
 use super::group::Group;
 use super::rules;
@@ -9,6 +9,7 @@ const LONG_MAX: &str = "9223372036854775807";
 pub(super) const GROUPS: &[Group] = &[
     Group { title: "Node", status: Status::Honoured, settings: NODE },
     Group { title: "Network", status: Status::Honoured, settings: NETWORK },
+    Group { title: "Client quotas", status: Status::Honoured, settings: QUOTAS },
     Group { title: "Topics and records", status: Status::Honoured, settings: TOPICS },
     Group { title: "Segments and durability", status: Status::Honoured, settings: LOG },
 ];
@@ -94,6 +95,16 @@ const NETWORK: &[Setting] = &[
     int("max.request.partition.size.limit", "2000")
         .min(1)
         .help("The most partitions in one DescribeTopicPartitions response."),
+];
+
+const QUOTAS: &[Setting] = &[
+    int("quota.window.size.seconds", "1")
+        .min(1)
+        .help("How many seconds of its quota an idle client may use at once. Also the longest throttle by `request_percentage`."),
+    long("tailrace.cold.byte.rate", "")
+        .min(1)
+        .live()
+        .help("The `cold_byte_rate` of each user's client id that has none. Unset: no limit."),
 ];
 
 const TOPICS: &[Setting] = &[

@@ -59,16 +59,19 @@ pub(super) const GROUPS: &[Group] = &[
         ],
     },
     Group {
-        title: "Quotas",
-        status: Status::NoEffect("this version has no quotas, and limits connections only by max.connections"),
+        title: "Connection and controller quotas",
+        status: Status::NoEffect("this version does not limit topic changes, and limits connections only by max.connections"),
         settings: &[
             int("controller.quota.window.num", "11").min(1),
             int("controller.quota.window.size.seconds", "1").min(1),
             int("max.connection.creation.rate", "2147483647").min(0).cluster_wide(),
             int("max.connections.per.ip", "2147483647").min(0).cluster_wide(),
             string("max.connections.per.ip.overrides", "").cluster_wide(),
-            int("quota.window.num", "11").min(1),
-            int("quota.window.size.seconds", "1").min(1),
         ],
+    },
+    Group {
+        title: "Quota samples",
+        status: Status::NoEffect("a quota keeps no samples, and its burst is quota.window.size.seconds"),
+        settings: &[int("quota.window.num", "11").min(1)],
     },
 ];

@@ -113,7 +113,10 @@ fn what_is_not_a_settings_file_is_one_error_that_names_it() {
 
 #[test]
 fn effective_settings_load_back_unchanged() {
-    let settings = load("log.retention.hours=2\nbroker.id=4\nlog.dir=/a\\\\b\nlog.roll.hours=1");
+    let settings = load(
+        "log.retention.hours=2\nbroker.id=4\nlog.dir=/a\\\\b\nlog.roll.hours=1\n\
+         tailrace.http.listener=127.0.0.1:1",
+    );
     let lines = settings.effective();
     for line in ["log.retention.ms=7200000", "node.id=4", "log.dirs=/a\\\\b", "num.partitions=1"] {
         assert!(lines.iter().any(|l| l == line), "{line} is not in {lines:?}");

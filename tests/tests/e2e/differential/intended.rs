@@ -177,4 +177,21 @@ pub const ALL: &[Intended] = &[
     ),
     differs("no-effect", "broker_settings", ["None", "<text>"], &["* no effect.*.error_message"]),
     differs("no-effect", "topic_settings", ["None", "<text>"], &["* no effect.*.error_message"]),
+    differs(
+        "cold-quota",
+        "client_quotas",
+        ["*", "*"],
+        &["* cold.*.error_code", "* cold.*.error_message"],
+    ),
+    differs(
+        "other-quotas",
+        "client_quotas",
+        ["*", "*"],
+        &[
+            "* ip.*.error_code",
+            "* ip.*.error_message",
+            "* mutations.*.error_code",
+            "* mutations.*.error_message",
+        ],
+    ),
 ];

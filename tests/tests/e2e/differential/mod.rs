@@ -11,6 +11,7 @@ mod groups;
 mod intended;
 mod manual;
 mod offsets;
+mod quotas;
 mod records;
 mod side;
 
@@ -47,6 +48,7 @@ scripts!(
     groups::static_members,
     offsets::commits,
     offsets::deletions,
+    quotas::client_quotas,
     records::producing,
     records::reading,
     records::sessions,

@@ -1,0 +1,129 @@
+//! What the broker remembers of one connection: who is on it, its fetch sessions and its quotas.
+
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::messages::RequestHeader;
+use tokio::time::Instant;
+
+use super::context::{Caller, ShardContext};
+use super::fetch::{Fetcher, Sessions};
+use super::response::Hangup;
+use crate::cluster::QuotaKind;
+use crate::quota::{ClientQuotas, Stopwatch, Terms};
+
+/// The principal of a connection that has not authenticated.
+const ANONYMOUS: &str = "ANONYMOUS";
+
+pub struct Client {
+    caller: Caller,
+    sessions: Sessions,
+    quotas: ClientQuotas,
+    /// The version of the metadata that `quotas` come from. Whatever changes `caller` must clear it.
+    quotas_version: Option<u64>,
+    stopwatch: Rc<Stopwatch>,
+    muted_until: Option<Instant>,
+}
+
+impl Client {
+    pub fn new(listener: Arc<str>, host: IpAddr) -> Client {
+        let (principal, host) = (ANONYMOUS.into(), host.to_canonical());
+        Client {
+            caller: Caller { listener, principal, client_id: Arc::default(), host },
+            sessions: Sessions::default(),
+            quotas: ClientQuotas::default(),
+            quotas_version: None,
+            stopwatch: Rc::default(),
+            muted_until: None,
+        }
+    }
+
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    /// The connection's task must run under it.
+    pub fn stopwatch(&self) -> &Rc<Stopwatch> {
+        &self.stopwatch
+    }
+
+    pub(super) fn fetcher(&mut self) -> Fetcher<'_> {
+        let ClientQuotas { fetch, cold, .. } = &mut self.quotas;
+        Fetcher { caller: &self.caller, sessions: &mut self.sessions, quota: fetch.as_mut(), cold }
+    }
+
+    /// Call before each request. It takes the request's client id, and the quotas that go with it.
+    pub async fn identify(
+        &mut self,
+        shard: &ShardContext,
+        header: &RequestHeader,
+    ) -> Result<(), Hangup> {
+        let client_id = header.client_id.as_deref().unwrap_or_default();
+        if *self.caller.client_id != *client_id {
+            (self.caller.client_id, self.quotas_version) = (client_id.into(), None);
+        }
+        self.follow_quotas(shard).await
+    }
+
+    async fn follow_quotas(&mut self, shard: &ShardContext) -> Result<(), Hangup> {
+        let terms = {
+            let catalog = shard.partitions.catalog();
+            let version = catalog.image.version();
+            if self.quotas_version.replace(version) == Some(version) {
+                return Ok(());
+            }
+            let Caller { principal, client_id, .. } = &self.caller;
+            Terms::of(
+                catalog.image.quotas(),
+                catalog.settings.cold_byte_rate(),
+                principal,
+                client_id,
+            )
+        };
+        if Box::pin(self.quotas.adopt(terms, &shard.node.budgets, &shard.node.control)).await? {
+            self.stopwatch.switch(self.quotas.limits_time());
+            self.muted_until = None;
+        }
+        Ok(())
+    }
+
+    /// Charges a produce request of this size. Returns the response's `throttle_time_ms`.
+    pub fn charge_produce(&mut self, shard: &ShardContext, size_bytes: usize) -> i32 {
+        let wait = self.quotas.charge_produce(size_bytes);
+        self.charge(shard, Some((QuotaKind::ProducerByteRate, wait)))
+    }
+
+    /// Ends a request: charges the time that it took, and throttles the client for the longer of
+    /// that wait and the one for its bytes. Returns the response's `throttle_time_ms`.
+    pub(super) fn charge(
+        &mut self,
+        shard: &ShardContext,
+        for_bytes: Option<(QuotaKind, Duration)>,
+    ) -> i32 {
+        let for_time = self.quotas.charge_time(self.stopwatch.lap());
+        let longer = for_bytes.filter(|(_, wait)| *wait >= for_time);
+        let (kind, wait) = longer.unwrap_or((QuotaKind::RequestPercentage, for_time));
+        if wait.is_zero() { 0 } else { self.throttle(shard, kind, wait) }
+    }
+
+    /// Every throttle is applied here. The mute starts before the response is sent and is no longer
+    /// than the time given in it, so a client that waits as told is not delayed again.
+    fn throttle(&mut self, _shard: &ShardContext, kind: QuotaKind, wait: Duration) -> i32 {
+        tracing::debug!("throttling {:?} for {wait:?} by {}", self.caller, kind.key());
+        self.muted_until = Some(Instant::now() + wait);
+        wait.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(i32::MAX)
+    }
+
+    pub fn is_muted(&self) -> bool {
+        self.muted_until.is_some()
+    }
+
+    /// Until when no request may be read. A change of the client's quotas ends the mute.
+    pub async fn muted_until(&mut self, shard: &ShardContext) -> Result<Option<Instant>, Hangup> {
+        self.follow_quotas(shard).await?;
+        self.muted_until.take_if(|until| *until <= Instant::now());
+        Ok(self.muted_until)
+    }
+}
