@@ -1,0 +1,66 @@
+//! Explores every interleaving of shards that share a quota's budget. The file under test is the
+//! production one; only `sync` differs.
+
+#[path = "../src/quota/budget.rs"]
+mod budget;
+
+mod sync {
+    pub use loom::sync::atomic::{AtomicU64, Ordering};
+}
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use budget::{Budget, Rule};
+use loom::thread;
+
+const RULE: Rule = Rule { per_second: 10.0, burst: seconds(1), max_wait: seconds(60) };
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+fn on_shard<T: 'static>(
+    budget: &Arc<Budget>,
+    work: impl FnOnce(&Budget) -> T + 'static,
+) -> thread::JoinHandle<T> {
+    let budget = budget.clone();
+    thread::spawn(move || work(&budget))
+}
+
+#[test]
+fn shards_that_charge_at_once_each_get_a_turn_of_their_own() {
+    loom::model(|| {
+        let budget = Arc::new(Budget::default());
+        let shards = [(); 3].map(|()| on_shard(&budget, |it| it.charge(&RULE, seconds(5), 20)));
+        let mut turns = shards.map(|shard| shard.join().unwrap()).map(|it| (it.before, it.after));
+        turns.sort();
+        assert_eq!(turns, [(0, 1), (1, 3), (3, 5)].map(|(a, b)| (seconds(a), seconds(b))));
+    });
+}
+
+#[test]
+fn refund_takes_back_its_own_charge_and_no_other() {
+    loom::model(|| {
+        let budget = Arc::new(Budget::default());
+        let hesitant = on_shard(&budget, |it| {
+            it.charge(&RULE, seconds(5), 70);
+            it.refund(&RULE, 70);
+        });
+        budget.charge(&RULE, seconds(5), 30);
+        hesitant.join().unwrap();
+        assert_eq!(budget.wait(&RULE, seconds(5)), seconds(2));
+        assert!(!budget.is_paid(seconds(7)) && budget.is_paid(seconds(8)));
+    });
+}
+
+#[test]
+fn shard_with_an_older_time_forgives_no_debt() {
+    loom::model(|| {
+        let budget = Arc::new(Budget::default());
+        let late = on_shard(&budget, |it| it.charge(&RULE, seconds(5), 1));
+        budget.charge(&RULE, seconds(9), u64::MAX);
+        late.join().unwrap();
+        assert_eq!(budget.wait(&RULE, seconds(9)), RULE.max_wait);
+    });
+}
