@@ -3,6 +3,7 @@
 mod config_check;
 mod log_dump;
 mod log_verify;
+mod logging;
 mod serve;
 
 use std::io::ErrorKind;

@@ -7,8 +7,6 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tailrace_engine::internal::raise_open_file_limit;
 use tailrace_server::internal::{Inputs, start_dedicated};
-use tracing::Level;
-use tracing_subscriber::{filter::Targets, prelude::*};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,12 +30,7 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let levels = Targets::new().with_target("tailrace", Level::INFO).with_default(Level::ERROR);
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .with_ansi(false);
-    tracing_subscriber::registry().with(lines.with_filter(levels)).init();
+    crate::logging::init();
     raise_open_file_limit();
     // Before the start, so that a signal during recovery stops the broker cleanly after it.
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
