@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use crate::turns::Turns;
+
 /// A total that one thread raises and any thread reads.
 #[derive(Debug, Default)]
 pub struct Counter(AtomicU64);
@@ -38,6 +40,8 @@ pub struct Counters {
     pub damaged_ranges: Counter,
     /// Batches written.
     pub batches_appended: Counter,
+    /// Their size.
+    pub bytes_appended: Counter,
     /// Writes put on the ring.
     pub ring_writes: Counter,
     /// Loop turns that put a write on the ring. The ring is submitted only between turns, so this
@@ -45,4 +49,6 @@ pub struct Counters {
     pub write_submits: Counter,
     /// Syncs of log files.
     pub syncs: Counter,
+    /// The turns of its loop.
+    pub turns: Turns,
 }

@@ -13,7 +13,8 @@ pub const BUCKET_BOUNDS_US: [u64; 17] = [
 #[derive(Debug, Default)]
 pub struct Histogram {
     counts: [AtomicU64; BUCKET_BOUNDS_US.len() + 1],
-    sum_ns: AtomicU64,
+    /// Nanoseconds would wrap in weeks, with thousands of fetches waiting at once.
+    sum_us: AtomicU64,
 }
 
 impl Histogram {
@@ -22,7 +23,7 @@ impl Histogram {
         let ns = u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX);
         let bucket = BUCKET_BOUNDS_US.partition_point(|bound_us| bound_us * 1000 < ns);
         self.counts[bucket].fetch_add(1, Ordering::Relaxed);
-        self.sum_ns.fetch_add(ns, Ordering::Relaxed);
+        self.sum_us.fetch_add(ns.saturating_add(500) / 1000, Ordering::Relaxed);
     }
 
     /// How many fell in each bucket, and in none before it.
@@ -32,6 +33,6 @@ impl Histogram {
 
     /// All of them together.
     pub fn sum(&self) -> Duration {
-        Duration::from_nanos(self.sum_ns.load(Ordering::Relaxed))
+        Duration::from_micros(self.sum_us.load(Ordering::Relaxed))
     }
 }

@@ -42,6 +42,7 @@ mod memory;
 mod read;
 mod shard;
 mod sync;
+mod turns;
 mod types;
 
 pub use batch::{

@@ -68,7 +68,12 @@ impl Driver {
 
     /// Runs `main` and the local tasks that it spawns, which end when it does.
     pub fn run<T>(self, main: impl Future<Output = T>) -> T {
-        let main = async { LocalSet::new().run_until(main).await };
+        let turns = &self.io.counters().turns;
+        let main = async {
+            let local = LocalSet::new();
+            let mut tasks = pin!(local.run_until(main));
+            poll_fn(|context| turns.time(|| tasks.as_mut().poll(context))).await
+        };
         match (&self.runtime, self.io.ring()) {
             (Runtime::Ring(runtime), Some(ring)) => runtime.block_on(keep_submitting(ring, main)),
             (Runtime::Ring(runtime), None) => runtime.block_on(main),

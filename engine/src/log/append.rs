@@ -6,6 +6,7 @@
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use tokio::sync::oneshot;
@@ -58,6 +59,13 @@ impl ShardLog {
     /// As [`ShardLog::append`], for a batch that has its offsets and epoch from a leader.
     pub fn append_as_follower(self: &Rc<Self>, batch: ValidBatch) -> Appending {
         self.enqueue(batch, None)
+    }
+
+    /// How long the write of a batch took, with its sync. Ask as soon as it is appended: the answer
+    /// is zero after a few more writes, as it is for a duplicate.
+    pub fn disk_time(&self, appended: &Appended) -> Duration {
+        let time = self.tail.write_time(appended.base_offset);
+        time.filter(|_| !appended.is_duplicate).unwrap_or_default()
     }
 
     fn enqueue(self: &Rc<Self>, batch: ValidBatch, epoch: Option<LeaderEpoch>) -> Appending {
@@ -227,6 +235,7 @@ impl ShardLog {
         let sync_due = self.is_sync_due(group.end);
         // A reader that arrives during the write finds this group in the file.
         let for_tail = tails.wants(&self.tail).then(|| pieces.clone());
+        let started = Instant::now();
         let mut result = io.write(&self.disk, &file, pieces, group.start.position).await;
         if result.is_ok() && sync_due {
             result = Box::pin(self.sync_through(group.end, Lane::Sync)).await;
@@ -242,6 +251,7 @@ impl ShardLog {
                 .await
                 .map_or_else(|cause| self.disk.take_offline(cause), |()| error));
         }
+        self.tail.note_write(group.start.offset, started.elapsed());
         match for_tail {
             Some(pieces) => tails.push(&self.tail, group.start, &pieces),
             None => self.tail.clear(),
@@ -268,6 +278,7 @@ impl ShardLog {
         }
         self.context.io.counters().batches_appended.add(group.headers.len() as u64);
         let grown_bytes = group.end.position - group.start.position;
+        self.context.io.counters().bytes_appended.add(grown_bytes);
         if self.commit == Commit::OnAppend {
             self.set_high_watermark(group.end, grown_bytes);
         }

@@ -28,6 +28,7 @@ mod state;
 mod swap;
 mod upkeep;
 mod verify;
+mod warmth;
 
 pub use append::Appending;
 pub use config::{CompactionConfig, LogConfig};
