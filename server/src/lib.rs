@@ -16,6 +16,12 @@
 //! A [`Broker`] works from plain threads and from inside a tokio program, and a process can run
 //! several. It installs no signal handler, logger or allocator, and never exits the process. It
 //! reports through `tracing`.
+//!
+//! The default feature `http` brings `/metrics`, `/healthz` and `/readyz`. An embedded broker serves
+//! them only if `tailrace.http.listener` is set.
+
+// Without it, nothing reads what is measured.
+#![cfg_attr(not(feature = "http"), allow(dead_code, unused_imports))]
 
 mod api;
 mod broker;
@@ -24,9 +30,14 @@ mod cluster;
 mod config;
 mod data_dir;
 mod group;
+#[cfg(feature = "http")]
+mod http;
 mod net;
+#[allow(dead_code, unused_imports)]
+mod observe;
 mod partition;
 mod quota;
+mod status;
 mod wire;
 
 pub use broker::{Broker, BrokerBuilder, Error};

@@ -7,6 +7,7 @@ use tempfile::TempDir;
 
 use crate::backend::Backend;
 use crate::client::Client;
+use crate::http::Metrics;
 use crate::requests::Topic;
 
 /// A broker for one test. An embedded one is shut down, and must do so cleanly, on drop.
@@ -66,6 +67,11 @@ impl TestBroker {
     /// A new connection.
     pub fn client(&self) -> Client {
         Client::connect(&self.address)
+    }
+
+    /// The metrics of an embedded broker that was given [`crate::http::LISTENER`].
+    pub fn metrics(&self) -> Metrics {
+        Metrics::scrape(self.inner().http_address().expect("an HTTP listener"))
     }
 
     /// The embedded broker.

@@ -37,8 +37,17 @@ impl Client {
 
     /// [`Client::connect`], to a broker that may be gone.
     pub fn try_connect(address: &str) -> Result<Client, ClientError> {
+        Client::open(address, "tailrace-tests")
+    }
+
+    /// [`Client::connect`], with this client id.
+    pub fn connect_as(address: &str, client_id: &str) -> Client {
+        Client::open(address, client_id).unwrap()
+    }
+
+    fn open(address: &str, client_id: &str) -> Result<Client, ClientError> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let mut connection = runtime.block_on(Connection::connect(address, "tailrace-tests"))?;
+        let mut connection = runtime.block_on(Connection::connect(address, client_id))?;
         connection.set_timeout(PATIENCE);
         Ok(Client { connection, runtime })
     }

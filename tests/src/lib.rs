@@ -5,6 +5,7 @@ mod backend;
 pub mod batches;
 mod broker;
 mod client;
+pub mod http;
 mod process;
 pub mod requests;
 mod wait;

@@ -1,6 +1,7 @@
 //! Runs the real `tailrace` binary, and never leaves it running.
 
 use std::io::Read;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
@@ -47,11 +48,12 @@ pub fn tailrace() -> Command {
     command
 }
 
-/// `tailrace serve` on a free loopback port.
+/// `tailrace serve` on free loopback ports.
 pub fn serve(data_dir: &Path, backend: Backend) -> Command {
     let mut command = tailrace();
     command.args(["serve", "--listen", "127.0.0.1:0", "--data-dir"]).arg(data_dir);
     command.arg(format!("--override=tailrace.io.backend={}", backend.name()));
+    command.arg("--override=tailrace.http.listener=127.0.0.1:0");
     command
 }
 
@@ -79,6 +81,15 @@ impl Server {
         })
     }
 
+    /// Waits until it serves HTTP, which is before it recovers its logs.
+    pub fn http_address(&mut self) -> SocketAddr {
+        eventually("the broker serves HTTP", || {
+            assert_eq!(self.child.try_wait().unwrap(), None, "the broker has exited");
+            let log = self.stderr();
+            log.split_once("metrics are at http://")?.1.split_once("/metrics\n")?.0.parse().ok()
+        })
+    }
+
     /// A new connection, once it listens.
     pub fn client(&mut self) -> Client {
         Client::connect(&self.address())
@@ -103,10 +114,15 @@ impl Server {
         status
     }
 
-    /// Sends SIGTERM, and requires exit status 0.
-    pub fn stop(&mut self) {
+    /// Sends SIGTERM, and does not wait.
+    pub fn terminate(&mut self) {
         assert_eq!(self.child.try_wait().unwrap(), None, "the broker has exited");
         kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+    }
+
+    /// Sends SIGTERM, and requires exit status 0.
+    pub fn stop(&mut self) {
+        self.terminate();
         assert_eq!(self.wait().code(), Some(0));
     }
 

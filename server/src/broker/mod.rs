@@ -1,7 +1,10 @@
 //! The embedding API: build a broker, start it, stop it.
 
 mod error;
+mod http_port;
 mod run;
+#[cfg(all(test, feature = "http"))]
+mod tests;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -69,12 +72,12 @@ impl Broker {
         BrokerBuilder::default()
     }
 
-    fn launch(inputs: &Inputs, always_pin: bool) -> Result<Broker, Error> {
+    fn launch(inputs: &Inputs, is_dedicated: bool) -> Result<Broker, Error> {
         let settings = Settings::load(inputs).map_err(Error::new)?;
-        let pin = always_pin || settings.broker().cores.is_some();
+        let pin = is_dedicated || settings.broker().cores.is_some();
         let ((stop, stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
         // A thread of its own owns the runtime, so the caller's thread may be inside another.
-        let launch = Launch { settings: settings.into(), pin, report, stopped };
+        let launch = Launch { settings: settings.into(), pin, is_dedicated, report, stopped };
         let thread = std::thread::Builder::new().name("broker".into()).spawn(|| launch.run());
         let thread = thread.map_err(|cause| Error::during("start a thread", cause))?;
         match started.recv() {
@@ -87,9 +90,12 @@ impl Broker {
 
     /// `HOST:PORT` of the first listener, for a client's `bootstrap.servers`.
     pub fn bootstrap_servers(&self) -> String {
-        let address = self.started.address;
-        let reachable = SocketAddr::from((Ipv4Addr::LOCALHOST, address.port()));
-        if address.ip().is_unspecified() { reachable } else { address }.to_string()
+        reachable(self.started.address).to_string()
+    }
+
+    /// Where `/metrics`, `/healthz` and `/readyz` are served, if `tailrace.http.listener` is set.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.started.http_address.map(reachable)
     }
 
     /// Answers the requests in progress, syncs every log, and ends every thread. It blocks until then.
@@ -118,11 +124,16 @@ impl Drop for Broker {
     }
 }
 
+fn reachable(address: SocketAddr) -> SocketAddr {
+    let loopback = SocketAddr::from((Ipv4Addr::LOCALHOST, address.port()));
+    if address.ip().is_unspecified() { loopback } else { address }
+}
+
 fn join(thread: MainThread) -> Result<(), Error> {
     thread.join().unwrap_or_else(|_| Err(Error::new("the broker's main thread panicked")))
 }
 
-/// Starts a broker that has the process to itself, and so pins its shards.
+/// Starts a broker that has the process to itself, and so pins its shards and serves HTTP by default.
 pub fn start_dedicated(inputs: &Inputs) -> Result<Broker, Error> {
     Broker::launch(inputs, true)
 }

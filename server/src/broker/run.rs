@@ -7,12 +7,15 @@ use tailrace_engine::internal::{ShardHandle, ShardOptions, Shards, choose_cores}
 use tokio::sync::oneshot;
 
 use super::error::Error;
+use super::http_port::HttpPort;
 use crate::api::Node;
 use crate::cluster::{BrokerMeta, Cluster, NodeId};
 use crate::config::{Listener, Settings};
 use crate::data_dir::DataDirs;
 use crate::net::{self, Bound};
+use crate::observe::Meters;
 use crate::partition::{Catalog, LogDirs, Partitions, Reconciler};
+use crate::status::Status;
 
 /// With two, Raft does not wait behind a large response being encoded.
 const CONTROL_THREADS: usize = 2;
@@ -20,6 +23,8 @@ const CONTROL_THREADS: usize = 2;
 pub struct Launch {
     pub settings: Arc<Settings>,
     pub pin: bool,
+    /// Whether it has the process to itself.
+    pub is_dedicated: bool,
     pub report: mpsc::Sender<Started>,
     /// The broker stops when its sender is dropped.
     pub stopped: oneshot::Receiver<()>,
@@ -27,6 +32,7 @@ pub struct Launch {
 
 pub struct Started {
     pub address: SocketAddr,
+    pub http_address: Option<SocketAddr>,
     pub shards: ShardHandle<Partitions>,
 }
 
@@ -41,6 +47,11 @@ impl Launch {
                 .map_err(|cause| Error::during(format!("listen on {}:{}", it.host, it.port), cause))
         };
         let listeners: Vec<Bound> = config.listeners.iter().map(bind).collect::<Result<_, _>>()?;
+        let mut http = HttpPort::bind(
+            config.http_listener.as_ref(),
+            config.http_listener_is_set,
+            self.is_dedicated,
+        )?;
         let node = NodeId(config.node_id);
         let mut data_dirs = DataDirs::open(&config.log_dirs, node).map_err(Error::new)?;
 
@@ -49,6 +60,7 @@ impl Launch {
             control.worker_threads(CONTROL_THREADS).thread_name("control").enable_all().build();
         let control = control.map_err(|cause| Error::during("start the control threads", cause))?;
         let dirs = LogDirs::open(data_dirs.all(), &cores, config.disk_reserve_bytes);
+        let status = Arc::new(Status::new(Arc::new(Meters::new(cores.len())), dirs.clone()));
         let options = ShardOptions {
             cores,
             pin: self.pin,
@@ -56,6 +68,7 @@ impl Launch {
             memory_bytes: config.memory_bytes,
         };
         let result = control.block_on(async {
+            http.serve(&status)?;
             let (store, home) = (data_dirs.store_dir(), dirs.disk_at(data_dirs.home()).clone());
             // If the disk cannot be measured, the write may still succeed.
             let make_room = Arc::new(move || {
@@ -70,7 +83,8 @@ impl Launch {
             );
             let cluster = cluster.await.map_err(Error::new)?;
             let watching = tokio::spawn(dirs.clone().watch());
-            let served = self.serve(listeners, &mut data_dirs, &cluster, &options, &dirs).await;
+            let served =
+                self.serve(listeners, &http, &mut data_dirs, &cluster, &options, &status).await;
             watching.abort();
             served.and(cluster.shutdown().await.map_err(Error::new))
         });
@@ -82,12 +96,13 @@ impl Launch {
     async fn serve(
         self,
         listeners: Vec<Bound>,
+        http: &HttpPort,
         data_dirs: &mut DataDirs,
         cluster: &Cluster,
         options: &ShardOptions,
-        dirs: &LogDirs,
+        status: &Status,
     ) -> Result<(), Error> {
-        let config = self.settings.broker();
+        let (config, dirs) = (self.settings.broker(), &status.dirs);
         data_dirs.record().map_err(Error::new)?;
         let endpoints = listeners.iter().map(|bound| bound.advertised.clone()).collect();
         let broker =
@@ -101,6 +116,9 @@ impl Launch {
         });
         let shards = shards.map_err(Error::new)?;
         let handle = shards.handle();
+        status.shards_started(handle).await;
+        // Not before, so that a failed start says only why it failed.
+        http.announce();
         let mut reconciler =
             Reconciler::start(self.settings.clone(), cluster.clone(), handle.clone(), dirs.clone())
                 .await;
@@ -111,23 +129,31 @@ impl Launch {
             handle.clone(),
         ));
 
+        status.serving(node.groups.clone(), node.catalogs.clone());
         for bound in &listeners {
             let (id, shards) = (config.node_id, options.cores.len());
             tracing::info!("node {id} with {shards} shards is listening on {}", bound.address);
         }
         let address = listeners.first().ok_or_else(|| Error::new("there is no listener"))?.address;
-        let _ = self.report.send(Started { address, shards: handle.clone() });
+        let _ = self.report.send(Started {
+            address,
+            http_address: http.address(),
+            shards: handle.clone(),
+        });
 
         let (drained, stop_following) = oneshot::channel::<()>();
         let serving = async {
             let stop = async {
                 _ = self.stopped.await;
+                status.draining();
                 node.groups.stop().await;
             };
             net::serve(listeners, node.clone(), handle, stop).await;
             drop(drained);
         };
         tokio::join!(serving, reconciler.follow(async { _ = stop_following.await }));
-        reconciler.close_logs().await.map_err(Error::new)
+        let closed = reconciler.close_logs().await;
+        status.shards_stopping();
+        closed.map_err(Error::new)
     }
 }

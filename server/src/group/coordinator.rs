@@ -230,6 +230,21 @@ impl Coordinator {
         Ok(all)
     }
 
+    /// The partitions of `__consumer_offsets` that this broker leads.
+    pub fn partitions(&self) -> Vec<i32> {
+        self.roster().posts.keys().copied().collect()
+    }
+
+    /// Runs `look` on the ledger of one of them.
+    pub(super) async fn inspect<T: Send + 'static>(
+        &self,
+        partition: i32,
+        look: impl FnOnce(&Ledger) -> T + Send + 'static,
+    ) -> Result<T, ResponseError> {
+        let queue = self.roster().posts.get(&partition).map(|it| it.jobs.clone());
+        submit(queue.ok_or(NotCoordinator)?, desk::call(|ledger, _| Ok(look(ledger)))).await?
+    }
+
     fn queue_for(&self, id: &str) -> Result<mpsc::Sender<Job>, ResponseError> {
         let roster = self.roster();
         let post = partition_for(id, roster.partition_count).and_then(|it| roster.posts.get(&it));

@@ -9,6 +9,7 @@ mod classic;
 mod codec;
 mod coordinator;
 mod desk;
+mod lag;
 mod ledger;
 mod model;
 mod offsets;
@@ -20,6 +21,7 @@ mod tests;
 mod turn;
 
 pub use coordinator::Coordinator;
+pub use lag::Lags;
 pub use model::{
     Commit, Description, Identity, Join, JoinRefusal, OffsetToCommit, Protocol, SyncRequest, Text,
     TopicOffsets,

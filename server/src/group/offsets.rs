@@ -44,6 +44,10 @@ impl Offsets {
         self.topics.keys()
     }
 
+    pub fn by_topic(&self) -> impl Iterator<Item = (&Text, &BTreeMap<i32, Committed>)> {
+        self.topics.iter()
+    }
+
     pub fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
         self.topics.get(topic)?.get(&partition)
     }

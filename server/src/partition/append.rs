@@ -42,6 +42,9 @@ pub struct Acked {
     pub base_offset: Offset,
     pub log_append_time: Option<i64>,
     pub log_start: Offset,
+    /// How long its write took, with the sync if one was due. Zero for a retry.
+    #[allow(dead_code)]
+    pub disk_time: Duration,
 }
 
 /// One shard's way to append.
@@ -164,6 +167,7 @@ impl Appends {
                                 base_offset: appended.base_offset,
                                 log_append_time: stamped.then_some(appended.max_timestamp),
                                 log_start: log.bounds().start,
+                                disk_time: log.disk_time(&appended),
                             }),
                         },
                     });

@@ -17,6 +17,7 @@ mod lookup;
 mod placement;
 mod reconcile;
 mod refusal;
+mod survey;
 
 pub use append::{Acked, Appends, BatchRefusal};
 pub use catalog::{Catalog, TopicRef};
@@ -26,3 +27,4 @@ pub use internal::*;
 pub use log_dirs::{LogDir, LogDirs};
 pub use lookup::{Listed, OffsetQuery};
 pub use reconcile::Reconciler;
+pub use survey::{LogEnds, log_ends};

@@ -96,6 +96,7 @@ def _free_port() -> int:
 def tailrace(directory: Path, settings: Sequence[str] = ()) -> Broker:
     address = f"127.0.0.1:{_free_port()}"
     place: list[Argument] = ["--data-dir", directory / "data", "--listen", address]
+    settings = ["tailrace.http.listener=127.0.0.1:0", *settings]
     overrides = [argument for setting in settings for argument in ("--override", setting)]
     return Broker([programs.tailrace(), "serve", *place, *overrides], directory, clean_exit=0)
 

@@ -1,12 +1,13 @@
 //! The broker as a library, in someone else's program.
 
-use std::net::TcpListener;
+use std::io::Read;
+use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 
 use tailrace_server::Broker;
 use tailrace_server::internal::client::Connection;
 use tailrace_tests::batches::batch;
-use tailrace_tests::{Client, requests};
+use tailrace_tests::{Client, http, requests};
 use tempfile::tempdir;
 
 fn start(data_dir: &Path) -> Broker {
@@ -58,6 +59,22 @@ fn failed_start_is_an_error_that_holds_nothing() {
     let bad_value = builder().listen("127.0.0.1:0").set("num.partitions", "many").start();
     let bad_value = bad_value.err().unwrap();
     assert!(bad_value.to_string().contains("num.partitions"), "{bad_value}");
+    start(directory.path()).shutdown().unwrap();
+}
+
+#[test]
+fn http_is_served_only_if_it_is_asked_for_and_ends_with_the_broker() {
+    let directory = tempdir().unwrap();
+    assert_eq!(start(directory.path()).http_address(), None);
+
+    let builder = Broker::builder().data_dir(directory.path()).listen("127.0.0.1:0");
+    let broker = builder.set(http::LISTENER.0, http::LISTENER.1).start().unwrap();
+    let address = broker.http_address().unwrap();
+    let mut idle = TcpStream::connect(address).unwrap();
+    assert_eq!(http::get(address, "/readyz"), (200, "serving\n".into()));
+    broker.shutdown().unwrap();
+    idle.set_nonblocking(true).unwrap();
+    assert_eq!(idle.read(&mut [0]).unwrap(), 0);
     start(directory.path()).shutdown().unwrap();
 }
 

@@ -24,6 +24,7 @@ mod leader_epochs;
 mod list_offsets;
 mod log_verify;
 mod metadata;
+mod metrics;
 mod produce;
 mod quotas;
 mod start_up;

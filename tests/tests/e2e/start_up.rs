@@ -17,10 +17,11 @@ on_both_backends!(
     each_shard_is_pinned_to_a_cpu_of_its_own,
 );
 
-/// `serve` with no back end or listener chosen.
+/// `serve` with no back end or client listener chosen, and no HTTP.
 fn bare_serve(data_dir: &Path) -> Command {
     let mut command = tailrace();
     command.args(["serve", "--data-dir"]).arg(data_dir);
+    command.arg("--override=tailrace.http.listener=");
     command
 }
 
@@ -51,6 +52,23 @@ fn taken_port_is_one_clear_line(backend: Backend) {
     command.args(["--listen", &address, "--override"]);
     command.arg(format!("tailrace.io.backend={}", backend.name()));
     assert_one_line(&refusal(Server::spawn(&mut command)), &address);
+}
+
+#[test]
+fn taken_http_port_is_one_clear_line() {
+    let (directory, taken) = (tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let setting = format!("tailrace.http.listener={}", taken.local_addr().unwrap());
+    let mut command = tailrace();
+    command.args(["serve", "--listen=127.0.0.1:0", "--override", &setting, "--data-dir"]);
+    assert_one_line(&refusal(Server::spawn(command.arg(directory.path()))), &setting);
+}
+
+#[test]
+fn empty_http_listener_serves_no_http() {
+    let directory = tempdir().unwrap();
+    let mut server = Server::spawn(bare_serve(directory.path()).arg("--listen=127.0.0.1:0"));
+    assert_works(&mut server);
+    assert!(!server.stderr().contains("metrics"));
 }
 
 fn locked_directory_is_one_clear_line(backend: Backend) {

@@ -90,7 +90,7 @@ impl Ledger {
         self.size_bytes
     }
 
-    pub(super) fn ids(&self) -> Vec<Text> {
+    pub fn ids(&self) -> Vec<Text> {
         self.entries.keys().cloned().collect()
     }
 

@@ -5,7 +5,9 @@
 
 mod book;
 mod commits;
+mod lag;
 mod members;
 mod upkeep;
 
 pub use book::{Bindings, Entry, Ledger, TopicIds};
+pub use lag::Lag;

@@ -1,0 +1,14 @@
+//! `/metrics`, `/healthz` and `/readyz`, served on the control runtime.
+//!
+//! Most figures are read from atomics. The rest are questions to shards and ledgers, which have a
+//! deadline: a scrape leaves out what has not answered by then.
+
+mod devices;
+mod health;
+mod listener;
+mod page;
+mod routes;
+mod scrape;
+mod survey;
+
+pub use listener::serve;

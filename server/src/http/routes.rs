@@ -1,0 +1,66 @@
+//! The three paths, and their answers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::{StatusCode, header::CONTENT_TYPE};
+use axum::response::{IntoResponse, Response};
+use axum::{Router, routing::get};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::survey::Surveyor;
+use super::{health, scrape::scrape};
+use crate::status::Status;
+
+/// How many scrapes are worked on at once, and how long another waits for its turn.
+const SCRAPES_AT_ONCE: usize = 2;
+const TURN_WITHIN: Duration = Duration::from_secs(5);
+
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+struct Shared {
+    status: Arc<Status>,
+    surveyor: Surveyor,
+    turns: Semaphore,
+}
+
+pub fn routes(status: Arc<Status>) -> Router {
+    let surveyor = Surveyor::new(status.meters.all_timings().count());
+    let shared = Shared { status, surveyor, turns: Semaphore::new(SCRAPES_AT_ONCE) };
+    Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get(healthz))
+        .route("/readyz", get(readyz))
+        .fallback(async || (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n"))
+        .with_state(Arc::new(shared))
+}
+
+async fn metrics(State(shared): State<Arc<Shared>>) -> Response {
+    let Ok(_turn) = timeout(TURN_WITHIN, shared.turns.acquire()).await else {
+        return verdict(Err("too many scrapes at once".into()));
+    };
+    let phase = shared.status.phase();
+    let survey = shared.surveyor.survey(&phase).await;
+    match scrape(&shared.status, &phase, &survey).encode() {
+        Ok(text) => ([(CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
+        Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+    }
+}
+
+async fn healthz(State(shared): State<Arc<Shared>>) -> Response {
+    verdict(health::liveness(&shared.status).await)
+}
+
+async fn readyz(State(shared): State<Arc<Shared>>) -> Response {
+    verdict(health::readiness(&shared.status).await)
+}
+
+fn verdict(verdict: health::Verdict) -> Response {
+    match verdict {
+        Ok(line) => (StatusCode::OK, line + "\n"),
+        Err(line) => (StatusCode::SERVICE_UNAVAILABLE, line + "\n"),
+    }
+    .into_response()
+}

@@ -1,0 +1,157 @@
+//! Names the broker's figures. `docs/metrics.md` describes each, and a test keeps it in step.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use tailrace_engine::internal::{Budget, Counters, MemoryPool};
+
+use super::devices;
+use super::page::{Page, Value};
+use super::survey::Survey;
+use crate::observe::{Meters, RequestKind, Stages, ThrottleKind, label};
+use crate::status::{Phase, Status};
+
+pub fn scrape(status: &Status, phase: &Phase, survey: &Survey) -> Page {
+    let mut page = Page::default();
+    let counters = Vec::from_iter(phase.shards.iter().flat_map(|it| it.handle.counters()));
+    requests(&mut page, &status.meters);
+    traffic(&mut page, &counters);
+    clients(&mut page, &status.meters);
+    shards(&mut page, &counters, survey);
+    memory(&mut page, phase.shards.as_ref().map_or(&[], |it| &it.budgets));
+    groups(&mut page, survey);
+    devices::directories(&mut page, &status.dirs);
+    page.gauge("tailrace_scrape_complete", "Whether every shard and coordinator answered in time.")
+        .add(&[], survey.is_complete());
+    page
+}
+
+fn requests(page: &mut Page, meters: &Meters) {
+    let help = "The time that a request spent in the broker.";
+    let totals = page.histogram("tailrace_request_duration_seconds", help);
+    for kind in RequestKind::ALL {
+        let merged = Value::merged(meters.all_timings().map(|it| it.total(kind)));
+        totals.add(&[("request", kind.name())], merged);
+    }
+    let help = "The time that a request spent in one stage.";
+    let stages = page.histogram("tailrace_request_stage_duration_seconds", help);
+    for kind in RequestKind::ALL {
+        for (index, stage) in Stages::NAMES.into_iter().enumerate() {
+            let merged = Value::merged(meters.all_timings().map(|it| &it.stages(kind)[index]));
+            stages.add(&[("request", kind.name()), ("stage", stage)], merged);
+        }
+    }
+    page.gauge("tailrace_connections", "Open client connections.")
+        .add(&[], meters.connection_count());
+}
+
+fn traffic(page: &mut Page, counters: &[&Counters]) {
+    let sum = |read: fn(&Counters) -> u64| counters.iter().map(|it| read(it)).sum::<u64>();
+    page.counter("tailrace_appended_bytes", "Bytes appended to logs.")
+        .add(&[], sum(|it| it.bytes_appended.get()));
+    page.counter("tailrace_appended_batches", "Batches appended to logs.")
+        .add(&[], sum(|it| it.batches_appended.get()));
+    page.counter("tailrace_fetch_source_bytes", "Record bytes fetched, by where they were.")
+        .add(&[("source", "memory")], sum(|it| it.memory_bytes.get()))
+        .add(&[("source", "page_cache")], sum(|it| it.page_cache_bytes.get()))
+        .add(&[("source", "disk")], sum(|it| it.disk_bytes.get()))
+        // There is no remote storage to read from.
+        .add(&[("source", "remote")], 0_u64);
+    page.counter("tailrace_fetch_path_bytes", "Record bytes sent, by how they reached the socket.")
+        .add(&[("path", "zero_copy")], sum(|it| it.zero_copy_bytes.get()))
+        .add(&[("path", "copy")], sum(|it| it.copied_bytes.get()));
+    page.counter("tailrace_scrubbed_bytes", "Bytes whose checksums the scrubber has checked.")
+        .add(&[], sum(|it| it.scrubbed_bytes.get()));
+    page.counter("tailrace_damaged_ranges", "Damaged ranges found in logs.")
+        .add(&[], sum(|it| it.damaged_ranges.get()));
+}
+
+fn clients(page: &mut Page, meters: &Meters) {
+    let (listed, others) = meters.clients.totals(Instant::now());
+    let named = listed.iter().map(|((user, client_id), totals)| {
+        (vec![("user", user.as_str()), ("client_id", client_id.as_str())], *totals)
+    });
+    // No client can choose the names of its labels.
+    let all = Vec::from_iter(named.chain([(vec![("other", "true")], others)]));
+
+    let cold = page.counter("tailrace_client_cold_bytes", "Bytes read from disk for a client.");
+    all.iter().for_each(|(labels, totals)| _ = cold.add(labels, totals.cold_bytes));
+    let help = "The time for which a quota held a client back.";
+    let throttled = page.counter("tailrace_client_throttle_seconds", help);
+    for (labels, totals) in &all {
+        for kind in ThrottleKind::ALL {
+            throttled.add(&[labels, &[("quota", kind.name())][..]].concat(), totals.throttle(kind));
+        }
+    }
+}
+
+fn shards(page: &mut Page, counters: &[&Counters], survey: &Survey) {
+    let busy = page.counter("tailrace_shard_busy_seconds", "The time that a shard ran tasks.");
+    for (shard, counters) in counters.iter().enumerate() {
+        busy.add(&[("shard", &shard.to_string())], counters.turns.busy());
+    }
+    let help = "The longest turn of a shard's loop in the last minute.";
+    let stalls = page.gauge("tailrace_shard_longest_stall_seconds", help);
+    for (shard, counters) in counters.iter().enumerate() {
+        stalls.add(&[("shard", &shard.to_string())], counters.turns.longest());
+    }
+    let hot = page.gauge("tailrace_hot_seconds", "How far back a reader needs no disk.");
+    for (shard, spans) in survey.spans.iter().enumerate() {
+        for (source, span) in ["memory", "page_cache"].into_iter().zip(spans) {
+            if let Some(span) = span {
+                hot.add(&[("shard", &shard.to_string()), ("source", source)], *span);
+            }
+        }
+    }
+}
+
+type PoolOf = fn(&Budget) -> &MemoryPool;
+
+const POOLS: &[(&str, PoolOf)] = &[
+    ("large_requests", |it| &it.large_requests),
+    ("small_appends", |it| &it.small_appends),
+    ("control", |it| &it.control),
+    ("rewrites", |it| &it.rewrites),
+    ("responses", |it| &it.responses),
+    ("tail", |it| &it.tail),
+];
+
+fn memory(page: &mut Page, budgets: &[Budget]) {
+    let sum = |read: &dyn Fn(&Budget) -> usize| budgets.iter().map(read).sum::<usize>();
+    let used = page.gauge("tailrace_memory_used_bytes", "Memory in use, by pool.");
+    for (name, pool) in POOLS {
+        used.add(&[("pool", name)], sum(&|it| pool(it).used_bytes()));
+    }
+    let capacity = page.gauge("tailrace_memory_capacity_bytes", "A pool's part of the budget.");
+    for (name, pool) in POOLS {
+        capacity.add(&[("pool", name)], sum(&|it| pool(it).capacity_bytes()));
+    }
+    capacity.add(&[("pool", "index")], sum(&|it| it.index_bytes));
+
+    let resident = page.gauge("process_resident_memory_bytes", "The process's resident memory.");
+    if let Some(bytes) = resident_bytes() {
+        resident.add(&[], bytes);
+    }
+}
+
+fn resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let value = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
+    Some(value.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+}
+
+fn groups(page: &mut Page, survey: &Survey) {
+    // Two names can have one label, and a series must not appear twice.
+    let mut by_label = BTreeMap::<_, u64>::new();
+    for lag in survey.lags.iter().flat_map(|it| &it.largest) {
+        let records = by_label.entry((label(&lag.group), &*lag.topic)).or_default();
+        *records = lag.records.max(*records);
+    }
+    let help = "Records after a group's committed offsets in a topic.";
+    let lags = page.gauge("tailrace_group_lag_records", help);
+    for ((group, topic), records) in by_label {
+        lags.add(&[("group", &group), ("topic", topic)], records);
+    }
+    page.gauge("tailrace_group_lags_omitted", "Pairs of group and topic that are not listed.")
+        .add(&[], survey.lags.as_ref().map_or(0, |it| it.omitted));
+}

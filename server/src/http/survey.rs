@@ -1,0 +1,82 @@
+//! The part of a scrape that shards and ledgers have to answer.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tailrace_engine::internal::ShardHandle;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
+
+use crate::group::Lags;
+use crate::partition::{Partitions, log_ends};
+use crate::status::{Groups, Phase};
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+
+/// `None` stands for an answer that did not come.
+#[derive(Default)]
+pub struct Survey {
+    /// For each shard, how far back the memory tail and the page cache reach.
+    pub spans: Vec<[Option<Duration>; 2]>,
+    pub lags: Option<Lags>,
+}
+
+impl Survey {
+    pub fn is_complete(&self) -> bool {
+        self.spans.iter().flatten().all(Option::is_some)
+            && self.lags.as_ref().is_some_and(|lags| !lags.is_partial)
+    }
+}
+
+pub struct Surveyor {
+    /// One for each shard. A probe of the page cache holds it until it ends, so that probes do not
+    /// pile up behind a disk that hangs.
+    probing: Vec<Arc<Semaphore>>,
+}
+
+impl Surveyor {
+    pub fn new(shard_count: usize) -> Surveyor {
+        Surveyor { probing: (0..shard_count).map(|_| Arc::new(Semaphore::new(1))).collect() }
+    }
+
+    pub async fn survey(&self, phase: &Phase) -> Survey {
+        let Some(shards) = phase.shards.as_ref().map(|it| &it.handle) else {
+            return Survey::default();
+        };
+        let deadline = Instant::now() + ANSWER_WITHIN;
+        let spans = (0..shards.shard_count()).map(|shard| self.spans(shards, shard, deadline));
+        let lags = async {
+            let Groups { coordinator, catalogs } = phase.groups.as_ref()?;
+            if coordinator.partitions().is_empty() {
+                return Some(Lags::default());
+            }
+            let catalog = catalogs.borrow().clone();
+            let ends = timeout_at(deadline, log_ends(shards, &catalog)).await.ok()??;
+            Some(coordinator.lags(ends, deadline).await)
+        };
+        let (spans, lags) = tokio::join!(join_all(spans), lags);
+        Survey { spans, lags }
+    }
+
+    async fn spans(
+        &self,
+        shards: &ShardHandle<Partitions>,
+        shard: usize,
+        deadline: Instant,
+    ) -> [Option<Duration>; 2] {
+        let tail = shards.run(shard, async |it| it.tail_span());
+        let page_cache = async {
+            let turn = self.probing[shard].clone().acquire_owned().await;
+            let probe = async move |it: Rc<Partitions>| {
+                let _turn = turn;
+                it.page_cache_span().await
+            };
+            shards.run(shard, probe).await.ok()?
+        };
+        let (tail, page_cache) =
+            tokio::join!(timeout_at(deadline, tail), timeout_at(deadline, page_cache));
+        [tail.ok().and_then(Result::ok), page_cache.ok().flatten()]
+    }
+}

@@ -1,0 +1,84 @@
+//! What a broker shows of itself while it starts, serves and stops. `broker` keeps it current, and
+//! `http` reads it.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tailrace_engine::internal::{Budget, ShardHandle};
+use tokio::sync::watch;
+
+use crate::group::Coordinator;
+use crate::observe::Meters;
+use crate::partition::{Catalog, LogDirs, Partitions};
+
+pub struct Status {
+    pub meters: Arc<Meters>,
+    pub dirs: LogDirs,
+    phase: Mutex<Phase>,
+}
+
+/// Where the broker is in its life, and the parts that are running.
+#[derive(Clone, Default)]
+pub struct Phase {
+    pub stage: Stage,
+    pub shards: Option<RunningShards>,
+    pub groups: Option<Groups>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub enum Stage {
+    #[default]
+    Recovering,
+    Serving,
+    Stopping,
+}
+
+#[derive(Clone)]
+pub struct RunningShards {
+    pub handle: ShardHandle<Partitions>,
+    /// Kept here so that they can be read while a shard is stuck.
+    pub budgets: Arc<[Budget]>,
+}
+
+#[derive(Clone)]
+pub struct Groups {
+    pub coordinator: Coordinator,
+    pub catalogs: watch::Receiver<Catalog>,
+}
+
+impl Status {
+    pub fn new(meters: Arc<Meters>, dirs: LogDirs) -> Status {
+        Status { meters, dirs, phase: Mutex::default() }
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.lock().clone()
+    }
+
+    pub async fn shards_started(&self, handle: &ShardHandle<Partitions>) {
+        let mut budgets = Vec::new();
+        for shard in 0..handle.shard_count() {
+            budgets.extend(handle.run(shard, async |it| it.budget.clone()).await);
+        }
+        self.lock().shards =
+            Some(RunningShards { handle: handle.clone(), budgets: budgets.into() });
+    }
+
+    pub fn serving(&self, coordinator: Coordinator, catalogs: watch::Receiver<Catalog>) {
+        let mut phase = self.lock();
+        (phase.stage, phase.groups) = (Stage::Serving, Some(Groups { coordinator, catalogs }));
+    }
+
+    pub fn draining(&self) {
+        let mut phase = self.lock();
+        (phase.stage, phase.groups) = (Stage::Stopping, None);
+    }
+
+    /// Must come before the shards stop, or they would be taken for dead.
+    pub fn shards_stopping(&self) {
+        self.lock().shards = None;
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Phase> {
+        self.phase.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
