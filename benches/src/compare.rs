@@ -4,56 +4,42 @@
 //! falls on both. Only one has load or data at a time.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
-use nix::sys::statvfs::statvfs;
+use anyhow::Result;
 
 use crate::broker::{Broker, Kafka, Launch, Tailrace};
-use crate::cli::{BrokerKind, CompareArgs};
+use crate::cli::{BrokerKind, CompareArgs, LaunchArgs};
 use crate::cpus::Cpus;
-use crate::measure::Hardware;
+use crate::measure::{Hardware, ensure_space};
 use crate::report::{BrokerInfo, Report, Runs, ScenarioResult, progress_line};
 use crate::scenario::Workload;
 
 /// A warm JVM still compiles in bursts. This many runs of a scenario may be retaken for that.
 const MAX_RETAKES: usize = 3;
 
-/// Which CPUs the brokers get, and which the load generator.
-pub fn divide_cpus(args: &CompareArgs) -> Result<(Cpus, Cpus)> {
-    let allowed = Cpus::allowed()?;
-    let chosen = args.common.generator_cpus.as_ref();
-    let brokers = args.broker_cpus.clone().or_else(|| allowed.without(chosen?));
-    let brokers = brokers.unwrap_or_else(|| allowed.first_half());
-    let generator = chosen.cloned().or_else(|| allowed.without(&brokers));
-    let generator = generator.unwrap_or_else(|| allowed.clone());
-    for cpus in [&brokers, &generator] {
-        ensure!(cpus.is_within(&allowed), "CPUs {cpus} are not among those allowed: {allowed}");
-    }
-    Ok((brokers, generator))
-}
-
 pub async fn compare(args: &CompareArgs, cpus: &Cpus) -> Result<Report> {
     let workloads = args.common.workloads()?;
-    ensure_space(&args.work_dir, &workloads)?;
+    // Twice the payload leaves room for the headers of small batches.
+    let needed_bytes = workloads.iter().map(|w| w.max_payload_bytes).max().unwrap_or(0) * 2;
+    ensure_space(&args.launch.work_dir, needed_bytes, "--max-mib")?;
     let generator_cpus = Cpus::allowed()?;
-    let hardware = Hardware::describe(Some(&args.work_dir));
+    let hardware = Hardware::describe(Some(&args.launch.work_dir));
     let mut report = Report::new(hardware, generator_cpus.to_string());
     if generator_cpus.without(cpus).as_ref() != Some(&generator_cpus) {
         report.warnings.push("the brokers share CPUs with the load generator".to_owned());
     }
     let mut brokers = Vec::new();
-    for launch in launches(args)? {
+    for launch in launches(&args.launch)? {
         let version = launch.version()?;
-        let broker = Broker::start(&*launch, &args.work_dir, cpus).await?;
+        let broker = Broker::start(&*launch, &args.launch.work_dir, cpus).await?;
         eprintln!("{version} is process {}", broker.pid());
         let (name, start_s) = (broker.name.to_owned(), broker.start_time.as_secs_f64());
         report.brokers.push(BrokerInfo { name, version, cpus: cpus.to_string(), start_s });
         brokers.push(broker);
     }
     let (default_warm_up, retakes) = if args.common.quick { (0, 0) } else { (40, MAX_RETAKES) };
-    let max_warm_up = Duration::from_secs(args.max_warm_up.unwrap_or(default_warm_up));
+    let max_warm_up = Duration::from_secs(args.launch.max_warm_up.unwrap_or(default_warm_up));
     let mut strays = BTreeSet::new();
     for workload in workloads {
         for broker in &mut brokers {
@@ -74,7 +60,7 @@ pub async fn compare(args: &CompareArgs, cpus: &Cpus) -> Result<Report> {
 }
 
 /// Tailrace comes first, so that ratios are always Tailrace's figure over Kafka's.
-fn launches(args: &CompareArgs) -> Result<Vec<Box<dyn Launch>>> {
+fn launches(args: &LaunchArgs) -> Result<Vec<Box<dyn Launch>>> {
     let mut launches: Vec<Box<dyn Launch>> = Vec::new();
     if args.brokers.contains(&BrokerKind::Tailrace) {
         let overrides = args.tailrace_override.clone();
@@ -85,19 +71,6 @@ fn launches(args: &CompareArgs) -> Result<Vec<Box<dyn Launch>>> {
             .push(Box::new(Kafka::locate(args.kafka_jars.clone(), args.kafka_override.clone())?));
     }
     Ok(launches)
-}
-
-fn ensure_space(dir: &Path, workloads: &[Workload]) -> Result<()> {
-    let disk = statvfs(dir).with_context(|| format!("cannot use {}", dir.display()))?;
-    let free_mib = (disk.blocks_available() * disk.fragment_size()) >> 20;
-    // Twice the payload leaves room for the headers of small batches.
-    let needed_mib = workloads.iter().map(|w| w.max_payload_bytes >> 20).max().unwrap_or(0) * 2;
-    ensure!(
-        free_mib >= needed_mib,
-        "{} has {free_mib} MiB free and a run may need {needed_mib}: see --work-dir and --max-mib",
-        dir.display()
-    );
-    Ok(())
 }
 
 async fn take_turns(

@@ -20,6 +20,19 @@ impl Cpus {
         Self::of_thread(THIS_THREAD).context("cannot read the CPU affinity")
     }
 
+    /// Which CPUs the brokers get and which the load generator, given those that were chosen.
+    pub fn divide(brokers: Option<&Self>, generator: Option<&Self>) -> Result<(Self, Self)> {
+        let allowed = Self::allowed()?;
+        let brokers = brokers.cloned().or_else(|| allowed.without(generator?));
+        let brokers = brokers.unwrap_or_else(|| allowed.first_half());
+        let generator = generator.cloned().or_else(|| allowed.without(&brokers));
+        let generator = generator.unwrap_or_else(|| allowed.clone());
+        for cpus in [&brokers, &generator] {
+            ensure!(cpus.is_within(&allowed), "CPUs {cpus} are not among those allowed: {allowed}");
+        }
+        Ok((brokers, generator))
+    }
+
     pub fn of_thread(thread: Pid) -> nix::Result<Self> {
         let set = sched_getaffinity(thread)?;
         Ok(Self((0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).collect()))

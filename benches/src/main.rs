@@ -2,7 +2,8 @@
 //! Apache Kafka. docs/benchmarks.md has the method.
 //!
 //! `load` has the clients, `scenario` combines them into workloads, `measure` reads what those
-//! cost, `broker` starts brokers and `report` presents the results.
+//! cost, `broker` starts brokers and `report` presents the results. `storm` is the
+//! `cold-storm` command, built from the same parts.
 
 mod broker;
 mod cli;
@@ -14,6 +15,7 @@ mod measure;
 mod report;
 mod run;
 mod scenario;
+mod storm;
 mod sys;
 
 use std::io::Write;
@@ -22,12 +24,12 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use serde::Serialize;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::cli::{Cli, Command};
 use crate::cpus::Cpus;
 use crate::interrupt::Interrupt;
-use crate::report::Report;
 
 fn main() -> ExitCode {
     match execute(Cli::parse().command) {
@@ -45,13 +47,24 @@ fn execute(command: Command) -> Result<()> {
         Command::Run(args) => {
             let cpus = args.common.generator_cpus.clone().map_or_else(Cpus::allowed, Ok)?;
             let report = runtime_on(&cpus)?.block_on(run::run(&args, interrupt))?;
-            publish(&report, args.common.json.as_deref())
+            publish(&report::render(&report), &report, args.common.json.as_deref())
         }
         Command::Compare(args) => {
-            let (broker_cpus, generator_cpus) = compare::divide_cpus(&args)?;
+            let (broker_cpus, generator_cpus) = Cpus::divide(
+                args.launch.broker_cpus.as_ref(),
+                args.common.generator_cpus.as_ref(),
+            )?;
             let comparison = interrupt.guard(compare::compare(&args, &broker_cpus));
             let report = runtime_on(&generator_cpus)?.block_on(comparison)?;
-            publish(&report, args.common.json.as_deref())
+            publish(&report::render(&report), &report, args.common.json.as_deref())
+        }
+        Command::ColdStorm(args) => {
+            let (broker_cpus, generator_cpus) =
+                Cpus::divide(args.launch.broker_cpus.as_ref(), args.generator_cpus.as_ref())?;
+            let storm = interrupt.guard(storm::run(&args, &broker_cpus));
+            let report = runtime_on(&generator_cpus)?.block_on(storm)?;
+            publish(&storm::render(&report), &report, args.json.as_deref())?;
+            args.svg.iter().try_for_each(|file| write_file(file, &storm::plot(&report)?))
         }
     }
 }
@@ -65,12 +78,15 @@ fn runtime_on(cpus: &Cpus) -> Result<Runtime> {
     builder.worker_threads(cpus.count()).enable_all().build().context("cannot start a runtime")
 }
 
-fn publish(report: &Report, json_file: Option<&Path>) -> Result<()> {
+fn publish(text: &str, report: &impl Serialize, json_file: Option<&Path>) -> Result<()> {
     let mut stdout = std::io::stdout();
-    writeln!(stdout, "{}", report::render(report))?;
+    writeln!(stdout, "{text}")?;
     match json_file {
-        Some(file) => std::fs::write(file, serde_json::to_string_pretty(report)? + "\n")
-            .with_context(|| format!("cannot write {}", file.display())),
+        Some(file) => write_file(file, &(serde_json::to_string_pretty(report)? + "\n")),
         None => Ok(writeln!(stdout, "\n{}", serde_json::to_string(report)?)?),
     }
+}
+
+fn write_file(file: &Path, text: &str) -> Result<()> {
+    std::fs::write(file, text).with_context(|| format!("cannot write {}", file.display()))
 }

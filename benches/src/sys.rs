@@ -9,6 +9,7 @@ use std::process::Command;
 
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::Signal;
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -55,4 +56,59 @@ pub fn cycle_memory(size_bytes: usize) -> io::Result<()> {
         libc::munmap(start, size_bytes);
     }
     Ok(())
+}
+
+/// Makes `cachestat` fail in the child as it does before Linux 6.5.
+pub fn deny_cachestat(command: &mut Command) -> anyhow::Result<()> {
+    let program = without_cachestat()?;
+    let apply = move || seccompiler::apply_filter(&program).map_err(|_| io::Error::last_os_error());
+    // SAFETY: the closure makes two async-signal-safe system calls and allocates nothing.
+    unsafe { command.pre_exec(apply) };
+    Ok(())
+}
+
+fn without_cachestat() -> anyhow::Result<BpfProgram> {
+    let (rules, denial) =
+        ([(SYS_CACHESTAT, Vec::new())], SeccompAction::Errno(libc::ENOSYS as u32));
+    let architecture = std::env::consts::ARCH.try_into()?;
+    Ok(SeccompFilter::new(rules.into(), SeccompAction::Allow, denial, architecture)?.try_into()?)
+}
+
+/// The scheduling policies under which a thread that wakes does not displace an ordinary one.
+#[derive(Debug, Clone, Copy)]
+pub enum Priority {
+    /// It gets its share of the CPU.
+    Batch,
+    /// It gets what other threads leave, and loses the CPU when one of them wakes.
+    Idle,
+}
+
+pub fn lower_this_thread(priority: Priority) -> io::Result<()> {
+    let policy = match priority {
+        Priority::Batch => libc::SCHED_BATCH,
+        Priority::Idle => libc::SCHED_IDLE,
+    };
+    // SAFETY: all zeros is a valid `sched_param`, and the kernel keeps no pointer to it.
+    let result = unsafe { libc::sched_setscheduler(0, policy, &std::mem::zeroed()) };
+    if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Asks for huge pages behind an untouched buffer that starts on a page boundary. It may get none.
+pub fn prefer_huge_pages(buffer: &mut [u8]) {
+    // SAFETY: the range is borrowed, and this advice changes none of its contents.
+    unsafe { libc::madvise(buffer.as_mut_ptr().cast(), buffer.len(), libc::MADV_HUGEPAGE) };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn filter_makes_cachestat_look_unimplemented() {
+        let filtered = std::thread::spawn(|| {
+            seccompiler::apply_filter(&without_cachestat().unwrap()).unwrap();
+            cached_pages(&tempfile::tempfile().unwrap())
+        });
+        assert_eq!(filtered.join().unwrap().unwrap_err().raw_os_error(), Some(libc::ENOSYS));
+    }
 }

@@ -92,7 +92,9 @@ impl Launch for Kafka {
         fs::write(&file, text.join("\n"))
             .with_context(|| format!("cannot write {}", file.display()))?;
         let format = ["format", "--standalone", "--cluster-id", CLUSTER_ID, "--config"];
-        output_of(self.java().arg("kafka.tools.StorageTool").args(format).arg(&file))?;
+        if !site.data_dir.join("meta.properties").exists() {
+            output_of(self.java().arg("kafka.tools.StorageTool").args(format).arg(&file))?;
+        }
         let mut serve = self.java();
         serve.args(JVM_OPTIONS).arg("kafka.Kafka").arg(file);
         Ok(serve)

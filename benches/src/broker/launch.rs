@@ -26,7 +26,7 @@ pub trait Launch {
 
     fn version(&self) -> Result<String>;
 
-    /// Does what must come before the first start, and returns the command that runs the broker.
+    /// Does what must come before a start, and returns the command that runs the broker.
     fn prepare(&self, site: &Site<'_>) -> Result<Command>;
 }
 

@@ -1,5 +1,5 @@
-//! Starts the brokers under comparison, on given CPUs and with like settings, and removes every
-//! trace of them afterwards.
+//! Starts the brokers under comparison, on given CPUs and with like settings, and stops
+//! them afterwards.
 
 mod kafka;
 mod launch;
@@ -8,6 +8,6 @@ mod running;
 mod tailrace;
 
 pub use kafka::Kafka;
-pub use launch::Launch;
-pub use running::Broker;
+pub use launch::{Launch, free_address};
+pub use running::{Broker, SETTLED_JIT_SHARE};
 pub use tailrace::Tailrace;

@@ -4,14 +4,17 @@ use std::fs::{self, File};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::cpus::Cpus;
 use crate::sys::die_with_parent;
 
 const LOG_LINES_SHOWN: usize = 15;
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Process {
     child: Child,
@@ -42,6 +45,21 @@ impl Process {
         self.child.try_wait()?.map_or(Ok(()), |status| anyhow::bail!("it ended with {status}"))
     }
 
+    pub fn signal(&mut self, signal: Signal) -> Result<()> {
+        // Once it has been waited for, its id may be another process's.
+        self.ensure_running()?;
+        kill(self.pid(), signal).with_context(|| format!("cannot send {signal}"))
+    }
+
+    /// Asks it to end, and waits a while for that.
+    pub fn shut_down(&mut self) {
+        let _ = self.signal(Signal::SIGCONT).and_then(|()| self.signal(Signal::SIGTERM));
+        let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
+        while self.ensure_running().is_ok() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
     /// The end of what it has printed.
     pub fn last_output(&self) -> String {
         let log = fs::read(&self.log).unwrap_or_default();
@@ -53,7 +71,6 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
-        // Its data is about to be deleted, so a clean shutdown would save nothing.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

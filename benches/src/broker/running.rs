@@ -1,4 +1,5 @@
-//! A broker that this program started. Dropping it kills the process and deletes its directory.
+//! A broker that this program started. Dropping it ends the process, and deletes its directory
+//! unless the caller supplied that.
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -7,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use nix::errno::Errno;
+use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 use tempfile::TempDir;
 use tokio::net::TcpStream;
@@ -22,7 +24,7 @@ use crate::scenario::{self, Workload};
 const START_TIMEOUT: Duration = Duration::from_secs(120);
 const DELETE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A JVM is warm after a run in which compiling took less than this share of its CPU...
-const SETTLED_JIT_SHARE: f64 = 0.03;
+pub const SETTLED_JIT_SHARE: f64 = 0.03;
 /// ...and a request cost at least this share of what it did in the run before.
 const SETTLED_COST_SHARE: f64 = 0.85;
 
@@ -30,25 +32,31 @@ pub struct Broker {
     pub name: &'static str,
     /// From the exec to the first acknowledged record, on an empty data directory.
     pub start_time: Duration,
-    cluster: Cluster,
-    data_dir: PathBuf,
+    pub cluster: Cluster,
+    pub data_dir: PathBuf,
     cpus: Cpus,
     // Fields drop in order, and the process must be gone before its directory goes.
     process: Process,
-    _work_dir: TempDir,
+    own_dir: Option<TempDir>,
 }
 
 impl Broker {
     pub async fn start(launch: &dyn Launch, parent_dir: &Path, cpus: &Cpus) -> Result<Self> {
         let work_dir = TempDir::with_prefix_in("tailrace-bench-", parent_dir)
             .with_context(|| format!("cannot make a directory in {}", parent_dir.display()))?;
-        let (data_dir, address) = (work_dir.path().join("data"), free_address()?);
-        let command = launch.prepare(&Site {
-            work_dir: work_dir.path(),
-            data_dir: &data_dir,
-            address,
-            cpus,
-        })?;
+        let mut broker = Self::start_in(launch, work_dir.path(), cpus).await?;
+        broker.own_dir = Some(work_dir);
+        let listening = Instant::now();
+        let first_record = scenario::first_record(&mut broker.cluster).await;
+        first_record.map_err(|error| broker.explain(error, "to start"))?;
+        broker.start_time += listening.elapsed();
+        Ok(broker)
+    }
+
+    /// Starts on whatever data an earlier broker left in `work_dir`, and waits until it listens.
+    pub async fn start_in(launch: &dyn Launch, work_dir: &Path, cpus: &Cpus) -> Result<Self> {
+        let (data_dir, address) = (work_dir.join("data"), free_address()?);
+        let command = launch.prepare(&Site { work_dir, data_dir: &data_dir, address, cpus })?;
         let started = Instant::now();
         let mut broker = Self {
             name: launch.name(),
@@ -56,22 +64,28 @@ impl Broker {
             cluster: Cluster::new(address.to_string()),
             data_dir,
             cpus: cpus.clone(),
-            process: Process::spawn(command, cpus, work_dir.path().join("output"))?,
-            _work_dir: work_dir,
+            process: Process::spawn(command, cpus, work_dir.join("output"))?,
+            own_dir: None,
         };
-        broker.first_record(address).await.map_err(|error| broker.explain(error, "to start"))?;
+        broker.listens(address).await.map_err(|error| broker.explain(error, "to start"))?;
         broker.start_time = started.elapsed();
         Ok(broker)
     }
 
-    async fn first_record(&mut self, address: SocketAddr) -> Result<()> {
+    async fn listens(&mut self, address: SocketAddr) -> Result<()> {
         let deadline = Instant::now() + START_TIMEOUT;
         while TcpStream::connect(address).await.is_err() {
             self.process.ensure_running()?;
             ensure!(Instant::now() < deadline, "nothing listens on {address}");
             sleep(Duration::from_millis(1)).await;
         }
-        scenario::first_record(&mut self.cluster).await
+        Ok(())
+    }
+
+    /// Stops all its threads, or lets them run again.
+    pub fn set_paused(&mut self, is_paused: bool) -> Result<()> {
+        let sent = self.process.signal(if is_paused { Signal::SIGSTOP } else { Signal::SIGCONT });
+        sent.map_err(|error| self.explain(error, "between turns"))
     }
 
     pub fn pid(&self) -> Pid {
@@ -117,7 +131,7 @@ impl Broker {
         self.confine_jit(&self.cpus)
     }
 
-    fn confine_jit(&self, cpus: &Cpus) -> Result<()> {
+    pub fn confine_jit(&self, cpus: &Cpus) -> Result<()> {
         jit_threads(self.pid()).try_for_each(|thread| match cpus.confine(thread) {
             // The JVM ends compiler threads that it no longer needs.
             Ok(()) | Err(Errno::ESRCH) => Ok(()),
@@ -132,9 +146,18 @@ impl Broker {
         threads_of(self.pid()).filter(|(id, _)| strays(*id)).map(|(_, name)| name).collect()
     }
 
-    fn explain(&self, error: anyhow::Error, when: &str) -> anyhow::Error {
+    pub fn explain(&self, error: anyhow::Error, when: &str) -> anyhow::Error {
         let output = self.process.last_output();
         anyhow!("{} failed {when}: {error:#}\nIts last output:\n{output}", self.name)
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        // A clean shutdown saves nothing when the data is about to be deleted.
+        if self.own_dir.is_none() {
+            self.process.shut_down();
+        }
     }
 }
 

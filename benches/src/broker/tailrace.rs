@@ -1,6 +1,7 @@
 //! Tailrace, through `tailrace serve`.
 
 use std::env;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -8,10 +9,15 @@ use anyhow::{Result, ensure};
 
 use super::launch::{COMMON_SETTINGS, Launch, Site};
 use super::process::output_of;
+use crate::sys::deny_cachestat;
 
+#[derive(Clone)]
 pub struct Tailrace {
     binary: PathBuf,
     overrides: Vec<String>,
+    /// Where it serves `/metrics`, if anywhere.
+    pub http_address: Option<SocketAddr>,
+    pub has_cachestat: bool,
 }
 
 impl Tailrace {
@@ -24,7 +30,12 @@ impl Tailrace {
             "there is no {}: run `cargo build --release`, or pass --tailrace-bin",
             binary.display()
         );
-        Ok(Self { binary, overrides })
+        Ok(Self { binary, overrides, http_address: None, has_cachestat: true })
+    }
+
+    /// Adds a setting that wins over those given so far.
+    pub fn set(&mut self, setting: &str) {
+        self.overrides.push(setting.to_owned());
     }
 }
 
@@ -42,10 +53,14 @@ impl Launch for Tailrace {
         let mut serve = Command::new(&self.binary);
         serve.arg("serve").arg("--data-dir").arg(site.data_dir);
         serve.arg("--listen").arg(site.address.to_string());
+        let http = self.http_address.map(|address| address.to_string()).unwrap_or_default();
         let settings = COMMON_SETTINGS
             .map(String::from)
             .into_iter()
-            .chain([format!("tailrace.cores={}", site.cpus)])
+            .chain([
+                format!("tailrace.cores={}", site.cpus),
+                format!("tailrace.http.listener={http}"),
+            ])
             .chain(self.overrides.iter().cloned());
         for setting in settings {
             serve.arg("--override").arg(setting);
@@ -55,6 +70,9 @@ impl Launch for Tailrace {
             if name.as_encoded_bytes().starts_with(b"KAFKA_") {
                 serve.env_remove(name);
             }
+        }
+        if !self.has_cachestat {
+            deny_cachestat(&mut serve)?;
         }
         Ok(serve)
     }

@@ -1,7 +1,7 @@
 //! Proves that what is read is what was written.
 //!
 //! Producers enter each acknowledgement in a [`Ledger`]. A [`Checker`] follows one partition from
-//! offset 0 and fails on a bad CRC, a gap in the offsets, a record that is lost, repeated, reordered
+//! where they began, and fails on a bad CRC, a gap in the offsets, a record that is lost, repeated, reordered
 //! or altered, or one that is not at the offset it was acknowledged with.
 
 use std::collections::BTreeMap;
@@ -30,7 +30,7 @@ impl Tally {
 }
 
 /// Everything that a topic's brokers acknowledged, by partition and writer.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub struct Ledger(BTreeMap<(i32, u32), Tally>);
 
 impl Ledger {
@@ -58,13 +58,14 @@ impl Ledger {
 pub struct Checker {
     partition: i32,
     payload: Arc<Payload>,
+    first_offset: i64,
     next_offset: i64,
     seen: BTreeMap<u32, Tally>,
 }
 
 impl Checker {
-    pub fn new(partition: i32, payload: Arc<Payload>) -> Self {
-        Self { partition, payload, next_offset: 0, seen: BTreeMap::new() }
+    pub fn new(partition: i32, first_offset: i64, payload: Arc<Payload>) -> Self {
+        Self { partition, payload, first_offset, next_offset: first_offset, seen: BTreeMap::new() }
     }
 
     pub fn partition(&self) -> i32 {
@@ -73,6 +74,10 @@ impl Checker {
 
     pub fn next_offset(&self) -> i64 {
         self.next_offset
+    }
+
+    pub fn records_read(&self) -> u64 {
+        (self.next_offset - self.first_offset) as u64
     }
 
     /// Checks the records of a fetch from `next_offset`, and shows each one's stamp to `visit`.
@@ -114,7 +119,7 @@ impl Checker {
 
     /// Fails unless the records checked so far are exactly the acknowledged ones.
     pub fn finish(&self, ledger: &Ledger) -> Result<()> {
-        let (partition, read) = (self.partition, self.next_offset as u64);
+        let (partition, read) = (self.partition, self.records_read());
         let acknowledged = ledger.records_in(partition);
         ensure!(
             read == acknowledged,
@@ -170,7 +175,7 @@ mod tests {
         }
 
         fn verdict(&self, served: &[u8]) -> Result<()> {
-            let mut checker = Checker::new(2, self.payload.clone());
+            let mut checker = Checker::new(2, 0, self.payload.clone());
             checker.check(served, |_| {})?;
             checker.finish(&self.ledger)
         }

@@ -16,6 +16,8 @@ use serde::Serialize;
 use tailrace_server::internal::client::Connection;
 use uuid::Uuid;
 
+use super::link;
+
 pub const CLIENT_ID: &str = "tailrace-bench";
 /// Starts the name of every topic that this program makes.
 pub const TOPIC_PREFIX: &str = "tailrace-bench-";
@@ -36,7 +38,7 @@ pub struct TopicSpec {
     pub configs: BTreeMap<String, String>,
 }
 
-/// A new, empty topic whose leaders all answer.
+/// A topic whose leaders all answer.
 #[derive(Debug)]
 pub struct Topic {
     pub name: TopicName,
@@ -50,6 +52,16 @@ impl Topic {
     pub(super) fn version<R: Request>(&self, connection: &Connection) -> Result<i16> {
         let highest = connection.versions::<R>()?.max;
         Ok(if self.id.is_nil() { highest.min(12) } else { highest })
+    }
+
+    /// Each partition's next offset.
+    pub(super) async fn end_offsets(&self) -> Result<BTreeMap<i32, i64>> {
+        let mut ends = BTreeMap::new();
+        for (address, partitions) in &self.leaders {
+            let mut leader = link::connect(address, CLIENT_ID).await?;
+            ends.extend(retry(async || latest(&mut leader, &self.name, partitions).await).await?);
+        }
+        Ok(ends)
     }
 }
 
@@ -79,7 +91,7 @@ impl Cluster {
             .with_configs(spec.configs.iter().map(config).collect());
         let request =
             CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(PATIENCE_MS);
-        let mut connection = Connection::connect(&self.bootstrap, CLIENT_ID).await?;
+        let mut connection = self.connect().await?;
         // Noted first, so that an interrupted request leaves no topic behind.
         self.created.push(name.clone());
         for result in connection.call(&request).await?.topics {
@@ -87,14 +99,22 @@ impl Cluster {
             succeeded(result.error_code)
                 .with_context(|| format!("cannot create a topic ({message})"))?;
         }
-        let topic = retry(async || describe(&mut connection, &name).await).await?;
+        let topic = self.open_topic(&name).await?;
         let found: usize = topic.leaders.values().map(Vec::len).sum();
         ensure!(found == spec.partitions as usize, "the new topic has {found} partitions");
-        for (address, partitions) in &topic.leaders {
-            let mut leader = Connection::connect(address, CLIENT_ID).await?;
-            retry(async || probe(&mut leader, &name, partitions).await).await?;
-        }
         Ok(topic)
+    }
+
+    /// Waits until all of a topic's leaders answer.
+    pub async fn open_topic(&self, name: &str) -> Result<Topic> {
+        let (mut connection, name) = (self.connect().await?, TopicName(name.to_owned().into()));
+        let topic = retry(async || describe(&mut connection, &name).await).await?;
+        topic.end_offsets().await?;
+        Ok(topic)
+    }
+
+    pub(super) async fn connect(&self) -> Result<Connection> {
+        link::connect(&self.bootstrap, CLIENT_ID).await
     }
 
     /// Deletes every topic made so far.
@@ -105,7 +125,7 @@ impl Cluster {
         let request = DeleteTopicsRequest::default()
             .with_topic_names(self.created.clone())
             .with_timeout_ms(PATIENCE_MS);
-        let mut connection = Connection::connect(&self.bootstrap, CLIENT_ID).await?;
+        let mut connection = self.connect().await?;
         let version = connection.versions::<DeleteTopicsRequest>()?.max.min(DELETE_BY_NAME_VERSION);
         for result in connection.call_version(&request, version).await?.responses {
             if result.error_code != ResponseError::UnknownTopicOrPartition.code() {
@@ -124,7 +144,7 @@ async fn describe(connection: &mut Connection, name: &TopicName) -> Result<Topic
         .with_allow_auto_topic_creation(false);
     let response = connection.call(&request).await?;
     let [topic] = &response.topics[..] else { bail!("Metadata did not describe the one topic") };
-    succeeded(topic.error_code).context("cannot describe the new topic")?;
+    succeeded(topic.error_code).context("cannot describe the topic")?;
     let mut leaders = BTreeMap::<_, Vec<_>>::new();
     for partition in &topic.partitions {
         let leader = response.brokers.iter().find(|broker| broker.node_id == partition.leader_id);
@@ -141,7 +161,11 @@ async fn describe(connection: &mut Connection, name: &TopicName) -> Result<Topic
 }
 
 /// Metadata names a leader before that broker has opened the partition.
-async fn probe(leader: &mut Connection, name: &TopicName, partitions: &[i32]) -> Result<()> {
+async fn latest(
+    leader: &mut Connection,
+    name: &TopicName,
+    partitions: &[i32],
+) -> Result<Vec<(i32, i64)>> {
     let latest = |&index: &i32| {
         ListOffsetsPartition::default().with_partition_index(index).with_timestamp(LATEST_OFFSET)
     };
@@ -151,8 +175,9 @@ async fn probe(leader: &mut Connection, name: &TopicName, partitions: &[i32]) ->
     let request =
         ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
     let response = leader.call(&request).await?;
-    let mut answers = response.topics.iter().flat_map(|topic| &topic.partitions);
-    answers.try_for_each(|answer| succeeded(answer.error_code)).context("a leader is not ready")
+    let answers = response.topics.iter().flat_map(|topic| &topic.partitions);
+    let ends = answers.map(|a| succeeded(a.error_code).map(|()| (a.partition_index, a.offset)));
+    ends.collect::<Result<_, _>>().context("a leader is not ready")
 }
 
 pub fn succeeded(error_code: i16) -> Result<(), ResponseError> {

@@ -14,8 +14,9 @@ use tokio::task::JoinSet;
 
 use super::check::{Checker, Ledger};
 use super::cluster::{CLIENT_ID, PATIENCE, Topic, succeeded};
+use super::link;
 use super::payload::Payload;
-use super::traffic::{Traffic, now_ns};
+use super::traffic::{Timing, Traffic, now_ns};
 
 // The Java consumer's defaults, but for a shorter wait so that a run ends promptly.
 const PARTITION_MAX_BYTES: i32 = 1024 * 1024;
@@ -51,7 +52,7 @@ impl Fetcher {
         partitions: Vec<i32>,
         payload: Arc<Payload>,
     ) -> Result<Self> {
-        let connection = Connection::connect(address, CLIENT_ID).await?;
+        let connection = link::connect(address, CLIENT_ID).await?;
         let version = topic.version::<FetchRequest>(&connection)?;
         let topic = FetchTopic::default().with_topic(topic.name.clone()).with_topic_id(topic.id);
         Ok(Self { connection, version, topic, partitions, payload, traffic: Traffic::default() })
@@ -90,7 +91,7 @@ impl Fetcher {
 
     /// Reads a partition up to its high watermark, or until `end`.
     async fn scan(&mut self, partition: i32, ledger: &Ledger, end: Option<Instant>) -> Result<()> {
-        let mut checker = Checker::new(partition, self.payload.clone());
+        let mut checker = Checker::new(partition, 0, self.payload.clone());
         let mut progressed = Instant::now();
         while end.is_none_or(|end| Instant::now() < end) {
             let (offset, sent) = (checker.next_offset(), Instant::now());
@@ -112,9 +113,12 @@ impl Fetcher {
     }
 
     /// Long-polls all partitions in one session, until it has read all that `ledger` comes to hold.
-    async fn follow(mut self, ledger: Arc<OnceLock<Ledger>>) -> Result<Traffic> {
-        let checker = |&partition: &i32| (partition, Checker::new(partition, self.payload.clone()));
-        let mut checkers: BTreeMap<_, _> = self.partitions.iter().map(checker).collect();
+    async fn follow(
+        mut self,
+        mut checkers: BTreeMap<i32, Checker>,
+        spec: TailSpec,
+        ledger: Arc<OnceLock<Ledger>>,
+    ) -> Result<Traffic> {
         let position = |checker: &Checker| (checker.partition(), checker.next_offset());
         let (mut session, mut moved) = (Session::NEW, Vec::new());
         let mut deadline = None;
@@ -134,14 +138,21 @@ impl Fetcher {
                     self.traffic.payload_bytes += self.payload.record_bytes();
                     let latency_ns = received_ns.saturating_sub(stamp.due_ns);
                     self.traffic.latency_ns.saturating_record(latency_ns);
+                    if spec.keeps_timings && stamp.index % self.payload.records_per_batch() == 0 {
+                        self.traffic.timings.push(Timing { due_ns: stamp.due_ns, latency_ns });
+                    }
                 })?;
                 if checker.next_offset() > before {
                     moved.push(position(checker));
                 }
             }
-            let Some(ledger) = ledger.get() else { continue };
-            let caught_up =
-                |c: &Checker| c.next_offset() as u64 >= ledger.records_in(c.partition());
+            let Some(ledger) = ledger.get() else {
+                if let Some(pause) = spec.pause {
+                    tokio::time::sleep(pause).await;
+                }
+                continue;
+            };
+            let caught_up = |c: &Checker| c.records_read() >= ledger.records_in(c.partition());
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + PATIENCE);
             if checkers.values().all(caught_up) || Instant::now() > deadline {
                 checkers.values().try_for_each(|checker| checker.finish(ledger))?;
@@ -161,14 +172,7 @@ impl Scanners {
         payload: &Arc<Payload>,
         connections: usize,
     ) -> Result<Self> {
-        let mut fetchers = Vec::new();
-        for (address, partitions) in &topic.leaders {
-            for first in 0..connections.min(partitions.len()) {
-                let share = partitions[first..].iter().step_by(connections).copied().collect();
-                fetchers.push(Fetcher::connect(address, topic, share, payload.clone()).await?);
-            }
-        }
-        Ok(Self(fetchers))
+        share_out(topic, payload, connections).await.map(Self)
     }
 
     /// Reads the whole topic once, or over and over for a time. Latency is each fetch's round trip.
@@ -192,18 +196,38 @@ impl Scanners {
     }
 }
 
-/// A consumer that follows the end of every partition, with one connection to each leader.
+/// How to follow a topic.
+#[derive(Debug, Clone, Copy)]
+pub struct TailSpec {
+    /// To each leader. They share out its partitions.
+    pub connections: usize,
+    /// Between a response and the next fetch.
+    pub pause: Option<Duration>,
+    /// Whether to keep each batch's [`Timing`].
+    pub keeps_timings: bool,
+}
+
+impl TailSpec {
+    pub const SINGLE: Self = Self { connections: 1, pause: None, keeps_timings: false };
+}
+
+/// Consumers that follow every partition from its present end.
 pub struct Tail {
     ledger: Arc<OnceLock<Ledger>>,
     tasks: JoinSet<Result<Traffic>>,
 }
 
 impl Tail {
-    pub async fn start(topic: &Topic, payload: &Arc<Payload>) -> Result<Self> {
+    pub async fn start(topic: &Topic, payload: &Arc<Payload>, spec: TailSpec) -> Result<Self> {
         let mut tail = Self { ledger: Arc::default(), tasks: JoinSet::new() };
-        for (address, partitions) in &topic.leaders {
-            let fetcher = Fetcher::connect(address, topic, partitions.clone(), payload.clone());
-            tail.tasks.spawn(fetcher.await?.follow(tail.ledger.clone()));
+        let ends = topic.end_offsets().await?;
+        for fetcher in share_out(topic, payload, spec.connections).await? {
+            let checker = |&partition: &i32| {
+                let end = ends.get(&partition).context("ListOffsets left out a partition")?;
+                Ok((partition, Checker::new(partition, *end, payload.clone())))
+            };
+            let checkers = fetcher.partitions.iter().map(checker).collect::<Result<_>>()?;
+            tail.tasks.spawn(fetcher.follow(checkers, spec, tail.ledger.clone()));
         }
         Ok(tail)
     }
@@ -213,6 +237,21 @@ impl Tail {
         self.ledger.get_or_init(|| ledger);
         total(self.tasks).await
     }
+}
+
+async fn share_out(
+    topic: &Topic,
+    payload: &Arc<Payload>,
+    connections: usize,
+) -> Result<Vec<Fetcher>> {
+    let mut fetchers = Vec::new();
+    for (address, partitions) in &topic.leaders {
+        for first in 0..connections.min(partitions.len()) {
+            let share = partitions[first..].iter().step_by(connections).copied().collect();
+            fetchers.push(Fetcher::connect(address, topic, share, payload.clone()).await?);
+        }
+    }
+    Ok(fetchers)
 }
 
 async fn total(mut tasks: JoinSet<Result<Traffic>>) -> Result<Traffic> {

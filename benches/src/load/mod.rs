@@ -1,19 +1,25 @@
 //! The clients that scenarios are made of: producers that send prebuilt requests, and consumers
-//! that check every record against what the producers had acknowledged.
+//! that check every record against what the producers had acknowledged, and replayers that read
+//! old data as cheaply as they can.
 //!
 //! Nothing is retried once a topic is ready. An error code or a lost connection ends the run.
 
+mod admin;
 mod check;
 mod cluster;
 mod consumer;
+mod link;
 mod pacer;
 mod payload;
 mod prebuilt;
 mod producer;
+mod replay;
 mod traffic;
+mod walk;
 
-pub use cluster::{Cluster, TOPIC_PREFIX, Topic, TopicSpec};
-pub use consumer::{Scanners, Tail};
+pub use cluster::{CLIENT_ID, Cluster, TOPIC_PREFIX, Topic, TopicSpec};
+pub use consumer::{Scanners, Tail, TailSpec};
 pub use payload::{Payload, STAMP_BYTES};
 pub use producer::{Plan, ProducerSpec, Producers};
-pub use traffic::Traffic;
+pub use replay::{Part, Received, Replay, Source};
+pub use traffic::{Timing, Traffic, now_ns};

@@ -16,10 +16,11 @@ use tokio::task::JoinSet;
 
 use super::check::Ledger;
 use super::cluster::{CLIENT_ID, PATIENCE_MS, Topic, retry, succeeded};
+use super::link;
 use super::pacer::Pacer;
 use super::payload::{Payload, Stamp};
 use super::prebuilt::{Template, positions};
-use super::traffic::{Traffic, now_ns};
+use super::traffic::{Timing, Traffic, now_ns};
 
 const ACKS_ALL: i16 = -1;
 /// After the length, the API key and the version.
@@ -56,13 +57,19 @@ impl Producers {
                 let mut partitions = partitions.clone();
                 let start = n * partitions.len() / spec.connections;
                 partitions.rotate_left(start);
-                let connection = Connection::connect(address, CLIENT_ID).await?;
+                let connection = link::connect(address, CLIENT_ID).await?;
                 let writer = producers.len() as u32;
                 let producer = Producer::new(connection, writer, topic, &partitions, payload, spec);
                 producers.push(producer.await?);
             }
         }
         Ok(Self(producers))
+    }
+
+    /// Has them keep each request's [`Timing`].
+    pub fn with_timings(mut self) -> Self {
+        self.0.iter_mut().for_each(|producer| producer.keeps_timings = true);
+        self
     }
 
     /// Sends as planned and waits for every acknowledgement. Latency runs from the time a request
@@ -125,6 +132,7 @@ struct Producer {
     sent_requests: u64,
     /// When each unanswered request was due, oldest first.
     in_flight: VecDeque<u64>,
+    keeps_timings: bool,
     traffic: Traffic,
     ledger: Ledger,
 }
@@ -162,6 +170,7 @@ impl Producer {
             frames,
             sent_requests: 0,
             in_flight: VecDeque::with_capacity(spec.in_flight),
+            keeps_timings: false,
             traffic: Traffic::default(),
             ledger: Ledger::default(),
         })
@@ -215,7 +224,11 @@ impl Producer {
 
     fn acknowledge(&mut self, response: Bytes) -> Result<()> {
         let due_ns = self.in_flight.pop_front().context("a response came unasked")?;
-        self.traffic.latency_ns.saturating_record(now_ns() - due_ns);
+        let latency_ns = now_ns() - due_ns;
+        self.traffic.latency_ns.saturating_record(latency_ns);
+        if self.keeps_timings {
+            self.traffic.timings.push(Timing { due_ns, latency_ns });
+        }
         let (correlation_id, response) = decode_response::<ProduceRequest>(response, self.version)?;
         ensure!(correlation_id == self.traffic.requests as i32, "a response came out of order");
         let (slot, index) = self.place(self.traffic.requests);

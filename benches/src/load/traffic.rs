@@ -13,6 +13,13 @@ pub fn now_ns() -> u64 {
     START.elapsed().as_nanos() as u64
 }
 
+/// One request's or batch's latency, and when it was due.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Timing {
+    pub due_ns: u64,
+    pub latency_ns: u64,
+}
+
 /// Completed work and its latencies.
 #[derive(Debug, Clone)]
 pub struct Traffic {
@@ -20,12 +27,14 @@ pub struct Traffic {
     /// Record values only, with no protocol or batch overhead.
     pub payload_bytes: u64,
     pub latency_ns: Histogram<u64>,
+    /// Empty unless the clients were told to keep them.
+    pub timings: Vec<Timing>,
 }
 
 impl Default for Traffic {
     fn default() -> Self {
         let latency_ns = Histogram::new_with_max(MAX_LATENCY_NS, 3).expect("the bounds are valid");
-        Self { requests: 0, payload_bytes: 0, latency_ns }
+        Self { requests: 0, payload_bytes: 0, latency_ns, timings: Vec::new() }
     }
 }
 
@@ -34,5 +43,6 @@ impl Traffic {
         self.requests += other.requests;
         self.payload_bytes += other.payload_bytes;
         self.latency_ns += &other.latency_ns;
+        self.timings.extend(&other.timings);
     }
 }

@@ -97,6 +97,10 @@ pub fn rss_bytes(pid: Pid) -> Option<u64> {
     Some(number_in(format!("/proc/{pid}/status"), "VmRSS:")? * 1024)
 }
 
+pub fn peak_rss_bytes(pid: Pid) -> Option<u64> {
+    Some(number_in(format!("/proc/{pid}/status"), "VmHWM:")? * 1024)
+}
+
 /// What the process has caused to be read from storage. Only its owner may ask.
 pub fn disk_read_bytes(pid: Pid) -> Option<u64> {
     number_in(format!("/proc/{pid}/io"), "read_bytes:")

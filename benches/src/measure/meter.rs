@@ -23,7 +23,7 @@ pub struct Subject {
 }
 
 impl Subject {
-    fn sync(&self) -> Result<()> {
+    pub fn sync(&self) -> Result<()> {
         let Some(dir) = &self.data_dir else {
             nix::unistd::sync();
             return Ok(());

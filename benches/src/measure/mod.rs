@@ -7,8 +7,13 @@ mod hardware;
 mod meter;
 mod sample;
 
-pub use cache::{load_into_cache, log_bytes, resident_share};
-pub use counters::{jit_threads, threads_of};
+pub use cache::{
+    Keep, cached_bytes, ensure_space, evict, load_into_cache, log_bytes, resident_share,
+    segments_in,
+};
+pub use counters::{
+    ThreadTimes, disk_read_bytes, jit_threads, peak_rss_bytes, process_seconds, threads_of,
+};
 pub use hardware::Hardware;
 pub use meter::{Meter, Subject, warm_free_pages};
 pub use sample::{Percentiles, Sample};

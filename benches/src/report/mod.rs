@@ -5,5 +5,5 @@ mod metric;
 mod results;
 mod table;
 
-pub use results::{BrokerInfo, Report, Runs, ScenarioResult};
-pub use table::{progress_line, render};
+pub use results::{BrokerInfo, Report, Runs, ScenarioResult, Spread};
+pub use table::{align, cell, number, progress_line, render};

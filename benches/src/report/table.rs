@@ -57,18 +57,18 @@ fn rows(result: &ScenarioResult) -> Vec<Vec<String>> {
     rows
 }
 
-fn cell(spread: &Spread) -> String {
+pub fn cell(spread: &Spread) -> String {
     let [median, min, max] = [spread.median, spread.min, spread.max].map(number);
     if min == max { median } else { format!("{median} ({min}-{max})") }
 }
 
 /// About three significant digits.
-fn number(value: f64) -> String {
+pub fn number(value: f64) -> String {
     let decimals = [100.0, 10.0, 1.0].iter().take_while(|&&limit| value < limit).count();
     format!("{value:.decimals$}")
 }
 
-fn align(rows: &[Vec<String>]) -> Vec<String> {
+pub fn align(rows: &[Vec<String>]) -> Vec<String> {
     let width = |column: usize| {
         rows.iter().filter_map(|row| row.get(column)).map(String::len).max().unwrap_or(0) + 3
     };

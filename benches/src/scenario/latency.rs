@@ -4,13 +4,13 @@
 use anyhow::Result;
 
 use super::workload::Workload;
-use crate::load::{Producers, Tail, Topic};
+use crate::load::{Producers, Tail, TailSpec, Topic};
 use crate::measure::{Meter, Percentiles, Sample, Subject};
 
 pub async fn run(workload: &Workload, topic: &Topic, subject: &Subject) -> Result<Sample> {
     let payload = workload.payload();
     let producers = Producers::connect(topic, &payload, workload.producers).await?;
-    let tail = Tail::start(topic, &payload).await?;
+    let tail = Tail::start(topic, &payload, TailSpec::SINGLE).await?;
     let meter = Meter::start(subject)?;
     let (produced, ledger) = producers.run(workload.plan()).await?;
     // The sync in `stop` blocks this thread, and would count against the last records' arrival.

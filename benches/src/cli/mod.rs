@@ -1,11 +1,17 @@
 //! The command line, and the workloads that it asks for.
 
+mod launch;
+mod storm;
+mod values;
+
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use clap::builder::RangedU64ValueParser;
+use anyhow::{Result, ensure};
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
+pub use self::launch::{BrokerKind, LaunchArgs};
+pub use self::storm::{StormArgs, Variant};
+use self::values::{count, key_value, seconds};
 use crate::cpus::Cpus;
 use crate::load::STAMP_BYTES;
 use crate::scenario::{Scenario, Workload};
@@ -30,6 +36,8 @@ pub enum Command {
     Run(RunArgs),
     /// Start Tailrace and Apache Kafka on the same CPUs, and measure them in turn
     Compare(CompareArgs),
+    /// Start them likewise, and time a live stream while consumers replay history from the disk
+    ColdStorm(StormArgs),
 }
 
 #[derive(Debug, Args)]
@@ -50,38 +58,10 @@ pub struct RunArgs {
     pub common: CommonArgs,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum BrokerKind {
-    Tailrace,
-    Kafka,
-}
-
 #[derive(Debug, Args)]
 pub struct CompareArgs {
-    /// The brokers to measure
-    #[arg(long, alias = "broker", value_delimiter = ',', default_value = "tailrace,kafka")]
-    pub brokers: Vec<BrokerKind>,
-    /// CPUs for the brokers, such as 0-3,8 [default: the first half of those allowed]
-    #[arg(long, value_name = "LIST")]
-    pub broker_cpus: Option<Cpus>,
-    /// Where the brokers' temporary directories go, on the disk to be measured
-    #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
-    pub work_dir: PathBuf,
-    /// The longest warm-up of a JVM for each scenario; 0 for no warm-up [default: 40]
-    #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(..=3600))]
-    pub max_warm_up: Option<u64>,
-    /// The tailrace binary [default: the one beside this program]
-    #[arg(long, value_name = "FILE")]
-    pub tailrace_bin: Option<PathBuf>,
-    /// A setting for Tailrace, such as tailrace.io.backend=epoll
-    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
-    pub tailrace_override: Vec<String>,
-    /// A directory of Kafka's jars [default: fetch them]
-    #[arg(long, value_name = "DIR")]
-    pub kafka_jars: Option<PathBuf>,
-    /// A setting for Kafka, such as num.io.threads=2
-    #[arg(long, value_name = "KEY=VALUE", value_parser = setting)]
-    pub kafka_override: Vec<String>,
+    #[command(flatten)]
+    pub launch: LaunchArgs,
     #[command(flatten)]
     pub common: CommonArgs,
 }
@@ -186,23 +166,4 @@ impl WorkloadArgs {
         );
         Ok(workload)
     }
-}
-
-fn count(min: u64, max: u64) -> RangedU64ValueParser<usize> {
-    RangedU64ValueParser::new().range(min..=max)
-}
-
-fn seconds(text: &str) -> Result<f64> {
-    let seconds = text.parse()?;
-    ensure!((0.01..=86_400.0).contains(&seconds), "expected from 0.01 to 86400 seconds");
-    Ok(seconds)
-}
-
-fn setting(text: &str) -> Result<String> {
-    key_value(text).map(|_| text.to_owned())
-}
-
-fn key_value(text: &str) -> Result<(String, String)> {
-    let (key, value) = text.split_once('=').context("expected KEY=VALUE")?;
-    Ok((key.to_owned(), value.to_owned()))
 }
