@@ -19,6 +19,7 @@ mod fetch_limits;
 mod fetch_sessions;
 mod formats;
 mod groups;
+mod health;
 mod idempotence;
 mod leader_epochs;
 mod list_offsets;

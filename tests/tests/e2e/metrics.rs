@@ -1,34 +1,26 @@
-//! `/metrics`, `/healthz` and `/readyz`.
+//! `/metrics`: the figures of logs, shards and groups, and the manual.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::path::Path;
 
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
 use kafka_protocol::messages::{FindCoordinatorRequest, GroupId, OffsetCommitRequest};
-use rustix::fs::{Advice, CWD, Mode, fadvise, mkfifoat};
+use rustix::fs::{Advice, fadvise};
 use tailrace_tests::batches::{batch, of_size};
-use tailrace_tests::http::{LISTENER, Metrics, get};
-use tailrace_tests::{
-    Backend, Client, PATIENCE, Server, TestBroker, Topic, eventually, on_both_backends, requests,
-    serve,
-};
-use tempfile::tempdir;
+use tailrace_tests::http::{LISTENER, Metrics};
+use tailrace_tests::{Backend, Client, TestBroker, Topic, eventually, on_both_backends};
 
 on_both_backends!(
     appends_memory_and_shards_are_measured,
     hot_seconds_follow_the_tail_and_the_page_cache,
-    broker_is_alive_but_not_ready_while_it_recovers,
-    broker_is_not_ready_while_it_drains,
 );
 
 const LAG: &str = "tailrace_group_lag_records";
 
-const HOSTILE: &str = "a\"} 1\nforged{x=\"\\ é";
+pub const HOSTILE: &str = "a\"} 1\nforged{x=\"\\ é";
 
 fn broker(backend: Backend) -> TestBroker {
     TestBroker::embedded(backend, &[LISTENER, ("offsets.topic.num.partitions", "2")])
@@ -60,7 +52,7 @@ fn commit(client: &mut Client, group: &str, topic: &Topic, offsets: &[(i32, i64)
 }
 
 /// Drops a partition's segments from the page cache, up to this base offset.
-fn evict(partition_dir: &Path, before: i64) {
+pub fn evict(partition_dir: &Path, before: i64) {
     for entry in fs::read_dir(partition_dir).unwrap() {
         let path = entry.unwrap().path();
         let base = path.file_name().unwrap().to_str().unwrap().strip_suffix(".log");
@@ -204,88 +196,4 @@ fn group_names_stay_text() {
     let names = Vec::from_iter(metrics.matching(LAG, &[]).iter().map(|it| &*it.labels["group"]));
     assert_eq!(names[..2], [r"\u{1b}[2J\r", HOSTILE]);
     assert!(names.len() == 4 && names.iter().all(|name| name.len() <= 128), "{names:?}");
-}
-
-fn broker_is_alive_but_not_ready_while_it_recovers(backend: Backend) {
-    let directory = tempdir().unwrap();
-    let mut server = Server::spawn(&mut serve(directory.path(), backend));
-    let topic = server.client().create_topic(1, &[]);
-    server.stop();
-    // Opening a pipe waits for its other end, and so does the recovery.
-    let pipe = topic.directory(directory.path(), 0).join("partition.metadata");
-    fs::remove_file(&pipe).unwrap();
-    mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
-
-    let mut server = Server::spawn(&mut serve(directory.path(), backend));
-    let address = server.http_address();
-    assert_eq!(get(address, "/healthz"), (200, "alive\n".into()));
-    assert_eq!(get(address, "/readyz"), (503, "recovering\n".into()));
-    assert_eq!(Metrics::scrape(address).sum("tailrace_scrape_complete", &[]), 0.0);
-
-    let _other_end = File::options().read(true).write(true).open(pipe).unwrap();
-    server.address();
-    assert_eq!(get(address, "/readyz"), (200, "serving\n".into()));
-    server.stop();
-}
-
-fn broker_is_not_ready_while_it_drains(backend: Backend) {
-    let directory = tempdir().unwrap();
-    let mut server = Server::spawn(&mut serve(directory.path(), backend));
-    let (mut client, address) = (server.client(), server.http_address());
-    let (topic, large) = (client.create_topic(16, &[]), of_size(1_000_000));
-    (0..16).for_each(|partition| _ = client.produce(&topic, partition, large.clone()).unwrap());
-    // The drain waits for this response, which is too large for the socket and is never read.
-    client.send(&requests::fetch(&topic, (0..16).map(|partition| (partition, 0))));
-    eventually("the response has begun", || {
-        (Metrics::scrape(address).sum("tailrace_fetch_path_bytes_total", &[]) > 0.0).then_some(())
-    });
-    server.terminate();
-    let answer = eventually("it drains", || Some(get(address, "/readyz")).filter(|it| it.0 != 200));
-    assert_eq!(answer, (503, "stopping\n".into()));
-    assert_eq!(get(address, "/healthz").0, 200);
-    drop(client);
-    assert!(server.wait().success());
-}
-
-#[test]
-fn broker_is_ready_until_its_last_directory_is_offline() {
-    let root = tempdir().unwrap();
-    let dirs = ["a", "b"].map(|name| root.path().join(name).display().to_string());
-    let builder = tailrace_server::Broker::builder().listen("127.0.0.1:0");
-    let broker = builder.set("log.dirs", dirs.join(",")).set(LISTENER.0, LISTENER.1).start();
-    let address = broker.as_ref().unwrap().http_address().unwrap();
-    let lose = |dir: &str| {
-        fs::remove_file(Path::new(dir).join("tailrace.identity")).unwrap();
-        let online = || Metrics::scrape(address).sum("tailrace_log_dir_online", &[("dir", dir)]);
-        eventually("the directory is offline", || (online() == 0.0).then_some(()));
-        get(address, "/readyz")
-    };
-    assert_eq!(lose(&dirs[1]), (200, "serving, with 1 of 2 log directories online\n".into()));
-    assert_eq!(lose(&dirs[0]), (503, "every log directory is offline\n".into()));
-    assert_eq!(get(address, "/healthz").0, 200);
-}
-
-#[test]
-fn idle_and_malformed_connections_are_closed_and_keep_no_probe_out() {
-    let broker = broker(Backend::Epoll);
-    let address = broker.inner().http_address().unwrap();
-    let open = |bytes: &[u8]| {
-        let mut stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        // The broker may hang up before it has taken everything.
-        let _ = stream.write_all(bytes);
-        stream
-    };
-    let endless = format!("GET /metrics HTTP/1.1\r\nName: {}\r\n\r\n", "x".repeat(100_000));
-    let mut streams = Vec::from_iter((0..100).map(|_| open(b"GET /metr")));
-    streams.extend([open(b"\0\xff\r\n\r\n"), open(endless.as_bytes())]);
-    assert_eq!(get(address, "/healthz").0, 200);
-    assert_eq!(get(address, "/").0, 404);
-    for mut stream in streams {
-        let mut answer = Vec::new();
-        if let Err(error) = stream.read_to_end(&mut answer) {
-            assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
-        }
-        assert!(answer.is_empty() || answer.starts_with(b"HTTP/1.1 4"));
-    }
 }
