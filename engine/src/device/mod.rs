@@ -1,0 +1,196 @@
+//! The scheduler of one storage device, shared by all shards.
+//!
+//! Appends, their syncs and reads of cached data are never queued: they only report how long they
+//! took. Every other read waits here for a [`Permit`], and the bytes in flight shrink when the live
+//! stream slows down.
+
+mod fair;
+mod gate;
+mod reader;
+mod window;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+pub use gate::{Gate, Permit};
+pub use reader::{Class, Reader};
+pub use window::PIECE_BYTES;
+use window::{Signs, Usual, Window};
+
+use crate::histogram::Histogram;
+
+/// If no read ends in this time, those in flight are stuck, and no longer hold the others back.
+const STUCK_AFTER: Duration = Duration::from_millis(500);
+
+/// See the module.
+pub struct Device {
+    name: String,
+    gate: Gate,
+    window: Mutex<Window>,
+    /// How many reads have begun and ended.
+    begun: AtomicU64,
+    ended: AtomicU64,
+    /// For each kind of [`Live`] operation.
+    usual: [Usual; 2],
+    saw_live: AtomicBool,
+    saw_harm: AtomicBool,
+    waits: [Histogram; 3],
+    sync_times: Histogram,
+}
+
+/// What a device's scheduler is doing. The arrays are in the order of [`Class::ALL`].
+#[derive(Clone, Copy, Debug)]
+pub struct DeviceLoad {
+    /// How much may be in flight now.
+    pub window_bytes: usize,
+    /// How much is.
+    pub in_flight_bytes: usize,
+    /// The reads that wait.
+    pub waiting: [usize; 3],
+    /// All that has been admitted.
+    pub admitted_bytes: [u64; 3],
+}
+
+/// The operations that the live stream waits for.
+#[derive(Clone, Copy)]
+pub enum Live {
+    Write,
+    Sync,
+}
+
+/// One of them, in progress.
+pub struct LiveOperation {
+    started: Instant,
+    /// How many reads had ended by then.
+    ended: u64,
+}
+
+/// Leave to have one read in flight.
+pub struct Admission<'a> {
+    device: &'a Device,
+    _permit: Permit,
+}
+
+impl Device {
+    /// An idle one.
+    pub fn new(name: String) -> Device {
+        Device {
+            name,
+            gate: Gate::new(PIECE_BYTES),
+            window: Mutex::new(Window::new(Instant::now())),
+            begun: AtomicU64::new(0),
+            ended: AtomicU64::new(0),
+            usual: Default::default(),
+            saw_live: AtomicBool::new(false),
+            saw_harm: AtomicBool::new(false),
+            waits: Default::default(),
+            sync_times: Histogram::default(),
+        }
+    }
+
+    /// The kernel's name for it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// How long the syncs of its files took.
+    pub fn sync_times(&self) -> &Histogram {
+        &self.sync_times
+    }
+
+    /// How long the reads of a class waited for their turn.
+    pub fn waits(&self, class: Class) -> &Histogram {
+        &self.waits[class as usize]
+    }
+
+    /// Its state now.
+    pub fn load(&self) -> DeviceLoad {
+        let (waiting, admitted_bytes) = self.gate.by_class();
+        let (window_bytes, in_flight_bytes) = (self.gate.capacity_bytes(), self.gate.used_bytes());
+        DeviceLoad { window_bytes, in_flight_bytes, waiting, admitted_bytes }
+    }
+
+    /// Waits for the turn of a read of at most one piece.
+    pub(crate) async fn admit(&self, reader: Reader, bytes: usize) -> Admission<'_> {
+        let asked = Instant::now();
+        self.admitted(reader, asked, self.gate.enter_past_stuck(reader, bytes, STUCK_AFTER).await)
+    }
+
+    /// The same, on a thread that may block.
+    pub(crate) fn admit_blocking(&self, reader: Reader, bytes: usize) -> Admission<'_> {
+        let asked = Instant::now();
+        self.admitted(reader, asked, self.gate.enter_blocking(reader, bytes, STUCK_AFTER))
+    }
+
+    fn admitted(&self, reader: Reader, asked: Instant, _permit: Permit) -> Admission<'_> {
+        self.waits(reader.class).record(asked.elapsed());
+        self.begun.fetch_add(1, Relaxed);
+        Admission { device: self, _permit }
+    }
+
+    pub(crate) fn begin_live(&self) -> LiveOperation {
+        LiveOperation { started: Instant::now(), ended: self.ended.load(Relaxed) }
+    }
+
+    /// Takes no lock, and seldom writes to memory that other shards read.
+    pub(crate) fn end_live(&self, kind: Live, operation: LiveOperation) {
+        let (took, usual) = (operation.started.elapsed(), &self.usual[kind as usize]);
+        let raise = |flag: &AtomicBool| {
+            if !flag.load(Relaxed) {
+                flag.store(true, Relaxed);
+            }
+        };
+        raise(&self.saw_live);
+        let was_alone = self.begun.load(Relaxed) == operation.ended;
+        if !usual.is_known() || (was_alone && fastrand::u8(..8) == 0) {
+            usual.learn(took);
+        } else if !was_alone && usual.is_harmed(took) {
+            raise(&self.saw_harm);
+        }
+    }
+}
+
+impl Drop for Admission<'_> {
+    fn drop(&mut self) {
+        let device = self.device;
+        device.ended.fetch_add(1, Relaxed);
+        let signs = Signs {
+            is_live: device.saw_live.swap(false, Relaxed),
+            is_harmed: device.saw_harm.swap(false, Relaxed),
+        };
+        let mut window = device.window.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(bytes) = window.adjust(Instant::now(), signs) {
+            device.gate.resize(bytes);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn live_operation(device: &Device, took: Duration) {
+        let operation = device.begin_live();
+        let started = operation.started - took;
+        device.end_live(Live::Sync, LiveOperation { started, ..operation });
+    }
+
+    #[test]
+    fn slow_sync_shrinks_the_window_only_if_a_read_was_beside_it() {
+        let device = Device::new("test".into());
+        let read = || device.admit_blocking(Reader::BACKGROUND, PIECE_BYTES);
+        while device.load().window_bytes < 4 * PIECE_BYTES {
+            drop(read());
+        }
+        live_operation(&device, Duration::from_secs(1));
+        live_operation(&device, Duration::from_secs(10));
+        drop(read());
+        assert!(device.load().window_bytes >= 4 * PIECE_BYTES);
+
+        let beside = read();
+        live_operation(&device, Duration::from_secs(10));
+        drop(beside);
+        assert_eq!(device.load().window_bytes, PIECE_BYTES);
+    }
+}

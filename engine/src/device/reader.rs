@@ -1,0 +1,60 @@
+//! Who a read is for, which decides its share.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::net::IpAddr;
+
+/// The kinds of work that wait for a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Class {
+    /// State that the broker must read back before it is whole, such as a coordinator's.
+    CatchUp,
+    /// Clients.
+    Consumer,
+    /// Work that nobody waits for: compaction and scrubbing.
+    Background,
+}
+
+impl Class {
+    /// Every class.
+    pub const ALL: [Class; 3] = [Class::CatchUp, Class::Consumer, Class::Background];
+
+    /// What metrics call it.
+    pub fn name(self) -> &'static str {
+        ["catch_up", "consumer", "background"][self as usize]
+    }
+
+    /// What a byte costs it. When all three wait, they get 60%, 30% and 10%.
+    pub(super) fn cost(self) -> u64 {
+        [1, 2, 6][self as usize]
+    }
+}
+
+/// A place in the tree of shares: a class, and in it a principal, a host and a client id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Reader {
+    pub(super) class: Class,
+    client: [u64; 3],
+}
+
+impl Reader {
+    /// The broker, reading its own state back.
+    pub const CATCH_UP: Reader = Reader { class: Class::CatchUp, client: [0; 3] };
+    /// A program that embeds the engine.
+    pub const EMBEDDER: Reader = Reader { class: Class::Consumer, client: [0; 3] };
+    /// Upkeep.
+    pub const BACKGROUND: Reader = Reader { class: Class::Background, client: [0; 3] };
+
+    /// A client, however many connections it has.
+    pub fn client(principal: &str, host: IpAddr, client_id: &str) -> Reader {
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let client =
+            [hasher.hash_one(principal), hasher.hash_one(host), hasher.hash_one(client_id)];
+        Reader { class: Class::Consumer, client }
+    }
+
+    /// Each branch from the root to this reader, and what a byte costs on it.
+    pub(super) fn path(&self) -> [(u64, u64); 4] {
+        let [principal, host, client_id] = self.client;
+        [(self.class as u64, self.class.cost()), (principal, 1), (host, 1), (client_id, 1)]
+    }
+}
