@@ -13,8 +13,9 @@ use bytes::Bytes;
 use tokio::sync::{Notify, OnceCell, Semaphore, oneshot};
 
 use crate::batch::{BatchError, BatchRules, Batches, Decompressor};
+use crate::device::Reader;
 use crate::error::{Error, Result};
-use crate::io::{self, Backend, Disk, Lane};
+use crate::io::{self, Backend, Devices, Disk, Lane};
 use crate::log::{Appended, Commit, LogConfig, LogContext, ShardLog, TimedOffset, Upkeep, Watcher};
 use crate::read::{ReadRequest, Visibility};
 use crate::shard::{ShardHandle, ShardOptions, ShardParts, Shards, block_on};
@@ -82,6 +83,7 @@ impl EngineBuilder {
             shards: Some(shards),
             threads: Disk::real(&cores),
             disks: Mutex::default(),
+            devices: Arc::default(),
             opened: AtomicUsize::new(0),
         })
     }
@@ -97,6 +99,7 @@ pub struct Engine {
     threads: Disk,
     /// One for each directory that holds logs, so that each goes offline by itself.
     disks: Mutex<HashMap<PathBuf, Disk>>,
+    devices: Arc<Devices>,
     opened: AtomicUsize,
 }
 
@@ -142,11 +145,12 @@ impl Engine {
         };
         let shards = self.shards.as_ref().ok_or(Error::Closed)?.handle().clone();
         let id = self.opened.fetch_add(1, Ordering::Relaxed);
-        let (received, is_received) = oneshot::channel();
+        let ((received, is_received), devices) = (oneshot::channel(), self.devices.clone());
         let open = async move |shard: Rc<Shard>| -> Result<()> {
             let path = dir.clone();
             let lock = move |disk: &Disk| {
                 disk.create_dir(&path)?;
+                disk.find_device(&devices, &path);
                 disk.sync_ancestors(&path)?;
                 disk.lock_dir(&path)
             };
@@ -271,7 +275,8 @@ impl Log {
     }
 
     /// Whole batches, starting with the one that holds `offset`: up to `max_bytes` of them, but at
-    /// least one. At the end of the log the result is empty. [`Batches`] reads it.
+    /// least one. A read that needs the disk gives 4 MiB at most, and yields the disk to appends. At the
+    /// end of the log the result is empty. [`Batches`] reads it.
     ///
     /// Checksums are verified. The result stops before a damaged batch, and a read that starts at one
     /// fails.
@@ -283,7 +288,7 @@ impl Log {
             visibility: Visibility::HighWatermark,
         };
         let bytes =
-            self.on_shard(async move |log| log.load(log.read(request).await?.source).await).await?;
+            self.on_shard(async move |log| log.read(request, Reader::EMBEDDER).await).await?;
         let mut sound_bytes = 0;
         for batch in Batches::new(&bytes) {
             match batch.and_then(|batch| batch.verify_crc().map(|()| batch.as_bytes().len())) {
@@ -308,10 +313,10 @@ impl Log {
                 }
                 log.watch(end, Rc::new(NotifyOnce(Cell::new(Rc::downgrade(&grown)))));
                 tokio::select! {
-                                    () = grown.notified() => {}
-                () = log.offline() => {}
-                                    () = caller.closed() => return Ok(()),
-                                }
+                    () = grown.notified() => {}
+                    () = log.offline() => {}
+                    () = caller.closed() => return Ok(()),
+                }
             }
         })
         .await
@@ -324,7 +329,7 @@ impl Log {
 
     /// The first record whose timestamp is at least `timestamp_ms`.
     pub async fn find_time(&self, timestamp_ms: i64) -> Result<Option<TimedOffset>> {
-        self.on_shard(async move |log| log.find_time(timestamp_ms).await).await
+        self.on_shard(async move |log| log.find_time(timestamp_ms, Reader::EMBEDDER).await).await
     }
 
     /// Makes `offset` the start of the log, durably, unless it starts later already. Returns the start.

@@ -33,6 +33,7 @@
 
 mod batch;
 mod counters;
+mod device;
 mod engine;
 mod error;
 mod histogram;
@@ -62,16 +63,17 @@ pub mod internal {
         BatchRules, Decompressor, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, ValidBatch,
     };
     pub use crate::counters::Counters;
+    pub use crate::device::{Class, Device, DeviceLoad, Gate, Reader};
     pub use crate::histogram::{BUCKET_BOUNDS_US, Histogram};
     pub use crate::io::{
-        Disk, Faults, FaultyDisk, File, FileRange, Io, Lane, OpenMode, Socket, Space, choose_cores,
-        host_name, listen, raise_open_file_limit,
+        Devices, Disk, Faults, FaultyDisk, File, FileRange, Io, Lane, OpenMode, Socket, Space,
+        choose_cores, host_name, listen, raise_open_file_limit,
     };
     pub use crate::log::{
         Appending, Commit, LogContext, Scanner, ShardLog, Upkeep, Verified, Watcher, verify,
     };
     pub use crate::memory::{Budget, Charge, MemoryPool, charged};
-    pub use crate::read::{Bounds, ReadPlan, ReadRequest, Source, Visibility};
+    pub use crate::read::{Bounds, ReadPlan, ReadRequest, Source, Staged, Visibility};
     pub use crate::shard::{
         Reply, Router, ShardHandle, ShardOptions, ShardParts, Shards, block_on,
     };

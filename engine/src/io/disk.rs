@@ -6,10 +6,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use super::devices::{self, Devices};
 use super::file::{File, Health};
 use super::filesystem::{DirEntry, Filesystem, OpenMode, RawDir, Space};
 use super::{os::OsFilesystem, pool::Pool, reserve::Reserve};
+use crate::device::{Device, PIECE_BYTES, Reader};
 use crate::error::{Error, Result};
+
+/// Enough for the scheduler's widest window, and for as many reads again that are stuck.
+const COLD_THREADS: usize = 16;
 
 /// Which threads run a job. Each kind of work has its own, so that none queues behind a slower kind.
 #[derive(Clone, Copy, Debug)]
@@ -18,8 +23,14 @@ pub enum Lane {
     Append,
     /// Syncs that an append waits for.
     Sync,
-    /// Reads, which may wait long for the device.
+    /// Opens for readers, and reads of what is believed to be cached.
     Read,
+    /// Reads that the device's scheduler has admitted.
+    Cold,
+    /// Scans that wait for that scheduler as they go: look-ups by time.
+    Scan,
+    /// The scrubber's scans.
+    Scrub,
     /// Opening and closing logs.
     Recovery,
     /// Work that nobody waits for: checkpoints, writeback, unlinks.
@@ -36,7 +47,8 @@ struct Inner {
     filesystem: Arc<dyn Filesystem>,
     health: Arc<Health>,
     reserve: OnceLock<Reserve>,
-    lanes: [Arc<Pool>; 6],
+    device: OnceLock<Arc<Device>>,
+    lanes: [Arc<Pool>; 9],
     /// Closes have a thread of their own, or descriptors would pile up behind slow syncs.
     closer: Arc<Pool>,
     /// In a simulation, jobs run on the caller after a delay drawn from this.
@@ -56,10 +68,13 @@ impl Disk {
             Pool::new("disk-append", per_core, cores),
             Pool::new("disk-sync", 2 * per_core, cores),
             Pool::new("disk-read", per_core, cores),
+            Pool::new("disk-cold", COLD_THREADS, cores),
+            Pool::polite("disk-scan", per_core, cores),
+            Pool::polite("disk-scrub", 1, cores),
             Pool::new("disk-recovery", per_core, cores),
             Pool::new("disk-background", 2, cores),
             // A shard runs one pass at a time, so none waits behind another's, where it could not be ended.
-            Pool::new("disk-compaction", cores.len().max(1), cores),
+            Pool::polite("disk-compaction", cores.len().max(1), cores),
         ];
         let simulated = seed.map(|seed| Mutex::new(fastrand::Rng::with_seed(seed)));
         let closer = Pool::new("disk-close", 1, cores);
@@ -67,6 +82,7 @@ impl Disk {
             filesystem,
             health: Arc::default(),
             reserve: OnceLock::new(),
+            device: OnceLock::new(),
             lanes,
             closer,
             simulated,
@@ -81,10 +97,44 @@ impl Disk {
             filesystem,
             health: Arc::default(),
             reserve: OnceLock::new(),
+            device: OnceLock::new(),
             lanes,
             closer,
             simulated: None,
         }))
+    }
+
+    /// Has the scheduler of the device under `dir` admit this disk's reads. Only a call before any
+    /// other use counts.
+    pub fn find_device(&self, devices: &Devices, dir: &Path) {
+        self.0.device.get_or_init(|| devices.under(dir));
+    }
+
+    /// The device that it is on.
+    pub fn device(&self) -> &Arc<Device> {
+        self.0.device.get_or_init(|| Arc::new(Device::new(devices::UNKNOWN.to_owned())))
+    }
+
+    /// Fills `buffer` from `file` as the device's scheduler allows, and adds nothing to the page cache.
+    pub fn read_cold(
+        &self,
+        file: &File,
+        reader: Reader,
+        buffer: &mut [u8],
+        position: u64,
+    ) -> Result<()> {
+        for (piece, position) in
+            buffer.chunks_mut(PIECE_BYTES).zip((position..).step_by(PIECE_BYTES))
+        {
+            if file.read_resident(piece, position) {
+                continue;
+            }
+            // In a simulation this is the shard's thread, whose own reads may hold the permits.
+            let _admission = (self.0.simulated.is_none())
+                .then(|| self.device().admit_blocking(reader, piece.len()));
+            file.read_uncached(piece, position)?;
+        }
+        Ok(())
     }
 
     /// Runs `job` where it may block. Once started, it runs to its end even if this is dropped.
@@ -192,7 +242,7 @@ impl Disk {
     pub fn open(&self, path: &Path, mode: OpenMode) -> Result<File> {
         let raw = self.0.filesystem.open(path, mode).map_err(|it| Error::io("open", path, it))?;
         let closer = self.0.closer.clone();
-        Ok(File::new(raw, path, self.0.health.clone(), closer))
+        Ok(File::new(raw, path, self.0.health.clone(), self.device().clone(), closer))
     }
 
     /// The whole of a small file, or `None` if there is no such file.

@@ -1,14 +1,17 @@
 //! An open file that can be shared between threads. Its methods block, unless they say otherwise.
 
 use std::io::{self, IoSlice};
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Instant;
 
 use tokio::sync::Notify;
 
 use super::{filesystem::RawFile, pool::Pool, sys};
+use crate::device::Device;
 use crate::error::{Error, Result};
 
 /// The first failed sync in a directory. After one, the kernel may have dropped the dirty pages,
@@ -46,8 +49,11 @@ struct Inner {
     raw: Option<Box<dyn RawFile>>,
     path: PathBuf,
     health: Arc<Health>,
+    device: Arc<Device>,
     closer: Arc<Pool>,
-    reads_in_flight: AtomicUsize,
+    /// The ranges that are being read into the page cache, and how many there are.
+    reads: Mutex<Vec<Range<u64>>>,
+    read_count: AtomicUsize,
 }
 
 impl Drop for Inner {
@@ -61,12 +67,23 @@ impl Drop for Inner {
 }
 
 /// Held while a read of the file may be waiting for the disk.
-pub(super) struct Reading(pub File);
+pub(super) struct Reading(pub File, Range<u64>);
 
 impl Drop for Reading {
     fn drop(&mut self) {
-        self.0.0.reads_in_flight.fetch_sub(1, Ordering::Relaxed);
+        let mut reads = self.0.reads();
+        reads.iter().position(|it| *it == self.1).map(|at| reads.swap_remove(at));
+        self.0.0.read_count.store(reads.len(), Ordering::SeqCst);
     }
+}
+
+/// Whether reading a range would need the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Residency {
+    Cached,
+    Cold,
+    /// The kernel has no `cachestat`.
+    Unknown,
 }
 
 /// Some bytes of a file.
@@ -78,6 +95,8 @@ pub struct FileRange {
     pub position: u64,
     /// How many there are.
     pub size_bytes: usize,
+    /// Whether they are known to be on the disk only. If not, they were thought to be cached.
+    pub is_cold: bool,
 }
 
 impl File {
@@ -85,15 +104,18 @@ impl File {
         raw: Box<dyn RawFile>,
         path: &Path,
         health: Arc<Health>,
+        device: Arc<Device>,
         closer: Arc<Pool>,
     ) -> File {
-        let reads_in_flight = AtomicUsize::new(0);
+        let (reads, read_count) = Default::default();
         File(Arc::new(Inner {
             raw: Some(raw),
             path: path.to_owned(),
             health,
+            device,
             closer,
-            reads_in_flight,
+            reads,
+            read_count,
         }))
     }
 
@@ -114,16 +136,66 @@ impl File {
         Error::io(action, self.path(), cause)
     }
 
-    pub(super) fn reading(&self) -> Reading {
-        self.0.reads_in_flight.fetch_add(1, Ordering::Relaxed);
-        Reading(self.clone())
+    fn reads(&self) -> MutexGuard<'_, Vec<Range<u64>>> {
+        self.0.reads.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn reading(&self, position: u64, size_bytes: usize) -> Reading {
+        let (range, mut reads) = (position..position + size_bytes as u64, self.reads());
+        reads.push(range.clone());
+        self.0.read_count.store(reads.len(), Ordering::SeqCst);
+        Reading(self.clone(), range)
     }
 
     /// Whether reading this range would need no disk. Does not block.
     pub fn is_resident(&self, position: u64, size_bytes: usize) -> bool {
+        self.residency(position, size_bytes) == Residency::Cached
+    }
+
+    pub(crate) fn residency(&self, position: u64, size_bytes: usize) -> Residency {
+        let Some(fd) = self.fd() else { return Residency::Cold };
+        let end = position + size_bytes as u64;
         // The page cache also counts pages that are still being read.
-        self.fd().is_some_and(|fd| sys::is_cached(fd, position, size_bytes as u64))
-            && self.0.reads_in_flight.load(Ordering::Relaxed) == 0
+        let is_arriving = || {
+            self.0.read_count.load(Ordering::SeqCst) > 0
+                && self.reads().iter().any(|read| read.start < end && position < read.end)
+        };
+        match sys::is_cached(fd, position, size_bytes as u64) {
+            Some(true) if !is_arriving() => Residency::Cached,
+            Some(_) => Residency::Cold,
+            None => Residency::Unknown,
+        }
+    }
+
+    /// Fills `buffer` if the page cache can. Does not block.
+    pub(crate) fn read_resident(&self, buffer: &mut [u8], position: u64) -> bool {
+        // `RWF_NOWAIT` alone would start reading what is missing.
+        self.is_resident(position, buffer.len())
+            && self.fd().is_some_and(|fd| {
+                let read = sys::read_at(fd, buffer, position, libc::RWF_NOWAIT);
+                read.is_ok_and(|len| len == buffer.len())
+            })
+    }
+
+    /// As [`File::read_exact_at`], but it leaves no new pages in the page cache.
+    pub(super) fn read_uncached(&self, buffer: &mut [u8], position: u64) -> Result<()> {
+        let Some(fd) = self.fd() else { return self.read_exact_at(buffer, position) };
+        let _reading = self.reading(position, buffer.len());
+        if sys::read_at(fd, buffer, position, sys::RWF_DONTCACHE).is_ok_and(|it| it == buffer.len())
+        {
+            return Ok(());
+        }
+        let was_cached = sys::is_cached(fd, position, buffer.len() as u64) == Some(true);
+        self.read_exact_at(buffer, position)?;
+        if !was_cached {
+            sys::evict(fd, position, buffer.len() as u64);
+        }
+        Ok(())
+    }
+
+    /// One read, which may be short.
+    pub(super) fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        self.raw().read_at(buffer, position)
     }
 
     /// The length.
@@ -133,7 +205,7 @@ impl File {
 
     /// Fills `buffer`. A file that ends too soon is damaged.
     pub fn read_exact_at(&self, mut buffer: &mut [u8], mut position: u64) -> Result<()> {
-        let _reading = self.reading();
+        let _reading = self.reading(position, buffer.len());
         while !buffer.is_empty() {
             match self.raw().read_at(buffer, position) {
                 Ok(0) => return Err(self.ends_early(position)),
@@ -183,7 +255,10 @@ impl File {
     /// Makes content and length durable. A failure takes the directory offline.
     pub fn sync(&self) -> Result<()> {
         self.0.health.check()?;
-        self.raw().sync().map_err(|cause| self.sync_failed(cause))
+        let started = Instant::now();
+        let result = self.raw().sync();
+        self.0.device.sync_times().record(started.elapsed());
+        result.map_err(|cause| self.sync_failed(cause))
     }
 
     pub(super) fn sync_failed(&self, cause: io::Error) -> Error {

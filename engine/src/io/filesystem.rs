@@ -9,6 +9,8 @@ use std::path::Path;
 pub enum OpenMode {
     /// An existing file, for reading.
     Read,
+    /// As `Read`, past the page cache. Positions, lengths and buffers must be aligned.
+    Direct,
     /// An existing file, for reading and writing.
     Write,
     /// As `Write`, but made if it is missing.

@@ -7,6 +7,8 @@
 #![allow(unsafe_code)]
 
 mod backend;
+mod cold;
+mod devices;
 mod disk;
 mod driver;
 mod faulty;
@@ -21,13 +23,16 @@ mod ring;
 mod shard_io;
 mod socket;
 mod sys;
+mod turns;
 mod wake;
 
 pub use backend::Backend;
+pub use cold::ALIGN_BYTES;
+pub use devices::Devices;
 pub use disk::{Disk, Lane};
 pub use driver::Driver;
 pub use faulty::{Faults, FaultyDisk};
-pub use file::{File, FileRange};
+pub use file::{File, FileRange, Residency};
 pub use filesystem::{OpenMode, Space};
 pub use gather::Gather;
 pub use host::{available_memory_bytes, choose_cores, open_file_limit, raise_open_file_limit};

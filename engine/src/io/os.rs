@@ -3,7 +3,7 @@
 use std::fs::{self, TryLockError};
 use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 use super::filesystem::{DirEntry, Filesystem, OpenMode, RawDir, RawFile, Space};
@@ -15,7 +15,8 @@ impl Filesystem for OsFilesystem {
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn RawFile>> {
         let file = fs::File::options()
             .read(true)
-            .write(mode != OpenMode::Read)
+            .write(!matches!(mode, OpenMode::Read | OpenMode::Direct))
+            .custom_flags(if mode == OpenMode::Direct { libc::O_DIRECT } else { 0 })
             .create(matches!(mode, OpenMode::Create | OpenMode::Replace))
             .truncate(mode == OpenMode::Replace)
             .open(path)?;

@@ -15,6 +15,7 @@ pub struct Pool {
     name: &'static str,
     max_threads: usize,
     cores: Vec<usize>,
+    is_polite: bool,
     state: Mutex<State>,
     work: Condvar,
 }
@@ -29,8 +30,22 @@ struct State {
 
 impl Pool {
     pub fn new(name: &'static str, max_threads: usize, cores: &[usize]) -> Arc<Pool> {
+        Pool::build(name, max_threads, cores, false)
+    }
+
+    /// One whose threads give their core up to a shard that wants it.
+    pub fn polite(name: &'static str, max_threads: usize, cores: &[usize]) -> Arc<Pool> {
+        Pool::build(name, max_threads, cores, true)
+    }
+
+    fn build(
+        name: &'static str,
+        max_threads: usize,
+        cores: &[usize],
+        is_polite: bool,
+    ) -> Arc<Pool> {
         let (state, work) = Default::default();
-        Arc::new(Pool { name, max_threads, cores: cores.to_vec(), state, work })
+        Arc::new(Pool { name, max_threads, cores: cores.to_vec(), is_polite, state, work })
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -62,6 +77,9 @@ impl Pool {
 
     fn serve(&self) {
         sys::enter_pool_thread(&self.cores);
+        if self.is_polite {
+            sys::lower_thread_priority();
+        }
         let mut state = self.lock();
         loop {
             if let Some(job) = state.jobs.pop_front() {

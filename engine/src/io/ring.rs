@@ -90,12 +90,13 @@ impl Ring {
         position: u64,
         len: usize,
     ) -> (io::Result<usize>, Vec<u8>) {
+        let reading = file.reading(position, len);
         let spare = &mut buffer.spare_capacity_mut()[..len];
         let entry =
             opcode::Read::new(fd_of(file), spare.as_mut_ptr().cast(), len.min(1 << 30) as u32);
         let entry = entry.offset(position).build();
         // SAFETY: the buffer is on the heap, and is owned with the file.
-        let (result, (mut buffer, _)) = unsafe { self.run(entry, (buffer, file.reading())) }.await;
+        let (result, (mut buffer, _)) = unsafe { self.run(entry, (buffer, reading)) }.await;
         if let Ok(read) = result {
             // SAFETY: the kernel has initialised that many bytes of the spare capacity.
             unsafe { buffer.set_len(buffer.len() + read) };

@@ -4,13 +4,15 @@ use std::io::{self, IoSlice};
 use std::os::fd::AsFd;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
 use super::disk::{Disk, Lane};
-use super::{file::File, gather, ring::Ring, sys};
+use super::{file::File, gather, ring::Ring, sys, turns::Turns};
 use crate::counters::Counters;
+use crate::device::Live;
 use crate::error::Result;
 
 /// Syncs and splices each hold a kernel worker while they wait for the device. These caps leave
@@ -27,6 +29,7 @@ struct Inner {
     ring: Option<Ring>,
     syncs: Semaphore,
     splices: Semaphore,
+    turns: Turns,
     counters: Arc<Counters>,
 }
 
@@ -38,14 +41,18 @@ impl Io {
 
     pub(super) fn new(ring: Option<Ring>, counters: Arc<Counters>) -> Io {
         let (syncs, splices) = (Semaphore::new(MAX_RING_SYNCS), Semaphore::new(MAX_RING_SPLICES));
-        Io(Rc::new(Inner { ring, syncs, splices, counters }))
+        Io(Rc::new(Inner { ring, syncs, splices, turns: Turns::new(), counters }))
     }
 
     pub(super) fn ring(&self) -> Option<&Ring> {
         self.0.ring.as_ref()
     }
 
-    fn ring_for(&self, file: &File) -> Option<&Ring> {
+    pub(super) fn turns(&self) -> &Turns {
+        &self.0.turns
+    }
+
+    pub(super) fn ring_for(&self, file: &File) -> Option<&Ring> {
         self.ring().filter(|_| file.fd().is_some())
     }
 
@@ -56,6 +63,19 @@ impl Io {
 
     /// Writes all of `pieces`. After an error any part of them may be in the file.
     pub async fn write(
+        &self,
+        disk: &Disk,
+        file: &File,
+        pieces: Vec<Bytes>,
+        position: u64,
+    ) -> Result<()> {
+        let (_writing, operation) = (self.0.turns.live_write(), disk.device().begin_live());
+        let result = self.write_all(disk, file, pieces, position).await;
+        disk.device().end_live(Live::Write, operation);
+        result
+    }
+
+    async fn write_all(
         &self,
         disk: &Disk,
         file: &File,
@@ -86,7 +106,7 @@ impl Io {
         Ok(())
     }
 
-    /// Reads exactly `size_bytes`.
+    /// Reads exactly `size_bytes` that are believed to be cached.
     pub async fn read(
         &self,
         disk: &Disk,
@@ -120,13 +140,23 @@ impl Io {
 
     /// A sync that a producer waits for. A failure takes the directory offline.
     pub async fn sync(&self, disk: &Disk, file: &File) -> Result<()> {
+        let operation = disk.device().begin_live();
+        let result = self.sync_file(disk, file).await;
+        disk.device().end_live(Live::Sync, operation);
+        result
+    }
+
+    async fn sync_file(&self, disk: &Disk, file: &File) -> Result<()> {
         let file = file.clone();
         let Some(ring) = self.ring_for(&file) else {
             return disk.run(Lane::Sync, move |_| file.sync()).await;
         };
         let _turn = self.0.syncs.acquire().await;
         disk.check()?;
-        match ring.sync(&file).await {
+        let started = Instant::now();
+        let result = ring.sync(&file).await;
+        disk.device().sync_times().record(started.elapsed());
+        match result {
             Ok(()) => Ok(()),
             Err(cause) => disk.run(Lane::Sync, move |_| Err(file.sync_failed(cause))).await,
         }
@@ -143,11 +173,11 @@ impl Io {
     ) -> Result<usize> {
         let moved = if let Some(ring) = self.ring() {
             let _turn = self.0.splices.acquire().await;
-            ring.splice(file.reading(), position, pipe, len).await
+            ring.splice(file.reading(position, len), position, pipe, len).await
         } else {
             let file = file.clone();
             let splice = move |_: &Disk| {
-                let _reading = file.reading();
+                let _reading = file.reading(position, len);
                 let fd = file.fd().ok_or(io::Error::from(io::ErrorKind::Unsupported));
                 Ok(fd.and_then(|fd| sys::splice(fd, Some(position), pipe.as_fd(), len)))
             };

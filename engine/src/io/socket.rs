@@ -15,7 +15,9 @@ use bytes::Bytes;
 use socket2::{Domain, SockRef, Type};
 use tokio::io::unix::AsyncFd;
 
-use super::{disk::Disk, file::FileRange, gather, shard_io::Io, sys};
+use super::file::{FileRange, Residency};
+use super::{disk::Disk, gather, shard_io::Io, sys};
+use crate::device::{PIECE_BYTES, Reader};
 
 /// The most that is sent before other tasks get a turn: about 200 µs of work.
 const STEP_BYTES: usize = 1 << 20;
@@ -23,8 +25,11 @@ const STEP_BYTES: usize = 1 << 20;
 /// The few bytes that end a response are not worth giving way for: its reader is waiting for them.
 const TRAILER_BYTES: usize = 64;
 
-/// The most that is held in a pipe or a buffer for one socket.
-const STAGE_BYTES: usize = 256 << 10;
+/// The most that is held in a pipe for one socket.
+const PIPE_BYTES: usize = 256 << 10;
+
+/// The most that is held in a buffer for one socket, outside the memory budget.
+const REREAD_BYTES: usize = 64 << 10;
 
 /// Binds a listener that does not block. Accepted sockets inherit its buffer sizes. The IPv6
 /// wildcard address takes IPv4 connections too.
@@ -134,7 +139,8 @@ impl Socket {
             let send = |stream: &TcpStream| match &pieces[..] {
                 [piece] => SockRef::from(stream)
                     .send_with_flags(&piece[..piece.len().min(STEP_BYTES)], flags),
-                _ => SockRef::from(stream).send_vectored_with_flags(&first_step(&pieces), flags),
+                _ => SockRef::from(stream)
+                    .send_vectored_with_flags(&first_step(&pieces, STEP_BYTES), flags),
             };
             if pieces.len() > 1 || pieces[0].len() > TRAILER_BYTES {
                 self.give_way().await;
@@ -145,41 +151,87 @@ impl Socket {
         Ok(())
     }
 
-    /// Sends part of a file without copying it, and without ever waiting for the disk on this thread.
-    pub async fn send_file(&self, io: &Io, disk: &Disk, range: &FileRange) -> io::Result<()> {
+    /// Sends `lead` and then `records` from the disk, in the steps that the live stream leaves room
+    /// for. If the future is dropped, the two hold what is unsent.
+    pub async fn send_cold(
+        &self,
+        io: &Io,
+        reader: Reader,
+        lead: &mut Vec<Bytes>,
+        records: &mut Vec<Bytes>,
+    ) -> io::Result<()> {
+        let size = |pieces: &[Bytes]| pieces.iter().map(Bytes::len).sum::<usize>();
+        while !records.is_empty() {
+            let mut guard = poll_fn(|context| self.stream.poll_write_ready(context)).await?;
+            let lead_bytes = size(lead);
+            let step_bytes = (lead_bytes + size(records)).min(PIECE_BYTES);
+            let turn = io.turns().take(reader, step_bytes).await;
+            let sent = guard.try_io(|stream| {
+                let step = first_step(lead.iter().chain(&*records), step_bytes);
+                SockRef::from(stream.get_ref()).send_vectored_with_flags(&step, libc::MSG_NOSIGNAL)
+            });
+            if let Ok(sent) = sent {
+                let sent = self.moved(sent?);
+                let record_bytes = sent.saturating_sub(lead_bytes);
+                gather::advance(lead, sent - record_bytes);
+                gather::advance(records, record_bytes);
+                io.counters().disk_bytes.add(record_bytes as u64);
+                io.counters().copied_bytes.add(record_bytes as u64);
+            }
+            turn.end().await;
+        }
+        self.turn_started_at.set(self.moved_bytes());
+        Ok(())
+    }
+
+    /// Sends part of a file without ever waiting for the disk on this thread. What is cached is not
+    /// copied. What is not takes the cold lane, as the socket has room for it.
+    pub async fn send_file(
+        &self,
+        io: &Io,
+        disk: &Disk,
+        reader: Reader,
+        range: &FileRange,
+    ) -> io::Result<()> {
         let (file, mut position) = (&range.file, range.position);
         let end = position + range.size_bytes as u64;
         let mut pipe = None;
         while position < end {
             self.give_way().await;
             let len = ((end - position) as usize).min(STEP_BYTES);
-            let Some(fd) = file.fd() else {
-                let len = len.min(STAGE_BYTES);
-                let bytes = io.read(disk, file, position, len).await.map_err(io::Error::other)?;
-                self.send(vec![bytes.into()], false).await?;
-                io.counters().copied_bytes.add(len as u64);
-                position += len as u64;
-                continue;
-            };
             // Pages can be evicted while the socket is full, so look only once it has room.
             let mut guard = poll_fn(|context| self.stream.poll_write_ready(context)).await?;
-            let sent = if file.is_resident(position, len) {
-                match guard.try_io(|stream| sys::send_file(stream.as_fd(), fd, position, len)) {
-                    Ok(Ok(0)) => return Err(io::Error::other(file.ends_early(position))),
-                    Ok(result) => self.moved(result?),
-                    Err(_would_block) => continue,
+            let residency =
+                if range.is_cold { Residency::Cold } else { file.residency(position, len) };
+            let sent = match (residency, file.fd()) {
+                (Residency::Cached, Some(fd)) => {
+                    match guard.try_io(|stream| sys::send_file(stream.as_fd(), fd, position, len)) {
+                        Ok(Ok(0)) => return Err(io::Error::other(file.ends_early(position))),
+                        Ok(result) => self.moved(result?),
+                        Err(_would_block) => continue,
+                    }
                 }
-            } else {
-                let (reader, writer) = match &mut pipe {
-                    Some(pipe) => pipe,
-                    empty => empty.insert(new_pipe()?),
-                };
-                let filled =
-                    io.fill_pipe(disk, file, position, writer.clone(), len.min(STAGE_BYTES));
-                let filled = filled.await.map_err(io::Error::other)?;
-                self.drain(reader, filled).await?;
-                filled
+                (Residency::Unknown, _) => {
+                    let (outlet, inlet) = match &mut pipe {
+                        Some(pipe) => pipe,
+                        empty => empty.insert(new_pipe()?),
+                    };
+                    let filled =
+                        io.fill_pipe(disk, file, position, inlet.clone(), len.min(PIPE_BYTES));
+                    let filled = filled.await.map_err(io::Error::other)?;
+                    self.drain(outlet, filled).await?;
+                    filled
+                }
+                _ => {
+                    let len = len.min(REREAD_BYTES);
+                    let read = Box::pin(io.read_cold(disk, (file, None), reader, position, len));
+                    let mut pieces = vec![read.await.map_err(io::Error::other)?];
+                    Box::pin(self.send_cold(io, reader, &mut Vec::new(), &mut pieces)).await?;
+                    position += len as u64;
+                    continue;
+                }
             };
+            io.counters().page_cache_bytes.add(sent as u64);
             io.counters().zero_copy_bytes.add(sent as u64);
             position += sent as u64;
         }
@@ -202,13 +254,15 @@ impl Socket {
 
 fn new_pipe() -> io::Result<(io::PipeReader, Arc<io::PipeWriter>)> {
     let (reader, writer) = io::pipe()?;
-    sys::grow_pipe(writer.as_fd(), STAGE_BYTES);
+    sys::grow_pipe(writer.as_fd(), PIPE_BYTES);
     Ok((reader, Arc::new(writer)))
 }
 
-fn first_step(pieces: &[Bytes]) -> Vec<IoSlice<'_>> {
-    let mut room = STEP_BYTES;
-    let slices = pieces.iter().take(libc::UIO_MAXIOV as usize).map_while(|piece| {
+fn first_step<'a>(
+    pieces: impl IntoIterator<Item = &'a Bytes>,
+    mut room: usize,
+) -> Vec<IoSlice<'a>> {
+    let slices = pieces.into_iter().take(libc::UIO_MAXIOV as usize).map_while(|piece| {
         let len = piece.len().min(room);
         room -= len;
         (len > 0).then(|| IoSlice::new(&piece[..len]))

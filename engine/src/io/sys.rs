@@ -8,6 +8,9 @@ use std::{mem, ptr};
 /// The same number on every architecture that Linux has added calls to since 5.1.
 const SYS_CACHESTAT: libc::c_long = 451;
 
+/// Since Linux 6.14: pages that a read brings in are dropped when it ends.
+pub const RWF_DONTCACHE: libc::c_int = 0x80;
+
 thread_local! {
     static ON_SHARD: Cell<bool> = const { Cell::new(false) };
 }
@@ -20,6 +23,18 @@ pub fn write_at(fd: BorrowedFd<'_>, slices: &[IoSlice<'_>], position: u64) -> io
     let (iov, len) = (slices.as_ptr().cast(), slices.len() as libc::c_int);
     // SAFETY: `IoSlice` has the layout of `iovec`, and the slices outlive the call.
     count(unsafe { libc::pwritev(fd.as_raw_fd(), iov, len, position as libc::off_t) })
+}
+
+/// A read with `RWF_*` flags.
+pub fn read_at(
+    fd: BorrowedFd<'_>,
+    buffer: &mut [u8],
+    position: u64,
+    flags: libc::c_int,
+) -> io::Result<usize> {
+    let iov = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    // SAFETY: the kernel writes only to `buffer`, which outlives the call.
+    count(unsafe { libc::preadv2(fd.as_raw_fd(), &iov, 1, position as libc::off_t, flags) })
 }
 
 /// Receives into the unused capacity of `buffer`, `limit` bytes at most.
@@ -70,6 +85,17 @@ pub fn advise(fd: BorrowedFd<'_>, advice: libc::c_int) {
     unsafe { libc::posix_fadvise(fd.as_raw_fd(), 0, 0, advice) };
 }
 
+/// Drops the clean pages that a range touches from the page cache.
+pub fn evict(fd: BorrowedFd<'_>, position: u64, len: u64) {
+    let page_bytes = system_value(libc::_SC_PAGESIZE);
+    let from = position - position % page_bytes;
+    let len = ((position + len).next_multiple_of(page_bytes) - from) as libc::off_t;
+    // SAFETY: the call takes integers and touches no memory.
+    unsafe {
+        libc::posix_fadvise(fd.as_raw_fd(), from as libc::off_t, len, libc::POSIX_FADV_DONTNEED)
+    };
+}
+
 /// Starts writing a range out. It waits for no result, which leaves errors for the next sync.
 pub fn start_writeback(fd: BorrowedFd<'_>, position: u64, len: u64) {
     let (position, len) = (position as libc::off64_t, len as libc::off64_t);
@@ -77,8 +103,8 @@ pub fn start_writeback(fd: BorrowedFd<'_>, position: u64, len: u64) {
     unsafe { libc::sync_file_range(fd.as_raw_fd(), position, len, libc::SYNC_FILE_RANGE_WRITE) };
 }
 
-/// Whether the page cache has every page of a range that is not empty. False without `cachestat`.
-pub fn is_cached(fd: BorrowedFd<'_>, position: u64, len: u64) -> bool {
+/// Whether the page cache has every page of a range that is not empty. `None` without `cachestat`.
+pub fn is_cached(fd: BorrowedFd<'_>, position: u64, len: u64) -> Option<bool> {
     let range = [position, len];
     let mut stat = [0u64; 5];
     // SAFETY: the arrays have the layouts of `cachestat_range` and `cachestat`.
@@ -86,7 +112,7 @@ pub fn is_cached(fd: BorrowedFd<'_>, position: u64, len: u64) -> bool {
         libc::syscall(SYS_CACHESTAT, fd.as_raw_fd(), range.as_ptr(), stat.as_mut_ptr(), 0)
     };
     let page_bytes = system_value(libc::_SC_PAGESIZE);
-    result == 0 && stat[0] >= (position + len).div_ceil(page_bytes) - position / page_bytes
+    (result == 0).then(|| stat[0] >= (position + len).div_ceil(page_bytes) - position / page_bytes)
 }
 
 pub fn volume(fd: BorrowedFd<'_>) -> io::Result<libc::statvfs> {
@@ -153,6 +179,12 @@ pub fn enter_pool_thread(cores: &[usize]) {
     let set = cpu_set(cores);
     // SAFETY: `set` is valid for reads of the given size. An empty set fails and changes nothing.
     unsafe { libc::sched_setaffinity(0, mem::size_of_val(&set), &set) };
+}
+
+/// Leaves this thread about a tenth of a core that a shard also wants.
+pub fn lower_thread_priority() {
+    // SAFETY: the call takes an integer and touches no memory. On Linux it affects one thread.
+    unsafe { libc::nice(10) };
 }
 
 /// Marks this thread as one that must not block, and pins it. False if pinning failed.

@@ -11,6 +11,7 @@ use super::index::Which;
 use super::names::Kind;
 use super::{scan::Scanner, segment::Segment, swap};
 use crate::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES, Record};
+use crate::device::Reader;
 use crate::error::{Error, Result};
 use crate::io::{Disk, File, OpenMode};
 use crate::types::Offset;
@@ -71,11 +72,8 @@ impl Pass {
         mut visit: impl FnMut(&mut Scanner, BatchHeader) -> Result<bool>,
     ) -> Result<()> {
         for &(base, size_bytes) in inputs {
-            let mut scanner = Scanner::new(
-                disk.open(&Kind::Log.path(&self.dir, base), OpenMode::Read)?,
-                0,
-                size_bytes,
-            );
+            let file = disk.open(&Kind::Log.path(&self.dir, base), OpenMode::Read)?;
+            let mut scanner = Scanner::cold(disk, Reader::BACKGROUND, file, 0, size_bytes);
             while let Some(header) = scanner.next_header()? {
                 self.check_cancelled()?;
                 if !visit(&mut scanner, header)? {
@@ -248,7 +246,7 @@ impl Draft<'_> {
         for position in (0..unchanged_bytes).step_by(WRITE_BYTES) {
             self.pass.check_cancelled()?;
             piece.resize(WRITE_BYTES.min((unchanged_bytes - position) as usize), 0);
-            old.read_exact_at(&mut piece, position)?;
+            self.disk.read_cold(&old, Reader::BACKGROUND, &mut piece, position)?;
             self.put(&file, &piece, position)?;
         }
         Ok(file)

@@ -9,15 +9,18 @@ use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 use tokio::time::Instant;
 
-use super::names::Kind;
+use super::{names::Kind, segment::Segment};
+use crate::batch::BatchHeader;
 use crate::io::{File, Io};
 use crate::memory::Budget;
-use crate::read::TailCache;
+use crate::read::{ColdLane, TailCache};
 use crate::types::{Offset, millis, now_ms};
 
 /// Index files are read and cached in pages of this many entries.
 pub const PAGE_ENTRIES: usize = 256;
 const PAGE_COST_BYTES: usize = PAGE_ENTRIES * 12 + 128;
+
+const MAX_RESUMES: usize = 1024;
 
 /// Names one file's content: a log's number, which changes when it is truncated, and a segment's
 /// base offset and edition.
@@ -27,6 +30,11 @@ pub type FileKey = (u64, Offset, u32, Kind);
 pub struct LogContext {
     pub(super) io: Io,
     pub(super) files: Cache<FileKey, File>,
+    /// Second handles to log files, for direct reads. `None` where the filesystem has none.
+    pub(super) direct_files: Cache<FileKey, Option<File>>,
+    /// Where the cold read that goes on from an offset of a segment will start.
+    pub(super) resumes: Cache<(FileKey, Offset), (u64, BatchHeader)>,
+    pub(super) cold: ColdLane,
     pub(super) index_pages: Cache<(FileKey, usize), Rc<[u8]>>,
     pub(super) tails: Rc<TailCache>,
     /// Its `ShardLog`s, which this module cannot name, since they are built on it.
@@ -40,13 +48,28 @@ impl LogContext {
     pub fn new(io: Io, budget: &Budget, max_open_files: usize) -> Rc<LogContext> {
         Rc::new(LogContext {
             io,
-            files: Cache::new(max_open_files),
+            files: Cache::new(max_open_files - max_open_files / 8),
+            direct_files: Cache::new(max_open_files / 8),
+            resumes: Cache::new(MAX_RESUMES),
+            cold: ColdLane::new(budget.cold.clone()),
             index_pages: Cache::new(budget.index_bytes / PAGE_COST_BYTES),
             tails: TailCache::new(budget.tail.clone()),
             logs: RefCell::default(),
             next_key: Cell::new(0),
             simulated_clock: Cell::new(None),
         })
+    }
+
+    /// The most that the cold lane stages for one read, unless one batch is larger.
+    pub fn stage_bytes(&self) -> usize {
+        self.cold.stage_bytes()
+    }
+
+    pub(super) fn close_files(&self, log_key: u64, segment: &Segment) {
+        for kind in Kind::OF_A_SEGMENT {
+            self.files.remove(&(log_key, segment.base, segment.edition, kind));
+        }
+        self.direct_files.remove(&(log_key, segment.base, segment.edition, Kind::Log));
     }
 
     /// For tests: the time of day is `now_ms` from here, and moves with tokio's clock.

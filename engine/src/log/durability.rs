@@ -96,6 +96,8 @@ impl ShardLog {
     pub(super) fn note_written(self: &Rc<Self>, bytes: u64) {
         let (tend, unsynced) = {
             let mut state = self.state.borrow_mut();
+            let start = Mark { position: state.end.position - bytes, ..state.end };
+            self.recent.note_write(state.active().written_ms, start, bytes);
             state.untended_bytes += bytes;
             state.uncheckpointed_bytes += bytes;
             (state.untended_bytes >= TEND_EVERY_BYTES, state.synced < state.end)

@@ -1,36 +1,47 @@
-//! The read path: plans for reads by offset, and look-ups by time.
+//! The read path: plans for reads by offset.
 
 use bytes::Bytes;
 
-use super::{index::Which, names::Kind, scan::Scanner, state::ShardLog};
-use crate::batch::{HEADER_BYTES, Record};
-use crate::error::Result;
-use crate::io::{Disk, FileRange, Lane};
+use super::cold::{Patience, needs_disk};
+use super::{damage::Damaged, locate::Found, names::Kind, state::ShardLog};
+use crate::batch::HEADER_BYTES;
+use crate::device::Reader;
+use crate::error::{Error, Result};
+use crate::io::{FileRange, Lane};
 use crate::read::{ReadPlan, ReadRequest, Source};
-use crate::types::{LeaderEpoch, Offset};
+use crate::types::Offset;
 
 /// From this size on, sending from the page cache costs less than copying from the tail.
 const ZERO_COPY_MIN_BYTES: usize = 32 << 10;
 
-/// A record found by its time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TimedOffset {
-    /// Its offset.
-    pub offset: Offset,
-    /// Its timestamp.
-    pub timestamp: i64,
-    /// The epoch that wrote it.
-    pub leader_epoch: LeaderEpoch,
-}
-
 impl ShardLog {
-    /// Says where the requested batches are. A read of the memory tail finishes without waiting.
-    pub async fn read(&self, request: ReadRequest) -> Result<ReadPlan> {
-        self.stable(request.offset, || self.plan(request)).await
+    /// Says where the requested batches are, if that is in memory or the page cache. `None` means
+    /// that they, or the way to them, are on the disk. A read of the tail finishes without waiting.
+    pub async fn read_hot(&self, request: ReadRequest) -> Result<Option<ReadPlan>> {
+        match self.stable(request.offset, || self.plan(request, Patience::None)).await {
+            Err(error) if error.would_block() => Ok(None),
+            other => other.map(Some),
+        }
     }
 
-    async fn plan(&self, request: ReadRequest) -> Result<ReadPlan> {
+    /// The same, wherever they are. Those on the disk are staged, in the turn of `reader`. It gives
+    /// at most [`LogContext::stage_bytes`](super::LogContext::stage_bytes), or one batch.
+    pub async fn read_cold(&self, request: ReadRequest, reader: Reader) -> Result<ReadPlan> {
+        let max_bytes = request.max_bytes.min(self.context.stage_bytes());
+        let request = ReadRequest { max_bytes, ..request };
+        self.stable(request.offset, || self.plan(request, Patience::Waits(reader))).await
+    }
+
+    /// The requested batches, in a buffer of the caller's own.
+    pub async fn read(&self, request: ReadRequest, reader: Reader) -> Result<Bytes> {
+        let plan = match self.read_hot(request).await? {
+            Some(plan) => plan,
+            None => self.read_cold(request, reader).await?,
+        };
+        self.load(plan.source).await
+    }
+
+    async fn plan(&self, request: ReadRequest, patience: Patience) -> Result<ReadPlan> {
         let (offset, bounds) = (request.offset, self.bounds());
         if offset < bounds.start || offset > bounds.end {
             return Err(self.state.borrow().out_of_range(offset));
@@ -44,46 +55,87 @@ impl ShardLog {
         if request.max_bytes < HEADER_BYTES && !request.at_least_one {
             return Ok(ReadPlan { available_bytes: u64::MAX, ..plan });
         }
-        let limit = self.mark_at(bounds.limit(request.visibility)).await?;
-        let Some(first) = self.find(offset).await? else { return Ok(plan) };
+        self.refuse_damaged(offset)?;
+        let limit = self.mark_with(bounds.limit(request.visibility), patience).await?;
+        let Some(first) = self.find(offset, patience).await? else { return Ok(plan) };
         let (segment, from) = (first.segment, first.position);
         if (segment, from) >= (limit.segment, limit.position) {
             return Ok(plan);
         }
-        let stop = if segment == limit.segment {
+        let sound_bytes = self.sound_until(&first)?;
+        let stop = if segment == limit.segment && limit.position <= sound_bytes {
             plan.available_bytes = limit.position - from;
             limit.position
         } else {
             plan.available_bytes = u64::MAX;
-            self.state.borrow().segment(segment)?.size_bytes
+            sound_bytes
         };
         let to = match from.saturating_add(request.max_bytes as u64) {
             allowed if allowed >= stop => stop,
             allowed if allowed >= first.end_position() => {
-                Box::pin(self.boundary_before(&first, allowed)).await?
+                Box::pin(self.boundary_before(&first, allowed, patience)).await?
             }
             _ if request.at_least_one => first.end_position(),
             _ => return Ok(plan),
         };
         plan.first_batch_bytes = first.header.size_bytes();
-        plan.source = self.source(segment, from, to).await?;
+        plan.source = self.source(segment, from, to, patience).await?;
         Ok(plan)
     }
 
-    async fn source(&self, segment: Offset, position: u64, to: u64) -> Result<Source> {
+    fn refuse_damaged(&self, offset: Offset) -> Result<()> {
+        let state = self.state.borrow();
+        let segment = &state.segments_from(offset)[0];
+        segment.damage.holding(offset).map_or(Ok(()), |it| Err(self.damaged(segment.base, it)))
+    }
+
+    /// Where the segment ends, or the first known damage after `first` begins.
+    fn sound_until(&self, first: &Found) -> Result<u64> {
+        let state = self.state.borrow();
+        let segment = state.segment(first.segment)?;
+        match segment.damage.after(first.position) {
+            None => Ok(segment.size_bytes),
+            Some(it) if it.positions.start >= first.end_position() => Ok(it.positions.start),
+            Some(it) => Err(self.damaged(segment.base, it)),
+        }
+    }
+
+    pub(super) fn damaged(&self, segment: Offset, damaged: &Damaged) -> Error {
+        let (first, last) = (damaged.offsets.start, damaged.offsets.end.0 - 1);
+        let detail = format!("offsets {first} to {last} cannot be read");
+        Error::corrupt(&Kind::Log.path(&self.dir, segment), damaged.positions.start, detail)
+    }
+
+    async fn source(
+        &self,
+        segment: Offset,
+        position: u64,
+        to: u64,
+        patience: Patience,
+    ) -> Result<Source> {
         let size_bytes = (to - position) as usize;
-        let cached = || {
-            let file = self.context.files.get(&self.file_key(segment, Kind::Log))?;
-            file.is_resident(position, size_bytes).then_some(file)
-        };
-        let file = if !self.tail.holds(segment, position) {
-            Box::pin(self.file(segment, Kind::Log, Lane::Read)).await?
-        } else if let Some(file) = (size_bytes >= ZERO_COPY_MIN_BYTES).then(cached).flatten() {
-            file
-        } else {
-            return Ok(Source::Memory(self.tail.slices(segment, position, to)));
-        };
-        Ok(Source::File(FileRange { file, position, size_bytes }))
+        let range = |file| FileRange { file, position, size_bytes, is_cold: false };
+        if self.tail.holds(segment, position) {
+            let cached = || {
+                let file = self.context.files.get(&self.file_key(segment, Kind::Log))?;
+                file.is_resident(position, size_bytes).then_some(file)
+            };
+            return Ok(match (size_bytes >= ZERO_COPY_MIN_BYTES).then(cached).flatten() {
+                Some(file) => Source::File(range(file)),
+                None => Source::Memory(self.tail.slices(segment, position, to)),
+            });
+        }
+        Box::pin(async {
+            let range = range(self.file(segment, Kind::Log, Lane::Read).await?);
+            match patience {
+                _ if self.is_hot(segment, &range).await => Ok(Source::File(range)),
+                Patience::None => Err(needs_disk(&range.file)),
+                Patience::Waits(reader) => {
+                    self.stage(segment, range, reader).await.map(Source::Staged)
+                }
+            }
+        })
+        .await
     }
 
     /// Copies a plan's batches into one buffer.
@@ -91,84 +143,11 @@ impl ShardLog {
         let bytes = match source {
             Source::Memory(mut slices) if slices.len() <= 1 => slices.pop().unwrap_or_default(),
             Source::Memory(slices) => slices.concat().into(),
-            Source::File(FileRange { file, position, size_bytes }) => {
+            Source::Staged(staged) => staged.pieces.concat().into(),
+            Source::File(FileRange { file, position, size_bytes, .. }) => {
                 self.context.io.read(&self.disk, &file, position, size_bytes).await?.into()
             }
         };
         self.disk.check().map(|()| bytes)
-    }
-
-    /// The largest timestamp in the log, if any record has one.
-    pub fn max_timestamp(&self) -> Option<i64> {
-        self.state
-            .borrow()
-            .segments
-            .iter()
-            .map(|it| it.indexes.max_timestamp())
-            .max()
-            .filter(|&it| it >= 0)
-    }
-
-    /// The first record whose timestamp is at least `timestamp_ms`. It may be uncommitted.
-    pub async fn find_time(&self, timestamp_ms: i64) -> Result<Option<TimedOffset>> {
-        self.stable(Offset(0), async || {
-            let segments: Vec<Offset> = {
-                let state = self.state.borrow();
-                let reaching =
-                    state.segments.iter().filter(|it| it.indexes.max_timestamp() >= timestamp_ms);
-                reaching.map(|it| it.base).collect()
-            };
-            for segment in segments {
-                if let Some(found) = self.find_time_in(segment, timestamp_ms).await? {
-                    return Ok(Some(found));
-                }
-            }
-            Ok(None)
-        })
-        .await
-    }
-
-    async fn find_time_in(
-        &self,
-        segment: Offset,
-        timestamp_ms: i64,
-    ) -> Result<Option<TimedOffset>> {
-        let (earlier, _) = self.search(segment, Which::Times, |it| it.value < timestamp_ms).await?;
-        let from = match earlier {
-            Some(entry) => self.find(entry.offset).await?.filter(|it| it.segment == segment),
-            None => None,
-        };
-        let file = self.file(segment, Kind::Log, Lane::Read).await?;
-        let (start, size_bytes) = {
-            let state = self.state.borrow();
-            (state.start, state.segment(segment)?.size_bytes)
-        };
-        let mut scanner = Scanner::new(file, from.map_or(0, |it| it.position), size_bytes);
-        // Off the shard, because the batch may have to be decompressed.
-        let scan = move |_: &Disk| {
-            while let Some(header) = scanner.next_header()? {
-                if header.max_timestamp() < timestamp_ms {
-                    continue;
-                }
-                let found = scanner.with_verified(|batch| {
-                    for record in batch.records()?.iter() {
-                        let Record { offset, timestamp, .. } = record?;
-                        if timestamp >= timestamp_ms && offset >= start {
-                            return Ok(Some(TimedOffset {
-                                offset,
-                                timestamp,
-                                leader_epoch: header.leader_epoch(),
-                            }));
-                        }
-                    }
-                    Ok(None)
-                })?;
-                if found.is_some() {
-                    return Ok(found);
-                }
-            }
-            Ok(None)
-        };
-        self.disk.run(Lane::Read, scan).await
     }
 }

@@ -44,6 +44,7 @@ impl ShardLog {
             queue: Default::default(),
             watchers: Default::default(),
             tail: Default::default(),
+            recent: Default::default(),
             is_closed: Default::default(),
             tasks: Default::default(),
             generation: Default::default(),

@@ -5,12 +5,15 @@
 
 use std::rc::Rc;
 
+use bytes::Bytes;
+
+use super::cold::Patience;
 use super::context::PAGE_ENTRIES;
 use super::index::{Entry, Which};
 use super::{names::Kind, state::ShardLog};
 use crate::batch::{BatchError, BatchHeader, HEADER_BYTES};
+use crate::device::Reader;
 use crate::error::{Error, Result};
-use crate::io::Lane;
 use crate::types::{Mark, Offset};
 
 /// One read of this size holds every header between two entries of a default index.
@@ -57,6 +60,10 @@ impl ShardLog {
 
     /// The last batch boundary at or before `offset`.
     pub(super) async fn mark_at(&self, offset: Offset) -> Result<Mark> {
+        self.mark_with(offset, Patience::Waits(Reader::CATCH_UP)).await
+    }
+
+    pub(super) async fn mark_with(&self, offset: Offset, patience: Patience) -> Result<Mark> {
         let (end, high_watermark) = {
             let state = self.state.borrow();
             (state.end, state.high_watermark)
@@ -67,25 +74,23 @@ impl ShardLog {
         if offset == high_watermark.offset {
             return Ok(high_watermark);
         }
-        Ok(self.find(offset).await?.map_or(end, |Found { segment, position, header }| Mark {
-            segment,
-            position,
-            offset: header.base_offset(),
+        Ok(self.find(offset, patience).await?.map_or(end, |Found { segment, position, header }| {
+            Mark { segment, position, offset: header.base_offset() }
         }))
     }
 
     /// The first batch that reaches `offset`.
-    pub(super) async fn find(&self, offset: Offset) -> Result<Option<Found>> {
+    pub(super) async fn find(&self, offset: Offset, patience: Patience) -> Result<Option<Found>> {
         match self.tail.find(offset) {
             Some((segment, position, header)) => Ok(Some(Found { segment, position, header })),
-            None => Box::pin(self.find_in_files(offset)).await,
+            None => Box::pin(self.find_in_files(offset, patience)).await,
         }
     }
 
-    async fn find_in_files(&self, offset: Offset) -> Result<Option<Found>> {
+    async fn find_in_files(&self, offset: Offset, patience: Patience) -> Result<Option<Found>> {
         let mut next = self.state.borrow().segments_from(offset).first().map(|it| it.base);
         while let Some(segment) = next {
-            if let Some(found) = self.find_in_segment(segment, offset).await? {
+            if let Some(found) = self.find_in_segment(segment, offset, patience).await? {
                 return Ok(Some(found));
             }
             next = self.state.borrow().segments_from(segment).get(1).map(|it| it.base);
@@ -93,23 +98,40 @@ impl ShardLog {
         Ok(None)
     }
 
-    async fn find_in_segment(&self, segment: Offset, offset: Offset) -> Result<Option<Found>> {
+    async fn find_in_segment(
+        &self,
+        segment: Offset,
+        offset: Offset,
+        patience: Patience,
+    ) -> Result<Option<Found>> {
+        if let Some((position, header)) =
+            self.context.resumes.get(&(self.file_key(segment, Kind::Log), offset))
+        {
+            return Ok(Some(Found { segment, position, header }));
+        }
         let (before, reaching) =
-            self.search(segment, Which::Offsets, |it| it.offset < offset).await?;
+            self.search(segment, Which::Offsets, patience, |it| it.offset < offset).await?;
         // Large reads end at an entry, so a reader that goes on from one is found here.
-        if let Some(found) = self.indexed_batch(segment, reaching).await?
+        if let Some(found) = self.indexed_batch(segment, reaching, patience).await?
             && (found.header.base_offset()..=found.header.last_offset()).contains(&offset)
         {
             return Ok(Some(found));
         }
-        let from = self.indexed_batch(segment, before).await?.map_or(0, |found| found.position);
-        self.walk(segment, from, |found| found.header.last_offset() >= offset).await
+        let from =
+            self.indexed_batch(segment, before, patience).await?.map_or(0, |found| found.position);
+        let from = from.max(self.state.borrow().segment(segment)?.damage.clear_from(offset));
+        self.walk(segment, from, patience, |found| found.header.last_offset() >= offset).await
     }
 
     /// The batch that an offset index entry points to, if the entry is right.
-    async fn indexed_batch(&self, segment: Offset, entry: Option<Entry>) -> Result<Option<Found>> {
+    async fn indexed_batch(
+        &self,
+        segment: Offset,
+        entry: Option<Entry>,
+        patience: Patience,
+    ) -> Result<Option<Found>> {
         let Some(entry) = entry.filter(|it| it.value > 0) else { return Ok(None) };
-        match self.walk(segment, entry.value as u64, |_| true).await {
+        match self.walk(segment, entry.value as u64, patience, |_| true).await {
             Err(Error::Corrupt { .. }) => Ok(None),
             found => {
                 Ok(found?.filter(|it| (segment..=entry.offset).contains(&it.header.base_offset())))
@@ -119,13 +141,19 @@ impl ShardLog {
 
     /// The last batch boundary at or before `limit`, which lies inside the segment and at or after
     /// the end of `first`.
-    pub(super) async fn boundary_before(&self, first: &Found, limit: u64) -> Result<u64> {
+    pub(super) async fn boundary_before(
+        &self,
+        first: &Found,
+        limit: u64,
+        patience: Patience,
+    ) -> Result<u64> {
         if let Some(position) = self.tail.batch_start(first.segment, limit) {
             return Ok(position);
         }
         if limit - first.position >= END_BY_INDEX_BYTES {
-            let (entry, _) =
-                self.search(first.segment, Which::Offsets, |it| it.value <= limit as i64).await?;
+            let (entry, _) = self
+                .search(first.segment, Which::Offsets, patience, |it| it.value <= limit as i64)
+                .await?;
             if let Some(entry) = entry.filter(|it| it.value >= first.end_position() as i64) {
                 return Ok(entry.value as u64);
             }
@@ -135,7 +163,7 @@ impl ShardLog {
             boundary = found.position;
             found.end_position() > limit
         };
-        match self.walk(first.segment, first.end_position(), cut).await {
+        match self.walk(first.segment, first.end_position(), patience, cut).await {
             // The batches before the damage can still be served.
             Ok(_) | Err(Error::Corrupt { .. }) => Ok(boundary),
             Err(error) => Err(error),
@@ -143,22 +171,23 @@ impl ShardLog {
     }
 
     /// The first batch from `position` on for which `stop` is true.
-    async fn walk(
+    pub(super) async fn walk(
         &self,
         segment: Offset,
         mut position: u64,
+        patience: Patience,
         mut stop: impl FnMut(&Found) -> bool,
     ) -> Result<Option<Found>> {
         let size_bytes = self.state.borrow().segment(segment)?.size_bytes;
-        let file = self.file(segment, Kind::Log, Lane::Read).await?;
-        let (mut window, mut window_position) = (Vec::new(), position);
+        let (mut window, mut window_position) = (Bytes::new(), position);
         while position < size_bytes {
             if position + HEADER_BYTES as u64 > window_position + window.len() as u64 {
                 let len = (size_bytes - position).min(WALK_BYTES as u64) as usize;
-                window = self.context.io.read(&self.disk, &file, position, len).await?;
+                window = self.peek((segment, Kind::Log), position, len, patience).await?;
                 window_position = position;
             }
-            let damage = |error| Error::corrupt(file.path(), position, error);
+            let damage =
+                |error| Error::corrupt(&Kind::Log.path(&self.dir, segment), position, error);
             let header = BatchHeader::parse(&window[(position - window_position) as usize..])
                 .map_err(damage)?;
             let found = Found { segment, position, header };
@@ -178,6 +207,7 @@ impl ShardLog {
         &self,
         segment: Offset,
         which: Which,
+        patience: Patience,
         is_before: impl Fn(&Entry) -> bool,
     ) -> Result<(Option<Entry>, Option<Entry>)> {
         let (mut low, mut high) =
@@ -187,7 +217,7 @@ impl ShardLog {
             let middle = low.midpoint(high);
             let entry = match self.held_entry(segment, which, middle)? {
                 Some(entry) => entry,
-                None => match self.read_entry(segment, which, middle).await? {
+                None => match self.read_entry(segment, which, middle, patience).await? {
                     Some(entry) => entry,
                     None => break,
                 },
@@ -215,23 +245,24 @@ impl ShardLog {
     }
 
     /// `None` if the index file has been removed or cut short.
-    async fn read_entry(&self, segment: Offset, which: Which, at: usize) -> Result<Option<Entry>> {
+    async fn read_entry(
+        &self,
+        segment: Offset,
+        which: Which,
+        at: usize,
+        patience: Patience,
+    ) -> Result<Option<Entry>> {
         let key = (self.file_key(segment, which.kind()), at / PAGE_ENTRIES);
         let stored = self.state.borrow().segment(segment)?.indexes.entries(which).stored as usize;
         let first = at - at % PAGE_ENTRIES;
         let size_bytes = stored.saturating_sub(first).min(PAGE_ENTRIES) * which.entry_bytes();
-        let read = async {
-            let file = self.file(segment, which.kind(), Lane::Read).await?;
-            self.context
-                .io
-                .read(&self.disk, &file, (first * which.entry_bytes()) as u64, size_bytes)
-                .await
-        };
+        let position = (first * which.entry_bytes()) as u64;
+        let read = self.peek((segment, which.kind()), position, size_bytes, patience);
         let page: Rc<[u8]> = match read.await {
             Err(error) if error.is_not_found() || matches!(error, Error::Corrupt { .. }) => {
                 return Ok(None);
             }
-            page => page?.into(),
+            page => page?[..].into(),
         };
         // Mid-swap, the name may have led to the next edition, but this key ends with the swap.
         self.context.index_pages.put(key, page.clone());

@@ -1,16 +1,18 @@
 //! One partition's log: segments in Kafka's file format, owned by one shard.
 //!
 //! [`ShardLog`] is declared in `state`. Its behaviour is added, a job to a file, by `lifecycle`,
-//! `append`, `durability`, `locate`, `fetch`, `commit`, `retention` and `compaction`. The other files are formats and rules
-//! that know nothing of it.
+//! `append`, `durability`, `locate`, `fetch`, `cold`, `timed`, `commit`, `retention`, `compaction` and
+//! `scrub`. The other files are formats and rules that know nothing of it.
 
 mod append;
 mod checkpoint;
 mod cleaner;
+mod cold;
 mod commit;
 mod compaction;
 mod config;
 mod context;
+mod damage;
 mod durability;
 mod epochs;
 mod fetch;
@@ -22,10 +24,12 @@ mod producers;
 mod recovery;
 mod retention;
 mod scan;
+mod scrub;
 mod segment;
 mod snapshot;
 mod state;
 mod swap;
+mod timed;
 mod upkeep;
 mod verify;
 mod warmth;
@@ -33,8 +37,8 @@ mod warmth;
 pub use append::Appending;
 pub use config::{CompactionConfig, LogConfig};
 pub use context::LogContext;
-pub use fetch::TimedOffset;
 pub use scan::Scanner;
 pub use state::{Appended, Commit, ShardLog, Watcher};
+pub use timed::TimedOffset;
 pub use upkeep::Upkeep;
 pub use verify::{Verified, verify};

@@ -1,8 +1,9 @@
 //! Walks the batches of a segment file. It blocks.
 
 use crate::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES};
+use crate::device::Reader;
 use crate::error::{Error, Result};
-use crate::io::File;
+use crate::io::{Disk, File};
 
 /// Reads start small, for a look at one header, and double up to this.
 const MAX_READ_AHEAD_BYTES: usize = 1 << 20;
@@ -10,6 +11,8 @@ const MAX_READ_AHEAD_BYTES: usize = 1 << 20;
 /// A place in a segment file. It never reads, or allocates for, more than the file has.
 pub struct Scanner {
     file: File,
+    /// Set if it reads through the cold lane.
+    lane: Option<(Disk, Reader)>,
     end: u64,
     /// Where the current batch starts and ends.
     position: u64,
@@ -24,6 +27,7 @@ impl Scanner {
     pub fn new(file: File, from: u64, end: u64) -> Scanner {
         Scanner {
             file,
+            lane: None,
             end,
             position: from,
             next: from,
@@ -31,6 +35,11 @@ impl Scanner {
             window_position: 0,
             read_ahead_bytes: 4096,
         }
+    }
+
+    /// The same, through the cold lane.
+    pub(super) fn cold(disk: &Disk, reader: Reader, file: File, from: u64, end: u64) -> Scanner {
+        Scanner { lane: Some((disk.clone(), reader)), ..Scanner::new(file, from, end) }
     }
 
     /// Where the current batch starts, or the damage, or the end.
@@ -87,9 +96,13 @@ impl Scanner {
             self.read_ahead_bytes = (2 * self.read_ahead_bytes).min(MAX_READ_AHEAD_BYTES);
             self.window.resize(len.max(ahead), 0);
             self.window_position = self.position;
-            self.file
-                .read_exact_at(&mut self.window, self.position)
-                .inspect_err(|_| self.window.clear())?;
+            let read = match &self.lane {
+                Some((disk, reader)) => {
+                    disk.read_cold(&self.file, *reader, &mut self.window, self.position)
+                }
+                None => self.file.read_exact_at(&mut self.window, self.position),
+            };
+            read.inspect_err(|_| self.window.clear())?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::index::{Indexes, Which};
-use super::{names::Kind, scan::Scanner};
+use super::{damage::Damage, names::Kind, scan::Scanner};
 use crate::batch::BatchHeader;
 use crate::error::{Error, Result};
 use crate::io::{Disk, File, OpenMode};
@@ -25,6 +25,8 @@ pub struct Segment {
     pub written_ms: i64,
     /// Rises each time compaction gives this base offset new files.
     pub edition: u32,
+    /// What the scrubber has found.
+    pub damage: Damage,
 }
 
 impl Segment {
@@ -37,6 +39,7 @@ impl Segment {
             opened_ms: 0,
             written_ms: 0,
             edition: 0,
+            damage: Damage::default(),
         }
     }
 

@@ -17,7 +17,7 @@ use super::{producers::Producers, recovery::Recovered, segment::Segment};
 use crate::batch::ValidBatch;
 use crate::error::{Error, Result};
 use crate::io::{Disk, File, Lane, OpenMode};
-use crate::read::{Bounds, Tail};
+use crate::read::{Bounds, Recent, Tail};
 use crate::types::{LeaderEpoch, Mark, Offset};
 
 /// Where an appended batch is.
@@ -77,6 +77,7 @@ pub struct ShardLog {
     pub(super) queue: RefCell<VecDeque<Queued>>,
     pub(super) watchers: RefCell<Vec<Rc<dyn Watcher>>>,
     pub(super) tail: Rc<Tail>,
+    pub(super) recent: Recent,
     pub(super) is_closed: Cell<bool>,
     pub(super) tasks: Tasks,
     /// Rises whenever segments are removed or replaced, so that a read in progress starts again.
@@ -298,9 +299,7 @@ impl ShardLog {
         let removed =
             state.segments.splice(range, with.map(|segment| Segment { edition, ..segment }));
         let bases = removed.map(|segment| {
-            for kind in Kind::OF_A_SEGMENT {
-                self.context.files.remove(&(state.key, segment.base, segment.edition, kind));
-            }
+            self.context.close_files(state.key, &segment);
             segment.base
         });
         let bases = bases.collect();
@@ -319,23 +318,25 @@ impl ShardLog {
         }
         let (path, generation) = (kind.path(&self.dir, base), self.generation.get());
         let file = self.disk.run(lane, move |disk| disk.open(&path, OpenMode::Write)).await?;
-        // A cached handle would keep a deleted log's blocks in use.
-        if !self.is_closed.get()
-            && generation == self.generation.get()
-            && self.rewriting_below.get().is_none_or(|end| base >= end)
-        {
+        if self.may_cache(base, generation) {
             self.context.files.put(key, file.clone());
         }
         Ok(file)
+    }
+
+    /// Whether a handle that was asked for in `generation` is still the segment's. One that is not
+    /// would keep a deleted file's blocks in use.
+    pub(super) fn may_cache(&self, base: Offset, generation: u64) -> bool {
+        !self.is_closed.get()
+            && generation == self.generation.get()
+            && self.rewriting_below.get().is_none_or(|end| base >= end)
     }
 
     /// Lets go of everything cached for this log.
     pub(super) fn forget_files(&self) {
         let mut state = self.state.borrow_mut();
         for segment in &state.segments {
-            for kind in Kind::OF_A_SEGMENT {
-                self.context.files.remove(&(state.key, segment.base, segment.edition, kind));
-            }
+            self.context.close_files(state.key, segment);
         }
         state.key = self.context.new_key();
         self.generation.update(|it| it + 1);

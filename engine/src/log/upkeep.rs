@@ -1,4 +1,4 @@
-//! The two tasks that look after all the logs of a shard: retention, and compaction.
+//! The tasks that look after all the logs of a shard: retention, compaction and scrubbing.
 
 use std::rc::{Rc, Weak};
 use std::time::Duration;
@@ -10,6 +10,9 @@ use crate::error::Error;
 
 /// A log whose pass failed, as on damage or a full disk, is left alone for this long.
 const RETRY_AFTER: Duration = Duration::from_secs(300);
+
+/// The scrubber leaves a broker that has just started to its clients for this long.
+const FIRST_SCRUB_AFTER: Duration = Duration::from_secs(600);
 
 /// How a shard's logs are looked after.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +30,11 @@ impl LogContext {
     pub fn start_upkeep(self: &Rc<Self>, upkeep: Upkeep) {
         tokio::task::spawn_local(retain(Rc::downgrade(self), upkeep));
         tokio::task::spawn_local(clean(Rc::downgrade(self), upkeep));
+    }
+
+    /// Starts a task that checks every log once in each `interval`, at no more than `bytes_per_second`.
+    pub fn start_scrubber(self: &Rc<Self>, interval: Duration, bytes_per_second: u64) {
+        tokio::task::spawn_local(scrub(Rc::downgrade(self), interval, bytes_per_second));
     }
 }
 
@@ -76,5 +84,21 @@ async fn clean(context: Weak<LogContext>, upkeep: Upkeep) {
                 .max(Duration::from_millis(10)),
         )
         .await;
+    }
+}
+
+async fn scrub(context: Weak<LogContext>, interval: Duration, bytes_per_second: u64) {
+    let mut rest = interval.min(FIRST_SCRUB_AFTER);
+    loop {
+        sleep(rest.max(Duration::from_millis(1))).await;
+        let (Some(logs), started) = (open_logs(&context), Instant::now()) else { return };
+        // A pass can take days, and must not keep deleted logs in memory.
+        let mut logs: Vec<_> = logs.into_iter().map(|log| Rc::downgrade(&log)).collect();
+        fastrand::shuffle(&mut logs);
+        for log in logs.iter().filter_map(Weak::upgrade) {
+            log.scrub(bytes_per_second).await;
+            tokio::task::coop::consume_budget().await;
+        }
+        rest = interval.saturating_sub(started.elapsed());
     }
 }

@@ -6,6 +6,8 @@ mod pool;
 use bytes::Bytes;
 pub use pool::{Charge, MemoryPool};
 
+use crate::device::Gate;
+
 /// The least that one shard works with.
 pub const MIN_SHARD_BYTES: u64 = 2 << 20;
 
@@ -24,6 +26,8 @@ pub struct Budget {
     pub responses: MemoryPool,
     /// Recently appended batches.
     pub tail: MemoryPool,
+    /// Records from the disk, from before they are read until they are sent.
+    pub cold: Gate,
     /// Cached pages of index files.
     pub index_bytes: usize,
 }
@@ -33,12 +37,13 @@ impl Budget {
     pub fn new(shard_bytes: u64) -> Budget {
         let percent = |share: u64| (shard_bytes / 100 * share) as usize;
         Budget {
-            large_requests: MemoryPool::new(percent(30)),
+            large_requests: MemoryPool::new(percent(25)),
             small_appends: MemoryPool::new(percent(10)),
             control: MemoryPool::new(percent(5)),
             rewrites: MemoryPool::new(percent(5)),
             responses: MemoryPool::new(percent(5)),
-            tail: MemoryPool::new(percent(40)),
+            tail: MemoryPool::new(percent(30)),
+            cold: Gate::new(percent(15)),
             index_bytes: percent(5),
         }
     }

@@ -59,6 +59,35 @@ pub enum Source {
     Memory(Vec<Bytes>),
     /// Part of a segment, which stays readable if the segment is deleted.
     File(FileRange),
+    /// Part of a segment that the cold lane has read.
+    Staged(Staged),
+}
+
+/// Batches in the cold lane's pool. Whoever cannot send them soon drops the copy, and keeps the range.
+pub struct Staged {
+    /// The copy.
+    pub pieces: Vec<Bytes>,
+    /// Where it came from.
+    pub range: FileRange,
+    /// What a reader of all of it asks for next. `None` once it has been cut short.
+    pub next_offset: Option<Offset>,
+}
+
+impl Staged {
+    pub(crate) fn truncate(&mut self, max_bytes: usize) {
+        if max_bytes < self.range.size_bytes {
+            (self.range.size_bytes, self.next_offset) = (max_bytes, None);
+            truncate(&mut self.pieces, max_bytes);
+        }
+    }
+}
+
+fn truncate(slices: &mut Vec<Bytes>, mut room: usize) {
+    slices.retain_mut(|slice| {
+        slice.truncate(room);
+        room -= slice.len();
+        !slice.is_empty()
+    });
 }
 
 impl Source {
@@ -69,7 +98,7 @@ impl Source {
     pub fn size_bytes(&self) -> usize {
         match self {
             Source::Memory(slices) => slices.iter().map(Bytes::len).sum(),
-            Source::File(range) => range.size_bytes,
+            Source::File(range) | Source::Staged(Staged { range, .. }) => range.size_bytes,
         }
     }
 }
@@ -94,14 +123,8 @@ impl ReadPlan {
         match &mut self.source {
             _ if max_bytes < self.first_batch_bytes => self.source = Source::EMPTY,
             Source::File(range) => range.size_bytes = range.size_bytes.min(max_bytes),
-            Source::Memory(slices) => {
-                let mut room = max_bytes;
-                slices.retain_mut(|slice| {
-                    slice.truncate(room);
-                    room -= slice.len();
-                    !slice.is_empty()
-                });
-            }
+            Source::Memory(slices) => truncate(slices, max_bytes),
+            Source::Staged(staged) => staged.truncate(max_bytes),
         }
     }
 }

@@ -74,6 +74,11 @@ impl<T> Reply<T> {
     pub fn is_awaited(&self) -> bool {
         !self.sender.is_closed()
     }
+
+    /// Finishes once it does not.
+    pub async fn abandoned(&mut self) {
+        self.sender.closed().await;
+    }
 }
 
 impl<S: 'static> Router<S> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use tailrace_engine::internal::{Disk, FaultyDisk, verify};
+use tailrace_engine::internal::{Disk, FaultyDisk, Reader, verify};
 use tailrace_engine::{Error, LeaderEpoch};
 
 use crate::rig::{self, DIR, RECORDS_PER_BATCH, Rig, nth_batch, small_segments, valid};
@@ -124,8 +124,10 @@ pub fn recover_from(edits: &[u8]) {
             assert!(retry.unwrap().is_duplicate);
         }
         for offset in (0..BATCHES * RECORDS_PER_BATCH).step_by(7) {
-            let results =
-                [rig::read(&log, offset, 500).await.err(), log.find_time(offset * 5).await.err()];
+            let results = [
+                rig::read(&log, offset, 500).await.err(),
+                log.find_time(offset * 5, Reader::EMBEDDER).await.err(),
+            ];
             let is_expected =
                 |it: &Error| matches!(it, Error::Corrupt { .. } | Error::OffsetOutOfRange { .. });
             assert!(results.iter().flatten().all(is_expected), "{results:?}");

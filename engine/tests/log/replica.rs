@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 use tailrace_engine::internal::{
-    Commit, FaultyDisk, ReadRequest, ShardLog, ValidBatch, Visibility,
+    Commit, FaultyDisk, ReadRequest, Reader, ShardLog, ValidBatch, Visibility,
 };
 use tailrace_engine::{Error, LeaderEpoch, LogConfig, Offset};
 
@@ -16,7 +16,7 @@ fn request(visibility: Visibility) -> ReadRequest {
 }
 
 async fn visible_batches(log: &ShardLog, visibility: Visibility) -> usize {
-    let bytes = log.load(log.read(request(visibility)).await.unwrap().source).await.unwrap();
+    let bytes = log.read(request(visibility), Reader::EMBEDDER).await.unwrap();
     tailrace_engine::Batches::new(&bytes).count()
 }
 
@@ -82,16 +82,16 @@ fn truncation_leaves_bytes_that_a_consumer_may_be_receiving() {
         for number in 0..4 {
             log.append(valid(nth_batch(0, number)), LeaderEpoch(number as i32)).await.unwrap();
         }
-        let sending = log.read(request(Visibility::HighWatermark)).await.unwrap();
+        let sending =
+            log.read_cold(request(Visibility::HighWatermark), Reader::EMBEDDER).await.unwrap();
+        let sending = rig::without_copy(sending.source);
         log.truncate_to(Offset(3)).await.unwrap();
         assert_eq!((log.bounds().high_watermark, log.latest_epoch()), (Offset(2), Some(EPOCH)));
         log.append(valid(nth_batch(1, 0)), LeaderEpoch(5)).await.unwrap();
         assert!(!log.append(valid(nth_batch(0, 1)), LeaderEpoch(5)).await.unwrap().is_duplicate);
 
         assert!(rig::read_all(&log).await.unwrap().iter().map(|it| it.producer).eq([0, 1, 0]));
-        assert!(
-            identify(&log.load(sending.source).await.unwrap()).iter().map(|it| it.number).eq(0..4)
-        );
+        assert!(identify(&log.load(sending).await.unwrap()).iter().map(|it| it.number).eq(0..4));
     });
 }
 

@@ -5,7 +5,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tailrace_engine::internal::{
-    Commit, Faults, FaultyDisk, LogContext, ReadRequest, ShardLog, Upkeep, Visibility, verify,
+    Commit, Faults, FaultyDisk, LogContext, ReadRequest, Reader, ShardLog, Upkeep, Visibility,
+    verify,
 };
 use tailrace_engine::{BatchBuilder, Error, LeaderEpoch, LogConfig, Offset};
 use tokio::time::sleep;
@@ -127,17 +128,14 @@ fn size_limit_keeps_at_least_that_much_and_a_fetch_in_progress_finishes() {
         let log = rig.open(&config).await.unwrap();
         fill(&log, 100).await;
         let visibility = Visibility::HighWatermark;
-        let sending = log.read(ReadRequest {
-            offset: Offset(0),
-            max_bytes: 1000,
-            at_least_one: true,
-            visibility,
-        });
-        let sending = sending.await.unwrap();
+        let request =
+            ReadRequest { offset: Offset(0), max_bytes: 1000, at_least_one: true, visibility };
+        let sending =
+            rig::without_copy(log.read_cold(request, Reader::EMBEDDER).await.unwrap().source);
         log.enforce_retention().await.unwrap();
 
         assert!((5000..5000 + config.segment_bytes).contains(&log.size_bytes()));
-        assert_eq!(identify(&log.load(sending.source).await.unwrap())[0].number, 0);
+        assert_eq!(identify(&log.load(sending).await.unwrap())[0].number, 0);
         assert!(matches!(rig::read(&log, 0, 100).await, Err(Error::OffsetOutOfRange { .. })));
         assert_eq!(rig::read_all(&log).await.unwrap()[0].offset, log.bounds().start.0);
     });

@@ -6,12 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::messages::RequestHeader;
+use tailrace_engine::internal::Reader;
 use tokio::time::Instant;
 
 use super::context::{Caller, ShardContext};
 use super::fetch::{Fetcher, Sessions};
+use super::pace::ClientPace;
 use super::response::Hangup;
 use crate::cluster::QuotaKind;
+use crate::observe::ThrottleKind;
+use crate::partition::{ColdReader, ColdReads};
 use crate::quota::{ClientQuotas, Stopwatch, Terms};
 
 /// The principal of a connection that has not authenticated.
@@ -20,6 +24,9 @@ const ANONYMOUS: &str = "ANONYMOUS";
 pub struct Client {
     caller: Caller,
     sessions: Sessions,
+    cold: ColdReads,
+    /// Made from `caller` and `quotas` when it is first needed.
+    pace: Option<(Reader, Rc<ClientPace>)>,
     quotas: ClientQuotas,
     /// The version of the metadata that `quotas` come from. Whatever changes `caller` must clear it.
     quotas_version: Option<u64>,
@@ -33,6 +40,8 @@ impl Client {
         Client {
             caller: Caller { listener, principal, client_id: Arc::default(), host },
             sessions: Sessions::default(),
+            cold: ColdReads::default(),
+            pace: None,
             quotas: ClientQuotas::default(),
             quotas_version: None,
             stopwatch: Rc::default(),
@@ -49,9 +58,18 @@ impl Client {
         &self.stopwatch
     }
 
-    pub(super) fn fetcher(&mut self) -> Fetcher<'_> {
-        let ClientQuotas { fetch, cold, .. } = &mut self.quotas;
-        Fetcher { caller: &self.caller, sessions: &mut self.sessions, quota: fetch.as_mut(), cold }
+    pub(super) fn fetcher(&mut self, shard: &ShardContext) -> Fetcher<'_> {
+        let (reader, pace) = self.pace(shard).clone();
+        let (sessions, cold, quota) =
+            (&mut self.sessions, &mut self.cold, self.quotas.fetch.as_mut());
+        Fetcher { sessions, quota, cold, who: ColdReader { reader, pace } }
+    }
+
+    fn pace(&mut self, shard: &ShardContext) -> &(Reader, Rc<ClientPace>) {
+        self.pace.get_or_insert_with(|| {
+            let (quota, meters) = (self.quotas.cold.clone(), shard.node.meters.clone());
+            (self.caller.reader(), Rc::new(ClientPace::new(self.caller.clone(), quota, meters)))
+        })
     }
 
     /// Call before each request. It takes the request's client id, and the quotas that go with it.
@@ -82,9 +100,11 @@ impl Client {
                 client_id,
             )
         };
+        self.pace = None;
         if Box::pin(self.quotas.adopt(terms, &shard.node.budgets, &shard.node.control)).await? {
             self.stopwatch.switch(self.quotas.limits_time());
-            self.muted_until = None;
+            // Reads that wait for the old quota are begun again.
+            (self.muted_until, self.cold) = (None, ColdReads::default());
         }
         Ok(())
     }
@@ -110,8 +130,15 @@ impl Client {
 
     /// Every throttle is applied here. The mute starts before the response is sent and is no longer
     /// than the time given in it, so a client that waits as told is not delayed again.
-    fn throttle(&mut self, _shard: &ShardContext, kind: QuotaKind, wait: Duration) -> i32 {
+    fn throttle(&mut self, shard: &ShardContext, kind: QuotaKind, wait: Duration) -> i32 {
         tracing::debug!("throttling {:?} for {wait:?} by {}", self.caller, kind.key());
+        let metered = match kind {
+            QuotaKind::ProducerByteRate => ThrottleKind::Produce,
+            QuotaKind::ConsumerByteRate => ThrottleKind::Fetch,
+            QuotaKind::RequestPercentage => ThrottleKind::Request,
+            QuotaKind::ColdByteRate => ThrottleKind::Cold,
+        };
+        self.pace(shard).1.meter().add_throttle(metered, wait);
         self.muted_until = Some(Instant::now() + wait);
         wait.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(i32::MAX)
     }

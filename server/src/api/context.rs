@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
-use tailrace_engine::internal::ShardHandle;
+use tailrace_engine::internal::{Reader, ShardHandle};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 
 use crate::cluster::{Cluster, Refusal};
 use crate::config::Settings;
 use crate::group::Coordinator;
+use crate::observe::{Meters, Timings};
 use crate::partition::{Appends, Catalog, Partitions};
 use crate::quota::Budgets;
 
@@ -30,6 +31,7 @@ pub struct Node {
     pub control: Handle,
     pub session_slots: Arc<Semaphore>,
     pub budgets: Arc<Budgets>,
+    pub meters: Arc<Meters>,
     /// One for each large batch that may be decompressed at once, off the shards.
     bulk_turns: Arc<Semaphore>,
 }
@@ -41,6 +43,7 @@ impl Node {
         cluster: Cluster,
         catalogs: watch::Receiver<Catalog>,
         shards: ShardHandle<Partitions>,
+        meters: Arc<Meters>,
     ) -> Node {
         let session_slots = Arc::new(Semaphore::new(settings.broker().fetch_session_slots));
         let bulk_turns = Arc::new(Semaphore::new(shards.shard_count()));
@@ -48,7 +51,17 @@ impl Node {
             Coordinator::start(settings.clone(), cluster.clone(), catalogs.clone(), shards);
         let budgets = Arc::new(Budgets::new(Instant::now(), settings.broker().quota_burst));
         let control = Handle::current();
-        Node { settings, cluster, catalogs, groups, control, session_slots, budgets, bulk_turns }
+        Node {
+            settings,
+            cluster,
+            catalogs,
+            groups,
+            control,
+            session_slots,
+            budgets,
+            meters,
+            bulk_turns,
+        }
     }
 
     /// Waits until the shards have acted on every change committed so far.
@@ -79,17 +92,26 @@ pub struct Caller {
     pub host: IpAddr,
 }
 
+impl Caller {
+    /// Whose share of a disk its reads take.
+    pub fn reader(&self) -> Reader {
+        Reader::client(&self.principal, self.host, &self.client_id)
+    }
+}
+
 /// What the connections of one shard share.
 pub struct ShardContext {
     pub node: Arc<Node>,
     pub partitions: Rc<Partitions>,
     pub appends: Appends,
+    pub timings: Arc<Timings>,
 }
 
 impl ShardContext {
     pub fn new(node: Arc<Node>, partitions: Rc<Partitions>) -> ShardContext {
         let appends =
             Appends::new(partitions.clone(), node.control.clone(), node.bulk_turns.clone());
-        ShardContext { node, partitions, appends }
+        let timings = node.meters.timings(partitions.shard()).clone();
+        ShardContext { node, partitions, appends, timings }
     }
 }

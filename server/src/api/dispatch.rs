@@ -42,7 +42,7 @@ pub async fn answer(
             producing.finish(&mut out)?;
         }
         Request::Fetch(it) => {
-            let wait = fetch::answer(shard, client.fetcher(), to, it, hurry, &mut out).await?;
+            let wait = fetch::answer(shard, client.fetcher(shard), to, it, hurry, &mut out).await?;
             for_bytes = Some((QuotaKind::ConsumerByteRate, wait));
         }
         Request::ListOffsets(it) => {

@@ -11,6 +11,7 @@ mod groups;
 mod logs;
 mod metadata;
 mod offsets;
+mod pace;
 mod produce;
 mod producer_id;
 mod quotas;

@@ -33,7 +33,7 @@ fn query(timestamp: i64, version: i16) -> Result<OffsetQuery, ResponseError> {
 
 pub async fn list(
     shard: &ShardContext,
-    _caller: &Caller,
+    caller: &Caller,
     request: ListOffsetsRequest,
     version: i16,
 ) -> ListOffsetsResponse {
@@ -54,8 +54,10 @@ pub async fn list(
         let topic = catalog.topic(&TopicRef::Name(name.clone()))?;
         Ok((topic.place(it.partition_index, known_epoch(it.current_leader_epoch))?, query))
     });
-    let answers =
-        shard.partitions.list_offsets(queries.collect(), visibility(request.isolation_level)).await;
+    let answers = shard
+        .partitions
+        .list_offsets(queries.collect(), visibility(request.isolation_level), caller.reader())
+        .await;
 
     let mut answers = answers.into_iter();
     let topics = request.topics.iter().map(|topic| {

@@ -1,5 +1,7 @@
 //! Produce. It is split in two, so that a connection's pipelined requests overlap.
 
+use std::time::{Duration, Instant};
+
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::produce_response::{
@@ -11,6 +13,7 @@ use tailrace_engine::{Batch, BatchError, Compression};
 use super::context::ShardContext;
 use super::fields::{topic_ref, understood};
 use super::response::{Hangup, Outgoing, ReplyTo};
+use crate::observe::{RequestKind, Stages};
 use crate::partition::{Acked, BatchRefusal, Gathering, TopicRef};
 
 const ZSTD_SINCE: i16 = 7;
@@ -19,6 +22,7 @@ const ZSTD_SINCE: i16 = 7;
 pub struct Producing {
     to: ReplyTo,
     wants_answer: bool,
+    started: Instant,
     /// Complete but for the outcomes.
     topics: Vec<TopicProduceResponse>,
     outcomes: Gathering<Acked>,
@@ -27,7 +31,7 @@ pub struct Producing {
 
 /// Checks the batches and queues them, behind those of the requests started before.
 pub async fn start(shard: &ShardContext, to: ReplyTo, request: ProduceRequest) -> Producing {
-    let catalog = shard.partitions.catalog();
+    let (started, catalog) = (Instant::now(), shard.partitions.catalog());
     let (mut batches, mut is_first) = (Vec::new(), true);
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for topic in request.topic_data {
@@ -66,6 +70,7 @@ pub async fn start(shard: &ShardContext, to: ReplyTo, request: ProduceRequest) -
     Producing {
         to,
         wants_answer: request.acks != 0,
+        started,
         topics,
         outcomes: shard.appends.start(batches).await,
         throttle_time_ms: 0,
@@ -98,11 +103,11 @@ impl Producing {
     /// Adds the response, once [`Producing::ready`] has finished. With `acks=0` there is none, and
     /// closing the connection is the only way to report an error.
     pub fn finish(mut self, out: &mut Outgoing) -> Result<(), Hangup> {
-        let mut outcomes = self.outcomes.answers();
-        if !self.wants_answer {
-            let hang_up = |code| Hangup(format!("a produce with acks=0 failed: {code}"));
-            return outcomes.try_for_each(|outcome| outcome.map(drop)).map_err(hang_up);
-        }
+        let (mut disk, mut refusal) = (Duration::ZERO, None);
+        let outcomes = self.outcomes.answers().inspect(|outcome| match outcome {
+            Ok(acked) => disk = disk.max(acked.disk_time),
+            Err(code) => refusal = refusal.or(Some(*code)),
+        });
         let responses = self.topics.iter_mut().flat_map(|topic| &mut topic.partition_responses);
         for (response, outcome) in responses.zip(outcomes) {
             match outcome {
@@ -113,6 +118,12 @@ impl Producing {
                     response.log_start_offset = acked.log_start.0;
                 }
             }
+        }
+        let queue = self.started.elapsed().saturating_sub(disk);
+        out.time(RequestKind::Produce, Stages { queue, disk, ..Stages::default() });
+        if !self.wants_answer {
+            let hang_up = |code| Hangup(format!("a produce with acks=0 failed: {code}"));
+            return refusal.map(hang_up).map_or(Ok(()), Err);
         }
         let response = ProduceResponse::default().with_throttle_time_ms(self.throttle_time_ms);
         out.push(self.to, &response.with_responses(self.topics))

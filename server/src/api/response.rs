@@ -3,9 +3,10 @@
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
-use tailrace_engine::internal::{FileRange, Source};
+use tailrace_engine::internal::{FileRange, Reader, Source, Staged};
 use tokio::task::JoinError;
 
+use crate::observe::{RequestKind, Stages};
 use crate::wire;
 
 /// Records smaller than this are copied into the response, which is cheaper than a piece of their own.
@@ -42,16 +43,34 @@ pub struct Outgoing {
     /// What goes in between the buffer's bytes, and where.
     inserts: Vec<(usize, Piece)>,
     inserted_bytes: usize,
+    /// The requests to count once this is sent, with their times so far.
+    timed: Vec<(RequestKind, Stages)>,
+    /// Whose turn its records take, if they turn out to need the disk.
+    pub reader: Option<Reader>,
 }
 
 pub enum Piece {
     Bytes(Bytes),
     File(FileRange),
+    Staged(Staged),
 }
 
 impl Outgoing {
     pub fn is_empty(&self) -> bool {
         self.buffer.is_empty()
+    }
+
+    /// Has a request counted in the latency histograms, once this is sent.
+    pub(super) fn time(&mut self, kind: RequestKind, stages: Stages) {
+        self.timed.push((kind, stages));
+    }
+
+    pub fn take_timed(&mut self) -> Vec<(RequestKind, Stages)> {
+        std::mem::take(&mut self.timed)
+    }
+
+    pub fn has_staged(&self) -> bool {
+        self.inserts.iter().any(|(_, piece)| matches!(piece, Piece::Staged(_)))
     }
 
     /// What it holds apart from the records that it shares.
@@ -117,6 +136,7 @@ impl Outgoing {
     pub(super) fn put_records(&mut self, source: Source) {
         match source {
             Source::File(range) => self.insert(range.size_bytes, Piece::File(range)),
+            Source::Staged(staged) => self.insert(staged.range.size_bytes, Piece::Staged(staged)),
             Source::Memory(slices) => {
                 for slice in slices {
                     if slice.len() < COPY_BELOW_BYTES {

@@ -127,6 +127,7 @@ impl Launch {
             cluster.clone(),
             reconciler.catalogs(),
             handle.clone(),
+            status.meters.clone(),
         ));
 
         status.serving(node.groups.clone(), node.catalogs.clone());

@@ -25,6 +25,7 @@ use super::frames::{FrameError, Frames, SpareBuffer};
 use super::watchdog::{Awaiting, Watchdog};
 use super::writer;
 use crate::api::{self, Client, Hangup, Outgoing, Producing, ShardContext};
+use crate::observe::Stages;
 use crate::wire::{self, Request, WireError};
 
 /// Produce requests that one connection has in flight. Beyond them it is not read.
@@ -96,6 +97,7 @@ impl Close {
 
 pub async fn serve(shared: &Shared, socket: Socket, peer: SocketAddr, listener: Arc<str>) {
     let (context, config) = (&shared.context, shared.context.node.settings.broker());
+    let _open = context.node.meters.open_connection();
     let watchdog = Watchdog::new(&socket, config.connections_max_idle, config.socket_stall_timeout);
     let frames = Frames::new(
         &socket,
@@ -245,18 +247,24 @@ impl Connection<'_> {
         {
             result = done.finish(&mut out);
         }
-        if !out.is_empty() {
-            self.send(out).await?;
-        }
+        self.send(out).await?;
         Ok(result?)
     }
 
-    async fn send(&mut self, out: Outgoing) -> Result<(), Close> {
-        self.watchdog.expect(Awaiting::RoomToSend);
-        writer::write(self.frames.socket, &self.shared.context.partitions, out)
-            .await
-            .map_err(Close::Send)?;
-        self.watchdog.expect(Awaiting::Nothing);
+    async fn send(&mut self, mut out: Outgoing) -> Result<(), Close> {
+        let (context, timed, mut send) = (&self.shared.context, out.take_timed(), Duration::ZERO);
+        if !out.is_empty() {
+            let started = Instant::now();
+            self.watchdog.expect(Awaiting::RoomToSend);
+            writer::write(self.frames.socket, &context.partitions, out)
+                .await
+                .map_err(Close::Send)?;
+            self.watchdog.expect(Awaiting::Nothing);
+            send = started.elapsed();
+        }
+        for (kind, stages) in timed {
+            context.timings.record(kind, Stages { send, ..stages });
+        }
         Ok(())
     }
 }

@@ -1,8 +1,14 @@
-//! Writes responses to a plaintext socket: buffers by vectored send, file ranges without a copy.
+//! Writes responses to a plaintext socket: buffers by vectored send, cached file ranges without a
+//! copy, and cold records in the steps that the live stream leaves room for.
 
+use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::io;
+use std::time::Duration;
 
-use tailrace_engine::internal::Socket;
+use bytes::Bytes;
+use tailrace_engine::internal::{FileRange, Reader, Socket, Staged};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::watchdog::{PROGRESS_BYTES, SCARCE_STALL};
 use crate::api::{Outgoing, Piece};
@@ -10,6 +16,10 @@ use crate::partition::Partitions;
 
 /// A response with more than this in its buffer is charged to the memory budget.
 const LARGE_RESPONSE_BYTES: usize = 64 << 10;
+
+/// How long a response may hold memory of the cold lane. What is unsent by then is let go, and read
+/// again in small pieces as the client takes them.
+const STAGED_FOR: Duration = Duration::from_secs(1);
 
 /// A large response that the budget has no room for is sent all the same, since it exists already.
 /// But its client gets little time to stall.
@@ -35,16 +45,70 @@ pub async fn write(socket: &Socket, shard: &Partitions, outgoing: Outgoing) -> i
 }
 
 async fn write_pieces(socket: &Socket, shard: &Partitions, outgoing: Outgoing) -> io::Result<()> {
-    let mut buffers = Vec::new();
-    for piece in outgoing.into_pieces() {
-        match piece {
-            Piece::Bytes(bytes) => buffers.push(bytes),
-            Piece::File(range) => {
-                socket.send(std::mem::take(&mut buffers), true).await?;
-                let disk = shard.dirs.disk_of(range.file.path());
-                Box::pin(socket.send_file(&shard.io, disk, &range)).await?;
+    let reader = outgoing.reader.unwrap_or(Reader::BACKGROUND);
+    let mut writer = Writer { socket, shard, reader, buffers: Vec::new(), staged_until: None };
+    if outgoing.has_staged() {
+        return Box::pin(writer.write_staged(outgoing)).await;
+    }
+    writer.write_all(outgoing.into_pieces()).await
+}
+
+struct Writer<'a> {
+    socket: &'a Socket,
+    shard: &'a Partitions,
+    reader: Reader,
+    /// Collected for one vectored send.
+    buffers: Vec<Bytes>,
+    staged_until: Option<Instant>,
+}
+
+impl Writer<'_> {
+    async fn write_staged(&mut self, outgoing: Outgoing) -> io::Result<()> {
+        let deadline = *self.staged_until.insert(Instant::now() + STAGED_FOR);
+        let unsent: RefCell<VecDeque<Piece>> = RefCell::new(outgoing.into_pieces().collect());
+        let let_go = async {
+            sleep_until(deadline).await;
+            for piece in unsent.borrow_mut().iter_mut() {
+                if let Piece::Staged(staged) = piece {
+                    *piece = Piece::File(staged.range.clone());
+                }
             }
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            never = let_go => never,
+            result = self.write_all(std::iter::from_fn(|| unsent.borrow_mut().pop_front())) => result,
         }
     }
-    socket.send(buffers, false).await
+
+    async fn write_all(&mut self, pieces: impl Iterator<Item = Piece>) -> io::Result<()> {
+        for piece in pieces {
+            match piece {
+                Piece::Bytes(bytes) => self.buffers.push(bytes),
+                Piece::File(range) => self.write_file(range).await?,
+                Piece::Staged(staged) => Box::pin(self.write_copy(staged)).await?,
+            }
+        }
+        self.socket.send(std::mem::take(&mut self.buffers), false).await
+    }
+
+    async fn write_file(&mut self, range: FileRange) -> io::Result<()> {
+        self.socket.send(std::mem::take(&mut self.buffers), true).await?;
+        let disk = self.shard.dirs.disk_of(range.file.path());
+        Box::pin(self.socket.send_file(&self.shard.io, disk, self.reader, &range)).await
+    }
+
+    async fn write_copy(&mut self, Staged { mut pieces, mut range, .. }: Staged) -> io::Result<()> {
+        let deadline = self.staged_until.unwrap_or_else(Instant::now);
+        let send =
+            self.socket.send_cold(&self.shard.io, self.reader, &mut self.buffers, &mut pieces);
+        if let Ok(sent) = timeout_at(deadline, send).await {
+            return sent;
+        }
+        let unsent_bytes: usize = pieces.into_iter().map(|piece| piece.len()).sum();
+        range.position += (range.size_bytes - unsent_bytes) as u64;
+        range.size_bytes = unsent_bytes;
+        self.write_file(range).await
+    }
 }

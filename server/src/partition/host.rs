@@ -51,6 +51,11 @@ impl Partitions {
         }
     }
 
+    /// This shard's number.
+    pub fn shard(&self) -> usize {
+        self.router.id()
+    }
+
     pub fn catalog(&self) -> Rc<Catalog> {
         self.catalog.borrow().clone()
     }

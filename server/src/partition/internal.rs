@@ -6,7 +6,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use tailrace_engine::Offset;
 use tailrace_engine::internal::{
-    BatchRules, Decompressor, ReadRequest, ShardHandle, Visibility, now_ms,
+    BatchRules, Decompressor, ReadRequest, Reader, ShardHandle, Visibility, now_ms,
 };
 
 use super::catalog::Place;
@@ -56,8 +56,7 @@ impl InternalLog {
                 at_least_one: true,
                 visibility: Visibility::HighWatermark,
             };
-            let plan = log.read(request).await.map_err(|error| owner.refuse(&error))?;
-            log.load(plan.source).await.map_err(|error| owner.refuse(&error))
+            log.read(request, Reader::CATCH_UP).await.map_err(|error| owner.refuse(&error))
         };
         self.shards.run(self.place.shard, read).await.map_err(|error| code_for(&error))?
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
 use tailrace_engine::Error;
-use tailrace_engine::internal::{Disk, Lane, Space};
+use tailrace_engine::internal::{Devices, Disk, Lane, Space};
 
 use crate::data_dir::{DataDir, IDENTITY_NAME};
 
@@ -21,8 +21,14 @@ pub struct LogDir {
 }
 
 impl LogDir {
-    fn open(dir: &DataDir, cores: &[usize], reserve_bytes: Option<u64>) -> LogDir {
+    fn open(
+        dir: &DataDir,
+        devices: &Devices,
+        cores: &[usize],
+        reserve_bytes: Option<u64>,
+    ) -> LogDir {
         let disk = Disk::real(cores);
+        disk.find_device(devices, &dir.path);
         let space = match &dir.fault {
             Some(fault) => Err(Error::Setup(fault.to_string())),
             None => disk.keep_reserve(&dir.path, reserve_bytes).and_then(|()| disk.refresh_space()),
@@ -64,7 +70,8 @@ pub struct LogDirs(Arc<[LogDir]>);
 impl LogDirs {
     /// Sets each directory's reserve aside, or releases it if the disk is full. It blocks.
     pub fn open(dirs: &[DataDir], cores: &[usize], reserve_bytes: Option<u64>) -> LogDirs {
-        LogDirs(dirs.iter().map(|dir| LogDir::open(dir, cores, reserve_bytes)).collect())
+        let devices = Devices::default();
+        LogDirs(dirs.iter().map(|dir| LogDir::open(dir, &devices, cores, reserve_bytes)).collect())
     }
 
     /// The disk of the directory at `path`.

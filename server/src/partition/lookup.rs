@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
-use tailrace_engine::internal::{ShardLog, Visibility};
+use tailrace_engine::internal::{Reader, ShardLog, Visibility};
 use tailrace_engine::{LeaderEpoch, Offset};
 
 use super::{catalog::Place, host::Partitions};
@@ -32,14 +32,15 @@ impl Partitions {
         self: &Rc<Self>,
         queries: Vec<Result<(Place, OffsetQuery), ResponseError>>,
         visibility: Visibility,
+        reader: Reader,
     ) -> Vec<Result<Option<Listed>, ResponseError>> {
         let list = move |owner: Rc<Partitions>, share: Vec<(Place, OffsetQuery)>| async move {
             let mut answers = Vec::with_capacity(share.len());
             for (place, query) in share {
                 answers.push(match owner.log(place.key) {
-                    Ok(log) => {
-                        list(&log, place, query, visibility).await.map_err(|it| owner.refuse(&it))
-                    }
+                    Ok(log) => list(&log, place, query, visibility, reader)
+                        .await
+                        .map_err(|it| owner.refuse(&it)),
                     Err(code) => Err(code),
                 });
                 tokio::task::coop::consume_budget().await;
@@ -70,6 +71,7 @@ async fn list(
     place: Place,
     query: OffsetQuery,
     visibility: Visibility,
+    reader: Reader,
 ) -> tailrace_engine::Result<Option<Listed>> {
     log.check()?;
     let bounds = log.bounds();
@@ -84,7 +86,7 @@ async fn list(
         OffsetQuery::AtTime(timestamp_ms) => Some(timestamp_ms),
     };
     let Some(timestamp_ms) = timestamp_ms else { return Ok(None) };
-    let found = log.find_time(timestamp_ms).await?.filter(|found| found.offset < limit);
+    let found = log.find_time(timestamp_ms, reader).await?.filter(|found| found.offset < limit);
     Ok(found.map(|it| Listed {
         offset: it.offset,
         timestamp: Some(it.timestamp),

@@ -6,10 +6,12 @@
 mod admin;
 mod append;
 mod catalog;
+mod cold;
 mod deletion;
 mod directories;
 mod fetch;
 mod host;
+mod hot;
 mod internal;
 mod lifecycle;
 mod log_dirs;
@@ -21,8 +23,9 @@ mod survey;
 
 pub use append::{Acked, Appends, BatchRefusal};
 pub use catalog::{Catalog, TopicRef};
-pub use fetch::{FetchLimits, Fetched, Wanted};
+pub use cold::{ColdReader, ColdReads, Pace};
 pub use host::{Gathering, Partitions};
+pub use hot::{FetchLimits, Fetched, Wanted};
 pub use internal::*;
 pub use log_dirs::{LogDir, LogDirs};
 pub use lookup::{Listed, OffsetQuery};

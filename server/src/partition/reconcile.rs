@@ -72,6 +72,11 @@ impl Reconciler {
                 cleaner_backoff: config.cleaner_backoff,
                 cleaner_map_bytes: config.cleaner_map_bytes / shard.router.shard_count(),
             });
+            if config.scrub_bytes_per_second > 0 {
+                let bytes_per_second =
+                    config.scrub_bytes_per_second / shard.router.shard_count() as u64;
+                shard.context.start_scrubber(config.scrub_interval, bytes_per_second);
+            }
         };
         reconciler.on_every_shard(start_upkeep).await;
         reconciler

@@ -8,7 +8,6 @@ use super::limit::Limit;
 #[derive(Clone, Debug, Default)]
 pub struct ColdQuota(pub(super) Option<Limit>);
 
-#[allow(dead_code, reason = "the cold lane's calls")]
 impl ColdQuota {
     /// The most that one read should take.
     pub fn step_bytes(&self) -> usize {

@@ -8,7 +8,7 @@ mod state;
 use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::disk::Disk;
 use super::filesystem::{DirEntry, Filesystem, OpenMode, RawDir, RawFile, Space};
@@ -31,11 +31,13 @@ pub struct Faults {
     pub stop_after_calls: Option<u64>,
     /// Syncs of paths that end in this do nothing, as if the code had left them out.
     pub skip_syncs_of: Option<&'static str>,
+    /// Reads of paths that contain this block until it is unset. It needs [`FaultyDisk::threaded`].
+    pub stall_reads_of: Option<&'static str>,
 }
 
 /// See the module. Paths are absolute, and only `/` exists at first.
 #[derive(Clone)]
-pub struct FaultyDisk(Arc<Mutex<Machine>>);
+pub struct FaultyDisk(Arc<Mutex<Machine>>, Arc<Condvar>);
 
 struct Machine {
     tree: Tree,
@@ -92,11 +94,8 @@ impl FaultyDisk {
     /// An empty disk with no faults switched on.
     pub fn new(seed: u64) -> FaultyDisk {
         let rng = fastrand::Rng::with_seed(seed);
-        FaultyDisk(Arc::new(Mutex::new(Machine {
-            tree: Tree::new(),
-            faults: Faults::default(),
-            rng,
-        })))
+        let machine = Machine { tree: Tree::new(), faults: Faults::default(), rng };
+        FaultyDisk(Arc::new(Mutex::new(machine)), Arc::default())
     }
 
     fn lock(&self) -> MutexGuard<'_, Machine> {
@@ -106,6 +105,7 @@ impl FaultyDisk {
     /// Replaces the faults.
     pub fn set_faults(&self, faults: Faults) {
         self.lock().faults = faults;
+        self.1.notify_all();
     }
 
     /// Whether [`Faults::stop_after_calls`] has run out.
@@ -217,7 +217,11 @@ impl RawDir for Handle {
 
 impl RawFile for Handle {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
-        let mut machine = self.disk.lock();
+        let is_stalled = |machine: &mut Machine| {
+            machine.faults.stall_reads_of.is_some_and(|it| self.path.to_string_lossy().contains(it))
+        };
+        let resumed = self.disk.1.wait_while(self.disk.lock(), is_stalled);
+        let mut machine = resumed.unwrap_or_else(PoisonError::into_inner);
         machine.call()?;
         let len = machine.maybe_short(buffer.len());
         Ok(machine.tree.file(self.node)?.read(&mut buffer[..len], position as usize))

@@ -10,20 +10,21 @@ use kafka_protocol::messages::FetchRequest;
 pub use session::Sessions;
 use tailrace_engine::internal::Source;
 
-use super::context::{Caller, ShardContext};
+use super::context::ShardContext;
 use super::fields::visibility;
 use super::response::{Hangup, Outgoing, ReplyTo};
-use crate::partition::{FetchLimits, Fetched, TopicRef};
-use crate::quota::{ColdQuota, FetchQuota};
+use crate::observe::{RequestKind, Stages};
+use crate::partition::{ColdReader, ColdReads, FetchLimits, Fetched, TopicRef};
+use crate::quota::FetchQuota;
 use encode::Response;
 use session::Session;
 
 /// The connection that a fetch came on.
 pub struct Fetcher<'a> {
-    pub caller: &'a Caller,
     pub sessions: &'a mut Sessions,
     pub quota: Option<&'a mut FetchQuota>,
-    pub cold: &'a ColdQuota,
+    pub cold: &'a mut ColdReads,
+    pub who: ColdReader,
 }
 
 /// Returns how long `consumer_byte_rate` throttles the client. If it does, the response is empty.
@@ -35,7 +36,8 @@ pub async fn answer(
     hurry: impl Future<Output = ()>,
     out: &mut Outgoing,
 ) -> Result<Duration, Hangup> {
-    let Fetcher { caller: _caller, sessions, mut quota, cold: _cold } = fetcher;
+    let Fetcher { sessions, mut quota, cold, who } = fetcher;
+    let started = Instant::now();
     let config = shard.node.settings.broker();
     let mut limits = FetchLimits {
         min_bytes: request.min_bytes.try_into().unwrap_or(0),
@@ -82,7 +84,11 @@ pub async fn answer(
         Ok((entry?.place(index, believed)?, wanted))
     });
     let items: Vec<_> = items.collect();
-    let answers = shard.partitions.fetch(&items, limits, hurry).await;
+    let (answers, waits) = shard.partitions.fetch(&items, limits, (cold, &who), hurry).await;
+    let (disk, wait) = (waits.disk, waits.records);
+    let queue = started.elapsed().saturating_sub(disk + wait);
+    out.time(RequestKind::ConsumerFetch, Stages { queue, disk, wait, send: Duration::ZERO });
+    out.reader = Some(who.reader);
     if let Some(Err(wait)) = quota.map(|it| it.settle(Instant::now(), record_bytes(&answers))) {
         return throttled(sessions, session, response).encode(to, out).map(|()| wait);
     }
@@ -90,7 +96,10 @@ pub async fn answer(
         if let Ok(Fetched::Records(plan)) = answer
             && matches!(plan.source, Source::Memory(_))
         {
-            shard.partitions.io.counters().copied_bytes.add(plan.source.size_bytes() as u64);
+            let (counters, bytes) =
+                (shard.partitions.io.counters(), plan.source.size_bytes() as u64);
+            counters.memory_bytes.add(bytes);
+            counters.copied_bytes.add(bytes);
         }
     }
     response.partitions = session.report(answers);

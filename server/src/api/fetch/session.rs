@@ -145,13 +145,14 @@ impl Session {
     pub fn report(&mut self, answers: Vec<Result<Fetched, ResponseError>>) -> Vec<PartitionAnswer> {
         let mut news = Vec::new();
         for (((topic, index), entry), answer) in self.partitions.iter_mut().zip(answers) {
-            let plan = match &answer {
-                Ok(Fetched::Records(plan)) => Some(plan),
-                _ => None,
+            let (bounds, size_bytes) = match &answer {
+                Ok(Fetched::Records(plan)) => (Some(plan.bounds), plan.source.size_bytes()),
+                Ok(Fetched::Cold(bounds)) => (Some(*bounds), 0),
+                _ => (None, 0),
             };
-            entry.gave_records = plan.is_some_and(|plan| plan.source.size_bytes() > 0);
+            entry.gave_records = size_bytes > 0;
             // A consumer is not told where the log ends.
-            let bounds = plan.map(|plan| Bounds { end: plan.bounds.high_watermark, ..plan.bounds });
+            let bounds = bounds.map(|it| Bounds { end: it.high_watermark, ..it });
             if std::mem::replace(&mut entry.told, bounds) != bounds
                 || bounds.is_none()
                 || entry.gave_records

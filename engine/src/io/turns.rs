@@ -1,0 +1,64 @@
+//! How cold work shares a shard's core with the live stream: one short step in each turn of the loop,
+//! and none while an append's write needs the core.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+
+use crate::device::{Gate, Permit, Reader};
+
+/// The longest that a step waits for writes, so that cold work keeps a share of a busy shard.
+const YIELD_TO_WRITES_FOR: Duration = Duration::from_millis(1);
+
+pub struct Turns {
+    /// Admits one step at a time.
+    steps: Gate,
+    live_writes: Cell<usize>,
+    written: Notify,
+}
+
+/// Held while an append's write is in flight.
+pub struct LiveWrite<'a>(&'a Turns);
+
+/// Leave to take one step.
+pub struct Turn(Permit);
+
+impl Turns {
+    pub fn new() -> Turns {
+        Turns { steps: Gate::new(0), live_writes: Cell::new(0), written: Notify::new() }
+    }
+
+    pub fn live_write(&self) -> LiveWrite<'_> {
+        self.live_writes.update(|count| count + 1);
+        LiveWrite(self)
+    }
+
+    /// Waits until `reader` may spend the core on `bytes`.
+    pub async fn take(&self, reader: Reader, bytes: usize) -> Turn {
+        let permit = self.steps.enter(reader, bytes).await;
+        // A buffered write runs on another thread of this core, which a busy shard would keep waiting.
+        if self.live_writes.get() > 0 {
+            let _ = tokio::time::timeout(YIELD_TO_WRITES_FOR, self.written.notified()).await;
+            tokio::task::yield_now().await;
+        }
+        Turn(permit)
+    }
+}
+
+impl Turn {
+    /// Has the loop look at its sockets and its ring before the next step.
+    pub async fn end(self) {
+        tokio::task::yield_now().await;
+        drop(self.0);
+    }
+}
+
+impl Drop for LiveWrite<'_> {
+    fn drop(&mut self) {
+        self.0.live_writes.update(|count| count - 1);
+        if self.0.live_writes.get() == 0 {
+            self.0.written.notify_waiters();
+        }
+    }
+}

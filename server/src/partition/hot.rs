@@ -1,0 +1,186 @@
+//! What a fetch asks of the owners of its partitions: the records that need no disk, and word of more.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::{join_all, select_all};
+use kafka_protocol::ResponseError;
+use tailrace_engine::internal::{
+    Bounds, ReadPlan, ReadRequest, Reply, Router, Source, Visibility, Watcher,
+};
+use tailrace_engine::{LeaderEpoch, Offset};
+
+use super::catalog::{PartitionKey, Place};
+use super::host::Partitions;
+
+/// How many partitions an owner looks up at once, so that their reads share a submit.
+const WAVE_PARTITIONS: usize = 16;
+
+/// How many segment files one shard keeps open for one response.
+const MAX_FILES: usize = 256;
+
+/// What a fetch wants of one partition.
+#[derive(Clone, Copy, Debug)]
+pub struct Wanted {
+    pub offset: Offset,
+    pub max_bytes: usize,
+    /// The epoch of the record before `offset`, as the reader saw it.
+    pub last_epoch: Option<LeaderEpoch>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct FetchLimits {
+    pub min_bytes: usize,
+    pub max_bytes: usize,
+    pub max_wait: Duration,
+    pub visibility: Visibility,
+}
+
+pub enum Fetched {
+    Records(ReadPlan),
+    /// The next records are on the disk, and are not in this response.
+    Cold(Bounds),
+    /// The reader holds records that this log does not. They agree up to the end of this epoch.
+    Diverged {
+        bounds: Bounds,
+        epoch: LeaderEpoch,
+        end: Offset,
+    },
+}
+
+pub(super) type Item = Result<(Place, Wanted), ResponseError>;
+pub(super) type Answer = Result<Fetched, ResponseError>;
+
+impl Partitions {
+    /// One answer for each item, in order, without waiting for a disk.
+    pub(super) async fn read_hot(
+        self: &Rc<Self>,
+        items: &[Item],
+        limits: FetchLimits,
+    ) -> Vec<Answer> {
+        let read =
+            move |owner: Rc<Partitions>, share| async move { owner.read(share, limits).await };
+        self.scatter(items.iter().copied(), read).await.collect().await
+    }
+
+    async fn read(&self, share: Vec<(Place, Wanted)>, limits: FetchLimits) -> Vec<Answer> {
+        let mut answers: Vec<Answer> = Vec::with_capacity(share.len());
+        let (mut planned_bytes, mut files) = (0, 0);
+        while let rest @ [first, ..] = &share[answers.len()..] {
+            let room =
+                if files < MAX_FILES { limits.max_bytes.saturating_sub(planned_bytes) } else { 0 };
+            let read = |&(place, wanted): &(Place, Wanted)| {
+                let (offset, max_bytes) = (wanted.offset, wanted.max_bytes.min(room));
+                let request = ReadRequest {
+                    offset,
+                    max_bytes,
+                    at_least_one: planned_bytes == 0,
+                    visibility: limits.visibility,
+                };
+                self.read_one(place.key, wanted.last_epoch, request)
+            };
+            // Only partitions that cannot take room from each other are read together.
+            let claims = rest.iter().take(WAVE_PARTITIONS).scan(0, |claimed, (_, wanted)| {
+                *claimed += wanted.max_bytes;
+                Some(*claimed)
+            });
+            let done = answers.len();
+            match claims.take_while(|&claimed| claimed <= room).count() {
+                0 | 1 => answers.push(read(first).await),
+                wave => answers.extend(join_all(rest[..wave].iter().map(read)).await),
+            }
+            for answer in &answers[done..] {
+                if let Ok(Fetched::Records(plan)) = answer {
+                    planned_bytes += plan.source.size_bytes();
+                    files += usize::from(matches!(plan.source, Source::File(_)));
+                }
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        answers
+    }
+
+    async fn read_one(
+        &self,
+        key: PartitionKey,
+        last_epoch: Option<LeaderEpoch>,
+        request: ReadRequest,
+    ) -> Answer {
+        let log = self.log(key)?;
+        if let Some(last_epoch) = last_epoch {
+            let (epoch, end) =
+                log.end_of_epoch(last_epoch).ok_or(ResponseError::OffsetOutOfRange)?;
+            if request.offset >= log.bounds().start && (epoch < last_epoch || end < request.offset)
+            {
+                return Ok(Fetched::Diverged { bounds: log.bounds(), epoch, end });
+            }
+        }
+        let plan = log.read_hot(request).await.map_err(|error| self.refuse(&error))?;
+        Ok(plan.map_or_else(|| Fetched::Cold(log.bounds()), Fetched::Records))
+    }
+
+    /// Waits until the partitions may have grown by `missing_bytes` since `answers`. Cold ones
+    /// do not count.
+    pub(super) async fn grown(
+        self: &Rc<Self>,
+        items: &[Item],
+        answers: Vec<Answer>,
+        missing_bytes: u64,
+    ) {
+        let mut shares = vec![Vec::new(); self.router.shard_count()];
+        for (item, answer) in items.iter().zip(answers) {
+            if let (Ok((place, _)), Ok(Fetched::Records(plan))) = (item, answer) {
+                shares[place.shard].push((place.key, plan.bounds.high_watermark));
+            }
+        }
+        // The total cannot arrive without one owner seeing its part of it.
+        let part_bytes =
+            missing_bytes.div_ceil(shares.iter().filter(|it| !it.is_empty()).count().max(1) as u64);
+        let mut wakes = Vec::new();
+        for (shard, share) in shares.into_iter().enumerate().filter(|(_, share)| !share.is_empty())
+        {
+            self.router.room(shard).await;
+            wakes.push(self.router.call(self, shard, move |owner, reply| {
+                let (router, missing_bytes) = (owner.router.clone(), Cell::new(part_bytes));
+                let watcher = Rc::new(WaitingFetch {
+                    router,
+                    missing_bytes,
+                    reply: RefCell::new(Some(reply)),
+                });
+                for (key, seen) in share {
+                    match owner.log(key) {
+                        Ok(log) => log.watch(seen, watcher.clone()),
+                        Err(_) => watcher.grew(u64::MAX),
+                    }
+                }
+            }));
+        }
+        if wakes.is_empty() {
+            return std::future::pending().await;
+        }
+        let _ = select_all(wakes).await;
+    }
+}
+
+/// A fetch, as the owner of some of its partitions sees it.
+struct WaitingFetch {
+    router: Rc<Router<Partitions>>,
+    missing_bytes: Cell<u64>,
+    reply: RefCell<Option<Reply<()>>>,
+}
+
+impl Watcher for WaitingFetch {
+    fn grew(&self, bytes: u64) {
+        self.missing_bytes.update(|missing| missing.saturating_sub(bytes));
+        if self.missing_bytes.get() == 0
+            && let Some(reply) = self.reply.take().filter(Reply::is_awaited)
+        {
+            self.router.reply(reply, ());
+        }
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.reply.borrow().as_ref().is_some_and(Reply::is_awaited)
+    }
+}
