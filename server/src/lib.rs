@@ -33,7 +33,6 @@ mod group;
 #[cfg(feature = "http")]
 mod http;
 mod net;
-#[allow(dead_code, unused_imports)]
 mod observe;
 mod partition;
 mod quota;

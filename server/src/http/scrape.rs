@@ -21,6 +21,7 @@ pub fn scrape(status: &Status, phase: &Phase, survey: &Survey) -> Page {
     memory(&mut page, phase.shards.as_ref().map_or(&[], |it| &it.budgets));
     groups(&mut page, survey);
     devices::directories(&mut page, &status.dirs);
+    devices::schedulers(&mut page, &status.dirs);
     page.gauge("tailrace_scrape_complete", "Whether every shard and coordinator answered in time.")
         .add(&[], survey.is_complete());
     page
@@ -122,10 +123,12 @@ fn memory(page: &mut Page, budgets: &[Budget]) {
     for (name, pool) in POOLS {
         used.add(&[("pool", name)], sum(&|it| pool(it).used_bytes()));
     }
+    used.add(&[("pool", "cold")], sum(&|it| it.cold.used_bytes()));
     let capacity = page.gauge("tailrace_memory_capacity_bytes", "A pool's part of the budget.");
     for (name, pool) in POOLS {
         capacity.add(&[("pool", name)], sum(&|it| pool(it).capacity_bytes()));
     }
+    capacity.add(&[("pool", "cold")], sum(&|it| it.cold.capacity_bytes()));
     capacity.add(&[("pool", "index")], sum(&|it| it.index_bytes));
 
     let resident = page.gauge("process_resident_memory_bytes", "The process's resident memory.");

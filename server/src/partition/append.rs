@@ -43,7 +43,6 @@ pub struct Acked {
     pub log_append_time: Option<i64>,
     pub log_start: Offset,
     /// How long its write took, with the sync if one was due. Zero for a retry.
-    #[allow(dead_code)]
     pub disk_time: Duration,
 }
 

@@ -17,11 +17,6 @@ const LIVE_WITHIN: Duration = Duration::from_secs(60);
 pub type LogEnds = std::collections::HashMap<String, Vec<Option<Offset>>>;
 
 impl Partitions {
-    /// This shard's number.
-    pub fn shard_index(&self) -> usize {
-        self.router.id()
-    }
-
     /// How many seconds of the stream the memory tail holds.
     pub fn tail_span(&self) -> Duration {
         self.context.tail_span()
@@ -49,7 +44,7 @@ impl Partitions {
         // The catalog does not change under a task that yields, as the map of logs would.
         let catalog = self.catalog();
         for place in catalog.topics.values().flat_map(|topic| topic.places()) {
-            if place.shard == self.shard_index()
+            if place.shard == self.shard()
                 && let Ok(log) = self.log(place.key)
             {
                 visit(place.key, log);

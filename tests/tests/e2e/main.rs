@@ -28,6 +28,7 @@ mod metadata;
 mod metrics;
 mod produce;
 mod quotas;
+mod request_metrics;
 mod start_up;
 mod storage;
 mod topics;
