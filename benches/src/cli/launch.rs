@@ -24,7 +24,7 @@ pub struct LaunchArgs {
     /// Where the brokers' temporary directories go, on the disk to be measured
     #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
     pub work_dir: PathBuf,
-    /// The longest warm-up of a JVM for each scenario; 0 for no warm-up [default: 40]
+    /// The longest warm-up of a JVM for each scenario; 0 for no warm-up [default: 40; cold-storm: 80]
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(..=3600))]
     pub max_warm_up: Option<u64>,
     /// The tailrace binary [default: the one beside this program]

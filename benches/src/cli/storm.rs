@@ -70,12 +70,15 @@ pub struct StormArgs {
     /// The length of a phase with no replay
     #[arg(long, value_name = "SECONDS", default_value = "4", value_parser = phase_length)]
     pub quiet: Duration,
-    /// The length of a storm; the other replays take 60% of it
-    #[arg(long, value_name = "SECONDS", default_value = "5", value_parser = phase_length)]
+    /// The length of a storm; the other replays take 75% of it
+    #[arg(long, value_name = "SECONDS", default_value = "4", value_parser = phase_length)]
     pub storm: Duration,
     /// The live stream's rate
     #[arg(long, value_name = "MB/S", default_value_t = 20, value_parser = value_parser!(u32).range(1..=1000))]
     pub live_rate: u32,
+    /// The live stream's producers
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = count(1, 256))]
+    pub connections: usize,
     /// The replay's consumer_byte_rate in Kafka's second storm; 0 for no such storm
     #[arg(long, value_name = "MB/S", default_value_t = 100)]
     pub quota: u32,

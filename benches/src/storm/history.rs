@@ -21,6 +21,8 @@ const MAX_WRITE_TIME: Duration = Duration::from_secs(24 * 3600);
 /// Reads that a closed connection left under way may refill the cache for this long.
 const EVICTION_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CACHED_SHARE: f64 = 0.001;
+const SETTLES_FROM_BYTES: u64 = 256 << 20;
+const SETTLING_TIME: Duration = Duration::from_secs(4);
 
 #[derive(Serialize, Deserialize)]
 struct Note {
@@ -139,6 +141,17 @@ impl History {
             ensure!(Instant::now() < deadline, "{cached_bytes} bytes of history stay in the cache");
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
+    }
+
+    /// Evicts it, and if that frees much memory, waits. A virtual machine may hand free pages back to
+    /// its host over the next seconds, which could disturb a phase.
+    pub async fn evict_and_settle(&self) -> Result<()> {
+        let freed_bytes = self.cached_bytes()?;
+        self.evict().await?;
+        if freed_bytes > SETTLES_FROM_BYTES {
+            tokio::time::sleep(SETTLING_TIME).await;
+        }
+        Ok(())
     }
 
     /// Cuts it into two parts for each partition, each with its leader's address.

@@ -1,5 +1,5 @@
 //! One timed window on one broker, with a live stream, a replay or both. It starts with the disk
-//! synced and the history out of the page cache.
+//! synced and, for a replay, the history out of the page cache.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,8 +20,6 @@ use crate::measure::{Subject, ThreadTimes, disk_read_bytes, process_seconds};
 
 /// The live stream runs this long before the window opens.
 const LEAD_IN: Duration = Duration::from_millis(400);
-const PRODUCERS: ProducerSpec =
-    ProducerSpec { connections: 4, in_flight: 5, batches_per_request: 1 };
 const TAIL: TailSpec = TailSpec { connections: 2, pause: None, keeps_timings: true };
 /// Far enough behind that most of what it asks for has been evicted.
 const SLOW_TAIL: TailSpec =
@@ -30,6 +28,7 @@ const SLOW_TAIL: TailSpec =
 #[derive(Debug, Clone, Copy)]
 pub struct Live {
     pub mb_per_s: u32,
+    pub connections: usize,
     pub evicts_tail: bool,
     /// Adds a consumer that pauses between fetches. Its bursts spoil the timings.
     pub has_slow_consumer: bool,
@@ -101,7 +100,9 @@ impl Phase {
     pub async fn run(self, broker: &Broker, history: &History) -> Result<Outcome> {
         let pid = broker.pid();
         Subject { pid: Some(pid), data_dir: Some(broker.data_dir.clone()) }.sync()?;
-        history.evict().await?;
+        if !self.replay.is_empty() {
+            history.evict().await?;
+        }
         let (jit, cpu_s) = (ThreadTimes::of_jit(pid), process_seconds(pid)?);
         let mut outcome = match self.live {
             Some(live) => self.beside(live, pid, history).await?,
@@ -115,7 +116,9 @@ impl Phase {
     async fn beside(self, live: Live, broker: Pid, history: &History) -> Result<Outcome> {
         let (topic, payload) = (&history.topic, Arc::new(Payload::new(RECORD_BYTES, BATCH_BYTES)));
         let evictor = live.evicts_tail.then(|| Evictor::start(history.logs.clone())).transpose()?;
-        let producers = Producers::connect(topic, &payload, PRODUCERS).await?.with_timings();
+        let spec =
+            ProducerSpec { connections: live.connections, in_flight: 5, batches_per_request: 1 };
+        let producers = Producers::connect(topic, &payload, spec).await?.with_timings();
         let tail = Tail::start(topic, &payload, TAIL).await?;
         let slow_tail = match live.has_slow_consumer {
             true => Some(Tail::start(topic, &payload, SLOW_TAIL).await?),

@@ -23,7 +23,7 @@ use crate::load::CLIENT_ID;
 use crate::measure::Hardware;
 
 const FORMAT_VERSION: u32 = 1;
-const DEFAULT_WARM_UP_S: u64 = 40;
+const DEFAULT_WARM_UP_S: u64 = 80;
 const BUDGET_SETTING: &str = "tailrace.memory.bytes=";
 const KAFKA_SETTINGS: [&str; 2] = [
     // A paused broker must not be fenced by its own controller.
@@ -100,6 +100,9 @@ impl Rounds<'_> {
         let (dir, size_mib) = (self.dir.join(launch.name()), self.args.history_mib);
         fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
         let mut broker = Broker::start_in(launch, &dir, self.cpus).await?;
+        // On few CPUs a JIT compiler takes minutes to get its turns, so until it is warm it borrows
+        // the generator's.
+        broker.confine_jit(&Cpus::allowed()?)?;
         let history = load_history(&mut broker, &dir, size_mib).await;
         let history = history.map_err(|error| broker.explain(error, "to get its history"))?;
         Ok((broker, history))
@@ -114,8 +117,6 @@ impl Rounds<'_> {
                 .await?;
         }
         eprintln!("Warming up {}", broker.name);
-        // On few CPUs the compiler takes minutes to get its turns, so for now it borrows the generator's.
-        broker.confine_jit(&Cpus::allowed()?)?;
         self.warm_up(&broker, &history).await?;
         broker.confine_jit(self.cpus)?;
         broker.set_paused(true)?;
@@ -136,7 +137,6 @@ impl Rounds<'_> {
             self.turn(Server::Tailrace, &broker, &history, &variants).await?;
             drop(broker);
             if variants.contains(&Variant::Idle) {
-                history.evict().await?;
                 let rate = bare::rate(&history, self.cpus, Trial::short(self.args)).await?;
                 let figures = [(Figure::ReplayMbPerS, rate / 1e6)].into();
                 self.add(Variant::Idle, Server::BareLoop, Run { figures, ..Run::default() });
@@ -183,7 +183,7 @@ impl Rounds<'_> {
         }
         let stray = |name| format!("{server}: thread {name} may run outside CPUs {}", self.cpus);
         self.strays.extend(broker.stray_threads().into_iter().map(stray));
-        Ok(())
+        history.evict_and_settle().await
     }
 
     fn add(&mut self, variant: Variant, server: Server, run: Run) {

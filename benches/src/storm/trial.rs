@@ -20,7 +20,7 @@ pub const BACKFILL_ID: &str = "tailrace-bench-backfill";
 const SECOND_BACKFILL_ID: &str = "tailrace-bench-backfill-2";
 const FEW_CONNECTIONS: usize = 2;
 /// A replay whose latencies are not needed takes this share of a storm's time.
-const SHORT_SHARE: f64 = 0.6;
+const SHORT_SHARE: f64 = 0.75;
 const WARM_UP_PHASE: Duration = Duration::from_millis(500);
 
 pub struct Trial<'a> {
@@ -48,7 +48,7 @@ impl Trial<'_> {
                 break;
             }
         }
-        Ok(())
+        self.history.evict_and_settle().await
     }
 
     /// A quiet phase, then a storm under each client id. The runs share the quiet phase.
@@ -57,6 +57,9 @@ impl Trial<'_> {
         let quiet = self.phase(self.args.quiet, live, Vec::new()).await?;
         let mut runs = Vec::new();
         for &client_id in client_ids {
+            if !runs.is_empty() {
+                self.history.evict_and_settle().await?;
+            }
             let storm = self.phase(self.args.storm, live, self.replay_as(client_id)).await?;
             let mut run = self.replay_figures(&storm)?;
             run.figures.extend([
@@ -131,7 +134,12 @@ impl Trial<'_> {
             .set_topic_config(&self.history.topic, "flush.messages", records)
             .await?;
         let (mb_per_s, evicts_tail) = (self.args.live_rate, variant.evicts_tail());
-        Ok(Live { mb_per_s, evicts_tail, has_slow_consumer: false })
+        Ok(Live {
+            mb_per_s,
+            connections: self.args.connections,
+            evicts_tail,
+            has_slow_consumer: false,
+        })
     }
 
     fn replay_as(&self, client_id: &'static str) -> Vec<Client> {
