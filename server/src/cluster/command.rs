@@ -45,10 +45,12 @@ pub enum Command {
     SetConfigs {
         changes: Vec<ConfigChange>,
     },
-    /// `entity_limit` bounds how many entities have quotas.
+    /// `entity_limit` bounds how many entities have quotas, and `name_bytes_limit` their names.
     ChangeQuotas {
         changes: Vec<QuotaChange>,
         entity_limit: usize,
+        #[serde(default)]
+        name_bytes_limit: Option<usize>,
     },
 }
 

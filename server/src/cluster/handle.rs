@@ -14,7 +14,7 @@ use super::image::Image;
 use super::model::{
     BrokerMeta, ConfigChange, MorePartitions, NewTopic, NodeId, Topic, TopicId, random_id,
 };
-use super::quotas::{MAX_QUOTA_ENTITIES, QuotaChange};
+use super::quotas::{MAX_QUOTA_ENTITIES, MAX_QUOTA_NAME_BYTES, QuotaChange};
 use super::raft::{BeforeWrite, Quorum, TIMEOUT};
 use super::topics::{MAX_PARTITIONS, plan_creation, plan_deletion};
 
@@ -152,12 +152,15 @@ impl Cluster {
         changes: Vec<QuotaChange>,
         validate_only: bool,
     ) -> Vec<Result<(), Refusal>> {
-        let entity_limit = MAX_QUOTA_ENTITIES;
+        let (entity_limit, name_bytes_limit) = (MAX_QUOTA_ENTITIES, Some(MAX_QUOTA_NAME_BYTES));
         if validate_only || changes.is_empty() {
             let mut quotas = self.image().quotas().clone();
-            return changes.into_iter().map(|change| quotas.apply(change, entity_limit)).collect();
+            let apply = |change| quotas.apply(change, entity_limit, name_bytes_limit);
+            return changes.into_iter().map(apply).collect();
         }
-        self.write_changes(changes.len(), Command::ChangeQuotas { changes, entity_limit }).await
+        let count = changes.len();
+        let command = Command::ChangeQuotas { changes, entity_limit, name_bytes_limit };
+        self.write_changes(count, command).await
     }
 
     /// Records that this node has durably removed the files of these deleted topics.

@@ -137,8 +137,11 @@ impl Image {
             Command::SetConfigs { changes } => {
                 Outcome::Configs(changes.into_iter().map(|change| self.configure(change)).collect())
             }
-            Command::ChangeQuotas { changes, entity_limit } => Outcome::Configs(
-                changes.into_iter().map(|change| self.quotas.apply(change, entity_limit)).collect(),
+            Command::ChangeQuotas { changes, entity_limit, name_bytes_limit } => Outcome::Configs(
+                changes
+                    .into_iter()
+                    .map(|change| self.quotas.apply(change, entity_limit, name_bytes_limit))
+                    .collect(),
             ),
         }
     }

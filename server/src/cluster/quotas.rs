@@ -11,6 +11,9 @@ use super::error::Refusal;
 /// How many entities may have quotas.
 pub const MAX_QUOTA_ENTITIES: usize = 20_000;
 
+/// How many bytes their names may have together. One response lists them all.
+pub const MAX_QUOTA_NAME_BYTES: usize = 4 << 20;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum QuotaKind {
@@ -85,6 +88,16 @@ pub struct QuotaEntity {
     pub client_id: Option<QuotaName>,
 }
 
+impl QuotaEntity {
+    fn name_bytes(&self) -> usize {
+        let sizes = [&self.user, &self.client_id].map(|part| match part {
+            Some(QuotaName::Named(name)) => name.len(),
+            _ => 0,
+        });
+        sizes.iter().sum()
+    }
+}
+
 /// Sets some of an entity's quotas, and removes those that are `None`. The others stay.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -98,27 +111,32 @@ pub type QuotaValues = BTreeMap<QuotaKind, QuotaValue>;
 
 /// Every entity's quotas. None has an empty set.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Quotas(OrdMap<QuotaEntity, QuotaValues>);
+pub struct Quotas {
+    entities: OrdMap<QuotaEntity, QuotaValues>,
+    /// Of all entities together.
+    name_bytes: usize,
+}
 
 impl Quotas {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.entities.is_empty()
     }
 
     pub fn get(&self, entity: &QuotaEntity) -> Option<&QuotaValues> {
-        self.0.get(entity)
+        self.entities.get(entity)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&QuotaEntity, &QuotaValues)> {
-        self.0.iter()
+        self.entities.iter()
     }
 
     pub(super) fn apply(
         &mut self,
         change: QuotaChange,
         entity_limit: usize,
+        name_bytes_limit: Option<usize>,
     ) -> Result<(), Refusal> {
-        let known = self.0.get(&change.entity);
+        let known = self.entities.get(&change.entity);
         let mut values = known.cloned().unwrap_or_default();
         for (kind, value) in change.values {
             match value {
@@ -126,20 +144,31 @@ impl Quotas {
                 None => values.remove(&kind),
             };
         }
+        let (is_known, name_bytes) = (known.is_some(), change.entity.name_bytes());
+        let refuse = |message| Err(Refusal::new(ResponseError::PolicyViolation, message));
         if values.is_empty() {
-            self.0.remove(&change.entity);
-        } else if known.is_some() || self.0.len() < entity_limit {
-            self.0.insert(change.entity, values);
-        } else {
-            let message = format!("At most {entity_limit} entities may have quotas.");
-            return Err(Refusal::new(ResponseError::PolicyViolation, message));
+            if self.entities.remove(&change.entity).is_some() {
+                self.name_bytes -= name_bytes;
+            }
+            return Ok(());
         }
+        if !is_known {
+            if self.entities.len() >= entity_limit {
+                return refuse(format!("At most {entity_limit} entities may have quotas."));
+            }
+            if let Some(limit) = name_bytes_limit.filter(|&it| self.name_bytes + name_bytes > it) {
+                return refuse(format!("The names with quotas may have {limit} bytes in all."));
+            }
+            self.name_bytes += name_bytes;
+        }
+        self.entities.insert(change.entity, values);
         Ok(())
     }
 }
 
 impl FromIterator<(QuotaEntity, QuotaValues)> for Quotas {
     fn from_iter<I: IntoIterator<Item = (QuotaEntity, QuotaValues)>>(entities: I) -> Quotas {
-        Quotas(entities.into_iter().collect())
+        let entities: OrdMap<QuotaEntity, QuotaValues> = entities.into_iter().collect();
+        Quotas { name_bytes: entities.keys().map(QuotaEntity::name_bytes).sum(), entities }
     }
 }

@@ -36,3 +36,18 @@ fn entity_beyond_the_limit_is_refused_until_another_loses_its_last_quota() {
     change(&mut image, BOB, r#"{"consumer_byte_rate":null}"#);
     assert_eq!(change(&mut image, APP, rate), Outcome::Configs(vec![Ok(())]));
 }
+
+#[test]
+fn names_beyond_their_limit_are_refused_until_others_are_removed() {
+    let fits = |image: &mut Image, entity: &str, rate: &str| {
+        let changes = format!(r#"[{{"entity":{entity},"values":{{"cold_byte_rate":{rate}}}}}]"#);
+        let fields = format!(r#""changes":{changes},"entity_limit":9,"name_bytes_limit":3"#);
+        let command = format!("\x01{{\"change_quotas\":{{{fields}}}}}");
+        image.apply(encoding::decode(command.as_bytes()).unwrap()) == Outcome::Configs(vec![Ok(())])
+    };
+    let mut image = Image::default();
+    assert!(fits(&mut image, BOB, r#""5""#) && fits(&mut image, BOB, r#""6""#));
+    let mut image = Image::decode(&image.encode().unwrap()).unwrap();
+    assert!(fits(&mut image, APP, "null") && !fits(&mut image, APP, r#""5""#));
+    assert!(fits(&mut image, BOB, "null") && fits(&mut image, APP, r#""5""#));
+}
