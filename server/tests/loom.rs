@@ -44,13 +44,26 @@ fn refund_takes_back_its_own_charge_and_no_other() {
     loom::model(|| {
         let budget = Arc::new(Budget::default());
         let hesitant = on_shard(&budget, |it| {
-            it.charge(&RULE, seconds(5), 70);
-            it.refund(&RULE, 70);
+            it.refund(&RULE, 70, it.charge(&RULE, seconds(5), 70).forgiven);
         });
         budget.charge(&RULE, seconds(5), 30);
         hesitant.join().unwrap();
         assert_eq!(budget.wait(&RULE, seconds(5)), seconds(2));
         assert!(!budget.is_paid(seconds(7)) && budget.is_paid(seconds(8)));
+    });
+}
+
+#[test]
+fn refund_of_a_forgiven_charge_leaves_the_debt_before_it() {
+    loom::model(|| {
+        let budget = Arc::new(Budget::default());
+        budget.charge(&RULE, seconds(5), 30);
+        let hesitate =
+            |it: &Budget| it.refund(&RULE, 9000, it.charge(&RULE, seconds(5), 9000).forgiven);
+        for shard in [(); 2].map(|()| on_shard(&budget, hesitate)) {
+            shard.join().unwrap();
+        }
+        assert_eq!(budget.wait(&RULE, seconds(5)), seconds(2));
     });
 }
 

@@ -68,6 +68,10 @@ impl Client {
     fn pace(&mut self, shard: &ShardContext) -> &(Reader, Rc<ClientPace>) {
         self.pace.get_or_insert_with(|| {
             let (quota, meters) = (self.quotas.cold.clone(), shard.node.meters.clone());
+            if meters.clients.claim_settling() {
+                let meters = meters.clone();
+                shard.node.control.spawn(async move { meters.clients.settle() });
+            }
             (self.caller.reader(), Rc::new(ClientPace::new(self.caller.clone(), quota, meters)))
         })
     }
@@ -81,6 +85,7 @@ impl Client {
         let client_id = header.client_id.as_deref().unwrap_or_default();
         if *self.caller.client_id != *client_id {
             (self.caller.client_id, self.quotas_version) = (client_id.into(), None);
+            self.pace = None;
         }
         self.follow_quotas(shard).await
     }
@@ -89,7 +94,7 @@ impl Client {
         let terms = {
             let catalog = shard.partitions.catalog();
             let version = catalog.image.version();
-            if self.quotas_version.replace(version) == Some(version) {
+            if self.quotas_version.replace(version) == Some(version) && !self.quotas.is_stale() {
                 return Ok(());
             }
             let Caller { principal, client_id, .. } = &self.caller;
@@ -100,13 +105,23 @@ impl Client {
                 client_id,
             )
         };
-        self.pace = None;
-        if Box::pin(self.quotas.adopt(terms, &shard.node.budgets, &shard.node.control)).await? {
+        let (now, node) = (Instant::now().into_std(), &shard.node);
+        if Box::pin(self.quotas.adopt(now, terms, &node.budgets, &node.control)).await? {
+            self.pace = None;
             self.stopwatch.switch(self.quotas.limits_time());
             // Reads that wait for the old quota are begun again.
             (self.muted_until, self.cold) = (None, ColdReads::default());
         }
         Ok(())
+    }
+
+    /// Whether a produce request may be stored now. If not, it may when the mute is over.
+    pub fn admit_produce(&mut self, shard: &ShardContext, size_bytes: usize) -> bool {
+        let wait = self.quotas.admit_produce(size_bytes);
+        if !wait.is_zero() {
+            self.throttle(shard, QuotaKind::ProducerByteRate, wait);
+        }
+        wait.is_zero()
     }
 
     /// Charges a produce request of this size. Returns the response's `throttle_time_ms`.

@@ -38,6 +38,9 @@ const LINGER: (Duration, Duration) = (Duration::from_millis(50), Duration::from_
 /// How often a muted connection looks whether its quotas have changed.
 const MUTE_RECHECK: Duration = Duration::from_secs(1);
 
+/// How often a produce that waits for its quota looks whether others need its memory.
+const HOLD_RECHECK: Duration = Duration::from_millis(100);
+
 /// What the connections of one shard share.
 pub struct Shared {
     pub context: ShardContext,
@@ -82,13 +85,17 @@ enum Close {
     Idle,
     #[error("it stalled for tailrace.socket.stall.timeout.ms")]
     Stalled,
+    #[error("it left while a produce waited for producer_byte_rate")]
+    Left,
+    #[error("a produce waited for producer_byte_rate while others waited for memory")]
+    InTheWay,
 }
 
 impl Close {
     /// Whether this is just how clients leave.
     fn is_routine(&self) -> bool {
         match self {
-            Close::Idle | Close::Frame(FrameError::Io(_)) => true,
+            Close::Idle | Close::Left | Close::Frame(FrameError::Io(_)) => true,
             Close::Send(error) => error.raw_os_error().is_some(),
             _ => false,
         }
@@ -195,6 +202,26 @@ impl Connection<'_> {
         Ok(ControlFlow::Continue(()))
     }
 
+    /// Keeps a produce request unstored until the mute or the broker ends. The request holds memory,
+    /// so it gives way to those who need that. A client that leaves without its answer will retry.
+    async fn hold_produce(&mut self, wants_answer: bool) -> Result<(), Close> {
+        self.answer_all_produces().await?;
+        let budget = &self.shared.context.partitions.budget;
+        while let Some(until) = self.client.muted_until(&self.shared.context).await? {
+            tokio::select! {
+                biased;
+                () = self.shared.drained() => break,
+                () = self.frames.closed(), if wants_answer => return Err(Close::Left),
+                () = sleep_until(until.min(Instant::now() + HOLD_RECHECK)) => {}
+            }
+            let is_scarce = budget.large_requests.has_waiter() || budget.small_appends.has_waiter();
+            if is_scarce && Instant::now() < until {
+                return Err(Close::InTheWay);
+            }
+        }
+        Ok(())
+    }
+
     async fn handle(&mut self, frame: Bytes) -> Result<(), Close> {
         let (context, size_bytes) = (&self.shared.context, frame.len());
         let (header, request) = match wire::decode(frame) {
@@ -211,6 +238,9 @@ impl Connection<'_> {
         };
         self.client.identify(context, &header).await?;
         if let Request::Produce(request) = request {
+            if !self.client.admit_produce(context, size_bytes) {
+                Box::pin(self.hold_produce(request.acks != 0)).await?;
+            }
             let mut producing = api::start_produce(context, (&header).into(), request).await;
             producing.throttle_time_ms = self.client.charge_produce(context, size_bytes);
             self.producing.push_back(producing);

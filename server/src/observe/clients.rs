@@ -1,8 +1,9 @@
 //! Cold bytes and throttle time by client, under a bounded number of names.
 //!
-//! A meter only adds to atomics. Who is listed by name is settled later, at a scrape or when the
-//! table has grown: those who have used most of late. What the rest use goes to one total. So a
+//! A meter only adds to atomics. Who is listed by name is settled later, at a scrape or when many
+//! meters are new: those who have used most of late. What the rest use goes to one total. So a
 //! meter may be kept for as long as its connection lasts, and nothing is lost or counted twice.
+//! Shards neither settle nor wait for those who do.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -98,41 +99,60 @@ type Name = (String, String);
 
 /// See the module.
 #[derive(Default)]
-pub struct ClientMeters(Mutex<Table>);
+pub struct ClientMeters {
+    /// Locked only for a few instructions.
+    arrivals: Mutex<Arrivals>,
+    table: Mutex<Table>,
+}
+
+/// The meters handed out since the last settling.
+#[derive(Default)]
+struct Arrivals {
+    meters: Vec<(Name, ClientMeter)>,
+    /// How many entries the last settling left.
+    settled_count: usize,
+    is_claimed: bool,
+}
 
 #[derive(Default)]
 struct Table {
-    /// The listed clients, those whose meter is held, and those who came since the last settling.
+    /// The listed clients, and those whose meter is held.
     entries: HashMap<Name, Entry>,
     others: ClientTotals,
     settled_at: Option<Instant>,
-    /// How many entries the last settling left.
-    settled_count: usize,
 }
 
 #[derive(Default)]
 struct Entry {
-    meter: ClientMeter,
+    meters: Vec<ClientMeter>,
     /// Since it was listed. `None` while it is not.
     listed: Option<ClientTotals>,
     recent_use: f64,
 }
 
 impl ClientMeters {
-    /// It takes a lock, so call it when a client first has something to count, and keep the meter.
+    /// A new meter, to be kept. Whoever calls this must also see to [`Self::claim_settling`].
     pub fn of(&self, user: &str, client_id: &str) -> ClientMeter {
-        let name = (label(user), label(client_id));
-        let mut table = self.table();
-        if table.entries.len() >= 2 * table.settled_count.max(MAX_LISTED) {
-            table.settle(Instant::now());
-        }
-        table.entries.entry(name).or_default().meter.clone()
+        let (name, meter) = ((label(user), label(client_id)), ClientMeter::default());
+        lock(&self.arrivals).meters.push((name, meter.clone()));
+        meter
+    }
+
+    /// Whether so many meters are new that the caller must have [`Self::settle`] run.
+    pub fn claim_settling(&self) -> bool {
+        let mut arrivals = lock(&self.arrivals);
+        arrivals.meters.len() >= arrivals.settled_count.max(MAX_LISTED)
+            && !std::mem::replace(&mut arrivals.is_claimed, true)
+    }
+
+    /// It visits every meter, so it is not for shards.
+    pub fn settle(&self) {
+        drop(self.settled(Instant::now()));
     }
 
     /// The listed clients in order of name, and all the others together.
     pub fn totals(&self, now: Instant) -> (Vec<(Name, ClientTotals)>, ClientTotals) {
-        let mut table = self.table();
-        table.settle(now);
+        let table = self.settled(now);
         let listed = table.entries.iter().filter_map(|(name, it)| Some((name, it.listed?)));
         let mut listed: Vec<_> = listed.map(|(name, totals)| (name.clone(), totals)).collect();
         let others = table.others;
@@ -141,9 +161,21 @@ impl ClientMeters {
         (listed, others)
     }
 
-    fn table(&self) -> MutexGuard<'_, Table> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    fn settled(&self, now: Instant) -> MutexGuard<'_, Table> {
+        let mut table = lock(&self.table);
+        let arrived = std::mem::take(&mut lock(&self.arrivals).meters);
+        for (name, meter) in arrived {
+            table.entries.entry(name).or_default().meters.push(meter);
+        }
+        table.settle(now);
+        let mut arrivals = lock(&self.arrivals);
+        (arrivals.settled_count, arrivals.is_claimed) = (table.entries.len(), false);
+        table
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Table {
@@ -152,7 +184,13 @@ impl Table {
         let decay = 0.5_f64.powf(passed.div_duration_f64(HALF_LIFE));
         let mut ranked = Vec::with_capacity(self.entries.len());
         for entry in self.entries.values_mut() {
-            let used = entry.meter.take();
+            let mut used = ClientTotals::default();
+            entry.meters.retain_mut(|meter| {
+                // Asked first, since a holder may add to it until it lets go.
+                let is_held = Arc::get_mut(&mut meter.0).is_none();
+                used.add(meter.take());
+                is_held
+            });
             entry.recent_use = entry.recent_use * decay + used.weight();
             match entry.listed {
                 Some(_) => ranked.push((entry.recent_use * INCUMBENCY, entry, used)),
@@ -171,15 +209,7 @@ impl Table {
                 self.others.add(used);
             }
         }
-        self.entries.retain(|_, entry| {
-            let is_kept = entry.listed.is_some() || Arc::get_mut(&mut entry.meter.0).is_none();
-            if !is_kept {
-                // Its last holder may have added to it a moment ago.
-                self.others.add(entry.meter.take());
-            }
-            is_kept
-        });
-        self.settled_count = self.entries.len();
+        self.entries.retain(|_, entry| entry.listed.is_some() || !entry.meters.is_empty());
     }
 }
 
@@ -201,7 +231,12 @@ mod tests {
             if number == 5_000 {
                 meters.of("", "heavy").add_cold_bytes(1 << 40);
             }
-            assert!(meters.table().entries.len() <= 2 * MAX_LISTED);
+            if meters.claim_settling() {
+                assert!(!meters.claim_settling());
+                meters.settle();
+            }
+            assert!(lock(&meters.table).entries.len() <= MAX_LISTED);
+            assert!(lock(&meters.arrivals).meters.len() < MAX_LISTED);
         }
         assert_eq!(cold_bytes(&meters, Instant::now(), "heavy"), Some(1 << 40));
         assert!(meters.totals(Instant::now()).1.cold_bytes > 0);
@@ -220,6 +255,16 @@ mod tests {
         let later = start + Duration::from_secs(3600);
         assert_eq!(cold_bytes(&meters, later, "late"), Some(500));
         assert_eq!(meters.totals(later).1.cold_bytes, 1000);
+    }
+
+    #[test]
+    fn meters_are_handed_out_during_a_scrape() {
+        let meters = ClientMeters::default();
+        let scrape = meters.settled(Instant::now());
+        (0..1000).for_each(|_| meters.of("", "app").add_cold_bytes(3));
+        assert!(meters.claim_settling());
+        drop(scrape);
+        assert_eq!(cold_bytes(&meters, Instant::now(), "app"), Some(3000));
     }
 
     #[test]

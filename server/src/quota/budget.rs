@@ -33,6 +33,8 @@ pub struct Waits {
     /// Without this charge: the time until its turn.
     pub before: Duration,
     pub after: Duration,
+    /// The part of the cost that lay beyond the longest wait, and was not added.
+    pub forgiven: Duration,
 }
 
 /// The word guards no other memory, so every access is relaxed.
@@ -48,13 +50,20 @@ impl Budget {
         let charged =
             |old: u64| old.max(nanos(now)).saturating_add(cost_ns).min(latest_ns).max(old);
         let old = self.update(charged);
-        Waits { before: rule.wait(old, now), after: rule.wait(charged(old), now) }
+        let added_ns = charged(old).saturating_sub(old.max(nanos(now)));
+        Waits {
+            before: rule.wait(old, now),
+            after: rule.wait(charged(old), now),
+            forgiven: Duration::from_nanos(cost_ns.saturating_sub(added_ns)),
+        }
     }
 
-    /// Gives back what was charged and not used.
-    pub fn refund(&self, rule: &Rule, amount: u64) {
-        let cost_ns = rule.cost_ns(amount);
-        self.update(|old| old.saturating_sub(cost_ns));
+    /// Gives back what was charged and not used, less what was `forgiven` of that charge. Returns
+    /// how much of `forgiven` is left.
+    pub fn refund(&self, rule: &Rule, amount: u64, forgiven: Duration) -> Duration {
+        let cost = Duration::from_nanos(rule.cost_ns(amount));
+        self.update(|old| old.saturating_sub(nanos(cost.saturating_sub(forgiven))));
+        forgiven.saturating_sub(cost)
     }
 
     pub fn wait(&self, rule: &Rule, now: Duration) -> Duration {

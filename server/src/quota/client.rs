@@ -10,40 +10,57 @@ use super::cold::ColdQuota;
 use super::fetch::FetchQuota;
 use super::limit::Limit;
 use super::precedence::Terms;
-use super::table::Budgets;
+use super::produce::ProduceQuota;
+use super::table::{Budgets, SWEEP_EVERY};
 use crate::cluster::QuotaKind;
 
 /// The default has none.
 #[derive(Default)]
 pub struct ClientQuotas {
     terms: Terms,
-    produce: Option<Limit>,
+    /// How many of the budgets are shared with strangers, and when to ask again for their own.
+    overflow: Option<(usize, Instant)>,
+    produce: Option<ProduceQuota>,
     request: Option<Limit>,
     pub fetch: Option<FetchQuota>,
     pub cold: ColdQuota,
 }
 
 impl ClientQuotas {
-    /// Takes on `terms`, and returns whether they are new. Budgets are looked up on `control`.
+    /// Whether `adopt` is due even for the same terms.
+    pub fn is_stale(&self) -> bool {
+        self.overflow.is_some_and(|(_, retry_at)| retry_at <= Instant::now())
+    }
+
+    /// Takes on `terms`, and returns whether they or their budgets are new. Budgets are looked up on
+    /// `control`.
     pub async fn adopt(
         &mut self,
+        now: Instant,
         terms: Terms,
         budgets: &Arc<Budgets>,
         control: &Handle,
     ) -> Result<bool, JoinError> {
-        if terms == self.terms {
+        if terms == self.terms && self.overflow.is_none_or(|(_, retry_at)| now < retry_at) {
             return Ok(false);
         }
         let (wanted, budgets) = (terms.clone(), budgets.clone());
-        let look_up = async move { wanted.0.map(|it| Some(budgets.limit(Instant::now(), &it?))) };
+        let look_up = async move { wanted.0.map(|it| Some(budgets.limit(now, &it?))) };
         let mut limits = control.spawn(look_up).await?;
+        let count = limits.iter().flatten().filter(|limit| limit.is_overflow).count();
+        let overflow = (count > 0).then_some((count, now + SWEEP_EVERY));
+        if terms == self.terms && self.overflow.is_some_and(|(before, _)| before == count) {
+            self.overflow = overflow;
+            return Ok(false);
+        }
         let mut take = |kind: QuotaKind| limits[kind as usize].take();
         *self = ClientQuotas {
             terms,
-            produce: take(QuotaKind::ProducerByteRate),
+            overflow,
+            produce: take(QuotaKind::ProducerByteRate).map(ProduceQuota::new),
             request: take(QuotaKind::RequestPercentage),
             fetch: take(QuotaKind::ConsumerByteRate).map(FetchQuota::new),
-            cold: ColdQuota(take(QuotaKind::ColdByteRate)),
+            cold: ColdQuota::new(take(QuotaKind::ColdByteRate)),
         };
         Ok(true)
     }
@@ -52,17 +69,21 @@ impl ClientQuotas {
         self.request.is_some()
     }
 
+    /// How long a produce request must wait before it is stored.
+    pub fn admit_produce(&mut self, size_bytes: usize) -> Duration {
+        let quota = self.produce.as_mut();
+        quota.map_or(Duration::ZERO, |it| it.admit(Instant::now(), size_bytes as u64))
+    }
+
     /// Charges a produce request, and returns how long the client must wait.
-    pub fn charge_produce(&self, size_bytes: usize) -> Duration {
-        charge(&self.produce, size_bytes as u64)
+    pub fn charge_produce(&mut self, size_bytes: usize) -> Duration {
+        let quota = self.produce.as_mut();
+        quota.map_or(Duration::ZERO, |it| it.settle(Instant::now(), size_bytes as u64))
     }
 
     /// Charges time spent on requests, and returns how long the client must wait.
     pub fn charge_time(&self, spent: Duration) -> Duration {
-        charge(&self.request, spent.as_nanos() as u64)
+        let limit = self.request.as_ref();
+        limit.map_or(Duration::ZERO, |it| it.charge(Instant::now(), spent.as_nanos() as u64).after)
     }
-}
-
-fn charge(limit: &Option<Limit>, amount: u64) -> Duration {
-    limit.as_ref().map_or(Duration::ZERO, |limit| limit.charge(Instant::now(), amount).after)
 }

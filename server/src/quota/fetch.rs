@@ -12,13 +12,16 @@ pub struct FetchQuota {
     limit: Limit,
     /// What the next fetch has paid. It is let through.
     prepaid_bytes: Option<u64>,
+    /// How much of that payment was forgiven.
+    forgiven: Duration,
     /// The guess at the next response: the size of the last.
     expected_bytes: u64,
 }
 
 impl FetchQuota {
     pub(super) fn new(limit: Limit) -> FetchQuota {
-        FetchQuota { expected_bytes: limit.step_bytes() as u64, prepaid_bytes: None, limit }
+        let expected_bytes = limit.step_bytes() as u64;
+        FetchQuota { limit, prepaid_bytes: None, forgiven: Duration::ZERO, expected_bytes }
     }
 
     /// Before reading: the most that the fetch may ask for, or else how long it is throttled.
@@ -32,31 +35,37 @@ impl FetchQuota {
     /// After reading: charges the records. If other connections have used up the budget meanwhile,
     /// they must not be sent, and the error says how long the fetch is throttled.
     pub fn settle(&mut self, now: Instant, size_bytes: usize) -> Result<(), Duration> {
+        self.expected_bytes = size_bytes as u64;
+        if self.prepaid_bytes.is_none() && size_bytes > 0 {
+            self.prepay(now, size_bytes as u64)?;
+        }
+        self.charge(now, size_bytes);
+        Ok(())
+    }
+
+    /// In place of `settle`, for records that are sent whatever the debt. The next fetch waits.
+    pub fn charge(&mut self, now: Instant, size_bytes: usize) {
         let size_bytes = size_bytes as u64;
         self.expected_bytes = size_bytes;
-        if self.prepaid_bytes.is_none() && size_bytes > 0 {
-            self.prepay(now, size_bytes)?;
-        }
         let prepaid_bytes = self.prepaid_bytes.take().unwrap_or(0);
         if size_bytes > prepaid_bytes {
             self.limit.charge(now, size_bytes - prepaid_bytes);
         } else if size_bytes < prepaid_bytes {
-            self.limit.refund(prepaid_bytes - size_bytes);
+            self.limit.refund(prepaid_bytes - size_bytes, self.forgiven);
         }
-        Ok(())
     }
 
     fn prepay(&mut self, now: Instant, size_bytes: u64) -> Result<(), Duration> {
-        self.prepaid_bytes = Some(size_bytes);
-        let wait = self.limit.charge(now, size_bytes).before;
-        if wait.is_zero() { Ok(()) } else { Err(wait) }
+        let waits = self.limit.charge(now, size_bytes);
+        (self.prepaid_bytes, self.forgiven) = (Some(size_bytes), waits.forgiven);
+        if waits.before.is_zero() { Ok(()) } else { Err(waits.before) }
     }
 }
 
 impl Drop for FetchQuota {
     fn drop(&mut self) {
         if let Some(unused_bytes) = self.prepaid_bytes {
-            self.limit.refund(unused_bytes);
+            self.limit.refund(unused_bytes, self.forgiven);
         }
     }
 }

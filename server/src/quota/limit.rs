@@ -14,6 +14,8 @@ pub struct Limit {
     pub budget: Arc<Budget>,
     /// Where the budget's times count from.
     pub origin: Instant,
+    /// Whether the table was full, so that strangers share the budget.
+    pub is_overflow: bool,
 }
 
 impl Limit {
@@ -21,8 +23,8 @@ impl Limit {
         self.budget.charge(&self.rule, now.duration_since(self.origin), amount)
     }
 
-    pub fn refund(&self, amount: u64) {
-        self.budget.refund(&self.rule, amount);
+    pub fn refund(&self, amount: u64, forgiven: Duration) -> Duration {
+        self.budget.refund(&self.rule, amount, forgiven)
     }
 
     pub fn wait(&self, now: Instant) -> Duration {

@@ -10,6 +10,7 @@ mod cold;
 mod fetch;
 mod limit;
 mod precedence;
+mod produce;
 mod stopwatch;
 mod table;
 #[cfg(test)]

@@ -9,6 +9,8 @@ use crate::cluster::{QuotaEntity, QuotaKind, QuotaName, QuotaValue, Quotas};
 pub struct Term {
     pub kind: QuotaKind,
     pub value: QuotaValue,
+    /// Whether no default is involved. Clients cannot make up such terms.
+    pub is_named: bool,
     /// `None` if all users share it.
     user: Option<Arc<str>>,
     /// `None` if all client ids share it.
@@ -42,14 +44,17 @@ impl Terms {
         }
         Terms(QuotaKind::ALL.map(|kind| {
             let stored = matches.iter().find_map(|(entity, values)| {
-                Some((*values.get(&kind)?, entity.user.is_some(), entity.client_id.is_some()))
+                let QuotaEntity { user, client_id } = entity;
+                let is_named = ![user, client_id].contains(&&Some(QuotaName::Default));
+                Some((*values.get(&kind)?, is_named, user.is_some(), client_id.is_some()))
             });
             let fallback = default_cold_rate.filter(|_| kind == QuotaKind::ColdByteRate);
-            let (value, is_per_user, is_per_client) =
-                stored.or_else(|| Some((QuotaValue::new(fallback? as f64)?, true, true)))?;
+            let (value, is_named, is_per_user, is_per_client) =
+                stored.or_else(|| Some((QuotaValue::new(fallback? as f64)?, false, true, true)))?;
             Some(Term {
                 kind,
                 value,
+                is_named,
                 user: is_per_user.then(|| user.clone()),
                 client_id: is_per_client.then(|| client_id.clone()),
             })

@@ -10,13 +10,13 @@ use super::limit::Limit;
 use super::precedence::Term;
 use crate::cluster::QuotaKind;
 
-/// While this many are in use, further clients share one budget of each kind.
+/// While this many are in use, further clients under a default share one budget of each kind.
 pub const MAX_BUDGETS: usize = 65_536;
 
 /// The longest throttle of a byte rate.
 pub const MAX_WAIT: Duration = Duration::from_secs(300);
 
-const SWEEP_EVERY: Duration = Duration::from_secs(1);
+pub const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
 /// It has a lock, so it is for the control threads and not for shards.
 pub struct Budgets {
@@ -49,19 +49,22 @@ impl Budgets {
             }
             _ => Rule { per_second: value, burst, max_wait: MAX_WAIT },
         };
-        let budget = self.budget(now.duration_since(self.origin), self.hasher.hash_one(term));
+        let budget = self.budget(now.duration_since(self.origin), term);
+        let is_overflow = budget.is_none();
         let budget = budget.unwrap_or_else(|| self.overflow[term.kind as usize].clone());
-        Limit { rule, budget, origin: self.origin }
+        Limit { rule, budget, origin: self.origin, is_overflow }
     }
 
-    fn budget(&self, now: Duration, key: u64) -> Option<Arc<Budget>> {
+    fn budget(&self, now: Duration, term: &Term) -> Option<Arc<Budget>> {
+        let key = self.hasher.hash_one(term);
         let table = &mut *self.table.lock().unwrap_or_else(PoisonError::into_inner);
         if now >= table.swept_at + SWEEP_EVERY {
             // `get_mut` succeeds only for the last holder, and then sees all that the others charged.
             table.budgets.retain(|_, it| !Arc::get_mut(it).is_some_and(|it| it.is_paid(now)));
             table.swept_at = now;
         }
-        let fits = table.budgets.len() < MAX_BUDGETS || table.budgets.contains_key(&key);
+        let fits =
+            term.is_named || table.budgets.len() < MAX_BUDGETS || table.budgets.contains_key(&key);
         fits.then(|| table.budgets.entry(key).or_default().clone())
     }
 }

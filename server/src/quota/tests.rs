@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::limit::Limit;
+use super::produce::ProduceQuota;
 use super::table::{MAX_BUDGETS, MAX_WAIT};
 use super::*;
 use crate::cluster::QuotaKind::{self, *};
@@ -190,7 +191,7 @@ fn cold_reads_wait_for_their_bytes_unless_there_is_no_limit() {
     assert_eq!((free.step_bytes(), free.reserve(usize::MAX)), (usize::MAX, Duration::ZERO));
 
     let rig = Rig::new(ColdByteRate, 1000.0);
-    let cold = ColdQuota(Some(rig.connect(rig.start, "c")));
+    let cold = ColdQuota::new(Some(rig.connect(rig.start, "c")));
     assert_eq!(cold.step_bytes(), 250);
     assert_eq!(cold.reserve(201_000), 200 * SECOND);
     cold.refund(201_000);
@@ -219,6 +220,80 @@ fn clients_beyond_the_table_share_a_budget_until_others_are_paid() {
     let later = rig.start + 5 * SECOND;
     assert!(!share(later, "a", "b"));
     assert!(Arc::ptr_eq(&held.budget, &rig.connect(later, "held").budget));
+}
+
+#[test]
+fn producer_that_reconnects_for_each_request_gets_the_rate() {
+    let (rig, mut total) = (Rig::new(ProducerByteRate, 1e6), 0);
+    rig.play(1, |_, now| {
+        let mut quota = ProduceQuota::new(rig.connect(now, "c"));
+        let held = quota.admit(now, 100_000);
+        quota.settle(now + held, 100_000);
+        total += 100_000;
+        held
+    });
+    assert!((21_000_000..=21_200_000).contains(&total), "{total}");
+}
+
+#[test]
+fn first_produces_take_turns_and_no_wait_is_served_twice() {
+    let rig = Rig::new(ProducerByteRate, 100.0);
+    let connect = || ProduceQuota::new(rig.connect(rig.start, "c"));
+    let [mut first, mut second, mut third] = [(); 3].map(|()| connect());
+    assert_eq!(first.admit(rig.start, 500), Duration::ZERO);
+    assert_eq!(first.settle(rig.start, 500), 4 * SECOND);
+    assert_eq!(second.admit(rig.start, 200), 4 * SECOND);
+    assert_eq!(third.admit(rig.start, 200), 6 * SECOND);
+    assert_eq!(first.admit(rig.start + 4 * SECOND, 200), Duration::ZERO);
+    assert_eq!(second.settle(rig.start + 4 * SECOND, 200), 2 * SECOND);
+    drop(third);
+    assert_eq!(connect().admit(rig.start + 6 * SECOND, 200), Duration::ZERO);
+}
+
+#[test]
+fn closing_refunds_no_more_than_was_added() {
+    let rig = Rig::new(ConsumerByteRate, 1.0);
+    let mut quota = FetchQuota::new(rig.connect(rig.start, "c"));
+    assert_eq!(quota.settle(rig.start, 1_000_000), Ok(()));
+    let later = rig.start + 10 * SECOND;
+    assert_eq!(quota.admit(later), Err(290 * SECOND));
+    drop(quota);
+    assert_eq!(rig.connect(later, "c").wait(later), 290 * SECOND);
+}
+
+#[test]
+fn cold_read_that_is_given_up_refunds_no_more_than_was_added() {
+    let rig = Rig::new(ColdByteRate, 1.0);
+    let limit = rig.connect(rig.start, "c");
+    limit.charge(rig.start, 201);
+    let cold = ColdQuota::new(Some(limit.clone()));
+    assert_eq!([cold.reserve(1000), cold.reserve(1000)], [MAX_WAIT; 2]);
+    (0..2).for_each(|_| cold.refund(1000));
+    assert_eq!(limit.wait(rig.start), 200 * SECOND);
+}
+
+#[tokio::test]
+async fn full_table_admits_named_clients_and_the_others_once_it_has_room() {
+    let rig = Rig::new(ProducerByteRate, 100.0);
+    for id in 0..=MAX_BUDGETS {
+        rig.connect(rig.start, &id.to_string()).charge(rig.start, 500);
+    }
+    rig.connect(rig.start, "stranger").charge(rig.start, 20_000);
+    for (user, client_id, is_overflow) in
+        [("u", "c", false), ("u", "", false), ("", "c", false), ("u", "*", true), ("*", "c", true)]
+    {
+        let [term, ..] = terms(&stored(&[(user, client_id, ProducerByteRate, 7.0)]), "u", "c").0;
+        assert_eq!(rig.budgets.limit(rig.start, &term.unwrap()).is_overflow, is_overflow);
+    }
+
+    let (budgets, control) = (Arc::new(rig.budgets), tokio::runtime::Handle::current());
+    let mut client = ClientQuotas::default();
+    for (seconds, is_new, is_in_debt) in [(0, true, true), (2, false, true), (5, true, false)] {
+        let (now, terms) = (rig.start + seconds * SECOND, terms(&rig.quotas, "u", "late"));
+        assert_eq!(client.adopt(now, terms, &budgets, &control).await.unwrap(), is_new);
+        assert_eq!(client.charge_produce(1) > SECOND, is_in_debt);
+    }
+    assert!(!client.is_stale());
 }
 
 #[tokio::test]

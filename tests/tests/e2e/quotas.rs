@@ -11,8 +11,13 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 use tailrace_server::internal::client::{decode_response, encode_request};
 use tailrace_tests::batches::{of_size, whole};
-use tailrace_tests::requests::{FOREVER_MS, fetch, metadata, produce};
+use tailrace_tests::http::LISTENER;
+use tailrace_tests::requests::{
+    FOREVER_MS, create_topics, fetch, metadata, new_topic, produce, unique_name,
+};
 use tailrace_tests::{Backend, Client, TestBroker, Topic, eventually, on_both_backends, outcome};
+
+use crate::metrics::evict;
 
 on_both_backends!(
     quotas_are_stored_and_enforced_after_a_restart,
@@ -20,6 +25,9 @@ on_both_backends!(
     most_specific_quota_applies_and_others_are_left_alone,
     connections_on_all_shards_and_later_ones_share_a_budget,
     produce_without_acks_is_throttled_by_muting,
+    reconnecting_producer_sits_out_the_debt_before_it_is_stored,
+    held_produce_gives_way_to_those_who_wait_for_memory,
+    cold_records_that_were_read_are_sent_and_the_next_fetch_is_throttled,
     throttled_fetch_is_empty_at_once_and_its_session_loses_nothing,
     throttled_full_fetch_opens_no_session,
     client_that_waits_as_told_is_not_delayed_again,
@@ -139,8 +147,10 @@ fn most_specific_quota_applies_and_others_are_left_alone(backend: Backend) {
     alter(&broker, &[("client-id", None)], PRODUCE, Some(2000.0)).unwrap();
     assert_eq!([seconds("a"), seconds("b")], [60, 60]);
     alter(&broker, &[("user", Some("ANONYMOUS"))], PRODUCE, Some(1200.0)).unwrap();
+    let mut sibling = connect(&broker, "a");
+    assert_eq!(sibling.write(&topic, 100), 0);
     assert_eq!(seconds("slow"), 100);
-    assert!(seconds("a") > 100, "a user's clients share");
+    assert!(sibling.write(&topic, 100) > 50_000, "a user's clients share");
     alter(&broker, &[("user", Some("ANONYMOUS")), SLOW[0]], PRODUCE, Some(4000.0)).unwrap();
     assert_eq!(seconds("slow"), 30);
 }
@@ -150,6 +160,7 @@ fn connections_on_all_shards_and_later_ones_share_a_budget(backend: Backend) {
     alter(&broker, SLOW, PRODUCE, Some(1000.0)).unwrap();
     let shards = std::thread::available_parallelism().unwrap().get();
     let mut others: Vec<_> = (0..2 * shards).map(|_| connect(&broker, "slow")).collect();
+    others.iter_mut().for_each(|other| _ = other.write(&topic, 100));
     connect(&broker, "slow").write(&topic, 200_000);
     assert!(others.iter_mut().all(|other| other.write(&topic, 100) > 100_000));
     drop(others);
@@ -158,7 +169,101 @@ fn connections_on_all_shards_and_later_ones_share_a_budget(backend: Backend) {
     let mut later = connect(&broker, "other");
     assert_eq!(later.write(&topic, 100), 0);
     later.1 = "slow";
-    assert!(later.write(&topic, 100) > 100_000);
+    later.send(&produce(&topic, [(0, of_size(100))]));
+    assert!(later.0.stays_silent());
+}
+
+/// Waits until the client has been told to wait, or held, for this long in all.
+fn await_throttle(broker: &TestBroker, client_id: &str, least_seconds: f64) {
+    let name = "tailrace_client_throttle_seconds_total";
+    let seconds = || broker.metrics().sum(name, &[("client_id", client_id)]);
+    eventually("it is throttled", || (seconds() >= least_seconds).then_some(()));
+}
+
+fn reconnecting_producer_sits_out_the_debt_before_it_is_stored(backend: Backend) {
+    let (broker, topic) = start(backend, &[LISTENER]);
+    alter(&broker, SLOW, PRODUCE, Some(1000.0)).unwrap();
+    let request = produce(&topic, [(0, of_size(100))]);
+    connect(&broker, "slow").write(&topic, 200_000);
+    connect(&broker, "slow").send(&request.clone().with_acks(0));
+    let mut patient = connect(&broker, "slow");
+    patient.send(&request);
+    connect(&broker, "slow").send(&request);
+    await_throttle(&broker, "slow", 650.0);
+    let open = || broker.metrics().sum("tailrace_connections", &[]);
+    eventually("those that wanted answers have left", || (open() == 2.0).then_some(()));
+    let mut watcher = broker.client();
+    assert_eq!(watcher.end_offset(&topic, 0), 1);
+
+    alter(&broker, SLOW, PRODUCE, None).unwrap();
+    assert_eq!(patient.receive::<ProduceRequest>().throttle_time_ms, 0);
+    eventually("both are stored", || (watcher.end_offset(&topic, 0) == 3).then_some(()));
+}
+
+fn held_produce_gives_way_to_those_who_wait_for_memory(backend: Backend) {
+    let (broker, topic) = start(backend, &[LISTENER, ("tailrace.memory.bytes", "64000000")]);
+    alter(&broker, SLOW, PRODUCE, Some(1000.0)).unwrap();
+    connect(&broker, "slow").write(&topic, 200_000);
+    let pool_bytes =
+        broker.metrics().sum("tailrace_memory_capacity_bytes", &[("pool", "small_appends")]);
+    assert!(pool_bytes > 0.0);
+    let request = produce(&topic, [(0, of_size(60_000))]).with_acks(0);
+    let count = pool_bytes as usize / 60_000 + 10;
+    for _ in 0..count {
+        connect(&broker, "slow").send(&request);
+    }
+    // Each was charged, so each has had its memory.
+    await_throttle(&broker, "slow", count as f64 * 250.0);
+    assert_eq!(connect(&broker, "other").write(&topic, 60_000), 0);
+    assert_eq!(broker.client().end_offset(&topic, 0), 2);
+}
+
+fn cold_records_that_were_read_are_sent_and_the_next_fetch_is_throttled(backend: Backend) {
+    let (broker, name) = (TestBroker::embedded(backend, &[]), unique_name());
+    // Not `create_topic`, whose fetch would make the memory tail keep the batches.
+    let created = broker.client().call(&create_topics([new_topic(&name, 2, &[])]));
+    let topic = Topic { name, id: created.topics[0].topic_id };
+    (0..2).for_each(|at| _ = broker.client().produce(&topic, at, of_size(500_000)).unwrap());
+    let mut rate = 1000.0;
+    // Either batch overdraws the budget, so both come only if both were admitted before that.
+    let [mut slow, _] = eventually("both get their records", || {
+        rate += 1.0;
+        alter(&broker, SLOW, CONSUME, Some(rate)).unwrap();
+        let mut readers = [(); 2].map(|()| connect(&broker, "slow"));
+        (0..2).for_each(|at| evict(&broker.partition_dir(&topic, at), i64::MAX));
+        readers.iter_mut().zip(0..).for_each(|(it, at)| it.send(&fetch(&topic, [(at, 0)])));
+        let counts = readers.each_mut().map(|it| batch_count(&it.receive::<FetchRequest>()));
+        (counts == [1, 1]).then_some(readers)
+    });
+    assert!(slow.call(&fetch(&topic, [(0, 1)])).throttle_time_ms > 200_000);
+}
+
+#[test]
+fn throttle_time_follows_the_client_id_under_one_quota() {
+    let (broker, topic) = start(Backend::Epoll, &[LISTENER]);
+    alter(&broker, &[("user", None)], PRODUCE, Some(10_000.0)).unwrap();
+    let mut client = connect(&broker, "before");
+    assert!(client.write(&topic, 11_000) > 0);
+    client.1 = "after";
+    client.write(&topic, 200_000);
+    await_throttle(&broker, "after", 18.0);
+}
+
+#[test]
+fn names_with_quotas_are_limited_to_four_mebibytes() {
+    let broker = TestBroker::embedded(Backend::Epoll, &[]);
+    let entries = (0..=4096).flat_map(|number| {
+        alteration(&[("user", Some(&format!("{number:01024}")))], &[(PRODUCE, Some(5.0))]).entries
+    });
+    let (entries, mut client, mut codes) =
+        (entries.collect::<Vec<_>>(), broker.client(), Vec::new());
+    for entries in entries.chunks(500) {
+        let response =
+            client.call(&AlterClientQuotasRequest::default().with_entries(entries.to_vec()));
+        codes.extend(response.entries.iter().map(|it| it.error_code));
+    }
+    assert_eq!(codes.pop(), Some(ResponseError::PolicyViolation.code()));
+    assert_eq!(codes, [0; 4096]);
 }
 
 fn produce_without_acks_is_throttled_by_muting(backend: Backend) {

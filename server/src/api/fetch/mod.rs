@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 pub use session::Sessions;
-use tailrace_engine::internal::Source;
+use tailrace_engine::internal::{ReadPlan, Source};
 
 use super::context::ShardContext;
 use super::fields::visibility;
@@ -89,7 +89,7 @@ pub async fn answer(
     let queue = started.elapsed().saturating_sub(disk + wait);
     out.time(RequestKind::ConsumerFetch, Stages { queue, disk, wait, send: Duration::ZERO });
     out.reader = Some(who.reader);
-    if let Some(Err(wait)) = quota.map(|it| it.settle(Instant::now(), record_bytes(&answers))) {
+    if let Some(Err(wait)) = quota.map(|it| settle(it, &answers)) {
         return throttled(sessions, session, response).encode(to, out).map(|()| wait);
     }
     for answer in &answers {
@@ -105,6 +105,21 @@ pub async fn answer(
     response.partitions = session.report(answers);
     response.session_id = sessions.keep(session);
     response.encode(to, out).map(|()| Duration::ZERO)
+}
+
+/// Cold records are sent whatever the debt, since they would have to be read and charged again.
+fn settle(
+    quota: &mut FetchQuota,
+    answers: &[Result<Fetched, ResponseError>],
+) -> Result<(), Duration> {
+    let is_staged = |answer: &Result<Fetched, ResponseError>| {
+        matches!(answer, Ok(Fetched::Records(ReadPlan { source: Source::Staged(_), .. })))
+    };
+    if answers.iter().any(is_staged) {
+        quota.charge(Instant::now(), record_bytes(answers));
+        return Ok(());
+    }
+    quota.settle(Instant::now(), record_bytes(answers))
 }
 
 fn record_bytes(answers: &[Result<Fetched, ResponseError>]) -> usize {
