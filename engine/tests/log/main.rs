@@ -10,4 +10,5 @@ mod reading;
 mod replica;
 mod retention;
 mod rig;
+mod scrubbing;
 mod simulation;

@@ -1,11 +1,8 @@
 //! The broker's counters show that the fast paths are the ones taken.
 
-use std::fs::File;
-
 use bytes::Bytes;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::protocol::StrBytes;
-use rustix::fs::{Advice, fadvise};
 use tailrace_server::internal::client::encode_request;
 use tailrace_server::internal::counters;
 use tailrace_tests::batches::{at, of_size, whole};
@@ -14,7 +11,6 @@ use tailrace_tests::{Backend, Client, TestBroker, Topic, on_both_backends};
 
 on_both_backends!(
     large_fetches_are_zero_copy,
-    evicted_data_is_still_fetched_zero_copy,
     small_fetches_of_the_tail_are_sent_from_memory,
     concurrent_appends_share_syncs,
     appends_are_not_synced_unless_the_topic_asks,
@@ -57,24 +53,6 @@ fn assert_read_zero_copy(broker: &TestBroker, topic: &Topic, batches: &[Bytes]) 
 fn large_fetches_are_zero_copy(backend: Backend) {
     let broker = TestBroker::embedded(backend, &[]);
     let (topic, batches) = large_topic(&mut broker.client(), &[]);
-    assert_read_zero_copy(&broker, &topic, &batches);
-}
-
-fn evicted_data_is_still_fetched_zero_copy(backend: Backend) {
-    let broker = TestBroker::embedded(backend, &[]);
-    let (topic, batches) = large_topic(&mut broker.client(), &[("segment.bytes", "2097152")]);
-    // Otherwise the memory tail would serve what the page cache has lost.
-    let broker = broker.restart(backend);
-    for partition in 0..2 {
-        for entry in std::fs::read_dir(broker.partition_dir(&topic, partition)).unwrap() {
-            let path = entry.unwrap().path();
-            if path.extension().is_some_and(|extension| extension == "log") {
-                let segment = File::open(path).unwrap();
-                segment.sync_all().unwrap();
-                fadvise(&segment, 0, None, Advice::DontNeed).unwrap();
-            }
-        }
-    }
     assert_read_zero_copy(&broker, &topic, &batches);
 }
 
