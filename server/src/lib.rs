@@ -45,7 +45,7 @@ pub use broker::{Broker, BrokerBuilder, Error};
 /// between releases.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::broker::{Totals, counters, start_dedicated};
+    pub use crate::broker::{Totals, counters, start_dedicated, start_on_faulty_disk};
     pub use crate::config::{ConfigError, Finding, Inputs, Settings};
 
     /// The wire client.

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use tailrace_engine::internal::FaultyDisk;
 use tailrace_server::Broker;
+use tailrace_server::internal::start_on_faulty_disk;
 use tempfile::TempDir;
 
 use crate::backend::Backend;
@@ -37,17 +39,43 @@ impl TestBroker {
     pub fn embedded(backend: Backend, settings: &[(&str, &str)]) -> TestBroker {
         // Beside the test binary, because /tmp may be a tmpfs, whose pages cannot be evicted.
         let beside = std::env::current_exe().unwrap().with_file_name("");
-        TestBroker::start(TempDir::with_prefix_in("broker-", beside).unwrap(), backend, settings)
+        TestBroker::start(
+            TempDir::with_prefix_in("broker-", beside).unwrap(),
+            backend,
+            settings,
+            None,
+        )
+    }
+
+    /// A new broker whose partitions are on `disk`, which has no page cache.
+    pub fn on_faulty_disk(
+        backend: Backend,
+        settings: &[(&str, &str)],
+        disk: &FaultyDisk,
+    ) -> TestBroker {
+        let directory = TempDir::new().unwrap();
+        disk.simulated().create_dir(directory.path()).unwrap();
+        TestBroker::start(directory, backend, settings, Some(disk.clone()))
     }
 
     /// Shuts an embedded broker down, and starts one with default settings on its data.
-    pub fn restart(mut self, backend: Backend) -> TestBroker {
-        let (broker, directory) = self.embedded.take().expect("an embedded broker");
-        broker.shutdown().unwrap();
-        TestBroker::start(directory, backend, &[])
+    pub fn restart(self, backend: Backend) -> TestBroker {
+        self.restart_with(backend, &[])
     }
 
-    fn start(directory: TempDir, backend: Backend, settings: &[(&str, &str)]) -> TestBroker {
+    /// The same, with these settings.
+    pub fn restart_with(mut self, backend: Backend, settings: &[(&str, &str)]) -> TestBroker {
+        let (broker, directory) = self.embedded.take().expect("an embedded broker");
+        broker.shutdown().unwrap();
+        TestBroker::start(directory, backend, settings, None)
+    }
+
+    fn start(
+        directory: TempDir,
+        backend: Backend,
+        settings: &[(&str, &str)],
+        disk: Option<FaultyDisk>,
+    ) -> TestBroker {
         let mut builder = Broker::builder()
             .data_dir(directory.path())
             .listen("127.0.0.1:0")
@@ -55,7 +83,11 @@ impl TestBroker {
         for &(key, value) in settings {
             builder = builder.set(key, value);
         }
-        let broker = builder.start().unwrap();
+        let broker = match disk {
+            Some(disk) => start_on_faulty_disk(builder, disk),
+            None => builder.start(),
+        };
+        let broker = broker.unwrap();
         TestBroker { address: broker.bootstrap_servers(), embedded: Some((broker, directory)) }
     }
 

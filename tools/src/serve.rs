@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tailrace_engine::internal::raise_open_file_limit;
+use tailrace_engine::internal::{allow_huge_pages, raise_open_file_limit};
 use tailrace_server::internal::{Inputs, start_dedicated};
 
 #[derive(clap::Args)]
@@ -32,6 +32,7 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     crate::logging::init();
     raise_open_file_limit();
+    allow_huge_pages();
     // Before the start, so that a signal during recovery stops the broker cleanly after it.
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
 

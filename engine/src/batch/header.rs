@@ -102,6 +102,22 @@ impl BatchHeader {
         LeaderEpoch(i32::from_be_bytes(self.get(LEADER_EPOCH)))
     }
 
+    /// Checks a batch whose records come in parts. `parts` hands over each in turn.
+    pub(crate) fn verify_crc_of_parts<E>(
+        &self,
+        parts: impl FnOnce(&mut dyn FnMut(&[u8])) -> Result<(), E>,
+    ) -> Result<Result<(), BatchError>, E> {
+        let mut crc = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
+        crc.update(&self.0[ATTRIBUTES..]);
+        parts(&mut |part| crc.update(part))?;
+        let (stored, computed) = (self.crc(), crc.finalize() as u32);
+        Ok(if stored == computed {
+            Ok(())
+        } else {
+            Err(BatchError::BadChecksum { stored, computed })
+        })
+    }
+
     /// The stored CRC-32C, which covers everything after it.
     pub fn crc(&self) -> u32 {
         u32::from_be_bytes(self.get(CRC))

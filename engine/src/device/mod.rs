@@ -10,7 +10,7 @@ mod reader;
 mod window;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use gate::{Gate, Permit};
@@ -21,7 +21,7 @@ use window::{Signs, Usual, Window};
 use crate::histogram::Histogram;
 
 /// If no read ends in this time, those in flight are stuck, and no longer hold the others back.
-const STUCK_AFTER: Duration = Duration::from_millis(500);
+pub const STUCK_AFTER: Duration = Duration::from_millis(500);
 
 /// See the module.
 pub struct Device {
@@ -67,8 +67,8 @@ pub struct LiveOperation {
 }
 
 /// Leave to have one read in flight.
-pub struct Admission<'a> {
-    device: &'a Device,
+pub struct Admission {
+    device: Arc<Device>,
     _permit: Permit,
 }
 
@@ -112,21 +112,21 @@ impl Device {
     }
 
     /// Waits for the turn of a read of at most one piece.
-    pub(crate) async fn admit(&self, reader: Reader, bytes: usize) -> Admission<'_> {
+    pub(crate) async fn admit(self: &Arc<Self>, reader: Reader, bytes: usize) -> Admission {
         let asked = Instant::now();
         self.admitted(reader, asked, self.gate.enter_past_stuck(reader, bytes, STUCK_AFTER).await)
     }
 
     /// The same, on a thread that may block.
-    pub(crate) fn admit_blocking(&self, reader: Reader, bytes: usize) -> Admission<'_> {
+    pub(crate) fn admit_blocking(self: &Arc<Self>, reader: Reader, bytes: usize) -> Admission {
         let asked = Instant::now();
         self.admitted(reader, asked, self.gate.enter_blocking(reader, bytes, STUCK_AFTER))
     }
 
-    fn admitted(&self, reader: Reader, asked: Instant, _permit: Permit) -> Admission<'_> {
+    fn admitted(self: &Arc<Self>, reader: Reader, asked: Instant, _permit: Permit) -> Admission {
         self.waits(reader.class).record(asked.elapsed());
         self.begun.fetch_add(1, Relaxed);
-        Admission { device: self, _permit }
+        Admission { device: self.clone(), _permit }
     }
 
     pub(crate) fn begin_live(&self) -> LiveOperation {
@@ -143,17 +143,17 @@ impl Device {
         };
         raise(&self.saw_live);
         let was_alone = self.begun.load(Relaxed) == operation.ended;
-        if !usual.is_known() || (was_alone && fastrand::u8(..8) == 0) {
+        if was_alone && (!usual.is_known() || fastrand::u8(..8) == 0) {
             usual.learn(took);
-        } else if !was_alone && usual.is_harmed(took) {
+        } else if !was_alone && (!usual.is_known() || usual.is_harmed(took)) {
             raise(&self.saw_harm);
         }
     }
 }
 
-impl Drop for Admission<'_> {
+impl Drop for Admission {
     fn drop(&mut self) {
-        let device = self.device;
+        let device = &self.device;
         device.ended.fetch_add(1, Relaxed);
         let signs = Signs {
             is_live: device.saw_live.swap(false, Relaxed),
@@ -178,7 +178,7 @@ mod tests {
 
     #[test]
     fn slow_sync_shrinks_the_window_only_if_a_read_was_beside_it() {
-        let device = Device::new("test".into());
+        let device = Arc::new(Device::new("test".into()));
         let read = || device.admit_blocking(Reader::BACKGROUND, PIECE_BYTES);
         while device.load().window_bytes < 4 * PIECE_BYTES {
             drop(read());

@@ -27,6 +27,8 @@ pub enum Lane {
     Read,
     /// Reads that the device's scheduler has admitted.
     Cold,
+    /// Faulting in the cold lane's buffers.
+    Memory,
     /// Scans that wait for that scheduler as they go: look-ups by time.
     Scan,
     /// The scrubber's scans.
@@ -48,7 +50,7 @@ struct Inner {
     health: Arc<Health>,
     reserve: OnceLock<Reserve>,
     device: OnceLock<Arc<Device>>,
-    lanes: [Arc<Pool>; 9],
+    lanes: [Arc<Pool>; 10],
     /// Closes have a thread of their own, or descriptors would pile up behind slow syncs.
     closer: Arc<Pool>,
     /// In a simulation, jobs run on the caller after a delay drawn from this.
@@ -69,6 +71,7 @@ impl Disk {
             Pool::new("disk-sync", 2 * per_core, cores),
             Pool::new("disk-read", per_core, cores),
             Pool::new("disk-cold", COLD_THREADS, cores),
+            Pool::polite("disk-memory", 1, cores),
             Pool::polite("disk-scan", per_core, cores),
             Pool::polite("disk-scrub", 1, cores),
             Pool::new("disk-recovery", per_core, cores),

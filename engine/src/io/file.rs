@@ -11,7 +11,7 @@ use std::time::Instant;
 use tokio::sync::Notify;
 
 use super::{filesystem::RawFile, pool::Pool, sys};
-use crate::device::Device;
+use crate::device::{Device, STUCK_AFTER};
 use crate::error::{Error, Result};
 
 /// The first failed sync in a directory. After one, the kernel may have dropped the dirty pages,
@@ -54,6 +54,8 @@ struct Inner {
     /// The ranges that are being read into the page cache, and how many there are.
     reads: Mutex<Vec<Range<u64>>>,
     read_count: AtomicUsize,
+    /// When each of the cold lane's reads that are in flight began.
+    cold_reads: Mutex<Vec<Instant>>,
 }
 
 impl Drop for Inner {
@@ -74,6 +76,16 @@ impl Drop for Reading {
         let mut reads = self.0.reads();
         reads.iter().position(|it| *it == self.1).map(|at| reads.swap_remove(at));
         self.0.0.read_count.store(reads.len(), Ordering::SeqCst);
+    }
+}
+
+/// Held while the cold lane has a read of the file in flight.
+pub(super) struct ColdRead(File, Instant);
+
+impl Drop for ColdRead {
+    fn drop(&mut self) {
+        let mut reads = self.0.cold_reads();
+        reads.iter().position(|it| *it == self.1).map(|at| reads.swap_remove(at));
     }
 }
 
@@ -107,7 +119,7 @@ impl File {
         device: Arc<Device>,
         closer: Arc<Pool>,
     ) -> File {
-        let (reads, read_count) = Default::default();
+        let (reads, read_count, cold_reads) = Default::default();
         File(Arc::new(Inner {
             raw: Some(raw),
             path: path.to_owned(),
@@ -116,6 +128,7 @@ impl File {
             closer,
             reads,
             read_count,
+            cold_reads,
         }))
     }
 
@@ -138,6 +151,20 @@ impl File {
 
     fn reads(&self) -> MutexGuard<'_, Vec<Range<u64>>> {
         self.0.reads.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn cold_reads(&self) -> MutexGuard<'_, Vec<Instant>> {
+        self.0.cold_reads.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn cold_read(&self) -> ColdRead {
+        ColdRead(self.clone(), *self.cold_reads().push_mut(Instant::now()))
+    }
+
+    /// Whether one of the cold lane's reads is overdue. It is true a little before the device's
+    /// scheduler would pass that read by.
+    pub(crate) fn is_stuck(&self) -> bool {
+        self.cold_reads().iter().any(|began| began.elapsed() > STUCK_AFTER * 4 / 5)
     }
 
     pub(super) fn reading(&self, position: u64, size_bytes: usize) -> Reading {
@@ -185,11 +212,12 @@ impl File {
         {
             return Ok(());
         }
-        let was_cached = sys::is_cached(fd, position, buffer.len() as u64) == Some(true);
-        self.read_exact_at(buffer, position)?;
-        if !was_cached {
-            sys::evict(fd, position, buffer.len() as u64);
+        // What was cached must stay so. If this fails, the reads that it starts are the ones we want.
+        if sys::read_at(fd, buffer, position, libc::RWF_NOWAIT).is_ok_and(|it| it == buffer.len()) {
+            return Ok(());
         }
+        self.read_exact_at(buffer, position)?;
+        sys::evict(fd, position, buffer.len() as u64);
         Ok(())
     }
 

@@ -62,6 +62,18 @@ pub fn raise_open_file_limit() {
     sys::set_file_limit(libc::rlimit { rlim_cur: limit.rlim_max, ..limit });
 }
 
+/// Lets memory that asks for huge pages have them, in a process whose allocator has turned them off.
+/// It affects the whole process, so only a binary does it.
+pub fn allow_huge_pages() {
+    let mode = std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled");
+    // In the mode `always` they would go to all memory, and inflate the heap.
+    if !sys::disable_huge_pages(Some(sys::EXCEPT_ADVISED))
+        && mode.is_ok_and(|it| it.contains("[madvise]"))
+    {
+        sys::disable_huge_pages(None);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 mod backend;
+mod buffers;
 mod cold;
 mod devices;
 mod disk;
@@ -27,7 +28,8 @@ mod turns;
 mod wake;
 
 pub use backend::Backend;
-pub use cold::ALIGN_BYTES;
+pub use buffers::{ALIGN_BYTES, Buffers};
+pub use cold::{aligned, unstuck};
 pub use devices::Devices;
 pub use disk::{Disk, Lane};
 pub use driver::Driver;
@@ -35,7 +37,9 @@ pub use faulty::{Faults, FaultyDisk};
 pub use file::{File, FileRange, Residency};
 pub use filesystem::{OpenMode, Space};
 pub use gather::Gather;
-pub use host::{available_memory_bytes, choose_cores, open_file_limit, raise_open_file_limit};
+pub use host::{
+    allow_huge_pages, available_memory_bytes, choose_cores, open_file_limit, raise_open_file_limit,
+};
 pub use shard_io::Io;
 pub use socket::{Socket, listen};
 pub use sys::{enter_shard_thread, host_name};

@@ -14,6 +14,7 @@ use bytes::Bytes;
 use io_uring::{cqueue, opcode, squeue, types};
 use tokio_uring::{OneshotOutputTransform, UnsubmittedOneshot};
 
+use super::buffers::Buffer;
 use super::file::{File, Reading};
 use crate::counters::Counters;
 
@@ -102,6 +103,23 @@ impl Ring {
             unsafe { buffer.set_len(buffer.len() + read) };
         }
         (result, buffer)
+    }
+
+    /// Reads into all of `buffer`, and keeps `held` until the kernel is done.
+    pub async fn read_direct<H: Unpin + 'static>(
+        &self,
+        file: &File,
+        mut buffer: Buffer,
+        position: u64,
+        held: H,
+    ) -> (io::Result<usize>, Buffer, H) {
+        let memory = buffer.as_mut();
+        let entry = opcode::Read::new(fd_of(file), memory.as_mut_ptr(), memory.len() as u32);
+        let entry = entry.offset(position).build();
+        // SAFETY: the buffer's memory has a fixed address, and is owned with the file.
+        let (result, (buffer, held, _)) =
+            unsafe { self.run(entry, (buffer, held, file.clone())) }.await;
+        (result, buffer, held)
     }
 
     pub async fn sync(&self, file: &File) -> io::Result<()> {

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use tokio::sync::Semaphore;
 
 use super::disk::{Disk, Lane};
-use super::{file::File, gather, ring::Ring, sys, turns::Turns};
+use super::{buffers::Buffers, file::File, gather, ring::Ring, sys, turns::Turns};
 use crate::counters::Counters;
 use crate::device::Live;
 use crate::error::Result;
@@ -30,6 +30,7 @@ struct Inner {
     syncs: Semaphore,
     splices: Semaphore,
     turns: Turns,
+    buffers: Buffers,
     counters: Arc<Counters>,
 }
 
@@ -41,7 +42,14 @@ impl Io {
 
     pub(super) fn new(ring: Option<Ring>, counters: Arc<Counters>) -> Io {
         let (syncs, splices) = (Semaphore::new(MAX_RING_SYNCS), Semaphore::new(MAX_RING_SPLICES));
-        Io(Rc::new(Inner { ring, syncs, splices, turns: Turns::new(), counters }))
+        Io(Rc::new(Inner {
+            ring,
+            syncs,
+            splices,
+            turns: Turns::new(),
+            buffers: Buffers::default(),
+            counters,
+        }))
     }
 
     pub(super) fn ring(&self) -> Option<&Ring> {
@@ -52,7 +60,11 @@ impl Io {
         &self.0.turns
     }
 
-    pub(super) fn ring_for(&self, file: &File) -> Option<&Ring> {
+    pub(crate) fn buffers(&self) -> &Buffers {
+        &self.0.buffers
+    }
+
+    fn ring_for(&self, file: &File) -> Option<&Ring> {
         self.ring().filter(|_| file.fd().is_some())
     }
 
@@ -140,7 +152,7 @@ impl Io {
 
     /// A sync that a producer waits for. A failure takes the directory offline.
     pub async fn sync(&self, disk: &Disk, file: &File) -> Result<()> {
-        let operation = disk.device().begin_live();
+        let (_syncing, operation) = (self.0.turns.live_sync(), disk.device().begin_live());
         let result = self.sync_file(disk, file).await;
         disk.device().end_live(Live::Sync, operation);
         result

@@ -9,11 +9,11 @@ use std::io::{self, IoSlice};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use socket2::{Domain, SockRef, Type};
-use tokio::io::unix::AsyncFd;
+use tokio::io::unix::{AsyncFd, AsyncFdReadyGuard};
 
 use super::file::{FileRange, Residency};
 use super::{disk::Disk, gather, shard_io::Io, sys};
@@ -58,6 +58,8 @@ pub struct Socket {
     moved_bytes: Cell<u64>,
     /// What `moved_bytes` was when its task last let others run.
     turn_started_at: Cell<u64>,
+    /// Whether a send is waiting for the peer to read.
+    is_full: Cell<bool>,
 }
 
 impl Socket {
@@ -68,12 +70,31 @@ impl Socket {
         SockRef::from(&stream).set_keepalive(true)?;
         // SAFETY: the stream owns its descriptor, and is never swapped for another.
         let stream = unsafe { AsyncFd::register(stream) }?;
-        Ok(Socket { stream, moved_bytes: Cell::new(0), turn_started_at: Cell::new(0) })
+        Ok(Socket {
+            stream,
+            moved_bytes: Cell::new(0),
+            turn_started_at: Cell::new(0),
+            is_full: Cell::new(false),
+        })
     }
 
     /// How much has been received and sent.
     pub fn moved_bytes(&self) -> u64 {
         self.moved_bytes.get()
+    }
+
+    /// Whether a send is waiting for the peer to read.
+    pub fn is_full(&self) -> bool {
+        self.is_full.get()
+    }
+
+    fn poll_room(
+        &self,
+        context: &mut Context<'_>,
+    ) -> Poll<io::Result<AsyncFdReadyGuard<'_, TcpStream>>> {
+        let room = self.stream.poll_write_ready(context);
+        self.is_full.set(room.is_pending());
+        room
     }
 
     fn moved(&self, bytes: usize) -> usize {
@@ -112,7 +133,7 @@ impl Socket {
     ) -> io::Result<usize> {
         poll_fn(|context| {
             loop {
-                let mut guard = ready!(self.stream.poll_write_ready(context))?;
+                let mut guard = ready!(self.poll_room(context))?;
                 match guard.try_io(|stream| call(stream.get_ref())) {
                     Ok(Ok(0)) => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                     Ok(result) => return Poll::Ready(result.map(|len| self.moved(len))),
@@ -162,7 +183,7 @@ impl Socket {
     ) -> io::Result<()> {
         let size = |pieces: &[Bytes]| pieces.iter().map(Bytes::len).sum::<usize>();
         while !records.is_empty() {
-            let mut guard = poll_fn(|context| self.stream.poll_write_ready(context)).await?;
+            let mut guard = poll_fn(|context| self.poll_room(context)).await?;
             let lead_bytes = size(lead);
             let step_bytes = (lead_bytes + size(records)).min(PIECE_BYTES);
             let turn = io.turns().take(reader, step_bytes).await;
@@ -200,7 +221,7 @@ impl Socket {
             self.give_way().await;
             let len = ((end - position) as usize).min(STEP_BYTES);
             // Pages can be evicted while the socket is full, so look only once it has room.
-            let mut guard = poll_fn(|context| self.stream.poll_write_ready(context)).await?;
+            let mut guard = poll_fn(|context| self.poll_room(context)).await?;
             let residency =
                 if range.is_cold { Residency::Cold } else { file.residency(position, len) };
             let sent = match (residency, file.fd()) {
@@ -224,7 +245,7 @@ impl Socket {
                 }
                 _ => {
                     let len = len.min(REREAD_BYTES);
-                    let read = Box::pin(io.read_cold(disk, (file, None), reader, position, len));
+                    let read = Box::pin(io.read_uncached(disk, file, reader, position, len));
                     let mut pieces = vec![read.await.map_err(io::Error::other)?];
                     Box::pin(self.send_cold(io, reader, &mut Vec::new(), &mut pieces)).await?;
                     position += len as u64;

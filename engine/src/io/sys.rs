@@ -154,6 +154,16 @@ pub fn set_file_limit(limit: libc::rlimit) {
     unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) };
 }
 
+/// Since Linux 6.18.
+pub const EXCEPT_ADVISED: libc::c_ulong = 2;
+
+/// Turns transparent huge pages off with these flags, or on again with `None`. False if it cannot.
+pub fn disable_huge_pages(flags: Option<libc::c_ulong>) -> bool {
+    let (disable, flags, zero) = (libc::c_ulong::from(flags.is_some()), flags.unwrap_or(0), 0usize);
+    // SAFETY: the call takes integers and touches no memory.
+    unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, disable, flags, zero, zero) == 0 }
+}
+
 /// The machine's host name.
 pub fn host_name() -> io::Result<String> {
     let mut name = [0u8; 256];

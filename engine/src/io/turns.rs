@@ -15,23 +15,37 @@ pub struct Turns {
     /// Admits one step at a time.
     steps: Gate,
     live_writes: Cell<usize>,
+    live_syncs: Cell<usize>,
     written: Notify,
 }
 
 /// Held while an append's write is in flight.
 pub struct LiveWrite<'a>(&'a Turns);
 
+/// Held while an append's sync is in flight.
+pub struct LiveSync<'a>(&'a Turns);
+
 /// Leave to take one step.
 pub struct Turn(Permit);
 
 impl Turns {
     pub fn new() -> Turns {
-        Turns { steps: Gate::new(0), live_writes: Cell::new(0), written: Notify::new() }
+        Turns {
+            steps: Gate::new(0),
+            live_writes: Cell::new(0),
+            live_syncs: Cell::new(0),
+            written: Notify::new(),
+        }
     }
 
     pub fn live_write(&self) -> LiveWrite<'_> {
         self.live_writes.update(|count| count + 1);
         LiveWrite(self)
+    }
+
+    pub fn live_sync(&self) -> LiveSync<'_> {
+        self.live_syncs.update(|count| count + 1);
+        LiveSync(self)
     }
 
     /// Waits until `reader` may spend the core on `bytes`.
@@ -41,6 +55,10 @@ impl Turns {
         if self.live_writes.get() > 0 {
             let _ = tokio::time::timeout(YIELD_TO_WRITES_FOR, self.written.notified()).await;
             tokio::task::yield_now().await;
+        }
+        // A sync mostly sleeps, but needs the core for a moment each time that it wakes.
+        if self.live_syncs.get() > 0 {
+            std::thread::yield_now();
         }
         Turn(permit)
     }
@@ -60,5 +78,11 @@ impl Drop for LiveWrite<'_> {
         if self.0.live_writes.get() == 0 {
             self.0.written.notify_waiters();
         }
+    }
+}
+
+impl Drop for LiveSync<'_> {
+    fn drop(&mut self) {
+        self.0.live_syncs.update(|count| count - 1);
     }
 }

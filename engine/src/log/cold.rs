@@ -4,7 +4,7 @@ use std::io;
 
 use bytes::Bytes;
 
-use super::{names::Kind, state::ShardLog};
+use super::{locate::Found, names::Kind, scan::PLAUSIBLE_BATCH_BYTES, state::ShardLog};
 use crate::batch::{BatchHeader, HEADER_BYTES};
 use crate::device::Reader;
 use crate::error::{Error, Result};
@@ -70,14 +70,16 @@ impl ShardLog {
             return Ok(buffer.into());
         }
         let is_hot = match file.residency(position, size_bytes) {
-            Residency::Unknown => kind == Kind::Log && self.is_recent(segment, position),
+            Residency::Unknown => {
+                self.is_recent(segment, if kind == Kind::Log { position } else { u64::MAX })
+            }
             known => known == Residency::Cached,
         };
         match patience {
             _ if is_hot => io.read(&self.disk, &file, position, size_bytes).await.map(Bytes::from),
             Patience::None => Err(needs_disk(&file)),
             Patience::Waits(reader) => {
-                io.read_cold(&self.disk, (&file, None), reader, position, size_bytes).await
+                io.read_uncached(&self.disk, &file, reader, position, size_bytes).await
             }
         }
     }
@@ -89,7 +91,12 @@ impl ShardLog {
         segment: Offset,
         mut range: FileRange,
         reader: Reader,
+        generation: u64,
     ) -> Result<Staged> {
+        // The positions are of other files, and the caller will plan again.
+        if generation != self.generation.get() {
+            return Err(Error::Closed);
+        }
         let (key, wanted_bytes) = (self.file_key(segment, Kind::Log), range.size_bytes);
         let left_bytes =
             self.state.borrow().segment(segment)?.size_bytes.saturating_sub(range.position);
@@ -125,6 +132,25 @@ impl ShardLog {
         let mut staged = Staged { pieces, range, next_offset };
         staged.truncate(whole_bytes);
         Ok(Staged { next_offset, ..staged })
+    }
+
+    /// Fails if a batch is huge and no other follows it, since a damaged length must not size a read.
+    pub(super) async fn check_length(
+        &self,
+        batch: &Found,
+        stop: u64,
+        patience: Patience,
+    ) -> Result<()> {
+        let end = batch.end_position();
+        if batch.header.size_bytes() <= PLAUSIBLE_BATCH_BYTES || end == stop {
+            return Ok(());
+        }
+        let is_next = |next: Found| next.header.base_offset() > batch.header.last_offset();
+        if Box::pin(self.walk(batch.segment, end, patience, |_| true)).await?.is_some_and(is_next) {
+            return Ok(());
+        }
+        let path = Kind::Log.path(&self.dir, batch.segment);
+        Err(Error::corrupt(&path, batch.position, "the batch's length is wrong"))
     }
 
     /// A handle for direct reads, if the segment is not being written and its filesystem has them.

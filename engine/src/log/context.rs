@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::{names::Kind, segment::Segment};
 use crate::batch::BatchHeader;
+use crate::device::Gate;
 use crate::io::{File, Io};
 use crate::memory::Budget;
 use crate::read::{ColdLane, TailCache};
@@ -19,6 +20,9 @@ use crate::types::{Offset, millis, now_ms};
 /// Index files are read and cached in pages of this many entries.
 pub const PAGE_ENTRIES: usize = 256;
 const PAGE_COST_BYTES: usize = PAGE_ENTRIES * 12 + 128;
+
+/// What a look-up by time counts as, in its reader's share.
+pub const SCAN_COST_BYTES: usize = 1 << 20;
 
 const MAX_RESUMES: usize = 1024;
 
@@ -35,6 +39,8 @@ pub struct LogContext {
     /// Where the cold read that goes on from an offset of a segment will start.
     pub(super) resumes: Cache<(FileKey, Offset), (u64, BatchHeader)>,
     pub(super) cold: ColdLane,
+    /// Shares out the threads that look-ups by time run on.
+    pub(super) scans: Gate,
     pub(super) index_pages: Cache<(FileKey, usize), Rc<[u8]>>,
     pub(super) tails: Rc<TailCache>,
     /// Its `ShardLog`s, which this module cannot name, since they are built on it.
@@ -51,6 +57,7 @@ impl LogContext {
             files: Cache::new(max_open_files - max_open_files / 8),
             direct_files: Cache::new(max_open_files / 8),
             resumes: Cache::new(MAX_RESUMES),
+            scans: Gate::new(2 * SCAN_COST_BYTES),
             cold: ColdLane::new(budget.cold.clone()),
             index_pages: Cache::new(budget.index_bytes / PAGE_COST_BYTES),
             tails: TailCache::new(budget.tail.clone()),

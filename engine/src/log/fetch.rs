@@ -1,10 +1,12 @@
 //! The read path: plans for reads by offset.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 
 use super::cold::{Patience, needs_disk};
 use super::{damage::Damaged, locate::Found, names::Kind, state::ShardLog};
-use crate::batch::HEADER_BYTES;
+use crate::batch::{BatchError, HEADER_BYTES};
 use crate::device::Reader;
 use crate::error::{Error, Result};
 use crate::io::{FileRange, Lane};
@@ -18,6 +20,9 @@ impl ShardLog {
     /// Says where the requested batches are, if that is in memory or the page cache. `None` means
     /// that they, or the way to them, are on the disk. A read of the tail finishes without waiting.
     pub async fn read_hot(&self, request: ReadRequest) -> Result<Option<ReadPlan>> {
+        if self.is_in_rewrite(request.offset) {
+            return Ok(None);
+        }
         match self.stable(request.offset, || self.plan(request, Patience::None)).await {
             Err(error) if error.would_block() => Ok(None),
             other => other.map(Some),
@@ -42,7 +47,7 @@ impl ShardLog {
     }
 
     async fn plan(&self, request: ReadRequest, patience: Patience) -> Result<ReadPlan> {
-        let (offset, bounds) = (request.offset, self.bounds());
+        let (offset, bounds, generation) = (request.offset, self.bounds(), self.generation.get());
         if offset < bounds.start || offset > bounds.end {
             return Err(self.state.borrow().out_of_range(offset));
         }
@@ -70,6 +75,11 @@ impl ShardLog {
             plan.available_bytes = u64::MAX;
             sound_bytes
         };
+        if stop < first.end_position() {
+            let path = Kind::Log.path(&self.dir, segment);
+            return Err(Error::corrupt(&path, from, BatchError::Truncated));
+        }
+        self.check_length(&first, stop, patience).await?;
         let to = match from.saturating_add(request.max_bytes as u64) {
             allowed if allowed >= stop => stop,
             allowed if allowed >= first.end_position() => {
@@ -79,7 +89,7 @@ impl ShardLog {
             _ => return Ok(plan),
         };
         plan.first_batch_bytes = first.header.size_bytes();
-        plan.source = self.source(segment, from, to, patience).await?;
+        plan.source = self.source(segment, from..to, patience, generation).await?;
         Ok(plan)
     }
 
@@ -109,10 +119,11 @@ impl ShardLog {
     async fn source(
         &self,
         segment: Offset,
-        position: u64,
-        to: u64,
+        positions: Range<u64>,
         patience: Patience,
+        generation: u64,
     ) -> Result<Source> {
+        let (position, to) = (positions.start, positions.end);
         let size_bytes = (to - position) as usize;
         let range = |file| FileRange { file, position, size_bytes, is_cold: false };
         if self.tail.holds(segment, position) {
@@ -131,7 +142,7 @@ impl ShardLog {
                 _ if self.is_hot(segment, &range).await => Ok(Source::File(range)),
                 Patience::None => Err(needs_disk(&range.file)),
                 Patience::Waits(reader) => {
-                    self.stage(segment, range, reader).await.map(Source::Staged)
+                    self.stage(segment, range, reader, generation).await.map(Source::Staged)
                 }
             }
         })

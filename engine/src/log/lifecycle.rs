@@ -12,6 +12,7 @@ use super::names::Kind;
 use super::recovery::{Recovered, recover};
 use super::state::{Commit, ShardLog, State};
 use super::{config::LogConfig, context::LogContext, segment::Segment};
+use crate::device::Reader;
 use crate::error::{Error, Result};
 use crate::io::{Disk, Lane, OpenMode};
 use crate::types::{Mark, Offset};
@@ -181,7 +182,7 @@ fn cut_segment(disk: &Disk, path: &Path, size_bytes: u64, copy: bool) -> Result<
         let mut buffer = Vec::new();
         (0..size_bytes).step_by(COPY_STEP_BYTES as usize).try_for_each(|position| {
             buffer.resize((size_bytes - position).min(COPY_STEP_BYTES) as usize, 0);
-            old.read_exact_at(&mut buffer, position)?;
+            disk.read_cold(&old, Reader::CATCH_UP, &mut buffer, position)?;
             new.write_all_at(&buffer, position)
         })
     })

@@ -19,6 +19,8 @@ use crate::types::{Mark, Offset};
 /// One read of this size holds every header between two entries of a default index.
 const WALK_BYTES: usize = 4096 + 2 * HEADER_BYTES;
 
+const WINDOWS_AT_ONCE: usize = 32;
+
 /// A read this large ends at an index entry, which may leave a few KiB of its limit unused but takes
 /// no look at the log.
 const END_BY_INDEX_BYTES: u64 = 64 << 10;
@@ -38,13 +40,17 @@ impl Found {
 }
 
 impl ShardLog {
+    pub(super) fn is_in_rewrite(&self, offset: Offset) -> bool {
+        self.rewriting_below.get().is_some_and(|end| offset < end)
+    }
+
     /// Runs `look`, which reads from `offset` on, and again if the files were changed under it.
     pub(super) async fn stable<T, F: Future<Output = Result<T>>>(
         &self,
         offset: Offset,
         look: impl Fn() -> F,
     ) -> Result<T> {
-        let is_in_rewrite = || self.rewriting_below.get().is_some_and(|end| offset < end);
+        let is_in_rewrite = || self.is_in_rewrite(offset);
         loop {
             while is_in_rewrite() {
                 drop(self.rewriting.lock().await);
@@ -179,12 +185,17 @@ impl ShardLog {
         mut stop: impl FnMut(&Found) -> bool,
     ) -> Result<Option<Found>> {
         let size_bytes = self.state.borrow().segment(segment)?.size_bytes;
-        let (mut window, mut window_position) = (Bytes::new(), position);
+        let (mut window, mut window_position, mut windows) = (Bytes::new(), position, 0);
         while position < size_bytes {
             if position + HEADER_BYTES as u64 > window_position + window.len() as u64 {
                 let len = (size_bytes - position).min(WALK_BYTES as u64) as usize;
                 window = self.peek((segment, Kind::Log), position, len, patience).await?;
                 window_position = position;
+                // A read of cached pages does not wait, and a walk with no index can be long.
+                windows += 1;
+                if windows % WINDOWS_AT_ONCE == 0 {
+                    tokio::task::yield_now().await;
+                }
             }
             let damage =
                 |error| Error::corrupt(&Kind::Log.path(&self.dir, segment), position, error);

@@ -8,6 +8,9 @@ use crate::io::{Disk, File};
 /// Reads start small, for a look at one header, and double up to this.
 const MAX_READ_AHEAD_BYTES: usize = 1 << 20;
 
+/// A length above this is checked before it sizes an allocation.
+pub const PLAUSIBLE_BATCH_BYTES: usize = 4 << 20;
+
 /// A place in a segment file. It never reads, or allocates for, more than the file has.
 pub struct Scanner {
     file: File,
@@ -81,9 +84,36 @@ impl Scanner {
         &mut self,
         read: impl FnOnce(Batch<'_>) -> Result<T, BatchError>,
     ) -> Result<T> {
+        if self.next - self.position > PLAUSIBLE_BATCH_BYTES as u64 {
+            self.verify_in_parts()?;
+        }
         let batch = self.batch()?;
         let result = batch.verify_crc().and_then(|()| read(batch));
         result.map_err(|error| self.damage(error))
+    }
+
+    fn verify_in_parts(&mut self) -> Result<()> {
+        self.fill(HEADER_BYTES)?;
+        let header = BatchHeader::parse(self.held(HEADER_BYTES)).map_err(|it| self.damage(it))?;
+        let verdict = header.verify_crc_of_parts(|take| {
+            let mut part = Vec::new();
+            for position in
+                (self.position + HEADER_BYTES as u64..self.next).step_by(MAX_READ_AHEAD_BYTES)
+            {
+                part.resize(MAX_READ_AHEAD_BYTES.min((self.next - position) as usize), 0);
+                self.read(&mut part, position)?;
+                take(&part);
+            }
+            Ok::<_, Error>(())
+        });
+        verdict?.map_err(|error| self.damage(error))
+    }
+
+    fn read(&self, buffer: &mut [u8], position: u64) -> Result<()> {
+        match &self.lane {
+            Some((disk, reader)) => disk.read_cold(&self.file, *reader, buffer, position),
+            None => self.file.read_exact_at(buffer, position),
+        }
     }
 
     fn held(&self, len: usize) -> &[u8] {
@@ -94,15 +124,10 @@ impl Scanner {
         if self.position + len as u64 > self.window_position + self.window.len() as u64 {
             let ahead = (self.end - self.position).min(self.read_ahead_bytes as u64) as usize;
             self.read_ahead_bytes = (2 * self.read_ahead_bytes).min(MAX_READ_AHEAD_BYTES);
-            self.window.resize(len.max(ahead), 0);
-            self.window_position = self.position;
-            let read = match &self.lane {
-                Some((disk, reader)) => {
-                    disk.read_cold(&self.file, *reader, &mut self.window, self.position)
-                }
-                None => self.file.read_exact_at(&mut self.window, self.position),
-            };
-            read.inspect_err(|_| self.window.clear())?;
+            let mut window = std::mem::take(&mut self.window);
+            window.resize(len.max(ahead), 0);
+            self.read(&mut window, self.position)?;
+            (self.window, self.window_position) = (window, self.position);
         }
         Ok(())
     }

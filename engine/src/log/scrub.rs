@@ -110,8 +110,12 @@ impl ShardLog {
         cause: &Error,
     ) {
         let (first, last) = (offsets.start, offsets.end.0 - 1);
-        tracing::error!("{cause}; offsets {first} to {last} are answered with CORRUPT_MESSAGE");
         self.context.io.counters().damaged_ranges.add(1);
+        // A fetch meets this by itself, for as long as it lasts.
+        if matches!(cause, Error::Io { .. }) {
+            return tracing::error!("{cause}; offsets {first} to {last} could not be checked");
+        }
+        tracing::error!("{cause}; offsets {first} to {last} are answered with CORRUPT_MESSAGE");
         if let Some(segment) =
             self.state.borrow_mut().segments.iter_mut().find(|it| it.base == base)
         {
@@ -167,7 +171,7 @@ impl ShardLog {
             while cursor.position < enough {
                 let mut claimed_end = None;
                 match check_next(&mut scanner, &mut cursor, stop.1, &mut claimed_end) {
-                    Err(fault @ Error::Corrupt { .. }) => {
+                    Err(fault @ (Error::Corrupt { .. } | Error::Io { .. })) => {
                         return Ok((cursor, Some((fault, claimed_end))));
                     }
                     other => other?,

@@ -1,6 +1,7 @@
 //! Look-ups by time.
 
 use super::cold::Patience;
+use super::context::SCAN_COST_BYTES;
 use super::{index::Which, names::Kind, scan::Scanner, state::ShardLog};
 use crate::batch::Record;
 use crate::device::Reader;
@@ -78,7 +79,7 @@ impl ShardLog {
         let mut scanner =
             Scanner::cold(&self.disk, reader, file, from.map_or(0, |it| it.position), size_bytes);
         // Off the shard, because the batch may have to be decompressed.
-        let scan = move |_: &Disk| {
+        let mut scan = move |_: &Disk| {
             while let Some(header) = scanner.next_header()? {
                 if header.max_timestamp() < timestamp_ms {
                     continue;
@@ -102,6 +103,7 @@ impl ShardLog {
             }
             Ok(None)
         };
-        self.disk.run(Lane::Scan, scan).await
+        let turn = self.context.scans.enter(reader, SCAN_COST_BYTES).await;
+        self.disk.run(Lane::Scan, move |disk| (scan(disk), turn).0).await
     }
 }

@@ -3,23 +3,28 @@
 //! A range's memory is reserved all at once before any of it is read, so nobody holds part of what
 //! they need while waiting for the rest.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rustc_hash::FxHashMap;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::sleep;
 
-use crate::device::{Gate, PIECE_BYTES, Permit, Reader};
+use crate::device::{Gate, PIECE_BYTES, Permit, Reader, STUCK_AFTER};
 use crate::error::{Error, Result};
-use crate::io::{ALIGN_BYTES, Disk, File, FileRange, Io};
+use crate::io::{ALIGN_BYTES, Buffers, Disk, File, FileRange, Io, aligned, unstuck};
 
 /// The least and the most that is staged at once, unless one batch is larger.
 const STAGE_BYTES: (usize, usize) = (128 << 10, 4 << 20);
 
 /// How many of one range's pieces ask for the device at once.
-const PIECES_AT_ONCE: usize = 4;
+const PIECES_AT_ONCE: usize = 8;
+
+const SHRINK_AFTER: Duration = Duration::from_secs(30);
 
 /// See the module.
 pub struct ColdLane {
@@ -29,6 +34,8 @@ pub struct ColdLane {
     share_pages: u32,
     /// The shares that are in use.
     shares: RefCell<FxHashMap<Reader, Weak<Semaphore>>>,
+    /// Since the task that shrinks the buffers last looked. `None` while there is no such task.
+    was_used: Rc<Cell<Option<bool>>>,
 }
 
 /// One piece. The last of a range to be dropped gives the range's memory back.
@@ -51,6 +58,7 @@ impl ColdLane {
             stage_bytes: (share_bytes / 4).clamp(STAGE_BYTES.0, STAGE_BYTES.1),
             share_pages: u32::try_from(share_bytes / ALIGN_BYTES).unwrap_or(u32::MAX >> 3).max(1),
             shares: RefCell::default(),
+            was_used: Rc::default(),
         }
     }
 
@@ -67,21 +75,69 @@ impl ColdLane {
         range: &FileRange,
         direct: Option<&File>,
     ) -> Result<Vec<Bytes>> {
+        // The readers of a stuck file must not keep the pool from the others. On a device that is
+        // only slow, one of the tries is patient enough.
+        let mut patience = STUCK_AFTER;
+        loop {
+            unstuck(&range.file).await;
+            let stuck = async {
+                sleep(patience).await;
+                while !range.file.is_stuck() {
+                    sleep(STUCK_AFTER).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                staged = self.try_stage(io, disk, reader, range, direct) => return staged,
+                () = stuck => patience *= 2,
+            }
+        }
+    }
+
+    async fn try_stage(
+        &self,
+        io: &Io,
+        disk: &Disk,
+        reader: Reader,
+        range: &FileRange,
+        direct: Option<&File>,
+    ) -> Result<Vec<Bytes>> {
         let (from, to) = (range.position, range.position + range.size_bytes as u64);
-        let starts = (from - from % ALIGN_BYTES as u64..to).step_by(PIECE_BYTES);
-        // Each piece has a page of padding, and the two ends are rounded out.
-        let pages = range.size_bytes / ALIGN_BYTES + starts.clone().count() + 2;
-        let share = self.share(reader).acquire_many_owned((pages as u32).min(self.share_pages));
-        let share = share.await.map_err(|_| Error::Closed)?;
-        let reservation = &Arc::new((share, self.pool.enter(reader, pages * ALIGN_BYTES).await));
-        let read = |start: u64| async move {
+        let pieces = (aligned(from, 0).0..to).step_by(PIECE_BYTES).map(|start| {
             let (start, end) = (start.max(from), to.min(start + PIECE_BYTES as u64));
-            let read =
-                io.read_cold(disk, (&range.file, direct), reader, start, (end - start) as usize);
-            let bytes = read.await?;
+            (start, (end - start) as usize)
+        });
+        let cost = |(start, len)| Buffers::cost_bytes(aligned(start, len).1);
+        let cost_bytes: usize = pieces.clone().map(cost).sum();
+        let pages = ((cost_bytes / ALIGN_BYTES) as u32).min(self.share_pages);
+        let share =
+            self.share(reader).acquire_many_owned(pages).await.map_err(|_| Error::Closed)?;
+        let reservation = &Arc::new((share, self.pool.enter(reader, cost_bytes).await));
+        self.note_use(io);
+        let read = |(start, len)| async move {
+            let bytes = io.read_piece(disk, (&range.file, direct), reader, start, len).await?;
             Ok(Bytes::from_owner(Piece { bytes, _reservation: reservation.clone() }))
         };
-        stream::iter(starts).map(read).buffered(PIECES_AT_ONCE).try_collect().await
+        stream::iter(pieces).map(read).buffered(PIECES_AT_ONCE).try_collect().await
+    }
+
+    /// Has the buffers given back to the kernel once the lane has been idle for a while.
+    fn note_use(&self, io: &Io) {
+        if self.was_used.replace(Some(true)).is_some() {
+            return;
+        }
+        let (was_used, pool, io) = (self.was_used.clone(), self.pool.clone(), io.clone());
+        tokio::task::spawn_local(async move {
+            loop {
+                if was_used.replace(Some(false)) == Some(true) || pool.used_bytes() > 0 {
+                    sleep(SHRINK_AFTER).await;
+                } else if io.buffers().shrink() {
+                    tokio::task::yield_now().await;
+                } else {
+                    return was_used.set(None);
+                }
+            }
+        });
     }
 
     fn share(&self, reader: Reader) -> Arc<Semaphore> {

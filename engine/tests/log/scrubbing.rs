@@ -28,7 +28,10 @@ fn damage(disk: &Disk, rng: &mut fastrand::Rng) -> Vec<i64> {
         after[position] ^= 1 << rng.u8(..8);
     }
     disk.open(&path, OpenMode::Write).unwrap().write_all_at(&after, 0).unwrap();
-    let touched = batches.iter().zip(starts).filter(|(it, start)| !after[*start..].starts_with(it.as_bytes()));
+    let touched = batches
+        .iter()
+        .zip(starts)
+        .filter(|(it, start)| !after[*start..].starts_with(it.as_bytes()));
     touched.map(|(it, _)| it.header().base_offset().0 / RECORDS_PER_BATCH).collect()
 }
 
@@ -54,13 +57,15 @@ fn after_a_scrub_no_damaged_batch_is_served_and_little_else_is_refused() {
                     read => {
                         let batches = identify(&read.unwrap());
                         assert_eq!(batches[0].number, number, "seed {seed}");
-                        let is_in_place = |it: &rig::Stored| it.offset == it.number * RECORDS_PER_BATCH;
+                        let is_in_place =
+                            |it: &rig::Stored| it.offset == it.number * RECORDS_PER_BATCH;
                         assert!(batches.iter().all(is_in_place), "seed {seed}");
                     }
                 }
             }
             // A batch whose length is lost takes those up to the next index entry with it.
-            let is_near = |number: &i64| (touched[0]..=touched[touched.len() - 1] + 4).contains(number);
+            let is_near =
+                |number: &i64| (touched[0]..=touched[touched.len() - 1] + 4).contains(number);
             assert!(
                 touched.iter().all(|it| refused.contains(it)) && refused.iter().all(is_near),
                 "seed {seed}: {touched:?} were damaged, and {refused:?} refused"

@@ -13,6 +13,7 @@ use std::thread::JoinHandle;
 
 pub use error::Error;
 use run::{Launch, Started};
+use tailrace_engine::internal::FaultyDisk;
 use tokio::sync::oneshot;
 
 use crate::config::{Inputs, Settings};
@@ -55,7 +56,7 @@ impl BrokerBuilder {
 
     /// Recovers the data and starts serving. It blocks until clients can produce.
     pub fn start(self) -> Result<Broker, Error> {
-        Broker::launch(&self.0, false)
+        Broker::launch(&self.0, false, None)
     }
 }
 
@@ -72,12 +73,17 @@ impl Broker {
         BrokerBuilder::default()
     }
 
-    fn launch(inputs: &Inputs, is_dedicated: bool) -> Result<Broker, Error> {
+    fn launch(
+        inputs: &Inputs,
+        is_dedicated: bool,
+        faulty_disk: Option<FaultyDisk>,
+    ) -> Result<Broker, Error> {
         let settings = Settings::load(inputs).map_err(Error::new)?;
         let pin = is_dedicated || settings.broker().cores.is_some();
         let ((stop, stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
         // A thread of its own owns the runtime, so the caller's thread may be inside another.
-        let launch = Launch { settings: settings.into(), pin, is_dedicated, report, stopped };
+        let launch =
+            Launch { settings: settings.into(), pin, is_dedicated, faulty_disk, report, stopped };
         let thread = std::thread::Builder::new().name("broker".into()).spawn(|| launch.run());
         let thread = thread.map_err(|cause| Error::during("start a thread", cause))?;
         match started.recv() {
@@ -135,7 +141,12 @@ fn join(thread: MainThread) -> Result<(), Error> {
 
 /// Starts a broker that has the process to itself, and so pins its shards and serves HTTP by default.
 pub fn start_dedicated(inputs: &Inputs) -> Result<Broker, Error> {
-    Broker::launch(inputs, true)
+    Broker::launch(inputs, true, None)
+}
+
+/// For tests: starts a broker whose partitions are on `disk`. Its metadata is on the real one.
+pub fn start_on_faulty_disk(builder: BrokerBuilder, disk: FaultyDisk) -> Result<Broker, Error> {
+    Broker::launch(&builder.0, false, Some(disk))
 }
 
 /// The sums of the shards' counters, which [`tailrace_engine::internal::Counters`] describes.

@@ -3,7 +3,9 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 
-use tailrace_engine::internal::{ShardHandle, ShardOptions, Shards, choose_cores};
+use tailrace_engine::internal::{
+    Disk, FaultyDisk, ShardHandle, ShardOptions, Shards, choose_cores,
+};
 use tokio::sync::oneshot;
 
 use super::error::Error;
@@ -25,6 +27,8 @@ pub struct Launch {
     pub pin: bool,
     /// Whether it has the process to itself.
     pub is_dedicated: bool,
+    /// Stands in for the disks of the partitions, in tests.
+    pub faulty_disk: Option<FaultyDisk>,
     pub report: mpsc::Sender<Started>,
     /// The broker stops when its sender is dropped.
     pub stopped: oneshot::Receiver<()>,
@@ -59,7 +63,9 @@ impl Launch {
         let control =
             control.worker_threads(CONTROL_THREADS).thread_name("control").enable_all().build();
         let control = control.map_err(|cause| Error::during("start the control threads", cause))?;
-        let dirs = LogDirs::open(data_dirs.all(), &cores, config.disk_reserve_bytes);
+        let new_disk =
+            || self.faulty_disk.as_ref().map_or_else(|| Disk::real(&cores), FaultyDisk::threaded);
+        let dirs = LogDirs::open(data_dirs.all(), new_disk, config.disk_reserve_bytes);
         let status = Arc::new(Status::new(Arc::new(Meters::new(cores.len())), dirs.clone()));
         let options = ShardOptions {
             cores,

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tailrace_engine::internal::{FileRange, Reader, Socket, Staged};
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::sleep;
 
 use super::watchdog::{PROGRESS_BYTES, SCARCE_STALL};
 use crate::api::{Outgoing, Piece};
@@ -17,8 +17,8 @@ use crate::partition::Partitions;
 /// A response with more than this in its buffer is charged to the memory budget.
 const LARGE_RESPONSE_BYTES: usize = 64 << 10;
 
-/// How long a response may hold memory of the cold lane. What is unsent by then is let go, and read
-/// again in small pieces as the client takes them.
+/// How long a response may hold memory of the cold lane while it waits for its client. What is unsent
+/// by then is let go, and read again in small pieces as the client takes them.
 const STAGED_FOR: Duration = Duration::from_secs(1);
 
 /// A large response that the budget has no room for is sent all the same, since it exists already.
@@ -34,7 +34,7 @@ pub async fn write(socket: &Socket, shard: &Partitions, outgoing: Outgoing) -> i
         let mut due_bytes = 0;
         while socket.moved_bytes() >= due_bytes {
             due_bytes = socket.moved_bytes() + PROGRESS_BYTES;
-            Box::pin(tokio::time::sleep(SCARCE_STALL)).await;
+            Box::pin(sleep(SCARCE_STALL)).await;
         }
     };
     tokio::select! {
@@ -46,11 +46,18 @@ pub async fn write(socket: &Socket, shard: &Partitions, outgoing: Outgoing) -> i
 
 async fn write_pieces(socket: &Socket, shard: &Partitions, outgoing: Outgoing) -> io::Result<()> {
     let reader = outgoing.reader.unwrap_or(Reader::BACKGROUND);
-    let mut writer = Writer { socket, shard, reader, buffers: Vec::new(), staged_until: None };
+    let mut writer = Writer { socket, shard, reader, buffers: Vec::new() };
     if outgoing.has_staged() {
         return Box::pin(writer.write_staged(outgoing)).await;
     }
     writer.write_all(outgoing.into_pieces()).await
+}
+
+async fn too_slow(socket: &Socket) {
+    sleep(STAGED_FOR).await;
+    while !socket.is_full() {
+        sleep(STAGED_FOR / 10).await;
+    }
 }
 
 struct Writer<'a> {
@@ -59,15 +66,14 @@ struct Writer<'a> {
     reader: Reader,
     /// Collected for one vectored send.
     buffers: Vec<Bytes>,
-    staged_until: Option<Instant>,
 }
 
 impl Writer<'_> {
     async fn write_staged(&mut self, outgoing: Outgoing) -> io::Result<()> {
-        let deadline = *self.staged_until.insert(Instant::now() + STAGED_FOR);
+        let socket = self.socket;
         let unsent: RefCell<VecDeque<Piece>> = RefCell::new(outgoing.into_pieces().collect());
         let let_go = async {
-            sleep_until(deadline).await;
+            too_slow(socket).await;
             for piece in unsent.borrow_mut().iter_mut() {
                 if let Piece::Staged(staged) = piece {
                     *piece = Piece::File(staged.range.clone());
@@ -100,11 +106,12 @@ impl Writer<'_> {
     }
 
     async fn write_copy(&mut self, Staged { mut pieces, mut range, .. }: Staged) -> io::Result<()> {
-        let deadline = self.staged_until.unwrap_or_else(Instant::now);
         let send =
             self.socket.send_cold(&self.shard.io, self.reader, &mut self.buffers, &mut pieces);
-        if let Ok(sent) = timeout_at(deadline, send).await {
-            return sent;
+        tokio::select! {
+            biased;
+            sent = send => return sent,
+            () = too_slow(self.socket) => {}
         }
         let unsent_bytes: usize = pieces.into_iter().map(|piece| piece.len()).sum();
         range.position += (range.size_bytes - unsent_bytes) as u64;

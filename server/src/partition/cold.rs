@@ -1,7 +1,7 @@
 //! One connection's reads of the disk. They run beside its fetches and outlive them, so a fetch need
 //! not wait for its cold partitions, and the next one finds them ready.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -16,8 +16,15 @@ use tokio::time::{Instant, sleep};
 use super::catalog::{PartitionKey, Place};
 use super::host::Partitions;
 
-/// How long staged records wait for their fetch.
-const KEEP_FOR: Duration = Duration::from_secs(2);
+/// How long staged records wait for their fetch. After that only their place is kept, and they are
+/// read again as they are sent.
+const KEEP_COPY_FOR: Duration = Duration::from_secs(2);
+
+/// A place holds its file open, even if that has been deleted.
+const KEEP_PLACE_FOR: Duration = Duration::from_secs(300);
+
+/// A read that takes longer than this no longer keeps other partitions' from starting.
+const OVERDUE_AFTER: Duration = Duration::from_secs(1);
 
 /// A client that comes back within this is reading on, and gets read-ahead and larger responses.
 const PROMPT_WITHIN: Duration = Duration::from_secs(1);
@@ -73,21 +80,16 @@ pub struct ColdReads {
     /// When each partition's last read began, counted in reads.
     turns: FxHashMap<PartitionKey, u64>,
     begun: u64,
-    signals: Rc<Signals>,
+    finished: Rc<Notify>,
     last_taken: Option<Instant>,
     is_prompt: bool,
-}
-
-#[derive(Default)]
-struct Signals {
-    finished: Notify,
-    /// Set when records were dropped because no fetch came for them.
-    has_expired: Cell<bool>,
 }
 
 struct Read {
     identity: Identity,
     claimed_bytes: usize,
+    /// When its client's quota lets it begin.
+    begins: Instant,
     state: Rc<RefCell<State>>,
     task: JoinHandle<()>,
 }
@@ -96,6 +98,12 @@ enum State {
     Running,
     Done(Outcome),
     Expired,
+}
+
+impl Read {
+    fn is_overdue(&self) -> bool {
+        matches!(*self.state.borrow(), State::Running) && self.begins.elapsed() > OVERDUE_AFTER
+    }
 }
 
 impl Drop for Read {
@@ -108,17 +116,17 @@ impl Drop for Read {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Progress {
     pub running: usize,
+    /// Those of them that wait for the client's quota.
+    pub held: usize,
     pub done: usize,
 }
 
 impl ColdReads {
-    /// Called as each fetch begins. True if the client has been too slow for its last reads to wait
-    /// for it, so that this time it must wait for them.
-    pub(super) fn begin_fetch(&mut self) -> bool {
+    /// Called as each fetch begins.
+    pub(super) fn begin_fetch(&mut self) {
         if let Some(taken) = self.last_taken {
             self.is_prompt = taken.elapsed() < PROMPT_WITHIN;
         }
-        self.signals.has_expired.take()
     }
 
     /// Starts reads for `wants`, those that have waited longest first, as far as one response holds.
@@ -137,7 +145,9 @@ impl ColdReads {
         for want in wants {
             match self.read_for(want) {
                 Some(read) => {
-                    room_bytes = room_bytes.saturating_sub(read.claimed_bytes);
+                    if !read.is_overdue() {
+                        room_bytes = room_bytes.saturating_sub(read.claimed_bytes);
+                    }
                     slots = slots.saturating_sub(1);
                 }
                 None => unread.push(want),
@@ -175,19 +185,27 @@ impl ColdReads {
 
     fn spawn(&mut self, shard: &Rc<Partitions>, who: &ColdReader, want: ColdWant) {
         let state = Rc::new(RefCell::new(State::Running));
-        let (shard, who, shared, signals) =
-            (shard.clone(), who.clone(), state.clone(), self.signals.clone());
+        let (shard, reader, shared, finished) =
+            (shard.clone(), who.reader, state.clone(), self.finished.clone());
+        let charge = Charge::new(who.pace.clone(), want.max_bytes);
+        let begins = charge.started + charge.delay;
         let task = tokio::task::spawn_local(async move {
-            let outcome = read(&shard, &who, want).await;
+            let outcome = read(&shard, reader, charge, want).await;
             shared.replace(State::Done(outcome));
-            signals.finished.notify_waiters();
-            sleep(KEEP_FOR).await;
+            finished.notify_waiters();
+            sleep(KEEP_COPY_FOR).await;
+            if let State::Done(Ok(ReadPlan { source, .. })) = &mut *shared.borrow_mut()
+                && let Source::Staged(staged) = source
+            {
+                *source = Source::File(staged.range.clone());
+            }
+            sleep(KEEP_PLACE_FOR).await;
             shared.replace(State::Expired);
-            signals.has_expired.set(true);
         });
         self.begun += 1;
         self.turns.insert(want.place.key, self.begun);
-        let read = Read { identity: want.identity(), claimed_bytes: want.max_bytes, state, task };
+        let read =
+            Read { identity: want.identity(), claimed_bytes: want.max_bytes, begins, state, task };
         self.reads.insert(want.place.key, read);
     }
 
@@ -199,7 +217,10 @@ impl ColdReads {
         let mut progress = Progress::default();
         for read in wants.iter().filter_map(|want| self.read_for(want)) {
             match *read.state.borrow() {
-                State::Running => progress.running += 1,
+                State::Running => {
+                    progress.running += 1;
+                    progress.held += usize::from(read.begins > Instant::now());
+                }
                 State::Done(_) => progress.done += 1,
                 State::Expired => {}
             }
@@ -209,7 +230,7 @@ impl ColdReads {
 
     /// Waits until one more read is done.
     pub(super) async fn finished(&self) {
-        self.signals.finished.notified().await;
+        self.finished.notified().await;
     }
 
     /// The outcome for `want`, if it is there and its first batch is no larger than `room_bytes`.
@@ -235,15 +256,22 @@ impl ColdReads {
 }
 
 /// A charge against a [`Pace`], which is settled however its read ends.
-struct Charge<'a> {
-    pace: &'a dyn Pace,
+struct Charge {
+    pace: Rc<dyn Pace>,
     reserved_bytes: usize,
     read_bytes: usize,
     started: Instant,
     delay: Duration,
 }
 
-impl Drop for Charge<'_> {
+impl Charge {
+    fn new(pace: Rc<dyn Pace>, reserved_bytes: usize) -> Charge {
+        let delay = pace.reserve(reserved_bytes);
+        Charge { pace, reserved_bytes, read_bytes: 0, started: Instant::now(), delay }
+    }
+}
+
+impl Drop for Charge {
     fn drop(&mut self) {
         self.pace.settle(
             self.reserved_bytes,
@@ -253,23 +281,19 @@ impl Drop for Charge<'_> {
     }
 }
 
-async fn read(shard: &Rc<Partitions>, who: &ColdReader, want: ColdWant) -> Outcome {
+async fn read(
+    shard: &Rc<Partitions>,
+    reader: Reader,
+    mut charge: Charge,
+    want: ColdWant,
+) -> Outcome {
     let ColdWant { place, offset, max_bytes, visibility } = want;
-    let delay = who.pace.reserve(max_bytes);
-    let mut charge = Charge {
-        pace: &*who.pace,
-        reserved_bytes: max_bytes,
-        read_bytes: 0,
-        started: Instant::now(),
-        delay,
-    };
-    if !delay.is_zero() {
-        sleep(delay).await;
+    if !charge.delay.is_zero() {
+        sleep(charge.delay).await;
     }
     // From here the device may do the work, even if nobody waits for it.
     charge.read_bytes = max_bytes;
-    let (request, reader) =
-        (ReadRequest { offset, max_bytes, at_least_one: true, visibility }, who.reader);
+    let request = ReadRequest { offset, max_bytes, at_least_one: true, visibility };
     shard.router.room(place.shard).await;
     let answer = shard.router.call(shard, place.shard, move |owner, mut reply| {
         let owner = owner.clone();

@@ -16,8 +16,8 @@ use super::hot::{Answer, FetchLimits, Fetched, Item};
 /// How long a fetch with nothing else to return waits for the disk, even if it asked for less.
 const COLD_PATIENCE: Duration = Duration::from_secs(2);
 
-/// How long hot records wait for cold ones that would otherwise never be sent.
-const STARVED_PATIENCE: Duration = Duration::from_millis(500);
+/// Once a response has this many cold bytes, the rest wait for the next.
+const MAX_COLD_BYTES: usize = 4 << 20;
 
 /// How long cold records wait for those of the fetch's other partitions.
 const GATHER_FOR: Duration = Duration::from_millis(20);
@@ -41,7 +41,7 @@ impl Partitions {
     ) -> (Vec<Answer>, FetchWaits) {
         let (started, mut hurry, mut waits) = (Instant::now(), pin!(hurry), FetchWaits::default());
         let (mut is_hurried, mut is_gathered) = (items.is_empty(), false);
-        let is_starved = cold.begin_fetch();
+        cold.begin_fetch();
         loop {
             let mut answers = self.read_hot(items, limits).await;
             let wants = cold_wants(items, &answers, limits);
@@ -52,11 +52,10 @@ impl Partitions {
             let (progress, has_hot) = (cold.progress(&wants), answers.iter().any(is_news));
             let mut patience = if missing_bytes == 0 { Duration::ZERO } else { limits.max_wait };
             match progress {
-                Progress { running: 0, done: 0 } => {}
+                Progress { running: 0, done: 0, .. } => {}
                 Progress { running: 0, .. } => patience = Duration::ZERO,
                 Progress { done: 1.., .. } if is_gathered || has_hot => patience = Duration::ZERO,
                 _ if !has_hot => patience = patience.max(COLD_PATIENCE),
-                _ if is_starved => patience = patience.max(STARVED_PATIENCE),
                 _ => {}
             }
             let now = Instant::now();
@@ -72,15 +71,18 @@ impl Partitions {
                 () = sleep_until(started + patience) => {}
                 () = self.grown(items, answers, missing_bytes.max(1)) => {}
             }
-            *(if progress.running > 0 { &mut waits.disk } else { &mut waits.records }) +=
-                now.elapsed();
+            *(if progress.running > progress.held {
+                &mut waits.disk
+            } else {
+                &mut waits.records
+            }) += now.elapsed();
         }
     }
 }
 
 /// Waits for the first of the reads, and a little for the rest.
 async fn gathered(cold: &ColdReads, wants: &[ColdWant]) {
-    while let Progress { running: 1.., done: 0 } = cold.progress(wants) {
+    while let Progress { running: 1.., done: 0, .. } = cold.progress(wants) {
         cold.finished().await;
     }
     let rest = async {
@@ -132,7 +134,7 @@ fn assemble(
     limits: FetchLimits,
     cold: &mut ColdReads,
 ) -> Vec<ColdWant> {
-    let (mut total_bytes, mut ahead) = (0, Vec::new());
+    let (mut total_bytes, mut cold_bytes, mut ahead) = (0, 0, Vec::new());
     for (item, answer) in items.iter().zip(answers) {
         let Some(want) = cold_want(item, limits) else { continue };
         let room_bytes = match total_bytes {
@@ -140,10 +142,11 @@ fn assemble(
             _ => want.max_bytes.min(limits.max_bytes.saturating_sub(total_bytes)),
         };
         if let Ok(Fetched::Cold(bounds)) = *answer {
-            match cold.take(&want, room_bytes) {
+            match (cold_bytes < MAX_COLD_BYTES).then(|| cold.take(&want, room_bytes)).flatten() {
                 Some(Ok(mut plan)) => {
                     // It was read for an earlier fetch, whose limits may have been higher.
                     plan.trim(want.max_bytes.min(limits.max_bytes).max(plan.first_batch_bytes));
+                    cold_bytes += plan.source.size_bytes();
                     // The log may have grown between the two looks, and each showed a part of it.
                     let bounds = if plan.bounds.high_watermark > bounds.high_watermark {
                         plan.bounds

@@ -21,13 +21,7 @@ pub struct LogDir {
 }
 
 impl LogDir {
-    fn open(
-        dir: &DataDir,
-        devices: &Devices,
-        cores: &[usize],
-        reserve_bytes: Option<u64>,
-    ) -> LogDir {
-        let disk = Disk::real(cores);
+    fn open(dir: &DataDir, disk: Disk, devices: &Devices, reserve_bytes: Option<u64>) -> LogDir {
         disk.find_device(devices, &dir.path);
         let space = match &dir.fault {
             Some(fault) => Err(Error::Setup(fault.to_string())),
@@ -69,9 +63,15 @@ pub struct LogDirs(Arc<[LogDir]>);
 
 impl LogDirs {
     /// Sets each directory's reserve aside, or releases it if the disk is full. It blocks.
-    pub fn open(dirs: &[DataDir], cores: &[usize], reserve_bytes: Option<u64>) -> LogDirs {
+    pub fn open(
+        dirs: &[DataDir],
+        new_disk: impl Fn() -> Disk,
+        reserve_bytes: Option<u64>,
+    ) -> LogDirs {
         let devices = Devices::default();
-        LogDirs(dirs.iter().map(|dir| LogDir::open(dir, &devices, cores, reserve_bytes)).collect())
+        LogDirs(
+            dirs.iter().map(|dir| LogDir::open(dir, new_disk(), &devices, reserve_bytes)).collect(),
+        )
     }
 
     /// The disk of the directory at `path`.

@@ -100,7 +100,8 @@ fn lookup_by_time_leaves_nothing_in_the_page_cache(backend: Backend) {
     let dir = broker.partition_dir(&topic, 0);
     evict_all(&dir);
     assert_eq!(client.call(&list_offsets(&topic, 0, 0)).topics[0].partitions[0].offset, 0);
-    let admitted = metric(&broker, "tailrace_scheduler_admitted_bytes_total", &[("class", "consumer")]);
+    let admitted =
+        metric(&broker, "tailrace_device_admitted_bytes_total", &[("class", "consumer")]);
     assert!(admitted >= 900_000 && cached_bytes(&dir) < 45_000, "{admitted} bytes were admitted");
 }
 
@@ -114,7 +115,7 @@ fn evicted_tail_is_served_from_memory(backend: Backend) {
     evict_all(&dir);
     assert_replays(&mut client, &topic, 0, &batches);
     assert_eq!(source_bytes(&broker, &mut client, "memory"), 20 * 100_000);
-    assert_eq!(metric(&broker, "tailrace_scheduler_admitted_bytes_total", &[]), 0);
+    assert_eq!(metric(&broker, "tailrace_device_admitted_bytes_total", &[]), 0);
 }
 
 fn cold_byte_rate_slows_the_disk_reads_of_each_client(backend: Backend) {
@@ -129,5 +130,4 @@ fn cold_byte_rate_slows_the_disk_reads_of_each_client(backend: Backend) {
     let started = Instant::now();
     assert_replays(&mut client, &topic, 0, &batches);
     assert!(started.elapsed() > Duration::from_millis(1800), "{:?}", started.elapsed());
-
-    }
+}

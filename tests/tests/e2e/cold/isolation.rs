@@ -48,15 +48,28 @@ impl Drop for Healing<'_> {
 }
 
 fn stalled_file_holds_up_no_other_request_nor_the_hot_partitions_of_its_fetch(backend: Backend) {
-    let (broker, disk) = start(backend, &[]);
+    let (broker, disk) = start(backend, &[("tailrace.memory.bytes", "67108864")]);
     let (mut client, mut waiting) = (broker.client(), broker.client());
     let topic = client.create_topic(3, &[]);
     let mut stuck = fill(&mut client, &topic, 0, 10, 100_000);
     let other = fill(&mut client, &topic, 2, 10, 100_000);
     make_hot(&mut client, &topic, 1);
+    // The reader of the first batch learns where the second is, so stages it with no look-up.
+    let mut first = patient(&topic, [(0, 0)]).with_max_bytes(1);
+    first.topics[0].partitions[0].partition_max_bytes = 1;
+    assert_eq!(whole(&client.fetch_partitions(&first)[0]).len(), 1);
     let stall = Healing(&disk);
-    disk.set_faults(Faults { stall_reads_of: Some("-0/00000000000000000000.log"), ..Faults::default() });
+    disk.set_faults(Faults {
+        stall_reads_of: Some("-0/00000000000000000000.log"),
+        ..Faults::default()
+    });
     let id = waiting.send(&patient(&topic, [(0, 0)]));
+    // More than there are threads to read for them, or memory to stage for them.
+    let ask = |number: i64| {
+        let mut client = Client::connect_as(broker.address(), &format!("stuck-{number}"));
+        (client.send(&patient(&topic, [(0, number % 2)])), client)
+    };
+    let _others: Vec<_> = (0..40).map(ask).collect();
 
     for offset in 0..20 {
         client.produce(&topic, 1, batch(&["live"])).unwrap();
@@ -67,7 +80,10 @@ fn stalled_file_holds_up_no_other_request_nor_the_hot_partitions_of_its_fetch(ba
     // A fetch that waits for the stuck file is woken by the hot partition.
     let woken = client.send(&patient(&topic, [(0, 0), (1, 20)]));
     broker.client().produce(&topic, 1, batch(&["later"])).unwrap();
-    assert_eq!(values(&client.receive::<FetchRequest>(woken).responses[0].partitions[1]), ["later"]);
+    assert_eq!(
+        values(&client.receive::<FetchRequest>(woken).responses[0].partitions[1]),
+        ["later"]
+    );
     stuck.extend(fill(&mut client, &topic, 0, 1, 1000));
     assert_eq!(client.end_offset(&topic, 0), 11);
     assert_replays(&mut client, &topic, 2, &other);
@@ -126,9 +142,11 @@ fn cold_response_is_small_whatever_is_asked_and_partitions_take_turns(backend: B
     let mut served = HashSet::new();
     for _ in 0..40 {
         let answers = client.fetch_partitions(&request);
-        let bytes: usize = answers.iter().filter_map(|it| it.records.as_ref()).map(|it| it.len()).sum();
+        let bytes: usize =
+            answers.iter().filter_map(|it| it.records.as_ref()).map(|it| it.len()).sum();
         assert!((1..=4 << 20).contains(&bytes), "{bytes}");
-        served.extend(answers.iter().filter(|it| !whole(it).is_empty()).map(|it| it.partition_index));
+        served
+            .extend(answers.iter().filter(|it| !whole(it).is_empty()).map(|it| it.partition_index));
     }
     assert_eq!(served.len(), 20);
 }
@@ -140,7 +158,7 @@ fn clients_that_do_not_read_give_the_pool_back_and_lose_nothing(backend: Backend
     let topic = client.create_topic(1, &[]);
     let batches = fill(&mut client, &topic, 0, 4, 1_000_000);
     // Together they ask for twice the pool.
-    let ask = |number| {
+    let ask = |number: i64| {
         let mut client = Client::connect_as(broker.address(), &format!("slow-{number}"));
         (client.send(&patient(&topic, [(0, 0)])), client)
     };
@@ -155,7 +173,10 @@ fn clients_that_do_not_read_give_the_pool_back_and_lose_nothing(backend: Backend
     assert_replays(&mut client, &topic, 0, &batches);
     for (id, mut client) in slow {
         let response = client.receive::<FetchRequest>(id);
-        assert!(whole(&response.responses[0].partitions[0])[0].as_bytes()[at::MAGIC..] == batches[0][at::MAGIC..]);
+        assert!(
+            whole(&response.responses[0].partitions[0])[0].as_bytes()[at::MAGIC..]
+                == batches[0][at::MAGIC..]
+        );
     }
 }
 

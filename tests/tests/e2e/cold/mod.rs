@@ -10,18 +10,21 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use rustix::fs::{Advice, fadvise};
 use tailrace_tests::batches::{at, of_size, whole};
-use tailrace_tests::http::Metrics;
+use tailrace_tests::http::LISTENER as HTTP;
 use tailrace_tests::{Client, TestBroker, Topic, eventually};
 
-const HTTP: (&str, &str) = ("tailrace.http.listener", "127.0.0.1:0");
-
 fn metric(broker: &TestBroker, name: &str, labels: &[(&str, &str)]) -> u64 {
-    let metrics = Metrics::scrape(broker.inner().http_address().unwrap());
-    metrics.find(name, labels).unwrap_or(0.0) as u64
+    broker.metrics().find(name, labels).unwrap_or(0.0) as u64
 }
 
 /// Appends `count` batches of about this size, and of one record each.
-fn fill(client: &mut Client, topic: &Topic, partition: i32, count: usize, size_bytes: usize) -> Vec<Bytes> {
+fn fill(
+    client: &mut Client,
+    topic: &Topic,
+    partition: i32,
+    count: usize,
+    size_bytes: usize,
+) -> Vec<Bytes> {
     let batch = of_size(size_bytes);
     let write = |_| client.produce(topic, partition, batch.clone()).map(|_| batch.clone()).unwrap();
     (0..count).map(write).collect()
@@ -32,7 +35,8 @@ fn assert_replays(client: &mut Client, topic: &Topic, partition: i32, batches: &
     let mut offset = 0;
     while offset < batches.len() {
         let data = eventually("the fetch gives records", || {
-            Some(client.fetch(topic, partition, offset as i64).unwrap()).filter(|it| !whole(it).is_empty())
+            Some(client.fetch(topic, partition, offset as i64).unwrap())
+                .filter(|it| !whole(it).is_empty())
         });
         for batch in whole(&data) {
             assert_eq!(batch.header().base_offset().0, offset as i64);
@@ -44,7 +48,8 @@ fn assert_replays(client: &mut Client, topic: &Topic, partition: i32, batches: &
 
 fn segments(partition_dir: &Path) -> Vec<PathBuf> {
     let paths = std::fs::read_dir(partition_dir).unwrap().map(|entry| entry.unwrap().path());
-    let mut logs: Vec<_> = paths.filter(|it| it.extension().is_some_and(|it| it == "log")).collect();
+    let mut logs: Vec<_> =
+        paths.filter(|it| it.extension().is_some_and(|it| it == "log")).collect();
     logs.sort();
     logs
 }
