@@ -189,6 +189,15 @@ impl Drop for Ticket<'_> {
     }
 }
 
+impl Permit {
+    /// Moves up to `bytes` to a permit of their own.
+    pub(crate) fn split(&mut self, bytes: usize) -> Permit {
+        let bytes = bytes.min(self.bytes);
+        self.bytes -= bytes;
+        Permit { gate: self.gate.clone(), bytes, era: self.era }
+    }
+}
+
 impl Drop for Permit {
     fn drop(&mut self) {
         self.gate.change(|state| {

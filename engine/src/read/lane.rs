@@ -38,10 +38,10 @@ pub struct ColdLane {
     was_used: Rc<Cell<Option<bool>>>,
 }
 
-/// One piece. The last of a range to be dropped gives the range's memory back.
+/// One piece. Each gives its memory back as it is sent, so that reading and sending overlap.
 struct Piece {
     bytes: Bytes,
-    _reservation: Arc<(OwnedSemaphorePermit, Permit)>,
+    _reservation: (Option<OwnedSemaphorePermit>, Permit),
 }
 
 impl AsRef<[u8]> for Piece {
@@ -110,13 +110,18 @@ impl ColdLane {
         let cost = |(start, len)| Buffers::cost_bytes(aligned(start, len).1);
         let cost_bytes: usize = pieces.clone().map(cost).sum();
         let pages = ((cost_bytes / ALIGN_BYTES) as u32).min(self.share_pages);
-        let share =
+        let mut share =
             self.share(reader).acquire_many_owned(pages).await.map_err(|_| Error::Closed)?;
-        let reservation = &Arc::new((share, self.pool.enter(reader, cost_bytes).await));
+        let mut pooled = self.pool.enter(reader, cost_bytes).await;
         self.note_use(io);
-        let read = |(start, len)| async move {
-            let bytes = io.read_piece(disk, (&range.file, direct), reader, start, len).await?;
-            Ok(Bytes::from_owner(Piece { bytes, _reservation: reservation.clone() }))
+        let read = |(start, len)| {
+            let cost_bytes = cost((start, len));
+            let pages = share.num_permits().min(cost_bytes / ALIGN_BYTES);
+            let _reservation = (share.split(pages), pooled.split(cost_bytes));
+            async move {
+                let bytes = io.read_piece(disk, (&range.file, direct), reader, start, len).await?;
+                Ok(Bytes::from_owner(Piece { bytes, _reservation }))
+            }
         };
         stream::iter(pieces).map(read).buffered(PIECES_AT_ONCE).try_collect().await
     }
