@@ -193,12 +193,19 @@ impl Rounds<'_> {
 
     fn report(self, brokers: Vec<String>) -> Result<Report> {
         let (args, generator_cpus) = (self.args, Cpus::allowed()?);
-        let is_full = args.repeats >= 5 && args.history_mib >= 8192 && args.live_rate == 20;
+        let is_full = args.repeats >= 5
+            && args.history_mib >= 8192
+            && args.live_rate == 20
+            && args.quiet.min(args.storm) >= Duration::from_secs(4)
+            && args.launch.tailrace_override.is_empty();
         let shares_cpus = generator_cpus.without(self.cpus).as_ref() != Some(&generator_cpus);
         let conditions = [
             (cfg!(debug_assertions), "this is a debug build"),
             (shares_cpus, "the brokers share CPUs with the load generator"),
-            (!is_full, "the targets are for 5 runs, 8 GiB of history and a stream of 20 MB/s"),
+            (
+                !is_full,
+                "the targets are for 5 runs of 4 s, 8 GiB of history, 20 MB/s and no override",
+            ),
         ];
         let conditions = conditions.into_iter().filter(|(holds, _)| *holds);
         let warnings = conditions.map(|(_, text)| text.to_owned());

@@ -119,6 +119,10 @@ impl Trial<'_> {
             .insert(QuietDiskPercent, quiet.usage.disk_read_bytes as f64 * 100.0 / stream_bytes);
         run.figures
             .extend(before.zip(after).map(|ends| (DiskBeyondReplayMb, beyond(ends) as f64 / 1e6)));
+        let counted = |(before, after): (u64, u64)| {
+            after.saturating_sub(before) as f64 * 100.0 / total(&storm.received).bytes.max(1) as f64
+        };
+        run.figures.extend(before.zip(after).map(|ends| (DiskCountedPercent, counted(ends))));
         run.figures.extend(self.cached_tail(variant)?);
         Ok(run)
     }

@@ -10,6 +10,9 @@ const MAX_RSS_MIB: f64 = (BUDGET_MIB + 64) as f64;
 /// The filesystem reads a few blocks of its own as the files grow.
 const MAX_QUIET_DISK_PERCENT: f64 = 0.1;
 
+/// A replay that gets nothing would leave no trace, and be perfectly fair.
+const MIN_REPLAY_MB_PER_S: f64 = 20.0;
+
 pub fn verdicts(results: &Results) -> Vec<Verdict> {
     let verdict = |target, checks: Vec<Check>| {
         let grade = checks.iter().map(|check| check.grade).max().unwrap_or(Grade::NotMeasured);
@@ -19,10 +22,7 @@ pub fn verdicts(results: &Results) -> Vec<Verdict> {
         verdict("the live stream stays fast", latency(results)),
         verdict("the replay still moves", bandwidth(results)),
         verdict("the replay leaves memory alone", footprint(results)),
-        verdict(
-            "clients share the disk evenly",
-            vec![fixed(results, Variant::Fairness, FasterOverSlower, 1.25)],
-        ),
+        verdict("clients share the disk evenly", fairness(results)),
     ]
 }
 
@@ -66,10 +66,31 @@ fn footprint(results: &Results) -> Vec<Check> {
         (DiskBeyondReplayMb, 0.0),
         (PeakRssMib, MAX_RSS_MIB),
     ];
-    let checks = |variant| ceilings.map(|(figure, most)| fixed(results, variant, figure, most));
-    // The latency variants share a process, so the peak after the last covers all four.
-    let after_storms = fixed(results, Variant::FlushEvicted, PeakRssMib, MAX_RSS_MIB);
+    let checks = |variant| {
+        let floors = [(ReplayMbPerS, MIN_REPLAY_MB_PER_S), (DiskCountedPercent, 99.0)];
+        let floors = floors.map(|(figure, least)| at_least(results, variant, figure, least));
+        ceilings
+            .map(|(figure, most)| fixed(results, variant, figure, most))
+            .into_iter()
+            .chain(floors)
+    };
+    // The other variants share a process, so the peak after the last covers them all.
+    let after_storms = fixed(results, Variant::Fairness, PeakRssMib, MAX_RSS_MIB);
     Variant::FOOTPRINT.into_iter().flat_map(checks).chain([after_storms]).collect()
+}
+
+fn fairness(results: &Results) -> Vec<Check> {
+    let mut ratio = fixed(results, Variant::Fairness, FasterOverSlower, 1.25);
+    // The kernel splits a full CPU evenly between the two clients, whatever the broker does.
+    if results.median(Variant::Fairness, Server::Tailrace, GeneratorCpuPercent) > Some(90.0) {
+        ratio.grade = ratio.grade.max(Grade::NotMeasured);
+    }
+    vec![ratio, at_least(results, Variant::Fairness, ReplayMbPerS, MIN_REPLAY_MB_PER_S)]
+}
+
+fn at_least(results: &Results, variant: Variant, figure: Figure, least: f64) -> Check {
+    let measured = results.median(variant, Server::Tailrace, figure);
+    check(format!("{variant}: {}", figure.label()), measured, false, Some(least))
 }
 
 fn fixed(results: &Results, variant: Variant, figure: Figure, most: f64) -> Check {
@@ -120,6 +141,19 @@ mod tests {
         assert!(verdicts(&Results::default()).iter().all(|v| v.grade == Grade::NotMeasured));
         assert_eq!(latency_grade(1.0, 1.0, None), Grade::NotMeasured);
         assert_eq!(latency_grade(1.0, 9.0, None), Grade::Fail);
+    }
+
+    #[test]
+    fn fairness_needs_a_replay_and_a_generator_with_time_to_spare() {
+        let grade = |rate, cpu_percent| {
+            let mut results = Results::default();
+            let figures =
+                [(FasterOverSlower, 1.0), (ReplayMbPerS, rate), (GeneratorCpuPercent, cpu_percent)];
+            results.add(Variant::Fairness, Server::Tailrace, run(&figures));
+            verdicts(&results)[3].grade
+        };
+        let grades = [grade(400.0, 30.0), grade(0.0, 30.0), grade(400.0, 99.0)];
+        assert_eq!(grades, [Grade::Pass, Grade::Fail, Grade::NotMeasured]);
     }
 
     #[test]
