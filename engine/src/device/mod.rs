@@ -1,16 +1,16 @@
 //! The scheduler of one storage device, shared by all shards.
 //!
 //! Appends, their syncs and reads of cached data are never queued: they only report how long they
-//! took. Every other read waits here for a [`Permit`], and the bytes in flight shrink when the live
-//! stream slows down.
+//! took. Every other read waits here for a [`Permit`], and the lane backs off when the live stream
+//! slows down.
 
 mod fair;
 mod gate;
 mod reader;
 mod window;
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use gate::{Gate, Permit};
@@ -34,7 +34,9 @@ pub struct Device {
     /// For each kind of [`Live`] operation.
     usual: [Usual; 2],
     saw_live: AtomicBool,
-    saw_harm: AtomicBool,
+    saw_stall: AtomicBool,
+    /// Live operations with a read beside them: those that were not slowed, and those that were.
+    beside: [AtomicU32; 2],
     waits: [Histogram; 3],
     sync_times: Histogram,
 }
@@ -83,7 +85,8 @@ impl Device {
             ended: AtomicU64::new(0),
             usual: Default::default(),
             saw_live: AtomicBool::new(false),
-            saw_harm: AtomicBool::new(false),
+            saw_stall: AtomicBool::new(false),
+            beside: Default::default(),
             waits: Default::default(),
             sync_times: Histogram::default(),
         }
@@ -114,13 +117,29 @@ impl Device {
     /// Waits for the turn of a read of at most one piece.
     pub(crate) async fn admit(self: &Arc<Self>, reader: Reader, bytes: usize) -> Admission {
         let asked = Instant::now();
-        self.admitted(reader, asked, self.gate.enter_past_stuck(reader, bytes, STUCK_AFTER).await)
+        let permit = self.gate.enter_past_stuck(reader, bytes, STUCK_AFTER).await;
+        if let Some(rest) = self.rest() {
+            tokio::time::sleep(rest).await;
+        }
+        self.admitted(reader, asked, permit)
     }
 
     /// The same, on a thread that may block.
     pub(crate) fn admit_blocking(self: &Arc<Self>, reader: Reader, bytes: usize) -> Admission {
         let asked = Instant::now();
-        self.admitted(reader, asked, self.gate.enter_blocking(reader, bytes, STUCK_AFTER))
+        let permit = self.gate.enter_blocking(reader, bytes, STUCK_AFTER);
+        if let Some(rest) = self.rest() {
+            std::thread::sleep(rest);
+        }
+        self.admitted(reader, asked, permit)
+    }
+
+    fn window(&self) -> MutexGuard<'_, Window> {
+        self.window.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn rest(&self) -> Option<Duration> {
+        Some(self.window().rest(Instant::now())).filter(|rest| !rest.is_zero())
     }
 
     fn admitted(self: &Arc<Self>, reader: Reader, asked: Instant, _permit: Permit) -> Admission {
@@ -133,7 +152,7 @@ impl Device {
         LiveOperation { started: Instant::now(), ended: self.ended.load(Relaxed) }
     }
 
-    /// Takes no lock, and seldom writes to memory that other shards read.
+    /// Takes no lock. With no cold reads, it seldom writes to memory that other shards read.
     pub(crate) fn end_live(&self, kind: Live, operation: LiveOperation) {
         let (took, usual) = (operation.started.elapsed(), &self.usual[kind as usize]);
         let raise = |flag: &AtomicBool| {
@@ -145,8 +164,13 @@ impl Device {
         let was_alone = self.begun.load(Relaxed) == operation.ended;
         if was_alone && (!usual.is_known() || fastrand::u8(..8) == 0) {
             usual.learn(took);
-        } else if !was_alone && (!usual.is_known() || usual.is_harmed(took)) {
-            raise(&self.saw_harm);
+        } else if !was_alone {
+            // Until the usual time is known it counts as zero, which errs towards the live stream.
+            let (is_slowed, is_stalled) = usual.judge(took);
+            self.beside[usize::from(is_slowed)].fetch_add(1, Relaxed);
+            if is_stalled {
+                raise(&self.saw_stall);
+            }
         }
     }
 }
@@ -155,11 +179,11 @@ impl Drop for Admission {
     fn drop(&mut self) {
         let device = &self.device;
         device.ended.fetch_add(1, Relaxed);
-        let signs = Signs {
-            is_live: device.saw_live.swap(false, Relaxed),
-            is_harmed: device.saw_harm.swap(false, Relaxed),
-        };
-        let mut window = device.window.lock().unwrap_or_else(PoisonError::into_inner);
+        let [unharmed, slowed] = device.beside.each_ref().map(|count| count.swap(0, Relaxed));
+        let [is_live, has_stalled] =
+            [&device.saw_live, &device.saw_stall].map(|it| it.swap(false, Relaxed));
+        let (signs, mut window) =
+            (Signs { is_live, slowed, unharmed, has_stalled }, device.window());
         if let Some(bytes) = window.adjust(Instant::now(), signs) {
             device.gate.resize(bytes);
         }
@@ -180,17 +204,24 @@ mod tests {
     fn slow_sync_shrinks_the_window_only_if_a_read_was_beside_it() {
         let device = Arc::new(Device::new("test".into()));
         let read = || device.admit_blocking(Reader::BACKGROUND, PIECE_BYTES);
+        let judge = || {
+            std::thread::sleep(Duration::from_millis(100));
+            drop(read());
+        };
         while device.load().window_bytes < 4 * PIECE_BYTES {
             drop(read());
         }
         live_operation(&device, Duration::from_secs(1));
         live_operation(&device, Duration::from_secs(10));
-        drop(read());
+        judge();
         assert!(device.load().window_bytes >= 4 * PIECE_BYTES);
 
         let beside = read();
         live_operation(&device, Duration::from_secs(10));
         drop(beside);
+        if device.load().window_bytes > PIECE_BYTES {
+            judge();
+        }
         assert_eq!(device.load().window_bytes, PIECE_BYTES);
     }
 }

@@ -1,5 +1,9 @@
-//! How many cold bytes a device may have in flight. Queue depth is what delays the live stream, and
-//! I/O priorities do not help: see `kernel-notes/cold-reads.md`.
+//! How hard the cold lane may drive a device. I/O priorities do not help: see
+//! `kernel-notes/cold-reads.md`.
+//!
+//! The live stream is harmed in two ways, and each has its cure. A deep queue slows most of its
+//! operations, and then fewer pieces may be in flight. A cap, such as a cloud volume's or a CPU quota,
+//! stalls a few of them for long at any depth, and then the lane must rest.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -12,50 +16,98 @@ const MAX_PIECES: usize = 8;
 /// The live stream counts as idle after this long without a write.
 const IDLE_AFTER: Duration = Duration::from_millis(100);
 
-/// The time between one more piece and the next, without and with a live stream.
-const GROW_EVERY: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(100)];
+/// How often the window is judged, without and with a live stream.
+const JUDGE_EVERY: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(100)];
 
-/// How long the window stays at one piece after harm, if the live stream goes on.
-const HOLD_FOR: Duration = Duration::from_millis(500);
+/// For how many judgements the window stays at one piece after harm, if the live stream goes on.
+const HOLD_FOR: u8 = 5;
 
-/// An operation is harmed if it takes twice its usual time and this much more.
-const SLACK: Duration = Duration::from_micros(300);
+/// Beside a live stream, reads are admitted in the first part of each of these.
+const CYCLE: Duration = Duration::from_millis(20);
 
-/// What the live stream has shown since the last adjustment.
-#[derive(Clone, Copy)]
+/// The least that this part is, and what each judgement without a stall adds to it.
+const MIN_BURST: Duration = Duration::from_millis(7);
+const BURST_STEP: Duration = Duration::from_micros(40);
+
+/// An operation is slowed, or stalled, if it takes twice its usual time and this much more.
+const SLOWED_BY: Duration = Duration::from_millis(1);
+const STALLED_BY: Duration = Duration::from_millis(2);
+
+/// What the live stream has shown since the last look.
+#[derive(Clone, Copy, Default)]
 pub struct Signs {
     pub is_live: bool,
-    pub is_harmed: bool,
+    /// Of its operations that had a cold read beside them, how many were slowed and how many not.
+    pub slowed: u32,
+    pub unharmed: u32,
+    pub has_stalled: bool,
 }
 
 pub struct Window {
     pieces: usize,
-    changed: Instant,
-    is_held: bool,
+    burst: Duration,
+    cycle_began: Instant,
+    judged: Instant,
+    held_for: u8,
+    /// Since the last judgement.
+    slowed: u32,
+    unharmed: u32,
     last_live: Option<Instant>,
 }
 
 impl Window {
     pub fn new(now: Instant) -> Window {
-        Window { pieces: 1, changed: now, is_held: false, last_live: None }
+        Window {
+            pieces: 1,
+            burst: MIN_BURST,
+            cycle_began: now,
+            judged: now,
+            held_for: 0,
+            slowed: 0,
+            unharmed: 0,
+            last_live: None,
+        }
     }
 
-    /// Called as each read ends. Returns the new size, if it may have changed.
+    fn is_live(&self, now: Instant) -> bool {
+        self.last_live.is_some_and(|at| now - at < IDLE_AFTER)
+    }
+
+    /// Called as each read ends. Returns the new size, if it has changed.
     pub fn adjust(&mut self, now: Instant, signs: Signs) -> Option<usize> {
         if signs.is_live {
             self.last_live = Some(now);
         }
-        let is_live = self.last_live.is_some_and(|at| now - at < IDLE_AFTER);
-        let rest = if is_live && self.is_held { HOLD_FOR } else { GROW_EVERY[is_live as usize] };
-        if signs.is_harmed {
-            self.pieces = 1;
-        } else if self.pieces < MAX_PIECES && now - self.changed >= rest {
-            self.pieces += 1;
-        } else {
+        if signs.has_stalled {
+            self.burst = MIN_BURST;
+        }
+        self.slowed = self.slowed.saturating_add(signs.slowed);
+        self.unharmed = self.unharmed.saturating_add(signs.unharmed);
+        let (is_live, before) = (self.is_live(now), self.pieces);
+        if now - self.judged < JUDGE_EVERY[usize::from(is_live)] {
             return None;
         }
-        (self.changed, self.is_held) = (now, signs.is_harmed);
-        Some(self.pieces * PIECE_BYTES)
+        if self.slowed > self.unharmed {
+            (self.pieces, self.held_for) = (1, HOLD_FOR);
+        } else if is_live && self.held_for > 0 {
+            self.held_for -= 1;
+        } else {
+            self.pieces = MAX_PIECES.min(2 * self.pieces);
+        }
+        if is_live {
+            self.burst = CYCLE.min(self.burst + BURST_STEP);
+        }
+        (self.judged, self.slowed, self.unharmed) = (now, 0, 0);
+        (self.pieces != before).then_some(self.pieces * PIECE_BYTES)
+    }
+
+    /// How long a read that is ready to begin must wait.
+    pub fn rest(&mut self, now: Instant) -> Duration {
+        if now - self.cycle_began >= CYCLE {
+            self.cycle_began = now;
+        }
+        let spent = now - self.cycle_began;
+        if spent >= self.burst && self.is_live(now) { CYCLE - spent } else { Duration::ZERO }
     }
 }
 
@@ -82,8 +134,10 @@ impl Usual {
         self.ns.store(learnt_ns.max(1000), Relaxed);
     }
 
-    pub fn is_harmed(&self, took: Duration) -> bool {
-        took > 2 * Duration::from_nanos(self.ns.load(Relaxed)) + SLACK
+    /// Whether an operation that `took` so long was slowed, and whether it was stalled.
+    pub fn judge(&self, took: Duration) -> (bool, bool) {
+        let excess = took.saturating_sub(2 * Duration::from_nanos(self.ns.load(Relaxed)));
+        (excess > SLOWED_BY, excess > STALLED_BY)
     }
 }
 
@@ -91,38 +145,55 @@ impl Usual {
 mod tests {
     use super::*;
 
-    /// The size in pieces after each of `millis`, with signs from `signs(millisecond)`.
-    fn sizes(millis: u64, signs: impl Fn(u64) -> (bool, bool)) -> Vec<usize> {
+    const IDLE: Signs = Signs { is_live: false, slowed: 0, unharmed: 0, has_stalled: false };
+    const FINE: Signs = Signs { is_live: true, unharmed: 1, ..IDLE };
+    const SLOWED: Signs = Signs { is_live: true, slowed: 1, ..IDLE };
+    const STALLED: Signs = Signs { has_stalled: true, ..SLOWED };
+
+    /// For each of `millis`, the size in pieces and whether a read could begin.
+    fn run(millis: u64, signs: impl Fn(u64) -> Signs) -> (Vec<usize>, Vec<bool>) {
         let start = Instant::now();
         let mut window = Window::new(start);
         let step = |ms| {
-            let (is_live, is_harmed) = signs(ms);
-            window.adjust(start + Duration::from_millis(ms), Signs { is_live, is_harmed });
-            window.pieces
+            let now = start + Duration::from_millis(ms);
+            window.adjust(now, signs(ms));
+            (window.pieces, window.rest(now).is_zero())
         };
-        (0..millis).map(step).collect()
+        (0..millis).map(step).unzip()
+    }
+
+    /// The percentage of the second from `from_ms` in which reads could begin.
+    fn open_percent(is_open: &[bool], from_ms: usize) -> usize {
+        is_open[from_ms..][..1000].iter().filter(|it| **it).count() / 10
     }
 
     #[test]
-    fn window_opens_quickly_when_idle_and_slowly_beside_a_live_stream() {
-        assert_eq!(sizes(20, |_| (false, false))[19], MAX_PIECES);
-        let live = sizes(1000, |_| (true, false));
-        assert_eq!((live[99], live[350], live[999]), (1, 4, MAX_PIECES));
+    fn idle_device_is_opened_at_once_and_never_rested() {
+        let (pieces, is_open) = run(1000, |_| IDLE);
+        assert_eq!((pieces[10], open_percent(&is_open, 0)), (MAX_PIECES, 100));
     }
 
     #[test]
-    fn harm_closes_the_window_to_one_piece_until_it_has_long_stopped() {
-        let sizes = sizes(4000, |ms| (true, (1000..=2000).contains(&ms) && ms % 200 == 0));
-        assert_eq!(sizes[999], MAX_PIECES);
-        assert!(sizes[1000..2500].iter().all(|&pieces| pieces == 1));
-        assert_eq!(sizes[3999], MAX_PIECES);
+    fn slowed_stream_closes_the_window_to_one_piece_until_it_has_long_recovered() {
+        let (pieces, _) = run(4000, |ms| if (1000..2000).contains(&ms) { SLOWED } else { FINE });
+        assert_eq!((pieces[99], pieces[999]), (1, MAX_PIECES));
+        assert!(pieces[1100..2500].iter().all(|&pieces| pieces == 1));
+        assert_eq!(pieces[3999], MAX_PIECES);
+    }
+
+    #[test]
+    fn rests_end_beside_an_unharmed_stream_and_one_stall_brings_them_back() {
+        let (pieces, is_open) = run(42_000, |ms| if ms == 40_000 { STALLED } else { FINE });
+        let percents = [0, 39_000, 40_020].map(|from_ms| open_percent(&is_open, from_ms));
+        assert!(matches!(percents, [35..=40, 100, 35..=40]), "{percents:?}");
+        assert!(pieces[1000..].iter().all(|&pieces| pieces == MAX_PIECES));
     }
 
     #[test]
     fn outlier_barely_moves_the_usual_time() {
         let usual = Usual::default();
         [1, 1, 5000, 1].into_iter().for_each(|ms| usual.learn(Duration::from_millis(ms)));
-        assert!(!usual.is_harmed(Duration::from_millis(2)));
-        assert!(usual.is_harmed(Duration::from_millis(3)));
+        let verdicts = [3, 4, 5].map(|ms| usual.judge(Duration::from_millis(ms)));
+        assert_eq!(verdicts, [(false, false), (true, false), (true, true)]);
     }
 }
