@@ -9,7 +9,7 @@ use tailrace_engine::internal::{Disk, OpenMode};
 use tailrace_tests::requests::list_offsets;
 use tailrace_tests::{Backend, Client, TestBroker, eventually, on_both_backends};
 
-use super::{HTTP, assert_replays, evict, fill, metric, segments};
+use super::{HTTP, assert_replays, evict, fill, metric, segments, unread_topic};
 
 on_both_backends!(
     replay_is_whole_and_leaves_nothing_in_the_page_cache,
@@ -51,7 +51,7 @@ fn replay_is_whole_and_leaves_nothing_in_the_page_cache(backend: Backend) {
     for (count, size_bytes) in [(12, 900_001), (200, 50_003), (1500, 1_001)] {
         let broker = TestBroker::embedded(backend, &[HTTP, ("tailrace.memory.bytes", "33554432")]);
         let mut client = broker.client();
-        let topic = client.create_topic(1, SEGMENTS);
+        let topic = unread_topic(&mut client, 1, SEGMENTS);
         let batches = fill(&mut client, &topic, 0, count, size_bytes);
         let dir = broker.partition_dir(&topic, 0);
         evict_all(&dir);
@@ -95,7 +95,7 @@ fn without_cachestat_only_recent_writes_are_spliced(backend: Backend) {
 fn lookup_by_time_leaves_nothing_in_the_page_cache(backend: Backend) {
     let broker = TestBroker::embedded(backend, &[HTTP]);
     let mut client = broker.client();
-    let topic = client.create_topic(1, &[]);
+    let topic = unread_topic(&mut client, 1, &[]);
     fill(&mut client, &topic, 0, 2, 900_000);
     let dir = broker.partition_dir(&topic, 0);
     evict_all(&dir);
@@ -108,7 +108,7 @@ fn lookup_by_time_leaves_nothing_in_the_page_cache(backend: Backend) {
 fn evicted_tail_is_served_from_memory(backend: Backend) {
     let broker = TestBroker::embedded(backend, &[HTTP]);
     let mut client = broker.client();
-    let topic = client.create_topic(1, &[]);
+    let topic = unread_topic(&mut client, 1, &[]);
     client.fetch(&topic, 0, 0).unwrap();
     let batches = fill(&mut client, &topic, 0, 20, 100_000);
     let dir = broker.partition_dir(&topic, 0);
@@ -121,7 +121,7 @@ fn evicted_tail_is_served_from_memory(backend: Backend) {
 fn cold_byte_rate_slows_the_disk_reads_of_each_client(backend: Backend) {
     let broker = TestBroker::embedded(backend, &[HTTP, ("tailrace.cold.byte.rate", "500000")]);
     let mut client = Client::connect_as(broker.address(), "replay");
-    let topic = client.create_topic(2, &[]);
+    let topic = unread_topic(&mut client, 2, &[]);
     let batches = fill(&mut client, &topic, 0, 30, 50_000);
     let dir = broker.partition_dir(&topic, 0);
     evict_all(&dir);

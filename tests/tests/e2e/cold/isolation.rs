@@ -11,7 +11,7 @@ use tailrace_tests::batches::{at, batch, values, whole};
 use tailrace_tests::requests::{FOREVER_MS, fetch};
 use tailrace_tests::{Backend, Client, TestBroker, Topic, eventually, on_both_backends};
 
-use super::{HTTP, assert_replays, fill, metric};
+use super::{HTTP, assert_replays, fill, metric, unread_topic};
 
 on_both_backends!(
     stalled_file_holds_up_no_other_request_nor_the_hot_partitions_of_its_fetch,
@@ -50,7 +50,7 @@ impl Drop for Healing<'_> {
 fn stalled_file_holds_up_no_other_request_nor_the_hot_partitions_of_its_fetch(backend: Backend) {
     let (broker, disk) = start(backend, &[("tailrace.memory.bytes", "67108864")]);
     let (mut client, mut waiting) = (broker.client(), broker.client());
-    let topic = client.create_topic(3, &[]);
+    let topic = unread_topic(&mut client, 3, &[]);
     let mut stuck = fill(&mut client, &topic, 0, 10, 100_000);
     let other = fill(&mut client, &topic, 2, 10, 100_000);
     make_hot(&mut client, &topic, 1);
@@ -103,7 +103,7 @@ fn fetch_both(client: &mut Client, topic: &Topic, offset: usize) -> PartitionDat
 
 fn cold_beside_hot(broker: &TestBroker, batches: usize) -> (Client, Topic) {
     let mut client = broker.client();
-    let topic = client.create_topic(2, &[]);
+    let topic = unread_topic(&mut client, 2, &[]);
     fill(&mut client, &topic, 0, batches, 100_000);
     make_hot(&mut client, &topic, 1);
     client.produce(&topic, 1, batch(&["live"])).unwrap();
@@ -134,7 +134,7 @@ fn cold_partition_advances_for_a_client_slower_than_its_reads_are_kept(backend: 
 fn cold_response_is_small_whatever_is_asked_and_partitions_take_turns(backend: Backend) {
     let (broker, _disk) = start(backend, &[]);
     let mut client = broker.client();
-    let topic = client.create_topic(20, &[]);
+    let topic = unread_topic(&mut client, 20, &[]);
     (0..20).for_each(|partition| drop(fill(&mut client, &topic, partition, 3, 400_000)));
     // No session, and no offset moves: only the broker can make the partitions take turns.
     let mut request = patient(&topic, (0..20).map(|partition| (partition, 0)));
@@ -155,7 +155,7 @@ fn clients_that_do_not_read_give_the_pool_back_and_lose_nothing(backend: Backend
     let settings = [("tailrace.memory.bytes", "33554432"), ("socket.send.buffer.bytes", "16384")];
     let (broker, _disk) = start(backend, &settings);
     let mut client = broker.client();
-    let topic = client.create_topic(1, &[]);
+    let topic = unread_topic(&mut client, 1, &[]);
     let batches = fill(&mut client, &topic, 0, 4, 1_000_000);
     // Together they ask for twice the pool.
     let ask = |number: i64| {

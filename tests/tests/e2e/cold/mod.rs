@@ -11,10 +11,20 @@ use bytes::Bytes;
 use rustix::fs::{Advice, fadvise};
 use tailrace_tests::batches::{at, of_size, whole};
 use tailrace_tests::http::LISTENER as HTTP;
+use tailrace_tests::requests::{create_topics, new_topic, unique_name};
 use tailrace_tests::{Client, TestBroker, Topic, eventually};
 
 fn metric(broker: &TestBroker, name: &str, labels: &[(&str, &str)]) -> u64 {
     broker.metrics().find(name, labels).unwrap_or(0.0) as u64
+}
+
+/// `Client::create_topic` reads its topic, which makes the broker keep a memory tail of it.
+fn unread_topic(client: &mut Client, partitions: i32, settings: &[(&str, &str)]) -> Topic {
+    let name = unique_name();
+    let created =
+        client.call(&create_topics([new_topic(&name, partitions, settings)])).topics.remove(0);
+    assert_eq!(created.error_code, 0);
+    Topic { name, id: created.topic_id }
 }
 
 /// Appends `count` batches of about this size, and of one record each.
