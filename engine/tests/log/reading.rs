@@ -2,10 +2,16 @@
 
 use std::time::Duration;
 
-use tailrace_engine::internal::{Budget, Faults, FaultyDisk};
+use tailrace_engine::internal::{Budget, Faults, FaultyDisk, Source};
 use tailrace_engine::{Error, LeaderEpoch, LogConfig};
 
 use crate::rig::{self, RECORDS_PER_BATCH, Rig, identify, nth_batch, valid};
+
+/// What is left of a plan whose reader is too slow for the cold lane to keep its copy.
+pub fn without_copy(source: Source) -> Source {
+    let Source::Staged(staged) = source else { panic!("the read was not cold") };
+    Source::File(staged.range)
+}
 
 #[test]
 fn read_gives_the_whole_batches_that_fit_from_the_tail_and_from_the_file() {

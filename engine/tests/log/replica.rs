@@ -7,6 +7,7 @@ use tailrace_engine::internal::{
 };
 use tailrace_engine::{Error, LeaderEpoch, LogConfig, Offset};
 
+use crate::reading::without_copy;
 use crate::rig::{self, Rig, identify, nth_batch, small_segments, valid};
 
 const EPOCH: LeaderEpoch = LeaderEpoch(0);
@@ -84,7 +85,7 @@ fn truncation_leaves_bytes_that_a_consumer_may_be_receiving() {
         }
         let sending =
             log.read_cold(request(Visibility::HighWatermark), Reader::EMBEDDER).await.unwrap();
-        let sending = rig::without_copy(sending.source);
+        let sending = without_copy(sending.source);
         log.truncate_to(Offset(3)).await.unwrap();
         assert_eq!((log.bounds().high_watermark, log.latest_epoch()), (Offset(2), Some(EPOCH)));
         log.append(valid(nth_batch(1, 0)), LeaderEpoch(5)).await.unwrap();

@@ -12,6 +12,7 @@ use tailrace_engine::{BatchBuilder, Error, LeaderEpoch, LogConfig, Offset};
 use tokio::time::sleep;
 
 use crate::damage::files_of;
+use crate::reading::without_copy;
 use crate::rig::{self, DIR, Rig, identify, nth_batch, small_segments, valid};
 
 const EPOCH: LeaderEpoch = LeaderEpoch(0);
@@ -130,8 +131,7 @@ fn size_limit_keeps_at_least_that_much_and_a_fetch_in_progress_finishes() {
         let visibility = Visibility::HighWatermark;
         let request =
             ReadRequest { offset: Offset(0), max_bytes: 1000, at_least_one: true, visibility };
-        let sending =
-            rig::without_copy(log.read_cold(request, Reader::EMBEDDER).await.unwrap().source);
+        let sending = without_copy(log.read_cold(request, Reader::EMBEDDER).await.unwrap().source);
         log.enforce_retention().await.unwrap();
 
         assert!((5000..5000 + config.segment_bytes).contains(&log.size_bytes()));

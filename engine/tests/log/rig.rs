@@ -6,7 +6,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use tailrace_engine::internal::{
     BatchRules, Budget, Commit, Decompressor, Disk, FaultyDisk, Io, LogContext, ReadRequest,
-    Reader, ShardLog, Source, ValidBatch, Visibility,
+    Reader, ShardLog, ValidBatch, Visibility,
 };
 use tailrace_engine::{BatchBuilder, Batches, LogConfig, Offset, Result};
 
@@ -88,12 +88,6 @@ pub async fn read(log: &ShardLog, offset: i64, max_bytes: usize) -> Result<Bytes
     let visibility = Visibility::HighWatermark;
     let request = ReadRequest { offset: Offset(offset), max_bytes, at_least_one: true, visibility };
     log.read(request, Reader::EMBEDDER).await
-}
-
-/// What is left of a plan whose reader is too slow for the cold lane to keep its copy.
-pub fn without_copy(source: Source) -> Source {
-    let Source::Staged(staged) = source else { panic!("the read was not cold") };
-    Source::File(staged.range)
 }
 
 /// Panics unless `bytes` are whole batches made by [`nth_batch`].
