@@ -285,6 +285,7 @@ impl Log {
             offset,
             max_bytes,
             at_least_one: true,
+            will_copy: true,
             visibility: Visibility::HighWatermark,
         };
         let bytes =

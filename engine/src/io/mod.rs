@@ -9,6 +9,7 @@
 mod backend;
 mod buffers;
 mod cold;
+mod copy;
 mod devices;
 mod disk;
 mod driver;

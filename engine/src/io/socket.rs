@@ -29,7 +29,7 @@ const TRAILER_BYTES: usize = 64;
 const PIPE_BYTES: usize = 256 << 10;
 
 /// The most that is held in a buffer for one socket, outside the memory budget.
-const REREAD_BYTES: usize = 64 << 10;
+pub(super) const REREAD_BYTES: usize = 64 << 10;
 
 /// Binds a listener that does not block. Accepted sockets inherit its buffer sizes. The IPv6
 /// wildcard address takes IPv4 connections too.
@@ -142,6 +142,18 @@ impl Socket {
             }
         })
         .await
+    }
+
+    /// Waits until a send is worth trying.
+    pub async fn writable(&self) -> io::Result<()> {
+        poll_fn(|context| self.poll_room(context).map_ok(drop)).await
+    }
+
+    /// Sends what fits, or fails with `WouldBlock`.
+    pub fn try_send(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let send =
+            |it: &TcpStream| SockRef::from(it).send_vectored_with_flags(slices, libc::MSG_NOSIGNAL);
+        self.stream.try_io(tokio::io::Interest::WRITABLE, send).map(|len| self.moved(len))
     }
 
     /// Lets other tasks run if this socket has sent a step since it last received or gave way.

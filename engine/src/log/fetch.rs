@@ -89,7 +89,10 @@ impl ShardLog {
             _ => return Ok(plan),
         };
         plan.first_batch_bytes = first.header.size_bytes();
-        plan.source = self.source(segment, from..to, patience, generation).await?;
+        plan.source = match request.will_copy && self.tail.holds(segment, from) {
+            true => Source::Memory(self.tail.slices(segment, from, to)),
+            false => self.source(segment, from..to, patience, generation).await?,
+        };
         Ok(plan)
     }
 

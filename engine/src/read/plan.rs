@@ -27,6 +27,8 @@ pub struct ReadRequest {
     pub at_least_one: bool,
     /// Where it must stop.
     pub visibility: Visibility,
+    /// Whether the bytes will be copied anyway, which makes the memory tail better than the page cache.
+    pub will_copy: bool,
 }
 
 /// A log's offsets at one moment. Each is at least the one before.

@@ -13,7 +13,13 @@ use crate::rig::{self, Rig, identify, nth_batch, small_segments, valid};
 const EPOCH: LeaderEpoch = LeaderEpoch(0);
 
 fn request(visibility: Visibility) -> ReadRequest {
-    ReadRequest { offset: Offset(0), max_bytes: 1 << 20, at_least_one: true, visibility }
+    ReadRequest {
+        offset: Offset(0),
+        max_bytes: 1 << 20,
+        at_least_one: true,
+        will_copy: false,
+        visibility,
+    }
 }
 
 async fn visible_batches(log: &ShardLog, visibility: Visibility) -> usize {

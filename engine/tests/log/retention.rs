@@ -129,8 +129,13 @@ fn size_limit_keeps_at_least_that_much_and_a_fetch_in_progress_finishes() {
         let log = rig.open(&config).await.unwrap();
         fill(&log, 100).await;
         let visibility = Visibility::HighWatermark;
-        let request =
-            ReadRequest { offset: Offset(0), max_bytes: 1000, at_least_one: true, visibility };
+        let request = ReadRequest {
+            offset: Offset(0),
+            max_bytes: 1000,
+            at_least_one: true,
+            will_copy: false,
+            visibility,
+        };
         let sending = without_copy(log.read_cold(request, Reader::EMBEDDER).await.unwrap().source);
         log.enforce_retention().await.unwrap();
 

@@ -86,7 +86,13 @@ pub struct Stored {
 
 pub async fn read(log: &ShardLog, offset: i64, max_bytes: usize) -> Result<Bytes> {
     let visibility = Visibility::HighWatermark;
-    let request = ReadRequest { offset: Offset(offset), max_bytes, at_least_one: true, visibility };
+    let request = ReadRequest {
+        offset: Offset(offset),
+        max_bytes,
+        at_least_one: true,
+        will_copy: false,
+        visibility,
+    };
     log.read(request, Reader::EMBEDDER).await
 }
 

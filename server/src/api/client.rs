@@ -23,6 +23,7 @@ const ANONYMOUS: &str = "ANONYMOUS";
 
 pub struct Client {
     caller: Caller,
+    is_encrypted: bool,
     sessions: Sessions,
     cold: ColdReads,
     /// Made from `caller` and `quotas` when it is first needed.
@@ -35,9 +36,17 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(listener: Arc<str>, host: IpAddr) -> Client {
-        let (principal, host) = (ANONYMOUS.into(), host.to_canonical());
+    /// `principal` is the one that a TLS certificate gave.
+    pub fn new(
+        listener: Arc<str>,
+        host: IpAddr,
+        principal: Option<Arc<str>>,
+        is_encrypted: bool,
+    ) -> Client {
+        let (principal, host) =
+            (principal.unwrap_or_else(|| ANONYMOUS.into()), host.to_canonical());
         Client {
+            is_encrypted,
             caller: Caller { listener, principal, client_id: Arc::default(), host },
             sessions: Sessions::default(),
             cold: ColdReads::default(),
@@ -62,7 +71,13 @@ impl Client {
         let (reader, pace) = self.pace(shard).clone();
         let (sessions, cold, quota) =
             (&mut self.sessions, &mut self.cold, self.quotas.fetch.as_mut());
-        Fetcher { sessions, quota, cold, who: ColdReader { reader, pace } }
+        Fetcher {
+            sessions,
+            quota,
+            cold,
+            who: ColdReader { reader, pace },
+            is_encrypted: self.is_encrypted,
+        }
     }
 
     fn pace(&mut self, shard: &ShardContext) -> &(Reader, Rc<ClientPace>) {

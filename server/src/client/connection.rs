@@ -1,7 +1,7 @@
 //! One connection to one broker: connects, learns the broker's API versions, and pairs requests
 //! with responses.
 
-use std::fmt::Display;
+use std::fmt::{Debug, Display};
 use std::io;
 use std::time::Duration;
 
@@ -10,11 +10,12 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::{Message, Request, StrBytes, VersionRange};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 
 use super::error::ClientError;
-use super::receiver::{Receiver, decode_response};
-use super::sender::Sender;
+use super::receiver::{Readable, Receiver, decode_response};
+use super::sender::{Sender, Writable};
 
 /// The bounds of one connection.
 #[derive(Debug, Clone, Copy)]
@@ -59,6 +60,25 @@ impl Connection {
             .map_err(|source| ClientError::Connect { address, source })?;
         socket.set_nodelay(true)?;
         let (read_half, write_half) = socket.into_split();
+        Self::start(Box::new(read_half), Box::new(write_half), client_id, limits).await
+    }
+
+    /// As [`Self::connect_with`], over a stream that is connected already, such as a TLS one.
+    pub async fn over(
+        stream: impl AsyncRead + AsyncWrite + Debug + Send + Sync + 'static,
+        client_id: &str,
+        limits: Limits,
+    ) -> Result<Self, ClientError> {
+        let (read_half, write_half) = tokio::io::split(stream);
+        Self::start(Box::new(read_half), Box::new(write_half), client_id, limits).await
+    }
+
+    async fn start(
+        read_half: Box<dyn Readable>,
+        write_half: Box<dyn Writable>,
+        client_id: &str,
+        limits: Limits,
+    ) -> Result<Self, ClientError> {
         let mut connection = Self {
             sender: Sender::new(write_half, client_id, limits.timeout),
             receiver: Receiver::new(read_half, limits.max_frame_bytes, limits.timeout),

@@ -1,12 +1,12 @@
 //! The receiving half of a connection: cuts the stream into frames of bounded size and decodes them.
 
+use std::fmt::Debug;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::ResponseHeader;
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
-use tokio::io::AsyncReadExt;
-use tokio::net::tcp::OwnedReadHalf;
+use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::error::ClientError;
 
@@ -14,17 +14,22 @@ const PREFIX_BYTES: usize = size_of::<i32>();
 /// Small responses that arrive together are taken in one read of this size.
 const MIN_READ_BYTES: usize = 8 * 1024;
 
+/// The receiving direction of a stream.
+pub(super) trait Readable: AsyncRead + Debug + Send + Sync + Unpin {}
+impl<T: AsyncRead + Debug + Send + Sync + Unpin> Readable for T {}
+type Inlet = Box<dyn Readable>;
+
 /// Reads responses, in the order of their requests. A cancelled receive loses nothing.
 #[derive(Debug)]
 pub struct Receiver {
-    socket: OwnedReadHalf,
+    socket: Inlet,
     buffer: BytesMut,
     limit_bytes: usize,
     pub(super) timeout: Duration,
 }
 
 impl Receiver {
-    pub(super) fn new(socket: OwnedReadHalf, limit_bytes: usize, timeout: Duration) -> Self {
+    pub(super) fn new(socket: Inlet, limit_bytes: usize, timeout: Duration) -> Self {
         Self { socket, buffer: BytesMut::new(), limit_bytes, timeout }
     }
 

@@ -1,28 +1,33 @@
 //! The sending half of a connection: numbers requests, frames them and writes them whole.
 
+use std::fmt::Debug;
 use std::time::Duration;
 
 use bytes::{BufMut, BytesMut};
 use kafka_protocol::messages::RequestHeader;
 use kafka_protocol::protocol::{Encodable, Request, StrBytes};
-use tokio::io::AsyncWriteExt;
-use tokio::net::tcp::OwnedWriteHalf;
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 use super::error::ClientError;
 
-/// Writes requests. Dropping it shuts down the sending direction of the socket.
+/// The sending direction of a stream.
+pub(super) trait Writable: AsyncWrite + Debug + Send + Sync + Unpin {}
+impl<T: AsyncWrite + Debug + Send + Sync + Unpin> Writable for T {}
+type Outlet = Box<dyn Writable>;
+
+/// Writes requests. Dropping it shuts down the sending direction of a plaintext socket.
 ///
 /// A send that is cancelled or times out may leave half a frame on the wire.
 #[derive(Debug)]
 pub struct Sender {
-    socket: OwnedWriteHalf,
+    socket: Outlet,
     client_id: StrBytes,
     next_correlation_id: i32,
     pub(super) timeout: Duration,
 }
 
 impl Sender {
-    pub(super) fn new(socket: OwnedWriteHalf, client_id: &str, timeout: Duration) -> Self {
+    pub(super) fn new(socket: Outlet, client_id: &str, timeout: Duration) -> Self {
         Self { socket, client_id: client_id.to_owned().into(), next_correlation_id: 0, timeout }
     }
 
@@ -41,7 +46,11 @@ impl Sender {
 
     /// Writes the bytes as they are: the caller supplies any length prefix.
     pub async fn send_raw(&mut self, bytes: &[u8]) -> Result<(), ClientError> {
-        let written = tokio::time::timeout(self.timeout, self.socket.write_all(bytes)).await;
+        let write = async {
+            self.socket.write_all(bytes).await?;
+            self.socket.flush().await
+        };
+        let written = tokio::time::timeout(self.timeout, write).await;
         Ok(written.map_err(|_| ClientError::TimedOut(self.timeout))??)
     }
 }

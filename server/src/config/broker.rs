@@ -115,7 +115,12 @@ pub struct GroupConfig {
 }
 
 impl BrokerConfig {
-    pub(super) fn resolve(layers: &Layers, inputs: &Inputs, report: &mut Report) -> BrokerConfig {
+    pub(super) fn resolve(
+        layers: &Layers,
+        overrides: &[Entry],
+        inputs: &Inputs,
+        report: &mut Report,
+    ) -> BrokerConfig {
         // -1 does not parse as an unsigned number, and so becomes `None`.
         let duration = |name| {
             Duration::from_millis(layers.optional(name).map_or(NEVER_MS, |ms| NEVER_MS.min(ms)))
@@ -124,7 +129,7 @@ impl BrokerConfig {
             node_id: layers.value("node.id"),
             rack: layers.optional("broker.rack"),
             log_dirs: log_dirs(layers, inputs, report),
-            listeners: listeners::resolve(layers, inputs.listen.as_deref(), report),
+            listeners: listeners::resolve(layers, overrides, inputs.listen.as_deref(), report),
             cores: layers.optional::<String>("tailrace.cores").and_then(|list| cpu_list(&list)),
             io_backend: match layers.value::<String>("tailrace.io.backend").as_str() {
                 "io_uring" => Backend::IoUring,

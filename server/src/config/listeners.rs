@@ -1,4 +1,4 @@
-//! Works out the client listeners, and refuses any that would need TLS or SASL.
+//! Works out the client listeners, and the protocol of each.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -7,11 +7,14 @@ use super::address::{host_and_port, is_name};
 use super::finding::{Origin, Report, Source};
 use super::layers::{Entry, Layers};
 use super::registry::{self, PROTOCOLS};
+use super::sasl::{self, SaslConfig};
+use super::scoped::Scoped;
 use super::setting::items;
+use super::tls::{self, TlsConfig};
 
 const PLAINTEXT: &str = "PLAINTEXT";
 
-/// A plaintext listener for clients.
+/// A listener for clients.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
     /// In upper case.
@@ -24,12 +27,24 @@ pub struct Listener {
     pub advertised_host: Option<String>,
     /// The port that clients are told to use. `None` is the bound port.
     pub advertised_port: Option<u16>,
+    /// Set if its protocol is `SSL` or `SASL_SSL`.
+    pub tls: Option<TlsConfig>,
+    /// Set if its protocol is `SASL_PLAINTEXT` or `SASL_SSL`.
+    pub sasl: Option<SaslConfig>,
 }
 
 impl Listener {
     fn new(name: &str, (host, port): (&str, u16)) -> Listener {
         let (name, host) = (name.to_ascii_uppercase(), host.to_owned());
-        Listener { name, host, port, advertised_host: None, advertised_port: None }
+        Listener {
+            name,
+            host,
+            port,
+            advertised_host: None,
+            advertised_port: None,
+            tls: None,
+            sasl: None,
+        }
     }
 
     fn parse(item: &str) -> Option<Listener> {
@@ -40,18 +55,44 @@ impl Listener {
 }
 
 /// The listeners to bind: at least one, unless an error was reported.
-pub(super) fn resolve(layers: &Layers, listen: Option<&str>, report: &mut Report) -> Vec<Listener> {
+pub(super) fn resolve(
+    layers: &Layers,
+    overrides: &[Entry],
+    listen: Option<&str>,
+    report: &mut Report,
+) -> Vec<Listener> {
     let names = Names::read(layers, report);
     let configured = layers.find("listeners");
-    // Read even under --listen: an address is no request to give up TLS or SASL.
+
     let mut listeners = match configured {
         Some(entry) => names.clients(entry, report),
         None => items(registry::get("listeners").default).filter_map(Listener::parse).collect(),
     };
     if let Some(listen) = listen {
+        // An address is no request to give up TLS or SASL.
+        if let (Some(entry), Some(secure)) =
+            (configured, listeners.iter().find(|it| names.is_secure(it)))
+        {
+            let message = format!(
+                "listeners cannot be honoured: --listen would replace {} with a {PLAINTEXT} listener",
+                secure.name
+            );
+            report.error(&entry.origin, message);
+        }
         listeners = from_flag(listen, report).into_iter().collect();
     } else if let Some(entry) = configured {
         check_bindable(entry, &listeners, &names, report);
+    }
+    if let Some(entry) = configured.or(layers.find("listener.security.protocol.map")) {
+        for listener in &mut listeners {
+            let values = Scoped { listener: &listener.name, layers, overrides };
+            let protocol = names.protocol(listener);
+            let tls =
+                protocol.ends_with("SSL").then(|| tls::resolve(&values, &entry.origin, report));
+            let sasl =
+                protocol.starts_with("SASL").then(|| sasl::resolve(&values, &entry.origin, report));
+            (listener.tls, listener.sasl) = (tls.flatten(), sasl.flatten());
+        }
     }
     if let Some(entry) = layers.find("advertised.listeners") {
         let advertised = names.clients(entry, report);
@@ -148,10 +189,6 @@ impl Names {
                 }
                 protocols.insert(name.to_owned(), protocol.to_owned());
             }
-            // The default listener and --listen have this name, and no entry of their own to blame.
-            if protocols[PLAINTEXT] != PLAINTEXT && layers.find("listeners").is_none() {
-                report.error(&entry.origin, insecure(&entry.key, PLAINTEXT, &protocols[PLAINTEXT]));
-            }
         }
         Names { controllers, protocols }
     }
@@ -160,7 +197,15 @@ impl Names {
         self.controllers.contains(&listener.name)
     }
 
-    /// The client listeners in a list. Each one that is not plaintext is an error.
+    fn protocol(&self, listener: &Listener) -> &str {
+        self.protocols.get(&listener.name).map_or(PLAINTEXT, String::as_str)
+    }
+
+    fn is_secure(&self, listener: &Listener) -> bool {
+        self.protocol(listener) != PLAINTEXT
+    }
+
+    /// The client listeners in a list.
     fn clients(&self, entry: &Entry, report: &mut Report) -> Vec<Listener> {
         let Entry { key, value, origin } = entry;
         let mut clients: Vec<Listener> = Vec::new();
@@ -174,13 +219,10 @@ impl Names {
                 continue;
             }
             let name = &listener.name;
-            match self.protocols.get(name).map(String::as_str) {
-                Some(PLAINTEXT) => {}
-                Some(protocol) => report.error(origin, insecure(key, name, protocol)),
-                None => report.error(
-                    origin,
-                    format!("{key} names {name}, which is not in listener.security.protocol.map"),
-                ),
+            if !self.protocols.contains_key(name) {
+                let message =
+                    format!("{key} names {name}, which is not in listener.security.protocol.map");
+                report.error(origin, message);
             }
             if clients.iter().any(|earlier| earlier.name == *name) {
                 report.error(origin, format!("{key} names {name} twice"));
@@ -189,11 +231,4 @@ impl Names {
         }
         clients
     }
-}
-
-fn insecure(key: &str, name: &str, protocol: &str) -> String {
-    format!(
-        "{key} cannot be honoured: listener {name} uses {protocol}, \
-         and this version speaks only {PLAINTEXT}"
-    )
 }

@@ -17,11 +17,14 @@ mod properties;
 mod quorum;
 mod reference;
 mod registry;
+mod sasl;
+mod scoped;
 mod screen;
 mod setting;
 mod suggest;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod topic;
 
 use std::collections::BTreeMap;
@@ -51,8 +54,8 @@ impl Settings {
     pub fn load(inputs: &Inputs) -> Result<Settings, ConfigError> {
         let mut report = Report::default();
         let entries = inputs.entries(&mut report);
-        let mut layers = screen::screen(entries, &mut report);
-        let broker = BrokerConfig::resolve(&layers, inputs, &mut report);
+        let (mut layers, overrides) = screen::screen(entries, &mut report);
+        let broker = BrokerConfig::resolve(&layers, &overrides, inputs, &mut report);
         quorum::check(&layers, broker.node_id, &mut report);
         if let Err(why) =
             (topic::Topic { layers: &layers, overrides: &BTreeMap::new() }).check_lags()

@@ -7,11 +7,12 @@ use super::layers::{Entry, Layers, scaled};
 use super::setting::{Kind, Setting, Status, items, literal_hint};
 use super::{registry, suggest};
 
-/// Reports on the entries and keeps those that set a known broker key to a sound value.
-pub(super) fn screen(entries: Vec<Entry>, report: &mut Report) -> Layers {
+/// Reports on the entries and keeps those that set a known broker key to a sound value: the
+/// broker's, and those of single listeners.
+pub(super) fn screen(entries: Vec<Entry>, report: &mut Report) -> (Layers, Vec<Entry>) {
     let last: HashMap<&str, &Entry> = entries.iter().map(|e| (e.key.as_str(), e)).collect();
     let controllers = last.get("controller.listener.names").map_or("", |entry| &entry.value);
-    let mut kept = Vec::new();
+    let (mut kept, mut overrides) = (Vec::new(), Vec::new());
     let mut after_secret = false;
     for entry in &entries {
         let Entry { key, origin, .. } = entry;
@@ -19,7 +20,7 @@ pub(super) fn screen(entries: Vec<Entry>, report: &mut Report) -> Layers {
         let per_listener = registry::per_listener(key);
         let known = match per_listener {
             Some((listener, setting, status)) => {
-                Some((setting, listener_status(listener, status, controllers)))
+                Some((setting, listener_status(listener, setting, status, controllers)))
             }
             None => registry::broker_key(key),
         };
@@ -37,21 +38,26 @@ pub(super) fn screen(entries: Vec<Entry>, report: &mut Report) -> Layers {
                 Err(why) => report.error(origin, why.clone()),
             }
         }
-        if let (Ok(value), None) = (parsed, per_listener) {
-            kept.push(Entry { value, ..entry.clone() });
+        if let Ok(value) = parsed {
+            if per_listener.is_some() { &mut overrides } else { &mut kept }
+                .push(Entry { value, ..entry.clone() });
         }
     }
     let layers = Layers(kept);
     compare_synonyms(&layers, report);
-    layers
+    (layers, overrides)
 }
 
-fn listener_status(listener: &str, status: Status, controllers: &str) -> Status {
+fn listener_status(listener: &str, setting: &Setting, status: Status, controllers: &str) -> Status {
     if items(controllers).any(|name| name.eq_ignore_ascii_case(listener)) {
         return Status::NoEffect("a lone broker binds no controller listener");
     }
+    let is_security =
+        ["ssl.", "sasl.", "connections.max.reauth."].iter().any(|it| setting.name.starts_with(it));
     match status {
-        Status::Honoured => Status::NoEffect("this version has no values for single listeners"),
+        Status::Honoured if !is_security => {
+            Status::NoEffect("only TLS and SASL settings apply to single listeners")
+        }
         other => other,
     }
 }

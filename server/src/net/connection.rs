@@ -17,11 +17,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use kafka_protocol::messages::ApiKey;
-use tailrace_engine::internal::Socket;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::frames::{FrameError, Frames, SpareBuffer};
+use super::link::Link;
 use super::watchdog::{Awaiting, Watchdog};
 use super::writer;
 use crate::api::{self, Client, Hangup, Outgoing, Producing, ShardContext};
@@ -102,12 +102,22 @@ impl Close {
     }
 }
 
-pub async fn serve(shared: &Shared, socket: Socket, peer: SocketAddr, listener: Arc<str>) {
+/// Who is at the other end, as far as is known before the first request.
+pub struct Peer {
+    pub address: SocketAddr,
+    /// The name of the listener that accepted it.
+    pub listener: Arc<str>,
+    /// From its certificate.
+    pub principal: Option<Arc<str>>,
+}
+
+pub async fn serve(shared: &Shared, link: Link, Peer { address: peer, listener, principal }: Peer) {
     let (context, config) = (&shared.context, shared.context.node.settings.broker());
     let _open = context.node.meters.open_connection();
-    let watchdog = Watchdog::new(&socket, config.connections_max_idle, config.socket_stall_timeout);
+    let watchdog =
+        Watchdog::new(link.socket(), config.connections_max_idle, config.socket_stall_timeout);
     let frames = Frames::new(
-        &socket,
+        &link,
         &watchdog,
         &context.partitions.budget,
         &shared.spare,
@@ -117,7 +127,7 @@ pub async fn serve(shared: &Shared, socket: Socket, peer: SocketAddr, listener: 
         shared,
         watchdog: &watchdog,
         frames,
-        client: Client::new(listener, peer.ip()),
+        client: Client::new(listener, peer.ip(), principal, link.is_encrypted()),
         producing: VecDeque::new(),
     };
     let wake_on_drain = async {
@@ -141,7 +151,7 @@ pub async fn serve(shared: &Shared, socket: Socket, peer: SocketAddr, listener: 
         Err(reason) => tracing::debug!("closing the connection from {peer}: {reason}"),
         Ok(()) => {}
     }
-    if socket.finish().is_ok() {
+    if link.finish().is_ok() {
         let discard =
             async { while timeout(LINGER.0, connection.frames.discard()).await == Ok(true) {} };
         let _ = timeout(LINGER.1, discard).await;
@@ -286,9 +296,7 @@ impl Connection<'_> {
         if !out.is_empty() {
             let started = Instant::now();
             self.watchdog.expect(Awaiting::RoomToSend);
-            writer::write(self.frames.socket, &context.partitions, out)
-                .await
-                .map_err(Close::Send)?;
+            writer::write(self.frames.link, &context.partitions, out).await.map_err(Close::Send)?;
             self.watchdog.expect(Awaiting::Nothing);
             send = started.elapsed();
         }

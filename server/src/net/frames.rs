@@ -6,9 +6,10 @@ use std::io;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
-use tailrace_engine::internal::{Budget, Charge, MemoryPool, Socket, charged};
+use tailrace_engine::internal::{Budget, Charge, MemoryPool, charged};
 use tokio::time::Instant;
 
+use super::link::Link;
 use super::watchdog::{Awaiting, PROGRESS_BYTES, SCARCE_STALL, Watchdog};
 
 /// The most that is read ahead of the frames that have been charged.
@@ -48,7 +49,7 @@ pub enum FrameError {
 pub struct SpareBuffer(RefCell<Vec<u8>>);
 
 pub struct Frames<'a> {
-    pub socket: &'a Socket,
+    pub link: &'a Link,
     watchdog: &'a Watchdog<'a>,
     budget: &'a Budget,
     spare: &'a SpareBuffer,
@@ -72,14 +73,14 @@ struct Arriving<'a> {
 
 impl<'a> Frames<'a> {
     pub fn new(
-        socket: &'a Socket,
+        link: &'a Link,
         watchdog: &'a Watchdog<'a>,
         budget: &'a Budget,
         spare: &'a SpareBuffer,
         max_bytes: usize,
     ) -> Frames<'a> {
         Frames {
-            socket,
+            link,
             watchdog,
             budget,
             spare,
@@ -109,7 +110,7 @@ impl<'a> Frames<'a> {
                 self.watchdog.expect(Awaiting::RestOfRequest);
             }
             match &mut self.arriving {
-                Some(frame) => self.is_at_end = frame.receive(self.socket).await? == Some(0),
+                Some(frame) => self.is_at_end = frame.receive(self.link).await? == Some(0),
                 None => self.read_ahead().await?,
             }
         }
@@ -173,13 +174,14 @@ impl<'a> Frames<'a> {
 
     async fn read_ahead(&mut self) -> io::Result<()> {
         self.release_buffer();
-        self.socket.readable().await?;
+        self.link.give_way().await;
+        self.link.readable().await?;
         let mut buffer = self.spare.0.take();
         buffer.reserve_exact(READ_AHEAD_BYTES);
         buffer.extend_from_slice(&self.ahead);
         self.ahead = buffer;
         let room = READ_AHEAD_BYTES - self.ahead.len();
-        self.is_at_end = self.socket.try_receive(&mut self.ahead, room)? == Some(0);
+        self.is_at_end = self.link.try_receive(&mut self.ahead, room)? == Some(0);
         Ok(())
     }
 
@@ -201,17 +203,17 @@ impl<'a> Frames<'a> {
 }
 
 impl Arriving<'_> {
-    async fn receive(&mut self, socket: &Socket) -> Result<Option<usize>, FrameError> {
+    async fn receive(&mut self, link: &Link) -> Result<Option<usize>, FrameError> {
         let missing = self.size_bytes - self.bytes.len();
-        if let Some(received) = socket.try_receive(&mut self.bytes, missing)? {
-            tokio::task::coop::consume_budget().await;
+        if let Some(received) = link.try_receive(&mut self.bytes, missing)? {
+            link.give_way().await;
             return Ok(Some(received));
         }
         // The more memory a frame holds, the faster it must come while others wait for that memory.
         let pace_bytes = (PROGRESS_BYTES as usize).max(self.size_bytes / 16);
         let next_due = (Instant::now() + SCARCE_STALL, self.bytes.len() + pace_bytes);
         let (deadline, due_bytes) = *self.due.get_or_insert(next_due);
-        if let Ok(ready) = tokio::time::timeout_at(deadline, socket.readable()).await {
+        if let Ok(ready) = tokio::time::timeout_at(deadline, link.readable()).await {
             ready?;
         } else if self.bytes.len() < due_bytes && self.pool.has_waiter() {
             return Err(FrameError::TooSlow);

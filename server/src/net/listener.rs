@@ -11,7 +11,8 @@ use tailrace_engine::internal::{ShardHandle, Socket, host_name, listen};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
-use super::connection::{self, Shared};
+use super::connection::{self, Peer, Shared};
+use super::link::Link;
 use crate::api::{Node, ShardContext};
 use crate::cluster::Endpoint;
 use crate::config::{BrokerConfig, Listener};
@@ -157,7 +158,10 @@ async fn host(context: ShardContext, mut incoming: mpsc::Receiver<Accepted>) {
         };
         connections.spawn_local(async move {
             match Socket::new(stream) {
-                Ok(socket) => connection::serve(&shared, socket, peer, listener).await,
+                Ok(socket) => {
+                    let peer = Peer { address: peer, listener, principal: None };
+                    connection::serve(&shared, Link::new(socket, None), peer).await
+                }
                 Err(error) => tracing::warn!("cannot serve the connection from {peer}: {error}"),
             }
             drop(seats);

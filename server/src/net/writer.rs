@@ -1,5 +1,5 @@
-//! Writes responses to a plaintext socket: buffers by vectored send, cached file ranges without a
-//! copy, and cold records in the steps that the live stream leaves room for.
+//! Writes a response's pieces to a link, each in the way that suits it, and bounds the memory that a
+//! slow client holds.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -10,6 +10,7 @@ use bytes::Bytes;
 use tailrace_engine::internal::{FileRange, Reader, Socket, Staged};
 use tokio::time::sleep;
 
+use super::link::Link;
 use super::watchdog::{PROGRESS_BYTES, SCARCE_STALL};
 use crate::api::{Outgoing, Piece};
 use crate::partition::Partitions;
@@ -23,8 +24,8 @@ const STAGED_FOR: Duration = Duration::from_secs(1);
 
 /// A large response that the budget has no room for is sent all the same, since it exists already.
 /// But its client gets little time to stall.
-pub async fn write(socket: &Socket, shard: &Partitions, outgoing: Outgoing) -> io::Result<()> {
-    let size_bytes = outgoing.buffered_bytes();
+pub async fn write(link: &Link, shard: &Partitions, outgoing: Outgoing) -> io::Result<()> {
+    let (socket, size_bytes) = (link.socket(), outgoing.buffered_bytes());
     let charge =
         (size_bytes > LARGE_RESPONSE_BYTES).then(|| shard.budget.responses.try_charge(size_bytes));
     let stalled = async {
@@ -39,14 +40,14 @@ pub async fn write(socket: &Socket, shard: &Partitions, outgoing: Outgoing) -> i
     };
     tokio::select! {
         biased;
-        result = write_pieces(socket, shard, outgoing) => result,
+        result = write_pieces(link, shard, outgoing) => result,
         () = stalled => Err(io::Error::other("the client is not reading it, and memory is short")),
     }
 }
 
-async fn write_pieces(socket: &Socket, shard: &Partitions, outgoing: Outgoing) -> io::Result<()> {
+async fn write_pieces(link: &Link, shard: &Partitions, outgoing: Outgoing) -> io::Result<()> {
     let reader = outgoing.reader.unwrap_or(Reader::BACKGROUND);
-    let mut writer = Writer { socket, shard, reader, buffers: Vec::new() };
+    let mut writer = Writer { link, shard, reader, buffers: Vec::new() };
     if outgoing.has_staged() {
         return Box::pin(writer.write_staged(outgoing)).await;
     }
@@ -61,7 +62,7 @@ async fn too_slow(socket: &Socket) {
 }
 
 struct Writer<'a> {
-    socket: &'a Socket,
+    link: &'a Link,
     shard: &'a Partitions,
     reader: Reader,
     /// Collected for one vectored send.
@@ -70,7 +71,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     async fn write_staged(&mut self, outgoing: Outgoing) -> io::Result<()> {
-        let socket = self.socket;
+        let socket = self.link.socket();
         let unsent: RefCell<VecDeque<Piece>> = RefCell::new(outgoing.into_pieces().collect());
         let let_go = async {
             too_slow(socket).await;
@@ -96,26 +97,24 @@ impl Writer<'_> {
                 Piece::Staged(staged) => Box::pin(self.write_copy(staged)).await?,
             }
         }
-        self.socket.send(std::mem::take(&mut self.buffers), false).await
+        self.link.send(std::mem::take(&mut self.buffers), false).await
     }
 
     async fn write_file(&mut self, range: FileRange) -> io::Result<()> {
-        self.socket.send(std::mem::take(&mut self.buffers), true).await?;
+        self.link.send(std::mem::take(&mut self.buffers), true).await?;
         let disk = self.shard.dirs.disk_of(range.file.path());
-        Box::pin(self.socket.send_file(&self.shard.io, disk, self.reader, &range)).await
+        Box::pin(self.link.send_file(&self.shard.io, disk, self.reader, range)).await
     }
 
     async fn write_copy(&mut self, Staged { mut pieces, mut range, .. }: Staged) -> io::Result<()> {
-        let send =
-            self.socket.send_cold(&self.shard.io, self.reader, &mut self.buffers, &mut pieces);
+        let send = self.link.send_cold(&self.shard.io, self.reader, &mut self.buffers, &mut pieces);
         tokio::select! {
             biased;
             sent = send => return sent,
-            () = too_slow(self.socket) => {}
+            () = too_slow(self.link.socket()) => {}
         }
         let unsent_bytes: usize = pieces.into_iter().map(|piece| piece.len()).sum();
-        range.position += (range.size_bytes - unsent_bytes) as u64;
-        range.size_bytes = unsent_bytes;
+        range.advance(range.size_bytes - unsent_bytes);
         self.write_file(range).await
     }
 }

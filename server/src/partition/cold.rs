@@ -293,7 +293,8 @@ async fn read(
     }
     // From here the device may do the work, even if nobody waits for it.
     charge.read_bytes = max_bytes;
-    let request = ReadRequest { offset, max_bytes, at_least_one: true, visibility };
+    let request =
+        ReadRequest { offset, max_bytes, at_least_one: true, will_copy: false, visibility };
     shard.router.room(place.shard).await;
     let answer = shard.router.call(shard, place.shard, move |owner, mut reply| {
         let owner = owner.clone();

@@ -35,6 +35,8 @@ pub struct FetchLimits {
     pub max_bytes: usize,
     pub max_wait: Duration,
     pub visibility: Visibility,
+    /// Whether the connection encrypts what it sends.
+    pub will_copy: bool,
 }
 
 pub enum Fetched {
@@ -77,6 +79,7 @@ impl Partitions {
                     max_bytes,
                     at_least_one: planned_bytes == 0,
                     visibility: limits.visibility,
+                    will_copy: limits.will_copy,
                 };
                 self.read_one(place.key, wanted.last_epoch, request)
             };

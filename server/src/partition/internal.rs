@@ -54,6 +54,7 @@ impl InternalLog {
                 offset: offset.max(log.bounds().start),
                 max_bytes,
                 at_least_one: true,
+                will_copy: true,
                 visibility: Visibility::HighWatermark,
             };
             log.read(request, Reader::CATCH_UP).await.map_err(|error| owner.refuse(&error))

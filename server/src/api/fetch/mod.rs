@@ -25,6 +25,7 @@ pub struct Fetcher<'a> {
     pub quota: Option<&'a mut FetchQuota>,
     pub cold: &'a mut ColdReads,
     pub who: ColdReader,
+    pub is_encrypted: bool,
 }
 
 /// Returns how long `consumer_byte_rate` throttles the client. If it does, the response is empty.
@@ -36,7 +37,7 @@ pub async fn answer(
     hurry: impl Future<Output = ()>,
     out: &mut Outgoing,
 ) -> Result<Duration, Hangup> {
-    let Fetcher { sessions, mut quota, cold, who } = fetcher;
+    let Fetcher { sessions, mut quota, cold, who, is_encrypted } = fetcher;
     let started = Instant::now();
     let config = shard.node.settings.broker();
     let mut limits = FetchLimits {
@@ -45,6 +46,7 @@ pub async fn answer(
         max_wait: Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0))
             .min(config.connections_max_idle),
         visibility: visibility(request.isolation_level),
+        will_copy: is_encrypted,
     };
     let mut response = Response {
         error: None,

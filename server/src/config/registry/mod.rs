@@ -11,8 +11,10 @@ mod health;
 mod honoured;
 mod rules;
 mod runtime;
+mod sasl;
 mod security;
 mod storage;
+mod tls;
 mod upkeep;
 
 use std::collections::HashMap;
@@ -38,6 +40,8 @@ pub(super) fn groups() -> impl Iterator<Item = &'static Group> {
         honoured::GROUPS,
         upkeep::GROUPS,
         health::GROUPS,
+        tls::GROUPS,
+        sasl::GROUPS,
         security::GROUPS,
         storage::GROUPS,
         cluster::GROUPS,
