@@ -8,6 +8,8 @@ listener.security.protocol.map=INSIDE:PLAINTEXT,outside:plaintext,CONTROLLER:SSL
 
 fn listener(name: &str, host: &str, port: u16, advertised: Option<(&str, u16)>) -> Listener {
     Listener {
+        tls: None,
+        sasl: None,
         name: name.to_owned(),
         host: host.to_owned(),
         port,
