@@ -57,6 +57,8 @@ pub struct BrokerConfig {
     pub max_connections: usize,
     /// `tailrace.socket.stall.timeout.ms`
     pub socket_stall_timeout: Duration,
+    /// `tailrace.handshake.timeout.ms`
+    pub handshake_timeout: Duration,
     /// `max.incremental.fetch.session.cache.slots`
     pub fetch_session_slots: usize,
     /// `quota.window.size.seconds`
@@ -149,6 +151,7 @@ impl BrokerConfig {
             connections_max_idle: duration("connections.max.idle.ms"),
             max_connections: layers.value("max.connections"),
             socket_stall_timeout: duration("tailrace.socket.stall.timeout.ms"),
+            handshake_timeout: duration("tailrace.handshake.timeout.ms"),
             fetch_session_slots: layers.value("max.incremental.fetch.session.cache.slots"),
             quota_burst: Duration::from_secs(layers.value("quota.window.size.seconds")),
             producer_id_expiration: duration("producer.id.expiration.ms"),

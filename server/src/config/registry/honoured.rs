@@ -89,6 +89,9 @@ const NETWORK: &[Setting] = &[
     long("tailrace.socket.stall.timeout.ms", "30000")
         .min(1)
         .help("A connection is closed if a request or response in progress moves less than 64 KiB in this time."),
+    long("tailrace.handshake.timeout.ms", "10000")
+        .min(1)
+        .help("A new connection has this long for its TLS handshake, and as long again to authenticate with SASL."),
     int("max.incremental.fetch.session.cache.slots", "1000")
         .min(0)
         .help("How many fetch sessions are remembered."),
