@@ -37,6 +37,7 @@ mod observe;
 mod partition;
 mod quota;
 mod status;
+mod tls;
 mod wire;
 
 pub use broker::{Broker, BrokerBuilder, Error};

@@ -76,10 +76,11 @@ impl TestBroker {
         settings: &[(&str, &str)],
         disk: Option<FaultyDisk>,
     ) -> TestBroker {
-        let mut builder = Broker::builder()
-            .data_dir(directory.path())
-            .listen("127.0.0.1:0")
-            .set("tailrace.io.backend", backend.name());
+        let mut builder =
+            Broker::builder().data_dir(directory.path()).set("tailrace.io.backend", backend.name());
+        if settings.iter().all(|&(key, _)| key != "listeners") {
+            builder = builder.listen("127.0.0.1:0");
+        }
         for &(key, value) in settings {
             builder = builder.set(key, value);
         }
@@ -94,6 +95,11 @@ impl TestBroker {
     /// `HOST:PORT`
     pub fn address(&self) -> &str {
         &self.address
+    }
+
+    /// `HOST:PORT` of one of the embedded broker's `listeners`.
+    pub fn listener(&self, name: &str) -> String {
+        self.inner().listener_address(name).expect("a listener of that name").to_string()
     }
 
     /// A new connection.

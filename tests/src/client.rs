@@ -1,6 +1,8 @@
 //! A blocking face on the wire client, with the exchanges that most tests need.
 
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,8 +13,11 @@ use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{FetchRequest, TopicName};
 use kafka_protocol::protocol::Request;
-use tailrace_server::internal::client::{ClientError, Connection};
+use rustls::ClientConfig;
+use tailrace_server::internal::client::{ClientError, Connection, Limits};
+use tokio::net::TcpStream;
 use tokio::runtime::Runtime;
+use tokio_rustls::TlsConnector;
 
 use crate::batches;
 use crate::requests::{self, LATEST, Topic};
@@ -43,6 +48,28 @@ impl Client {
     /// [`Client::connect`], with this client id.
     pub fn connect_as(address: &str, client_id: &str) -> Client {
         Client::open(address, client_id).unwrap()
+    }
+
+    /// [`Client::connect`], through TLS. The address must be numeric.
+    pub fn connect_tls(address: &str, config: &ClientConfig) -> Client {
+        Client::try_connect_tls(address, config).unwrap()
+    }
+
+    /// [`Client::connect_tls`], where either side may refuse.
+    pub fn try_connect_tls(address: &str, config: &ClientConfig) -> Result<Client, ClientError> {
+        let address: SocketAddr = address.parse().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let connection = runtime.block_on(async {
+            let socket = TcpStream::connect(address).await?;
+            socket.set_nodelay(true)?;
+            let connector = TlsConnector::from(Arc::new(config.clone()));
+            let handshake = connector.connect(address.ip().into(), socket);
+            let stream = tokio::time::timeout(PATIENCE, handshake).await.unwrap()?;
+            let mut limits = Limits::default();
+            limits.timeout = PATIENCE;
+            Connection::over(stream, "tailrace-tests", limits).await
+        })?;
+        Ok(Client { connection, runtime })
     }
 
     fn open(address: &str, client_id: &str) -> Result<Client, ClientError> {

@@ -8,6 +8,7 @@ mod client;
 pub mod http;
 mod process;
 pub mod requests;
+pub mod tls;
 mod wait;
 
 pub use backend::Backend;

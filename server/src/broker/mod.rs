@@ -99,6 +99,12 @@ impl Broker {
         reachable(self.started.address).to_string()
     }
 
+    /// Where the listener with this name in `listeners` can be reached.
+    pub fn listener_address(&self, name: &str) -> Option<SocketAddr> {
+        let mut listeners = self.started.listeners.iter();
+        listeners.find(|(it, _)| it.eq_ignore_ascii_case(name)).map(|&(_, at)| reachable(at))
+    }
+
     /// Where `/metrics`, `/healthz` and `/readyz` are served, if `tailrace.http.listener` is set.
     pub fn http_address(&self) -> Option<SocketAddr> {
         self.started.http_address.map(reachable)

@@ -14,10 +14,11 @@ use crate::api::Node;
 use crate::cluster::{BrokerMeta, Cluster, NodeId};
 use crate::config::{Listener, Settings};
 use crate::data_dir::DataDirs;
-use crate::net::{self, Bound};
+use crate::net::{self, Addresses, Bound};
 use crate::observe::Meters;
 use crate::partition::{Catalog, LogDirs, Partitions, Reconciler};
 use crate::status::Status;
+use crate::tls::Acceptor;
 
 /// With two, Raft does not wait behind a large response being encoded.
 const CONTROL_THREADS: usize = 2;
@@ -36,6 +37,8 @@ pub struct Launch {
 
 pub struct Started {
     pub address: SocketAddr,
+    /// Each listener, by name.
+    pub listeners: Vec<(String, SocketAddr)>,
     pub http_address: Option<SocketAddr>,
     pub shards: ShardHandle<Partitions>,
 }
@@ -47,10 +50,13 @@ impl Launch {
         settings.findings().iter().for_each(|finding| tracing::warn!("{finding}"));
         let cores = choose_cores(config.cores.as_deref()).map_err(Error::new)?;
         let bind = |it: &Listener| {
-            Bound::bind(it, config)
+            let tls = it.tls.as_ref().map(|tls| Acceptor::load(&it.name, tls));
+            Bound::bind(it, tls.transpose().map_err(Error::new)?, config)
                 .map_err(|cause| Error::during(format!("listen on {}:{}", it.host, it.port), cause))
         };
         let listeners: Vec<Bound> = config.listeners.iter().map(bind).collect::<Result<_, _>>()?;
+        let addresses = Addresses::resolve(config)
+            .map_err(|cause| Error::during("look up max.connections.per.ip.overrides", cause))?;
         let mut http = HttpPort::bind(
             config.http_listener.as_ref(),
             config.http_listener_is_set,
@@ -89,8 +95,9 @@ impl Launch {
             );
             let cluster = cluster.await.map_err(Error::new)?;
             let watching = tokio::spawn(dirs.clone().watch());
-            let served =
-                self.serve(listeners, &http, &mut data_dirs, &cluster, &options, &status).await;
+            let served = self
+                .serve((listeners, addresses), &http, &mut data_dirs, &cluster, &options, &status)
+                .await;
             watching.abort();
             served.and(cluster.shutdown().await.map_err(Error::new))
         });
@@ -101,7 +108,7 @@ impl Launch {
 
     async fn serve(
         self,
-        listeners: Vec<Bound>,
+        (listeners, addresses): (Vec<Bound>, Addresses),
         http: &HttpPort,
         data_dirs: &mut DataDirs,
         cluster: &Cluster,
@@ -144,6 +151,10 @@ impl Launch {
         let address = listeners.first().ok_or_else(|| Error::new("there is no listener"))?.address;
         let _ = self.report.send(Started {
             address,
+            listeners: listeners
+                .iter()
+                .map(|it| (it.advertised.listener.clone(), it.address))
+                .collect(),
             http_address: http.address(),
             shards: handle.clone(),
         });
@@ -155,7 +166,7 @@ impl Launch {
                 status.draining();
                 node.groups.stop().await;
             };
-            net::serve(listeners, node.clone(), handle, stop).await;
+            net::serve(listeners, addresses, node.clone(), handle, stop).await;
             drop(drained);
         };
         tokio::join!(serving, reconciler.follow(async { _ = stop_following.await }));

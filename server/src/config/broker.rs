@@ -1,12 +1,13 @@
 //! The honoured broker settings, in the types that the server uses.
 
 use std::collections::HashSet;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use tailrace_engine::Backend;
 
-use super::address::{cpu_list, host_and_port};
+use super::address::{cpu_list, host_and_port, is_name};
 use super::finding::{Origin, Report};
 use super::inputs::Inputs;
 use super::layers::{Entry, Layers};
@@ -55,6 +56,10 @@ pub struct BrokerConfig {
     pub connections_max_idle: Duration,
     /// `max.connections`
     pub max_connections: usize,
+    /// `max.connections.per.ip`
+    pub max_connections_per_ip: usize,
+    /// `max.connections.per.ip.overrides`, as host and count. An IPv6 address has no brackets.
+    pub max_connections_overrides: Vec<(String, usize)>,
     /// `tailrace.socket.stall.timeout.ms`
     pub socket_stall_timeout: Duration,
     /// `tailrace.handshake.timeout.ms`
@@ -150,6 +155,8 @@ impl BrokerConfig {
             socket_listen_backlog: layers.value("socket.listen.backlog.size"),
             connections_max_idle: duration("connections.max.idle.ms"),
             max_connections: layers.value("max.connections"),
+            max_connections_per_ip: layers.value("max.connections.per.ip"),
+            max_connections_overrides: connection_overrides(layers, report),
             socket_stall_timeout: duration("tailrace.socket.stall.timeout.ms"),
             handshake_timeout: duration("tailrace.handshake.timeout.ms"),
             fetch_session_slots: layers.value("max.incremental.fetch.session.cache.slots"),
@@ -183,6 +190,22 @@ impl BrokerConfig {
             },
         }
     }
+}
+
+fn connection_overrides(layers: &Layers, report: &mut Report) -> Vec<(String, usize)> {
+    let Some(Entry { key, value, origin }) = layers.find("max.connections.per.ip.overrides") else {
+        return Vec::new();
+    };
+    let parse = |item: &str| {
+        let (host, count) = item.rsplit_once(':')?;
+        let host = host.trim().trim_start_matches('[').trim_end_matches(']');
+        let is_sound = host.parse::<IpAddr>().is_ok() || (!host.is_empty() && is_name(host));
+        is_sound.then_some((host.to_owned(), count.trim().parse().ok()?))
+    };
+    items(value).map(parse).collect::<Option<_>>().unwrap_or_else(|| {
+        report.error(origin, format!("{key} must be a list of HOST:COUNT"));
+        Vec::new()
+    })
 }
 
 fn log_dirs(layers: &Layers, inputs: &Inputs, report: &mut Report) -> Vec<PathBuf> {

@@ -10,7 +10,7 @@ use super::registry::{self, PROTOCOLS};
 use super::sasl::{self, SaslConfig};
 use super::scoped::Scoped;
 use super::setting::items;
-use super::tls::{self, TlsConfig};
+use super::tls::{self, CLIENT_AUTH, TlsConfig};
 
 const PLAINTEXT: &str = "PLAINTEXT";
 
@@ -87,13 +87,13 @@ pub(super) fn resolve(
         for listener in &mut listeners {
             let values = Scoped { listener: &listener.name, layers, overrides };
             let protocol = names.protocol(listener);
-            let tls =
-                protocol.ends_with("SSL").then(|| tls::resolve(&values, &entry.origin, report));
-            let sasl =
-                protocol.starts_with("SASL").then(|| sasl::resolve(&values, &entry.origin, report));
+            let (has_tls, has_sasl) = (protocol.ends_with("SSL"), protocol.starts_with("SASL"));
+            let tls = has_tls.then(|| tls::resolve(&values, has_sasl, &entry.origin, report));
+            let sasl = has_sasl.then(|| sasl::resolve(&values, &entry.origin, report));
             (listener.tls, listener.sasl) = (tls.flatten(), sasl.flatten());
         }
     }
+    check_client_auth(layers, overrides, &listeners, &names, report);
     if let Some(entry) = layers.find("advertised.listeners") {
         let advertised = names.clients(entry, report);
         if listen.is_none() || entry.origin.source() > Source::File {
@@ -112,6 +112,25 @@ pub(super) fn resolve(
         }
     }
     listeners
+}
+
+/// Whoever asks for client certificates must not get a listener that is open to all.
+fn check_client_auth(
+    layers: &Layers,
+    overrides: &[Entry],
+    listeners: &[Listener],
+    names: &Names,
+    report: &mut Report,
+) {
+    let plain: Vec<_> =
+        listeners.iter().filter(|it| !names.protocol(it).ends_with("SSL")).collect();
+    let own = plain
+        .iter()
+        .filter_map(|it| Scoped { listener: &it.name, layers, overrides }.own(CLIENT_AUTH));
+    let shared = layers.find(CLIENT_AUTH).filter(|_| plain.len() == listeners.len());
+    for Entry { key, origin, .. } in own.chain(shared).filter(|entry| entry.value != "none") {
+        report.error(origin, format!("{key} cannot be honoured: it reaches no listener with TLS"));
+    }
 }
 
 fn from_flag(listen: &str, report: &mut Report) -> Option<Listener> {

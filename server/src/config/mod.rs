@@ -13,6 +13,7 @@ mod finding;
 mod inputs;
 mod layers;
 mod listeners;
+mod name_rules;
 mod properties;
 mod quorum;
 mod reference;
@@ -35,6 +36,7 @@ pub use describe::Described;
 pub use finding::{ConfigError, Finding};
 pub use inputs::Inputs;
 pub use listeners::Listener;
+pub use tls::{ClientAuth, Hidden, Place, Store, TlsConfig};
 pub use topic::TopicConfig;
 
 use finding::{Origin, Report};

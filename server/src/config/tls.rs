@@ -1,22 +1,201 @@
-//! A listener's TLS settings.
+//! A listener's TLS settings. No key or certificate is read here.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use rustls::crypto::ring::ALL_CIPHER_SUITES;
+use rustls::version::{TLS12, TLS13};
+use rustls::{SupportedCipherSuite, SupportedProtocolVersion};
 
 use super::finding::{Origin, Report};
+use super::layers::Entry;
+use super::name_rules::NameRules;
 use super::scoped::Scoped;
+use super::setting::{MASK, items};
 
-/// None can be made: a listener that asks for TLS stops the start.
+pub(super) const CLIENT_AUTH: &str = "ssl.client.auth";
+
+/// How one listener speaks TLS.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum TlsConfig {}
+pub struct TlsConfig {
+    /// The broker's key and its certificates.
+    pub identity: Store,
+    /// `ssl.key.password`
+    pub key_password: Option<Hidden>,
+    /// `None` if clients are not asked for a certificate.
+    pub client_auth: Option<ClientAuth>,
+    /// The suites on offer, which decide the versions. Never empty.
+    pub suites: Vec<rustls::CipherSuite>,
+}
+
+/// What is asked of a client's certificate.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ClientAuth {
+    pub is_required: bool,
+    pub authorities: Store,
+    pub names: NameRules,
+}
+
+/// Where keys or certificates are.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Store {
+    /// The setting that gave it, for messages.
+    pub key: String,
+    pub place: Place,
+    pub password: Option<Hidden>,
+    /// The name of the password's setting.
+    pub password_key: &'static str,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Place {
+    File(PathBuf),
+    /// PEM text.
+    Inline(Hidden),
+}
+
+/// Text that `Debug` does not show.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Hidden(pub String);
+
+impl fmt::Debug for Hidden {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(MASK)
+    }
+}
+
+/// Names the setting, and the file if there is one.
+impl fmt::Display for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Place::File(path) => write!(f, "{}={}", self.key, path.display()),
+            Place::Inline(_) => f.write_str(&self.key),
+        }
+    }
+}
 
 /// `origin` is where the listener was asked for. `None` only after an error has been reported.
 pub(super) fn resolve(
     values: &Scoped<'_>,
+    has_sasl: bool,
     origin: &Origin,
     report: &mut Report,
 ) -> Option<TlsConfig> {
-    let name = values.listener;
-    report.error(
-        origin,
-        format!("listeners cannot be honoured: {name} uses TLS, which this version lacks"),
-    );
-    None
+    let identity = identity(values, origin, report);
+    let suites = suites(values, report);
+    let client_auth = match asks_for_certificates(values, has_sasl, report) {
+        Some(entry) => Some(client_auth(values, entry, report)?),
+        None => None,
+    };
+    let key_password = hidden(values, "ssl.key.password");
+    Some(TlsConfig { identity: identity?, key_password, client_auth, suites: suites? })
+}
+
+fn hidden(values: &Scoped<'_>, key: &str) -> Option<Hidden> {
+    values.find(key).map(|entry| Hidden(entry.value.clone()))
+}
+
+fn identity(values: &Scoped<'_>, origin: &Origin, report: &mut Report) -> Option<Store> {
+    let (name, password_key) = (values.listener, "ssl.keystore.password");
+    let keys = ["ssl.keystore.location", "ssl.keystore.key", "ssl.keystore.certificate.chain"];
+    let found = match keys.map(|key| values.find(key)) {
+        [Some(file), None, None] => Ok((file, Place::File(file.value.clone().into()))),
+        [None, Some(key), Some(chain)] => {
+            Ok((key, Place::Inline(Hidden(format!("{}\n{}", key.value, chain.value)))))
+        }
+        [None, None, None] => Err((
+            origin,
+            format!("listeners cannot be honoured: {name} uses TLS, so set {}", keys[0]),
+        )),
+        [Some(file), Some(text), _] | [Some(file), _, Some(text)] => {
+            Err((&text.origin, format!("{name} has both {} and {}", file.key, text.key)))
+        }
+        [None, Some(text), None] | [None, None, Some(text)] => {
+            Err((&text.origin, format!("{name} needs both {} and {}", keys[1], keys[2])))
+        }
+    };
+    let (entry, place) = found.map_err(|(origin, why)| report.error(origin, why)).ok()?;
+    let password = hidden(values, password_key);
+    Some(Store { key: entry.key.clone(), place, password, password_key })
+}
+
+/// The entry that asks for client certificates, if one does.
+fn asks_for_certificates<'a>(
+    values: &Scoped<'a>,
+    has_sasl: bool,
+    report: &mut Report,
+) -> Option<&'a Entry> {
+    let entry = values.find(CLIENT_AUTH).filter(|entry| entry.value != "none")?;
+    if has_sasl && values.own(CLIENT_AUTH).is_none() {
+        let (name, prefix) = (values.listener, values.listener.to_ascii_lowercase());
+        let message = format!(
+            "{CLIENT_AUTH} does not apply to {name}, which uses SASL; \
+             to ask for certificates there, set listener.name.{prefix}.{CLIENT_AUTH}"
+        );
+        report.warn(&entry.origin, message);
+        return None;
+    }
+    Some(entry)
+}
+
+fn client_auth(values: &Scoped<'_>, asked: &Entry, report: &mut Report) -> Option<ClientAuth> {
+    let (name, password_key) = (values.listener, "ssl.truststore.password");
+    let keys = ["ssl.truststore.location", "ssl.truststore.certificates"];
+    let found = match keys.map(|key| values.find(key)) {
+        [Some(file), None] => Ok((file, Place::File(file.value.clone().into()))),
+        [None, Some(text)] => Ok((text, Place::Inline(Hidden(text.value.clone())))),
+        [Some(file), Some(text)] => Err(format!("{name} has both {} and {}", file.key, text.key)),
+        [None, None] => Err(format!("{} on {name} needs {} or {}", asked.key, keys[0], keys[1])),
+    };
+    let (entry, place) = found.map_err(|why| report.error(&asked.origin, why)).ok()?;
+    let names = match values.find("ssl.principal.mapping.rules") {
+        Some(Entry { key, value, origin }) => NameRules::parse(value)
+            .map_err(|why| report.error(origin, format!("{key} cannot be used: {why}")))
+            .ok()?,
+        None => NameRules::default(),
+    };
+    let password = hidden(values, password_key);
+    let authorities = Store { key: entry.key.clone(), place, password, password_key };
+    Some(ClientAuth { is_required: asked.value == "required", authorities, names })
+}
+
+fn suites(values: &Scoped<'_>, report: &mut Report) -> Option<Vec<rustls::CipherSuite>> {
+    let version = |suite: &SupportedCipherSuite| version_name(suite.version()).to_owned();
+    let iana = |suite: &SupportedCipherSuite| {
+        suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_")
+    };
+    let mut suites = ALL_CIPHER_SUITES.to_vec();
+    narrow(&mut suites, values.find("ssl.enabled.protocols"), version, report)?;
+    narrow(&mut suites, values.find("ssl.cipher.suites"), iana, report)?;
+    Some(suites.iter().map(SupportedCipherSuite::suite).collect())
+}
+
+fn version_name(version: &SupportedProtocolVersion) -> &'static str {
+    let names = [(&TLS12, "TLSv1.2"), (&TLS13, "TLSv1.3")];
+    names.into_iter().find(|(known, _)| *known == version).map_or("", |(_, name)| name)
+}
+
+/// Keeps the suites whose `name` is in the entry's list. An empty list keeps all.
+fn narrow(
+    suites: &mut Vec<SupportedCipherSuite>,
+    entry: Option<&Entry>,
+    name: impl Fn(&SupportedCipherSuite) -> String,
+    report: &mut Report,
+) -> Option<()> {
+    let Some(Entry { key, value, origin }) = entry.filter(|entry| !entry.value.is_empty()) else {
+        return Some(());
+    };
+    let mut choices: Vec<String> = suites.iter().map(&name).collect();
+    choices.dedup();
+    suites.retain(|suite| items(value).any(|item| item == name(suite)));
+    let is_partial = items(value).any(|item| !choices.iter().any(|choice| choice == item));
+    if suites.is_empty() {
+        report.error(origin, format!("{key} must name one of {}", choices.join(", ")));
+        return None;
+    } else if is_partial {
+        let mut kept: Vec<String> = suites.iter().map(&name).collect();
+        kept.dedup();
+        report.warn(origin, format!("of {key}, only these are offered: {}", kept.join(", ")));
+    }
+    Some(())
 }

@@ -1,5 +1,7 @@
-//! Accepts connections, off the shards, and gives each to the shard that has fewest.
+//! Accepts connections and runs their TLS handshakes, off the shards, and then gives each to the
+//! shard that has fewest.
 
+use std::cell::RefCell;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::rc::Rc;
@@ -7,16 +9,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use rustls::ServerConnection;
 use tailrace_engine::internal::{ShardHandle, Socket, host_name, listen};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
+use super::addresses::Addresses;
 use super::connection::{self, Peer, Shared};
 use super::link::Link;
+use super::refusals::Refusals;
 use crate::api::{Node, ShardContext};
 use crate::cluster::Endpoint;
 use crate::config::{BrokerConfig, Listener};
 use crate::partition::Partitions;
+use crate::tls::{Acceptor, Handshakes, linger};
 
 /// Accepted connections that may wait for one shard to take them.
 const HANDOVER_CONNECTIONS: usize = 128;
@@ -27,16 +33,24 @@ const DRAIN_WITHIN: Duration = Duration::from_secs(5);
 /// The pause after a failed accept, which is most often a lack of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 
+/// A crowd of handshakes may take one thread for this many shards.
+const SHARDS_PER_HANDSHAKE_THREAD: usize = 4;
+
 /// A listener that has its port.
 pub struct Bound {
     socket: TcpListener,
     pub address: SocketAddr,
     /// What clients are told.
     pub advertised: Endpoint,
+    tls: Option<Arc<Acceptor>>,
 }
 
 impl Bound {
-    pub fn bind(listener: &Listener, config: &BrokerConfig) -> io::Result<Bound> {
+    pub fn bind(
+        listener: &Listener,
+        tls: Option<Acceptor>,
+        config: &BrokerConfig,
+    ) -> io::Result<Bound> {
         let (send, receive) = (config.socket_send_buffer_bytes, config.socket_receive_buffer_bytes);
         let bind = |ip: IpAddr| {
             listen((ip, listener.port).into(), config.socket_listen_backlog, send, receive)
@@ -60,28 +74,42 @@ impl Bound {
             socket,
             address,
             advertised: Endpoint { listener: listener.name.clone(), host, port },
+            tls: tls.map(Arc::new),
         })
     }
 }
 
+/// A connection's places in the broker's count and its address's, held until it closes.
+type Seats = (OwnedSemaphorePermit, Arc<()>);
+
 struct Accepted {
     stream: TcpStream,
-    peer: SocketAddr,
-    listener: Arc<str>,
-    /// Its places in the broker's count and its shard's, held until it closes.
-    seats: (OwnedSemaphorePermit, Arc<()>),
+    session: Option<Box<ServerConnection>>,
+    peer: Peer,
+    seats: Seats,
 }
 
 /// The way to one shard.
 struct Door {
-    connections: mpsc::Sender<Accepted>,
+    connections: mpsc::Sender<(Accepted, Arc<()>)>,
     /// Each of its connections holds a clone.
     load: Arc<()>,
+}
+
+/// What the listeners share.
+struct Lobby {
+    doors: Vec<Door>,
+    seats: Arc<Semaphore>,
+    handshakes: Handshakes,
+    /// Apart, so that a flood of one kind does not hide the other.
+    crowded: Refusals,
+    failed_handshakes: Refusals,
 }
 
 /// Serves connections until `stop` finishes, and then until they have drained.
 pub async fn serve(
     listeners: Vec<Bound>,
+    addresses: Addresses,
     node: Arc<Node>,
     shards: &ShardHandle<Partitions>,
     stop: impl Future<Output = ()>,
@@ -95,13 +123,20 @@ pub async fn serve(
                 .run(shard, move |partitions| host(ShardContext::new(node, partitions), incoming)),
         );
     }
-    let seats = Arc::new(Semaphore::new(
-        node.settings.broker().max_connections.min(Semaphore::MAX_PERMITS),
-    ));
+    let config = node.settings.broker();
+    let threads = doors.len().div_ceil(SHARDS_PER_HANDSHAKE_THREAD);
+    let lobby = Arc::new(Lobby {
+        doors,
+        seats: Arc::new(Semaphore::new(config.max_connections.min(Semaphore::MAX_PERMITS))),
+        handshakes: Handshakes::new(threads, config.handshake_timeout),
+        crowded: Refusals::new(),
+        failed_handshakes: Refusals::new(),
+    });
+    let addresses = RefCell::new(addresses);
     let accepting = async move {
         let accept_all = join_all(listeners.into_iter().map(async |bound| {
             let address = bound.address;
-            if let Err(error) = accept(bound, &doors, &seats).await {
+            if let Err(error) = accept(bound, &lobby, &addresses).await {
                 tracing::error!("cannot accept connections on {address}: {error}");
             }
             std::future::pending::<()>().await;
@@ -110,61 +145,127 @@ pub async fn serve(
             _ = accept_all => {}
             () = stop => {}
         }
-        // Closing the doors starts the drain.
-        drop(doors);
+        // The handshakes have been cancelled. Closing the doors starts the drain.
+        drop(lobby);
     };
     tokio::join!(accepting, join_all(hosts));
 }
 
-async fn accept(bound: Bound, doors: &[Door], seats: &Arc<Semaphore>) -> io::Result<()> {
+async fn accept(
+    bound: Bound,
+    lobby: &Arc<Lobby>,
+    addresses: &RefCell<Addresses>,
+) -> io::Result<()> {
     let socket = tokio::net::TcpListener::from_std(bound.socket)?;
     let listener: Arc<str> = bound.advertised.listener.into();
+    let mut tasks = JoinSet::new();
+    if let Some(acceptor) = &bound.tls {
+        tasks.spawn(acceptor.clone().follow_files());
+    }
     loop {
-        let (stream, peer) =
-            match socket.accept().await.and_then(|(it, peer)| Ok((it.into_std()?, peer))) {
-                Ok(accepted) => accepted,
-                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
-                Err(error) => {
-                    tracing::warn!("cannot accept a connection on {}: {error}", bound.address);
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                    continue;
-                }
-            };
-        // At max.connections this one waits, and the rest stay in the kernel's backlog.
-        let seat = seats.clone().acquire_owned().await.map_err(io::Error::other)?;
-        let Some(door) = doors.iter().min_by_key(|door| Arc::strong_count(&door.load)) else {
-            return Ok(());
+        let accepted = tokio::select! {
+            accepted = socket.accept() => accepted,
+            Some(_) = tasks.join_next() => continue,
         };
-        let accepted =
-            Accepted { stream, peer, listener: listener.clone(), seats: (seat, door.load.clone()) };
-        door.connections
-            .send(accepted)
-            .await
-            .map_err(|_| io::Error::other("a shard has stopped"))?;
+        let (stream, address) = match accepted {
+            Ok((stream, from)) => (stream, SocketAddr::new(from.ip().to_canonical(), from.port())),
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
+            Err(error) => {
+                tracing::warn!("cannot accept a connection on {}: {error}", bound.address);
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+                continue;
+            }
+        };
+        let place = match addresses.borrow_mut().admit(address.ip()) {
+            Ok(place) => place,
+            Err(limit) => {
+                lobby.crowded.log(format_args!(
+                    "refused a connection from {address}: max.connections.per.ip allows it {limit}"
+                ));
+                continue;
+            }
+        };
+        // At max.connections this one waits, and the rest stay in the kernel's backlog.
+        let seat = lobby.seats.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let peer = Peer { address, listener: listener.clone(), principal: None };
+        match bound.tls.clone() {
+            Some(tls) => _ = tasks.spawn(lobby.clone().secure(tls, stream, peer, (seat, place))),
+            None => lobby.hand_over(stream, None, peer, (seat, place)).await?,
+        }
+    }
+}
+
+impl Lobby {
+    async fn secure(
+        self: Arc<Self>,
+        acceptor: Arc<Acceptor>,
+        stream: tokio::net::TcpStream,
+        peer: Peer,
+        seats: Seats,
+    ) {
+        let address = peer.address;
+        match self.handshakes.run(&acceptor, &stream).await {
+            Ok(established) => {
+                let peer = Peer { principal: established.principal, ..peer };
+                let session = Some(Box::new(established.session));
+                if let Err(error) = self.hand_over(stream, session, peer, seats).await {
+                    tracing::warn!("cannot serve the connection from {address}: {error}");
+                }
+            }
+            Err(Some(why)) => {
+                self.failed_handshakes.log(format_args!(
+                    "the TLS handshake with {address} on listener {} failed: {why}",
+                    peer.listener
+                ));
+                linger(stream).await;
+            }
+            Err(None) => {}
+        }
+    }
+
+    /// Fails only if no shard can take it.
+    async fn hand_over(
+        &self,
+        stream: tokio::net::TcpStream,
+        session: Option<Box<ServerConnection>>,
+        peer: Peer,
+        seats: Seats,
+    ) -> io::Result<()> {
+        let accepted = match stream.into_std() {
+            Ok(stream) => Accepted { stream, session, peer, seats },
+            Err(error) => {
+                tracing::warn!("cannot serve the connection from {}: {error}", peer.address);
+                return Ok(());
+            }
+        };
+        let stopped = || io::Error::other("a shard has stopped");
+        let door = self.doors.iter().min_by_key(|door| Arc::strong_count(&door.load));
+        let door = door.ok_or_else(stopped)?;
+        door.connections.send((accepted, door.load.clone())).await.map_err(|_| stopped())
     }
 }
 
 /// Runs one shard's connections.
-async fn host(context: ShardContext, mut incoming: mpsc::Receiver<Accepted>) {
+async fn host(context: ShardContext, mut incoming: mpsc::Receiver<(Accepted, Arc<()>)>) {
     let (shared, mut connections) = (Rc::new(Shared::new(context)), JoinSet::new());
     loop {
         let accepted = tokio::select! {
             accepted = incoming.recv() => accepted,
             Some(_) = connections.join_next() => continue,
         };
-        let (Some(Accepted { stream, peer, listener, seats }), shared) = (accepted, shared.clone())
-        else {
-            break;
-        };
+        let Some((Accepted { stream, session, peer, seats }, load)) = accepted else { break };
+        let shared = shared.clone();
         connections.spawn_local(async move {
             match Socket::new(stream) {
                 Ok(socket) => {
-                    let peer = Peer { address: peer, listener, principal: None };
-                    connection::serve(&shared, Link::new(socket, None), peer).await
+                    let link = Link::new(socket, session.map(|session| *session));
+                    connection::serve(&shared, link, peer).await
                 }
-                Err(error) => tracing::warn!("cannot serve the connection from {peer}: {error}"),
+                Err(error) => {
+                    tracing::warn!("cannot serve the connection from {}: {error}", peer.address)
+                }
             }
-            drop(seats);
+            drop((seats, load));
         });
     }
     shared.drain();

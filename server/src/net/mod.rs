@@ -1,11 +1,14 @@
 //! Listeners and connections: frames in, responses out, and a bound on what any client can hold.
 
+mod addresses;
 mod connection;
 mod encrypted;
 mod frames;
 mod link;
 mod listener;
+mod refusals;
 mod watchdog;
 mod writer;
 
+pub use addresses::Addresses;
 pub use listener::{Bound, serve};

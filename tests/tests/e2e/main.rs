@@ -32,5 +32,6 @@ mod quotas;
 mod request_metrics;
 mod start_up;
 mod storage;
+mod tls;
 mod topics;
 mod waiting;

@@ -82,6 +82,13 @@ const NETWORK: &[Setting] = &[
         .min(0)
         .cluster_wide()
         .help("How many client connections may be open at once."),
+    int("max.connections.per.ip", "2147483647")
+        .min(0)
+        .cluster_wide()
+        .help("How many of them may come from one address. One more is closed at once."),
+    string("max.connections.per.ip.overrides", "")
+        .cluster_wide()
+        .help("A list of `HOST:COUNT` that replaces that limit for single hosts. Names are looked up at start-up."),
     long("connections.max.idle.ms", "600000")
         .min(-1)
         .rule(rules::not_zero)

@@ -60,13 +60,11 @@ pub(super) const GROUPS: &[Group] = &[
     },
     Group {
         title: "Connection and controller quotas",
-        status: Status::NoEffect("this version does not limit topic changes, and limits connections only by max.connections"),
+        status: Status::NoEffect("this version does not limit the rate of topic changes or of new connections"),
         settings: &[
             int("controller.quota.window.num", "11").min(1),
             int("controller.quota.window.size.seconds", "1").min(1),
             int("max.connection.creation.rate", "2147483647").min(0).cluster_wide(),
-            int("max.connections.per.ip", "2147483647").min(0).cluster_wide(),
-            string("max.connections.per.ip.overrides", "").cluster_wide(),
         ],
     },
     Group {

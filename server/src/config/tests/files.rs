@@ -138,7 +138,7 @@ fn real_files_load_unless_they_ask_for_security() {
         assert_eq!(settings.broker().node_id, node_id);
         assert!(!warnings(&settings).contains("unknown"), "{}", warnings(&settings));
     }
-    assert_has(&errors(read("mtls-jks.properties")), "listener SSL uses SSL");
+    assert_has(&errors(read("mtls-jks.properties")), "names SSL, which is not in listeners");
     assert_has(&errors(read("sasl-acl.properties")), "authorizer.class.name cannot be honoured");
 }
 

@@ -89,7 +89,7 @@ fn broker_key_that_would_not_take_effect_is_refused_with_the_way_out() {
         (Target::Cluster, "max.connections", "5", "only at start-up"),
         (Target::Cluster, "log.cleaner.backoff.ms", "5", "only at start-up"),
         (Target::Cluster, "ssl.protocol", "TLSv1.2", "name a broker"),
-        (Target::Broker, "ssl.client.auth", "required", "cannot be honoured"),
+        (Target::Broker, "ssl.client.auth", "required", "only at start-up"),
         (Target::Broker, "listener.name.a.max.connections", "5", "single listeners"),
         (Target::Broker, "log.roll.ms", "", "must be a whole number"),
         (Target::Broker, "ssl.provider", &"x".repeat(40_000), "at most 32767 bytes"),

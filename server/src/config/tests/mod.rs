@@ -6,6 +6,7 @@ mod live;
 mod refusals;
 mod registry;
 mod sources;
+mod tls;
 mod topics;
 
 use super::{ConfigError, Inputs, Settings};

@@ -4,9 +4,7 @@ use super::*;
 fn security_that_cannot_be_honoured_stops_the_start_even_under_listen() {
     for file in [
         "listeners=PLAINTEXT://:9092,SSL://:9093",
-        "listeners=IN://:9092\nlistener.security.protocol.map=IN:SASL_PLAINTEXT",
         "listener.security.protocol.map=PLAINTEXT:SSL",
-        "advertised.listeners=SASL_SSL://kafka:9093",
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "ssl.client.auth=required",
         "listener.name.plaintext.ssl.client.auth=required",
@@ -20,6 +18,15 @@ fn security_that_cannot_be_honoured_stops_the_start_even_under_listen() {
             assert_has(&text, "server.properties:1: ");
             assert_has(&text, "cannot be honoured");
         }
+    }
+}
+
+#[test]
+fn listen_does_not_replace_a_secure_listener() {
+    for protocol in ["SSL", "SASL_PLAINTEXT", "SASL_SSL"] {
+        let file = format!("listeners=IN://:9092\nlistener.security.protocol.map=IN:{protocol}");
+        let inputs = Inputs { listen: Some("127.0.0.1:0".to_owned()), ..Inputs::default() };
+        assert_has(&load_with(file, inputs).unwrap_err().to_string(), "--listen would replace IN");
     }
 }
 

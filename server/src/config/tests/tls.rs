@@ -1,0 +1,38 @@
+use super::*;
+
+const SSL: &str = "listeners=SSL://:9093\nssl.keystore.location=/k\n";
+
+#[test]
+fn tls_settings_that_cannot_work_stop_the_start() {
+    for (more, why) in [
+        ("ssl.client.auth=required", "needs ssl.truststore.location"),
+        ("ssl.keystore.key=x", "has both"),
+        ("ssl.keystore.location=\nssl.keystore.key=x", "needs both"),
+        ("ssl.keystore.type=PKCS11", "one of JKS, PKCS12, PEM"),
+        ("ssl.enabled.protocols=TLSv1.1", "must name one of TLSv1.3, TLSv1.2"),
+        ("ssl.cipher.suites=TLS_RSA_WITH_NULL_MD5", "TLS_AES_128_GCM_SHA256"),
+        ("ssl.engine.factory.class=com.example.Engine", "cannot be honoured"),
+        ("max.connections.per.ip.overrides=host", "HOST:COUNT"),
+    ] {
+        assert_has(&errors(format!("{SSL}{more}")), why);
+    }
+}
+
+#[test]
+fn old_versions_are_left_out_with_a_warning() {
+    let settings = load(format!("{SSL}ssl.enabled.protocols=TLSv1.2,TLSv1.1,TLSv1"));
+    assert_has(&warnings(&settings), "only these are offered: TLSv1.2\n");
+}
+
+#[test]
+fn tls_config_shows_no_secret() {
+    let keys = ["keystore.key", "keystore.certificate.chain", "keystore.password", "key.password"];
+    let keys = keys.iter().chain(&["truststore.certificates", "truststore.password"]);
+    let secrets: String =
+        keys.map(|key| format!("listener.name.ssl.ssl.{key}=hunter2\n")).collect();
+    let settings = load(format!("listeners=SSL://:9093\nssl.client.auth=required\n{secrets}"));
+    let described = settings.describe_broker(|_| true);
+    let all = format!("{settings:?} {:?} {described:?}", settings.effective());
+    assert_has(&all, "is_required: true");
+    assert!(!all.contains("hunter2"), "{all}");
+}
