@@ -93,8 +93,8 @@ fn broker_key_that_would_not_take_effect_is_refused_with_the_way_out() {
         (Target::Broker, "listener.name.a.max.connections", "5", "single listeners"),
         (Target::Broker, "log.roll.ms", "", "must be a whole number"),
         (Target::Broker, "ssl.provider", &"x".repeat(40_000), "at most 32767 bytes"),
-        (Target::Broker, "ssl.key.password", "hunter2", "unencrypted"),
-        (Target::Broker, "ssl.keystore.location", "https://me:hunter2@host", "unencrypted"),
+        (Target::Broker, "ssl.key.password", "hunter2", "only at start-up"),
+        (Target::Broker, "ssl.provider", "https://me:hunter2@host", "unencrypted"),
     ] {
         let Err(Objection::Invalid(message)) = alter(target, &[set(key, value)]) else {
             panic!("{key} is not refused as invalid");
