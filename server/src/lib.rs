@@ -24,6 +24,7 @@
 #![cfg_attr(not(feature = "http"), allow(dead_code, unused_imports))]
 
 mod api;
+mod auth;
 mod broker;
 mod client;
 mod cluster;

@@ -62,6 +62,13 @@ impl Client {
         &self.caller
     }
 
+    /// Makes it the user that SASL has proven, with that user's quotas from its next request on.
+    pub fn authenticate(&mut self, principal: Arc<str>) {
+        if self.caller.principal != principal {
+            (self.caller.principal, self.quotas_version, self.pace) = (principal, None, None);
+        }
+    }
+
     /// The connection's task must run under it.
     pub fn stopwatch(&self) -> &Rc<Stopwatch> {
         &self.stopwatch

@@ -10,8 +10,8 @@ use super::client::Client;
 use super::context::ShardContext;
 use super::response::{Hangup, Outgoing, ReplyTo};
 use super::{
-    api_versions, configs, fetch, groups, logs, metadata, offsets, produce, producer_id, quotas,
-    topics,
+    api_versions, configs, credentials, fetch, groups, logs, metadata, offsets, produce,
+    producer_id, quotas, sasl, topics,
 };
 use crate::cluster::QuotaKind;
 use crate::quota::timed;
@@ -123,6 +123,14 @@ pub async fn answer(
         }
         Request::DescribeClientQuotas(it) => {
             out = off_shard(shard, client, to, quotas::describe(node(), it)).await?
+        }
+        Request::SaslHandshake(_) => out.push(to, &sasl::needless_handshake())?,
+        Request::SaslAuthenticate(_) => out.push(to, &sasl::needless_authenticate())?,
+        Request::DescribeUserScramCredentials(it) => {
+            out = off_shard(shard, client, to, credentials::describe(node(), it)).await?
+        }
+        Request::AlterUserScramCredentials(it) => {
+            out = off_shard(shard, client, to, credentials::alter(node(), it)).await?
         }
         Request::AlterClientQuotas(it) => {
             out = off_shard(shard, client, to, quotas::alter(node(), it)).await?

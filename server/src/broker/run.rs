@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 use super::error::Error;
 use super::http_port::HttpPort;
 use crate::api::Node;
+use crate::auth::create_first_users;
 use crate::cluster::{BrokerMeta, Cluster, NodeId};
 use crate::config::{Listener, Settings};
 use crate::data_dir::DataDirs;
@@ -121,6 +122,7 @@ impl Launch {
         let broker =
             BrokerMeta { id: NodeId(config.node_id), rack: config.rack.clone(), endpoints };
         cluster.register_broker(broker).await.map_err(Error::new)?;
+        create_first_users(cluster, self.settings.first_users()).await.map_err(Error::new)?;
 
         let catalog = Catalog::new(cluster.images().borrow().clone(), self.settings.clone());
         let for_shards = dirs.clone();

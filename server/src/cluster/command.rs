@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::credentials::{CredentialChange, Hidden};
 use super::error::Refusal;
 use super::model::{BrokerMeta, ConfigChange, Growth, NodeId, Topic, TopicId};
 use super::quotas::QuotaChange;
@@ -52,6 +53,13 @@ pub enum Command {
         #[serde(default)]
         name_bytes_limit: Option<usize>,
     },
+    /// `user_limit` bounds how many users have credentials. The first `decoy_key` to come with one
+    /// is kept.
+    ChangeCredentials {
+        changes: Vec<CredentialChange>,
+        user_limit: usize,
+        decoy_key: Hidden,
+    },
 }
 
 impl fmt::Display for Command {
@@ -67,6 +75,9 @@ impl fmt::Display for Command {
             Self::AllocateProducerIds { count } => write!(f, "allocate {count} producer ids"),
             Self::AddPartitions { growths, .. } => write!(f, "grow {} topics", growths.len()),
             Self::SetConfigs { changes } => write!(f, "configure {} resources", changes.len()),
+            Self::ChangeCredentials { changes, .. } => {
+                write!(f, "change {} credentials", changes.len())
+            }
             Self::ChangeQuotas { changes, .. } => {
                 write!(f, "change the quotas of {} entities", changes.len())
             }

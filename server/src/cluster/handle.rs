@@ -8,6 +8,7 @@ use tokio::sync::{Mutex, MutexGuard, watch};
 use uuid::Uuid;
 
 use super::command::{Command, Outcome, TopicResult};
+use super::credentials::{CredentialChange, Hidden, MAX_SCRAM_USERS};
 use super::error::{ClusterError, Refusal};
 use super::growth::plan_growth;
 use super::image::Image;
@@ -160,6 +161,20 @@ impl Cluster {
         }
         let count = changes.len();
         let command = Command::ChangeQuotas { changes, entity_limit, name_bytes_limit };
+        self.write_changes(count, command).await
+    }
+
+    /// Changes SCRAM credentials in one log entry. The results are in the order of `changes`.
+    pub async fn change_credentials(
+        &self,
+        changes: Vec<CredentialChange>,
+    ) -> Vec<Result<(), Refusal>> {
+        if changes.is_empty() {
+            return Vec::new();
+        }
+        let (count, decoy_key) = (changes.len(), Hidden(Uuid::new_v4().into_bytes().into()));
+        let command =
+            Command::ChangeCredentials { changes, user_limit: MAX_SCRAM_USERS, decoy_key };
         self.write_changes(count, command).await
     }
 

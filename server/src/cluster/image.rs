@@ -13,6 +13,7 @@ use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
 use super::command::{Command, Outcome, TopicResult};
+use super::credentials::{Credentials, Hidden, UserCredentials};
 use super::encoding;
 use super::error::Refusal;
 use super::model::{BrokerMeta, ConfigChange, ConfigOwner, Growth, NodeId, Topic, TopicId};
@@ -36,6 +37,7 @@ pub struct Image {
     /// Dynamic settings for one broker, or under `None` for all. No map is empty.
     broker_configs: OrdMap<Option<NodeId>, Arc<BTreeMap<String, String>>>,
     quotas: Quotas,
+    credentials: Credentials,
 }
 
 impl Image {
@@ -97,6 +99,10 @@ impl Image {
         &self.quotas
     }
 
+    pub fn credentials(&self) -> &Credentials {
+        &self.credentials
+    }
+
     pub(super) fn partition_count(&self) -> usize {
         self.partition_count
     }
@@ -137,6 +143,12 @@ impl Image {
             Command::SetConfigs { changes } => {
                 Outcome::Configs(changes.into_iter().map(|change| self.configure(change)).collect())
             }
+            Command::ChangeCredentials { changes, user_limit, decoy_key } => Outcome::Configs(
+                changes
+                    .into_iter()
+                    .map(|change| self.credentials.apply(change, user_limit, &decoy_key))
+                    .collect(),
+            ),
             Command::ChangeQuotas { changes, entity_limit, name_bytes_limit } => Outcome::Configs(
                 changes
                     .into_iter()
@@ -294,6 +306,12 @@ impl Image {
                 .map(|(node, configs)| (*node, BTreeMap::clone(configs)))
                 .collect(),
             quotas: self.quotas.iter().map(|(entity, it)| (entity.clone(), it.clone())).collect(),
+            credentials: self
+                .credentials
+                .iter()
+                .map(|(user, it)| (user.clone(), it.clone()))
+                .collect(),
+            decoy_key: self.credentials.decoy_key.clone(),
         })
     }
 
@@ -316,6 +334,10 @@ impl Image {
                 .map(|(node, configs)| (node, Arc::new(configs)))
                 .collect(),
             quotas: stored.quotas.into_iter().collect(),
+            credentials: Credentials {
+                users: stored.credentials.into_iter().collect(),
+                decoy_key: stored.decoy_key,
+            },
             ..Self::default()
         };
         for topic in stored.topics {
@@ -345,4 +367,8 @@ struct StoredImage<'a> {
     broker_configs: Vec<(Option<NodeId>, BTreeMap<String, String>)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     quotas: Vec<(QuotaEntity, QuotaValues)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    credentials: Vec<(String, UserCredentials)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    decoy_key: Option<Hidden>,
 }

@@ -1,9 +1,10 @@
-//! Cluster metadata: brokers, topics, dynamic settings, quotas and producer id blocks.
+//! Cluster metadata: brokers, topics, dynamic settings, quotas, credentials and producer id blocks.
 //!
 //! `topics` or `growth` judges a request, `command` records the decision, `raft` makes it durable and `image`
 //! applies it. Readers see only immutable images. A lone broker is a quorum of one voter.
 
 mod command;
+mod credentials;
 mod encoding;
 mod error;
 mod growth;
@@ -16,6 +17,9 @@ mod raft;
 mod tests;
 mod topics;
 
+pub use credentials::{
+    Credential, CredentialChange, Credentials, Hidden, MAX_SCRAM_USERS, ScramHash,
+};
 #[cfg(test)]
 use error::ClusterError;
 pub use error::Refusal;

@@ -11,6 +11,7 @@ mod dynamic;
 mod environment;
 mod finding;
 mod inputs;
+mod jaas;
 mod layers;
 mod listeners;
 mod name_rules;
@@ -27,6 +28,7 @@ mod suggest;
 mod tests;
 mod tls;
 mod topic;
+mod users;
 
 use std::collections::BTreeMap;
 
@@ -36,8 +38,10 @@ pub use describe::Described;
 pub use finding::{ConfigError, Finding};
 pub use inputs::Inputs;
 pub use listeners::Listener;
+pub use sasl::SaslConfig;
 pub use tls::{ClientAuth, Hidden, Place, Store, TlsConfig};
 pub use topic::TopicConfig;
+pub use users::{FirstUser, MAX_USER_NAME_BYTES, Mechanism, Password, SCRAM_ITERATIONS};
 
 use finding::{Origin, Report};
 use layers::Layers;
@@ -99,6 +103,12 @@ impl Settings {
     /// `tailrace.cold.byte.rate`, which follows the dynamic values.
     pub fn cold_byte_rate(&self) -> Option<u64> {
         self.layers.optional("tailrace.cold.byte.rate")
+    }
+
+    /// `tailrace.scram.bootstrap.users`
+    pub(crate) fn first_users(&self) -> Vec<FirstUser> {
+        let list = self.layers.optional::<String>("tailrace.scram.bootstrap.users");
+        list.and_then(|list| users::first_users(&list)).unwrap_or_default()
     }
 
     /// The settings of a topic. An override that does not pass

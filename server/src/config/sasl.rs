@@ -1,11 +1,32 @@
 //! A listener's SASL settings.
 
-use super::finding::{Origin, Report};
-use super::scoped::Scoped;
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-/// None can be made: a listener that asks for SASL stops the start.
+use super::finding::{Origin, Report};
+use super::jaas;
+use super::layers::Entry;
+use super::scoped::Scoped;
+use super::setting::items;
+use super::users::{Mechanism, Password};
+
+const PLAIN_MODULE: &str = "org.apache.kafka.common.security.plain.PlainLoginModule";
+
+/// Keys with which Java code would decide who gets in.
+const PLUG_INS: [&str; 2] = ["sasl.server.callback.handler.class", "sasl.login.class"];
+
+/// How the clients of one listener authenticate.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum SaslConfig {}
+pub struct SaslConfig {
+    /// `sasl.enabled.mechanisms`, each with its `connections.max.reauth.ms`. Never empty.
+    pub mechanisms: Vec<(Mechanism, Option<Duration>)>,
+    /// The `user_NAME` options of PLAIN's `sasl.jaas.config`.
+    pub plain_users: BTreeMap<String, Password>,
+    /// `sasl.server.max.receive.size`
+    pub max_receive_bytes: usize,
+    /// `connection.failed.authentication.delay.ms`
+    pub failure_delay: Duration,
+}
 
 /// `origin` is where the listener was asked for. `None` only after an error has been reported.
 pub(super) fn resolve(
@@ -13,10 +34,79 @@ pub(super) fn resolve(
     origin: &Origin,
     report: &mut Report,
 ) -> Option<SaslConfig> {
-    let name = values.listener;
-    report.error(
-        origin,
-        format!("listeners cannot be honoured: {name} uses SASL, which this version lacks"),
-    );
-    None
+    read(values, origin, report).map_err(|(origin, why)| report.error(&origin, why)).ok()
+}
+
+type Fault = (Origin, String);
+
+fn read(values: &Scoped<'_>, origin: &Origin, report: &mut Report) -> Result<SaslConfig, Fault> {
+    let listener = values.listener;
+    let origin = values.find("sasl.enabled.mechanisms").map_or(origin, |entry| &entry.origin);
+    let unusable = |what: &str| {
+        let message = format!(
+            "listeners cannot be honoured: {listener} would use {what}; set \
+             sasl.enabled.mechanisms to some of PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512"
+        );
+        (origin.clone(), message)
+    };
+    let mut config = SaslConfig {
+        mechanisms: Vec::new(),
+        plain_users: BTreeMap::new(),
+        max_receive_bytes: values.optional("sasl.server.max.receive.size").unwrap_or_default(),
+        failure_delay: Duration::from_millis(
+            values.layers.value("connection.failed.authentication.delay.ms"),
+        ),
+    };
+    for name in items(&values.optional::<String>("sasl.enabled.mechanisms").unwrap_or_default()) {
+        let mechanism = Mechanism::named(name)
+            .ok_or_else(|| unusable(&format!("{name:.20}, which this version lacks")))?;
+        let own = |key: &str| values.own(&format!("{}.{key}", name.to_ascii_lowercase()));
+        let find = |key: &str| own(key).or_else(|| values.find(key));
+        if let Some(Entry { key, origin, .. }) =
+            PLUG_INS.into_iter().filter_map(find).find(|entry| !entry.value.is_empty())
+        {
+            let message = format!("{key} cannot be honoured: Java plug-ins cannot be loaded");
+            return Err((origin.clone(), message));
+        }
+        if mechanism == Mechanism::Plain {
+            let entry = own("sasl.jaas.config").ok_or_else(|| {
+                let prefix = format!("listener.name.{}", listener.to_ascii_lowercase());
+                let message =
+                    format!("{listener} has no PLAIN users: set {prefix}.plain.sasl.jaas.config");
+                (origin.clone(), message)
+            })?;
+            config.plain_users = plain_users(&entry.value)
+                .map_err(|why| (entry.origin.clone(), format!("{}: {why}", entry.key)))?;
+        }
+        let lifetime_ms = find("connections.max.reauth.ms").and_then(|it| it.value.parse().ok());
+        let lifetime = lifetime_ms.filter(|&ms| ms > 0).map(Duration::from_millis);
+        config.mechanisms.push((mechanism, lifetime));
+    }
+    if config.mechanisms.is_empty() {
+        return Err(unusable("no mechanism"));
+    }
+    if let Some(Entry { key, origin, .. }) = values.find("sasl.jaas.config") {
+        let message = format!("{key} has no effect on {listener}: it needs a mechanism's prefix");
+        report.warn(origin, message);
+    }
+    Ok(config)
+}
+
+fn plain_users(text: &str) -> Result<BTreeMap<String, Password>, String> {
+    let module = jaas::parse(text)?;
+    if module.class != PLAIN_MODULE {
+        return Err(format!("the login module must be {PLAIN_MODULE}"));
+    }
+    let mut users = BTreeMap::new();
+    for (index, (key, password)) in module.options.into_iter().enumerate() {
+        let Some(name) = key.strip_prefix("user_") else { continue };
+        if name.is_empty() || password.is_empty() {
+            return Err(format!("option {} has an empty name or password", index + 1));
+        }
+        users.insert(name.to_owned(), Password(password));
+    }
+    if users.is_empty() {
+        return Err("it has no user_NAME=\"PASSWORD\"".into());
+    }
+    Ok(users)
 }

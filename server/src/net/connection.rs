@@ -2,6 +2,7 @@
 //!
 //! Requests are answered in order. Produce requests overlap each other. Any other request runs alone,
 //! after those before it, so it sees what they did. A throttled connection is not read for a time.
+//! On a SASL listener, no request is served outside a live session.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -22,9 +23,11 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::frames::{FrameError, Frames, SpareBuffer};
 use super::link::Link;
+use super::login::{LogLimit, LoginError, log_in};
 use super::watchdog::{Awaiting, Watchdog};
 use super::writer;
 use crate::api::{self, Client, Hangup, Outgoing, Producing, ShardContext};
+use crate::auth::Session;
 use crate::observe::Stages;
 use crate::wire::{self, Request, WireError};
 
@@ -45,6 +48,7 @@ const HOLD_RECHECK: Duration = Duration::from_millis(100);
 pub struct Shared {
     pub context: ShardContext,
     spare: SpareBuffer,
+    login_lines: LogLimit,
     is_draining: Cell<bool>,
     draining: Notify,
 }
@@ -54,6 +58,7 @@ impl Shared {
         Shared {
             context,
             spare: SpareBuffer::default(),
+            login_lines: LogLimit::default(),
             is_draining: Cell::new(false),
             draining: Notify::new(),
         }
@@ -79,6 +84,10 @@ enum Close {
     Wire(#[from] WireError),
     #[error(transparent)]
     Hangup(#[from] Hangup),
+    #[error(transparent)]
+    Login(#[from] LoginError),
+    #[error("it did not authenticate again within connections.max.reauth.ms")]
+    Expired,
     #[error("cannot send a response: {0}")]
     Send(io::Error),
     #[error("it was idle for connections.max.idle.ms")]
@@ -96,6 +105,7 @@ impl Close {
     fn is_routine(&self) -> bool {
         match self {
             Close::Idle | Close::Left | Close::Frame(FrameError::Io(_)) => true,
+            Close::Login(LoginError::Left | LoginError::Frame(FrameError::Io(_))) => true,
             Close::Send(error) => error.raw_os_error().is_some(),
             _ => false,
         }
@@ -113,6 +123,9 @@ pub struct Peer {
 
 pub async fn serve(shared: &Shared, link: Link, Peer { address: peer, listener, principal }: Peer) {
     let (context, config) = (&shared.context, shared.context.node.settings.broker());
+    let Some(own) = config.listeners.iter().find(|it| *it.name == *listener) else {
+        return tracing::error!("closing the connection from {peer}: {listener} is no listener");
+    };
     let _open = context.node.meters.open_connection();
     let watchdog =
         Watchdog::new(link.socket(), config.connections_max_idle, config.socket_stall_timeout);
@@ -128,6 +141,7 @@ pub async fn serve(shared: &Shared, link: Link, Peer { address: peer, listener, 
         watchdog: &watchdog,
         frames,
         client: Client::new(listener, peer.ip(), principal, link.is_encrypted()),
+        session: own.sasl.as_ref().map(Session::new),
         producing: VecDeque::new(),
     };
     let wake_on_drain = async {
@@ -145,6 +159,15 @@ pub async fn serve(shared: &Shared, link: Link, Peer { address: peer, listener, 
         }
     };
     match result {
+        Err(reason @ Close::Login(_)) if !reason.is_routine() => {
+            match shared.login_lines.admit(Instant::now()) {
+                Some(0) => tracing::warn!("closing the connection from {peer}: {reason}"),
+                Some(skipped) => tracing::warn!(
+                    "closing the connection from {peer}: {reason} ({skipped} earlier failures were not logged)"
+                ),
+                None => {}
+            }
+        }
         Err(reason) if !reason.is_routine() => {
             tracing::warn!("closing the connection from {peer}: {reason}")
         }
@@ -163,17 +186,33 @@ struct Connection<'a> {
     watchdog: &'a Watchdog<'a>,
     frames: Frames<'a>,
     client: Client,
+    /// Set on a SASL listener.
+    session: Option<Session<'a>>,
     producing: VecDeque<Producing>,
 }
 
 impl Connection<'_> {
     async fn run(&mut self) -> Result<(), Close> {
+        Box::pin(self.authenticate(None)).await?;
         let result = self.read_requests().await;
         // Requests that came before a bad one are still answered.
-        if matches!(result, Ok(()) | Err(Close::Frame(_) | Close::Wire(_))) {
+        if matches!(result, Ok(()) | Err(Close::Frame(_) | Close::Wire(_) | Close::Expired)) {
             self.answer_all_produces().await?;
         }
         result
+    }
+
+    /// Runs a SASL exchange, if the listener has SASL. `first` is the handshake of a later one.
+    async fn authenticate(&mut self, first: Option<Bytes>) -> Result<(), Close> {
+        let Some(session) = &mut self.session else { return Ok(()) };
+        self.watchdog.expect(Awaiting::Nothing);
+        let principal = tokio::select! {
+            biased;
+            () = self.shared.drained() => Err(LoginError::Left),
+            result = log_in(&self.shared.context, &mut self.frames, session, first) => result,
+        };
+        self.client.authenticate(principal?);
+        Ok(())
     }
 
     async fn read_requests(&mut self) -> Result<(), Close> {
@@ -233,6 +272,15 @@ impl Connection<'_> {
     }
 
     async fn handle(&mut self, frame: Bytes) -> Result<(), Close> {
+        if let Some(session) = &self.session {
+            if frame.starts_with(&(ApiKey::SaslHandshake as i16).to_be_bytes()) {
+                self.answer_all_produces().await?;
+                return Box::pin(self.authenticate(Some(frame))).await;
+            }
+            if !session.is_live(std::time::Instant::now) {
+                return Err(Close::Expired);
+            }
+        }
         let (context, size_bytes) = (&self.shared.context, frame.len());
         let (header, request) = match wire::decode(frame) {
             Ok(decoded) => decoded,

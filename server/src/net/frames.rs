@@ -18,6 +18,10 @@ const READ_AHEAD_BYTES: usize = 64 << 10;
 /// A frame up to this size is not charged until all of it has come.
 const SHORT_FRAME_BYTES: usize = 4 << 10;
 
+/// No frame of a client that has yet to authenticate is larger. Such a frame is not charged until
+/// all of it has come, so a stranger cannot hold on to a pool's memory.
+const STRANGER_FRAME_BYTES: usize = 16 << 10;
+
 /// Larger frames are charged to a pool of their own.
 const SMALL_FRAME_BYTES: usize = 64 << 10;
 
@@ -38,6 +42,8 @@ pub enum FrameError {
     Tls,
     #[error("a request claims {0} bytes, and socket.request.max.bytes is {1}")]
     BadLength(i32, usize),
+    #[error("a request claims {0} bytes, and the limit before authentication is {1}")]
+    TooLongForStranger(i32, usize),
     #[error("a request arrives too slowly while others wait for memory")]
     TooSlow,
     #[error(transparent)]
@@ -54,6 +60,8 @@ pub struct Frames<'a> {
     budget: &'a Budget,
     spare: &'a SpareBuffer,
     max_bytes: usize,
+    /// The limit instead, while the client authenticates.
+    stranger_max_bytes: Option<usize>,
     /// What has been read and is not yet in a frame is `ahead[taken..]`.
     ahead: Vec<u8>,
     taken: usize,
@@ -85,11 +93,21 @@ impl<'a> Frames<'a> {
             budget,
             spare,
             max_bytes,
+            stranger_max_bytes: None,
             ahead: Vec::new(),
             taken: 0,
             arriving: None,
             is_at_end: false,
         }
+    }
+
+    /// Takes only frames up to `max_bytes`, and bare SASL messages too, until [`Frames::trust`].
+    pub fn distrust(&mut self, max_bytes: usize) {
+        self.stranger_max_bytes = Some(max_bytes.min(self.max_bytes).min(STRANGER_FRAME_BYTES));
+    }
+
+    pub fn trust(&mut self) {
+        self.stranger_max_bytes = None;
     }
 
     /// The next frame, without its length, or `None` once the client has closed. Dropping the future
@@ -132,15 +150,21 @@ impl<'a> Frames<'a> {
         let Some(claimed) = held.first_chunk().map(|&bytes| i32::from_be_bytes(bytes)) else {
             return Ok(false);
         };
+        let (allowed, is_stranger) = match self.stranger_max_bytes {
+            Some(max_bytes) => (0..=max_bytes, true),
+            None => (MIN_FRAME_BYTES..=self.max_bytes, false),
+        };
         let size_bytes = match usize::try_from(claimed) {
-            Ok(size_bytes) if (MIN_FRAME_BYTES..=self.max_bytes).contains(&size_bytes) => {
-                size_bytes
-            }
+            Ok(size_bytes) if allowed.contains(&size_bytes) => size_bytes,
             _ if held.starts_with(&[0x16, 0x03]) => return Err(FrameError::Tls),
+            _ if is_stranger => {
+                return Err(FrameError::TooLongForStranger(claimed, *allowed.end()));
+            }
             _ => return Err(FrameError::BadLength(claimed, self.max_bytes)),
         };
         let needed_bytes = match size_bytes {
             ..=SHORT_FRAME_BYTES => 4 + size_bytes,
+            _ if is_stranger => 4 + size_bytes,
             // A length alone must not be enough to take much of a pool.
             HUGE_FRAME_BYTES.. => READ_AHEAD_BYTES,
             _ => PREFIX_BYTES,
@@ -150,7 +174,7 @@ impl<'a> Frames<'a> {
         }
         let pool = if size_bytes > SMALL_FRAME_BYTES {
             &self.budget.large_requests
-        } else if held[4..PREFIX_BYTES] == (ApiKey::Produce as i16).to_be_bytes() {
+        } else if !is_stranger && held[4..PREFIX_BYTES] == (ApiKey::Produce as i16).to_be_bytes() {
             &self.budget.small_appends
         } else {
             &self.budget.control

@@ -6,6 +6,7 @@ mod encrypted;
 mod frames;
 mod link;
 mod listener;
+mod login;
 mod refusals;
 mod watchdog;
 mod writer;

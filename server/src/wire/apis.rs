@@ -22,6 +22,20 @@ pub struct Api {
     pub decode_body: fn(&mut Bytes, i16) -> Result<Request, String>,
 }
 
+/// A response with this throttle time, if its API has one.
+#[cfg(test)]
+macro_rules! throttled {
+    (SaslHandshake, $response:expr, $time_ms:expr) => {
+        $response
+    };
+    (SaslAuthenticate, $response:expr, $time_ms:expr) => {
+        $response
+    };
+    ($name:ident, $response:expr, $time_ms:expr) => {
+        $response.with_throttle_time_ms($time_ms)
+    };
+}
+
 macro_rules! apis {
     ($($name:ident($body:ident), $min:literal..=$max:literal, $shape:expr;)*) => {
         /// The body of a request.
@@ -55,8 +69,7 @@ macro_rules! apis {
                 use kafka_protocol::protocol::{self, Encodable};
                 let mut out = Vec::new();
                 match self {
-                    $(Self::$name(_) => <messages::$body as protocol::Request>::Response::default()
-                        .with_throttle_time_ms(throttle_time_ms)
+                    $(Self::$name(_) => throttled!($name, <messages::$body as protocol::Request>::Response::default(), throttle_time_ms)
                         .encode(&mut out, version)
                         .unwrap(),)*
                 }
@@ -355,6 +368,21 @@ apis! {
             ]))),
         ]))),
         field("validate_only", BOOL),
+    ];
+    SaslHandshake(SaslHandshakeRequest), 0..=1, [field("mechanism", STRING)];
+    SaslAuthenticate(SaslAuthenticateRequest), 0..=2, [field("auth_bytes", BYTES)];
+    DescribeUserScramCredentials(DescribeUserScramCredentialsRequest), 0..=0, [
+        field("users", Array(&Struct(&[field("name", STRING)]))),
+    ];
+    AlterUserScramCredentials(AlterUserScramCredentialsRequest), 0..=0, [
+        field("deletions", Array(&Struct(&[field("name", STRING), field("mechanism", INT8)]))),
+        field("upsertions", Array(&Struct(&[
+            field("name", STRING),
+            field("mechanism", INT8),
+            field("iterations", INT32),
+            field("salt", BYTES),
+            field("salted_password", BYTES),
+        ]))),
     ];
 }
 

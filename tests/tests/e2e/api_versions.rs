@@ -70,6 +70,10 @@ fn served(client: &Client) -> Vec<(i16, [i16; 2], [i16; 2])> {
         row::<ListConfigResourcesRequest>(client),
         row::<DescribeClientQuotasRequest>(client),
         row::<AlterClientQuotasRequest>(client),
+        row::<SaslHandshakeRequest>(client),
+        row::<SaslAuthenticateRequest>(client),
+        row::<DescribeUserScramCredentialsRequest>(client),
+        row::<AlterUserScramCredentialsRequest>(client),
     ]
 }
 

@@ -30,6 +30,7 @@ mod metrics;
 mod produce;
 mod quotas;
 mod request_metrics;
+mod sasl;
 mod start_up;
 mod storage;
 mod tls;

@@ -3,8 +3,9 @@
 //! Every call runs on a blocking thread, and a write is synced when it returns. The file gets its
 //! name only once it has its tables and its owner, so a crash leaves a whole store or none.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
@@ -15,6 +16,8 @@ use super::records::{Owner, Record};
 
 const FILE_NAME: &str = "raft.redb";
 const UNFINISHED_NAME: &str = "raft.redb.tmp";
+/// The store holds credentials.
+const PRIVATE: u32 = 0o600;
 /// The state machine lives in memory, so the store is read little after start-up.
 const CACHE_BYTES: usize = 1 << 20;
 
@@ -150,7 +153,10 @@ fn open_database(dir: &Path, owner: &Owner) -> Result<Database, redb::Error> {
     }
     let found: Option<Owner> = get(&database.begin_read()?.open_table(STATE)?, OWNER)?;
     let problem = match found {
-        Some(found) if found == *owner => return Ok(database),
+        Some(found) if found == *owner => {
+            make_private(&dir.join(FILE_NAME));
+            return Ok(database);
+        }
         Some(found) => format!(
             "it belongs to {} of cluster {}, not to {} of cluster {}",
             found.id, found.cluster_id, owner.id, owner.cluster_id
@@ -164,7 +170,7 @@ fn create(builder: &redb::Builder, dir: &Path, owner: &Owner) -> Result<Database
     fs::create_dir_all(dir)?;
     let unfinished = dir.join(UNFINISHED_NAME);
     // Empties whatever an interrupted first start left.
-    File::create(&unfinished)?;
+    File::options().write(true).create(true).truncate(true).mode(PRIVATE).open(&unfinished)?;
     let database = builder.create(&unfinished)?;
     let transaction = database.begin_write()?;
     transaction.open_table(LOG)?;
@@ -172,6 +178,13 @@ fn create(builder: &redb::Builder, dir: &Path, owner: &Owner) -> Result<Database
     transaction.commit()?;
     fs::rename(unfinished, dir.join(FILE_NAME))?;
     Ok(database)
+}
+
+/// Only a file's owner can do this, and a broker that is not the owner must still start.
+fn make_private(path: &Path) {
+    if let Err(error) = fs::set_permissions(path, Permissions::from_mode(PRIVATE)) {
+        tracing::warn!("cannot make {} private to its owner: {error}", path.display());
+    }
 }
 
 fn to_io(error: redb::Error) -> io::Error {

@@ -1,3 +1,4 @@
+mod credentials;
 mod edits;
 mod lifecycle;
 mod quotas;

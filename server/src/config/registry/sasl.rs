@@ -4,22 +4,37 @@ use super::group::Group;
 use crate::config::setting::{
     Status, boolean, class, double, int, list, long, password, short, string,
 };
+use crate::config::users::check_first_users;
 
 #[rustfmt::skip]
 pub(super) const GROUPS: &[Group] = &[
     Group {
         title: "SASL",
-        status: Status::NoEffect("this version has no SASL listeners"),
+        status: Status::Honoured,
         settings: &[
-            int("connection.failed.authentication.delay.ms", "100").min(0),
-            long("connections.max.reauth.ms", "0"),
+            list("sasl.enabled.mechanisms", "GSSAPI").per_broker()
+                .help("A SASL listener's mechanisms. It must be set, to some of `PLAIN`, `SCRAM-SHA-256` and `SCRAM-SHA-512`."),
+            password("sasl.jaas.config").per_broker()
+                .help("PLAIN's users. It is read only as `listener.name.NAME.plain.sasl.jaas.config`."),
+            password("tailrace.scram.bootstrap.users").rule(check_first_users)
+                .help("The users to create if the cluster has never had one, such as `SCRAM-SHA-512=[name=admin,password=PASSWORD]`."),
+            long("connections.max.reauth.ms", "0")
+                .help("How long a SASL session lasts before the client must authenticate again. 0 is for ever."),
+            int("connection.failed.authentication.delay.ms", "100").min(0)
+                .help("How long a client waits to hear that its SASL authentication failed."),
+            int("sasl.server.max.receive.size", "524288").min(1)
+                .help("The largest request before authentication. More than 16384 counts as 16384."),
+        ],
+    },
+    Group {
+        title: "Other SASL mechanisms and plug-ins",
+        status: Status::NoEffect("this version has only PLAIN and SCRAM, for clients"),
+        settings: &[
             long("delegation.token.expiry.check.interval.ms", "3600000").min(1),
             long("delegation.token.expiry.time.ms", "86400000").min(1),
             long("delegation.token.max.lifetime.ms", "604800000").min(1),
             password("delegation.token.secret.key"),
             class("sasl.client.callback.handler.class", ""),
-            list("sasl.enabled.mechanisms", "GSSAPI").per_broker(),
-            password("sasl.jaas.config").per_broker(),
             string("sasl.kerberos.kinit.cmd", "/usr/bin/kinit").per_broker(),
             long("sasl.kerberos.min.time.before.relogin", "60000").per_broker(),
             list("sasl.kerberos.principal.to.local.rules", "DEFAULT").per_broker(),
@@ -67,7 +82,6 @@ pub(super) const GROUPS: &[Group] = &[
             string("sasl.oauthbearer.sub.claim.name", "sub"),
             string("sasl.oauthbearer.token.endpoint.url", ""),
             class("sasl.server.callback.handler.class", ""),
-            int("sasl.server.max.receive.size", "524288"),
         ],
     },
 ];

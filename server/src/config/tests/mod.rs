@@ -5,6 +5,7 @@ mod listeners;
 mod live;
 mod refusals;
 mod registry;
+mod sasl;
 mod sources;
 mod tls;
 mod topics;

@@ -166,6 +166,7 @@ pub const ALL: &[Intended] = &[
             "* keys.*[log.cleaner.dedupe.buffer.size].read_only",
             "* keys.*[max.connections].read_only",
             "* keys.*[producer.id.expiration.ms].read_only",
+            "* keys.*[sasl.*].read_only",
         ],
     ),
     differs("unknown-broker-key", "broker_settings", ["0", "40"], &["* unknown key.*.error_code"]),

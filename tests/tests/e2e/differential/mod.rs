@@ -13,6 +13,7 @@ mod manual;
 mod offsets;
 mod quotas;
 mod records;
+mod sasl;
 mod side;
 
 use std::collections::BTreeSet;
@@ -53,6 +54,7 @@ scripts!(
     records::reading,
     records::sessions,
     records::trimming,
+    sasl::credentials,
 );
 
 fn play(address: &str, prefix: &str, script: fn(&mut Side)) -> Transcript {

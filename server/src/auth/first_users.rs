@@ -1,0 +1,35 @@
+//! `tailrace.scram.bootstrap.users`: the users of a cluster that has never had one.
+
+use kafka_protocol::ResponseError;
+use ring::rand::{SystemRandom, generate};
+
+use super::credential::{from_password, hash_of, salt_from};
+use crate::cluster::{Cluster, CredentialChange, Refusal};
+use crate::config::FirstUser;
+
+/// Call before any client is served.
+pub async fn create_first_users(cluster: &Cluster, users: Vec<FirstUser>) -> Result<(), Refusal> {
+    if users.is_empty() {
+        return Ok(());
+    }
+    if !cluster.images().borrow().credentials().is_untouched() {
+        tracing::info!("tailrace.scram.bootstrap.users is ignored: the cluster has had users");
+        return Ok(());
+    }
+    let changes: Option<Vec<_>> = users.iter().map(change).collect();
+    let changes = changes.ok_or_else(|| {
+        Refusal::new(ResponseError::UnknownServerError, "the system gives no random numbers")
+    })?;
+    cluster.change_credentials(changes).await.into_iter().collect::<Result<(), _>>()?;
+    for user in users {
+        tracing::info!("created the {} user {:?}", user.mechanism.name(), user.name);
+    }
+    Ok(())
+}
+
+fn change(user: &FirstUser) -> Option<CredentialChange> {
+    let hash = hash_of(user.mechanism)?;
+    let random: [u8; 32] = generate(&SystemRandom::new()).ok()?.expose();
+    let credential = from_password(hash, &user.password.0, &salt_from(&random), user.iterations)?;
+    Some(CredentialChange { user: user.name.clone(), hash, credential: Some(credential) })
+}

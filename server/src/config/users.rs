@@ -1,0 +1,92 @@
+//! Mechanisms, and the users that settings name.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+/// Kafka's bounds. The least is the default.
+pub const SCRAM_ITERATIONS: RangeInclusive<u32> = 4096..=16384;
+
+pub const MAX_USER_NAME_BYTES: usize = 255;
+
+/// A SASL mechanism.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    Plain,
+    ScramSha256,
+    ScramSha512,
+}
+
+impl Mechanism {
+    pub fn name(self) -> &'static str {
+        match self {
+            Mechanism::Plain => "PLAIN",
+            Mechanism::ScramSha256 => "SCRAM-SHA-256",
+            Mechanism::ScramSha512 => "SCRAM-SHA-512",
+        }
+    }
+
+    pub(super) fn named(name: &str) -> Option<Mechanism> {
+        let all = [Mechanism::Plain, Mechanism::ScramSha256, Mechanism::ScramSha512];
+        all.into_iter().find(|it| it.name() == name)
+    }
+}
+
+/// Text that is never printed.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Password(pub String);
+
+impl fmt::Debug for Password {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("[hidden]")
+    }
+}
+
+/// An item of `tailrace.scram.bootstrap.users`. Its mechanism is not PLAIN.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FirstUser {
+    pub name: String,
+    pub mechanism: Mechanism,
+    pub password: Password,
+    pub iterations: u32,
+}
+
+pub(super) fn check_first_users(list: &str) -> Result<(), &'static str> {
+    first_users(list).map(drop).ok_or(
+        "a list of SCRAM-SHA-256=[name=NAME,password=PASSWORD] or the same with SCRAM-SHA-512, \
+         each perhaps with iterations from 4096 to 16384",
+    )
+}
+
+pub(super) fn first_users(mut list: &str) -> Option<Vec<FirstUser>> {
+    let mut users = Vec::new();
+    while !list.is_empty() {
+        let (mechanism, mut rest) = list.split_once("=[")?;
+        let mechanism = Mechanism::named(mechanism).filter(|&it| it != Mechanism::Plain)?;
+        let (mut name, mut password, mut iterations) = (None, None, *SCRAM_ITERATIONS.start());
+        loop {
+            let (key, tail) = rest.split_once('=')?;
+            let (value, tail) = match tail.strip_prefix('"') {
+                Some(quoted) => quoted.split_once('"')?,
+                None => tail.split_at(tail.find([',', ']'])?),
+            };
+            match key.trim() {
+                "name" => name = Some(value),
+                "password" => password = Some(value),
+                "iterations" => iterations = value.parse().ok()?,
+                _ => return None,
+            }
+            if let Some(next) = tail.strip_prefix(']') {
+                list = next.trim_start_matches([',', ' ']);
+                break;
+            }
+            rest = tail.strip_prefix(',')?;
+        }
+        users.push(FirstUser {
+            name: name.filter(|it| (1..=MAX_USER_NAME_BYTES).contains(&it.len()))?.into(),
+            mechanism,
+            password: Password(password.filter(|it| !it.is_empty())?.into()),
+            iterations: Some(iterations).filter(|it| SCRAM_ITERATIONS.contains(it))?,
+        });
+    }
+    Some(users)
+}
