@@ -64,6 +64,15 @@ fn says(fault: &Fault) -> String {
         Fault::UnknownIssuer | Fault::BadSignature => {
             "is not trusted: no authority in the trust store signed it".to_owned()
         }
+        // rustls passes these on from webpki without a variant of its own.
+        Fault::Other(other) => match other.0.to_string().as_str() {
+            "UnsupportedCertVersion" => {
+                "is not X.509 v3; sign it again with an extension, such as extendedKeyUsage"
+                    .to_owned()
+            }
+            "CaUsedAsEndEntity" => "is an authority's own; issue one with CA:FALSE".to_owned(),
+            other => format!("is not accepted: {other}"),
+        },
         other => format!("is not accepted: {other}"),
     }
 }

@@ -19,6 +19,19 @@ fn tls_settings_that_cannot_work_stop_the_start() {
 }
 
 #[test]
+fn sasl_listener_heeds_only_its_own_client_auth() {
+    // It has no stores, so each that it needs is an error.
+    let refusal = |key| {
+        let file = format!("listeners=SASL_SSL://:9093\n{key}=required");
+        load_with(file, Inputs::default()).unwrap_err()
+    };
+    let shared = refusal("ssl.client.auth");
+    assert!(!shared.to_string().contains("ssl.truststore"), "{shared}");
+    assert_has(&format!("{:?}", shared.warnings()), "set listener.name.sasl_ssl.ssl.client.auth");
+    assert_has(&refusal("listener.name.sasl_ssl.ssl.client.auth").to_string(), "ssl.truststore");
+}
+
+#[test]
 fn old_versions_are_left_out_with_a_warning() {
     let settings = load(format!("{SSL}ssl.enabled.protocols=TLSv1.2,TLSv1.1,TLSv1"));
     assert_has(&warnings(&settings), "only these are offered: TLSv1.2\n");

@@ -4,7 +4,7 @@ use std::net::TcpStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rcgen::{DnType, DnValue};
+use rcgen::{BasicConstraints, DnType, DnValue, IsCa};
 use rustls::SignatureScheme;
 use rustls::client::ResolvesClientCert;
 use rustls::sign::CertifiedKey;
@@ -120,7 +120,10 @@ fn each_failed_handshake_is_one_clear_line_and_a_probe_is_none() {
 
     assert!(Client::try_connect(&address).is_err());
     assert!(logged(&server, "sent plaintext to a TLS port").contains("with 127.0.0.1:"));
+    let authority =
+        pki.issue_with("ann", |it| it.is_ca = IsCa::Ca(BasicConstraints::Unconstrained));
     for (config, why) in [
+        (pki.client_as(&authority), "is an authority's own"),
         (pki.client(), "showed no certificate"),
         (pki.client_as(&pki.issue_expired("ann")), "certificate has expired"),
         (pki.client_as(&stranger.issue("ann")), "certificate is not trusted"),
@@ -131,6 +134,6 @@ fn each_failed_handshake_is_one_clear_line_and_a_probe_is_none() {
     }
     assert!(connects(&address, &pki.client_as(&pki.issue("ann"))));
     server.stop();
-    assert_eq!(server.stderr().matches("TLS handshake").count(), 5);
+    assert_eq!(server.stderr().matches("TLS handshake").count(), 6);
     assert!(!server.stderr().contains("readable by others"));
 }
