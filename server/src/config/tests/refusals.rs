@@ -62,7 +62,7 @@ listener.name.a.plain.sasl.jaas.config=Module required
 ssl.keystore.key=-----BEGIN PRIVATE KEY-----
 MIIhunter2+A
 tailrace.remote.endpoint=https://me:hunter2@store
-ssl.keystore.type=JKS\\
+ssl.provider=SunJSSE\\
 ssl.truststore.password=hunter2
 zookeeper.ssl.keystore.password=hunter2
 ";
