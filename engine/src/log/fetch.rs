@@ -16,6 +16,9 @@ use crate::types::Offset;
 /// From this size on, sending from the page cache costs less than copying from the tail.
 const ZERO_COPY_MIN_BYTES: usize = 32 << 10;
 
+/// A larger read is copied from the page cache, since a slow reader would keep the tail's memory.
+const TAIL_COPY_MAX_BYTES: u64 = 256 << 10;
+
 impl ShardLog {
     /// Says where the requested batches are, if that is in memory or the page cache. `None` means
     /// that they, or the way to them, are on the disk. A read of the tail finishes without waiting.
@@ -89,7 +92,8 @@ impl ShardLog {
             _ => return Ok(plan),
         };
         plan.first_batch_bytes = first.header.size_bytes();
-        plan.source = match request.will_copy && self.tail.holds(segment, from) {
+        let prefers_tail = request.will_copy && to - from <= TAIL_COPY_MAX_BYTES;
+        plan.source = match prefers_tail && self.tail.holds(segment, from) {
             true => Source::Memory(self.tail.slices(segment, from, to)),
             false => self.source(segment, from..to, patience, generation).await?,
         };

@@ -105,7 +105,6 @@ impl Encrypted {
                 };
                 match read {
                     None => {
-                        *input = Bytes::new();
                         self.has_input.set(false);
                         break;
                     }
@@ -116,10 +115,13 @@ impl Encrypted {
                 *input = fresh.into();
             }
             session.read_tls(&mut input.reader())?;
-            let state = session.process_new_packets().map_err(io::Error::other)?;
-            // A peer that asks for replies, such as to renegotiation, must also read them.
-            if state.tls_bytes_to_write() > 4 * STEP_BYTES {
-                return Err(io::Error::other("it sends TLS messages and reads no reply"));
+            if input.is_empty() {
+                *input = Bytes::new();
+            }
+            session.process_new_packets().map_err(io::Error::other)?;
+            // The peer may be waiting for a reply, as to renegotiation. rustls bounds how many it owes.
+            if self.unsent_bytes.get() == 0 && session.wants_write() {
+                let _ = session.write_tls(&mut Outlet(socket));
             }
         }
         Ok((received > 0).then_some(received))
