@@ -85,7 +85,7 @@ class Broker:
         self._process.wait()
 
 
-def _free_port() -> int:
+def free_port() -> int:
     """One below the kernel's own range, so that no connection takes it during a restart."""
     for port in _unused_ports:
         with suppress(OSError), socket.create_server(("127.0.0.1", port)):
@@ -94,15 +94,16 @@ def _free_port() -> int:
 
 
 def tailrace(directory: Path, settings: Sequence[str] = ()) -> Broker:
-    address = f"127.0.0.1:{_free_port()}"
-    place: list[Argument] = ["--data-dir", directory / "data", "--listen", address]
+    place: list[Argument] = ["--data-dir", directory / "data"]
+    if not any(setting.startswith("listeners=") for setting in settings):
+        place += ["--listen", f"127.0.0.1:{free_port()}"]
     settings = ["tailrace.http.listener=127.0.0.1:0", *settings]
     overrides = [argument for setting in settings for argument in ("--override", setting)]
     return Broker([programs.tailrace(), "serve", *place, *overrides], directory, clean_exit=0)
 
 
 def kafka(directory: Path, settings: Sequence[str] = ()) -> Broker:
-    start: list[Argument] = [programs.ROOT / "tests/kafka/start", "--port", str(_free_port())]
+    start: list[Argument] = [programs.ROOT / "tests/kafka/start", "--port", str(free_port())]
     return Broker([*start, directory, *settings], directory, clean_exit=128 + signal.SIGTERM)
 
 

@@ -8,6 +8,9 @@ A library is driven by a small program in `clients/`:
 A record is a line of fields: key, value, then each header's name and value. A field is `-` for
 null, or `x` and hex digits. `consume` puts the partition and the offset first.
 
+`DRIVER_SETTINGS` in the environment holds KEY=VALUE lines, in the client's own names. franz-go has
+none, so it takes librdkafka's for TLS and SASL.
+
 Java's also has `transact BOOTSTRAP TOPIC`, which sends stdin's records twice, aborting and then
 committing. franz-go's also has:
 
@@ -18,7 +21,7 @@ committing. franz-go's also has:
 """
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import groupby
 from typing import Protocol
 
@@ -34,14 +37,20 @@ class Client(Protocol):
 
 
 class Driver:
-    def __init__(self, command: Callable[[], list[Argument]]) -> None:
+    def __init__(
+        self, command: Callable[[], list[Argument]], settings: Mapping[str, str] | None = None
+    ) -> None:
         self._command = command
+        lines = "".join(f"{key}={value}\n" for key, value in (settings or {}).items())
+        self._variables = {"DRIVER_SETTINGS": lines}
 
     def produce(self, bootstrap: str, topic: str, records: list[Record], codec: str) -> None:
-        run([*self._command(), "produce", bootstrap, topic, codec], _lines(records))
+        command = [*self._command(), "produce", bootstrap, topic, codec]
+        run(command, _lines(records), variables=self._variables)
 
     def consume(self, bootstrap: str, topic: str, partitions: int, count: int) -> list[Stored]:
-        done = run([*self._command(), "consume", bootstrap, topic, str(partitions), str(count)])
+        command = [*self._command(), "consume", bootstrap, topic, str(partitions), str(count)]
+        done = run(command, variables=self._variables)
         return [_parse(line) for line in done.stdout.decode().splitlines()]
 
 

@@ -2,18 +2,22 @@
 
 import os
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 Argument = str | bytes | Path
 
 
 def run(
-    command: Sequence[Argument], stdin: bytes = b"", timeout_s: float = 90
+    command: Sequence[Argument],
+    stdin: bytes = b"",
+    timeout_s: float = 90,
+    variables: Mapping[str, str] | None = None,
 ) -> subprocess.CompletedProcess[bytes]:
     shown = " ".join(os.fsdecode(argument) for argument in command)[:500]
     try:
-        done = subprocess.run(command, input=stdin, capture_output=True, timeout=timeout_s)
+        env = {**os.environ, **(variables or {})}
+        done = subprocess.run(command, input=stdin, capture_output=True, timeout=timeout_s, env=env)
     except subprocess.TimeoutExpired as late:
         raise AssertionError(f"{shown} ran over {timeout_s} s:\n{_tail(late.stderr)}") from None
     if done.returncode != 0:

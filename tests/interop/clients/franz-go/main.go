@@ -48,7 +48,7 @@ func main() {
 func connect(bootstrap string, options ...kgo.Opt) *kgo.Client {
 	logger := kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil)
 	options = append(options, kgo.SeedBrokers(bootstrap), kgo.WithLogger(logger))
-	return must(kgo.NewClient(options...))
+	return must(kgo.NewClient(append(options, security()...)...))
 }
 
 func create(bootstrap, name string, partitions int, settings []string) {

@@ -25,6 +25,9 @@ public final class Driver {
 
     public static void main(String[] args) throws ExecutionException, InterruptedException {
         Map<String, Object> settings = new HashMap<>(Map.of("bootstrap.servers", args[1]));
+        System.getenv().getOrDefault("DRIVER_SETTINGS", "").lines()
+                .map(line -> line.split("=", 2))
+                .forEach(pair -> settings.put(pair[0], pair[1]));
         String topic = args[2];
         switch (args[0]) {
             case "produce" -> produce(settings, topic, args[3]);

@@ -122,12 +122,23 @@ static void consume(rd_kafka_conf_t *conf, const char *name, int partitions, int
     rd_kafka_destroy(client);
 }
 
+static void set_from_environment(rd_kafka_conf_t *conf) {
+    char *lines = getenv("DRIVER_SETTINGS");
+    for (char *line = lines ? strtok(lines, "\n") : NULL; line; line = strtok(NULL, "\n")) {
+        char *equals = strchr(line, '=');
+        if (!equals) fail("a setting is not KEY=VALUE");
+        *equals = 0;
+        set(conf, line, equals + 1);
+    }
+}
+
 int main(int argc, char **argv) {
     int producing = argc == 5 && strcmp(argv[1], "produce") == 0;
     int consuming = argc == 6 && strcmp(argv[1], "consume") == 0;
     if (!producing && !consuming) fail("usage: driver produce|consume BOOTSTRAP TOPIC ARGUMENT...");
     rd_kafka_conf_t *conf = rd_kafka_conf_new();
     set(conf, "bootstrap.servers", argv[2]);
+    set_from_environment(conf);
     if (producing) produce(conf, argv[3], argv[4]);
     if (consuming) consume(conf, argv[3], atoi(argv[4]), atoi(argv[5]));
     return 0;

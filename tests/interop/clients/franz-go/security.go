@@ -1,0 +1,41 @@
+package main
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"os"
+	"strings"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
+)
+
+// security gives the TLS and SASL options that DRIVER_SETTINGS asks for.
+func security() []kgo.Opt {
+	settings := map[string]string{}
+	for line := range strings.Lines(os.Getenv("DRIVER_SETTINGS")) {
+		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
+		settings[key] = value
+	}
+	var options []kgo.Opt
+	if strings.HasSuffix(settings["security.protocol"], "SSL") {
+		config := &tls.Config{RootCAs: x509.NewCertPool()}
+		config.RootCAs.AppendCertsFromPEM(must(os.ReadFile(settings["ssl.ca.location"])))
+		if certificate := settings["ssl.certificate.location"]; certificate != "" {
+			identity := must(tls.LoadX509KeyPair(certificate, settings["ssl.key.location"]))
+			config.Certificates = append(config.Certificates, identity)
+		}
+		options = append(options, kgo.DialTLSConfig(config))
+	}
+	user, password := settings["sasl.username"], settings["sasl.password"]
+	switch settings["sasl.mechanism"] {
+	case "PLAIN":
+		options = append(options, kgo.SASL(plain.Auth{User: user, Pass: password}.AsMechanism()))
+	case "SCRAM-SHA-256":
+		options = append(options, kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha256Mechanism()))
+	case "SCRAM-SHA-512":
+		options = append(options, kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha512Mechanism()))
+	}
+	return options
+}
