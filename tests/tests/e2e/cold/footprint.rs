@@ -1,15 +1,13 @@
 //! What reading the disk leaves behind, and what it is counted as.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::time::{Duration, Instant};
 
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-use tailrace_engine::internal::{Disk, OpenMode};
 use tailrace_tests::requests::list_offsets;
-use tailrace_tests::{Backend, Client, TestBroker, eventually, on_both_backends};
+use tailrace_tests::{Backend, Client, TestBroker, on_both_backends};
 
-use super::{HTTP, assert_replays, evict, fill, metric, segments, unread_topic};
+use super::{HTTP, assert_replays, cached_bytes, evict, evict_all, fill, metric, unread_topic};
 
 on_both_backends!(
     replay_is_whole_and_leaves_nothing_in_the_page_cache,
@@ -26,24 +24,6 @@ fn source_bytes(broker: &TestBroker, client: &mut Client, source: &str) -> u64 {
     // The last send is counted by the time that the next request is answered.
     client.new_producer();
     metric(broker, "tailrace_fetch_source_bytes_total", &[("source", source)])
-}
-
-fn cached_bytes(partition_dir: &Path) -> u64 {
-    let disk = Disk::real(&[]);
-    let cached = segments(partition_dir).into_iter().map(|path| {
-        let file = disk.open(&path, OpenMode::Write).unwrap();
-        let pages = (0..file.size_bytes().unwrap()).step_by(4096);
-        4096 * pages.filter(|&position| file.is_resident(position, 1)).count() as u64
-    });
-    cached.sum()
-}
-
-/// Pages that are still being written stay, so it may take more than one try.
-fn evict_all(partition_dir: &Path) {
-    eventually("the log is evicted", || {
-        evict(partition_dir);
-        (cached_bytes(partition_dir) == 0).then_some(())
-    });
 }
 
 fn replay_is_whole_and_leaves_nothing_in_the_page_cache(backend: Backend) {

@@ -1,5 +1,6 @@
 //! The cold lane, as clients meet it.
 
+mod encrypted;
 mod footprint;
 mod isolation;
 mod scrubbing;
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use rustix::fs::{Advice, fadvise};
+use tailrace_engine::internal::{Disk, OpenMode};
 use tailrace_tests::batches::{at, of_size, whole};
 use tailrace_tests::http::LISTENER as HTTP;
 use tailrace_tests::requests::{create_topics, new_topic, unique_name};
@@ -70,4 +72,22 @@ fn evict(partition_dir: &Path) {
         file.sync_all().unwrap();
         fadvise(&file, 0, None, Advice::DontNeed).unwrap();
     }
+}
+
+fn cached_bytes(partition_dir: &Path) -> u64 {
+    let disk = Disk::real(&[]);
+    let cached = segments(partition_dir).into_iter().map(|path| {
+        let file = disk.open(&path, OpenMode::Write).unwrap();
+        let pages = (0..file.size_bytes().unwrap()).step_by(4096);
+        4096 * pages.filter(|&position| file.is_resident(position, 1)).count() as u64
+    });
+    cached.sum()
+}
+
+/// Pages that are still being written stay, so it may take more than one try.
+fn evict_all(partition_dir: &Path) {
+    eventually("the log is evicted", || {
+        evict(partition_dir);
+        (cached_bytes(partition_dir) == 0).then_some(())
+    });
 }
