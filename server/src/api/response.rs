@@ -12,6 +12,9 @@ use crate::wire;
 /// Records smaller than this are copied into the response, which is cheaper than a piece of their own.
 const COPY_BELOW_BYTES: usize = 1024;
 
+/// None is copied into a response that is this large already.
+const COPY_UNTIL_BYTES: usize = 256 << 10;
+
 /// Why a connection must be closed instead of answered.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -139,7 +142,7 @@ impl Outgoing {
             Source::Staged(staged) => self.insert(staged.range.size_bytes, Piece::Staged(staged)),
             Source::Memory(slices) => {
                 for slice in slices {
-                    if slice.len() < COPY_BELOW_BYTES {
+                    if slice.len() < COPY_BELOW_BYTES && self.buffer.len() < COPY_UNTIL_BYTES {
                         self.buffer.extend_from_slice(&slice);
                     } else {
                         self.insert(slice.len(), Piece::Bytes(slice));

@@ -69,7 +69,7 @@ pub fn salt_from(bytes: &[u8]) -> Vec<u8> {
 /// What an unknown user is challenged with: the same each time, and like a real user's.
 pub fn decoy(hash: ScramHash, user: &str, credentials: &Credentials) -> Credential {
     let made_up = sign(hash, credentials.decoy_key(), user.as_bytes());
-    let model = credentials.iter().next().and_then(|(_, own)| own.get(&hash));
+    let model = credentials.iter().find_map(|(_, own)| own.get(&hash));
     Credential {
         salt: Hidden(salt_from(&made_up)),
         iterations: model.map_or(*SCRAM_ITERATIONS.start(), |it| it.iterations),

@@ -9,6 +9,8 @@ use super::layers::{Entry, Layers};
 use super::registry::{self, PROTOCOLS};
 use super::sasl::{self, SaslConfig};
 use super::scoped::Scoped;
+use super::users::Mechanism;
+
 use super::setting::items;
 use super::tls::{self, CLIENT_AUTH, TlsConfig};
 
@@ -85,15 +87,32 @@ pub(super) fn resolve(
     }
     if let Some(entry) = configured.or(layers.find("listener.security.protocol.map")) {
         for listener in &mut listeners {
+            if listener.name.contains('.') && names.is_secure(listener) {
+                let message = format!(
+                    "listener {} needs a name with no dot, for its own settings",
+                    listener.name
+                );
+                report.error(&entry.origin, message);
+            }
             let values = Scoped { listener: &listener.name, layers, overrides };
             let protocol = names.protocol(listener);
             let (has_tls, has_sasl) = (protocol.ends_with("SSL"), protocol.starts_with("SASL"));
             let tls = has_tls.then(|| tls::resolve(&values, has_sasl, &entry.origin, report));
             let sasl = has_sasl.then(|| sasl::resolve(&values, &entry.origin, report));
+            if (matches!(tls, Some(None)) || matches!(sasl, Some(None))) {
+                report.error(
+                    &entry.origin,
+                    format!(
+                        "listener {} is not started, since its security could not be set up",
+                        listener.name
+                    ),
+                );
+            }
             (listener.tls, listener.sasl) = (tls.flatten(), sasl.flatten());
         }
     }
     check_client_auth(layers, overrides, &listeners, &names, report);
+    check_overrides(overrides, &listeners, &names, report);
     if let Some(entry) = layers.find("advertised.listeners") {
         let advertised = names.clients(entry, report);
         if listen.is_none() || entry.origin.source() > Source::File {
@@ -130,6 +149,54 @@ fn check_client_auth(
     let shared = layers.find(CLIENT_AUTH).filter(|_| plain.len() == listeners.len());
     for Entry { key, origin, .. } in own.chain(shared).filter(|entry| entry.value != "none") {
         report.error(origin, format!("{key} cannot be honoured: it reaches no listener with TLS"));
+    }
+}
+
+/// A TLS or SASL key that reaches no listener would leave one less secure than was meant.
+fn check_overrides(
+    overrides: &[Entry],
+    listeners: &[Listener],
+    names: &Names,
+    report: &mut Report,
+) {
+    for Entry { key, origin, .. } in overrides {
+        let Some((name, setting, _)) = registry::per_listener(key) else { continue };
+        let name = name.to_ascii_uppercase();
+        let is_security = ["ssl.", "sasl.", "connections.max.reauth."]
+            .iter()
+            .any(|it| setting.name.starts_with(it));
+        if !is_security || names.controllers.contains(&name) {
+            continue;
+        }
+        let Some(listener) = listeners.iter().find(|it| it.name == name) else {
+            let message = format!("{key} has no effect: there is no listener named {name}");
+            match listeners.iter().any(|it| names.is_secure(it)) {
+                true => report.error(origin, message),
+                false => report.warn(origin, message),
+            }
+            continue;
+        };
+        let (protocol, family) = (
+            names.protocol(listener),
+            if setting.name.starts_with("ssl.") { "SSL" } else { "SASL" },
+        );
+        let mechanism = registry::split_listener(key)
+            .and_then(|(_, rest)| rest.strip_suffix(setting.name)?.strip_suffix('.'));
+        let is_enabled = |prefix: &str| {
+            let named = Mechanism::named(&prefix.to_ascii_uppercase());
+            listener
+                .sasl
+                .as_ref()
+                .is_none_or(|it| it.mechanisms.iter().any(|it| Some(it.0) == named))
+        };
+        if !protocol.contains(family) {
+            report.warn(origin, format!("{key} has no effect: listener {name} uses {protocol}"));
+        } else if mechanism.is_some_and(|it| !is_enabled(it)) {
+            report.warn(
+                origin,
+                format!("{key} has no effect: listener {name} has no such mechanism"),
+            );
+        }
     }
 }
 

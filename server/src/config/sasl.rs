@@ -103,6 +103,12 @@ fn plain_users(text: &str) -> Result<BTreeMap<String, Password>, String> {
         if name.is_empty() || password.is_empty() {
             return Err(format!("option {} has an empty name or password", index + 1));
         }
+        if password.contains("${") {
+            return Err(format!(
+                "option {} holds a placeholder, and those are not expanded",
+                index + 1
+            ));
+        }
         users.insert(name.to_owned(), Password(password));
     }
     if users.is_empty() {

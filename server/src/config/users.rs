@@ -84,7 +84,7 @@ pub(super) fn first_users(mut list: &str) -> Option<Vec<FirstUser>> {
         users.push(FirstUser {
             name: name.filter(|it| (1..=MAX_USER_NAME_BYTES).contains(&it.len()))?.into(),
             mechanism,
-            password: Password(password.filter(|it| !it.is_empty())?.into()),
+            password: Password(password.filter(|it| !it.is_empty() && !it.contains("${"))?.into()),
             iterations: Some(iterations).filter(|it| SCRAM_ITERATIONS.contains(it))?,
         });
     }

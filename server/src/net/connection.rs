@@ -104,9 +104,11 @@ impl Close {
     /// Whether this is just how clients leave.
     fn is_routine(&self) -> bool {
         match self {
-            Close::Idle | Close::Left | Close::Frame(FrameError::Io(_)) => true,
+            Close::Idle | Close::Left => true,
             Close::Login(LoginError::Left | LoginError::Frame(FrameError::Io(_))) => true,
-            Close::Send(error) => error.raw_os_error().is_some(),
+            Close::Frame(FrameError::Io(error)) | Close::Send(error) => {
+                error.raw_os_error().is_some()
+            }
             _ => false,
         }
     }

@@ -222,7 +222,12 @@ impl<'a> Frames<'a> {
     /// Reads and drops one more piece of what the client sends. False once it has closed.
     pub async fn discard(&mut self) -> bool {
         (self.arriving, self.taken) = (None, self.ahead.len());
-        !self.is_at_end && self.read_ahead().await.is_ok()
+        let socket = self.link.socket();
+        // Past any TLS session, which may have failed.
+        let mut dropped = Vec::with_capacity(READ_AHEAD_BYTES);
+        !self.is_at_end
+            && socket.readable().await.is_ok()
+            && matches!(socket.try_receive(&mut dropped, READ_AHEAD_BYTES), Ok(None | Some(1..)))
     }
 }
 

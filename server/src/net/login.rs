@@ -16,6 +16,9 @@ use crate::auth::{Failure, Session};
 /// How many failed logins one shard logs in a second.
 const LINES_PER_SECOND: u32 = 10;
 
+/// An exchange takes five at most. A stranger gets no more of the shard's time than this.
+const MAX_FRAMES: usize = 16;
+
 #[derive(Debug, thiserror::Error)]
 pub enum LoginError {
     #[error(transparent)]
@@ -26,6 +29,8 @@ pub enum LoginError {
     Hangup(#[from] Hangup),
     #[error("it did not authenticate within tailrace.handshake.timeout.ms")]
     TimedOut,
+    #[error("it sent {MAX_FRAMES} requests without authenticating")]
+    Endless,
     #[error("it left before it had authenticated")]
     Left,
 }
@@ -46,7 +51,7 @@ pub async fn log_in(
     frames.distrust(session.config.max_receive_bytes);
     let exchange = async {
         let mut exchange = SaslExchange::default();
-        loop {
+        for _ in 0..MAX_FRAMES {
             let frame = match first.take() {
                 Some(frame) => frame,
                 None => frames.next().await?.ok_or(LoginError::Left)?,
@@ -61,9 +66,10 @@ pub async fn log_in(
             }
             writer::write(frames.link, &context.partitions, out).await?;
             if let Some(principal) = session.principal() {
-                return Ok::<_, LoginError>(Ok(principal.clone()));
+                return Ok(Ok(principal.clone()));
             }
         }
+        Err(LoginError::Endless)
     };
     let within = context.node.settings.broker().handshake_timeout;
     match timeout(within, exchange).await.map_err(|_| LoginError::TimedOut)?? {

@@ -19,6 +19,19 @@ const KEYWORDS: [(&str, &str); 9] = [
 pub struct Certificate<'a>(X509Certificate<'a>);
 
 impl<'a> Certificate<'a> {
+    /// Whatever is trusted may sign for any principal, so a client's own certificate must not be.
+    pub fn check_authority(der: &[u8]) -> Result<(), String> {
+        let (_, it) = X509Certificate::from_der(der).map_err(|_| "a certificate is unusable")?;
+        // Version 1 has no way to say.
+        if it.is_ca() || it.version().0 == 0 {
+            return Ok(());
+        }
+        Err(format!(
+            "{:?} is not an authority; trust the one that signed it",
+            it.subject().to_string()
+        ))
+    }
+
     pub fn parse(der: &'a [u8]) -> Result<Certificate<'a>, String> {
         let parsed = X509Certificate::from_der(der);
         Ok(Certificate(parsed.map_err(|error| format!("a certificate is malformed ({error})"))?.1))

@@ -86,6 +86,7 @@ impl Contents {
     ) -> Result<Arc<dyn ClientCertVerifier>, String> {
         let mut roots = RootCertStore::empty();
         for authority in store::authorities(&auth.authorities, &self.authorities)? {
+            Certificate::check_authority(&authority)?;
             roots.add(authority).map_err(|error| format!("a certificate is unusable ({error})"))?;
         }
         if roots.is_empty() {

@@ -143,7 +143,7 @@ fn broker_description_hides_secrets(backend: Backend) {
         let it = entries.iter().find(|it| it.name.as_str() == key).unwrap();
         (it.value.as_deref(), it.config_source, it.read_only, it.is_sensitive)
     };
-    assert_eq!(facts("ssl.key.password"), (None, 4, false, true));
+    assert_eq!(facts("ssl.key.password"), (None, 4, true, true));
     assert_eq!(facts("num.partitions"), (Some("3"), 4, true, false));
     assert_eq!(facts("log.dirs").0, broker.data_dir().to_str());
 }
@@ -239,7 +239,7 @@ fn broker_key_that_cannot_take_effect_is_refused(backend: Backend) {
         ("log.segment.ms", InvalidConfig, "log.roll.ms"),
         ("log.retention.hours", InvalidRequest, "log.retention.ms"),
         ("max.connections", InvalidRequest, "start-up"),
-        ("ssl.key.password", InvalidRequest, "secret"),
+        ("ssl.key.password", InvalidRequest, "start-up"),
     ] {
         let (outcome, message) = edit(&mut client, BROKER, (SET, key, "5"));
         assert!(outcome == Err(code) && message.contains(why), "{key}: {outcome:?} {message}");

@@ -88,3 +88,38 @@ fn first_users_are_read_and_no_password_is_shown() {
         assert!(errors.contains(key) && !errors.contains("hunter2"), "{errors}");
     }
 }
+
+#[test]
+fn placeholder_is_never_taken_for_a_password() {
+    let loads = |file: String| load_with(file, Inputs::default()).is_ok();
+    let plain = |password| {
+        format!(
+            "{LISTENER}sasl.enabled.mechanisms=PLAIN\n\
+             listener.name.in.plain.sasl.jaas.config={MODULE} required user_ann=\"{password}\";"
+        )
+    };
+    let scram = |password| {
+        format!("tailrace.scram.bootstrap.users=SCRAM-SHA-512=[name=ann,password={password}]")
+    };
+    assert!(loads(plain("real")) && loads(scram("real")));
+    assert!(!loads(plain("${PW}")) && !loads(scram("${PW}")));
+}
+
+#[test]
+fn security_key_that_reaches_no_listener_is_reported() {
+    let with = |line| {
+        load_with(
+            format!("{LISTENER}sasl.enabled.mechanisms=SCRAM-SHA-512\n{line}"),
+            Inputs::default(),
+        )
+    };
+    let typo = with("listener.name.inn.connections.max.reauth.ms=5").unwrap_err().to_string();
+    assert!(typo.contains("no listener named INN"), "{typo}");
+    for (line, why) in [
+        ("listener.name.in.scram-sha512.connections.max.reauth.ms=5", "no such mechanism"),
+        ("listener.name.in.ssl.keystore.location=/a", "uses SASL_PLAINTEXT"),
+    ] {
+        let findings = format!("{:?}", with(line).unwrap().findings());
+        assert!(findings.contains(why), "{findings}");
+    }
+}

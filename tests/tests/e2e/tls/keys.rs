@@ -37,7 +37,9 @@ fn pkcs12_trust_store_admits_only_its_own() {
         ("ssl.truststore.password", "test-store"),
     ]));
     let key = include_str!("fixtures/key.pem").to_owned();
-    let trusted = Identity { key, certificate: CERTIFICATE.to_owned() };
+    // The authority in the store signed it.
+    let certificate = include_str!("fixtures/signed-certificate.pem").to_owned();
+    let trusted = Identity { key, certificate };
     assert!(connects(broker.address(), &pki.client_as(&trusted)));
     assert!(!connects(broker.address(), &pki.client_as(&pki.issue("other"))));
 }
@@ -102,4 +104,17 @@ fn unusable_keys_stop_the_start_with_one_line() {
         assert!(error.starts_with("listener SSL cannot use ") && error.contains(why), "{error}");
         assert!(error.lines().count() == 1 && !error.contains("hunter2"), "{error}");
     }
+}
+
+#[test]
+fn client_certificate_in_the_trust_store_stops_the_start() {
+    let (pki, directory) = (Pki::new(), tempfile::tempdir().unwrap());
+    let pinned = pki.issue("ann").pem();
+    let pinned = pki.write("pinned.pem", &pinned[pinned.find("-----BEGIN CERTIFICATE").unwrap()..]);
+    let more = [("ssl.client.auth", "required"), ("ssl.truststore.location", &*pinned)];
+    let builder = tailrace_server::Broker::builder().data_dir(directory.path());
+    let builder =
+        pki.settings(&more).into_iter().fold(builder, |it, (key, value)| it.set(key, value));
+    let error = builder.start().unwrap_err().to_string();
+    assert!(error.contains("CN=ann") && error.contains("is not an authority"), "{error}");
 }
