@@ -67,8 +67,11 @@ fn segments(partition_dir: &Path) -> Vec<PathBuf> {
 }
 
 fn evict(partition_dir: &Path) {
-    for entry in std::fs::read_dir(partition_dir).unwrap() {
-        let file = File::open(entry.unwrap().path()).unwrap();
+    // Other files come and go as the log is checkpointed.
+    let files = segments(partition_dir).into_iter();
+    for path in files.flat_map(|log| ["log", "index", "timeindex"].map(|it| log.with_extension(it)))
+    {
+        let file = File::open(path).unwrap();
         file.sync_all().unwrap();
         fadvise(&file, 0, None, Advice::DontNeed).unwrap();
     }
