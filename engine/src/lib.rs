@@ -67,7 +67,7 @@ pub mod internal {
     pub use crate::histogram::{BUCKET_BOUNDS_US, Histogram};
     pub use crate::io::{
         Devices, Disk, Faults, FaultyDisk, File, FileRange, Io, Lane, OpenMode, Socket, Space,
-        allow_huge_pages, choose_cores, host_name, listen, raise_open_file_limit,
+        allow_huge_pages, choose_cores, host_name, listen, open_file_limit, raise_open_file_limit,
     };
     pub use crate::log::{
         Appending, Commit, LogContext, Scanner, ShardLog, Upkeep, Verified, Watcher, verify,

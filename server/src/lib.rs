@@ -49,6 +49,7 @@ pub use broker::{Broker, BrokerBuilder, Error};
 pub mod internal {
     pub use crate::broker::{Totals, counters, start_dedicated, start_on_faulty_disk};
     pub use crate::config::{ConfigError, Finding, Inputs, Settings};
+    pub use crate::net::unusable_keys;
 
     /// The wire client.
     pub mod client {

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from support import programs
-from support.brokers import QUICK_GROUPS, StartBroker
-from support.process import Argument
+from support.brokers import QUICK_GROUPS, StartBroker, free_port
+from support.process import Argument, run
 
 # docs/compatibility.md gives the reason for each.
-LEFT_OUT = {"TestTxnEtl"}
+LEFT_OUT = {"TestOAuthAuth", "TestTxnEtl"}
 SKIP_THEMSELVES = {
     "Test848RegexBrokerResolves",
     "TestConsumeRegexShareSkipsInternal",
@@ -55,6 +55,26 @@ def test_franz_gos_integration_tests_pass(
     assert tests <= passed | skipped
     if pytestconfig.getoption("broker") == "tailrace":
         assert skipped == SKIP_THEMSELVES
+
+
+def test_franz_gos_scram_tests_pass(
+    start_broker: StartBroker, tmp_path: Path, pytestconfig: pytest.Config
+) -> None:
+    if pytestconfig.getoption("broker") != "tailrace":
+        pytest.skip("the first user comes from a setting of Tailrace's")
+    users = (f"SCRAM-SHA-{bits}=[name=ann,password=secret]" for bits in (256, 512))
+    settings = [
+        f"listeners=SASL_PLAINTEXT://127.0.0.1:{free_port()}",
+        "sasl.enabled.mechanisms=SCRAM-SHA-256,SCRAM-SHA-512",
+        f"tailrace.scram.bootstrap.users={','.join(users)}",
+    ]
+    command: list[Argument] = [programs.franz_go_tests(), "-test.v", "-test.run=^TestSCRAMAuth"]
+    with start_broker(tmp_path, settings) as broker:
+        for bits in (256, 512):
+            login = {"KGO_TEST_SCRAM": f"ann:secret:{bits}", "KGO_SEEDS": broker.bootstrap}
+            done = run(command, variables={**login, "KGO_TEST_SCRAM_SEEDS": broker.bootstrap})
+            passed = set(re.findall(r"--- PASS: (\S+)", done.stdout.decode()))
+            assert passed == {"TestSCRAMAuth", "TestSCRAMAuthBadCredentials"}
 
 
 def test_the_manual_lists_the_tests_that_do_not_run() -> None:

@@ -1,11 +1,12 @@
 //! `tailrace config check`: what `serve` would make of a settings file in this environment.
 
+use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use tailrace_server::internal::{Finding, Inputs, Settings};
+use tailrace_server::internal::{Inputs, Settings, unusable_keys};
 
 /// Prints findings on stderr and, if none is an error, the effective settings on stdout.
 pub fn run(file: &Path) -> anyhow::Result<ExitCode> {
@@ -14,6 +15,11 @@ pub fn run(file: &Path) -> anyhow::Result<ExitCode> {
     match Settings::load(&inputs) {
         Ok(settings) => {
             print(io::stderr(), labelled("warning", settings.findings()))?;
+            let faults = unusable_keys(&settings);
+            if !faults.is_empty() {
+                print(io::stderr(), labelled("error", &faults))?;
+                return Ok(ExitCode::FAILURE);
+            }
             print(io::stdout(), settings.effective().into_iter())?;
             Ok(ExitCode::SUCCESS)
         }
@@ -25,7 +31,7 @@ pub fn run(file: &Path) -> anyhow::Result<ExitCode> {
     }
 }
 
-fn labelled(label: &str, findings: &[Finding]) -> impl Iterator<Item = String> {
+fn labelled(label: &str, findings: &[impl Display]) -> impl Iterator<Item = String> {
     findings.iter().map(move |finding| format!("{label}: {finding}"))
 }
 

@@ -60,18 +60,43 @@ pub fn from_password(
     from_salted_password(hash, &salted, salt, iterations)
 }
 
-/// Unpredictable `bytes` as a salt that looks like those of Kafka's tools.
+const DIGITS: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
+
+/// At least 17 unpredictable `bytes` as a salt like those of Kafka's tools: 130 bits in base 36.
 pub fn salt_from(bytes: &[u8]) -> Vec<u8> {
-    let digit = |&byte: &u8| b"0123456789abcdefghijklmnopqrstuvwxyz"[usize::from(byte % 36)];
-    bytes.iter().take(25).map(digit).collect()
+    let mut number: Vec<u8> = bytes.iter().copied().take(17).collect();
+    if let Some(highest) = number.first_mut() {
+        *highest &= 0b11;
+    }
+    let mut salt = Vec::new();
+    while number.iter().any(|&byte| byte != 0) {
+        let mut rest = 0;
+        for byte in &mut number {
+            let part = rest << 8 | usize::from(*byte);
+            (*byte, rest) = ((part / DIGITS.len()) as u8, part % DIGITS.len());
+        }
+        salt.push(DIGITS[rest]);
+    }
+    salt.reverse();
+    salt
+}
+
+/// A salt of the same form as `model`. Tools other than Kafka's take a fixed number of random bytes.
+fn salt_like(model: &[u8], hash: ScramHash, seed: &[u8]) -> Vec<u8> {
+    if (20..=26).contains(&model.len()) && model.iter().all(|byte| DIGITS.contains(byte)) {
+        return salt_from(seed);
+    }
+    (0..=u8::MAX).flat_map(|block| sign(hash, seed, &[block])).take(model.len()).collect()
 }
 
 /// What an unknown user is challenged with: the same each time, and like a real user's.
 pub fn decoy(hash: ScramHash, user: &str, credentials: &Credentials) -> Credential {
     let made_up = sign(hash, credentials.decoy_key(), user.as_bytes());
     let model = credentials.iter().find_map(|(_, own)| own.get(&hash));
+    let salt =
+        model.map_or_else(|| salt_from(&made_up), |it| salt_like(&it.salt.0, hash, &made_up));
     Credential {
-        salt: Hidden(salt_from(&made_up)),
+        salt: Hidden(salt),
         iterations: model.map_or(*SCRAM_ITERATIONS.start(), |it| it.iterations),
         stored_key: Hidden(vec![0; made_up.len()]),
         server_key: Hidden(vec![0; made_up.len()]),

@@ -6,10 +6,10 @@ use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
 
 use super::denial::Denial;
-use crate::config::Password;
+use crate::config::Hidden;
 
 /// The user that `message` proves the client to be.
-pub fn verify(message: &str, users: &BTreeMap<String, Password>) -> Result<String, Denial> {
+pub fn verify(message: &str, users: &BTreeMap<String, Hidden>) -> Result<String, Denial> {
     let [acting_as, user, password] = message.splitn(4, '\0').collect::<Vec<_>>()[..] else {
         return Err(Denial::MALFORMED);
     };

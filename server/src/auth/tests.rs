@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -5,11 +6,11 @@ use base64::engine::general_purpose::STANDARD;
 use kafka_protocol::ResponseError::{IllegalSaslState, SaslAuthenticationFailed};
 
 use super::Session;
-use super::credential::from_password;
+use super::credential::{decoy, from_password, salt_from};
 use super::denial::Denial;
 use super::scram::Challenge;
 use crate::cluster::{Credentials, ScramHash};
-use crate::config::{Mechanism, Password, SaslConfig};
+use crate::config::{Hidden, Mechanism, SaslConfig};
 
 // The exchange of RFC 7677, section 3.
 const FIRST: &str = "n,,n=user,r=rOprNGfwEbeRWgbNEkqO";
@@ -60,12 +61,25 @@ fn unknown_user_gets_a_steady_challenge_of_its_own() {
     assert_ne!(answer("eve"), answer("mallory"));
 }
 
+#[test]
+fn made_up_salts_have_the_form_of_a_real_users() {
+    // 2^130 - 1, the greatest that Kafka's tools can draw.
+    assert_eq!(salt_from(&[0xff; 32]), b"1omfro7zwmumr3umxudzyj6scf");
+    let lengths = |salt: &[u8]| -> BTreeSet<usize> {
+        let real = from_password(ScramHash::Sha256, "pencil", salt, 1).unwrap();
+        let all = Credentials::of_one("user", ScramHash::Sha256, real);
+        (0..300).map(|n| decoy(ScramHash::Sha256, &n.to_string(), &all).salt.0.len()).collect()
+    };
+    assert!(lengths(&salt_from(&[1; 32])).is_superset(&[24, 25, 26].into()));
+    assert_eq!(lengths(&[0x80; 64]), [64].into());
+}
+
 const LIFETIME: Duration = Duration::from_secs(60);
 
 fn config() -> SaslConfig {
     SaslConfig {
         mechanisms: vec![(Mechanism::Plain, Some(LIFETIME))],
-        plain_users: ["a", "b"].map(|it| (it.to_owned(), Password("pw".into()))).into(),
+        plain_users: ["a", "b"].map(|it| (it.to_owned(), Hidden("pw".into()))).into(),
         max_receive_bytes: 1024,
         failure_delay: Duration::ZERO,
     }

@@ -64,6 +64,8 @@ pub struct BrokerConfig {
     pub socket_stall_timeout: Duration,
     /// `tailrace.handshake.timeout.ms`
     pub handshake_timeout: Duration,
+    /// `tailrace.handshake.max.connections`
+    pub max_strangers: usize,
     /// `max.incremental.fetch.session.cache.slots`
     pub fetch_session_slots: usize,
     /// `quota.window.size.seconds`
@@ -159,6 +161,7 @@ impl BrokerConfig {
             max_connections_overrides: connection_overrides(layers, report),
             socket_stall_timeout: duration("tailrace.socket.stall.timeout.ms"),
             handshake_timeout: duration("tailrace.handshake.timeout.ms"),
+            max_strangers: layers.value("tailrace.handshake.max.connections"),
             fetch_session_slots: layers.value("max.incremental.fetch.session.cache.slots"),
             quota_burst: Duration::from_secs(layers.value("quota.window.size.seconds")),
             producer_id_expiration: duration("producer.id.expiration.ms"),

@@ -133,7 +133,8 @@ pub(super) fn resolve(
     listeners
 }
 
-/// Whoever asks for client certificates must not get a listener that is open to all.
+/// Whoever asks one listener for client certificates must not find it open to all. The shared key
+/// may be there for the controller, or for other brokers that use the same file.
 fn check_client_auth(
     layers: &Layers,
     overrides: &[Entry],
@@ -146,9 +147,14 @@ fn check_client_auth(
     let own = plain
         .iter()
         .filter_map(|it| Scoped { listener: &it.name, layers, overrides }.own(CLIENT_AUTH));
-    let shared = layers.find(CLIENT_AUTH).filter(|_| plain.len() == listeners.len());
-    for Entry { key, origin, .. } in own.chain(shared).filter(|entry| entry.value != "none") {
+    let asks = |entry: &&Entry| entry.value != "none";
+    for Entry { key, origin, .. } in own.filter(asks) {
         report.error(origin, format!("{key} cannot be honoured: it reaches no listener with TLS"));
+    }
+    if let Some(Entry { key, origin, .. }) = layers.find(CLIENT_AUTH).filter(asks)
+        && plain.len() == listeners.len()
+    {
+        report.warn(origin, format!("{key} has no effect: no listener for clients uses TLS"));
     }
 }
 

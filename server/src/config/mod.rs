@@ -9,7 +9,9 @@ mod broker;
 mod describe;
 mod dynamic;
 mod environment;
+mod exposure;
 mod finding;
+mod hidden;
 mod inputs;
 mod jaas;
 mod layers;
@@ -36,12 +38,13 @@ pub use alter::{Altered, Edit, Objection, Target};
 pub use broker::{BrokerConfig, GroupConfig};
 pub use describe::Described;
 pub use finding::{ConfigError, Finding};
+pub use hidden::Hidden;
 pub use inputs::Inputs;
 pub use listeners::Listener;
 pub use sasl::SaslConfig;
-pub use tls::{ClientAuth, Hidden, Place, Store, TlsConfig};
+pub use tls::{ClientAuth, Place, Store, TlsConfig};
 pub use topic::TopicConfig;
-pub use users::{FirstUser, MAX_USER_NAME_BYTES, Mechanism, Password, SCRAM_ITERATIONS};
+pub use users::{FirstUser, MAX_USER_NAME_BYTES, Mechanism, SCRAM_ITERATIONS};
 
 use finding::{Origin, Report};
 use layers::Layers;
@@ -56,12 +59,14 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Reads and checks the inputs. Touches nothing but the settings file.
+    /// Reads and checks the inputs. Opens nothing but the settings file.
     pub fn load(inputs: &Inputs) -> Result<Settings, ConfigError> {
         let mut report = Report::default();
         let entries = inputs.entries(&mut report);
+        exposure::check_settings_file(&entries, &mut report);
         let (mut layers, overrides) = screen::screen(entries, &mut report);
         let broker = BrokerConfig::resolve(&layers, &overrides, inputs, &mut report);
+        exposure::check_key_files(&broker.listeners, &layers, &overrides, &mut report);
         quorum::check(&layers, broker.node_id, &mut report);
         if let Err(why) =
             (topic::Topic { layers: &layers, overrides: &BTreeMap::new() }).check_lags()

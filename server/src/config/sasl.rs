@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::finding::{Origin, Report};
+use super::hidden::Hidden;
 use super::jaas;
 use super::layers::Entry;
 use super::scoped::Scoped;
 use super::setting::items;
-use super::users::{Mechanism, Password};
+use super::users::Mechanism;
 
 const PLAIN_MODULE: &str = "org.apache.kafka.common.security.plain.PlainLoginModule";
 
@@ -21,7 +22,7 @@ pub struct SaslConfig {
     /// `sasl.enabled.mechanisms`, each with its `connections.max.reauth.ms`. Never empty.
     pub mechanisms: Vec<(Mechanism, Option<Duration>)>,
     /// The `user_NAME` options of PLAIN's `sasl.jaas.config`.
-    pub plain_users: BTreeMap<String, Password>,
+    pub plain_users: BTreeMap<String, Hidden>,
     /// `sasl.server.max.receive.size`
     pub max_receive_bytes: usize,
     /// `connection.failed.authentication.delay.ms`
@@ -92,7 +93,7 @@ fn read(values: &Scoped<'_>, origin: &Origin, report: &mut Report) -> Result<Sas
     Ok(config)
 }
 
-fn plain_users(text: &str) -> Result<BTreeMap<String, Password>, String> {
+fn plain_users(text: &str) -> Result<BTreeMap<String, Hidden>, String> {
     let module = jaas::parse(text)?;
     if module.class != PLAIN_MODULE {
         return Err(format!("the login module must be {PLAIN_MODULE}"));
@@ -109,7 +110,7 @@ fn plain_users(text: &str) -> Result<BTreeMap<String, Password>, String> {
                 index + 1
             ));
         }
-        users.insert(name.to_owned(), Password(password));
+        users.insert(name.to_owned(), Hidden(password));
     }
     if users.is_empty() {
         return Err("it has no user_NAME=\"PASSWORD\"".into());

@@ -8,10 +8,11 @@ use rustls::version::{TLS12, TLS13};
 use rustls::{SupportedCipherSuite, SupportedProtocolVersion};
 
 use super::finding::{Origin, Report};
+use super::hidden::Hidden;
 use super::layers::Entry;
 use super::name_rules::NameRules;
 use super::scoped::Scoped;
-use super::setting::{MASK, items};
+use super::setting::items;
 
 pub(super) const CLIENT_AUTH: &str = "ssl.client.auth";
 
@@ -52,16 +53,6 @@ pub enum Place {
     File(PathBuf),
     /// PEM text.
     Inline(Hidden),
-}
-
-/// Text that `Debug` does not show.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Hidden(pub String);
-
-impl fmt::Debug for Hidden {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(MASK)
-    }
 }
 
 /// Names the setting, and the file if there is one.

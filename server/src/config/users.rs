@@ -1,7 +1,8 @@
 //! Mechanisms, and the users that settings name.
 
-use std::fmt;
 use std::ops::RangeInclusive;
+
+use super::hidden::Hidden;
 
 /// Kafka's bounds. The least is the default.
 pub const SCRAM_ITERATIONS: RangeInclusive<u32> = 4096..=16384;
@@ -31,22 +32,12 @@ impl Mechanism {
     }
 }
 
-/// Text that is never printed.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Password(pub String);
-
-impl fmt::Debug for Password {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("[hidden]")
-    }
-}
-
 /// An item of `tailrace.scram.bootstrap.users`. Its mechanism is not PLAIN.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FirstUser {
     pub name: String,
     pub mechanism: Mechanism,
-    pub password: Password,
+    pub password: Hidden,
     pub iterations: u32,
 }
 
@@ -84,7 +75,7 @@ pub(super) fn first_users(mut list: &str) -> Option<Vec<FirstUser>> {
         users.push(FirstUser {
             name: name.filter(|it| (1..=MAX_USER_NAME_BYTES).contains(&it.len()))?.into(),
             mechanism,
-            password: Password(password.filter(|it| !it.is_empty() && !it.contains("${"))?.into()),
+            password: Hidden(password.filter(|it| !it.is_empty() && !it.contains("${"))?.into()),
             iterations: Some(iterations).filter(|it| SCRAM_ITERATIONS.contains(it))?,
         });
     }

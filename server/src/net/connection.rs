@@ -23,7 +23,9 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::frames::{FrameError, Frames, SpareBuffer};
 use super::link::Link;
-use super::login::{LogLimit, LoginError, log_in};
+use super::login::{LoginError, log_in};
+use super::refusals::Refusals;
+use super::strangers::{Pass, revoked};
 use super::watchdog::{Awaiting, Watchdog};
 use super::writer;
 use crate::api::{self, Client, Hangup, Outgoing, Producing, ShardContext};
@@ -44,11 +46,14 @@ const MUTE_RECHECK: Duration = Duration::from_secs(1);
 /// How often a produce that waits for its quota looks whether others need its memory.
 const HOLD_RECHECK: Duration = Duration::from_millis(100);
 
+/// The least time between a connection's SASL exchanges, which no quota counts.
+const LOGIN_GAP: Duration = Duration::from_millis(100);
+
 /// What the connections of one shard share.
 pub struct Shared {
     pub context: ShardContext,
     spare: SpareBuffer,
-    login_lines: LogLimit,
+    failed_logins: Refusals,
     is_draining: Cell<bool>,
     draining: Notify,
 }
@@ -58,7 +63,7 @@ impl Shared {
         Shared {
             context,
             spare: SpareBuffer::default(),
-            login_lines: LogLimit::default(),
+            failed_logins: Refusals::new(),
             is_draining: Cell::new(false),
             draining: Notify::new(),
         }
@@ -121,9 +126,12 @@ pub struct Peer {
     pub listener: Arc<str>,
     /// From its certificate.
     pub principal: Option<Arc<str>>,
+    /// Set on a listener with TLS or SASL.
+    pub pass: Option<Pass>,
 }
 
-pub async fn serve(shared: &Shared, link: Link, Peer { address: peer, listener, principal }: Peer) {
+pub async fn serve(shared: &Shared, link: Link, peer: Peer) {
+    let Peer { address: peer, listener, principal, pass } = peer;
     let (context, config) = (&shared.context, shared.context.node.settings.broker());
     let Some(own) = config.listeners.iter().find(|it| *it.name == *listener) else {
         return tracing::error!("closing the connection from {peer}: {listener} is no listener");
@@ -144,6 +152,8 @@ pub async fn serve(shared: &Shared, link: Link, Peer { address: peer, listener, 
         frames,
         client: Client::new(listener, peer.ip(), principal, link.is_encrypted()),
         session: own.sasl.as_ref().map(Session::new),
+        pass: pass.filter(|_| own.sasl.is_some()),
+        logged_in: None,
         producing: VecDeque::new(),
     };
     let wake_on_drain = async {
@@ -160,15 +170,10 @@ pub async fn serve(shared: &Shared, link: Link, Peer { address: peer, listener, 
             never = wake_on_drain => never,
         }
     };
+    let is_displaced = matches!(result, Err(Close::Login(LoginError::Displaced)));
     match result {
         Err(reason @ Close::Login(_)) if !reason.is_routine() => {
-            match shared.login_lines.admit(Instant::now()) {
-                Some(0) => tracing::warn!("closing the connection from {peer}: {reason}"),
-                Some(skipped) => tracing::warn!(
-                    "closing the connection from {peer}: {reason} ({skipped} earlier failures were not logged)"
-                ),
-                None => {}
-            }
+            shared.failed_logins.log(format_args!("closing the connection from {peer}: {reason}"))
         }
         Err(reason) if !reason.is_routine() => {
             tracing::warn!("closing the connection from {peer}: {reason}")
@@ -176,10 +181,13 @@ pub async fn serve(shared: &Shared, link: Link, Peer { address: peer, listener, 
         Err(reason) => tracing::debug!("closing the connection from {peer}: {reason}"),
         Ok(()) => {}
     }
-    if link.finish().is_ok() {
+    if link.finish().is_ok() && !is_displaced {
         let discard =
             async { while timeout(LINGER.0, connection.frames.discard()).await == Ok(true) {} };
-        let _ = timeout(LINGER.1, discard).await;
+        tokio::select! {
+            _ = timeout(LINGER.1, discard) => {}
+            () = revoked(&mut connection.pass) => {}
+        }
     }
 }
 
@@ -190,6 +198,10 @@ struct Connection<'a> {
     client: Client,
     /// Set on a SASL listener.
     session: Option<Session<'a>>,
+    /// Held until the first SASL exchange has succeeded.
+    pass: Option<Pass>,
+    /// When the last one did.
+    logged_in: Option<Instant>,
     producing: VecDeque<Producing>,
 }
 
@@ -208,12 +220,20 @@ impl Connection<'_> {
     async fn authenticate(&mut self, first: Option<Bytes>) -> Result<(), Close> {
         let Some(session) = &mut self.session else { return Ok(()) };
         self.watchdog.expect(Awaiting::Nothing);
+        let exchange = async {
+            if let Some(last) = self.logged_in {
+                sleep_until(last + LOGIN_GAP).await;
+            }
+            log_in(&self.shared.context, &mut self.frames, session, first).await
+        };
         let principal = tokio::select! {
             biased;
             () = self.shared.drained() => Err(LoginError::Left),
-            result = log_in(&self.shared.context, &mut self.frames, session, first) => result,
+            () = revoked(&mut self.pass) => Err(LoginError::Displaced),
+            result = exchange => result,
         };
         self.client.authenticate(principal?);
+        (self.pass, self.logged_in) = (None, Some(Instant::now()));
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use rustls::ServerConnection;
@@ -17,7 +17,9 @@ use tokio::task::JoinSet;
 use super::addresses::Addresses;
 use super::connection::{self, Peer, Shared};
 use super::link::Link;
+use super::login::LoginError;
 use super::refusals::Refusals;
+use super::strangers::{Strangers, revoked};
 use crate::api::{Node, ShardContext};
 use crate::cluster::Endpoint;
 use crate::config::{BrokerConfig, Listener};
@@ -43,6 +45,7 @@ pub struct Bound {
     /// What clients are told.
     pub advertised: Endpoint,
     tls: Option<Arc<Acceptor>>,
+    has_sasl: bool,
 }
 
 impl Bound {
@@ -75,6 +78,7 @@ impl Bound {
             address,
             advertised: Endpoint { listener: listener.name.clone(), host, port },
             tls: tls.map(Arc::new),
+            has_sasl: listener.sasl.is_some(),
         })
     }
 }
@@ -132,11 +136,11 @@ pub async fn serve(
         crowded: Refusals::new(),
         failed_handshakes: Refusals::new(),
     });
-    let addresses = RefCell::new(addresses);
+    let (addresses, strangers) = (RefCell::new(addresses), RefCell::new(Strangers::new(config)));
     let accepting = async move {
         let accept_all = join_all(listeners.into_iter().map(async |bound| {
             let address = bound.address;
-            if let Err(error) = accept(bound, &lobby, &addresses).await {
+            if let Err(error) = accept(bound, &lobby, &addresses, &strangers).await {
                 tracing::error!("cannot accept connections on {address}: {error}");
             }
             std::future::pending::<()>().await;
@@ -155,6 +159,7 @@ async fn accept(
     bound: Bound,
     lobby: &Arc<Lobby>,
     addresses: &RefCell<Addresses>,
+    strangers: &RefCell<Strangers>,
 ) -> io::Result<()> {
     let socket = tokio::net::TcpListener::from_std(bound.socket)?;
     let listener: Arc<str> = bound.advertised.listener.into();
@@ -185,9 +190,21 @@ async fn accept(
                 continue;
             }
         };
+        let is_secure = bound.tls.is_some() || bound.has_sasl;
+        let pass = is_secure.then(|| strangers.borrow_mut().admit(address.ip(), Instant::now()));
+        let pass = match pass.transpose() {
+            Ok(pass) => pass,
+            Err(limit) => {
+                lobby.crowded.log(format_args!(
+                    "refused a connection from {address}: {limit} others have yet to authenticate; \
+                     see tailrace.handshake.max.connections"
+                ));
+                continue;
+            }
+        };
         // At max.connections this one waits, and the rest stay in the kernel's backlog.
         let seat = lobby.seats.clone().acquire_owned().await.map_err(io::Error::other)?;
-        let peer = Peer { address, listener: listener.clone(), principal: None };
+        let peer = Peer { address, listener: listener.clone(), principal: None, pass };
         match bound.tls.clone() {
             Some(tls) => _ = tasks.spawn(lobby.clone().secure(tls, stream, peer, (seat, place))),
             None => lobby.hand_over(stream, None, peer, (seat, place)).await?,
@@ -200,11 +217,19 @@ impl Lobby {
         self: Arc<Self>,
         acceptor: Arc<Acceptor>,
         stream: tokio::net::TcpStream,
-        peer: Peer,
+        mut peer: Peer,
         seats: Seats,
     ) {
         let address = peer.address;
-        match self.handshakes.run(&acceptor, &stream).await {
+
+        let outcome = tokio::select! {
+            outcome = self.handshakes.run(&acceptor, &stream) => outcome,
+            () = revoked(&mut peer.pass) => {
+                let why = LoginError::Displaced;
+                return self.crowded.log(format_args!("closing the connection from {address}: {why}"));
+            }
+        };
+        match outcome {
             Ok(established) => {
                 let peer = Peer { principal: established.principal, ..peer };
                 let session = Some(Box::new(established.session));
@@ -217,7 +242,10 @@ impl Lobby {
                     "the TLS handshake with {address} on listener {} failed: {why}",
                     peer.listener
                 ));
-                linger(stream).await;
+                tokio::select! {
+                    () = linger(stream) => {}
+                    () = revoked(&mut peer.pass) => {}
+                }
             }
             Err(None) => {}
         }

@@ -1,20 +1,16 @@
 //! Takes a connection through SASL, within bounds of time and memory.
 
-use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::{Instant, sleep, timeout};
+use kafka_protocol::messages::ApiKey;
+use tokio::time::{sleep, timeout};
 
 use super::frames::{FrameError, Frames};
 use super::writer;
 use crate::api::{Hangup, Outgoing, SaslExchange, ShardContext};
 use crate::auth::{Failure, Session};
-
-/// How many failed logins one shard logs in a second.
-const LINES_PER_SECOND: u32 = 10;
 
 /// An exchange takes five at most. A stranger gets no more of the shard's time than this.
 const MAX_FRAMES: usize = 16;
@@ -33,6 +29,12 @@ pub enum LoginError {
     Endless,
     #[error("it left before it had authenticated")]
     Left,
+    #[error("it sent {0} without authenticating, and this listener needs SASL")]
+    TooEarly(String),
+    #[error(
+        "it had yet to authenticate, and others needed its place; see tailrace.handshake.max.connections"
+    )]
+    Displaced,
 }
 
 impl From<io::Error> for LoginError {
@@ -50,12 +52,13 @@ pub async fn log_in(
 ) -> Result<Arc<str>, LoginError> {
     frames.distrust(session.config.max_receive_bytes);
     let exchange = async {
-        let mut exchange = SaslExchange::default();
+        let (mut exchange, mut is_bare) = (SaslExchange::default(), false);
         for _ in 0..MAX_FRAMES {
             let frame = match first.take() {
                 Some(frame) => frame,
                 None => frames.next().await?.ok_or(LoginError::Left)?,
             };
+            is_bare = is_bare || screen(&frame)?;
             let (out, failure) = exchange.answer(
                 session,
                 context.partitions.catalog().image.credentials(),
@@ -91,36 +94,15 @@ async fn send_last(context: &ShardContext, frames: &Frames<'_>, out: Outgoing) {
     }
 }
 
-/// Keeps strangers from flooding the log.
-#[derive(Default)]
-pub struct LogLimit {
-    /// When the current second began, and the lines in it.
-    second: Cell<Option<(Instant, u32)>>,
-    skipped: Cell<u64>,
-}
-
-impl LogLimit {
-    /// If a line may be logged now, how many were not since the last.
-    pub fn admit(&self, now: Instant) -> Option<u64> {
-        let current = self.second.get().filter(|&(start, _)| now - start < Duration::from_secs(1));
-        let (start, lines) = current.unwrap_or((now, 0));
-        if lines == LINES_PER_SECOND {
-            self.skipped.set(self.skipped.get() + 1);
-            return None;
-        }
-        self.second.set(Some((start, lines + 1)));
-        Some(self.skipped.take())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn flood_is_cut_to_a_few_lines_and_counted() {
-        let (limit, now) = (LogLimit::default(), Instant::now());
-        assert_eq!((0..100).filter_map(|_| limit.admit(now)).count(), 10);
-        assert_eq!(limit.admit(now + Duration::from_secs(1)), Some(90));
+/// Refuses, by its header alone, a request that is no part of an exchange. Returns whether bare
+/// SASL messages will follow it.
+fn screen(frame: &[u8]) -> Result<bool, LoginError> {
+    let Some(&[k0, k1, version @ ..]) = frame.first_chunk::<4>() else { return Ok(false) };
+    let key = i16::from_be_bytes([k0, k1]);
+    match ApiKey::try_from(key) {
+        Ok(ApiKey::SaslHandshake) => Ok(version == [0, 0]),
+        Ok(ApiKey::ApiVersions | ApiKey::SaslAuthenticate) => Ok(false),
+        Ok(other) => Err(LoginError::TooEarly(format!("{other:?}"))),
+        Err(_) => Err(LoginError::TooEarly(format!("API {key}"))),
     }
 }

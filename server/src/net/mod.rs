@@ -4,12 +4,15 @@ mod addresses;
 mod connection;
 mod encrypted;
 mod frames;
+mod keys;
 mod link;
 mod listener;
 mod login;
 mod refusals;
+mod strangers;
 mod watchdog;
 mod writer;
 
 pub use addresses::Addresses;
+pub use keys::unusable_keys;
 pub use listener::{Bound, serve};

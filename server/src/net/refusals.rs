@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 const WINDOW: Duration = Duration::from_secs(10);
 const LINES_PER_WINDOW: u64 = 20;
 
-/// It has a lock, and so is not for shards.
+/// It has a lock, so each shard needs one of its own.
 pub struct Refusals(Mutex<Window>);
 
 struct Window {

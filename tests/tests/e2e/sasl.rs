@@ -4,6 +4,7 @@ use std::fs::{self, Permissions};
 use std::num::NonZeroU32;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -32,6 +33,8 @@ on_both_backends!(
     steps_out_of_order_are_refused,
     handshake_v0_is_followed_by_bare_messages,
     stranger_is_bounded_in_bytes_and_time,
+    strangers_give_way_to_a_user_and_never_displace_one,
+    exchanges_on_one_connection_are_paced,
     connection_authenticates_again_only_as_the_same_user,
     expired_session_is_closed_at_its_next_request,
     quota_follows_the_principal,
@@ -300,6 +303,31 @@ fn stranger_is_bounded_in_bytes_and_time(backend: Backend) {
     assert!(client.is_closed());
 }
 
+fn strangers_give_way_to_a_user_and_never_displace_one(backend: Backend) {
+    let never = ("tailrace.handshake.timeout.ms", "3600000");
+    let rig = start(backend, &[("max.connections", "4"), never]);
+    let mut user = alice(&rig.broker);
+    // Its pass is given up before a request is served.
+    let topic = user.create_topic(1, &[]);
+    let [mut oldest, _other] = [(); 2].map(|()| connect(&rig.broker));
+    let mut late = eventually("a stranger gives way", || {
+        Client::try_connect(&rig.broker.bootstrap_servers()).ok()
+    });
+    assert!(oldest.is_closed());
+    log_in(&mut late, "PLAIN", "bob", "bob-pw").unwrap();
+    assert_eq!([user.end_offset(&topic, 0), late.end_offset(&topic, 0)], [0, 0]);
+}
+
+fn exchanges_on_one_connection_are_paced(backend: Backend) {
+    let rig = start(backend, &[]);
+    let (started, mut client) = (Instant::now(), alice(&rig.broker));
+    for _ in 0..3 {
+        log_in(&mut client, "PLAIN", "alice", "alice-pw").unwrap();
+    }
+    // A slow broker can only make this pass.
+    assert!(started.elapsed() >= Duration::from_millis(300));
+}
+
 fn connection_authenticates_again_only_as_the_same_user(backend: Backend) {
     let rig = start(backend, &[("connections.max.reauth.ms", "3600000")]);
     let mut client = alice(&rig.broker);
@@ -373,12 +401,29 @@ fn bad_credentials_are_refused(backend: Backend) {
     assert_eq!(listed(&mut client), ["admin 1 4096", "admin 2 4096"]);
 }
 
-#[test]
-fn wrong_password_gives_one_line_and_no_secret_is_logged() {
-    let (dir, mut command) = (TempDir::new().unwrap(), tailrace());
+fn spawn(dir: &TempDir) -> Server {
+    let mut command = tailrace();
     command.args(["serve", "--override=tailrace.http.listener=127.0.0.1:0", "--data-dir"]);
     command.arg(dir.path()).args(SETTINGS.map(|(key, value)| format!("--override={key}={value}")));
-    let mut server = Server::spawn(&mut command);
+    Server::spawn(&mut command)
+}
+
+#[test]
+fn request_of_a_stranger_is_refused_before_its_body_is_read() {
+    let dir = TempDir::new().unwrap();
+    let mut server = spawn(&dir);
+    let mut client = server.client();
+    // Metadata v1, which ends inside its header.
+    client.send_raw(&[0, 0, 0, 8, 0, 3, 0, 1, 0, 0, 0, 1]).unwrap();
+    assert!(client.is_closed());
+    server.stop();
+    assert!(server.stderr().contains("it sent Metadata without authenticating"));
+}
+
+#[test]
+fn wrong_password_gives_one_line_and_no_secret_is_logged() {
+    let dir = TempDir::new().unwrap();
+    let mut server = spawn(&dir);
     let mut client = server.client();
     assert_eq!(log_in(&mut client, "PLAIN", "alice", "bad-pw"), Err(SaslAuthenticationFailed));
     assert!(client.is_closed());

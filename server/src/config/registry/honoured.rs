@@ -99,6 +99,9 @@ const NETWORK: &[Setting] = &[
     long("tailrace.handshake.timeout.ms", "10000")
         .min(1)
         .help("A new connection has this long for its TLS handshake, and as long again to authenticate with SASL."),
+    int("tailrace.handshake.max.connections", "1024")
+        .range(1, 16384)
+        .help("How many connections may be in their TLS handshake or first SASL exchange. Never more than half of `max.connections`, or a quarter of the open-file limit."),
     int("max.incremental.fetch.session.cache.slots", "1000")
         .min(0)
         .help("How many fetch sessions are remembered."),

@@ -10,6 +10,8 @@ mod sources;
 mod tls;
 mod topics;
 
+use std::os::unix::fs::PermissionsExt;
+
 use super::{ConfigError, Inputs, Settings};
 
 fn pairs<T: FromIterator<(String, String)>>(pairs: &[(&str, &str)]) -> T {
@@ -20,6 +22,7 @@ fn load_with(file: impl AsRef<[u8]>, inputs: Inputs) -> Result<Settings, ConfigE
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("server.properties");
     std::fs::write(&path, file).unwrap();
+    std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600)).unwrap();
     Settings::load(&Inputs { file: Some(path), ..inputs })
 }
 

@@ -6,7 +6,6 @@ fn security_that_cannot_be_honoured_stops_the_start_even_under_listen() {
         "listeners=PLAINTEXT://:9092,SSL://:9093",
         "listener.security.protocol.map=PLAINTEXT:SSL",
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
-        "ssl.client.auth=required",
         "listener.name.plaintext.ssl.client.auth=required",
         "security.inter.broker.protocol=SSL",
         "principal.builder.class=com.example.Builder",

@@ -49,3 +49,31 @@ fn tls_config_shows_no_secret() {
     assert_has(&all, "is_required: true");
     assert!(!all.contains("hunter2"), "{all}");
 }
+
+#[test]
+fn client_auth_without_a_tls_listener_is_a_warning() {
+    assert_has(&warnings(&load("ssl.client.auth=required")), "no listener for clients uses TLS");
+}
+
+#[test]
+fn file_with_a_secret_is_warned_of_if_its_group_or_others_may_read_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let (file, key) = (dir.path().join("settings"), dir.path().join("key"));
+    let warned = |more: &str, file_mode, key_mode| {
+        let text =
+            format!("listeners=SSL://:9093\nssl.keystore.location={}\n{more}", key.display());
+        for (path, mode) in [(&file, file_mode), (&key, key_mode)] {
+            std::fs::write(path, &text).unwrap();
+            std::fs::set_permissions(path, PermissionsExt::from_mode(mode)).unwrap();
+        }
+        let inputs = Inputs { file: Some(file.clone()), ..Inputs::default() };
+        warnings(&Settings::load(&inputs).unwrap())
+    };
+    let secret = "listener.name.ssl.ssl.key.password=hunter2";
+    assert_eq!(warned(secret, 0o600, 0o600), "");
+    assert_eq!(warned("ssl.truststore.certificates=public\nssl.key.password=", 0o644, 0o600), "");
+    for mode in [0o640, 0o604] {
+        assert_has(&warned(secret, mode, 0o600), &format!("chmod go-r {}\n", file.display()));
+        assert_has(&warned(secret, 0o600, mode), &format!("chmod go-r {}\n", key.display()));
+    }
+}

@@ -3,6 +3,8 @@
 //! The fixtures hold one throwaway RSA key and its self-signed certificate, as keytool 17 and
 //! OpenSSL 3 write them. The stores open with `test-store`, and the PEM key with `test-key`.
 
+use std::os::unix::fs::PermissionsExt;
+
 use rustls::ALL_VERSIONS;
 use tailrace_server::Broker;
 use tailrace_tests::tls::{Identity, Pki, client_config};
@@ -117,4 +119,22 @@ fn client_certificate_in_the_trust_store_stops_the_start() {
         pki.settings(&more).into_iter().fold(builder, |it, (key, value)| it.set(key, value));
     let error = builder.start().unwrap_err().to_string();
     assert!(error.contains("CN=ann") && error.contains("is not an authority"), "{error}");
+}
+
+#[test]
+fn config_check_opens_the_stores_and_warns_of_an_exposed_key() {
+    let pki = Pki::new();
+    let check = |store: &str| {
+        let file =
+            pki.write("settings", format!("listeners=SSL://127.0.0.1:0\n{LOCATION}={store}"));
+        let output = tailrace().args(["config", "check", &file]).output().unwrap();
+        (output.status.success(), String::from_utf8(output.stderr).unwrap())
+    };
+    assert_eq!(check(&pki.keystore), (true, String::new()));
+    let (passes, said) = check(&pki.write("expired", pki.issue_expired("old").pem()));
+    assert!(!passes && said.starts_with("error: listener SSL cannot use "), "{said}");
+
+    std::fs::set_permissions(&pki.keystore, PermissionsExt::from_mode(0o640)).unwrap();
+    let (passes, said) = check(&pki.keystore);
+    assert!(passes && said.starts_with("warning: ") && said.contains("chmod go-r"), "{said}");
 }

@@ -44,11 +44,24 @@ fn handshake_that_takes_too_long_is_closed() {
 }
 
 #[test]
-fn handshake_counts_against_max_connections() {
+fn stalled_handshake_gives_its_place_to_a_new_client() {
     let pki = Pki::new();
-    let limits = [("max.connections", "1"), ("tailrace.handshake.timeout.ms", "600000")];
+    let limits =
+        [("tailrace.handshake.max.connections", "1"), ("tailrace.handshake.timeout.ms", "600000")];
     let broker = start(&pki.settings(&limits));
-    let first = stalled(broker.address());
+    let served = Client::connect_tls(broker.address(), &pki.client());
+    let mut first = stalled(broker.address());
+    eventually("it gives way", || connects(broker.address(), &pki.client()).then_some(()));
+    let read = first.read(&mut [0]).map_err(|error| error.kind());
+    assert!(matches!(read, Ok(0) | Err(std::io::ErrorKind::ConnectionReset)), "{read:?}");
+    assert_round_trip(served);
+}
+
+#[test]
+fn handshake_waits_for_max_connections() {
+    let pki = Pki::new();
+    let broker = start(&pki.settings(&[("max.connections", "1")]));
+    let first = Client::connect_tls(broker.address(), &pki.client());
     std::thread::scope(|scope| {
         let second = scope.spawn(|| connects(broker.address(), &pki.client()));
         // A slow broker can only make this pass.

@@ -1,0 +1,57 @@
+//! Warns of files that hold secrets and that others than their owner may read.
+
+use std::collections::HashSet;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use super::finding::{Origin, Report};
+use super::layers::{Entry, Layers};
+use super::listeners::Listener;
+use super::registry;
+use super::scoped::Scoped;
+
+/// Kafka types these as passwords, but they are public.
+const CERTIFICATES: [&str; 2] = ["ssl.keystore.certificate.chain", "ssl.truststore.certificates"];
+
+/// Takes every entry, since one that is overridden is in the file all the same.
+pub(super) fn check_settings_file(entries: &[Entry], report: &mut Report) {
+    if let Some(Entry { key, origin: origin @ Origin::File { path, .. }, .. }) =
+        entries.iter().find(|entry| is_secret(entry))
+        && is_exposed(path)
+    {
+        report.warn(origin, format!("{key} holds a secret, {}", advice(path)));
+    }
+}
+
+pub(super) fn check_key_files(
+    listeners: &[Listener],
+    layers: &Layers,
+    overrides: &[Entry],
+    report: &mut Report,
+) {
+    let mut seen = HashSet::new();
+    for listener in listeners.iter().filter(|it| it.tls.is_some()) {
+        let values = Scoped { listener: &listener.name, layers, overrides };
+        if let Some(Entry { key, value, origin }) = values.find("ssl.keystore.location")
+            && seen.insert(value)
+            && is_exposed(Path::new(value))
+        {
+            report.warn(origin, format!("{key} names a private key, {}", advice(Path::new(value))));
+        }
+    }
+}
+
+fn is_secret(Entry { key, value, .. }: &Entry) -> bool {
+    let own = registry::per_listener(key).map(|(_, setting, _)| setting);
+    let setting = own.or_else(|| Some(registry::broker_key(key)?.0));
+    !value.is_empty()
+        && setting.is_some_and(|it| it.is_sensitive() && !CERTIFICATES.contains(&it.name))
+}
+
+fn is_exposed(path: &Path) -> bool {
+    path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o044 != 0)
+}
+
+fn advice(path: &Path) -> String {
+    format!("and others than the file's owner may read it; chmod go-r {}", path.display())
+}

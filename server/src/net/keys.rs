@@ -1,0 +1,10 @@
+//! Tries the listeners' key stores, without binding a port.
+
+use crate::config::Settings;
+use crate::tls::Acceptor;
+
+/// A line for each listener whose key store or trust store would stop the start. It blocks.
+pub fn unusable_keys(settings: &Settings) -> Vec<String> {
+    let listeners = settings.broker().listeners.iter();
+    listeners.filter_map(|it| Acceptor::load(&it.name, it.tls.as_ref()?).err()).collect()
+}

@@ -1,0 +1,128 @@
+//! Bounds the connections that have yet to finish TLS and SASL.
+//!
+//! When there is no room, the network that holds most gives up its oldest connection. So a flood
+//! from one place displaces itself, and a crowd of real clients still gets through a part at a time.
+
+use std::collections::{HashMap, VecDeque};
+use std::net::{IpAddr, Ipv6Addr};
+use std::time::{Duration, Instant};
+
+use tailrace_engine::internal::open_file_limit;
+use tokio::sync::oneshot;
+
+use crate::config::BrokerConfig;
+
+/// A connection this young gives way only to a network that holds fewer.
+const GRACE: Duration = Duration::from_secs(2);
+
+pub struct Strangers {
+    limit: usize,
+    /// Oldest first. Those that have dropped their passes are swept when it is full.
+    held: VecDeque<Stranger>,
+}
+
+struct Stranger {
+    network: IpAddr,
+    since: Instant,
+    /// Dropping it revokes the pass.
+    pass: oneshot::Sender<()>,
+}
+
+/// A connection's place among the strangers. A shard gives it up without a lock, by dropping it.
+pub struct Pass(oneshot::Receiver<()>);
+
+/// Finishes if the connection holds a pass and must close to make room for another. The pass is
+/// gone then.
+pub async fn revoked(pass: &mut Option<Pass>) {
+    let Some(Pass(notice)) = pass else { return std::future::pending().await };
+    let _ = notice.await;
+    *pass = None;
+}
+
+impl Strangers {
+    pub fn new(config: &BrokerConfig) -> Strangers {
+        // Logs may take half of the descriptors.
+        let room = (config.max_connections / 2).min(open_file_limit() / 4);
+        Strangers { limit: config.max_strangers.min(room).max(1), held: VecDeque::new() }
+    }
+
+    /// A pass, or else the limit that was reached.
+    pub fn admit(&mut self, address: IpAddr, now: Instant) -> Result<Pass, usize> {
+        let network = network_of(address);
+        if self.held.len() >= self.limit {
+            self.held.retain(|it| !it.pass.is_closed());
+        }
+        if self.held.len() >= self.limit {
+            self.held.remove(self.displaced_by(network, now).ok_or(self.limit)?);
+        }
+        let (pass, held) = oneshot::channel();
+        self.held.push_back(Stranger { network, since: now, pass });
+        Ok(Pass(held))
+    }
+
+    fn displaced_by(&self, newcomer: IpAddr, now: Instant) -> Option<usize> {
+        let mut counts = HashMap::from([(newcomer, 0_usize)]);
+        for stranger in &self.held {
+            *counts.entry(stranger.network).or_default() += 1;
+        }
+        let most = *counts.values().max()?;
+        let oldest = self.held.iter().position(|it| counts[&it.network] == most)?;
+        (most > counts[&newcomer] + 1 || now - self.held[oldest].since >= GRACE).then_some(oldest)
+    }
+}
+
+/// One IPv6 host can have a whole /64.
+fn network_of(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V4(_) => address,
+        IpAddr::V6(address) => Ipv6Addr::from_bits(address.to_bits() >> 64 << 64).into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    fn filled(addresses: [&str; 3], now: Instant) -> (Strangers, [Pass; 3]) {
+        let mut strangers = Strangers { limit: 3, held: VecDeque::new() };
+        let passes = addresses.map(|it| strangers.admit(ip(it), now).unwrap());
+        (strangers, passes)
+    }
+
+    fn ip(text: &str) -> IpAddr {
+        text.parse().unwrap()
+    }
+
+    fn revoked(passes: [Pass; 3]) -> [bool; 3] {
+        passes.map(|it| super::revoked(&mut Some(it)).now_or_never().is_some())
+    }
+
+    #[test]
+    fn network_that_holds_most_gives_way_to_others_and_not_to_itself() {
+        let now = Instant::now();
+        let (mut strangers, passes) = filled(["10.0.0.1", "fd00::1", "fd00::2"], now);
+        assert_eq!(strangers.admit(ip("fd00::3"), now).err(), Some(3));
+        assert!(strangers.admit(ip("10.0.0.2"), now).is_ok());
+        assert_eq!(revoked(passes), [false, true, false]);
+    }
+
+    #[test]
+    fn crowd_keeps_its_places_for_the_grace() {
+        let now = Instant::now();
+        let (mut strangers, passes) = filled(["10.0.0.1", "10.0.0.2", "10.0.0.3"], now);
+        assert!(strangers.admit(ip("10.0.0.4"), now + GRACE / 2).is_err());
+        assert!(strangers.admit(ip("10.0.0.4"), now + GRACE).is_ok());
+        assert_eq!(revoked(passes), [true, false, false]);
+    }
+
+    #[test]
+    fn dropped_pass_makes_room() {
+        let now = Instant::now();
+        let (mut strangers, [first, second, third]) = filled(["10.0.0.1"; 3], now);
+        drop(second);
+        let fourth = strangers.admit(ip("10.0.0.1"), now).unwrap();
+        assert_eq!(revoked([first, third, fourth]), [false; 3]);
+    }
+}
