@@ -14,10 +14,11 @@ use kafka_protocol::messages::produce_response::PartitionProduceResponse;
 use kafka_protocol::messages::{FetchRequest, TopicName};
 use kafka_protocol::protocol::Request;
 use rustls::ClientConfig;
-use tailrace_server::internal::client::{ClientError, Connection, Limits};
-use tokio::net::TcpStream;
+use tailrace_server::internal::client::{
+    ClientError, Connection, Dialer, Limits, SecurityProtocol,
+};
+
 use tokio::runtime::Runtime;
-use tokio_rustls::TlsConnector;
 
 use crate::batches;
 use crate::requests::{self, LATEST, Topic};
@@ -57,18 +58,19 @@ impl Client {
 
     /// [`Client::connect_tls`], where either side may refuse.
     pub fn try_connect_tls(address: &str, config: &ClientConfig) -> Result<Client, ClientError> {
+        let dialer = Dialer::new(SecurityProtocol::Ssl, Some(Arc::new(config.clone())), None)?;
+        Client::dial(&dialer, address)
+    }
+
+    /// [`Client::try_connect`], through whatever the dialer has. The address must be numeric.
+    pub fn dial(dialer: &Dialer, address: &str) -> Result<Client, ClientError> {
         let address: SocketAddr = address.parse().unwrap();
+        let mut limits = Limits::default();
+        limits.timeout = PATIENCE;
+        let (dialer, host) = (dialer.clone().with_limits(limits), address.ip().to_string());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-        let connection = runtime.block_on(async {
-            let socket = TcpStream::connect(address).await?;
-            socket.set_nodelay(true)?;
-            let connector = TlsConnector::from(Arc::new(config.clone()));
-            let handshake = connector.connect(address.ip().into(), socket);
-            let stream = tokio::time::timeout(PATIENCE, handshake).await.unwrap()?;
-            let mut limits = Limits::default();
-            limits.timeout = PATIENCE;
-            Connection::over(stream, "tailrace-tests", limits).await
-        })?;
+        let connection =
+            runtime.block_on(dialer.connect(&host, address.port(), "tailrace-tests"))?;
         Ok(Client { connection, runtime })
     }
 

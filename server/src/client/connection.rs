@@ -3,6 +3,7 @@
 
 use std::fmt::{Debug, Display};
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,10 +13,13 @@ use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::{Message, Request, StrBytes, VersionRange};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::time::Instant;
 
 use super::error::ClientError;
-use super::receiver::{Readable, Receiver, decode_response};
+use super::receiver::{Readable, Receiver, correlate, decode_response};
+use super::sasl::{Carrier, log_in};
 use super::sender::{Sender, Writable};
+use crate::config::Login;
 
 /// The bounds of one connection.
 #[derive(Debug, Clone, Copy)]
@@ -39,6 +43,7 @@ pub struct Connection {
     sender: Sender,
     receiver: Receiver,
     api_versions: Vec<ApiVersion>,
+    renewal: Option<(Arc<Login>, Instant)>,
 }
 
 impl Connection {
@@ -73,7 +78,7 @@ impl Connection {
         Self::start(Box::new(read_half), Box::new(write_half), client_id, limits).await
     }
 
-    async fn start(
+    pub(super) async fn start(
         read_half: Box<dyn Readable>,
         write_half: Box<dyn Writable>,
         client_id: &str,
@@ -83,6 +88,7 @@ impl Connection {
             sender: Sender::new(write_half, client_id, limits.timeout),
             receiver: Receiver::new(read_half, limits.max_frame_bytes, limits.timeout),
             api_versions: Vec::new(),
+            renewal: None,
         };
         let response = connection.negotiate().await?;
         if response.error_code != 0 {
@@ -102,7 +108,7 @@ impl Connection {
         // An older broker refuses in version 0, which every broker speaks. In all versions the error
         // code comes right after the correlation id.
         if frame.get(4..6) == Some(&ResponseError::UnsupportedVersion.code().to_be_bytes()) {
-            return self.call_version(&ApiVersionsRequest::default(), 0).await;
+            return self.exchange(&ApiVersionsRequest::default(), 0).await;
         }
         correlate(expected, decode_response::<ApiVersionsRequest>(frame, version)?)
     }
@@ -134,14 +140,35 @@ impl Connection {
         self.call_version(request, self.versions::<R>()?.max).await
     }
 
-    /// Sends a request in `version`, advertised or not, and waits for its response.
+    /// Sends a request in `version`, advertised or not, and waits for its response. It first renews
+    /// a SASL session that is due.
     pub async fn call_version<R: Request>(
         &mut self,
         request: &R,
         version: i16,
     ) -> Result<R::Response, ClientError> {
-        let expected = self.send(request, version).await?;
-        correlate(expected, self.receive::<R>(version).await?)
+        if self.renew_at().is_some_and(|due| due <= Instant::now()) {
+            Box::pin(self.renew()).await?;
+        }
+        self.exchange(request, version).await
+    }
+
+    /// When the SASL session is due for renewal, if it ends at all. A fifth of it is left then.
+    /// Whoever uses [`Self::send`] must [`Self::renew`] by then, and after [`Self::split`] reconnect.
+    pub fn renew_at(&self) -> Option<Instant> {
+        self.renewal.as_ref().map(|&(_, due)| due)
+    }
+
+    /// Logs in again, if the session ends at all. No response may be outstanding.
+    pub async fn renew(&mut self) -> Result<(), ClientError> {
+        if let Some((login, _)) = self.renewal.clone() {
+            self.renewal = log_in(self, &login).await?.map(|due| (login, due));
+        }
+        Ok(())
+    }
+
+    pub(super) fn renewing(self, renewal: Option<(Arc<Login>, Instant)>) -> Self {
+        Self { renewal, ..self }
     }
 
     /// See [`Sender::send`].
@@ -177,6 +204,13 @@ impl Connection {
     }
 }
 
-fn correlate<T>(expected: i32, (found, response): (i32, T)) -> Result<T, ClientError> {
-    if found == expected { Ok(response) } else { Err(ClientError::Correlation { expected, found }) }
+impl Carrier for Connection {
+    async fn exchange<R: Request>(
+        &mut self,
+        request: &R,
+        version: i16,
+    ) -> Result<R::Response, ClientError> {
+        let expected = self.send(request, version).await?;
+        correlate(expected, self.receive::<R>(version).await?)
+    }
 }

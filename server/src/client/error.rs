@@ -71,6 +71,15 @@ pub enum ClientError {
     /// The broker answered ApiVersions with an error.
     #[error("the broker refused ApiVersions with error code {0}")]
     Handshake(i16),
+    /// The settings or the stores do not make a client. The text is for the operator.
+    #[error("{0}")]
+    Settings(String),
+    /// One side rejected the other's certificate, or they share no cipher.
+    #[error("the TLS handshake failed")]
+    Tls(#[source] io::Error),
+    /// The broker refused the login, or did not prove that it knows the user.
+    #[error("SASL authentication failed: {0}")]
+    Authentication(String),
 }
 
 impl From<io::Error> for ClientError {

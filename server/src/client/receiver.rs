@@ -8,6 +8,7 @@ use kafka_protocol::messages::ResponseHeader;
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
+use super::counts::{Guarded, check_fixed_width};
 use super::error::ClientError;
 
 const PREFIX_BYTES: usize = size_of::<i32>();
@@ -51,11 +52,7 @@ impl Receiver {
     async fn read_frame(&mut self) -> Result<Bytes, ClientError> {
         self.fill(PREFIX_BYTES).await?;
         let size_bytes = (&self.buffer[..]).get_i32();
-        let limit_bytes = self.limit_bytes;
-        let frame_bytes = usize::try_from(size_bytes)
-            .ok()
-            .filter(|&size| size <= limit_bytes)
-            .ok_or(ClientError::FrameSize { size_bytes, limit_bytes })?;
+        let frame_bytes = frame_bytes(size_bytes, self.limit_bytes)?;
         self.fill(PREFIX_BYTES + frame_bytes).await?;
         self.buffer.advance(PREFIX_BYTES);
         Ok(self.buffer.split_to(frame_bytes).freeze())
@@ -74,13 +71,24 @@ impl Receiver {
     }
 }
 
+pub(super) fn frame_bytes(size_bytes: i32, limit_bytes: usize) -> Result<usize, ClientError> {
+    let size = usize::try_from(size_bytes).ok().filter(|&size| size <= limit_bytes);
+    size.ok_or(ClientError::FrameSize { size_bytes, limit_bytes })
+}
+
+pub(super) fn correlate<T>(expected: i32, (found, response): (i32, T)) -> Result<T, ClientError> {
+    if found == expected { Ok(response) } else { Err(ClientError::Correlation { expected, found }) }
+}
+
 /// Decodes a frame from `receive_frame` into its correlation id and response, with no copy of
 /// record data. Bytes left over are an error.
 pub fn decode_response<R: Request>(
-    mut frame: Bytes,
+    frame: Bytes,
     version: i16,
 ) -> Result<(i32, R::Response), ClientError> {
     let failed = |reason: String| ClientError::Decode { api_key: R::KEY, version, reason };
+    check_fixed_width(&frame, R::KEY, version).map_err(failed)?;
+    let mut frame = Guarded::new(frame);
     let decoded = ResponseHeader::decode(&mut frame, R::Response::header_version(version))
         .and_then(|header| Ok((header.correlation_id, R::Response::decode(&mut frame, version)?)))
         .map_err(|error| failed(error.to_string()))?;

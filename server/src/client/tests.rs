@@ -6,11 +6,14 @@ use std::time::Duration;
 
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{
-    ApiVersionsResponse, FetchRequest, MetadataRequest, MetadataResponse,
+    ApiVersionsRequest, ApiVersionsResponse, FetchRequest, MetadataRequest, MetadataResponse,
+    SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
 use kafka_protocol::protocol::{Encodable, Request};
 
-use super::{ClientError, Connection};
+use super::{
+    ClientError, Connection, Dialer, Limits, Login, Mechanism, SecurityProtocol, decode_response,
+};
 
 /// A peer that answers each request with the next reply, then reads one more and closes.
 fn peer(replies: Vec<Vec<u8>>) -> SocketAddr {
@@ -97,4 +100,82 @@ async fn silent_broker_times_out() {
     let mut connection = connect(Vec::new()).await;
     connection.set_timeout(Duration::from_millis(10));
     assert!(matches!(connection.receive_frame().await, Err(ClientError::TimedOut(_))));
+}
+
+#[test]
+fn count_that_its_frame_cannot_hold_allocates_nothing() {
+    fn refuses<R: Request>(version: i16, before: &[u8], count: &[u8]) {
+        let frame = [before, count, &[0; 16]].concat();
+        let decode = || assert!(decode_response::<R>(frame.into(), version).is_err());
+        let peak_bytes = allocation_counter::measure(decode).bytes_max;
+        assert!(peak_bytes < 1 << 20, "API {} v{version} took {peak_bytes}", R::KEY);
+    }
+    let (fixed, varint) = (1_000_000_i32.to_be_bytes(), [0xc0, 0x84, 0x3d]);
+    refuses::<ApiVersionsRequest>(0, &[0; 6], &fixed);
+    refuses::<ApiVersionsRequest>(4, &[0; 6], &varint);
+    // In the tagged field of supported features.
+    refuses::<ApiVersionsRequest>(4, &[0, 0, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0, 3], &varint);
+    refuses::<SaslHandshakeRequest>(1, &[0; 6], &fixed);
+    refuses::<SaslAuthenticateRequest>(1, &[0; 8], &i32::MAX.to_be_bytes());
+    refuses::<MetadataRequest>(12, &[0; 9], &varint);
+    refuses::<FetchRequest>(16, &[0; 15], &[0xff, 0xff, 0xff, 0xff, 0xff]);
+}
+
+fn dialer(mechanism: Mechanism) -> Dialer {
+    let login = Login::new(mechanism, "ann", "secret");
+    Dialer::new(SecurityProtocol::SaslPlaintext, None, Some(login)).unwrap()
+}
+
+#[tokio::test]
+async fn open_leaves_unread_what_follows_the_login() {
+    use tokio::io::AsyncReadExt;
+    let accepted = [frame(2, &SaslAuthenticateResponse::default(), 1), b"hi".to_vec()].concat();
+    let port = peer(vec![frame(1, &SaslHandshakeResponse::default(), 1), accepted]).port();
+    let mut stream = dialer(Mechanism::Plain).open("127.0.0.1", port).await.unwrap();
+    assert_eq!(stream.read_u16().await.unwrap().to_be_bytes(), *b"hi");
+}
+
+#[tokio::test]
+async fn broker_that_accepts_scram_without_a_proof_of_its_own_is_refused() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        let (mut socket, _) = listener.accept().unwrap();
+        for id in 1..=3 {
+            let mut length = [0; 4];
+            socket.read_exact(&mut length).unwrap();
+            let mut request = vec![0; u32::from_be_bytes(length) as usize];
+            socket.read_exact(&mut request).unwrap();
+            let request = String::from_utf8_lossy(&request);
+            let nonce = request.rsplit(",r=").next().unwrap();
+            let said = if id == 2 { format!("r={nonce}x,s=AA==,i=4096") } else { "v=AA==".into() };
+            let reply = match id {
+                1 => frame(id, &SaslHandshakeResponse::default(), 1),
+                _ => {
+                    frame(id, &SaslAuthenticateResponse::default().with_auth_bytes(said.into()), 1)
+                }
+            };
+            socket.write_all(&reply).unwrap();
+        }
+    });
+    let error = dialer(Mechanism::ScramSha256).open("127.0.0.1", port).await.unwrap_err();
+    assert!(error.to_string().ends_with("did not prove that it knows the user"), "{error}");
+}
+
+#[tokio::test]
+async fn login_to_a_silent_broker_times_out() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let limits = Limits { timeout: Duration::from_millis(10), ..Limits::default() };
+    let dialer = dialer(Mechanism::Plain).with_limits(limits);
+    let opened = dialer.open("127.0.0.1", silent.local_addr().unwrap().port()).await;
+    assert!(matches!(opened, Err(ClientError::TimedOut(_))));
+}
+
+#[test]
+fn credentials_must_match_the_protocol() {
+    let login = Login::new(Mechanism::Plain, "ann", "secret");
+    let refusal =
+        |protocol| Dialer::new(protocol, None, Some(login.clone())).unwrap_err().to_string();
+    assert_eq!(refusal(SecurityProtocol::SaslSsl), "SASL_SSL needs TLS settings");
+    assert_eq!(refusal(SecurityProtocol::Plaintext), "PLAINTEXT takes no SASL credentials");
 }

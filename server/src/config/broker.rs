@@ -12,6 +12,7 @@ use super::finding::{Origin, Report};
 use super::inputs::Inputs;
 use super::layers::{Entry, Layers};
 use super::listeners::{self, Listener};
+use super::peers::{self, Route};
 use super::setting::items;
 
 /// Ten years. Stands for "never", and can still be added to an `Instant`.
@@ -28,6 +29,11 @@ pub struct BrokerConfig {
     pub log_dirs: Vec<PathBuf>,
     /// The client listeners. Never empty.
     pub listeners: Vec<Listener>,
+    /// From `inter.broker.listener.name` or `security.inter.broker.protocol`, and
+    /// `sasl.mechanism.inter.broker.protocol`.
+    pub inter_broker: Route,
+    /// From the first of `controller.listener.names`, and `sasl.mechanism.controller.protocol`.
+    pub controller: Option<Route>,
     /// `tailrace.cores`, sorted and not empty.
     pub cores: Option<Vec<usize>>,
     /// `tailrace.io.backend`
@@ -139,6 +145,8 @@ impl BrokerConfig {
             rack: layers.optional("broker.rack"),
             log_dirs: log_dirs(layers, inputs, report),
             listeners: listeners::resolve(layers, overrides, inputs.listen.as_deref(), report),
+            inter_broker: peers::inter_broker(layers, overrides, report),
+            controller: peers::controller(layers),
             cores: layers.optional::<String>("tailrace.cores").and_then(|list| cpu_list(&list)),
             io_backend: match layers.value::<String>("tailrace.io.backend").as_str() {
                 "io_uring" => Backend::IoUring,

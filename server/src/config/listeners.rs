@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use super::address::{host_and_port, is_name};
 use super::finding::{Origin, Report, Source};
 use super::layers::{Entry, Layers};
+use super::protocol::SecurityProtocol;
 use super::registry::{self, PROTOCOLS};
 use super::sasl::{self, SaslConfig};
 use super::scoped::Scoped;
@@ -49,7 +50,7 @@ impl Listener {
         }
     }
 
-    fn parse(item: &str) -> Option<Listener> {
+    pub(super) fn parse(item: &str) -> Option<Listener> {
         let (name, address) = item.split_once("://")?;
         let address = host_and_port(address)?;
         (!name.is_empty() && is_name(name)).then(|| Listener::new(name, address))
@@ -96,7 +97,7 @@ pub(super) fn resolve(
             }
             let values = Scoped { listener: &listener.name, layers, overrides };
             let protocol = names.protocol(listener);
-            let (has_tls, has_sasl) = (protocol.ends_with("SSL"), protocol.starts_with("SASL"));
+            let (has_tls, has_sasl) = (protocol.has_tls(), protocol.has_sasl());
             let tls = has_tls.then(|| tls::resolve(&values, has_sasl, &entry.origin, report));
             let sasl = has_sasl.then(|| sasl::resolve(&values, &entry.origin, report));
             if (matches!(tls, Some(None)) || matches!(sasl, Some(None))) {
@@ -142,8 +143,7 @@ fn check_client_auth(
     names: &Names,
     report: &mut Report,
 ) {
-    let plain: Vec<_> =
-        listeners.iter().filter(|it| !names.protocol(it).ends_with("SSL")).collect();
+    let plain: Vec<_> = listeners.iter().filter(|it| !names.protocol(it).has_tls()).collect();
     let own = plain
         .iter()
         .filter_map(|it| Scoped { listener: &it.name, layers, overrides }.own(CLIENT_AUTH));
@@ -183,7 +183,7 @@ fn check_overrides(
             continue;
         };
         let (protocol, family) = (
-            names.protocol(listener),
+            names.protocol(listener).name(),
             if setting.name.starts_with("ssl.") { "SSL" } else { "SASL" },
         );
         let mechanism = registry::split_listener(key)
@@ -259,17 +259,30 @@ fn advertise(
 }
 
 /// What listener names mean.
-struct Names {
-    controllers: Vec<String>,
-    protocols: HashMap<String, String>,
+pub(super) struct Names {
+    pub controllers: Vec<String>,
+    protocols: HashMap<String, SecurityProtocol>,
 }
 
 impl Names {
+    /// For layers whose faults are reported elsewhere.
+    pub fn of(layers: &Layers) -> Names {
+        Names::read(layers, &mut Report::default())
+    }
+
+    /// As in Kafka, a controller's listener is plaintext unless it is mapped.
+    pub fn protocol_of(&self, name: &str) -> Option<SecurityProtocol> {
+        let is_controller = self.controllers.iter().any(|it| it == name);
+        self.protocols.get(name).copied().or(is_controller.then_some(SecurityProtocol::Plaintext))
+    }
+
     fn read(layers: &Layers, report: &mut Report) -> Names {
         let controllers: String = layers.optional("controller.listener.names").unwrap_or_default();
         let controllers = items(&controllers).map(str::to_ascii_uppercase).collect();
-        let mut protocols: HashMap<_, _> =
-            PROTOCOLS.iter().map(|&name| (name.to_owned(), name.to_owned())).collect();
+        let mut protocols: HashMap<_, _> = PROTOCOLS
+            .iter()
+            .filter_map(|&name| Some((name.to_owned(), SecurityProtocol::named(name)?)))
+            .collect();
         if let Some(entry) = layers.find("listener.security.protocol.map") {
             let map = entry.value.to_ascii_uppercase();
             let mut mapped = HashMap::new();
@@ -279,7 +292,7 @@ impl Names {
                     report
                         .error(&entry.origin, format!("{} gives {name} two protocols", entry.key));
                 }
-                protocols.insert(name.to_owned(), protocol.to_owned());
+                protocols.extend(SecurityProtocol::named(protocol).map(|it| (name.to_owned(), it)));
             }
         }
         Names { controllers, protocols }
@@ -289,12 +302,12 @@ impl Names {
         self.controllers.contains(&listener.name)
     }
 
-    fn protocol(&self, listener: &Listener) -> &str {
-        self.protocols.get(&listener.name).map_or(PLAINTEXT, String::as_str)
+    fn protocol(&self, listener: &Listener) -> SecurityProtocol {
+        self.protocol_of(&listener.name).unwrap_or(SecurityProtocol::Plaintext)
     }
 
     fn is_secure(&self, listener: &Listener) -> bool {
-        self.protocol(listener) != PLAINTEXT
+        self.protocol(listener) != SecurityProtocol::Plaintext
     }
 
     /// The client listeners in a list.

@@ -17,7 +17,10 @@ mod jaas;
 mod layers;
 mod listeners;
 mod name_rules;
+mod outgoing;
+mod peers;
 mod properties;
+mod protocol;
 mod quorum;
 mod reference;
 mod registry;
@@ -41,19 +44,24 @@ pub use finding::{ConfigError, Finding};
 pub use hidden::Hidden;
 pub use inputs::Inputs;
 pub use listeners::Listener;
+pub use outgoing::{Outgoing, OutgoingTls};
+pub use protocol::SecurityProtocol;
 pub use sasl::SaslConfig;
 pub use tls::{ClientAuth, Place, Store, TlsConfig};
 pub use topic::TopicConfig;
-pub use users::{FirstUser, MAX_USER_NAME_BYTES, Mechanism, SCRAM_ITERATIONS};
+pub use users::{FirstUser, Login, MAX_USER_NAME_BYTES, Mechanism, SCRAM_ITERATIONS};
 
 use finding::{Origin, Report};
-use layers::Layers;
+use layers::{Entry, Layers};
+use scoped::Scoped;
 use setting::{Level, Status};
 
 /// A broker's checked settings, each with its source.
 #[derive(Clone, Debug)]
 pub struct Settings {
     layers: Layers,
+    /// The `listener.name.NAME.` keys.
+    overrides: Vec<Entry>,
     broker: BrokerConfig,
     findings: Vec<Finding>,
 }
@@ -75,7 +83,7 @@ impl Settings {
             report.error(&entry.origin, why);
         }
         inputs.record_flags(&mut layers);
-        Ok(Settings { layers, broker, findings: report.finish()? })
+        Ok(Settings { layers, overrides, broker, findings: report.finish()? })
     }
 
     /// Warnings about settings that were accepted, in the order in which they were written.
@@ -92,7 +100,7 @@ impl Settings {
     ) -> Settings {
         let layers = dynamic::replaced(&self.layers, Origin::DynamicCluster, cluster_wide);
         let layers = dynamic::replaced(&layers, Origin::DynamicBroker, this_broker);
-        Settings { layers, broker: self.broker.clone(), findings: self.findings.clone() }
+        Settings { layers, ..self.clone() }
     }
 
     /// A line for each value of the file, environment or flags that a different dynamic one hides.
@@ -108,6 +116,12 @@ impl Settings {
     /// `tailrace.cold.byte.rate`, which follows the dynamic values.
     pub fn cold_byte_rate(&self) -> Option<u64> {
         self.layers.optional("tailrace.cold.byte.rate")
+    }
+
+    /// What connecting to another node's `listener` takes, or what the operator must put right.
+    pub(crate) fn outgoing(&self, listener: &str, mechanism: &str) -> Result<Outgoing, String> {
+        let (listener, layers) = (&listener.to_ascii_uppercase(), &self.layers);
+        outgoing::resolve(&Scoped { listener, layers, overrides: &self.overrides }, mechanism)
     }
 
     /// `tailrace.scram.bootstrap.users`

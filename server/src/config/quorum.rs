@@ -7,6 +7,12 @@ use super::setting::items;
 
 const ALONE: &str = "this version runs as one node that is both broker and controller";
 
+/// Whether the settings name no other node.
+pub(super) fn is_alone(layers: &Layers) -> bool {
+    let lists = ["controller.quorum.voters", "controller.quorum.bootstrap.servers"];
+    lists.iter().filter_map(|key| layers.find(key)).all(|entry| items(&entry.value).count() <= 1)
+}
+
 pub(super) fn check(layers: &Layers, node_id: i32, report: &mut Report) {
     let servers = layers.find("controller.quorum.bootstrap.servers");
     let voters = layers.find("controller.quorum.voters");

@@ -15,6 +15,9 @@ use super::scoped::Scoped;
 use super::setting::items;
 
 pub(super) const CLIENT_AUTH: &str = "ssl.client.auth";
+pub(super) const KEY_STORE: [&str; 3] =
+    ["ssl.keystore.location", "ssl.keystore.key", "ssl.keystore.certificate.chain"];
+const TRUST_STORE: [&str; 2] = ["ssl.truststore.location", "ssl.truststore.certificates"];
 
 /// How one listener speaks TLS.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -82,13 +85,13 @@ pub(super) fn resolve(
     Some(TlsConfig { identity: identity?, key_password, client_auth, suites: suites? })
 }
 
-fn hidden(values: &Scoped<'_>, key: &str) -> Option<Hidden> {
+pub(super) fn hidden(values: &Scoped<'_>, key: &str) -> Option<Hidden> {
     values.find(key).map(|entry| Hidden(entry.value.clone()))
 }
 
-fn identity(values: &Scoped<'_>, origin: &Origin, report: &mut Report) -> Option<Store> {
+pub(super) fn identity(values: &Scoped<'_>, origin: &Origin, report: &mut Report) -> Option<Store> {
     let (name, password_key) = (values.listener, "ssl.keystore.password");
-    let keys = ["ssl.keystore.location", "ssl.keystore.key", "ssl.keystore.certificate.chain"];
+    let keys = KEY_STORE;
     let found = match keys.map(|key| values.find(key)) {
         [Some(file), None, None] => Ok((file, Place::File(file.value.clone().into()))),
         [None, Some(key), Some(chain)] => {
@@ -129,28 +132,36 @@ fn asks_for_certificates<'a>(
     Some(entry)
 }
 
-fn client_auth(values: &Scoped<'_>, asked: &Entry, report: &mut Report) -> Option<ClientAuth> {
+pub(super) fn trust_store(values: &Scoped<'_>) -> Result<Option<Store>, String> {
     let (name, password_key) = (values.listener, "ssl.truststore.password");
-    let keys = ["ssl.truststore.location", "ssl.truststore.certificates"];
-    let found = match keys.map(|key| values.find(key)) {
-        [Some(file), None] => Ok((file, Place::File(file.value.clone().into()))),
-        [None, Some(text)] => Ok((text, Place::Inline(Hidden(text.value.clone())))),
-        [Some(file), Some(text)] => Err(format!("{name} has both {} and {}", file.key, text.key)),
-        [None, None] => Err(format!("{} on {name} needs {} or {}", asked.key, keys[0], keys[1])),
+    let (entry, place) = match TRUST_STORE.map(|key| values.find(key)) {
+        [Some(file), None] => (file, Place::File(file.value.clone().into())),
+        [None, Some(text)] => (text, Place::Inline(Hidden(text.value.clone()))),
+        [Some(file), Some(text)] => {
+            return Err(format!("{name} has both {} and {}", file.key, text.key));
+        }
+        [None, None] => return Ok(None),
     };
-    let (entry, place) = found.map_err(|why| report.error(&asked.origin, why)).ok()?;
+    let password = hidden(values, password_key);
+    Ok(Some(Store { key: entry.key.clone(), place, password, password_key }))
+}
+
+fn client_auth(values: &Scoped<'_>, asked: &Entry, report: &mut Report) -> Option<ClientAuth> {
+    let missing =
+        || format!("{} on {} needs {}", asked.key, values.listener, TRUST_STORE.join(" or "));
+    let found = trust_store(values).and_then(|store| store.ok_or_else(missing));
+    let authorities = found.map_err(|why| report.error(&asked.origin, why)).ok()?;
     let names = match values.find("ssl.principal.mapping.rules") {
         Some(Entry { key, value, origin }) => NameRules::parse(value)
             .map_err(|why| report.error(origin, format!("{key} cannot be used: {why}")))
             .ok()?,
         None => NameRules::default(),
     };
-    let password = hidden(values, password_key);
-    let authorities = Store { key: entry.key.clone(), place, password, password_key };
+
     Some(ClientAuth { is_required: asked.value == "required", authorities, names })
 }
 
-fn suites(values: &Scoped<'_>, report: &mut Report) -> Option<Vec<rustls::CipherSuite>> {
+pub(super) fn suites(values: &Scoped<'_>, report: &mut Report) -> Option<Vec<rustls::CipherSuite>> {
     let version = |suite: &SupportedCipherSuite| version_name(suite.version()).to_owned();
     let iana = |suite: &SupportedCipherSuite| {
         suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_")

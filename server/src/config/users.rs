@@ -12,12 +12,16 @@ pub const MAX_USER_NAME_BYTES: usize = 255;
 /// A SASL mechanism.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mechanism {
+    /// RFC 4616.
     Plain,
+    /// RFC 7677.
     ScramSha256,
+    /// The same with SHA-512.
     ScramSha512,
 }
 
 impl Mechanism {
+    /// As settings and the protocol spell it.
     pub fn name(self) -> &'static str {
         match self {
             Mechanism::Plain => "PLAIN",
@@ -26,9 +30,25 @@ impl Mechanism {
         }
     }
 
-    pub(super) fn named(name: &str) -> Option<Mechanism> {
+    /// The mechanism of that name.
+    pub fn named(name: &str) -> Option<Mechanism> {
         let all = [Mechanism::Plain, Mechanism::ScramSha256, Mechanism::ScramSha512];
         all.into_iter().find(|it| it.name() == name)
+    }
+}
+
+/// What a client logs in with.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Login {
+    pub(crate) mechanism: Mechanism,
+    pub(crate) user: String,
+    pub(crate) password: Hidden,
+}
+
+impl Login {
+    /// As in Kafka, neither text is normalised.
+    pub fn new(mechanism: Mechanism, user: &str, password: &str) -> Login {
+        Login { mechanism, user: user.to_owned(), password: Hidden(password.to_owned()) }
     }
 }
 

@@ -6,8 +6,8 @@ mod certificate;
 mod failure;
 mod handshake;
 mod pem;
-mod server_config;
-mod store;
+pub(crate) mod server_config;
+pub(crate) mod store;
 
 pub use acceptor::Acceptor;
 pub use handshake::{Handshakes, linger};

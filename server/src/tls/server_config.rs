@@ -59,7 +59,7 @@ impl Contents {
         Ok(Loaded { server: Arc::new(server), summary })
     }
 
-    fn key(
+    pub(crate) fn key(
         &self,
         config: &TlsConfig,
         provider: &CryptoProvider,

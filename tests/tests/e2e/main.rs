@@ -12,6 +12,7 @@ mod cold;
 mod compression;
 mod configs;
 mod crash;
+mod dialer;
 mod differential;
 mod embedding;
 mod fast_paths;

@@ -14,7 +14,6 @@ pub(super) const GROUPS: &[Group] = &[
             boolean("controlled.shutdown.enable", "true"),
             long("follower.replication.throttled.rate", "9223372036854775807").min(0).cluster_wide(),
             list("follower.replication.throttled.replicas", "").rule(rules::replicas).topic_only(),
-            string("inter.broker.listener.name", ""),
             long("leader.imbalance.check.interval.seconds", "300").min(1),
             long("leader.replication.throttled.rate", "9223372036854775807").min(0).cluster_wide(),
             list("leader.replication.throttled.replicas", "").rule(rules::replicas).topic_only(),

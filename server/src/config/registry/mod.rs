@@ -9,6 +9,7 @@ mod foreign;
 mod group;
 mod health;
 mod honoured;
+mod peers;
 mod rules;
 mod runtime;
 mod sasl;
@@ -42,6 +43,7 @@ pub(super) fn groups() -> impl Iterator<Item = &'static Group> {
         health::GROUPS,
         tls::GROUPS,
         sasl::GROUPS,
+        peers::GROUPS,
         security::GROUPS,
         storage::GROUPS,
         cluster::GROUPS,

@@ -51,8 +51,6 @@ pub(super) const GROUPS: &[Group] = &[
             double("sasl.login.refresh.window.jitter", "0.05").per_broker(),
             long("sasl.login.retry.backoff.max.ms", "10000"),
             long("sasl.login.retry.backoff.ms", "100"),
-            string("sasl.mechanism.controller.protocol", "GSSAPI"),
-            string("sasl.mechanism.inter.broker.protocol", "GSSAPI").per_broker(),
             boolean("sasl.oauthbearer.allow.unverified.audience", "false"),
             boolean("sasl.oauthbearer.allow.unverified.issuer", "false"),
             string("sasl.oauthbearer.assertion.algorithm", "RS256").of(&["ES256", "RS256"]).any_case(),

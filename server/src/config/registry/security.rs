@@ -1,7 +1,6 @@
 //! Security settings: those that stop the start, and those that matter only along with them.
 
 use super::group::Group;
-use super::rules;
 use crate::config::setting::{Status, boolean, class, list, string};
 
 #[rustfmt::skip]
@@ -12,7 +11,6 @@ pub(super) const GROUPS: &[Group] = &[
         settings: &[
             string("authorizer.class.name", ""),
             class("principal.builder.class", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder").per_broker(),
-            string("security.inter.broker.protocol", "PLAINTEXT").of(rules::PROTOCOLS),
         ],
     },
     Group {

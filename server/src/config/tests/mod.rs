@@ -3,6 +3,7 @@
 mod files;
 mod listeners;
 mod live;
+mod peers;
 mod refusals;
 mod registry;
 mod sasl;

@@ -7,7 +7,6 @@ fn security_that_cannot_be_honoured_stops_the_start_even_under_listen() {
         "listener.security.protocol.map=PLAINTEXT:SSL",
         "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "listener.name.plaintext.ssl.client.auth=required",
-        "security.inter.broker.protocol=SSL",
         "principal.builder.class=com.example.Builder",
         "create.topic.policy.class.name=com.example.Policy",
     ] {

@@ -1,0 +1,84 @@
+//! A listener's settings as this node uses them to connect to the same listener of another.
+//!
+//! They are read only when asked for, so a lone broker needs none of them.
+
+use super::finding::{Origin, Report};
+use super::hidden::Hidden;
+use super::jaas;
+use super::listeners::Names;
+use super::protocol::SecurityProtocol;
+use super::scoped::Scoped;
+use super::tls::{self, Store, TlsConfig};
+use super::users::{Login, Mechanism};
+
+const NAME_CHECK: &str = "ssl.endpoint.identification.algorithm";
+
+pub struct Outgoing {
+    pub protocol: SecurityProtocol,
+    /// Set if the protocol has TLS.
+    pub tls: Option<OutgoingTls>,
+    /// Set if the protocol has SASL.
+    pub login: Option<Login>,
+}
+
+#[derive(Clone, Debug)]
+pub struct OutgoingTls {
+    /// The key store, to show to a peer that asks. It has no `client_auth`.
+    pub own: Option<TlsConfig>,
+    /// `None` for the system's.
+    pub authorities: Option<Store>,
+    /// Whether the peer's certificate must name its host.
+    pub checks_name: bool,
+    pub suites: Vec<rustls::CipherSuite>,
+}
+
+pub(super) fn resolve(values: &Scoped<'_>, mechanism: &str) -> Result<Outgoing, String> {
+    let listener = values.listener;
+    let protocol = Names::of(values.layers).protocol_of(listener);
+    let protocol =
+        protocol.ok_or_else(|| format!("{listener} is not in listener.security.protocol.map"))?;
+    let tls = protocol.has_tls().then(|| outgoing_tls(values)).transpose()?;
+    let login = protocol.has_sasl().then(|| login(values, mechanism)).transpose()?;
+    Ok(Outgoing { protocol, tls, login })
+}
+
+fn outgoing_tls(values: &Scoped<'_>) -> Result<OutgoingTls, String> {
+    let checks_name =
+        match values.find(NAME_CHECK).map(|it| it.value.to_ascii_lowercase()).as_deref() {
+            None | Some("https") => true,
+            Some("") => false,
+            Some(_) => return Err(format!("{NAME_CHECK} must be https, or empty")),
+        };
+    let mut report = Report::default();
+    let suites = tls::suites(values, &mut report).unwrap_or_default();
+    let asked: Option<&Origin> =
+        tls::KEY_STORE.into_iter().find_map(|key| Some(&values.find(key)?.origin));
+    let own = asked.and_then(|origin| tls::identity(values, origin, &mut report));
+    report.finish().map_err(|error| error.to_string())?;
+    let own = own.map(|identity| TlsConfig {
+        identity,
+        key_password: tls::hidden(values, "ssl.key.password"),
+        client_auth: None,
+        suites: suites.clone(),
+    });
+    Ok(OutgoingTls { own, authorities: tls::trust_store(values)?, checks_name, suites })
+}
+
+fn login(values: &Scoped<'_>, name: &str) -> Result<Login, String> {
+    let mechanism = Mechanism::named(name).ok_or_else(|| {
+        format!("the mechanism {name:.20} is not PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+    })?;
+    let own = format!("{}.sasl.jaas.config", name.to_ascii_lowercase());
+    let key = format!("listener.name.{}.{own}", values.listener.to_ascii_lowercase());
+    let missing = || format!("{key} needs a username and a password, to log in to other nodes");
+    let text = &values.own(&own).ok_or_else(missing)?.value;
+    let module = jaas::parse(text).map_err(|why| format!("{key}: {why}"))?;
+    let option = |wanted: &str| match module.options.iter().rfind(|(key, _)| key == wanted) {
+        Some((_, value)) if value.contains("${") => {
+            Err(format!("{key}: {wanted} holds a placeholder, and those are not expanded"))
+        }
+        Some((_, value)) if !value.is_empty() => Ok(value.clone()),
+        _ => Err(missing()),
+    };
+    Ok(Login { mechanism, user: option("username")?, password: Hidden(option("password")?) })
+}

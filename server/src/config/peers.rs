@@ -1,0 +1,79 @@
+//! Which listeners and mechanisms carry the traffic between nodes.
+//!
+//! The checks are Kafka's. A lone broker calls nobody, so it only warns of what fails them.
+
+use super::finding::Report;
+use super::layers::{Entry, Layers};
+use super::listeners::{Listener, Names};
+use super::protocol::SecurityProtocol;
+use super::quorum;
+use super::scoped::Scoped;
+use super::setting::items;
+
+const NAME: &str = "inter.broker.listener.name";
+const PROTOCOL: &str = "security.inter.broker.protocol";
+const MECHANISM: &str = "sasl.mechanism.inter.broker.protocol";
+const CONTROLLER_MECHANISM: &str = "sasl.mechanism.controller.protocol";
+
+/// How this node reaches others of one kind.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Route {
+    /// In upper case. A lone broker need not have it.
+    pub listener: String,
+    pub protocol: SecurityProtocol,
+    /// It matters only if the protocol has SASL, and may be one that this version lacks.
+    pub mechanism: String,
+}
+
+/// The route to the first of `controller.listener.names`.
+pub(super) fn controller(layers: &Layers) -> Option<Route> {
+    let names = Names::of(layers);
+    let listener = names.controllers.first()?.clone();
+    let protocol = names.protocol_of(&listener)?;
+    Some(Route { listener, protocol, mechanism: layers.value(CONTROLLER_MECHANISM) })
+}
+
+pub(super) fn inter_broker(layers: &Layers, overrides: &[Entry], report: &mut Report) -> Route {
+    let names = Names::of(layers);
+    let listener = layers.optional::<String>(NAME).unwrap_or_else(|| layers.value(PROTOCOL));
+    let listener = listener.to_ascii_uppercase();
+    let protocol = names.protocol_of(&listener).unwrap_or(SecurityProtocol::Plaintext);
+    let route = Route { listener, protocol, mechanism: layers.value(MECHANISM) };
+
+    let is_alone = quorum::is_alone(layers);
+    let asked = layers.find(NAME).or(layers.find(PROTOCOL));
+    if let Some(Entry { origin, .. }) = asked.or(layers.find("listeners").filter(|_| !is_alone))
+        && let Err(why) = check(&route, &names, layers, overrides)
+    {
+        match is_alone {
+            true => report.warn(origin, format!("{why}; a lone broker can do without it")),
+            false => report.error(origin, why),
+        }
+    }
+    route
+}
+
+fn check(route: &Route, names: &Names, layers: &Layers, overrides: &[Entry]) -> Result<(), String> {
+    let Route { listener, protocol, mechanism } = route;
+    if layers.find(NAME).is_some() && layers.find(PROTOCOL).is_some() {
+        return Err(format!("only one of {NAME} and {PROTOCOL} may be set"));
+    }
+    let fault = |why| Err(format!("the listener between brokers is {listener}, which {why}"));
+    if names.protocol_of(listener).is_none() {
+        return fault("is not in listener.security.protocol.map");
+    }
+    if names.controllers.contains(listener) {
+        return fault("is in controller.listener.names");
+    }
+    let list = layers.optional::<String>("advertised.listeners");
+    let list = list.unwrap_or_else(|| layers.value("listeners"));
+    if !items(&list).filter_map(Listener::parse).any(|it| it.name == *listener) {
+        return fault("is not among the advertised listeners");
+    }
+    let enabled = Scoped { listener, layers, overrides }.optional("sasl.enabled.mechanisms");
+    let enabled: String = enabled.unwrap_or_default();
+    if protocol.has_sasl() && !items(&enabled).any(|it| it == mechanism) {
+        return Err(format!("{MECHANISM} is {mechanism:.20}, which {listener} has not enabled"));
+    }
+    Ok(())
+}
