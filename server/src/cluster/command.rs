@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::credentials::{CredentialChange, Hidden};
 use super::error::Refusal;
 use super::model::{BrokerMeta, ConfigChange, Growth, NodeId, Topic, TopicId};
+use super::model::{PartitionKey, PartitionMeta, Standing};
 use super::quotas::QuotaChange;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +23,9 @@ pub enum Command {
         controller: NodeId,
         cluster_id: String,
     },
+    /// Only in the logs of releases that had no controller. It raises the epochs that the broker leads.
     RegisterBroker(BrokerMeta),
+    Decide(Decision),
     /// `partition_limit` bounds the cluster's total.
     CreateTopics {
         topics: Vec<Topic>,
@@ -62,11 +65,26 @@ pub enum Command {
     },
 }
 
+/// The controller's changes to brokers and partitions. They are applied only if `number` is the next,
+/// so a controller that has missed a decision cannot make one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Decision {
+    pub number: u64,
+    /// `None` removes the broker.
+    pub brokers: Vec<(NodeId, Option<(BrokerMeta, Standing)>)>,
+    /// In order of key. Those of deleted topics are skipped.
+    pub partitions: Vec<(PartitionKey, PartitionMeta)>,
+}
+
 impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::TakeOver { controller, .. } => write!(f, "make node {controller} the controller"),
             Self::RegisterBroker(broker) => write!(f, "register broker {}", broker.id),
+            Self::Decide(Decision { brokers, partitions, .. }) => {
+                write!(f, "change {} brokers and {} partitions", brokers.len(), partitions.len())
+            }
             Self::CreateTopics { topics, .. } => write!(f, "create {} topics", topics.len()),
             Self::DeleteTopics { ids } => write!(f, "delete {} topics", ids.len()),
             Self::ForgetDeleted { node, ids } => {

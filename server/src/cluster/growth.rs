@@ -6,8 +6,9 @@ use super::command::TopicResult;
 use super::error::Refusal;
 use super::image::Image;
 use super::model::{Growth, MorePartitions};
+use super::placing::{new_partitions, place};
 use super::topics::{MAX_PARTITIONS, MAX_PARTITIONS_PER_REQUEST};
-use super::topics::{check_replicas, new_partition, place, too_many_partitions};
+use super::topics::{check_replicas, too_many_partitions};
 
 /// For each of `requests` in their order, the partitions to add and the topic that this would give.
 pub fn plan_growth(
@@ -42,7 +43,7 @@ fn plan(image: &Image, request: MorePartitions, room: usize) -> Result<Growth, R
     if added > room {
         return Err(too_many_partitions());
     }
-    let factor = topic.partitions.first().map_or(1, |partition| partition.replicas.len());
+    let factor = topic.partitions.first().map_or(1, |it| it.replicas.len() - it.removing.len());
     let replicas = match request.assignments {
         None => place(image, added as i32, factor as i16)?,
         Some(assigned) => {
@@ -50,6 +51,6 @@ fn plan(image: &Image, request: MorePartitions, room: usize) -> Result<Growth, R
             (first as i32..).zip(assigned).map(check).collect::<Result<_, _>>()?
         }
     };
-    let partitions = replicas.into_iter().map(new_partition).collect();
+    let partitions = new_partitions(image, replicas)?;
     Ok(Growth { topic: topic.id, first, partitions })
 }

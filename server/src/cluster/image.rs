@@ -12,11 +12,12 @@ use imbl::OrdMap;
 use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
-use super::command::{Command, Outcome, TopicResult};
+use super::command::{Command, Decision, Outcome, TopicResult};
 use super::credentials::{Credentials, Hidden, UserCredentials};
 use super::encoding;
 use super::error::Refusal;
 use super::model::{BrokerMeta, ConfigChange, ConfigOwner, Growth, NodeId, Topic, TopicId};
+use super::model::{BrokerState, PartitionKey, PartitionMeta, Standing};
 use super::quotas::{QuotaEntity, QuotaValues, Quotas};
 
 /// The cluster's metadata at one point of its log.
@@ -26,6 +27,10 @@ pub struct Image {
     cluster_id: String,
     controller: Option<NodeId>,
     brokers: OrdMap<NodeId, BrokerMeta>,
+    /// A broker that registered before there was a controller has none.
+    standings: OrdMap<NodeId, Standing>,
+    /// How many of the controller's decisions have been applied.
+    decisions: u64,
     by_name: OrdMap<Arc<str>, Arc<Topic>>,
     by_id: OrdMap<TopicId, Arc<Topic>>,
     /// Topic names by their [`collision_key`].
@@ -57,6 +62,27 @@ impl Image {
     /// In order of id.
     pub fn brokers(&self) -> impl ExactSizeIterator<Item = &BrokerMeta> {
         self.brokers.values()
+    }
+
+    pub fn broker(&self, node: NodeId) -> Option<&BrokerMeta> {
+        self.brokers.get(&node)
+    }
+
+    /// `None` unless the broker is registered.
+    pub fn standing(&self, node: NodeId) -> Option<Standing> {
+        self.broker(node).map(|_| self.standings.get(&node).copied().unwrap_or_default())
+    }
+
+    pub fn is_active(&self, node: NodeId) -> bool {
+        self.standing(node).is_some_and(|it| it.state == BrokerState::Active)
+    }
+
+    pub fn partition(&self, key: PartitionKey) -> Option<&PartitionMeta> {
+        self.topic_by_id(key.topic)?.partition(key.index)
+    }
+
+    pub(super) fn decisions(&self) -> u64 {
+        self.decisions
     }
 
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
@@ -122,6 +148,7 @@ impl Image {
                 self.brokers.insert(broker.id, broker);
                 Outcome::Done
             }
+            Command::Decide(decision) => Outcome::Configs(vec![self.decide(decision)]),
             Command::CreateTopics { topics, partition_limit } => Outcome::Topics(
                 topics.into_iter().map(|topic| self.create(topic, partition_limit)).collect(),
             ),
@@ -272,6 +299,40 @@ impl Image {
         }
     }
 
+    fn decide(
+        &mut self,
+        Decision { number, brokers, partitions }: Decision,
+    ) -> Result<(), Refusal> {
+        if number != self.decisions + 1 {
+            return Err(Refusal::new(ResponseError::NotController, "Another decision came first."));
+        }
+        self.decisions = number;
+        for (node, registered) in brokers {
+            match registered {
+                Some((broker, standing)) => {
+                    self.brokers.insert(node, broker);
+                    self.standings.insert(node, standing);
+                }
+                None => {
+                    self.brokers.remove(&node);
+                    self.standings.remove(&node);
+                    self.deleted.clone().keys().for_each(|&id| self.forget(id, node));
+                }
+            }
+        }
+        for changes in partitions.chunk_by(|a, b| a.0.topic == b.0.topic) {
+            let Some(topic) = self.topic_by_id(changes[0].0.topic) else { continue };
+            let mut topic = Topic::clone(topic);
+            for (key, changed) in changes {
+                if let Some(partition) = topic.partitions.get_mut(key.index as usize) {
+                    partition.clone_from(changed);
+                }
+            }
+            self.put(topic);
+        }
+        Ok(())
+    }
+
     /// A restarted leader may have lost its unsynced tail. A new epoch lets readers tell the
     /// offsets that it assigns again from the ones they saw before.
     fn raise_epochs_led_by(&mut self, node: NodeId) {
@@ -293,6 +354,8 @@ impl Image {
             cluster_id: self.cluster_id.clone(),
             controller: self.controller,
             brokers: self.brokers().cloned().collect(),
+            standings: self.standings.iter().map(|(node, it)| (*node, *it)).collect(),
+            decisions: Some(self.decisions).filter(|&count| count > 0),
             topics: self.topics().map(|topic| Cow::Borrowed(&**topic)).collect(),
             deleted: self
                 .deleted
@@ -322,6 +385,8 @@ impl Image {
             cluster_id: stored.cluster_id,
             controller: stored.controller,
             brokers: stored.brokers.into_iter().map(|broker| (broker.id, broker)).collect(),
+            standings: stored.standings.into_iter().collect(),
+            decisions: stored.decisions.unwrap_or(0),
             deleted: stored
                 .deleted
                 .into_iter()
@@ -360,6 +425,10 @@ struct StoredImage<'a> {
     cluster_id: String,
     controller: Option<NodeId>,
     brokers: Vec<BrokerMeta>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    standings: Vec<(NodeId, Standing)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    decisions: Option<u64>,
     topics: Vec<Cow<'a, Topic>>,
     deleted: Vec<(TopicId, String, BTreeSet<NodeId>)>,
     next_producer_id: i64,

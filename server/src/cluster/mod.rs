@@ -4,6 +4,7 @@
 //! applies it. Readers see only immutable images. A lone broker is a quorum of one voter.
 
 mod command;
+mod controller;
 mod credentials;
 mod encoding;
 mod error;
@@ -11,12 +12,17 @@ mod growth;
 mod handle;
 mod image;
 mod model;
+mod placing;
 mod quotas;
 mod raft;
 #[cfg(test)]
 mod tests;
 mod topics;
 
+pub use controller::{
+    Answer, Call, Election, Heartbeat, IsrChange, LogEnd, Proposal, Registration, ReplicaReport,
+    Reply,
+};
 pub use credentials::{
     Credential, CredentialChange, Credentials, Hidden, MAX_SCRAM_USERS, ScramHash,
 };
@@ -25,6 +31,7 @@ use error::ClusterError;
 pub use error::Refusal;
 pub use handle::Cluster;
 pub use image::Image;
+pub use model::{BrokerEpoch, BrokerState, PartitionKey, PartitionMeta};
 pub use model::{
     BrokerMeta, ConfigChange, ConfigOwner, Endpoint, MorePartitions, NewTopic, NodeId, Topic,
     TopicId,

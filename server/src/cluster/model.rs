@@ -55,16 +55,94 @@ pub fn parse_id(text: &str) -> Option<Uuid> {
     Uuid::from_slice(&URL_SAFE_NO_PAD.decode(text).ok()?).ok()
 }
 
+/// Names one registration of a broker. Each is higher than the one before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct BrokerEpoch(pub i64);
+
+/// A partition, of one topic among all that have had its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PartitionKey {
+    pub topic: TopicId,
+    pub index: i32,
+}
+
 /// Where one partition lives and who leads it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PartitionMeta {
+    /// Always in `isr`.
     pub leader: Option<NodeId>,
     #[serde(with = "StoredEpoch")]
     pub leader_epoch: LeaderEpoch,
     /// Never empty. The first is the preferred leader.
     pub replicas: Vec<NodeId>,
+    /// The replicas that the high watermark waits for.
     pub isr: Vec<NodeId>,
+    /// Rises with every change.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub version: u64,
+    /// Replicas that left `isr` when it was too small to commit anything more, and so hold every
+    /// committed record (KIP-966).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub eligible: Vec<NodeId>,
+    /// Replicas that were `eligible` until they came back from a crash, which may have cost them
+    /// their unsynced tail.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub last_known: Vec<NodeId>,
+    /// Replicas whose broker cannot use its log.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub offline: Vec<NodeId>,
+    /// The replicas that cancelling a reassignment would drop.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub adding: Vec<NodeId>,
+    /// The replicas that finishing it will drop.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removing: Vec<NodeId>,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
+impl PartitionMeta {
+    /// A partition with no records, led by the first of `isr`.
+    pub fn new(replicas: Vec<NodeId>, isr: Vec<NodeId>) -> PartitionMeta {
+        PartitionMeta {
+            leader: isr.first().copied(),
+            leader_epoch: LeaderEpoch(0),
+            replicas,
+            isr,
+            version: 0,
+            eligible: Vec::new(),
+            last_known: Vec::new(),
+            offline: Vec::new(),
+            adding: Vec::new(),
+            removing: Vec::new(),
+        }
+    }
+
+    pub fn is_moving(&self) -> bool {
+        !self.adding.is_empty() || !self.removing.is_empty()
+    }
+
+    /// Its replicas, but for those that a reassignment is adding.
+    pub fn replication_factor(&self) -> usize {
+        self.replicas.len() - self.adding.len()
+    }
+
+    /// What `min.insync.replicas` comes to here.
+    pub fn min_isr(&self, configured: usize) -> usize {
+        configured.min(self.replication_factor()).max(1)
+    }
+
+    /// Whether records may be committed. The controller's promise to `eligible` replicas counts too,
+    /// so nothing is lost if its `min.insync.replicas` is not the leader's.
+    pub fn can_commit(&self, configured_min_isr: usize) -> bool {
+        self.isr.len() >= self.min_isr(configured_min_isr)
+            && self.eligible.is_empty()
+            && self.last_known.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,6 +154,17 @@ pub struct Topic {
     pub configs: BTreeMap<String, String>,
     /// Indexed by partition number.
     pub partitions: Vec<PartitionMeta>,
+}
+
+impl Topic {
+    pub fn partition(&self, index: i32) -> Option<&PartitionMeta> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    /// Each partition, with its key.
+    pub fn keyed(&self) -> impl Iterator<Item = (PartitionKey, &PartitionMeta)> {
+        (0..).map(|index| PartitionKey { topic: self.id, index }).zip(&self.partitions)
+    }
 }
 
 /// The address that clients of one listener are told to use.
@@ -93,6 +182,34 @@ pub struct BrokerMeta {
     pub id: NodeId,
     pub rack: Option<String>,
     pub endpoints: Vec<Endpoint>,
+}
+
+/// What the controller has made of a broker's registration.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Standing {
+    pub epoch: BrokerEpoch,
+    /// Drawn at each start of the process.
+    #[serde(with = "id_text")]
+    pub incarnation: Uuid,
+    /// The id of its first data directory.
+    #[serde(with = "id_text")]
+    pub directory: Uuid,
+    pub state: BrokerState,
+    /// The version of the image in which `state` was decided.
+    pub since: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BrokerState {
+    /// It may lead and be in sync, and clients are told of it.
+    #[default]
+    Active,
+    /// It is starting, or its heartbeats have stopped.
+    Fenced,
+    /// It has shut down. Only a new registration brings it back.
+    Stopped,
 }
 
 /// A topic that a client asks for, with defaults resolved and settings validated.

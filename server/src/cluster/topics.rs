@@ -6,12 +6,12 @@ use std::collections::{BTreeSet, HashSet};
 use std::hash::Hash;
 
 use kafka_protocol::ResponseError;
-use tailrace_engine::LeaderEpoch;
 
 use super::command::TopicResult;
 use super::error::Refusal;
 use super::image::Image;
-use super::model::{NewTopic, NodeId, PartitionMeta, Topic, TopicId};
+use super::model::{NewTopic, NodeId, Topic, TopicId};
+use super::placing::{new_partitions, place};
 
 /// Leaves room for `-` and a partition number in a 255-byte file name.
 const MAX_NAME_BYTES: usize = 249;
@@ -70,7 +70,7 @@ pub fn plan_creation(
         } else {
             check_assignments(&draft, request.assignments)?
         };
-        let partitions = replicas.into_iter().map(new_partition).collect();
+        let partitions = new_partitions(&draft, replicas)?;
         let topic =
             Topic { name: request.name, id: new_id(), configs: request.configs, partitions };
         draft.create(topic, MAX_PARTITIONS)
@@ -108,36 +108,6 @@ pub fn too_many_partitions() -> Refusal {
     let message =
         format!("One request may create at most {MAX_PARTITIONS_PER_REQUEST} partitions.");
     Refusal::new(ResponseError::PolicyViolation, message)
-}
-
-pub fn new_partition(replicas: Vec<NodeId>) -> PartitionMeta {
-    PartitionMeta {
-        leader: replicas.first().copied(),
-        leader_epoch: LeaderEpoch(0),
-        isr: replicas.clone(),
-        replicas,
-    }
-}
-
-/// Deals partitions round the brokers, carrying on from earlier topics so that small ones spread.
-pub fn place(image: &Image, partitions: i32, factor: i16) -> Result<Vec<Vec<NodeId>>, Refusal> {
-    let bad_factor = |message| Err(Refusal::new(ResponseError::InvalidReplicationFactor, message));
-    let Ok(factor @ 1..) = usize::try_from(factor) else {
-        return bad_factor(format!("The replication factor must be at least 1, not {factor}."));
-    };
-    let Ok(partitions @ 1..) = usize::try_from(partitions) else {
-        let message = format!("A topic needs at least 1 partition, not {partitions}.");
-        return Err(Refusal::new(ResponseError::InvalidPartitions, message));
-    };
-    let brokers: Vec<NodeId> = image.brokers().map(|broker| broker.id).collect();
-    let count = brokers.len();
-    if factor > count {
-        return bad_factor(format!(
-            "Replication factor {factor} is more than the {count} registered broker(s)."
-        ));
-    }
-    let replicas = |first: usize| (first..first + factor).map(|i| brokers[i % count]).collect();
-    Ok((image.partition_count()..).take(partitions).map(replicas).collect())
 }
 
 fn check_assignments(

@@ -8,6 +8,7 @@ use kafka_protocol::{ResponseError, protocol::StrBytes};
 use tailrace_engine::internal::BatchRules;
 use tailrace_engine::{CompactionConfig, LeaderEpoch, LogConfig};
 
+pub use crate::cluster::PartitionKey;
 use crate::cluster::{Image, NodeId, Topic, TopicId, is_internal};
 use crate::config::Settings;
 
@@ -16,12 +17,6 @@ use crate::config::Settings;
 pub enum TopicRef {
     Name(StrBytes),
     Id(TopicId),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct PartitionKey {
-    pub topic: TopicId,
-    pub index: i32,
 }
 
 /// A partition that this broker leads.

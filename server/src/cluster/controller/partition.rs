@@ -1,0 +1,120 @@
+//! The rules for one partition's ISR and leader.
+//!
+//! Every member of `isr` and of `eligible` holds every committed record, and a leader comes from them.
+//! Once crashes have emptied both, it is the replica that holds most, chosen only when all that might
+//! have been complete are back to say what they hold.
+
+use std::collections::BTreeMap;
+
+use super::call::LogEnd;
+use crate::cluster::model::{NodeId, PartitionMeta};
+
+/// A topic's settings, as the controller sees them.
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    pub min_isr: usize,
+    pub allows_unclean: bool,
+}
+
+/// What the rules know beyond the partition itself.
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    pub policy: Policy,
+    pub is_active: &'a dyn Fn(NodeId) -> bool,
+    /// What its replicas have reported.
+    pub ends: Option<&'a BTreeMap<NodeId, LogEnd>>,
+}
+
+impl Facts<'_> {
+    pub fn is_usable(&self, partition: &PartitionMeta, node: NodeId) -> bool {
+        (self.is_active)(node) && !partition.offline.contains(&node)
+    }
+
+    fn end(&self, partition: &PartitionMeta, node: NodeId) -> Option<LogEnd> {
+        self.ends?.get(&node).copied().filter(|end| end.seen_in == partition.leader_epoch.0)
+    }
+}
+
+pub fn without(nodes: &[NodeId], dropped: &[NodeId]) -> Vec<NodeId> {
+    nodes.iter().copied().filter(|node| !dropped.contains(node)).collect()
+}
+
+/// A leader that is not in the new ISR is deposed.
+pub fn set_isr(partition: &mut PartitionMeta, isr: Vec<NodeId>, policy: Policy) {
+    let old = std::mem::replace(&mut partition.isr, isr);
+    let isr = &partition.isr;
+    if isr.len() >= partition.min_isr(policy.min_isr) {
+        partition.eligible.clear();
+        partition.last_known.clear();
+    } else {
+        partition.eligible.extend(old);
+        let is_out = |node: &NodeId| !isr.contains(node) && partition.replicas.contains(node);
+        partition.eligible.retain(is_out);
+        partition.last_known.retain(is_out);
+    }
+    if partition.leader.is_some_and(|leader| !isr.contains(&leader)) {
+        set_leader(partition, None);
+    }
+}
+
+pub fn set_leader(partition: &mut PartitionMeta, leader: Option<NodeId>) {
+    partition.leader = leader;
+    partition.leader_epoch.0 = partition.leader_epoch.0.saturating_add(1);
+}
+
+/// Takes a replica that may have lost its unsynced tail for complete no more. It has left the ISR.
+pub fn distrust(partition: &mut PartitionMeta, node: NodeId) {
+    if partition.eligible.contains(&node) {
+        partition.eligible.retain(|&it| it != node);
+        partition.last_known.push(node);
+    }
+}
+
+/// Drops from the ISR those who cannot serve.
+pub fn drop_unusable(partition: &mut PartitionMeta, facts: Facts) {
+    let isr = partition.isr.iter().copied().filter(|&node| facts.is_usable(partition, node));
+    set_isr(partition, isr.collect(), facts.policy);
+}
+
+/// Finds a leader, if there is none and that can lose nothing.
+pub fn elect(partition: &mut PartitionMeta, facts: Facts) {
+    if partition.leader.is_some() {
+        return;
+    }
+    let usable = usable(partition, facts);
+    let first_of = |nodes: &[NodeId]| usable.iter().copied().find(|node| nodes.contains(node));
+    let are_all_back = partition.eligible.is_empty()
+        && without(&partition.last_known, &usable).is_empty()
+        && have_reported(partition, facts);
+    let longest = || are_all_back.then(|| longest(partition, facts)).flatten();
+    if let Some(leader) = first_of(&partition.isr) {
+        set_leader(partition, Some(leader));
+    } else if let Some(leader) = first_of(&partition.eligible).or_else(longest) {
+        set_isr(partition, vec![leader], facts.policy);
+        set_leader(partition, Some(leader));
+    }
+}
+
+/// Makes a leader of the best replica at hand, whatever it lacks. False if there is none.
+pub fn elect_unclean(partition: &mut PartitionMeta, facts: Facts) -> bool {
+    let Some(leader) = longest(partition, facts) else { return false };
+    (partition.isr, partition.eligible, partition.last_known) =
+        (vec![leader], Vec::new(), Vec::new());
+    set_leader(partition, Some(leader));
+    true
+}
+
+/// Whether the replicas at hand can be compared.
+pub fn have_reported(partition: &PartitionMeta, facts: Facts) -> bool {
+    let usable = usable(partition, facts);
+    usable.len() == 1 || usable.iter().all(|&node| facts.end(partition, node).is_some())
+}
+
+fn usable(partition: &PartitionMeta, facts: Facts) -> Vec<NodeId> {
+    partition.replicas.iter().copied().filter(|&node| facts.is_usable(partition, node)).collect()
+}
+
+/// Of equals, the most preferred.
+fn longest(partition: &PartitionMeta, facts: Facts) -> Option<NodeId> {
+    usable(partition, facts).into_iter().rev().max_by_key(|&node| facts.end(partition, node))
+}
