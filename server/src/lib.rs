@@ -23,6 +23,7 @@
 // Without it, nothing reads what is measured.
 #![cfg_attr(not(feature = "http"), allow(dead_code, unused_imports))]
 
+mod acl;
 mod api;
 mod auth;
 mod broker;

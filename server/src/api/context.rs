@@ -10,6 +10,8 @@ use tailrace_engine::internal::{Reader, ShardHandle};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 
+use super::senders::Senders;
+use crate::acl::{Access, Authorizer};
 use crate::cluster::{Cluster, Refusal};
 use crate::config::Settings;
 use crate::group::Coordinator;
@@ -25,6 +27,8 @@ pub struct Node {
     /// As they were at start-up. The catalog has the dynamic values too.
     pub settings: Arc<Settings>,
     pub cluster: Cluster,
+    /// `None` if ACLs are off.
+    pub authorizer: Option<Arc<Authorizer>>,
     pub catalogs: watch::Receiver<Catalog>,
     pub groups: Coordinator,
     /// Runs the requests that touch no log.
@@ -51,9 +55,11 @@ impl Node {
             Coordinator::start(settings.clone(), cluster.clone(), catalogs.clone(), shards);
         let budgets = Arc::new(Budgets::new(Instant::now(), settings.broker().quota_burst));
         let control = Handle::current();
+        let authorizer = settings.authorizer().map(Authorizer::new).map(Arc::new);
         Node {
             settings,
             cluster,
+            authorizer,
             catalogs,
             groups,
             control,
@@ -105,6 +111,7 @@ pub struct ShardContext {
     pub partitions: Rc<Partitions>,
     pub appends: Appends,
     pub timings: Arc<Timings>,
+    pub(super) senders: Senders,
 }
 
 impl ShardContext {
@@ -112,6 +119,14 @@ impl ShardContext {
         let appends =
             Appends::new(partitions.clone(), node.control.clone(), node.bulk_turns.clone());
         let timings = node.meters.timings(partitions.shard()).clone();
-        ShardContext { node, partitions, appends, timings }
+        ShardContext { node, partitions, appends, timings, senders: Senders::default() }
+    }
+
+    /// What a user may do from this address, by the ACLs now in effect.
+    pub(super) fn access(&self, user: &Arc<str>, host: IpAddr) -> Access {
+        match &self.node.authorizer {
+            None => Access::FULL,
+            Some(authorizer) => authorizer.access(&self.partitions.catalog().image, user, host),
+        }
     }
 }

@@ -8,10 +8,11 @@ use tokio::task::{JoinError, JoinHandle};
 
 use super::client::Client;
 use super::context::ShardContext;
+use super::permit::Permit;
 use super::response::{Hangup, Outgoing, ReplyTo};
 use super::{
-    api_versions, configs, credentials, fetch, groups, logs, metadata, offsets, produce,
-    producer_id, quotas, sasl, topics,
+    acls, api_versions, configs, credentials, denied, fetch, groups, logs, metadata, needs,
+    offsets, produce, producer_id, quotas, sasl, topics,
 };
 use crate::cluster::QuotaKind;
 use crate::quota::timed;
@@ -30,54 +31,88 @@ pub async fn answer(
     request: Request,
     hurry: impl Future<Output = ()>,
 ) -> Result<Outgoing, Hangup> {
-    let (node, caller) = (|| shard.node.clone(), client.caller());
     let (to, key) = (ReplyTo::from(&header), header.request_api_key);
     // It is a slice of the frame, which must not stay in memory through a wait.
     drop(header);
+    let caller = client.caller();
+    let (mut out, for_bytes) =
+        match needs::admit(shard.access(&caller.principal, caller.host), &request) {
+            Ok(permit) => handle(shard, client, permit, to, request, hurry).await?,
+            Err(code) => {
+                let work = async move { denied::answer(to, request, code) };
+                (collect(client, spawn(shard, client, work).await)?, None)
+            }
+        };
+    let throttle_time_ms = client.charge(shard, for_bytes);
+    if throttle_time_ms > 0
+        && let Ok(key) = ApiKey::try_from(key)
+    {
+        out.set_throttle_time(key, to.version, throttle_time_ms);
+    }
+    Ok(out)
+}
+
+/// Also returns how long a quota on bytes throttles the client.
+async fn handle(
+    shard: &ShardContext,
+    client: &mut Client,
+    permit: Permit,
+    to: ReplyTo,
+    request: Request,
+    hurry: impl Future<Output = ()>,
+) -> Result<(Outgoing, Option<(QuotaKind, Duration)>), Hangup> {
+    let (node, caller) = (|| shard.node.clone(), client.caller());
     let (mut out, version, mut for_bytes) = (Outgoing::default(), to.version, None);
     match request {
         Request::Produce(it) => {
-            let mut producing = produce::start(shard, to, it).await;
+            let mut producing = produce::start(shard, Some(permit), to, it).await;
             producing.ready().await;
             producing.finish(&mut out)?;
         }
         Request::Fetch(it) => {
-            let wait = fetch::answer(shard, client.fetcher(shard), to, it, hurry, &mut out).await?;
+            let wait =
+                fetch::answer(shard, client.fetcher(shard), &permit, to, it, hurry, &mut out)
+                    .await?;
             for_bytes = Some((QuotaKind::ConsumerByteRate, wait));
         }
         Request::ListOffsets(it) => {
-            out.push(to, &offsets::list(shard, caller, it, version).await)?
+            out.push(to, &offsets::list(shard, &permit, caller, it, version).await)?
         }
         Request::OffsetForLeaderEpoch(it) => {
-            out.push(to, &offsets::for_leader_epoch(shard, it).await)?
+            out.push(to, &offsets::for_leader_epoch(shard, &permit, it).await)?
         }
-        Request::DeleteRecords(it) => out.push(to, &logs::delete_records(shard, it).await)?,
-        Request::DescribeLogDirs(it) => out.push(to, &logs::describe_dirs(shard, it).await)?,
+        Request::DeleteRecords(it) => {
+            out.push(to, &logs::delete_records(shard, &permit, it).await)?
+        }
+        Request::DescribeLogDirs(it) => {
+            out.push(to, &logs::describe_dirs(shard, &permit, it).await)?
+        }
         Request::ApiVersions(it) => out.push(to, &api_versions::answer(&it, version))?,
         Request::Metadata(it) => {
             out = off_shard(
                 shard,
                 client,
                 to,
-                metadata::topics(node(), caller.listener.clone(), it, version),
+                metadata::topics(node(), permit, caller.listener.clone(), it, version),
             )
             .await?
         }
-        Request::DescribeCluster(it) => {
-            out.push(to, &metadata::cluster(&shard.partitions.catalog(), &caller.listener, &it))?
-        }
+        Request::DescribeCluster(it) => out.push(
+            to,
+            &metadata::cluster(&shard.partitions.catalog(), &permit, &caller.listener, &it),
+        )?,
         Request::CreateTopics(it) => {
-            out = off_shard(shard, client, to, topics::create(node(), it)).await?
+            out = off_shard(shard, client, to, topics::create(node(), permit, it)).await?
         }
         Request::DeleteTopics(it) => {
-            out = off_shard(shard, client, to, topics::delete(node(), it)).await?
+            out = off_shard(shard, client, to, topics::delete(node(), permit, it)).await?
         }
         Request::InitProducerId(it) => {
             out = off_shard(shard, client, to, producer_id::init(node(), it)).await?
         }
         Request::JoinGroup(_) | Request::SyncGroup(_) => {
             let mut task =
-                spawn(shard, client, groups::answer(node(), caller.clone(), to, request));
+                spawn(shard, client, groups::answer(node(), permit, caller.clone(), to, request));
             let given_up = async {
                 hurry.await;
                 tokio::time::sleep(LAST_ANSWER_WITHIN).await;
@@ -97,29 +132,42 @@ pub async fn answer(
         | Request::ListGroups(_)
         | Request::DescribeGroups(_)
         | Request::DeleteGroups(_) => {
-            let work = groups::answer(node(), caller.clone(), to, request);
+            let work = groups::answer(node(), permit, caller.clone(), to, request);
             out = collect(client, spawn(shard, client, work).await)?
         }
         Request::DescribeConfigs(it) => {
-            out = off_shard(shard, client, to, configs::describe(node(), it, version)).await?
+            out =
+                off_shard(shard, client, to, configs::describe(node(), permit, it, version)).await?
         }
         Request::AlterConfigs(it) => {
-            out = off_shard(shard, client, to, configs::alter(node(), it, version)).await?
+            out = off_shard(shard, client, to, configs::alter(node(), permit, it, version)).await?
         }
         Request::IncrementalAlterConfigs(it) => {
-            out = off_shard(shard, client, to, configs::alter_incrementally(node(), it, version))
-                .await?
+            out = off_shard(
+                shard,
+                client,
+                to,
+                configs::alter_incrementally(node(), permit, it, version),
+            )
+            .await?
         }
         Request::ListConfigResources(it) => {
-            out = off_shard(shard, client, to, configs::list_resources(node(), it, version)).await?
+            out = off_shard(shard, client, to, configs::list_resources(node(), permit, it, version))
+                .await?
         }
         Request::CreatePartitions(it) => {
             out =
-                off_shard(shard, client, to, topics::create_partitions(node(), it, version)).await?
+                off_shard(shard, client, to, topics::create_partitions(node(), permit, it, version))
+                    .await?
         }
         Request::DescribeTopicPartitions(it) => {
-            out = off_shard(shard, client, to, metadata::describe_partitions(node(), it, version))
-                .await?
+            out = off_shard(
+                shard,
+                client,
+                to,
+                metadata::describe_partitions(node(), permit, it, version),
+            )
+            .await?
         }
         Request::DescribeClientQuotas(it) => {
             out = off_shard(shard, client, to, quotas::describe(node(), it)).await?
@@ -135,14 +183,17 @@ pub async fn answer(
         Request::AlterClientQuotas(it) => {
             out = off_shard(shard, client, to, quotas::alter(node(), it)).await?
         }
+        Request::DescribeAcls(it) => {
+            out = off_shard(shard, client, to, acls::describe(node(), it)).await?
+        }
+        Request::CreateAcls(it) => {
+            out = off_shard(shard, client, to, acls::create(node(), it)).await?
+        }
+        Request::DeleteAcls(it) => {
+            out = off_shard(shard, client, to, acls::delete(node(), it)).await?
+        }
     }
-    let throttle_time_ms = client.charge(shard, for_bytes);
-    if throttle_time_ms > 0
-        && let Ok(key) = ApiKey::try_from(key)
-    {
-        out.set_throttle_time(key, version, throttle_time_ms);
-    }
-    Ok(out)
+    Ok((out, for_bytes))
 }
 
 /// Runs a handler, and encodes its response, on the control runtime.

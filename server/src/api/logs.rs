@@ -17,6 +17,8 @@ use kafka_protocol::messages::{
 use tailrace_engine::Offset;
 
 use super::context::ShardContext;
+use super::permit::Permit;
+use crate::acl::Resource;
 use crate::partition::{LogDir, TopicRef};
 
 /// The offset that stands for a partition's high watermark.
@@ -24,6 +26,7 @@ const ALL_RECORDS: i64 = -1;
 
 pub async fn delete_records(
     shard: &ShardContext,
+    permit: &Permit,
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
     // As in Kafka, a partition that is named twice is answered once, for its last offset.
@@ -34,7 +37,7 @@ pub async fn delete_records(
     }
     let catalog = shard.partitions.catalog();
     let cuts = asked.iter().flat_map(|(name, offsets)| {
-        let entry = catalog.topic(&TopicRef::Name(name.0.clone()));
+        let entry = permit.topic(&catalog, &TopicRef::Name(name.0.clone()));
         offsets.iter().map(move |(&index, &offset)| {
             let (entry, place) = (entry?, entry?.place(index, None)?);
             match offset {
@@ -62,6 +65,7 @@ pub async fn delete_records(
 
 pub async fn describe_dirs(
     shard: &ShardContext,
+    permit: &Permit,
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
     let catalog = shard.partitions.catalog();
@@ -77,6 +81,7 @@ pub async fn describe_dirs(
             .iter()
             .for_each(|it| asked.entry(it.topic.as_str()).or_default().extend(&it.partitions)),
     }
+    asked.retain(|name, _| permit.shows(Resource::topic(name)));
     let (mut names, mut places) = (Vec::new(), Vec::new());
     for (name, indexes) in asked {
         let name = TopicName(name.to_owned().into());

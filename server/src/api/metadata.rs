@@ -18,14 +18,13 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
+use super::needs::CREATE_TOPICS;
+use super::permit::Permit;
 use super::{context::Node, topics::auto_create};
+use crate::acl::Resource;
 use crate::cluster::is_internal;
 use crate::cluster::{BrokerMeta, Endpoint, Image, NodeId, Topic, TopicId, check_topic_name};
 use crate::partition::{Catalog, TopicRef};
-
-/// With no authorizer everything is allowed. These are the bits of the operations that exist.
-const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
@@ -50,6 +49,7 @@ fn endpoints<'a>(
 
 pub async fn topics(
     node: Arc<Node>,
+    permit: Permit,
     listener: Arc<str>,
     request: MetadataRequest,
     version: i16,
@@ -68,33 +68,49 @@ pub async fn topics(
     let mut refused = Default::default();
     if request.allow_auto_topic_creation && node.settings.broker().auto_create_topics {
         let missing = named.iter().flatten().filter_map(|topic| match topic {
-            TopicRef::Name(name) if catalog.topic(topic).is_err() => Some(name.to_string()),
+            TopicRef::Name(name)
+                if catalog.topic(topic).is_err() && permit.shows(Resource::topic(name)) =>
+            {
+                Some(name.to_string())
+            }
             _ => None,
         });
-        refused = auto_create(&node, missing.collect()).await;
+        refused = auto_create(&node, &permit.to(CREATE_TOPICS), missing.collect()).await;
         catalog = node.catalogs.borrow().clone();
     }
 
     let failed =
         |code: ResponseError| MetadataResponseTopic::default().with_error_code(code.code());
-    let look_up = |topic: TopicRef| match (catalog.topic(&topic), topic) {
+    let look_up = |topic: TopicRef| match (permit.topic(&catalog, &topic), topic) {
         (_, TopicRef::Id(id)) if version < 12 => {
             failed(ResponseError::InvalidRequest).with_topic_id(id.0)
         }
         (Ok(entry), _) => describe(&catalog, &entry.meta),
         (Err(code), TopicRef::Id(id)) => failed(code).with_topic_id(id.0).with_name(None),
+        (Err(code @ ResponseError::TopicAuthorizationFailed), TopicRef::Name(name)) => {
+            failed(code).with_name(Some(name.into()))
+        }
         (Err(code), TopicRef::Name(name)) => {
             let refusal =
-                check_topic_name(&name).err().map(|it| it.code).or(refused.get(&*name).copied());
+                refused.get(&*name).copied().or(check_topic_name(&name).err().map(|it| it.code));
             failed(refusal.unwrap_or(code)).with_name(Some(name.into()))
         }
     };
     let mut topics: Vec<_> = match named {
         Some(named) => named.into_iter().map(look_up).collect(),
-        None => catalog.image.topics().map(|topic| describe(&catalog, topic)).collect(),
+        None => catalog
+            .image
+            .topics()
+            .filter(|it| permit.shows(Resource::topic(&it.name)))
+            .map(|topic| describe(&catalog, topic))
+            .collect(),
     };
     if request.include_topic_authorized_operations {
-        topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+        let denied = ResponseError::TopicAuthorizationFailed.code();
+        for topic in topics.iter_mut().filter(|it| it.error_code != denied) {
+            let name = topic.name.as_ref().map_or("", |name| name.as_str());
+            topic.topic_authorized_operations = permit.access.operations(Resource::topic(name));
+        }
     }
     let brokers = endpoints(&catalog.image, &listener).map(|(broker, endpoint)| {
         MetadataResponseBroker::default()
@@ -109,7 +125,7 @@ pub async fn topics(
         .with_controller_id(broker_id(catalog.image.controller()))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
-        response.cluster_authorized_operations = CLUSTER_OPERATIONS;
+        response.cluster_authorized_operations = permit.access.operations(Resource::CLUSTER);
     }
     response
 }
@@ -144,6 +160,7 @@ fn describe(catalog: &Catalog, topic: &Topic) -> MetadataResponseTopic {
 /// Answers in order of name, from the request's cursor up to its limit or the broker's.
 pub async fn describe_partitions(
     node: Arc<Node>,
+    permit: Permit,
     request: DescribeTopicPartitionsRequest,
     _version: i16,
 ) -> DescribeTopicPartitionsResponse {
@@ -165,7 +182,17 @@ pub async fn describe_partitions(
     }
 
     let all = named.is_empty().then(|| catalog.image.topics_from(first).map(|it| it.name.as_str()));
-    let names = all.into_iter().flatten().chain(named.range(first..).copied());
+    let all = all.into_iter().flatten().filter(|name| permit.shows(Resource::topic(name)));
+    let mut allowed = Vec::new();
+    for &name in named.range(first..) {
+        match permit.check(Resource::topic(name)) {
+            Ok(()) => allowed.push(name),
+            Err(code) => response
+                .topics
+                .push(entry(name).with_is_internal(false).with_error_code(code.code())),
+        }
+    }
+    let names = all.chain(allowed);
     let asked = usize::try_from(request.response_partition_limit).unwrap_or(0);
     let mut room = asked.clamp(1, node.settings.broker().described_partitions_max);
     let cursor = |name: &str, index: usize| {
@@ -175,7 +202,8 @@ pub async fn describe_partitions(
         if room == 0 {
             return response.with_next_cursor(Some(cursor(name, 0)));
         }
-        let entry = entry(name).with_topic_authorized_operations(TOPIC_OPERATIONS);
+        let entry = entry(name)
+            .with_topic_authorized_operations(permit.access.operations(Resource::topic(name)));
         let topic = match check_topic_name(name).and_then(|()| catalog.image.named(name)) {
             Ok(topic) => topic,
             Err(refusal) => {
@@ -211,6 +239,7 @@ fn paged(partition: MetadataResponsePartition) -> DescribeTopicPartitionsRespons
 
 pub fn cluster(
     catalog: &Catalog,
+    permit: &Permit,
     listener: &str,
     request: &DescribeClusterRequest,
 ) -> DescribeClusterResponse {
@@ -231,8 +260,11 @@ pub fn cluster(
             .with_port(endpoint.port.into())
             .with_rack(broker.rack.as_deref().map(text))
     });
-    let operations =
-        if request.include_cluster_authorized_operations { CLUSTER_OPERATIONS } else { i32::MIN };
+    let operations = if request.include_cluster_authorized_operations {
+        permit.access.operations(Resource::CLUSTER)
+    } else {
+        i32::MIN
+    };
     response
         .with_cluster_id(text(catalog.image.cluster_id()))
         .with_controller_id(broker_id(catalog.image.controller()))

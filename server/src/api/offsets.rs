@@ -17,6 +17,7 @@ use tailrace_engine::LeaderEpoch;
 
 use super::context::{Caller, ShardContext};
 use super::fields::{known_epoch, visibility};
+use super::permit::Permit;
 use crate::partition::{Listed, OffsetQuery, TopicRef};
 
 fn query(timestamp: i64, version: i16) -> Result<OffsetQuery, ResponseError> {
@@ -33,6 +34,7 @@ fn query(timestamp: i64, version: i16) -> Result<OffsetQuery, ResponseError> {
 
 pub async fn list(
     shard: &ShardContext,
+    permit: &Permit,
     caller: &Caller,
     request: ListOffsetsRequest,
     version: i16,
@@ -46,13 +48,19 @@ pub async fn list(
     let mut times_asked: HashMap<_, u32> = HashMap::new();
     asked().for_each(|(name, it)| *times_asked.entry((name, it.partition_index)).or_default() += 1);
     let catalog = shard.partitions.catalog();
-    let queries = asked().map(|(name, it)| {
+    let entries = request.topics.iter().flat_map(|topic| {
+        let entry = permit.topic(&catalog, &TopicRef::Name(topic.name.0.clone()));
+        std::iter::repeat_n(entry, topic.partitions.len())
+    });
+    let queries = asked().zip(entries).map(|((name, it), topic)| {
+        if let Err(code @ ResponseError::TopicAuthorizationFailed) = topic {
+            return Err(code);
+        }
         if times_asked[&(name, it.partition_index)] > 1 {
             return Err(ResponseError::InvalidRequest);
         }
         let query = query(it.timestamp, version)?;
-        let topic = catalog.topic(&TopicRef::Name(name.clone()))?;
-        Ok((topic.place(it.partition_index, known_epoch(it.current_leader_epoch))?, query))
+        Ok((topic?.place(it.partition_index, known_epoch(it.current_leader_epoch))?, query))
     });
     let answers = shard
         .partitions
@@ -82,11 +90,12 @@ pub async fn list(
 
 pub async fn for_leader_epoch(
     shard: &ShardContext,
+    permit: &Permit,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
     let catalog = shard.partitions.catalog();
     let queries = request.topics.iter().flat_map(|topic| {
-        let entry = catalog.topic(&TopicRef::Name(topic.topic.0.clone()));
+        let entry = permit.topic(&catalog, &TopicRef::Name(topic.topic.0.clone()));
         topic.partitions.iter().map(move |it| {
             Ok((
                 entry?.place(it.partition, known_epoch(it.current_leader_epoch))?,

@@ -12,7 +12,10 @@ use tailrace_engine::{Batch, BatchError, Compression};
 
 use super::context::ShardContext;
 use super::fields::{topic_ref, understood};
+use super::needs::PRODUCE;
+use super::permit::Permit;
 use super::response::{Hangup, Outgoing, ReplyTo};
+use crate::acl::Access;
 use crate::observe::{RequestKind, Stages};
 use crate::partition::{Acked, BatchRefusal, Gathering, TopicRef};
 
@@ -29,14 +32,35 @@ pub struct Producing {
     pub throttle_time_ms: i32,
 }
 
+/// [`start`], for the caller whose connection is running. An unknown one may write nothing.
+pub async fn start_pipelined(
+    shard: &ShardContext,
+    to: ReplyTo,
+    request: ProduceRequest,
+) -> Producing {
+    let access = match shard.node.authorizer {
+        None => Some(Access::FULL),
+        Some(_) => shard.senders.current().map(|(user, host)| shard.access(&user, host)),
+    };
+    start(shard, access.map(|access| Permit::new(access, PRODUCE)), to, request).await
+}
+
 /// Checks the batches and queues them, behind those of the requests started before.
-pub async fn start(shard: &ShardContext, to: ReplyTo, request: ProduceRequest) -> Producing {
+pub async fn start(
+    shard: &ShardContext,
+    permit: Option<Permit>,
+    to: ReplyTo,
+    request: ProduceRequest,
+) -> Producing {
     let (started, catalog) = (Instant::now(), shard.partitions.catalog());
     let (mut batches, mut is_first) = (Vec::new(), true);
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for topic in request.topic_data {
         let named = topic_ref(&topic.name, topic.topic_id, to.version);
-        let entry = catalog.topic(&named);
+        let entry = permit
+            .as_ref()
+            .ok_or(ResponseError::TopicAuthorizationFailed)
+            .and_then(|permit| permit.topic(&catalog, &named));
         let mut partitions = Vec::with_capacity(topic.partition_data.len());
         for partition in topic.partition_data {
             let bytes = partition.records.unwrap_or_default();

@@ -20,7 +20,13 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::context::Node;
-use crate::cluster::{MorePartitions, NewTopic, NodeId, Refusal, Topic, TopicId, is_internal};
+use super::needs::SHOW_CREATED;
+use super::permit::{Permit, denial};
+use crate::acl::Resource;
+use crate::cluster::{
+    MorePartitions, NewTopic, NodeId, Operation, Refusal, Topic, TopicId, check_topic_name,
+    is_internal,
+};
 use crate::config::{Edit, Objection, Settings, Target};
 
 type Outcome = Result<Arc<Topic>, Refusal>;
@@ -137,9 +143,16 @@ async fn create_all(
     outcomes
 }
 
-pub async fn create(node: Arc<Node>, request: CreateTopicsRequest) -> CreateTopicsResponse {
+pub async fn create(
+    node: Arc<Node>,
+    permit: Permit,
+    request: CreateTopicsRequest,
+) -> CreateTopicsResponse {
     let settings = node.catalogs.borrow().settings.clone();
-    let plans = request.topics.into_iter().map(|it| (it.name.to_string(), plan(&settings, &it)));
+    let plans = request.topics.into_iter().map(|it| {
+        let plan = permit.require(Resource::topic(&it.name)).and_then(|()| plan(&settings, &it));
+        (it.name.to_string(), plan)
+    });
     let (names, plans): (Vec<_>, Vec<_>) = once_each(plans)
         .into_iter()
         .map(|(name, plan)| match plan {
@@ -148,7 +161,10 @@ pub async fn create(node: Arc<Node>, request: CreateTopicsRequest) -> CreateTopi
         })
         .unzip();
     let outcomes = create_all(&node, plans, request.validate_only, request.timeout_ms).await;
+    let may_show = permit.to(SHOW_CREATED);
     let results = names.into_iter().zip(outcomes).map(|((name, remarks), outcome)| {
+        let is_shown = may_show.shows(Resource::topic(&name));
+        let outcome = outcome.map_err(|refusal| discreet(&permit, &name, refusal));
         let result = CreatableTopicResult::default().with_name(StrBytes::from(name).into());
         let topic = match outcome {
             Ok(topic) => topic,
@@ -158,6 +174,13 @@ pub async fn create(node: Arc<Node>, request: CreateTopicsRequest) -> CreateTopi
                     .with_error_message(Some(it.message.into()));
             }
         };
+        let result = result
+            .with_topic_id(topic.id.0)
+            .with_error_message((!remarks.is_empty()).then(|| remarks.join("; ").into()));
+        if !is_shown {
+            return result
+                .with_topic_config_error_code(ResponseError::TopicAuthorizationFailed.code());
+        }
         let configs =
             settings.describe_topic(&topic.configs, |_| true).into_iter().map(|setting| {
                 CreatableTopicConfigs::default()
@@ -168,8 +191,6 @@ pub async fn create(node: Arc<Node>, request: CreateTopicsRequest) -> CreateTopi
                     .with_is_sensitive(setting.sensitive)
             });
         result
-            .with_topic_id(topic.id.0)
-            .with_error_message((!remarks.is_empty()).then(|| remarks.join("; ").into()))
             .with_num_partitions(topic.partitions.len() as i32)
             .with_replication_factor(
                 topic.partitions.first().map_or(0, |it| it.replicas.len() as i16),
@@ -179,8 +200,22 @@ pub async fn create(node: Arc<Node>, request: CreateTopicsRequest) -> CreateTopi
     CreateTopicsResponse::default().with_topics(results.collect())
 }
 
+/// A legal name is invalid if it collides with another topic's, which the caller may have no right to see.
+fn discreet(permit: &Permit, name: &str, refusal: Refusal) -> Refusal {
+    let collides =
+        refusal.code == ResponseError::InvalidTopicException && check_topic_name(name).is_ok();
+    if collides && !permit.access.is_full() {
+        return Refusal::new(refusal.code, "The name is taken: '.' and '_' count as the same.");
+    }
+    refusal
+}
+
 /// Creates topics with the default settings. Returns the refusals that a client should hear of.
-pub async fn auto_create(node: &Node, mut names: Vec<String>) -> HashMap<String, ResponseError> {
+pub async fn auto_create(
+    node: &Node,
+    permit: &Permit,
+    mut names: Vec<String>,
+) -> HashMap<String, ResponseError> {
     names.retain(|name| !is_internal(name));
     if names.is_empty() {
         return HashMap::new();
@@ -188,6 +223,7 @@ pub async fn auto_create(node: &Node, mut names: Vec<String>) -> HashMap<String,
     let template = CreatableTopic::default().with_num_partitions(-1).with_replication_factor(-1);
     let settings = node.catalogs.borrow().settings.clone();
     let plans = names.iter().map(|name| {
+        permit.require(Resource::topic(name))?;
         let topic = template.clone().with_name(StrBytes::from(name.clone()).into());
         plan(&settings, &topic).map(|(topic, _)| topic)
     });
@@ -207,6 +243,7 @@ pub async fn auto_create(node: &Node, mut names: Vec<String>) -> HashMap<String,
 
 pub async fn create_partitions(
     node: Arc<Node>,
+    permit: Permit,
     request: CreatePartitionsRequest,
     _version: i16,
 ) -> CreatePartitionsResponse {
@@ -215,7 +252,8 @@ pub async fn create_partitions(
         let assignments =
             topic.assignments.map(|all| all.iter().map(|it| nodes(&it.broker_ids)).collect());
         let more = MorePartitions { name: name.clone(), total: topic.count, assignments };
-        (name, if is_internal(&topic.name) { Err(reserved()) } else { Ok(more) })
+        let plan = if is_internal(&name) { Err(reserved()) } else { Ok(more) };
+        (name, permit.require(Resource::topic(&topic.name)).and(plan))
     }));
     let (names, plans): (Vec<_>, Vec<_>) = plans.into_iter().unzip();
     let validate_only = request.validate_only;
@@ -237,7 +275,11 @@ pub async fn create_partitions(
     CreatePartitionsResponse::default().with_results(results.collect())
 }
 
-pub async fn delete(node: Arc<Node>, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
+pub async fn delete(
+    node: Arc<Node>,
+    permit: Permit,
+    request: DeleteTopicsRequest,
+) -> DeleteTopicsResponse {
     let image = node.cluster.images().borrow().clone();
     let by_name = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
     let named = by_name.chain(request.topics.into_iter().map(|it| (it.name, it.topic_id)));
@@ -250,8 +292,26 @@ pub async fn delete(node: Arc<Node>, request: DeleteTopicsRequest) -> DeleteTopi
             _ if name.is_some() != id.is_nil() => {
                 Err(invalid("Give either a topic's name or its id."))
             }
-            Some(name) => image.named(name).map(|topic| topic.id),
-            None => Ok(TopicId(id)),
+            Some(name) => match image.named(name) {
+                Err(unknown)
+                    if permit.access.allows(Operation::Describe, Resource::topic(name)) =>
+                {
+                    Err(unknown)
+                }
+                found => permit.require(Resource::topic(name)).and(found).map(|topic| topic.id),
+            },
+            None => {
+                let unknown = || {
+                    Refusal::new(
+                        ResponseError::UnknownTopicId,
+                        format!("No topic has the id {}.", TopicId(id)),
+                    )
+                };
+                match image.topic_by_id(TopicId(id)).map(|it| permit.check_found_by_id(&it.name)) {
+                    None | Some(Err(ResponseError::UnknownTopicId)) => Err(unknown()),
+                    Some(checked) => checked.map(|()| TopicId(id)).map_err(denial),
+                }
+            }
         };
         let target = target.and_then(|id| match image.topic_by_id(id) {
             Some(topic) if is_internal(&topic.name) => Err(reserved()),
@@ -271,7 +331,13 @@ pub async fn delete(node: Arc<Node>, request: DeleteTopicsRequest) -> DeleteTopi
             DeletableTopicResult::default().with_name(Some(name)).with_topic_id(topic.id.0)
         }
         Err(refusal) => DeletableTopicResult::default()
-            .with_name(name)
+            .with_name(name.or_else(|| {
+                // By id, only a caller who may describe the topic is told that it is denied.
+                let topic = image
+                    .topic_by_id(TopicId(id))
+                    .filter(|_| refusal.code == ResponseError::TopicAuthorizationFailed)?;
+                Some(StrBytes::from(topic.name.clone()).into())
+            }))
             .with_topic_id(id)
             .with_error_code(refusal.code.code())
             .with_error_message(Some(refusal.message.into())),

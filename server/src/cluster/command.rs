@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::acls::Acl;
 use super::credentials::{CredentialChange, Hidden};
 use super::error::Refusal;
 use super::model::{BrokerMeta, ConfigChange, Growth, NodeId, Topic, TopicId};
@@ -63,6 +64,15 @@ pub enum Command {
         user_limit: usize,
         decoy_key: Hidden,
     },
+    /// `count_limit` bounds how many ACLs there are, and `bytes_limit` their names.
+    CreateAcls {
+        acls: Vec<Acl>,
+        count_limit: usize,
+        bytes_limit: usize,
+    },
+    DeleteAcls {
+        acls: Vec<Acl>,
+    },
 }
 
 /// The controller's changes to brokers and partitions. They are applied only if `number` is the next,
@@ -96,6 +106,8 @@ impl fmt::Display for Command {
             Self::ChangeCredentials { changes, .. } => {
                 write!(f, "change {} credentials", changes.len())
             }
+            Self::CreateAcls { acls, .. } => write!(f, "create {} ACLs", acls.len()),
+            Self::DeleteAcls { acls } => write!(f, "delete {} ACLs", acls.len()),
             Self::ChangeQuotas { changes, .. } => {
                 write!(f, "change the quotas of {} entities", changes.len())
             }

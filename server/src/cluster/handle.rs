@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tokio::sync::{Mutex, MutexGuard, watch};
 use uuid::Uuid;
 
+use super::acls::{Acl, MAX_ACL_BYTES, MAX_ACLS};
 use super::command::{Command, Outcome, TopicResult};
 use super::credentials::{CredentialChange, Hidden, MAX_SCRAM_USERS};
 use super::error::{ClusterError, Refusal};
@@ -176,6 +177,25 @@ impl Cluster {
         let command =
             Command::ChangeCredentials { changes, user_limit: MAX_SCRAM_USERS, decoy_key };
         self.write_changes(count, command).await
+    }
+
+    /// Creates ACLs in one log entry. The results are in the order of `acls`.
+    pub async fn create_acls(&self, acls: Vec<Acl>) -> Vec<Result<(), Refusal>> {
+        if acls.is_empty() {
+            return Vec::new();
+        }
+        let count = acls.len();
+        let command =
+            Command::CreateAcls { acls, count_limit: MAX_ACLS, bytes_limit: MAX_ACL_BYTES };
+        self.write_changes(count, command).await
+    }
+
+    /// Deletes, in one log entry, those of `acls` that exist.
+    pub async fn delete_acls(&self, acls: Vec<Acl>) -> Result<(), ClusterError> {
+        if acls.is_empty() {
+            return Ok(());
+        }
+        self.quorum.write(Command::DeleteAcls { acls }).await.map(drop)
     }
 
     /// Records that this node has durably removed the files of these deleted topics.

@@ -12,6 +12,7 @@ use imbl::OrdMap;
 use kafka_protocol::ResponseError;
 use serde::{Deserialize, Serialize};
 
+use super::acls::{Acl, Acls};
 use super::command::{Command, Decision, Outcome, TopicResult};
 use super::credentials::{Credentials, Hidden, UserCredentials};
 use super::encoding;
@@ -43,6 +44,7 @@ pub struct Image {
     broker_configs: OrdMap<Option<NodeId>, Arc<BTreeMap<String, String>>>,
     quotas: Quotas,
     credentials: Credentials,
+    acls: Acls,
 }
 
 impl Image {
@@ -129,6 +131,10 @@ impl Image {
         &self.credentials
     }
 
+    pub fn acls(&self) -> &Acls {
+        &self.acls
+    }
+
     pub(super) fn partition_count(&self) -> usize {
         self.partition_count
     }
@@ -176,6 +182,13 @@ impl Image {
                     .map(|change| self.credentials.apply(change, user_limit, &decoy_key))
                     .collect(),
             ),
+            Command::CreateAcls { acls, count_limit, bytes_limit } => Outcome::Configs(
+                acls.into_iter().map(|acl| self.acls.add(acl, count_limit, bytes_limit)).collect(),
+            ),
+            Command::DeleteAcls { acls } => {
+                acls.iter().for_each(|acl| self.acls.remove(acl));
+                Outcome::Done
+            }
             Command::ChangeQuotas { changes, entity_limit, name_bytes_limit } => Outcome::Configs(
                 changes
                     .into_iter()
@@ -375,6 +388,7 @@ impl Image {
                 .map(|(user, it)| (user.clone(), it.clone()))
                 .collect(),
             decoy_key: self.credentials.decoy_key.clone(),
+            acls: self.acls.iter().map(Cow::Borrowed).collect(),
         })
     }
 
@@ -403,6 +417,7 @@ impl Image {
                 users: stored.credentials.into_iter().collect(),
                 decoy_key: stored.decoy_key,
             },
+            acls: stored.acls.into_iter().map(Cow::into_owned).collect(),
             ..Self::default()
         };
         for topic in stored.topics {
@@ -440,4 +455,6 @@ struct StoredImage<'a> {
     credentials: Vec<(String, UserCredentials)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     decoy_key: Option<Hidden>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    acls: Vec<Cow<'a, Acl>>,
 }

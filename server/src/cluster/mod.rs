@@ -1,8 +1,9 @@
-//! Cluster metadata: brokers, topics, dynamic settings, quotas, credentials and producer id blocks.
+//! Cluster metadata: brokers, topics, dynamic settings, quotas, credentials, ACLs and producer id blocks.
 //!
 //! `topics` or `growth` judges a request, `command` records the decision, `raft` makes it durable and `image`
 //! applies it. Readers see only immutable images. A lone broker is a quorum of one voter.
 
+mod acls;
 mod command;
 mod controller;
 mod credentials;
@@ -19,6 +20,7 @@ mod raft;
 mod tests;
 mod topics;
 
+pub use acls::{Acl, Acls, Operation, Pattern, Permission, ResourceKind, WILDCARD};
 pub use controller::{
     Answer, Call, Election, Heartbeat, IsrChange, LogEnd, Proposal, Registration, ReplicaReport,
     Reply,

@@ -5,6 +5,7 @@
 
 mod address;
 mod alter;
+mod authorizer;
 mod broker;
 mod describe;
 mod dynamic;
@@ -38,6 +39,7 @@ mod users;
 use std::collections::BTreeMap;
 
 pub use alter::{Altered, Edit, Objection, Target};
+pub use authorizer::AuthorizerConfig;
 pub use broker::{BrokerConfig, GroupConfig};
 pub use describe::Described;
 pub use finding::{ConfigError, Finding};
@@ -76,6 +78,7 @@ impl Settings {
         let broker = BrokerConfig::resolve(&layers, &overrides, inputs, &mut report);
         exposure::check_key_files(&broker.listeners, &layers, &overrides, &mut report);
         quorum::check(&layers, broker.node_id, &mut report);
+        authorizer::check(&layers, &mut report);
         if let Err(why) =
             (topic::Topic { layers: &layers, overrides: &BTreeMap::new() }).check_lags()
             && let Some(entry) = layers.find("log.cleaner.min.compaction.lag.ms")

@@ -22,6 +22,7 @@ mod refusal;
 mod survey;
 
 pub use append::{Acked, Appends, BatchRefusal};
+pub use catalog::TopicEntry;
 pub use catalog::{Catalog, TopicRef};
 pub use cold::{ColdReader, ColdReads, Pace};
 pub use host::{Gathering, Partitions};

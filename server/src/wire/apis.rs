@@ -89,6 +89,17 @@ macro_rules! apis {
 const PARTITIONS_BY_TOPIC: Kind =
     Array(&Struct(&[field("name", TOPIC_NAME), field("partitions", Array(&INT32))]));
 
+/// An ACL, or a filter for ACLs.
+const ACL: [Field; 7] = [
+    field("resource_type", INT8),
+    field("resource_name", STRING),
+    field("pattern_type", INT8),
+    field("principal", STRING),
+    field("host", STRING),
+    field("operation", INT8),
+    field("permission_type", INT8),
+];
+
 // Searched in order, so the two hot APIs come first.
 apis! {
     Produce(ProduceRequest), 3..=13, [
@@ -384,6 +395,9 @@ apis! {
             field("salted_password", BYTES),
         ]))),
     ];
+    DescribeAcls(DescribeAclsRequest), 1..=3, ACL;
+    CreateAcls(CreateAclsRequest), 1..=3, [field("creations", Array(&Struct(&ACL)))];
+    DeleteAcls(DeleteAclsRequest), 1..=3, [field("filters", Array(&Struct(&ACL)))];
 }
 
 /// The APIs and versions to list in an ApiVersions response.

@@ -74,6 +74,9 @@ fn served(client: &Client) -> Vec<(i16, [i16; 2], [i16; 2])> {
         row::<SaslAuthenticateRequest>(client),
         row::<DescribeUserScramCredentialsRequest>(client),
         row::<AlterUserScramCredentialsRequest>(client),
+        row::<DescribeAclsRequest>(client),
+        row::<CreateAclsRequest>(client),
+        row::<DeleteAclsRequest>(client),
     ]
 }
 

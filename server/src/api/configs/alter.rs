@@ -11,8 +11,9 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::resource::{Resource, invalid};
+use super::resource::{Resource, invalid, require};
 use crate::api::context::Node;
+use crate::api::permit::Permit;
 use crate::cluster::{ConfigChange, ConfigOwner, Image, NodeId, Refusal, is_internal};
 use crate::config::{Edit, Objection, Settings, Target};
 
@@ -43,7 +44,12 @@ struct Answer {
     message: Option<StrBytes>,
 }
 
-pub async fn alter(node: Arc<Node>, request: AlterConfigsRequest, _: i16) -> AlterConfigsResponse {
+pub async fn alter(
+    node: Arc<Node>,
+    permit: Permit,
+    request: AlterConfigsRequest,
+    _: i16,
+) -> AlterConfigsResponse {
     let asked = request.resources.into_iter().map(|resource| Asked {
         kind: resource.resource_type,
         name: resource.resource_name.to_string(),
@@ -52,18 +58,20 @@ pub async fn alter(node: Arc<Node>, request: AlterConfigsRequest, _: i16) -> Alt
     });
     let asked = asked.collect();
     drop(request.unknown_tagged_fields);
-    let answers = change(&node, asked, request.validate_only).await.into_iter().map(|it| {
-        alter_configs_response::AlterConfigsResourceResponse::default()
-            .with_resource_type(it.kind)
-            .with_resource_name(it.name)
-            .with_error_code(it.code)
-            .with_error_message(it.message)
-    });
+    let answers =
+        change(&node, &permit, asked, request.validate_only).await.into_iter().map(|it| {
+            alter_configs_response::AlterConfigsResourceResponse::default()
+                .with_resource_type(it.kind)
+                .with_resource_name(it.name)
+                .with_error_code(it.code)
+                .with_error_message(it.message)
+        });
     AlterConfigsResponse::default().with_responses(answers.collect())
 }
 
 pub async fn alter_incrementally(
     node: Arc<Node>,
+    permit: Permit,
     request: IncrementalAlterConfigsRequest,
     _version: i16,
 ) -> IncrementalAlterConfigsResponse {
@@ -77,13 +85,14 @@ pub async fn alter_incrementally(
     });
     let asked = asked.collect();
     drop(request.unknown_tagged_fields);
-    let answers = change(&node, asked, request.validate_only).await.into_iter().map(|it| {
-        incremental_alter_configs_response::AlterConfigsResourceResponse::default()
-            .with_resource_type(it.kind)
-            .with_resource_name(it.name)
-            .with_error_code(it.code)
-            .with_error_message(it.message)
-    });
+    let answers =
+        change(&node, &permit, asked, request.validate_only).await.into_iter().map(|it| {
+            incremental_alter_configs_response::AlterConfigsResourceResponse::default()
+                .with_resource_type(it.kind)
+                .with_resource_name(it.name)
+                .with_error_code(it.code)
+                .with_error_message(it.message)
+        });
     IncrementalAlterConfigsResponse::default().with_responses(answers.collect())
 }
 
@@ -107,8 +116,18 @@ fn edits(
     configs.map(edit).collect()
 }
 
-async fn change(node: &Node, mut asked: Vec<Asked>, validate_only: bool) -> Vec<Answer> {
+async fn change(
+    node: &Node,
+    permit: &Permit,
+    mut asked: Vec<Asked>,
+    validate_only: bool,
+) -> Vec<Answer> {
     refuse_repeats_and_excess(&mut asked);
+    for it in asked.iter_mut().filter(|it| it.edits.is_ok()) {
+        if let Err(denial) = require(permit, it.kind, &it.name) {
+            it.edits = Err(denial);
+        }
+    }
     let mut remarks = vec![Vec::new(); asked.len()];
     // Judging thousands of resources takes too long for a thread that Raft may need.
     let plan_all = |image: &Image| {

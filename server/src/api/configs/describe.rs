@@ -15,8 +15,10 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 
-use super::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, Resource, TOPIC};
+use super::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, Resource, TOPIC, require};
+use crate::acl;
 use crate::api::context::Node;
+use crate::api::permit::Permit;
 use crate::cluster::{NodeId, Refusal};
 use crate::config::Described;
 use crate::partition::Catalog;
@@ -26,6 +28,7 @@ const RESPONSE_MEMORY_BYTES_MAX: usize = 128 << 20;
 
 pub async fn describe(
     node: Arc<Node>,
+    permit: Permit,
     request: DescribeConfigsRequest,
     _version: i16,
 ) -> DescribeConfigsResponse {
@@ -36,7 +39,8 @@ pub async fn describe(
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name.clone());
         let described = if used_bytes < RESPONSE_MEMORY_BYTES_MAX {
-            keys_of(&catalog, resource)
+            require(&permit, resource.resource_type, &resource.resource_name)
+                .and_then(|()| keys_of(&catalog, resource))
         } else {
             Err(Refusal::new(ResponseError::PolicyViolation, "Ask about fewer resources at once."))
         };
@@ -99,6 +103,7 @@ fn memory_bytes(entry: &DescribeConfigsResourceResult) -> usize {
 
 pub async fn list_resources(
     node: Arc<Node>,
+    permit: Permit,
     request: ListConfigResourcesRequest,
     version: i16,
 ) -> ListConfigResourcesResponse {
@@ -115,7 +120,11 @@ pub async fn list_resources(
     let image = node.catalogs.borrow().image.clone();
     let resources = KINDS.into_iter().filter(|kind| asked.contains(kind)).flat_map(|kind| {
         let names = match kind {
-            TOPIC => image.topics().map(|topic| topic.name.clone()).collect(),
+            TOPIC => image
+                .topics()
+                .filter(|it| permit.shows(acl::Resource::topic(&it.name)))
+                .map(|topic| topic.name.clone())
+                .collect(),
             BROKER | BROKER_LOGGER => image.brokers().map(|broker| broker.id.to_string()).collect(),
             _ => Vec::new(),
         };

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 
+use crate::acl;
+use crate::api::permit::Permit;
 use crate::cluster::{Image, NodeId, Refusal, Topic, check_topic_name};
 
 pub const TOPIC: i8 = 2;
@@ -22,6 +24,15 @@ pub enum Resource<'a> {
 
 pub fn invalid(message: impl Into<String>) -> Refusal {
     Refusal::new(ResponseError::InvalidRequest, message)
+}
+
+/// Call it before [`Resource::find`], which tells whether a topic exists.
+pub fn require(permit: &Permit, kind: i8, name: &str) -> Result<(), Refusal> {
+    match kind {
+        TOPIC => permit.require(acl::Resource::topic(name)),
+        GROUP => permit.require(acl::Resource::group(name)),
+        _ => permit.require(acl::Resource::CLUSTER),
+    }
 }
 
 impl<'a> Resource<'a> {

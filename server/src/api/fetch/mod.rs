@@ -12,6 +12,7 @@ use tailrace_engine::internal::{ReadPlan, Source};
 
 use super::context::ShardContext;
 use super::fields::visibility;
+use super::permit::Permit;
 use super::response::{Hangup, Outgoing, ReplyTo};
 use crate::observe::{RequestKind, Stages};
 use crate::partition::{ColdReader, ColdReads, FetchLimits, Fetched, TopicRef};
@@ -32,6 +33,7 @@ pub struct Fetcher<'a> {
 pub async fn answer(
     shard: &ShardContext,
     fetcher: Fetcher<'_>,
+    permit: &Permit,
     to: ReplyTo,
     request: FetchRequest,
     hurry: impl Future<Output = ()>,
@@ -81,12 +83,20 @@ pub async fn answer(
     let items = session.wanted().map(|(topic, index, believed, wanted)| {
         let entry = last
             .filter(|(known, _)| *known == topic)
-            .map_or_else(|| catalog.topic(topic), |it| it.1);
+            .map_or_else(|| permit.topic(&catalog, topic), |it| it.1);
         last = Some((topic, entry));
         Ok((entry?.place(index, believed)?, wanted))
     });
     let items: Vec<_> = items.collect();
-    let (answers, waits) = shard.partitions.fetch(&items, limits, (cold, &who), hurry).await;
+    let (mut answers, waits) = shard.partitions.fetch(&items, limits, (cold, &who), hurry).await;
+    // The wait may have outlasted the caller's rights.
+    if let Some(permit) = permit.renewed(&shard.partitions.catalog().image) {
+        for ((topic, ..), answer) in session.wanted().zip(&mut answers).filter(|it| it.1.is_ok()) {
+            if let Err(code) = permit.topic(&catalog, topic) {
+                *answer = Err(code);
+            }
+        }
+    }
     let (disk, wait) = (waits.disk, waits.records);
     let queue = started.elapsed().saturating_sub(disk + wait);
     out.time(RequestKind::ConsumerFetch, Stages { queue, disk, wait, send: Duration::ZERO });

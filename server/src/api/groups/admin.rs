@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use bytes::{Buf, Bytes};
 use indexmap::IndexSet;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
@@ -14,15 +15,19 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::Encodable;
 
 use super::fields::{ResponseSize, error_code, wire};
+use crate::acl::Resource;
+use crate::api::permit::Permit;
 use crate::api::response::Hangup;
 use crate::group::{Coordinator, Description};
 
 const GROUP_TYPE: &str = "classic";
+const CONSUMER: &str = "consumer";
 
-/// With no authorizer everything is allowed. These are the bits of the operations on a group.
-const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
-
-pub async fn list(groups: &Coordinator, request: ListGroupsRequest) -> ListGroupsResponse {
+pub async fn list(
+    groups: &Coordinator,
+    permit: &Permit,
+    request: ListGroupsRequest,
+) -> ListGroupsResponse {
     let listed = groups.list().await;
     let response = ListGroupsResponse::default().with_error_code(error_code(&listed));
     let types = &request.types_filter;
@@ -31,10 +36,10 @@ pub async fn list(groups: &Coordinator, request: ListGroupsRequest) -> ListGroup
     }
     let states: HashSet<String> =
         request.states_filter.iter().map(|it| it.trim().to_ascii_lowercase()).collect();
-    let wanted = listed
-        .into_iter()
-        .flatten()
-        .filter(|it| states.is_empty() || states.contains(&it.state.name().to_ascii_lowercase()));
+    let wanted =
+        listed.into_iter().flatten().filter(|it| permit.shows(Resource::group(&it.id))).filter(
+            |it| states.is_empty() || states.contains(&it.state.name().to_ascii_lowercase()),
+        );
     let groups = wanted.map(|it| {
         ListedGroup::default()
             .with_group_id(wire(&it.id).into())
@@ -47,14 +52,19 @@ pub async fn list(groups: &Coordinator, request: ListGroupsRequest) -> ListGroup
 
 pub async fn describe(
     groups: &Coordinator,
+    permit: &Permit,
     request: DescribeGroupsRequest,
     version: i16,
 ) -> Result<DescribeGroupsResponse, Hangup> {
     let (mut response, mut size) = (DescribeGroupsResponse::default(), ResponseSize::default());
     for id in request.groups {
         let dead = || DescribedGroup::default().with_group_state("Dead".into());
-        let mut group = match groups.call(&id, |ledger, id, _| Ok(ledger.describe(id))).await {
-            Ok(Some(description)) => described(description),
+        let found = async {
+            permit.check(Resource::group(&id))?;
+            groups.call(&id, |ledger, id, _| Ok(ledger.describe(id))).await
+        };
+        let mut group = match found.await {
+            Ok(Some(description)) => described(permit, description),
             Ok(None) if version < 6 => dead(),
             Ok(None) => dead()
                 .with_error_code(ResponseError::GroupIdNotFound.code())
@@ -62,7 +72,7 @@ pub async fn describe(
             Err(code) => DescribedGroup::default().with_error_code(code.code()),
         };
         if request.include_authorized_operations && group.error_code == 0 {
-            group.authorized_operations = GROUP_OPERATIONS;
+            group.authorized_operations = permit.access.operations(Resource::group(&id));
         }
         size.add(group.compute_size(version).unwrap_or(0))?;
         response.groups.push(group.with_group_id(id));
@@ -70,15 +80,21 @@ pub async fn describe(
     Ok(response)
 }
 
-fn described(group: Description) -> DescribedGroup {
+fn described(permit: &Permit, group: Description) -> DescribedGroup {
+    let is_screened = !permit.access.is_full() && group.protocol_type.as_deref() == Some(CONSUMER);
+    let screen = |bytes: Bytes, has_partitions| {
+        let is_shown =
+            !is_screened || shows_all_topics(permit, &bytes, has_partitions) == Some(true);
+        if is_shown { bytes } else { Bytes::new() }
+    };
     let members = group.members.into_iter().map(|it| {
         DescribedGroupMember::default()
             .with_member_id(wire(&it.identity.member_id))
             .with_group_instance_id(it.identity.instance_id.as_deref().map(wire))
             .with_client_id(wire(&it.client_id))
             .with_client_host(wire(&it.client_host))
-            .with_member_metadata(it.metadata)
-            .with_member_assignment(it.assignment)
+            .with_member_metadata(screen(it.metadata, false))
+            .with_member_assignment(screen(it.assignment, true))
     });
     DescribedGroup::default()
         .with_group_state(group.state.name().into())
@@ -87,10 +103,34 @@ fn described(group: Description) -> DescribedGroup {
         .with_members(members.collect())
 }
 
-pub async fn delete(groups: &Coordinator, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
+/// Reads the list of topics that starts a consumer's subscription or assignment.
+fn shows_all_topics(permit: &Permit, mut bytes: &[u8], has_partitions: bool) -> Option<bool> {
+    let _version = bytes.try_get_i16().ok()?;
+    for _ in 0..bytes.try_get_i32().ok()? {
+        let size_bytes = bytes.try_get_u16().ok()?;
+        let name = str::from_utf8(bytes.split_off(..usize::from(size_bytes))?).ok()?;
+        if !permit.shows(Resource::topic(name)) {
+            return Some(false);
+        }
+        if has_partitions {
+            let count = bytes.try_get_u32().ok()?;
+            bytes.split_off(..count as usize * 4)?;
+        }
+    }
+    Some(true)
+}
+
+pub async fn delete(
+    groups: &Coordinator,
+    permit: &Permit,
+    request: DeleteGroupsRequest,
+) -> DeleteGroupsResponse {
     let mut response = DeleteGroupsResponse::default();
     for id in request.groups_names.into_iter().collect::<IndexSet<_>>() {
-        let outcome = groups.call(&id, |ledger, id, turn| ledger.delete(id, turn)).await;
+        let outcome = match permit.check(Resource::group(&id)) {
+            Ok(()) => groups.call(&id, |ledger, id, turn| ledger.delete(id, turn)).await,
+            Err(code) => Err(code),
+        };
         let result = DeletableGroupResult::default().with_error_code(error_code(&outcome));
         response.results.push(result.with_group_id(id));
     }

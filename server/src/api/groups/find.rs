@@ -6,7 +6,9 @@ use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinator
 use kafka_protocol::protocol::StrBytes;
 
 use super::fields::wire;
+use crate::acl::Resource;
 use crate::api::context::{Caller, Node};
+use crate::api::permit::{DENIED, Permit};
 use crate::group::Coordinator;
 
 const GROUP_KEY: i8 = 0;
@@ -20,12 +22,23 @@ const NOT_AVAILABLE: (ResponseError, &str) =
 
 pub async fn coordinators(
     node: &Node,
+    permit: &Permit,
     caller: &Caller,
     request: FindCoordinatorRequest,
     version: i16,
 ) -> FindCoordinatorResponse {
+    let keys = if version >= BATCHED_SINCE { request.coordinator_keys } else { vec![request.key] };
+    let check = |key: &StrBytes| match request.key_type {
+        GROUP_KEY => permit.check(Resource::group(key)),
+        TRANSACTION_KEY => permit.check(Resource::transactional_id(key)),
+        SHARE_KEY => permit.check(Resource::CLUSTER),
+        _ => Ok(()),
+    };
+    let checks: Vec<_> = keys.iter().map(|key| check(key).map_err(|code| (code, DENIED))).collect();
     // The refusals are ones that clients do not retry.
     let ready = match request.key_type {
+        // A caller who is denied must not cause the offsets topic to be created.
+        GROUP_KEY if checks.iter().all(Result::is_err) => Err(NOT_AVAILABLE),
         GROUP_KEY => node.groups.ensure_topic().await.map_err(|_| NOT_AVAILABLE),
         TRANSACTION_KEY => {
             Err((ResponseError::UnsupportedVersion, "This broker does not support transactions."))
@@ -41,8 +54,8 @@ pub async fn coordinators(
         let broker = catalog.image.brokers().find(|it| it.id == id)?;
         Some((id, broker.endpoints.iter().find(|it| *it.listener == *caller.listener)?))
     };
-    let find = |key: StrBytes| {
-        let found = match ready.and_then(|()| locate(&key).ok_or(NOT_AVAILABLE)) {
+    let find = |(key, checked): (StrBytes, Result<(), _>)| {
+        let found = match checked.and(ready).and_then(|()| locate(&key).ok_or(NOT_AVAILABLE)) {
             Ok((id, endpoint)) => Found::default()
                 .with_node_id(BrokerId(id.0))
                 .with_host(wire(&endpoint.host))
@@ -56,11 +69,11 @@ pub async fn coordinators(
         found.with_key(key)
     };
     let response = FindCoordinatorResponse::default();
+    let mut found: Vec<_> = keys.into_iter().zip(checks).map(find).collect();
     if version >= BATCHED_SINCE {
-        return response
-            .with_coordinators(request.coordinator_keys.into_iter().map(find).collect());
+        return response.with_coordinators(found);
     }
-    let found = find(request.key);
+    let found = found.pop().unwrap_or_default();
     response
         .with_error_code(found.error_code)
         .with_error_message(found.error_message)

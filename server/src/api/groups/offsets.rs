@@ -17,7 +17,9 @@ use kafka_protocol::messages::{
 };
 
 use super::fields::{ResponseSize, error_code, identity, named, owned, wire};
+use crate::acl::Resource;
 use crate::api::context::Node;
+use crate::api::permit::Permit;
 use crate::api::response::Hangup;
 use crate::cluster::Image;
 use crate::group::{Commit, Coordinator, OffsetToCommit, Text, TopicOffsets};
@@ -28,22 +30,32 @@ const PARTITION_BYTES: usize = 96;
 const UNKNOWN: Result<(), ResponseError> = Err(ResponseError::UnknownTopicOrPartition);
 
 type Wanted = Option<Vec<(Text, Vec<i32>)>>;
+/// A topic's offsets, or the error for each of its partitions.
+type Found = (TopicOffsets, Result<(), ResponseError>);
 
-fn exists(image: &Image, topic: &str, partition: i32) -> bool {
-    let count = image.topic(topic).map_or(0, |it| it.partitions.len());
-    usize::try_from(partition).is_ok_and(|it| it < count)
+/// How many partitions a topic has, if the caller may use it. One that does not exist has none.
+fn partition_count(image: &Image, permit: &Permit, topic: &str) -> Result<usize, ResponseError> {
+    permit.check(Resource::topic(topic))?;
+    Ok(image.topic(topic).map_or(0, |it| it.partitions.len()))
+}
+
+fn usable(count: Result<usize, ResponseError>, partition: i32) -> Result<(), ResponseError> {
+    if (0..count? as i32).contains(&partition) { Ok(()) } else { UNKNOWN }
 }
 
 pub async fn commit(
     node: &Node,
+    permit: &Permit,
     request: OffsetCommitRequest,
     version: i16,
 ) -> OffsetCommitResponse {
     let image = node.catalogs.borrow().image.clone();
+    let counts: Vec<_> =
+        request.topics.iter().map(|it| partition_count(&image, permit, &it.name)).collect();
     let mut offsets = Vec::new();
-    for topic in &request.topics {
+    for (topic, &count) in request.topics.iter().zip(&counts) {
         let name = owned(&topic.name);
-        let known = topic.partitions.iter().filter(|it| exists(&image, &name, it.partition_index));
+        let known = topic.partitions.iter().filter(|it| usable(count, it.partition_index).is_ok());
         offsets.extend(known.map(|it| OffsetToCommit {
             topic: name.clone(),
             partition: it.partition_index,
@@ -72,12 +84,12 @@ pub async fn commit(
         code => vec![Err(code); count],
     });
     let mut outcomes = outcomes.into_iter();
-    let topics = request.topics.into_iter().map(|topic| {
+    let topics = request.topics.into_iter().zip(counts).map(|(topic, count)| {
         let partitions = topic.partitions.iter().map(|it| it.partition_index).map(|index| {
-            let outcome = exists(&image, &topic.name, index).then(|| outcomes.next()).flatten();
+            let outcome = usable(count, index).and_then(|()| outcomes.next().unwrap_or(UNKNOWN));
             OffsetCommitResponsePartition::default()
                 .with_partition_index(index)
-                .with_error_code(error_code(&outcome.unwrap_or(UNKNOWN)))
+                .with_error_code(error_code(&outcome))
         });
         let response = OffsetCommitResponseTopic::default().with_partitions(partitions.collect());
         response.with_name(topic.name)
@@ -87,19 +99,20 @@ pub async fn commit(
 
 pub async fn fetch(
     groups: &Coordinator,
+    permit: &Permit,
     request: OffsetFetchRequest,
     version: i16,
 ) -> Result<OffsetFetchResponse, Hangup> {
     let mut size = ResponseSize::default();
     if version < 8 {
-        return fetch_one(groups, request, version, &mut size).await;
+        return fetch_one(groups, permit, request, version, &mut size).await;
     }
     let mut answers = Vec::new();
     for group in request.groups {
         let wanted = group.topics.map(|topics| {
             topics.into_iter().map(|it| (owned(&it.name), it.partition_indexes)).collect()
         });
-        let found = look_up(groups, &group.group_id, wanted).await;
+        let found = look_up(groups, permit, &group.group_id, wanted).await;
         answers.push(
             OffsetFetchResponseGroup::default()
                 .with_group_id(group.group_id)
@@ -113,6 +126,7 @@ pub async fn fetch(
 /// The versions that name one group.
 async fn fetch_one(
     groups: &Coordinator,
+    permit: &Permit,
     request: OffsetFetchRequest,
     version: i16,
     size: &mut ResponseSize,
@@ -122,11 +136,10 @@ async fn fetch_one(
     });
     // Version 1 has nowhere to put an error but in each partition.
     let echoed = if version < 2 { wanted.clone() } else { None };
-    let found = look_up(groups, &request.group_id, wanted).await;
+    let found = look_up(groups, permit, &request.group_id, wanted).await;
     let code = error_code(&found);
-    let found = found.unwrap_or_else(|_| {
-        let blank = |indexes: Vec<i32>| indexes.into_iter().map(|it| (it, None)).collect();
-        echoed.into_iter().flatten().map(|(topic, indexes)| (topic, blank(indexes))).collect()
+    let found = found.unwrap_or_else(|error| {
+        echoed.into_iter().flatten().map(|topic| (blank(topic), Err(error))).collect()
     });
     let topics = describe(found, size)?.into_iter().map(|topic| {
         let partitions = topic.partitions.into_iter().map(|it| {
@@ -135,7 +148,7 @@ async fn fetch_one(
                 .with_committed_offset(it.committed_offset)
                 .with_committed_leader_epoch(it.committed_leader_epoch)
                 .with_metadata(it.metadata)
-                .with_error_code(code)
+                .with_error_code(it.error_code)
         });
         OffsetFetchResponseTopic::default()
             .with_name(topic.name)
@@ -147,22 +160,36 @@ async fn fetch_one(
 
 async fn look_up(
     groups: &Coordinator,
+    permit: &Permit,
     id: &str,
     wanted: Wanted,
-) -> Result<Vec<TopicOffsets>, ResponseError> {
-    match groups.call(id, move |ledger, id, _| Ok(ledger.fetch(id, wanted))).await {
+) -> Result<Vec<Found>, ResponseError> {
+    permit.check(Resource::group(id))?;
+    let is_listing = wanted.is_none();
+    let found = match groups.call(id, move |ledger, id, _| Ok(ledger.fetch(id, wanted))).await {
         // Older Java clients give up on the first, and look for the coordinator again on the second.
         Err(ResponseError::CoordinatorNotAvailable) => Err(ResponseError::NotCoordinator),
         result => result,
-    }
+    };
+    let found =
+        found?.into_iter().filter(|(name, _)| !is_listing || permit.shows(Resource::topic(name)));
+    let screen = |(name, offsets): TopicOffsets| match permit.check(Resource::topic(&name)) {
+        Ok(()) => ((name, offsets), Ok(())),
+        denied => (blank((name, offsets.into_iter().map(|(index, _)| index).collect())), denied),
+    };
+    Ok(found.map(screen).collect())
+}
+
+fn blank((topic, indexes): (Text, Vec<i32>)) -> TopicOffsets {
+    (topic, indexes.into_iter().map(|index| (index, None)).collect())
 }
 
 fn describe(
-    found: Vec<TopicOffsets>,
+    found: Vec<Found>,
     size: &mut ResponseSize,
 ) -> Result<Vec<OffsetFetchResponseTopics>, Hangup> {
     let mut topics = Vec::with_capacity(found.len());
-    for (name, offsets) in found {
+    for ((name, offsets), outcome) in found {
         size.add(PARTITION_BYTES + name.len())?;
         let mut topic = OffsetFetchResponseTopics::default().with_name(wire(&name).into());
         for (index, committed) in offsets {
@@ -176,7 +203,8 @@ fn describe(
                     .with_partition_index(index)
                     .with_committed_offset(offset)
                     .with_committed_leader_epoch(epoch.unwrap_or(-1))
-                    .with_metadata(Some(wire(metadata))),
+                    .with_metadata(Some(wire(metadata)))
+                    .with_error_code(error_code(&outcome)),
             );
         }
         topics.push(topic);
@@ -184,12 +212,18 @@ fn describe(
     Ok(topics)
 }
 
-pub async fn delete(node: &Node, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+pub async fn delete(
+    node: &Node,
+    permit: &Permit,
+    request: OffsetDeleteRequest,
+) -> OffsetDeleteResponse {
     let image = node.catalogs.borrow().image.clone();
+    let counts: Vec<_> =
+        request.topics.iter().map(|it| partition_count(&image, permit, &it.name)).collect();
     let mut known = Vec::new();
-    for topic in &request.topics {
+    for (topic, &count) in request.topics.iter().zip(&counts) {
         let (name, indexes) = (owned(&topic.name), topic.partitions.iter());
-        let indexes = indexes.map(|it| it.partition_index).filter(|&it| exists(&image, &name, it));
+        let indexes = indexes.map(|it| it.partition_index).filter(|&it| usable(count, it).is_ok());
         known.extend(indexes.map(|index| (name.clone(), index)));
     }
     let result = async {
@@ -200,12 +234,12 @@ pub async fn delete(node: &Node, request: OffsetDeleteRequest) -> OffsetDeleteRe
         Ok(outcomes) => outcomes.into_iter(),
         Err(code) => return OffsetDeleteResponse::default().with_error_code(code.code()),
     };
-    let topics = request.topics.into_iter().map(|topic| {
+    let topics = request.topics.into_iter().zip(counts).map(|(topic, count)| {
         let partitions = topic.partitions.iter().map(|it| it.partition_index).map(|index| {
-            let outcome = exists(&image, &topic.name, index).then(|| outcomes.next()).flatten();
+            let outcome = usable(count, index).and_then(|()| outcomes.next().unwrap_or(UNKNOWN));
             OffsetDeleteResponsePartition::default()
                 .with_partition_index(index)
-                .with_error_code(error_code(&outcome.unwrap_or(UNKNOWN)))
+                .with_error_code(error_code(&outcome))
         });
         let response = OffsetDeleteResponseTopic::default().with_partitions(partitions.collect());
         response.with_name(topic.name)

@@ -1,3 +1,4 @@
+mod acls;
 mod credentials;
 mod edits;
 mod lifecycle;

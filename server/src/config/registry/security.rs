@@ -1,4 +1,4 @@
-//! Security settings: those that stop the start, and those that matter only along with them.
+//! Security settings: the authorizer's, and those that stop the start.
 
 use super::group::Group;
 use crate::config::setting::{Status, boolean, class, list, string};
@@ -7,9 +7,8 @@ use crate::config::setting::{Status, boolean, class, list, string};
 pub(super) const GROUPS: &[Group] = &[
     Group {
         title: "Authentication and authorisation",
-        status: Status::Refused("this version has no ACLs, Java plug-ins or traffic between brokers"),
+        status: Status::Refused("this version has no Java plug-ins"),
         settings: &[
-            string("authorizer.class.name", ""),
             class("principal.builder.class", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder").per_broker(),
         ],
     },
@@ -23,11 +22,21 @@ pub(super) const GROUPS: &[Group] = &[
     },
     Group {
         title: "ACLs",
-        status: Status::NoEffect("this version has no authorizer"),
+        status: Status::Honoured,
         settings: &[
-            boolean("allow.everyone.if.no.acl.found", "false"),
+            string("authorizer.class.name", "")
+                .help("`org.apache.kafka.metadata.authorizer.StandardAuthorizer` switches ACLs on. Any other class stops the start."),
+            string("super.users", "")
+                .help("The principals that no ACL binds, separated by semicolons: `User:admin;User:CN=ops,O=Example`."),
+            boolean("allow.everyone.if.no.acl.found", "false")
+                .help("Whether everyone may use a resource that no ACL covers."),
+        ],
+    },
+    Group {
+        title: "Listeners before the authorizer",
+        status: Status::NoEffect("every listener starts once the ACLs are loaded"),
+        settings: &[
             list("early.start.listeners", ""),
-            string("super.users", ""),
         ],
     },
 ];

@@ -5,7 +5,7 @@ fn security_that_cannot_be_honoured_stops_the_start_even_under_listen() {
     for file in [
         "listeners=PLAINTEXT://:9092,SSL://:9093",
         "listener.security.protocol.map=PLAINTEXT:SSL",
-        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "authorizer.class.name=kafka.security.authorizer.AclAuthorizer",
         "listener.name.plaintext.ssl.client.auth=required",
         "principal.builder.class=com.example.Builder",
         "create.topic.policy.class.name=com.example.Policy",

@@ -1,0 +1,110 @@
+//! What each API asks of its caller's ACLs. The match has no catch-all, so a new API needs a row.
+//!
+//! A row has two parts. [`admit`] checks the gate, and a request that fails there gets the answer in
+//! `denied` and reaches no handler. The handler checks each resource with [`Permit::check`].
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::BrokerId;
+
+use super::permit::{Each, Permit};
+use crate::acl::{Access, Resource};
+use crate::cluster::Operation::{self, *};
+use crate::cluster::ResourceKind::{self, Cluster, Group, Topic, TransactionalId};
+use crate::wire::Request;
+
+/// What the request as a whole needs.
+enum Gate<'a> {
+    Open,
+    On(Operation, Resource<'a>),
+    /// The first on the cluster, or else the second on any resource of that kind.
+    ClusterOrSome(Operation, Operation, ResourceKind),
+}
+
+/// Pipelined produce requests take this without [`admit`].
+pub const PRODUCE: Each = Each::of(&[(Topic, Write)]);
+
+#[rustfmt::skip]
+fn needs(request: &Request) -> (Gate<'_>, Each) {
+    use Gate::{ClusterOrSome, On, Open};
+    const NONE: Each = Each::of(&[]);
+    const DESCRIBED: Each = Each::of(&[(Topic, Describe)]);
+    const READ: Each = Each::of(&[(Topic, Read)]);
+    let cluster = |operation| On(operation, Resource::CLUSTER);
+    let group = |operation, id| On(operation, Resource::group(id));
+    let is_replica = |id: BrokerId| id.0 >= 0;
+    match request {
+        Request::ApiVersions(_) | Request::SaslHandshake(_) | Request::SaslAuthenticate(_) => (Open, NONE),
+        Request::DescribeCluster(_) => (Open, NONE),
+
+        Request::Produce(_) => (Open, PRODUCE),
+        Request::Fetch(it) if is_replica(it.replica_id) || is_replica(it.replica_state.replica_id) => {
+            (Open, NONE.or_cluster(ClusterAction))
+        }
+        Request::Fetch(_) => (Open, READ),
+        Request::ListOffsets(it) if is_replica(it.replica_id) => (Open, DESCRIBED.and_cluster(ClusterAction)),
+        Request::ListOffsets(_) => (Open, DESCRIBED),
+        Request::OffsetForLeaderEpoch(it) if is_replica(it.replica_id) => (Open, NONE.or_cluster(ClusterAction)),
+        Request::OffsetForLeaderEpoch(_) => (Open, DESCRIBED.or_cluster(ClusterAction)),
+        Request::InitProducerId(it) => match &it.transactional_id {
+            Some(id) => (On(Write, Resource::transactional_id(id)), NONE),
+            None => (ClusterOrSome(IdempotentWrite, Write, Topic), NONE),
+        },
+
+        Request::Metadata(_) | Request::DescribeTopicPartitions(_) => (Open, DESCRIBED),
+        Request::CreateTopics(_) => (Open, CREATE_TOPICS),
+        Request::DeleteTopics(_) => (Open, Each::of(&[(Topic, Delete)]).or_cluster(Delete)),
+        Request::CreatePartitions(_) => (Open, Each::of(&[(Topic, Alter)])),
+        Request::DeleteRecords(_) => (Open, Each::of(&[(Topic, Delete)])),
+        Request::DescribeLogDirs(_) => (cluster(Describe), DESCRIBED),
+
+        Request::FindCoordinator(_) => {
+            (Open, Each::of(&[(Group, Describe), (TransactionalId, Describe), (Cluster, ClusterAction)]))
+        }
+        Request::JoinGroup(it) => (group(Read, &it.group_id), NONE),
+        Request::SyncGroup(it) => (group(Read, &it.group_id), NONE),
+        Request::Heartbeat(it) => (group(Read, &it.group_id), NONE),
+        Request::LeaveGroup(it) => (group(Read, &it.group_id), NONE),
+        Request::OffsetCommit(it) => (group(Read, &it.group_id), READ),
+        Request::OffsetDelete(it) => (group(Delete, &it.group_id), READ),
+        Request::OffsetFetch(_) | Request::DescribeGroups(_) => {
+            (Open, Each::of(&[(Group, Describe), (Topic, Describe)]))
+        }
+        Request::ListGroups(_) => (Open, Each::of(&[(Group, Describe)]).or_cluster(Describe)),
+        Request::DeleteGroups(_) => (Open, Each::of(&[(Group, Delete)])),
+
+        Request::DescribeConfigs(_) => {
+            (Open, Each::of(&[(Topic, DescribeConfigs), (Group, DescribeConfigs), (Cluster, DescribeConfigs)]))
+        }
+        Request::AlterConfigs(_) | Request::IncrementalAlterConfigs(_) => {
+            (Open, Each::of(&[(Topic, AlterConfigs), (Group, AlterConfigs), (Cluster, AlterConfigs)]))
+        }
+        Request::ListConfigResources(_) => (cluster(DescribeConfigs), DESCRIBED),
+        Request::DescribeClientQuotas(_) => (cluster(DescribeConfigs), NONE),
+        Request::AlterClientQuotas(_) => (cluster(AlterConfigs), NONE),
+        Request::DescribeUserScramCredentials(_) | Request::DescribeAcls(_) => (cluster(Describe), NONE),
+        Request::AlterUserScramCredentials(_) | Request::CreateAcls(_) | Request::DeleteAcls(_) => {
+            (cluster(Alter), NONE)
+        }
+    }
+}
+
+/// Also what a Metadata request needs in order to create a topic.
+pub const CREATE_TOPICS: Each = Each::of(&[(Topic, Create)]).or_cluster(Create);
+
+/// What CreateTopics needs in order to show a new topic's size and settings.
+pub const SHOW_CREATED: Each = Each::of(&[(Topic, DescribeConfigs)]);
+
+/// The permit for the request's resources, or the code with which all of it is denied.
+pub fn admit(access: Access, request: &Request) -> Result<Permit, ResponseError> {
+    let (gate, each) = needs(request);
+    match gate {
+        Gate::Open => {}
+        Gate::On(operation, resource) => access.check(operation, resource)?,
+        Gate::ClusterOrSome(on_cluster, operation, kind) => {
+            if !access.allows_on_some(operation, kind) {
+                access.check(on_cluster, Resource::CLUSTER)?;
+            }
+        }
+    }
+    Ok(Permit::new(access, each))
+}
