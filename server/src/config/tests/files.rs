@@ -139,10 +139,7 @@ fn real_files_load_unless_they_ask_for_security() {
         assert!(!warnings(&settings).contains("unknown"), "{}", warnings(&settings));
     }
     assert_has(&errors(read("mtls-jks.properties")), "names SSL, which is not in listeners");
-    assert_has(
-        &errors(read("sasl-acl.properties")),
-        "security.inter.broker.protocol cannot be honoured",
-    );
+    assert_has(&errors(read("sasl-acl.properties")), "SASL_PLAINTEXT has no PLAIN users");
 }
 
 proptest! {
