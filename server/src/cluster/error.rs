@@ -41,6 +41,9 @@ pub enum ClusterError {
     /// The change may still be committed later.
     #[error("the metadata quorum did not answer within {0:?}")]
     TimedOut(Duration),
+    /// Nothing was logged.
+    #[error("this node is not the controller")]
+    NotLeader,
     #[error("the disk that holds the metadata is full")]
     DiskFull,
     #[error("the metadata quorum has been shut down")]
@@ -52,7 +55,7 @@ impl From<ClusterError> for Refusal {
         let code = match error {
             ClusterError::TimedOut(_) => ResponseError::RequestTimedOut,
             ClusterError::DiskFull => ResponseError::KafkaStorageError,
-            ClusterError::Stopped => ResponseError::NotController,
+            ClusterError::NotLeader | ClusterError::Stopped => ResponseError::NotController,
             ClusterError::Open { .. } | ClusterError::Quorum(_) => {
                 ResponseError::UnknownServerError
             }

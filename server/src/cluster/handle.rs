@@ -3,12 +3,14 @@
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::sync::{Mutex, MutexGuard, watch};
+use tokio::sync::{Mutex, MutexGuard, mpsc, oneshot, watch};
 use uuid::Uuid;
 
 use super::acls::{Acl, MAX_ACL_BYTES, MAX_ACLS};
 use super::command::{Command, Outcome, TopicResult};
+use super::controller::{Answer, Call};
 use super::credentials::{CredentialChange, Hidden, MAX_SCRAM_USERS};
 use super::error::{ClusterError, Refusal};
 use super::growth::plan_growth;
@@ -18,6 +20,7 @@ use super::model::{
 };
 use super::quotas::{MAX_QUOTA_ENTITIES, MAX_QUOTA_NAME_BYTES, QuotaChange};
 use super::raft::{BeforeWrite, Quorum, TIMEOUT};
+use super::roster::Roster;
 use super::topics::{MAX_PARTITIONS, plan_creation, plan_deletion};
 
 const PRODUCER_ID_BLOCK: u32 = 1000;
@@ -216,6 +219,52 @@ impl Cluster {
             }
         }
         block.next().ok_or_else(|| ClusterError::Quorum("it has no producer ids left".into()))
+    }
+
+    /// The term in which this node leads, from when its image shows that it has taken over.
+    pub fn leadership(&self) -> watch::Receiver<Option<u64>> {
+        self.quorum.leadership()
+    }
+
+    /// A write that is never forwarded.
+    pub(super) async fn write_as_leader(&self, command: Command) -> Result<Outcome, ClusterError> {
+        self.quorum.write_as_leader(command).await
+    }
+
+    /// Delivers `call` to the controller, perhaps more than once, and follows it as it moves.
+    /// The local image may not show the answer's version yet.
+    pub async fn ask(&self, call: Call, within: Duration) -> Result<Answer, ClusterError> {
+        self.quorum.ask(call, within).await
+    }
+
+    /// The controller's end of [`Cluster::ask`]. A call whose sender is dropped is made again.
+    /// For all but the first caller, the channel is closed.
+    pub fn take_calls(&self) -> mpsc::Receiver<(Call, oneshot::Sender<Answer>)> {
+        self.quorum.take_calls()
+    }
+
+    /// If this node leads, lets another voter lead. It gives up after an election timeout or two.
+    pub async fn hand_over(&self) {
+        self.quorum.hand_over().await;
+    }
+
+    /// Asks the leader.
+    pub async fn describe_quorum(&self) -> Result<Roster, ClusterError> {
+        self.quorum.describe().await
+    }
+
+    /// Whether no other node can join while this process runs.
+    pub fn is_alone(&self) -> bool {
+        self.quorum.is_alone()
+    }
+
+    /// As far as this node knows.
+    pub fn voter_count(&self) -> usize {
+        self.quorum.voter_count()
+    }
+
+    pub fn directory_id(&self) -> Uuid {
+        self.quorum.directory_id()
     }
 
     /// Stops the quorum and closes the store, for every clone. Later writes fail.

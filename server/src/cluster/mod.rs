@@ -16,6 +16,7 @@ mod model;
 mod placing;
 mod quotas;
 mod raft;
+mod roster;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -28,9 +29,7 @@ pub use controller::{
 pub use credentials::{
     Credential, CredentialChange, Credentials, Hidden, MAX_SCRAM_USERS, ScramHash,
 };
-#[cfg(test)]
-use error::ClusterError;
-pub use error::Refusal;
+pub use error::{ClusterError, Refusal};
 pub use handle::Cluster;
 pub use image::Image;
 pub use model::{BrokerEpoch, BrokerState, PartitionKey, PartitionMeta};
@@ -41,4 +40,5 @@ pub use model::{
 pub use model::{format_id, parse_id, random_id};
 pub use quotas::{QuotaChange, QuotaEntity, QuotaKind, QuotaName, QuotaValue, QuotaValues, Quotas};
 pub use raft::store_exists;
+pub use roster::{Member, Roster};
 pub use topics::{check_topic_name, is_internal};

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use openraft::{Config, EmptyNode, ServerState, SnapshotPolicy};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
 use uuid::Uuid;
 
 use super::log::Log;
@@ -17,9 +17,11 @@ use super::records::Owner;
 use super::store::{BeforeWrite, Store};
 use super::types::{RaftId, Types};
 use crate::cluster::command::{Command, Outcome};
+use crate::cluster::controller::{Answer, Call};
 use crate::cluster::error::ClusterError;
 use crate::cluster::image::Image;
 use crate::cluster::model::NodeId;
+use crate::cluster::roster::{Member, Roster};
 
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 /// Bounds the log, and so the entries that a start replays.
@@ -33,6 +35,10 @@ pub struct Quorum {
     raft: Mutex<Option<Raft>>,
     store: Store,
     images: watch::Receiver<Arc<Image>>,
+    id: RaftId,
+    leadership: watch::Sender<Option<u64>>,
+    calls: mpsc::Sender<(Call, oneshot::Sender<Answer>)>,
+    untaken: Mutex<Option<mpsc::Receiver<(Call, oneshot::Sender<Answer>)>>>,
 }
 
 impl Quorum {
@@ -52,9 +58,21 @@ impl Quorum {
         let config = Arc::new(config().validate().map_err(failed)?);
         let raft = Raft::new(owner.id, config, NoPeers, Log(store.clone()), machine);
         let raft = raft.await.map_err(failed)?;
-        let quorum = Self { raft: Mutex::new(Some(raft.clone())), store, images };
+        let (calls, untaken) = mpsc::channel(256);
+        let quorum = Self {
+            raft: Mutex::new(Some(raft.clone())),
+            store,
+            images,
+            id: owner.id,
+            leadership: watch::Sender::new(None),
+            calls,
+            untaken: Mutex::new(Some(untaken)),
+        };
         match bounded(take_over(raft, owner)).await {
-            Ok(()) => Ok(quorum),
+            Ok(term) => {
+                quorum.leadership.send_replace(Some(term));
+                Ok(quorum)
+            }
             Err(error) => {
                 // The first failure is the one to report.
                 let _ = quorum.shutdown().await;
@@ -86,8 +104,71 @@ impl Quorum {
         .await
     }
 
+    pub fn leadership(&self) -> watch::Receiver<Option<u64>> {
+        self.leadership.subscribe()
+    }
+
+    pub async fn write_as_leader(&self, command: Command) -> Result<Outcome, ClusterError> {
+        self.write(command).await
+    }
+
+    pub async fn ask(&self, call: Call, within: Duration) -> Result<Answer, ClusterError> {
+        let asking = async {
+            loop {
+                let (answer, answered) = oneshot::channel();
+                self.calls.send((call.clone(), answer)).await.map_err(|_| ClusterError::Stopped)?;
+                if let Ok(answer) = answered.await {
+                    return Ok(answer);
+                }
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        tokio::time::timeout(within, asking).await.map_err(|_| ClusterError::TimedOut(within))?
+    }
+
+    pub fn take_calls(&self) -> mpsc::Receiver<(Call, oneshot::Sender<Answer>)> {
+        let calls = self.untaken.lock().unwrap_or_else(PoisonError::into_inner).take();
+        calls.unwrap_or_else(|| mpsc::channel(1).1)
+    }
+
+    pub async fn hand_over(&self) {}
+
+    pub async fn describe(&self) -> Result<Roster, ClusterError> {
+        let raft = self.raft().clone().ok_or(ClusterError::Stopped)?;
+        let now = raft.wait(Some(TIMEOUT)).metrics(|_| true, "describe").await.map_err(failed)?;
+        let RaftId { node, directory } = self.id;
+        let voters = vec![Member {
+            node,
+            directory,
+            matched: now.last_log_index,
+            last_contact_ms: None,
+            endpoint: None,
+        }];
+        let committed = now.last_applied.map_or(0, |it| it.index);
+        Ok(Roster {
+            leader: node,
+            term: now.current_term,
+            committed,
+            voters,
+            observers: Vec::new(),
+        })
+    }
+
+    pub fn is_alone(&self) -> bool {
+        true
+    }
+
+    pub fn voter_count(&self) -> usize {
+        1
+    }
+
+    pub fn directory_id(&self) -> Uuid {
+        self.id.directory
+    }
+
     pub async fn shutdown(&self) -> Result<(), ClusterError> {
         let raft = self.raft().take();
+        self.leadership.send_replace(None);
         bounded(async {
             if let Some(raft) = raft {
                 raft.shutdown().await.map_err(failed)?;
@@ -124,7 +205,7 @@ fn config() -> Config {
 }
 
 /// Forms the quorum if it is new, and wins its election without waiting for a timeout.
-async fn take_over(raft: Raft, Owner { id, cluster_id }: Owner) -> Result<(), ClusterError> {
+async fn take_over(raft: Raft, Owner { id, cluster_id }: Owner) -> Result<u64, ClusterError> {
     if raft.is_initialized().await.map_err(failed)? {
         raft.trigger().elect(false).await.map_err(failed)?;
     } else {
@@ -135,7 +216,7 @@ async fn take_over(raft: Raft, Owner { id, cluster_id }: Owner) -> Result<(), Cl
         wait.metrics(|now| now.state == ServerState::Leader || now.running_state.is_err(), "lead");
     elected.await.map_err(failed)?.running_state.map_err(failed)?;
     let command = Command::TakeOver { controller: id.node, cluster_id };
-    raft.client_write(command).await.map(drop).map_err(failed)
+    raft.client_write(command).await.map(|it| it.log_id.leader_id.term).map_err(failed)
 }
 
 async fn bounded<T>(
