@@ -1,5 +1,7 @@
 //! Runs a log on the faulty disk, on one thread and a simulated clock.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -61,6 +63,16 @@ pub const RECORDS_PER_BATCH: i64 = 2;
 
 /// A producer's `number`th batch. It is the same every time, and differs from every other.
 pub fn nth_batch(producer: i64, number: i64) -> Bytes {
+    thread_local! {
+        /// Every batch that is read back is compared with its original.
+        static MADE: RefCell<BTreeMap<(i64, i64), Bytes>> = RefCell::default();
+    }
+    MADE.with_borrow_mut(|made| {
+        made.entry((producer, number)).or_insert_with(|| make_batch(producer, number)).clone()
+    })
+}
+
+fn make_batch(producer: i64, number: i64) -> Bytes {
     let mut rng = fastrand::Rng::with_seed((producer << 32 | number) as u64);
     let mut builder =
         BatchBuilder::new().producer(producer, 0, (number * RECORDS_PER_BATCH) as i32);

@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use std::panic::catch_unwind;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -52,16 +54,16 @@ impl Model {
 /// How often each thing happened, to show that the runs reach it.
 #[derive(Default, Debug)]
 struct Coverage {
-    duplicates: Cell<u32>,
-    failed_appends: Cell<u32>,
-    went_offline: Cell<u32>,
-    failed_opens: Cell<u32>,
-    lost_unsynced: Cell<u32>,
-    truncations: Cell<u32>,
+    duplicates: AtomicU32,
+    failed_appends: AtomicU32,
+    went_offline: AtomicU32,
+    failed_opens: AtomicU32,
+    lost_unsynced: AtomicU32,
+    truncations: AtomicU32,
 }
 
-fn count(counter: &Cell<u32>) {
-    counter.update(|it| it + 1);
+fn count(counter: &AtomicU32) {
+    counter.fetch_add(1, Ordering::Relaxed);
 }
 
 struct Life<'a> {
@@ -294,10 +296,13 @@ fn simulate(seed: u64, skip_syncs_of: Option<&'static str>, coverage: &Coverage)
 fn seeded_faults_lose_nothing_synced_and_serve_nothing_corrupt() {
     let seeds = std::env::var("TAILRACE_SEEDS").map_or(SEEDS, |it| it.parse().unwrap());
     let coverage = Coverage::default();
-    for seed in 0..seeds {
-        let run = catch_unwind(std::panic::AssertUnwindSafe(|| simulate(seed, None, &coverage)));
-        assert!(run.is_ok(), "seed {seed} failed");
-    }
+    let threads = thread::available_parallelism().map_or(1, usize::from);
+    let share = |first: usize| {
+        for seed in (first as u64..seeds).step_by(threads) {
+            assert!(catch_unwind(|| simulate(seed, None, &coverage)).is_ok(), "seed {seed} failed");
+        }
+    };
+    thread::scope(|scope| (0..threads).for_each(|first| drop(scope.spawn(move || share(first)))));
     println!("{coverage:?}");
     let Coverage {
         duplicates,
@@ -310,7 +315,7 @@ fn seeded_faults_lose_nothing_synced_and_serve_nothing_corrupt() {
     for times in
         [duplicates, failed_appends, went_offline, failed_opens, lost_unsynced, truncations]
     {
-        assert!(times.get() >= 50);
+        assert!(times.into_inner() >= 50);
     }
 }
 
