@@ -91,4 +91,4 @@ def test_config_command_adds_describes_and_deletes_a_scram_user(secured: Secured
     secured.alter_user("bob", "--alter", "--delete-config=SCRAM-SHA-512")
     client = security.driver("java", "SASL_SSL", secured.keys, login)
     with pytest.raises(AssertionError, match="SaslAuthenticationException"):
-        client.produce(secured.addresses["SASL_SSL"], "any", bulk("any", 1, 10), "none")
+        client.consume(secured.addresses["SASL_SSL"], "any", 1, 1)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Protocol, Self
 
 from support import programs
-from support.process import Argument, run
+from support.process import WORKER, WORKERS, Argument, run
 
 START_TIMEOUT_S = 300
 STOP_TIMEOUT_S = 60
@@ -21,7 +21,9 @@ STOP_TIMEOUT_S = 60
 
 QUICK_GROUPS = ("group.initial.rebalance.delay.ms=0",)
 
-_unused_ports = iter(random.sample(range(10_000, 32_000), 2_000))
+# Each worker has ports of its own, so that none takes one that another has found free.
+_own_ports = range(10_000 + WORKER, 32_000, WORKERS)
+_unused_ports = iter(random.sample(_own_ports, len(_own_ports)))
 
 
 class Broker:

@@ -7,6 +7,10 @@ from pathlib import Path
 
 Argument = str | bytes | Path
 
+# Which of pytest-xdist's processes this is, and how many there are.
+WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+WORKERS = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+
 
 def run(
     command: Sequence[Argument],

@@ -1,16 +1,20 @@
 """Builds or fetches each program on first use, and gives the command that runs it."""
 
+import fcntl
 import json
+import re
 import sys
 from functools import cache
 from pathlib import Path
+from zipfile import ZipFile
 
-from support.process import Argument, run
+from support.process import WORKER, Argument, run
 
 ROOT = Path(__file__).resolve().parents[3]
 CLIENTS = ROOT / "tests/interop/clients"
 KGO = "github.com/twmb/franz-go/pkg/kgo"
 BUILD_TIMEOUT_S = 1800
+ARCHIVED_JARS = ("kafka-clients", "kafka-tools", "jopt-simple", "slf4j-api", "slf4j-simple")
 # With the examples, cargo picks the features that `cargo test` does, and reuses its libraries.
 CARGO_BUILD = ("build", "--workspace", "--bin=tailrace", "--examples")
 
@@ -82,7 +86,8 @@ def kafka_tool(name: str) -> list[Argument]:
 
 
 def _java(classpath: str, main: str) -> list[Argument]:
-    quick_start = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+    quick_start = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
+    quick_start.append(f"-XX:SharedArchiveFile={_class_archive()}")
     quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
     return ["java", *quick_start, quiet, "-cp", classpath, main]
 
@@ -93,9 +98,32 @@ def _kafka_jars() -> str:
 
 
 @cache
+def _class_archive() -> Path:
+    """The classes of Kafka's clients and tools, parsed and verified once for all JVMs."""
+    jars = Path(_kafka_jars()).parent
+    about = run(["java", "-XshowSettings:properties", "-version"]).stderr.decode()
+    [home], [version] = (re.findall(rf"java\.{key} = (.+)", about) for key in ("home", "version"))
+    archive = jars.with_name(f"{jars.name}-java-{version}.jsa")
+    with archive.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not archive.exists():
+            names = (Path(home) / "lib/classlist").read_text().splitlines()
+            for jar in (jar for name in ARCHIVED_JARS for jar in jars.glob(f"{name}-[0-9]*.jar")):
+                with ZipFile(jar) as files:
+                    names += re.findall(r"^([\w/$]+)\.class$", "\n".join(files.namelist()), re.M)
+            listing, draft = _output() / "classlist", archive.with_suffix(".draft")
+            listing.write_text("\n".join(names) + "\n")
+            places = [f"-XX:SharedClassListFile={listing}", f"-XX:SharedArchiveFile={draft}"]
+            _build("java", "-Xshare:dump", *places, "-cp", _kafka_jars())
+            draft.rename(archive)
+    return archive
+
+
+@cache
 def _java_clients() -> str:
     _build("javac", "-cp", _kafka_jars(), "-d", _output(), *CLIENTS.glob("java/*.java"))
-    return f"{_output()}:{_kafka_jars()}"
+    # The archive's jars must come first.
+    return f"{_kafka_jars()}:{_output()}"
 
 
 def _go_build(name: str) -> list[Argument]:
@@ -119,7 +147,7 @@ def _cargo_build(name: str, *arguments: str) -> Path:
 
 
 def _output() -> Path:
-    directory = ROOT / "target/interop"
+    directory = ROOT / f"target/interop/worker-{WORKER}"
     directory.mkdir(parents=True, exist_ok=True)
     return directory
 
