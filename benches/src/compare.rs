@@ -7,32 +7,36 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
+use clap::ValueEnum;
 
 use crate::broker::{Broker, Kafka, Launch, Tailrace};
 use crate::cli::{BrokerKind, CompareArgs, LaunchArgs};
 use crate::cpus::Cpus;
+use crate::load::TLS_TERMS;
 use crate::measure::{Hardware, ensure_space};
 use crate::report::{BrokerInfo, Report, Runs, ScenarioResult, progress_line};
-use crate::scenario::Workload;
+use crate::scenario::{Scenario, Workload};
 
 /// A warm JVM still compiles in bursts. This many runs of a scenario may be retaken for that.
 const MAX_RETAKES: usize = 3;
 
 pub async fn compare(args: &CompareArgs, cpus: &Cpus) -> Result<Report> {
-    let workloads = args.common.workloads()?;
+    let workloads = args.common.workloads(Scenario::value_variants())?;
+    let has_tls = workloads.iter().any(|workload| workload.scenario.is_tls());
     // Twice the payload leaves room for the headers of small batches.
     let needed_bytes = workloads.iter().map(|w| w.max_payload_bytes).max().unwrap_or(0) * 2;
     ensure_space(&args.launch.work_dir, needed_bytes, "--max-mib")?;
     let generator_cpus = Cpus::allowed()?;
     let hardware = Hardware::describe(Some(&args.launch.work_dir));
     let mut report = Report::new(hardware, generator_cpus.to_string());
+    report.tls = has_tls.then_some(TLS_TERMS);
     if generator_cpus.without(cpus).as_ref() != Some(&generator_cpus) {
         report.warnings.push("the brokers share CPUs with the load generator".to_owned());
     }
     let mut brokers = Vec::new();
     for launch in launches(&args.launch)? {
         let version = launch.version()?;
-        let broker = Broker::start(&*launch, &args.launch.work_dir, cpus).await?;
+        let broker = Broker::start(&*launch, &args.launch.work_dir, cpus, has_tls).await?;
         eprintln!("{version} is process {}", broker.pid());
         let (name, start_s) = (broker.name.to_owned(), broker.start_time.as_secs_f64());
         report.brokers.push(BrokerInfo { name, version, cpus: cpus.to_string(), start_s });

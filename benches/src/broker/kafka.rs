@@ -28,7 +28,7 @@ const SETTINGS: [&str; 9] = [
     "process.roles=broker,controller",
     "node.id=1",
     "controller.listener.names=CONTROLLER",
-    "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT",
+    "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:SSL,CONTROLLER:PLAINTEXT",
     "offsets.topic.replication.factor=1",
     "transaction.state.log.replication.factor=1",
     "transaction.state.log.min.isr=1",
@@ -75,10 +75,10 @@ impl Launch for Kafka {
     }
 
     fn prepare(&self, site: &Site<'_>) -> Result<Command> {
-        let (address, controller) = (site.address, free_address()?);
+        let (listeners, controller) = (site.listeners(), free_address()?);
         let placement = [
-            format!("listeners=PLAINTEXT://{address},CONTROLLER://{controller}"),
-            format!("advertised.listeners=PLAINTEXT://{address},CONTROLLER://{controller}"),
+            format!("listeners={listeners},CONTROLLER://{controller}"),
+            format!("advertised.listeners={listeners},CONTROLLER://{controller}"),
             format!("controller.quorum.bootstrap.servers={controller}"),
             format!("log.dirs={}", site.data_dir.display()),
         ];
@@ -87,6 +87,7 @@ impl Launch for Kafka {
             SETTINGS.join("\n"),
             COMMON_SETTINGS.join("\n"),
             placement.join("\n"),
+            site.key_settings()?.join("\n"),
             self.overrides.join("\n"),
         ];
         fs::write(&file, text.join("\n"))

@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::cpus::Cpus;
+use crate::load::Identity;
 
 /// Given to every broker. Fixed socket buffers would measure the setting and not the broker.
 pub const COMMON_SETTINGS: [&str; 2] =
@@ -18,7 +19,25 @@ pub struct Site<'a> {
     pub work_dir: &'a Path,
     pub data_dir: &'a Path,
     pub address: SocketAddr,
+    /// A second listener, named `SSL`.
+    pub tls_address: Option<SocketAddr>,
     pub cpus: &'a Cpus,
+}
+
+impl Site<'_> {
+    /// The clients' listeners, as the setting of that name lists them.
+    pub fn listeners(&self) -> String {
+        let tls = self.tls_address.map(|address| format!(",SSL://{address}"));
+        format!("PLAINTEXT://{}{}", self.address, tls.unwrap_or_default())
+    }
+
+    /// Writes the key store, if one is needed, and returns the settings that name it.
+    pub fn key_settings(&self) -> Result<Vec<String>> {
+        match self.tls_address {
+            Some(_) => Ok(Identity::get()?.settings(self.work_dir)?.into()),
+            None => Ok(Vec::new()),
+        }
+    }
 }
 
 pub trait Launch {

@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use super::launch::{Launch, Site, free_address};
 use super::process::Process;
 use crate::cpus::Cpus;
-use crate::load::{Cluster, TOPIC_PREFIX};
+use crate::load::{Address, Cluster, TOPIC_PREFIX};
 use crate::measure::{Sample, Subject, jit_threads, log_bytes, threads_of};
 use crate::scenario::{self, Workload};
 
@@ -34,6 +34,8 @@ pub struct Broker {
     pub start_time: Duration,
     pub cluster: Cluster,
     pub data_dir: PathBuf,
+    address: SocketAddr,
+    tls_address: Option<SocketAddr>,
     cpus: Cpus,
     // Fields drop in order, and the process must be gone before its directory goes.
     process: Process,
@@ -41,10 +43,15 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub async fn start(launch: &dyn Launch, parent_dir: &Path, cpus: &Cpus) -> Result<Self> {
+    pub async fn start(
+        launch: &dyn Launch,
+        parent_dir: &Path,
+        cpus: &Cpus,
+        has_tls: bool,
+    ) -> Result<Self> {
         let work_dir = TempDir::with_prefix_in("tailrace-bench-", parent_dir)
             .with_context(|| format!("cannot make a directory in {}", parent_dir.display()))?;
-        let mut broker = Self::start_in(launch, work_dir.path(), cpus).await?;
+        let mut broker = Self::start_in(launch, work_dir.path(), cpus, has_tls).await?;
         broker.own_dir = Some(work_dir);
         let listening = Instant::now();
         let first_record = scenario::first_record(&mut broker.cluster).await;
@@ -54,20 +61,31 @@ impl Broker {
     }
 
     /// Starts on whatever data an earlier broker left in `work_dir`, and waits until it listens.
-    pub async fn start_in(launch: &dyn Launch, work_dir: &Path, cpus: &Cpus) -> Result<Self> {
+    pub async fn start_in(
+        launch: &dyn Launch,
+        work_dir: &Path,
+        cpus: &Cpus,
+        has_tls: bool,
+    ) -> Result<Self> {
         let (data_dir, address) = (work_dir.join("data"), free_address()?);
-        let command = launch.prepare(&Site { work_dir, data_dir: &data_dir, address, cpus })?;
+        let tls_address = has_tls.then(free_address).transpose()?;
+        let site = Site { work_dir, data_dir: &data_dir, address, tls_address, cpus };
+        let command = launch.prepare(&site)?;
         let started = Instant::now();
         let mut broker = Self {
             name: launch.name(),
             start_time: Duration::ZERO,
-            cluster: Cluster::new(address.to_string()),
+            cluster: Cluster::new(Address::new(address, false)),
+            address,
+            tls_address,
             data_dir,
             cpus: cpus.clone(),
             process: Process::spawn(command, cpus, work_dir.join("output"))?,
             own_dir: None,
         };
-        broker.listens(address).await.map_err(|error| broker.explain(error, "to start"))?;
+        for address in [address].into_iter().chain(tls_address) {
+            broker.listens(address).await.map_err(|error| broker.explain(error, "to start"))?;
+        }
         broker.start_time = started.elapsed();
         Ok(broker)
     }
@@ -79,6 +97,13 @@ impl Broker {
             ensure!(Instant::now() < deadline, "nothing listens on {address}");
             sleep(Duration::from_millis(1)).await;
         }
+        Ok(())
+    }
+
+    /// Chooses the listener through which `cluster` finds topics from now on.
+    pub fn use_tls(&mut self, is_tls: bool) -> Result<()> {
+        let address = if is_tls { self.tls_address } else { Some(self.address) };
+        self.cluster.bootstrap = Address::new(address.context("it has no TLS listener")?, is_tls);
         Ok(())
     }
 
@@ -96,6 +121,7 @@ impl Broker {
     pub async fn run(&mut self, workload: &Workload) -> Result<Sample> {
         let subject = Subject { pid: Some(self.pid()), data_dir: Some(self.data_dir.clone()) };
         let outcome = async {
+            self.use_tls(workload.scenario.is_tls())?;
             let sample = scenario::run(workload, &mut self.cluster, &subject).await?;
             self.cluster.delete_topics().await?;
             let deadline = Instant::now() + DELETE_TIMEOUT;

@@ -52,15 +52,16 @@ impl Launch for Tailrace {
     fn prepare(&self, site: &Site<'_>) -> Result<Command> {
         let mut serve = Command::new(&self.binary);
         serve.arg("serve").arg("--data-dir").arg(site.data_dir);
-        serve.arg("--listen").arg(site.address.to_string());
         let http = self.http_address.map(|address| address.to_string()).unwrap_or_default();
         let settings = COMMON_SETTINGS
             .map(String::from)
             .into_iter()
             .chain([
+                format!("listeners={}", site.listeners()),
                 format!("tailrace.cores={}", site.cpus),
                 format!("tailrace.http.listener={http}"),
             ])
+            .chain(site.key_settings()?)
             .chain(self.overrides.iter().cloned());
         for setting in settings {
             serve.arg("--override").arg(setting);

@@ -7,7 +7,7 @@ mod values;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Args, Parser, Subcommand, value_parser};
 
 pub use self::launch::{BrokerKind, LaunchArgs};
 pub use self::storm::{StormArgs, Variant};
@@ -127,9 +127,8 @@ impl CommonArgs {
         self.repeats.unwrap_or(if self.quick { 1 } else { 3 })
     }
 
-    pub fn workloads(&self) -> Result<Vec<Workload>> {
-        let scenarios =
-            if self.scenario.is_empty() { Scenario::value_variants() } else { &self.scenario };
+    pub fn workloads(&self, by_default: &[Scenario]) -> Result<Vec<Workload>> {
+        let scenarios = if self.scenario.is_empty() { by_default } else { &self.scenario };
         let workload = |&scenario: &Scenario| {
             let mut workload = Workload::standard(scenario);
             if self.quick {

@@ -25,6 +25,8 @@ pub enum Variant {
     FlushEvicted,
     /// The replay with no live stream, beside a bare loop
     Idle,
+    /// With --tls: latency, quiet and while 256 clients connect over and over
+    Handshakes,
     /// Tailrace: a client with 30 connections beside one with 2
     Fairness,
     /// Tailrace: page cache, memory and the tail's disk reads
@@ -61,6 +63,9 @@ pub struct StormArgs {
     /// The variants to run, separated by commas [default: all]
     #[arg(long, alias = "variant", value_delimiter = ',')]
     variants: Vec<Variant>,
+    /// Have every client use TLS
+    #[arg(long)]
+    pub tls: bool,
     /// Runs of each variant on each broker
     #[arg(long, alias = "runs", value_name = "N", default_value_t = 5, value_parser = count(1, 100))]
     pub repeats: usize,
@@ -101,7 +106,10 @@ pub struct StormArgs {
 impl StormArgs {
     /// Those of `among` that were asked for.
     pub fn chosen(&self, among: &[Variant]) -> Vec<Variant> {
-        let is_chosen = |v: &&Variant| self.variants.is_empty() || self.variants.contains(v);
+        let is_chosen = |v: &&Variant| match self.variants.is_empty() {
+            true => self.tls || **v != Variant::Handshakes,
+            false => self.variants.contains(v),
+        };
         among.iter().filter(is_chosen).copied().collect()
     }
 }

@@ -16,7 +16,7 @@ use serde::Serialize;
 use tailrace_server::internal::client::Connection;
 use uuid::Uuid;
 
-use super::link;
+use super::link::{self, Address};
 
 pub const CLIENT_ID: &str = "tailrace-bench";
 /// Starts the name of every topic that this program makes.
@@ -43,8 +43,8 @@ pub struct TopicSpec {
 pub struct Topic {
     pub name: TopicName,
     pub id: Uuid,
-    /// The partitions that each `HOST:PORT` leads.
-    pub leaders: BTreeMap<String, Vec<i32>>,
+    /// The partitions that each broker leads.
+    pub leaders: BTreeMap<Address, Vec<i32>>,
 }
 
 impl Topic {
@@ -68,12 +68,12 @@ impl Topic {
 /// A cluster, and the topics that this process has made on it.
 #[derive(Debug)]
 pub struct Cluster {
-    bootstrap: String,
+    pub bootstrap: Address,
     created: Vec<TopicName>,
 }
 
 impl Cluster {
-    pub fn new(bootstrap: String) -> Self {
+    pub fn new(bootstrap: Address) -> Self {
         Self { bootstrap, created: Vec::new() }
     }
 
@@ -108,7 +108,8 @@ impl Cluster {
     /// Waits until all of a topic's leaders answer.
     pub async fn open_topic(&self, name: &str) -> Result<Topic> {
         let (mut connection, name) = (self.connect().await?, TopicName(name.to_owned().into()));
-        let topic = retry(async || describe(&mut connection, &name).await).await?;
+        let is_tls = self.bootstrap.is_tls;
+        let topic = retry(async || describe(&mut connection, &name, is_tls).await).await?;
         topic.end_offsets().await?;
         Ok(topic)
     }
@@ -138,7 +139,7 @@ impl Cluster {
     }
 }
 
-async fn describe(connection: &mut Connection, name: &TopicName) -> Result<Topic> {
+async fn describe(connection: &mut Connection, name: &TopicName, is_tls: bool) -> Result<Topic> {
     let request = MetadataRequest::default()
         .with_topics(Some(vec![MetadataRequestTopic::default().with_name(Some(name.clone()))]))
         .with_allow_auto_topic_creation(false);
@@ -154,7 +155,7 @@ async fn describe(connection: &mut Connection, name: &TopicName) -> Result<Topic
         } else {
             format!("{}:{}", leader.host, leader.port)
         };
-        leaders.entry(address).or_default().push(partition.partition_index);
+        leaders.entry(Address::new(address, is_tls)).or_default().push(partition.partition_index);
     }
     leaders.values_mut().for_each(|partitions| partitions.sort_unstable());
     Ok(Topic { name: name.clone(), id: topic.topic_id, leaders })

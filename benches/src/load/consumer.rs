@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 
 use super::check::{Checker, Ledger};
 use super::cluster::{CLIENT_ID, PATIENCE, Topic, succeeded};
-use super::link;
+use super::link::{self, Address};
 use super::payload::Payload;
 use super::traffic::{Timing, Traffic, now_ns};
 
@@ -47,7 +47,7 @@ struct Fetcher {
 
 impl Fetcher {
     async fn connect(
-        address: &str,
+        address: &Address,
         topic: &Topic,
         partitions: Vec<i32>,
         payload: Arc<Payload>,

@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::cluster::{PATIENCE, succeeded};
-use super::link::{self, Stream};
+use super::link::{self, Address, Stream};
 use super::walk::Walk;
 use crate::sys::{Priority, lower_this_thread};
 
@@ -68,7 +68,7 @@ pub struct Replay {
 
 impl Replay {
     /// Opens a connection for each source.
-    pub fn start(client_id: &'static str, sources: Vec<(String, Source)>) -> Result<Self> {
+    pub fn start(client_id: &'static str, sources: Vec<(Address, Source)>) -> Result<Self> {
         let progress = Arc::<Progress>::default();
         let ((cut, is_cut), (report, outcome)) = (oneshot::channel(), oneshot::channel());
         let shared = progress.clone();
@@ -107,7 +107,7 @@ impl Replay {
 
 async fn read_all(
     client_id: &'static str,
-    sources: Vec<(String, Source)>,
+    sources: Vec<(Address, Source)>,
     progress: Arc<Progress>,
 ) -> Result<()> {
     let mut tasks = JoinSet::new();

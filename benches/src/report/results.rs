@@ -18,6 +18,8 @@ pub struct Report {
     pub hardware: Hardware,
     pub generator_cpus: String,
     pub brokers: Vec<BrokerInfo>,
+    /// What the TLS scenarios used.
+    pub tls: Option<&'static str>,
     pub scenarios: Vec<ScenarioResult>,
     pub warnings: Vec<String>,
 }
@@ -31,6 +33,7 @@ impl Report {
             hardware,
             generator_cpus,
             brokers: Vec::new(),
+            tls: None,
             scenarios: Vec::new(),
             warnings: unoptimised.into_iter().collect(),
         }

@@ -14,6 +14,7 @@ pub fn render(report: &Report) -> String {
         let start_s = number(broker.start_s);
         lines.push(format!("{}: CPUs {}, started in {start_s} s", broker.version, broker.cpus));
     }
+    lines.extend(report.tls.map(|terms| format!("tls-*: {terms}")));
     lines.push("Figures are medians, with the lowest and highest run in brackets.".to_owned());
     for result in &report.scenarios {
         lines.push(String::new());

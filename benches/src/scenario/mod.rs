@@ -17,10 +17,37 @@ use crate::measure::{Sample, Subject};
 pub async fn run(workload: &Workload, cluster: &mut Cluster, subject: &Subject) -> Result<Sample> {
     let topic = cluster.create_topic(&workload.topic).await?;
     match workload.scenario {
-        Scenario::Produce | Scenario::ProduceMulti | Scenario::Unbatched => {
+        Scenario::Produce | Scenario::ProduceMulti | Scenario::Unbatched | Scenario::TlsProduce => {
             produce::run(workload, &topic, subject).await
         }
-        Scenario::HotFetch => hot_fetch::run(workload, &topic, subject).await,
+        Scenario::HotFetch | Scenario::TlsFetch => hot_fetch::run(workload, &topic, subject).await,
         Scenario::Latency => latency::run(workload, &topic, subject).await,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tailrace_server::Broker;
+
+    use super::*;
+    use crate::load::{Address, Identity};
+
+    #[tokio::test]
+    async fn tls_scenarios_read_back_what_they_wrote_through_a_tls_listener() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut builder = Broker::builder().data_dir(dir.path().join("data"));
+        for setting in Identity::get().unwrap().settings(dir.path()).unwrap() {
+            let (key, value) = setting.split_once('=').unwrap();
+            builder = builder.set(key, value);
+        }
+        let broker = builder.set("listeners", "SSL://127.0.0.1:0").start().unwrap();
+        let mut cluster = Cluster::new(Address::new(broker.bootstrap_servers(), true));
+        for scenario in [Scenario::TlsProduce, Scenario::TlsFetch] {
+            let mut workload = Workload::standard(scenario);
+            (workload.seconds, workload.max_payload_bytes) = (0.5, 1 << 20);
+            (workload.topic.partitions, workload.producers.connections) = (2, 2);
+            let subject = Subject { pid: None, data_dir: None };
+            assert!(run(&workload, &mut cluster, &subject).await.unwrap().payload_bytes > 0);
+        }
     }
 }

@@ -26,6 +26,16 @@ pub enum Scenario {
     HotFetch,
     /// One 1 KiB record a request at a fixed rate, with a consumer at the tail
     Latency,
+    /// `produce` over TLS, in `compare` only
+    TlsProduce,
+    /// `hot-fetch` over TLS, in `compare` only
+    TlsFetch,
+}
+
+impl Scenario {
+    pub fn is_tls(self) -> bool {
+        matches!(self, Self::TlsProduce | Self::TlsFetch)
+    }
 }
 
 impl fmt::Display for Scenario {
@@ -64,7 +74,7 @@ impl Workload {
         };
         let wide = ProducerSpec { batches_per_request: 16, ..producers };
         match scenario {
-            Scenario::Produce => base,
+            Scenario::Produce | Scenario::TlsProduce => base,
             Scenario::ProduceMulti => Self { producers: wide, ..base },
             Scenario::Unbatched => Self {
                 producers: ProducerSpec { connections: 64, in_flight: 1, ..producers },
@@ -72,7 +82,9 @@ impl Workload {
                 batch_bytes: 0,
                 ..base
             },
-            Scenario::HotFetch => Self { producers: wide, max_payload_bytes: 512 * MIB, ..base },
+            Scenario::HotFetch | Scenario::TlsFetch => {
+                Self { producers: wide, max_payload_bytes: 512 * MIB, ..base }
+            }
             Scenario::Latency => {
                 Self { batch_bytes: 0, requests_per_second: Some(2000), seconds: 5.0, ..base }
             }
@@ -81,7 +93,7 @@ impl Workload {
 
     /// Whether its figures hold only for data that is in the page cache.
     pub fn reads_from_cache(&self) -> bool {
-        self.scenario == Scenario::HotFetch
+        matches!(self.scenario, Scenario::HotFetch | Scenario::TlsFetch)
     }
 
     pub(super) fn payload(&self) -> Arc<Payload> {

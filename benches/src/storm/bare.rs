@@ -1,5 +1,6 @@
 //! The ceiling for a replay: threads on the broker's CPUs that do nothing but read the history with
-//! `O_DIRECT` and send it over loopback. While one waits for the disk, another sends.
+//! `O_DIRECT` and send it over loopback, encrypted if the replay is. While one waits for the disk,
+//! another sends.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -14,23 +15,25 @@ use tokio::task::JoinSet;
 
 use super::history::{History, Log};
 use crate::cpus::Cpus;
-use crate::load::{CLIENT_ID, Replay, Source};
+use crate::load::{Address, CLIENT_ID, Identity, Replay, Source};
 use crate::sys::prefer_huge_pages;
 
 const THREADS_PER_CPU: usize = 4;
 const PIECE_BYTES: usize = 1024 * 1024;
+/// Encrypted for one send. It stays in the CPU's cache until then.
+const TLS_STEP_BYTES: usize = 256 * 1024;
 const HUGE_PAGE_BYTES: usize = 2 * 1024 * 1024;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// In bytes a second.
-pub async fn rate(history: &History, cpus: &Cpus, duration: Duration) -> Result<f64> {
+pub async fn rate(history: &History, cpus: &Cpus, duration: Duration, is_tls: bool) -> Result<f64> {
     let threads = (cpus.count() * THREADS_PER_CPU).min(history.logs.len());
     let (mut senders, mut sources, mut listeners) = (JoinSet::new(), Vec::new(), Vec::new());
     for first in 0..threads {
         let logs: Vec<_> = history.logs[first..].iter().step_by(threads).cloned().collect();
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let sizes = logs.iter().map(|log| log.size_bytes).collect();
-        sources.push((listener.local_addr()?.to_string(), Source::Bare(sizes)));
+        sources.push((Address::new(listener.local_addr()?, is_tls), Source::Bare(sizes)));
         listeners.push((listener, logs));
     }
     let replay = Replay::start(CLIENT_ID, sources)?;
@@ -40,7 +43,7 @@ pub async fn rate(history: &History, cpus: &Cpus, duration: Duration) -> Result<
         let cpus = cpus.clone();
         // A thread of its own, because the runtime's would keep the affinity.
         let (report, outcome) = oneshot::channel();
-        std::thread::spawn(move || report.send(send(socket, &logs, &cpus)));
+        std::thread::spawn(move || report.send(serve(socket, &logs, &cpus, is_tls)));
         senders.spawn(outcome);
     }
     let (started, before) = (Instant::now(), replay.received().bytes);
@@ -53,11 +56,21 @@ pub async fn rate(history: &History, cpus: &Cpus, duration: Duration) -> Result<
     received.map(|_| rate)
 }
 
-/// Sends the logs over and over, until the receiver goes.
-fn send(mut socket: TcpStream, logs: &[Log], cpus: &Cpus) -> Result<()> {
+fn serve(mut socket: TcpStream, logs: &[Log], cpus: &Cpus, is_tls: bool) -> Result<()> {
     cpus.confine_this_thread()?;
     socket.set_nonblocking(false)?;
     socket.set_nodelay(true)?;
+    if !is_tls {
+        return send(socket, logs);
+    }
+    let mut session = Identity::get()?.session()?;
+    session.set_buffer_limit(Some(TLS_STEP_BYTES));
+    session.complete_io(&mut socket)?;
+    send(rustls::StreamOwned::new(session, socket), logs)
+}
+
+/// Sends the logs over and over, until the receiver goes.
+fn send(mut socket: impl Write, logs: &[Log]) -> Result<()> {
     let mut memory = vec![0; 2 * HUGE_PAGE_BYTES];
     let start = memory.as_ptr().align_offset(HUGE_PAGE_BYTES);
     let page = &mut memory[start..][..HUGE_PAGE_BYTES];

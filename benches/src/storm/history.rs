@@ -9,7 +9,9 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::broker::Broker;
-use crate::load::{Part, Payload, Plan, ProducerSpec, Producers, Source, Topic, TopicSpec};
+use crate::load::{
+    Address, Part, Payload, Plan, ProducerSpec, Producers, Source, Topic, TopicSpec,
+};
 use crate::measure::{Keep, cached_bytes, ensure_space, evict, segments_in};
 
 pub const RECORD_BYTES: usize = 1024;
@@ -155,7 +157,7 @@ impl History {
     }
 
     /// Cuts it into two parts for each partition, each with its leader's address.
-    pub fn halves(&self) -> Vec<(String, Source)> {
+    pub fn halves(&self) -> Vec<(Address, Source)> {
         let mut sources = Vec::new();
         for (address, partitions) in &self.topic.leaders {
             for (&partition, log) in partitions.iter().zip(&self.logs) {

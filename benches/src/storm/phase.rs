@@ -13,8 +13,8 @@ use super::evictor::Evictor;
 use super::history::{BATCH_BYTES, History, RECORD_BYTES};
 use crate::broker::Broker;
 use crate::load::{
-    Payload, Plan, ProducerSpec, Producers, Received, Replay, Source, Tail, TailSpec, Timing,
-    now_ns,
+    Address, Payload, Plan, ProducerSpec, Producers, Received, Replay, Source, Tail, TailSpec,
+    Timing, now_ns, reconnect,
 };
 use crate::measure::{Subject, ThreadTimes, disk_read_bytes, process_seconds};
 
@@ -35,7 +35,7 @@ pub struct Live {
 }
 
 /// A client id, and what each of its connections replays.
-pub type Client = (&'static str, Vec<(String, Source)>);
+pub type Client = (&'static str, Vec<(Address, Source)>);
 
 pub struct Phase {
     pub duration: Duration,
@@ -43,6 +43,8 @@ pub struct Phase {
     pub replay: Vec<Client>,
     /// Whether to receive the fetches that are under way when the window closes.
     pub completes_fetches: bool,
+    /// Where a crowd of clients connects over and over.
+    pub crowd: Option<Address>,
 }
 
 /// The counters at one edge of the window, or their growth across it.
@@ -81,6 +83,8 @@ pub struct Outcome {
     pub replayed: Vec<Received>,
     /// The same, up to each client's end.
     pub received: Vec<Received>,
+    /// Made by the crowd.
+    pub connections: u64,
     /// How much of a JVM's CPU went on compiling.
     pub jit_share: Option<f64>,
 }
@@ -147,7 +151,13 @@ impl Phase {
         let (before, start_ns) = (Usage::of(broker)?, now_ns());
         let replays = self.replay.into_iter().map(|(id, sources)| Replay::start(id, sources));
         let replays = replays.collect::<Result<Vec<_>>>()?;
-        sleep(self.duration).await;
+        let connections = match self.crowd {
+            Some(address) => reconnect(address, self.duration).await?,
+            None => {
+                sleep(self.duration).await;
+                0
+            }
+        };
         let mut outcome = Outcome {
             window_ns: start_ns..now_ns(),
             replayed: replays.iter().map(Replay::received).collect(),
@@ -155,6 +165,7 @@ impl Phase {
             produce: Vec::new(),
             end_to_end: Vec::new(),
             received: Vec::new(),
+            connections,
             jit_share: None,
         };
         for replay in replays {

@@ -120,6 +120,8 @@ pub struct Report {
     pub broker_cpus: String,
     pub generator_cpus: String,
     pub brokers: Vec<String>,
+    /// What every connection used, unless it was plaintext.
+    pub tls: Option<&'static str>,
     pub history_mib: u64,
     pub live_mb_per_s: u32,
     pub quota_mb_per_s: u32,

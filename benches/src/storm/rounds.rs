@@ -19,7 +19,7 @@ use super::verdict::{BUDGET_MIB, verdicts};
 use crate::broker::{Broker, Kafka, Launch, Tailrace, free_address};
 use crate::cli::{BrokerKind, StormArgs, Variant};
 use crate::cpus::Cpus;
-use crate::load::CLIENT_ID;
+use crate::load::{CLIENT_ID, TLS_TERMS};
 use crate::measure::Hardware;
 
 const FORMAT_VERSION: u32 = 1;
@@ -39,6 +39,7 @@ pub async fn run(args: &StormArgs, cpus: &Cpus) -> Result<Report> {
         !launch.tailrace_override.iter().any(sets_budget),
         "cold-storm sets the memory budget itself"
     );
+    ensure!(args.tls || args.chosen(&[Variant::Handshakes]).is_empty(), "handshakes needs --tls");
     let temporary;
     let dir = if let Some(dir) = &args.keep {
         std::path::absolute(dir)?
@@ -93,13 +94,18 @@ struct Rounds<'a> {
 impl Rounds<'_> {
     /// Those that both brokers run.
     fn shared_variants(&self) -> Vec<Variant> {
-        [self.args.chosen(&Variant::LATENCY), self.args.chosen(&[Variant::Idle])].concat()
+        [
+            self.args.chosen(&Variant::LATENCY),
+            self.args.chosen(&[Variant::Idle, Variant::Handshakes]),
+        ]
+        .concat()
     }
 
     async fn start(&self, launch: &dyn Launch) -> Result<(Broker, History)> {
         let (dir, size_mib) = (self.dir.join(launch.name()), self.args.history_mib);
         fs::create_dir_all(&dir).with_context(|| format!("cannot make {}", dir.display()))?;
-        let mut broker = Broker::start_in(launch, &dir, self.cpus).await?;
+        let mut broker = Broker::start_in(launch, &dir, self.cpus, self.args.tls).await?;
+        broker.use_tls(self.args.tls)?;
         // On few CPUs a JIT compiler takes minutes to get its turns, so until it is warm it borrows
         // the generator's.
         broker.confine_jit(&Cpus::allowed()?)?;
@@ -137,7 +143,8 @@ impl Rounds<'_> {
             self.turn(Server::Tailrace, &broker, &history, &variants).await?;
             drop(broker);
             if variants.contains(&Variant::Idle) {
-                let rate = bare::rate(&history, self.cpus, Trial::short(self.args)).await?;
+                let rate =
+                    bare::rate(&history, self.cpus, Trial::short(self.args), self.args.tls).await?;
                 let figures = [(Figure::ReplayMbPerS, rate / 1e6)].into();
                 self.add(Variant::Idle, Server::BareLoop, Run { figures, ..Run::default() });
             }
@@ -173,6 +180,7 @@ impl Rounds<'_> {
         for &variant in variants {
             let runs = match variant {
                 Variant::Idle => trial.idle().await.map(|run| vec![run]),
+                Variant::Handshakes => trial.handshakes().await.map(|run| vec![run]),
                 Variant::Fairness => trial.fairness().await.map(|run| vec![run]),
                 _ => trial.latency(variant, client_ids).await,
             };
@@ -216,6 +224,7 @@ impl Rounds<'_> {
             broker_cpus: self.cpus.to_string(),
             generator_cpus: generator_cpus.to_string(),
             brokers,
+            tls: args.tls.then_some(TLS_TERMS),
             history_mib: args.history_mib,
             live_mb_per_s: args.live_rate,
             quota_mb_per_s: args.quota,

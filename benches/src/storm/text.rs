@@ -11,6 +11,7 @@ pub fn render(report: &Report) -> String {
     let Report { history_mib, live_mb_per_s, broker_cpus, generator_cpus, .. } = report;
     let mut lines = vec![report.command.clone(), report.hardware.to_string()];
     lines.extend(report.brokers.iter().cloned());
+    lines.extend(report.tls.map(String::from));
     lines.extend([
         format!("brokers: CPUs {broker_cpus}, load generator: CPUs {generator_cpus}"),
         format!("{history_mib} MiB of history, and a live stream of {live_mb_per_s} MB/s"),

@@ -62,14 +62,7 @@ impl Trial<'_> {
             }
             let storm = self.phase(self.args.storm, live, self.replay_as(client_id)).await?;
             let mut run = self.replay_figures(&storm)?;
-            run.figures.extend([
-                (QuietProduceP50Ms, quantile_ms(&quiet.produce, 0.5)?),
-                (StormProduceP50Ms, quantile_ms(&storm.produce, 0.5)?),
-                (QuietProduceP99Ms, quantile_ms(&quiet.produce, 0.99)?),
-                (StormProduceP99Ms, quantile_ms(&storm.produce, 0.99)?),
-                (QuietEndToEndP99Ms, quantile_ms(&quiet.end_to_end, 0.99)?),
-                (StormEndToEndP99Ms, quantile_ms(&storm.end_to_end, 0.99)?),
-            ]);
+            run.figures.extend(latencies(&quiet, &storm)?);
             run.figures.extend(quiet.jit_share.map(|share| (JitPercent, share * 100.0)));
             run.figures.extend(self.cached_tail(variant)?);
             run.quiet_timeline = timeline(&quiet.produce, self.args.quiet);
@@ -77,6 +70,22 @@ impl Trial<'_> {
             runs.push(run);
         }
         Ok(runs)
+    }
+
+    /// A quiet phase, then a storm of new connections and no replay.
+    pub async fn handshakes(&self) -> Result<Run> {
+        let live = Some(self.configure(Variant::Handshakes).await?);
+        let quiet = self.phase(self.args.quiet, live, Vec::new()).await?;
+        let (duration, crowd) = (self.args.storm, Some(self.broker.cluster.bootstrap.clone()));
+        let storm = Phase { duration, live, replay: Vec::new(), completes_fetches: false, crowd };
+        let storm = storm.run(self.broker, self.history).await?;
+        let mut run = Run { figures: latencies(&quiet, &storm)?.into(), ..Run::default() };
+        run.figures.extend([
+            (HandshakesPerS, storm.connections as f64 / duration.as_secs_f64()),
+            (BrokerCpuPercent, storm.usage.broker_cpu_s * 100.0 / storm.seconds()),
+            (GeneratorCpuPercent, storm.usage.generator_cpu_s * 100.0 / storm.seconds()),
+        ]);
+        Ok(run)
     }
 
     pub async fn idle(&self) -> Result<Run> {
@@ -108,7 +117,8 @@ impl Trial<'_> {
         let stream_bytes = f64::from(live.mb_per_s) * 1e6 * quiet.seconds();
         let before = fetched_disk_bytes(http_address).await;
         let (duration, replay) = (Self::short(self.args), self.replay_as(CLIENT_ID));
-        let storm = Phase { duration, live: Some(live), replay, completes_fetches: true };
+        let storm =
+            Phase { duration, live: Some(live), replay, completes_fetches: true, crowd: None };
         let storm = storm.run(self.broker, self.history).await?;
         let after = fetched_disk_bytes(http_address).await;
         let beyond = |(before, after): (u64, u64)| {
@@ -156,7 +166,7 @@ impl Trial<'_> {
         live: Option<Live>,
         replay: Vec<Client>,
     ) -> Result<Outcome> {
-        Phase { duration, live, replay, completes_fetches: false }
+        Phase { duration, live, replay, completes_fetches: false, crowd: None }
             .run(self.broker, self.history)
             .await
     }
@@ -187,6 +197,17 @@ impl Trial<'_> {
         let bytes = variant.evicts_tail().then(|| self.history.cached_live_bytes()).transpose()?;
         Ok(bytes.map(|bytes| (CachedTailMb, bytes as f64 / 1e6)))
     }
+}
+
+fn latencies(quiet: &Outcome, storm: &Outcome) -> Result<[(Figure, f64); 6]> {
+    Ok([
+        (QuietProduceP50Ms, quantile_ms(&quiet.produce, 0.5)?),
+        (StormProduceP50Ms, quantile_ms(&storm.produce, 0.5)?),
+        (QuietProduceP99Ms, quantile_ms(&quiet.produce, 0.99)?),
+        (StormProduceP99Ms, quantile_ms(&storm.produce, 0.99)?),
+        (QuietEndToEndP99Ms, quantile_ms(&quiet.end_to_end, 0.99)?),
+        (StormEndToEndP99Ms, quantile_ms(&storm.end_to_end, 0.99)?),
+    ])
 }
 
 fn total(clients: &[Received]) -> Received {
