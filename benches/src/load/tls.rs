@@ -1,6 +1,6 @@
 //! The key and certificate that this process gives to the brokers it starts, and that its clients trust.
 //!
-//! The clients offer one protocol and one cipher suite, so every broker does the same work. They
+//! The clients offer one protocol, cipher suite and key exchange, so every broker does the same work. They
 //! resume no session.
 
 use std::fs::File;
@@ -10,16 +10,19 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, anyhow};
+use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P384_SHA384};
 use rustls::client::Resumption;
 use rustls::crypto::ring;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::version::TLS13;
-use rustls::{CipherSuite, ClientConfig, RootCertStore, ServerConfig, ServerConnection};
+use rustls::{
+    CipherSuite, ClientConfig, NamedGroup, RootCertStore, ServerConfig, ServerConnection,
+};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 /// For reports.
-pub const TLS_TERMS: &str = "TLS 1.3, TLS_AES_256_GCM_SHA384, an ECDSA P-256 certificate";
+pub const TLS_TERMS: &str = "TLS 1.3, TLS_AES_256_GCM_SHA384, ECDHE and ECDSA on P-384";
 /// The first choice of Java and of OpenSSL.
 const SUITE: CipherSuite = CipherSuite::TLS13_AES_256_GCM_SHA384;
 const HOST: &str = "localhost";
@@ -37,11 +40,12 @@ impl Identity {
     }
 
     fn new() -> Result<Self> {
-        let rcgen::CertifiedKey { cert, signing_key } =
-            rcgen::generate_simple_self_signed([HOST.to_owned()])?;
+        let signing_key = KeyPair::generate_for(&PKCS_ECDSA_P384_SHA384)?;
+        let cert = CertificateParams::new([HOST.to_owned()])?.self_signed(&signing_key)?;
         #[allow(deprecated, reason = "the broker uses ring too")]
         let mut provider = ring::default_provider();
         provider.cipher_suites.retain(|suite| suite.suite() == SUITE);
+        provider.kx_groups.retain(|group| group.name() == NamedGroup::secp384r1);
         let (provider, mut roots) = (Arc::new(provider), RootCertStore::empty());
         roots.add(cert.der().clone())?;
         let mut client = ClientConfig::builder_with_provider(provider.clone())
