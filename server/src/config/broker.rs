@@ -13,6 +13,7 @@ use super::inputs::Inputs;
 use super::layers::{Entry, Layers};
 use super::listeners::{self, Listener};
 use super::peers::{self, Route};
+use super::replication::ReplicationConfig;
 use super::setting::items;
 
 /// Ten years. Stands for "never", and can still be added to an `Instant`.
@@ -100,6 +101,8 @@ pub struct BrokerConfig {
     pub http_listener_is_set: bool,
     /// The group coordinator's.
     pub groups: GroupConfig,
+    /// Those of replication and leadership.
+    pub replication: ReplicationConfig,
 }
 
 /// The settings of consumer groups and their offsets.
@@ -184,6 +187,7 @@ impl BrokerConfig {
             http_listener: host_and_port(&layers.value::<String>("tailrace.http.listener"))
                 .map(|(host, port)| (host.to_owned(), port)),
             http_listener_is_set: layers.find("tailrace.http.listener").is_some(),
+            replication: ReplicationConfig::resolve(layers, report),
             groups: GroupConfig {
                 min_session_timeout: duration("group.min.session.timeout.ms"),
                 max_session_timeout: duration("group.max.session.timeout.ms"),

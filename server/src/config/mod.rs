@@ -25,6 +25,7 @@ mod protocol;
 mod quorum;
 mod reference;
 mod registry;
+mod replication;
 mod sasl;
 mod scoped;
 mod screen;
@@ -48,6 +49,7 @@ pub use inputs::Inputs;
 pub use listeners::Listener;
 pub use outgoing::{Outgoing, OutgoingTls};
 pub use protocol::SecurityProtocol;
+pub use replication::{ReplicationConfig, Throttled};
 pub use sasl::SaslConfig;
 pub use tls::{ClientAuth, Place, Store, TlsConfig};
 pub use topic::TopicConfig;
@@ -125,6 +127,20 @@ impl Settings {
     pub(crate) fn outgoing(&self, listener: &str, mechanism: &str) -> Result<Outgoing, String> {
         let (listener, layers) = (&listener.to_ascii_uppercase(), &self.layers);
         outgoing::resolve(&Scoped { listener, layers, overrides: &self.overrides }, mechanism)
+    }
+
+    /// `leader.replication.throttled.rate`, which follows the dynamic values. `None` is no limit.
+    pub fn leader_throttle(&self) -> Option<u64> {
+        self.throttle("leader.replication.throttled.rate")
+    }
+
+    /// The same for `follower.replication.throttled.rate`.
+    pub fn follower_throttle(&self) -> Option<u64> {
+        self.throttle("follower.replication.throttled.rate")
+    }
+
+    fn throttle(&self, name: &str) -> Option<u64> {
+        self.layers.optional(name).filter(|&rate| rate != i64::MAX as u64)
     }
 
     /// `tailrace.scram.bootstrap.users`

@@ -7,6 +7,7 @@ use tailrace_engine::Compression;
 
 use super::finding::{Finding, Origin, Source};
 use super::layers::Layers;
+use super::replication::Throttled;
 use super::setting::{Setting, Status, items};
 use super::{registry, suggest};
 
@@ -44,7 +45,13 @@ pub struct TopicConfig {
     /// `compression.type`. `None` keeps the producer's.
     pub compression: Option<Compression>,
     /// `min.insync.replicas`
-    pub min_insync_replicas: i32,
+    pub min_insync_replicas: usize,
+    /// `unclean.leader.election.enable`
+    pub allows_unclean_election: bool,
+    /// This broker's part of `leader.replication.throttled.replicas`.
+    pub throttled_leaders: Throttled,
+    /// This broker's part of `follower.replication.throttled.replicas`.
+    pub throttled_followers: Throttled,
     /// Whether `cleanup.policy` has `compact`.
     pub compact: bool,
     /// Whether `cleanup.policy` has `delete`. Without it the two retention limits do not apply.
@@ -132,6 +139,8 @@ impl TopicConfig {
     pub(super) fn resolve(layers: &Layers, overrides: &Overrides) -> TopicConfig {
         let topic = Topic { layers, overrides };
         let limit = |key| Some(topic.value::<u64>(key)).filter(|&n| n != i64::MAX as u64);
+        let throttled =
+            |key| Throttled::parse(&topic.value::<String>(key), layers.value("node.id"));
         TopicConfig {
             segment_bytes: topic.value("segment.bytes"),
             segment_ms: topic.value("segment.ms"),
@@ -153,6 +162,9 @@ impl TopicConfig {
                 _ => None,
             },
             min_insync_replicas: topic.value("min.insync.replicas"),
+            allows_unclean_election: topic.value("unclean.leader.election.enable"),
+            throttled_leaders: throttled("leader.replication.throttled.replicas"),
+            throttled_followers: throttled("follower.replication.throttled.replicas"),
             compact: topic.has_policy("compact"),
             delete: topic.has_policy("delete"),
             retention_ms: topic.unless_negative("retention.ms"),

@@ -11,6 +11,7 @@ mod fetch;
 mod limit;
 mod precedence;
 mod produce;
+mod replication;
 mod stopwatch;
 mod table;
 #[cfg(test)]
@@ -25,5 +26,6 @@ pub use client::ClientQuotas;
 pub use cold::ColdQuota;
 pub use fetch::FetchQuota;
 pub use precedence::Terms;
+pub use replication::ReplicationThrottle;
 pub use stopwatch::{Stopwatch, timed};
 pub use table::Budgets;

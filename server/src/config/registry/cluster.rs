@@ -1,38 +1,23 @@
 //! Settings that matter only with several nodes.
 
 use super::group::Group;
-use super::rules;
-use crate::config::setting::{Status, boolean, int, list, long, string};
+
+use crate::config::setting::{Status, boolean, int, long, string};
 
 #[rustfmt::skip]
 pub(super) const GROUPS: &[Group] = &[
     Group {
-        title: "Replication",
-        status: Status::NoEffect("a lone broker has no replicas to keep in step"),
+        title: "Replication threads and timers",
+        status: Status::NoEffect("each shard fetches for its own partitions, on timers and buffers of its own"),
         settings: &[
-            boolean("auto.leader.rebalance.enable", "true"),
-            boolean("controlled.shutdown.enable", "true"),
-            long("follower.replication.throttled.rate", "9223372036854775807").min(0).cluster_wide(),
-            list("follower.replication.throttled.replicas", "").rule(rules::replicas).topic_only(),
-            long("leader.imbalance.check.interval.seconds", "300").min(1),
-            long("leader.replication.throttled.rate", "9223372036854775807").min(0).cluster_wide(),
-            list("leader.replication.throttled.replicas", "").rule(rules::replicas).topic_only(),
             int("num.replica.fetchers", "1").min(1).cluster_wide(),
-            int("replica.fetch.backoff.ms", "1000").min(0),
-            int("replica.fetch.max.bytes", "1048576").min(0),
-            int("replica.fetch.min.bytes", "1"),
-            int("replica.fetch.response.max.bytes", "10485760").min(0),
-            int("replica.fetch.wait.max.ms", "500"),
             long("replica.high.watermark.checkpoint.interval.ms", "5000"),
-            long("replica.lag.time.max.ms", "30000"),
             int("replica.socket.receive.buffer.bytes", "65536"),
-            int("replica.socket.timeout.ms", "30000"),
             int("replication.quota.window.num", "11").min(1),
             int("replication.quota.window.size.seconds", "1").min(1),
             int("request.timeout.ms", "30000"),
             long("socket.connection.setup.timeout.max.ms", "30000"),
             long("socket.connection.setup.timeout.ms", "10000"),
-            boolean("unclean.leader.election.enable", "false").topic("unclean.leader.election.enable"),
             long("unclean.leader.election.interval.ms", "300000").min(1),
         ],
     },
@@ -40,8 +25,6 @@ pub(super) const GROUPS: &[Group] = &[
         title: "Controller quorum",
         status: Status::NoEffect("a lone broker is its own controller"),
         settings: &[
-            int("broker.heartbeat.interval.ms", "2000"),
-            int("broker.session.timeout.ms", "9000"),
             long("controller.performance.always.log.threshold.ms", "2000").min(0),
             long("controller.performance.sample.period.ms", "60000").min(100),
             int("controller.quorum.append.linger.ms", "25").min(0),

@@ -10,6 +10,7 @@ mod group;
 mod health;
 mod honoured;
 mod peers;
+mod replication;
 mod rules;
 mod runtime;
 mod sasl;
@@ -40,6 +41,7 @@ pub(super) fn groups() -> impl Iterator<Item = &'static Group> {
     [
         honoured::GROUPS,
         upkeep::GROUPS,
+        replication::GROUPS,
         health::GROUPS,
         tls::GROUPS,
         sasl::GROUPS,
