@@ -73,7 +73,8 @@ impl EngineBuilder {
             cleaner_map_bytes: CLEANER_MAP_BYTES,
         };
         let cores = io::choose_cores(cores.as_deref())?;
-        let options = ShardOptions { cores: cores.clone(), pin, backend, memory_bytes };
+        let options =
+            ShardOptions { cores: cores.clone(), pin, backend, memory_bytes, replicates: false };
         let shards = Shards::start(&options, move |parts: ShardParts<Shard>| {
             let context = LogContext::new(parts.io, &parts.budget, parts.max_open_files);
             context.start_upkeep(upkeep);
@@ -312,7 +313,11 @@ impl Log {
                 if end > offset {
                     return Ok(());
                 }
-                log.watch(end, Rc::new(NotifyOnce(Cell::new(Rc::downgrade(&grown)))));
+                log.watch(
+                    Visibility::HighWatermark,
+                    end,
+                    Rc::new(NotifyOnce(Cell::new(Rc::downgrade(&grown)))),
+                );
                 tokio::select! {
                     () = grown.notified() => {}
                     () = log.offline() => {}

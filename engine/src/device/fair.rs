@@ -1,12 +1,13 @@
 //! A queue that shares bytes evenly at each level of the tree of readers.
 //!
 //! At every level the branch that has been served least goes next. Within one reader, order is kept.
+//! In-sync followers have a tree of their own, which goes first.
 
 use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::FxHashMap;
 
-use super::reader::Reader;
+use super::reader::{Class, Reader};
 
 /// How far behind the others a branch may start. A reader with one request at a time leaves the
 /// queue between requests, and would otherwise lose its place each time.
@@ -17,7 +18,10 @@ const MAX_IDLE_BRANCHES: usize = 64;
 
 type Path = [(u64, u64)];
 
-pub struct FairQueue<T>(Node<T>);
+pub struct FairQueue<T> {
+    first: Node<T>,
+    rest: Node<T>,
+}
 
 struct Node<T> {
     /// What it has been given, on its parent's scale.
@@ -34,21 +38,25 @@ struct Node<T> {
 
 impl<T> FairQueue<T> {
     pub fn new() -> FairQueue<T> {
-        FairQueue(Node::new(1))
+        FairQueue { first: Node::new(1), rest: Node::new(1) }
+    }
+
+    fn tree(&mut self, reader: Reader) -> &mut Node<T> {
+        if reader.class == Class::InSync { &mut self.first } else { &mut self.rest }
     }
 
     pub fn push(&mut self, reader: Reader, bytes: usize, item: T) {
-        self.0.push(&reader.path(), bytes, item);
+        self.tree(reader).push(&reader.path(), bytes, item);
     }
 
     /// The item whose turn it is, with its size, if that `fits`.
     pub fn pop_if(&mut self, fits: impl Fn(usize) -> bool) -> Option<(usize, T)> {
-        self.0.pop_if(&fits)
+        if self.first.is_idle() { self.rest.pop_if(&fits) } else { self.first.pop_if(&fits) }
     }
 
     /// Takes out one of a reader's items, at no cost to it.
     pub fn remove(&mut self, reader: Reader, is_it: impl Fn(&T) -> bool) -> Option<T> {
-        self.0.remove(&reader.path(), &is_it)
+        self.tree(reader).remove(&reader.path(), &is_it)
     }
 }
 
@@ -154,6 +162,13 @@ mod tests {
     }
 
     #[test]
+    fn in_sync_followers_go_before_everyone_and_share_evenly() {
+        let (first, second) = (Reader::follower(1, true), Reader::follower(2, true));
+        let readers = [Reader::follower(3, false), client("u", 1, "x"), first, second];
+        assert_eq!(shares(&readers.map(|it| (it, 4, BYTES))), [0, 0, 50, 50]);
+    }
+
+    #[test]
     fn long_absence_earns_only_a_bounded_credit() {
         let (mut queue, busy, absent) =
             (FairQueue::new(), client("u", 1, "a"), client("u", 1, "b"));
@@ -177,7 +192,7 @@ mod tests {
                 _ => assert_eq!(queue.pop_if(|_| true), Some((BYTES, number))),
             }
         }
-        assert!(queue.0.is_idle());
-        assert!(queue.0.branches.values().all(|it| it.branches.len() <= MAX_IDLE_BRANCHES + 1));
+        assert!(queue.rest.is_idle());
+        assert!(queue.rest.branches.values().all(|it| it.branches.len() <= MAX_IDLE_BRANCHES + 1));
     }
 }

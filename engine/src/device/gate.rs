@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::{fair::FairQueue, reader::Reader};
+use super::fair::FairQueue;
+use super::reader::{Class, Reader};
 
 /// See the module. More than its capacity is granted once it is empty.
 #[derive(Clone)]
@@ -22,8 +23,8 @@ struct State {
     era: u64,
     /// Rises then, and with each permit that comes back.
     progress: u64,
-    waiting: [usize; 3],
-    admitted_bytes: [u64; 3],
+    waiting: [usize; Class::ALL.len()],
+    admitted_bytes: [u64; Class::ALL.len()],
 }
 
 struct Waiter {
@@ -63,8 +64,8 @@ impl Gate {
             next_ticket: 0,
             era: 0,
             progress: 0,
-            waiting: [0; 3],
-            admitted_bytes: [0; 3],
+            waiting: [0; _],
+            admitted_bytes: [0; _],
         })))
     }
 
@@ -83,7 +84,7 @@ impl Gate {
     }
 
     /// For each class, how many wait and how much has been admitted.
-    pub(super) fn by_class(&self) -> ([usize; 3], [u64; 3]) {
+    pub(super) fn by_class(&self) -> ([usize; Class::ALL.len()], [u64; Class::ALL.len()]) {
         let state = self.lock();
         (state.waiting, state.admitted_bytes)
     }
@@ -243,7 +244,7 @@ mod tests {
         drop(first);
         assert_eq!(gate.used_bytes(), 90);
         drop((second, held));
-        assert_eq!((gate.used_bytes(), gate.by_class().0), (0, [0; 3]));
+        assert_eq!((gate.used_bytes(), gate.by_class().0), (0, [0; 4]));
     }
 
     #[tokio::test(start_paused = true)]

@@ -37,7 +37,7 @@ pub struct Device {
     saw_stall: AtomicBool,
     /// Live operations with a read beside them: those that were not slowed, and those that were.
     beside: [AtomicU32; 2],
-    waits: [Histogram; 3],
+    waits: [Histogram; Class::ALL.len()],
     sync_times: Histogram,
 }
 
@@ -49,9 +49,9 @@ pub struct DeviceLoad {
     /// How much is.
     pub in_flight_bytes: usize,
     /// The reads that wait.
-    pub waiting: [usize; 3],
+    pub waiting: [usize; Class::ALL.len()],
     /// All that has been admitted.
-    pub admitted_bytes: [u64; 3],
+    pub admitted_bytes: [u64; Class::ALL.len()],
 }
 
 /// The operations that the live stream waits for.
@@ -118,7 +118,7 @@ impl Device {
     pub(crate) async fn admit(self: &Arc<Self>, reader: Reader, bytes: usize) -> Admission {
         let asked = Instant::now();
         let permit = self.gate.enter_past_stuck(reader, bytes, STUCK_AFTER).await;
-        if let Some(rest) = self.rest() {
+        if let Some(rest) = self.rest().filter(|_| reader.class != Class::InSync) {
             tokio::time::sleep(rest).await;
         }
         self.admitted(reader, asked, permit)

@@ -6,26 +6,28 @@ use std::net::IpAddr;
 /// The kinds of work that wait for a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Class {
-    /// State that the broker must read back before it is whole, such as a coordinator's.
+    /// Replicas that are behind, and state that the broker must read back, such as a coordinator's.
     CatchUp,
     /// Clients.
     Consumer,
     /// Work that nobody waits for: compaction and scrubbing.
     Background,
+    /// Followers that are in sync, which producers wait for. They go before all the others.
+    InSync,
 }
 
 impl Class {
     /// Every class.
-    pub const ALL: [Class; 3] = [Class::CatchUp, Class::Consumer, Class::Background];
+    pub const ALL: [Class; 4] = [Class::CatchUp, Class::Consumer, Class::Background, Class::InSync];
 
     /// What metrics call it.
     pub fn name(self) -> &'static str {
-        ["catch_up", "consumer", "background"][self as usize]
+        ["catch_up", "consumer", "background", "in_sync"][self as usize]
     }
 
-    /// What a byte costs it. When all three wait, they get 60%, 30% and 10%.
+    /// What a byte costs it. When the first three wait, they get 60%, 30% and 10%.
     pub(super) fn cost(self) -> u64 {
-        [1, 2, 6][self as usize]
+        [1, 2, 6, 1][self as usize]
     }
 }
 
@@ -43,6 +45,12 @@ impl Reader {
     pub const EMBEDDER: Reader = Reader { class: Class::Consumer, client: [0; 3] };
     /// Upkeep.
     pub const BACKGROUND: Reader = Reader { class: Class::Background, client: [0; 3] };
+
+    /// Another broker, copying records.
+    pub fn follower(node: i32, is_in_sync: bool) -> Reader {
+        let class = if is_in_sync { Class::InSync } else { Class::CatchUp };
+        Reader { class, client: [1, node as u64, 0] }
+    }
 
     /// A client, however many connections it has.
     pub fn client(principal: &str, host: IpAddr, client_id: &str) -> Reader {

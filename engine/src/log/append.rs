@@ -15,7 +15,7 @@ use super::config::LogConfig;
 use super::names::Kind;
 use super::producers::{Producer, Written};
 use super::segment::{MAX_SEGMENT_BYTES, Segment};
-use super::state::{Appended, Commit, Queued, ShardLog, State};
+use super::state::{Appended, Queued, ShardLog, State};
 use crate::batch::{BatchHeader, ValidBatch};
 use crate::error::{Error, Result};
 use crate::io::{Gather, Lane};
@@ -86,7 +86,8 @@ impl ShardLog {
         Appending(appending)
     }
 
-    pub(super) async fn drain_queue(self: &Rc<Self>) {
+    /// Returns once every batch queued so far has been written, or has failed.
+    pub async fn drain_queue(self: &Rc<Self>) {
         loop {
             let _writing = self.writing.lock().await;
             let Some(first) = self.queue.borrow().front().map(|it| (it.batch.header, it.epoch))
@@ -279,9 +280,7 @@ impl ShardLog {
         self.context.io.counters().batches_appended.add(group.headers.len() as u64);
         let grown_bytes = group.end.position - group.start.position;
         self.context.io.counters().bytes_appended.add(grown_bytes);
-        if self.commit == Commit::OnAppend {
-            self.set_high_watermark(group.end, grown_bytes);
-        }
+        self.note_appended(group.start, group.end);
         self.note_written(grown_bytes);
     }
 }

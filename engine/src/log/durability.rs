@@ -279,7 +279,7 @@ impl ShardLog {
         // A pass may have ended since the capture.
         checkpoint.cleaned = previous.cleaned;
         let key = |it: &Checkpoint| (it.mark, it.index_entries, it.log_start);
-        let by_caller = self.commit == Commit::ByCaller;
+        let by_caller = self.commit.get() == Commit::ByCaller;
         if key(&checkpoint) == key(&previous) && (!by_caller || checkpoint == previous) {
             return Ok(());
         }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 use tokio::sync::MutexGuard;
 
 use super::checkpoint::Checkpoint;
-use super::names::Kind;
+use super::names::{self, Kind};
 use super::recovery::{Recovered, recover};
 use super::state::{Commit, ShardLog, State};
 use super::{config::LogConfig, context::LogContext, segment::Segment};
@@ -40,10 +40,11 @@ impl ShardLog {
             disk: disk.clone(),
             dir,
             config: config.into(),
-            commit,
+            commit: commit.into(),
             state: State::new(context.new_key(), recovered).into(),
             queue: Default::default(),
             watchers: Default::default(),
+            end_watchers: Default::default(),
             tail: Default::default(),
             recent: Default::default(),
             is_closed: Default::default(),
@@ -69,7 +70,11 @@ impl ShardLog {
     /// Picks up after a recovery.
     async fn resume(self: &Rc<Self>, committed: Offset) -> Result<()> {
         let mark = self
-            .mark_at(if self.commit == Commit::OnAppend { Offset(i64::MAX) } else { committed })
+            .mark_at(if self.commit.get() == Commit::OnAppend {
+                Offset(i64::MAX)
+            } else {
+                committed
+            })
             .await?;
         self.set_high_watermark(mark, u64::MAX);
         if self.state.borrow().uncheckpointed_bytes > 0 {
@@ -135,6 +140,35 @@ impl ShardLog {
         result.await.map_err(|cause| self.disk.take_offline(cause))
     }
 
+    /// Removes every record, durably, and has the log go on from `offset`. A crash leaves the start
+    /// of the old log, or the new one. If it fails part-way, the directory goes offline.
+    pub async fn restart_at(self: &Rc<Self>, offset: Offset) -> Result<()> {
+        let _compacting = self.stop_compaction().await;
+        self.drain_queue().await;
+        let _locks = (self.writing.lock().await, self.tending.lock().await);
+        self.check()?;
+        self.unlink_doomed().await?;
+        // With no checkpoint, recovery trusts all but the last segment.
+        let end = self.state.borrow().end;
+        self.sync_through(end, Lane::Recovery).await?;
+
+        let _rewriting = self.begin_rewrite(Offset(i64::MAX)).await;
+        self.forget_files();
+        let (dir, interval_bytes) = (self.dir.clone(), self.config.borrow().index_interval_bytes);
+        let now_ms = self.context.now_ms();
+        let rewrite = move |disk: &Disk| -> Result<Recovered> {
+            remove_all(disk, &dir)?;
+            Segment::create_files(disk, &dir, offset)?;
+            recover(disk, &dir, interval_bytes, now_ms)
+        };
+        let result = async {
+            let recovered = self.disk.run(Lane::Recovery, rewrite).await?;
+            self.state.replace(State::new(self.context.new_key(), recovered));
+            self.resume(offset).await
+        };
+        result.await.map_err(|cause| self.disk.take_offline(cause))
+    }
+
     /// Ends a pass that is running, and keeps another from starting until the result is dropped.
     async fn stop_compaction(&self) -> MutexGuard<'_, ()> {
         self.cancel_compaction.store(true, Ordering::Relaxed);
@@ -148,7 +182,7 @@ impl ShardLog {
         if self.is_closed.replace(true) {
             return Err(Error::Closed);
         }
-        self.tell_watchers(u64::MAX);
+        self.wake_watchers();
         let _compacting = self.stop_compaction().await;
         self.drain_queue().await;
         let _tending = self.tending.lock().await;
@@ -162,13 +196,34 @@ impl ShardLog {
     /// Closes a log that is about to be deleted. Once this returns, it changes no file again.
     pub async fn discard(&self) {
         self.is_closed.set(true);
-        self.tell_watchers(u64::MAX);
+        self.wake_watchers();
         self.fail_queued(&Error::Closed);
         let _compacting = self.stop_compaction().await;
         let _locks =
             (self.writing.lock().await, self.tending.lock().await, self.unlinking.lock().await);
         self.forget_files();
     }
+}
+
+/// What describes the segments goes first, and then the segments from the newest, one at a time.
+fn remove_all(disk: &Disk, dir: &Path) -> Result<()> {
+    disk.remove_file(&dir.join(names::CHECKPOINT))?;
+    disk.sync_dir(dir)?;
+    disk.remove_file(&dir.join(names::EPOCHS))?;
+    let mut bases = Vec::new();
+    for entry in disk.list(dir)? {
+        match names::parse(&entry.name) {
+            Some((Kind::Log, base)) => bases.push(base),
+            Some((Kind::Snapshot, _)) => disk.remove_file(&dir.join(entry.name))?,
+            _ => {}
+        }
+    }
+    disk.sync_dir(dir)?;
+    bases.sort_unstable();
+    bases.into_iter().rev().try_for_each(|base| {
+        Segment::remove_files(disk, dir, base)?;
+        disk.sync_dir(dir)
+    })
 }
 
 /// The kernel sends pages, not copies, so bytes that may be queued on a socket are left in the old

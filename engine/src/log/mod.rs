@@ -33,12 +33,14 @@ mod timed;
 mod upkeep;
 mod verify;
 mod warmth;
+mod watchers;
 
 pub use append::Appending;
 pub use config::{CompactionConfig, LogConfig};
 pub use context::LogContext;
 pub use scan::Scanner;
-pub use state::{Appended, Commit, ShardLog, Watcher};
+pub use state::{Appended, Commit, ShardLog};
 pub use timed::TimedOffset;
 pub use upkeep::Upkeep;
 pub use verify::{Verified, verify};
+pub use watchers::Watcher;

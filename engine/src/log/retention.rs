@@ -21,7 +21,7 @@ impl ShardLog {
                 return Err(self.state.borrow().out_of_range(offset));
             }
             self.state.borrow_mut().raise_start(offset);
-            self.tell_watchers(u64::MAX);
+            self.wake_watchers();
             self.disk.run(Lane::Recovery, Disk::release_space_if_short).await?;
             self.checkpoint_on(Lane::Recovery).await?;
         }

@@ -12,6 +12,7 @@ use tokio::sync::{Mutex, MutexGuard, oneshot};
 use tokio::time::Instant;
 
 use super::context::{FileKey, LogContext};
+use super::watchers::Watchers;
 use super::{checkpoint::Checkpoint, config::LogConfig, epochs::Epochs, names::Kind};
 use super::{producers::Producers, recovery::Recovered, segment::Segment};
 use crate::batch::ValidBatch;
@@ -43,14 +44,6 @@ pub enum Commit {
     ByCaller,
 }
 
-/// Waits for a log's high watermark to move. Its methods must not call back into the log.
-pub trait Watcher {
-    /// Reports that many more bytes to read, or `u64::MAX` for any other change worth a look.
-    fn grew(&self, bytes: u64);
-    /// Once this is false the log lets go of the watcher.
-    fn is_waiting(&self) -> bool;
-}
-
 /// A batch that waits for its turn to be written.
 pub struct Queued {
     pub batch: ValidBatch,
@@ -72,10 +65,11 @@ pub struct ShardLog {
     pub(super) disk: Disk,
     pub(super) dir: Arc<Path>,
     pub(super) config: RefCell<LogConfig>,
-    pub(super) commit: Commit,
+    pub(super) commit: Cell<Commit>,
     pub(super) state: RefCell<State>,
     pub(super) queue: RefCell<VecDeque<Queued>>,
-    pub(super) watchers: RefCell<Vec<Rc<dyn Watcher>>>,
+    pub(super) watchers: Watchers,
+    pub(super) end_watchers: Watchers,
     pub(super) tail: Rc<Tail>,
     pub(super) recent: Recent,
     pub(super) is_closed: Cell<bool>,
@@ -132,6 +126,8 @@ pub struct State {
     /// After the last acknowledged batch, in the active segment.
     pub end: Mark,
     pub high_watermark: Mark,
+    /// Where the writes above the high watermark begin.
+    pub uncommitted: VecDeque<Mark>,
     /// The highest that the high watermark has been. Pages below it may be queued on a socket.
     pub shown: Offset,
     /// Log files, and their names, are durable up to here.
@@ -166,6 +162,7 @@ impl State {
             high_watermark: Mark::start_of(segments[0].base),
             segments,
             end,
+            uncommitted: VecDeque::new(),
             // Sockets outlive a process, and so do the pages queued on them.
             shown: end.offset,
             synced: end,

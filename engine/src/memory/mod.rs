@@ -30,13 +30,17 @@ pub struct Budget {
     pub cold: Gate,
     /// Cached pages of index files.
     pub index_bytes: usize,
+    /// What followers have fetched and not yet written.
+    pub replication_bytes: usize,
 }
 
 impl Budget {
-    /// Splits `shard_bytes` into its parts.
-    pub fn new(shard_bytes: u64) -> Budget {
-        let percent = |share: u64| (shard_bytes / 100 * share) as usize;
+    /// Splits `shard_bytes` into its parts. If it `replicates`, a tenth is set aside for that first.
+    pub fn new(shard_bytes: u64, replicates: bool) -> Budget {
+        let replication_bytes = if replicates { shard_bytes / 10 } else { 0 };
+        let percent = |share: u64| ((shard_bytes - replication_bytes) / 100 * share) as usize;
         Budget {
+            replication_bytes: replication_bytes as usize,
             large_requests: MemoryPool::new(percent(25)),
             small_appends: MemoryPool::new(percent(10)),
             control: MemoryPool::new(percent(5)),

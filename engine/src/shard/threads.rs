@@ -27,6 +27,8 @@ pub struct ShardOptions {
     pub backend: Backend,
     /// The budget for all shards together. `None` derives it from the machine.
     pub memory_bytes: Option<u64>,
+    /// Whether its logs may follow those of other brokers.
+    pub replicates: bool,
 }
 
 /// What one shard builds its state from.
@@ -204,7 +206,7 @@ impl<S: 'static, I: Fn(ShardParts<S>) -> S> Plan<S, I> {
         let state = Rc::new((self.init)(ShardParts {
             router: router.clone(),
             io,
-            budget: Budget::new(self.shard_bytes),
+            budget: Budget::new(self.shard_bytes, self.options.replicates),
             // The other half is for connections.
             max_open_files: (io::open_file_limit() / 2 / self.inboxes.len()).max(8),
         }));
@@ -244,6 +246,7 @@ mod tests {
             pin: false,
             backend: Backend::Auto,
             memory_bytes: None,
+            replicates: false,
         };
         let init =
             |parts: ShardParts<_>| Collector { router: parts.router, received: RefCell::default() };

@@ -18,7 +18,8 @@ fn read_gives_the_whole_batches_that_fit_from_the_tail_and_from_the_file() {
     const BATCHES: i64 = 1500;
     for (keeps_tail, interval_bytes) in [(true, 4096), (false, 4096), (false, 0), (false, 1 << 30)]
     {
-        let rig = Rig { budget: Budget::new(8 << 20), ..Rig::new(FaultyDisk::new(1).simulated()) };
+        let rig =
+            Rig { budget: Budget::new(8 << 20, false), ..Rig::new(FaultyDisk::new(1).simulated()) };
         let mut config = LogConfig::default();
         config.index_interval_bytes = interval_bytes;
         rig::run(async {

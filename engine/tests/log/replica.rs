@@ -51,7 +51,7 @@ fn consumers_stop_at_a_high_watermark_that_survives_a_restart() {
             log.append(valid(nth_batch(0, number)), EPOCH).await.unwrap();
         }
         assert_eq!(visible_batches(&log, Visibility::HighWatermark).await, 0);
-        log.commit_through(Offset(5)).await.unwrap();
+        log.commit_through(Offset(5));
         log.close().await.unwrap();
 
         let log = rig.open_as(&LogConfig::default(), Commit::ByCaller).await.unwrap();
@@ -112,13 +112,38 @@ fn last_stable_offset_waits_for_a_committed_marker() {
         {
             log.append(batch, EPOCH).await.unwrap();
         }
-        log.commit_through(Offset(6)).await.unwrap();
+        log.commit_through(Offset(6));
         log.close().await.unwrap();
 
         let log = rig.open_as(&LogConfig::default(), Commit::ByCaller).await.unwrap();
         log.append(ValidBatch::end_of_transaction(1, 0, 0, true, 1).unwrap(), EPOCH).await.unwrap();
         assert_eq!(visible_batches(&log, Visibility::LastStable).await, 1);
-        log.commit_through(Offset(7)).await.unwrap();
+        log.commit_through(Offset(7));
         assert_eq!(visible_batches(&log, Visibility::LastStable).await, 4);
     });
+}
+
+#[test]
+fn restarted_log_forgets_its_records_epochs_and_producers() {
+    for offset in [3, 1000] {
+        let rig = Rig::new(FaultyDisk::new(1).simulated());
+        rig::run(async {
+            let log = rig.open_as(&small_segments(), Commit::ByCaller).await.unwrap();
+            for number in 0..40 {
+                log.append(valid(nth_batch(0, number)), LeaderEpoch(7)).await.unwrap();
+            }
+            log.restart_at(Offset(offset)).await.unwrap();
+            let bounds = log.bounds();
+            assert_eq!([bounds.start, bounds.high_watermark, bounds.end], [Offset(offset); 3]);
+            assert_eq!(log.latest_epoch(), None);
+            log.append_as_follower(from_leader(0, offset, 2)).await.unwrap();
+        });
+        rig::run(async {
+            let log = rig.open(&small_segments()).await.unwrap();
+            assert!(rig::read_all(&log).await.unwrap().iter().map(|it| it.offset).eq([offset]));
+            assert!(
+                !log.append(valid(nth_batch(0, 1)), LeaderEpoch(2)).await.unwrap().is_duplicate
+            );
+        });
+    }
 }

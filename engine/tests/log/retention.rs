@@ -153,7 +153,7 @@ fn nothing_past_the_high_watermark_is_deleted() {
     rig::run(async {
         let log = rig.open_as(&config, Commit::ByCaller).await.unwrap();
         fill(&log, 60).await;
-        log.commit_through(Offset(60)).await.unwrap();
+        log.commit_through(Offset(60));
         assert!(matches!(log.delete_before(Offset(61)).await, Err(Error::OffsetOutOfRange { .. })));
         log.enforce_retention().await.unwrap();
         assert!((1..=60).contains(&log.bounds().start.0));

@@ -37,7 +37,7 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(disk: Disk) -> Rig {
-        Rig { disk, io: Io::without_ring(Default::default()), budget: Budget::new(64 << 10) }
+        Rig { disk, io: Io::without_ring(Default::default()), budget: Budget::new(64 << 10, false) }
     }
 
     pub fn context(&self) -> Rc<LogContext> {

@@ -36,6 +36,8 @@ pub struct Client {
     quotas_version: Option<u64>,
     stopwatch: Rc<Stopwatch>,
     muted_until: Option<Instant>,
+    /// Whether the request in progress is a follower's fetch.
+    is_exempt: bool,
 }
 
 impl Client {
@@ -59,6 +61,7 @@ impl Client {
             quotas_version: None,
             stopwatch: Rc::default(),
             muted_until: None,
+            is_exempt: false,
         }
     }
 
@@ -89,6 +92,8 @@ impl Client {
             cold,
             who: ColdReader { reader, pace },
             is_encrypted: self.is_encrypted,
+            listener: &self.caller.listener,
+            is_exempt: &mut self.is_exempt,
         }
     }
 
@@ -167,7 +172,11 @@ impl Client {
         shard: &ShardContext,
         for_bytes: Option<(QuotaKind, Duration)>,
     ) -> i32 {
-        let for_time = self.quotas.charge_time(self.stopwatch.lap());
+        let spent = self.stopwatch.lap();
+        if std::mem::take(&mut self.is_exempt) {
+            return 0;
+        }
+        let for_time = self.quotas.charge_time(spent);
         let longer = for_bytes.filter(|(_, wait)| *wait >= for_time);
         let (kind, wait) = longer.unwrap_or((QuotaKind::RequestPercentage, for_time));
         if wait.is_zero() { 0 } else { self.throttle(shard, kind, wait) }

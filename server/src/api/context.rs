@@ -22,6 +22,9 @@ use crate::quota::Budgets;
 /// The least and the most that a change of metadata is given to reach the shards.
 const APPLY_WITHIN_MS: (i32, i32) = (1_000, 120_000);
 
+/// A follower needs up to three for each of its shards.
+const FOLLOWER_SESSIONS: usize = 1 << 16;
+
 /// What every thread of one broker shares.
 pub struct Node {
     /// As they were at start-up. The catalog has the dynamic values too.
@@ -34,6 +37,8 @@ pub struct Node {
     /// Runs the requests that touch no log.
     pub control: Handle,
     pub session_slots: Arc<Semaphore>,
+    /// Apart, so that consumers cannot take the fetch sessions that followers need.
+    pub follower_slots: Arc<Semaphore>,
     pub budgets: Arc<Budgets>,
     pub meters: Arc<Meters>,
     /// One for each large batch that may be decompressed at once, off the shards.
@@ -64,6 +69,7 @@ impl Node {
             groups,
             control,
             session_slots,
+            follower_slots: Arc::new(Semaphore::new(FOLLOWER_SESSIONS)),
             budgets,
             meters,
             bulk_turns,

@@ -1,6 +1,7 @@
 //! DeleteRecords and DescribeLogDirs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use kafka_protocol::ResponseError;
@@ -49,7 +50,8 @@ pub async fn delete_records(
             }
         })
     });
-    let mut starts = shard.partitions.delete_records(cuts.collect()).await.into_iter();
+    let patience = Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
+    let mut starts = shard.partitions.delete_records(cuts.collect(), patience).await.into_iter();
 
     let topics = asked.into_iter().map(|(name, offsets)| {
         let partitions = offsets.into_keys().zip(&mut starts).map(|(index, start)| {
@@ -86,7 +88,7 @@ pub async fn describe_dirs(
     for (name, indexes) in asked {
         let name = TopicName(name.to_owned().into());
         if let Ok(entry) = catalog.topic(&TopicRef::Name(name.0.clone())) {
-            places.extend(indexes.into_iter().filter_map(|index| entry.place(index, None).ok()));
+            places.extend(indexes.into_iter().filter_map(|index| entry.replica(index)));
             names.resize(places.len(), name);
         }
     }

@@ -23,7 +23,9 @@ use super::permit::Permit;
 use super::{context::Node, topics::auto_create};
 use crate::acl::Resource;
 use crate::cluster::is_internal;
-use crate::cluster::{BrokerMeta, Endpoint, Image, NodeId, Topic, TopicId, check_topic_name};
+use crate::cluster::{
+    BrokerMeta, Endpoint, Image, NodeId, PartitionMeta, Topic, TopicId, check_topic_name,
+};
 use crate::partition::{Catalog, TopicRef};
 
 const BROKER_ENDPOINTS: i8 = 1;
@@ -35,6 +37,12 @@ fn text(text: &str) -> StrBytes {
 
 fn broker_id(node: Option<NodeId>) -> BrokerId {
     BrokerId(node.map_or(-1, |node| node.0))
+}
+
+/// Any broker takes admin requests, so one that is not there is never named.
+fn controller(catalog: &Catalog) -> BrokerId {
+    let active = catalog.image.controller().filter(|&node| catalog.image.is_active(node));
+    BrokerId(active.map_or(catalog.settings.broker().node_id, |node| node.0))
 }
 
 /// Each broker as a client of this listener reaches it.
@@ -112,7 +120,8 @@ pub async fn topics(
             topic.topic_authorized_operations = permit.access.operations(Resource::topic(name));
         }
     }
-    let brokers = endpoints(&catalog.image, &listener).map(|(broker, endpoint)| {
+    let active = endpoints(&catalog.image, &listener).filter(|it| catalog.image.is_active(it.0.id));
+    let brokers = active.map(|(broker, endpoint)| {
         MetadataResponseBroker::default()
             .with_node_id(BrokerId(broker.id.0))
             .with_host(text(&endpoint.host))
@@ -122,7 +131,7 @@ pub async fn topics(
     let mut response = MetadataResponse::default()
         .with_brokers(brokers.collect())
         .with_cluster_id(Some(text(catalog.image.cluster_id())))
-        .with_controller_id(broker_id(catalog.image.controller()))
+        .with_controller_id(controller(&catalog))
         .with_topics(topics);
     if request.include_cluster_authorized_operations {
         response.cluster_authorized_operations = permit.access.operations(Resource::CLUSTER);
@@ -130,14 +139,20 @@ pub async fn topics(
     response
 }
 
+fn ids(nodes: &[NodeId]) -> Vec<BrokerId> {
+    nodes.iter().map(|node| BrokerId(node.0)).collect()
+}
+
 /// A replica that is out of service here neither leads nor is in sync.
 fn partition(catalog: &Catalog, topic: &Topic, index: usize) -> MetadataResponsePartition {
-    let ids = |nodes: &[NodeId]| nodes.iter().map(|node| BrokerId(node.0)).collect();
     let (meta, index) = (&topic.partitions[index], index as i32);
     let this_node = NodeId(catalog.settings.broker().node_id);
     let offline = catalog.is_offline(topic.id, index).then_some(this_node);
     let leader = meta.leader.filter(|&leader| Some(leader) != offline);
     let in_sync = meta.isr.iter().filter(|&&node| Some(node) != offline);
+    let absent = meta.replicas.iter().filter(|&&node| {
+        Some(node) == offline || meta.offline.contains(&node) || !catalog.image.is_active(node)
+    });
     MetadataResponsePartition::default()
         .with_error_code(leader.map_or(ResponseError::LeaderNotAvailable.code(), |_| 0))
         .with_partition_index(index)
@@ -145,7 +160,7 @@ fn partition(catalog: &Catalog, topic: &Topic, index: usize) -> MetadataResponse
         .with_leader_epoch(meta.leader_epoch.0)
         .with_replica_nodes(ids(&meta.replicas))
         .with_isr_nodes(in_sync.map(|node| BrokerId(node.0)).collect())
-        .with_offline_replicas(ids(offline.as_slice()))
+        .with_offline_replicas(absent.map(|node| BrokerId(node.0)).collect())
 }
 
 fn describe(catalog: &Catalog, topic: &Topic) -> MetadataResponseTopic {
@@ -215,7 +230,8 @@ pub async fn describe_partitions(
         let start = if name == first { count.min(skipped as usize) } else { 0 };
         let end = count.min(start + room);
         room -= end - start;
-        let partitions = (start..end).map(|index| paged(partition(&catalog, topic, index)));
+        let partitions = (start..end)
+            .map(|index| paged(partition(&catalog, topic, index), &topic.partitions[index]));
         response.topics.push(entry.with_topic_id(topic.id.0).with_partitions(partitions.collect()));
         if end < count {
             return response.with_next_cursor(Some(cursor(name, end)));
@@ -224,7 +240,10 @@ pub async fn describe_partitions(
     response
 }
 
-fn paged(partition: MetadataResponsePartition) -> DescribeTopicPartitionsResponsePartition {
+fn paged(
+    partition: MetadataResponsePartition,
+    meta: &PartitionMeta,
+) -> DescribeTopicPartitionsResponsePartition {
     DescribeTopicPartitionsResponsePartition::default()
         .with_error_code(partition.error_code)
         .with_partition_index(partition.partition_index)
@@ -232,8 +251,8 @@ fn paged(partition: MetadataResponsePartition) -> DescribeTopicPartitionsRespons
         .with_leader_epoch(partition.leader_epoch)
         .with_replica_nodes(partition.replica_nodes)
         .with_isr_nodes(partition.isr_nodes)
-        .with_eligible_leader_replicas(Some(Vec::new()))
-        .with_last_known_elr(Some(Vec::new()))
+        .with_eligible_leader_replicas(Some(ids(&meta.eligible)))
+        .with_last_known_elr(Some(ids(&meta.last_known)))
         .with_offline_replicas(partition.offline_replicas)
 }
 
@@ -253,8 +272,12 @@ pub fn cluster(
             .with_error_code(code.code())
             .with_error_message(Some(text("This is a broker's endpoint.")));
     }
-    let brokers = endpoints(&catalog.image, listener).map(|(broker, endpoint)| {
+    let is_fenced = |broker: &BrokerMeta| !catalog.image.is_active(broker.id);
+    let shown = endpoints(&catalog.image, listener)
+        .filter(|it| request.include_fenced_brokers || !is_fenced(it.0));
+    let brokers = shown.map(|(broker, endpoint)| {
         DescribeClusterBroker::default()
+            .with_is_fenced(is_fenced(broker))
             .with_broker_id(BrokerId(broker.id.0))
             .with_host(text(&endpoint.host))
             .with_port(endpoint.port.into())
@@ -267,7 +290,7 @@ pub fn cluster(
     };
     response
         .with_cluster_id(text(catalog.image.cluster_id()))
-        .with_controller_id(broker_id(catalog.image.controller()))
+        .with_controller_id(controller(catalog))
         .with_brokers(brokers.collect())
         .with_cluster_authorized_operations(operations)
 }

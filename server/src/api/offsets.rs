@@ -73,6 +73,9 @@ pub async fn list(
             let response =
                 ListOffsetsPartitionResponse::default().with_partition_index(asked.partition_index);
             match answer {
+                Err(ResponseError::OffsetNotAvailable) if version < 5 => {
+                    response.with_error_code(ResponseError::LeaderNotAvailable.code())
+                }
                 Err(code) => response.with_error_code(code.code()),
                 Ok(None) => response,
                 Ok(Some(Listed { offset, timestamp, epoch })) => response

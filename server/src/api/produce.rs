@@ -17,7 +17,7 @@ use super::permit::Permit;
 use super::response::{Hangup, Outgoing, ReplyTo};
 use crate::acl::Access;
 use crate::observe::{RequestKind, Stages};
-use crate::partition::{Acked, BatchRefusal, Gathering, TopicRef};
+use crate::partition::{Acked, Acks, BatchRefusal, Gathering, TopicRef};
 
 const ZSTD_SINCE: i16 = 7;
 
@@ -91,12 +91,16 @@ pub async fn start(
             TopicRef::Id(id) => response.with_topic_id(id.0),
         });
     }
+    let acks = match request.acks {
+        -1 => Acks::All(Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0))),
+        _ => Acks::Leader,
+    };
     Producing {
         to,
         wants_answer: request.acks != 0,
         started,
         topics,
-        outcomes: shard.appends.start(batches).await,
+        outcomes: shard.appends.start(batches, acks).await,
         throttle_time_ms: 0,
     }
 }
@@ -127,9 +131,9 @@ impl Producing {
     /// Adds the response, once [`Producing::ready`] has finished. With `acks=0` there is none, and
     /// closing the connection is the only way to report an error.
     pub fn finish(mut self, out: &mut Outgoing) -> Result<(), Hangup> {
-        let (mut disk, mut refusal) = (Duration::ZERO, None);
+        let (mut disk, mut wait, mut refusal) = (Duration::ZERO, Duration::ZERO, None);
         let outcomes = self.outcomes.answers().inspect(|outcome| match outcome {
-            Ok(acked) => disk = disk.max(acked.disk_time),
+            Ok(acked) => (disk, wait) = (disk.max(acked.disk_time), wait.max(acked.commit_time)),
             Err(code) => refusal = refusal.or(Some(*code)),
         });
         let responses = self.topics.iter_mut().flat_map(|topic| &mut topic.partition_responses);
@@ -143,8 +147,8 @@ impl Producing {
                 }
             }
         }
-        let queue = self.started.elapsed().saturating_sub(disk);
-        out.time(RequestKind::Produce, Stages { queue, disk, ..Stages::default() });
+        let queue = self.started.elapsed().saturating_sub(disk + wait);
+        out.time(RequestKind::Produce, Stages { queue, disk, wait, ..Stages::default() });
         if !self.wants_answer {
             let hang_up = |code| Hangup(format!("a produce with acks=0 failed: {code}"));
             return refusal.map(hang_up).map_or(Ok(()), Err);

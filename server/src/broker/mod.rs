@@ -2,6 +2,7 @@
 
 mod error;
 mod http_port;
+mod membership;
 mod run;
 #[cfg(all(test, feature = "http"))]
 mod tests;

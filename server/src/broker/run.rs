@@ -10,14 +10,15 @@ use tokio::sync::oneshot;
 
 use super::error::Error;
 use super::http_port::HttpPort;
+use super::membership::Membership;
 use crate::api::Node;
 use crate::auth::create_first_users;
-use crate::cluster::{BrokerMeta, Cluster, NodeId};
+use crate::cluster::{BrokerMeta, Cluster, NodeId, Registration, random_id, run_controller};
 use crate::config::{Listener, Settings};
 use crate::data_dir::DataDirs;
 use crate::net::{self, Addresses, Bound};
 use crate::observe::Meters;
-use crate::partition::{Catalog, LogDirs, Partitions, Reconciler};
+use crate::partition::{Catalog, LogDirs, Partitions, Reconciler, Replication, review_replicas};
 use crate::status::Status;
 use crate::tls::Acceptor;
 
@@ -79,6 +80,7 @@ impl Launch {
             pin: self.pin,
             backend: config.io_backend,
             memory_bytes: config.memory_bytes,
+            replicates: false,
         };
         let result = control.block_on(async {
             http.serve(&status)?;
@@ -96,10 +98,14 @@ impl Launch {
             );
             let cluster = cluster.await.map_err(Error::new)?;
             let watching = tokio::spawn(dirs.clone().watch());
+            let controller =
+                tokio::spawn(run_controller(cluster.clone(), settings.clone(), Arc::default()));
             let served = self
                 .serve((listeners, addresses), &http, &mut data_dirs, &cluster, &options, &status)
                 .await;
             watching.abort();
+            cluster.hand_over().await;
+            controller.abort();
             served.and(cluster.shutdown().await.map_err(Error::new))
         });
         drop(control);
@@ -108,7 +114,7 @@ impl Launch {
     }
 
     async fn serve(
-        self,
+        mut self,
         (listeners, addresses): (Vec<Bound>, Addresses),
         http: &HttpPort,
         data_dirs: &mut DataDirs,
@@ -121,22 +127,42 @@ impl Launch {
         let endpoints = listeners.iter().map(|bound| bound.advertised.clone()).collect();
         let broker =
             BrokerMeta { id: NodeId(config.node_id), rack: config.rack.clone(), endpoints };
-        cluster.register_broker(broker).await.map_err(Error::new)?;
+        let (incarnation, is_alone) = (random_id(), cluster.is_alone());
+        let replication = Replication::new(&self.settings, incarnation, cluster);
+        let replication = Arc::new(replication.map_err(Error::new)?);
+        let registration = Registration {
+            broker,
+            incarnation,
+            directory: data_dirs.directory_id(),
+            stopped_cleanly_in: if is_alone { None } else { dirs.stopped_cleanly_in().await },
+            is_ready: is_alone,
+        };
+        let membership = tokio::select! {
+            joined = Membership::register(cluster.clone(), config.replication, registration) => joined,
+            _ = &mut self.stopped => return Ok(()),
+        };
+        let membership = membership.map_err(|it| Error::new(format!("cannot register: {it}")))?;
         create_first_users(cluster, self.settings.first_users()).await.map_err(Error::new)?;
 
         let catalog = Catalog::new(cluster.images().borrow().clone(), self.settings.clone());
-        let for_shards = dirs.clone();
+        let for_shards = (dirs.clone(), replication.clone());
+        let options = &ShardOptions { replicates: !is_alone, ..options.clone() };
         let shards = Shards::start(options, move |parts| {
-            Partitions::new(parts, for_shards.clone(), catalog.clone())
+            Partitions::new(parts, for_shards.0.clone(), catalog.clone(), for_shards.1.clone())
         });
         let shards = shards.map_err(Error::new)?;
         let handle = shards.handle();
         status.shards_started(handle).await;
         // Not before, so that a failed start says only why it failed.
         http.announce();
-        let mut reconciler =
-            Reconciler::start(self.settings.clone(), cluster.clone(), handle.clone(), dirs.clone())
-                .await;
+        let mut reconciler = Reconciler::start(
+            self.settings.clone(),
+            cluster.clone(),
+            replication.clone(),
+            handle.clone(),
+            dirs.clone(),
+        )
+        .await;
         let node = Arc::new(Node::new(
             self.settings.clone(),
             cluster.clone(),
@@ -146,12 +172,8 @@ impl Launch {
         ));
 
         status.serving(node.groups.clone(), node.catalogs.clone());
-        for bound in &listeners {
-            let (id, shards) = (config.node_id, options.cores.len());
-            tracing::info!("node {id} with {shards} shards is listening on {}", bound.address);
-        }
         let address = listeners.first().ok_or_else(|| Error::new("there is no listener"))?.address;
-        let _ = self.report.send(Started {
+        let started = Started {
             address,
             listeners: listeners
                 .iter()
@@ -159,21 +181,41 @@ impl Launch {
                 .collect(),
             http_address: http.address(),
             shards: handle.clone(),
-        });
+        };
+        let announce = async {
+            membership.ready(node.catalogs.clone()).await;
+            for (_, address) in &started.listeners {
+                let (id, shards) = (config.node_id, options.cores.len());
+                tracing::info!("node {id} with {shards} shards is listening on {address}");
+            }
+            let _ = self.report.send(started);
+            if !is_alone {
+                let catalogs = node.catalogs.clone();
+                review_replicas(replication, cluster.clone(), handle.clone(), catalogs).await;
+            }
+            std::future::pending().await
+        };
 
         let (drained, stop_following) = oneshot::channel::<()>();
         let serving = async {
             let stop = async {
-                _ = self.stopped.await;
+                tokio::select! {
+                    _ = self.stopped => {}
+                    never = announce => never,
+                }
                 status.draining();
+                membership.leave(node.catalogs.clone()).await;
                 node.groups.stop().await;
             };
             net::serve(listeners, addresses, node.clone(), handle, stop).await;
             drop(drained);
         };
         tokio::join!(serving, reconciler.follow(async { _ = stop_following.await }));
-        let closed = reconciler.close_logs().await;
+        let mut closed = reconciler.close_logs().await;
         status.shards_stopping();
+        if closed.is_ok() && !is_alone && dirs.iter().all(|dir| dir.is_online()) {
+            closed = dirs.note_clean_stop(membership.epoch()).await;
+        }
         closed.map_err(Error::new)
     }
 }

@@ -15,9 +15,7 @@ use super::credentials::{CredentialChange, Hidden, MAX_SCRAM_USERS};
 use super::error::{ClusterError, Refusal};
 use super::growth::plan_growth;
 use super::image::Image;
-use super::model::{
-    BrokerMeta, ConfigChange, MorePartitions, NewTopic, NodeId, Topic, TopicId, random_id,
-};
+use super::model::{ConfigChange, MorePartitions, NewTopic, NodeId, Topic, TopicId, random_id};
 use super::quotas::{MAX_QUOTA_ENTITIES, MAX_QUOTA_NAME_BYTES, QuotaChange};
 use super::raft::{BeforeWrite, Quorum, TIMEOUT};
 use super::roster::Roster;
@@ -70,8 +68,9 @@ impl Cluster {
         })
     }
 
-    /// Call on every start. It raises the leader epoch of each partition that the broker leads.
-    pub async fn register_broker(&self, broker: BrokerMeta) -> Result<(), ClusterError> {
+    /// Registers as releases with no controller did.
+    #[cfg(test)]
+    pub async fn register_broker(&self, broker: super::BrokerMeta) -> Result<(), ClusterError> {
         self.quorum.write(Command::RegisterBroker(broker)).await.map(drop)
     }
 

@@ -113,8 +113,15 @@ impl Image {
     }
 
     /// The topics whose deletion is committed and whose files may still exist.
+    #[cfg(test)]
     pub fn deleted(&self) -> impl ExactSizeIterator<Item = (TopicId, &str)> {
         self.deleted.iter().map(|(&id, (name, _))| (id, name.as_str()))
+    }
+
+    /// The topics whose deletion is committed, and whose files `node` has yet to remove.
+    pub fn deleted_on(&self, node: NodeId) -> impl Iterator<Item = (TopicId, &str)> {
+        let held = self.deleted.iter().filter(move |(_, (_, holders))| holders.contains(&node));
+        held.map(|(&id, (name, _))| (id, name.as_str()))
     }
 
     /// The dynamic settings of one broker, or with `None` the defaults for all.

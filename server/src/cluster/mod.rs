@@ -26,6 +26,7 @@ pub use controller::{
     Answer, Call, Election, Heartbeat, IsrChange, LogEnd, Proposal, Registration, ReplicaReport,
     Reply,
 };
+pub use controller::{Elections, run_controller};
 pub use credentials::{
     Credential, CredentialChange, Credentials, Hidden, MAX_SCRAM_USERS, ScramHash,
 };

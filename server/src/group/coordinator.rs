@@ -171,7 +171,9 @@ impl Coordinator {
             ("compression.type", "producer".to_owned()),
             ("segment.bytes", config.offsets_segment_bytes.to_string()),
         ];
-        let brokers = i16::try_from(image.brokers().len()).unwrap_or(i16::MAX);
+        // While a cluster forms, the first broker must not settle for one replica.
+        let expected = image.brokers().len().max(self.0.cluster.voter_count());
+        let brokers = i16::try_from(expected).unwrap_or(i16::MAX);
         let topic = NewTopic {
             name: TOPIC.to_owned(),
             partitions: config.offsets_partitions,

@@ -1,15 +1,19 @@
 //! What an administrator asks of logs: to drop their oldest records, and how much room they take.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt};
 use kafka_protocol::ResponseError;
-use tailrace_engine::Offset;
+use tailrace_engine::{LeaderEpoch, Offset};
+use tokio::time::{Instant, sleep};
 
-use super::{catalog::Place, host::Partitions};
+use super::{catalog::Place, host::Partitions, replica::Replica};
 
 /// How many logs one shard moves the start of at once. Each waits for a sync.
 const LOGS_AT_ONCE: usize = 8;
+
+const FOLLOWERS_RECHECK: Duration = Duration::from_millis(20);
 
 pub struct Footprint {
     /// The index of the directory that holds the log.
@@ -18,18 +22,34 @@ pub struct Footprint {
 }
 
 impl Partitions {
-    /// Durably drops the records before each offset, or all for `None`. Returns the logs' new starts.
+    /// Durably drops the records before each offset, or all for `None`. Returns the logs' new starts,
+    /// once the followers in sync have done the same.
     pub async fn delete_records(
         self: &Rc<Self>,
         cuts: Vec<Result<(Place, Option<Offset>), ResponseError>>,
+        patience: Duration,
     ) -> Vec<Result<Offset, ResponseError>> {
-        let delete = async |owner: Rc<Partitions>, share: Vec<(Place, Option<Offset>)>| {
+        let deadline = Instant::now() + patience;
+        let delete = move |owner: Rc<Partitions>, share: Vec<(Place, Option<Offset>)>| async move {
             let cutting = share.into_iter().map(async |(place, offset)| {
-                let log = owner.log(place.key)?;
-                let offset = offset.unwrap_or(log.bounds().high_watermark);
-                log.delete_before(offset).await.map_err(|error| owner.refuse(&error))
+                let replica = owner.leader(place)?;
+                let offset = offset.unwrap_or(replica.log.bounds().high_watermark);
+                let start = replica.log.delete_before(offset).await;
+                Ok((replica, place.epoch, start.map_err(|error| owner.refuse(&error))?))
             });
-            stream::iter(cutting).buffered(LOGS_AT_ONCE).collect().await
+            let cut: Vec<_> = stream::iter(cutting).buffered(LOGS_AT_ONCE).collect().await;
+            let followed =
+                async |cut: Result<(Rc<Replica>, LeaderEpoch, Offset), ResponseError>| {
+                    let (replica, epoch, start) = cut?;
+                    while !replica.leading(epoch, |it| it.have_followers_dropped(start))? {
+                        if Instant::now() >= deadline {
+                            return Err(ResponseError::RequestTimedOut);
+                        }
+                        sleep(FOLLOWERS_RECHECK).await;
+                    }
+                    Ok(start)
+                };
+            stream::iter(cut).then(followed).collect().await
         };
         self.scatter(cuts, delete).await.collect().await
     }
@@ -41,7 +61,7 @@ impl Partitions {
         let measure = async |owner: Rc<Partitions>, share: Vec<(Place, ())>| {
             let mut answers = Vec::with_capacity(share.len());
             for (place, ()) in share {
-                let hosted = owner.hosted(place.key);
+                let hosted = owner.replica(place.key);
                 answers.push(
                     hosted.map(|it| Footprint { dir: it.dir, size_bytes: it.log.size_bytes() }),
                 );

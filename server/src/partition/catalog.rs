@@ -9,8 +9,8 @@ use tailrace_engine::internal::BatchRules;
 use tailrace_engine::{CompactionConfig, LeaderEpoch, LogConfig};
 
 pub use crate::cluster::PartitionKey;
-use crate::cluster::{Image, NodeId, Topic, TopicId, is_internal};
-use crate::config::Settings;
+use crate::cluster::{BrokerEpoch, Image, NodeId, Topic, TopicId, is_internal};
+use crate::config::{Settings, Throttled};
 
 /// How a request names a topic.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -19,7 +19,7 @@ pub enum TopicRef {
     Id(TopicId),
 }
 
-/// A partition that this broker leads.
+/// One of this broker's replicas, in a leader epoch.
 #[derive(Clone, Copy, Debug)]
 pub struct Place {
     pub key: PartitionKey,
@@ -35,6 +35,10 @@ pub struct TopicEntry {
     pub is_internal: bool,
     /// Whether its `cleanup.policy` lets DeleteRecords drop records.
     pub may_delete: bool,
+    /// `min.insync.replicas`
+    pub min_isr: usize,
+    pub throttled_leaders: Throttled,
+    pub throttled_followers: Throttled,
     node: NodeId,
     /// Partitions go round the shards, starting here.
     first_shard: usize,
@@ -85,6 +89,9 @@ impl TopicEntry {
             log,
             is_internal,
             may_delete,
+            min_isr: topic.min_insync_replicas,
+            throttled_leaders: topic.throttled_leaders,
+            throttled_followers: topic.throttled_followers,
             node: NodeId(broker.node_id),
             first_shard,
             shard_count,
@@ -97,19 +104,28 @@ impl TopicEntry {
 
     /// Where the partition is, if this broker leads it in the epoch that the client believes in.
     pub fn place(&self, index: i32, believed: Option<LeaderEpoch>) -> Result<Place, ResponseError> {
-        let partition =
-            usize::try_from(index).ok().and_then(|index| self.meta.partitions.get(index));
-        let partition = partition.ok_or(ResponseError::UnknownTopicOrPartition)?;
+        let partition = self.meta.partition(index).ok_or(ResponseError::UnknownTopicOrPartition)?;
         match believed {
             Some(epoch) if epoch < partition.leader_epoch => Err(ResponseError::FencedLeaderEpoch),
             Some(epoch) if epoch > partition.leader_epoch => Err(ResponseError::UnknownLeaderEpoch),
             _ if partition.leader != Some(self.node) => Err(ResponseError::NotLeaderOrFollower),
-            _ => Ok(Place {
-                key: PartitionKey { topic: self.meta.id, index },
-                shard: (self.first_shard + index as usize) % self.shard_count,
-                epoch: partition.leader_epoch,
-            }),
+            _ => self.replica(index).ok_or(ResponseError::NotLeaderOrFollower),
         }
+    }
+
+    /// Where this broker's replica of the partition is, if it has one.
+    pub fn replica(&self, index: i32) -> Option<Place> {
+        let partition = self.meta.partition(index).filter(|it| it.replicas.contains(&self.node))?;
+        Some(Place {
+            key: PartitionKey { topic: self.meta.id, index },
+            shard: (self.first_shard + index as usize) % self.shard_count,
+            epoch: partition.leader_epoch,
+        })
+    }
+
+    /// The partitions of which this broker has a replica.
+    pub fn replicas(&self) -> impl Iterator<Item = Place> {
+        (0..self.meta.partitions.len() as i32).filter_map(|index| self.replica(index))
     }
 
     /// The partitions that this broker leads.
@@ -124,6 +140,8 @@ pub struct Catalog {
     /// With the dynamic values in force.
     pub settings: Arc<Settings>,
     pub partition_count: usize,
+    /// This process's registration. `None` if another has taken its place, and then it has no roles.
+    pub own_epoch: Option<BrokerEpoch>,
     pub(super) topics: imbl::HashMap<TopicId, Arc<TopicEntry>>,
     pub(super) offline: imbl::HashSet<PartitionKey>,
 }
@@ -135,6 +153,7 @@ impl Catalog {
             image,
             settings,
             partition_count: 0,
+            own_epoch: None,
             topics: imbl::HashMap::new(),
             offline: imbl::HashSet::new(),
         }

@@ -300,8 +300,9 @@ async fn read(
         let owner = owner.clone();
         tokio::task::spawn_local(async move {
             let read = async {
-                let log = owner.log(place.key)?;
-                log.read_cold(request, reader).await.map_err(|error| owner.refuse(&error))
+                let plan = owner.leader(place)?.log.read_cold(request, reader).await;
+                // It may have become a follower meanwhile, and hold other records.
+                owner.leader(place).and(plan.map_err(|error| owner.refuse(&error)))
             };
             tokio::select! {
                 biased;

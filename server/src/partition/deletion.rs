@@ -1,8 +1,9 @@
-//! Removes the files of deleted topics. A deletion stays in the metadata until every directory that may
-//! hold its files has renamed them, however long one of those is offline.
+//! Removes the files of deleted topics, and of partitions that have moved away. A deletion stays in the
+//! metadata until every directory that may hold its files has renamed them, however long one is offline.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use tailrace_engine::Result;
 use tailrace_engine::internal::{Disk, Lane};
@@ -10,32 +11,39 @@ use tokio::task::JoinHandle;
 
 use super::log_dirs::{LogDir, LogDirs};
 use super::{directories, placement::Placement};
-use crate::cluster::{Cluster, Image, TopicId};
+use crate::cluster::{Cluster, Image, NodeId, PartitionKey, TopicId};
 
 pub struct Deletions {
+    node: NodeId,
     dirs: LogDirs,
     /// For each deleted topic, the directories that may still hold it.
     holders: HashMap<TopicId, BTreeSet<usize>>,
-    /// The directories where renamed partitions may be waiting to be removed, as they may after a crash.
+    /// The directories that may hold partitions that are renamed or have moved, as any may at the start.
     unswept: BTreeSet<usize>,
     removals: HashMap<usize, JoinHandle<()>>,
 }
 
 impl Deletions {
-    pub fn new(dirs: LogDirs) -> Deletions {
+    pub fn new(node: NodeId, dirs: LogDirs) -> Deletions {
         let unswept = (0..dirs.len()).collect();
-        Deletions { dirs, holders: HashMap::new(), unswept, removals: HashMap::new() }
+        Deletions { node, dirs, holders: HashMap::new(), unswept, removals: HashMap::new() }
+    }
+
+    /// Notes a partition of which this broker no longer has a replica.
+    pub fn note_moved(&mut self, key: PartitionKey, placement: &mut Placement) {
+        placement.release(key);
+        self.unswept.extend(0..self.dirs.len());
     }
 
     /// Call it once the deleted topics' logs are closed. False if something should be tried again.
     pub async fn carry_out(
         &mut self,
-        image: &Image,
+        image: &Arc<Image>,
         placement: &mut Placement,
         cluster: &Cluster,
     ) -> bool {
         let mut is_done = true;
-        for (id, _) in image.deleted() {
+        for (id, _) in image.deleted_on(self.node) {
             self.holders.entry(id).or_insert_with(|| placement.remove(id));
         }
         for (index, dir) in self.dirs.clone().iter().enumerate().filter(|(_, dir)| dir.is_online())
@@ -56,15 +64,21 @@ impl Deletions {
         is_done
     }
 
-    async fn sweep(&mut self, image: &Image, index: usize, dir: &LogDir) -> Result<()> {
+    async fn sweep(&mut self, image: &Arc<Image>, index: usize, dir: &LogDir) -> Result<()> {
         let is_here = |id: &TopicId| self.holders.get(id).is_some_and(|dirs| dirs.contains(&index));
-        let deleted = image.deleted().filter(|(id, _)| is_here(id));
+        let deleted = image.deleted_on(self.node).filter(|(id, _)| is_here(id));
         let deleted: HashSet<_> = deleted.map(|(id, name)| (name.to_owned(), id)).collect();
         if deleted.is_empty() && !self.unswept.contains(&index) {
             return Ok(());
         }
-        let root = dir.path.clone();
-        let doom = move |disk: &Disk| directories::doom(disk, &root, &deleted);
+        let (root, image, node) = (dir.path.clone(), image.clone(), self.node);
+        let doom = move |disk: &Disk| {
+            let moved = |name: &str, index| {
+                let topic = image.topic(name)?;
+                (!topic.partition(index)?.replicas.contains(&node)).then_some(topic.id)
+            };
+            directories::doom(disk, &root, &deleted, moved)
+        };
         let doomed = dir.disk.run(Lane::Recovery, doom).await?;
         self.unswept.remove(&index);
         self.holders.values_mut().for_each(|dirs| _ = dirs.remove(&index));

@@ -1,7 +1,7 @@
 //! Partition directories: which topic each belongs to, and how one is deleted. It blocks.
 //!
-//! A directory is removed only if its name and its `partition.metadata` both match a committed deletion.
-//! It is first renamed, so that a crash half-way leaves nothing that looks like a partition.
+//! A directory is removed only if its name and its `partition.metadata` both match a committed deletion or
+//! reassignment. It is first renamed, so that a crash half-way leaves nothing that looks like a partition.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -63,23 +63,26 @@ fn topic_of(disk: &Disk, dir: &Path) -> Result<Option<TopicId>> {
     Ok(text.lines().find_map(|line| parse_id(line.strip_prefix("topic_id:")?.trim())).map(TopicId))
 }
 
-/// Durably renames the directories of `deleted` topics. Returns all that now await removal.
+/// Durably renames the directories of `deleted` topics, and those that have the topic id which `moved`
+/// gives for their name. Returns all that now await removal.
 pub fn doom(
     disk: &Disk,
     root: &Path,
     deleted: &HashSet<(String, TopicId)>,
+    moved: impl Fn(&str, i32) -> Option<TopicId>,
 ) -> Result<Vec<PathBuf>> {
     let names: HashSet<&str> = deleted.iter().map(|(name, _)| name.as_str()).collect();
     let mut doomed = Vec::new();
     for entry in disk.list(root)?.into_iter().filter(|entry| entry.is_dir) {
         let dir = root.join(&entry.name);
         let partition =
-            entry.name.rsplit_once('-').filter(|(_, index)| index.parse::<i32>().is_ok());
+            entry.name.rsplit_once('-').and_then(|(name, index)| Some((name, index.parse().ok()?)));
         if entry.name.ends_with(DOOMED_SUFFIX) {
             doomed.push(dir);
-        } else if let Some((name, index)) = partition.filter(|(name, _)| names.contains(name))
+        } else if let Some((name, index)) = partition
+            && (names.contains(name) || moved(name, index).is_some())
             && let Some(id) = topic_of(disk, &dir)?
-            && deleted.contains(&(name.to_owned(), id))
+            && (deleted.contains(&(name.to_owned(), id)) || moved(name, index) == Some(id))
         {
             let renamed = root.join(format!("{}-{index}{DOOMED_SUFFIX}", id.0.simple()));
             disk.rename(&dir, &renamed)?;
@@ -109,11 +112,15 @@ mod tests {
         std::fs::create_dir(root.path().join("unknown-0")).unwrap();
         claim(&disk, root.path(), "gone.bak", PartitionKey { topic: gone, index: 3 }).unwrap();
 
-        let doomed = doom(&disk, root.path(), &[("gone".into(), gone)].into()).unwrap();
+        let doomed =
+            doom(&disk, root.path(), &[("gone".into(), gone)].into(), |_, _| None).unwrap();
         let name = format!("{}-3.tailrace-delete", gone.0.simple());
         assert_eq!(doomed, [root.path().join(&name)]);
         assert_eq!(names(root.path()), [&name, "gone.bak-3", "kept-0", "unknown-0"]);
-        assert_eq!(doom(&disk, root.path(), &[].into()).unwrap(), doomed);
+        assert_eq!(doom(&disk, root.path(), &[].into(), |_, _| None).unwrap(), doomed);
+        let moved = |name: &str, _| Some(if name == "kept" { kept } else { TopicId(random_id()) });
+        assert_eq!(doom(&disk, root.path(), &[].into(), moved).unwrap().len(), 2);
+        assert!(!root.path().join("kept-0").exists() && root.path().join("gone.bak-3").exists());
     }
 
     #[test]

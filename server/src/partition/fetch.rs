@@ -69,7 +69,7 @@ impl Partitions {
                 () = &mut hurry => is_hurried = true,
                 () = gathered(cold, &wants), if progress.running > 0 => is_gathered = true,
                 () = sleep_until(started + patience) => {}
-                () = self.grown(items, answers, missing_bytes.max(1)) => {}
+                () = self.grown(items, answers, limits.visibility, missing_bytes.max(1)) => {}
             }
             *(if progress.running > progress.held {
                 &mut waits.disk
@@ -115,6 +115,7 @@ fn cold_wants(items: &[Item], answers: &[Answer], limits: FetchLimits) -> Vec<Co
 /// How many more hot bytes a fetch should wait for. It does not wait with an error to report.
 fn missing_bytes(items: &[Item], answers: &[Answer], limits: FetchLimits) -> u64 {
     let available = items.iter().zip(answers).map(|pair| match pair {
+        (Ok((_, wanted)), Ok(Fetched::Records(_))) if wanted.is_held => 0,
         (_, Ok(Fetched::Records(plan))) if plan.available_bytes == u64::MAX => u64::MAX,
         (Ok((_, wanted)), Ok(Fetched::Records(plan))) => {
             plan.available_bytes.min(wanted.max_bytes.max(plan.source.size_bytes()) as u64)
@@ -148,7 +149,9 @@ fn assemble(
                     plan.trim(want.max_bytes.min(limits.max_bytes).max(plan.first_batch_bytes));
                     cold_bytes += plan.source.size_bytes();
                     // The log may have grown between the two looks, and each showed a part of it.
-                    let bounds = if plan.bounds.high_watermark > bounds.high_watermark {
+                    let bounds = if plan.bounds.high_watermark > bounds.high_watermark
+                        || plan.bounds.end > bounds.end
+                    {
                         plan.bounds
                     } else {
                         bounds

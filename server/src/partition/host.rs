@@ -2,44 +2,50 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use rustc_hash::FxHashMap;
 use tailrace_engine::Error;
-use tailrace_engine::internal::{Budget, Io, LogContext, Router, ShardLog, ShardParts};
+use tailrace_engine::internal::{Budget, Io, LogContext, Router, ShardParts};
 use tokio::sync::oneshot;
 
 use super::catalog::{Catalog, PartitionKey, Place};
+use super::follow::feed::Feed;
 use super::log_dirs::LogDirs;
 use super::refusal::code_for;
+use super::replica::{Lane, Replica};
+use super::replication::Replication;
+use crate::cluster::NodeId;
 
 /// A failing disk fails every request, and one line in this time says so well enough.
 const REPORT_EVERY: Duration = Duration::from_secs(5);
-
-/// An open log.
-#[derive(Clone)]
-pub(super) struct Hosted {
-    pub log: Rc<ShardLog>,
-    /// The index of the directory that holds it.
-    pub dir: usize,
-}
 
 pub struct Partitions {
     pub io: Io,
     pub dirs: LogDirs,
     pub budget: Budget,
+    pub replication: Arc<Replication>,
     pub(super) router: Rc<Router<Partitions>>,
     pub(super) context: Rc<LogContext>,
     pub(super) catalog: RefCell<Rc<Catalog>>,
     /// The logs that this shard owns. `None` is one that could not be opened.
-    pub(super) logs: RefCell<FxHashMap<PartitionKey, Option<Hosted>>>,
+    pub(super) logs: RefCell<FxHashMap<PartitionKey, Option<Rc<Replica>>>>,
+    pub(super) feeds: RefCell<FxHashMap<(NodeId, Lane), Rc<Feed>>>,
     last_report: Cell<Option<Instant>>,
 }
 
 impl Partitions {
-    pub fn new(parts: ShardParts<Partitions>, dirs: LogDirs, catalog: Catalog) -> Partitions {
+    pub fn new(
+        parts: ShardParts<Partitions>,
+        dirs: LogDirs,
+        catalog: Catalog,
+        replication: Arc<Replication>,
+    ) -> Partitions {
         Partitions {
+            replication,
+            feeds: RefCell::default(),
             context: LogContext::new(parts.io.clone(), &parts.budget, parts.max_open_files),
             io: parts.io,
             dirs,
@@ -60,14 +66,29 @@ impl Partitions {
         self.catalog.borrow().clone()
     }
 
-    pub(super) fn log(&self, key: PartitionKey) -> Result<Rc<ShardLog>, ResponseError> {
-        self.hosted(key).map(|hosted| hosted.log)
+    pub(super) fn replica(&self, key: PartitionKey) -> Result<Rc<Replica>, ResponseError> {
+        let logs = self.logs.borrow();
+        let replica = logs.get(&key).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        replica.clone().ok_or(ResponseError::KafkaStorageError)
     }
 
-    pub(super) fn hosted(&self, key: PartitionKey) -> Result<Hosted, ResponseError> {
+    /// The replica, if it still leads in the epoch that the asking shard knew of.
+    pub(super) fn leader(&self, place: Place) -> Result<Rc<Replica>, ResponseError> {
+        let replica = self.replica(place.key).map_err(|code| match code {
+            ResponseError::UnknownTopicOrPartition
+                if self.catalog().topics.contains_key(&place.key.topic) =>
+            {
+                ResponseError::NotLeaderOrFollower
+            }
+            code => code,
+        })?;
+        replica.leading(place.epoch, |_| ()).map(|()| replica.clone())
+    }
+
+    /// A copy of the list, for a task that yields.
+    pub(super) fn open_replicas(&self) -> Vec<(PartitionKey, Rc<Replica>)> {
         let logs = self.logs.borrow();
-        let log = logs.get(&key).ok_or(ResponseError::UnknownTopicOrPartition)?;
-        log.clone().ok_or(ResponseError::KafkaStorageError)
+        logs.iter().filter_map(|(key, replica)| Some((*key, replica.clone()?))).collect()
     }
 
     /// The code to answer with. A fault of ours, unlike one of the client's, is also logged.

@@ -12,7 +12,11 @@ use tailrace_engine::internal::{
 use tailrace_engine::{LeaderEpoch, Offset};
 
 use super::catalog::{PartitionKey, Place};
+use super::divergence;
 use super::host::Partitions;
+use super::leadership::Progress;
+use super::replica::Replica;
+use crate::cluster::{BrokerEpoch, NodeId};
 
 /// How many partitions an owner looks up at once, so that their reads share a submit.
 const WAVE_PARTITIONS: usize = 16;
@@ -27,6 +31,17 @@ pub struct Wanted {
     pub max_bytes: usize,
     /// The epoch of the record before `offset`, as the reader saw it.
     pub last_epoch: Option<LeaderEpoch>,
+    /// Where a follower's log starts.
+    pub log_start: Offset,
+    /// Whether a replication throttle keeps its records out of this response.
+    pub is_held: bool,
+}
+
+/// A broker that fetches for its replicas, and has been found to be who it says.
+#[derive(Clone, Copy, Debug)]
+pub struct Follower {
+    pub node: NodeId,
+    pub epoch: BrokerEpoch,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,12 +52,15 @@ pub struct FetchLimits {
     pub visibility: Visibility,
     /// Whether the connection encrypts what it sends.
     pub will_copy: bool,
+    pub follower: Option<Follower>,
 }
 
 pub enum Fetched {
     Records(ReadPlan),
     /// The next records are on the disk, and are not in this response.
     Cold(Bounds),
+    /// A follower asks for an offset that the log does not have, and is told what it has.
+    OutOfRange(Bounds),
     /// The reader holds records that this log does not. They agree up to the end of this epoch.
     Diverged {
         bounds: Bounds,
@@ -51,8 +69,8 @@ pub enum Fetched {
     },
 }
 
-pub(super) type Item = Result<(Place, Wanted), ResponseError>;
-pub(super) type Answer = Result<Fetched, ResponseError>;
+pub type Item = Result<(Place, Wanted), ResponseError>;
+pub type Answer = Result<Fetched, ResponseError>;
 
 impl Partitions {
     /// One answer for each item, in order, without waiting for a disk.
@@ -73,15 +91,16 @@ impl Partitions {
             let room =
                 if files < MAX_FILES { limits.max_bytes.saturating_sub(planned_bytes) } else { 0 };
             let read = |&(place, wanted): &(Place, Wanted)| {
-                let (offset, max_bytes) = (wanted.offset, wanted.max_bytes.min(room));
+                let offset = wanted.offset;
+                let max_bytes = if wanted.is_held { 0 } else { wanted.max_bytes.min(room) };
                 let request = ReadRequest {
                     offset,
                     max_bytes,
-                    at_least_one: planned_bytes == 0,
+                    at_least_one: planned_bytes == 0 && !wanted.is_held,
                     visibility: limits.visibility,
                     will_copy: limits.will_copy,
                 };
-                self.read_one(place.key, wanted.last_epoch, request)
+                self.read_one(place, wanted, limits.follower, request)
             };
             // Only partitions that cannot take room from each other are read together.
             let claims = rest.iter().take(WAVE_PARTITIONS).scan(0, |claimed, (_, wanted)| {
@@ -106,21 +125,52 @@ impl Partitions {
 
     async fn read_one(
         &self,
-        key: PartitionKey,
-        last_epoch: Option<LeaderEpoch>,
+        place: Place,
+        wanted: Wanted,
+        follower: Option<Follower>,
         request: ReadRequest,
     ) -> Answer {
-        let log = self.log(key)?;
-        if let Some(last_epoch) = last_epoch {
-            let (epoch, end) =
-                log.end_of_epoch(last_epoch).ok_or(ResponseError::OffsetOutOfRange)?;
-            if request.offset >= log.bounds().start && (epoch < last_epoch || end < request.offset)
+        let replica = self.leader(place)?;
+        let (log, bounds) = (&replica.log, replica.log.bounds());
+        if let Some(last_epoch) = wanted.last_epoch {
+            let own = log.end_of_epoch(last_epoch).ok_or(ResponseError::OffsetOutOfRange)?;
+            if let Some((epoch, end)) = divergence::detect(last_epoch, wanted.offset, own)
+                && wanted.offset >= bounds.start
             {
-                return Ok(Fetched::Diverged { bounds: log.bounds(), epoch, end });
+                return Ok(Fetched::Diverged { bounds, epoch, end });
             }
         }
-        let plan = log.read_hot(request).await.map_err(|error| self.refuse(&error))?;
+        if let Some(follower) = follower {
+            if !replica.leading(place.epoch, |it| it.has_follower(follower.node))? {
+                return Err(ResponseError::NotLeaderOrFollower);
+            }
+            if !(bounds.start..=bounds.end).contains(&wanted.offset) {
+                return Ok(Fetched::OutOfRange(bounds));
+            }
+            self.note_progress(place.key, &replica, follower, wanted);
+        }
+        let plan = log.read_hot(request).await.map_err(|error| self.refuse(&error));
+        // It may have become a follower meanwhile, and hold other records.
+        let plan = replica.leading(place.epoch, |_| plan)??;
         Ok(plan.map_or_else(|| Fetched::Cold(log.bounds()), Fetched::Records))
+    }
+
+    fn note_progress(&self, key: PartitionKey, replica: &Replica, who: Follower, wanted: Wanted) {
+        let (shared, Follower { node, epoch }) = (&self.replication, who);
+        let may_join = || {
+            let image = &self.catalog().image;
+            image.is_active(node)
+                && image.standing(node).is_some_and(|it| it.epoch == epoch)
+                && image.partition(key).is_some_and(|it| !it.offline.contains(&node))
+        };
+        let progress = Progress { node, epoch, start: wanted.log_start, end: wanted.offset };
+        replica.steer(|rules| {
+            let was_content = rules.proposal().is_none();
+            rules.on_fetch(shared.now(), progress, replica.log.bounds(), may_join);
+            if was_content && rules.proposal().is_some() {
+                shared.news.notify_one();
+            }
+        });
     }
 
     /// Waits until the partitions may have grown by `missing_bytes` since `answers`. Cold ones
@@ -129,12 +179,17 @@ impl Partitions {
         self: &Rc<Self>,
         items: &[Item],
         answers: Vec<Answer>,
+        visibility: Visibility,
         missing_bytes: u64,
     ) {
         let mut shares = vec![Vec::new(); self.router.shard_count()];
         for (item, answer) in items.iter().zip(answers) {
-            if let (Ok((place, _)), Ok(Fetched::Records(plan))) = (item, answer) {
-                shares[place.shard].push((place.key, plan.bounds.high_watermark));
+            if let (Ok((place, Wanted { is_held: false, .. })), Ok(Fetched::Records(plan))) =
+                (item, answer)
+            {
+                let Bounds { end, high_watermark, .. } = plan.bounds;
+                let seen = if visibility == Visibility::LogEnd { end } else { high_watermark };
+                shares[place.shard].push((*place, seen));
             }
         }
         // The total cannot arrive without one owner seeing its part of it.
@@ -151,9 +206,9 @@ impl Partitions {
                     missing_bytes,
                     reply: RefCell::new(Some(reply)),
                 });
-                for (key, seen) in share {
-                    match owner.log(key) {
-                        Ok(log) => log.watch(seen, watcher.clone()),
+                for (place, seen) in share {
+                    match owner.leader(place) {
+                        Ok(replica) => replica.log.watch(visibility, seen, watcher.clone()),
                         Err(_) => watcher.grew(u64::MAX),
                     }
                 }

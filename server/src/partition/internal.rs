@@ -11,6 +11,7 @@ use tailrace_engine::internal::{
 
 use super::catalog::Place;
 use super::host::Partitions;
+use super::leadership::Leadership;
 use super::refusal::{code_for, code_for_batch};
 
 /// One partition, for as long as this broker leads it in one epoch.
@@ -24,32 +25,38 @@ impl InternalLog {
         InternalLog { shards, place }
     }
 
-    /// Returns once every batch is committed. After an error the log may hold the first few, and
-    /// none is still on its way.
+    /// Returns once every batch is committed. After an error the log may hold the first few, which
+    /// may yet be committed.
     pub async fn append(&self, batches: Vec<Bytes>) -> Result<(), ResponseError> {
         let (rules, place) = (BatchRules::default(), self.place);
         let check = |batch| rules.validate(&batch, now_ms(), &mut Decompressor::default());
         let batches: Result<Vec<_>, _> = batches.into_iter().map(check).collect();
         let batches = batches.map_err(|error| code_for_batch(&error))?;
         let append = move |owner: Rc<Partitions>| async move {
-            let log = owner.log(place.key)?;
-            let started: Vec<_> =
-                batches.into_iter().map(|batch| log.append(batch, place.epoch)).collect();
-            let mut result = Ok(());
-            for appending in started {
-                result = result.and(appending.await.map(drop));
+            let replica = owner.leader(place)?;
+            if !replica.leading(place.epoch, Leadership::can_commit)? {
+                return Err(ResponseError::NotEnoughReplicas);
             }
-            result.map_err(|error| owner.refuse(&error))
+            let started: Vec<_> =
+                batches.into_iter().map(|batch| replica.log.append(batch, place.epoch)).collect();
+            let mut end = Ok(Offset(0));
+            for appending in started {
+                end = end.and(appending.await.map(|it| it.last_offset.next()));
+            }
+            replica.committed(place.epoch, end.map_err(|error| owner.refuse(&error))?).await
         };
         self.shards.run(place.shard, append).await.map_err(|error| code_for(&error))?
     }
 
     /// Committed batches from `offset` on, or from the log's start if that is later: at least one,
-    /// and no more than fit in `max_bytes`. Nothing means that the log ends here.
+    /// and no more than fit in `max_bytes`. Nothing means that the log ends here. It first waits
+    /// until all that the log holds is committed, since an earlier leader may have answered for it.
     pub async fn read(&self, offset: Offset, max_bytes: usize) -> Result<Bytes, ResponseError> {
-        let key = self.place.key;
+        let place = self.place;
         let read = move |owner: Rc<Partitions>| async move {
-            let log = owner.log(key)?;
+            let replica = owner.leader(place)?;
+            let log = &replica.log;
+            replica.committed(place.epoch, log.bounds().end).await?;
             let request = ReadRequest {
                 offset: offset.max(log.bounds().start),
                 max_bytes,

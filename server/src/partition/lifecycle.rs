@@ -1,6 +1,5 @@
 //! What a shard does for the reconciler: opens its logs, reconfigures them, and closes them.
 
-use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -10,8 +9,8 @@ use tailrace_engine::{Error, Result};
 
 use super::catalog::{PartitionKey, Place, TopicEntry};
 use super::directories;
-use super::host::{Hosted, Partitions};
-use crate::cluster::TopicId;
+use super::host::Partitions;
+use super::replica::Replica;
 
 /// How many logs one shard opens or closes at once.
 const LOGS_AT_ONCE: usize = 8;
@@ -25,17 +24,19 @@ pub struct Opening {
     pub place: Place,
     /// `None` if no directory can be used for it.
     pub dir: Option<usize>,
+    /// False if it is to have no role.
+    pub takes_part: bool,
 }
 
 impl Partitions {
     /// Opens or reconfigures those of `logs` that this shard owns. Returns the ones that would not open.
     pub(super) async fn open_logs(self: Rc<Self>, logs: Arc<[Opening]>) -> Vec<PartitionKey> {
         let own = logs.iter().filter(|it| it.place.shard == self.router.id());
-        let opening = own.map(async |Opening { topic, place, dir }| {
+        let opening = own.map(async |Opening { topic, place, dir, takes_part }| {
             let hosted = match *dir {
                 None => None,
                 Some(dir) => match self.open_log(topic, *place, dir).await {
-                    Ok(log) => Some(Hosted { log, dir }),
+                    Ok(replica) => Some(replica),
                     Err(Error::Offline(_) | Error::DiskFull(_)) => None,
                     Err(error) => {
                         let name = directories::name(&topic.meta.name, place.key.index);
@@ -45,7 +46,11 @@ impl Partitions {
                 },
             };
             let failed = hosted.is_none().then_some(place.key);
-            self.logs.borrow_mut().insert(place.key, hosted);
+            self.logs.borrow_mut().insert(place.key, hosted.clone());
+            if let Some(replica) = &hosted {
+                let meta = topic.meta.partition(place.key.index).filter(|_| *takes_part);
+                self.assign_role((place.key, replica), topic, meta).await;
+            }
             // One change of a broker's setting can reach every log.
             tokio::task::coop::consume_budget().await;
             failed
@@ -57,43 +62,48 @@ impl Partitions {
             .await
     }
 
-    async fn open_log(&self, topic: &TopicEntry, place: Place, dir: usize) -> Result<Rc<ShardLog>> {
-        let log = match self.log(place.key) {
-            Ok(log) => {
-                log.reconfigure(topic.log.clone());
-                log
+    async fn open_log(&self, topic: &TopicEntry, place: Place, dir: usize) -> Result<Rc<Replica>> {
+        if let Ok(replica) = self.replica(place.key) {
+            replica.log.reconfigure(topic.log.clone());
+            return Ok(replica);
+        }
+        let (disk, root) = (&self.dirs[dir].disk, self.dirs[dir].path.clone());
+        disk.check()?;
+        let (meta, uses_reserve) = (topic.meta.clone(), topic.log.uses_reserve);
+        let name = directories::name(&meta.name, place.key.index);
+        let path = root.join(&name);
+        let claim = move |disk: &Disk| {
+            if !path.exists() {
+                disk.admit_blocking(NEW_LOG_BYTES, uses_reserve)?;
             }
-            Err(_) => {
-                let (disk, root) = (&self.dirs[dir].disk, self.dirs[dir].path.clone());
-                disk.check()?;
-                let (meta, uses_reserve) = (topic.meta.clone(), topic.log.uses_reserve);
-                let claim = move |disk: &Disk| {
-                    if !root.join(directories::name(&meta.name, place.key.index)).exists() {
-                        disk.admit_blocking(NEW_LOG_BYTES, uses_reserve)?;
-                    }
-                    directories::claim(disk, &root, &meta.name, place.key)
-                };
-                let path = disk.run(Lane::Recovery, claim).await?;
-                ShardLog::open(&self.context, disk, &path, topic.log.clone(), Commit::OnAppend)
-                    .await?
-            }
+            directories::claim(disk, &root, &meta.name, place.key)
         };
-        log.begin_epoch(place.epoch);
-        Ok(log)
+        let path = disk.run(Lane::Recovery, claim).await?;
+        let is_only =
+            topic.meta.partition(place.key.index).is_some_and(|it| it.replicas.len() == 1);
+        let commit = if is_only { Commit::OnAppend } else { Commit::ByCaller };
+        let log = ShardLog::open(&self.context, disk, &path, topic.log.clone(), commit).await?;
+        Ok(Rc::new(Replica::new(log, name, dir)))
     }
 
-    /// Closes the logs of deleted topics.
-    pub(super) async fn discard_logs(self: Rc<Self>, topics: Arc<HashSet<TopicId>>) {
-        let logs: Vec<_> =
-            self.logs.borrow_mut().extract_if(|key, _| topics.contains(&key.topic)).collect();
-        for hosted in logs.into_iter().filter_map(|(_, hosted)| hosted) {
-            hosted.log.discard().await;
+    /// Closes those of `keys` that this shard owns, whose files are about to be deleted.
+    pub(super) async fn discard_logs(self: Rc<Self>, keys: Arc<[PartitionKey]>) {
+        for key in keys.iter() {
+            let Some(replica) = self.logs.borrow_mut().remove(key).flatten() else { continue };
+            let origin = replica.origin();
+            replica.resign();
+            self.move_follower(*key, &replica, origin);
+            replica.log.discard().await;
         }
     }
 
     /// Syncs and closes every log. Returns the first failure.
     pub(super) async fn close_logs(self: Rc<Self>) -> Result<()> {
-        let closing = self.logs.take().into_values().flatten().map(async |it| it.log.close().await);
+        self.stop_following();
+        let closing = self.logs.take().into_values().flatten().map(async |it| {
+            it.resign();
+            it.log.close().await
+        });
         stream::iter(closing)
             .buffer_unordered(LOGS_AT_ONCE)
             .fold(Ok(()), async |all: Result<()>, one| all.and(one))

@@ -37,8 +37,15 @@ impl Partitions {
         let list = move |owner: Rc<Partitions>, share: Vec<(Place, OffsetQuery)>| async move {
             let mut answers = Vec::with_capacity(share.len());
             for (place, query) in share {
-                answers.push(match owner.log(place.key) {
-                    Ok(log) => list(&log, place, query, visibility, reader)
+                let leader = owner.leader(place).and_then(|replica| {
+                    let is_established = replica
+                        .leading(place.epoch, |it| it.is_established(replica.log.bounds()))?;
+                    // An answer now might be lower than the last leader's (KIP-207).
+                    let is_safe = is_established || matches!(query, OffsetQuery::Earliest);
+                    is_safe.then_some(replica).ok_or(ResponseError::OffsetNotAvailable)
+                });
+                answers.push(match leader {
+                    Ok(replica) => list(&replica.log, place, query, visibility, reader)
                         .await
                         .map_err(|it| owner.refuse(&it)),
                     Err(code) => Err(code),
@@ -57,7 +64,7 @@ impl Partitions {
     ) -> Vec<Result<Option<(LeaderEpoch, Offset)>, ResponseError>> {
         let find = async |owner: Rc<Partitions>, share: Vec<(Place, LeaderEpoch)>| {
             let end_of = |(place, epoch): (Place, _)| {
-                let log = owner.log(place.key)?;
+                let log = &owner.leader(place)?.log;
                 log.check().map(|()| log.end_of_epoch(epoch)).map_err(|error| owner.refuse(&error))
             };
             share.into_iter().map(end_of).collect()

@@ -1,4 +1,4 @@
-//! The partitions that this broker leads: which shard owns each, and what can be asked of them.
+//! The partitions that this broker holds: which shard owns each, and what can be asked of them.
 //!
 //! [`Partitions`] is one shard's view. A request is checked on the shard that read it, and only the
 //! calls to a log cross to the owner. The [`Reconciler`] keeps the shards in step with the metadata.
@@ -6,29 +6,38 @@
 mod admin;
 mod append;
 mod catalog;
+mod clean_stop;
 mod cold;
 mod deletion;
 mod directories;
+mod divergence;
 mod fetch;
+mod follow;
 mod host;
 mod hot;
 mod internal;
+mod leadership;
 mod lifecycle;
 mod log_dirs;
 mod lookup;
 mod placement;
 mod reconcile;
 mod refusal;
+mod replica;
+mod replication;
+mod review;
+mod roles;
 mod survey;
 
-pub use append::{Acked, Appends, BatchRefusal};
-pub use catalog::TopicEntry;
-pub use catalog::{Catalog, TopicRef};
+pub use append::{Acked, Acks, Appends, BatchRefusal};
+pub use catalog::{Catalog, TopicEntry, TopicRef};
 pub use cold::{ColdReader, ColdReads, Pace};
 pub use host::{Gathering, Partitions};
-pub use hot::{FetchLimits, Fetched, Wanted};
+pub use hot::{Answer, FetchLimits, Fetched, Follower, Item, Wanted};
 pub use internal::*;
 pub use log_dirs::{LogDir, LogDirs};
 pub use lookup::{Listed, OffsetQuery};
 pub use reconcile::Reconciler;
+pub use replication::Replication;
+pub use review::review_replicas;
 pub use survey::{LogEnds, log_ends};

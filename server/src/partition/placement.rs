@@ -66,6 +66,14 @@ impl Placement {
         home
     }
 
+    /// Forgets a partition that has moved to other brokers.
+    pub fn release(&mut self, key: PartitionKey) {
+        let home = self.homes.get_mut(&key.topic).and_then(|homes| homes.remove(&key.index));
+        if let Some(Home::In(dir)) = home {
+            self.counts[dir] -= 1;
+        }
+    }
+
     /// Forgets a deleted topic, and returns the directories that may hold its files.
     pub fn remove(&mut self, topic: TopicId) -> BTreeSet<usize> {
         let (all, mut holders) = (0..self.counts.len(), BTreeSet::new());

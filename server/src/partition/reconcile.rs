@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use super::catalog::{Catalog, PartitionKey, TopicEntry};
 use super::log_dirs::{LogDir, LogDirs};
 use super::placement::{Home, Listing, Placement};
+use super::replication::Replication;
 use super::{deletion::Deletions, directories, host::Partitions, lifecycle::Opening};
 use crate::cluster::{Cluster, Image, NodeId, TopicId};
 use crate::config::Settings;
@@ -26,6 +27,7 @@ pub struct Reconciler {
     /// The dynamic values that the catalog's settings have: the cluster's, and this broker's.
     dynamic: [BTreeMap<String, String>; 2],
     cluster: Cluster,
+    replication: Arc<Replication>,
     shards: ShardHandle<Partitions>,
     dirs: LogDirs,
     /// Which directories were online at the last step.
@@ -44,18 +46,20 @@ impl Reconciler {
     pub async fn start(
         settings: Arc<Settings>,
         cluster: Cluster,
+        replication: Arc<Replication>,
         shards: ShardHandle<Partitions>,
         dirs: LogDirs,
     ) -> Reconciler {
         let image = cluster.images().borrow().clone();
         let mut reconciler = Reconciler {
-            placement: find_partitions(&image, &dirs).await,
-            deletions: Deletions::new(dirs.clone()),
+            placement: find_partitions(&image, replication.node, &dirs).await,
+            deletions: Deletions::new(replication.node, dirs.clone()),
             catalog: watch::Sender::new(Catalog::new(image, settings.clone())),
             online: dirs.online(),
             settings,
             dynamic: Default::default(),
             cluster,
+            replication,
             shards,
             dirs,
             next_shard: 0,
@@ -111,15 +115,7 @@ impl Reconciler {
     async fn step(&mut self) {
         let image = self.cluster.images().borrow().clone();
         let mut catalog = self.catalog.borrow().clone();
-        let gone: Arc<HashSet<TopicId>> = Arc::new(
-            catalog.topics.keys().copied().filter(|&id| image.topic_by_id(id).is_none()).collect(),
-        );
-        if !gone.is_empty() {
-            catalog.topics.retain(|id, _| !gone.contains(id));
-            catalog.offline.retain(|key| !gone.contains(&key.topic));
-            self.hand_out(&catalog).await;
-            self.on_every_shard(move |shard| shard.discard_logs(gone)).await;
-        }
+        self.drop_logs(&image, &mut catalog).await;
         let are_deleted =
             self.deletions.carry_out(&image, &mut self.placement, &self.cluster).await;
 
@@ -136,9 +132,38 @@ impl Reconciler {
         self.catalog.send_replace(catalog);
     }
 
+    /// Closes the logs of deleted topics, and of partitions that have moved to other brokers.
+    async fn drop_logs(&mut self, image: &Image, catalog: &mut Catalog) {
+        let (node, mut dropped) = (self.replication.node, Vec::new());
+        for entry in catalog.topics.values() {
+            let topic = image.topic_by_id(entry.meta.id);
+            if topic.is_some_and(|it| Arc::ptr_eq(it, &entry.meta)) {
+                continue;
+            }
+            for key in entry.replicas().map(|place| place.key) {
+                match topic.and_then(|it| it.partition(key.index)) {
+                    Some(meta) if meta.replicas.contains(&node) => continue,
+                    Some(_) => self.deletions.note_moved(key, &mut self.placement),
+                    None => {}
+                }
+                dropped.push(key);
+            }
+        }
+        catalog.topics.retain(|&id, _| image.topic_by_id(id).is_some());
+        if !dropped.is_empty() {
+            dropped.iter().for_each(|key| _ = catalog.offline.remove(key));
+            self.hand_out(catalog).await;
+            let dropped: Arc<[PartitionKey]> = dropped.into();
+            self.on_every_shard(move |shard| shard.discard_logs(dropped)).await;
+        }
+    }
+
     /// Returns the topics whose logs need a look.
     fn update_entries(&mut self, image: &Image, catalog: &mut Catalog) -> Vec<Arc<TopicEntry>> {
-        let node = NodeId(self.settings.broker().node_id);
+        let node = self.replication.node;
+        let own = image.standing(node).filter(|it| it.incarnation == self.replication.incarnation);
+        let own_epoch = own.map(|it| it.epoch);
+        let is_same_self = std::mem::replace(&mut catalog.own_epoch, own_epoch) == own_epoch;
         let dynamic = [None, Some(node)].map(|level| image.broker_configs(level).clone());
         let has_new_settings = dynamic != self.dynamic;
         if has_new_settings {
@@ -148,8 +173,9 @@ impl Reconciler {
         let (mut changed, count) = (Vec::new(), self.shards.shard_count());
         for topic in image.topics() {
             let known = catalog.topics.get(&topic.id);
-            let settled = known
-                .filter(|it| Arc::ptr_eq(&it.meta, topic) && !self.unopened.contains(&topic.id));
+            let settled = known.filter(|it| {
+                is_same_self && Arc::ptr_eq(&it.meta, topic) && !self.unopened.contains(&topic.id)
+            });
             if settled.is_some() && !has_new_settings {
                 continue;
             }
@@ -159,7 +185,7 @@ impl Reconciler {
             }
             let entry =
                 Arc::new(TopicEntry::new(topic.clone(), &catalog.settings, first_shard, count));
-            if settled.is_none_or(|it| it.log != entry.log) {
+            if settled.is_none_or(|it| it.log != entry.log || it.min_isr != entry.min_isr) {
                 changed.push(entry.clone());
             }
             catalog.topics.insert(topic.id, entry);
@@ -173,15 +199,15 @@ impl Reconciler {
         if candidates.iter().any(|&dir| self.dirs[dir].disk.has_room()) {
             candidates.retain(|&dir| self.dirs[dir].disk.has_room());
         }
-        let mut logs = Vec::new();
+        let (mut logs, takes_part) = (Vec::new(), catalog.own_epoch.is_some());
         for topic in &topics {
-            for place in topic.places() {
+            for place in topic.replicas() {
                 let dir = match self.placement.assign(place.key, &candidates) {
                     Home::In(dir) => Some(dir),
                     Home::Unknown | Home::Twice(..) => None,
                 };
                 catalog.offline.remove(&place.key);
-                logs.push(Opening { topic: topic.clone(), place, dir });
+                logs.push(Opening { topic: topic.clone(), place, dir, takes_part });
             }
         }
         let logs: Arc<[Opening]> = logs.into();
@@ -219,16 +245,15 @@ impl Reconciler {
     }
 }
 
-async fn find_partitions(image: &Image, dirs: &LogDirs) -> Placement {
+async fn find_partitions(image: &Image, node: NodeId, dirs: &LogDirs) -> Placement {
     let mut placement = Placement::new(dirs.len());
     if dirs.len() == 1 {
         return placement;
     }
     let listings = join_all(dirs.iter().map(list)).await;
     for topic in image.topics() {
-        for index in 0..topic.partitions.len() as i32 {
-            let (key, name) =
-                (PartitionKey { topic: topic.id, index }, directories::name(&topic.name, index));
+        for (key, _) in topic.keyed().filter(|(_, meta)| meta.replicas.contains(&node)) {
+            let name = directories::name(&topic.name, key.index);
             placement.find(key, &name, &listings);
             if let Home::Twice(first, second) = placement.assign(key, &[]) {
                 let [first, second] = [first, second].map(|dir| dirs[dir].path.display());

@@ -43,11 +43,11 @@ impl Partitions {
     async fn visit_logs(&self, mut visit: impl FnMut(PartitionKey, Rc<ShardLog>)) {
         // The catalog does not change under a task that yields, as the map of logs would.
         let catalog = self.catalog();
-        for place in catalog.topics.values().flat_map(|topic| topic.places()) {
+        for place in catalog.topics.values().flat_map(|topic| topic.replicas()) {
             if place.shard == self.shard()
-                && let Ok(log) = self.log(place.key)
+                && let Ok(replica) = self.replica(place.key)
             {
-                visit(place.key, log);
+                visit(place.key, replica.log.clone());
             }
             consume_budget().await;
         }

@@ -98,6 +98,9 @@ impl Format {
         let (code, bounds, diverged, source) = match partition.answer {
             Ok(Fetched::Records(plan)) => (0, Some(plan.bounds), None, plan.source),
             Ok(Fetched::Cold(bounds)) => (0, Some(bounds), None, Source::EMPTY),
+            Ok(Fetched::OutOfRange(bounds)) => {
+                (ResponseError::OffsetOutOfRange.code(), Some(bounds), None, Source::EMPTY)
+            }
             Ok(Fetched::Diverged { bounds, epoch, end }) => {
                 (0, Some(bounds), Some((epoch, end)), Source::EMPTY)
             }

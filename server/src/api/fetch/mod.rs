@@ -1,6 +1,7 @@
 //! Fetch.
 
 mod encode;
+mod follower;
 mod session;
 
 use std::time::{Duration, Instant};
@@ -8,7 +9,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 pub use session::Sessions;
-use tailrace_engine::internal::{ReadPlan, Source};
+use tailrace_engine::internal::{ReadPlan, Source, Visibility};
 
 use super::context::ShardContext;
 use super::fields::visibility;
@@ -18,6 +19,7 @@ use crate::observe::{RequestKind, Stages};
 use crate::partition::{ColdReader, ColdReads, FetchLimits, Fetched, TopicRef};
 use crate::quota::FetchQuota;
 use encode::Response;
+use follower::Treatment;
 use session::Session;
 
 /// The connection that a fetch came on.
@@ -27,6 +29,9 @@ pub struct Fetcher<'a> {
     pub cold: &'a mut ColdReads,
     pub who: ColdReader,
     pub is_encrypted: bool,
+    pub listener: &'a str,
+    /// Set if the fetch is a follower's, to which no quota applies.
+    pub is_exempt: &'a mut bool,
 }
 
 /// Returns how long `consumer_byte_rate` throttles the client. If it does, the response is empty.
@@ -39,16 +44,25 @@ pub async fn answer(
     hurry: impl Future<Output = ()>,
     out: &mut Outgoing,
 ) -> Result<Duration, Hangup> {
-    let Fetcher { sessions, mut quota, cold, who, is_encrypted } = fetcher;
+    let Fetcher { sessions, quota, cold, who, is_encrypted, listener, is_exempt } = fetcher;
     let started = Instant::now();
     let config = shard.node.settings.broker();
+    let (catalog, replication) = (shard.partitions.catalog(), &shard.partitions.replication);
+    let identified = follower::identify(&request, (permit, listener), replication, &catalog);
+    let follower = identified.unwrap_or(None);
+    *is_exempt = follower.is_some();
+    let (mut quota, slots, kind) = match follower {
+        Some(_) => (None, &shard.node.follower_slots, RequestKind::FollowerFetch),
+        None => (quota, &shard.node.session_slots, RequestKind::ConsumerFetch),
+    };
     let mut limits = FetchLimits {
         min_bytes: request.min_bytes.try_into().unwrap_or(0),
         max_bytes: request.max_bytes.try_into().unwrap_or(0).min(config.fetch_max_bytes),
         max_wait: Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0))
             .min(config.connections_max_idle),
-        visibility: visibility(request.isolation_level),
+        visibility: follower.map_or(visibility(request.isolation_level), |_| Visibility::LogEnd),
         will_copy: is_encrypted,
+        follower,
     };
     let mut response = Response {
         error: None,
@@ -56,14 +70,8 @@ pub async fn answer(
         visibility: limits.visibility,
         partitions: Vec::new(),
     };
-    let catalog = shard.partitions.catalog();
     // The request is dropped here, so that its memory is not held through the wait.
-    let mut session = match sessions.open(
-        request,
-        to.version,
-        &shard.node.session_slots,
-        catalog.partition_count,
-    ) {
+    let mut session = match sessions.open(request, to.version, slots, catalog.partition_count) {
         Ok(session) => session,
         Err(code) => {
             return Response { error: Some(code), ..response }
@@ -85,10 +93,14 @@ pub async fn answer(
             .filter(|(known, _)| *known == topic)
             .map_or_else(|| permit.topic(&catalog, topic), |it| it.1);
         last = Some((topic, entry));
-        Ok((entry?.place(index, believed)?, wanted))
+        identified.and(Ok((entry?.place(index, believed)?, wanted)))
     });
-    let items: Vec<_> = items.collect();
-    let (mut answers, waits) = shard.partitions.fetch(&items, limits, (cold, &who), hurry).await;
+    let mut items: Vec<_> = items.collect();
+    let treatment = follower
+        .map(|it| Treatment::apply(it.node, (&mut items, &mut limits), replication, &catalog));
+    let who = treatment.as_ref().map_or(&who, |it| &it.who);
+    let (mut answers, waits) = shard.partitions.fetch(&items, limits, (cold, who), hurry).await;
+    treatment.iter().for_each(|it| it.charge(replication, &answers));
     // The wait may have outlasted the caller's rights.
     if let Some(permit) = permit.renewed(&shard.partitions.catalog().image) {
         for ((topic, ..), answer) in session.wanted().zip(&mut answers).filter(|it| it.1.is_ok()) {
@@ -99,7 +111,7 @@ pub async fn answer(
     }
     let (disk, wait) = (waits.disk, waits.records);
     let queue = started.elapsed().saturating_sub(disk + wait);
-    out.time(RequestKind::ConsumerFetch, Stages { queue, disk, wait, send: Duration::ZERO });
+    out.time(kind, Stages { queue, disk, wait, send: Duration::ZERO });
     out.reader = Some(who.reader);
     if let Some(Err(wait)) = quota.map(|it| settle(it, &answers)) {
         return throttled(sessions, session, response).encode(to, out).map(|()| wait);

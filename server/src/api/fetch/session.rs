@@ -113,6 +113,8 @@ impl Session {
                     offset: Offset(partition.fetch_offset),
                     max_bytes: partition.partition_max_bytes.try_into().unwrap_or(0),
                     last_epoch: known_epoch(partition.last_fetched_epoch),
+                    log_start: Offset(partition.log_start_offset),
+                    is_held: false,
                 };
                 let entry = self.partitions.entry((named.clone(), partition.partition));
                 let entry = entry.or_insert(Entry {

@@ -8,9 +8,11 @@ mod draft;
 mod machine;
 mod moves;
 mod partition;
+mod task;
 mod work;
 
 pub use call::{
     Answer, Call, Election, Heartbeat, IsrChange, LogEnd, Proposal, Registration, ReplicaReport,
     Reply,
 };
+pub use task::{Elections, run_controller};

@@ -1,0 +1,108 @@
+//! What sets a follower's fetch apart: who may make one, its share of the disk, and the leader's throttle.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use tailrace_engine::internal::Reader;
+
+use crate::acl::Resource;
+use crate::api::permit::Permit;
+use crate::cluster::{BrokerEpoch, NodeId, Operation};
+use crate::partition::{
+    Answer, Catalog, ColdReader, FetchLimits, Fetched, Follower, Item, Pace, Replication, TopicRef,
+};
+
+/// The broker that a fetch is from, or `None` for a consumer's.
+///
+/// Only a claim with a broker epoch counts, as every follower of ours makes. Clients that send a bare
+/// replica id are served as consumers.
+pub fn identify(
+    request: &FetchRequest,
+    (permit, listener): (&Permit, &str),
+    shared: &Replication,
+    catalog: &Catalog,
+) -> Result<Option<Follower>, ResponseError> {
+    let claim = &request.replica_state;
+    let (node, epoch) = (NodeId(claim.replica_id.0), BrokerEpoch(claim.replica_epoch));
+    if node.0 < 0
+        || epoch.0 < 0
+        || !permit.access.allows(Operation::ClusterAction, Resource::CLUSTER)
+    {
+        return Ok(None);
+    }
+    let is_registered = catalog.image.standing(node).is_some_and(|it| it.epoch == epoch);
+    if !is_registered || listener != shared.listener {
+        return Err(ResponseError::NotLeaderOrFollower);
+    }
+    Ok(Some(Follower { node, epoch }))
+}
+
+/// How one fetch of a follower is served.
+pub struct Treatment {
+    pub who: ColdReader,
+    /// The rate, and the items that it applies to.
+    throttled: Option<(u64, Vec<usize>)>,
+}
+
+impl Treatment {
+    /// Holds back the throttled `items` while the throttle is in debt.
+    pub fn apply(
+        node: NodeId,
+        (items, limits): (&mut [Item], &mut FetchLimits),
+        shared: &Replication,
+        catalog: &Catalog,
+    ) -> Treatment {
+        let (mut is_in_sync, mut throttled) = (false, Vec::new());
+        for (at, (place, _)) in items.iter().enumerate().filter_map(|(at, it)| Some((at, it.ok()?)))
+        {
+            let Ok(topic) = catalog.topic(&TopicRef::Id(place.key.topic)) else { continue };
+            if topic.meta.partition(place.key.index).is_some_and(|it| it.isr.contains(&node)) {
+                is_in_sync = true;
+            } else if topic.throttled_leaders.has(place.key.index) {
+                throttled.push(at);
+            }
+        }
+        let rate = (!throttled.is_empty()).then(|| catalog.settings.leader_throttle()).flatten();
+        match rate.map(|rate| shared.leader_throttle.allowance(rate)) {
+            Some(Err(wait)) => {
+                limits.max_wait = limits.max_wait.min(wait);
+                for &at in &throttled {
+                    items[at].iter_mut().for_each(|(_, wanted)| wanted.is_held = true);
+                }
+            }
+            Some(Ok(step_bytes)) if !is_in_sync => {
+                limits.max_bytes = limits.max_bytes.min(step_bytes)
+            }
+            _ => {}
+        }
+        let who =
+            ColdReader { reader: Reader::follower(node.0, is_in_sync), pace: Rc::new(Unpaced) };
+        Treatment { who, throttled: rate.map(|rate| (rate, throttled)) }
+    }
+
+    pub fn charge(&self, shared: &Replication, answers: &[Answer]) {
+        let Some((rate, throttled)) = &self.throttled else { return };
+        let sizes = throttled.iter().map(|&at| match &answers[at] {
+            Ok(Fetched::Records(plan)) => plan.source.size_bytes(),
+            _ => 0,
+        });
+        shared.leader_throttle.charge(*rate, sizes.sum());
+    }
+}
+
+/// No client quota applies to a follower.
+struct Unpaced;
+
+impl Pace for Unpaced {
+    fn step_bytes(&self) -> usize {
+        usize::MAX
+    }
+
+    fn reserve(&self, _: usize) -> Duration {
+        Duration::ZERO
+    }
+
+    fn settle(&self, _: usize, _: usize, _: Duration) {}
+}
