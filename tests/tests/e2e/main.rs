@@ -8,6 +8,7 @@ mod admin;
 mod api_versions;
 mod bad_batches;
 mod bad_clients;
+mod cluster;
 mod cold;
 mod compression;
 mod configs;

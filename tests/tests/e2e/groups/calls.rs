@@ -34,8 +34,13 @@ impl Group {
 
     /// Returns once the group's coordinator has loaded it.
     pub fn at(broker: &TestBroker, id: &GroupId) -> Group {
+        Group::over(broker.client(), id)
+    }
+
+    /// The same, on a connection to its coordinator.
+    pub fn over(client: Client, id: &GroupId) -> Group {
         let subscription = Bytes::from_static(&[0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
-        let mut group = Group { id: id.clone(), client: broker.client(), subscription };
+        let mut group = Group { id: id.clone(), client, subscription };
         let find = FindCoordinatorRequest::default().with_coordinator_keys(vec![id.0.clone()]);
         eventually("the coordinator is ready", || {
             outcome(group.client.call(&find).coordinators[0].error_code, ()).ok()?;

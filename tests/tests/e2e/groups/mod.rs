@@ -1,7 +1,7 @@
 //! Consumer groups and their offsets. The timing rules are tested on virtual time, in the server.
 
 mod admin;
-mod calls;
+pub mod calls;
 mod membership;
 mod offsets;
 mod storage;

@@ -19,7 +19,7 @@ on_both_backends!(
     segments_before_the_start_are_removed,
 );
 
-fn delete(
+pub fn delete(
     client: &mut Client,
     topic: &Topic,
     index: i32,

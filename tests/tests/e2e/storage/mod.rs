@@ -1,7 +1,7 @@
 //! What is kept, where, and what happens when a disk fills or fails.
 
 mod compaction;
-mod delete_records;
+pub mod delete_records;
 mod directories;
 mod full_disk;
 mod retention;

@@ -1,0 +1,112 @@
+//! What sets followers apart from clients.
+
+use kafka_protocol::ResponseError::*;
+use kafka_protocol::messages::fetch_request::ReplicaState;
+use kafka_protocol::messages::{BrokerId, FetchRequest};
+use tailrace_server::internal::client::{Dialer, Login, Mechanism, SecurityProtocol};
+use tailrace_tests::batches::{batch, of_size, values};
+use tailrace_tests::requests::fetch;
+use tailrace_tests::tls::Pki;
+use tailrace_tests::{Backend, Client, TestCluster, Topic, eventually, outcome};
+
+use super::{MIN_ISR_2, await_identical, write_to_leader};
+use crate::quotas::alteration;
+
+fn claiming(topic: &Topic, node: i32, epoch: i64) -> FetchRequest {
+    let claim = ReplicaState::default().with_replica_id(BrokerId(node)).with_replica_epoch(epoch);
+    fetch(topic, [(0, 0)]).with_replica_state(claim)
+}
+
+#[test]
+fn client_quotas_and_replication_throttles_leave_followers_in_sync_alone() {
+    let slow = [
+        ("leader.replication.throttled.rate", "1"),
+        ("follower.replication.throttled.rate", "1"),
+        ("replica.lag.time.max.ms", "600000"),
+    ];
+    let cluster = TestCluster::start(Backend::Epoll, 1, 2, &slow);
+    let mut client = Client::connect_as(&cluster.broker(1).bootstrap_servers(), "free");
+    let quotas = [("consumer_byte_rate", Some(1.0)), ("request_percentage", Some(0.0001))];
+    let name = Some("broker-2-fetcher");
+    assert_eq!(client.call(&alteration(&[("client-id", name)], &quotas)).entries[0].error_code, 0);
+    let throttled = [
+        ("leader.replication.throttled.replicas", "*"),
+        ("follower.replication.throttled.replicas", "*"),
+    ];
+    let topic = cluster.create_topic(&[1, 2], &throttled);
+    for _ in 0..20 {
+        client.produce(&topic, 0, of_size(100_000)).unwrap();
+    }
+    await_identical(&cluster, &topic, &[1, 2]);
+}
+
+#[test]
+fn either_throttle_holds_back_a_replica_that_is_catching_up() {
+    for side in ["leader", "follower"] {
+        let [rate, replicas] =
+            ["rate", "replicas"].map(|it| format!("{side}.replication.throttled.{it}"));
+        let mut cluster = TestCluster::start(Backend::Epoll, 1, 2, &[(&rate, "100")]);
+        let [slow, free] =
+            ["0:1,0:2", "1:1,1:2"].map(|it| cluster.create_topic(&[1, 2], &[(&replicas, it)]));
+        cluster.stop(2);
+        let mut client = cluster.client(1);
+        for topic in [&slow, &free].repeat(4) {
+            client.produce(topic, 0, of_size(900_000)).unwrap();
+        }
+        cluster.start_nodes(&[2]);
+        cluster.await_state(&free, 1, &[1, 2]);
+        let copied = eventually("the copy begins", || {
+            Some(cluster.stored(2, &slow).len()).filter(|&it| it > 0)
+        });
+        assert!(copied < 2 * 900_000, "{side}: {copied}");
+        cluster.await_state(&slow, 1, &[1]);
+    }
+}
+
+#[test]
+fn replicas_cross_tls_and_sasl_and_a_client_cannot_pass_for_one() {
+    let pki = Pki::new();
+    let jaas = r#"org.apache.kafka.common.security.plain.PlainLoginModule required
+        username="broker" password="b" user_broker="b" user_app="a";"#;
+
+    let more = [
+        ("listeners", "PLAINTEXT://127.0.0.1:0,SASL_SSL://127.0.0.1:0"),
+        (
+            "listener.security.protocol.map",
+            "PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT",
+        ),
+        ("security.inter.broker.protocol", "SASL_SSL"),
+        ("sasl.mechanism.inter.broker.protocol", "PLAIN"),
+        ("sasl.enabled.mechanisms", "PLAIN"),
+        ("listener.name.sasl_ssl.plain.sasl.jaas.config", jaas),
+        ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"),
+        ("super.users", "User:broker;User:ANONYMOUS"),
+    ];
+    let settings: Vec<_> = pki.settings(&[]).into_iter().chain(more).collect();
+    let mut cluster = TestCluster::start(Backend::Epoll, 1, 2, &settings);
+    let topic = cluster.create_topic(&[1, 2], &[MIN_ISR_2]);
+    cluster.client(1).produce(&topic, 0, batch(&["a"])).unwrap();
+    cluster.stop(2);
+    write_to_leader(&mut cluster.client(1), &topic, "not committed").unwrap();
+
+    let address = cluster.broker(1).listener_address("SASL_SSL").unwrap().to_string();
+    let seen_by = |mut client: Client| {
+        let mut answers =
+            (0..50).map(|epoch| client.fetch_partitions(&claiming(&topic, 2, epoch)).remove(0));
+        let mut codes = Vec::new();
+        let read =
+            answers.find(|it| outcome(it.error_code, ()).map_err(|code| codes.push(code)).is_ok());
+        read.map(|it| values(&it)).ok_or_else(|| codes[0])
+    };
+    let user = |name: &str, password: &str| {
+        let (tls, login) = (pki.client().into(), Login::new(Mechanism::Plain, name, password));
+        Client::dial(
+            &Dialer::new(SecurityProtocol::SaslSsl, Some(tls), Some(login)).unwrap(),
+            &address,
+        )
+        .unwrap()
+    };
+    assert_eq!(seen_by(user("app", "a")), Err(UnknownTopicId));
+    assert_eq!(seen_by(cluster.client(1)), Err(NotLeaderOrFollower), "not the brokers' listener");
+    assert_eq!(seen_by(user("broker", "b")).unwrap(), ["a", "not committed"]);
+}
