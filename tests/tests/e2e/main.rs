@@ -4,6 +4,7 @@
 //! `TAILRACE_TEST_BOOTSTRAP` to the address that it prints: every test that needs no special
 //! broker then talks to Kafka.
 
+mod acls;
 mod admin;
 mod api_versions;
 mod bad_batches;

@@ -17,6 +17,7 @@ const NAMES: &[&str] = &[
     "group_id",
     "member_id",
     "partition_index",
+    "principal",
 ];
 /// The lists whose order has a meaning although their items have names.
 const ORDERED: &[&str] = &["synonyms"];

@@ -196,4 +196,17 @@ pub const ALL: &[Intended] = &[
             "* mutations.*.error_message",
         ],
     ),
+    differs("hidden-id", "with_authorizer", ["29", "100"], &["* by id with 0"]),
+    differs(
+        "replica-offsets",
+        "with_authorizer",
+        ["None", "29"],
+        &["* ListOffsets as replica with 1"],
+    ),
+    differs(
+        "no-transactions",
+        "with_authorizer",
+        ["*", "35"],
+        &["* InitProducerId in transaction allowed", "* FindCoordinator of transaction allowed"],
+    ),
 ];

@@ -1,8 +1,10 @@
 //! Sends the same requests to Apache Kafka and to Tailrace, and compares the answers.
 //!
 //! The comparisons are ignored unless asked for, and then need a Kafka at `TAILRACE_TEST_KAFKA`.
-//! `tests/interop/run -k differential` sees to both.
+//! `tests/interop/run -k differential` sees to both. The script with ACLs on needs a Kafka of its
+//! own, and runs as `acls::answers_are_kafkas`.
 
+mod acls;
 mod admin;
 mod answer;
 mod compare;
@@ -38,6 +40,7 @@ macro_rules! scripts {
 }
 
 scripts!(
+    acls::no_authorizer,
     admin::cluster,
     admin::topics,
     admin::partitions,
@@ -57,7 +60,9 @@ scripts!(
     sasl::credentials,
 );
 
-fn play(address: &str, prefix: &str, script: fn(&mut Side)) -> Transcript {
+const WITH_ACLS: &str = "with_authorizer";
+
+fn play(address: &str, prefix: &str, script: impl Fn(&mut Side)) -> Transcript {
     let mut side = Side::new(address, prefix);
     script(&mut side);
     side.finish()
@@ -80,7 +85,24 @@ fn answers_agree(name: &str, script: fn(&mut Side)) {
         let _turn = KAFKA.lock().unwrap_or_else(PoisonError::into_inner);
         play(&address, &prefix, script)
     };
-    let ours = play_on_tailrace(&prefix, script);
+    assert_alike(name, &kafka, &play_on_tailrace(&prefix, script));
+}
+
+/// The variable holds the address of a plaintext listener, a comma, and that of a SASL one.
+pub fn answers_agree_with_acls() {
+    let addresses = std::env::var("TAILRACE_TEST_KAFKA_WITH_ACLS")
+        .expect("TAILRACE_TEST_KAFKA_WITH_ACLS is not set");
+    let prefix = format!("d{:08x}-", fastrand::u32(..));
+    let play_at = |(plain, sasl): (&str, &str)| {
+        play(plain, &prefix, |side| acls::with_authorizer(side, sasl))
+    };
+    let kafka = play_at(addresses.split_once(',').expect("two addresses"));
+    let broker = TestBroker::embedded(Backend::Epoll, &crate::acls::rig::SETTINGS);
+    let ours = play_at((&broker.listener("PLAINTEXT"), &broker.listener("SASL_PLAINTEXT")));
+    assert_alike(WITH_ACLS, &kafka, &ours);
+}
+
+fn assert_alike(name: &str, kafka: &Transcript, ours: &Transcript) {
     let declared: Vec<_> = intended::ALL.iter().filter(|each| each.script == name).collect();
     let faults = compare::faults(&kafka.fields, &ours.fields, &declared);
     assert!(faults.is_empty(), "of {} fields:\n{}", kafka.fields.len(), faults.join("\n"));
@@ -104,6 +126,7 @@ fn scripts_send_every_version_of_every_advertised_api() {
 #[test]
 fn every_intended_difference_belongs_to_a_script() {
     for each in intended::ALL {
-        assert!(SCRIPTS.iter().any(|&(name, _)| name == each.script), "{each:?}");
+        let mut names = SCRIPTS.iter().map(|&(name, _)| name).chain([WITH_ACLS]);
+        assert!(names.any(|name| name == each.script), "{each:?}");
     }
 }
