@@ -112,7 +112,7 @@ fn created(outcome: Result<(), Refusal>) -> AclCreationResult {
     let refusal = outcome.err();
     AclCreationResult::default()
         .with_error_code(refusal.as_ref().map_or(0, |it| it.code.code()))
-        .with_error_message(refusal.map(|it| it.message.into()))
+        .with_error_message(Some(refusal.map(|it| it.message.into()).unwrap_or_default()))
 }
 
 pub fn refuse_create(request: &CreateAclsRequest, refusal: Refusal) -> CreateAclsResponse {
@@ -188,7 +188,7 @@ fn deleted(outcome: Result<Vec<&Acl>, Refusal>) -> DeleteAclsFilterResult {
             .with_operation(acl.operation as i8)
             .with_permission_type(acl.permission as i8)
     };
-    let result = DeleteAclsFilterResult::default();
+    let result = DeleteAclsFilterResult::default().with_error_message(None);
     match outcome {
         Ok(acls) => result.with_matching_acls(acls.into_iter().map(matching).collect()),
         Err(Refusal { code, message }) => {

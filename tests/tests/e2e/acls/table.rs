@@ -228,7 +228,7 @@ fn of_settings(topic: &Topic) -> Vec<Row> {
     let name = &topic.name.0;
     for (case, code, name, [describe, alter]) in [
         ("of topic", 2, name, [DESCRIBE_CONFIGS, ALTER_CONFIGS].map(|it| on_topic(it, name))),
-        ("of brokers", 4, &"".into(), [DESCRIBE_CONFIGS, ALTER_CONFIGS].map(cluster)),
+        ("of broker", 4, &"1".into(), [DESCRIBE_CONFIGS, ALTER_CONFIGS].map(cluster)),
     ] {
         let described = describe_configs_request::DescribeConfigsResource::default()
             .with_resource_type(code)

@@ -126,8 +126,11 @@ fn rights(side: &mut Side, alice: &mut Client) {
 fn table(side: &mut Side, alice: &mut Client, sasl_address: &str) {
     for row in rows(&side.topic("t", 1, &[])) {
         let newest = *row.versions.end();
-        let is_served = (row.call)(&mut Client::connect(sasl_address), newest).is_ok();
-        side.note(&format!("{} to a stranger", row.label), newest, is_served);
+        // Connecting has asked for the versions already, and Kafka tells a stranger only once.
+        if row.key != ApiKey::ApiVersions as i16 {
+            let is_served = (row.call)(&mut Client::connect(sasl_address), newest).is_ok();
+            side.note(&format!("{} to a stranger", row.label), newest, is_served);
+        }
         let acls: Vec<_> = row.needs.iter().map(|it| it.0.clone()).collect();
         for held in 0..acls.len() {
             replace_acls(&mut side.client, &acls[..held]);

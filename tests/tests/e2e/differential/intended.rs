@@ -196,6 +196,14 @@ pub const ALL: &[Intended] = &[
             "* mutations.*.error_message",
         ],
     ),
+    differs("refusal-message", "with_authorizer", ["*", "<text>"], &["* with 0.*error_message"]),
+    differs(
+        "unknown-partition-aborts",
+        "with_authorizer",
+        ["[]", "None"],
+        &["*.aborted_transactions"],
+    ),
+    differs("unknown-replica", "with_authorizer", ["6", "None"], &["* Fetch as replica*allowed"]),
     differs("hidden-id", "with_authorizer", ["29", "100"], &["* by id with 0"]),
     differs(
         "replica-offsets",
