@@ -10,9 +10,9 @@ use kafka_protocol::messages::offset_commit_response::{
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
-use super::acls;
 use super::permit::denial;
 use super::response::{Hangup, Outgoing, ReplyTo};
+use super::{acls, control};
 use crate::wire::Request;
 
 pub fn answer(to: ReplyTo, request: Request, error: ResponseError) -> Result<Outgoing, Hangup> {
@@ -95,6 +95,15 @@ pub fn answer(to: ReplyTo, request: Request, error: ResponseError) -> Result<Out
         Request::DescribeAcls(_) => out.push(to, &acls::refuse_describe(refusal)),
         Request::CreateAcls(it) => out.push(to, &acls::refuse_create(&it, refusal)),
         Request::DeleteAcls(it) => out.push(to, &acls::refuse_delete(&it, refusal)),
+        Request::ElectLeaders(it) => out.push(to, &control::refuse_elect(it, to.version, refusal)),
+        Request::AlterPartitionReassignments(it) => {
+            out.push(to, &control::refuse_reassign(it, refusal))
+        }
+        Request::ListPartitionReassignments(it) => {
+            out.push(to, &control::refuse_list_moves(it, refusal))
+        }
+        Request::DescribeQuorum(_) => out.push(to, &control::refuse_describe_quorum(refusal)),
+        Request::UnregisterBroker(_) => out.push(to, &control::refuse_unregister(refusal)),
         _ => Err(Hangup(format!("the request was denied: {error}"))),
     }?;
     Ok(out)

@@ -11,8 +11,8 @@ use super::context::ShardContext;
 use super::permit::Permit;
 use super::response::{Hangup, Outgoing, ReplyTo};
 use super::{
-    acls, api_versions, configs, credentials, denied, fetch, groups, logs, metadata, needs,
-    offsets, produce, producer_id, quotas, sasl, topics,
+    acls, api_versions, configs, control, credentials, denied, fetch, groups, logs, metadata,
+    needs, offsets, produce, producer_id, quotas, sasl, topics,
 };
 use crate::cluster::QuotaKind;
 use crate::quota::timed;
@@ -191,6 +191,22 @@ async fn handle(
         }
         Request::DeleteAcls(it) => {
             out = off_shard(shard, client, to, acls::delete(node(), it)).await?
+        }
+        Request::ElectLeaders(it) => {
+            out = off_shard(shard, client, to, control::elect(node(), it, version)).await?
+        }
+        Request::AlterPartitionReassignments(it) => {
+            out = off_shard(shard, client, to, control::reassign(node(), it)).await?
+        }
+        Request::ListPartitionReassignments(it) => {
+            out = off_shard(shard, client, to, control::list_moves(node(), it)).await?
+        }
+        Request::DescribeQuorum(it) => {
+            out =
+                off_shard(shard, client, to, control::describe_quorum(node(), it, version)).await?
+        }
+        Request::UnregisterBroker(it) => {
+            out = off_shard(shard, client, to, control::unregister(node(), it)).await?
         }
     }
     Ok((out, for_bytes))

@@ -5,6 +5,7 @@ mod api_versions;
 mod client;
 mod configs;
 mod context;
+mod control;
 mod credentials;
 mod denied;
 mod dispatch;

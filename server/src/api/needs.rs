@@ -85,6 +85,11 @@ fn needs(request: &Request) -> (Gate<'_>, Each) {
         Request::AlterUserScramCredentials(_) | Request::CreateAcls(_) | Request::DeleteAcls(_) => {
             (cluster(Alter), NONE)
         }
+
+        Request::ListPartitionReassignments(_) | Request::DescribeQuorum(_) => (cluster(Describe), NONE),
+        Request::ElectLeaders(_) | Request::AlterPartitionReassignments(_) | Request::UnregisterBroker(_) => {
+            (cluster(Alter), NONE)
+        }
     }
 }
 

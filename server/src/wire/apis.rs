@@ -31,6 +31,9 @@ macro_rules! throttled {
     (SaslAuthenticate, $response:expr, $time_ms:expr) => {
         $response
     };
+    (DescribeQuorum, $response:expr, $time_ms:expr) => {
+        $response
+    };
     ($name:ident, $response:expr, $time_ms:expr) => {
         $response.with_throttle_time_ms($time_ms)
     };
@@ -398,6 +401,33 @@ apis! {
     DescribeAcls(DescribeAclsRequest), 1..=3, ACL;
     CreateAcls(CreateAclsRequest), 1..=3, [field("creations", Array(&Struct(&ACL)))];
     DeleteAcls(DeleteAclsRequest), 1..=3, [field("filters", Array(&Struct(&ACL)))];
+    ElectLeaders(ElectLeadersRequest), 0..=2, [
+        field("election_type", INT8).since(1),
+        field("topic_partitions", PARTITIONS_BY_TOPIC),
+        field("timeout_ms", INT32),
+    ];
+    AlterPartitionReassignments(AlterPartitionReassignmentsRequest), 0..=1, [
+        field("timeout_ms", INT32),
+        field("allow_replication_factor_change", BOOL).since(1),
+        field("topics", Array(&Struct(&[
+            field("name", TOPIC_NAME),
+            field("partitions", Array(&Struct(&[
+                field("partition_index", INT32),
+                field("replicas", Array(&INT32)),
+            ]))),
+        ]))),
+    ];
+    ListPartitionReassignments(ListPartitionReassignmentsRequest), 0..=0, [
+        field("timeout_ms", INT32),
+        field("topics", PARTITIONS_BY_TOPIC),
+    ];
+    DescribeQuorum(DescribeQuorumRequest), 0..=2, [
+        field("topics", Array(&Struct(&[
+            field("topic_name", TOPIC_NAME),
+            field("partitions", Array(&Struct(&[field("partition_index", INT32)]))),
+        ]))),
+    ];
+    UnregisterBroker(UnregisterBrokerRequest), 0..=0, [field("broker_id", INT32)];
 }
 
 /// The APIs and versions to list in an ApiVersions response.

@@ -8,7 +8,7 @@ use kafka_protocol::messages::ApiKey;
 pub fn set_throttle_time(body: &mut [u8], key: ApiKey, version: i16, time_ms: i32) {
     let last = |is_flexible| body.len().saturating_sub(4 + usize::from(is_flexible));
     let (since, at) = match key {
-        ApiKey::SaslHandshake | ApiKey::SaslAuthenticate => return,
+        ApiKey::SaslHandshake | ApiKey::SaslAuthenticate | ApiKey::DescribeQuorum => return,
         ApiKey::Produce => (1, last(version >= 9)),
         ApiKey::ApiVersions => (1, last(version >= 3)),
         ApiKey::OffsetDelete => (0, 2),

@@ -77,6 +77,11 @@ fn served(client: &Client) -> Vec<(i16, [i16; 2], [i16; 2])> {
         row::<DescribeAclsRequest>(client),
         row::<CreateAclsRequest>(client),
         row::<DeleteAclsRequest>(client),
+        row::<ElectLeadersRequest>(client),
+        row::<AlterPartitionReassignmentsRequest>(client),
+        row::<ListPartitionReassignmentsRequest>(client),
+        row::<DescribeQuorumRequest>(client),
+        row::<UnregisterBrokerRequest>(client),
     ]
 }
 

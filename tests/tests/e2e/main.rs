@@ -13,6 +13,7 @@ mod cluster;
 mod cold;
 mod compression;
 mod configs;
+mod control;
 mod crash;
 mod dialer;
 mod differential;

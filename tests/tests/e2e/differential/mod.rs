@@ -9,6 +9,7 @@ mod admin;
 mod answer;
 mod compare;
 mod configs;
+mod control;
 mod groups;
 mod intended;
 mod manual;
@@ -46,6 +47,9 @@ scripts!(
     admin::partitions,
     configs::topic_settings,
     configs::broker_settings,
+    control::elections,
+    control::reassignments,
+    control::members,
     groups::coordinators,
     groups::joining,
     groups::rebalancing,
