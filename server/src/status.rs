@@ -6,13 +6,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tailrace_engine::internal::{Budget, ShardHandle};
 use tokio::sync::watch;
 
+use crate::cluster::Elections;
 use crate::group::Coordinator;
 use crate::observe::Meters;
-use crate::partition::{Catalog, LogDirs, Partitions};
+use crate::partition::{Catalog, LogDirs, Partitions, Replication};
 
 pub struct Status {
     pub meters: Arc<Meters>,
     pub dirs: LogDirs,
+    pub elections: Arc<Elections>,
     phase: Mutex<Phase>,
 }
 
@@ -20,6 +22,9 @@ pub struct Status {
 #[derive(Clone, Default)]
 pub struct Phase {
     pub stage: Stage,
+    /// The Raft term, while this node is the controller.
+    pub leadership: Option<watch::Receiver<Option<u64>>>,
+    pub replication: Option<Arc<Replication>>,
     pub shards: Option<RunningShards>,
     pub groups: Option<Groups>,
 }
@@ -45,13 +50,25 @@ pub struct Groups {
     pub catalogs: watch::Receiver<Catalog>,
 }
 
+impl Phase {
+    /// The metadata in force, while the broker serves.
+    pub fn catalog(&self) -> Option<Catalog> {
+        self.groups.as_ref().map(|it| it.catalogs.borrow().clone())
+    }
+}
+
 impl Status {
     pub fn new(meters: Arc<Meters>, dirs: LogDirs) -> Status {
-        Status { meters, dirs, phase: Mutex::default() }
+        Status { meters, dirs, elections: Arc::default(), phase: Mutex::default() }
     }
 
     pub fn phase(&self) -> Phase {
         self.lock().clone()
+    }
+
+    pub fn joined(&self, leadership: watch::Receiver<Option<u64>>, replication: Arc<Replication>) {
+        let mut phase = self.lock();
+        (phase.leadership, phase.replication) = (Some(leadership), Some(replication));
     }
 
     pub async fn shards_started(&self, handle: &ShardHandle<Partitions>) {

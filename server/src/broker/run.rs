@@ -98,8 +98,11 @@ impl Launch {
             );
             let cluster = cluster.await.map_err(Error::new)?;
             let watching = tokio::spawn(dirs.clone().watch());
-            let controller =
-                tokio::spawn(run_controller(cluster.clone(), settings.clone(), Arc::default()));
+            let controller = tokio::spawn(run_controller(
+                cluster.clone(),
+                settings.clone(),
+                status.elections.clone(),
+            ));
             let served = self
                 .serve((listeners, addresses), &http, &mut data_dirs, &cluster, &options, &status)
                 .await;
@@ -130,6 +133,7 @@ impl Launch {
         let (incarnation, is_alone) = (random_id(), cluster.is_alone());
         let replication = Replication::new(&self.settings, incarnation, cluster);
         let replication = Arc::new(replication.map_err(Error::new)?);
+        status.joined(cluster.leadership(), replication.clone());
         let registration = Registration {
             broker,
             incarnation,

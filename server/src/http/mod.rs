@@ -3,6 +3,7 @@
 //! Most figures are read from atomics. The rest are questions to shards and ledgers, which have a
 //! deadline: a scrape leaves out what has not answered by then.
 
+mod cluster;
 mod devices;
 mod health;
 mod listener;

@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use tailrace_engine::internal::{Budget, Counters, MemoryPool};
 
-use super::devices;
 use super::page::{Page, Value};
 use super::survey::Survey;
+use super::{cluster, devices};
 use crate::observe::{Meters, RequestKind, Stages, ThrottleKind, label};
 use crate::status::{Phase, Status};
 
@@ -20,6 +20,8 @@ pub fn scrape(status: &Status, phase: &Phase, survey: &Survey) -> Page {
     shards(&mut page, &counters, survey);
     memory(&mut page, phase.shards.as_ref().map_or(&[], |it| &it.budgets));
     groups(&mut page, survey);
+    cluster::replication(&mut page, phase, survey);
+    cluster::controller(&mut page, phase, &status.elections);
     devices::directories(&mut page, &status.dirs);
     devices::schedulers(&mut page, &status.dirs);
     page.gauge("tailrace_scrape_complete", "Whether every shard and coordinator answered in time.")

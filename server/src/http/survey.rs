@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use crate::group::Lags;
-use crate::partition::{Partitions, log_ends};
+use crate::partition::{Census, FollowerLags, Partitions, log_ends};
 use crate::status::{Groups, Phase};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
@@ -21,11 +21,14 @@ pub struct Survey {
     /// For each shard, how far back the memory tail and the page cache reach.
     pub spans: Vec<[Option<Duration>; 2]>,
     pub lags: Option<Lags>,
+    pub followers: Option<FollowerLags>,
+    pub census: Option<Census>,
 }
 
 impl Survey {
     pub fn is_complete(&self) -> bool {
         self.spans.iter().flatten().all(Option::is_some)
+            && self.followers.is_some()
             && self.lags.as_ref().is_some_and(|lags| !lags.is_partial)
     }
 }
@@ -56,8 +59,11 @@ impl Surveyor {
             let ends = timeout_at(deadline, log_ends(shards, &catalog)).await.ok()??;
             Some(coordinator.lags(ends, deadline).await)
         };
-        let (spans, lags) = tokio::join!(join_all(spans), lags);
-        Survey { spans, lags }
+        let followers = async { timeout_at(deadline, follower_lags(shards)).await.ok()? };
+        let census = async { Some(Census::of(&phase.catalog()?).await) };
+        let (spans, lags, followers, census) =
+            tokio::join!(join_all(spans), lags, followers, census);
+        Survey { spans, lags, followers, census }
     }
 
     async fn spans(
@@ -79,4 +85,12 @@ impl Surveyor {
             tokio::join!(timeout_at(deadline, tail), timeout_at(deadline, page_cache));
         [tail.ok().and_then(Result::ok), page_cache.ok().flatten()]
     }
+}
+
+async fn follower_lags(shards: &ShardHandle<Partitions>) -> Option<FollowerLags> {
+    let mut all = FollowerLags::default();
+    for shard in 0..shards.shard_count() {
+        all.merge(shards.run(shard, async |it| it.follower_lags().await).await.ok()?);
+    }
+    Some(all)
 }

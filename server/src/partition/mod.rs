@@ -40,4 +40,4 @@ pub use lookup::{Listed, OffsetQuery};
 pub use reconcile::Reconciler;
 pub use replication::Replication;
 pub use review::review_replicas;
-pub use survey::{LogEnds, log_ends};
+pub use survey::{Census, FollowerLags, LogEnds, log_ends};

@@ -1,5 +1,6 @@
 //! What a scrape asks of a shard. Each answer yields as it goes, however many logs there are.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use tokio::task::coop::consume_budget;
 
 use super::catalog::{Catalog, PartitionKey};
 use super::host::Partitions;
+use crate::cluster::NodeId;
 
 /// Logs that were written this recently are the live stream.
 const LIVE_WITHIN: Duration = Duration::from_secs(60);
@@ -16,7 +18,83 @@ const LIVE_WITHIN: Duration = Duration::from_secs(60);
 /// The high watermarks of each topic's partitions, by the topic's name. A log that is not open has none.
 pub type LogEnds = std::collections::HashMap<String, Vec<Option<Offset>>>;
 
+/// How far followers are behind the logs that are led here, by broker and by whether in the ISR.
+#[derive(Default)]
+pub struct FollowerLags(pub BTreeMap<(NodeId, bool), Lag>);
+
+/// In offsets.
+#[derive(Clone, Copy, Default)]
+pub struct Lag {
+    pub total: u64,
+    pub largest: u64,
+}
+
+impl FollowerLags {
+    pub fn merge(&mut self, other: FollowerLags) {
+        other.0.into_iter().for_each(|(key, lag)| self.add(key, lag));
+    }
+
+    fn add(&mut self, key: (NodeId, bool), lag: Lag) {
+        let known = self.0.entry(key).or_default();
+        known.total = known.total.saturating_add(lag.total);
+        known.largest = known.largest.max(lag.largest);
+    }
+}
+
+/// Partitions, counted by their state in one catalog.
+#[derive(Default)]
+pub struct Census {
+    /// Those that this broker has a replica of.
+    pub held: usize,
+    /// Those that it leads. The next three are among them.
+    pub led: usize,
+    pub under_replicated: usize,
+    pub under_min_isr: usize,
+    pub moving: usize,
+    /// Those of the whole cluster that have no leader.
+    pub offline: usize,
+}
+
+impl Census {
+    pub async fn of(catalog: &Catalog) -> Census {
+        let (node, mut census) = (NodeId(catalog.settings.broker().node_id), Census::default());
+        for topic in catalog.topics.values() {
+            for partition in &topic.meta.partitions {
+                census.held += usize::from(partition.replicas.contains(&node));
+                census.offline += usize::from(partition.leader.is_none());
+                if partition.leader == Some(node) {
+                    census.led += 1;
+                    census.under_replicated +=
+                        usize::from(partition.isr.len() < partition.replication_factor());
+                    census.under_min_isr += usize::from(!partition.can_commit(topic.min_isr));
+                    census.moving += usize::from(partition.is_moving());
+                }
+                consume_budget().await;
+            }
+        }
+        census
+    }
+}
+
 impl Partitions {
+    /// A follower that has not fetched from this leader yet adds nothing.
+    pub async fn follower_lags(&self) -> FollowerLags {
+        let (catalog, mut lags) = (self.catalog(), FollowerLags::default());
+        for (key, replica) in self.open_replicas() {
+            let Some(partition) = catalog.image.partition(key) else { continue };
+            let _ = replica.leading(partition.leader_epoch, |rules| {
+                for (node, is_in_sync, lag) in rules.lags(replica.log.bounds().end) {
+                    let lag = lag.unwrap_or(0).unsigned_abs();
+                    lags.add((node, is_in_sync), Lag { total: lag, largest: lag });
+                    // So that a series does not come and go with the ISR.
+                    lags.add((node, !is_in_sync), Lag::default());
+                }
+            });
+            consume_budget().await;
+        }
+        lags
+    }
+
     /// How many seconds of the stream the memory tail holds.
     pub fn tail_span(&self) -> Duration {
         self.context.tail_span()

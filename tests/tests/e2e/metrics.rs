@@ -11,7 +11,9 @@ use kafka_protocol::messages::{FindCoordinatorRequest, GroupId, OffsetCommitRequ
 use rustix::fs::{Advice, fadvise};
 use tailrace_tests::batches::{batch, of_size};
 use tailrace_tests::http::{LISTENER, Metrics};
-use tailrace_tests::{Backend, Client, TestBroker, Topic, eventually, on_both_backends};
+use tailrace_tests::{
+    Backend, Client, TestBroker, TestCluster, Topic, eventually, on_both_backends,
+};
 
 on_both_backends!(
     appends_memory_and_shards_are_measured,
@@ -66,11 +68,15 @@ pub fn evict(partition_dir: &Path, before: i64) {
 
 #[test]
 fn manual_lists_what_is_served() {
-    let broker = broker(Backend::Epoll);
-    let mut client = broker.client();
-    let topic = client.create_topic(1, &[]);
-    commit(&mut client, "readers", &topic, &[(0, 0)]);
-    let metrics = complete(&broker);
+    // Some series exist only where there is a follower.
+    let settings = [LISTENER, ("offsets.topic.replication.factor", "1")];
+    let mut cluster = TestCluster::start(Backend::Epoll, 1, 2, &settings);
+    let topic = cluster.create_topic(&[1, 2], &[]);
+    cluster.stop(2);
+    commit(&mut cluster.client(1), "readers", &topic, &[(0, 0)]);
+    let metrics = eventually("the scrape is complete", || {
+        Some(cluster.metrics(1)).filter(|it| it.sum("tailrace_scrape_complete", &[]) == 1.0)
+    });
     let describe = |(family, kind): (&String, &String)| {
         let name = if kind == "counter" { format!("{family}_total") } else { family.clone() };
         let sample = if kind == "histogram" { format!("{name}_count") } else { name.clone() };

@@ -1,0 +1,70 @@
+//! The metrics of replication and of the controller.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::page::Page;
+use super::survey::Survey;
+use crate::cluster::{BrokerState, Elections};
+use crate::partition::Census;
+use crate::status::Phase;
+
+type CountOf = fn(&Census) -> usize;
+
+#[rustfmt::skip]
+const COUNTS: &[(&str, &str, CountOf)] = &[
+    ("tailrace_replicas", "Partitions that this broker has a replica of.", |it| it.held),
+    ("tailrace_leaders", "Partitions that it leads.", |it| it.led),
+    ("tailrace_under_replicated_partitions", "Those led with a replica out of sync.", |it| it.under_replicated),
+    ("tailrace_under_min_isr_partitions", "Those led that refuse acks=all.", |it| it.under_min_isr),
+    ("tailrace_reassigning_partitions", "Those led that are being reassigned.", |it| it.moving),
+    ("tailrace_offline_partitions", "The cluster's partitions with no leader.", |it| it.offline),
+];
+
+pub fn replication(page: &mut Page, phase: &Phase, survey: &Survey) {
+    for (name, help, count) in COUNTS {
+        let gauge = page.gauge(name, help);
+        survey.census.iter().for_each(|it| _ = gauge.add(&[], count(it)));
+    }
+    let shared = phase.replication.as_ref();
+    page.counter("tailrace_isr_shrinks", "Followers that have left an ISR which is led here.")
+        .add(&[], shared.map_or(0, |it| it.isr_shrinks.load(Relaxed)));
+    page.counter("tailrace_isr_expands", "Followers that have joined one.")
+        .add(&[], shared.map_or(0, |it| it.isr_expands.load(Relaxed)));
+
+    let lags = survey.followers.iter().flat_map(|it| &it.0);
+    let lags = Vec::from_iter(lags.map(|(&(node, is_in_sync), lag)| {
+        (node.to_string(), if is_in_sync { "true" } else { "false" }, lag)
+    }));
+    let totals = page.gauge("tailrace_follower_lag_records", "Records that a follower lacks.");
+    for (node, in_sync, lag) in &lags {
+        totals.add(&[("follower", node), ("in_sync", in_sync)], lag.total);
+    }
+    let help = "The most that it lacks of one partition.";
+    let largest = page.gauge("tailrace_follower_max_lag_records", help);
+    for (node, in_sync, lag) in &lags {
+        largest.add(&[("follower", node), ("in_sync", in_sync)], lag.largest);
+    }
+}
+
+pub fn controller(page: &mut Page, phase: &Phase, elections: &Elections) {
+    let term = phase.leadership.as_ref().and_then(|it| *it.borrow());
+    page.gauge("tailrace_controller", "Whether this node is the controller.")
+        .add(&[], term.is_some());
+    let terms = page.gauge("tailrace_raft_term", "The Raft term in which it is.");
+    term.into_iter().for_each(|term| _ = terms.add(&[], term));
+    page.counter("tailrace_elections", "Leaders that it has elected as the controller.")
+        .add(&[], elections.all.load(Relaxed));
+    page.counter("tailrace_unclean_elections", "Those that may have lacked committed records.")
+        .add(&[], elections.unclean.load(Relaxed));
+
+    let brokers = page.gauge("tailrace_brokers", "Registered brokers, by state.");
+    let Some(image) = phase.catalog().map(|it| it.image) else { return };
+    for (name, state) in [
+        ("active", BrokerState::Active),
+        ("fenced", BrokerState::Fenced),
+        ("stopped", BrokerState::Stopped),
+    ] {
+        let standings = image.brokers().filter_map(|it| image.standing(it.id));
+        brokers.add(&[("state", name)], standings.filter(|it| it.state == state).count());
+    }
+}
