@@ -5,6 +5,7 @@ mod log_dump;
 mod log_verify;
 mod logging;
 mod serve;
+mod try_cluster;
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
@@ -22,6 +23,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run a broker until SIGTERM or Ctrl-C
     Serve(serve::Args),
+    /// Run three brokers on loopback, for trying a cluster out, until SIGTERM or Ctrl-C
+    TryCluster(try_cluster::Args),
     /// Work with settings
     #[command(subcommand)]
     Config(ConfigCommand),
@@ -59,6 +62,7 @@ enum LogCommand {
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Serve(args) => serve::run(args),
+        Command::TryCluster(args) => try_cluster::run(&args),
         Command::Config(ConfigCommand::Check { file }) => config_check::run(&file),
         Command::Log(LogCommand::Verify { dir }) => log_verify::run(&dir),
         Command::Log(LogCommand::Dump { file, json }) => log_dump::run(&file, json),
