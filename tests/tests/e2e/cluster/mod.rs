@@ -1,8 +1,11 @@
 //! Several brokers. The rules are tested on virtual time in the server, and kills in `tests/interop`.
 
+mod admin;
 mod failover;
 mod followers;
+mod metrics;
 mod replication;
+mod trying;
 
 use kafka_protocol::ResponseError;
 use tailrace_tests::batches::batch;
