@@ -12,7 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::permit::denial;
 use super::response::{Hangup, Outgoing, ReplyTo};
-use super::{acls, control};
+use super::{acls, control, replica_dirs};
 use crate::wire::Request;
 
 pub fn answer(to: ReplyTo, request: Request, error: ResponseError) -> Result<Outgoing, Hangup> {
@@ -95,6 +95,7 @@ pub fn answer(to: ReplyTo, request: Request, error: ResponseError) -> Result<Out
         Request::DescribeAcls(_) => out.push(to, &acls::refuse_describe(refusal)),
         Request::CreateAcls(it) => out.push(to, &acls::refuse_create(&it, refusal)),
         Request::DeleteAcls(it) => out.push(to, &acls::refuse_delete(&it, refusal)),
+        Request::AlterReplicaLogDirs(it) => out.push(to, &replica_dirs::refuse(it, error)),
         Request::ElectLeaders(it) => out.push(to, &control::refuse_elect(it, to.version, refusal)),
         Request::AlterPartitionReassignments(it) => {
             out.push(to, &control::refuse_reassign(it, refusal))

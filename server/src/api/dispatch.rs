@@ -12,7 +12,7 @@ use super::permit::Permit;
 use super::response::{Hangup, Outgoing, ReplyTo};
 use super::{
     acls, api_versions, configs, control, credentials, denied, fetch, groups, logs, metadata,
-    needs, offsets, produce, producer_id, quotas, sasl, topics,
+    needs, offsets, produce, producer_id, quotas, replica_dirs, sasl, topics,
 };
 use crate::cluster::QuotaKind;
 use crate::quota::timed;
@@ -87,6 +87,7 @@ async fn handle(
         Request::DescribeLogDirs(it) => {
             out.push(to, &logs::describe_dirs(shard, &permit, it).await)?
         }
+        Request::AlterReplicaLogDirs(it) => out.push(to, &replica_dirs::alter(shard, it).await)?,
         Request::ApiVersions(it) => out.push(to, &api_versions::answer(&it, version))?,
         Request::Metadata(it) => {
             out = off_shard(

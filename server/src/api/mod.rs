@@ -21,6 +21,7 @@ mod permit;
 mod produce;
 mod producer_id;
 mod quotas;
+mod replica_dirs;
 mod response;
 mod sasl;
 mod senders;

@@ -56,6 +56,7 @@ fn needs(request: &Request) -> (Gate<'_>, Each) {
         Request::CreatePartitions(_) => (Open, Each::of(&[(Topic, Alter)])),
         Request::DeleteRecords(_) => (Open, Each::of(&[(Topic, Delete)])),
         Request::DescribeLogDirs(_) => (cluster(Describe), DESCRIBED),
+        Request::AlterReplicaLogDirs(_) => (cluster(Alter), NONE),
 
         Request::FindCoordinator(_) => {
             (Open, Each::of(&[(Group, Describe), (TransactionalId, Describe), (Cluster, ClusterAction)]))

@@ -329,6 +329,9 @@ apis! {
         field("cursor", Optional(&[field("topic_name", STRING), field("partition_index", INT32)])),
     ];
     DescribeLogDirs(DescribeLogDirsRequest), 1..=4, [field("topics", PARTITIONS_BY_TOPIC)];
+    AlterReplicaLogDirs(AlterReplicaLogDirsRequest), 1..=2, [
+        field("dirs", Array(&Struct(&[field("path", STRING), field("topics", PARTITIONS_BY_TOPIC)]))),
+    ];
     DescribeConfigs(DescribeConfigsRequest), 1..=4, [
         field("resources", Array(&Struct(&[
             field("resource_type", INT8),

@@ -77,6 +77,7 @@ fn served(client: &Client) -> Vec<(i16, [i16; 2], [i16; 2])> {
         row::<DescribeAclsRequest>(client),
         row::<CreateAclsRequest>(client),
         row::<DeleteAclsRequest>(client),
+        row::<AlterReplicaLogDirsRequest>(client),
         row::<ElectLeadersRequest>(client),
         row::<AlterPartitionReassignmentsRequest>(client),
         row::<ListPartitionReassignmentsRequest>(client),

@@ -1,11 +1,14 @@
 //! The requests that steer a cluster, and what a lone broker makes of them.
 
+use std::path::Path;
+
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
 };
 use kafka_protocol::messages::list_partition_reassignments_request::ListPartitionReassignmentsTopics;
 use kafka_protocol::messages::*;
+use tailrace_server::Broker;
 use tailrace_tests::requests::name;
 use tailrace_tests::{Backend, Client, TestBroker, Topic, outcome};
 
@@ -40,6 +43,21 @@ pub fn listing(topic: &Topic, partitions: &[i32]) -> ListPartitionReassignmentsR
         .with_name(topic.name.clone())
         .with_partition_indexes(partitions.to_vec());
     ListPartitionReassignmentsRequest::default().with_topics(Some(vec![wanted]))
+}
+
+pub fn relocation(path: &str, topic: &Topic, partitions: &[i32]) -> AlterReplicaLogDirsRequest {
+    let wanted = alter_replica_log_dirs_request::AlterReplicaLogDirTopic::default()
+        .with_name(topic.name.clone())
+        .with_partitions(partitions.to_vec());
+    let dir = alter_replica_log_dirs_request::AlterReplicaLogDir::default()
+        .with_path(path.to_owned().into());
+    AlterReplicaLogDirsRequest::default().with_dirs(vec![dir.with_topics(vec![wanted])])
+}
+
+/// Asks for partition 0 to be in a directory.
+pub fn relocate(client: &mut Client, path: &Path, topic: &Topic) -> Result<(), ResponseError> {
+    let response = client.call(&relocation(path.to_str().unwrap(), topic, &[0]));
+    outcome(response.results[0].partitions[0].error_code, ())
 }
 
 pub fn quorum() -> DescribeQuorumRequest {
@@ -92,4 +110,20 @@ fn lone_broker_is_its_own_quorum_and_cannot_be_unregistered() {
 
     assert_eq!(client.call(&unregistration(1)).error_code, InvalidRequest.code());
     assert_eq!(elect(&mut client, PREFERRED, &topic), Err(ElectionNotNeeded));
+}
+
+#[test]
+fn replica_is_confirmed_in_its_directory_and_not_moved_to_another() {
+    let parent = tempfile::tempdir().unwrap();
+    let dirs = ["a", "b"].map(|it| parent.path().join(it));
+    let list = format!("{},{}", dirs[0].display(), dirs[1].display());
+    let broker = Broker::builder().set("log.dirs", list).listen("127.0.0.1:0").start().unwrap();
+    let mut client = Client::connect(&broker.bootstrap_servers());
+    let topic = client.create_topic(1, &[]);
+    let holding = || dirs.each_ref().map(|it| topic.directory(it, 0).exists());
+    let before = holding();
+    let answers = dirs.each_ref().map(|it| relocate(&mut client, it, &topic));
+    assert_eq!(answers, before.map(|holds| if holds { Ok(()) } else { Err(PolicyViolation) }));
+    assert_ne!(before[0], before[1]);
+    assert_eq!(holding(), before);
 }

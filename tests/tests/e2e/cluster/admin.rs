@@ -145,11 +145,14 @@ fn throttled_move_is_listed_everywhere_and_ends_when_the_throttle_is_lifted() {
         client.produce(&topic, 0, of_size(900_000)).unwrap();
     }
     throttle(&mut cluster.client(3), 3, Some("100")).unwrap();
+    let confirm = |node| relocate(&mut cluster.client(node), &cluster.data_dir(node), &topic);
+    assert_eq!([1, 2, 3].map(confirm), [Ok(()), Ok(()), Err(ReplicaNotAvailable)]);
     assert_eq!(reassign(&mut client, &topic, Some(&[3, 1]), false), Ok(()));
     for node in [3, 2, 1] {
         let listed = moving(&mut cluster.client(node), &topic);
         assert_eq!(listed, Some([vec![3, 1, 2], vec![3], vec![2]]), "on {node}");
     }
+    assert_eq!(confirm(3), Ok(()));
     let all = client.call(&ListPartitionReassignmentsRequest::default().with_topics(None));
     assert_eq!(all, client.call(&listing(&topic, &[0])));
 

@@ -43,6 +43,12 @@ pub fn reassignments(side: &mut Side) {
     side.sweep("no partitions", 0, &reassignment(&topic, &[]));
     side.sweep("no topics", 0, &AlterPartitionReassignmentsRequest::default());
 
+    let dir = side.client.call(&DescribeLogDirsRequest::default()).results.remove(0).log_dir;
+    side.sweep("same directory", 1, &relocation(&dir, &topic, &[1, 0, 0, 2]));
+    side.sweep("unknown directory", 1, &relocation("/nowhere", &topic, &[0, 2]));
+    side.sweep("directory of missing", 1, &relocation(&dir, &missing, &[0]));
+    side.sweep("directory of nothing", 1, &relocation(&dir, &topic, &[]));
+
     side.sweep("list", 0, &listing(&topic, &[0, 2]));
     side.sweep("list missing", 0, &listing(&missing, &[0]));
     side.sweep("list all", 0, &ListPartitionReassignmentsRequest::default().with_topics(None));

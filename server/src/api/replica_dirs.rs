@@ -1,0 +1,96 @@
+//! AlterReplicaLogDirs. It confirms that a replica is in a directory, and moves nothing.
+//!
+//! The file that `kafka-reassign-partitions` prints for a rollback names each replica's directory, so
+//! the tool cannot run it without this.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::messages::alter_replica_log_dirs_response::{
+    AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
+};
+use kafka_protocol::messages::{
+    AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse, TopicName,
+};
+
+use super::context::ShardContext;
+use crate::partition::{LogDirs, TopicRef};
+
+/// What is wanted for each partition.
+type Asked<T> = IndexMap<TopicName, IndexMap<i32, T>>;
+
+pub async fn alter(
+    shard: &ShardContext,
+    request: AlterReplicaLogDirsRequest,
+) -> AlterReplicaLogDirsResponse {
+    let asked = by_partition(request, |path| find_dir(&shard.partitions.dirs, path));
+    let catalog = shard.partitions.catalog();
+    let wishes = Vec::from_iter(asked.iter().flat_map(|(name, dirs)| {
+        let entry = catalog.topic(&TopicRef::Name(name.0.clone()));
+        dirs.iter().map(move |(&index, &dir)| {
+            let (dir, entry) = (dir?, entry?);
+            entry.meta.partition(index).ok_or(UnknownTopicOrPartition)?;
+            // The tool asks again until a reassignment has brought the replica here.
+            Ok((entry.replica(index).ok_or(ReplicaNotAvailable)?, dir))
+        })
+    }));
+    let places = Vec::from_iter(wishes.iter().flatten().map(|&(place, _)| place));
+    let mut footprints = shard.partitions.footprints(&places).await.into_iter();
+    let results = wishes.into_iter().map(|wish| {
+        let (_, dir) = wish?;
+        match footprints.next() {
+            Some(Ok(footprint)) if footprint.dir == dir => Ok(()),
+            Some(Ok(_)) => Err(PolicyViolation),
+            Some(Err(KafkaStorageError)) => Err(KafkaStorageError),
+            _ => Err(ReplicaNotAvailable),
+        }
+    });
+    respond(asked, results)
+}
+
+pub fn refuse(
+    request: AlterReplicaLogDirsRequest,
+    code: ResponseError,
+) -> AlterReplicaLogDirsResponse {
+    respond(by_partition(request, |_| ()), std::iter::repeat(Err(code)))
+}
+
+/// As in Kafka, a partition that is named twice is answered once, for its last directory.
+fn by_partition<T: Copy>(
+    request: AlterReplicaLogDirsRequest,
+    find: impl Fn(&str) -> T,
+) -> Asked<T> {
+    let mut asked = Asked::new();
+    for dir in request.dirs {
+        let found = find(&dir.path);
+        for topic in dir.topics.into_iter().filter(|it| !it.partitions.is_empty()) {
+            let wishes = topic.partitions.into_iter().map(|index| (index, found));
+            asked.entry(topic.name).or_default().extend(wishes);
+        }
+    }
+    asked
+}
+
+fn find_dir(dirs: &LogDirs, path: &str) -> Result<usize, ResponseError> {
+    let is_named = |own: &Path| std::path::absolute(own).is_ok_and(|it| it == Path::new(path));
+    let found = dirs.iter().enumerate().find(|(_, dir)| is_named(&dir.path));
+    let (index, dir) = found.ok_or(LogDirNotFound)?;
+    dir.is_online().then_some(index).ok_or(KafkaStorageError)
+}
+
+fn respond<T>(
+    asked: Asked<T>,
+    mut results: impl Iterator<Item = Result<(), ResponseError>>,
+) -> AlterReplicaLogDirsResponse {
+    let topics = asked.into_iter().map(|(name, partitions)| {
+        let partitions = partitions.into_keys().zip(&mut results).map(|(index, result)| {
+            AlterReplicaLogDirPartitionResult::default()
+                .with_partition_index(index)
+                .with_error_code(result.err().map_or(0, |code| code.code()))
+        });
+        let result = AlterReplicaLogDirTopicResult::default().with_topic_name(name);
+        result.with_partitions(partitions.collect())
+    });
+    AlterReplicaLogDirsResponse::default().with_results(topics.collect())
+}
