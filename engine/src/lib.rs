@@ -66,8 +66,9 @@ pub mod internal {
     pub use crate::device::{Class, Device, DeviceLoad, Gate, Reader};
     pub use crate::histogram::{BUCKET_BOUNDS_US, Histogram};
     pub use crate::io::{
-        Devices, Disk, Faults, FaultyDisk, File, FileRange, Io, Lane, OpenMode, Socket, Space,
-        allow_huge_pages, choose_cores, host_name, listen, open_file_limit, raise_open_file_limit,
+        Devices, Disk, Faults, FaultyDisk, File, FileRange, Io, Lane, OpenMode, Pool, Socket,
+        Space, allow_huge_pages, choose_cores, host_name, listen, open_file_limit,
+        raise_open_file_limit,
     };
     pub use crate::log::{
         Appending, Commit, LogContext, Scanner, ShardLog, Upkeep, Verified, Watcher, verify,

@@ -41,6 +41,7 @@ pub use gather::Gather;
 pub use host::{
     allow_huge_pages, available_memory_bytes, choose_cores, open_file_limit, raise_open_file_limit,
 };
+pub use pool::Pool;
 pub use shard_io::Io;
 pub use socket::{Socket, listen};
 pub use sys::{enter_shard_thread, host_name};

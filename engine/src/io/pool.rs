@@ -11,6 +11,7 @@ use super::sys;
 
 type Job = Box<dyn FnOnce() + Send>;
 
+/// See the module. Its threads run on `cores`, or with none given, anywhere.
 pub struct Pool {
     name: &'static str,
     max_threads: usize,
@@ -29,6 +30,7 @@ struct State {
 }
 
 impl Pool {
+    /// One whose threads have the usual priority.
     pub fn new(name: &'static str, max_threads: usize, cores: &[usize]) -> Arc<Pool> {
         Pool::build(name, max_threads, cores, false)
     }

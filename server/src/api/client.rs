@@ -13,7 +13,7 @@ use super::context::{Caller, ShardContext};
 use super::fetch::{Fetcher, Sessions};
 use super::pace::ClientPace;
 use super::response::Hangup;
-use super::senders::Enrolment;
+
 use crate::cluster::QuotaKind;
 use crate::observe::ThrottleKind;
 use crate::partition::{ColdReader, ColdReads};
@@ -24,8 +24,7 @@ const ANONYMOUS: &str = "ANONYMOUS";
 
 pub struct Client {
     caller: Caller,
-    /// Made from `caller` before its first request, if ACLs are on.
-    enrolment: Option<Enrolment>,
+
     is_encrypted: bool,
     sessions: Sessions,
     cold: ColdReads,
@@ -53,7 +52,7 @@ impl Client {
         Client {
             is_encrypted,
             caller: Caller { listener, principal, client_id: Arc::default(), host },
-            enrolment: None,
+
             sessions: Sessions::default(),
             cold: ColdReads::default(),
             pace: None,
@@ -73,7 +72,6 @@ impl Client {
     pub fn authenticate(&mut self, principal: Arc<str>) {
         if self.caller.principal != principal {
             (self.caller.principal, self.quotas_version, self.pace) = (principal, None, None);
-            self.enrolment = None;
         }
     }
 
@@ -119,9 +117,7 @@ impl Client {
             (self.caller.client_id, self.quotas_version) = (client_id.into(), None);
             self.pace = None;
         }
-        if shard.node.authorizer.is_some() && self.enrolment.is_none() {
-            self.enrolment = shard.senders.enrol((self.caller.principal.clone(), self.caller.host));
-        }
+
         self.follow_quotas(shard).await
     }
 

@@ -10,7 +10,6 @@ use tailrace_engine::internal::{Reader, ShardHandle};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, watch};
 
-use super::senders::Senders;
 use crate::acl::{Access, Authorizer};
 use crate::cluster::{Cluster, Refusal};
 use crate::config::Settings;
@@ -117,7 +116,6 @@ pub struct ShardContext {
     pub partitions: Rc<Partitions>,
     pub appends: Appends,
     pub timings: Arc<Timings>,
-    pub(super) senders: Senders,
 }
 
 impl ShardContext {
@@ -125,7 +123,7 @@ impl ShardContext {
         let appends =
             Appends::new(partitions.clone(), node.control.clone(), node.bulk_turns.clone());
         let timings = node.meters.timings(partitions.shard()).clone();
-        ShardContext { node, partitions, appends, timings, senders: Senders::default() }
+        ShardContext { node, partitions, appends, timings }
     }
 
     /// What a user may do from this address, by the ACLs now in effect.

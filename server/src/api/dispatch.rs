@@ -65,7 +65,7 @@ async fn handle(
     let (mut out, version, mut for_bytes) = (Outgoing::default(), to.version, None);
     match request {
         Request::Produce(it) => {
-            let mut producing = produce::start(shard, Some(permit), to, it).await;
+            let mut producing = produce::start(shard, &permit, to, it).await;
             producing.ready().await;
             producing.finish(&mut out)?;
         }
@@ -109,7 +109,7 @@ async fn handle(
             out = off_shard(shard, client, to, topics::delete(node(), permit, it)).await?
         }
         Request::InitProducerId(it) => {
-            out = off_shard(shard, client, to, producer_id::init(node(), it)).await?
+            out = off_shard(shard, client, to, producer_id::init(node(), permit, it)).await?
         }
         Request::JoinGroup(_) | Request::SyncGroup(_) => {
             let mut task =

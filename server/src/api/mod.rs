@@ -24,7 +24,7 @@ mod quotas;
 mod replica_dirs;
 mod response;
 mod sasl;
-mod senders;
+
 mod topics;
 
 pub use api_versions::too_new as answer_too_new_api_versions;

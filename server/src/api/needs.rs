@@ -9,15 +9,13 @@ use kafka_protocol::messages::BrokerId;
 use super::permit::{Each, Permit};
 use crate::acl::{Access, Resource};
 use crate::cluster::Operation::{self, *};
-use crate::cluster::ResourceKind::{self, Cluster, Group, Topic, TransactionalId};
+use crate::cluster::ResourceKind::{Cluster, Group, Topic, TransactionalId};
 use crate::wire::Request;
 
 /// What the request as a whole needs.
 enum Gate<'a> {
     Open,
     On(Operation, Resource<'a>),
-    /// The first on the cluster, or else the second on any resource of that kind.
-    ClusterOrSome(Operation, Operation, ResourceKind),
 }
 
 /// Pipelined produce requests take this without [`admit`].
@@ -25,7 +23,7 @@ pub const PRODUCE: Each = Each::of(&[(Topic, Write)]);
 
 #[rustfmt::skip]
 fn needs(request: &Request) -> (Gate<'_>, Each) {
-    use Gate::{ClusterOrSome, On, Open};
+    use Gate::{On, Open};
     const NONE: Each = Each::of(&[]);
     const DESCRIBED: Each = Each::of(&[(Topic, Describe)]);
     const READ: Each = Each::of(&[(Topic, Read)]);
@@ -41,13 +39,11 @@ fn needs(request: &Request) -> (Gate<'_>, Each) {
             (Open, NONE.or_cluster(ClusterAction))
         }
         Request::Fetch(_) => (Open, READ),
-        Request::ListOffsets(it) if is_replica(it.replica_id) => (Open, DESCRIBED.and_cluster(ClusterAction)),
         Request::ListOffsets(_) => (Open, DESCRIBED),
-        Request::OffsetForLeaderEpoch(it) if is_replica(it.replica_id) => (Open, NONE.or_cluster(ClusterAction)),
         Request::OffsetForLeaderEpoch(_) => (Open, DESCRIBED.or_cluster(ClusterAction)),
         Request::InitProducerId(it) => match &it.transactional_id {
             Some(id) => (On(Write, Resource::transactional_id(id)), NONE),
-            None => (ClusterOrSome(IdempotentWrite, Write, Topic), NONE),
+            None => (Open, PRODUCE.or_cluster(IdempotentWrite)),
         },
 
         Request::Metadata(_) | Request::DescribeTopicPartitions(_) => (Open, DESCRIBED),
@@ -97,6 +93,9 @@ fn needs(request: &Request) -> (Gate<'_>, Each) {
 /// Also what a Metadata request needs in order to create a topic.
 pub const CREATE_TOPICS: Each = Each::of(&[(Topic, Create)]).or_cluster(Create);
 
+/// What DeleteTopics needs before it looks a name up.
+pub const SEE_DELETED: Each = Each::of(&[(Topic, Describe)]).or_cluster(Delete);
+
 /// What CreateTopics needs in order to show a new topic's size and settings.
 pub const SHOW_CREATED: Each = Each::of(&[(Topic, DescribeConfigs)]);
 
@@ -106,11 +105,6 @@ pub fn admit(access: Access, request: &Request) -> Result<Permit, ResponseError>
     match gate {
         Gate::Open => {}
         Gate::On(operation, resource) => access.check(operation, resource)?,
-        Gate::ClusterOrSome(on_cluster, operation, kind) => {
-            if !access.allows_on_some(operation, kind) {
-                access.check(on_cluster, Resource::CLUSTER)?;
-            }
-        }
     }
     Ok(Permit::new(access, each))
 }

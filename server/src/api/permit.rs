@@ -16,22 +16,16 @@ pub const DENIED: &str = "Authorization failed.";
 pub struct Each {
     by_kind: &'static [(ResourceKind, Operation)],
     or_cluster: Option<Operation>,
-    and_cluster: Option<Operation>,
 }
 
 impl Each {
     pub const fn of(by_kind: &'static [(ResourceKind, Operation)]) -> Each {
-        Each { by_kind, or_cluster: None, and_cluster: None }
+        Each { by_kind, or_cluster: None }
     }
 
     /// This operation on the cluster is enough for every resource.
     pub const fn or_cluster(self, operation: Operation) -> Each {
         Each { or_cluster: Some(operation), ..self }
-    }
-
-    /// This operation on the cluster is needed as well.
-    pub const fn and_cluster(self, operation: Operation) -> Each {
-        Each { and_cluster: Some(operation), ..self }
     }
 }
 
@@ -68,6 +62,16 @@ impl Permit {
         self.check(resource).map_err(denial)
     }
 
+    /// For a request that needs any one resource of a kind. It may read every ACL, so it is not for shards.
+    pub fn check_some(&self) -> Result<(), ResponseError> {
+        let is_enough = |&(kind, operation)| self.access.allows_on_some(operation, kind);
+        let on_cluster = |operation| self.access.allows(operation, Resource::CLUSTER);
+        if self.each.or_cluster.is_some_and(on_cluster) || self.each.by_kind.iter().any(is_enough) {
+            return Ok(());
+        }
+        self.check(Resource::CLUSTER)
+    }
+
     /// Whether a listing may include this resource. Nothing is logged.
     pub fn shows(&self, resource: Resource<'_>) -> bool {
         self.judge(resource, |operation, resource| self.access.allows(operation, resource))
@@ -81,13 +85,12 @@ impl Permit {
         if self.access.is_full() {
             return true;
         }
-        let Each { by_kind, or_cluster, and_cluster } = self.each;
+        let Each { by_kind, or_cluster } = self.each;
         let Some(&(_, operation)) = by_kind.iter().find(|(kind, _)| *kind == resource.kind) else {
             return or_cluster.is_some_and(|it| allows(it, Resource::CLUSTER));
         };
         or_cluster.is_some_and(|it| self.access.allows(it, Resource::CLUSTER))
-            || (and_cluster.is_none_or(|it| allows(it, Resource::CLUSTER))
-                && allows(operation, resource))
+            || allows(operation, resource)
     }
 
     /// [`Permit::check`] for a topic that was named by its id. To a caller who may not describe the

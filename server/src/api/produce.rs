@@ -10,12 +10,12 @@ use kafka_protocol::messages::produce_response::{
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use tailrace_engine::{Batch, BatchError, Compression};
 
-use super::context::ShardContext;
+use super::context::{Caller, ShardContext};
 use super::fields::{topic_ref, understood};
 use super::needs::PRODUCE;
 use super::permit::Permit;
 use super::response::{Hangup, Outgoing, ReplyTo};
-use crate::acl::Access;
+
 use crate::observe::{RequestKind, Stages};
 use crate::partition::{Acked, Acks, BatchRefusal, Gathering, TopicRef};
 
@@ -32,23 +32,21 @@ pub struct Producing {
     pub throttle_time_ms: i32,
 }
 
-/// [`start`], for the caller whose connection is running. An unknown one may write nothing.
+/// [`start`], for a request that has not been through `needs::admit`.
 pub async fn start_pipelined(
     shard: &ShardContext,
+    caller: &Caller,
     to: ReplyTo,
     request: ProduceRequest,
 ) -> Producing {
-    let access = match shard.node.authorizer {
-        None => Some(Access::FULL),
-        Some(_) => shard.senders.current().map(|(user, host)| shard.access(&user, host)),
-    };
-    start(shard, access.map(|access| Permit::new(access, PRODUCE)), to, request).await
+    let permit = Permit::new(shard.access(&caller.principal, caller.host), PRODUCE);
+    start(shard, &permit, to, request).await
 }
 
 /// Checks the batches and queues them, behind those of the requests started before.
 pub async fn start(
     shard: &ShardContext,
-    permit: Option<Permit>,
+    permit: &Permit,
     to: ReplyTo,
     request: ProduceRequest,
 ) -> Producing {
@@ -57,10 +55,7 @@ pub async fn start(
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for topic in request.topic_data {
         let named = topic_ref(&topic.name, topic.topic_id, to.version);
-        let entry = permit
-            .as_ref()
-            .ok_or(ResponseError::TopicAuthorizationFailed)
-            .and_then(|permit| permit.topic(&catalog, &named));
+        let entry = permit.topic(&catalog, &named);
         let mut partitions = Vec::with_capacity(topic.partition_data.len());
         for partition in topic.partition_data {
             let bytes = partition.records.unwrap_or_default();

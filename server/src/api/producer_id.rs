@@ -6,10 +6,16 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 
 use super::context::Node;
+use super::permit::Permit;
 
-pub async fn init(node: Arc<Node>, request: InitProducerIdRequest) -> InitProducerIdResponse {
+pub async fn init(
+    node: Arc<Node>,
+    permit: Permit,
+    request: InitProducerIdRequest,
+) -> InitProducerIdResponse {
     let is_half_named = (request.producer_id.0 == -1) != (request.producer_epoch == -1);
     let id = match request.transactional_id {
+        None if permit.check_some().is_err() => Err(ResponseError::ClusterAuthorizationFailed),
         _ if is_half_named => Err(ResponseError::InvalidRequest),
         Some(id) if id.is_empty() => Err(ResponseError::InvalidRequest),
         Some(_) => Err(ResponseError::UnsupportedVersion),

@@ -36,10 +36,7 @@ impl SaslExchange {
             }
             return Ok((out, step.err()));
         }
-        let too_early = |key: i16| {
-            let name = ApiKey::try_from(key).map_or(format!("API {key}"), |it| format!("{it:?}"));
-            Hangup(format!("it sent {name} without authenticating, and this listener needs SASL"))
-        };
+
         let (header, request) = match wire::decode(frame) {
             Ok(decoded) => decoded,
             Err(WireError::UnsupportedVersion {
@@ -77,7 +74,7 @@ impl SaslExchange {
                 out.push(to, &response)?;
                 step.err()
             }
-            _ => return Err(too_early(header.request_api_key)),
+            _ => return Err(Hangup("it sent a request that is no part of a SASL exchange".into())),
         };
         Ok((out, failure))
     }

@@ -20,12 +20,11 @@ use kafka_protocol::protocol::StrBytes;
 use uuid::Uuid;
 
 use super::context::Node;
-use super::needs::SHOW_CREATED;
+use super::needs::{SEE_DELETED, SHOW_CREATED};
 use super::permit::{Permit, denial};
 use crate::acl::Resource;
 use crate::cluster::{
-    MorePartitions, NewTopic, NodeId, Operation, Refusal, Topic, TopicId, check_topic_name,
-    is_internal,
+    MorePartitions, NewTopic, NodeId, Refusal, Topic, TopicId, check_topic_name, is_internal,
 };
 use crate::config::{Edit, Objection, Settings, Target};
 
@@ -292,14 +291,11 @@ pub async fn delete(
             _ if name.is_some() != id.is_nil() => {
                 Err(invalid("Give either a topic's name or its id."))
             }
-            Some(name) => match image.named(name) {
-                Err(unknown)
-                    if permit.access.allows(Operation::Describe, Resource::topic(name)) =>
-                {
-                    Err(unknown)
-                }
-                found => permit.require(Resource::topic(name)).and(found).map(|topic| topic.id),
-            },
+            Some(name) => {
+                let resource = Resource::topic(name);
+                let found = permit.to(SEE_DELETED).require(resource).and(image.named(name));
+                found.and_then(|topic| permit.require(resource).map(|()| topic.id))
+            }
             None => {
                 let unknown = || {
                     Refusal::new(

@@ -321,7 +321,8 @@ impl Connection<'_> {
             if !self.client.admit_produce(context, size_bytes) {
                 Box::pin(self.hold_produce(request.acks != 0)).await?;
             }
-            let mut producing = api::start_produce(context, (&header).into(), request).await;
+            let mut producing =
+                api::start_produce(context, self.client.caller(), (&header).into(), request).await;
             producing.throttle_time_ms = self.client.charge_produce(context, size_bytes);
             self.producing.push_back(producing);
             return Ok(());

@@ -56,7 +56,6 @@ impl Acceptor {
 
     /// Loads the files again whenever their content changes. It does not return.
     pub async fn follow_files(self: Arc<Self>) {
-        self.off_thread(Acceptor::warn_if_exposed).await;
         let (mut in_use, mut seen) = (self.first.clone(), Ok(self.first.clone()));
         let (mut steady_polls, mut complaint) = (0, None);
         loop {

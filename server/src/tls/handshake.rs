@@ -1,4 +1,4 @@
-//! Runs handshakes. A task waits for the socket, and a few blocking threads do the arithmetic, so
+//! Runs handshakes. A task waits for the socket, and a few threads do the arithmetic, so
 //! neither a slow client nor a crowd holds up the runtime.
 
 use std::io::{self, ErrorKind, Read, Write};
@@ -6,9 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::ServerConnection;
+use tailrace_engine::internal::Pool;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::acceptor::Acceptor;
@@ -19,7 +20,10 @@ const LINGER: Duration = Duration::from_millis(500);
 
 /// What all of a broker's handshakes share.
 pub struct Handshakes {
-    threads: Arc<Semaphore>,
+    /// At a low priority, so that a crowd of new clients takes little of a core that a shard wants.
+    threads: Arc<Pool>,
+    /// One for each thread, which bounds the pool's queue.
+    turns: Arc<Semaphore>,
     timeout: Duration,
 }
 
@@ -31,7 +35,8 @@ pub struct Established {
 
 impl Handshakes {
     pub fn new(threads: usize, timeout: Duration) -> Handshakes {
-        Handshakes { threads: Arc::new(Semaphore::new(threads)), timeout }
+        let turns = Arc::new(Semaphore::new(threads));
+        Handshakes { threads: Pool::polite("handshake", threads, &[]), turns, timeout }
     }
 
     /// The error is `None` for a peer that never sent anything.
@@ -57,13 +62,14 @@ impl Handshakes {
         let mut session = acceptor.session()?;
         loop {
             receive(&mut session, stream).await?;
-            let turn = self.threads.clone().acquire_owned().await.map_err(io::Error::other)?;
+            let turn = self.turns.clone().acquire_owned().await.map_err(io::Error::other)?;
             let acceptor = acceptor.clone();
-            let step = tokio::task::spawn_blocking(move || {
+            let (done, step) = oneshot::channel();
+            self.threads.submit(Box::new(move || {
                 let progress = advance(&mut session, &acceptor);
                 drop(turn);
-                (session, progress)
-            });
+                let _ = done.send((session, progress));
+            }));
             let progress;
             (session, progress) = step.await.map_err(io::Error::other)?;
             // After a failure, this sends the alert.
@@ -74,6 +80,13 @@ impl Handshakes {
                 return Ok(Established { session, principal });
             }
         }
+    }
+}
+
+impl Drop for Handshakes {
+    /// It waits for one step of a handshake at most.
+    fn drop(&mut self) {
+        self.threads.stop();
     }
 }
 

@@ -8,6 +8,7 @@ use kafka_protocol::messages::FetchRequest;
 use tailrace_engine::internal::Reader;
 
 use crate::acl::Resource;
+use crate::api::context::ShardContext;
 use crate::api::permit::Permit;
 use crate::cluster::{BrokerEpoch, NodeId, Operation};
 use crate::partition::{
@@ -16,19 +17,19 @@ use crate::partition::{
 
 /// The broker that a fetch is from, or `None` for a consumer's.
 ///
-/// Only a claim with a broker epoch counts, as every follower of ours makes. Clients that send a bare
-/// replica id are served as consumers.
+/// Only a claim with a broker epoch counts, as every follower of ours makes. Some clients send a bare
+/// replica id, and are served as consumers unless ACLs are on: then it has passed them as a follower's.
 pub fn identify(
     request: &FetchRequest,
     (permit, listener): (&Permit, &str),
-    shared: &Replication,
+    shard: &ShardContext,
     catalog: &Catalog,
 ) -> Result<Option<Follower>, ResponseError> {
-    let claim = &request.replica_state;
+    let (claim, shared) = (&request.replica_state, &shard.partitions.replication);
     let (node, epoch) = (NodeId(claim.replica_id.0), BrokerEpoch(claim.replica_epoch));
-    if node.0 < 0
-        || epoch.0 < 0
+    if node.0.max(request.replica_id.0) < 0
         || !permit.access.allows(Operation::ClusterAction, Resource::CLUSTER)
+        || (epoch.0 < 0 && shard.node.authorizer.is_none())
     {
         return Ok(None);
     }

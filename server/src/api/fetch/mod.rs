@@ -48,7 +48,7 @@ pub async fn answer(
     let started = Instant::now();
     let config = shard.node.settings.broker();
     let (catalog, replication) = (shard.partitions.catalog(), &shard.partitions.replication);
-    let identified = follower::identify(&request, (permit, listener), replication, &catalog);
+    let identified = follower::identify(&request, (permit, listener), shard, &catalog);
     let follower = identified.unwrap_or(None);
     *is_exempt = follower.is_some();
     let (mut quota, slots, kind) = match follower {
@@ -93,7 +93,8 @@ pub async fn answer(
             .filter(|(known, _)| *known == topic)
             .map_or_else(|| permit.topic(&catalog, topic), |it| it.1);
         last = Some((topic, entry));
-        identified.and(Ok((entry?.place(index, believed)?, wanted)))
+        let place = entry?.place(index, believed)?;
+        identified.map(|_| (place, wanted))
     });
     let mut items: Vec<_> = items.collect();
     let treatment = follower

@@ -55,7 +55,7 @@ const NETWORK: &[Setting] = &[
     )
     .rule(rules::protocol_map)
     .per_broker()
-    .help("`NAME:PROTOCOL` for each listener. A client listener must be `PLAINTEXT`."),
+    .help("`NAME:PROTOCOL` for each listener. "),
     list("controller.listener.names", "")
         .help("The listeners that are not for clients. A lone broker does not bind them."),
     int("socket.request.max.bytes", "104857600")

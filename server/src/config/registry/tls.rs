@@ -15,6 +15,9 @@ const HONOURED: &[Setting] = &[
         .any_case()
         .per_broker()
         .help("The file's content decides how it is read, whichever of these is set. A true JKS file is refused."),
+    string("ssl.endpoint.identification.algorithm", "https")
+        .per_broker()
+        .help("Empty turns off the check that another node's certificate names its host."),
     password("ssl.keystore.password").per_broker().help("Opens a PKCS12 key store."),
     password("ssl.keystore.key").per_broker().help("The broker's key as PEM text, in place of a file."),
     password("ssl.keystore.certificate.chain")
@@ -66,11 +69,7 @@ pub(super) const GROUPS: &[Group] = &[
         status: Status::NoEffect("ssl.enabled.protocols alone chooses the versions"),
         settings: &[string("ssl.protocol", "TLSv1.3").per_broker()],
     },
-    Group {
-        title: "Outgoing TLS",
-        status: Status::NoEffect("this version opens no TLS connections to other brokers"),
-        settings: &[string("ssl.endpoint.identification.algorithm", "https").per_broker()],
-    },
+    
     Group {
         title: "Checks on renewed certificates",
         status: Status::NoEffect("it guards changes through the admin API, and certificates are renewed only in their files"),

@@ -2,6 +2,7 @@
 
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::*;
+use tailrace_tests::batches::batch;
 use tailrace_tests::{Backend, Client, Topic, eventually, requests};
 
 use super::rig::*;
@@ -143,4 +144,45 @@ fn creator_sees_the_settings_only_with_the_right_to_describe_them() {
     );
     assert_eq!((shut.num_partitions, shut.configs), (-1, Some(Vec::new())));
     assert!(!make("shut_1").error_message.unwrap().contains("shut.1"));
+}
+
+#[test]
+fn topic_that_may_not_be_described_cannot_be_deleted_by_name() {
+    let Rig { root, alice, .. } = &mut Rig::start(Backend::Epoll);
+    let (topic, absent) = (root.create_topic(1, &[]), requests::unique_name());
+    let hide = |name: &TopicName| allow(DESCRIBE, TOPIC, name).with_permission_type(DENY);
+    create(root, &[allow(ALL, TOPIC, "*"), hide(&topic.name), hide(&absent)]);
+    for name in [&topic.name, &absent] {
+        let codes = alice.call(&requests::delete_topic(name, 6)).codes();
+        assert_eq!(codes, [TopicAuthorizationFailed.code()].into());
+    }
+    assert!(root.describe(&topic.name).is_ok());
+}
+
+#[test]
+fn denied_topic_between_allowed_ones_gets_only_its_own_answer() {
+    let Rig { root, alice, .. } = &mut Rig::start(Backend::Epoll);
+    let topics = [(); 3].map(|()| root.create_topic(1, &[]));
+    create(root, &[&topics[0], &topics[2]].map(|it| allow(ALL, TOPIC, &it.name)));
+    let expected = [0, TopicAuthorizationFailed.code(), 0];
+
+    let each = topics.iter().map(|it| requests::produce(it, [(0, batch(&["a"]))]));
+    let all = each.reduce(|a, b| {
+        ProduceRequest::default()
+            .with_acks(-1)
+            .with_topic_data([a.topic_data, b.topic_data].concat())
+    });
+    let produced = alice.call_version(&all.unwrap(), 12).responses;
+    assert!(produced.iter().map(|it| it.partition_responses[0].error_code).eq(expected));
+
+    let each = topics.iter().flat_map(|it| requests::fetch(it, [(0, 0)]).topics);
+    let fetched =
+        alice.call_version(&FetchRequest::default().with_topics(each.collect()), 12).responses;
+    assert!(fetched.iter().map(|it| it.partitions[0].error_code).eq(expected));
+
+    let each = topics.iter().flat_map(|it| requests::list_offsets(it, 0, requests::LATEST).topics);
+    let listed = alice.call(&ListOffsetsRequest::default().with_topics(each.collect())).topics;
+    let ends = listed.iter().map(|it| (it.partitions[0].error_code, it.partitions[0].offset));
+    assert!(ends.eq(expected.into_iter().zip([1, -1, 1])));
+    assert_eq!(root.end_offset(&topics[1], 0), 0);
 }

@@ -123,10 +123,14 @@ fn of_records(topic: &Topic) -> Vec<Row> {
         fixed(&[&read], fetch.clone()).only(13..=18).case("by id"),
         fixed(&[&replica], fetch.clone().with_replica_id(BrokerId(7)))
             .only(4..=12)
-            .case("as replica"),
-        fixed(&[&replica], fetch.with_replica_state(state)).only(15..=18).case("as replica by id"),
+            .case("as replica")
+            .then(NotLeaderOrFollower),
+        fixed(&[&replica], fetch.with_replica_state(state))
+            .only(15..=18)
+            .case("as replica by id")
+            .then(NotLeaderOrFollower),
         fixed(&[&describe], list.clone()),
-        fixed(&[&describe, &replica], list.with_replica_id(BrokerId(7))).case("as replica"),
+        fixed(&[&describe], list.with_replica_id(BrokerId(7))).case("as replica"),
         fixed(&[&describe], epoch.clone()).only(3..=4),
         fixed(&[&describe], epoch.clone().with_replica_id(BrokerId(-2))).only(2..=2),
         fixed(&[&replica], epoch.with_replica_id(BrokerId(7))).only(3..=4).case("as replica"),
@@ -321,7 +325,7 @@ fn of_topics(topic: &Topic) -> Vec<Row> {
     ]
 }
 
-/// Every ACL that does not give `needed`: each other operation, and everything on other names.
+/// Every ACL that does not give `needed`: each other operation, and that one for another user.
 fn all_but(needed: &AclCreation) -> Vec<AclCreation> {
     let implies = |it: i8| match needed.operation {
         DESCRIBE => [READ, WRITE, DELETE, ALTER].contains(&it),

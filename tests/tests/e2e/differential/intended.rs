@@ -203,14 +203,7 @@ pub const ALL: &[Intended] = &[
         ["[]", "None"],
         &["*.aborted_transactions"],
     ),
-    differs("unknown-replica", "with_authorizer", ["6", "None"], &["* Fetch as replica*allowed"]),
     differs("hidden-id", "with_authorizer", ["29", "100"], &["* by id with 0"]),
-    differs(
-        "replica-offsets",
-        "with_authorizer",
-        ["None", "29"],
-        &["* ListOffsets as replica with 1"],
-    ),
     differs(
         "no-transactions",
         "with_authorizer",

@@ -41,7 +41,7 @@ fn bad_renewal_is_logged_and_the_old_certificate_serves_until_a_good_one() {
     fs::set_permissions(&old.keystore, PermissionsExt::from_mode(0o644)).unwrap();
     let mut server = spawn(old.directory(), &old.settings(&[]));
     let address = server.address();
-    assert!(logged(&server, "readable by others").contains(&old.keystore));
+    assert!(logged(&server, "owner may read it").contains(&old.keystore));
 
     old.write("broker.pem", new.issue("a").key + &new.issue("b").certificate);
     assert!(logged(&server, "keeps its old TLS files").contains("does not match"));
