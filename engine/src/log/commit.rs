@@ -71,7 +71,7 @@ impl ShardLog {
         {
             let mut state = self.state.borrow_mut();
             state.high_watermark = mark;
-            state.shown = state.shown.max(mark.offset);
+
             state.producers.commit_through(mark.offset);
         }
         self.watchers.tell(grown_bytes);

@@ -107,6 +107,10 @@ impl ShardLog {
             offset: if cut.position == 0 { cut.segment } else { cut.offset.min(offset) },
             ..cut
         };
+        if cut.offset < self.bounds().high_watermark {
+            // The segment will be copied. Once that has begun, a full disk would take the directory offline.
+            self.disk.admit(cut.position, false).await?;
+        }
         self.sync_through(cut, Lane::Recovery).await?;
         // A checkpoint that failed late may be in the file all the same, so it is always rewritten.
         if lowered.mark > end {
@@ -119,8 +123,8 @@ impl ShardLog {
         let _rewriting = self.begin_rewrite(Offset(i64::MAX)).await;
         self.forget_files();
         // The high watermark cannot move from here on.
-        let (copy, committed) =
-            (cut.offset < self.state.borrow().shown, self.bounds().high_watermark);
+        let committed = self.bounds().high_watermark;
+        let copy = cut.offset < committed;
         let (dir, interval_bytes) = (self.dir.clone(), self.config.borrow().index_interval_bytes);
         let now_ms = self.context.now_ms();
         let rewrite = move |disk: &Disk| -> Result<Recovered> {
@@ -131,10 +135,8 @@ impl ShardLog {
             recover(disk, &dir, interval_bytes, now_ms)
         };
         let result = async {
-            let mut state =
-                State::new(self.context.new_key(), self.disk.run(Lane::Recovery, rewrite).await?);
-            state.shown = state.shown.min(self.state.borrow().shown);
-            self.state.replace(state);
+            let recovered = self.disk.run(Lane::Recovery, rewrite).await?;
+            self.state.replace(State::new(self.context.new_key(), recovered));
             self.resume(committed).await
         };
         result.await.map_err(|cause| self.disk.take_offline(cause))

@@ -128,8 +128,7 @@ pub struct State {
     pub high_watermark: Mark,
     /// Where the writes above the high watermark begin.
     pub uncommitted: VecDeque<Mark>,
-    /// The highest that the high watermark has been. Pages below it may be queued on a socket.
-    pub shown: Offset,
+
     /// Log files, and their names, are durable up to here.
     pub synced: Mark,
     pub checkpoint: Checkpoint,
@@ -163,8 +162,7 @@ impl State {
             segments,
             end,
             uncommitted: VecDeque::new(),
-            // Sockets outlive a process, and so do the pages queued on them.
-            shown: end.offset,
+
             synced: end,
             checkpoint,
             producers,

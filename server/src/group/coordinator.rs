@@ -171,13 +171,18 @@ impl Coordinator {
             ("compression.type", "producer".to_owned()),
             ("segment.bytes", config.offsets_segment_bytes.to_string()),
         ];
-        // While a cluster forms, the first broker must not settle for one replica.
-        let expected = image.brokers().len().max(self.0.cluster.voter_count());
-        let brokers = i16::try_from(expected).unwrap_or(i16::MAX);
+        // While a cluster forms, its first brokers must not settle for fewer replicas. A voter that is
+        // the only broker cannot tell whether others will come.
+        let (cluster, wanted) = (&self.0.cluster, config.offsets_replication_factor);
+        let is_only_node = cluster.voter_count() == 1
+            && image.brokers().all(|it| Some(it.id) == image.controller());
+        if is_only_node && !cluster.is_alone() && wanted > 1 {
+            tracing::warn!("{TOPIC} gets one replica; reassign it if other brokers join");
+        }
         let topic = NewTopic {
             name: TOPIC.to_owned(),
             partitions: config.offsets_partitions,
-            replication_factor: config.offsets_replication_factor.min(brokers),
+            replication_factor: if is_only_node { 1 } else { wanted },
             assignments: Vec::new(),
             configs: BTreeMap::from(configs.map(|(key, value)| (key.to_owned(), value))),
         };

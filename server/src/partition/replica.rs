@@ -25,8 +25,8 @@ pub struct Replica {
     role: RefCell<Role>,
     /// Held by a follower while it changes the log.
     pub busy: Mutex<()>,
-    /// Whether a follower is dropping the records that its leader has.
-    pub is_trimming: Cell<bool>,
+    /// Set while a follower drops the records that its leader has: the start that it is to reach.
+    pub trimming_to: Cell<Option<Offset>>,
 }
 
 enum Role {
@@ -66,7 +66,7 @@ type Waiter = oneshot::Sender<Result<(), ResponseError>>;
 impl Replica {
     pub fn new(log: Rc<ShardLog>, name: String, dir: usize) -> Replica {
         let (role, busy) = (RefCell::new(Role::Idle), Mutex::new(()));
-        Replica { log, name, dir, role, busy, is_trimming: Cell::new(false) }
+        Replica { log, name, dir, role, busy, trimming_to: Cell::new(None) }
     }
 
     /// Looks at the leader's rules, if it leads in `epoch`.

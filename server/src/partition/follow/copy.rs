@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-use futures_util::FutureExt;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
-use tailrace_engine::internal::ValidBatch;
+use tailrace_engine::internal::{Bounds, ValidBatch};
 use tailrace_engine::{BatchError, LeaderEpoch, Offset};
 use tokio::task::{spawn_local, yield_now};
 
@@ -76,18 +76,17 @@ pub async fn check(
     Ok(batches)
 }
 
-/// Returns once `batches` are written. Cutting the log may take long, and goes on by itself.
+/// Returns once `batches` are written, or with a cut that the log needs first.
 pub async fn apply(
     replica: &Rc<Replica>,
     asked: Position,
     answer: &PartitionData,
     batches: Vec<ValidBatch>,
-) -> Result<(), Setback> {
+) -> Result<Option<Cut>, Setback> {
     let (log, leaders_start) = (&replica.log, Offset(answer.log_start_offset));
     match ResponseError::try_from_code(answer.error_code) {
         Some(ResponseError::OffsetOutOfRange) if leaders_start.0 >= 0 => {
-            cut(replica, asked, Cut::RestartAt(leaders_start));
-            return Ok(());
+            return Ok(Some(Cut::RestartAt(leaders_start)));
         }
         Some(code) => return Err(Setback::Refused(code)),
         None => {}
@@ -95,11 +94,10 @@ pub async fn apply(
     if answer.diverging_epoch.end_offset >= 0 {
         let (epoch, end) = (answer.diverging_epoch.epoch, answer.diverging_epoch.end_offset);
         let at = divergence::cut_at((LeaderEpoch(epoch), Offset(end)), |it| log.end_of_epoch(it));
-        cut(replica, asked, if at < log.bounds().start { Cut::RestartAt(at) } else { Cut::To(at) });
-        return Ok(());
+        return Ok(Some(if at < log.bounds().start { Cut::RestartAt(at) } else { Cut::To(at) }));
     }
     let Some(_busy) = replica.busy.try_lock().ok().filter(|_| is_current(replica, asked)) else {
-        return Ok(());
+        return Ok(None);
     };
     if let Some(base) = batches.first().map(|it| it.header().base_offset())
         && base < asked.end
@@ -113,63 +111,54 @@ pub async fn apply(
     }
     log.commit_through(Offset(answer.high_watermark));
     trim(replica, leaders_start);
-    Ok(written?)
+    Ok(written.map(|()| None)?)
 }
 
-enum Cut {
+pub enum Cut {
     To(Offset),
     RestartAt(Offset),
 }
 
-fn cut(replica: &Rc<Replica>, asked: Position, cut: Cut) {
-    let replica = replica.clone();
-    let mut cutting = Box::pin(async move {
-        let Some(_busy) = replica.busy.try_lock().ok().filter(|_| is_current(&replica, asked))
-        else {
-            return;
-        };
-        let (log, name, end) = (&replica.log, &replica.name, asked.end);
-        let result = match cut {
-            Cut::To(offset) if offset < log.bounds().high_watermark => {
-                tracing::warn!(
-                    "{name}: dropping committed offsets from {offset} to {end}, which the leader lacks"
-                );
-                log.truncate_to(offset).await
+/// It may take long. It takes `busy` when it is first polled.
+pub async fn cut(replica: &Replica, asked: Position, cut: Cut) -> Result<(), Setback> {
+    let Some(_busy) = replica.busy.try_lock().ok().filter(|_| is_current(replica, asked)) else {
+        return Ok(());
+    };
+    let (log, name, Bounds { high_watermark, end, .. }) =
+        (&replica.log, &replica.name, replica.log.bounds());
+    match cut {
+        Cut::To(offset) => {
+            log.truncate_to(offset).await?;
+            let line =
+                format!("{name}: dropped offsets from {offset} to {end}, which the leader lacks");
+            match offset < high_watermark {
+                true => tracing::warn!("{line}; those below {high_watermark} were committed"),
+                false => tracing::info!("{line}"),
             }
-            Cut::To(offset) => {
-                tracing::info!(
-                    "{name}: dropping offsets from {offset} to {end}, which the leader lacks"
-                );
-                log.truncate_to(offset).await
-            }
-            Cut::RestartAt(offset) => {
-                tracing::info!(
-                    "{name}: starting again at {offset}, since the leader cannot go on from {end}"
-                );
-                log.restart_at(offset).await
-            }
-        };
-        if let Err(error) = result {
-            tracing::error!("{name}: {error}");
         }
-    });
-    // Its first step takes `busy`, before the next request is made.
-    if cutting.as_mut().now_or_never().is_none() {
-        spawn_local(cutting);
+        Cut::RestartAt(offset) => {
+            log.restart_at(offset).await?;
+            tracing::info!(
+                "{name}: starting again at {offset}, since the leader cannot go on from {end}"
+            );
+        }
     }
+    Ok(())
 }
 
 /// Drops what the leader has dropped, which takes a sync that no fetch should wait for.
 fn trim(replica: &Rc<Replica>, leaders_start: Offset) {
     let bounds = replica.log.bounds();
     let start = leaders_start.min(bounds.high_watermark);
-    if start > bounds.start && !replica.is_trimming.replace(true) {
+    if start > bounds.start && replica.trimming_to.replace(Some(start)).is_none() {
         let replica = replica.clone();
         spawn_local(async move {
-            if let Err(error) = replica.log.delete_before(start).await {
-                tracing::debug!("{}: {error}", replica.name);
+            while let Some(start) = replica.trimming_to.get() {
+                if let Err(error) = replica.log.delete_before(start).await {
+                    tracing::debug!("{}: {error}", replica.name);
+                }
+                replica.trimming_to.update(|wanted| wanted.filter(|&it| it != start));
             }
-            replica.is_trimming.set(false);
         });
     }
 }

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{BrokerId, FetchRequest, FetchResponse};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::copy;
+use super::copy::{self, Cut, Setback};
 use super::feed::{Backoff, Feed, Member};
 use super::session::{Position, Session};
 use crate::client::Connection;
@@ -81,7 +81,7 @@ impl Fetcher {
         let (feed, backoff) = (&self.feed, Backoff::default());
         while !feed.members.borrow().is_empty() {
             let Err(failure) = self.serve(&backoff).await else { continue };
-            if backoff.fail(self.shard.replication.config.max_backoff) {
+            if backoff.fail(self.max_backoff()) {
                 tracing::warn!("cannot fetch from broker {}: {failure}", feed.leader);
             }
             if let Some(until) = backoff.until(Instant::now()) {
@@ -193,8 +193,8 @@ impl Fetcher {
                     let applied =
                         async { copy::apply(&member.replica, asked, &answer, batches?).await };
                     match applied.await {
-                        Ok(()) => member.backoff.succeed(),
-                        Err(setback) => self.report(&member, &setback),
+                        Ok(Some(cut)) => self.start_cut(member, asked, cut),
+                        outcome => settle(&member, outcome.map(drop), self.max_backoff()),
                     }
                 });
             }
@@ -205,10 +205,29 @@ impl Fetcher {
         join_all(copies).await;
     }
 
-    fn report(&self, member: &Member, setback: &copy::Setback) {
-        if member.backoff.fail(self.shard.replication.config.max_backoff) {
-            let (name, leader) = (&member.replica.name, self.feed.leader);
-            tracing::warn!("{name} cannot follow broker {leader}: {setback}");
+    /// The other members do not wait for it.
+    fn start_cut(&self, member: Rc<Member>, asked: Position, cut: Cut) {
+        let max_backoff = self.max_backoff();
+        let mut cutting = Box::pin(async move {
+            settle(&member, copy::cut(&member.replica, asked, cut).await, max_backoff);
+        });
+        // It must be busy before the next request is made.
+        if cutting.as_mut().now_or_never().is_none() {
+            tokio::task::spawn_local(cutting);
         }
+    }
+
+    fn max_backoff(&self) -> Duration {
+        self.shard.replication.config.max_backoff
+    }
+}
+
+fn settle(member: &Member, outcome: Result<(), Setback>, max_backoff: Duration) {
+    match outcome {
+        Ok(()) => member.backoff.succeed(),
+        Err(setback) if member.backoff.fail(max_backoff) => {
+            tracing::warn!("{} cannot follow its leader: {setback}", member.replica.name);
+        }
+        Err(_) => {}
     }
 }
