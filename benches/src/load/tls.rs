@@ -10,7 +10,7 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, anyhow};
-use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P384_SHA384};
+use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
 use rustls::client::Resumption;
 use rustls::crypto::ring;
 use rustls::pki_types::PrivatePkcs8KeyDer;
@@ -22,7 +22,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
 /// For reports.
-pub const TLS_TERMS: &str = "TLS 1.3, TLS_AES_256_GCM_SHA384, ECDHE and ECDSA on P-384";
+pub const TLS_TERMS: &str = "TLS 1.3, TLS_AES_256_GCM_SHA384, X25519, ECDSA on P-256";
 /// The first choice of Java and of OpenSSL.
 const SUITE: CipherSuite = CipherSuite::TLS13_AES_256_GCM_SHA384;
 const HOST: &str = "localhost";
@@ -40,12 +40,12 @@ impl Identity {
     }
 
     fn new() -> Result<Self> {
-        let signing_key = KeyPair::generate_for(&PKCS_ECDSA_P384_SHA384)?;
+        let signing_key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
         let cert = CertificateParams::new([HOST.to_owned()])?.self_signed(&signing_key)?;
         #[allow(deprecated, reason = "the broker uses ring too")]
         let mut provider = ring::default_provider();
         provider.cipher_suites.retain(|suite| suite.suite() == SUITE);
-        provider.kx_groups.retain(|group| group.name() == NamedGroup::secp384r1);
+        provider.kx_groups.retain(|group| group.name() == NamedGroup::X25519);
         let (provider, mut roots) = (Arc::new(provider), RootCertStore::empty());
         roots.add(cert.der().clone())?;
         let mut client = ClientConfig::builder_with_provider(provider.clone())

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use rustc_hash::FxHashMap;
 
-use super::reader::{Class, Reader};
+use super::reader::Reader;
 
 /// How far behind the others a branch may start. A reader with one request at a time leaves the
 /// queue between requests, and would otherwise lose its place each time.
@@ -42,7 +42,7 @@ impl<T> FairQueue<T> {
     }
 
     fn tree(&mut self, reader: Reader) -> &mut Node<T> {
-        if reader.class == Class::InSync { &mut self.first } else { &mut self.rest }
+        if reader.is_in_sync() { &mut self.first } else { &mut self.rest }
     }
 
     pub fn push(&mut self, reader: Reader, bytes: usize, item: T) {

@@ -118,7 +118,7 @@ impl Device {
     pub(crate) async fn admit(self: &Arc<Self>, reader: Reader, bytes: usize) -> Admission {
         let asked = Instant::now();
         let permit = self.gate.enter_past_stuck(reader, bytes, STUCK_AFTER).await;
-        if let Some(rest) = self.rest().filter(|_| reader.class != Class::InSync) {
+        if let Some(rest) = self.rest().filter(|_| !reader.is_in_sync()) {
             tokio::time::sleep(rest).await;
         }
         self.admitted(reader, asked, permit)

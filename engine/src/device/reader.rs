@@ -60,6 +60,10 @@ impl Reader {
         Reader { class: Class::Consumer, client }
     }
 
+    pub(crate) fn is_in_sync(&self) -> bool {
+        self.class == Class::InSync
+    }
+
     /// Each branch from the root to this reader, and what a byte costs on it.
     pub(super) fn path(&self) -> [(u64, u64); 4] {
         let [principal, host, client_id] = self.client;

@@ -40,6 +40,6 @@ impl Io {
 
     /// Waits until `reader` may spend this shard's core on `bytes` of cold records.
     pub async fn cold_turn(&self, reader: Reader, bytes: usize) -> Turn {
-        self.turns().take(reader, bytes).await
+        self.turns().take_to_encrypt(reader, bytes).await
     }
 }

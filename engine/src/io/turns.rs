@@ -11,12 +11,19 @@ use crate::device::{Gate, Permit, Reader};
 /// The longest that a step waits for writes, so that cold work keeps a share of a busy shard.
 const YIELD_TO_WRITES_FOR: Duration = Duration::from_millis(1);
 
+/// While there are appends, a shard rests until its next timer tick each time it has encrypted this
+/// much for cold readers. A core that never idles is the one that a host or a cgroup throttles.
+const REST_AFTER_BYTES: usize = 512 << 10;
+
 pub struct Turns {
     /// Admits one step at a time.
     steps: Gate,
     live_writes: Cell<usize>,
     live_syncs: Cell<usize>,
     written: Notify,
+    /// Since the last rest: what was encrypted, and whether anything was appended.
+    unrested_bytes: Cell<usize>,
+    has_written: Cell<bool>,
 }
 
 /// Held while an append's write is in flight.
@@ -35,11 +42,14 @@ impl Turns {
             live_writes: Cell::new(0),
             live_syncs: Cell::new(0),
             written: Notify::new(),
+            unrested_bytes: Cell::new(0),
+            has_written: Cell::new(false),
         }
     }
 
     pub fn live_write(&self) -> LiveWrite<'_> {
         self.live_writes.update(|count| count + 1);
+        self.has_written.set(true);
         LiveWrite(self)
     }
 
@@ -61,6 +71,19 @@ impl Turns {
             std::thread::yield_now();
         }
         Turn(permit)
+    }
+
+    /// [`Turns::take`], for a step that costs several times what sending alone does.
+    pub async fn take_to_encrypt(&self, reader: Reader, bytes: usize) -> Turn {
+        let turn = self.take(reader, bytes).await;
+        if self.unrested_bytes.get() >= REST_AFTER_BYTES && !reader.is_in_sync() {
+            self.unrested_bytes.set(0);
+            if self.has_written.take() {
+                tokio::time::sleep(Duration::from_micros(1)).await;
+            }
+        }
+        self.unrested_bytes.update(|sum| sum.saturating_add(bytes));
+        turn
     }
 }
 
