@@ -35,9 +35,11 @@ pub async fn reassign(
         topic.partitions.iter().map(|it| judge(&image, &topic.name, it, may_resize))
     });
     let results = errand.ask_each(moves.collect(), Call::Reassign).await;
+    // As in Kafka.
+    let message = request.topics.is_empty().then(Default::default);
     respond(request, results.into_iter())
         .with_allow_replication_factor_change(may_resize)
-        .with_error_message(None)
+        .with_error_message(message)
 }
 
 pub fn refuse_reassign(

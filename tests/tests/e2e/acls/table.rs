@@ -15,7 +15,7 @@ use tailrace_tests::batches::batch;
 use tailrace_tests::{Backend, Client, Topic, requests};
 
 use super::rig::*;
-use crate::{quotas, sasl};
+use crate::{control, quotas, sasl};
 
 pub trait Answer: Debug {
     /// Its nonzero error codes, at any depth.
@@ -94,10 +94,17 @@ fn cluster(operation: i8) -> (AclCreation, ResponseError) {
 
 /// In an order in which each succeeds. The last deletes the topic.
 pub fn rows(topic: &Topic) -> Vec<Row> {
-    [of_records(topic), of_groups(topic), of_settings(topic), of_cluster(topic), of_topics(topic)]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        of_records(topic),
+        of_groups(topic),
+        of_settings(topic),
+        of_cluster(topic),
+        of_control(topic),
+        of_topics(topic),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 fn of_records(topic: &Topic) -> Vec<Row> {
@@ -285,6 +292,22 @@ fn of_cluster(topic: &Topic) -> Vec<Row> {
         fixed(&[&cluster(ALTER)], creation(&[acl])),
         fixed(&[&cluster(DESCRIBE)], description(others.clone())),
         fixed(&[&cluster(ALTER)], deletion(others)),
+    ]
+}
+
+fn of_control(topic: &Topic) -> Vec<Row> {
+    let [alter, describe] = [ALTER, DESCRIBE].map(cluster);
+    // The true partition's offsets and times are not Kafka's.
+    let mut quorum = control::quorum();
+    quorum.topics[0].partitions[0].partition_index = 1;
+    vec![
+        fixed(&[&alter], control::election(control::PREFERRED, topic, &[0]))
+            .then(ElectionNotNeeded),
+        fixed(&[&alter], control::reassignment(topic, &[(0, Some(&[1]))])),
+        fixed(&[&describe], control::listing(topic, &[0])),
+        fixed(&[&alter], control::relocation("/nowhere", topic, &[0])).then(LogDirNotFound),
+        fixed(&[&describe], quorum).then(UnknownTopicOrPartition),
+        fixed(&[&alter], control::unregistration(9)).then(BrokerIdNotRegistered),
     ]
 }
 

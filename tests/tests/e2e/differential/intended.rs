@@ -85,6 +85,14 @@ pub const ALL: &[Intended] = &[
             "* old epoch*.*.log_start_offset",
         ],
     ),
+    differs("refusal-message", "reassignments", ["None", "<text>"], &["* cancel*.error_message"]),
+    differs("lone-voter", "members", ["present", "absent"], &["* quorum.nodes[0].listeners[*]"]),
+    differs(
+        "voter-directory",
+        "members",
+        ["00000000-*", "*"],
+        &["* quorum.*.replica_directory_id"],
+    ),
     differs("undecodable-batch", "producing", ["-1", "87"], &["* undecodable.*.error_code"]),
     differs("duplicate-time", "producing", ["<time>", "-1"], &["* again.*.log_append_time_ms"]),
     differs(
