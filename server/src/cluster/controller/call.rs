@@ -71,7 +71,7 @@ pub enum IsrChange {
     Remove(Vec<NodeId>),
 }
 
-/// How much a replica holds. Of two for one partition, the greater has all that the other committed.
+/// How much a replica holds. Of two that were last in sync, the greater has all that the other committed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LogEnd {
     /// The partition's epoch, which has no leader, when the log was looked at.

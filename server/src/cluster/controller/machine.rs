@@ -15,7 +15,7 @@ use super::draft::{Draft, Note, Plan};
 use super::work::{Ends, Policies, Work};
 use crate::cluster::error::Refusal;
 use crate::cluster::image::Image;
-use crate::cluster::model::{BrokerState, NodeId, PartitionMeta};
+use crate::cluster::model::{BrokerEpoch, BrokerState, NodeId, PartitionMeta};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
@@ -31,6 +31,8 @@ pub struct Controller {
     /// When each broker's session began or was last renewed.
     sessions: BTreeMap<NodeId, Session>,
     ends: Ends,
+    /// The registration in which each broker reported its `ends`.
+    reported_in: BTreeMap<NodeId, BrokerEpoch>,
     last_tick: Duration,
     last_rebalance: Duration,
     /// The version of the last image in which nothing was left to do.
@@ -46,8 +48,16 @@ struct Session {
 
 impl Controller {
     pub fn new(now: Duration, timing: Timing) -> Controller {
-        let (sessions, ends) = Default::default();
-        Controller { timing, sessions, ends, last_tick: now, last_rebalance: now, settled: None }
+        let (sessions, ends, reported_in, settled) = Default::default();
+        Controller {
+            timing,
+            sessions,
+            ends,
+            reported_in,
+            last_tick: now,
+            last_rebalance: now,
+            settled,
+        }
     }
 
     pub fn handle(
@@ -57,6 +67,7 @@ impl Controller {
         policies: Policies,
         call: Call,
     ) -> (Plan, Result<Reply, Refusal>) {
+        self.forget_void_ends(image);
         if let Err(refusal) = self.admit(now, image, &call) {
             return (Plan::default(), Err(refusal));
         }
@@ -93,6 +104,7 @@ impl Controller {
             return Plan::default();
         }
 
+        self.forget_void_ends(image);
         self.ends.retain(|&key, _| image.partition(key).is_some_and(|it| it.leader.is_none()));
         let mut work = Work { draft: Draft::new(image), policies, ends: &self.ends };
         silent.iter().for_each(|&node| work.draft.set_state(node, BrokerState::Fenced));
@@ -121,6 +133,17 @@ impl Controller {
         plan
     }
 
+    /// A registration may commit without this controller, and its broker may hold less than it reported.
+    fn forget_void_ends(&mut self, image: &Image) {
+        self.reported_in.retain(|node, epoch| {
+            let is_current = image.standing(*node).is_some_and(|it| it.epoch == *epoch);
+            if !is_current {
+                self.ends.values_mut().for_each(|ends| _ = ends.remove(node));
+            }
+            is_current
+        });
+    }
+
     fn session(&mut self, now: Duration, node: NodeId) -> Session {
         *self.sessions.entry(node).or_insert(Session { renewed: now, is_heard: false })
     }
@@ -145,6 +168,7 @@ impl Controller {
             Call::Leave(node, epoch) => check(*node, *epoch)?,
             Call::Report(ReplicaReport { node, epoch, ends, .. }) => {
                 check(*node, *epoch)?;
+                self.reported_in.insert(*node, *epoch);
                 for (key, end) in ends.iter().filter(|(key, _)| image.partition(*key).is_some()) {
                     let known = self.ends.entry(*key).or_default().entry(*node).or_insert(*end);
                     *known = (*known).max(*end);

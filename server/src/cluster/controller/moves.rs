@@ -37,6 +37,13 @@ pub fn cancel(partition: &mut PartitionMeta, policy: Policy) -> Result<(), Refus
         let message = "None of the original replicas is known to hold every committed record.";
         return Err(Refusal::new(InvalidReplicaAssignment, message));
     }
+    // Records committed with the help of new replicas may be on too few of the others.
+    let holders = [&complete[..], &partition.last_known].concat();
+    let staying = without(&holders, &partition.adding).len();
+    if staying < holders.len() && staying < partition.min_isr(policy.min_isr) {
+        let message = "Fewer than min.insync.replicas of the original replicas are in sync.";
+        return Err(Refusal::new(InvalidReplicaAssignment, message));
+    }
     end(partition, &partition.adding.clone(), policy);
     Ok(())
 }

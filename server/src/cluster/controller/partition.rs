@@ -86,7 +86,7 @@ pub fn elect(partition: &mut PartitionMeta, facts: Facts) {
     let are_all_back = partition.eligible.is_empty()
         && without(&partition.last_known, &usable).is_empty()
         && have_reported(partition, facts);
-    let longest = || are_all_back.then(|| longest(partition, facts)).flatten();
+    let longest = || are_all_back.then(|| most_complete(partition, facts)).flatten();
     if let Some(leader) = first_of(&partition.isr) {
         set_leader(partition, Some(leader));
     } else if let Some(leader) = first_of(&partition.eligible).or_else(longest) {
@@ -112,6 +112,17 @@ pub fn have_reported(partition: &PartitionMeta, facts: Facts) -> bool {
 
 fn usable(partition: &PartitionMeta, facts: Facts) -> Vec<NodeId> {
     partition.replicas.iter().copied().filter(|&node| facts.is_usable(partition, node)).collect()
+}
+
+/// The longest of those last known to be complete, unless another's log plainly extends it. A later epoch
+/// on another replica proves nothing: its leader may have been deposed before it committed a record.
+fn most_complete(partition: &PartitionMeta, facts: Facts) -> Option<NodeId> {
+    let best = partition.last_known.iter().filter_map(|&node| facts.end(partition, node)).max();
+    let epoch = best.and_then(|end| end.last_epoch);
+    let end = |node| facts.end(partition, node);
+    let is_comparable =
+        |&node: &NodeId| epoch.is_none() || end(node).is_some_and(|it| it.last_epoch == epoch);
+    usable(partition, facts).into_iter().filter(is_comparable).rev().max_by_key(|&node| end(node))
 }
 
 /// Of equals, the most preferred.
