@@ -71,7 +71,7 @@ pub mod internal {
         raise_open_file_limit,
     };
     pub use crate::log::{
-        Appending, Commit, LogContext, Scanner, ShardLog, Upkeep, Verified, Watcher, verify,
+        Appending, Commit, Epochs, LogContext, Scanner, ShardLog, Upkeep, Verified, Watcher, verify,
     };
     pub use crate::memory::{Budget, Charge, MemoryPool, charged};
     pub use crate::read::{Bounds, ReadPlan, ReadRequest, Source, Staged, Visibility};

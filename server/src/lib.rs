@@ -38,6 +38,8 @@ mod net;
 mod observe;
 mod partition;
 mod quota;
+#[cfg(test)]
+mod simulation;
 mod status;
 mod tls;
 mod wire;

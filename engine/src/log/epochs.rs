@@ -9,6 +9,7 @@ use crate::types::{LeaderEpoch, Offset};
 pub struct Epochs(Vec<(LeaderEpoch, Offset)>);
 
 impl Epochs {
+    /// The last epoch to have begun.
     pub fn latest(&self) -> Option<LeaderEpoch> {
         self.0.last().map(|&(epoch, _)| epoch)
     }
@@ -52,6 +53,7 @@ impl Epochs {
         Some((after.checked_sub(1).map_or(epoch, |floor| self.0[floor].0), end))
     }
 
+    /// As the checkpoint file has it.
     pub fn encode(&self) -> String {
         self.0.iter().fold(format!("0\n{}\n", self.0.len()), |mut text, (epoch, start)| {
             let _ = writeln!(text, "{epoch} {start}");
@@ -59,6 +61,7 @@ impl Epochs {
         })
     }
 
+    /// `None` if the text is damaged.
     pub fn decode(bytes: &[u8]) -> Option<Epochs> {
         let mut lines = str::from_utf8(bytes).ok()?.lines();
         let count: usize =

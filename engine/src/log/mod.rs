@@ -38,6 +38,7 @@ mod watchers;
 pub use append::Appending;
 pub use config::{CompactionConfig, LogConfig};
 pub use context::LogContext;
+pub use epochs::Epochs;
 pub use scan::Scanner;
 pub use state::{Appended, Commit, ShardLog};
 pub use timed::TimedOffset;

@@ -14,6 +14,8 @@ mod handle;
 mod image;
 mod model;
 mod placing;
+#[cfg(test)]
+pub mod pure;
 mod quotas;
 mod raft;
 mod roster;

@@ -41,3 +41,8 @@ pub use reconcile::Reconciler;
 pub use replication::Replication;
 pub use review::review_replicas;
 pub use survey::{Census, FollowerLags, LogEnds, log_ends};
+#[cfg(test)]
+pub use {
+    divergence::{EpochEnd, cut_at, detect},
+    leadership::{Leadership, Progress},
+};

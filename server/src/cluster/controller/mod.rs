@@ -9,6 +9,8 @@ mod machine;
 mod moves;
 mod partition;
 mod task;
+#[cfg(test)]
+mod tests;
 mod work;
 
 pub use call::{
@@ -16,3 +18,9 @@ pub use call::{
     Reply,
 };
 pub use task::{Elections, run_controller};
+#[cfg(test)]
+pub use {
+    draft::{Note, Plan},
+    machine::{Controller, Timing},
+    partition::Policy,
+};
