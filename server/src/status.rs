@@ -85,6 +85,11 @@ impl Status {
         (phase.stage, phase.groups) = (Stage::Serving, Some(Groups { coordinator, catalogs }));
     }
 
+    /// For a node that is only a controller.
+    pub fn voting(&self) {
+        self.lock().stage = Stage::Serving;
+    }
+
     pub fn draining(&self) {
         let mut phase = self.lock();
         (phase.stage, phase.groups) = (Stage::Stopping, None);

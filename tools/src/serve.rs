@@ -33,15 +33,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     crate::logging::init();
     raise_open_file_limit();
     allow_huge_pages();
-    // Before the start, so that a signal during recovery stops the broker cleanly after it.
+    // Before the start, so that a signal ends a wait for the quorum, or stops the broker after recovery.
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
 
     let Args { config: file, data_dir, listen, overrides } = args;
-    let broker =
-        start_dedicated(&Inputs { file, env: Inputs::process_env(), overrides, data_dir, listen })?;
-    signals.forever().next();
-    tracing::info!("stopping");
-    broker.shutdown()?;
+    let inputs = Inputs { file, env: Inputs::process_env(), overrides, data_dir, listen };
+    if let Some(broker) = start_dedicated(&inputs, || signals.pending().next().is_some())? {
+        signals.forever().next();
+        tracing::info!("stopping");
+        broker.shutdown()?;
+    }
     tracing::info!("stopped, with every log synced");
     Ok(ExitCode::SUCCESS)
 }

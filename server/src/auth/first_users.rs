@@ -16,15 +16,22 @@ pub async fn create_first_users(cluster: &Cluster, users: Vec<FirstUser>) -> Res
         tracing::info!("tailrace.scram.bootstrap.users is ignored: the cluster has had users");
         return Ok(());
     }
-    let changes: Option<Vec<_>> = users.iter().map(change).collect();
-    let changes = changes.ok_or_else(|| {
-        Refusal::new(ResponseError::UnknownServerError, "the system gives no random numbers")
-    })?;
-    cluster.change_credentials(changes).await.into_iter().collect::<Result<(), _>>()?;
+    cluster
+        .change_credentials(first_credentials(&users)?)
+        .await
+        .into_iter()
+        .collect::<Result<(), _>>()?;
     for user in users {
         tracing::info!("created the {} user {:?}", user.mechanism.name(), user.name);
     }
     Ok(())
+}
+
+/// It hashes each password, and so takes a while.
+pub fn first_credentials(users: &[FirstUser]) -> Result<Vec<CredentialChange>, Refusal> {
+    users.iter().map(change).collect::<Option<_>>().ok_or_else(|| {
+        Refusal::new(ResponseError::UnknownServerError, "the system gives no random numbers")
+    })
 }
 
 fn change(user: &FirstUser) -> Option<CredentialChange> {

@@ -12,5 +12,5 @@ mod session;
 mod tests;
 
 pub use credential::from_salted_password;
-pub use first_users::create_first_users;
+pub use first_users::{create_first_users, first_credentials};
 pub use session::{Failure, Session};

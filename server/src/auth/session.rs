@@ -71,6 +71,11 @@ impl<'a> Session<'a> {
         matches!(self.state, State::Authenticated(until) if until.is_none_or(|it| now() < it))
     }
 
+    /// When the session expires, if it has begun and ever does.
+    pub fn ends_at(&self) -> Option<Instant> {
+        if let State::Authenticated(until) = self.state { until } else { None }
+    }
+
     pub fn handshake(&mut self, name: &str) -> Result<(), Failure> {
         let state = std::mem::replace(&mut self.state, State::Stranger);
         if !matches!(state, State::Stranger | State::Authenticated(_)) {

@@ -74,7 +74,7 @@ impl HttpPort {
 }
 
 /// Reads `host` as the client listeners do.
-fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
+pub fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
     let bind = |ip: IpAddr| listen((ip, port).into(), BACKLOG, None, None);
     if host.is_empty() {
         return bind(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| bind(Ipv4Addr::UNSPECIFIED.into()));

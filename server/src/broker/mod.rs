@@ -1,5 +1,6 @@
 //! The embedding API: build a broker, start it, stop it.
 
+mod controller_port;
 mod error;
 mod http_port;
 mod membership;
@@ -9,8 +10,9 @@ mod tests;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 pub use error::Error;
 use run::{Launch, Started};
@@ -18,6 +20,9 @@ use tailrace_engine::internal::FaultyDisk;
 use tokio::sync::oneshot;
 
 use crate::config::{Inputs, Settings};
+
+/// How often a start asks whether it is still wanted.
+const CANCEL_POLL: Duration = Duration::from_millis(50);
 
 type MainThread = JoinHandle<Result<(), Error>>;
 
@@ -56,8 +61,11 @@ impl BrokerBuilder {
     }
 
     /// Recovers the data and starts serving. It blocks until clients can produce.
+    ///
+    /// In a cluster that takes a quorum, so start the voters at the same time, from several threads.
+    /// It fails if there is none within `initial.broker.registration.timeout.ms`.
     pub fn start(self) -> Result<Broker, Error> {
-        Broker::launch(&self.0, false, None)
+        Broker::launch_embedded(&self.0, None)
     }
 }
 
@@ -74,11 +82,18 @@ impl Broker {
         BrokerBuilder::default()
     }
 
+    fn launch_embedded(inputs: &Inputs, faulty_disk: Option<FaultyDisk>) -> Result<Broker, Error> {
+        let broker = Broker::launch(inputs, false, faulty_disk, || false)?;
+        broker.ok_or_else(|| Error::new("the broker stopped while starting"))
+    }
+
+    /// `None` if it stopped cleanly before it had started.
     fn launch(
         inputs: &Inputs,
         is_dedicated: bool,
         faulty_disk: Option<FaultyDisk>,
-    ) -> Result<Broker, Error> {
+        mut is_cancelled: impl FnMut() -> bool,
+    ) -> Result<Option<Broker>, Error> {
         let settings = Settings::load(inputs).map_err(Error::new)?;
         let pin = is_dedicated || settings.broker().cores.is_some();
         let ((stop, stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
@@ -87,15 +102,20 @@ impl Broker {
             Launch { settings: settings.into(), pin, is_dedicated, faulty_disk, report, stopped };
         let thread = std::thread::Builder::new().name("broker".into()).spawn(|| launch.run());
         let thread = thread.map_err(|cause| Error::during("start a thread", cause))?;
-        match started.recv() {
-            Ok(started) => Ok(Broker { started, main: Some((stop, thread)) }),
-            Err(_) => Err(join(thread)
-                .err()
-                .unwrap_or_else(|| Error::new("the broker stopped while starting"))),
+        loop {
+            match started.recv_timeout(CANCEL_POLL) {
+                Ok(started) => return Ok(Some(Broker { started, main: Some((stop, thread)) })),
+                Err(RecvTimeoutError::Timeout) if !is_cancelled() => {}
+                Err(_) => {
+                    drop(stop);
+                    return join(thread).map(|()| None);
+                }
+            }
         }
     }
 
-    /// `HOST:PORT` of the first listener, for a client's `bootstrap.servers`.
+    /// `HOST:PORT` of the first listener, for a client's `bootstrap.servers`. A node that is only
+    /// a controller has none for clients, and gives its controller listener.
     pub fn bootstrap_servers(&self) -> String {
         reachable(self.started.address).to_string()
     }
@@ -147,13 +167,17 @@ fn join(thread: MainThread) -> Result<(), Error> {
 }
 
 /// Starts a broker that has the process to itself, and so pins its shards and serves HTTP by default.
-pub fn start_dedicated(inputs: &Inputs) -> Result<Broker, Error> {
-    Broker::launch(inputs, true, None)
+/// If `is_cancelled` turns true first, the broker stops cleanly, and the result is `None`.
+pub fn start_dedicated(
+    inputs: &Inputs,
+    is_cancelled: impl FnMut() -> bool,
+) -> Result<Option<Broker>, Error> {
+    Broker::launch(inputs, true, None, is_cancelled)
 }
 
 /// For tests: starts a broker whose partitions are on `disk`. Its metadata is on the real one.
 pub fn start_on_faulty_disk(builder: BrokerBuilder, disk: FaultyDisk) -> Result<Broker, Error> {
-    Broker::launch(&builder.0, false, Some(disk))
+    Broker::launch_embedded(&builder.0, Some(disk))
 }
 
 /// The sums of the shards' counters, which [`tailrace_engine::internal::Counters`] describes.
@@ -170,12 +194,15 @@ pub struct Totals {
 
 /// What `broker` has counted so far.
 pub fn counters(broker: &Broker) -> Totals {
-    broker.started.shards.counters().fold(Totals::default(), |sum, shard| Totals {
-        zero_copy_bytes: sum.zero_copy_bytes + shard.zero_copy_bytes.get(),
-        copied_bytes: sum.copied_bytes + shard.copied_bytes.get(),
-        batches_appended: sum.batches_appended + shard.batches_appended.get(),
-        ring_writes: sum.ring_writes + shard.ring_writes.get(),
-        write_submits: sum.write_submits + shard.write_submits.get(),
-        syncs: sum.syncs + shard.syncs.get(),
-    })
+    broker.started.shards.iter().flat_map(|it| it.counters()).fold(
+        Totals::default(),
+        |sum, shard| Totals {
+            zero_copy_bytes: sum.zero_copy_bytes + shard.zero_copy_bytes.get(),
+            copied_bytes: sum.copied_bytes + shard.copied_bytes.get(),
+            batches_appended: sum.batches_appended + shard.batches_appended.get(),
+            ring_writes: sum.ring_writes + shard.ring_writes.get(),
+            write_submits: sum.write_submits + shard.write_submits.get(),
+            syncs: sum.syncs + shard.syncs.get(),
+        },
+    )
 }

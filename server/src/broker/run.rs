@@ -8,12 +8,13 @@ use tailrace_engine::internal::{
 };
 use tokio::sync::oneshot;
 
+use super::controller_port;
 use super::error::Error;
 use super::http_port::HttpPort;
 use super::membership::Membership;
 use crate::api::Node;
 use crate::auth::create_first_users;
-use crate::cluster::{BrokerMeta, Cluster, NodeId, Registration, random_id, run_controller};
+use crate::cluster::{BrokerMeta, Cluster, NodeId, Registration, Setup, random_id, run_controller};
 use crate::config::{Listener, Settings};
 use crate::data_dir::DataDirs;
 use crate::net::{self, Addresses, Bound};
@@ -42,11 +43,12 @@ pub struct Started {
     /// Each listener, by name.
     pub listeners: Vec<(String, SocketAddr)>,
     pub http_address: Option<SocketAddr>,
-    pub shards: ShardHandle<Partitions>,
+    /// `None` on a node that is only a controller.
+    pub shards: Option<ShardHandle<Partitions>>,
 }
 
 impl Launch {
-    pub fn run(self) -> Result<(), Error> {
+    pub fn run(mut self) -> Result<(), Error> {
         let settings = self.settings.clone();
         let config = settings.broker();
         settings.findings().iter().for_each(|finding| tracing::warn!("{finding}"));
@@ -59,6 +61,7 @@ impl Launch {
         let listeners: Vec<Bound> = config.listeners.iter().map(bind).collect::<Result<_, _>>()?;
         let addresses = Addresses::resolve(config)
             .map_err(|cause| Error::during("look up max.connections.per.ip.overrides", cause))?;
+        let (reach, controller_port) = controller_port::connect(&settings)?;
         let mut http = HttpPort::bind(
             config.http_listener.as_ref(),
             config.http_listener_is_set,
@@ -84,36 +87,78 @@ impl Launch {
         };
         let result = control.block_on(async {
             http.serve(&status)?;
-            let (store, home) = (data_dirs.store_dir(), dirs.disk_at(data_dirs.home()).clone());
+            let home = dirs.disk_at(data_dirs.home()).clone();
             // If the disk cannot be measured, the write may still succeed.
             let make_room = Arc::new(move || {
                 !matches!(home.make_room(), Err(tailrace_engine::Error::DiskFull(_)))
             });
-            let cluster = Cluster::start_with(
-                &store,
+            let cluster = Cluster::open(Setup {
+                dir: data_dirs.store_dir(),
                 node,
-                data_dirs.directory_id(),
-                data_dirs.cluster_id(),
-                make_room,
-            );
+                directory_id: data_dirs.directory_id(),
+                cluster_id: data_dirs.cluster_id().to_owned(),
+                is_cluster_id_final: data_dirs.is_cluster_id_final(),
+                before_write: make_room,
+                reach,
+                fetch_timeout: config.quorum.fetch_timeout,
+                join_timeout: config.quorum.join_timeout,
+            });
             let cluster = cluster.await.map_err(Error::new)?;
             let watching = tokio::spawn(dirs.clone().watch());
-            let controller = tokio::spawn(run_controller(
-                cluster.clone(),
-                settings.clone(),
-                status.elections.clone(),
-            ));
-            let served = self
-                .serve((listeners, addresses), &http, &mut data_dirs, &cluster, &options, &status)
-                .await;
+            let mut controller = None;
+            let served = async {
+                let controller_address = controller_port.as_ref().map(|it| it.address);
+                controller_port.map(|port| port.serve(cluster.clone())).transpose()?;
+                tokio::select! {
+                    joined = cluster.join() => joined.map_err(Error::new)?,
+                    _ = &mut self.stopped => return Ok(()),
+                }
+                let image = cluster.images().borrow().clone();
+                data_dirs.adopt(image.cluster_id()).map_err(Error::new)?;
+                let controlling =
+                    run_controller(cluster.clone(), settings.clone(), status.elections.clone());
+                controller = Some(tokio::spawn(controlling));
+                if let Some(address) = controller_address.filter(|_| !config.quorum.is_broker) {
+                    return self.vote(address, &http, &mut data_dirs, &cluster, &status).await;
+                }
+                let sockets = (listeners, addresses);
+                self.serve(sockets, &http, &mut data_dirs, &cluster, &options, &status).await
+            };
+            let served = served.await;
             watching.abort();
             cluster.hand_over().await;
-            controller.abort();
+            controller.iter().for_each(|it| it.abort());
             served.and(cluster.shutdown().await.map_err(Error::new))
         });
         drop(control);
         dirs.stop();
         result
+    }
+
+    /// The life of a node that is only a controller.
+    async fn vote(
+        self,
+        address: SocketAddr,
+        http: &HttpPort,
+        data_dirs: &mut DataDirs,
+        cluster: &Cluster,
+        status: &Status,
+    ) -> Result<(), Error> {
+        let config = self.settings.broker();
+        data_dirs.record().map_err(Error::new)?;
+        http.announce();
+        status.voting();
+        tracing::info!("controller {} is listening on {address}", config.node_id);
+        let listeners = config.controller_listener.iter().map(|it| (it.name.clone(), address));
+        let (listeners, http_address) = (listeners.collect(), http.address());
+        let _ = self.report.send(Started { address, listeners, http_address, shards: None });
+        let mut images = cluster.images();
+        let ended = tokio::select! {
+            _ = self.stopped => Ok(()),
+            _ = images.wait_for(|_| false) => Err(Error::new("the metadata store has failed")),
+        };
+        status.draining();
+        ended
     }
 
     async fn serve(
@@ -184,7 +229,7 @@ impl Launch {
                 .map(|it| (it.advertised.listener.clone(), it.address))
                 .collect(),
             http_address: http.address(),
-            shards: handle.clone(),
+            shards: Some(handle.clone()),
         };
         let announce = async {
             membership.ready(node.catalogs.clone()).await;

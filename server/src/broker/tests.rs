@@ -22,7 +22,8 @@ fn stuck_shard_fails_the_health_checks_and_does_not_hang_a_scrape() {
     let builder = Broker::builder().data_dir(directory.path()).listen("127.0.0.1:0");
     let broker = builder.set("tailrace.http.listener", "127.0.0.1:0").start().unwrap();
     let (release, released) = mpsc::channel::<()>();
-    block_on(broker.started.shards.submit(0, async move |_| _ = released.recv())).unwrap();
+    block_on(broker.started.shards.as_ref().unwrap().submit(0, async move |_| _ = released.recv()))
+        .unwrap();
 
     for path in ["/healthz", "/readyz"] {
         let answer = get(&broker, path);

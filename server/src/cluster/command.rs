@@ -7,7 +7,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::acls::Acl;
 use super::credentials::{CredentialChange, Hidden};
@@ -47,8 +47,11 @@ pub enum Command {
         growths: Vec<Growth>,
         partition_limit: usize,
     },
+    /// Does nothing unless each owner still has what `expected` says.
     SetConfigs {
         changes: Vec<ConfigChange>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        expected: Vec<ConfigChange>,
     },
     /// `entity_limit` bounds how many entities have quotas, and `name_bytes_limit` their names.
     ChangeQuotas {
@@ -87,6 +90,13 @@ pub struct Decision {
     pub partitions: Vec<(PartitionKey, PartitionMeta)>,
 }
 
+impl Command {
+    /// Whether logging it twice does no harm.
+    pub fn can_repeat(&self) -> bool {
+        matches!(self, Self::AllocateProducerIds { .. } | Self::ForgetDeleted { .. })
+    }
+}
+
 impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -102,7 +112,7 @@ impl fmt::Display for Command {
             }
             Self::AllocateProducerIds { count } => write!(f, "allocate {count} producer ids"),
             Self::AddPartitions { growths, .. } => write!(f, "grow {} topics", growths.len()),
-            Self::SetConfigs { changes } => write!(f, "configure {} resources", changes.len()),
+            Self::SetConfigs { changes, .. } => write!(f, "configure {} resources", changes.len()),
             Self::ChangeCredentials { changes, .. } => {
                 write!(f, "change {} credentials", changes.len())
             }
@@ -117,12 +127,25 @@ impl fmt::Display for Command {
 
 pub type TopicResult = Result<Arc<Topic>, Refusal>;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Outcome {
     Done,
+    /// What the command was planned from has changed, so it did nothing.
+    Stale,
     /// One result for each topic of the command, in its order.
+    #[serde(serialize_with = "write_topics", deserialize_with = "read_topics")]
     Topics(Vec<TopicResult>),
     /// One result for each change of the command, in its order.
     Configs(Vec<Result<(), Refusal>>),
     ProducerIds(Range<i64>),
+}
+
+fn write_topics<S: Serializer>(results: &[TopicResult], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(results.iter().map(Result::as_deref))
+}
+
+fn read_topics<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<TopicResult>, D::Error> {
+    let results = Vec::<Result<Topic, Refusal>>::deserialize(from)?;
+    Ok(results.into_iter().map(|result| result.map(Arc::new)).collect())
 }

@@ -102,6 +102,16 @@ impl Credentials {
         self.decoy_key.as_ref().map_or(&[], |key| &key.0)
     }
 
+    /// These, with some set or replaced that are not in the metadata.
+    pub fn with(&self, changes: &[CredentialChange], decoy_key: &Hidden) -> Credentials {
+        let mut all = self.clone();
+        for change in changes {
+            // Without a limit, only a removal can be refused.
+            let _ = all.apply(change.clone(), usize::MAX, decoy_key);
+        }
+        all
+    }
+
     pub(super) fn apply(
         &mut self,
         CredentialChange { user, hash, credential }: CredentialChange,

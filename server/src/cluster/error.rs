@@ -44,6 +44,14 @@ pub enum ClusterError {
     /// Nothing was logged.
     #[error("this node is not the controller")]
     NotLeader,
+    #[error("the controller changed or went silent, and the change may or may not have been made")]
+    Unsettled,
+    #[error("this node cannot join the cluster: {0}")]
+    Excluded(String),
+    #[error(
+        "there is no metadata quorum after {0:?} (initial.broker.registration.timeout.ms); this node was waiting for {1}"
+    )]
+    NoQuorum(Duration, String),
     #[error("the disk that holds the metadata is full")]
     DiskFull,
     #[error("the metadata quorum has been shut down")]
@@ -53,10 +61,12 @@ pub enum ClusterError {
 impl From<ClusterError> for Refusal {
     fn from(error: ClusterError) -> Self {
         let code = match error {
-            ClusterError::TimedOut(_) => ResponseError::RequestTimedOut,
+            ClusterError::TimedOut(_) | ClusterError::Unsettled | ClusterError::NoQuorum(..) => {
+                ResponseError::RequestTimedOut
+            }
             ClusterError::DiskFull => ResponseError::KafkaStorageError,
             ClusterError::NotLeader | ClusterError::Stopped => ResponseError::NotController,
-            ClusterError::Open { .. } | ClusterError::Quorum(_) => {
+            ClusterError::Open { .. } | ClusterError::Quorum(_) | ClusterError::Excluded(_) => {
                 ResponseError::UnknownServerError
             }
         };

@@ -1,7 +1,7 @@
 //! [`Cluster`]: turns the broker's requests into commands and waits for their outcome.
 
+use std::net::IpAddr;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,13 +15,17 @@ use super::credentials::{CredentialChange, Hidden, MAX_SCRAM_USERS};
 use super::error::{ClusterError, Refusal};
 use super::growth::plan_growth;
 use super::image::Image;
-use super::model::{ConfigChange, MorePartitions, NewTopic, NodeId, Topic, TopicId, random_id};
+use super::model::{
+    ConfigChange, ConfigOwner, MorePartitions, NewTopic, NodeId, Topic, TopicId, random_id,
+};
 use super::quotas::{MAX_QUOTA_ENTITIES, MAX_QUOTA_NAME_BYTES, QuotaChange};
-use super::raft::{BeforeWrite, Quorum, TIMEOUT};
+use super::raft::{Duplex, Permit, Quorum, Setup, TIMEOUT};
 use super::roster::Roster;
 use super::topics::{MAX_PARTITIONS, plan_creation, plan_deletion};
 
 const PRODUCER_ID_BLOCK: u32 = 1000;
+/// How often a change of settings is planned again, because another node's came first.
+const MAX_PLANS: usize = 32;
 
 /// This node's access to the cluster's metadata. Its methods need a tokio runtime with timers.
 ///
@@ -34,38 +38,46 @@ pub struct Cluster {
     /// The unused part of this node's block. A restart forgets it, so no id is given twice.
     producer_ids: Arc<Mutex<Range<i64>>>,
     /// Held from reading the image to the commit, by changes that build on what they read.
-    /// It is true while the last of them may yet commit, as after a time-out.
-    editing: Arc<Mutex<bool>>,
+    editing: Arc<Mutex<()>>,
 }
 
 impl Cluster {
-    /// [`Cluster::start_with`], with nothing to do before a write.
+    /// Opens and joins, as a node that is alone.
     #[cfg(test)]
     pub async fn start(
-        dir: &Path,
+        dir: &std::path::Path,
         node: NodeId,
         directory_id: Uuid,
         cluster_id: &str,
     ) -> Result<Self, ClusterError> {
-        Self::start_with(dir, node, directory_id, cluster_id, Arc::new(|| true)).await
+        let cluster = Self::open(Setup::alone(dir, node, directory_id, cluster_id)).await?;
+        cluster.join().await.map(|()| cluster)
     }
 
-    /// Opens the store in `dir`, or creates it, and returns once the image holds all that was
-    /// committed. A store that was made for another node, directory or cluster is refused.
-    pub async fn start_with(
-        dir: &Path,
-        node: NodeId,
-        directory_id: Uuid,
-        cluster_id: &str,
-        before_write: BeforeWrite,
-    ) -> Result<Self, ClusterError> {
-        let quorum = Quorum::start(dir, node, directory_id, cluster_id, before_write).await?;
+    /// Opens the store, or creates it. A store that was made for another node, directory or cluster
+    /// is refused. Until [`Cluster::join`] returns, the node can only serve peers and shut down.
+    pub async fn open(setup: Setup) -> Result<Self, ClusterError> {
         Ok(Self {
-            node,
-            quorum: Arc::new(quorum),
+            node: setup.node,
+            quorum: Arc::new(Quorum::open(setup).await?),
             producer_ids: Arc::default(),
             editing: Arc::default(),
         })
+    }
+
+    /// Forms the cluster or joins it, and returns once the image holds all that was committed.
+    pub async fn join(&self) -> Result<(), ClusterError> {
+        self.quorum.join().await
+    }
+
+    /// Serves a connection to the controller listener until it ends.
+    pub async fn serve_peer(&self, stream: Box<dyn Duplex>, from: IpAddr, permit: &Permit) {
+        self.quorum.serve(stream, from, permit).await;
+    }
+
+    /// Returns once the image shows every write that any node has answered.
+    pub async fn catch_up(&self) -> Result<(), ClusterError> {
+        self.quorum.catch_up().await
     }
 
     /// Registers as releases with no controller did.
@@ -86,6 +98,9 @@ impl Cluster {
         topics: Vec<NewTopic>,
         validate_only: bool,
     ) -> Vec<Result<Arc<Topic>, Refusal>> {
+        if let Err(error) = self.catch_up().await {
+            return vec![Err(error.into()); topics.len()];
+        }
         let plan = plan_creation(&self.image(), topics, || TopicId(random_id()));
         if validate_only {
             return plan;
@@ -96,6 +111,9 @@ impl Cluster {
 
     /// Deletes topics in one log entry, and returns each as it last was, in the order of `ids`.
     pub async fn delete_topics(&self, ids: Vec<TopicId>) -> Vec<Result<Arc<Topic>, Refusal>> {
+        if let Err(error) = self.catch_up().await {
+            return vec![Err(error.into()); ids.len()];
+        }
         let plan = plan_deletion(&self.image(), &ids);
         let ids = plan.iter().flatten().map(|topic| topic.id).collect();
         self.commit(plan, Command::DeleteTopics { ids }).await
@@ -119,35 +137,40 @@ impl Cluster {
     }
 
     /// Commits, in one log entry, the changes that `plan` derives from the newest image. No other
-    /// change of settings comes between the two, so none is lost. The results are in `plan`'s order.
+    /// change of the same settings comes between the two, so none is lost: `plan` is asked again if
+    /// one does. The results are in `plan`'s order.
     pub async fn change_configs(
         &self,
-        plan: impl FnOnce(&Image) -> Vec<Result<ConfigChange, Refusal>>,
+        mut plan: impl FnMut(&Image) -> Vec<Result<ConfigChange, Refusal>>,
         validate_only: bool,
     ) -> Vec<Result<ConfigChange, Refusal>> {
-        let mut turn = self.turn_to_edit().await;
-        let image = self.image();
-        let mut plan = plan(&image);
-        let changes: Vec<ConfigChange> = plan.iter().flatten().cloned().collect();
-        let results = match &mut turn {
-            Err(refusal) => vec![Err(refusal.clone()); changes.len()],
-            Ok(_) if validate_only || changes.iter().all(|change| image.has(change)) => {
-                return plan;
+        let turn = self.turn_to_edit().await;
+        let mut plans_left = MAX_PLANS;
+        loop {
+            let image = self.image();
+            let mut plan = plan(&image);
+            let changes: Vec<ConfigChange> = plan.iter().flatten().cloned().collect();
+            let count = changes.len();
+            let results = match &turn {
+                Err(refusal) => vec![Err(refusal.clone()); count],
+                Ok(_) if validate_only || changes.iter().all(|it| image.has(it)) => return plan,
+                Ok(_) => {
+                    plans_left -= 1;
+                    let expected =
+                        changes.iter().filter_map(|it| current(&image, it.owner)).collect();
+                    match self.quorum.write(Command::SetConfigs { changes, expected }).await {
+                        Ok(Outcome::Stale) if plans_left > 0 => continue,
+                        written => each_result(count, written),
+                    }
+                }
+            };
+            for (planned, result) in plan.iter_mut().filter(|it| it.is_ok()).zip(results) {
+                if let Err(refusal) = result {
+                    *planned = Err(refusal);
+                }
             }
-            Ok(is_unsettled) => {
-                **is_unsettled = true;
-                let results =
-                    self.write_changes(changes.len(), Command::SetConfigs { changes }).await;
-                **is_unsettled = results.iter().any(Result::is_err);
-                results
-            }
-        };
-        for (planned, result) in plan.iter_mut().filter(|it| it.is_ok()).zip(results) {
-            if let Err(refusal) = result {
-                *planned = Err(refusal);
-            }
+            return plan;
         }
-        plan
     }
 
     /// Changes quotas in one log entry. The results are in the order of `changes`.
@@ -262,10 +285,6 @@ impl Cluster {
         self.quorum.voter_count()
     }
 
-    pub fn directory_id(&self) -> Uuid {
-        self.quorum.directory_id()
-    }
-
     /// Stops the quorum and closes the store, for every clone. Later writes fail.
     pub async fn shutdown(&self) -> Result<(), ClusterError> {
         self.quorum.shutdown().await
@@ -275,24 +294,16 @@ impl Cluster {
         self.images().borrow().clone()
     }
 
-    async fn turn_to_edit(&self) -> Result<MutexGuard<'_, bool>, Refusal> {
+    /// With an image that is current.
+    async fn turn_to_edit(&self) -> Result<MutexGuard<'_, ()>, Refusal> {
         let turn = tokio::time::timeout(TIMEOUT, self.editing.lock()).await;
-        let mut is_unsettled = turn.map_err(|_| ClusterError::TimedOut(TIMEOUT))?;
-        if *is_unsettled {
-            // Once an empty change has committed behind that one, the image is final.
-            self.quorum.write(Command::SetConfigs { changes: Vec::new() }).await?;
-            *is_unsettled = false;
-        }
-        Ok(is_unsettled)
+        let turn = turn.map_err(|_| ClusterError::TimedOut(TIMEOUT))?;
+        self.catch_up().await?;
+        Ok(turn)
     }
 
     async fn write_changes(&self, count: usize, command: Command) -> Vec<Result<(), Refusal>> {
-        let error = match self.quorum.write(command).await {
-            Ok(Outcome::Configs(results)) => return results,
-            Ok(other) => ClusterError::Quorum(format!("a settings change gave {other:?}").into()),
-            Err(error) => error,
-        };
-        vec![Err(error.into()); count]
+        each_result(count, self.quorum.write(command).await)
     }
 
     /// Logs `command`, which holds the accepted part of `plan`, and puts its results in their place.
@@ -312,4 +323,24 @@ impl Cluster {
         accepted.for_each(|planned| *planned = Err(refusal.clone()));
         plan
     }
+}
+
+fn each_result(count: usize, written: Result<Outcome, ClusterError>) -> Vec<Result<(), Refusal>> {
+    let error = match written {
+        Ok(Outcome::Configs(results)) => return results,
+        Ok(Outcome::Stale) => ClusterError::Quorum("other changes kept coming first".into()),
+        Ok(other) => ClusterError::Quorum(format!("a settings change gave {other:?}").into()),
+        Err(error) => error,
+    };
+    vec![Err(error.into()); count]
+}
+
+/// All of an owner's dynamic settings, if it exists.
+fn current(image: &Image, owner: ConfigOwner) -> Option<ConfigChange> {
+    let configs = match owner {
+        ConfigOwner::Topic(id) => &image.topic_by_id(id)?.configs,
+        ConfigOwner::Broker(node) => image.broker_configs(Some(node)),
+        ConfigOwner::Cluster => image.broker_configs(None),
+    };
+    Some(ConfigChange { owner, configs: configs.clone() })
 }

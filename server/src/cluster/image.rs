@@ -180,7 +180,10 @@ impl Image {
             Command::AddPartitions { growths, partition_limit } => Outcome::Topics(
                 growths.into_iter().map(|growth| self.grow(growth, partition_limit)).collect(),
             ),
-            Command::SetConfigs { changes } => {
+            Command::SetConfigs { expected, .. } if !expected.iter().all(|it| self.has(it)) => {
+                Outcome::Stale
+            }
+            Command::SetConfigs { changes, .. } => {
                 Outcome::Configs(changes.into_iter().map(|change| self.configure(change)).collect())
             }
             Command::ChangeCredentials { changes, user_limit, decoy_key } => Outcome::Configs(

@@ -5,6 +5,7 @@
 
 mod acls;
 mod command;
+mod complaints;
 mod controller;
 mod credentials;
 mod encoding;
@@ -24,6 +25,7 @@ mod tests;
 mod topics;
 
 pub use acls::{Acl, Acls, Operation, Pattern, Permission, ResourceKind, WILDCARD};
+pub use complaints::Complaints;
 pub use controller::{
     Answer, Call, Election, Heartbeat, IsrChange, LogEnd, Proposal, Registration, ReplicaReport,
     Reply,
@@ -42,6 +44,6 @@ pub use model::{
 };
 pub use model::{format_id, parse_id, random_id};
 pub use quotas::{QuotaChange, QuotaEntity, QuotaKind, QuotaName, QuotaValue, QuotaValues, Quotas};
-pub use raft::store_exists;
+pub use raft::{Duplex, Reach, Setup, store_exists};
 pub use roster::{Member, Roster};
 pub use topics::{check_topic_name, is_internal};

@@ -1,10 +1,28 @@
 //! The syntax of `HOST:PORT` and of CPU lists.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::net::Ipv6Addr;
+
+use serde::{Deserialize, Serialize};
 
 /// The size of the kernel's `cpu_set_t`.
 const CPUS_MAX: usize = 1024;
+
+/// Where another node is reached.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Address {
+    /// An IPv6 address has no brackets.
+    pub host: String,
+    pub port: u16,
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Address { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
 
 /// Splits `HOST:PORT`. The host may be empty, and an IPv6 address loses its brackets.
 pub(super) fn host_and_port(text: &str) -> Option<(&str, u16)> {

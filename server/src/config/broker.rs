@@ -8,11 +8,13 @@ use std::time::Duration;
 use tailrace_engine::Backend;
 
 use super::address::{cpu_list, host_and_port, is_name};
+use super::controller_listener;
 use super::finding::{Origin, Report};
 use super::inputs::Inputs;
 use super::layers::{Entry, Layers};
 use super::listeners::{self, Listener};
 use super::peers::{self, Route};
+use super::quorum::{self, QuorumConfig};
 use super::replication::ReplicationConfig;
 use super::setting::items;
 
@@ -28,8 +30,12 @@ pub struct BrokerConfig {
     pub rack: Option<String>,
     /// `log.dirs`. Never empty.
     pub log_dirs: Vec<PathBuf>,
-    /// The client listeners. Never empty.
+    /// The client listeners. Empty only on a node that is no broker.
     pub listeners: Vec<Listener>,
+    /// The first of `controller.listener.names`, on a voter that is to bind it.
+    pub controller_listener: Option<Listener>,
+    /// Its roles, and the voters.
+    pub quorum: QuorumConfig,
     /// From `inter.broker.listener.name` or `security.inter.broker.protocol`, and
     /// `sasl.mechanism.inter.broker.protocol`.
     pub inter_broker: Route,
@@ -143,11 +149,16 @@ impl BrokerConfig {
         let duration = |name| {
             Duration::from_millis(layers.optional(name).map_or(NEVER_MS, |ms| NEVER_MS.min(ms)))
         };
+        let (quorum, listen) = (quorum::resolve(layers, report), inputs.listen.as_deref());
         BrokerConfig {
             node_id: layers.value("node.id"),
             rack: layers.optional("broker.rack"),
             log_dirs: log_dirs(layers, inputs, report),
-            listeners: listeners::resolve(layers, overrides, inputs.listen.as_deref(), report),
+            listeners: listeners::resolve(layers, overrides, listen, quorum.is_broker, report),
+            controller_listener: controller_listener::resolve(
+                layers, overrides, listen, &quorum, report,
+            ),
+            quorum,
             inter_broker: peers::inter_broker(layers, overrides, report),
             controller: peers::controller(layers),
             cores: layers.optional::<String>("tailrace.cores").and_then(|list| cpu_list(&list)),

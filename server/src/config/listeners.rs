@@ -17,7 +17,7 @@ use super::tls::{self, CLIENT_AUTH, TlsConfig};
 
 const PLAINTEXT: &str = "PLAINTEXT";
 
-/// A listener for clients.
+/// A listener for clients, or for other controllers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
     /// In upper case.
@@ -57,16 +57,26 @@ impl Listener {
     }
 }
 
-/// The listeners to bind: at least one, unless an error was reported.
+/// The client listeners to bind: for a broker at least one, unless an error was reported.
 pub(super) fn resolve(
     layers: &Layers,
     overrides: &[Entry],
     listen: Option<&str>,
+    is_broker: bool,
     report: &mut Report,
 ) -> Vec<Listener> {
     let names = Names::read(layers, report);
     let configured = layers.find("listeners");
 
+    if !is_broker {
+        let clients = configured.filter(|entry| !names.clients(entry, report).is_empty());
+        let flag = listen.map(|_| &Origin::Flag("--listen"));
+        if let Some(origin) = flag.or(clients.map(|entry| &entry.origin)) {
+            let message = "a node without broker in process.roles has no listener for clients";
+            report.error(origin, message.to_owned());
+        }
+        return Vec::new();
+    }
     let mut listeners = match configured {
         Some(entry) => names.clients(entry, report),
         None => items(registry::get("listeners").default).filter_map(Listener::parse).collect(),
@@ -88,28 +98,7 @@ pub(super) fn resolve(
     }
     if let Some(entry) = configured.or(layers.find("listener.security.protocol.map")) {
         for listener in &mut listeners {
-            if listener.name.contains('.') && names.is_secure(listener) {
-                let message = format!(
-                    "listener {} needs a name with no dot, for its own settings",
-                    listener.name
-                );
-                report.error(&entry.origin, message);
-            }
-            let values = Scoped { listener: &listener.name, layers, overrides };
-            let protocol = names.protocol(listener);
-            let (has_tls, has_sasl) = (protocol.has_tls(), protocol.has_sasl());
-            let tls = has_tls.then(|| tls::resolve(&values, has_sasl, &entry.origin, report));
-            let sasl = has_sasl.then(|| sasl::resolve(&values, &entry.origin, report));
-            if (matches!(tls, Some(None)) || matches!(sasl, Some(None))) {
-                report.error(
-                    &entry.origin,
-                    format!(
-                        "listener {} is not started, since its security could not be set up",
-                        listener.name
-                    ),
-                );
-            }
-            (listener.tls, listener.sasl) = (tls.flatten(), sasl.flatten());
+            secure(listener, layers, overrides, entry, report);
         }
     }
     check_client_auth(layers, overrides, &listeners, &names, report);
@@ -134,6 +123,37 @@ pub(super) fn resolve(
     listeners
 }
 
+/// Gives `listener` the TLS and SASL of its protocol. `entry` is blamed if that fails.
+pub(super) fn secure(
+    listener: &mut Listener,
+    layers: &Layers,
+    overrides: &[Entry],
+    entry: &Entry,
+    report: &mut Report,
+) {
+    let names = Names::of(layers);
+    if listener.name.contains('.') && names.is_secure(listener) {
+        let message =
+            format!("listener {} needs a name with no dot, for its own settings", listener.name);
+        report.error(&entry.origin, message);
+    }
+    let values = Scoped { listener: &listener.name, layers, overrides };
+    let protocol = names.protocol(listener);
+    let (has_tls, has_sasl) = (protocol.has_tls(), protocol.has_sasl());
+    let tls = has_tls.then(|| tls::resolve(&values, has_sasl, &entry.origin, report));
+    let sasl = has_sasl.then(|| sasl::resolve(&values, &entry.origin, report));
+    if (matches!(tls, Some(None)) || matches!(sasl, Some(None))) {
+        report.error(
+            &entry.origin,
+            format!(
+                "listener {} is not started, since its security could not be set up",
+                listener.name
+            ),
+        );
+    }
+    (listener.tls, listener.sasl) = (tls.flatten(), sasl.flatten());
+}
+
 /// Whoever asks one listener for client certificates must not find it open to all. The shared key
 /// may be there for the controller, or for other brokers that use the same file.
 fn check_client_auth(
@@ -153,6 +173,11 @@ fn check_client_auth(
     }
     if let Some(Entry { key, origin, .. }) = layers.find(CLIENT_AUTH).filter(asks)
         && plain.len() == listeners.len()
+        && !names
+            .controllers
+            .iter()
+            .filter_map(|it| names.protocol_of(it))
+            .any(SecurityProtocol::has_tls)
     {
         report.warn(origin, format!("{key} has no effect: no listener for clients uses TLS"));
     }
@@ -218,12 +243,7 @@ fn from_flag(listen: &str, report: &mut Report) -> Option<Listener> {
 
 fn check_bindable(entry: &Entry, listeners: &[Listener], names: &Names, report: &mut Report) {
     let all: Vec<_> = items(&entry.value).map(Listener::parse).collect();
-    let controllers: Vec<_> = all.iter().flatten().filter(|l| names.is_controller(l)).collect();
-    for Listener { name, .. } in &controllers {
-        let message = format!("listener {name} is not bound: a lone broker is its own controller");
-        report.warn(&entry.origin, message);
-    }
-    if controllers.len() == all.len() {
+    if all.iter().all(|it| it.as_ref().is_some_and(|it| names.is_controller(it))) {
         report.error(&entry.origin, "listeners has no listener for clients".to_owned());
     }
     let mut bound = HashMap::new();

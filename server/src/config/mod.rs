@@ -7,6 +7,7 @@ mod address;
 mod alter;
 mod authorizer;
 mod broker;
+mod controller_listener;
 mod describe;
 mod dynamic;
 mod environment;
@@ -39,6 +40,7 @@ mod users;
 
 use std::collections::BTreeMap;
 
+pub use address::Address;
 pub use alter::{Altered, Edit, Objection, Target};
 pub use authorizer::AuthorizerConfig;
 pub use broker::{BrokerConfig, GroupConfig};
@@ -79,7 +81,12 @@ impl Settings {
         let (mut layers, overrides) = screen::screen(entries, &mut report);
         let broker = BrokerConfig::resolve(&layers, &overrides, inputs, &mut report);
         exposure::check_key_files(&broker.listeners, &layers, &overrides, &mut report);
-        quorum::check(&layers, broker.node_id, &mut report);
+        exposure::check_key_files(
+            broker.controller_listener.as_slice(),
+            &layers,
+            &overrides,
+            &mut report,
+        );
         authorizer::check(&layers, &mut report);
         if let Err(why) =
             (topic::Topic { layers: &layers, overrides: &BTreeMap::new() }).check_lags()

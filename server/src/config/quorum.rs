@@ -1,45 +1,134 @@
-//! Refuses settings that describe a cluster. Run alone, each of its nodes would accept writes as a
-//! cluster of its own, with none of the replication that was asked for.
+//! Works out this node's roles, the voters, and the listener that carries their traffic.
+//!
+//! Settings that name no other node never stop a start: such a node can do without its controller
+//! listener.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::address::{Address, host_and_port};
 use super::finding::Report;
-use super::layers::Layers;
+use super::layers::{Entry, Layers};
 use super::setting::items;
 
-const ALONE: &str = "this version runs as one node that is both broker and controller";
+const VOTERS: &str = "controller.quorum.voters";
+const SERVERS: &str = "controller.quorum.bootstrap.servers";
+const ROLES: &str = "process.roles";
+const MIN_FETCH_TIMEOUT_MS: u64 = 200;
 
-/// Whether the settings name no other node.
-pub(super) fn is_alone(layers: &Layers) -> bool {
-    let lists = ["controller.quorum.voters", "controller.quorum.bootstrap.servers"];
-    lists.iter().filter_map(|key| layers.find(key)).all(|entry| items(&entry.value).count() <= 1)
+/// This node's part in the metadata quorum.
+#[derive(Clone, Debug)]
+pub struct QuorumConfig {
+    /// `controller.quorum.voters`
+    pub voters: BTreeMap<i32, Address>,
+    /// `controller.quorum.bootstrap.servers`, on a node that is only a broker and lists no voters.
+    pub seeds: Vec<Address>,
+    /// Whether `process.roles` lets it hold partitions.
+    pub is_broker: bool,
+    /// Whether it is a broker whose settings name no other node.
+    pub can_run_alone: bool,
+    /// `controller.quorum.fetch.timeout.ms`
+    pub fetch_timeout: Duration,
+    /// `initial.broker.registration.timeout.ms`
+    pub join_timeout: Duration,
 }
 
-pub(super) fn check(layers: &Layers, node_id: i32, report: &mut Report) {
-    let servers = layers.find("controller.quorum.bootstrap.servers");
-    let voters = layers.find("controller.quorum.voters");
-    for entry in [voters, servers].into_iter().flatten() {
-        let count = items(&entry.value).count();
-        if count > 1 {
-            report.error(&entry.origin, format!("{} names {count} nodes, but {ALONE}", entry.key));
-        }
-    }
-    if let Some(entry) = voters.filter(|entry| items(&entry.value).count() == 1) {
-        let voter = entry.value.split_once('@').and_then(|(id, _)| id.parse::<i32>().ok());
-        if let Some(voter) = voter.filter(|&voter| voter != node_id) {
-            let message = format!("{} names node {voter} and node.id is {node_id}", entry.key);
-            report.error(&entry.origin, format!("{message}, but {ALONE}"));
-        }
-    }
-    if let Some(entry) = layers.find("process.roles") {
-        let has = |role| items(&entry.value).any(|item| item == role);
-        if !has("broker") || (!has("controller") && servers.is_some()) {
-            let message = format!("process.roles={} needs other nodes, but {ALONE}", entry.value);
+/// Whether the node has no other broker to call, as far as its settings say.
+pub(super) fn is_alone(layers: &Layers) -> bool {
+    let config = resolve(layers, &mut Report::default());
+    config.can_run_alone || !config.is_broker
+}
+
+pub(super) fn resolve(layers: &Layers, report: &mut Report) -> QuorumConfig {
+    let node: i32 = layers.value("node.id");
+    let listed = |key| layers.find(key).filter(|entry| items(&entry.value).next().is_some());
+    let has_role = |role| listed(ROLES).map(|entry| items(&entry.value).any(|it| it == role));
+    let voters = listed(VOTERS).map(|entry| voters(entry, report)).unwrap_or_default();
+    let mut seeds = Vec::new();
+    if let Some(entry) = listed(SERVERS).filter(|_| voters.is_empty()) {
+        if has_role("controller") == Some(false) {
+            seeds = servers(entry, report);
+        } else if items(&entry.value).count() > 1 {
+            let message = format!(
+                "{SERVERS} is only for a node with {ROLES}=broker; list each controller as \
+                 ID@HOST:PORT in {VOTERS}"
+            );
             report.error(&entry.origin, message);
-        } else if !has("controller") {
-            report.warn(&entry.origin, format!("process.roles lacks controller, but {ALONE}"));
         }
     }
-    if let Some(entry) = layers.find("default.replication.factor").filter(|e| e.value != "1") {
-        let message = format!("topics that use {}={} cannot be created", entry.key, entry.value);
-        report.warn(&entry.origin, format!("{message}: {ALONE}"));
+    let is_broker = has_role("broker") != Some(false);
+    let has_others = !seeds.is_empty() || voters.keys().any(|&it| it != node);
+    if let Some(Entry { origin, value, .. }) = listed(ROLES) {
+        match (has_role("controller") == Some(true), voters.contains_key(&node)) {
+            (true, false) if has_others || !is_broker => {
+                report.error(origin, format!("{ROLES}={value} needs node {node} in {VOTERS}"));
+            }
+            (false, true) if has_others => {
+                report.error(
+                    origin,
+                    format!("{ROLES} lacks controller, but {VOTERS} has node {node}"),
+                );
+            }
+            (false, _) if !has_others => {
+                let message = format!("{ROLES} lacks controller, but {VOTERS} names no other node");
+                report.warn(origin, format!("{message}, so this one is its own controller"));
+            }
+            _ => {}
+        }
     }
+    let can_run_alone = is_broker && !has_others;
+    if let Some(entry) = listed(VOTERS).or(listed(SERVERS))
+        && !can_run_alone
+        && listed("controller.listener.names").is_none()
+    {
+        report.error(&entry.origin, format!("{} needs controller.listener.names", entry.key));
+    }
+    if let Some(entry) = layers.find("default.replication.factor")
+        && entry.value != "1"
+        && can_run_alone
+    {
+        let message = format!("topics that use {}={} cannot be created", entry.key, entry.value);
+        report.warn(&entry.origin, format!("{message} while this is the only broker"));
+    }
+    let millis = |key| layers.optional::<u64>(key).unwrap_or(0);
+    let fetch_timeout_ms = millis("controller.quorum.fetch.timeout.ms").max(MIN_FETCH_TIMEOUT_MS);
+    QuorumConfig {
+        voters,
+        seeds,
+        is_broker,
+        can_run_alone,
+        fetch_timeout: Duration::from_millis(fetch_timeout_ms),
+        join_timeout: Duration::from_millis(millis("initial.broker.registration.timeout.ms")),
+    }
+}
+
+fn voters(entry: &Entry, report: &mut Report) -> BTreeMap<i32, Address> {
+    let parse = |item: &str| {
+        let (id, at) = item.split_once('@')?;
+        Some((id.parse::<i32>().ok()?, address(at)?))
+    };
+    let is_one = items(&entry.value).count() == 1;
+    let mut voters = BTreeMap::new();
+    for (id, at) in items(&entry.value).filter_map(parse) {
+        if !is_one && (at.host.is_empty() || at.port == 0) {
+            report.error(&entry.origin, format!("{VOTERS} needs a host and a port for node {id}"));
+        } else if voters.values().any(|it| *it == at) {
+            report.error(&entry.origin, format!("{VOTERS} names {at} twice"));
+        }
+        if voters.insert(id, at).is_some() {
+            report.error(&entry.origin, format!("{VOTERS} names node {id} twice"));
+        }
+    }
+    voters
+}
+
+fn servers(entry: &Entry, report: &mut Report) -> Vec<Address> {
+    items(&entry.value).map(address).collect::<Option<_>>().unwrap_or_else(|| {
+        report.error(&entry.origin, format!("{SERVERS} must be a list of HOST:PORT"));
+        Vec::new()
+    })
+}
+
+fn address(text: &str) -> Option<Address> {
+    host_and_port(text).map(|(host, port)| Address { host: host.to_owned(), port })
 }

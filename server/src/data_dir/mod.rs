@@ -3,7 +3,8 @@
 //! One directory, the home, holds the metadata store and lists the others. So one that is not mounted
 //! is told from a new one, and is left offline rather than filled afresh. All are checked before
 //! anything is written, so a refused one is left as it was. A first start writes the identities,
-//! creates the store, then records both. The next start carries on after a crash between any two steps.
+//! creates the store, adopts the id of its cluster, then records both. The next start carries on after a
+//! crash between any two steps.
 
 mod claim;
 mod error;
@@ -113,6 +114,25 @@ impl DataDirs {
 
     pub fn cluster_id(&self) -> &str {
         &self.home.identity.cluster_id
+    }
+
+    /// Until it is, the node may still take the id of a cluster that it joins.
+    pub fn is_cluster_id_final(&self) -> bool {
+        self.home.identity.formed
+    }
+
+    /// Takes the id of the cluster that the store now belongs to. Call it before [`DataDirs::record`].
+    pub fn adopt(&mut self, cluster_id: &str) -> Result<(), DataDirError> {
+        if self.is_cluster_id_final() {
+            return Ok(());
+        }
+        for Claimed { path, identity, lock } in self.members.iter_mut().chain([&mut self.home]) {
+            if identity.cluster_id != cluster_id {
+                identity.cluster_id = cluster_id.to_owned();
+                identity.write(path, lock).map_err(|problem| problem.at(path))?;
+            }
+        }
+        Ok(())
     }
 
     /// The home's id.

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::{ServerConfig, ServerConnection};
+use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
+use tokio_rustls::{TlsAcceptor, server::TlsStream};
 
 use super::certificate::Certificate;
 use super::server_config::Contents;
@@ -32,6 +34,19 @@ impl Acceptor {
         let first = Contents::read(config).map_err(blame)?;
         let current = watch::Sender::new(first.load(config).map_err(blame)?.server);
         Ok(Acceptor { listener: listener.to_owned(), config: config.clone(), first, current })
+    }
+
+    /// A whole handshake in the calling task, for the few connections between nodes. Returns the
+    /// peer's user too, if it showed a certificate.
+    pub async fn accept(
+        &self,
+        socket: TcpStream,
+    ) -> Result<(TlsStream<TcpStream>, Option<Arc<str>>), String> {
+        let acceptor = TlsAcceptor::from(self.current.borrow().clone());
+        let stream =
+            acceptor.accept(socket).await.map_err(|error| format!("TLS failed: {error}"))?;
+        let principal = self.principal(stream.get_ref().1)?;
+        Ok((stream, principal))
     }
 
     pub(super) fn session(&self) -> Result<ServerConnection, rustls::Error> {

@@ -4,7 +4,7 @@
 
 use std::fmt::Debug;
 use std::io;
-use std::ops::RangeBounds;
+use std::ops::{Bound, RangeBounds};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
@@ -14,21 +14,50 @@ use super::records::Record;
 use super::store::{LOG, PURGED, STATE, Store, VOTE, get, put};
 use super::types::{Entry, LogId, Types, Vote};
 
+/// A batch for another node ends with the entry that takes it past this.
+const BATCH_BYTES: usize = 1 << 20;
+
 #[derive(Clone)]
 pub struct Log(pub Store);
+
+impl Log {
+    async fn read(
+        &self,
+        range: (Bound<u64>, Bound<u64>),
+        limit_bytes: usize,
+    ) -> io::Result<Vec<Entry>> {
+        // Taken first, because an entry leaves the queue only after it has reached the store.
+        let unsynced = self.0.unsynced.within(&range);
+        self.0
+            .read(move |transaction| {
+                let (mut entries, mut size_bytes) = (Vec::new(), 0);
+                for row in transaction.open_table(LOG)?.range(range)? {
+                    let bytes = row?.1;
+                    entries.push(Entry::decode(bytes.value())?);
+                    size_bytes += bytes.value().len();
+                    if size_bytes >= limit_bytes {
+                        return Ok(entries);
+                    }
+                }
+                let last = entries.last().map(|it| it.log_id.index);
+                let rest = unsynced.iter().filter(|it| Some(it.log_id.index) > last);
+                entries.extend(rest.map(|it| Entry::clone(it)));
+                Ok(entries)
+            })
+            .await
+    }
+}
 
 impl RaftLogReader<Types> for Log {
     async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        let bounds = (range.start_bound().cloned(), range.end_bound().cloned());
-        self.0
-            .read(move |transaction| {
-                let log = transaction.open_table(LOG)?;
-                log.range(bounds)?.map(|row| Ok(Entry::decode(row?.1.value())?)).collect()
-            })
-            .await
+        self.read((range.start_bound().cloned(), range.end_bound().cloned()), usize::MAX).await
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        self.read((Bound::Included(start), Bound::Excluded(end)), BATCH_BYTES).await
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
@@ -40,6 +69,7 @@ impl RaftLogStorage<Types> for Log {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        self.0.settle().await;
         self.0
             .read(|transaction| {
                 let last_purged_log_id = get(&transaction.open_table(STATE)?, PURGED)?;
@@ -57,6 +87,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.0.settle().await;
         let vote = *vote;
         self.0.write(move |transaction| put(transaction, VOTE, &vote)).await
     }
@@ -66,21 +97,14 @@ impl RaftLogStorage<Types> for Log {
         I: IntoIterator<Item = Entry> + Send,
         I::IntoIter: Send,
     {
-        let entries: Vec<Entry> = entries.into_iter().collect();
-        self.0
-            .write(move |transaction| {
-                let mut log = transaction.open_table(LOG)?;
-                for entry in entries {
-                    log.insert(entry.log_id.index, entry.encode()?.as_slice())?;
-                }
-                Ok(())
-            })
-            .await?;
-        flushed.io_completed(Ok(()));
+        self.0.unsynced.push(entries, flushed);
+        let store = self.0.clone();
+        tokio::spawn(async move { store.settle().await });
         Ok(())
     }
 
     async fn truncate_after(&mut self, last_kept: Option<LogId>) -> io::Result<()> {
+        self.0.settle().await;
         let first = last_kept.map_or(0, |id| id.index + 1);
         self.0
             .write(move |transaction| {
@@ -90,6 +114,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
+        self.0.settle().await;
         self.0
             .write(move |transaction| {
                 transaction.open_table(LOG)?.retain_in(..=last.index, |_, _| false)?;

@@ -1,230 +1,193 @@
-//! Starts, writes to and stops this node's Raft instance. No wait here outlasts [`TIMEOUT`].
+//! This node's part in the quorum, as the rest of `cluster` uses it.
 
-use std::collections::BTreeMap;
-use std::error::Error;
-use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use openraft::{Config, EmptyNode, ServerState, SnapshotPolicy};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, watch};
+use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::log::Log;
-use super::machine::Machine;
-use super::network::NoPeers;
+use super::answer::answer;
+use super::forward::{bounded, to_leader};
+use super::frame::Duplex;
+use super::host::Host;
+use super::join::{catch_up, join};
+use super::lead::hand_over;
+use super::links::lock;
+use super::messages::{Request, Response};
+use super::node::{Admission, Asked, Process, failed};
+use super::peers::{Peers, Reach};
 use super::records::Owner;
+use super::session::{Permit, serve};
 use super::store::{BeforeWrite, Store};
-use super::types::{RaftId, Types};
+use super::timing::{TIMEOUT, Timing};
+use super::types::RaftId;
 use crate::cluster::command::{Command, Outcome};
 use crate::cluster::controller::{Answer, Call};
 use crate::cluster::error::ClusterError;
 use crate::cluster::image::Image;
 use crate::cluster::model::NodeId;
-use crate::cluster::roster::{Member, Roster};
+use crate::cluster::roster::Roster;
 
-pub const TIMEOUT: Duration = Duration::from_secs(30);
-/// Bounds the log, and so the entries that a start replays.
-pub(super) const ENTRIES_PER_SNAPSHOT: u64 = 256;
-pub(super) const ENTRIES_KEPT_BEHIND_SNAPSHOT: u64 = 32;
+/// Calls that the controller has yet to take. More wait with their callers.
+const QUEUED_CALLS: usize = 256;
 
-type Raft = openraft::Raft<Types, Machine>;
+/// Who this node is, and where its store and its peers are.
+#[derive(Clone)]
+pub struct Setup {
+    pub dir: PathBuf,
+    pub node: NodeId,
+    pub directory_id: Uuid,
+    pub cluster_id: String,
+    /// Until it is, `cluster_id` serves only for a cluster that this node forms by itself.
+    pub is_cluster_id_final: bool,
+    pub before_write: BeforeWrite,
+    /// `None` for a node that is alone.
+    pub reach: Option<Reach>,
+    pub fetch_timeout: Duration,
+    pub join_timeout: Duration,
+}
+
+impl Setup {
+    #[cfg(test)]
+    pub fn alone(dir: &std::path::Path, node: NodeId, directory_id: Uuid, id: &str) -> Setup {
+        Setup {
+            dir: dir.to_owned(),
+            node,
+            directory_id,
+            cluster_id: id.to_owned(),
+            is_cluster_id_final: true,
+            before_write: Arc::new(|| true),
+            reach: None,
+            fetch_timeout: Duration::from_secs(2),
+            join_timeout: TIMEOUT,
+        }
+    }
+}
 
 pub struct Quorum {
-    /// Taken at shutdown, because some of openraft's tasks live as long as its handle.
-    raft: Mutex<Option<Raft>>,
-    store: Store,
-    images: watch::Receiver<Arc<Image>>,
-    id: RaftId,
-    leadership: watch::Sender<Option<u64>>,
-    calls: mpsc::Sender<(Call, oneshot::Sender<Answer>)>,
-    untaken: Mutex<Option<mpsc::Receiver<(Call, oneshot::Sender<Answer>)>>>,
+    host: Host,
+    own_cluster_id: String,
+    join_timeout: Duration,
+    calls: Mutex<Option<mpsc::Receiver<Asked>>>,
 }
 
 impl Quorum {
-    /// Returns once this node leads and has applied its whole log. On failure the store is closed.
-    pub async fn start(
-        dir: &Path,
-        node: NodeId,
-        directory: Uuid,
-        cluster_id: &str,
-        before_write: BeforeWrite,
-    ) -> Result<Self, ClusterError> {
-        let owner = Owner { id: RaftId { node, directory }, cluster_id: cluster_id.to_owned() };
-        let cannot_open = |cause| ClusterError::Open { dir: dir.to_owned(), cause };
-        let store = Store::open(dir, owner.clone(), before_write).await.map_err(cannot_open)?;
-        let machine = Machine::load(store.clone()).await.map_err(cannot_open)?;
-        let images = machine.images();
-        let config = Arc::new(config().validate().map_err(failed)?);
-        let raft = Raft::new(owner.id, config, NoPeers, Log(store.clone()), machine);
-        let raft = raft.await.map_err(failed)?;
-        let (calls, untaken) = mpsc::channel(256);
-        let quorum = Self {
-            raft: Mutex::new(Some(raft.clone())),
-            store,
-            images,
-            id: owner.id,
+    pub async fn open(setup: Setup) -> Result<Self, ClusterError> {
+        let Setup { dir, cluster_id, is_cluster_id_final, join_timeout, .. } = setup;
+        let id = RaftId { node: setup.node, directory: setup.directory_id };
+        let owner = Owner { id, cluster_id: cluster_id.clone() };
+        let store = Store::open(&dir, owner, is_cluster_id_final, setup.before_write).await;
+        let (calls, untaken) = mpsc::channel(QUEUED_CALLS);
+        let host = Host::new(Process {
+            peers: Arc::new(Peers::new(id, Timing(setup.fetch_timeout), setup.reach)),
+            incarnation: Uuid::new_v4().as_u64_pair().1,
+            store: store.map_err(|cause| ClusterError::Open { dir, cause })?,
             leadership: watch::Sender::new(None),
             calls,
-            untaken: Mutex::new(Some(untaken)),
-        };
-        match bounded(take_over(raft, owner)).await {
-            Ok(term) => {
-                quorum.leadership.send_replace(Some(term));
-                Ok(quorum)
-            }
-            Err(error) => {
-                // The first failure is the one to report.
-                let _ = quorum.shutdown().await;
-                Err(error)
-            }
-        }
+            admission: watch::Sender::new(Admission::Pending),
+        });
+        Ok(Self { host, own_cluster_id: cluster_id, join_timeout, calls: Some(untaken).into() })
+    }
+
+    pub async fn join(&self) -> Result<(), ClusterError> {
+        Box::pin(join(&self.host, &self.own_cluster_id, self.join_timeout)).await
+    }
+
+    pub async fn serve(&self, stream: Box<dyn Duplex>, from: IpAddr, permit: &Permit) {
+        serve(&self.host, stream, from, permit).await;
     }
 
     pub fn images(&self) -> watch::Receiver<Arc<Image>> {
-        let mut images = self.images.clone();
-        images.mark_unchanged();
-        images
-    }
-
-    /// Commits and applies `command`.
-    pub async fn write(&self, command: Command) -> Result<Outcome, ClusterError> {
-        let raft = self.raft().clone().ok_or(ClusterError::Stopped)?;
-        bounded(async {
-            // A write that met a full disk would stop Raft for good.
-            if !self.store.has_room().await {
-                return Err(ClusterError::DiskFull);
-            }
-            match raft.client_write(command).await {
-                Ok(response) => Ok(response.data),
-                Err(_) if self.raft().is_none() => Err(ClusterError::Stopped),
-                Err(error) => Err(failed(error)),
-            }
-        })
-        .await
+        self.host.images()
     }
 
     pub fn leadership(&self) -> watch::Receiver<Option<u64>> {
-        self.leadership.subscribe()
+        self.host.process.leadership.subscribe()
     }
 
-    pub async fn write_as_leader(&self, command: Command) -> Result<Outcome, ClusterError> {
-        self.write(command).await
-    }
-
-    pub async fn ask(&self, call: Call, within: Duration) -> Result<Answer, ClusterError> {
-        let asking = async {
-            loop {
-                let (answer, answered) = oneshot::channel();
-                self.calls.send((call.clone(), answer)).await.map_err(|_| ClusterError::Stopped)?;
-                if let Ok(answer) = answered.await {
-                    return Ok(answer);
-                }
-                tokio::time::sleep(Duration::from_millis(10)).await;
+    /// Has the leader commit `command`, and waits until it is applied here.
+    pub async fn write(&self, command: Command) -> Result<Outcome, ClusterError> {
+        let node = self.host.node()?;
+        bounded(&node, TIMEOUT, async {
+            match to_leader(&node, Request::Write(command)).await? {
+                Response::Written { index, outcome } => node.applied(index).await.map(|()| outcome),
+                other => Err(other.into_error()),
             }
-        };
-        tokio::time::timeout(within, asking).await.map_err(|_| ClusterError::TimedOut(within))?
-    }
-
-    pub fn take_calls(&self) -> mpsc::Receiver<(Call, oneshot::Sender<Answer>)> {
-        let calls = self.untaken.lock().unwrap_or_else(PoisonError::into_inner).take();
-        calls.unwrap_or_else(|| mpsc::channel(1).1)
-    }
-
-    pub async fn hand_over(&self) {}
-
-    pub async fn describe(&self) -> Result<Roster, ClusterError> {
-        let raft = self.raft().clone().ok_or(ClusterError::Stopped)?;
-        let now = raft.wait(Some(TIMEOUT)).metrics(|_| true, "describe").await.map_err(failed)?;
-        let RaftId { node, directory } = self.id;
-        let voters = vec![Member {
-            node,
-            directory,
-            matched: now.last_log_index,
-            last_contact_ms: None,
-            endpoint: None,
-        }];
-        let committed = now.last_applied.map_or(0, |it| it.index);
-        Ok(Roster {
-            leader: node,
-            term: now.current_term,
-            committed,
-            voters,
-            observers: Vec::new(),
-        })
-    }
-
-    pub fn is_alone(&self) -> bool {
-        true
-    }
-
-    pub fn voter_count(&self) -> usize {
-        1
-    }
-
-    pub fn directory_id(&self) -> Uuid {
-        self.id.directory
-    }
-
-    pub async fn shutdown(&self) -> Result<(), ClusterError> {
-        let raft = self.raft().take();
-        self.leadership.send_replace(None);
-        bounded(async {
-            if let Some(raft) = raft {
-                raft.shutdown().await.map_err(failed)?;
-            }
-            // openraft does not join the tasks that apply entries and build snapshots.
-            let mut images = self.images();
-            while images.changed().await.is_ok() {}
-            self.store.close().await.map_err(failed)
         })
         .await
     }
 
+    pub async fn write_as_leader(&self, command: Command) -> Result<Outcome, ClusterError> {
+        let node = self.host.node()?;
+        let known = *node.leader.borrow();
+        bounded(&node, TIMEOUT, async {
+            tokio::select! {
+                response = answer(&node, Request::Write(command)) => match response? {
+                    Response::Written { outcome, .. } => Ok(outcome),
+                    other => Err(other.into_error()),
+                },
+                () = node.succeeded(known, false) => Err(ClusterError::Unsettled),
+            }
+        })
+        .await
+    }
+
+    /// Returns once the image shows every write that was answered, on any node, before the call.
+    pub async fn catch_up(&self) -> Result<(), ClusterError> {
+        let node = self.host.node()?;
+        if self.is_alone() {
+            return Ok(());
+        }
+        bounded(&node, TIMEOUT, catch_up(&node)).await
+    }
+
+    pub async fn ask(&self, call: Call, within: Duration) -> Result<Answer, ClusterError> {
+        let node = self.host.node()?;
+        match bounded(&node, within, to_leader(&node, Request::Call(call))).await? {
+            Response::Answer(answer) => Ok(answer),
+            other => Err(other.into_error()),
+        }
+    }
+
+    pub fn take_calls(&self) -> mpsc::Receiver<Asked> {
+        lock(&self.calls).take().unwrap_or_else(|| mpsc::channel(1).1)
+    }
+
+    pub async fn hand_over(&self) {
+        if let Ok(node) = self.host.node() {
+            hand_over(&node).await;
+        }
+    }
+
+    pub async fn describe(&self) -> Result<Roster, ClusterError> {
+        let node = self.host.node()?;
+        match bounded(&node, TIMEOUT, to_leader(&node, Request::Describe)).await? {
+            Response::Roster(roster) => Ok(roster),
+            other => Err(other.into_error()),
+        }
+    }
+
+    pub fn is_alone(&self) -> bool {
+        self.host.process.peers.reach.is_none()
+    }
+
+    pub fn voter_count(&self) -> usize {
+        self.host.node().map_or(0, |it| it.metrics().membership_config.voter_ids().count())
+    }
+
+    pub async fn shutdown(&self) -> Result<(), ClusterError> {
+        let stopping = async {
+            self.host.stop().await?;
+            self.host.process.store.close().await.map_err(failed)
+        };
+        timeout(TIMEOUT, stopping).await.map_err(|_| ClusterError::TimedOut(TIMEOUT))?
+    }
+
     #[cfg(test)]
-    pub(super) fn log(&self) -> Log {
-        Log(self.store.clone())
+    pub(super) fn log(&self) -> super::log::Log {
+        super::log::Log(self.host.process.store.clone())
     }
-
-    fn raft(&self) -> MutexGuard<'_, Option<Raft>> {
-        self.raft.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-fn config() -> Config {
-    Config {
-        cluster_name: "metadata".to_owned(),
-        // A lone voter has nobody to send heartbeats to or to time out on, so no timer runs.
-        enable_tick: false,
-        // Every start is a new term, whose first entry commits whatever the last one left.
-        enable_leader_restore: Some(false),
-        snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_PER_SNAPSHOT),
-        max_in_snapshot_log_to_keep: ENTRIES_KEPT_BEHIND_SNAPSHOT,
-        ..Config::default()
-    }
-}
-
-/// Forms the quorum if it is new, and wins its election without waiting for a timeout.
-async fn take_over(raft: Raft, Owner { id, cluster_id }: Owner) -> Result<u64, ClusterError> {
-    if raft.is_initialized().await.map_err(failed)? {
-        raft.trigger().elect(false).await.map_err(failed)?;
-    } else {
-        raft.initialize(BTreeMap::from([(id, EmptyNode {})])).await.map_err(failed)?;
-    }
-    let wait = raft.wait(Some(TIMEOUT));
-    let elected =
-        wait.metrics(|now| now.state == ServerState::Leader || now.running_state.is_err(), "lead");
-    elected.await.map_err(failed)?.running_state.map_err(failed)?;
-    let command = Command::TakeOver { controller: id.node, cluster_id };
-    raft.client_write(command).await.map(|it| it.log_id.leader_id.term).map_err(failed)
-}
-
-async fn bounded<T>(
-    work: impl Future<Output = Result<T, ClusterError>>,
-) -> Result<T, ClusterError> {
-    tokio::time::timeout(TIMEOUT, work).await.map_err(|_| ClusterError::TimedOut(TIMEOUT))?
-}
-
-fn failed(error: impl Error + Send + Sync + 'static) -> ClusterError {
-    ClusterError::Quorum(Box::new(error))
 }

@@ -9,10 +9,13 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
+use openraft::EntryPayload;
 use redb::{Database, ReadTransaction, ReadableDatabase, ReadableTable};
 use redb::{TableDefinition, WriteTransaction};
 
 use super::records::{Owner, Record};
+use super::types::{Entry, LogId, Membership, RaftId, Vote};
+use super::unsynced::Unsynced;
 
 const FILE_NAME: &str = "raft.redb";
 const UNFINISHED_NAME: &str = "raft.redb.tmp";
@@ -45,20 +48,91 @@ pub struct Store {
     database: Arc<RwLock<Option<Database>>>,
     path: Arc<PathBuf>,
     before_write: BeforeWrite,
+    pub unsynced: Arc<Unsynced>,
 }
 
 impl Store {
-    /// Opens the store in `dir`, creating both if needed.
-    pub async fn open(dir: &Path, owner: Owner, before_write: BeforeWrite) -> io::Result<Self> {
+    /// Opens the store in `dir`, creating both if needed. The cluster that it names must be the
+    /// owner's only if that `is_final`.
+    pub async fn open(
+        dir: &Path,
+        owner: Owner,
+        is_final: bool,
+        before_write: BeforeWrite,
+    ) -> io::Result<Self> {
         let dir = std::path::absolute(dir)?;
         let path = Arc::new(dir.join(FILE_NAME));
         let make_room = before_write.clone();
         let database = blocking(move || {
             make_room();
-            open_database(&dir, &owner).map_err(to_io)
+            open_database(&dir, &owner, is_final).map_err(to_io)
         })
         .await?;
-        Ok(Self { database: Arc::new(RwLock::new(Some(database))), path, before_write })
+        let database = Arc::new(RwLock::new(Some(database)));
+        Ok(Self { database, path, before_write, unsynced: Arc::default() })
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// The store's cluster, once it holds something that a leader wrote.
+    pub async fn cluster_with_data(&self) -> io::Result<Option<String>> {
+        self.read(|transaction| {
+            let state = transaction.open_table(STATE)?;
+            let has_data = has_data(&transaction.open_table(LOG)?, &state)?;
+            Ok(get::<Owner>(&state, OWNER)?.filter(|_| has_data).map(|it| it.cluster_id))
+        })
+        .await
+    }
+
+    /// Gives a store with no data to a cluster, and with `founders` writes that cluster's first entry.
+    /// Returns the cluster that the store now belongs to. Raft must not be running.
+    pub async fn enlist(&self, cluster_id: &str, founders: Vec<RaftId>) -> io::Result<String> {
+        if let Some(settled) = self.cluster_with_data().await? {
+            return Ok(settled);
+        }
+        let wanted = cluster_id.to_owned();
+        self.write(move |transaction| {
+            let mut log = transaction.open_table(LOG)?;
+            let owner: Option<Owner> = get(&transaction.open_table(STATE)?, OWNER)?;
+            let Owner { id, cluster_id } =
+                owner.ok_or_else(|| io::Error::other("it has no owner"))?;
+            if cluster_id != wanted {
+                log.remove(0)?;
+                put(transaction, OWNER, &Owner { id, cluster_id: wanted })?;
+                // The promise is kept, in case the node goes back. Its leader is of no use here.
+                let vote: Option<Vote> = get(&transaction.open_table(STATE)?, VOTE)?;
+                if let Some(vote) = vote {
+                    put(transaction, VOTE, &Vote { committed: false, ..vote })?;
+                }
+            }
+            if !founders.is_empty() {
+                let voters =
+                    Membership::new_with_defaults(vec![founders.into_iter().collect()], []);
+                let log_id = LogId::new(Vote::new(0, id).leader_id, 0);
+                let entry = Entry { log_id, payload: EntryPayload::Membership(voters) };
+                log.insert(0, entry.encode()?.as_slice())?;
+            }
+            Ok(())
+        })
+        .await?;
+        Ok(cluster_id.to_owned())
+    }
+
+    /// Syncs every entry that has been appended, and tells Raft how that went.
+    pub async fn settle(&self) {
+        let write = async |entries: Vec<Arc<Entry>>| {
+            self.write(move |transaction| {
+                let mut log = transaction.open_table(LOG)?;
+                for entry in entries {
+                    log.insert(entry.log_id.index, entry.encode()?.as_slice())?;
+                }
+                Ok(())
+            })
+            .await
+        };
+        self.unsynced.flush(write).await;
     }
 
     pub async fn read<T: Send + 'static>(
@@ -113,6 +187,14 @@ impl Store {
     }
 }
 
+/// Entry 0 is written before there is a leader, so nothing rests on it.
+fn has_data(
+    log: &impl ReadableTable<u64, &'static [u8]>,
+    state: &impl ReadableTable<&'static str, &'static [u8]>,
+) -> Result<bool, redb::Error> {
+    Ok(log.range(1..)?.next().is_some() || state.get(SNAPSHOT_META)?.is_some())
+}
+
 /// Reads one value of the [`STATE`] table.
 pub fn get<T: Record>(
     state: &impl ReadableTable<&'static str, &'static [u8]>,
@@ -138,7 +220,7 @@ pub async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await?
 }
 
-fn open_database(dir: &Path, owner: &Owner) -> Result<Database, redb::Error> {
+fn open_database(dir: &Path, owner: &Owner, is_final: bool) -> Result<Database, redb::Error> {
     let mut builder = Database::builder();
     // Without the check redb trusts a cleanly closed file, and may panic on a damaged page.
     builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
@@ -153,7 +235,7 @@ fn open_database(dir: &Path, owner: &Owner) -> Result<Database, redb::Error> {
     }
     let found: Option<Owner> = get(&database.begin_read()?.open_table(STATE)?, OWNER)?;
     let problem = match found {
-        Some(found) if found == *owner => {
+        Some(found) if found == *owner || (found.id == owner.id && !is_final) => {
             make_private(&dir.join(FILE_NAME));
             return Ok(database);
         }

@@ -9,9 +9,10 @@ use uuid::Uuid;
 
 use super::log::Log;
 use super::machine::Machine;
-use super::quorum::{ENTRIES_KEPT_BEHIND_SNAPSHOT, ENTRIES_PER_SNAPSHOT, Quorum};
+use super::quorum::{Quorum, Setup};
 use super::records::{Owner, Record};
 use super::store::Store;
+use super::timing::{ENTRIES_KEPT_BEHIND_SNAPSHOT, ENTRIES_PER_SNAPSHOT};
 use super::types::{Entry, LogId, Membership, RaftId, SnapshotMeta, Types, Vote};
 use crate::cluster::command::{Command, Outcome};
 use crate::cluster::image::Image;
@@ -24,13 +25,20 @@ impl From<u64> for RaftId {
 }
 
 async fn store(dir: &Path) -> Store {
-    Store::open(dir, Owner { id: 1.into(), cluster_id: "c".into() }, std::sync::Arc::new(|| true))
-        .await
-        .unwrap()
+    Store::open(
+        dir,
+        Owner { id: 1.into(), cluster_id: "c".into() },
+        true,
+        std::sync::Arc::new(|| true),
+    )
+    .await
+    .unwrap()
 }
 
 async fn quorum(dir: &Path) -> Quorum {
-    Quorum::start(dir, NodeId(1), Uuid::nil(), "c", std::sync::Arc::new(|| true)).await.unwrap()
+    let quorum = Quorum::open(Setup::alone(dir, NodeId(1), Uuid::nil(), "c")).await.unwrap();
+    quorum.join().await.unwrap();
+    quorum
 }
 
 fn log_id(term: u64, index: u64) -> LogId {

@@ -2,6 +2,8 @@ mod acls;
 mod credentials;
 mod edits;
 mod lifecycle;
+mod network;
+mod quorum;
 mod quotas;
 mod rules;
 

@@ -23,7 +23,7 @@ pub(super) const GROUPS: &[Group] = &[
     },
     Group {
         title: "Controller quorum",
-        status: Status::NoEffect("a lone broker is its own controller"),
+        status: Status::NoEffect("the quorum's timing follows controller.quorum.fetch.timeout.ms"),
         settings: &[
             long("controller.performance.always.log.threshold.ms", "2000").min(0),
             long("controller.performance.sample.period.ms", "60000").min(100),
@@ -33,11 +33,9 @@ pub(super) const GROUPS: &[Group] = &[
             int("controller.quorum.election.timeout.ms", "1000").min(0),
             int("controller.quorum.fetch.max.bytes", "1048576").min(1),
             int("controller.quorum.fetch.snapshot.max.bytes", "1048576").min(1),
-            int("controller.quorum.fetch.timeout.ms", "2000").min(0),
             int("controller.quorum.request.timeout.ms", "2000").min(0),
             int("controller.quorum.retry.backoff.ms", "20").min(0),
             int("controller.socket.timeout.ms", "30000"),
-            int("initial.broker.registration.timeout.ms", "60000"),
         ],
     },
     Group {

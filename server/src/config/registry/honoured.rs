@@ -24,12 +24,17 @@ const NODE: &[Setting] = &[
     list("log.dir", "/tmp/kafka-logs").ours("./tailrace-data").help("Stands in for `log.dirs`."),
     list("process.roles", "")
         .of(&["broker", "controller"])
-        .help("The node always has both roles. Roles that need another node are an error."),
+        .help("A `broker` holds partitions, and a `controller` votes. Unset: a broker, which votes if it is listed as a voter."),
     list("controller.quorum.voters", "")
         .rule(rules::voters)
-        .help("`ID@HOST:PORT`. Any voter but this node is an error."),
+        .help("`ID@HOST:PORT` of each voter's controller listener. Unset: the broker runs alone."),
     list("controller.quorum.bootstrap.servers", "")
-        .help("Never contacted. More than one server is an error."),
+        .help("`HOST:PORT` of some voters. It stands in for the list of voters where `process.roles` is `broker`."),
+    int("controller.quorum.fetch.timeout.ms", "2000")
+        .min(0)
+        .help("A new leader is elected within this time of the last one falling silent. Less than 200 counts as 200."),
+    int("initial.broker.registration.timeout.ms", "60000")
+        .help("How long a starting node of a cluster waits for the quorum."),
     string("tailrace.cores", "")
         .rule(rules::cpus)
         .help("The CPUs that each run a shard, such as `0-3,8`. Unset: those the process may use."),
@@ -57,7 +62,7 @@ const NETWORK: &[Setting] = &[
     .per_broker()
     .help("`NAME:PROTOCOL` for each listener. "),
     list("controller.listener.names", "")
-        .help("The listeners that are not for clients. A lone broker does not bind them."),
+        .help("The listeners that are not for clients. The first carries the quorum's traffic, and a voter binds it."),
     int("socket.request.max.bytes", "104857600")
         .min(1)
         .help("A larger request closes its connection."),

@@ -36,13 +36,21 @@ fn security_settings_that_ask_for_nothing_load() {
 }
 
 #[test]
-fn settings_that_need_other_nodes_or_repeat_a_disk_stop_the_start() {
+fn settings_that_make_no_quorum_or_repeat_a_disk_stop_the_start() {
     for (file, why) in [
-        ("controller.quorum.voters=1@a:9093,2@b:9093,3@c:9093", "names 3 nodes"),
-        ("controller.quorum.voters=2@b:9093", "names node 2 and node.id is 1"),
-        ("controller.quorum.bootstrap.servers=a:9093,b:9093", "names 2 nodes"),
-        ("process.roles=controller", "needs other nodes"),
-        ("process.roles=broker\ncontroller.quorum.bootstrap.servers=a:9093", "needs other nodes"),
+        ("controller.quorum.voters=2@b:9093", "needs controller.listener.names"),
+        ("controller.quorum.voters=1@a:1,2@b:1\ncontroller.listener.names=C", "listeners needs C"),
+        ("controller.quorum.voters=1@a:1,1@b:1", "names node 1 twice"),
+        ("controller.quorum.voters=1@a:1,2@a:1", "names a:1 twice"),
+        ("controller.quorum.voters=1@a:1,2@:1", "a host and a port for node 2"),
+        ("controller.quorum.voters=1@a:1,2@b:1\nprocess.roles=broker", "lacks controller"),
+        (
+            "controller.quorum.bootstrap.servers=a:9093,b:9093",
+            "ID@HOST:PORT in controller.quorum.voters",
+        ),
+        ("process.roles=controller", "needs node 1 in controller.quorum.voters"),
+        ("process.roles=controller\nlisteners=PLAINTEXT://:1", "has no listener for clients"),
+        ("process.roles=broker\ncontroller.quorum.bootstrap.servers=a", "a list of HOST:PORT"),
         ("log.dirs=/a,/b,/a/", "names /a/ twice"),
         ("log.dir=", "names no directory"),
     ] {

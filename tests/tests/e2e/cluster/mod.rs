@@ -4,6 +4,7 @@ mod admin;
 mod failover;
 mod followers;
 mod metrics;
+mod quorum;
 mod replication;
 mod trying;
 

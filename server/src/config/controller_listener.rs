@@ -1,0 +1,70 @@
+//! Works out whether this node binds a controller listener, and with what protocol.
+
+use super::finding::Report;
+use super::layers::{Entry, Layers};
+use super::listeners::{Listener, Names, secure};
+use super::quorum::QuorumConfig;
+use super::scoped::Scoped;
+use super::setting::items;
+use super::tls::CLIENT_AUTH;
+
+pub(super) fn resolve(
+    layers: &Layers,
+    overrides: &[Entry],
+    listen: Option<&str>,
+    quorum: &QuorumConfig,
+    report: &mut Report,
+) -> Option<Listener> {
+    let names = Names::of(layers).controllers;
+    let is_voter = quorum.voters.contains_key(&layers.value("node.id"));
+    let mut bound = None;
+    if let Some(entry) = layers.find("listeners") {
+        let all = items(&entry.value).filter_map(Listener::parse);
+        for mut listener in all.filter(|it| names.contains(&it.name)) {
+            let why = if quorum.can_run_alone && listen.is_some() {
+                continue;
+            } else if !is_voter {
+                "this node is not in controller.quorum.voters".to_owned()
+            } else if listener.name != names[0] || bound.is_some() {
+                "only the first of controller.listener.names is".to_owned()
+            } else if !quorum.can_run_alone {
+                protect(&mut listener, layers, overrides, entry, report);
+                bound = Some(listener);
+                continue;
+            } else {
+                let mut trial = Report::default();
+                protect(&mut listener, layers, overrides, entry, &mut trial);
+                let Err(faults) = trial.finish() else {
+                    bound = Some(listener);
+                    continue;
+                };
+                format!("the node runs alone, because of {}", faults.errors()[0])
+            };
+            report.warn(&entry.origin, format!("listener {} is not bound: {why}", listener.name));
+        }
+    }
+    if let (Some(name), Some(entry)) = (names.first(), layers.find("controller.quorum.voters"))
+        && is_voter
+        && !quorum.can_run_alone
+        && bound.is_none()
+    {
+        report.error(&entry.origin, format!("this node is a voter, so listeners needs {name}"));
+    }
+    bound
+}
+
+fn protect(
+    listener: &mut Listener,
+    layers: &Layers,
+    overrides: &[Entry],
+    entry: &Entry,
+    report: &mut Report,
+) {
+    secure(listener, layers, overrides, entry, report);
+    let asked = Scoped { listener: &listener.name, layers, overrides }.own(CLIENT_AUTH);
+    if let Some(Entry { key, origin, .. }) = asked.filter(|it| it.value != "none")
+        && Names::of(layers).protocol_of(&listener.name).is_some_and(|it| !it.has_tls())
+    {
+        report.error(origin, format!("{key} cannot be honoured: it reaches no listener with TLS"));
+    }
+}
