@@ -27,14 +27,15 @@ mod topics;
 pub use acls::{Acl, Acls, Operation, Pattern, Permission, ResourceKind, WILDCARD};
 pub use complaints::Complaints;
 pub use controller::{
-    Answer, Call, Election, Heartbeat, IsrChange, LogEnd, Proposal, Registration, ReplicaReport,
-    Reply,
+    Call, Election, Heartbeat, IsrChange, LogEnd, Proposal, Registration, ReplicaReport, Reply,
 };
 pub use controller::{Elections, run_controller};
 pub use credentials::{
     Credential, CredentialChange, Credentials, Hidden, MAX_SCRAM_USERS, ScramHash,
 };
-pub use error::{ClusterError, Refusal};
+#[cfg(test)]
+use error::ClusterError;
+pub use error::Refusal;
 pub use handle::Cluster;
 pub use image::Image;
 pub use model::{BrokerEpoch, BrokerState, PartitionKey, PartitionMeta};

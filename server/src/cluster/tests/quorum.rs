@@ -9,7 +9,8 @@ use tokio::time::timeout;
 
 use super::network::{Disk, FETCH_TIMEOUT, Network, PATIENCE, eventually};
 use crate::cluster::command::{Command, Outcome};
-use crate::cluster::{Answer, Call, Cluster, ClusterError, ConfigChange, ConfigOwner, Image};
+use crate::cluster::controller::Answer;
+use crate::cluster::{Call, Cluster, ClusterError, ConfigChange, ConfigOwner, Image};
 use crate::cluster::{NodeId, Reply, Setup};
 
 const THREE: &[i32] = &[1, 2, 3];
