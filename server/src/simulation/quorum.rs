@@ -64,7 +64,7 @@ impl Quorum {
     pub fn set_min_isr(&mut self, min_isr: Option<usize>, ledger: &mut Ledger) {
         let configs = min_isr.iter().map(|it| (MIN_ISR.to_owned(), it.to_string())).collect();
         let changes = vec![ConfigChange { owner: ConfigOwner::Topic(KEY.topic), configs }];
-        self.apply(Command::SetConfigs { changes }, ledger);
+        self.apply(Command::SetConfigs { changes, expected: Vec::new() }, ledger);
     }
 
     pub fn fail_over(&mut self, own_min_isr: usize, network: &mut Network) {
