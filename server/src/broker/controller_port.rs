@@ -23,7 +23,7 @@ use crate::client::Dialer;
 use crate::cluster::{
     Cluster, Complaints, CredentialChange, Duplex, Hidden, NodeId, Operation, Reach,
 };
-use crate::config::{Listener, SaslConfig, Settings};
+use crate::config::{AuthorizerConfig, Listener, SaslConfig, Settings};
 use crate::tls::Acceptor;
 
 const MAX_CONNECTIONS: usize = 2048;
@@ -92,7 +92,10 @@ impl ControllerPort {
             sasl: sasl.clone(),
             first_users: first_credentials(&first_users).map_err(Error::new)?,
             decoy_key: Hidden(Uuid::new_v4().into_bytes().into()),
-            authorizer: settings.authorizer().map(Authorizer::new).map(Arc::new),
+            // Until there is a quorum the ACLs may be missing, and everything would look uncovered.
+            authorizer: settings.authorizer().map(|it| {
+                Arc::new(Authorizer::new(AuthorizerConfig { allows_uncovered: false, ..it }))
+            }),
             handshake_timeout: settings.broker().handshake_timeout,
             complaints: Complaints::default(),
         };

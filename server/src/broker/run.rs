@@ -114,6 +114,14 @@ impl Launch {
                     _ = &mut self.stopped => return Ok(()),
                 }
                 let image = cluster.images().borrow().clone();
+                if let Some(other) = image.brokers().find(|it| cluster.is_alone() && it.id != node)
+                {
+                    return Err(Error::new(format!(
+                        "this node cannot run alone, since broker {} is registered in its cluster; \
+                         give it its controller listener",
+                        other.id
+                    )));
+                }
                 data_dirs.adopt(image.cluster_id()).map_err(Error::new)?;
                 let controlling =
                     run_controller(cluster.clone(), settings.clone(), status.elections.clone());

@@ -61,6 +61,22 @@ fn protect(
     report: &mut Report,
 ) {
     secure(listener, layers, overrides, entry, report);
+    let (names, name) = (Names::of(layers), &listener.name);
+    let is_secure =
+        |it: &Listener| names.protocol_of(&it.name).is_some_and(|it| it.has_tls() || it.has_sasl());
+    if !is_secure(listener)
+        && items(&entry.value).filter_map(Listener::parse).any(|it| is_secure(&it))
+    {
+        let why =
+            "other listeners are secured, and whoever reaches this one can change all metadata";
+        match names.is_mapped(name) {
+            true => report.warn(&entry.origin, format!("listener {name} is plaintext: {why}")),
+            false => report.error(
+                &entry.origin,
+                format!("listener {name} must be in listener.security.protocol.map: {why}"),
+            ),
+        }
+    }
     let asked = Scoped { listener: &listener.name, layers, overrides }.own(CLIENT_AUTH);
     if let Some(Entry { key, origin, .. }) = asked.filter(|it| it.value != "none")
         && Names::of(layers).protocol_of(&listener.name).is_some_and(|it| !it.has_tls())

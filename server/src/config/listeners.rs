@@ -290,7 +290,11 @@ impl Names {
         Names::read(layers, &mut Report::default())
     }
 
-    /// As in Kafka, a controller's listener is plaintext unless it is mapped.
+    pub fn is_mapped(&self, name: &str) -> bool {
+        self.protocols.contains_key(name)
+    }
+
+    /// A controller's listener is plaintext unless it is mapped, which it must be beside a secure one.
     pub fn protocol_of(&self, name: &str) -> Option<SecurityProtocol> {
         let is_controller = self.controllers.iter().any(|it| it == name);
         self.protocols.get(name).copied().or(is_controller.then_some(SecurityProtocol::Plaintext))

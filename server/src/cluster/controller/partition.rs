@@ -33,6 +33,14 @@ impl Facts<'_> {
     fn end(&self, partition: &PartitionMeta, node: NodeId) -> Option<LogEnd> {
         self.ends?.get(&node).copied().filter(|end| end.seen_in == partition.leader_epoch.0)
     }
+
+    /// Its end, unless that is below where another replica starts. Only committed records are deleted,
+    /// so a log that retention has emptied is ahead of one that stops short of it.
+    fn rank(&self, partition: &PartitionMeta, node: NodeId) -> Option<LogEnd> {
+        let ends = partition.replicas.iter().filter_map(|&node| self.end(partition, node));
+        let floor = ends.filter(|end| end.last_epoch.is_none()).map(|end| end.offset).max();
+        self.end(partition, node).filter(|end| Some(end.offset) >= floor)
+    }
 }
 
 pub fn without(nodes: &[NodeId], dropped: &[NodeId]) -> Vec<NodeId> {
@@ -117,9 +125,9 @@ fn usable(partition: &PartitionMeta, facts: Facts) -> Vec<NodeId> {
 /// The longest of those last known to be complete, unless another's log plainly extends it. A later epoch
 /// on another replica proves nothing: its leader may have been deposed before it committed a record.
 fn most_complete(partition: &PartitionMeta, facts: Facts) -> Option<NodeId> {
-    let best = partition.last_known.iter().filter_map(|&node| facts.end(partition, node)).max();
+    let best = partition.last_known.iter().filter_map(|&node| facts.rank(partition, node)).max();
     let epoch = best.and_then(|end| end.last_epoch);
-    let end = |node| facts.end(partition, node);
+    let end = |node| facts.rank(partition, node);
     let is_comparable =
         |&node: &NodeId| epoch.is_none() || end(node).is_some_and(|it| it.last_epoch == epoch);
     usable(partition, facts).into_iter().filter(is_comparable).rev().max_by_key(|&node| end(node))
@@ -127,5 +135,24 @@ fn most_complete(partition: &PartitionMeta, facts: Facts) -> Option<NodeId> {
 
 /// Of equals, the most preferred.
 fn longest(partition: &PartitionMeta, facts: Facts) -> Option<NodeId> {
-    usable(partition, facts).into_iter().rev().max_by_key(|&node| facts.end(partition, node))
+    usable(partition, facts).into_iter().rev().max_by_key(|&node| facts.rank(partition, node))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn log_that_retention_emptied_beats_one_that_stops_short_of_it() {
+        let nodes = [1, 2].map(NodeId);
+        for (other_end, leader) in [(500, 2), (1200, 1)] {
+            let end = |last_epoch, offset| LogEnd { seen_in: 0, last_epoch, offset };
+            let ends = [(nodes[0], end(Some(3), other_end)), (nodes[1], end(None, 1000))].into();
+            let policy = Policy { min_isr: 2, allows_unclean: false };
+            let mut partition = PartitionMeta::new(nodes.into(), Vec::new());
+            partition.last_known = nodes.into();
+            elect(&mut partition, Facts { policy, is_active: &|_| true, ends: Some(&ends) });
+            assert_eq!(partition.leader, Some(NodeId(leader)));
+        }
+    }
 }

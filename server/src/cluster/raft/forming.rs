@@ -22,7 +22,10 @@ pub enum Step {
 /// `others` are the cards of those that answered.
 pub fn next_step(own: &Card, others: &[Card]) -> Step {
     let mut clusters: BTreeMap<&String, usize> = BTreeMap::new();
-    for id in others.iter().filter(|it| !it.is_empty).filter_map(|it| it.cluster_id.as_ref()) {
+    // A voter does not join a cluster that has not been told of it, as one at a mistyped address has not.
+    let is_voter = own.listed.contains(&own.id.node);
+    let is_host = |it: &&Card| !it.is_empty && (!is_voter || it.listed.contains(&own.id.node));
+    for id in others.iter().filter(is_host).filter_map(|it| it.cluster_id.as_ref()) {
         *clusters.entry(id).or_default() += 1;
     }
     if !clusters.is_empty() {
@@ -33,7 +36,7 @@ pub fn next_step(own: &Card, others: &[Card]) -> Step {
             None => Step::Wait(format!("the voters to be of one cluster, and not {clusters:?}")),
         };
     }
-    if !own.listed.contains(&own.id.node) {
+    if !is_voter {
         return Step::Wait("a voter that has formed the cluster".into());
     }
     let card_of = |node: &NodeId| [own].into_iter().chain(others).find(|it| it.id.node == *node);

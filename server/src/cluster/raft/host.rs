@@ -7,7 +7,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::follow::follow;
-use super::lead::lead;
+use super::lead::{give_way_when_full, lead};
 use super::links::lock;
 use super::machine::Machine;
 use super::messages::Card;
@@ -95,7 +95,7 @@ impl Host {
             node.raft.runtime_config().tick(true);
             let node = node.clone();
             tasks.spawn(async move {
-                tokio::join!(follow(&node), keep_voters(&node));
+                tokio::join!(follow(&node), keep_voters(&node), give_way_when_full(&node));
             });
         }
     }

@@ -30,7 +30,12 @@ pub async fn join(host: &Host, own_cluster_id: &str, limit: Duration) -> Result<
         let voters = node.voters().await?;
         if voters == [peers.me].into() {
             let leading = timeout(TIMEOUT, lead_alone(&node)).await;
-            return leading.map_err(|_| ClusterError::TimedOut(TIMEOUT))?;
+            leading.map_err(|_| ClusterError::TimedOut(TIMEOUT))??;
+            if peers.reach.is_some() {
+                // A peer with a higher vote could depose it, and then it must campaign again.
+                host.mingle();
+            }
+            return Ok(());
         }
         if peers.reach.is_none() {
             let voters: Vec<_> = voters.iter().map(|it| it.node.0).collect();

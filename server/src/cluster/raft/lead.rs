@@ -79,6 +79,19 @@ async fn publish(node: &Node, mut taken_over: watch::Receiver<Option<Vote>>) {
     }
 }
 
+/// A leader with a full disk can commit nothing, not even an election, so it lets another lead.
+pub async fn give_way_when_full(node: &Node) {
+    let period = node.peers().timing.0;
+    loop {
+        sleep(period / 2).await;
+        if node.leads() && !node.process.store.has_room().await {
+            hand_over(node).await;
+            // The others may be full too.
+            sleep(5 * period).await;
+        }
+    }
+}
+
 pub async fn hand_over(node: &Node) {
     let Ok(now) = node.as_leader() else { return };
     let timing = node.peers().timing;

@@ -1,7 +1,7 @@
 //! Entries that are appended and not yet on the disk.
 //!
-//! Raft goes on sending and answering heartbeats meanwhile, so a slow disk or a large entry causes no
-//! election. It counts an entry as held only when it is told that the entry is synced.
+//! A leader goes on sending heartbeats meanwhile. An entry counts as held only once it is synced, and a
+//! follower answers nothing before that, so syncs of over a second on a majority still cause an election.
 
 use std::io;
 use std::ops::RangeBounds;

@@ -292,3 +292,21 @@ async fn opening_that_is_damaged_or_misaddressed_ends_the_connection() {
     }
     set(&node, "k", "v").await;
 }
+
+#[tokio::test]
+async fn leader_with_a_full_disk_lets_another_lead() {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+
+    let (network, full) = (Network::default(), Arc::new(AtomicI32::new(0)));
+    let start = async |&node: &i32| {
+        let (setup, full) = (network.setup(node, &network.disk(node), THREE).await, full.clone());
+        let setup = Setup { before_write: Arc::new(move || full.load(Relaxed) != node), ..setup };
+        network.plug_in(Cluster::open(setup).await.unwrap(), node).join().await.unwrap();
+    };
+    join_all(THREE.iter().map(start)).await;
+    let first = network.leader().await;
+    full.store(first, Relaxed);
+    set(&network.node(others(first)[0]), "key", "value").await;
+    assert_ne!(network.leader().await, first);
+}

@@ -80,3 +80,21 @@ zookeeper.ssl.keystore.password=hunter2
     let all = format!("{listing} {} {settings:?} {refusal} {refusal:?}", warnings(&settings));
     assert!(!all.contains("hunter2"), "{all}");
 }
+
+#[test]
+fn controller_listener_beside_a_secured_one_is_never_plaintext_unannounced() {
+    let file = |voters: &str, map: &str| {
+        format!(
+            "node.id=1\nlisteners=SASL_PLAINTEXT://:9092,C://:9093\ncontroller.listener.names=C\n\
+             sasl.enabled.mechanisms=SCRAM-SHA-256\ncontroller.quorum.voters={voters}\n\
+             listener.security.protocol.map=SASL_PLAINTEXT:SASL_PLAINTEXT{map}\n"
+        )
+    };
+    let must_be_mapped = "listener C must be in listener.security.protocol.map";
+    assert!(errors(file("1@a:9093,2@b:9093", "")).contains(must_be_mapped));
+    let alone = load(file("1@a:9093", ""));
+    assert!(
+        alone.broker().controller_listener.is_none() && warnings(&alone).contains(must_be_mapped)
+    );
+    assert!(warnings(&load(file("1@a:9093", ",C:PLAINTEXT"))).contains("listener C is plaintext"));
+}

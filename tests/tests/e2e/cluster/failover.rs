@@ -128,3 +128,12 @@ fn second_process_with_a_live_brokers_id_is_refused() {
     assert!(error.contains("node.id"), "{error}");
     await_values(&cluster, 2, &topic, &["a"]);
 }
+
+#[test]
+fn only_voter_cannot_leave_its_brokers_behind() {
+    let mut cluster = TestCluster::start(Backend::Epoll, 1, 2, &[]);
+    cluster.stop(2);
+    cluster.stop(1);
+    let error = cluster.builder(1).listen("127.0.0.1:0").start().unwrap_err().to_string();
+    assert!(error.contains("cannot run alone"), "{error}");
+}
