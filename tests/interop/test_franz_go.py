@@ -38,14 +38,15 @@ def integration_tests() -> set[str]:
 
 
 def test_franz_gos_integration_tests_pass(
-    start_broker: StartBroker, tmp_path: Path, pytestconfig: pytest.Config
+    start_broker: StartBroker, replicas: int, tmp_path: Path, pytestconfig: pytest.Config
 ) -> None:
     tests = integration_tests() - LEFT_OUT
     assert {"TestGroupETL", "TestClient_Produce"} <= tests
     command: list[Argument] = [programs.franz_go_tests(), "-test.v", "-test.timeout=240s"]
     command += ["-test.parallel=8", f"-test.run=^({'|'.join(sorted(tests))})$"]
     with start_broker(tmp_path, QUICK_GROUPS) as broker, (tmp_path / "kgo.log").open("wb") as log:
-        settings = {"KGO_SEEDS": broker.bootstrap, "KGO_TEST_RF": "1", "KGO_TEST_RECORDS": "50000"}
+        settings = {"KGO_SEEDS": broker.bootstrap, "KGO_TEST_RF": str(replicas)}
+        settings["KGO_TEST_RECORDS"] = "50000"
         done = subprocess.run(command, env=settings, stdout=subprocess.PIPE, stderr=log, text=True)
     assert done.returncode == 0, f"see {log.name}\n{done.stdout[-8000:]}"
 

@@ -57,7 +57,7 @@ def fill(broker: Broker, topic: str) -> None:
     CLIENTS["franz-go"].produce(broker.bootstrap, topic, TEN, "none")
 
 
-def test_topic_command_creates_grows_describes_and_deletes(broker: Broker) -> None:
+def test_topic_command_creates_grows_describes_and_deletes(broker: Broker, replicas: int) -> None:
     def topics(arguments: str) -> str:
         return tool(broker, "TopicCommand", arguments)
 
@@ -68,10 +68,16 @@ def test_topic_command_creates_grows_describes_and_deletes(broker: Broker) -> No
 
     topics("--alter --topic managed --partitions 3")
     described = topics("--describe --topic managed")
-    assert re.search(r"TopicId: \S{22}\s+PartitionCount: 3\s+ReplicationFactor: 1", described)
+    assert re.search(
+        rf"TopicId: \S{{22}}\s+PartitionCount: 3\s+ReplicationFactor: {replicas}", described
+    )
     assert "retention.ms=3600000" in described
-    partitions = re.findall(r"Partition: (\d)\s+Leader: 1\s+Replicas: 1\s+Isr: 1", described)
-    assert partitions == ["0", "1", "2"]
+    rows = re.findall(r"Partition: (\d)\s+Leader: (\d)\s+Replicas: (\S+)\s+Isr: (\S+)", described)
+    assert [row[0] for row in rows] == ["0", "1", "2"]
+    nodes = [str(node + 1) for node in range(replicas)]
+    for _, leader, holders, isr in rows:
+        assert leader == holders.split(",")[0]
+        assert sorted(holders.split(",")) == sorted(isr.split(",")) == nodes
     shrink = "--alter --topic managed --partitions 1"
     assert "InvalidPartitionsException" in refusal(broker, "TopicCommand", shrink)
 
@@ -199,11 +205,12 @@ def test_delete_records_command_moves_the_start(broker: Broker, tmp_path: Path) 
     assert left == [Stored(0, 8, TEN[8]), Stored(0, 9, TEN[9])]
 
 
-def test_log_dirs_command_gives_the_size_on_disk(broker: Broker) -> None:
+def test_log_dirs_command_gives_the_size_on_disk(broker: Broker, replicas: int) -> None:
     fill(broker, "sized")
     output = tool(broker, "LogDirsCommand", "--describe --topic-list sized")
-    [node] = json.loads(output.splitlines()[-1])["brokers"]
-    [directory] = node["logDirs"]
+    nodes = {node["broker"]: node for node in json.loads(output.splitlines()[-1])["brokers"]}
+    assert len(nodes) == replicas
+    [directory] = nodes[1]["logDirs"]
     assert (directory["logDir"], directory["error"]) == (str(broker.data_dir), None)
     size = sum(file.stat().st_size for file in (broker.data_dir / "sized-0").glob("*.log"))
     assert size > 0

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
@@ -26,9 +27,28 @@ _own_ports = range(10_000 + WORKER, 32_000, WORKERS)
 _unused_ports = iter(random.sample(_own_ports, len(_own_ports)))
 
 
-class Broker:
-    """A running broker. Leaving its `with` block stops it and checks that it stopped cleanly."""
+class Broker(ABC):
+    """A running broker or cluster. Leaving its `with` block stops it, which must go cleanly."""
 
+    bootstrap: str
+    data_dir: Path
+
+    def __enter__(self) -> Self:
+        return self
+
+    @abstractmethod
+    def __exit__(self, failure: object, *_: object) -> None: ...
+
+    @abstractmethod
+    def restart(self, *, crash: bool) -> None:
+        """Stops it, with `kill -9` if `crash`, and starts it at the same address."""
+
+    def create_topic(self, name: str, partitions: int = 1, settings: Sequence[str] = ()) -> None:
+        arguments = ["create", self.bootstrap, name, str(partitions), *settings]
+        run([*programs.franz_go_driver(), *arguments])
+
+
+class LoneBroker(Broker):
     def __init__(self, command: Sequence[Argument], directory: Path, clean_exit: int) -> None:
         self.data_dir = directory / "data"
         self._command = command
@@ -36,23 +56,15 @@ class Broker:
         self._logs = (directory / f"stderr-{life}.log" for life in count())
         self._start()
 
-    def __enter__(self) -> Self:
-        return self
-
     def __exit__(self, *_: object) -> None:
         self._stop(signal.SIGTERM, self._clean_exit)
 
     def restart(self, *, crash: bool) -> None:
-        """Stops the broker, with `kill -9` if `crash`, and starts it at the same address."""
         if crash:
             self._stop(signal.SIGKILL, -signal.SIGKILL)
         else:
             self._stop(signal.SIGTERM, self._clean_exit)
         self._start()
-
-    def create_topic(self, name: str, partitions: int = 1, settings: Sequence[str] = ()) -> None:
-        arguments = ["create", self.bootstrap, name, str(partitions), *settings]
-        run([*programs.franz_go_driver(), *arguments])
 
     def _start(self) -> None:
         self._log = next(self._logs)
@@ -101,12 +113,12 @@ def tailrace(directory: Path, settings: Sequence[str] = ()) -> Broker:
         place += ["--listen", f"127.0.0.1:{free_port()}"]
     settings = ["tailrace.http.listener=127.0.0.1:0", *settings]
     overrides = [argument for setting in settings for argument in ("--override", setting)]
-    return Broker([programs.tailrace(), "serve", *place, *overrides], directory, clean_exit=0)
+    return LoneBroker([programs.tailrace(), "serve", *place, *overrides], directory, clean_exit=0)
 
 
 def kafka(directory: Path, settings: Sequence[str] = ()) -> Broker:
     start: list[Argument] = [programs.ROOT / "tests/kafka/start", "--port", str(free_port())]
-    return Broker([*start, directory, *settings], directory, clean_exit=128 + signal.SIGTERM)
+    return LoneBroker([*start, directory, *settings], directory, clean_exit=128 + signal.SIGTERM)
 
 
 class StartBroker(Protocol):

@@ -5,6 +5,7 @@ import json
 import re
 import sys
 from functools import cache
+from os import environ
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -21,6 +22,8 @@ CARGO_BUILD = ("build", "--workspace", "--bin=tailrace", "--examples")
 
 @cache
 def tailrace() -> Path:
+    if given := environ.get("TAILRACE_BINARY"):
+        return Path(given)
     return _cargo_build("tailrace", *CARGO_BUILD)
 
 
@@ -65,12 +68,21 @@ def librdkafka_member() -> list[Argument]:
     return _c_build("member")
 
 
+@cache
+def librdkafka_workload() -> list[Argument]:
+    return _c_build("workload")
+
+
 def java_driver() -> list[Argument]:
     return _java(_java_clients(), "Driver")
 
 
 def java_member() -> list[Argument]:
     return _java(_java_clients(), "Member")
+
+
+def java_workload() -> list[Argument]:
+    return _java(_java_clients(), "Workload")
 
 
 def kafka_python_member() -> list[Argument]:

@@ -6,7 +6,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"io"
 	"os"
 	"strconv"
 	"time"
@@ -26,11 +25,7 @@ func feed(bootstrap, topic string, partitions, next int) {
 		kgo.MetadataMinAge(200*time.Millisecond),
 		kgo.AlwaysRetryEOF(), kgo.UnknownTopicRetries(-1), kgo.RecordPartitioner(kgo.ManualPartitioner()))
 	defer client.Close()
-	open, closed := context.WithCancel(context.Background())
-	go func() {
-		defer closed()
-		must(io.Copy(io.Discard, os.Stdin))
-	}()
+	open := untilStdinEnds()
 	for {
 		for partition := range int32(partitions) {
 			record := &kgo.Record{Topic: topic, Partition: partition, Value: []byte(strconv.Itoa(next))}

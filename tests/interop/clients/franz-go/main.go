@@ -24,9 +24,19 @@ var codecs = map[string]kgo.CompressionCodec{
 	"zstd":   kgo.ZstdCompression(),
 }
 
+var clusterCommands = map[string]func(address string){
+	"partitions": describePartitions,
+	"quorum":     describeQuorum,
+	"elect":      electPreferred,
+}
+
 func main() {
+	if len(os.Args) == 3 && clusterCommands[os.Args[1]] != nil {
+		clusterCommands[os.Args[1]](os.Args[2])
+		return
+	}
 	if len(os.Args) < 5 {
-		check(errors.New("usage: driver create|produce|consume|feed|group BOOTSTRAP TOPIC ARGUMENT..."))
+		check(errors.New("usage: driver COMMAND BOOTSTRAP [TOPIC ARGUMENT...]"))
 	}
 	command, bootstrap, topic, rest := os.Args[1], os.Args[2], os.Args[3], os.Args[4:]
 	switch {
@@ -40,6 +50,14 @@ func main() {
 		feed(bootstrap, topic, must(strconv.Atoi(rest[0])), must(strconv.Atoi(rest[1])))
 	case command == "group":
 		describeGroup(bootstrap, rest[0])
+	case command == "write" && len(rest) == 3:
+		write(bootstrap, topic, must(strconv.Atoi(rest[0])), rest[1], must(strconv.Atoi(rest[2])))
+	case command == "tail":
+		tail(bootstrap, topic, must(strconv.Atoi(rest[0])))
+	case command == "commit" && len(rest) == 2:
+		commit(bootstrap, topic, must(strconv.Atoi(rest[0])), rest[1])
+	case command == "audit":
+		audit(bootstrap, topic, must(strconv.Atoi(rest[0])))
 	default:
 		check(fmt.Errorf("cannot run %q with %q", command, rest))
 	}
@@ -47,7 +65,7 @@ func main() {
 
 func connect(bootstrap string, options ...kgo.Opt) *kgo.Client {
 	logger := kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil)
-	options = append(options, kgo.SeedBrokers(bootstrap), kgo.WithLogger(logger))
+	options = append(options, kgo.SeedBrokers(strings.Split(bootstrap, ",")...), kgo.WithLogger(logger))
 	return must(kgo.NewClient(append(options, security()...)...))
 }
 

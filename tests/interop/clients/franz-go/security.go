@@ -11,13 +11,18 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
-// security gives the TLS and SASL options that DRIVER_SETTINGS asks for.
-func security() []kgo.Opt {
+func driverSettings() map[string]string {
 	settings := map[string]string{}
 	for line := range strings.Lines(os.Getenv("DRIVER_SETTINGS")) {
 		key, value, _ := strings.Cut(strings.TrimSpace(line), "=")
 		settings[key] = value
 	}
+	return settings
+}
+
+// security gives the TLS and SASL options that DRIVER_SETTINGS asks for.
+func security() []kgo.Opt {
+	settings := driverSettings()
 	var options []kgo.Opt
 	if strings.HasSuffix(settings["security.protocol"], "SSL") {
 		config := &tls.Config{RootCAs: x509.NewCertPool()}

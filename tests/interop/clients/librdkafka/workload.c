@@ -1,0 +1,116 @@
+/* librdkafka's writer and tailing reader. support/workload.py describes their commands and lines. */
+
+#include <librdkafka/rdkafka.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { TICK_MS = 20 };
+
+static char reason[512];
+
+static void fail(const char *message) {
+    fprintf(stderr, "%s\n", message);
+    exit(1);
+}
+
+static void set(rd_kafka_conf_t *conf, const char *key, const char *value) {
+    if (rd_kafka_conf_set(conf, key, value, reason, sizeof reason)) fail(reason);
+}
+
+static rd_kafka_t *start(rd_kafka_type_t type, rd_kafka_conf_t *conf) {
+    rd_kafka_t *client = rd_kafka_new(type, conf, reason, sizeof reason);
+    if (!client) fail(reason);
+    return client;
+}
+
+static int stdin_ends_within(int timeout_ms) {
+    return poll(&(struct pollfd){.fd = 0, .events = POLLIN}, 1, timeout_ms) > 0;
+}
+
+static void print(const char *event, const rd_kafka_message_t *message) {
+    const char *value = message->payload, *space = memchr(value, ' ', message->len);
+    int size = space ? (int)(space - value) : (int)message->len;
+    printf("%s %d %lld %.*s\n", event, message->partition, (long long)message->offset, size, value);
+}
+
+static void delivered(rd_kafka_t *client, const rd_kafka_message_t *message, void *opaque) {
+    (void)client;
+    (void)opaque;
+    if (message->err) {
+        printf("failed partition %d %s\n", message->partition, rd_kafka_err2name(message->err));
+    } else {
+        print("acked", message);
+    }
+}
+
+static void write_records(rd_kafka_conf_t *conf, const char *topic, int partitions,
+                          const char *name, int per_tick) {
+    set(conf, "enable.idempotence", "true");
+    rd_kafka_conf_set_dr_msg_cb(conf, delivered);
+    rd_kafka_t *client = start(RD_KAFKA_PRODUCER, conf);
+    for (int number = 0; !stdin_ends_within(TICK_MS); rd_kafka_poll(client, 0)) {
+        for (int i = 0; i < per_tick; i++) {
+            char value[256];
+            int size = snprintf(value, sizeof value, "%.64s:%d %080d", name, number, number);
+            rd_kafka_resp_err_t error = rd_kafka_producev(
+                client, RD_KAFKA_V_TOPIC(topic), RD_KAFKA_V_PARTITION(number % partitions),
+                RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY), RD_KAFKA_V_VALUE(value, size),
+                RD_KAFKA_V_END);
+            if (error == RD_KAFKA_RESP_ERR__QUEUE_FULL) break;
+            if (rd_kafka_fatal_error(client, reason, sizeof reason)) fail(reason);
+            if (error) fail(rd_kafka_err2str(error));
+            number++;
+        }
+    }
+    rd_kafka_flush(client, -1);
+    rd_kafka_destroy(client);
+}
+
+static void tail(rd_kafka_conf_t *conf, const char *name, int partitions) {
+    set(conf, "check.crcs", "true");
+    set(conf, "auto.offset.reset", "error");
+    rd_kafka_t *client = start(RD_KAFKA_CONSUMER, conf);
+    rd_kafka_topic_t *topic = rd_kafka_topic_new(client, name, NULL);
+    rd_kafka_queue_t *queue = rd_kafka_queue_new(client);
+    int64_t *next = calloc(partitions, sizeof *next);
+    if (!topic || !next) fail("cannot start to read");
+    for (int i = 0; i < partitions; i++) {
+        if (rd_kafka_consume_start_queue(topic, i, 0, queue)) fail("cannot start to read");
+    }
+    while (!stdin_ends_within(0)) {
+        rd_kafka_poll(client, 0);
+        rd_kafka_message_t *message = rd_kafka_consume_queue(queue, TICK_MS);
+        if (!message) continue;
+        int partition = message->partition;
+        if (message->err) {
+            printf("failed partition %d %s\n", partition, rd_kafka_message_errstr(message));
+        } else {
+            print("read", message);
+            next[partition] = message->offset + 1;
+        }
+        if (message->err == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET) {
+            stdin_ends_within(10 * TICK_MS);
+            rd_kafka_consume_stop(topic, partition);
+            rd_kafka_consume_start_queue(topic, partition, next[partition], queue);
+        }
+        rd_kafka_message_destroy(message);
+    }
+}
+
+int main(int argc, char **argv) {
+    int writing = argc == 7 && strcmp(argv[1], "write") == 0;
+    int tailing = argc == 5 && strcmp(argv[1], "tail") == 0;
+    if (!writing && !tailing) fail("usage: workload write|tail BOOTSTRAP TOPIC PARTITIONS ...");
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    rd_kafka_conf_t *conf = rd_kafka_conf_new();
+    set(conf, "bootstrap.servers", argv[2]);
+    char *lines = getenv("DRIVER_SETTINGS");
+    for (char *key = lines ? strtok(lines, "=") : NULL; key; key = strtok(NULL, "=")) {
+        set(conf, key, strtok(NULL, "\n"));
+    }
+    if (writing) write_records(conf, argv[3], atoi(argv[4]), argv[5], atoi(argv[6]));
+    if (tailing) tail(conf, argv[3], atoi(argv[4]));
+    return 0;
+}

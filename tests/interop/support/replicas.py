@@ -1,0 +1,90 @@
+"""Works on the data directories of stopped brokers: compares them, and loses what is not synced."""
+
+import random
+import struct
+import subprocess
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+from os import truncate
+from pathlib import Path
+
+from support import programs
+from support.checker import Kind, Violation
+
+
+def differences(data_dirs: Sequence[Path]) -> list[Violation]:
+    """Every partition must hold the same batches in each directory, however it is segmented."""
+    found = []
+    for name in sorted({it.name for root in data_dirs for it in _partitions(root)}):
+        for copies in zip_longest(*(_batches(root / name) for root in data_dirs)):
+            if len(set(copies)) > 1:
+                shown = (
+                    f"{root.name} has {_show(it)}"
+                    for root, it in zip(data_dirs, copies, strict=True)
+                )
+                found.append(Violation(Kind.REPLICAS_DIFFER, f"{name}: {', '.join(shown)}"))
+                break
+    return found
+
+
+def damage(data_dirs: Sequence[Path]) -> list[Violation]:
+    """What `tailrace log verify` objects to."""
+    found = []
+    for root in data_dirs:
+        command = [programs.tailrace(), "log", "verify", root]
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600)
+        if done.returncode != 0:
+            found.append(Violation(Kind.DAMAGED, f"{root}: {(done.stdout + done.stderr)[-2000:]}"))
+    return found
+
+
+def lose_unsynced(data_dir: Path, rng: random.Random) -> int:
+    """Cuts each log as a power cut might, at or after its recovery point. Gives the bytes lost."""
+    lost_bytes = 0
+    for partition in _partitions(data_dir):
+        unsynced = _unsynced(partition)
+        total_bytes = sum(size for _, size in unsynced)
+        # The pages of a later segment may reach the disk though an earlier one's do not.
+        keep_bytes = rng.choice([0, rng.randint(0, total_bytes)])
+        spares_later = rng.random() < 0.25
+        for segment, size in unsynced:
+            cut_bytes = max(size - keep_bytes, 0)
+            keep_bytes -= size - cut_bytes
+            truncate(segment, segment.stat().st_size - cut_bytes)
+            lost_bytes += cut_bytes
+            if cut_bytes and spares_later:
+                break
+    return lost_bytes
+
+
+def _unsynced(partition: Path) -> list[tuple[Path, int]]:
+    """The segments from the recovery point on, and how many bytes of each lie past it."""
+    base_offset, position = 0, 0
+    if (checkpoint := partition / "tailrace.checkpoint").exists():
+        magic, version, base_offset, position = struct.unpack_from(
+            ">4sH8xqq", checkpoint.read_bytes()
+        )
+        assert (magic, version) == (b"TRCP", 2), f"{checkpoint} has another layout"
+    return [
+        (it, max(it.stat().st_size - (position if int(it.stem) == base_offset else 0), 0))
+        for it in sorted(partition.glob("*.log"))
+        if int(it.stem) >= base_offset
+    ]
+
+
+def _partitions(data_dir: Path) -> list[Path]:
+    return sorted(it for it in data_dir.iterdir() if it.name.rpartition("-")[2].isdigit())
+
+
+def _batches(partition: Path) -> Iterator[bytes]:
+    for segment in sorted(partition.glob("*.log")):
+        with segment.open("rb") as file:
+            while header := file.read(12):
+                yield header + file.read(int.from_bytes(header[8:]))
+
+
+def _show(batch: bytes | None) -> str:
+    if batch is None:
+        return "no more"
+    offset, epoch, crc = struct.unpack_from(">q4xixI", batch.ljust(21, b"\0"))
+    return f"offset {offset} of epoch {epoch} with CRC {crc:08x}"

@@ -1,0 +1,93 @@
+"""What clients notice when a cluster with default settings loses a broker."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pytest
+
+from support import checker, programs
+from support.cluster import Cluster, Node
+from support.process import run
+from support.workload import PROGRAMS, PROMPT, TOPIC, Workload
+
+SAMPLES = int(os.environ.get("TAILRACE_FAILOVER_SAMPLES", "1"))
+# Far above the targets, which a busy machine may miss, and below `replica.lag.time.max.ms`.
+GENEROUS_S = 25
+# An acknowledgement that was on its way at the kill has been printed by then.
+IN_FLIGHT_S = 0.3
+
+pytestmark = pytest.mark.own_cluster
+
+
+@pytest.fixture
+def cluster(tmp_path: Path) -> Iterator[Cluster]:
+    print(f"the logs and the histories are in {tmp_path}")
+    with Cluster(tmp_path) as running:
+        yield running
+
+
+@pytest.fixture
+def workload(cluster: Cluster, tmp_path: Path) -> Iterator[Workload]:
+    with Workload(cluster, tmp_path) as load:
+        for library in PROGRAMS:
+            load.add_writer(library, 300)
+        yield load
+
+
+def spread_leaders(cluster: Cluster) -> None:
+    cluster.wait_until_whole()
+    run([*programs.franz_go_driver(), "elect", cluster.bootstrap])
+    cluster.wait("every node leads", lambda: set(cluster.leaders(TOPIC)) == set(cluster.nodes))
+
+
+def seconds_to_resume(cluster: Cluster, workload: Workload, victim: Node) -> dict[str, float]:
+    """From the kill until a writer has been acknowledged in every partition again."""
+    start = time.monotonic()
+    cluster.kill(victim)
+    time.sleep(IN_FLIGHT_S)
+    conditions = {it.name: workload.has_advanced(it, "acked") for it in workload.writers}
+    seconds: dict[str, float] = {}
+
+    def all_have_resumed() -> bool:
+        for name, has_resumed in conditions.items():
+            if name not in seconds and has_resumed():
+                seconds[name] = round(time.monotonic() - start, 1)
+        return len(seconds) == len(conditions)
+
+    cluster.wait("writes resume", all_have_resumed, every_s=0.05)
+    return dict(sorted(seconds.items()))
+
+
+def test_rolling_restart_gives_clients_no_error(cluster: Cluster, workload: Workload) -> None:
+    workload.add_tailer("franz-go")
+    workload.add_tailer("librdkafka")
+    workload.add_group("franz-go")
+    workload.add_group("java")
+    for node in cluster.nodes:
+        cluster.wait_until_whole()
+        workload.wait_for_everyone()
+        cluster.stop(node)
+        workload.wait_for_writes()
+        cluster.start(node)
+    violations = workload.finish(checker.Least(acked=1000, commits=40))
+    assert not violations, checker.describe(violations)
+
+
+def test_writes_resume_after_a_leader_is_killed(
+    cluster: Cluster, workload: Workload, show: Callable[[str], None]
+) -> None:
+    # The others wait as long as their defaults say. This one shows the cluster's own share.
+    workload.add_writer("franz-go", 300, PROMPT["franz-go"])
+    for led_raft in [False, True] * SAMPLES:
+        spread_leaders(cluster)
+        workload.wait_for_writes()
+        raft_leader = cluster.raft_leader()
+        victim = next(node for node in cluster.nodes if (node is raft_leader) == led_raft)
+        seconds = seconds_to_resume(cluster, workload, victim)
+        show(f"seconds to resume, {'Raft leader' if led_raft else 'Raft follower'}: {seconds}")
+        assert max(seconds.values()) < GENEROUS_S
+        cluster.start(victim)
+    violations = workload.finish(checker.Least(acked=1000, commits=0))
+    assert not violations, checker.describe(violations)

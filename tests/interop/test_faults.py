@@ -1,0 +1,52 @@
+"""A cluster of three loses nothing that it has acknowledged, whatever fails around it."""
+
+import os
+import random
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+from support import checker
+from support.brokers import QUICK_GROUPS
+from support.cluster import Cluster
+from support.nemesis import MAX_LAG, Nemesis
+from support.workload import PROMPT, Workload
+
+SECONDS = float(os.environ.get("TAILRACE_FAULT_SECONDS", "45"))
+RECORDS_PER_SECOND = 500
+# Short segments move the recovery point, and make truncations cross from one to another.
+TOPIC_SETTINGS = ("segment.ms=15000",)
+
+pytestmark = pytest.mark.own_cluster
+
+
+def test_faults_lose_nothing(tmp_path: Path, show: Callable[[str], None]) -> None:
+    seed = int(os.environ.get("TAILRACE_FAULT_SEED", random.getrandbits(32)))
+    print(f"TAILRACE_FAULT_SEED={seed}; nemesis.log, the logs and the histories are in {tmp_path}")
+    with (
+        Cluster(tmp_path, [*QUICK_GROUPS, MAX_LAG], proxied=True) as cluster,
+        Workload(cluster, tmp_path, TOPIC_SETTINGS) as workload,
+    ):
+        for library, settings in PROMPT.items():
+            workload.add_writer(library, RECORDS_PER_SECOND, settings)
+            workload.add_tailer(library, settings)
+        workload.add_group("franz-go", PROMPT["franz-go"])
+        workload.wait_for_everyone()
+
+        nemesis, start = (
+            Nemesis(cluster, workload, seed, tmp_path / "nemesis.log"),
+            time.monotonic(),
+        )
+        nemesis.run(SECONDS)
+        seconds = time.monotonic() - start
+        offered = seconds * RECORDS_PER_SECOND * len(workload.writers)
+        violations = workload.finish(checker.Least(int(offered / 4), commits=int(seconds / 4)))
+
+    assert not violations, f"see {tmp_path}\n{checker.describe(violations)}"
+    assert nemesis.lost_bytes > 0
+    acked = sum(writer.total("acked") for writer in workload.writers)
+    commits = sum(member.total("committed") for member in workload.members)
+    show(f"seed {seed}: {acked} records and {commits} commits acknowledged in {seconds:.0f} s")
+    show(f"{nemesis.lost_bytes} unsynced bytes lost; faults: {dict(nemesis.applied)}")
