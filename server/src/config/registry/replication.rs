@@ -28,11 +28,11 @@ const REPLICATION: &[Setting] = &[
         .help("How long a follower gives a leader to answer, beyond the fetch's own wait."),
     long("leader.replication.throttled.rate", "9223372036854775807")
         .min(0)
-        .cluster_wide()
+        .live()
         .help("Bytes a second that a broker sends to throttled replicas that are not in sync."),
     long("follower.replication.throttled.rate", "9223372036854775807")
         .min(0)
-        .cluster_wide()
+        .live()
         .help("Bytes a second that a broker fetches for throttled replicas that are not in sync."),
     list("leader.replication.throttled.replicas", "")
         .rule(rules::replicas)
