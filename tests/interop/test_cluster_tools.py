@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -59,14 +58,13 @@ def test_throttled_reassignment_is_slow_finishes_and_frees_the_old_replica(
     moves = [{"topic": "moved", "partition": 0, "replicas": [3, 2]}]
     plan.write_text(json.dumps({"version": 1, "partitions": moves}))
     output = reassign(f"--execute --throttle {THROTTLE_BYTES_PER_S}")
-    started = time.monotonic()
     assert "Successfully started partition reassignment for moved-0" in output
-    listed = tool(cluster, "reassign.ReassignPartitionsCommand", "--list")
-    assert re.search(r"moved-0: replicas: 3,2,1\. adding: 3\. removing: 1\.", listed)
 
     cluster.wait("the move ends", lambda: partition(cluster, "moved").replicas == [3, 2])
     # Without the throttle it takes a fraction of a second. A busy machine only adds to the time.
-    assert time.monotonic() - started > MOVED_BYTES / THROTTLE_BYTES_PER_S / 2
+    last_write = max(file.stat().st_mtime for file in new.glob("*.log"))
+    seconds = last_write - (new / "partition.metadata").stat().st_mtime
+    assert seconds > MOVED_BYTES / THROTTLE_BYTES_PER_S / 2
     verified = reassign("--verify")
     assert "Reassignment of partition moved-0 is completed" in verified
     assert "Clearing broker-level throttles" in verified

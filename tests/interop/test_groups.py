@@ -118,6 +118,7 @@ def play(name: str, start_broker: StartBroker, directory: Path) -> None:
 def outcomes(
     request: pytest.FixtureRequest,
     start_broker: StartBroker,
+    replicas: int,
     tmp_path_factory: pytest.TempPathFactory,
 ) -> Iterator[dict[str, Future[None]]]:
     selected = {item.name for item in request.session.items}
@@ -129,7 +130,7 @@ def outcomes(
         MEMBERS[SCENARIOS[name][0]]()
     if ours:
         programs.tailrace()
-    with ThreadPoolExecutor(max_workers=6 if ours else 2) as pool:
+    with ThreadPoolExecutor(max_workers=6 // replicas if ours else 2) as pool:
         yield {
             name: pool.submit(play, name, start_broker, tmp_path_factory.mktemp(name))
             for name in names
