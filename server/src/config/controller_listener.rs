@@ -33,8 +33,9 @@ pub(super) fn resolve(
                 continue;
             } else {
                 let mut trial = Report::default();
-                protect(&mut listener, layers, overrides, entry, &mut trial);
+                protect(&mut listener.clone(), layers, overrides, entry, &mut trial);
                 let Err(faults) = trial.finish() else {
+                    protect(&mut listener, layers, overrides, entry, report);
                     bound = Some(listener);
                     continue;
                 };

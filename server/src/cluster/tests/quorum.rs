@@ -1,6 +1,8 @@
 //! A quorum of several nodes: forming, forwarding, failing over, and changing its voters.
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -295,9 +297,6 @@ async fn opening_that_is_damaged_or_misaddressed_ends_the_connection() {
 
 #[tokio::test]
 async fn leader_with_a_full_disk_lets_another_lead() {
-    use std::sync::Arc;
-    use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
-
     let (network, full) = (Network::default(), Arc::new(AtomicI32::new(0)));
     let start = async |&node: &i32| {
         let (setup, full) = (network.setup(node, &network.disk(node), THREE).await, full.clone());
