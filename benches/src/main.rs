@@ -3,7 +3,7 @@
 //!
 //! `load` has the clients, `scenario` combines them into workloads, `measure` reads what those
 //! cost, `broker` starts brokers and `report` presents the results. `storm` is the
-//! `cold-storm` command, built from the same parts.
+//! `cold-storm` and `cluster-storm` commands, built from the same parts.
 
 mod broker;
 mod cli;
@@ -65,6 +65,16 @@ fn execute(command: Command) -> Result<()> {
             let report = runtime_on(&generator_cpus)?.block_on(storm)?;
             publish(&storm::render(&report), &report, args.json.as_deref())?;
             args.svg.iter().try_for_each(|file| write_file(file, &storm::plot(&report)?))
+        }
+        Command::ClusterStorm(args) => {
+            let allowed = Cpus::allowed()?;
+            let (broker_cpus, generator_cpus) = match &args.launch.broker_cpus {
+                Some(cpus) => Cpus::divide(Some(cpus), None)?,
+                None => (allowed.clone(), allowed),
+            };
+            let storm = interrupt.guard(storm::cluster::run(&args, &broker_cpus));
+            let report = runtime_on(&generator_cpus)?.block_on(storm)?;
+            publish(&storm::cluster::render(&report), &report, args.json.as_deref())
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Apache Kafka as one KRaft node, with the JVM options of its own start script.
+//! Apache Kafka as a KRaft node, alone or in a cluster, with the JVM options of its own start script.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -23,6 +23,10 @@ const JVM_OPTIONS: [&str; 9] = [
     "-XX:MaxInlineLevel=15",
     "-Djava.awt.headless=true",
 ];
+
+/// A cluster's brokers share the machine's memory. These come last, and so win.
+const MEMBER_HEAP: [&str; 2] = ["-Xms512M", "-Xmx512M"];
+const TIMED_KAFKA: &str = include_str!("TimedKafka.java");
 
 const SETTINGS: [&str; 9] = [
     "process.roles=broker,controller",
@@ -76,28 +80,42 @@ impl Launch for Kafka {
 
     fn prepare(&self, site: &Site<'_>) -> Result<Command> {
         let (listeners, controller) = (site.listeners(), free_address()?);
-        let placement = [
-            format!("listeners={listeners},CONTROLLER://{controller}"),
-            format!("advertised.listeners={listeners},CONTROLLER://{controller}"),
-            format!("controller.quorum.bootstrap.servers={controller}"),
-            format!("log.dirs={}", site.data_dir.display()),
-        ];
+        let placement = match site.member {
+            Some(_) => site.member_settings(),
+            None => vec![
+                format!("listeners={listeners},CONTROLLER://{controller}"),
+                format!("advertised.listeners={listeners},CONTROLLER://{controller}"),
+                format!("controller.quorum.bootstrap.servers={controller}"),
+            ],
+        };
         let file = site.work_dir.join("server.properties");
         let text = [
             SETTINGS.join("\n"),
             COMMON_SETTINGS.join("\n"),
             placement.join("\n"),
+            format!("log.dirs={}", site.data_dir.display()),
             site.key_settings()?.join("\n"),
             self.overrides.join("\n"),
         ];
         fs::write(&file, text.join("\n"))
             .with_context(|| format!("cannot write {}", file.display()))?;
-        let format = ["format", "--standalone", "--cluster-id", CLUSTER_ID, "--config"];
         if !site.data_dir.join("meta.properties").exists() {
-            output_of(self.java().arg("kafka.tools.StorageTool").args(format).arg(&file))?;
+            let mut format = self.java();
+            format.args(["kafka.tools.StorageTool", "format", "--cluster-id", CLUSTER_ID]);
+            format.args(site.member.is_none().then_some("--standalone"));
+            output_of(format.arg("--config").arg(&file))?;
         }
         let mut serve = self.java();
-        serve.args(JVM_OPTIONS).arg("kafka.Kafka").arg(file);
+        serve.args(JVM_OPTIONS);
+        if let Some(member) = site.member {
+            let source = site.work_dir.join("TimedKafka.java");
+            fs::write(&source, TIMED_KAFKA)
+                .with_context(|| format!("cannot write {}", source.display()))?;
+            serve.args(MEMBER_HEAP).arg(source).arg(member.http_address.port().to_string());
+        } else {
+            serve.arg("kafka.Kafka");
+        }
+        serve.arg(file);
         Ok(serve)
     }
 }

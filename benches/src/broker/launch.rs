@@ -13,6 +13,16 @@ use crate::load::Identity;
 pub const COMMON_SETTINGS: [&str; 2] =
     ["socket.send.buffer.bytes=-1", "socket.receive.buffer.bytes=-1"];
 
+/// A broker's place in a cluster.
+pub struct Member<'a> {
+    /// From 1. The first few are the voters.
+    pub id: usize,
+    /// Their controller listeners.
+    pub voters: &'a [SocketAddr],
+    /// Where it is to serve its metrics.
+    pub http_address: SocketAddr,
+}
+
 /// Where a broker is to run.
 pub struct Site<'a> {
     /// For files other than the data.
@@ -22,6 +32,8 @@ pub struct Site<'a> {
     /// A second listener, named `SSL`.
     pub tls_address: Option<SocketAddr>,
     pub cpus: &'a Cpus,
+    /// `None` for a lone broker.
+    pub member: Option<&'a Member<'a>>,
 }
 
 impl Site<'_> {
@@ -29,6 +41,20 @@ impl Site<'_> {
     pub fn listeners(&self) -> String {
         let tls = self.tls_address.map(|address| format!(",SSL://{address}"));
         format!("PLAINTEXT://{}{}", self.address, tls.unwrap_or_default())
+    }
+
+    /// What makes it a member of its cluster. These replace a lone broker's settings.
+    pub fn member_settings(&self) -> Vec<String> {
+        let Some(&Member { id, voters, .. }) = self.member else { return Vec::new() };
+        let own = voters.get(id - 1).map(|address| format!(",CONTROLLER://{address}"));
+        let voters: Vec<_> = (1..).zip(voters).map(|(id, at)| format!("{id}@{at}")).collect();
+        vec![
+            format!("node.id={id}"),
+            format!("process.roles=broker{}", if own.is_some() { ",controller" } else { "" }),
+            format!("controller.quorum.voters={}", voters.join(",")),
+            "controller.listener.names=CONTROLLER".to_owned(),
+            format!("listeners={}{}", self.listeners(), own.unwrap_or_default()),
+        ]
     }
 
     /// Writes the key store, if one is needed, and returns the settings that name it.

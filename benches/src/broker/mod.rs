@@ -8,6 +8,6 @@ mod running;
 mod tailrace;
 
 pub use kafka::Kafka;
-pub use launch::{Launch, free_address};
+pub use launch::{Launch, Member, free_address};
 pub use running::{Broker, SETTLED_JIT_SHARE};
 pub use tailrace::Tailrace;

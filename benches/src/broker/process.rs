@@ -18,7 +18,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Process {
     child: Child,
-    log: PathBuf,
+    pub log: PathBuf,
 }
 
 impl Process {

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
-use super::launch::{Launch, Site, free_address};
+use super::launch::{Launch, Member, Site, free_address};
 use super::process::Process;
 use crate::cpus::Cpus;
 use crate::load::{Address, Cluster, TOPIC_PREFIX};
@@ -49,8 +49,7 @@ impl Broker {
         cpus: &Cpus,
         has_tls: bool,
     ) -> Result<Self> {
-        let work_dir = TempDir::with_prefix_in("tailrace-bench-", parent_dir)
-            .with_context(|| format!("cannot make a directory in {}", parent_dir.display()))?;
+        let work_dir = temporary_dir(parent_dir)?;
         let mut broker = Self::start_in(launch, work_dir.path(), cpus, has_tls).await?;
         broker.own_dir = Some(work_dir);
         let listening = Instant::now();
@@ -67,12 +66,39 @@ impl Broker {
         cpus: &Cpus,
         has_tls: bool,
     ) -> Result<Self> {
+        let (mut broker, started) = Self::spawn(launch, work_dir, cpus, has_tls, None)?;
+        broker.await_listeners().await?;
+        broker.start_time = started.elapsed();
+        Ok(broker)
+    }
+
+    /// Does not wait, since a member may listen only once the others run too.
+    pub fn spawn_member(
+        launch: &dyn Launch,
+        parent_dir: &Path,
+        cpus: &Cpus,
+        member: &Member<'_>,
+    ) -> Result<Self> {
+        let work_dir = temporary_dir(parent_dir)?;
+        let (mut broker, _) = Self::spawn(launch, work_dir.path(), cpus, false, Some(member))?;
+        broker.own_dir = Some(work_dir);
+        Ok(broker)
+    }
+
+    /// Also returns the time of the exec.
+    fn spawn(
+        launch: &dyn Launch,
+        work_dir: &Path,
+        cpus: &Cpus,
+        has_tls: bool,
+        member: Option<&Member<'_>>,
+    ) -> Result<(Self, Instant)> {
         let (data_dir, address) = (work_dir.join("data"), free_address()?);
         let tls_address = has_tls.then(free_address).transpose()?;
-        let site = Site { work_dir, data_dir: &data_dir, address, tls_address, cpus };
+        let site = Site { work_dir, data_dir: &data_dir, address, tls_address, cpus, member };
         let command = launch.prepare(&site)?;
         let started = Instant::now();
-        let mut broker = Self {
+        let broker = Self {
             name: launch.name(),
             start_time: Duration::ZERO,
             cluster: Cluster::new(Address::new(address, false)),
@@ -83,11 +109,14 @@ impl Broker {
             process: Process::spawn(command, cpus, work_dir.join("output"))?,
             own_dir: None,
         };
-        for address in [address].into_iter().chain(tls_address) {
-            broker.listens(address).await.map_err(|error| broker.explain(error, "to start"))?;
+        Ok((broker, started))
+    }
+
+    pub async fn await_listeners(&mut self) -> Result<()> {
+        for address in [self.address].into_iter().chain(self.tls_address) {
+            self.listens(address).await.map_err(|error| self.explain(error, "to start"))?;
         }
-        broker.start_time = started.elapsed();
-        Ok(broker)
+        Ok(())
     }
 
     async fn listens(&mut self, address: SocketAddr) -> Result<()> {
@@ -172,6 +201,11 @@ impl Broker {
         threads_of(self.pid()).filter(|(id, _)| strays(*id)).map(|(_, name)| name).collect()
     }
 
+    /// The file of all that it has printed.
+    pub fn log(&self) -> &Path {
+        &self.process.log
+    }
+
     pub fn explain(&self, error: anyhow::Error, when: &str) -> anyhow::Error {
         let output = self.process.last_output();
         anyhow!("{} failed {when}: {error:#}\nIts last output:\n{output}", self.name)
@@ -185,6 +219,11 @@ impl Drop for Broker {
             self.process.shut_down();
         }
     }
+}
+
+fn temporary_dir(parent_dir: &Path) -> Result<TempDir> {
+    TempDir::with_prefix_in("tailrace-bench-", parent_dir)
+        .with_context(|| format!("cannot make a directory in {}", parent_dir.display()))
 }
 
 fn is_settled(sample: &Sample, previous: Option<&Sample>) -> bool {

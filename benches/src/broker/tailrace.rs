@@ -52,7 +52,8 @@ impl Launch for Tailrace {
     fn prepare(&self, site: &Site<'_>) -> Result<Command> {
         let mut serve = Command::new(&self.binary);
         serve.arg("serve").arg("--data-dir").arg(site.data_dir);
-        let http = self.http_address.map(|address| address.to_string()).unwrap_or_default();
+        let http = site.member.map(|member| member.http_address).or(self.http_address);
+        let http = http.map(|address| address.to_string()).unwrap_or_default();
         let settings = COMMON_SETTINGS
             .map(String::from)
             .into_iter()
@@ -61,6 +62,7 @@ impl Launch for Tailrace {
                 format!("tailrace.cores={}", site.cpus),
                 format!("tailrace.http.listener={http}"),
             ])
+            .chain(site.member_settings())
             .chain(site.key_settings()?)
             .chain(self.overrides.iter().cloned());
         for setting in settings {

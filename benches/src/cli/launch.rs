@@ -18,13 +18,13 @@ pub struct LaunchArgs {
     /// The brokers to measure
     #[arg(long, alias = "broker", value_delimiter = ',', default_value = "tailrace,kafka")]
     pub brokers: Vec<BrokerKind>,
-    /// CPUs for the brokers, such as 0-3,8 [default: the first half of those allowed]
+    /// CPUs for the brokers, such as 0-3,8 [default: the first half of those allowed; cluster-storm: all]
     #[arg(long, value_name = "LIST")]
     pub broker_cpus: Option<Cpus>,
     /// Where the brokers' temporary directories go, on the disk to be measured
     #[arg(long, value_name = "DIR", default_value = "/var/tmp")]
     pub work_dir: PathBuf,
-    /// The longest warm-up of a JVM for each scenario; 0 for no warm-up [default: 40; cold-storm: 80]
+    /// The longest warm-up of a JVM for each scenario; 0 for no warm-up [default: 40; the storms: 80]
     #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u64).range(..=3600))]
     pub max_warm_up: Option<u64>,
     /// The tailrace binary [default: the one beside this program]

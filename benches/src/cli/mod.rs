@@ -1,5 +1,6 @@
 //! The command line, and the workloads that it asks for.
 
+mod cluster_storm;
 mod launch;
 mod storm;
 mod values;
@@ -9,6 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::{Args, Parser, Subcommand, value_parser};
 
+pub use self::cluster_storm::ClusterStormArgs;
 pub use self::launch::{BrokerKind, LaunchArgs};
 pub use self::storm::{StormArgs, Variant};
 use self::values::{count, key_value, seconds};
@@ -38,6 +40,8 @@ pub enum Command {
     Compare(CompareArgs),
     /// Start them likewise, and time a live stream while consumers replay history from the disk
     ColdStorm(StormArgs),
+    /// Start four brokers of each, and time a replicated stream during a replay and a rebuild
+    ClusterStorm(ClusterStormArgs),
 }
 
 #[derive(Debug, Args)]

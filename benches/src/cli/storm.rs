@@ -114,7 +114,7 @@ impl StormArgs {
     }
 }
 
-fn phase_length(text: &str) -> Result<Duration> {
+pub fn phase_length(text: &str) -> Result<Duration> {
     let seconds = text.parse()?;
     ensure!((0.2..=600.0).contains(&seconds), "expected from 0.2 to 600 seconds");
     Ok(Duration::from_secs_f64(seconds))

@@ -5,11 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::create_topics_request::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
+};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{
-    CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest, MetadataRequest, TopicName,
+    BrokerId, CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest, MetadataRequest,
+    TopicName,
 };
 use kafka_protocol::protocol::Request;
 use serde::Serialize;
@@ -55,7 +58,7 @@ impl Topic {
     }
 
     /// Each partition's next offset.
-    pub(super) async fn end_offsets(&self) -> Result<BTreeMap<i32, i64>> {
+    pub async fn end_offsets(&self) -> Result<BTreeMap<i32, i64>> {
         let mut ends = BTreeMap::new();
         for (address, partitions) in &self.leaders {
             let mut leader = link::connect(address, CLIENT_ID).await?;
@@ -78,16 +81,31 @@ impl Cluster {
     }
 
     pub async fn create_topic(&mut self, spec: &TopicSpec) -> Result<Topic> {
+        self.create_topic_on(spec, &[]).await
+    }
+
+    /// `replicas` has each partition's brokers, or is empty to let the cluster choose.
+    pub async fn create_topic_on(
+        &mut self,
+        spec: &TopicSpec,
+        replicas: &[Vec<BrokerId>],
+    ) -> Result<Topic> {
         let name = TopicName(format!("{TOPIC_PREFIX}{:016x}", fastrand::u64(..)).into());
         let config = |(key, value): (&String, &String)| {
             CreatableTopicConfig::default()
                 .with_name(key.clone().into())
                 .with_value(Some(value.clone().into()))
         };
+        let assignment = |(index, brokers): (i32, &Vec<BrokerId>)| {
+            CreatableReplicaAssignment::default()
+                .with_partition_index(index)
+                .with_broker_ids(brokers.clone())
+        };
         let topic = CreatableTopic::default()
             .with_name(name.clone())
-            .with_num_partitions(spec.partitions)
-            .with_replication_factor(spec.replication_factor)
+            .with_num_partitions(if replicas.is_empty() { spec.partitions } else { -1 })
+            .with_replication_factor(if replicas.is_empty() { spec.replication_factor } else { -1 })
+            .with_assignments((0..).zip(replicas).map(assignment).collect())
             .with_configs(spec.configs.iter().map(config).collect());
         let request =
             CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(PATIENCE_MS);

@@ -75,9 +75,14 @@ impl Producers {
     /// Sends as planned and waits for every acknowledgement. Latency runs from the time a request
     /// was due to its acknowledgement.
     pub async fn run(self, plan: Plan) -> Result<(Traffic, Ledger)> {
+        self.start(plan)?.finish().await
+    }
+
+    /// As [`Self::run`], for a caller that may end the plan early.
+    pub fn start(self, plan: Plan) -> Result<Sending> {
         let start_ns = now_ns();
         let stop = Arc::new(Stop {
-            end_ns: start_ns + plan.duration.as_nanos() as u64,
+            end_ns: AtomicU64::new(start_ns + plan.duration.as_nanos() as u64),
             max_bytes: plan.max_payload_bytes,
             sent_bytes: AtomicU64::new(0),
         });
@@ -90,8 +95,26 @@ impl Producers {
             });
             tasks.spawn(producer.run(pacer.transpose()?, stop.clone()));
         }
+        Ok(Sending { stop, tasks })
+    }
+}
+
+/// Producers at work. Dropping it closes their connections.
+pub struct Sending {
+    stop: Arc<Stop>,
+    tasks: JoinSet<Result<Producer>>,
+}
+
+impl Sending {
+    /// Requests that are already due are still sent.
+    pub async fn stop(self) -> Result<(Traffic, Ledger)> {
+        self.stop.end_ns.fetch_min(now_ns(), Ordering::Relaxed);
+        self.finish().await
+    }
+
+    async fn finish(mut self) -> Result<(Traffic, Ledger)> {
         let (mut traffic, mut ledger) = (Traffic::default(), Ledger::default());
-        while let Some(producer) = tasks.join_next().await {
+        while let Some(producer) = self.tasks.join_next().await {
             let producer = producer?.context("a producer failed")?;
             traffic.add(&producer.traffic);
             ledger.merge(producer.ledger);
@@ -101,14 +124,15 @@ impl Producers {
 }
 
 struct Stop {
-    end_ns: u64,
+    end_ns: AtomicU64,
     max_bytes: u64,
     sent_bytes: AtomicU64,
 }
 
 impl Stop {
     fn reached(&self, due_ns: u64) -> bool {
-        due_ns >= self.end_ns || self.sent_bytes.load(Ordering::Relaxed) >= self.max_bytes
+        due_ns >= self.end_ns.load(Ordering::Relaxed)
+            || self.sent_bytes.load(Ordering::Relaxed) >= self.max_bytes
     }
 }
 

@@ -36,10 +36,12 @@ pub struct Part {
     pub bytes_per_batch: u64,
 }
 
-/// What one connection reads, over and over.
+/// What one connection reads.
 #[derive(Debug)]
 pub enum Source {
+    /// Over and over.
     Fetch(Part),
+    FetchOnce(Part),
     /// Logs of these sizes, which the peer sends unasked and with no framing, each from offset 0.
     Bare(Vec<u64>),
 }
@@ -100,6 +102,11 @@ impl Replay {
             // Replacing the sender drops it, which the thread sees.
             self.cut = oneshot::channel().0;
         }
+        self.complete().await
+    }
+
+    /// Waits until every connection has ended.
+    pub async fn complete(mut self) -> Result<Received> {
         (&mut self.outcome).await?.context("a replay failed")?;
         Ok(self.received())
     }
@@ -117,7 +124,8 @@ async fn read_all(
             let stream = link::stream(&address).await?;
             let reader = Reader { stream, walk: Walk::default(), progress, is_repeating: false };
             match source {
-                Source::Fetch(part) => reader.replay(client_id, &part).await,
+                Source::Fetch(part) => reader.replay(client_id, &part, true).await,
+                Source::FetchOnce(part) => reader.replay(client_id, &part, false).await,
                 Source::Bare(sizes) => reader.take_logs(&sizes).await,
             }
         });
@@ -136,7 +144,7 @@ struct Reader {
 }
 
 impl Reader {
-    async fn replay(mut self, client_id: &'static str, part: &Part) -> Result<()> {
+    async fn replay(mut self, client_id: &'static str, part: &Part, repeats: bool) -> Result<()> {
         let mut offset = part.offsets.start;
         while !self.progress.is_ending.load(Relaxed) {
             let fetch = timeout(PATIENCE, self.fetch(client_id, part, offset)).await;
@@ -145,6 +153,9 @@ impl Reader {
             })?;
             offset = self.walk.next_offset;
             if offset >= part.offsets.end {
+                if !repeats {
+                    break;
+                }
                 (offset, self.is_repeating) = (part.offsets.start, true);
             }
             if !throttle.is_zero() {

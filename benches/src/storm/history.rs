@@ -16,15 +16,15 @@ use crate::measure::{Keep, cached_bytes, ensure_space, evict, segments_in};
 
 pub const RECORD_BYTES: usize = 1024;
 pub const BATCH_BYTES: usize = 16 * RECORD_BYTES;
-const RECORDS_PER_BATCH: u64 = (BATCH_BYTES / RECORD_BYTES) as u64;
+pub const RECORDS_PER_BATCH: u64 = (BATCH_BYTES / RECORD_BYTES) as u64;
 const PARTITIONS: u64 = 16;
 const SEGMENT_BYTES: u64 = 128 << 20;
-const MAX_WRITE_TIME: Duration = Duration::from_secs(24 * 3600);
+pub const MAX_WRITE_TIME: Duration = Duration::from_secs(24 * 3600);
 /// Reads that a closed connection left under way may refill the cache for this long.
 const EVICTION_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CACHED_SHARE: f64 = 0.001;
 const SETTLES_FROM_BYTES: u64 = 256 << 20;
-const SETTLING_TIME: Duration = Duration::from_secs(4);
+pub const SETTLING_TIME: Duration = Duration::from_secs(4);
 
 #[derive(Serialize, Deserialize)]
 struct Note {
@@ -116,10 +116,6 @@ impl History {
         Ok(Self { topic: broker.cluster.open_topic(&topic).await?, logs })
     }
 
-    pub fn size_bytes(&self) -> u64 {
-        self.logs.iter().map(|log| log.size_bytes).sum()
-    }
-
     pub fn cached_bytes(&self) -> Result<u64> {
         cached(self.logs.iter().flat_map(|log| log.files.clone()))
     }
@@ -130,19 +126,7 @@ impl History {
 
     /// Takes it out of the page cache, and confirms that. It must have been synced.
     pub async fn evict(&self) -> Result<()> {
-        let deadline = Instant::now() + EVICTION_TIMEOUT;
-        loop {
-            self.logs
-                .iter()
-                .flat_map(|log| &log.files)
-                .try_for_each(|file| evict(file, Keep::Nothing))?;
-            let cached_bytes = self.cached_bytes()?;
-            if cached_bytes as f64 <= self.size_bytes() as f64 * MAX_CACHED_SHARE {
-                return Ok(());
-            }
-            ensure!(Instant::now() < deadline, "{cached_bytes} bytes of history stay in the cache");
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
+        evict_all(&self.logs.iter().flat_map(|log| log.files.clone()).collect::<Vec<_>>()).await
     }
 
     /// Evicts it, and if that frees much memory, waits. A virtual machine may hand free pages back to
@@ -176,6 +160,21 @@ impl History {
             }
         }
         sources
+    }
+}
+
+/// Takes synced files out of the page cache, and confirms that.
+pub async fn evict_all(files: &[PathBuf]) -> Result<()> {
+    let size_bytes: u64 = files.iter().flat_map(fs::metadata).map(|file| file.len()).sum();
+    let deadline = Instant::now() + EVICTION_TIMEOUT;
+    loop {
+        files.iter().try_for_each(|file| evict(file, Keep::Nothing))?;
+        let cached_bytes = cached(files.iter().cloned())?;
+        if cached_bytes as f64 <= size_bytes as f64 * MAX_CACHED_SHARE {
+            return Ok(());
+        }
+        ensure!(Instant::now() < deadline, "{cached_bytes} bytes of history stay in the cache");
+        tokio::time::sleep(Duration::from_millis(20)).await;
     }
 }
 

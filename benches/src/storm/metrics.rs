@@ -1,4 +1,4 @@
-//! What Tailrace says of itself at `/metrics`.
+//! What a broker says of itself at `/metrics`.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -10,11 +10,15 @@ const DISK_BYTES: &str = r#"tailrace_fetch_source_bytes_total{source="disk"}"#;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_PAGE_BYTES: u64 = 16 << 20;
 
-/// The record bytes that it has fetched from a disk, or `None` if it does not say.
+/// The record bytes that Tailrace has fetched from a disk, or `None` if it does not say.
 pub async fn fetched_disk_bytes(address: SocketAddr) -> Option<u64> {
-    let page = tokio::time::timeout(TIMEOUT, get(address)).await.ok()?.ok()?;
+    let page = page(address).await.ok()?;
     let value = page.lines().find_map(|line| line.strip_prefix(DISK_BYTES))?;
     value.trim().parse::<f64>().ok().map(|bytes| bytes as u64)
+}
+
+pub async fn page(address: SocketAddr) -> std::io::Result<String> {
+    tokio::time::timeout(TIMEOUT, get(address)).await?
 }
 
 async fn get(address: SocketAddr) -> std::io::Result<String> {

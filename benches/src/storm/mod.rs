@@ -2,9 +2,10 @@
 //! docs/cold-storm.md has the method.
 //!
 //! `rounds` starts the brokers and gives them turns, `trial` makes a variant's figures out of
-//! `phase`s, and `verdict` holds them against the targets.
+//! `phase`s, and `verdict` holds them against the targets. `cluster` is the storm on four brokers.
 
 mod bare;
+pub mod cluster;
 mod evictor;
 mod figure;
 mod history;

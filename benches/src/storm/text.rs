@@ -49,7 +49,7 @@ fn rows(variant: Variant, servers: &BTreeMap<Server, Runs>) -> Vec<Vec<String>> 
 }
 
 /// A target's grade, then its checks. Those of variants that were not run are left out.
-fn verdict_lines(n: usize, verdict: &Verdict) -> Vec<String> {
+pub fn verdict_lines(n: usize, verdict: &Verdict) -> Vec<String> {
     let row = |check: &Check| {
         let relation = if check.is_ceiling { "at most" } else { "at least" };
         let bound = format!("{relation} {}", check.bound.map_or("-".to_owned(), number));

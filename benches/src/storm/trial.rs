@@ -217,7 +217,10 @@ fn total(clients: &[Received]) -> Received {
     }
 }
 
-fn quantile_ms<'a>(timings: impl IntoIterator<Item = &'a Timing>, quantile: f64) -> Result<f64> {
+pub fn quantile_ms<'a>(
+    timings: impl IntoIterator<Item = &'a Timing>,
+    quantile: f64,
+) -> Result<f64> {
     let mut latencies_ns: Vec<_> = timings.into_iter().map(|timing| timing.latency_ns).collect();
     latencies_ns.sort_unstable();
     let rank = (latencies_ns.len() as f64 * quantile).ceil() as usize;

@@ -98,7 +98,7 @@ fn fixed(results: &Results, variant: Variant, figure: Figure, most: f64) -> Chec
     check(format!("{variant}: {}", figure.label()), measured, true, Some(most))
 }
 
-fn check(what: String, measured: Option<f64>, is_ceiling: bool, bound: Option<f64>) -> Check {
+pub fn check(what: String, measured: Option<f64>, is_ceiling: bool, bound: Option<f64>) -> Check {
     let grade = match measured.zip(bound) {
         None => Grade::NotMeasured,
         Some((value, most)) if is_ceiling && value <= most => Grade::Pass,
