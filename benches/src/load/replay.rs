@@ -146,8 +146,10 @@ struct Reader {
 impl Reader {
     async fn replay(mut self, client_id: &'static str, part: &Part, repeats: bool) -> Result<()> {
         let mut offset = part.offsets.start;
+        // A single pass shares full CPUs with the brokers, and its caller limits its time.
+        let patience = if repeats { PATIENCE } else { Duration::MAX };
         while !self.progress.is_ending.load(Relaxed) {
-            let fetch = timeout(PATIENCE, self.fetch(client_id, part, offset)).await;
+            let fetch = timeout(patience, self.fetch(client_id, part, offset)).await;
             let throttle = fetch.context("no answer in time").flatten().with_context(|| {
                 format!("cannot fetch partition {} from offset {offset}", part.partition)
             })?;
