@@ -86,8 +86,9 @@ impl Status {
     }
 
     /// For a node that is only a controller.
-    pub fn voting(&self) {
-        self.lock().stage = Stage::Serving;
+    pub fn voting(&self, leadership: watch::Receiver<Option<u64>>) {
+        let mut phase = self.lock();
+        (phase.stage, phase.leadership) = (Stage::Serving, Some(leadership));
     }
 
     pub fn draining(&self) {

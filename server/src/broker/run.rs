@@ -155,7 +155,7 @@ impl Launch {
         let config = self.settings.broker();
         data_dirs.record().map_err(Error::new)?;
         http.announce();
-        status.voting();
+        status.voting(cluster.leadership());
         tracing::info!("controller {} is listening on {address}", config.node_id);
         let listeners = config.controller_listener.iter().map(|it| (it.name.clone(), address));
         let (listeners, http_address) = (listeners.collect(), http.address());

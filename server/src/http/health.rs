@@ -35,7 +35,7 @@ pub async fn readiness(status: &Status) -> Verdict {
         Stage::Recovering => Err("recovering".into()),
         Stage::Stopping => Err("stopping".into()),
         Stage::Serving if online == 0 => Err("every log directory is offline".into()),
-        Stage::Serving if !phase.catalog().is_some_and(|it| is_active(&it)) => {
+        Stage::Serving if phase.catalog().is_some_and(|it| !is_active(&it)) => {
             Err("not active in the cluster".into())
         }
         Stage::Serving if online < all => {

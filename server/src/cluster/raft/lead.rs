@@ -48,6 +48,8 @@ async fn take_over(node: &Node, done: &watch::Sender<Option<Vote>>) -> Result<()
 
 async fn publish(node: &Node, mut taken_over: watch::Receiver<Option<Vote>>) {
     let (mut metrics, timing) = (node.watch(), node.peers().timing);
+    // The leader from before a restart is no news for the log.
+    let stored = node.raft.with_raft_state(|it| *it.vote_ref()).await.ok();
     loop {
         let (vote, is_leader, has_peers, acked) = {
             let now = metrics.borrow_and_update();
@@ -57,7 +59,7 @@ async fn publish(node: &Node, mut taken_over: watch::Receiver<Option<Vote>>) {
         let is_news = |known: &mut Option<Vote>| {
             (vote.committed && Some(vote) > *known).then(|| *known = Some(vote)).is_some()
         };
-        if node.leader.send_if_modified(is_news) && has_peers {
+        if node.leader.send_if_modified(is_news) && has_peers && Some(vote) != stored {
             let (leader, term) = (vote.leader_id.node_id.node, vote.leader_id.term);
             tracing::info!("node {leader} was elected to lead the metadata quorum in term {term}");
         }
