@@ -55,14 +55,13 @@ impl Treatment {
         shared: &Replication,
         catalog: &Catalog,
     ) -> Treatment {
-        let (mut is_in_sync, mut throttled) = (false, Vec::new());
+        let (mut is_behind, mut throttled) = (false, Vec::new());
         for (at, (place, _)) in items.iter().enumerate().filter_map(|(at, it)| Some((at, it.ok()?)))
         {
             let Ok(topic) = catalog.topic(&TopicRef::Id(place.key.topic)) else { continue };
-            if topic.meta.partition(place.key.index).is_some_and(|it| it.isr.contains(&node)) {
-                is_in_sync = true;
-            } else if topic.throttled_leaders.has(place.key.index) {
-                throttled.push(at);
+            if topic.meta.partition(place.key.index).is_some_and(|it| !it.isr.contains(&node)) {
+                is_behind = true;
+                throttled.extend(topic.throttled_leaders.has(place.key.index).then_some(at));
             }
         }
         let rate = (!throttled.is_empty()).then(|| catalog.settings.leader_throttle()).flatten();
@@ -73,13 +72,12 @@ impl Treatment {
                     items[at].iter_mut().for_each(|(_, wanted)| wanted.is_held = true);
                 }
             }
-            Some(Ok(step_bytes)) if !is_in_sync => {
-                limits.max_bytes = limits.max_bytes.min(step_bytes)
-            }
-            _ => {}
+            Some(Ok(step_bytes)) => limits.max_bytes = limits.max_bytes.min(step_bytes),
+            None => {}
         }
+        // A replica that has just joined the ISR is still fetched with those that are behind, for a moment.
         let who =
-            ColdReader { reader: Reader::follower(node.0, is_in_sync), pace: Rc::new(Unpaced) };
+            ColdReader { reader: Reader::follower(node.0, !is_behind), pace: Rc::new(Unpaced) };
         Treatment { who, throttled: rate.map(|rate| (rate, throttled)) }
     }
 

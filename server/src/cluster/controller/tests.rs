@@ -47,7 +47,9 @@ impl Rig {
     fn new(brokers: i32, partitions: usize) -> Rig {
         let (now, image) = Default::default();
         let mut rig = Rig { now, image, controller: Controller::new(now, TIMING) };
-        (1..=brokers).for_each(|node| _ = rig.ask(Call::Register(registration(node, 1))).unwrap());
+        for node in 1..=brokers {
+            rig.ask(Call::Register(registration(node, 1))).unwrap();
+        }
         let partitions = vec![PartitionMeta::new(nodes(&[1, 2, 3]), nodes(&[1, 2, 3])); partitions];
         let topic = Topic { name: "t".into(), id: KEY.topic, configs: BTreeMap::new(), partitions };
         rig.image.apply(Command::CreateTopics { topics: vec![topic], partition_limit: usize::MAX });
