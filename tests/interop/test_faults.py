@@ -41,7 +41,7 @@ def test_faults_lose_nothing(tmp_path: Path, show: Callable[[str], None]) -> Non
         )
         nemesis.run(SECONDS)
         seconds = time.monotonic() - start
-        offered = seconds * RECORDS_PER_SECOND * len(workload.writers)
+        offered = seconds * RECORDS_PER_SECOND * len(PROMPT)
         violations = workload.finish(checker.Least(int(offered / 4), commits=int(seconds / 4)))
 
     assert not violations, f"see {tmp_path}\n{checker.describe(violations)}"
