@@ -46,9 +46,9 @@ PROMPT = {
     "librdkafka": ["reconnect.backoff.max.ms=500", "topic.metadata.refresh.interval.ms=1000"],
 }
 
-# Before 2.3, librdkafka counts a batch that was in flight at a disconnection as stored, and gives up
-# if the next is refused for coming ahead of it (its pull request 4438). Such a writer is replaced,
-# and all that it had acknowledged is still checked.
+# Before 2.3, librdkafka counts a batch that was in flight at a disconnection as stored, and gives
+# up if the next is refused for coming ahead of it (its pull request 4438). Such a writer is
+# replaced, and all that it had acknowledged is still checked.
 LIBRDKAFKA_FAULTS = ["sequence desynchronization", "rewound sequence number"]
 
 
