@@ -15,7 +15,10 @@ from support.nemesis import MAX_LAG, Nemesis
 from support.workload import PROMPT, Workload
 
 SECONDS = float(os.environ.get("TAILRACE_FAULT_SECONDS", "45"))
+WRITERS = os.environ.get("TAILRACE_FAULT_WRITERS", "franz-go,java").split(",")
 RECORDS_PER_SECOND = 500
+# The groups' offsets take the broker's value, and are promised nothing with less.
+MIN_ISR = "min.insync.replicas=2"
 # Short segments move the recovery point, and make truncations cross from one to another.
 TOPIC_SETTINGS = ("segment.ms=15000",)
 
@@ -26,11 +29,12 @@ def test_faults_lose_nothing(tmp_path: Path, show: Callable[[str], None]) -> Non
     seed = int(os.environ.get("TAILRACE_FAULT_SEED", random.getrandbits(32)))
     print(f"TAILRACE_FAULT_SEED={seed}; nemesis.log, the logs and the histories are in {tmp_path}")
     with (
-        Cluster(tmp_path, [*QUICK_GROUPS, MAX_LAG], proxied=True) as cluster,
+        Cluster(tmp_path, [*QUICK_GROUPS, MAX_LAG, MIN_ISR], proxied=True) as cluster,
         Workload(cluster, tmp_path, TOPIC_SETTINGS) as workload,
     ):
+        for library in WRITERS:
+            workload.add_writer(library, RECORDS_PER_SECOND, PROMPT.get(library, []))
         for library, settings in PROMPT.items():
-            workload.add_writer(library, RECORDS_PER_SECOND, settings)
             workload.add_tailer(library, settings)
         workload.add_group("franz-go", PROMPT["franz-go"])
         workload.wait_for_everyone()
@@ -41,7 +45,7 @@ def test_faults_lose_nothing(tmp_path: Path, show: Callable[[str], None]) -> Non
         )
         nemesis.run(SECONDS)
         seconds = time.monotonic() - start
-        offered = seconds * RECORDS_PER_SECOND * len(PROMPT)
+        offered = seconds * RECORDS_PER_SECOND * len(WRITERS)
         violations = workload.finish(checker.Least(int(offered / 4), commits=int(seconds / 4)))
 
     assert not violations, f"see {tmp_path}\n{checker.describe(violations)}"
