@@ -71,7 +71,8 @@ impl Controller {
         if let Err(refusal) = self.admit(now, image, &call) {
             return (Plan::default(), Err(refusal));
         }
-        let mut work = Work { draft: Draft::new(image), policies, ends: &self.ends };
+        let is_heard = &|node| self.sessions.get(&node).is_some_and(|it| it.is_heard);
+        let mut work = Work { draft: Draft::new(image), policies, ends: &self.ends, is_heard };
         let reply = match call {
             Call::Register(registration) => Reply::Registered(work.register(registration)),
             Call::Heartbeat(heartbeat) => work.heartbeat(heartbeat),
@@ -106,7 +107,8 @@ impl Controller {
 
         self.forget_void_ends(image);
         self.ends.retain(|&key, _| image.partition(key).is_some_and(|it| it.leader.is_none()));
-        let mut work = Work { draft: Draft::new(image), policies, ends: &self.ends };
+        let is_heard = &|node| self.sessions.get(&node).is_some_and(|it| it.is_heard);
+        let mut work = Work { draft: Draft::new(image), policies, ends: &self.ends, is_heard };
         silent.iter().for_each(|&node| work.draft.set_state(node, BrokerState::Fenced));
         for node in silent {
             let why = format!("broker {node} sent no heartbeat for {session:?}");
@@ -148,6 +150,14 @@ impl Controller {
         *self.sessions.entry(node).or_insert(Session { renewed: now, is_heard: false })
     }
 
+    fn hear(&mut self, now: Duration, node: NodeId) {
+        let old = self.sessions.insert(node, Session { renewed: now, is_heard: true });
+        // Partitions may have been waiting for this first word.
+        if !old.is_some_and(|it| it.is_heard) {
+            self.settled = None;
+        }
+    }
+
     /// Checks who calls, and notes what need not be committed.
     fn admit(&mut self, now: Duration, image: &Image, call: &Call) -> Result<(), Refusal> {
         let check = |node, epoch| match image.standing(node) {
@@ -155,15 +165,15 @@ impl Controller {
             Some(_) => Err(Refusal::new(StaleBrokerEpoch, "The broker has registered again.")),
             None => Err(Refusal::new(BrokerIdNotRegistered, "The broker is not registered.")),
         };
-        let heard = Session { renewed: now, is_heard: true };
+
         match call {
             Call::Register(registration) => {
                 self.check_duplicate(now, image, registration)?;
-                self.sessions.insert(registration.broker.id, heard);
+                self.hear(now, registration.broker.id);
             }
             Call::Heartbeat(Heartbeat { node, epoch, .. }) => {
                 check(*node, *epoch)?;
-                self.sessions.insert(*node, heard);
+                self.hear(now, *node);
             }
             Call::Leave(node, epoch) => check(*node, *epoch)?,
             Call::Report(ReplicaReport { node, epoch, ends, .. }) => {

@@ -21,6 +21,8 @@ pub struct Policy {
 pub struct Facts<'a> {
     pub policy: Policy,
     pub is_active: &'a dyn Fn(NodeId) -> bool,
+    /// False while a new controller only assumes that the broker is running.
+    pub is_heard: &'a dyn Fn(NodeId) -> bool,
     /// What its replicas have reported.
     pub ends: Option<&'a BTreeMap<NodeId, LogEnd>>,
 }
@@ -70,18 +72,31 @@ pub fn set_leader(partition: &mut PartitionMeta, leader: Option<NodeId>) {
     partition.leader_epoch.0 = partition.leader_epoch.0.saturating_add(1);
 }
 
-/// Takes a replica that may have lost its unsynced tail for complete no more. It has left the ISR.
+/// Takes a replica that may have lost its unsynced tail for complete no more.
 pub fn distrust(partition: &mut PartitionMeta, node: NodeId) {
-    if partition.eligible.contains(&node) {
-        partition.eligible.retain(|&it| it != node);
+    if partition.isr.contains(&node) || partition.eligible.contains(&node) {
+        forget(partition, node);
         partition.last_known.push(node);
     }
 }
 
+pub fn forget(partition: &mut PartitionMeta, node: NodeId) {
+    for nodes in [&mut partition.isr, &mut partition.eligible, &mut partition.last_known] {
+        nodes.retain(|&it| it != node);
+    }
+}
+
 /// Drops from the ISR those who cannot serve.
+///
+/// Until one of the rest is heard from, they may all have crashed too. So `last_known` stays, however large
+/// the ISR: it stops commits, and thereby keeps its members fit to be compared with them.
 pub fn drop_unusable(partition: &mut PartitionMeta, facts: Facts) {
+    let last_known = partition.last_known.clone();
     let isr = partition.isr.iter().copied().filter(|&node| facts.is_usable(partition, node));
     set_isr(partition, isr.collect(), facts.policy);
+    if !partition.isr.iter().any(|&node| (facts.is_heard)(node)) {
+        partition.last_known = last_known;
+    }
 }
 
 /// Finds a leader, if there is none and that can lose nothing.
@@ -151,7 +166,8 @@ mod tests {
             let policy = Policy { min_isr: 2, allows_unclean: false };
             let mut partition = PartitionMeta::new(nodes.into(), Vec::new());
             partition.last_known = nodes.into();
-            elect(&mut partition, Facts { policy, is_active: &|_| true, ends: Some(&ends) });
+            let (is_active, is_heard) = (&|_| true, &|_| true);
+            elect(&mut partition, Facts { policy, is_active, is_heard, ends: Some(&ends) });
             assert_eq!(partition.leader, Some(NodeId(leader)));
         }
     }

@@ -24,6 +24,7 @@ struct Rig {
     now: Duration,
     image: Image,
     controller: Controller,
+    policy: Policy,
 }
 
 fn nodes(ids: &[i32]) -> Vec<NodeId> {
@@ -46,7 +47,7 @@ impl Rig {
     /// The partitions are on brokers 1, 2 and 3.
     fn new(brokers: i32, partitions: usize) -> Rig {
         let (now, image) = Default::default();
-        let mut rig = Rig { now, image, controller: Controller::new(now, TIMING) };
+        let mut rig = Rig { now, image, controller: Controller::new(now, TIMING), policy: POLICY };
         for node in 1..=brokers {
             rig.ask(Call::Register(registration(node, 1))).unwrap();
         }
@@ -65,7 +66,7 @@ impl Rig {
     }
 
     fn plan(&mut self, call: Call) -> Plan {
-        self.controller.handle(self.now, &self.image, &|_| POLICY, call).0
+        self.controller.handle(self.now, &self.image, &|_| self.policy, call).0
     }
 
     fn commit(&mut self, plan: Plan) {
@@ -76,7 +77,7 @@ impl Rig {
 
     /// The refusal of the call, or of its first partition.
     fn ask(&mut self, call: Call) -> Result<(), ResponseError> {
-        let (plan, reply) = self.controller.handle(self.now, &self.image, &|_| POLICY, call);
+        let (plan, reply) = self.controller.handle(self.now, &self.image, &|_| self.policy, call);
         self.commit(plan);
         match reply.map_err(|it| it.code)? {
             Reply::Each(mut each) => each.remove(0).map_err(|it| it.code),
@@ -94,7 +95,7 @@ impl Rig {
 
     fn tick_after(&mut self, seconds: u64) {
         self.now += Duration::from_secs(seconds);
-        let plan = self.controller.tick(self.now, &self.image, &|_| POLICY);
+        let plan = self.controller.tick(self.now, &self.image, &|_| self.policy);
         self.commit(plan);
     }
 
@@ -118,6 +119,14 @@ impl Rig {
         let mut rig = Rig::new(3, 1);
         [1, 2, 3].into_iter().for_each(|node| rig.leave(node));
         rig.ask(Call::Register(registration(2, 2))).unwrap();
+        rig
+    }
+
+    /// With a min ISR of 1, broker 1 is back from a crash, and a new controller has heard from no other.
+    fn after_first_return() -> Rig {
+        let mut rig = Rig::new(3, 1);
+        (rig.policy.min_isr, rig.controller) = (1, Controller::new(rig.now, TIMING));
+        rig.ask(Call::Register(registration(1, 2))).unwrap();
         rig
     }
 
@@ -217,6 +226,32 @@ fn replica_out_of_sync_wins_only_if_it_holds_all_that_the_last_in_sync_do() {
         [2, 3].into_iter().for_each(|node| rig.report_end(node, others.0, others.1));
         assert_eq!(rig.meta().leader, Some(NodeId(leader)));
     }
+}
+
+#[test]
+fn most_complete_log_wins_after_all_crash_with_a_min_isr_of_one() {
+    for (seconds_late, intact) in [(0, 1), (0, 2), (10, 1), (10, 2)] {
+        let mut rig = Rig::after_first_return();
+        rig.ask(Call::Register(registration(2, 2))).unwrap();
+        rig.pass(seconds_late, &[1, 2]);
+        rig.ask(Call::Register(registration(3, 2))).unwrap();
+        for node in 1..=3 {
+            let (last_epoch, offset) = if node == intact { (1, 9) } else { (0, 5) };
+            rig.report_end(node, Some(last_epoch), offset);
+        }
+        assert_eq!(rig.meta().leader, Some(NodeId(intact)));
+        assert!(rig.meta().can_commit(1));
+    }
+}
+
+#[test]
+fn commits_resume_once_a_replica_in_sync_is_heard_to_have_survived() {
+    let mut rig = Rig::after_first_return();
+    rig.pass(2, &[1]);
+    assert!(!rig.meta().can_commit(1));
+    rig.pass(1, &[1, 3]);
+    assert!(rig.meta().can_commit(1));
+    assert_eq!((rig.meta().leader, &rig.meta().isr), (Some(NodeId(2)), &nodes(&[2, 3])));
 }
 
 #[test]

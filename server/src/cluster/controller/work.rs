@@ -28,6 +28,7 @@ pub struct Work<'a> {
     pub draft: Draft<'a>,
     pub policies: Policies<'a>,
     pub ends: &'a Ends,
+    pub is_heard: &'a dyn Fn(NodeId) -> bool,
 }
 
 impl Work<'_> {
@@ -46,13 +47,13 @@ impl Work<'_> {
             Some(_) if !is_clean => format!("broker {node} registered after an unclean stop"),
             _ => format!("broker {node} registered"),
         };
-        let after = |partition: &mut PartitionMeta| {
+        let change = |partition: &mut PartitionMeta| {
             partition.offline.retain(|&it| it != node);
             if !is_clean {
                 partition::distrust(partition, node);
             }
         };
-        self.settle_all(&why, |it| it.replicas.contains(&node), after);
+        self.settle_all(&why, |it| it.replicas.contains(&node), change);
         if is_ready {
             self.activate(node);
         } else {
@@ -89,10 +90,7 @@ impl Work<'_> {
     pub fn unregister(&mut self, node: NodeId) -> Reply {
         let why = format!("broker {node} was unregistered");
         self.draft.set_broker(node, None);
-        let forget = |partition: &mut PartitionMeta| {
-            partition.eligible.retain(|&it| it != node);
-            partition.last_known.retain(|&it| it != node);
-        };
+        let forget = |it: &mut PartitionMeta| partition::forget(it, node);
         self.settle_all(&why, |it| it.replicas.contains(&node), forget);
         self.draft.note(Note::Warning(why));
         Reply::Done
@@ -195,21 +193,20 @@ impl Work<'_> {
         self.edit_under((self.policies)(topic), key, why, change)
     }
 
-    /// Drops unusable replicas from the ISR of each `chosen` partition, applies `after`, and elects.
+    /// Applies `change` to each `chosen` partition, drops unusable replicas from its ISR, and elects.
     pub fn settle_all(
         &mut self,
         why: &str,
         chosen: impl Fn(&PartitionMeta) -> bool,
-        after: impl Fn(&mut PartitionMeta),
+        change: impl Fn(&mut PartitionMeta),
     ) {
         let (image, policies) = (self.draft.image, self.policies);
         for topic in image.topics() {
             let policy = LazyCell::new(|| policies(topic));
             for (key, _) in topic.keyed() {
                 if self.draft.partition(key).is_some_and(&chosen) {
-                    let _ = self.edit_under(*policy, key, why, |it, facts| {
-                        partition::drop_unusable(it, facts);
-                        after(it);
+                    let _ = self.edit_under(*policy, key, why, |it, _| {
+                        change(it);
                         Ok(())
                     });
                 }
@@ -226,8 +223,13 @@ impl Work<'_> {
     ) -> Result<(), Refusal> {
         let old = self.draft.partition(key).ok_or_else(unknown_partition)?;
         let is_active = |node| self.draft.is_active(node);
-        let (mut new, facts) =
-            (old.clone(), Facts { policy, is_active: &is_active, ends: self.ends.get(&key) });
+        let facts = Facts {
+            policy,
+            is_active: &is_active,
+            is_heard: self.is_heard,
+            ends: self.ends.get(&key),
+        };
+        let mut new = old.clone();
         change(&mut new, facts)?;
         partition::drop_unusable(&mut new, facts);
         moves::finish_if_ready(&mut new, policy);
