@@ -9,8 +9,21 @@ use super::log::Log;
 use super::setup::Setup;
 use crate::cluster::NodeId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Situation {
+/// Declares the enum and the list of its variants.
+macro_rules! situations {
+    ($($(#[$doc:meta])* $name:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Situation {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl Situation {
+            pub const ALL: &[Situation] = &[$(Situation::$name,)*];
+        }
+    };
+}
+
+situations! {
     Acknowledged,
     RefusedForSmallIsr,
     /// KIP-101: cutting at the high watermark would drop committed records.

@@ -4,37 +4,12 @@ use std::collections::BTreeMap;
 use std::panic::catch_unwind;
 
 use super::faults::history;
-use super::ledger::Breach;
-use super::ledger::Situation::{self, *};
+use super::ledger::{Breach, Situation};
 use super::setup::Flaw;
 
 const SEEDS: u64 = 2000;
 
 const THREADS: u64 = 2;
-
-const EXPECTED: [Situation; 21] = [
-    Acknowledged,
-    RefusedForSmallIsr,
-    FollowedWithStaleWatermark,
-    CutConflictingRecords,
-    LeaderLackedFollowersEpoch,
-    ConsumerSawTruncation,
-    FetchInWrongEpoch,
-    ProposedEarlierRegistration,
-    LastInSyncLostCommitted,
-    ElectedEligible,
-    ElectedLongest,
-    ElectedUncleanly,
-    ElectedPreferred,
-    OrphanDecisionApplied,
-    DecisionRefused,
-    MoveFinished,
-    MoveCancelled,
-    HandedOver,
-    LogOffline,
-    AllCrashed,
-    Wiped,
-];
 
 /// The situations of each history, once each.
 fn run(seeds: impl Iterator<Item = u64>) -> Vec<Situation> {
@@ -62,8 +37,8 @@ fn random_histories_lose_nothing_and_converge() {
         }
     });
     println!("of {seeds} histories: {histories_with:#?}");
-    for situation in EXPECTED {
-        assert!(histories_with.contains_key(&situation), "no history had {situation:?}");
+    for situation in Situation::ALL {
+        assert!(histories_with.contains_key(situation), "no history had {situation:?}");
     }
 }
 
