@@ -1,35 +1,11 @@
 /* The librdkafka driver. support/drivers.py describes its commands and its line format. */
 
-#include <librdkafka/rdkafka.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+#include "client.h"
 
 struct bytes {
     char *data;
     size_t size;
 };
-
-static char reason[512];
-
-static void fail(const char *message) {
-    fprintf(stderr, "%s\n", message);
-    exit(1);
-}
-
-static void check(rd_kafka_resp_err_t error) {
-    if (error) fail(rd_kafka_err2str(error));
-}
-
-static void set(rd_kafka_conf_t *conf, const char *key, const char *value) {
-    if (rd_kafka_conf_set(conf, key, value, reason, sizeof reason)) fail(reason);
-}
-
-static rd_kafka_t *start(rd_kafka_type_t type, rd_kafka_conf_t *conf) {
-    rd_kafka_t *client = rd_kafka_new(type, conf, reason, sizeof reason);
-    if (!client) fail(reason);
-    return client;
-}
 
 /* Decodes in place. */
 static struct bytes decode(char *field) {
@@ -120,16 +96,6 @@ static void consume(rd_kafka_conf_t *conf, const char *name, int partitions, int
     rd_kafka_queue_destroy(queue);
     rd_kafka_topic_destroy(topic);
     rd_kafka_destroy(client);
-}
-
-static void set_from_environment(rd_kafka_conf_t *conf) {
-    char *lines = getenv("DRIVER_SETTINGS");
-    for (char *line = lines ? strtok(lines, "\n") : NULL; line; line = strtok(NULL, "\n")) {
-        char *equals = strchr(line, '=');
-        if (!equals) fail("a setting is not KEY=VALUE");
-        *equals = 0;
-        set(conf, line, equals + 1);
-    }
 }
 
 int main(int argc, char **argv) {

@@ -1,20 +1,6 @@
 /* A librdkafka group member. support/members.py describes its arguments and its output. */
 
-#include <librdkafka/rdkafka.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-static char reason[512];
-
-static void fail(const char *message) {
-    fprintf(stderr, "%s\n", message);
-    exit(1);
-}
-
-static void set(rd_kafka_conf_t *conf, const char *key, const char *value) {
-    if (rd_kafka_conf_set(conf, key, value, reason, sizeof reason)) fail(reason);
-}
+#include "client.h"
 
 static void rebalance(rd_kafka_t *client, rd_kafka_resp_err_t event,
                       rd_kafka_topic_partition_list_t *partitions, void *opaque) {
@@ -28,8 +14,7 @@ static void rebalance(rd_kafka_t *client, rd_kafka_resp_err_t event,
                                            : rd_kafka_incremental_unassign(client, partitions);
         if (error) fail(rd_kafka_error_string(error));
     } else {
-        rd_kafka_resp_err_t error = rd_kafka_assign(client, assigned ? partitions : NULL);
-        if (error) fail(rd_kafka_err2str(error));
+        check(rd_kafka_assign(client, assigned ? partitions : NULL));
     }
 }
 
@@ -46,19 +31,14 @@ int main(int argc, char **argv) {
     set(conf, "reconnect.backoff.max.ms", "1000");
     /* By default an offset may be committed before its record is printed. */
     set(conf, "enable.auto.offset.store", "false");
-    for (int i = 5; i < argc; i++) {
-        char *key = strtok(argv[i], "=");
-        set(conf, key, strtok(NULL, ""));
-    }
+    for (int i = 5; i < argc; i++) set_pair(conf, argv[i]);
     rd_kafka_conf_set_rebalance_cb(conf, rebalance);
-    rd_kafka_t *client = rd_kafka_new(RD_KAFKA_CONSUMER, conf, reason, sizeof reason);
-    if (!client) fail(reason);
+    rd_kafka_t *client = start(RD_KAFKA_CONSUMER, conf);
     rd_kafka_poll_set_consumer(client);
 
     rd_kafka_topic_partition_list_t *topics = rd_kafka_topic_partition_list_new(1);
     rd_kafka_topic_partition_list_add(topics, argv[2], RD_KAFKA_PARTITION_UA);
-    rd_kafka_resp_err_t error = rd_kafka_subscribe(client, topics);
-    if (error) fail(rd_kafka_err2str(error));
+    check(rd_kafka_subscribe(client, topics));
     for (;;) {
         rd_kafka_message_t *message = rd_kafka_consumer_poll(client, 500);
         if (!message) continue;

@@ -1,29 +1,10 @@
 /* librdkafka's writer and tailing reader. support/workload.py describes their commands and lines. */
 
-#include <librdkafka/rdkafka.h>
 #include <poll.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+
+#include "client.h"
 
 enum { TICK_MS = 20 };
-
-static char reason[512];
-
-static void fail(const char *message) {
-    fprintf(stderr, "%s\n", message);
-    exit(1);
-}
-
-static void set(rd_kafka_conf_t *conf, const char *key, const char *value) {
-    if (rd_kafka_conf_set(conf, key, value, reason, sizeof reason)) fail(reason);
-}
-
-static rd_kafka_t *start(rd_kafka_type_t type, rd_kafka_conf_t *conf) {
-    rd_kafka_t *client = rd_kafka_new(type, conf, reason, sizeof reason);
-    if (!client) fail(reason);
-    return client;
-}
 
 static int stdin_ends_within(int timeout_ms) {
     return poll(&(struct pollfd){.fd = 0, .events = POLLIN}, 1, timeout_ms) > 0;
@@ -52,7 +33,7 @@ static void write_records(rd_kafka_conf_t *conf, const char *topic, int partitio
     rd_kafka_t *client = start(RD_KAFKA_PRODUCER, conf);
     for (int number = 0; !stdin_ends_within(TICK_MS); rd_kafka_poll(client, 0)) {
         for (int i = 0; i < per_tick; i++) {
-            char value[256];
+            char value[256], reason[REASON_BYTES];
             int size = snprintf(value, sizeof value, "%.64s:%d %080d", name, number, number);
             rd_kafka_resp_err_t error = rd_kafka_producev(
                 client, RD_KAFKA_V_TOPIC(topic), RD_KAFKA_V_PARTITION(number % partitions),
@@ -60,7 +41,7 @@ static void write_records(rd_kafka_conf_t *conf, const char *topic, int partitio
                 RD_KAFKA_V_END);
             if (error == RD_KAFKA_RESP_ERR__QUEUE_FULL) break;
             if (rd_kafka_fatal_error(client, reason, sizeof reason)) fail(reason);
-            if (error) fail(rd_kafka_err2str(error));
+            check(error);
             number++;
         }
     }
@@ -106,10 +87,7 @@ int main(int argc, char **argv) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     rd_kafka_conf_t *conf = rd_kafka_conf_new();
     set(conf, "bootstrap.servers", argv[2]);
-    char *lines = getenv("DRIVER_SETTINGS");
-    for (char *key = lines ? strtok(lines, "=") : NULL; key; key = strtok(NULL, "=")) {
-        set(conf, key, strtok(NULL, "\n"));
-    }
+    set_from_environment(conf);
     if (writing) write_records(conf, argv[3], atoi(argv[4]), argv[5], atoi(argv[6]));
     if (tailing) tail(conf, argv[3], atoi(argv[4]));
     return 0;
