@@ -8,9 +8,10 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
 };
 use kafka_protocol::messages::*;
 use tailrace_tests::batches::{batch, of_size};
+use tailrace_tests::requests::{metadata, produce};
 use tailrace_tests::{Backend, Client, TestCluster, Topic, eventually, outcome};
 
-use super::{await_identical, await_values};
+use super::{NO_HAND_OVER, await_identical, await_values};
 use crate::control::*;
 
 const RATE: &str = "follower.replication.throttled.rate";
@@ -80,6 +81,28 @@ fn rate(client: &mut Client, node: i32) -> Result<String, ResponseError> {
     let result = client.call(&request).results.remove(0);
     outcome(result.error_code, ())?;
     Ok(result.configs[0].value.as_deref().unwrap().to_owned())
+}
+
+#[test]
+fn deposed_leader_that_has_refused_a_write_no_longer_names_itself() {
+    let [session, lag] =
+        ["broker.session.timeout.ms", "replica.lag.time.max.ms"].map(|it| (it, "600000"));
+    let mut cluster = TestCluster::start(Backend::Epoll, 1, 3, &[NO_HAND_OVER, session, lag]);
+    let topic = cluster.create_topic(&[1, 2, 3], &[]);
+    // It stays in the ISR, so writes wait.
+    cluster.stop(3);
+    for (old, new) in [(1, 2), (2, 1)].repeat(5) {
+        let (mut writer, mut admin) = (cluster.client(old), cluster.client(new));
+        let written = writer.send(&produce(&topic, [(0, batch(&["a"]))]));
+        let asked = writer.send(&metadata(&[&topic.name]));
+        reassign(&mut admin, &topic, Some(&[new, old, 3]), false).unwrap();
+        elect(&mut admin, PREFERRED, &topic).unwrap();
+
+        let answer = writer.receive::<ProduceRequest>(written).responses.remove(0);
+        assert_eq!(outcome(answer.partition_responses[0].error_code, ()), Err(NotLeaderOrFollower));
+        let described = writer.receive::<MetadataRequest>(asked).topics.remove(0);
+        assert_eq!(described.partitions[0].leader_id.0, new);
+    }
 }
 
 #[test]
