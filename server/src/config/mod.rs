@@ -26,6 +26,7 @@ mod protocol;
 mod quorum;
 mod reference;
 mod registry;
+mod remote;
 mod replication;
 mod sasl;
 mod scoped;
@@ -34,6 +35,7 @@ mod setting;
 mod suggest;
 #[cfg(test)]
 mod tests;
+mod tiered;
 mod tls;
 mod topic;
 mod users;
@@ -51,6 +53,7 @@ pub use inputs::Inputs;
 pub use listeners::Listener;
 pub use outgoing::{Outgoing, OutgoingTls};
 pub use protocol::SecurityProtocol;
+pub use remote::{RemoteConfig, S3Config, StoreConfig};
 pub use replication::{ReplicationConfig, Throttled};
 pub use sasl::SaslConfig;
 pub use tls::{ClientAuth, Place, Store, TlsConfig};
@@ -69,6 +72,7 @@ pub struct Settings {
     /// The `listener.name.NAME.` keys.
     overrides: Vec<Entry>,
     broker: BrokerConfig,
+    remote: Option<RemoteConfig>,
     findings: Vec<Finding>,
 }
 
@@ -94,8 +98,9 @@ impl Settings {
         {
             report.error(&entry.origin, why);
         }
+        let remote = RemoteConfig::resolve(&layers, &mut report);
         inputs.record_flags(&mut layers);
-        Ok(Settings { layers, overrides, broker, findings: report.finish()? })
+        Ok(Settings { layers, overrides, broker, remote, findings: report.finish()? })
     }
 
     /// Warnings about settings that were accepted, in the order in which they were written.
@@ -146,6 +151,21 @@ impl Settings {
         self.throttle("follower.replication.throttled.rate")
     }
 
+    /// The settings of tiered storage, if it is turned on and has a store.
+    pub fn remote(&self) -> Option<&RemoteConfig> {
+        self.remote.as_ref()
+    }
+
+    /// Bytes a second to the store, which follows the dynamic values. `None` is no limit.
+    pub fn copy_throttle(&self) -> Option<u64> {
+        self.throttle(remote::COPY_RATE)
+    }
+
+    /// The same for bytes from the store.
+    pub fn fetch_throttle(&self) -> Option<u64> {
+        self.throttle(remote::FETCH_RATE)
+    }
+
     fn throttle(&self, name: &str) -> Option<u64> {
         self.layers.optional(name).filter(|&rate| rate != i64::MAX as u64)
     }
@@ -177,7 +197,33 @@ impl Settings {
         values: BTreeMap<String, String>,
         edits: &[(String, Edit)],
     ) -> Result<Altered, Objection> {
-        alter::apply(&self.layers, target, values, edits)
+        self.edit(target, &values, values.clone(), edits)
+    }
+
+    /// Like [`alter`](Self::alter), where nothing of `current` is kept but what `edits` set again.
+    pub fn replace(
+        &self,
+        target: Target,
+        current: &BTreeMap<String, String>,
+        edits: &[(String, Edit)],
+    ) -> Result<Altered, Objection> {
+        self.edit(target, current, BTreeMap::new(), edits)
+    }
+
+    fn edit(
+        &self,
+        target: Target,
+        current: &BTreeMap<String, String>,
+        kept: BTreeMap<String, String>,
+        edits: &[(String, Edit)],
+    ) -> Result<Altered, Objection> {
+        let altered = alter::apply(&self.layers, target, kept, edits)?;
+        if target == Target::Topic {
+            let [before, after] = [current, &altered.values]
+                .map(|overrides| topic::Topic { layers: &self.layers, overrides });
+            tiered::check(&before, &after, self.remote.is_some()).map_err(Objection::Invalid)?;
+        }
+        Ok(altered)
     }
 
     /// The wanted topic keys, sorted by name.

@@ -94,7 +94,7 @@ fn judge(entry: &Entry, value: &str, setting: &Setting, status: Status, report: 
         Status::Honoured => {
             // Taken literally, such a path would start the broker on a new, empty directory.
             let is_text = matches!(setting.kind, Kind::String | Kind::List);
-            if let Some(hint) = literal_hint(value).filter(|_| is_text) {
+            if let Some(hint) = literal_hint(value).filter(|_| is_text && !setting.is_lenient) {
                 report.error(origin, format!("{key} cannot be `{}`: {hint}", setting.shown(value)));
             }
         }

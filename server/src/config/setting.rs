@@ -97,6 +97,8 @@ pub(super) struct Setting {
     pub scope: Scope,
     /// Whether the broker follows changes to it, though no topic inherits it.
     pub is_live: bool,
+    /// Whether text that looks like a slip is left to the code that reads it, which only warns.
+    pub is_lenient: bool,
     pub help: &'static str,
 }
 
@@ -132,6 +134,7 @@ impl Setting {
             topic_key: None,
             scope: Scope::ReadOnly,
             is_live: false,
+            is_lenient: false,
             help: "",
         }
     }
@@ -192,6 +195,10 @@ impl Setting {
 
     pub const fn live(self) -> Setting {
         Setting { is_live: true, ..self.cluster_wide() }
+    }
+
+    pub const fn lenient(self) -> Setting {
+        Setting { is_lenient: true, ..self }
     }
 
     pub const fn help(self, help: &'static str) -> Setting {

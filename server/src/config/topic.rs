@@ -17,6 +17,12 @@ pub(super) type Overrides = BTreeMap<String, String>;
 const ROLLS_PER_RETENTION: u64 = 14;
 const DERIVED_ROLL_MS: (u64, u64) = (1_000, 7 * 86_400_000);
 
+/// Each limit on what a tiered topic keeps on disk, with the limit on all that it keeps.
+pub(super) const LOCAL_LIMITS: [[&str; 2]; 2] = [LOCAL_MS, LOCAL_BYTES];
+const LOCAL_MS: [&str; 2] = ["local.retention.ms", "retention.ms"];
+const LOCAL_BYTES: [&str; 2] = ["local.retention.bytes", "retention.bytes"];
+pub(super) const SAME_AS_TOTAL: i64 = -2;
+
 /// The honoured topic settings. `docs/settings.md` gives each key's meaning and range.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicConfig {
@@ -52,7 +58,7 @@ pub struct TopicConfig {
     pub throttled_leaders: Throttled,
     /// This broker's part of `follower.replication.throttled.replicas`.
     pub throttled_followers: Throttled,
-    /// Whether `cleanup.policy` has `compact`.
+    /// Whether `cleanup.policy` has `compact`. Never on a tiered topic, whatever it inherits.
     pub compact: bool,
     /// Whether `cleanup.policy` has `delete`. Without it the two retention limits do not apply.
     pub delete: bool,
@@ -68,6 +74,15 @@ pub struct TopicConfig {
     pub max_compaction_lag_ms: Option<u64>,
     /// `min.cleanable.dirty.ratio`
     pub min_cleanable_dirty_ratio: f64,
+    /// `remote.storage.enable`, whether or not this broker has a store.
+    pub is_tiered: bool,
+    /// The opposite of `remote.log.copy.disable`.
+    pub copies: bool,
+    /// `local.retention.ms`, or `retention_ms` if that is -2 or the topic is not tiered. `None` is no
+    /// limit. It applies whatever `delete` is.
+    pub local_retention_ms: Option<u64>,
+    /// The same for `local.retention.bytes`.
+    pub local_retention_bytes: Option<u64>,
 }
 
 pub(super) struct Topic<'a> {
@@ -87,7 +102,7 @@ impl Topic<'_> {
         }
     }
 
-    /// Why an honoured key does nothing under this topic's cleanup policy, if that is so.
+    /// Why an honoured key does nothing under this topic's other settings, if that is so.
     pub fn idle_because(&self, key: &str) -> Option<&'static str> {
         match key {
             "retention.ms" | "retention.bytes" if !self.has_policy("delete") => {
@@ -100,6 +115,11 @@ impl Topic<'_> {
                 if !self.has_policy("compact") =>
             {
                 Some("cleanup.policy lacks compact")
+            }
+            "local.retention.ms" | "local.retention.bytes" | "remote.log.copy.disable"
+                if !self.is_tiered() =>
+            {
+                Some("remote.storage.enable is not true")
             }
             _ => None,
         }
@@ -116,11 +136,21 @@ impl Topic<'_> {
 
     fn derived_roll_ms(&self) -> u64 {
         let (least, most) = DERIVED_ROLL_MS;
-        let retention = self.unless_negative("retention.ms").filter(|_| self.has_policy("delete"));
+        let is_limited = self.is_tiered() || self.has_policy("delete");
+        let retention = self.local_limit(LOCAL_MS).filter(|_| is_limited);
         retention.map_or(most, |ms| (ms / ROLLS_PER_RETENTION).clamp(least, most))
     }
 
-    fn has_policy(&self, policy: &str) -> bool {
+    pub fn is_tiered(&self) -> bool {
+        self.value("remote.storage.enable")
+    }
+
+    fn local_limit(&self, [local, total]: [&str; 2]) -> Option<u64> {
+        let has_own = self.is_tiered() && self.value::<i64>(local) != SAME_AS_TOTAL;
+        self.unless_negative(if has_own { local } else { total })
+    }
+
+    pub fn has_policy(&self, policy: &str) -> bool {
         items(&self.value::<String>("cleanup.policy")).any(|item| item == policy)
     }
 
@@ -165,7 +195,7 @@ impl TopicConfig {
             allows_unclean_election: topic.value("unclean.leader.election.enable"),
             throttled_leaders: throttled("leader.replication.throttled.replicas"),
             throttled_followers: throttled("follower.replication.throttled.replicas"),
-            compact: topic.has_policy("compact"),
+            compact: topic.has_policy("compact") && !topic.is_tiered(),
             delete: topic.has_policy("delete"),
             retention_ms: topic.unless_negative("retention.ms"),
             retention_bytes: topic.unless_negative("retention.bytes"),
@@ -173,6 +203,10 @@ impl TopicConfig {
             min_compaction_lag_ms: topic.value("min.compaction.lag.ms"),
             max_compaction_lag_ms: limit("max.compaction.lag.ms"),
             min_cleanable_dirty_ratio: topic.value("min.cleanable.dirty.ratio"),
+            is_tiered: topic.is_tiered(),
+            copies: !topic.value::<bool>("remote.log.copy.disable"),
+            local_retention_ms: topic.local_limit(LOCAL_MS),
+            local_retention_bytes: topic.local_limit(LOCAL_BYTES),
         }
     }
 }

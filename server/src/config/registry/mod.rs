@@ -16,6 +16,7 @@ mod runtime;
 mod sasl;
 mod security;
 mod storage;
+mod tiering;
 mod tls;
 mod upkeep;
 
@@ -42,6 +43,7 @@ pub(super) fn groups() -> impl Iterator<Item = &'static Group> {
         honoured::GROUPS,
         upkeep::GROUPS,
         replication::GROUPS,
+        tiering::GROUPS,
         health::GROUPS,
         tls::GROUPS,
         sasl::GROUPS,

@@ -2,61 +2,10 @@
 
 use super::group::Group;
 use super::rules;
-use crate::config::setting::{Status, boolean, double, int, list, long, string};
+use crate::config::setting::{Status, boolean, double, int, list, long};
 
 #[rustfmt::skip]
 pub(super) const GROUPS: &[Group] = &[
-    Group {
-        title: "Tiered topics",
-        status: Status::Refused("this version has no tiered storage"),
-        settings: &[
-            boolean("remote.storage.enable", "false").topic_only(),
-        ],
-    },
-    Group {
-        title: "Tiered storage",
-        status: Status::NoEffect("this version has no tiered storage"),
-        settings: &[
-            boolean("follower.fetch.last.tiered.offset.enable", "false").cluster_wide(),
-            long("log.local.retention.bytes", "-2").min(-2).topic("local.retention.bytes"),
-            long("log.local.retention.ms", "-2").min(-2).topic("local.retention.ms"),
-            long("log.remote.copy.lag.bytes", "-1").min(-1).topic("remote.copy.lag.bytes"),
-            long("log.remote.copy.lag.ms", "0").min(-1).topic("remote.copy.lag.ms"),
-            int("remote.fetch.max.wait.ms", "500").min(1).cluster_wide(),
-            long("remote.list.offsets.request.timeout.ms", "30000").min(1).cluster_wide(),
-            boolean("remote.log.copy.disable", "false").topic_only(),
-            boolean("remote.log.delete.on.disable", "false").topic_only(),
-            long("remote.log.index.file.cache.total.size.bytes", "1073741824").min(1).cluster_wide(),
-            long("remote.log.index.file.cache.ttl.ms", "900000").min(-1),
-            int("remote.log.manager.copier.thread.pool.size", "10").min(1).cluster_wide(),
-            long("remote.log.manager.copy.max.bytes.per.second", "9223372036854775807").min(1).cluster_wide(),
-            int("remote.log.manager.copy.quota.window.num", "11").min(1),
-            int("remote.log.manager.copy.quota.window.size.seconds", "1").min(1),
-            int("remote.log.manager.expiration.thread.pool.size", "10").min(1).cluster_wide(),
-            long("remote.log.manager.fetch.max.bytes.per.second", "9223372036854775807").min(1).cluster_wide(),
-            int("remote.log.manager.fetch.quota.window.num", "11").min(1),
-            int("remote.log.manager.fetch.quota.window.size.seconds", "1").min(1),
-            int("remote.log.manager.follower.thread.pool.size", "2").min(1).cluster_wide(),
-            long("remote.log.manager.task.interval.ms", "30000").min(1),
-            long("remote.log.manager.task.retry.backoff.max.ms", "30000").min(1),
-            long("remote.log.manager.task.retry.backoff.ms", "500").min(1),
-            double("remote.log.manager.task.retry.jitter", "0.2").range(0, 1),
-            int("remote.log.manager.thread.pool.size", "2").min(1),
-            int("remote.log.metadata.custom.metadata.max.bytes", "128").min(0),
-            string("remote.log.metadata.manager.class.name", "org.apache.kafka.server.log.remote.metadata.storage.TopicBasedRemoteLogMetadataManager"),
-            string("remote.log.metadata.manager.class.path", ""),
-            string("remote.log.metadata.manager.impl.prefix", "rlmm.config."),
-            string("remote.log.metadata.manager.listener.name", ""),
-            int("remote.log.reader.max.pending.tasks", "100").min(1),
-            int("remote.log.reader.threads", "10").min(1).cluster_wide(),
-            string("remote.log.storage.manager.class.name", ""),
-            string("remote.log.storage.manager.class.path", ""),
-            string("remote.log.storage.manager.impl.prefix", "rsm.config."),
-            boolean("remote.log.storage.system.enable", "false"),
-            string("tailrace.remote.endpoint", "").rule(rules::http_url),
-            string("tailrace.remote.url", "").rule(rules::store_url),
-        ],
-    },
     Group {
         title: "Delays around deletion",
         status: Status::NoEffect("a deletion is recorded and carried out at once, and a fetch in progress keeps its file"),

@@ -13,7 +13,7 @@ fn each_key_is_declared_once_with_a_default_that_passes_its_checks() {
         assert!(names.insert(name), "{name}");
         assert!(setting.topic_key.is_none_or(|key| topic_keys.insert(key)), "{name}");
         assert_eq!(setting.parse(name, setting.default).as_deref(), Ok(setting.default));
-        assert_eq!(registry::foreign(name), None, "{name}");
+        assert!(registry::foreign(name).is_none() || name.starts_with("rsm.config."), "{name}");
         assert!(status != Status::Honoured || !setting.help.is_empty(), "{name}");
         for synonym in setting.synonyms {
             assert_eq!(registry::broker_key(synonym).map(|(_, status)| status), Some(status));

@@ -31,6 +31,10 @@ fn defaults_are_kafkas_but_for_the_roll_time() {
         min_compaction_lag_ms: 0,
         max_compaction_lag_ms: None,
         min_cleanable_dirty_ratio: 0.5,
+        is_tiered: false,
+        copies: true,
+        local_retention_ms: Some(7 * 86_400_000),
+        local_retention_bytes: None,
     };
     assert_eq!(load("").topic(&pairs(&[])), expected);
 }
@@ -64,7 +68,7 @@ fn bad_override_is_refused_with_the_right_key_and_skipped_if_stored() {
         ("retention.ms", "-2", "retention.ms must be"),
         ("cleanup.policy", "remove", "a list of compact, delete"),
         ("compression.gzip.level", "0", "-1 or above zero"),
-        ("remote.storage.enable", "TRUE", "no tiered storage"),
+        ("remote.storage.enable", "yes", "true or false"),
     ] {
         let overrides = pairs(&[(key, value)]);
         assert_has(&settings.check_topic_overrides(&overrides).unwrap_err(), why);
