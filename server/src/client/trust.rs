@@ -4,14 +4,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
-use rustls::crypto::{self, WebPkiSupportedAlgorithms, ring};
+use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ALL_VERSIONS, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
 use crate::config::{OutgoingTls, Store};
-use crate::tls::server_config::Contents;
+use crate::tls::server_config::{Contents, blame, provider_of};
 use crate::tls::store;
 
 /// What the key store and the trust store held at one moment.
@@ -55,10 +55,6 @@ impl Stores {
     }
 }
 
-fn blame(store: &Store) -> impl Fn(String) -> String {
-    move |why| format!("cannot use {store}: {why}")
-}
-
 fn read(config: &OutgoingTls) -> Result<Files, String> {
     let own = config.own.as_ref().map(Contents::read).transpose()?;
     let authorities = config.authorities.as_ref().map(|it| store::read(it).map_err(blame(it)));
@@ -66,13 +62,7 @@ fn read(config: &OutgoingTls) -> Result<Files, String> {
 }
 
 fn build(config: &OutgoingTls, (own, authorities): &Files) -> Result<Arc<ClientConfig>, String> {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, as the manual says")]
-    let mut provider = ring::default_provider();
-    provider.cipher_suites.retain(|suite| config.suites.contains(&suite.suite()));
-    let mut versions = ALL_VERSIONS.to_vec();
-    versions.retain(|&it| provider.cipher_suites.iter().any(|suite| suite.version() == it));
-    let provider = Arc::new(provider);
-
+    let (provider, versions) = provider_of(&config.suites);
     let roots = roots(config.authorities.as_ref(), authorities)?;
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&versions)

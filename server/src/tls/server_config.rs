@@ -6,7 +6,7 @@ use rustls::crypto::{CryptoProvider, ring};
 use rustls::server::WebPkiClientVerifier;
 use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ALL_VERSIONS, RootCertStore, ServerConfig};
+use rustls::{ALL_VERSIONS, CipherSuite, RootCertStore, ServerConfig, SupportedProtocolVersion};
 
 use super::certificate::Certificate;
 use super::store;
@@ -26,8 +26,20 @@ pub struct Loaded {
     pub summary: String,
 }
 
-fn blame(store: &Store) -> impl Fn(String) -> String {
+pub(crate) fn blame(store: &Store) -> impl Fn(String) -> String {
     move |why| format!("cannot use {store}: {why}")
+}
+
+/// A provider that offers only `suites`, and the versions that those belong to.
+pub(crate) fn provider_of(
+    suites: &[CipherSuite],
+) -> (Arc<CryptoProvider>, Vec<&'static SupportedProtocolVersion>) {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, as the manual says")]
+    let mut provider = ring::default_provider();
+    provider.cipher_suites.retain(|suite| suites.contains(&suite.suite()));
+    let mut versions = ALL_VERSIONS.to_vec();
+    versions.retain(|&it| provider.cipher_suites.iter().any(|suite| suite.version() == it));
+    (Arc::new(provider), versions)
 }
 
 impl Contents {
@@ -39,12 +51,7 @@ impl Contents {
     }
 
     pub fn load(&self, config: &TlsConfig) -> Result<Loaded, String> {
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, as the manual says")]
-        let mut provider = ring::default_provider();
-        provider.cipher_suites.retain(|suite| config.suites.contains(&suite.suite()));
-        let mut versions = ALL_VERSIONS.to_vec();
-        versions.retain(|&it| provider.cipher_suites.iter().any(|suite| suite.version() == it));
-        let provider = Arc::new(provider);
+        let (provider, versions) = provider_of(&config.suites);
 
         let (key, summary) = self.key(config, &provider).map_err(blame(&config.identity))?;
         let verifier = match &config.client_auth {
