@@ -64,7 +64,7 @@ pub mod internal {
     };
     pub use crate::counters::Counters;
     pub use crate::device::{Class, Device, DeviceLoad, Gate, Reader};
-    pub use crate::histogram::{BUCKET_BOUNDS_US, Histogram};
+    pub use crate::histogram::{FineHistogram, Histogram};
     pub use crate::io::{
         Devices, Disk, Faults, FaultyDisk, File, FileRange, Io, Lane, OpenMode, Pool, Socket,
         Space, allow_huge_pages, choose_cores, host_name, listen, open_file_limit,

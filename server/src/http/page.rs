@@ -6,7 +6,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
-use tailrace_engine::internal::{BUCKET_BOUNDS_US, Histogram};
+use tailrace_engine::internal::Histogram;
 
 #[derive(Debug, Default)]
 pub struct Page(Vec<Family>);
@@ -53,10 +53,15 @@ impl From<std::time::Duration> for Value {
 
 impl Value {
     /// Several histograms as one.
-    pub fn merged<'a>(histograms: impl IntoIterator<Item = &'a Histogram>) -> Value {
-        let bounds = BUCKET_BOUNDS_US.iter().map(|&us| us as f64 / 1e6).chain([f64::INFINITY]);
-        let (mut sum, mut buckets) = (0.0, Vec::from_iter(bounds.map(|bound| (bound, 0))));
+    pub fn merged<'a, const BOUNDS: usize>(
+        histograms: impl IntoIterator<Item = &'a Histogram<BOUNDS>>,
+    ) -> Value {
+        let (mut sum, mut buckets) = (0.0, Vec::new());
         for histogram in histograms {
+            if buckets.is_empty() {
+                let bounds = histogram.bounds_us().iter().map(|&us| us as f64 / 1e6);
+                buckets.extend(bounds.chain([f64::INFINITY]).map(|bound| (bound, 0)));
+            }
             sum += histogram.sum().as_secs_f64();
             buckets.iter_mut().zip(histogram.counts()).for_each(|(it, count)| it.1 += count);
         }

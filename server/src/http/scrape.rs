@@ -32,17 +32,23 @@ pub fn scrape(status: &Status, phase: &Phase, survey: &Survey) -> Page {
 fn requests(page: &mut Page, meters: &Meters) {
     let help = "The time that a request spent in the broker.";
     let totals = page.histogram("tailrace_request_duration_seconds", help);
-    for kind in RequestKind::ALL {
-        let merged = Value::merged(meters.all_timings().map(|it| it.total(kind)));
-        totals.add(&[("request", kind.name())], merged);
+    for (kind, request) in RequestKind::NAMES.into_iter().enumerate() {
+        let merged = Value::merged(meters.all_timings().map(|it| &it.totals()[kind]));
+        totals.add(&[("request", request)], merged);
     }
     let help = "The time that a request spent in one stage.";
     let stages = page.histogram("tailrace_request_stage_duration_seconds", help);
-    for kind in RequestKind::ALL {
+    for (kind, request) in RequestKind::NAMES.into_iter().enumerate() {
         for (index, stage) in Stages::NAMES.into_iter().enumerate() {
-            let merged = Value::merged(meters.all_timings().map(|it| &it.stages(kind)[index]));
-            stages.add(&[("request", kind.name()), ("stage", stage)], merged);
+            let merged = Value::merged(meters.all_timings().map(|it| &it.stages()[kind][index]));
+            stages.add(&[("request", request), ("stage", stage)], merged);
         }
+    }
+    let help = "The time that a follower's fetch took, less its wait for records.";
+    let service = page.histogram("tailrace_follower_fetch_service_seconds", help);
+    for is_in_sync in [true, false] {
+        let merged = Value::merged(meters.all_timings().map(|it| it.follower_service(is_in_sync)));
+        service.add(&[("in_sync", &is_in_sync.to_string())], merged);
     }
     page.gauge("tailrace_connections", "Open client connections.")
         .add(&[], meters.connection_count());

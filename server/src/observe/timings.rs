@@ -2,21 +2,28 @@
 
 use std::time::Duration;
 
-use tailrace_engine::internal::Histogram;
+use tailrace_engine::internal::{FineHistogram, Histogram};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequestKind {
     Produce,
     ConsumerFetch,
-    FollowerFetch,
+    /// It is in sync if the follower is in the ISR of every partition that it asks for.
+    FollowerFetch {
+        is_in_sync: bool,
+    },
 }
 
 impl RequestKind {
-    pub const ALL: [RequestKind; 3] =
-        [RequestKind::Produce, RequestKind::ConsumerFetch, RequestKind::FollowerFetch];
+    pub const NAMES: [&str; 3] = ["produce", "consumer_fetch", "follower_fetch"];
 
-    pub fn name(self) -> &'static str {
-        ["produce", "consumer_fetch", "follower_fetch"][self as usize]
+    /// Its place in [`RequestKind::NAMES`].
+    fn index(self) -> usize {
+        match self {
+            RequestKind::Produce => 0,
+            RequestKind::ConsumerFetch => 1,
+            RequestKind::FollowerFetch { .. } => 2,
+        }
     }
 }
 
@@ -41,26 +48,55 @@ impl Stages {
 #[derive(Debug, Default)]
 #[repr(align(128))]
 pub struct Timings {
-    totals: [Histogram; RequestKind::ALL.len()],
-    stages: [[Histogram; Stages::NAMES.len()]; RequestKind::ALL.len()],
+    totals: [Histogram; RequestKind::NAMES.len()],
+    stages: [[Histogram; Stages::NAMES.len()]; RequestKind::NAMES.len()],
+    follower_service: [FineHistogram; 2],
 }
 
 impl Timings {
     pub fn record(&self, kind: RequestKind, Stages { queue, disk, wait, send }: Stages) {
         let mut total = Duration::ZERO;
-        for (histogram, time) in self.stages(kind).iter().zip([queue, disk, wait, send]) {
+        for (histogram, time) in self.stages[kind.index()].iter().zip([queue, disk, wait, send]) {
             histogram.record(time);
             total = total.saturating_add(time);
         }
-        self.total(kind).record(total);
+        self.totals[kind.index()].record(total);
+        if let RequestKind::FollowerFetch { is_in_sync } = kind {
+            self.follower_service(is_in_sync).record(total.saturating_sub(wait));
+        }
     }
 
-    pub fn total(&self, kind: RequestKind) -> &Histogram {
-        &self.totals[kind as usize]
+    /// In the order of [`RequestKind::NAMES`].
+    pub fn totals(&self) -> &[Histogram] {
+        &self.totals
     }
 
-    /// In the order of [`Stages::NAMES`].
-    pub fn stages(&self, kind: RequestKind) -> &[Histogram] {
-        &self.stages[kind as usize]
+    /// In the order of [`RequestKind::NAMES`], and then of [`Stages::NAMES`].
+    pub fn stages(&self) -> &[[Histogram; Stages::NAMES.len()]] {
+        &self.stages
+    }
+
+    /// All of a follower's fetch but its wait for records.
+    pub fn follower_service(&self, is_in_sync: bool) -> &FineHistogram {
+        &self.follower_service[usize::from(is_in_sync)]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn followers_service_leaves_out_the_wait_and_is_counted_by_standing() {
+        let timings = Timings::default();
+        let [queue, disk, wait, send] = [1, 10, 500, 2].map(Duration::from_millis);
+        let stages = Stages { queue, disk, wait, send };
+        timings.record(RequestKind::FollowerFetch { is_in_sync: true }, stages);
+        timings.record(RequestKind::ConsumerFetch, stages);
+        let served = timings.follower_service(true);
+        let bucket = served.counts().iter().position(|&count| count == 1).unwrap();
+        assert_eq!(served.bounds_us()[bucket - 1..=bucket], [12_500, 14_000]);
+        assert_eq!(timings.follower_service(false).sum(), Duration::ZERO);
+        assert_eq!(timings.totals()[2].sum(), Duration::from_millis(513));
     }
 }

@@ -11,6 +11,7 @@ use crate::acl::Resource;
 use crate::api::context::ShardContext;
 use crate::api::permit::Permit;
 use crate::cluster::{BrokerEpoch, NodeId, Operation};
+use crate::observe::RequestKind;
 use crate::partition::{
     Answer, Catalog, ColdReader, FetchLimits, Fetched, Follower, Item, Pace, Replication, TopicRef,
 };
@@ -43,6 +44,7 @@ pub fn identify(
 /// How one fetch of a follower is served.
 pub struct Treatment {
     pub who: ColdReader,
+    is_in_sync: bool,
     /// The rate, and the items that it applies to.
     throttled: Option<(u64, Vec<usize>)>,
 }
@@ -76,9 +78,14 @@ impl Treatment {
             None => {}
         }
         // A replica that has just joined the ISR is still fetched with those that are behind, for a moment.
+        let is_in_sync = !is_behind;
         let who =
-            ColdReader { reader: Reader::follower(node.0, !is_behind), pace: Rc::new(Unpaced) };
-        Treatment { who, throttled: rate.map(|rate| (rate, throttled)) }
+            ColdReader { reader: Reader::follower(node.0, is_in_sync), pace: Rc::new(Unpaced) };
+        Treatment { who, is_in_sync, throttled: rate.map(|rate| (rate, throttled)) }
+    }
+
+    pub fn kind(&self) -> RequestKind {
+        RequestKind::FollowerFetch { is_in_sync: self.is_in_sync }
     }
 
     pub fn charge(&self, shared: &Replication, answers: &[Answer]) {

@@ -51,9 +51,9 @@ pub async fn answer(
     let identified = follower::identify(&request, (permit, listener), shard, &catalog);
     let follower = identified.unwrap_or(None);
     *is_exempt = follower.is_some();
-    let (mut quota, slots, kind) = match follower {
-        Some(_) => (None, &shard.node.follower_slots, RequestKind::FollowerFetch),
-        None => (quota, &shard.node.session_slots, RequestKind::ConsumerFetch),
+    let (mut quota, slots) = match follower {
+        Some(_) => (None, &shard.node.follower_slots),
+        None => (quota, &shard.node.session_slots),
     };
     let mut limits = FetchLimits {
         min_bytes: request.min_bytes.try_into().unwrap_or(0),
@@ -112,6 +112,7 @@ pub async fn answer(
     }
     let (disk, wait) = (waits.disk, waits.records);
     let queue = started.elapsed().saturating_sub(disk + wait);
+    let kind = treatment.as_ref().map_or(RequestKind::ConsumerFetch, Treatment::kind);
     out.time(kind, Stages { queue, disk, wait, send: Duration::ZERO });
     out.reader = Some(who.reader);
     if let Some(Err(wait)) = quota.map(|it| settle(it, &answers)) {

@@ -4,12 +4,14 @@ use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::fetch_request::ReplicaState;
 use kafka_protocol::messages::{BrokerId, FetchRequest};
 use tailrace_server::internal::client::{Dialer, Login, Mechanism, SecurityProtocol};
-use tailrace_tests::batches::{batch, of_size, values};
+use tailrace_tests::batches::{batch, of_size, values, whole};
+use tailrace_tests::http::LISTENER;
 use tailrace_tests::requests::fetch;
 use tailrace_tests::tls::Pki;
 use tailrace_tests::{Backend, Client, TestCluster, Topic, eventually, outcome};
 
 use super::{MIN_ISR_2, await_identical, write_to_leader};
+use crate::cold::evict_all;
 use crate::quotas::alteration;
 
 fn claiming(topic: &Topic, node: i32, epoch: i64) -> FetchRequest {
@@ -61,6 +63,59 @@ fn either_throttle_holds_back_a_replica_that_is_catching_up() {
         assert!(copied < 2 * 900_000, "{side}: {copied}");
         cluster.await_state(&slow, 1, &[1]);
     }
+}
+
+#[test]
+fn fetch_is_in_sync_only_if_its_follower_is_in_the_isr_of_all_its_partitions() {
+    let settings = [
+        LISTENER,
+        ("follower.replication.throttled.rate", "1"),
+        ("replica.lag.time.max.ms", "600000"),
+    ];
+    let mut cluster = TestCluster::start(Backend::Epoll, 1, 2, &settings);
+    let joined = cluster.create_topic(&[1, 2], &[]);
+    let behind = cluster.create_topic(&[1, 2], &[("follower.replication.throttled.replicas", "*")]);
+    cluster.stop(2);
+    for topic in [&joined, &behind].repeat(3) {
+        cluster.client(1).produce(topic, 0, of_size(900_000)).unwrap();
+    }
+    // A leader that has restarted has no records in memory.
+    cluster.stop(1);
+    cluster.start_nodes(&[1, 2]);
+    cluster.await_state(&joined, 1, &[1, 2]);
+    cluster.await_state(&behind, 1, &[1]);
+
+    let mut client = cluster.client(1);
+    let at = |topic, epoch, offset| {
+        claiming(topic, 2, epoch).with_topics(fetch(topic, [(0, offset)]).topics)
+    };
+    let epoch =
+        (0..200).find(|&it| client.fetch_partitions(&at(&joined, it, 3))[0].error_code == 0);
+    let epoch = epoch.expect("no epoch is broker 2's");
+    let figure = |name, label| cluster.metrics(1).find(name, &[label]).unwrap_or(0.0);
+    let admitted = |class| figure("tailrace_device_admitted_bytes_total", ("class", class));
+    let timed =
+        |in_sync| figure("tailrace_follower_fetch_service_seconds_count", ("in_sync", in_sync));
+    let mut read_from_disk = |topic: &Topic, request: &FetchRequest| {
+        evict_all(&topic.directory(&cluster.data_dir(1), 0));
+        eventually("the fetch gives records", || {
+            client.fetch_partitions(request).iter().any(|it| !whole(it).is_empty()).then_some(())
+        });
+    };
+
+    let mut mixed = at(&joined, epoch, 3);
+    mixed.topics.extend(at(&behind, epoch, 1).topics);
+    let (in_sync_bytes, catch_up_bytes) = (admitted("in_sync"), admitted("catch_up"));
+    let slow_fetches = timed("false");
+    read_from_disk(&behind, &mixed);
+    assert_eq!(admitted("in_sync"), in_sync_bytes);
+    assert!(admitted("catch_up") >= catch_up_bytes + 900_000.0);
+    eventually("it is timed as behind", || (timed("false") > slow_fetches).then_some(()));
+
+    let prompt_fetches = timed("true");
+    read_from_disk(&joined, &at(&joined, epoch, 0));
+    assert!(admitted("in_sync") >= in_sync_bytes + 900_000.0);
+    eventually("it is timed as in sync", || (timed("true") > prompt_fetches).then_some(()));
 }
 
 #[test]

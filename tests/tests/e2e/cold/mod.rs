@@ -88,7 +88,7 @@ fn cached_bytes(partition_dir: &Path) -> u64 {
 }
 
 /// Pages that are still being written stay, so it may take more than one try.
-fn evict_all(partition_dir: &Path) {
+pub(crate) fn evict_all(partition_dir: &Path) {
     eventually("the log is evicted", || {
         evict(partition_dir);
         (cached_bytes(partition_dir) == 0).then_some(())
