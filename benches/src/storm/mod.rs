@@ -14,6 +14,7 @@ mod phase;
 mod plot;
 mod results;
 mod rounds;
+mod setup;
 mod text;
 mod trial;
 mod verdict;

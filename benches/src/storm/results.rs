@@ -6,8 +6,8 @@ use std::fmt;
 use serde::Serialize;
 
 use super::figure::Figure;
+use super::setup::Setup;
 use crate::cli::Variant;
-use crate::measure::Hardware;
 use crate::report::Spread;
 
 /// The width of one point of a timeline.
@@ -114,12 +114,8 @@ pub struct Verdict {
 
 #[derive(Debug, Serialize)]
 pub struct Report {
-    pub format_version: u32,
-    pub command: String,
-    pub hardware: Hardware,
-    pub broker_cpus: String,
-    pub generator_cpus: String,
-    pub brokers: Vec<String>,
+    #[serde(flatten)]
+    pub setup: Setup,
     /// What every connection used, unless it was plaintext.
     pub tls: Option<&'static str>,
     pub history_mib: u64,

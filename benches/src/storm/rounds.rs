@@ -13,6 +13,7 @@ use super::bare;
 use super::figure::Figure;
 use super::history::History;
 use super::results::{Report, Results, Run, STEP_MS, Server};
+use super::setup::Setup;
 use super::text::progress_line;
 use super::trial::{BACKFILL_ID, Trial};
 use super::verdict::{BUDGET_MIB, verdicts};
@@ -20,7 +21,6 @@ use crate::broker::{Broker, Kafka, Launch, Tailrace, free_address};
 use crate::cli::{BrokerKind, StormArgs, Variant};
 use crate::cpus::Cpus;
 use crate::load::{CLIENT_ID, TLS_TERMS};
-use crate::measure::Hardware;
 
 const FORMAT_VERSION: u32 = 1;
 const DEFAULT_WARM_UP_S: u64 = 80;
@@ -218,12 +218,7 @@ impl Rounds<'_> {
         let conditions = conditions.into_iter().filter(|(holds, _)| *holds);
         let warnings = conditions.map(|(_, text)| text.to_owned());
         Ok(Report {
-            format_version: FORMAT_VERSION,
-            command: std::env::args().collect::<Vec<_>>().join(" "),
-            hardware: Hardware::describe(Some(&self.dir)),
-            broker_cpus: self.cpus.to_string(),
-            generator_cpus: generator_cpus.to_string(),
-            brokers,
+            setup: Setup::describe(FORMAT_VERSION, &self.dir, self.cpus, brokers)?,
             tls: args.tls.then_some(TLS_TERMS),
             history_mib: args.history_mib,
             live_mb_per_s: args.live_rate,

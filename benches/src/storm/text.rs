@@ -8,15 +8,8 @@ use crate::cli::Variant;
 use crate::report::{align, cell, number};
 
 pub fn render(report: &Report) -> String {
-    let Report { history_mib, live_mb_per_s, broker_cpus, generator_cpus, .. } = report;
-    let mut lines = vec![report.command.clone(), report.hardware.to_string()];
-    lines.extend(report.brokers.iter().cloned());
-    lines.extend(report.tls.map(String::from));
-    lines.extend([
-        format!("brokers: CPUs {broker_cpus}, load generator: CPUs {generator_cpus}"),
-        format!("{history_mib} MiB of history, and a live stream of {live_mb_per_s} MB/s"),
-        "Figures are medians, with the lowest and highest run in brackets.".to_owned(),
-    ]);
+    let mut lines = report.setup.lines(report.tls, report.history_mib, report.live_mb_per_s);
+    lines.push("Figures are medians, with the lowest and highest run in brackets.".to_owned());
     for (&variant, servers) in &report.results.0 {
         lines.push(String::new());
         lines.extend(align(&rows(variant, servers)));

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use super::history::History;
 use super::nodes::{HOLDERS, NEWCOMER, Nodes, POLL_PAUSE, eventually, placement};
 use super::report::{Figures, Phase};
-use super::tally::Tally;
+use super::tally::{Followers, Tally};
 use crate::broker::SETTLED_JIT_SHARE;
 use crate::cli::ClusterStormArgs;
 use crate::load::{
@@ -147,9 +147,10 @@ fn phase(Range { start, end }: Range<&Edge>, timings: &[Timing]) -> Result<Phase
         seconds,
         produce_p50_ms: quantile_ms(due(), 0.5)?,
         produce_p99_ms: quantile_ms(due(), 0.99)?,
-        follower_fetches: tally.follower_fetches(),
-        follower_fetch_p99_ms: tally.follower_fetch_p99(),
-        follower_fetch_less_disk_p99_ms: tally.follower_fetch_less_disk_p99(),
+        in_sync_fetches: tally.fetches(Followers::InSync),
+        in_sync_fetch_p99_ms: tally.fetch_p99_ms(Followers::InSync),
+        follower_fetches: tally.fetches(Followers::All),
+        follower_fetch_p99_ms: tally.fetch_p99_ms(Followers::All),
         commit_p99_ms: tally.commit_p99(),
         broker_cpu_percent: (end.cpu_s - start.cpu_s) * 100.0 / seconds,
         jit_percent: end.jit_share_since(start).map(|share| share * 100.0),

@@ -71,7 +71,7 @@ impl Nodes {
     /// The sum of all their counts.
     pub async fn tally(&self) -> Result<Tally> {
         let mut pages: JoinSet<_> = self.http_addresses.iter().copied().map(page).collect();
-        let mut tally = Tally::default();
+        let mut tally = Tally::new(NEWCOMER);
         while let Some(page) = pages.join_next().await {
             tally.add_page(self.kind, &page?.context("cannot read a broker's metrics")?);
         }

@@ -4,9 +4,9 @@
 use serde::Serialize;
 
 use super::tally::Between;
-use crate::measure::Hardware;
 use crate::report::{align, number};
 use crate::storm::results::{Check, Grade, Verdict};
+use crate::storm::setup::Setup;
 use crate::storm::text::verdict_lines;
 use crate::storm::verdict::check;
 
@@ -15,9 +15,11 @@ pub struct Phase {
     pub seconds: f64,
     pub produce_p50_ms: f64,
     pub produce_p99_ms: f64,
+    pub in_sync_fetches: u64,
+    pub in_sync_fetch_p99_ms: Option<f64>,
+    /// With the rebuild's.
     pub follower_fetches: u64,
-    pub follower_fetch_p99_ms: Option<Between>,
-    pub follower_fetch_less_disk_p99_ms: Option<Between>,
+    pub follower_fetch_p99_ms: Option<f64>,
     pub commit_p99_ms: Option<Between>,
     /// Of one CPU, by all four brokers.
     pub broker_cpu_percent: f64,
@@ -46,12 +48,8 @@ pub struct Figures {
 
 #[derive(Debug, Serialize)]
 pub struct Report {
-    pub format_version: u32,
-    pub command: String,
-    pub hardware: Hardware,
-    pub broker_cpus: String,
-    pub generator_cpus: String,
-    pub brokers: Vec<String>,
+    #[serde(flatten)]
+    pub setup: Setup,
     pub history_mib: u64,
     pub live_mb_per_s: u32,
     pub tailrace: Option<Figures>,
@@ -92,17 +90,17 @@ pub fn verdicts(tailrace: Option<&Figures>, kafka: Option<&Figures>) -> Vec<Verd
             ],
         ),
         verdict(
-            "followers are served sooner than Kafka's",
+            "followers in sync are served sooner than Kafka's",
             vec![
-                lower("follower fetch p99 ms", |phase| phase.follower_fetch_p99_ms),
+                lower("in-sync follower fetch p99 ms", |phase| {
+                    phase.in_sync_fetch_p99_ms.map(Between::exactly)
+                }),
                 lower("write to commit p99 ms", |phase| phase.commit_p99_ms),
             ],
         ),
         verdict(
             "acks=all is answered sooner than by Kafka",
-            vec![lower("produce p99 ms", |phase| {
-                Some(Between { low: phase.produce_p99_ms, high: phase.produce_p99_ms })
-            })],
+            vec![lower("produce p99 ms", |phase| Some(Between::exactly(phase.produce_p99_ms)))],
         ),
     ]
 }
@@ -119,14 +117,8 @@ fn lower_than(what: String, ours: Option<Between>, theirs: Option<Between>) -> C
 }
 
 pub fn render(report: &Report) -> String {
-    let Report { history_mib, live_mb_per_s, broker_cpus, generator_cpus, .. } = report;
-    let mut lines = vec![report.command.clone(), report.hardware.to_string()];
-    lines.extend(report.brokers.iter().cloned());
-    lines.extend([
-        format!("brokers: CPUs {broker_cpus}, load generator: CPUs {generator_cpus}"),
-        format!("{history_mib} MiB of history, and a live stream of {live_mb_per_s} MB/s"),
-        String::new(),
-    ]);
+    let mut lines = report.setup.lines(None, report.history_mib, report.live_mb_per_s);
+    lines.push(String::new());
     let clusters = [report.tailrace.as_ref(), report.kafka.as_ref()];
     lines.extend(align(&phase_rows(clusters)));
     lines.push(String::new());
@@ -139,16 +131,20 @@ pub fn render(report: &Report) -> String {
 
 fn phase_rows(clusters: [Option<&Figures>; 2]) -> Vec<Vec<String>> {
     let phases = clusters.map(|it| [it.map(|f| &f.quiet), it.map(|f| &f.storm)]).concat();
-    let range = |it: Option<Between>| it.map(|r| format!("{}-{}", number(r.low), number(r.high)));
+    let range = |Between { low, high }| match low == high {
+        true => number(high),
+        false => format!("{}-{}", number(low), number(high)),
+    };
     vec![
         ["", "Tailrace, quiet", "storm", "Kafka, quiet", "storm"].map(String::from).into(),
         row("seconds", &phases, |p| Some(number(p.seconds))),
         row("acks=all p50 ms", &phases, |p| Some(number(p.produce_p50_ms))),
         row("acks=all p99 ms", &phases, |p| Some(number(p.produce_p99_ms))),
-        row("write to commit p99 ms", &phases, |p| range(p.commit_p99_ms)),
-        row("follower fetch p99 ms", &phases, |p| range(p.follower_fetch_p99_ms)),
-        row("  less the wait for the disk", &phases, |p| range(p.follower_fetch_less_disk_p99_ms)),
-        row("follower fetches", &phases, |p| Some(p.follower_fetches.to_string())),
+        row("write to commit p99 ms", &phases, |p| p.commit_p99_ms.map(range)),
+        row("in-sync follower fetch p99 ms", &phases, |p| p.in_sync_fetch_p99_ms.map(number)),
+        row("  fetches", &phases, |p| Some(p.in_sync_fetches.to_string())),
+        row("any follower's fetch p99 ms", &phases, |p| p.follower_fetch_p99_ms.map(number)),
+        row("  fetches", &phases, |p| Some(p.follower_fetches.to_string())),
         row("brokers' CPU %", &phases, |p| Some(number(p.broker_cpu_percent))),
         row("  JIT's share %", &phases, |p| p.jit_percent.map(number)),
     ]
@@ -185,7 +181,7 @@ mod tests {
         Figures {
             storm: Phase {
                 produce_p99_ms: high,
-                follower_fetch_p99_ms: range,
+                in_sync_fetch_p99_ms: Some(high),
                 commit_p99_ms: range,
                 ..Phase::default()
             },
@@ -207,6 +203,9 @@ mod tests {
         assert_eq!(grades(figures(2.5, 5.0)), [Pass; 5]);
         assert_eq!(grades(figures(5.0, 10.0))[3..], [NotMeasured, Pass]);
         assert_eq!(grades(figures(25.0, 50.0))[3..], [Fail, Fail]);
+        let mut slow_fetches = figures(2.5, 5.0);
+        slow_fetches.storm.in_sync_fetch_p99_ms = Some(11.2);
+        assert_eq!(grades(slow_fetches)[3..], [Fail, Pass]);
     }
 
     #[test]

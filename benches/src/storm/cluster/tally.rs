@@ -1,17 +1,16 @@
-//! What the brokers count themselves. Neither kind gives exact times, so a p99 is a range that is
-//! sure to hold the true one.
+//! What the brokers count themselves. Tailrace counts times in buckets, and Kafka's are exact.
 
 use std::collections::BTreeMap;
 
+use kafka_protocol::messages::BrokerId;
 use serde::Serialize;
 
 use crate::cli::BrokerKind;
 
 const STAGE_BUCKET: &str = "tailrace_request_stage_duration_seconds_bucket";
+const SERVICE_BUCKET: &str = "tailrace_follower_fetch_service_seconds_bucket";
 const ADMITTED_BYTES: &str = "tailrace_device_admitted_bytes_total";
 const ISR_SHRINKS: &str = "tailrace_isr_shrinks_total";
-/// Kafka rounds each time to a millisecond, and a follower's fetch is the difference of two.
-const KAFKA_ROUNDING_US: u64 = 1000;
 
 /// In ms. `high` is infinite, or `null` in JSON, beyond a histogram's last bound.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -20,12 +19,22 @@ pub struct Between {
     pub high: f64,
 }
 
+impl Between {
+    pub fn exactly(ms: f64) -> Self {
+        Self { low: ms, high: ms }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Followers {
+    InSync,
+    All,
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Series {
-    /// Kafka: all of a follower's fetch but the time that it was parked. Tailrace: its `queue` stage.
-    FetchWork,
-    FetchDisk,
-    FetchSend,
+    /// All of a follower's fetch but the time that it was parked.
+    Fetch { is_in_sync: bool },
     /// From the leader's write to its commit.
     Commit,
 }
@@ -34,8 +43,10 @@ enum Series {
 type Buckets = BTreeMap<(u64, u64), u64>;
 
 /// A counter is `None` if no page had it.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Tally {
+    /// Kafka's fetches are told apart by their follower, and all but this one's are in sync.
+    rebuilding: BrokerId,
     times: BTreeMap<Series, Buckets>,
     pub isr_shrinks: Option<u64>,
     pub in_sync_bytes: Option<u64>,
@@ -43,6 +54,11 @@ pub struct Tally {
 }
 
 impl Tally {
+    pub fn new(rebuilding: BrokerId) -> Self {
+        let times = BTreeMap::new();
+        Self { rebuilding, times, isr_shrinks: None, in_sync_bytes: None, catch_up_bytes: None }
+    }
+
     pub fn add_page(&mut self, kind: BrokerKind, page: &str) {
         let mut below = BTreeMap::new();
         for (name, value) in page.lines().filter_map(|line| line.rsplit_once(' ')) {
@@ -66,12 +82,12 @@ impl Tally {
             (ISR_SHRINKS, _) => &mut self.isr_shrinks,
             (ADMITTED_BYTES, Some("in_sync")) => &mut self.in_sync_bytes,
             (ADMITTED_BYTES, Some("catch_up")) => &mut self.catch_up_bytes,
-            (STAGE_BUCKET, _) => {
-                let series = match (label("request")?, label("stage")?) {
-                    ("follower_fetch", "queue") => Series::FetchWork,
-                    ("follower_fetch", "disk") => Series::FetchDisk,
-                    ("follower_fetch", "send") => Series::FetchSend,
-                    ("produce", "wait") => Series::Commit,
+            (family @ (STAGE_BUCKET | SERVICE_BUCKET), _) => {
+                let series = match family {
+                    SERVICE_BUCKET => Series::Fetch { is_in_sync: label("in_sync")? == "true" },
+                    _ if (label("request")?, label("stage")?) == ("produce", "wait") => {
+                        Series::Commit
+                    }
                     _ => return None,
                 };
                 let high = (label("le")?.parse::<f64>().ok()? * 1e6).round() as u64;
@@ -86,16 +102,19 @@ impl Tally {
     }
 
     fn add_kafka(&mut self, name: &str, value: u64) -> Option<()> {
-        let (series, ms) = match name.split_once(' ') {
-            Some(("follower_fetch", ms)) => (Series::FetchWork, ms),
-            Some(("commit", ms)) => (Series::Commit, ms),
-            _ => {
-                return (name == "isr_shrinks")
-                    .then(|| *self.isr_shrinks.get_or_insert(0) += value);
+        let (series, us) = match Vec::from_iter(name.split(' '))[..] {
+            ["follower_fetch", node, us] => {
+                (Series::Fetch { is_in_sync: BrokerId(node.parse().ok()?) != self.rebuilding }, us)
             }
+            ["commit", us] => (Series::Commit, us),
+            ["isr_shrinks"] => {
+                *self.isr_shrinks.get_or_insert(0) += value;
+                return Some(());
+            }
+            _ => return None,
         };
-        let us = ms.parse::<u64>().ok()? * 1000;
-        self.add(series, (us.saturating_sub(KAFKA_ROUNDING_US), us + KAFKA_ROUNDING_US), value);
+        let us = us.parse().ok()?;
+        self.add(series, (us, us), value);
         Some(())
     }
 
@@ -113,6 +132,7 @@ impl Tally {
             }
         }
         Self {
+            rebuilding: self.rebuilding,
             times,
             isr_shrinks: growth(self.isr_shrinks, earlier.isr_shrinks),
             in_sync_bytes: growth(self.in_sync_bytes, earlier.in_sync_bytes),
@@ -120,92 +140,93 @@ impl Tally {
         }
     }
 
-    pub fn follower_fetches(&self) -> u64 {
-        self.times.get(&Series::FetchWork).into_iter().flat_map(Buckets::values).sum()
+    pub fn fetches(&self, of: Followers) -> u64 {
+        self.fetch_times(of).values().sum()
     }
 
-    pub fn follower_fetch_p99(&self) -> Option<Between> {
-        self.p99_of_sum(&[Series::FetchWork, Series::FetchDisk, Series::FetchSend])
-    }
-
-    /// Only Tailrace times the disk apart.
-    pub fn follower_fetch_less_disk_p99(&self) -> Option<Between> {
-        self.times.get(&Series::FetchDisk)?;
-        self.p99_of_sum(&[Series::FetchWork, Series::FetchSend])
+    /// Rounded up to its bucket's bound, so never in Tailrace's favour.
+    pub fn fetch_p99_ms(&self, of: Followers) -> Option<f64> {
+        p99(&self.fetch_times(of)).map(|range| range.high)
     }
 
     pub fn commit_p99(&self) -> Option<Between> {
-        self.p99_of_sum(&[Series::Commit])
+        p99(self.times.get(&Series::Commit)?)
     }
 
-    /// It is no less than any stage's p99. And if at most 1% of the requests pass a bound in some
-    /// stage, it is no more than the sum of those bounds.
-    fn p99_of_sum(&self, stages: &[Series]) -> Option<Between> {
-        let stages: Vec<_> = stages.iter().filter_map(|series| self.times.get(series)).collect();
-        let requests: u64 = stages.first()?.values().sum();
-        let spare = (requests > 0).then_some(requests / 100)?;
-        // Sums of bounds, each with how many requests may pass it.
-        let (mut low, mut sums) = (0, vec![(0_u64, 0)]);
-        for buckets in stages {
-            let (mut above, mut choices) = (0, Vec::new());
-            for (&bounds, count) in buckets.iter().rev() {
-                if above <= spare {
-                    choices.push((bounds, above));
-                }
-                above += count;
+    fn fetch_times(&self, of: Followers) -> Buckets {
+        let standings: &[bool] = match of {
+            Followers::InSync => &[true],
+            Followers::All => &[true, false],
+        };
+        let mut merged = Buckets::new();
+        for &is_in_sync in standings {
+            for (&bounds, count) in
+                self.times.get(&Series::Fetch { is_in_sync }).into_iter().flatten()
+            {
+                *merged.entry(bounds).or_default() += count;
             }
-            low = low.max(choices.last()?.0.0);
-            let extend = |&(sum, passing): &(u64, u64)| {
-                choices
-                    .iter()
-                    .map(move |&((_, high), above)| (sum.saturating_add(high), passing + above))
-            };
-            sums = sums.iter().flat_map(extend).filter(|&(_, passing)| passing <= spare).collect();
         }
-        let high = sums.into_iter().map(|(sum, _)| sum).min()?;
-        let ms = |us| if us == u64::MAX { f64::INFINITY } else { us as f64 / 1e3 };
-        Some(Between { low: ms(low), high: ms(high) })
+        merged
     }
+}
+
+/// The first bucket that at most 1% of the times lie beyond.
+fn p99(buckets: &Buckets) -> Option<Between> {
+    let mut beyond: u64 = buckets.values().sum();
+    let spare = (beyond > 0).then_some(beyond / 100)?;
+    let (&(low, high), _) = buckets.iter().find(|(_, count)| {
+        beyond -= *count;
+        beyond <= spare
+    })?;
+    let ms = |us| if us == u64::MAX { f64::INFINITY } else { us as f64 / 1e3 };
+    Some(Between { low: ms(low), high: ms(high) })
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Followers::*;
     use super::*;
 
     fn tally(kind: BrokerKind, pages: &[&str]) -> Tally {
-        let mut tally = Tally::default();
+        let mut tally = Tally::new(BrokerId(4));
         pages.iter().for_each(|page| tally.add_page(kind, page));
         tally
     }
 
-    fn stage(name: &str, counts: [u64; 3]) -> String {
+    fn service(in_sync: bool, counts: [u64; 3]) -> String {
         let line = |(le, count)| {
-            format!(
-                "{STAGE_BUCKET}{{le=\"{le}\",request=\"follower_fetch\",stage=\"{name}\"}} {count}\n"
-            )
+            format!("{SERVICE_BUCKET}{{le=\"{le}\",in_sync=\"{in_sync}\"}} {count}\n")
         };
         ["0.001", "0.01", "+Inf"].into_iter().zip(counts).map(line).collect()
     }
 
     #[test]
-    fn stages_share_the_slowest_percent_and_parked_time_is_left_out() {
-        let p99 = |queue, send| {
-            let page = stage("queue", queue) + &stage("send", send) + &stage("wait", [0, 0, 1000]);
-            let range = tally(BrokerKind::Tailrace, &[&page]).follower_fetch_p99().unwrap();
-            (range.low, range.high)
-        };
-        assert_eq!(p99([995, 1000, 1000], [995, 1000, 1000]), (0.0, 2.0));
-        assert_eq!(p99([994, 1000, 1000], [995, 1000, 1000]), (0.0, 11.0));
-        assert_eq!(p99([1000, 1000, 1000], [900, 989, 1000]), (10.0, f64::INFINITY));
+    fn p99_is_the_bound_that_at_most_a_hundredth_pass() {
+        let p99 =
+            |counts| tally(BrokerKind::Tailrace, &[&service(true, counts)]).fetch_p99_ms(InSync);
+        assert_eq!(p99([990, 1000, 1000]), Some(1.0));
+        assert_eq!(p99([989, 1000, 1000]), Some(10.0));
+        assert_eq!(p99([900, 989, 1000]), Some(f64::INFINITY));
+        assert_eq!(p99([0, 0, 0]), None);
+    }
+
+    #[test]
+    fn rebuilds_fetches_are_set_apart_on_both_brokers() {
+        let ours = service(true, [100, 100, 100]) + &service(false, [0, 5, 5]);
+        let theirs = "follower_fetch 2 1000 60\nfollower_fetch 3 1000 40\nfollower_fetch 4 10000 5";
+        for tally in [tally(BrokerKind::Tailrace, &[&ours]), tally(BrokerKind::Kafka, &[theirs])] {
+            assert_eq!((tally.fetches(InSync), tally.fetch_p99_ms(InSync)), (100, Some(1.0)));
+            assert_eq!((tally.fetches(All), tally.fetch_p99_ms(All)), (105, Some(10.0)));
+        }
     }
 
     #[test]
     fn phase_counts_only_its_own_requests_on_all_brokers() {
-        let before = tally(BrokerKind::Kafka, &["commit 900 50\nisr_shrinks 1", "isr_shrinks 0"]);
-        let pages = ["commit 900 51\ncommit 2 98\nisr_shrinks 1", "commit 7 1\nisr_shrinks 2"];
+        let before = tally(BrokerKind::Kafka, &["commit 9000 50\nisr_shrinks 1", "isr_shrinks 0"]);
+        let pages = ["commit 9000 51\ncommit 20 98\nisr_shrinks 1", "commit 700 1\nisr_shrinks 2"];
         let phase = tally(BrokerKind::Kafka, &pages).since(&before);
-        assert_eq!(phase.commit_p99(), Some(Between { low: 6.0, high: 8.0 }));
+        assert_eq!(phase.commit_p99(), Some(Between::exactly(0.7)));
         assert_eq!((phase.isr_shrinks, phase.in_sync_bytes), (Some(2), None));
-        assert_eq!(phase.follower_fetch_p99(), None);
+        assert_eq!(phase.fetch_p99_ms(All), None);
     }
 }

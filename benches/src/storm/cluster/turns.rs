@@ -8,9 +8,9 @@ use super::report::{Figures, Report, verdicts};
 use crate::broker::{Kafka, Launch, Tailrace};
 use crate::cli::{BrokerKind, ClusterStormArgs};
 use crate::cpus::Cpus;
-use crate::measure::Hardware;
+use crate::storm::setup::Setup;
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const SETTINGS: [&str; 2] =
     ["replica.lag.time.max.ms=10000", "replica.socket.receive.buffer.bytes=-1"];
 const TAILRACE_BUDGET: &str = "tailrace.memory.bytes=268435456";
@@ -49,12 +49,7 @@ pub async fn run(args: &ClusterStormArgs, cpus: &Cpus) -> Result<Report> {
     ];
     let warnings = conditions.into_iter().filter(|(holds, _)| *holds).map(|(_, text)| text.into());
     Ok(Report {
-        format_version: FORMAT_VERSION,
-        command: std::env::args().collect::<Vec<_>>().join(" "),
-        hardware: Hardware::describe(Some(&launch.work_dir)),
-        broker_cpus: cpus.to_string(),
-        generator_cpus: Cpus::allowed()?.to_string(),
-        brokers,
+        setup: Setup::describe(FORMAT_VERSION, &launch.work_dir, cpus, brokers)?,
         history_mib: args.history_mib,
         live_mb_per_s: args.live_rate,
         verdicts: verdicts(tailrace.as_ref(), kafka.as_ref()),
