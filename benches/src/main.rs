@@ -3,7 +3,7 @@
 //!
 //! `load` has the clients, `scenario` combines them into workloads, `measure` reads what those
 //! cost, `broker` starts brokers and `report` presents the results. `storm` is the
-//! `cold-storm` and `cluster-storm` commands, built from the same parts.
+//! `cold-storm` and `cluster-storm` commands, built from the same parts, as is `tiering`.
 
 mod broker;
 mod cli;
@@ -17,6 +17,7 @@ mod run;
 mod scenario;
 mod storm;
 mod sys;
+mod tiering;
 
 use std::io::Write;
 use std::path::Path;
@@ -75,6 +76,14 @@ fn execute(command: Command) -> Result<()> {
             let storm = interrupt.guard(storm::cluster::run(&args, &broker_cpus));
             let report = runtime_on(&generator_cpus)?.block_on(storm)?;
             publish(&storm::cluster::render(&report), &report, args.json.as_deref())
+        }
+        Command::Tiering(args) => {
+            let allowed = Cpus::allowed()?;
+            let (broker_cpus, generator_cpus) =
+                Cpus::divide(args.broker_cpus.as_ref(), args.generator_cpus.as_ref())?;
+            let runs = interrupt.guard(tiering::run(&args, &broker_cpus, &allowed));
+            let report = runtime_on(&generator_cpus)?.block_on(runs)?;
+            publish(&tiering::render(&report), &report, args.json.as_deref())
         }
     }
 }

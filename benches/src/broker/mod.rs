@@ -8,6 +8,7 @@ mod running;
 mod tailrace;
 
 pub use kafka::Kafka;
-pub use launch::{Launch, Member, free_address};
-pub use running::{Broker, SETTLED_JIT_SHARE};
+pub use launch::{Launch, Member, Site, free_address};
+pub use process::{Process, output_of};
+pub use running::{Broker, SETTLED_JIT_SHARE, temporary_dir};
 pub use tailrace::Tailrace;

@@ -221,7 +221,7 @@ impl Drop for Broker {
     }
 }
 
-fn temporary_dir(parent_dir: &Path) -> Result<TempDir> {
+pub fn temporary_dir(parent_dir: &Path) -> Result<TempDir> {
     TempDir::with_prefix_in("tailrace-bench-", parent_dir)
         .with_context(|| format!("cannot make a directory in {}", parent_dir.display()))
 }

@@ -3,6 +3,7 @@
 mod cluster_storm;
 mod launch;
 mod storm;
+mod tiering;
 mod values;
 
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use clap::{Args, Parser, Subcommand, value_parser};
 pub use self::cluster_storm::ClusterStormArgs;
 pub use self::launch::{BrokerKind, LaunchArgs};
 pub use self::storm::{StormArgs, Variant};
+pub use self::tiering::{StoreArgs, TieringArgs};
 use self::values::{count, key_value, seconds};
 use crate::cpus::Cpus;
 use crate::load::STAMP_BYTES;
@@ -42,6 +44,8 @@ pub enum Command {
     ColdStorm(StormArgs),
     /// Start four brokers of each, and time a replicated stream during a replay and a rebuild
     ClusterStorm(ClusterStormArgs),
+    /// Start Tailrace and MinIO, and time a live stream while history is uploaded and replayed
+    Tiering(TieringArgs),
 }
 
 #[derive(Debug, Args)]

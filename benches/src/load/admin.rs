@@ -16,7 +16,7 @@ impl Cluster {
         &self,
         topic: &Topic,
         key: &'static str,
-        value: i64,
+        value: impl ToString,
     ) -> Result<()> {
         let config = AlterableConfig::default()
             .with_name(key.into())

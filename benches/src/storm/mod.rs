@@ -19,6 +19,13 @@ mod text;
 mod trial;
 mod verdict;
 
+pub use history::{
+    BATCH_BYTES, MAX_WRITE_TIME, RECORD_BYTES, RECORDS_PER_BATCH, SETTLING_TIME, evict_all,
+};
+pub use metrics::page;
 pub use plot::plot;
+pub use results::{Check, Grade, Verdict};
 pub use rounds::run;
-pub use text::render;
+pub use text::{render, verdict_lines};
+pub use trial::quantile_ms;
+pub use verdict::check;
