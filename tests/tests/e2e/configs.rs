@@ -24,6 +24,7 @@ on_both_backends!(
     broker_key_that_cannot_take_effect_is_refused,
     key_without_effect_says_so,
     offsets_topic_stays_compacted,
+    tiering_is_refused_without_a_store_and_stops_only_with_consent,
     size_limit_changes_at_once_at_every_level_and_survives_a_restart,
     racing_appends_are_all_kept,
     every_version_lists_resources,
@@ -336,4 +337,26 @@ fn every_version_lists_resources(backend: Backend) {
     assert_eq!(list(&[4, 99], 1), Err(UnsupportedVersion));
     let all = list(&[], 1).unwrap();
     assert!(all.contains(&(TOPIC, topic.name.to_string())) && all.contains(&(8, "1".to_owned())));
+}
+
+fn tiering_is_refused_without_a_store_and_stops_only_with_consent(backend: Backend) {
+    const KEY: &str = "remote.storage.enable";
+    let plain = TestBroker::embedded(backend, &[]);
+    let mut client = plain.client();
+    let topic = client.create_topic(1, &[]);
+    let (result, message) = edit(&mut client, of(&topic), (SET, KEY, "true"));
+    assert!(result == Err(InvalidConfig) && message.contains("tailrace.remote.url"), "{message}");
+
+    let store = tempfile::tempdir().unwrap();
+    let url = format!("file://{}", store.path().display());
+    let settings = [("remote.log.storage.system.enable", "true"), ("tailrace.remote.url", &url)];
+    let broker = TestBroker::embedded(backend, &settings);
+    let mut client = broker.client();
+    let topic = client.create_topic(1, &[(KEY, "true")]);
+    for change in [(APPEND, "cleanup.policy", "compact"), (SET, KEY, "false"), (DELETE, KEY, "")] {
+        assert_eq!(edit(&mut client, of(&topic), change).0, Err(InvalidConfig));
+    }
+    for change in [(SET, "remote.log.delete.on.disable", "true"), (DELETE, KEY, "")] {
+        assert_eq!(edit(&mut client, of(&topic), change).0, Ok(()));
+    }
 }

@@ -1,7 +1,7 @@
 //! AlterConfigs and IncrementalAlterConfigs. A resource takes all of its edits or none, and the
 //! answer comes once they are in effect.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
@@ -194,8 +194,11 @@ fn plan_all(
             Resource::Cluster => (ConfigOwner::Cluster, Target::Cluster, &cluster_wide),
             Resource::Bare(reason) => return Err(invalid(reason)),
         };
-        let kept = if asked.replaces { BTreeMap::new() } else { current.clone() };
-        let altered = settings.alter(target, kept, edits).map_err(|objection| match objection {
+        let altered = match asked.replaces {
+            true => settings.replace(target, current, edits),
+            false => settings.alter(target, current.clone(), edits),
+        };
+        let altered = altered.map_err(|objection| match objection {
             Objection::Invalid(message) if target != Target::Topic => invalid(message),
             Objection::Invalid(message) | Objection::Unknown(message) => {
                 Refusal::new(ResponseError::InvalidConfig, message)

@@ -78,7 +78,7 @@ pub(super) const GROUPS: &[Group] = &[
     },
     Group {
         title: "New replicas of tiered topics",
-        status: Status::NoEffect("a new replica copies all that the leader has on its own disk"),
+        status: Status::NoEffect("a new replica copies what the leader has on its own disk"),
         settings: &[
             boolean("follower.fetch.last.tiered.offset.enable", "false").cluster_wide(),
         ],

@@ -8,6 +8,7 @@ mod refusals;
 mod registry;
 mod sasl;
 mod sources;
+mod tiering;
 mod tls;
 mod topics;
 
