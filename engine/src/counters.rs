@@ -34,6 +34,8 @@ pub struct Counters {
     pub page_cache_bytes: Counter,
     /// Record bytes fetched from a disk.
     pub disk_bytes: Counter,
+    /// Record bytes fetched from the remote store.
+    pub remote_bytes: Counter,
     /// Bytes whose checksums the scrubber has checked.
     pub scrubbed_bytes: Counter,
     /// Damaged ranges that it has found.

@@ -43,6 +43,7 @@ mod memory;
 mod read;
 mod shard;
 mod sync;
+mod tier;
 mod turns;
 mod types;
 
@@ -62,21 +63,25 @@ pub mod internal {
     pub use crate::batch::{
         BatchRules, Decompressor, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, ValidBatch,
     };
-    pub use crate::counters::Counters;
+    pub use crate::counters::{Counter, Counters};
     pub use crate::device::{Class, Device, DeviceLoad, Gate, Reader};
     pub use crate::histogram::{FineHistogram, Histogram};
     pub use crate::io::{
         Devices, Disk, Faults, FaultyDisk, File, FileRange, Io, Lane, OpenMode, Pool, Socket,
-        Space, allow_huge_pages, choose_cores, host_name, listen, open_file_limit,
-        raise_open_file_limit,
+        Space, allow_huge_pages, choose_cores, host_name, listen, lower_thread_priority,
+        open_file_limit, raise_open_file_limit,
     };
     pub use crate::log::{
-        Appending, Commit, Epochs, LogContext, Scanner, ShardLog, Upkeep, Verified, Watcher, verify,
+        Appending, Backlog, Commit, Epochs, Export, LogContext, Scanner, ShardLog, Upkeep,
+        Verified, Watcher, verify,
     };
     pub use crate::memory::{Budget, Charge, MemoryPool, charged};
     pub use crate::read::{Bounds, ReadPlan, ReadRequest, Source, Staged, Visibility};
     pub use crate::shard::{
         Reply, Router, ShardHandle, ShardOptions, ShardParts, Shards, block_on,
+    };
+    pub use crate::tier::{
+        CHUNK_BYTES, Chunk, ChunkIndex, Downloaded, Flaw, History, Layout, Object, Section, Tiered,
     };
     pub use crate::types::now_ms;
 }

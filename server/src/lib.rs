@@ -18,9 +18,9 @@
 //! reports through `tracing`.
 //!
 //! The default feature `http` brings `/metrics`, `/healthz` and `/readyz`. An embedded broker serves
-//! them only if `tailrace.http.listener` is set.
+//! them only if `tailrace.http.listener` is set. The default feature `tiering` brings the S3 client.
 
-// Without it, nothing reads what is measured.
+// Without `http`, nothing reads what is measured.
 #![cfg_attr(not(feature = "http"), allow(dead_code, unused_imports))]
 
 mod acl;
@@ -38,9 +38,11 @@ mod net;
 mod observe;
 mod partition;
 mod quota;
+mod remote;
 #[cfg(test)]
 mod simulation;
 mod status;
+mod tier;
 mod tls;
 mod wire;
 

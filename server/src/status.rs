@@ -10,6 +10,8 @@ use crate::cluster::Elections;
 use crate::group::Coordinator;
 use crate::observe::Meters;
 use crate::partition::{Catalog, LogDirs, Partitions, Replication};
+use crate::remote::Remote;
+use crate::tier::Lags;
 
 pub struct Status {
     pub meters: Arc<Meters>,
@@ -27,6 +29,7 @@ pub struct Phase {
     pub replication: Option<Arc<Replication>>,
     pub shards: Option<RunningShards>,
     pub groups: Option<Groups>,
+    pub tiering: Option<(Arc<Remote>, watch::Receiver<Lags>)>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -83,6 +86,10 @@ impl Status {
     pub fn serving(&self, coordinator: Coordinator, catalogs: watch::Receiver<Catalog>) {
         let mut phase = self.lock();
         (phase.stage, phase.groups) = (Stage::Serving, Some(Groups { coordinator, catalogs }));
+    }
+
+    pub fn tiering(&self, remote: Arc<Remote>, lags: watch::Receiver<Lags>) {
+        self.lock().tiering = Some((remote, lags));
     }
 
     /// For a node that is only a controller.

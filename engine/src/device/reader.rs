@@ -10,7 +10,7 @@ pub enum Class {
     CatchUp,
     /// Clients.
     Consumer,
-    /// Work that nobody waits for: compaction and scrubbing.
+    /// Work that nobody waits for: uploads, compaction and scrubbing.
     Background,
     /// Followers that are in sync, which producers wait for. They go before all the others.
     InSync,

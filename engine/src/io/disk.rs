@@ -39,6 +39,8 @@ pub enum Lane {
     Background,
     /// Compaction passes, which are long.
     Compaction,
+    /// Reading segments for the remote store.
+    Upload,
 }
 
 /// See the module.
@@ -50,7 +52,7 @@ struct Inner {
     health: Arc<Health>,
     reserve: OnceLock<Reserve>,
     device: OnceLock<Arc<Device>>,
-    lanes: [Arc<Pool>; 10],
+    lanes: [Arc<Pool>; 11],
     /// Closes have a thread of their own, or descriptors would pile up behind slow syncs.
     closer: Arc<Pool>,
     /// In a simulation, jobs run on the caller after a delay drawn from this.
@@ -78,6 +80,7 @@ impl Disk {
             Pool::new("disk-background", 2, cores),
             // A shard runs one pass at a time, so none waits behind another's, where it could not be ended.
             Pool::polite("disk-compaction", cores.len().max(1), cores),
+            Pool::polite("disk-upload", 2, cores),
         ];
         let simulated = seed.map(|seed| Mutex::new(fastrand::Rng::with_seed(seed)));
         let closer = Pool::new("disk-close", 1, cores);

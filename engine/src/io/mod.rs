@@ -44,5 +44,5 @@ pub use host::{
 pub use pool::Pool;
 pub use shard_io::Io;
 pub use socket::{Socket, listen};
-pub use sys::{enter_shard_thread, host_name};
+pub use sys::{enter_shard_thread, host_name, lower_thread_priority};
 pub use wake::WakeFd;

@@ -17,6 +17,7 @@ use tokio::io::unix::{AsyncFd, AsyncFdReadyGuard};
 
 use super::file::{FileRange, Residency};
 use super::{disk::Disk, gather, shard_io::Io, sys};
+use crate::counters::Counter;
 use crate::device::{PIECE_BYTES, Reader};
 
 /// The most that is sent before other tasks get a turn: about 200 µs of work.
@@ -189,7 +190,7 @@ impl Socket {
     pub async fn send_cold(
         &self,
         io: &Io,
-        reader: Reader,
+        (reader, source): (Reader, &Counter),
         lead: &mut Vec<Bytes>,
         records: &mut Vec<Bytes>,
     ) -> io::Result<()> {
@@ -208,7 +209,7 @@ impl Socket {
                 let record_bytes = sent.saturating_sub(lead_bytes);
                 gather::advance(lead, sent - record_bytes);
                 gather::advance(records, record_bytes);
-                io.counters().disk_bytes.add(record_bytes as u64);
+                source.add(record_bytes as u64);
                 io.counters().copied_bytes.add(record_bytes as u64);
             }
             turn.end().await;
@@ -259,7 +260,8 @@ impl Socket {
                     let len = len.min(REREAD_BYTES);
                     let read = Box::pin(io.read_uncached(disk, file, reader, position, len));
                     let mut pieces = vec![read.await.map_err(io::Error::other)?];
-                    Box::pin(self.send_cold(io, reader, &mut Vec::new(), &mut pieces)).await?;
+                    let from = (reader, &io.counters().disk_bytes);
+                    Box::pin(self.send_cold(io, from, &mut Vec::new(), &mut pieces)).await?;
                     position += len as u64;
                     continue;
                 }

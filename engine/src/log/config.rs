@@ -36,6 +36,9 @@ pub struct LogConfig {
     /// Whether appends may go below the disk's free-space floor. Only the broker sets a floor.
     #[doc(hidden)]
     pub uses_reserve: bool,
+    /// Whether retention spares what is not in the remote store. Only the broker has one.
+    #[doc(hidden)]
+    pub awaits_upload: bool,
 }
 
 /// When a log is compacted. Start from the default, which is Kafka's, and set fields.
@@ -79,6 +82,7 @@ impl Default for LogConfig {
             retention_bytes: None,
             compaction: None,
             uses_reserve: false,
+            awaits_upload: false,
         }
     }
 }

@@ -162,6 +162,7 @@ impl ShardLog {
             Source::Memory(mut slices) if slices.len() <= 1 => slices.pop().unwrap_or_default(),
             Source::Memory(slices) => slices.concat().into(),
             Source::Staged(staged) => staged.pieces.concat().into(),
+            Source::Remote(remote) => remote.pieces.concat().into(),
             Source::File(FileRange { file, position, size_bytes, .. }) => {
                 self.context.io.read(&self.disk, &file, position, size_bytes).await?.into()
             }

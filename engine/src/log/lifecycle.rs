@@ -15,6 +15,7 @@ use super::{config::LogConfig, context::LogContext, segment::Segment};
 use crate::device::Reader;
 use crate::error::{Error, Result};
 use crate::io::{Disk, Lane, OpenMode};
+use crate::tier::History;
 use crate::types::{Mark, Offset};
 
 const COPY_STEP_BYTES: u64 = 1 << 20;
@@ -41,6 +42,7 @@ impl ShardLog {
             dir,
             config: config.into(),
             commit: commit.into(),
+            tiered: Default::default(),
             state: State::new(context.new_key(), recovered).into(),
             queue: Default::default(),
             watchers: Default::default(),
@@ -145,6 +147,15 @@ impl ShardLog {
     /// Removes every record, durably, and has the log go on from `offset`. A crash leaves the start
     /// of the old log, or the new one. If it fails part-way, the directory goes offline.
     pub async fn restart_at(self: &Rc<Self>, offset: Offset) -> Result<()> {
+        self.restart_with(offset, None).await
+    }
+
+    /// The same, with the epochs and producers that the records before `offset` left behind.
+    pub async fn restart_with(
+        self: &Rc<Self>,
+        offset: Offset,
+        history: Option<History>,
+    ) -> Result<()> {
         let _compacting = self.stop_compaction().await;
         self.drain_queue().await;
         let _locks = (self.writing.lock().await, self.tending.lock().await);
@@ -160,6 +171,11 @@ impl ShardLog {
         let now_ms = self.context.now_ms();
         let rewrite = move |disk: &Disk| -> Result<Recovered> {
             remove_all(disk, &dir)?;
+            if let Some(History { epochs, producers }) = history {
+                disk.replace_file(&dir.join(names::EPOCHS), &epochs)?;
+                disk.replace_file(&Kind::Snapshot.path(&dir, offset), &producers)?;
+                disk.sync_dir(&dir)?;
+            }
             Segment::create_files(disk, &dir, offset)?;
             recover(disk, &dir, interval_bytes, now_ms)
         };

@@ -1,8 +1,8 @@
 //! One partition's log: segments in Kafka's file format, owned by one shard.
 //!
 //! [`ShardLog`] is declared in `state`. Its behaviour is added, a job to a file, by `lifecycle`,
-//! `append`, `durability`, `locate`, `fetch`, `cold`, `timed`, `commit`, `retention`, `compaction` and
-//! `scrub`. The other files are formats and rules that know nothing of it.
+//! `append`, `durability`, `locate`, `fetch`, `cold`, `timed`, `commit`, `retention`, `compaction`,
+//! `export` and `scrub`. The other files are formats and rules that know nothing of it.
 
 mod append;
 mod checkpoint;
@@ -15,6 +15,7 @@ mod context;
 mod damage;
 mod durability;
 mod epochs;
+mod export;
 mod fetch;
 mod index;
 mod lifecycle;
@@ -39,6 +40,7 @@ pub use append::Appending;
 pub use config::{CompactionConfig, LogConfig};
 pub use context::LogContext;
 pub use epochs::Epochs;
+pub use export::{Backlog, Export};
 pub use scan::Scanner;
 pub use state::{Appended, Commit, ShardLog};
 pub use timed::TimedOffset;

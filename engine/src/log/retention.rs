@@ -1,5 +1,5 @@
 //! Deletes old data: by age, by size and on request. Whole segments go, oldest first, and never one
-//! that reaches past the high watermark.
+//! that reaches past the high watermark, or that the remote store has yet to take.
 
 use std::rc::Rc;
 
@@ -20,7 +20,7 @@ impl ShardLog {
             if offset > self.bounds().high_watermark {
                 return Err(self.state.borrow().out_of_range(offset));
             }
-            self.state.borrow_mut().raise_start(offset);
+            self.raise_start(offset);
             self.wake_watchers();
             self.disk.run(Lane::Recovery, Disk::release_space_if_short).await?;
             self.checkpoint_on(Lane::Recovery).await?;
@@ -54,6 +54,25 @@ impl ShardLog {
         rolled.and(deleted).and(self.delete_expired().await)
     }
 
+    fn raise_start(&self, offset: Offset) {
+        let start = self.bounds().start.max(offset);
+        self.state.borrow_mut().start = start;
+        let earliest = self.bounds().earliest;
+        self.state.borrow_mut().epochs.truncate_before(earliest);
+    }
+
+    /// How many of the expired segments have no record that would be lost to the remote store.
+    fn deletable_segments(&self) -> usize {
+        let expired = self.expired_segments();
+        if !self.config.borrow().awaits_upload {
+            return expired;
+        }
+        let tiered = self.tiered.get().filter(|it| self.agrees_with(it.end, it.last_epoch));
+        let state = self.state.borrow();
+        let safe = tiered.map_or(state.start, |it| it.end.max(state.start));
+        state.segments_with_ends().take(expired).take_while(|it| it.1 <= safe).count()
+    }
+
     fn is_roll_due(&self) -> bool {
         let (state, config) = (self.state.borrow(), self.config.borrow());
         let active = state.active();
@@ -82,11 +101,11 @@ impl ShardLog {
     }
 
     async fn delete_expired(&self) -> Result<()> {
-        if self.expired_segments() > 0 {
+        if self.deletable_segments() > 0 {
             let _tending = self.tending.lock().await;
             self.check()?;
             let (count, start) = {
-                let (expired, state) = (self.expired_segments(), self.state.borrow());
+                let (expired, state) = (self.deletable_segments(), self.state.borrow());
                 let count = expired.min(
                     state.segments.partition_point(|it| it.base < state.checkpoint.mark.segment),
                 );
@@ -94,7 +113,7 @@ impl ShardLog {
             };
             if count > 0 {
                 self.doomed.borrow_mut().extend(self.replace_segments(0..count, None));
-                self.state.borrow_mut().raise_start(start);
+                self.raise_start(start);
             }
         }
         self.unlink_doomed().await
@@ -116,12 +135,5 @@ impl ShardLog {
             self.disk.run(Lane::Background, remove).await?;
             self.doomed.borrow_mut().pop_front();
         }
-    }
-}
-
-impl State {
-    fn raise_start(&mut self, offset: Offset) {
-        self.start = self.start.max(offset);
-        self.epochs.truncate_before(self.start);
     }
 }

@@ -19,6 +19,7 @@ use crate::batch::ValidBatch;
 use crate::error::{Error, Result};
 use crate::io::{Disk, File, Lane, OpenMode};
 use crate::read::{Bounds, Recent, Tail};
+use crate::tier::Tiered;
 use crate::types::{LeaderEpoch, Mark, Offset};
 
 /// Where an appended batch is.
@@ -66,6 +67,7 @@ pub struct ShardLog {
     pub(super) dir: Arc<Path>,
     pub(super) config: RefCell<LogConfig>,
     pub(super) commit: Cell<Commit>,
+    pub(super) tiered: Cell<Option<Tiered>>,
     pub(super) state: RefCell<State>,
     pub(super) queue: RefCell<VecDeque<Queued>>,
     pub(super) watchers: Watchers,
@@ -220,7 +222,8 @@ impl ShardLog {
         let high_watermark = state.high_watermark.offset.max(state.start);
         let undecided = state.producers.first_undecided().unwrap_or(high_watermark);
         let last_stable = undecided.clamp(state.start, high_watermark);
-        Bounds { start: state.start, last_stable, high_watermark, end: state.end.offset }
+        let earliest = self.tiered.get().map_or(state.start, |it| it.start.min(state.start));
+        Bounds { earliest, start: state.start, last_stable, high_watermark, end: state.end.offset }
     }
 
     /// The size of its segments.

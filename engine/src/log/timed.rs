@@ -3,7 +3,7 @@
 use super::cold::Patience;
 use super::context::SCAN_COST_BYTES;
 use super::{index::Which, names::Kind, scan::Scanner, state::ShardLog};
-use crate::batch::Record;
+use crate::batch::{Batch, BatchError, Record};
 use crate::device::Reader;
 use crate::error::Result;
 use crate::io::{Disk, Lane};
@@ -19,6 +19,30 @@ pub struct TimedOffset {
     pub timestamp: i64,
     /// The epoch that wrote it.
     pub leader_epoch: LeaderEpoch,
+}
+
+impl TimedOffset {
+    /// The batch's first record from `start` on whose timestamp is at least `timestamp_ms`.
+    #[doc(hidden)]
+    pub fn first_in(
+        batch: Batch<'_>,
+        timestamp_ms: i64,
+        start: Offset,
+    ) -> Result<Option<TimedOffset>, BatchError> {
+        if batch.header().max_timestamp() >= timestamp_ms {
+            for record in batch.records()?.iter() {
+                let Record { offset, timestamp, .. } = record?;
+                if timestamp >= timestamp_ms && offset >= start {
+                    return Ok(Some(TimedOffset {
+                        offset,
+                        timestamp,
+                        leader_epoch: batch.header().leader_epoch(),
+                    }));
+                }
+            }
+        }
+        Ok(None)
+    }
 }
 
 impl ShardLog {
@@ -84,19 +108,8 @@ impl ShardLog {
                 if header.max_timestamp() < timestamp_ms {
                     continue;
                 }
-                let found = scanner.with_verified(|batch| {
-                    for record in batch.records()?.iter() {
-                        let Record { offset, timestamp, .. } = record?;
-                        if timestamp >= timestamp_ms && offset >= start {
-                            return Ok(Some(TimedOffset {
-                                offset,
-                                timestamp,
-                                leader_epoch: header.leader_epoch(),
-                            }));
-                        }
-                    }
-                    Ok(None)
-                })?;
+                let found = scanner
+                    .with_verified(|batch| TimedOffset::first_in(batch, timestamp_ms, start))?;
                 if found.is_some() {
                     return Ok(found);
                 }

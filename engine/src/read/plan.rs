@@ -3,7 +3,7 @@
 
 use bytes::Bytes;
 
-use crate::{io::FileRange, types::Offset};
+use crate::{io::FileRange, tier::Downloaded, types::Offset};
 
 /// How far a reader may see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,7 +34,9 @@ pub struct ReadRequest {
 /// A log's offsets at one moment. Each is at least the one before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bounds {
-    /// The first offset kept.
+    /// The first offset kept, here or in the remote store.
+    pub earliest: Offset,
+    /// The first offset kept here.
     pub start: Offset,
     /// See [`Visibility::LastStable`].
     pub last_stable: Offset,
@@ -63,6 +65,8 @@ pub enum Source {
     File(FileRange),
     /// Part of a segment that the cold lane has read.
     Staged(Staged),
+    /// Part of a remote segment.
+    Remote(Downloaded),
 }
 
 /// Batches in the cold lane's pool. Whoever cannot send them soon drops the copy, and keeps the range.
@@ -101,6 +105,21 @@ impl Source {
         match self {
             Source::Memory(slices) => slices.iter().map(Bytes::len).sum(),
             Source::File(range) | Source::Staged(Staged { range, .. }) => range.size_bytes,
+            Source::Remote(remote) => remote.size_bytes,
+        }
+    }
+
+    /// Whether the batches took a read of a disk or of the remote store.
+    pub fn is_cold(&self) -> bool {
+        matches!(self, Source::Staged(_) | Source::Remote(_))
+    }
+
+    /// What a reader of cold batches asks for next, if that is known.
+    pub fn next_offset(&self) -> Option<Offset> {
+        match self {
+            Source::Staged(it) => it.next_offset,
+            Source::Remote(it) => it.next_offset,
+            _ => None,
         }
     }
 }
@@ -127,6 +146,11 @@ impl ReadPlan {
             Source::File(range) => range.size_bytes = range.size_bytes.min(max_bytes),
             Source::Memory(slices) => truncate(slices, max_bytes),
             Source::Staged(staged) => staged.truncate(max_bytes),
+            Source::Remote(remote) if max_bytes < remote.size_bytes => {
+                (remote.size_bytes, remote.next_offset) = (max_bytes, None);
+                truncate(&mut remote.pieces, max_bytes);
+            }
+            Source::Remote(_) => {}
         }
     }
 }

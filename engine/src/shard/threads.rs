@@ -166,11 +166,19 @@ impl<S> Drop for Shards<S> {
     }
 }
 
+impl ShardOptions {
+    /// The budget for all shards together, as it is set or derived.
+    pub fn budget_bytes(&self) -> u64 {
+        let least = 4 * self.cores.len() as u64 * MIN_SHARD_BYTES;
+        let derived = || memory::default_budget_bytes(io::available_memory_bytes()).max(least);
+        self.memory_bytes.unwrap_or_else(derived)
+    }
+}
+
 fn shard_memory_bytes(options: &ShardOptions) -> Result<u64> {
     let count = options.cores.len() as u64;
     let least = count * MIN_SHARD_BYTES;
-    let derived = || memory::default_budget_bytes(io::available_memory_bytes()).max(4 * least);
-    match options.memory_bytes.unwrap_or_else(derived) {
+    match options.budget_bytes() {
         total if total < least => Err(Error::Setup(format!(
             "a memory budget of {total} bytes is too small: {count} shards need at least {least}"
         ))),

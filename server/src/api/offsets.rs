@@ -24,8 +24,8 @@ fn query(timestamp: i64, version: i16) -> Result<OffsetQuery, ResponseError> {
     match (timestamp, version) {
         (0.., _) => Ok(OffsetQuery::AtTime(timestamp)),
         (-1, _) => Ok(OffsetQuery::Latest),
-        // With nothing tiered, the earliest local offset is the earliest.
-        (-2, _) | (-4, 8..) => Ok(OffsetQuery::Earliest),
+        (-2, _) => Ok(OffsetQuery::Earliest),
+        (-4, 8..) => Ok(OffsetQuery::EarliestLocal),
         (-3, 7..) => Ok(OffsetQuery::Newest),
         (-5, 9..) => Ok(OffsetQuery::LastTiered),
         _ => Err(ResponseError::UnsupportedVersion),

@@ -3,7 +3,7 @@
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
-use tailrace_engine::internal::{FileRange, Reader, Source, Staged};
+use tailrace_engine::internal::{Downloaded, FileRange, Reader, Source, Staged};
 use tokio::task::JoinError;
 
 use crate::observe::{RequestKind, Stages};
@@ -56,6 +56,7 @@ pub enum Piece {
     Bytes(Bytes),
     File(FileRange),
     Staged(Staged),
+    Remote(Downloaded),
 }
 
 impl Outgoing {
@@ -73,7 +74,7 @@ impl Outgoing {
     }
 
     pub fn has_staged(&self) -> bool {
-        self.inserts.iter().any(|(_, piece)| matches!(piece, Piece::Staged(_)))
+        self.inserts.iter().any(|(_, piece)| matches!(piece, Piece::Staged(_) | Piece::Remote(_)))
     }
 
     /// What it holds apart from the records that it shares.
@@ -140,6 +141,7 @@ impl Outgoing {
         match source {
             Source::File(range) => self.insert(range.size_bytes, Piece::File(range)),
             Source::Staged(staged) => self.insert(staged.range.size_bytes, Piece::Staged(staged)),
+            Source::Remote(remote) => self.insert(remote.size_bytes, Piece::Remote(remote)),
             Source::Memory(slices) => {
                 for slice in slices {
                     if slice.len() < COPY_BELOW_BYTES && self.buffer.len() < COPY_UNTIL_BYTES {

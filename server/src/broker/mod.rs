@@ -26,7 +26,7 @@ const CANCEL_POLL: Duration = Duration::from_millis(50);
 
 type MainThread = JoinHandle<Result<(), Error>>;
 
-/// Collects a broker's settings. It reads no environment variables.
+/// Collects a broker's settings. It reads no `KAFKA_*` environment variables.
 #[derive(Clone, Default)]
 pub struct BrokerBuilder(Inputs);
 

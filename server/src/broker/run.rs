@@ -20,7 +20,9 @@ use crate::data_dir::DataDirs;
 use crate::net::{self, Addresses, Bound};
 use crate::observe::Meters;
 use crate::partition::{Catalog, LogDirs, Partitions, Reconciler, Replication, review_replicas};
+use crate::remote::{Access, Remote};
 use crate::status::Status;
+use crate::tier::Keeper;
 use crate::tls::Acceptor;
 
 /// With two, Raft does not wait behind a large response being encoded.
@@ -78,13 +80,16 @@ impl Launch {
             || self.faulty_disk.as_ref().map_or_else(|| Disk::real(&cores), FaultyDisk::threaded);
         let dirs = LogDirs::open(data_dirs.all(), new_disk, config.disk_reserve_bytes);
         let status = Arc::new(Status::new(Arc::new(Meters::new(cores.len())), dirs.clone()));
-        let options = ShardOptions {
+        let mut options = ShardOptions {
             cores,
             pin: self.pin,
             backend: config.io_backend,
             memory_bytes: config.memory_bytes,
             replicates: false,
         };
+        let remote = settings.remote().map(|it| Access::start(it, &mut options)).transpose();
+        let remote = remote.map_err(|cause| Error::during("start the remote threads", cause))?;
+        let (access, remote_threads) = remote.unzip();
         let result = control.block_on(async {
             http.serve(&status)?;
             let home = dirs.disk_at(data_dirs.home()).clone();
@@ -130,7 +135,8 @@ impl Launch {
                     return self.vote(address, &http, &mut data_dirs, &cluster, &status).await;
                 }
                 let sockets = (listeners, addresses);
-                self.serve(sockets, &http, &mut data_dirs, &cluster, &options, &status).await
+                self.serve(sockets, &http, &mut data_dirs, &cluster, (&options, access), &status)
+                    .await
             };
             let served = served.await;
             watching.abort();
@@ -138,6 +144,7 @@ impl Launch {
             controller.iter().for_each(|it| it.abort());
             served.and(cluster.shutdown().await.map_err(Error::new))
         });
+        drop(remote_threads);
         drop(control);
         dirs.stop();
         result
@@ -175,7 +182,7 @@ impl Launch {
         http: &HttpPort,
         data_dirs: &mut DataDirs,
         cluster: &Cluster,
-        options: &ShardOptions,
+        (options, access): (&ShardOptions, Option<Arc<Access>>),
         status: &Status,
     ) -> Result<(), Error> {
         let (config, dirs) = (self.settings.broker(), &status.dirs);
@@ -202,10 +209,12 @@ impl Launch {
         create_first_users(cluster, self.settings.first_users()).await.map_err(Error::new)?;
 
         let catalog = Catalog::new(cluster.images().borrow().clone(), self.settings.clone());
-        let for_shards = (dirs.clone(), replication.clone());
+        let remote = Arc::new(Remote::new(cluster.clone(), access));
+        let for_shards = (dirs.clone(), catalog, replication.clone(), remote.clone());
         let options = &ShardOptions { replicates: !is_alone, ..options.clone() };
         let shards = Shards::start(options, move |parts| {
-            Partitions::new(parts, for_shards.0.clone(), catalog.clone(), for_shards.1.clone())
+            let (dirs, catalog, replication, remote) = for_shards.clone();
+            Partitions::new(parts, dirs, catalog, replication, remote)
         });
         let shards = shards.map_err(Error::new)?;
         let handle = shards.handle();
@@ -215,7 +224,7 @@ impl Launch {
         let mut reconciler = Reconciler::start(
             self.settings.clone(),
             cluster.clone(),
-            replication.clone(),
+            (replication.clone(), remote.clone()),
             handle.clone(),
             dirs.clone(),
         )
@@ -228,6 +237,9 @@ impl Launch {
             status.meters.clone(),
         ));
 
+        let (mut tiering, lags) =
+            Keeper::start(remote.clone(), handle.clone(), node.catalogs.clone());
+        status.tiering(remote, lags);
         status.serving(node.groups.clone(), node.catalogs.clone());
         let address = listeners.first().ok_or_else(|| Error::new("there is no listener"))?.address;
         let started = Started {
@@ -261,6 +273,7 @@ impl Launch {
                     never = announce => never,
                 }
                 status.draining();
+                tiering.shutdown().await;
                 membership.leave(node.catalogs.clone()).await;
                 node.groups.stop().await;
             };

@@ -12,6 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::acls::Acl;
 use super::credentials::{CredentialChange, Hidden};
 use super::error::Refusal;
+use super::ledger::RemoteChange;
 use super::model::{BrokerMeta, ConfigChange, Growth, NodeId, Topic, TopicId};
 use super::model::{PartitionKey, PartitionMeta, Standing};
 use super::quotas::QuotaChange;
@@ -76,6 +77,11 @@ pub enum Command {
     DeleteAcls {
         acls: Vec<Acl>,
     },
+    /// Changes the ledger, not the image. `object_limit` bounds what it lists.
+    ChangeRemote {
+        changes: Vec<RemoteChange>,
+        object_limit: usize,
+    },
 }
 
 /// The controller's changes to brokers and partitions. They are applied only if `number` is the next,
@@ -115,6 +121,9 @@ impl fmt::Display for Command {
             Self::SetConfigs { changes, .. } => write!(f, "configure {} resources", changes.len()),
             Self::ChangeCredentials { changes, .. } => {
                 write!(f, "change {} credentials", changes.len())
+            }
+            Self::ChangeRemote { changes, .. } => {
+                write!(f, "change {} remote segments", changes.len())
             }
             Self::CreateAcls { acls, .. } => write!(f, "create {} ACLs", acls.len()),
             Self::DeleteAcls { acls } => write!(f, "delete {} ACLs", acls.len()),

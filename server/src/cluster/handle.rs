@@ -15,6 +15,7 @@ use super::credentials::{CredentialChange, Hidden, MAX_SCRAM_USERS};
 use super::error::{ClusterError, Refusal};
 use super::growth::plan_growth;
 use super::image::Image;
+use super::ledger::{Ledger, MAX_REMOTE_OBJECTS, RemoteChange};
 use super::model::{
     ConfigChange, ConfigOwner, MorePartitions, NewTopic, NodeId, Topic, TopicId, random_id,
 };
@@ -221,6 +222,24 @@ impl Cluster {
             return Ok(());
         }
         self.quorum.write(Command::DeleteAcls { acls }).await.map(drop)
+    }
+
+    /// The newest ledger of remote segments. It is at least as new as any image seen before.
+    pub fn ledgers(&self) -> watch::Receiver<Arc<Ledger>> {
+        self.quorum.ledgers()
+    }
+
+    /// Changes the ledger in one log entry. The results are in the order of `changes`.
+    pub async fn change_remote(&self, changes: Vec<RemoteChange>) -> Vec<Result<(), Refusal>> {
+        if changes.is_empty() {
+            return Vec::new();
+        }
+        let count = changes.len();
+        self.write_changes(
+            count,
+            Command::ChangeRemote { changes, object_limit: MAX_REMOTE_OBJECTS },
+        )
+        .await
     }
 
     /// Records that this node has durably removed the files of these deleted topics.

@@ -13,6 +13,7 @@ mod error;
 mod growth;
 mod handle;
 mod image;
+mod ledger;
 mod model;
 mod placing;
 #[cfg(test)]
@@ -20,6 +21,7 @@ pub mod pure;
 mod quotas;
 mod raft;
 mod roster;
+mod state;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -38,6 +40,7 @@ use error::ClusterError;
 pub use error::Refusal;
 pub use handle::Cluster;
 pub use image::Image;
+pub use ledger::{AttemptId, Garbage, Ledger, RemoteChange, RemoteSegment, Shelf, Stage, Step};
 pub use model::{BrokerEpoch, BrokerState, PartitionKey, PartitionMeta};
 pub use model::{
     BrokerMeta, ConfigChange, ConfigOwner, Endpoint, MorePartitions, NewTopic, NodeId, Topic,

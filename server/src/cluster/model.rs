@@ -261,7 +261,7 @@ pub struct ConfigChange {
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "LeaderEpoch")]
-struct StoredEpoch(i32);
+pub(super) struct StoredEpoch(i32);
 
 /// Stores an id in its text form.
 pub(super) mod id_text {

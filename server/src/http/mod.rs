@@ -11,5 +11,6 @@ mod page;
 mod routes;
 mod scrape;
 mod survey;
+mod tiering;
 
 pub use listener::serve;

@@ -7,7 +7,7 @@ use tailrace_engine::internal::{Budget, Counters, MemoryPool};
 
 use super::page::{Page, Value};
 use super::survey::Survey;
-use super::{cluster, devices};
+use super::{cluster, devices, tiering};
 use crate::observe::{Meters, RequestKind, Stages, ThrottleKind, label};
 use crate::status::{Phase, Status};
 
@@ -22,6 +22,7 @@ pub fn scrape(status: &Status, phase: &Phase, survey: &Survey) -> Page {
     groups(&mut page, survey);
     cluster::replication(&mut page, phase, survey);
     cluster::controller(&mut page, phase, &status.elections);
+    tiering::figures(&mut page, phase, survey);
     devices::directories(&mut page, &status.dirs);
     devices::schedulers(&mut page, &status.dirs);
     page.gauge("tailrace_scrape_complete", "Whether every shard and coordinator answered in time.")
@@ -64,8 +65,7 @@ fn traffic(page: &mut Page, counters: &[&Counters]) {
         .add(&[("source", "memory")], sum(|it| it.memory_bytes.get()))
         .add(&[("source", "page_cache")], sum(|it| it.page_cache_bytes.get()))
         .add(&[("source", "disk")], sum(|it| it.disk_bytes.get()))
-        // There is no remote storage to read from.
-        .add(&[("source", "remote")], 0_u64);
+        .add(&[("source", "remote")], sum(|it| it.remote_bytes.get()));
     page.counter("tailrace_fetch_path_bytes", "Record bytes sent, by how they reached the socket.")
         .add(&[("path", "zero_copy")], sum(|it| it.zero_copy_bytes.get()))
         .add(&[("path", "copy")], sum(|it| it.copied_bytes.get()));

@@ -1,5 +1,6 @@
 //! The part of a scrape that shards and ledgers have to answer.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use crate::group::Lags;
-use crate::partition::{Census, FollowerLags, Partitions, log_ends};
+use crate::partition::{Census, FollowerLags, Partitions, log_ends, topic_bytes};
 use crate::status::{Groups, Phase};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
@@ -23,12 +24,14 @@ pub struct Survey {
     pub lags: Option<Lags>,
     pub followers: Option<FollowerLags>,
     pub census: Option<Census>,
+    pub topic_bytes: Option<BTreeMap<String, u64>>,
 }
 
 impl Survey {
     pub fn is_complete(&self) -> bool {
         self.spans.iter().flatten().all(Option::is_some)
             && self.followers.is_some()
+            && self.topic_bytes.is_some()
             && self.lags.as_ref().is_some_and(|lags| !lags.is_partial)
     }
 }
@@ -61,9 +64,10 @@ impl Surveyor {
         };
         let followers = async { timeout_at(deadline, follower_lags(shards)).await.ok()? };
         let census = async { Some(Census::of(&phase.catalog()?).await) };
-        let (spans, lags, followers, census) =
-            tokio::join!(join_all(spans), lags, followers, census);
-        Survey { spans, lags, followers, census }
+        let sizes = async { timeout_at(deadline, topic_bytes(shards)).await.ok()? };
+        let (spans, lags, followers, census, topic_bytes) =
+            tokio::join!(join_all(spans), lags, followers, census, sizes);
+        Survey { spans, lags, followers, census, topic_bytes }
     }
 
     async fn spans(

@@ -8,7 +8,7 @@ use std::io::{self, BufRead, IoSlice, Write};
 
 use bytes::{Buf, Bytes};
 use rustls::ServerConnection;
-use tailrace_engine::internal::{Disk, FileRange, Io, Reader, Socket};
+use tailrace_engine::internal::{Counter, Disk, FileRange, Io, Reader, Socket};
 
 /// The most that is encrypted at once.
 const STEP_BYTES: usize = 128 << 10;
@@ -213,7 +213,7 @@ impl Encrypted {
         &self,
         socket: &Socket,
         io: &Io,
-        reader: Reader,
+        (reader, source): (Reader, &Counter),
         lead: &mut Vec<Bytes>,
         records: &mut Vec<Bytes>,
     ) -> io::Result<()> {
@@ -224,7 +224,7 @@ impl Encrypted {
             let turn = io.cold_turn(reader, step_bytes).await;
             self.encrypt_from(lead)?;
             let len = if lead.is_empty() { self.encrypt_from(records)? as u64 } else { 0 };
-            io.counters().disk_bytes.add(len);
+            source.add(len);
             io.counters().copied_bytes.add(len);
             self.try_flush(socket)?;
             turn.end().await;
@@ -256,8 +256,8 @@ impl Encrypted {
                     let (bytes, is_cold) = copy.await.map_err(io::Error::other)?;
                     if is_cold {
                         range.advance(bytes.len());
-                        self.send_cold(socket, io, reader, &mut Vec::new(), &mut vec![bytes])
-                            .await?;
+                        let from = (reader, &io.counters().disk_bytes);
+                        self.send_cold(socket, io, from, &mut Vec::new(), &mut vec![bytes]).await?;
                         continue;
                     }
                     self.encrypt(&[IoSlice::new(&bytes)])?

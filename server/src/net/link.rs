@@ -4,7 +4,7 @@ use std::io;
 
 use bytes::Bytes;
 use rustls::ServerConnection;
-use tailrace_engine::internal::{Disk, FileRange, Io, Reader, Socket};
+use tailrace_engine::internal::{Counter, Disk, FileRange, Io, Reader, Socket};
 
 use super::encrypted::Encrypted;
 
@@ -61,13 +61,13 @@ impl Link {
     pub async fn send_cold(
         &self,
         io: &Io,
-        reader: Reader,
+        from: (Reader, &Counter),
         lead: &mut Vec<Bytes>,
         records: &mut Vec<Bytes>,
     ) -> io::Result<()> {
         match &self.tls {
-            None => self.socket.send_cold(io, reader, lead, records).await,
-            Some(tls) => tls.send_cold(&self.socket, io, reader, lead, records).await,
+            None => self.socket.send_cold(io, from, lead, records).await,
+            Some(tls) => tls.send_cold(&self.socket, io, from, lead, records).await,
         }
     }
 

@@ -7,7 +7,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tailrace_engine::internal::{FileRange, Reader, Socket, Staged};
+use tailrace_engine::internal::{Downloaded, FileRange, Reader, Socket, Staged};
 use tokio::time::sleep;
 
 use super::link::Link;
@@ -76,8 +76,10 @@ impl Writer<'_> {
         let let_go = async {
             too_slow(socket).await;
             for piece in unsent.borrow_mut().iter_mut() {
-                if let Piece::Staged(staged) = piece {
-                    *piece = Piece::File(staged.range.clone());
+                match piece {
+                    Piece::Staged(staged) => *piece = Piece::File(staged.range.clone()),
+                    Piece::Remote(remote) => remote.pieces.clear(),
+                    _ => {}
                 }
             }
             std::future::pending().await
@@ -95,6 +97,7 @@ impl Writer<'_> {
                 Piece::Bytes(bytes) => self.buffers.push(bytes),
                 Piece::File(range) => self.write_file(range).await?,
                 Piece::Staged(staged) => Box::pin(self.write_copy(staged)).await?,
+                Piece::Remote(remote) => Box::pin(self.write_remote(remote)).await?,
             }
         }
         self.link.send(std::mem::take(&mut self.buffers), false).await
@@ -106,8 +109,31 @@ impl Writer<'_> {
         Box::pin(self.link.send_file(&self.shard.io, disk, self.reader, range)).await
     }
 
+    async fn write_remote(&mut self, remote: Downloaded) -> io::Result<()> {
+        let Downloaded { mut pieces, object, mut position, size_bytes, .. } = remote;
+        let (io, end) = (&self.shard.io, position + size_bytes as u64);
+        let size = |pieces: &[Bytes]| pieces.iter().map(|it| it.len() as u64).sum::<u64>();
+        loop {
+            let (from, held_bytes) = ((self.reader, &io.counters().remote_bytes), size(&pieces));
+            tokio::select! {
+                biased;
+                sent = self.link.send_cold(io, from, &mut self.buffers, &mut pieces) => sent?,
+                () = too_slow(self.link.socket()) => {}
+            }
+            position += held_bytes - size(&std::mem::take(&mut pieces));
+            if position == end {
+                return Ok(());
+            }
+            self.link.socket().writable().await?;
+            let mut piece = object.clone().read(position).await?;
+            piece.truncate((end - position) as usize);
+            pieces.push(piece);
+        }
+    }
+
     async fn write_copy(&mut self, Staged { mut pieces, mut range, .. }: Staged) -> io::Result<()> {
-        let send = self.link.send_cold(&self.shard.io, self.reader, &mut self.buffers, &mut pieces);
+        let from = (self.reader, &self.shard.io.counters().disk_bytes);
+        let send = self.link.send_cold(&self.shard.io, from, &mut self.buffers, &mut pieces);
         tokio::select! {
             biased;
             sent = send => return sent,

@@ -9,6 +9,7 @@ use tailrace_engine::{LeaderEpoch, Offset};
 use tokio::time::{Instant, sleep};
 
 use super::{catalog::Place, host::Partitions, replica::Replica};
+use crate::cluster::Refusal;
 
 /// How many logs one shard moves the start of at once. Each waits for a sync.
 const LOGS_AT_ONCE: usize = 8;
@@ -19,6 +20,13 @@ pub struct Footprint {
     /// The index of the directory that holds the log.
     pub dir: usize,
     pub size_bytes: u64,
+}
+
+fn code_for_commit(refusal: Refusal) -> ResponseError {
+    match refusal.code {
+        ResponseError::FencedLeaderEpoch => ResponseError::NotLeaderOrFollower,
+        _ => ResponseError::RequestTimedOut,
+    }
 }
 
 impl Partitions {
@@ -34,14 +42,25 @@ impl Partitions {
             let cutting = share.into_iter().map(async |(place, offset)| {
                 let replica = owner.leader(place)?;
                 let offset = offset.unwrap_or(replica.log.bounds().high_watermark);
-                let start = replica.log.delete_before(offset).await;
-                Ok((replica, place.epoch, start.map_err(|error| owner.refuse(&error))?))
+                let (log, trim) =
+                    (&replica.log, || owner.remote.trim(place.key, place.epoch, offset));
+                if offset > log.bounds().high_watermark {
+                    return Err(ResponseError::OffsetOutOfRange);
+                }
+                // Before, so that a failure leaves no hole. After, for an upload that began meanwhile.
+                trim().await.map_err(code_for_commit)?;
+                log.delete_before(offset).await.map_err(|error| owner.refuse(&error))?;
+                trim().await.map_err(code_for_commit)?;
+                let start = log.bounds().earliest.max(offset);
+                Ok((replica, place.epoch, start))
             });
             let cut: Vec<_> = stream::iter(cutting).buffered(LOGS_AT_ONCE).collect().await;
             let followed =
                 async |cut: Result<(Rc<Replica>, LeaderEpoch, Offset), ResponseError>| {
                     let (replica, epoch, start) = cut?;
-                    while !replica.leading(epoch, |it| it.have_followers_dropped(start))? {
+                    while !replica.leading(epoch, |it| it.have_followers_dropped(start))?
+                        || replica.log.bounds().earliest < start
+                    {
                         if Instant::now() >= deadline {
                             return Err(ResponseError::RequestTimedOut);
                         }

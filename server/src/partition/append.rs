@@ -231,7 +231,7 @@ impl Started {
         Ok(Acked {
             base_offset: appended.base_offset,
             log_append_time: is_stamped.then_some(appended.max_timestamp),
-            log_start: bounds.start,
+            log_start: bounds.earliest,
             disk_time,
             commit_time,
         })

@@ -27,10 +27,19 @@ pub struct Place {
     pub epoch: LeaderEpoch,
 }
 
+/// A tiered topic's limits on all that it keeps. Those of its logs are the local ones.
+#[derive(Clone, Copy, Debug)]
+pub struct Tiering {
+    pub retention_ms: Option<u64>,
+    pub retention_bytes: Option<u64>,
+}
+
 pub struct TopicEntry {
     pub meta: Arc<Topic>,
     pub rules: BatchRules,
     pub log: LogConfig,
+    /// `None` unless `remote.storage.enable` is set.
+    pub tiering: Option<Tiering>,
     /// Only the broker writes to it.
     pub is_internal: bool,
     /// Whether its `cleanup.policy` lets DeleteRecords drop records.
@@ -71,8 +80,16 @@ impl TopicEntry {
         log.flush_interval = topic.flush_ms.map(Duration::from_millis);
         log.checkpoint_interval = broker.checkpoint_interval;
         log.producer_expiration = broker.producer_id_expiration;
-        log.retention = topic.retention_ms.filter(|_| topic.delete).map(Duration::from_millis);
-        log.retention_bytes = topic.retention_bytes.filter(|_| topic.delete);
+        let retention_ms = topic.retention_ms.filter(|_| topic.delete);
+        let retention_bytes = topic.retention_bytes.filter(|_| topic.delete);
+        let tiering = topic.is_tiered.then_some(Tiering { retention_ms, retention_bytes });
+        log.awaits_upload = topic.is_tiered && topic.copies;
+        let least = |total: Option<u64>, local: Option<u64>| {
+            total.into_iter().chain(local.filter(|_| log.awaits_upload)).min()
+        };
+        let local_ms = least(retention_ms, topic.local_retention_ms);
+        let local_bytes = least(retention_bytes, topic.local_retention_bytes);
+        (log.retention, log.retention_bytes) = (local_ms.map(Duration::from_millis), local_bytes);
         log.compaction = topic.compact.then(|| {
             let mut compaction = CompactionConfig::default();
             compaction.tombstone_retention = Duration::from_millis(topic.delete_retention_ms);
@@ -87,6 +104,7 @@ impl TopicEntry {
             meta,
             rules,
             log,
+            tiering,
             is_internal,
             may_delete,
             min_isr: topic.min_insync_replicas,
@@ -162,6 +180,10 @@ impl Catalog {
     /// Whether this broker's replica is out of service: its directory failed, or it would not open.
     pub fn is_offline(&self, topic: TopicId, index: i32) -> bool {
         self.offline.contains(&PartitionKey { topic, index })
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Arc<TopicEntry>> {
+        self.topics.values()
     }
 
     pub fn topic(&self, topic: &TopicRef) -> Result<&Arc<TopicEntry>, ResponseError> {

@@ -1,5 +1,5 @@
-//! One connection's reads of the disk. They run beside its fetches and outlive them, so a fetch need
-//! not wait for its cold partitions, and the next one finds them ready.
+//! One connection's reads of the disk and the remote store. They run beside its fetches and outlive
+//! them, so a fetch need not wait for its cold partitions, and the next one finds them ready.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -17,7 +17,7 @@ use super::catalog::{PartitionKey, Place};
 use super::host::Partitions;
 
 /// How long staged records wait for their fetch. After that only their place is kept, and they are
-/// read again as they are sent.
+/// read again as they are sent. Remote ones are left to their cache.
 const KEEP_COPY_FOR: Duration = Duration::from_secs(2);
 
 /// A place holds its file open, even if that has been deleted.
@@ -199,7 +199,9 @@ impl ColdReads {
             {
                 *source = Source::File(staged.range.clone());
             }
-            sleep(KEEP_PLACE_FOR).await;
+            if !matches!(&*shared.borrow(), State::Done(Ok(plan)) if plan.source.is_cold()) {
+                sleep(KEEP_PLACE_FOR).await;
+            }
             shared.replace(State::Expired);
         });
         self.begun += 1;
@@ -300,9 +302,9 @@ async fn read(
         let owner = owner.clone();
         tokio::task::spawn_local(async move {
             let read = async {
-                let plan = owner.leader(place)?.log.read_cold(request, reader).await;
+                let plan = owner.read_cold(place, request, reader).await;
                 // It may have become a follower meanwhile, and hold other records.
-                owner.leader(place).and(plan.map_err(|error| owner.refuse(&error)))
+                owner.leader(place).and(plan)
             };
             tokio::select! {
                 biased;
@@ -313,7 +315,7 @@ async fn read(
     });
     let outcome = answer.await.unwrap_or(Err(ResponseError::UnknownServerError));
     charge.read_bytes = match &outcome {
-        Ok(ReadPlan { source: Source::Staged(staged), .. }) => staged.range.size_bytes,
+        Ok(plan) if plan.source.is_cold() => plan.source.size_bytes(),
         _ => 0,
     };
     outcome

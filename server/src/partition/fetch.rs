@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tailrace_engine::internal::{ReadPlan, Source, Staged};
+use tailrace_engine::internal::ReadPlan;
 use tokio::time::{Instant, sleep_until};
 
 use super::cold::{ColdReader, ColdReads, ColdWant, Progress};
@@ -167,7 +167,7 @@ fn assemble(
         if let Ok(Fetched::Records(plan)) = answer {
             plan.trim(room_bytes);
             total_bytes += plan.source.size_bytes();
-            if let Source::Staged(Staged { next_offset: Some(offset), .. }) = plan.source
+            if let Some(offset) = plan.source.next_offset()
                 && offset < plan.bounds.limit(limits.visibility)
             {
                 ahead.push(ColdWant { offset, ..want });

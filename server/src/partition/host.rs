@@ -18,6 +18,7 @@ use super::refusal::code_for;
 use super::replica::{Lane, Replica};
 use super::replication::Replication;
 use crate::cluster::NodeId;
+use crate::remote::Remote;
 
 /// A failing disk fails every request, and one line in this time says so well enough.
 const REPORT_EVERY: Duration = Duration::from_secs(5);
@@ -27,6 +28,7 @@ pub struct Partitions {
     pub dirs: LogDirs,
     pub budget: Budget,
     pub replication: Arc<Replication>,
+    pub(super) remote: Arc<Remote>,
     pub(super) router: Rc<Router<Partitions>>,
     pub(super) context: Rc<LogContext>,
     pub(super) catalog: RefCell<Rc<Catalog>>,
@@ -42,9 +44,11 @@ impl Partitions {
         dirs: LogDirs,
         catalog: Catalog,
         replication: Arc<Replication>,
+        remote: Arc<Remote>,
     ) -> Partitions {
         Partitions {
             replication,
+            remote,
             feeds: RefCell::default(),
             context: LogContext::new(parts.io.clone(), &parts.budget, parts.max_open_files),
             io: parts.io,

@@ -9,13 +9,14 @@ use kafka_protocol::ResponseError;
 use tailrace_engine::internal::{
     Bounds, ReadPlan, ReadRequest, Reply, Router, Source, Visibility, Watcher,
 };
-use tailrace_engine::{LeaderEpoch, Offset};
+use tailrace_engine::{Error, LeaderEpoch, Offset};
 
 use super::catalog::{PartitionKey, Place};
 use super::divergence;
 use super::host::Partitions;
 use super::leadership::Progress;
 use super::replica::Replica;
+use super::tiered::is_remote;
 use crate::cluster::{BrokerEpoch, NodeId};
 
 /// How many partitions an owner looks up at once, so that their reads share a submit.
@@ -57,10 +58,12 @@ pub struct FetchLimits {
 
 pub enum Fetched {
     Records(ReadPlan),
-    /// The next records are on the disk, and are not in this response.
+    /// The next records are on the disk or in the remote store, and are not in this response.
     Cold(Bounds),
     /// A follower asks for an offset that the log does not have, and is told what it has.
     OutOfRange(Bounds),
+    /// A follower asks for an offset below the local log, and the remote store has earlier ones.
+    Moved(Bounds),
     /// The reader holds records that this log does not. They agree up to the end of this epoch.
     Diverged {
         bounds: Bounds,
@@ -135,7 +138,7 @@ impl Partitions {
         if let Some(last_epoch) = wanted.last_epoch {
             let own = log.end_of_epoch(last_epoch).ok_or(ResponseError::OffsetOutOfRange)?;
             if let Some((epoch, end)) = divergence::detect(last_epoch, wanted.offset, own)
-                && wanted.offset >= bounds.start
+                && wanted.offset >= bounds.earliest
             {
                 return Ok(Fetched::Diverged { bounds, epoch, end });
             }
@@ -144,12 +147,18 @@ impl Partitions {
             if !replica.leading(place.epoch, |it| it.has_follower(follower.node))? {
                 return Err(ResponseError::NotLeaderOrFollower);
             }
+            if wanted.offset < bounds.start && bounds.earliest < bounds.start {
+                return Ok(Fetched::Moved(bounds));
+            }
             if !(bounds.start..=bounds.end).contains(&wanted.offset) {
                 return Ok(Fetched::OutOfRange(bounds));
             }
             self.note_progress(place.key, &replica, follower, wanted);
         }
-        let plan = log.read_hot(request).await.map_err(|error| self.refuse(&error));
+        let plan = match log.read_hot(request).await {
+            Err(Error::OffsetOutOfRange { .. }) if is_remote(log, wanted.offset) => Ok(None),
+            plan => plan.map_err(|error| self.refuse(&error)),
+        };
         // It may have become a follower meanwhile, and hold other records.
         let plan = replica.leading(place.epoch, |_| plan)??;
         Ok(plan.map_or_else(|| Fetched::Cold(log.bounds()), Fetched::Records))

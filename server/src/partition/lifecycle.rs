@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
-use tailrace_engine::internal::{Commit, Disk, Lane, ShardLog};
+use tailrace_engine::internal::{Commit, Disk, Lane, ShardLog, Tiered};
 use tailrace_engine::{Error, Result};
 
 use super::catalog::{PartitionKey, Place, TopicEntry};
@@ -26,13 +26,14 @@ pub struct Opening {
     pub dir: Option<usize>,
     /// False if it is to have no role.
     pub takes_part: bool,
+    pub tiered: Option<Tiered>,
 }
 
 impl Partitions {
     /// Opens or reconfigures those of `logs` that this shard owns. Returns the ones that would not open.
     pub(super) async fn open_logs(self: Rc<Self>, logs: Arc<[Opening]>) -> Vec<PartitionKey> {
         let own = logs.iter().filter(|it| it.place.shard == self.router.id());
-        let opening = own.map(async |Opening { topic, place, dir, takes_part }| {
+        let opening = own.map(async |Opening { topic, place, dir, takes_part, tiered }| {
             let hosted = match *dir {
                 None => None,
                 Some(dir) => match self.open_log(topic, *place, dir).await {
@@ -48,6 +49,7 @@ impl Partitions {
             let failed = hosted.is_none().then_some(place.key);
             self.logs.borrow_mut().insert(place.key, hosted.clone());
             if let Some(replica) = &hosted {
+                replica.log.set_tiered(*tiered);
                 let meta = topic.meta.partition(place.key.index).filter(|_| *takes_part);
                 self.assign_role((place.key, replica), topic, meta).await;
             }

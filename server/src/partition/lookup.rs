@@ -11,6 +11,8 @@ use super::{catalog::Place, host::Partitions};
 #[derive(Clone, Copy, Debug)]
 pub enum OffsetQuery {
     Earliest,
+    /// The first offset that needs no remote store.
+    EarliestLocal,
     Latest,
     /// The first record with the largest timestamp.
     Newest,
@@ -41,13 +43,14 @@ impl Partitions {
                     let is_established = replica
                         .leading(place.epoch, |it| it.is_established(replica.log.bounds()))?;
                     // An answer now might be lower than the last leader's (KIP-207).
-                    let is_safe = is_established || matches!(query, OffsetQuery::Earliest);
+                    let is_safe = is_established
+                        || matches!(query, OffsetQuery::Earliest | OffsetQuery::EarliestLocal);
                     is_safe.then_some(replica).ok_or(ResponseError::OffsetNotAvailable)
                 });
                 answers.push(match leader {
-                    Ok(replica) => list(&replica.log, place, query, visibility, reader)
-                        .await
-                        .map_err(|it| owner.refuse(&it)),
+                    Ok(replica) => {
+                        list(&owner, (place, &replica.log), query, visibility, reader).await
+                    }
                     Err(code) => Err(code),
                 });
                 tokio::task::coop::consume_budget().await;
@@ -74,27 +77,31 @@ impl Partitions {
 }
 
 async fn list(
-    log: &ShardLog,
-    place: Place,
+    owner: &Partitions,
+    (place, log): (Place, &ShardLog),
     query: OffsetQuery,
     visibility: Visibility,
     reader: Reader,
-) -> tailrace_engine::Result<Option<Listed>> {
-    log.check()?;
+) -> Result<Option<Listed>, ResponseError> {
+    log.check().map_err(|error| owner.refuse(&error))?;
     let bounds = log.bounds();
     let (limit, untimed) = (bounds.limit(visibility), |offset, epoch| {
         Ok(Some(Listed { offset, timestamp: None, epoch }))
     });
     let timestamp_ms = match query {
-        OffsetQuery::Earliest => return untimed(bounds.start, log.epoch_at(bounds.start)),
+        OffsetQuery::Earliest => return untimed(bounds.earliest, log.epoch_at(bounds.earliest)),
+        OffsetQuery::EarliestLocal => return untimed(bounds.start, log.epoch_at(bounds.start)),
         OffsetQuery::Latest => return untimed(limit, Some(place.epoch)),
-        OffsetQuery::LastTiered => None,
-        OffsetQuery::Newest => log.max_timestamp(),
+        OffsetQuery::LastTiered => match log.tiered() {
+            Some(it) => return untimed(Offset(it.end.0 - 1), it.last_epoch),
+            None => None,
+        },
+        OffsetQuery::Newest => owner.max_timestamp(place.key, log).await,
         OffsetQuery::AtTime(timestamp_ms) => Some(timestamp_ms),
     };
     let Some(timestamp_ms) = timestamp_ms else { return Ok(None) };
-    let found = log.find_time(timestamp_ms, reader).await?.filter(|found| found.offset < limit);
-    Ok(found.map(|it| Listed {
+    let found = owner.find_time((place.key, log), timestamp_ms, reader).await?;
+    Ok(found.filter(|it| it.offset < limit).map(|it| Listed {
         offset: it.offset,
         timestamp: Some(it.timestamp),
         epoch: Some(it.leader_epoch),

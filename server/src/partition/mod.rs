@@ -28,9 +28,10 @@ mod replication;
 mod review;
 mod roles;
 mod survey;
+mod tiered;
 
 pub use append::{Acked, Acks, Appends, BatchRefusal};
-pub use catalog::{Catalog, TopicEntry, TopicRef};
+pub use catalog::{Catalog, Place, TopicEntry, TopicRef};
 pub use cold::{ColdReader, ColdReads, Pace};
 pub use host::{Gathering, Partitions};
 pub use hot::{Answer, FetchLimits, Fetched, Follower, Item, Wanted};
@@ -40,7 +41,7 @@ pub use lookup::{Listed, OffsetQuery};
 pub use reconcile::Reconciler;
 pub use replication::Replication;
 pub use review::review_replicas;
-pub use survey::{Census, FollowerLags, LogEnds, log_ends};
+pub use survey::{Census, FollowerLags, LogEnds, log_ends, topic_bytes};
 #[cfg(test)]
 pub use {
     divergence::{EpochEnd, cut_at, detect},

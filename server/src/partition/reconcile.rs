@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use imbl::ordmap::DiffItem;
 use tailrace_engine::Result;
 use tailrace_engine::internal::{Disk, Lane, ShardHandle, Upkeep};
 use tokio::sync::watch;
@@ -15,8 +16,9 @@ use super::log_dirs::{LogDir, LogDirs};
 use super::placement::{Home, Listing, Placement};
 use super::replication::Replication;
 use super::{deletion::Deletions, directories, host::Partitions, lifecycle::Opening};
-use crate::cluster::{Cluster, Image, NodeId, TopicId};
+use crate::cluster::{Cluster, Image, Ledger, NodeId, TopicId};
 use crate::config::Settings;
+use crate::remote::Remote;
 
 /// How often work that failed, such as opening a log on a full disk, is tried again.
 const RETRY_EVERY: Duration = Duration::from_secs(10);
@@ -28,6 +30,9 @@ pub struct Reconciler {
     dynamic: [BTreeMap<String, String>; 2],
     cluster: Cluster,
     replication: Arc<Replication>,
+    remote: Arc<Remote>,
+    /// The ledger that the shards' logs reflect.
+    ledger: Arc<Ledger>,
     shards: ShardHandle<Partitions>,
     dirs: LogDirs,
     /// Which directories were online at the last step.
@@ -46,7 +51,7 @@ impl Reconciler {
     pub async fn start(
         settings: Arc<Settings>,
         cluster: Cluster,
-        replication: Arc<Replication>,
+        (replication, remote): (Arc<Replication>, Arc<Remote>),
         shards: ShardHandle<Partitions>,
         dirs: LogDirs,
     ) -> Reconciler {
@@ -60,6 +65,8 @@ impl Reconciler {
             dynamic: Default::default(),
             cluster,
             replication,
+            ledger: remote.ledger(),
+            remote,
             shards,
             dirs,
             next_shard: 0,
@@ -67,6 +74,12 @@ impl Reconciler {
             must_retry: false,
         };
         reconciler.step().await;
+        if reconciler.remote.access.is_none() && !reconciler.ledger.is_empty() {
+            tracing::error!(
+                "some records are in a remote store, and this broker has none; set \
+                 remote.log.storage.system.enable and tailrace.remote.url"
+            );
+        }
         let settings = reconciler.catalog.borrow().settings.clone();
         settings.hidden_values().iter().for_each(|line| tracing::warn!("{line}"));
         let start_upkeep = async move |shard: Rc<Partitions>| {
@@ -95,7 +108,7 @@ impl Reconciler {
     pub async fn follow(&mut self, stop: impl Future<Output = ()>) {
         let (mut images, mut stop) = (self.cluster.images(), std::pin::pin!(stop));
         images.mark_changed();
-        let mut is_alive = true;
+        let (mut ledgers, mut is_alive) = (self.cluster.ledgers(), true);
         loop {
             tokio::select! {
                 biased;
@@ -105,6 +118,10 @@ impl Reconciler {
                     tracing::error!("the metadata store has stopped; topics cannot change until a restart");
                 },
                 () = self.dirs.failure(&self.online) => {}
+                Ok(()) = ledgers.changed(), if is_alive => {
+                    self.follow_ledger().await;
+                    continue;
+                }
                 () = tokio::time::sleep(RETRY_EVERY), if self.must_retry => {}
             }
             self.step().await;
@@ -115,11 +132,14 @@ impl Reconciler {
     async fn step(&mut self) {
         let image = self.cluster.images().borrow().clone();
         let mut catalog = self.catalog.borrow().clone();
+        // After the image, so that a new leader knows all that the last one uploaded.
+        self.follow_ledger().await;
         self.drop_logs(&image, &mut catalog).await;
         let are_deleted =
             self.deletions.carry_out(&image, &mut self.placement, &self.cluster).await;
 
         let changed = self.update_entries(&image, &mut catalog);
+        self.remote.set_throttles(&catalog.settings);
         self.open_logs(changed, &mut catalog).await;
         self.online = self.dirs.online();
         for dir in (0..self.dirs.len()).filter(|&dir| !self.online[dir]) {
@@ -130,6 +150,24 @@ impl Reconciler {
         catalog.image = image;
         self.hand_out(&catalog).await;
         self.catalog.send_replace(catalog);
+    }
+
+    /// Tells the logs what the remote store now has of them.
+    async fn follow_ledger(&mut self) {
+        let ledger = self.remote.ledger();
+        let changes =
+            self.ledger.shelves().diff(ledger.shelves()).filter_map(|change| match change {
+                DiffItem::Update { old, new } if old.1.tiered() == new.1.tiered() => None,
+                DiffItem::Add(key, shelf) | DiffItem::Update { new: (key, shelf), .. } => {
+                    Some((*key, shelf.tiered()))
+                }
+                DiffItem::Remove(key, _) => Some((*key, None)),
+            });
+        let changes: Arc<[_]> = changes.collect();
+        if !changes.is_empty() {
+            self.on_every_shard(move |shard| shard.set_tiered(changes)).await;
+        }
+        self.ledger = ledger;
     }
 
     /// Closes the logs of deleted topics, and of partitions that have moved to other brokers.
@@ -207,7 +245,8 @@ impl Reconciler {
                     Home::Unknown | Home::Twice(..) => None,
                 };
                 catalog.offline.remove(&place.key);
-                logs.push(Opening { topic: topic.clone(), place, dir, takes_part });
+                let tiered = self.ledger.shelf(place.key).and_then(|it| it.tiered());
+                logs.push(Opening { topic: topic.clone(), place, dir, takes_part, tiered });
             }
         }
         let logs: Arc<[Opening]> = logs.into();

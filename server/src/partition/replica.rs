@@ -135,7 +135,7 @@ impl Replica {
     /// The epoch of its last record.
     pub fn last_epoch(&self) -> Option<LeaderEpoch> {
         let bounds = self.log.bounds();
-        self.log.epoch_at(Offset(bounds.end.0 - 1)).filter(|_| bounds.start < bounds.end)
+        self.log.epoch_at(Offset(bounds.end.0 - 1)).filter(|_| bounds.earliest < bounds.end)
     }
 
     /// What it holds, if its partition has no leader.

@@ -151,3 +151,22 @@ pub async fn log_ends(shards: &ShardHandle<Partitions>, catalog: &Catalog) -> Op
     let name = |(id, ends)| Some((catalog.image.topic_by_id(id)?.name.to_string(), ends));
     Some(by_id.into_iter().filter_map(name).collect())
 }
+
+/// The size of this broker's logs of each topic. `None` if a shard has stopped.
+pub async fn topic_bytes(shards: &ShardHandle<Partitions>) -> Option<BTreeMap<String, u64>> {
+    let measure = async |shard: Rc<Partitions>| {
+        let mut sizes = rustc_hash::FxHashMap::<_, u64>::default();
+        shard.visit_logs(|key, log| *sizes.entry(key.topic).or_default() += log.size_bytes()).await;
+        (sizes, shard.catalog().image.clone())
+    };
+    let mut by_name = BTreeMap::new();
+    for shard in 0..shards.shard_count() {
+        let (sizes, image) = shards.run(shard, measure).await.ok()?;
+        for (topic, size_bytes) in
+            sizes.into_iter().filter_map(|it| Some((image.topic_by_id(it.0)?, it.1)))
+        {
+            *by_name.entry(topic.name.clone()).or_default() += size_bytes;
+        }
+    }
+    Some(by_name)
+}

@@ -24,7 +24,13 @@ impl Log {
 
     pub fn bounds(&self) -> Bounds {
         let high_watermark = Offset(self.high_watermark as i64);
-        Bounds { start: Offset(0), last_stable: high_watermark, high_watermark, end: self.end() }
+        Bounds {
+            earliest: Offset(0),
+            start: Offset(0),
+            last_stable: high_watermark,
+            high_watermark,
+            end: self.end(),
+        }
     }
 
     pub fn last_epoch(&self) -> Option<LeaderEpoch> {

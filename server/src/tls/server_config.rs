@@ -30,12 +30,16 @@ pub(crate) fn blame(store: &Store) -> impl Fn(String) -> String {
     move |why| format!("cannot use {store}: {why}")
 }
 
+pub(crate) fn provider() -> CryptoProvider {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, as the manual says")]
+    ring::default_provider()
+}
+
 /// A provider that offers only `suites`, and the versions that those belong to.
 pub(crate) fn provider_of(
     suites: &[CipherSuite],
 ) -> (Arc<CryptoProvider>, Vec<&'static SupportedProtocolVersion>) {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, as the manual says")]
-    let mut provider = ring::default_provider();
+    let mut provider = provider();
     provider.cipher_suites.retain(|suite| suites.contains(&suite.suite()));
     let mut versions = ALL_VERSIONS.to_vec();
     versions.retain(|&it| provider.cipher_suites.iter().any(|suite| suite.version() == it));

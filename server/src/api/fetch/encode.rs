@@ -3,7 +3,7 @@
 use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchResponse;
-use tailrace_engine::internal::{Source, Visibility};
+use tailrace_engine::internal::{Bounds, Source, Visibility};
 
 use crate::api::fields::understood;
 use crate::api::response::{Hangup, Outgoing, ReplyTo};
@@ -101,6 +101,15 @@ impl Format {
             Ok(Fetched::OutOfRange(bounds)) => {
                 (ResponseError::OffsetOutOfRange.code(), Some(bounds), None, Source::EMPTY)
             }
+            Ok(Fetched::Moved(bounds)) => {
+                let bounds = Bounds { earliest: bounds.start, ..bounds };
+                (
+                    ResponseError::OffsetMovedToTieredStorage.code(),
+                    Some(bounds),
+                    None,
+                    Source::EMPTY,
+                )
+            }
             Ok(Fetched::Diverged { bounds, epoch, end }) => {
                 (0, Some(bounds), Some((epoch, end)), Source::EMPTY)
             }
@@ -112,7 +121,7 @@ impl Format {
         buffer.put_i64(bounds.map_or(-1, |it| it.high_watermark.0));
         buffer.put_i64(bounds.map_or(-1, |it| it.last_stable.0));
         if self.0 >= 5 {
-            buffer.put_i64(bounds.map_or(-1, |it| it.start.0));
+            buffer.put_i64(bounds.map_or(-1, |it| it.earliest.0));
         }
         // Aborted transactions: a list only for read_committed, and no log holds any.
         self.put_len(buffer, (visibility == Visibility::LastStable).then_some(0));

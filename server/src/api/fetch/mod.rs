@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 pub use session::Sessions;
-use tailrace_engine::internal::{ReadPlan, Source, Visibility};
+use tailrace_engine::internal::{Source, Visibility};
 
 use super::context::ShardContext;
 use super::fields::visibility;
@@ -138,9 +138,7 @@ fn settle(
     quota: &mut FetchQuota,
     answers: &[Result<Fetched, ResponseError>],
 ) -> Result<(), Duration> {
-    let is_staged = |answer: &Result<Fetched, ResponseError>| {
-        matches!(answer, Ok(Fetched::Records(ReadPlan { source: Source::Staged(_), .. })))
-    };
+    let is_staged = |answer: &Result<Fetched, ResponseError>| matches!(answer, Ok(Fetched::Records(plan)) if plan.source.is_cold());
     if answers.iter().any(is_staged) {
         quota.charge(Instant::now(), record_bytes(answers));
         return Ok(());

@@ -153,8 +153,9 @@ impl Session {
                 _ => (None, 0),
             };
             entry.gave_records = size_bytes > 0;
-            // A consumer is not told where the log ends.
-            let bounds = bounds.map(|it| Bounds { end: it.high_watermark, ..it });
+            // A consumer is not told where the log ends, or where its local part starts.
+            let bounds =
+                bounds.map(|it| Bounds { start: it.earliest, end: it.high_watermark, ..it });
             if std::mem::replace(&mut entry.told, bounds) != bounds
                 || bounds.is_none()
                 || entry.gave_records

@@ -15,13 +15,14 @@ use super::node::{Node, Process, failed};
 use super::types::RaftId;
 use super::voters::keep_voters;
 use crate::cluster::error::ClusterError;
-use crate::cluster::image::Image;
+use crate::cluster::{image::Image, ledger::Ledger};
 
 pub struct Host {
     pub process: Arc<Process>,
     running: Mutex<Option<Running>>,
     /// Of the last node to start. Closed until then.
     images: Mutex<watch::Receiver<Arc<Image>>>,
+    ledgers: Mutex<watch::Receiver<Arc<Ledger>>>,
 }
 
 struct Running {
@@ -34,7 +35,8 @@ struct Running {
 impl Host {
     pub fn new(process: Process) -> Host {
         let images = Mutex::new(watch::channel(Arc::default()).1);
-        Host { process: Arc::new(process), running: Mutex::default(), images }
+        let ledgers = Mutex::new(watch::channel(Arc::default()).1);
+        Host { process: Arc::new(process), running: Mutex::default(), images, ledgers }
     }
 
     pub fn node(&self) -> Result<Arc<Node>, ClusterError> {
@@ -45,6 +47,10 @@ impl Host {
         let mut images = lock(&self.images).clone();
         images.mark_unchanged();
         images
+    }
+
+    pub fn ledgers(&self) -> watch::Receiver<Arc<Ledger>> {
+        lock(&self.ledgers).clone()
     }
 
     pub async fn card(&self) -> io::Result<Card> {
@@ -78,6 +84,7 @@ impl Host {
         let cluster_id = store.enlist(cluster_id, founders.clone()).await.map_err(cannot_open)?;
         let machine = Machine::load(store.clone()).await.map_err(cannot_open)?;
         *lock(&self.images) = machine.images();
+        *lock(&self.ledgers) = machine.ledgers();
         let node = Arc::new(Node::start(self.process.clone(), &cluster_id, machine).await?);
         let (mut tasks, leading) = (JoinSet::new(), node.clone());
         tasks.spawn(async move { lead(&leading).await });

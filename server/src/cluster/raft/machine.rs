@@ -14,38 +14,50 @@ use tokio::sync::watch;
 
 use super::store::{SNAPSHOT_IMAGE, SNAPSHOT_META, STATE, Store, blocking, get, put};
 use super::types::{LogId, Snapshot, SnapshotMeta, Types};
-use crate::cluster::command::Outcome;
-use crate::cluster::image::Image;
+use crate::cluster::command::{Command, Outcome};
+use crate::cluster::{image::Image, ledger::Ledger, state::State};
 
 /// A clone is the state at one moment, which is all that building a snapshot needs.
 #[derive(Clone)]
 pub struct Machine {
     store: Store,
-    /// The last entry and membership that `image` reflects.
+    /// The last entry and membership that `state` reflects.
     position: SnapshotMeta,
-    image: Image,
+    state: State,
     /// Closes when the last clone is gone, which is how shutdown knows that Raft's workers are.
     published: watch::Sender<Arc<Image>>,
+    ledgers: watch::Sender<Arc<Ledger>>,
 }
 
 impl Machine {
     pub async fn load(store: Store) -> io::Result<Self> {
-        let (position, image) = match read_snapshot(&store).await? {
+        let (position, state): (_, State) = match read_snapshot(&store).await? {
             Some(Snapshot { meta, snapshot }) => {
-                (meta, blocking(move || Image::decode(&snapshot)).await?)
+                (meta, blocking(move || State::decode(&snapshot)).await?)
             }
             None => Default::default(),
         };
-        let published = watch::Sender::new(Arc::new(image.clone()));
-        Ok(Self { store, position, image, published })
+        let published = watch::Sender::new(Arc::new(state.image.clone()));
+        let ledgers = watch::Sender::new(Arc::new(state.ledger.clone()));
+        Ok(Self { store, position, state, published, ledgers })
     }
 
     pub fn images(&self) -> watch::Receiver<Arc<Image>> {
         self.published.subscribe()
     }
 
-    fn publish(&self) {
-        self.published.send_replace(Arc::new(self.image.clone()));
+    pub fn ledgers(&self) -> watch::Receiver<Arc<Ledger>> {
+        self.ledgers.subscribe()
+    }
+
+    /// The ledger goes first, so that it is never older than an image.
+    fn publish(&self, has_ledger: bool, has_image: bool) {
+        if has_ledger {
+            self.ledgers.send_replace(Arc::new(self.state.ledger.clone()));
+        }
+        if has_image {
+            self.published.send_replace(Arc::new(self.state.image.clone()));
+        }
     }
 }
 
@@ -71,9 +83,11 @@ impl RaftStateMachine<Types> for Machine {
                         StoredMembership::new(Some(entry.log_id), members);
                 }
                 EntryPayload::Normal(command) => {
-                    outcome = self.image.apply(command);
+                    let is_remote = matches!(command, Command::ChangeRemote { .. });
+                    let is_deletion = matches!(command, Command::DeleteTopics { .. });
+                    outcome = self.state.apply(command);
                     // Before the answer, so that a writer can read its own write.
-                    self.publish();
+                    self.publish(is_remote || is_deletion, !is_remote);
                 }
             }
             if let Some(responder) = responder {
@@ -88,11 +102,11 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, bytes: Vec<u8>) -> io::Result<()> {
-        let (image, snapshot) = blocking(move || Ok((Image::decode(&bytes)?, bytes))).await?;
+        let (state, snapshot) = blocking(move || Ok((State::decode(&bytes)?, bytes))).await?;
         save_snapshot(&self.store, Snapshot { meta: meta.clone(), snapshot }).await?;
         self.position = meta.clone();
-        self.image = image;
-        self.publish();
+        self.state = state;
+        self.publish(true, true);
         Ok(())
     }
 
@@ -105,8 +119,8 @@ impl RaftSnapshotBuilder<Types> for Machine {
     type SnapshotData = Vec<u8>;
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
-        let image = self.image.clone();
-        let bytes = blocking(move || image.encode()).await?;
+        let state = self.state.clone();
+        let bytes = blocking(move || state.encode()).await?;
         let snapshot = Snapshot { meta: self.position.clone(), snapshot: bytes };
         save_snapshot(&self.store, snapshot.clone()).await?;
         Ok(snapshot)

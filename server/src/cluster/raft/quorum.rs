@@ -28,6 +28,7 @@ use crate::cluster::command::{Command, Outcome};
 use crate::cluster::controller::{Answer, Call};
 use crate::cluster::error::ClusterError;
 use crate::cluster::image::Image;
+use crate::cluster::ledger::Ledger;
 use crate::cluster::model::NodeId;
 use crate::cluster::roster::Roster;
 
@@ -102,6 +103,10 @@ impl Quorum {
 
     pub fn images(&self) -> watch::Receiver<Arc<Image>> {
         self.host.images()
+    }
+
+    pub fn ledgers(&self) -> watch::Receiver<Arc<Ledger>> {
+        self.host.ledgers()
     }
 
     pub fn leadership(&self) -> watch::Receiver<Option<u64>> {

@@ -11,8 +11,10 @@ use tailrace_engine::{BatchError, LeaderEpoch, Offset};
 use tokio::task::{spawn_local, yield_now};
 
 use super::session::Position;
+use crate::cluster::PartitionKey;
 use crate::partition::divergence;
 use crate::partition::replica::Replica;
+use crate::remote::Remote;
 
 /// Other tasks get a turn each time this much has been checksummed.
 const YIELD_AFTER_BYTES: usize = 1 << 20;
@@ -25,6 +27,8 @@ pub enum Setback {
     Damaged(BatchError),
     #[error("the leader sent offset {0} in epoch {1}, which cannot come next")]
     OutOfOrder(Offset, LeaderEpoch),
+    #[error("its history cannot be read from the remote store: {0}")]
+    Remote(ResponseError),
     #[error(transparent)]
     Log(#[from] tailrace_engine::Error),
 }
@@ -88,6 +92,9 @@ pub async fn apply(
         Some(ResponseError::OffsetOutOfRange) if leaders_start.0 >= 0 => {
             return Ok(Some(Cut::RestartAt(leaders_start)));
         }
+        Some(ResponseError::OffsetMovedToTieredStorage) => {
+            return Ok(Some(Cut::PastRemote(leaders_start)));
+        }
         Some(code) => return Err(Setback::Refused(code)),
         None => {}
     }
@@ -117,10 +124,26 @@ pub async fn apply(
 pub enum Cut {
     To(Offset),
     RestartAt(Offset),
+    /// The leader has only the records from here on locally.
+    PastRemote(Offset),
 }
 
-/// It may take long. It takes `busy` when it is first polled.
-pub async fn cut(replica: &Replica, asked: Position, cut: Cut) -> Result<(), Setback> {
+/// It may take long.
+pub async fn cut(
+    (key, replica): (PartitionKey, &Replica),
+    remote: &Remote,
+    asked: Position,
+    cut: Cut,
+) -> Result<(), Setback> {
+    // An election must not wait for the store, so it is read before the replica is busy.
+    let (cut, history) = match cut {
+        Cut::PastRemote(least) => {
+            let (offset, history) =
+                remote.restart_point(key, least).await.map_err(Setback::Remote)?;
+            (Cut::PastRemote(offset), history)
+        }
+        cut => (cut, None),
+    };
     let Some(_busy) = replica.busy.try_lock().ok().filter(|_| is_current(replica, asked)) else {
         return Ok(());
     };
@@ -135,6 +158,10 @@ pub async fn cut(replica: &Replica, asked: Position, cut: Cut) -> Result<(), Set
                 true => tracing::warn!("{line}; those below {high_watermark} were committed"),
                 false => tracing::info!("{line}"),
             }
+        }
+        Cut::PastRemote(offset) => {
+            log.restart_with(offset, history).await?;
+            tracing::info!("{name}: starting at {offset}, since the records before it are remote");
         }
         Cut::RestartAt(offset) => {
             log.restart_at(offset).await?;

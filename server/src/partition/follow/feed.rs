@@ -28,6 +28,8 @@ pub struct Feed {
 pub struct Member {
     pub replica: Rc<Replica>,
     pub backoff: Backoff,
+    /// Set while its log is being cut, or readied for that.
+    pub is_cutting: Cell<bool>,
 }
 
 /// Pauses that double with each failure in a row.

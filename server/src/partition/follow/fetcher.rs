@@ -57,7 +57,11 @@ impl Partitions {
             feed.task.set(Some(tokio::task::spawn_local(fetcher.run()).abort_handle()));
             feed
         });
-        let member = Member { replica: replica.clone(), backoff: Backoff::default() };
+        let member = Member {
+            replica: replica.clone(),
+            backoff: Backoff::default(),
+            is_cutting: false.into(),
+        };
         feed.members.borrow_mut().insert(key, Rc::new(member));
         feed.changed.notify_one();
     }
@@ -151,7 +155,7 @@ impl Fetcher {
         }
         let mut wanted: BTreeMap<PartitionKey, Position> = BTreeMap::new();
         for (key, member) in self.feed.members.borrow().iter() {
-            let is_busy = member.replica.busy.try_lock().is_err();
+            let is_busy = member.is_cutting.get() || member.replica.busy.try_lock().is_err();
             match member.backoff.until(now).or(is_busy.then_some(now + BUSY_RECHECK)) {
                 Some(until) => wake = wake.min(until),
                 None if member.replica.log.check().is_err() => {}
@@ -193,7 +197,7 @@ impl Fetcher {
                     let applied =
                         async { copy::apply(&member.replica, asked, &answer, batches?).await };
                     match applied.await {
-                        Ok(Some(cut)) => self.start_cut(member, asked, cut),
+                        Ok(Some(cut)) => self.start_cut((key, member), asked, cut),
                         outcome => settle(&member, outcome.map(drop), self.max_backoff()),
                     }
                 });
@@ -206,15 +210,17 @@ impl Fetcher {
     }
 
     /// The other members do not wait for it.
-    fn start_cut(&self, member: Rc<Member>, asked: Position, cut: Cut) {
-        let max_backoff = self.max_backoff();
-        let mut cutting = Box::pin(async move {
-            settle(&member, copy::cut(&member.replica, asked, cut).await, max_backoff);
+    fn start_cut(&self, (key, member): (PartitionKey, Rc<Member>), asked: Position, cut: Cut) {
+        let (max_backoff, remote) = (self.max_backoff(), self.shard.remote.clone());
+        member.is_cutting.set(true);
+        tokio::task::spawn_local(async move {
+            settle(
+                &member,
+                copy::cut((key, &member.replica), &remote, asked, cut).await,
+                max_backoff,
+            );
+            member.is_cutting.set(false);
         });
-        // It must be busy before the next request is made.
-        if cutting.as_mut().now_or_never().is_none() {
-            tokio::task::spawn_local(cutting);
-        }
     }
 
     fn max_backoff(&self) -> Duration {

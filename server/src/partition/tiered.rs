@@ -1,0 +1,97 @@
+//! A partition across its two tiers. Where both have an offset, the local log answers.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use tailrace_engine::internal::{ReadPlan, ReadRequest, Reader, ShardLog, Source, Tiered};
+use tailrace_engine::{Error, Offset, TimedOffset};
+
+use super::catalog::{PartitionKey, Place};
+use super::host::Partitions;
+use crate::remote::RemoteRead;
+
+/// Whether only the remote store has this offset.
+pub fn is_remote(log: &ShardLog, offset: Offset) -> bool {
+    let bounds = log.bounds();
+    (bounds.earliest..bounds.start).contains(&offset)
+}
+
+impl Partitions {
+    /// The log, if this shard leads it in that epoch and it is in service.
+    pub fn led_log(&self, place: Place) -> Result<Rc<ShardLog>, ResponseError> {
+        let log = self.leader(place)?.log.clone();
+        log.check().map(|()| log).map_err(|error| self.refuse(&error))
+    }
+
+    /// Tells those of the logs that this shard owns what the remote store has of them.
+    pub(super) async fn set_tiered(self: Rc<Self>, changes: Arc<[(PartitionKey, Option<Tiered>)]>) {
+        for &(key, tiered) in changes.iter() {
+            self.replica(key).iter().for_each(|it| it.log.set_tiered(tiered));
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    /// A read that may take the disk or the remote store.
+    pub(super) async fn read_cold(
+        &self,
+        place: Place,
+        mut request: ReadRequest,
+        reader: Reader,
+    ) -> Result<ReadPlan, ResponseError> {
+        let log = self.led_log(place)?;
+        loop {
+            if is_remote(&log, request.offset) {
+                let local_start = log.bounds().start;
+                match self.remote.read(place.key, request.offset, request.max_bytes).await? {
+                    RemoteRead::Batches(batches, first_batch_bytes) => {
+                        let (source, bounds) = (Source::Remote(batches), log.bounds());
+                        return Ok(ReadPlan {
+                            source,
+                            first_batch_bytes,
+                            bounds,
+                            available_bytes: u64::MAX,
+                        });
+                    }
+                    RemoteRead::Past => request.offset = local_start,
+                }
+            }
+            match log.read_cold(request, reader).await {
+                // Its local copy went meanwhile.
+                Err(Error::OffsetOutOfRange { .. }) if is_remote(&log, request.offset) => {}
+                plan => return plan.map_err(|error| self.refuse(&error)),
+            }
+        }
+    }
+
+    /// The largest timestamp, if any record has one.
+    pub(super) async fn max_timestamp(&self, key: PartitionKey, log: &ShardLog) -> Option<i64> {
+        let (local, bounds) = (log.max_timestamp(), log.bounds());
+        match bounds.earliest < bounds.start {
+            true => local.max(self.remote.max_timestamp(key, bounds.start).await),
+            false => local,
+        }
+    }
+
+    /// The first record whose timestamp is at least `timestamp_ms`. It may be uncommitted.
+    pub(super) async fn find_time(
+        &self,
+        (key, log): (PartitionKey, &ShardLog),
+        timestamp_ms: i64,
+        reader: Reader,
+    ) -> Result<Option<TimedOffset>, ResponseError> {
+        loop {
+            let bounds = log.bounds();
+            if bounds.earliest < bounds.start
+                && let Some(found) = self.remote.find_time(key, timestamp_ms, bounds.start).await?
+            {
+                return Ok(Some(found));
+            }
+            let found = log.find_time(timestamp_ms, reader).await;
+            // A segment that has moved meanwhile was in neither search.
+            if log.tiered().is_none() || log.bounds().start == bounds.start {
+                return found.map_err(|error| self.refuse(&error));
+            }
+        }
+    }
+}

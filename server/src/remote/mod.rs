@@ -1,0 +1,23 @@
+//! The remote store, and reads of the segments in it. Uploads and deletions are `tier`'s.
+//!
+//! Its work runs on threads of its own at a low priority, so neither shards nor Raft wait for it.
+
+mod access;
+mod backend;
+mod cache;
+mod directory;
+mod error;
+mod reads;
+#[cfg(feature = "tiering")]
+mod s3;
+mod segment;
+mod service;
+mod store;
+mod throttle;
+
+pub use access::{Access, PART_BYTES};
+pub use backend::Part;
+pub use error::StoreError;
+pub use reads::RemoteRead;
+pub use service::Remote;
+pub use store::{Operation, Traffic};

@@ -1,0 +1,129 @@
+//! What shards ask of the remote store. Each failure is logged here, and is one that a client retries.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use tailrace_engine::internal::{Downloaded, History};
+use tailrace_engine::{Offset, TimedOffset};
+use tokio::task::JoinSet;
+
+use super::access::Access;
+use super::error::StoreError;
+use super::segment::{OpenSegment, download};
+use super::service::Remote;
+use crate::cluster::{PartitionKey, RemoteSegment};
+
+const UNAVAILABLE: ResponseError = ResponseError::KafkaStorageError;
+
+pub enum RemoteRead {
+    /// With the size of the first.
+    Batches(Downloaded, usize),
+    /// The store has nothing from that offset on.
+    Past,
+}
+
+impl Remote {
+    /// Runs `work` on the remote threads, for as long as the caller waits.
+    async fn on_segment<T: Send + 'static, F>(
+        &self,
+        (key, segment): (PartitionKey, RemoteSegment),
+        work: impl FnOnce(Arc<Access>, String) -> F,
+    ) -> Result<T, ResponseError>
+    where
+        F: Future<Output = Result<T, StoreError>> + Send + 'static,
+    {
+        let access = self.access.as_ref().ok_or(UNAVAILABLE)?;
+        let object =
+            self.object_key(key, segment.id).ok_or(ResponseError::UnknownTopicOrPartition)?;
+        let mut task = JoinSet::new();
+        task.spawn_on(work(access.clone(), object.clone()), &access.runtime);
+        let result = task.join_next().await.and_then(Result::ok).ok_or(UNAVAILABLE)?;
+        result.map_err(|why| {
+            // It may have expired under its reader.
+            if self.first_from(key, segment.start).is_some_and(|it| it.id == segment.id) {
+                access.complaints.log(format!("cannot read {object} from the remote store: {why}"));
+            }
+            UNAVAILABLE
+        })
+    }
+
+    fn first_from(&self, key: PartitionKey, offset: Offset) -> Option<RemoteSegment> {
+        self.ledger().shelf(key)?.from(offset).next().copied()
+    }
+
+    /// Whole batches from the one that reaches `offset`: up to `max_bytes`, but at least one.
+    pub async fn read(
+        &self,
+        key: PartitionKey,
+        mut offset: Offset,
+        max_bytes: usize,
+    ) -> Result<RemoteRead, ResponseError> {
+        let tiered = self.ledger().shelf(key).and_then(|it| it.tiered());
+        if tiered.is_none_or(|it| offset < it.start) {
+            return Err(ResponseError::OffsetOutOfRange);
+        }
+        while let Some(segment) = self.first_from(key, offset) {
+            let read = |access, object| async move {
+                OpenSegment::open(access, object, segment).await?.batches(offset, max_bytes).await
+            };
+            match self.on_segment((key, segment), read).await? {
+                Some((batches, first_bytes)) => {
+                    return Ok(RemoteRead::Batches(batches, first_bytes));
+                }
+                None => offset = segment.end,
+            }
+        }
+        Ok(RemoteRead::Past)
+    }
+
+    /// The largest timestamp of the segments that start before `end`.
+    pub async fn max_timestamp(&self, key: PartitionKey, end: Offset) -> Option<i64> {
+        let shelf = self.ledger().shelf(key)?.clone();
+        let scan = move || {
+            shelf.segments.iter().filter(|it| it.start < end).map(|it| it.max_timestamp).max()
+        };
+        self.control.spawn(async move { scan() }).await.ok()?.filter(|&it| it >= 0)
+    }
+
+    /// The first record before `end` whose timestamp is at least `timestamp_ms`.
+    pub async fn find_time(
+        &self,
+        key: PartitionKey,
+        timestamp_ms: i64,
+        end: Offset,
+    ) -> Result<Option<TimedOffset>, ResponseError> {
+        let Some(shelf) = self.ledger().shelf(key).cloned() else { return Ok(None) };
+        for &segment in shelf.segments.iter().take_while(|it| it.start < end) {
+            tokio::task::coop::consume_budget().await;
+            let find = |access, object| async move {
+                OpenSegment::open(access, object, segment).await?.find_time(timestamp_ms).await
+            };
+            if segment.max_timestamp >= timestamp_ms
+                && let Some(found) = self.on_segment((key, segment), find).await?
+            {
+                return Ok(Some(found).filter(|it| it.offset < end));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Where a replica can start whose leader has the records from `least` on: the first end of a
+    /// remote segment from there, and what the records before that left behind.
+    pub async fn restart_point(
+        &self,
+        key: PartitionKey,
+        least: Offset,
+    ) -> Result<(Offset, Option<History>), ResponseError> {
+        let cluster = self.cluster.clone();
+        let caught_up = self.control.spawn(async move { cluster.catch_up().await }).await;
+        caught_up.ok().and_then(Result::ok).ok_or(ResponseError::RequestTimedOut)?;
+        let ledger = self.ledger();
+        let usable =
+            ledger.shelf(key).and_then(|it| it.from(Offset(least.0 - 1)).find(|it| !it.is_cut));
+        let Some(&segment) = usable else { return Ok((least, None)) };
+        let load = |access: Arc<Access>, object: String| async move {
+            Ok(History::decode(&download(&access, &object, segment.layout().history).await?)?)
+        };
+        Ok((segment.end, Some(self.on_segment((key, segment), load).await?)))
+    }
+}

@@ -1,0 +1,91 @@
+//! [`Remote`]: the ledger and the store together, for any thread.
+
+use std::sync::Arc;
+
+use tailrace_engine::{LeaderEpoch, Offset};
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+
+use super::access::Access;
+use crate::cluster::{
+    AttemptId, Cluster, Image, Ledger, PartitionKey, Refusal, RemoteChange, Step,
+};
+use crate::config::Settings;
+
+/// A broker with no store has one too, since topics that were tiered before may still be.
+pub struct Remote {
+    pub access: Option<Arc<Access>>,
+    pub(super) cluster: Cluster,
+    /// Raft's connections must belong to its own threads.
+    pub(super) control: Handle,
+    ledgers: watch::Receiver<Arc<Ledger>>,
+    images: watch::Receiver<Arc<Image>>,
+}
+
+impl Remote {
+    /// Must be called on the control runtime, once the node has joined.
+    pub fn new(cluster: Cluster, access: Option<Arc<Access>>) -> Remote {
+        let (ledgers, images) = (cluster.ledgers(), cluster.images());
+        Remote { access, cluster, control: Handle::current(), ledgers, images }
+    }
+
+    pub fn ledger(&self) -> Arc<Ledger> {
+        self.ledgers.borrow().clone()
+    }
+
+    /// Whether the partition is still in this epoch, as far as this node knows.
+    pub fn is_current(&self, key: PartitionKey, epoch: LeaderEpoch) -> bool {
+        self.images.borrow().partition(key).is_some_and(|it| it.leader_epoch == epoch)
+    }
+
+    /// `None` if the topic has been deleted.
+    pub fn object_key(&self, key: PartitionKey, id: AttemptId) -> Option<String> {
+        let image = self.images.borrow();
+        Some(id.key(image.cluster_id(), &image.topic_by_id(key.topic)?.name, key))
+    }
+
+    pub fn set_throttles(&self, settings: &Settings) {
+        if let Some(access) = &self.access {
+            access.copy_throttle.set(settings.copy_throttle());
+            access.fetch_throttle.set(settings.fetch_throttle());
+        }
+    }
+
+    /// Commits changes in one entry. After an error, one may yet take effect.
+    pub async fn commit(&self, changes: Vec<RemoteChange>) -> Vec<Result<(), Refusal>> {
+        let cluster = self.cluster.clone();
+        self.control
+            .spawn(async move { cluster.change_remote(changes).await })
+            .await
+            .unwrap_or_default()
+    }
+
+    /// Commits one step of a partition's leader.
+    pub async fn step(
+        &self,
+        key: PartitionKey,
+        epoch: LeaderEpoch,
+        step: Step,
+    ) -> Result<(), Refusal> {
+        let stopped = || {
+            Refusal::new(
+                kafka_protocol::ResponseError::NotLeaderOrFollower,
+                "the broker is stopping",
+            )
+        };
+        self.commit(vec![RemoteChange::Led { key, epoch, step }]).await.pop().ok_or_else(stopped)?
+    }
+
+    /// Drops what is remote, or on its way there, before `start`.
+    pub async fn trim(
+        &self,
+        key: PartitionKey,
+        epoch: LeaderEpoch,
+        start: Offset,
+    ) -> Result<(), Refusal> {
+        match self.ledger().shelf(key).is_some_and(|it| it.reaches_below(start)) {
+            true => self.step(key, epoch, Step::Trim(start)).await,
+            false => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,279 @@
+//! Looks over the partitions that this broker leads, drops what is due to go, and starts uploads.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tailrace_engine::internal::{Backlog, ShardHandle, now_ms};
+use tailrace_engine::{LeaderEpoch, Offset};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::task::coop::consume_budget;
+use tokio::time::{Instant, sleep_until};
+
+use super::backoff::Backoff;
+use super::collect::collect;
+use super::rules::{self, Retention};
+use super::upload::{Setback, Upload};
+use crate::cluster::{Ledger, PartitionKey, RemoteChange, Shelf, Step};
+use crate::partition::{Catalog, Partitions, Place, TopicEntry};
+use crate::remote::{Access, Remote};
+
+/// The time between looks grows with what a look costs.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+const LOOK_EVERY_PER_PARTITION: Duration = Duration::from_micros(500);
+
+/// Bounds the size of a log entry.
+const CHANGES_PER_COMMIT: usize = 1024;
+
+/// How far uploads are behind, by tiered topic, as of the last look.
+pub type Lags = BTreeMap<String, TopicLag>;
+
+#[derive(Clone, Copy, Default)]
+pub struct TopicLag {
+    pub segments: usize,
+    pub size_bytes: u64,
+    /// When the oldest segment that waits was last written.
+    pub since_ms: Option<i64>,
+    pub remote_bytes: u64,
+}
+
+/// One partition, as its shard saw it.
+struct Seen {
+    topic: Arc<TopicEntry>,
+    place: Place,
+    backlog: Backlog,
+    cut: Option<Step>,
+}
+
+pub struct Keeper {
+    remote: Arc<Remote>,
+    access: Arc<Access>,
+    shards: ShardHandle<Partitions>,
+    catalogs: watch::Receiver<Catalog>,
+    lags: watch::Sender<Lags>,
+    /// Partitions take turns, a segment each.
+    queue: VecDeque<(Place, Arc<TopicEntry>)>,
+    uploads: JoinSet<(Place, Arc<TopicEntry>, Result<bool, Setback>)>,
+    uploading: HashSet<PartitionKey>,
+    /// The partitions whose last upload failed, or under `None` the store, and when to try again.
+    pauses: HashMap<Option<PartitionKey>, (Backoff, Instant)>,
+}
+
+impl Keeper {
+    /// It runs on the remote threads until the set is dropped. With no store it does nothing.
+    pub fn start(
+        remote: Arc<Remote>,
+        shards: ShardHandle<Partitions>,
+        catalogs: watch::Receiver<Catalog>,
+    ) -> (JoinSet<()>, watch::Receiver<Lags>) {
+        let (mut tasks, (lags, shown)) = (JoinSet::new(), watch::channel(Lags::new()));
+        if let Some(access) = remote.access.clone() {
+            let runtime = access.runtime.clone();
+            tasks.spawn_on(collect(remote.clone(), access.clone(), catalogs.clone()), &runtime);
+            let (queue, uploads, uploading, pauses) = Default::default();
+            let keeper = Keeper {
+                remote,
+                access,
+                shards,
+                catalogs,
+                lags,
+                queue,
+                uploads,
+                uploading,
+                pauses,
+            };
+            tasks.spawn_on(keeper.run(), &runtime);
+        }
+        (tasks, shown)
+    }
+
+    async fn run(mut self) {
+        let mut due = Instant::now();
+        loop {
+            self.start_uploads();
+            tokio::select! {
+                () = sleep_until(due) => {
+                    let rest = LOOK_EVERY + LOOK_EVERY_PER_PARTITION * self.look().await as u32;
+                    due = Instant::now() + rest.min(self.access.config.task_interval);
+                }
+                Some(Ok((place, topic, outcome))) = self.uploads.join_next() => self.settle(place, topic, outcome),
+            }
+        }
+    }
+
+    /// Returns how many partitions it saw.
+    async fn look(&mut self) -> usize {
+        let (catalog, ledger) = (self.catalogs.borrow().clone(), self.remote.ledger());
+        let seen = self.survey(&catalog, &ledger).await;
+        let (mut lags, mut changes) = (Lags::new(), Vec::new());
+        for Seen { topic, place, backlog, cut } in &seen {
+            let shelf = ledger.shelf(place.key);
+            changes.extend(
+                shelf
+                    .and_then(|it| self.change_for(topic, *place, it, backlog, cut))
+                    .map(|it| (*place, it)),
+            );
+            let lag = lags.entry(topic.meta.name.clone()).or_default();
+            lag.remote_bytes += shelf.map_or(0, |it| it.size_bytes);
+            if topic.log.awaits_upload {
+                lag.segments += backlog.segments;
+                lag.size_bytes += backlog.size_bytes;
+                lag.since_ms = lag.since_ms.into_iter().chain(backlog.since_ms).min();
+            }
+        }
+        self.lags.send_replace(lags);
+        for changes in changes.chunks(CHANGES_PER_COMMIT) {
+            self.commit(changes, &catalog).await;
+        }
+
+        let due = seen.iter().filter(|it| it.topic.log.awaits_upload && it.backlog.segments > 0);
+        let turns: HashMap<_, _> =
+            self.queue.iter().zip(0..).map(|(it, turn)| (it.0.key, turn)).collect();
+        let mut queue = Vec::from_iter(due.map(|it| (it.place, it.topic.clone())));
+        let waiting: HashSet<_> = queue.iter().map(|it| it.0.key).collect();
+        self.pauses.retain(|key, _| key.is_none_or(|key| waiting.contains(&key)));
+        queue.retain(|it| !self.uploading.contains(&it.0.key) && !self.is_paused(Some(it.0.key)));
+        queue.sort_by_key(|it| turns.get(&it.0.key).copied().unwrap_or(usize::MAX));
+        self.queue = queue.into();
+        seen.len()
+    }
+
+    async fn survey(&self, catalog: &Catalog, ledger: &Arc<Ledger>) -> Vec<Seen> {
+        let mut shares = vec![Vec::new(); self.shards.shard_count()];
+        for topic in catalog.entries() {
+            let first = PartitionKey { topic: topic.meta.id, index: 0 };
+            let has_shelves =
+                ledger.shelves().get_next(&first).is_some_and(|it| it.0.topic == first.topic);
+            if topic.tiering.is_some() || has_shelves {
+                topic.places().for_each(|place| shares[place.shard].push((place, topic.clone())));
+            }
+        }
+        let asked =
+            shares.into_iter().enumerate().filter(|it| !it.1.is_empty()).map(|(shard, share)| {
+                let ledger = ledger.clone();
+                self.shards.run(shard, move |shard| survey(shard, share, ledger))
+            });
+        join_all(asked).await.into_iter().flatten().flatten().collect()
+    }
+
+    fn change_for(
+        &self,
+        topic: &TopicEntry,
+        place: Place,
+        shelf: &Shelf,
+        backlog: &Backlog,
+        cut: &Option<Step>,
+    ) -> Option<RemoteChange> {
+        let Place { key, epoch, .. } = place;
+        let step = match (&topic.tiering, &shelf.attempt) {
+            (None, _) => Step::Trim(Offset(i64::MAX)),
+            _ if cut.is_some() => cut.clone()?,
+            // Its leader has gone, or could not commit how it ended.
+            (_, Some(attempt)) if attempt.epoch <= epoch && !self.uploading.contains(&key) => {
+                return Some(RemoteChange::Abort(key, attempt.id));
+            }
+            (Some(tiering), _) => {
+                let limits = Retention { ms: tiering.retention_ms, bytes: tiering.retention_bytes };
+                Step::Trim(rules::expired_before(shelf, limits, backlog.later_bytes, now_ms())?)
+            }
+        };
+        Some(RemoteChange::Led { key, epoch, step })
+    }
+
+    /// What has expired goes from the log too, or it would be uploaded again.
+    async fn commit(&self, changes: &[(Place, RemoteChange)], catalog: &Catalog) {
+        let results = self.remote.commit(changes.iter().map(|it| it.1.clone()).collect()).await;
+        let made = changes.iter().zip(results).filter(|it| it.1.is_ok()).map(|it| it.0);
+        let deletions = made.map(async |&(place, ref change)| match *change {
+            RemoteChange::Led { step: Step::Trim(start), .. } if start != Offset(i64::MAX) => {
+                // The keeper does not wait for a disk.
+                let _ = self.shards.submit(place.shard, move |shard| drop_before(shard, place, start)).await;
+            }
+            RemoteChange::Led { step: Step::Cut { end, .. }, .. } => {
+                let topic = catalog.image.topic_by_id(place.key.topic).map_or("", |it| &it.name);
+                tracing::warn!(
+                    "{topic}-{}: dropped the remote records from offset {end}, which its leader lacks",
+                    place.key.index
+                );
+            }
+            _ => {}
+        });
+        join_all(deletions).await;
+    }
+
+    fn is_paused(&self, key: Option<PartitionKey>) -> bool {
+        self.pauses.get(&key).is_some_and(|it| it.1 > Instant::now())
+    }
+
+    fn start_uploads(&mut self) {
+        // While the store fails, one at a time finds out when it is back.
+        let most = if self.pauses.contains_key(&None) { 1 } else { self.access.part_count };
+        while self.uploads.len() < most
+            && !self.is_paused(None)
+            && let Some((place, topic)) = self.queue.pop_front()
+        {
+            let (remote, access, shards) =
+                (self.remote.clone(), self.access.clone(), self.shards.clone());
+            self.uploading.insert(place.key);
+            self.uploads.spawn(async move {
+                (place, topic, Upload { remote, access, shards, place }.run().await)
+            });
+        }
+    }
+
+    fn settle(&mut self, place: Place, topic: Arc<TopicEntry>, outcome: Result<bool, Setback>) {
+        self.uploading.remove(&place.key);
+        match outcome {
+            Ok(true) => {
+                self.pauses.remove(&None);
+                self.pauses.remove(&Some(place.key));
+                self.queue.push_back((place, topic));
+            }
+            Ok(false) | Err(Setback::Overtaken) => {}
+            Err(setback) => {
+                let line =
+                    format!("cannot upload {}-{}: {setback}", topic.meta.name, place.key.index);
+                self.access.complaints.log(line);
+                let key = matches!(setback, Setback::Log(_)).then_some(place.key);
+                let (backoff, until) =
+                    self.pauses.entry(key).or_insert((Backoff::default(), Instant::now()));
+                *until = Instant::now() + backoff.fail(&self.access.config);
+            }
+        }
+    }
+}
+
+async fn survey(
+    shard: Rc<Partitions>,
+    share: Vec<(Place, Arc<TopicEntry>)>,
+    ledger: Arc<Ledger>,
+) -> Vec<Seen> {
+    let mut seen = Vec::with_capacity(share.len());
+    for (place, topic) in share {
+        consume_budget().await;
+        let Ok(log) = shard.led_log(place) else { continue };
+        let shelf = ledger.shelf(place.key);
+        let agrees =
+            |end, last_epoch: Option<i32>| log.agrees_with(end, last_epoch.map(LeaderEpoch));
+        let cut = shelf.and_then(|it| rules::parting(it, log.bounds().start, agrees));
+        let cut = cut.map(|end| Step::Cut {
+            end,
+            last_epoch: log.epoch_at(Offset(end.0 - 1)).map(|it| it.0),
+        });
+        let backlog = log.backlog(shelf.and_then(Shelf::end).unwrap_or(Offset(0)));
+        seen.push(Seen { topic, place, backlog, cut });
+    }
+    seen
+}
+
+async fn drop_before(shard: Rc<Partitions>, place: Place, start: Offset) {
+    let Ok(log) = shard.led_log(place) else { return };
+    if start > log.bounds().start
+        && let Err(error) = log.delete_before(start.min(log.bounds().high_watermark)).await
+    {
+        tracing::debug!("{error}");
+    }
+}
