@@ -37,6 +37,7 @@ mod request_metrics;
 mod sasl;
 mod start_up;
 mod storage;
+mod tiering;
 mod tls;
 mod topics;
 mod waiting;

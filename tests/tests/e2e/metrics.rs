@@ -68,14 +68,18 @@ pub fn evict(partition_dir: &Path, before: i64) {
 
 #[test]
 fn manual_lists_what_is_served() {
-    // Some series exist only where there is a follower.
-    let settings = [LISTENER, ("offsets.topic.replication.factor", "1")];
+    // Some series exist only where there is a follower, or a remote store.
+    let store = crate::tiering::Store::new();
+    let mut settings = store.settings();
+    settings.push(("offsets.topic.replication.factor", "1"));
     let mut cluster = TestCluster::start(Backend::Epoll, 1, 2, &settings);
-    let topic = cluster.create_topic(&[1, 2], &[]);
+    let topic = cluster.create_topic(&[1, 2], &[("remote.storage.enable", "true")]);
     cluster.stop(2);
     commit(&mut cluster.client(1), "readers", &topic, &[(0, 0)]);
     let metrics = eventually("the scrape is complete", || {
-        Some(cluster.metrics(1)).filter(|it| it.sum("tailrace_scrape_complete", &[]) == 1.0)
+        Some(cluster.metrics(1))
+            .filter(|it| it.sum("tailrace_scrape_complete", &[]) == 1.0)
+            .filter(|it| it.find("tailrace_topic_remote_bytes", &[]).is_some())
     });
     let describe = |(family, kind): (&String, &String)| {
         let name = if kind == "counter" { format!("{family}_total") } else { family.clone() };

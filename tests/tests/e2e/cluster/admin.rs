@@ -33,7 +33,7 @@ fn replicas(client: &mut Client, topic: &Topic) -> Vec<i32> {
     ids(&client.describe(&topic.name).unwrap().partitions[0].replica_nodes)
 }
 
-fn reassign(
+pub fn reassign(
     client: &mut Client,
     topic: &Topic,
     target: Option<&[i32]>,

@@ -1,6 +1,6 @@
 //! Several brokers. The rules are tested on virtual time in the server, and kills in `tests/interop`.
 
-mod admin;
+pub mod admin;
 mod failover;
 mod followers;
 mod metrics;

@@ -40,6 +40,11 @@ fn set(client: &mut Client, kind: i8, name: &str, key: &str, value: &str) {
     assert_eq!(response.responses[0].error_code, 0, "{response:?}");
 }
 
+#[track_caller]
+pub fn set_on_topic(client: &mut Client, topic: &Topic, key: &str, value: &str) {
+    set(client, TOPIC, &topic.name, key, value);
+}
+
 fn start_offset(client: &mut Client, topic: &Topic) -> i64 {
     client.list_offset(topic, 0, EARLIEST).unwrap().offset
 }
