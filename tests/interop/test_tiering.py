@@ -125,6 +125,7 @@ def test_first_remote_fetch_takes_few_requests_and_not_the_whole_object(
     records = bulk("cold", 17 * MIB // RECORD_BYTES, RECORD_BYTES)
     write(broker.bootstrap, "cold", records)
     middle = wait_until_tiered(broker.bootstrap, broker.data_dir, "cold") // 2
+    assert len(store.keys("cold")) == 1
     broker.restart(crash=False)
 
     store.proxy.requests.clear()

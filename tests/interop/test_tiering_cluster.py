@@ -188,8 +188,14 @@ def test_losing_the_leader_leaves_one_value_for_each_offset_and_no_orphan(
     [key] = hold.request.keys
 
     leader = topic.wait_until_in_sync()
-    open_segments = {local_segments(node.data_dir, name)[-1] for node in cluster.nodes}
-    assert len(open_segments) > 1, "the replicas must roll at different offsets"
+    segments = [local_segments(node.data_dir, name) for node in cluster.nodes]
+    assert len({it[-1] for it in segments}) > 1, f"the replicas roll alike: {segments}"
+    # What collection must remove is there, and the checks can see it.
+    is_complete = step.call is Call.COMPLETE and step.after
+    is_begun = step.call is not Call.CREATE or step.after
+    assert (key in store.keys(name)) == is_complete
+    assert (key in store.incomplete_uploads()) == (is_begun and not is_complete)
+
     depose(topic, leader, hold, key)
     topic.wait_until_in_sync()
     topic.write(3 * MIB // 2)

@@ -19,8 +19,8 @@ from support.store_proxy import StoreProxy
 
 MIB = 1 << 20
 RECORD_BYTES = 1 << 15
-# A topic that keeps only its open segment on the disk.
-EAGER: dict[str, object] = {"remote.storage.enable": "true", "local.retention.bytes": 0}
+# A topic that keeps only its open segment on the disk. With 0, retention would roll that too.
+EAGER: dict[str, object] = {"remote.storage.enable": "true", "local.retention.bytes": 1}
 
 T = TypeVar("T")
 
