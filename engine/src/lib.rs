@@ -61,18 +61,19 @@ pub use types::{LeaderEpoch, Offset};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::batch::{
-        BatchRules, Decompressor, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, ValidBatch,
+        BatchRules, Check, Decompressor, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, Marker, ValidBatch,
     };
     pub use crate::counters::{Counter, Counters};
     pub use crate::device::{Class, Device, DeviceLoad, Gate, Reader};
-    pub use crate::histogram::{FineHistogram, Histogram};
+    pub use crate::error::Untimely;
+pub use crate::histogram::{FineHistogram, Histogram};
     pub use crate::io::{
         Devices, Disk, Faults, FaultyDisk, File, FileRange, Io, Lane, OpenMode, Pool, Socket,
         Space, allow_huge_pages, choose_cores, host_name, listen, lower_thread_priority,
         open_file_limit, raise_open_file_limit,
     };
     pub use crate::log::{
-        Appending, Backlog, Commit, Epochs, Export, LogContext, Scanner, ShardLog, Upkeep,
+        Appending, Backlog, Commit, Epochs, Export, LogContext, ProducerState, Scanner, ShardLog, Upkeep,
         Verified, Watcher, verify,
     };
     pub use crate::memory::{Budget, Charge, MemoryPool, charged};
@@ -83,5 +84,5 @@ pub mod internal {
     pub use crate::tier::{
         CHUNK_BYTES, Chunk, ChunkIndex, Downloaded, Flaw, History, Layout, Object, Section, Tiered,
     };
-    pub use crate::types::now_ms;
+    pub use crate::types::{Abort, now_ms};
 }

@@ -34,6 +34,7 @@ mod data_dir;
 mod group;
 #[cfg(feature = "http")]
 mod http;
+mod journal;
 mod net;
 mod observe;
 mod partition;
@@ -44,6 +45,7 @@ mod simulation;
 mod status;
 mod tier;
 mod tls;
+mod txn;
 mod wire;
 
 pub use broker::{Broker, BrokerBuilder, Error};

@@ -40,7 +40,10 @@ impl BatchBuilder {
         self
     }
 
-    pub(crate) fn transactional(mut self, control: bool) -> BatchBuilder {
+    /// Only a broker can end a transaction.
+#[doc(hidden)]
+#[must_use]
+pub fn transactional(mut self, control: bool) -> BatchBuilder {
         self.control = Some(control);
         self
     }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::codec::{Compression, Decompressor};
 use super::header::{BatchHeader, HEADER_BYTES};
-use super::{builder::BatchBuilder, error::BatchError, records::RecordIter, view::Batch};
+use super::{ error::BatchError, records::RecordIter, view::Batch};
 use crate::memory::{Charge, charged};
 use crate::types::Offset;
 
@@ -76,7 +76,7 @@ impl BatchRules {
         if header != sent {
             header.seal(&body)?;
         }
-        Ok(ValidBatch { header, body })
+        Ok(ValidBatch { header, body, check: Check::Sequence })
     }
 
     fn check_size(&self, size_bytes: usize) -> Result<(), BatchError> {
@@ -136,12 +136,34 @@ impl BatchRules {
     }
 }
 
+/// What a leader asks of a batch that has a producer id, at the moment that it gets its offsets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+/// That its epoch is not stale, and its sequence number is next.
+Sequence,
+/// That too, and that the transaction in which it was found to belong has not ended since.
+Transaction {
+/// Where the log ended before that was found.
+since: Offset,
+/// Whether each transaction has an epoch of its own, and so counts from sequence 0.
+has_own_epoch: bool,
+},
+/// That a marker is not stale. One that raises the epoch cannot end a transaction of the new epoch.
+Marker {
+/// See the variant.
+raises_epoch: bool,
+},
+/// Nothing: the log's only writer keeps these rules itself.
+None,
+}
+
 /// A batch that is fit to store. The header is apart from the records, so that the log can give it
 /// an offset without copying them.
 #[derive(Clone, Debug)]
 pub struct ValidBatch {
     pub(crate) header: BatchHeader,
     pub(crate) body: Bytes,
+pub(crate) check: Check,
 }
 
 impl ValidBatch {
@@ -165,22 +187,11 @@ impl ValidBatch {
         if header.last_offset_delta() < 0 {
             return Err(BatchError::Invalid("the batch ends before it starts"));
         }
-        Ok(ValidBatch { header, body: bytes.split_to(header.size_bytes()).slice(HEADER_BYTES..) })
+        let body = bytes.split_to(header.size_bytes()).slice(HEADER_BYTES..);
+Ok(ValidBatch { header, body, check: Check::Sequence })
     }
 
-    /// The control batch that commits or aborts a producer's open transaction.
-    pub fn end_of_transaction(
-        producer_id: i64,
-        producer_epoch: i16,
-        coordinator_epoch: i32,
-        commit: bool,
-        now_ms: i64,
-    ) -> Result<ValidBatch, BatchError> {
-        let mut builder =
-            BatchBuilder::new().producer(producer_id, producer_epoch, -1).transactional(true);
-        // Key and value each start with a two-byte version, which is 0.
-        let value = [&[0, 0][..], &coordinator_epoch.to_be_bytes()].concat();
-        builder.push(now_ms, Some(&[0, 0, 0, commit.into()]), Some(&value));
-        ValidBatch::take_replicated(&mut builder.build()?)
-    }
+    /// Has a leader's log judge it by `check`.
+#[must_use]
+pub fn checked_as(self, check: Check) -> ValidBatch { ValidBatch { check, ..self } }
 }

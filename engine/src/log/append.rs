@@ -16,7 +16,7 @@ use super::names::Kind;
 use super::producers::{Producer, Written};
 use super::segment::{MAX_SEGMENT_BYTES, Segment};
 use super::state::{Appended, Queued, ShardLog, State};
-use crate::batch::{BatchHeader, ValidBatch};
+use crate::batch::{BatchHeader, Check, Marker, ValidBatch};
 use crate::error::{Error, Result};
 use crate::io::{Gather, Lane};
 use crate::types::{LeaderEpoch, Mark, Offset, millis};
@@ -42,6 +42,8 @@ struct Group {
     end: Mark,
     bytes: Gather,
     headers: Vec<BatchHeader>,
+/// One for each control batch among them.
+markers: Vec<Option<Marker>>,
     /// The producers in this group, as they will be after it.
     producers: Vec<(i64, Producer)>,
     /// Duplicates are here too, and share the fate of the write.
@@ -200,7 +202,7 @@ impl ShardLog {
             end: state.end,
             bytes: Gather::default(),
             headers: Vec::with_capacity(count),
-            producers: Vec::new(),
+            markers: Vec::new(), producers: Vec::new(),
             outcomes: Vec::with_capacity(count),
             has_gap: false,
         };
@@ -216,7 +218,7 @@ impl ShardLog {
                 break;
             }
             let Some(Queued { batch, epoch, outcome }) = queue.pop_front() else { break };
-            match group.add(&state, header, batch.body, epoch.is_some()) {
+            match group.add(&state, header, batch.body, epoch.map_or(Check::None, |_| batch.check)) {
                 Ok(appended) => group.outcomes.push((outcome, appended)),
                 Err(refusal) => _ = outcome.send(Err(refusal)),
             }
@@ -270,9 +272,11 @@ impl ShardLog {
                 active.opened_ms = now_ms;
             }
             active.written_ms = now_ms;
-            for header in &group.headers {
+            let mut markers = group.markers.iter();
+for header in &group.headers {
                 state.active_mut().add(header, interval_bytes);
-                state.producers.apply(header, now_ms);
+                let marker = header.is_control().then(|| *markers.next()?).flatten();
+if let Some(abort) = state.producers.apply(header, marker, now_ms) { state.active_mut().aborts.add(abort); }
                 state.epochs.assign(header.leader_epoch(), header.base_offset());
             }
             state.end = group.end;
@@ -300,7 +304,7 @@ impl Group {
         state: &State,
         header: BatchHeader,
         body: Bytes,
-        is_leader: bool,
+        check: Check,
     ) -> Result<Appended> {
         let (base_offset, last_offset) = (header.base_offset(), header.last_offset());
         if base_offset < self.end.offset
@@ -309,9 +313,8 @@ impl Group {
         {
             return Err(state.out_of_range(base_offset));
         }
-        if is_leader
-            && header.producer_id() >= 0
-            && let Some(original) = self.check_producer(state, &header)?
+        let marker = Marker::of(&header, &body);
+if check != Check::None && header.producer_id() >= 0 && let Some(original) = self.check_producer(state, &header, check, marker)?
         {
             let Written { last_offset, offset_delta, timestamp_ms, .. } = original;
             let base_offset = Offset(last_offset.0.saturating_sub(offset_delta.into()));
@@ -326,6 +329,7 @@ impl Group {
         self.bytes.buffer().extend_from_slice(header.as_bytes());
         self.bytes.push(body);
         self.headers.push(header);
+self.markers.extend(header.is_control().then_some(marker));
         self.end.position += header.size_bytes() as u64;
         self.end.offset = last_offset.next();
         Ok(Appended {
@@ -336,14 +340,14 @@ impl Group {
         })
     }
 
-    fn check_producer(&mut self, state: &State, header: &BatchHeader) -> Result<Option<Written>> {
+    fn check_producer(&mut self, state: &State, header: &BatchHeader, check: Check, marker: Option<Marker>) -> Result<Option<Written>> {
         let id = header.producer_id();
         let staged = self.producers.iter().position(|&(staged, _)| staged == id);
         let mut producer =
-            staged.map_or_else(|| state.producers.state_for(header), |at| self.producers[at].1);
-        let original = producer.check(header)?;
+            staged.map_or_else(|| state.producers.state_for(header, check), |at| self.producers[at].1);
+        let original = producer.check(header, check, marker)?;
         if original.is_none() {
-            producer.apply(header);
+            producer.apply(header, marker);
             match staged {
                 Some(at) => self.producers[at].1 = producer,
                 None => self.producers.push((id, producer)),

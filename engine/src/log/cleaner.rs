@@ -1,20 +1,22 @@
 //! The work of one compaction pass, on a thread that may block: find each key's latest offset, then
 //! copy segments without the records that it supersedes. It holds the key map and one batch.
+//!
+//! An aborted transaction's records all go. A marker goes like a tombstone, once its transaction has no batch left.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::index::Which;
+use super::aborts::Entry;
 use super::names::Kind;
 use super::{scan::Scanner, segment::Segment, swap};
 use crate::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES, Record};
 use crate::device::Reader;
 use crate::error::{Error, Result};
 use crate::io::{Disk, File, OpenMode};
-use crate::types::Offset;
+use crate::types::{Abort, Offset};
 
 /// A slot of the key map: a 128-bit hash, an offset and a control byte.
 const SLOT_BYTES: usize = 25;
@@ -34,6 +36,10 @@ pub struct Pass {
     /// The last offset of each remembered producer. Its batch is kept, for the sequence number.
     pub producer_ends: HashSet<Offset>,
     pub keys: KeyMap,
+/// Where each aborted transaction begins, by its producer and the offset of its marker.
+pub aborts: BTreeMap<(i64, Offset), Offset>,
+/// The producers with a batch that has been kept since their last marker.
+pub unfinished: Mutex<HashSet<i64>>,
 }
 
 /// The latest offset of each key in a range of the log.
@@ -65,7 +71,14 @@ impl Pass {
         if self.cancelled.load(Ordering::Relaxed) { Err(Error::Closed) } else { Ok(()) }
     }
 
-    fn each_batch(
+    /// The aborted transaction that a batch or a marker belongs to.
+fn abort_of(&self, header: &BatchHeader) -> Option<Abort> {
+let (producer_id, offset) = (header.producer_id(), header.base_offset());
+let (&(id, last), &first) = self.aborts.range((producer_id, offset)..).next()?;
+(header.is_transactional() && id == producer_id && first <= offset).then_some(Abort { producer_id, first, last })
+}
+
+fn each_batch(
         &self,
         disk: &Disk,
         inputs: &[Input],
@@ -98,8 +111,7 @@ impl Pass {
         let mut keys = KeyMap { end: to, ..KeyMap::default() };
         keys.latest.reserve(max_keys.min(to.0.abs_diff(from.0) as usize));
         self.each_batch(disk, inputs, |scanner, header| {
-            // A transaction's records may have been aborted, so they supersede nothing.
-            if header.last_offset() < from || header.is_transactional() {
+            if header.last_offset() < from || header.is_control() || self.abort_of(&header).is_some() {
                 return Ok(true);
             }
             scanner.with_verified(|batch| {
@@ -137,13 +149,21 @@ impl Pass {
         };
         let (mut has_changed, mut next_horizon_ms) = (inputs.len() > 1, None);
         let mut remaining_bytes: u64 = inputs.iter().map(|input| input.1).sum();
-        self.each_batch(disk, inputs, |scanner, header| {
+        let mut unfinished = self.unfinished.lock().unwrap_or_else(PoisonError::into_inner);
+let mut stables = Stables::new(self);
+self.each_batch(disk, inputs, |scanner, header| {
             remaining_bytes -= header.size_bytes() as u64;
             let must_stay = is_last && remaining_bytes == 0
                 || self.producer_ends.contains(&header.last_offset());
             scanner.with_verified(|batch| {
-                let Filtered { rewritten, kept, horizon_ms } = self.filter(batch)?;
-                let is_dropped = kept == 0 && !must_stay;
+                let is_needed = header.is_control() && unfinished.remove(&header.producer_id());
+let Filtered { rewritten, kept, horizon_ms } = self.filter(batch, is_needed)?;
+let is_dropped = kept == 0 && !must_stay;
+if !header.is_control() {
+unfinished.extend((header.is_transactional() && !is_dropped).then_some(header.producer_id()));
+} else if let Some(abort) = self.abort_of(&header).filter(|it| kept > 0 && it.last == header.base_offset()) {
+draft.segment.aborts.add(Entry { abort, stable: stables.at(abort.last) });
+}
                 has_changed |= is_dropped || rewritten.is_some();
                 next_horizon_ms = next_horizon_ms.into_iter().chain(horizon_ms).min();
                 match &rewritten {
@@ -167,42 +187,58 @@ impl Pass {
         Ok(Cleaned { segment: Some(draft.finish()?), next_horizon_ms })
     }
 
-    fn filter(&self, batch: Batch<'_>) -> Result<Filtered, BatchError> {
-        let header = batch.header();
-        if header.is_control() || header.base_offset() >= self.keys.end {
-            return Ok(Filtered {
-                rewritten: None,
-                kept: header.record_count().max(1),
-                horizon_ms: None,
-            });
-        }
+    /// `is_needed` says of a marker that its transaction still has a batch.
+fn filter(&self, batch: Batch<'_>, is_needed: bool) -> Result<Filtered, BatchError> {
+let header = batch.header();
+if is_needed || header.base_offset() >= self.keys.end {
+return Ok(Filtered { rewritten: None, kept: header.record_count().max(1), horizon_ms: None });
+}
+let (is_marker, is_aborted) = (header.is_control(), self.abort_of(header).is_some());
         let is_past_horizon =
             header.delete_horizon().is_some_and(|horizon_ms| horizon_ms <= self.now_ms);
         let keep = |record: &Record<'_>| {
             let is_latest = |key| {
                 self.keys.latest.get(&self.keys.hash(key)).is_none_or(|&it| it <= record.offset)
             };
-            record.offset >= self.keys.end
-                || record.key.is_some_and(is_latest) && (record.value.is_some() || !is_past_horizon)
+            if is_marker { return !is_past_horizon; }
+record.offset >= self.keys.end || !is_aborted && record.key.is_some_and(is_latest) && (record.value.is_some() || !is_past_horizon)
         };
         let records = batch.records()?;
         let (mut kept, mut has_tombstone) = (0, false);
         for record in records.iter() {
             let record = record?;
             if keep(&record) {
-                (kept, has_tombstone) = (kept + 1, has_tombstone || record.value.is_none());
+                (kept, has_tombstone) = (kept + 1, has_tombstone || is_marker || record.value.is_none());
             }
         }
         // Its clock starts only when the values before a tombstone are gone, which takes the whole
         // batch being in the map.
-        let is_mapped = header.last_offset() < self.keys.end && !header.is_transactional();
-        let stamp = (has_tombstone && is_mapped && header.delete_horizon().is_none())
+        let is_mapped = header.last_offset() < self.keys.end ; let stamp = (has_tombstone && is_mapped && header.delete_horizon().is_none())
             .then_some(self.horizon_ms);
         let rewritten = (kept != header.record_count() || stamp.is_some())
             .then(|| records.rewrite(keep, stamp));
         let horizon_ms = stamp.or(header.delete_horizon()).filter(|_| has_tombstone);
         Ok(Filtered { rewritten: rewritten.transpose()?, kept, horizon_ms })
     }
+}
+
+/// For each marker in turn, the offset below which every aborted transaction has ended.
+struct Stables {
+/// The first offset and marker of each, the earliest last.
+open: Vec<(Offset, Offset)>,
+}
+
+impl Stables {
+fn new(pass: &Pass) -> Stables {
+let mut open = Vec::from_iter(pass.aborts.iter().map(|(&(_, last), &first)| (first, last)));
+open.sort_unstable_by(|a, b| b.cmp(a));
+Stables { open }
+}
+
+fn at(&mut self, marker: Offset) -> Offset {
+while self.open.pop_if(|it| it.1 <= marker).is_some() {}
+self.open.last().map_or(marker.next(), |it| it.0.min(marker.next()))
+}
 }
 
 struct Filtered {
@@ -264,15 +300,8 @@ impl Draft<'_> {
     fn finish(mut self) -> Result<Segment> {
         let (disk, dir) = (self.disk, &self.pass.dir);
         self.write()?.sync()?;
-        self.segment.indexes.close_time_index();
-        for which in Which::BOTH {
-            let file = disk
-                .open(&swap::draft_path(dir, self.segment.base, which.kind()), OpenMode::Replace)?;
-            let entries = &self.segment.indexes.entries(which).pending;
-            file.write_all_at(entries, 0)?;
-            file.sync()?;
-            self.segment.indexes.note_stored(which, entries.len());
-        }
+        let base = self.segment.base;
+self.segment.store_indexes(disk, |kind| swap::draft_path(dir, base, kind))?;
         Ok(self.segment)
     }
 }

@@ -7,10 +7,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::cleaner::{Cleaned, Input, Pass};
+use super::cold::Patience;
 use super::config::{CompactionConfig, LogConfig};
 use super::segment::{MAX_SEGMENT_BYTES, Segment};
 use super::state::{ShardLog, State};
 use super::swap;
+use crate::device::Reader;
 use crate::error::{Error, Result};
 use crate::io::{Disk, Lane};
 use crate::types::{Offset, millis};
@@ -71,7 +73,10 @@ impl ShardLog {
         let _compacting = self.compacting.lock().await;
         self.check()?;
         let Some((mut pass, dirty, runs)) = self.plan_pass() else { return Ok(()) };
-        let inputs: Vec<Input> = runs
+        let (covered, patience) = (runs[0].offsets.start..dirty.end, Patience::Waits(Reader::BACKGROUND));
+let aborts = self.stable(covered.start, || self.aborts_in(covered.clone(), patience)).await?;
+pass.aborts = aborts.into_iter().map(|it| ((it.producer_id, it.last), it.first)).collect();
+let inputs: Vec<Input> = runs
             .iter()
             .filter(|run| run.offsets.end > dirty.start)
             .flat_map(|run| run.inputs.clone())
@@ -123,7 +128,7 @@ impl ShardLog {
             index_interval_bytes: config.index_interval_bytes,
             uses_reserve: config.uses_reserve,
             producer_ends: last_batches.map(|batch| batch.last_offset).collect(),
-            keys: Default::default(),
+            keys: Default::default(), aborts: Default::default(), unfinished: Default::default(),
         };
         Some((pass, state.checkpoint.cleaned.to.max(state.segments[0].base).min(end)..end, runs))
     }
@@ -149,12 +154,12 @@ impl ShardLog {
             (run.written_ms, self.state.borrow().segments[first].opened_ms);
 
         let _rewriting = self.begin_rewrite(run.offsets.end).await;
-        let (dir, offsets) = (self.dir.clone(), run.offsets.clone());
+        let (dir, offsets, has_aborts) = (self.dir.clone(), run.offsets.clone(), segment.aborts.count() > 0);
         let swap = move |disk: &Disk| match swap::commit(disk, &dir, &offsets) {
             Err(error) if error.is_out_of_space() => Err(error),
             // Only recovery can tell how far any other failure got.
             committed => committed
-                .and_then(|()| swap::install(disk, &dir, &offsets))
+                .and_then(|()| swap::install(disk, &dir, &offsets, has_aborts))
                 .map_err(|it| disk.take_offline(it)),
         };
         self.disk.run(Lane::Recovery, swap).await?;

@@ -202,10 +202,10 @@ impl ShardLog {
         {
             let state = self.state.borrow();
             for segment in state.segments_from(state.checkpoint.mark.segment) {
-                for which in Which::BOTH {
-                    let entries = segment.indexes.entries(which);
+                for (kind, entries, entry_bytes) in segment.index_files() {
                     if !entries.pending.is_empty() || sync && entries.stored > 0 {
-                        writes.push((segment.base, which, entries.clone()));
+                        let position = u64::from(entries.stored) * entry_bytes as u64;
+writes.push((segment.base, kind, position, entries.pending.clone()));
                     }
                 }
             }
@@ -215,12 +215,9 @@ impl ShardLog {
         }
         let dir = self.dir.clone();
         let write = move |disk: &Disk| {
-            for (base, which, entries) in &writes {
-                let file = disk.open(&which.kind().path(&dir, *base), OpenMode::Create)?;
-                file.write_all_at(
-                    &entries.pending,
-                    u64::from(entries.stored) * which.entry_bytes() as u64,
-                )?;
+            for (base, kind, position, pending) in &writes {
+let file = disk.open(&kind.path(&dir, *base), OpenMode::Create)?;
+file.write_all_at(pending, *position)?;
                 if sync {
                     file.sync()?;
                 }
@@ -229,9 +226,9 @@ impl ShardLog {
         };
         let written = self.disk.run(lane, write).await?;
         let segments = &mut self.state.borrow_mut().segments;
-        for (base, which, entries) in written {
+        for (base, kind, _, pending) in written {
             if let Ok(at) = segments.binary_search_by_key(&base, |it| it.base) {
-                segments[at].indexes.note_stored(which, entries.pending.len());
+                segments[at].note_stored(kind, pending.len());
             }
         }
         Ok(())

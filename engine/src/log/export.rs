@@ -1,13 +1,13 @@
 //! A log's side of tiering: what is due for upload, and a sealed segment as the bytes of an object.
 
-use std::path::Path;
+
 
 use bytes::Bytes;
 
 use super::cold::Patience;
-use super::names::{self, Kind};
+use super::names::Kind;
 use super::state::ShardLog;
-use super::{producers::Producers, scan::Scanner, snapshot};
+use super::{replay::Replay, scan::Scanner, snapshot};
 use crate::batch::BatchHeader;
 use crate::device::Reader;
 use crate::error::{Error, Result};
@@ -108,10 +108,12 @@ impl ShardLog {
                 (end, segment.size_bytes, segment.newest_ms(), state.epochs.clone())
             };
             epochs.truncate_from(end);
+let aborts = self.aborts_in(start..end, Patience::Waits(Reader::BACKGROUND)).await?;
             let (dir, now_ms) = (self.dir.clone(), self.context.now_ms());
             let open = move |disk: &Disk| {
                 let file = disk.open(&Kind::Log.path(&dir, first.segment), OpenMode::Read)?;
-                Ok((file, producers_at(disk, &dir, end, now_ms)?))
+                // When rolls outpace the disk, the snapshot there is missing.
+Ok((file, snapshot::encode(&Replay { disk, dir: &dir, now_ms }.producers_at(end)?)))
             };
             let (file, producers) = self.disk.run(Lane::Upload, open).await?;
             let scanner =
@@ -124,44 +126,12 @@ impl ShardLog {
                 newest_ms,
                 disk: self.disk.clone(),
                 cursor: Some(Cursor { scanner, held: None, left_bytes, due }),
-                index: ChunkIndex::default(),
+                index: ChunkIndex { chunks: Vec::new(), aborts },
                 history: History { epochs: epochs.encode().into_bytes(), producers },
             }))
         })
         .await
     }
-}
-
-/// The snapshot at the segment boundary `end`. When rolls outpace the disk there is none, and it is
-/// worked out from the one before.
-fn producers_at(disk: &Disk, dir: &Path, end: Offset, now_ms: i64) -> Result<Vec<u8>> {
-    let load = |offset| -> Result<Option<Producers>> {
-        let bytes = disk.read_file(&Kind::Snapshot.path(dir, offset))?;
-        Ok(bytes.and_then(|it| snapshot::decode(&it, now_ms)))
-    };
-    if let Some(producers) = load(end)? {
-        return Ok(snapshot::encode(&producers));
-    }
-    let entries = disk.list(dir)?;
-    let logs = entries.iter().filter_map(|entry| match names::parse(&entry.name)? {
-        (Kind::Log, base) if base < end => Some((base, entry.size_bytes)),
-        _ => None,
-    });
-    let (logs, mut producers, mut first) = (Vec::from_iter(logs), Producers::default(), 0);
-    for (at, &(base, _)) in logs.iter().enumerate().rev() {
-        if let Some(found) = load(base)? {
-            (producers, first) = (found, at);
-            break;
-        }
-    }
-    for &(base, size_bytes) in &logs[first..] {
-        let file = disk.open(&Kind::Log.path(dir, base), OpenMode::Read)?;
-        let mut scanner = Scanner::cold(disk, Reader::BACKGROUND, file, 0, size_bytes);
-        while let Some(header) = scanner.next_header()? {
-            producers.apply(&header, now_ms);
-        }
-    }
-    Ok(snapshot::encode(&producers))
 }
 
 impl Export {

@@ -10,7 +10,7 @@ use crate::batch::{BatchError, HEADER_BYTES};
 use crate::device::Reader;
 use crate::error::{Error, Result};
 use crate::io::{FileRange, Lane};
-use crate::read::{ReadPlan, ReadRequest, Source};
+use crate::read::{ReadPlan, ReadRequest, Source, Visibility};
 use crate::types::Offset;
 
 /// From this size on, sending from the page cache costs less than copying from the tail.
@@ -56,7 +56,7 @@ impl ShardLog {
         }
         self.tail.note_read();
         let mut plan =
-            ReadPlan { source: Source::EMPTY, first_batch_bytes: 0, bounds, available_bytes: 0 };
+            ReadPlan { source: Source::EMPTY, first_batch_bytes: 0, bounds, available_bytes: 0, aborts: Vec::new() };
         if offset >= bounds.limit(request.visibility) {
             return Ok(plan);
         }
@@ -91,7 +91,10 @@ impl ShardLog {
             _ if request.at_least_one => first.end_position(),
             _ => return Ok(plan),
         };
-        plan.first_batch_bytes = first.header.size_bytes();
+        if request.visibility == Visibility::LastStable && self.has_aborts_from(offset) {
+plan.aborts = Box::pin(self.aborts_before(offset..limit.offset, (segment, to), patience)).await?;
+}
+plan.first_batch_bytes = first.header.size_bytes();
         let prefers_tail = request.will_copy && to - from <= TAIL_COPY_MAX_BYTES;
         plan.source = match prefers_tail && self.tail.holds(segment, from) {
             true => Source::Memory(self.tail.slices(segment, from, to)),

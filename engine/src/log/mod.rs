@@ -2,8 +2,9 @@
 //!
 //! [`ShardLog`] is declared in `state`. Its behaviour is added, a job to a file, by `lifecycle`,
 //! `append`, `durability`, `locate`, `fetch`, `cold`, `timed`, `commit`, `retention`, `compaction`,
-//! `export` and `scrub`. The other files are formats and rules that know nothing of it.
+//! `transactions`, `export` and `scrub`. The other files are formats and rules that know nothing of it.
 
+mod aborts;
 mod append;
 mod checkpoint;
 mod cleaner;
@@ -23,6 +24,7 @@ mod locate;
 mod names;
 mod producers;
 mod recovery;
+mod replay;
 mod retention;
 mod scan;
 mod scrub;
@@ -31,6 +33,7 @@ mod snapshot;
 mod state;
 mod swap;
 mod timed;
+mod transactions;
 mod upkeep;
 mod verify;
 mod warmth;
@@ -44,6 +47,7 @@ pub use export::{Backlog, Export};
 pub use scan::Scanner;
 pub use state::{Appended, Commit, ShardLog};
 pub use timed::TimedOffset;
+pub use transactions::ProducerState;
 pub use upkeep::Upkeep;
 pub use verify::{Verified, verify};
 pub use watchers::Watcher;

@@ -13,18 +13,19 @@ pub enum Kind {
     Log,
     OffsetIndex,
     TimeIndex,
-    Snapshot,
-}
+/// Only a segment in which a transaction was aborted has one.
+Aborts, Snapshot, }
 
 impl Kind {
-    pub const OF_A_SEGMENT: [Kind; 3] = [Kind::Log, Kind::OffsetIndex, Kind::TimeIndex];
+    pub const OF_A_SEGMENT: [Kind; 4] = [Kind::Log, Kind::OffsetIndex, Kind::TimeIndex, Kind::Aborts];
 
     fn extension(self) -> &'static str {
         match self {
             Kind::Log => "log",
             Kind::OffsetIndex => "index",
             Kind::TimeIndex => "timeindex",
-            Kind::Snapshot => "snapshot",
+            Kind::Aborts => "txnindex",
+Kind::Snapshot => "snapshot",
         }
     }
 
@@ -35,8 +36,8 @@ impl Kind {
 
 pub fn parse(name: &str) -> Option<(Kind, Offset)> {
     let (digits, extension) = name.split_once('.')?;
-    let kinds = [Kind::Log, Kind::OffsetIndex, Kind::TimeIndex, Kind::Snapshot];
-    let kind = kinds.into_iter().find(|kind| kind.extension() == extension)?;
+    let mut kinds = Kind::OF_A_SEGMENT.into_iter().chain([Kind::Snapshot]);
+let kind = kinds.find(|kind| kind.extension() == extension)?;
     let is_offset = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
     Some((kind, Offset(digits.parse().ok().filter(|_| is_offset)?)))
 }

@@ -12,10 +12,12 @@
 //!
 //! When it returns, all that the log holds is durable.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use super::aborts::{self, Aborts};
 use super::checkpoint::Checkpoint;
+use super::replay::Replay;
 use super::index::Which;
 use super::names::{self, Kind};
 use super::segment::{MAX_SEGMENT_BYTES, Segment};
@@ -48,10 +50,8 @@ struct Recovery<'a> {
     sizes: BTreeMap<Offset, u64>,
     modified_ms: BTreeMap<Offset, i64>,
     snapshots: Vec<Offset>,
-    producers: Producers,
-    epochs: Epochs,
-    scanned_bytes: u64,
-}
+/// The segments that have a `.txnindex`.
+with_aborts: BTreeSet<Offset>, producers: Producers, epochs: Epochs, scanned_bytes: u64, }
 
 pub fn recover(
     disk: &Disk,
@@ -77,12 +77,7 @@ pub fn recover(
         index_interval_bytes,
         now_ms,
         sizes,
-        modified_ms,
-        snapshots,
-        producers,
-        epochs,
-        scanned_bytes,
-    };
+        modified_ms, snapshots, with_aborts: BTreeSet::new(), producers, epochs, scanned_bytes, };
     recovery.list()?;
     let mut checkpoint = recovery.resume_point(stored)?;
     let mut segments = recovery.load_trusted(&checkpoint)?;
@@ -112,7 +107,7 @@ pub fn recover(
         // recovery would take for the end. So the recovery point moves to the end now.
         checkpoint.mark = end;
         if end.offset > Offset(0) {
-            segments.iter_mut().try_for_each(|it| store_indexes(disk, dir, it))?;
+            segments.iter_mut().try_for_each(|it| { let base = it.base; it.store_indexes(disk, |kind| kind.path(dir, base)) })?;
             disk.replace_file(
                 &Kind::Snapshot.path(dir, end.offset),
                 &snapshot::encode(&producers),
@@ -128,20 +123,7 @@ pub fn recover(
     Ok(Recovered { segments, end, checkpoint, producers, epochs, old_snapshots, scanned_bytes })
 }
 
-fn store_indexes(disk: &Disk, dir: &Path, segment: &mut Segment) -> Result<()> {
-    segment.indexes.close_time_index();
-    for which in Which::BOTH {
-        let entries = segment.indexes.entries(which);
-        let file = disk.open(&which.kind().path(dir, segment.base), OpenMode::Create)?;
-        file.write_all_at(
-            &entries.pending,
-            u64::from(entries.stored) * which.entry_bytes() as u64,
-        )?;
-        file.sync()?;
-        segment.indexes.note_stored(which, entries.pending.len());
-    }
-    Ok(())
-}
+
 
 fn report(damage: &Error) {
     tracing::error!("{damage}; it is left as it is");
@@ -164,7 +146,9 @@ impl Recovery<'_> {
                 None => {}
             }
         }
-        let mut orphans = indexes.into_iter().filter(|(_, base)| !self.sizes.contains_key(base));
+        let aborts = indexes.iter().filter(|it| it.0 == Kind::Aborts && self.sizes.contains_key(&it.1));
+self.with_aborts = aborts.map(|it| it.1).collect();
+let mut orphans = indexes.into_iter().filter(|(_, base)| !self.sizes.contains_key(base));
         orphans.try_for_each(|(kind, base)| self.disk.remove_file(&kind.path(self.dir, base)))
     }
 
@@ -206,19 +190,39 @@ impl Recovery<'_> {
             self.sizes.range(..checkpoint.mark.segment).map(|(&base, &size)| (base, size, None));
         let last =
             (checkpoint.mark.segment, checkpoint.mark.position, Some(checkpoint.index_entries));
-        let load = |(base, size_bytes, counts)| {
-            if let Some(segment) = Segment::load(self.disk, self.dir, base, size_bytes, counts)? {
-                return Ok(segment);
-            }
-            let (segment, damage) =
-                Segment::rebuild(self.disk, self.dir, base, size_bytes, self.index_interval_bytes)?;
+        let mut carried = None;
+let load = |(base, size_bytes, counts): (Offset, u64, Option<[u32; 2]>)| {
+let (end, carried_in) = (counts.map(|_| checkpoint.mark.offset), carried.take());
+if let Some(segment) = Segment::load(self.disk, self.dir, base, size_bytes, counts)?
+&& let Some(aborts) = self.load_aborts(base, end)? {
+return Ok(Segment { aborts, ..segment });
+}
+let aborts = |has_marker: bool| {
+if !has_marker && !self.with_aborts.contains(&base) { return Ok(Aborts::default()); }
+let replay = Replay { disk: self.disk, dir: self.dir, now_ms: self.now_ms };
+let rebuilt = carried_in.map_or_else(|| replay.producers_at(base), Ok).and_then(|it| {
+replay.rebuild_aborts(base, size_bytes, carried.insert(it)).map(Some)
+});
+// Past damage, the old file knows more.
+until_damage(rebuilt, report)?.map_or_else(|| Ok(self.load_aborts(base, end)?.unwrap_or_default()), Ok)
+};
+let (segment, damage) = Segment::rebuild(self.disk, self.dir, base, size_bytes, self.index_interval_bytes, aborts)?;
             damage.inspect(report);
             Ok(segment)
         };
         sealed.chain([last]).map(load).collect()
     }
 
-    /// Finds the producers and epochs as they were at `offset`, where `segments` end.
+    /// Of a sealed segment, or with `end` of the checkpoint's. `None` if they must be rebuilt.
+fn load_aborts(&self, base: Offset, end: Option<Offset>) -> Result<Option<Aborts>> {
+match end {
+_ if !self.with_aborts.contains(&base) => Ok(Some(Aborts::default())),
+None => Aborts::load(self.disk, self.dir, base),
+Some(end) => Aborts::load_before(self.disk, self.dir, base, end).map(Some),
+}
+}
+
+/// Finds the producers and epochs as they were at `offset`, where `segments` end.
     fn load_history(&mut self, segments: &[Segment], offset: Offset) -> Result<()> {
         while let Some(later) = self.snapshots.pop_if(|it| *it > offset) {
             self.disk.remove_file(&Kind::Snapshot.path(self.dir, later))?;
@@ -243,7 +247,8 @@ impl Recovery<'_> {
             let mut scanner = self.scanner(segment.base, 0, segment.size_bytes)?;
             while let Some(header) = until_damage(scanner.next_header(), report)? {
                 if header.base_offset() >= producers_from {
-                    self.producers.apply(&header, self.now_ms);
+                    let marker = until_damage(scanner.marker(&header), report)?;
+self.producers.apply(&header, marker, self.now_ms);
                 }
                 if header.base_offset() >= epochs_from {
                     self.epochs.assign(header.leader_epoch(), header.base_offset());
@@ -315,7 +320,12 @@ impl Recovery<'_> {
                 file.cut_to(trusted_bytes)?;
             }
         }
-        let file_bytes = self.sizes.get(&segment.base).copied().unwrap_or_default();
+        if self.with_aborts.contains(&segment.base) {
+let file = self.disk.open(&Kind::Aborts.path(self.dir, segment.base), OpenMode::Write)?;
+let trusted_bytes = (segment.aborts.count() * aborts::ENTRY_BYTES) as u64;
+if file.size_bytes()? > trusted_bytes { file.cut_to(trusted_bytes)?; }
+}
+let file_bytes = self.sizes.get(&segment.base).copied().unwrap_or_default();
         let mut scanner = self.scanner(segment.base, end.position, file_bytes)?;
         let now_ms = self.now_ms;
         let note_end =
@@ -324,7 +334,8 @@ impl Recovery<'_> {
             until_damage(next_sound(&mut scanner, segment, end.offset, allow_gaps), note_end)?
         {
             segment.add(&header, self.index_interval_bytes);
-            self.producers.apply(&header, now_ms);
+            let abort = self.producers.apply(&header, scanner.marker(&header)?, now_ms);
+abort.into_iter().for_each(|it| segment.aborts.add(it));
             self.epochs.assign(header.leader_epoch(), header.base_offset());
             self.scanned_bytes += header.size_bytes() as u64;
             (end.offset, end.position) = (header.last_offset().next(), segment.size_bytes);

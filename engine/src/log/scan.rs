@@ -1,6 +1,6 @@
 //! Walks the batches of a segment file. It blocks.
 
-use crate::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES};
+use crate::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES, Marker};
 use crate::device::Reader;
 use crate::error::{Error, Result};
 use crate::io::{Disk, File};
@@ -92,7 +92,15 @@ impl Scanner {
         result.map_err(|error| self.damage(error))
     }
 
-    fn verify_in_parts(&mut self) -> Result<()> {
+    /// The marker in the current batch, whose header this is.
+pub(super) fn marker(&mut self, header: &BatchHeader) -> Result<Option<Marker>> {
+match header.is_control() {
+true => self.with_verified(|batch| Ok(Marker::of(header, &batch.as_bytes()[HEADER_BYTES..]))),
+false => Ok(None),
+}
+}
+
+fn verify_in_parts(&mut self) -> Result<()> {
         self.fill(HEADER_BYTES)?;
         let header = BatchHeader::parse(self.held(HEADER_BYTES)).map_err(|it| self.damage(it))?;
         let verdict = header.verify_crc_of_parts(|take| {

@@ -34,7 +34,7 @@ pub fn encode(producers: &Producers) -> Vec<u8> {
             bytes.put_i64(batch.last_offset.0);
             bytes.put_i32(batch.offset_delta);
             bytes.put_i64(batch.timestamp_ms);
-            bytes.put_i32(NO_COORDINATOR_EPOCH);
+            bytes.put_i32(producer.coordinator_epoch.unwrap_or(NO_COORDINATOR_EPOCH));
             bytes.put_i64(producer.transaction.map_or(-1, |first| first.0));
         }
     }
@@ -62,13 +62,14 @@ pub fn decode(mut bytes: &[u8], now_ms: i64) -> Option<Producers> {
             offset_delta: entry.get_i32(),
             timestamp_ms: entry.get_i64(),
         };
-        let (_coordinator_epoch, transaction) = (entry.get_i32(), entry.get_i64());
+        let (coordinator_epoch, transaction) = (entry.get_i32(), entry.get_i64());
         let next_sequence = sequence_after(batch.last_sequence, 1);
         let producer = by_id.entry(id).or_insert(Producer::new(epoch, next_sequence, now_ms));
         if batch.last_offset.0 >= 0 {
             producer.remember(batch);
         }
-        producer.transaction = (transaction >= 0).then_some(Offset(transaction));
+        producer.coordinator_epoch = Some(coordinator_epoch).filter(|&it| it != NO_COORDINATOR_EPOCH);
+producer.transaction = (transaction >= 0).then_some(Offset(transaction));
     }
     let mut producers = Producers::default();
     by_id.into_iter().for_each(|(id, producer)| producers.insert(id, producer));

@@ -27,15 +27,19 @@ pub fn abandon(disk: &Disk, dir: &Path, base: Offset) -> Result<()> {
     Kind::OF_A_SEGMENT.iter().try_for_each(|&kind| disk.remove_file(&draft_path(dir, base, kind)))
 }
 
-/// Commits the three synced drafts to replace the segments whose base offsets are in `run`. If this
+/// Commits the synced drafts to replace the segments whose base offsets are in `run`. If this
 /// fails for lack of space, nothing has changed.
 pub fn commit(disk: &Disk, dir: &Path, run: &Range<Offset>) -> Result<()> {
     disk.rename(&draft_path(dir, run.start, Kind::Log), &swap_path(dir, run))
 }
 
 /// Follows [`commit`].
-pub fn install(disk: &Disk, dir: &Path, run: &Range<Offset>) -> Result<()> {
-    finish(disk, dir, run)?;
+pub fn install(disk: &Disk, dir: &Path, run: &Range<Offset>, has_aborts: bool) -> Result<()> { finish(disk, dir, run)?;
+if has_aborts {
+// First, since it is rebuilt only while the others are missing.
+disk.rename(&draft_path(dir, run.start, Kind::Aborts), &Kind::Aborts.path(dir, run.start))?;
+disk.sync_dir(dir)?;
+}
     for kind in Which::BOTH.map(Which::kind) {
         disk.rename(&draft_path(dir, run.start, kind), &kind.path(dir, run.start))?;
     }

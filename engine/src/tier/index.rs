@@ -6,12 +6,13 @@
 use bytes::{Buf, BufMut};
 
 use super::layout::{Flaw, Section, begin, body_of};
-use crate::types::Offset;
+use crate::types::{Abort, Offset};
 
 /// The most that a chunk holds, unless one batch is larger.
 pub const CHUNK_BYTES: usize = 1 << 20;
 
 const MAGIC: &[u8; 4] = b"TRIX";
+/// Of a chunk, and of an aborted transaction.
 const ENTRY_BYTES: usize = 24;
 
 /// Whole batches that are downloaded, checked and cached together.
@@ -30,6 +31,8 @@ pub struct Chunk {
 pub struct ChunkIndex {
     /// Back to back, from the start of the object.
     pub chunks: Vec<Chunk>,
+/// Every aborted transaction that overlaps the segment, wherever its marker is, by first offset.
+pub aborts: Vec<Abort>,
 }
 
 impl ChunkIndex {
@@ -57,16 +60,15 @@ impl ChunkIndex {
             bytes.put_i64(chunk.last_offset.0);
             bytes.put_i64(chunk.max_timestamp);
         }
+bytes.put_u32(self.aborts.len() as u32);
+for abort in &self.aborts { for field in [abort.producer_id, abort.first.0, abort.last.0] { bytes.put_i64(field); } }
         bytes
     }
 
     /// Reads a section that has been verified.
     pub fn decode(bytes: &[u8]) -> Result<ChunkIndex, Flaw> {
         let (mut body, mut index) = (body_of(MAGIC, bytes)?, ChunkIndex::default());
-        let count = body.try_get_u32().map_err(|_| Flaw::Truncated)? as usize;
-        let entries = body.get(..count * ENTRY_BYTES).ok_or(Flaw::Truncated)?;
-        index.chunks.reserve_exact(count);
-        for mut entry in entries.chunks_exact(ENTRY_BYTES) {
+        for mut entry in table(&mut body)? {
             let position = index.size_bytes();
             index.chunks.push(Chunk {
                 section: Section { position, size_bytes: entry.get_u32(), crc: entry.get_u32() },
@@ -74,6 +76,16 @@ impl ChunkIndex {
                 max_timestamp: entry.get_i64(),
             });
         }
-        Ok(index)
-    }
+        for mut entry in table(&mut body)? {
+let [producer_id, first, last] = [(); 3].map(|()| entry.get_i64());
+index.aborts.push(Abort { producer_id, first: Offset(first), last: Offset(last) });
+}
+index.chunks.shrink_to_fit();
+index.aborts.shrink_to_fit();
+Ok(index) } }
+
+/// Takes a count, and that many entries.
+fn table<'a>(body: &mut &'a [u8]) -> Result<impl Iterator<Item = &'a [u8]> + use<'a>, Flaw> {
+let count = body.try_get_u32().map_err(|_| Flaw::Truncated)? as usize;
+Ok(body.split_off(..count * ENTRY_BYTES).ok_or(Flaw::Truncated)?.chunks_exact(ENTRY_BYTES))
 }

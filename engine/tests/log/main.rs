@@ -12,3 +12,4 @@ mod retention;
 mod rig;
 mod scrubbing;
 mod simulation;
+mod transactions;

@@ -116,7 +116,7 @@ fn last_stable_offset_waits_for_a_committed_marker() {
         log.close().await.unwrap();
 
         let log = rig.open_as(&LogConfig::default(), Commit::ByCaller).await.unwrap();
-        log.append(ValidBatch::end_of_transaction(1, 0, 0, true, 1).unwrap(), EPOCH).await.unwrap();
+        log.append(crate::transactions::marker(1, 0, true), EPOCH).await.unwrap();
         assert_eq!(visible_batches(&log, Visibility::LastStable).await, 1);
         log.commit_through(Offset(7));
         assert_eq!(visible_batches(&log, Visibility::LastStable).await, 4);

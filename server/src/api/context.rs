@@ -15,8 +15,9 @@ use crate::cluster::{Cluster, Refusal};
 use crate::config::Settings;
 use crate::group::Coordinator;
 use crate::observe::{Meters, Timings};
-use crate::partition::{Appends, Catalog, Partitions};
+use crate::partition::{Appends, Catalog, Partitions, Replication};
 use crate::quota::Budgets;
+use crate::txn;
 
 /// The least and the most that a change of metadata is given to reach the shards.
 const APPLY_WITHIN_MS: (i32, i32) = (1_000, 120_000);
@@ -33,6 +34,7 @@ pub struct Node {
     pub authorizer: Option<Arc<Authorizer>>,
     pub catalogs: watch::Receiver<Catalog>,
     pub groups: Coordinator,
+pub transactions: txn::Coordinator,
     /// Runs the requests that touch no log.
     pub control: Handle,
     pub session_slots: Arc<Semaphore>,
@@ -50,13 +52,14 @@ impl Node {
         settings: Arc<Settings>,
         cluster: Cluster,
         catalogs: watch::Receiver<Catalog>,
-        shards: ShardHandle<Partitions>,
-        meters: Arc<Meters>,
+        shards: ShardHandle<Partitions>, replication: Arc<Replication>, meters: Arc<Meters>,
     ) -> Node {
         let session_slots = Arc::new(Semaphore::new(settings.broker().fetch_session_slots));
         let bulk_turns = Arc::new(Semaphore::new(shards.shard_count()));
         let groups =
-            Coordinator::start(settings.clone(), cluster.clone(), catalogs.clone(), shards);
+            Coordinator::start(settings.clone(), cluster.clone(), catalogs.clone(), shards.clone());
+let parts = (cluster.clone(), catalogs.clone(), shards);
+let transactions = txn::Coordinator::start(&settings, parts, replication, groups.clone());
         let budgets = Arc::new(Budgets::new(Instant::now(), settings.broker().quota_burst));
         let control = Handle::current();
         let authorizer = settings.authorizer().map(Authorizer::new).map(Arc::new);
@@ -64,9 +67,7 @@ impl Node {
             settings,
             cluster,
             authorizer,
-            catalogs,
-            groups,
-            control,
+            catalogs, groups, transactions, control,
             session_slots,
             follower_slots: Arc::new(Semaphore::new(FOLLOWER_SESSIONS)),
             budgets,

@@ -12,7 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::permit::denial;
 use super::response::{Hangup, Outgoing, ReplyTo};
-use super::{acls, control, replica_dirs};
+use super::{acls, control, groups, replica_dirs, transactions};
 use crate::wire::Request;
 
 pub fn answer(to: ReplyTo, request: Request, error: ResponseError) -> Result<Outgoing, Hangup> {
@@ -31,7 +31,11 @@ pub fn answer(to: ReplyTo, request: Request, error: ResponseError) -> Result<Out
         Request::OffsetDelete(_) => bare!(OffsetDeleteResponse),
         Request::DescribeLogDirs(_) => bare!(DescribeLogDirsResponse),
         Request::ListConfigResources(_) => bare!(ListConfigResourcesResponse),
-        Request::InitProducerId(_) => {
+        Request::AddOffsetsToTxn(_) => bare!(AddOffsetsToTxnResponse),
+Request::EndTxn(_) => bare!(EndTxnResponse),
+Request::AddPartitionsToTxn(it) => out.push(to, &transactions::refuse_add(it, to.version, error)),
+Request::TxnOffsetCommit(it) => out.push(to, &groups::refuse_staging(it, error)),
+Request::InitProducerId(_) => {
             let response = InitProducerIdResponse::default().with_error_code(code);
             out.push(to, &response.with_producer_id(ProducerId(-1)).with_producer_epoch(-1))
         }

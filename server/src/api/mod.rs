@@ -26,6 +26,7 @@ mod response;
 mod sasl;
 
 mod topics;
+mod transactions;
 
 pub use api_versions::too_new as answer_too_new_api_versions;
 pub use client::Client;

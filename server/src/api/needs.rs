@@ -29,6 +29,7 @@ fn needs(request: &Request) -> (Gate<'_>, Each) {
     const READ: Each = Each::of(&[(Topic, Read)]);
     let cluster = |operation| On(operation, Resource::CLUSTER);
     let group = |operation, id| On(operation, Resource::group(id));
+    let transaction = |id| On(Write, Resource::transactional_id(id));
     let is_replica = |id: BrokerId| id.0 >= 0;
     match request {
         Request::ApiVersions(_) | Request::SaslHandshake(_) | Request::SaslAuthenticate(_) => (Open, NONE),
@@ -42,9 +43,21 @@ fn needs(request: &Request) -> (Gate<'_>, Each) {
         Request::ListOffsets(_) => (Open, DESCRIBED),
         Request::OffsetForLeaderEpoch(_) => (Open, DESCRIBED.or_cluster(ClusterAction)),
         Request::InitProducerId(it) => match &it.transactional_id {
-            Some(id) => (On(Write, Resource::transactional_id(id)), NONE),
+            Some(id) => (transaction(id), NONE),
             None => (Open, PRODUCE.or_cluster(IdempotentWrite)),
         },
+
+        // Only brokers send the versions that have a list.
+        Request::AddPartitionsToTxn(it) if !it.transactions.is_empty() => (cluster(ClusterAction), NONE.or_cluster(ClusterAction)),
+        Request::AddPartitionsToTxn(it) => (transaction(&it.v3_and_below_transactional_id), PRODUCE),
+        Request::AddOffsetsToTxn(it) => (transaction(&it.transactional_id), Each::of(&[(Group, Read)])),
+        Request::TxnOffsetCommit(it) => (transaction(&it.transactional_id), Each::of(&[(Group, Read), (Topic, Read)])),
+        Request::EndTxn(it) => (transaction(&it.transactional_id), NONE),
+        Request::WriteTxnMarkers(_) => (Open, Each::of(&[(Cluster, ClusterAction)]).or_cluster(Alter)),
+        Request::DescribeProducers(_) => (Open, READ),
+        Request::DescribeTransactions(_) | Request::ListTransactions(_) => {
+            (Open, Each::of(&[(TransactionalId, Describe), (Topic, Describe)]))
+        }
 
         Request::Metadata(_) | Request::DescribeTopicPartitions(_) => (Open, DESCRIBED),
         Request::CreateTopics(_) => (Open, CREATE_TOPICS),
@@ -89,6 +102,9 @@ fn needs(request: &Request) -> (Gate<'_>, Each) {
         }
     }
 }
+
+/// What a produce with a transactional batch needs too.
+pub const TRANSACT: Each = Each::of(&[(TransactionalId, Write)]);
 
 /// Also what a Metadata request needs in order to create a topic.
 pub const CREATE_TOPICS: Each = Each::of(&[(Topic, Create)]).or_cluster(Create);

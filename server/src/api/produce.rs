@@ -15,6 +15,7 @@ use super::fields::{topic_ref, understood};
 use super::needs::PRODUCE;
 use super::permit::Permit;
 use super::response::{Hangup, Outgoing, ReplyTo};
+use super::transactions;
 
 use crate::observe::{RequestKind, Stages};
 use crate::partition::{Acked, Acks, BatchRefusal, Gathering, TopicRef};
@@ -86,7 +87,11 @@ pub async fn start(
             TopicRef::Id(id) => response.with_topic_id(id.0),
         });
     }
-    let acks = match request.acks {
+    if batches.iter().flatten().any(|(_, batch)| batch.header().is_transactional()) {
+let id = request.transactional_id.as_ref().map(|it| it.as_str());
+Box::pin(transactions::verify(shard, permit, (id, to.version), &mut batches)).await;
+}
+let acks = match request.acks {
         -1 => Acks::All(Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0))),
         _ => Acks::Leader,
     };

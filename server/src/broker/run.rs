@@ -233,8 +233,7 @@ impl Launch {
             self.settings.clone(),
             cluster.clone(),
             reconciler.catalogs(),
-            handle.clone(),
-            status.meters.clone(),
+            handle.clone(), replication.clone(), status.meters.clone(),
         ));
 
         let (mut tiering, lags) =
@@ -275,7 +274,8 @@ impl Launch {
                 status.draining();
                 tiering.shutdown().await;
                 membership.leave(node.catalogs.clone()).await;
-                node.groups.stop().await;
+                node.transactions.stop().await;
+node.groups.stop().await;
             };
             net::serve(listeners, addresses, node.clone(), handle, stop).await;
             drop(drained);

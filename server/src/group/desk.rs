@@ -9,8 +9,7 @@ use super::ledger::Ledger;
 use super::model::{Join, JoinResult, SyncRequest, SyncResult, Text};
 use super::turn::{Ticket, Turn};
 
-/// A request. It is given the desk, or the reason why it cannot have it.
-pub type Job = Box<dyn FnOnce(Result<&mut Desk, ResponseError>) + Send>;
+pub type Job = crate::journal::Job<Desk>;
 
 type HeldAnswer = Box<dyn FnOnce(Result<(), ResponseError>) + Send>;
 

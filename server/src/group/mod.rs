@@ -6,13 +6,14 @@
 //! that this broker leads.
 
 mod classic;
-mod codec;
+
 mod coordinator;
 mod desk;
 mod lag;
 mod ledger;
 mod model;
 mod offsets;
+mod parties;
 mod record;
 mod replay;
 mod runner;
@@ -20,7 +21,7 @@ mod runner;
 mod tests;
 mod turn;
 
-pub use coordinator::Coordinator;
+pub use coordinator::{Coordinator, TOPIC as OFFSETS_TOPIC};
 pub use lag::Lags;
 pub use model::{
     Commit, Description, Identity, Join, JoinRefusal, OffsetToCommit, Protocol, SyncRequest, Text,

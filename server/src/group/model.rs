@@ -2,12 +2,12 @@
 //!
 //! The `Bytes` in a request may be slices of its frame. A group copies those that it keeps.
 
-use std::sync::Arc;
+
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
-pub type Text = Arc<str>;
+pub use crate::journal::Text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -116,7 +116,9 @@ pub struct Commit {
     pub identity: Identity,
     /// `None` from a client that is not a member.
     pub generation: Option<i32>,
-    /// Replaces the broker's retention for these offsets.
+    /// The producer and its epoch, if the offsets count only once its transaction commits.
+pub producer: Option<(i64, i16)>,
+/// Replaces the broker's retention for these offsets.
     pub retention_ms: Option<i64>,
     pub offsets: Vec<OffsetToCommit>,
 }

@@ -18,14 +18,12 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::desk::{Desk, Job};
 use super::ledger::{Bindings, Ledger, TopicIds};
-use super::record::{pack, room_in_batch};
+use super::record::{pack_with, room_in_batch};
 use super::replay::Replay;
 use super::turn::{Rules, Turn};
+use crate::journal::{QUEUE_JOBS, read_all, refusing};
 
-/// How many requests may queue, and so how many one turn takes.
-pub const QUEUE_JOBS: usize = 256;
 
-const READ_BYTES: usize = 1 << 20;
 
 /// Requests wait this long for a load before they are told to try again.
 const LOAD_PATIENCE: Duration = Duration::from_secs(1);
@@ -116,13 +114,13 @@ impl<H: Host> Runner<H> {
                 }
             }
         };
-        let entries = match loaded {
+        let state = match loaded {
             Ok(replay) => replay.finish(),
             Err(failure) => return Some(failure),
         };
         let mut turn = Turn::new(self.rules);
         self.begin(&mut turn, progress);
-        let mut ledger = Ledger::open(entries, self.host.metadata().topic_ids, &mut turn);
+        let mut ledger = Ledger::open(state, self.host.metadata().topic_ids, &mut turn);
         ledger.rebind(&progress.bindings);
         self.charge(ledger.size_bytes(), progress);
         self.serve(Desk::new(ledger, turn), progress).await
@@ -141,7 +139,7 @@ impl<H: Host> Runner<H> {
             jobs.drain(..).for_each(|job| job(Ok(&mut desk)));
             desk.ledger.tick(&mut desk.turn);
             self.charge(desk.ledger.size_bytes(), progress);
-            if !desk.turn.records.is_empty() {
+            if !desk.turn.records.is_empty() || !desk.turn.writes.is_empty() {
                 desk = match self.write(desk, progress).await {
                     Ok(desk) => desk,
                     Err(failure) => return failure,
@@ -169,7 +167,8 @@ impl<H: Host> Runner<H> {
         progress: &mut Progress,
     ) -> Result<Desk, Option<String>> {
         let records = std::mem::take(&mut desk.turn.records);
-        let batches = pack(&records, desk.turn.wall_ms, desk.turn.max_write_bytes);
+        let writes = std::mem::take(&mut desk.turn.writes);
+let batches = pack_with(&records, &writes, desk.turn.wall_ms, desk.turn.max_write_bytes);
         let batches = batches.map_err(|error| format!("cannot make a batch: {error}"))?;
         let mut appending = pin!(self.host.append(batches));
         let outcome = timeout(self.commit_timeout, &mut appending).await;
@@ -214,18 +213,7 @@ impl<H: Host> Runner<H> {
 
 async fn load(host: &impl Host, partition: i32) -> Result<Replay, String> {
     let mut replay = Replay::default();
-    loop {
-        let from = replay.next;
-        let read = host.read(from, READ_BYTES).await;
-        let bytes = read.map_err(|code| format!("a read at offset {from} failed with {code}"))?;
-        if bytes.is_empty() {
-            break;
-        }
-        replay.feed(&bytes).map_err(|error| format!("at offset {}: {error}", replay.next))?;
-        if replay.next <= from {
-            return Err(format!("the batch at offset {from} ends before it"));
-        }
-    }
+    read_all(|offset, max_bytes| host.read(offset, max_bytes), |batch| replay.take(batch)).await?;
     if let Some((count, offset, flaw)) = replay.skipped {
         tracing::warn!(
             "skipped {count} record(s) of __consumer_offsets-{partition}, first at offset {offset}: {flaw}"
@@ -234,18 +222,4 @@ async fn load(host: &impl Host, partition: i32) -> Result<Replay, String> {
     Ok(replay)
 }
 
-/// Turns requests away until `work` is done. `None` if it is time to stop.
-async fn refusing<T>(
-    jobs: &mut mpsc::Receiver<Job>,
-    code: ResponseError,
-    work: impl Future<Output = T>,
-) -> Option<T> {
-    let mut work = pin!(work);
-    loop {
-        tokio::select! {
-            biased;
-            done = &mut work => return Some(done),
-            job = jobs.recv() => job?(Err(code)),
-        }
-    }
-}
+

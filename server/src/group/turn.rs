@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::model::{JoinResult, SyncResult};
-use super::record::Record;
+use super::record::{Record, Write};
 use crate::config::GroupConfig;
 
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +49,8 @@ pub struct Turn {
     /// How much more may be kept in memory.
     pub room_bytes: usize,
     pub records: Vec<Record>,
+/// Those of transactions, each with how many of `records` come before it.
+pub writes: Vec<(usize, Write)>,
     pub joins: Vec<(Ticket, JoinResult)>,
     pub syncs: Vec<(Ticket, SyncResult)>,
 }
@@ -62,13 +64,15 @@ impl Turn {
             wall_ms: 0,
             max_write_bytes: usize::MAX,
             room_bytes: usize::MAX,
-            records: Vec::new(),
+            records: Vec::new(), writes: Vec::new(),
             joins: Vec::new(),
             syncs: Vec::new(),
         }
     }
 
-    pub fn after(&self, delay_ms: impl Into<i64>) -> i64 {
+    pub fn write(&mut self, write: Write) { self.writes.push((self.records.len(), write)); }
+
+pub fn after(&self, delay_ms: impl Into<i64>) -> i64 {
         self.now_ms + delay_ms.into().max(0)
     }
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use tailrace_engine::Offset;
 use tailrace_engine::internal::{
-    BatchRules, Decompressor, ReadRequest, Reader, ShardHandle, Visibility, now_ms,
+    Check, ReadRequest, Reader, ShardHandle, ValidBatch, Visibility,
 };
 
 use super::catalog::Place;
@@ -28,8 +28,8 @@ impl InternalLog {
     /// Returns once every batch is committed. After an error the log may hold the first few, which
     /// may yet be committed.
     pub async fn append(&self, batches: Vec<Bytes>) -> Result<(), ResponseError> {
-        let (rules, place) = (BatchRules::default(), self.place);
-        let check = |batch| rules.validate(&batch, now_ms(), &mut Decompressor::default());
+        let place = self.place;
+let check = |mut batch| ValidBatch::take_replicated(&mut batch).map(|it| it.checked_as(Check::None));
         let batches: Result<Vec<_>, _> = batches.into_iter().map(check).collect();
         let batches = batches.map_err(|error| code_for_batch(&error))?;
         let append = move |owner: Rc<Partitions>| async move {

@@ -29,6 +29,7 @@ mod review;
 mod roles;
 mod survey;
 mod tiered;
+mod transactions;
 
 pub use append::{Acked, Acks, Appends, BatchRefusal};
 pub use catalog::{Catalog, Place, TopicEntry, TopicRef};
@@ -42,6 +43,7 @@ pub use reconcile::Reconciler;
 pub use replication::Replication;
 pub use review::review_replicas;
 pub use survey::{Census, FollowerLags, LogEnds, log_ends, topic_bytes};
+pub use transactions::{MARKER_PATIENCE, Probe};
 #[cfg(test)]
 pub use {
     divergence::{EpochEnd, cut_at, detect},

@@ -1,6 +1,7 @@
 //! Kafka's error code for each of the engine's errors.
 
 use kafka_protocol::ResponseError;
+use tailrace_engine::internal::Untimely;
 use tailrace_engine::{BatchError, Error};
 
 pub fn code_for_batch(error: &BatchError) -> ResponseError {
@@ -25,7 +26,10 @@ pub fn code_for(error: &Error) -> ResponseError {
         Error::OffsetOutOfRange { .. } => ResponseError::OffsetOutOfRange,
         Error::OutOfOrderSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
         Error::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
-        Error::Corrupt { .. } => ResponseError::CorruptMessage,
+        Error::Transaction(Untimely::Overtaken) => ResponseError::NotEnoughReplicas,
+Error::Transaction(Untimely::Outside) => ResponseError::InvalidTxnState,
+Error::Transaction(Untimely::StaleCoordinator) => ResponseError::TransactionCoordinatorFenced,
+Error::Corrupt { .. } => ResponseError::CorruptMessage,
         Error::Closed => ResponseError::NotLeaderOrFollower,
         _ => ResponseError::KafkaStorageError,
     }

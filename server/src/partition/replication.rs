@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 use uuid::Uuid;
 
-use crate::client::{Dialer, Limits};
-use crate::cluster::{Cluster, NodeId};
+use crate::client::{Connection, Dialer, Limits};
+use crate::cluster::{Cluster, Image, NodeId};
 use crate::config::{ReplicationConfig, Settings};
 use crate::quota::ReplicationThrottle;
 
@@ -21,7 +21,7 @@ pub struct Replication {
     /// The listener on which brokers reach each other.
     pub listener: String,
     /// The way to it, or why there is none.
-    pub(super) dialer: Result<Dialer, String>,
+    dialer: Result<Dialer, String>,
     pub leader_throttle: ReplicationThrottle,
     pub(super) follower_throttle: ReplicationThrottle,
     /// Rung when a leader has something to ask of the controller.
@@ -68,7 +68,16 @@ impl Replication {
         })
     }
 
-    /// The clock of the leaders' rules.
+    /// A connection to another broker.
+pub async fn dial(&self, image: &Image, node: NodeId, client_id: &str) -> Result<Connection, String> {
+let broker = image.broker(node).ok_or("it is not registered")?;
+let endpoint = broker.endpoints.iter().find(|it| it.listener == self.listener);
+let endpoint = endpoint.ok_or_else(|| format!("it has no listener {}", self.listener))?;
+let connected = self.dialer.clone()?.connect(&endpoint.host, endpoint.port, client_id).await;
+connected.map_err(|error| error.to_string())
+}
+
+/// The clock of the leaders' rules.
     pub(super) fn now(&self) -> Duration {
         self.origin.elapsed()
     }

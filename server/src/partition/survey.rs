@@ -118,7 +118,7 @@ impl Partitions {
         }
     }
 
-    async fn visit_logs(&self, mut visit: impl FnMut(PartitionKey, Rc<ShardLog>)) {
+    pub(super) async fn visit_logs(&self, mut visit: impl FnMut(PartitionKey, Rc<ShardLog>)) {
         // The catalog does not change under a task that yields, as the map of logs would.
         let catalog = self.catalog();
         for place in catalog.topics.values().flat_map(|topic| topic.replicas()) {

@@ -9,7 +9,7 @@ use tailrace_engine::{Error, Offset, TimedOffset};
 
 use super::catalog::{PartitionKey, Place};
 use super::host::Partitions;
-use crate::remote::RemoteRead;
+use crate::remote::RemoteBatches;
 
 /// Whether only the remote store has this offset.
 pub fn is_remote(log: &ShardLog, offset: Offset) -> bool {
@@ -44,16 +44,16 @@ impl Partitions {
             if is_remote(&log, request.offset) {
                 let local_start = log.bounds().start;
                 match self.remote.read(place.key, request.offset, request.max_bytes).await? {
-                    RemoteRead::Batches(batches, first_batch_bytes) => {
-                        let (source, bounds) = (Source::Remote(batches), log.bounds());
+                    Some(RemoteBatches { downloaded, first_batch_bytes, aborts }) => {
+                        let (source, bounds) = (Source::Remote(downloaded), log.bounds());
                         return Ok(ReadPlan {
                             source,
                             first_batch_bytes,
                             bounds,
-                            available_bytes: u64::MAX,
+                            available_bytes: u64::MAX, aborts,
                         });
                     }
-                    RemoteRead::Past => request.offset = local_start,
+                    None => request.offset = local_start,
                 }
             }
             match log.read_cold(request, reader).await {

@@ -18,6 +18,6 @@ mod throttle;
 pub use access::{Access, PART_BYTES};
 pub use backend::Part;
 pub use error::StoreError;
-pub use reads::RemoteRead;
+pub use segment::RemoteBatches;
 pub use service::Remote;
 pub use store::{Operation, Traffic};

@@ -3,24 +3,19 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use tailrace_engine::internal::{Downloaded, History};
+use tailrace_engine::internal::History;
 use tailrace_engine::{Offset, TimedOffset};
 use tokio::task::JoinSet;
 
 use super::access::Access;
 use super::error::StoreError;
-use super::segment::{OpenSegment, download};
+use super::segment::{OpenSegment, RemoteBatches, download};
 use super::service::Remote;
 use crate::cluster::{PartitionKey, RemoteSegment};
 
 const UNAVAILABLE: ResponseError = ResponseError::KafkaStorageError;
 
-pub enum RemoteRead {
-    /// With the size of the first.
-    Batches(Downloaded, usize),
-    /// The store has nothing from that offset on.
-    Past,
-}
+
 
 impl Remote {
     /// Runs `work` on the remote threads, for as long as the caller waits.
@@ -52,12 +47,13 @@ impl Remote {
     }
 
     /// Whole batches from the one that reaches `offset`: up to `max_bytes`, but at least one.
+/// `None` if the store ends before it.
     pub async fn read(
         &self,
         key: PartitionKey,
         mut offset: Offset,
         max_bytes: usize,
-    ) -> Result<RemoteRead, ResponseError> {
+    ) -> Result<Option<RemoteBatches>, ResponseError> {
         let tiered = self.ledger().shelf(key).and_then(|it| it.tiered());
         if tiered.is_none_or(|it| offset < it.start) {
             return Err(ResponseError::OffsetOutOfRange);
@@ -67,13 +63,11 @@ impl Remote {
                 OpenSegment::open(access, object, segment).await?.batches(offset, max_bytes).await
             };
             match self.on_segment((key, segment), read).await? {
-                Some((batches, first_bytes)) => {
-                    return Ok(RemoteRead::Batches(batches, first_bytes));
-                }
+                Some(batches) => return Ok(Some(batches)),
                 None => offset = segment.end,
             }
         }
-        Ok(RemoteRead::Past)
+        Ok(None)
     }
 
     /// The largest timestamp of the segments that start before `end`.

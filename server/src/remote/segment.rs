@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use tailrace_engine::internal::{ChunkIndex, Downloaded, Object, Section};
+use tailrace_engine::internal::{Abort, ChunkIndex, Downloaded, Object, Section};
 use tailrace_engine::{Batch, BatchError, Batches, Offset, TimedOffset};
 
 use super::access::Access;
@@ -18,6 +18,10 @@ const AHEAD_CHUNKS: usize = 16;
 
 /// The most that one request asks for.
 const RUN_CHUNKS: usize = 8;
+
+pub struct RemoteBatches { pub downloaded: Downloaded, pub first_batch_bytes: usize,
+/// Those that overlap them.
+pub aborts: Vec<Abort> }
 
 pub struct OpenSegment {
     access: Arc<Access>,
@@ -118,13 +122,13 @@ impl OpenSegment {
         });
     }
 
-    /// Whole batches from the one that reaches `offset`, with the size of the first: up to `max_bytes`,
+    /// Whole batches from the one that reaches `offset`: up to `max_bytes`,
     /// but at least one. It waits for one chunk only. `None` if no batch reaches it.
     pub async fn batches(
         self: &Arc<Self>,
         offset: Offset,
         max_bytes: usize,
-    ) -> Result<Option<(Downloaded, usize)>, StoreError> {
+    ) -> Result<Option<RemoteBatches>, StoreError> {
         let mut number = self.index.reaching(offset);
         let Some(first) = self.index.chunks.get(number) else { return Ok(None) };
         let (mut position, mut pieces) = (first.section.position, Vec::new());
@@ -158,9 +162,10 @@ impl OpenSegment {
                 .then(|| self.access.cache.ready((self.segment.id, number)))
                 .flatten();
         }
-        let (object, next_offset) = (self.clone(), Some(next_offset));
-        let downloaded = Downloaded { pieces, object, position, size_bytes, next_offset };
-        Ok((size_bytes > 0).then_some((downloaded, first_batch_bytes)))
+        let aborts = self.index.aborts.iter().filter(|it| it.overlaps(&(offset..next_offset))).copied().collect();
+let (object, next_offset) = (self.clone(), Some(next_offset));
+let downloaded = Downloaded { pieces, object, position, size_bytes, next_offset };
+Ok((size_bytes > 0).then_some(RemoteBatches { downloaded, first_batch_bytes, aborts }))
     }
 
     /// The first record whose timestamp is at least `timestamp_ms`.

@@ -31,6 +31,9 @@ macro_rules! throttled {
     (SaslAuthenticate, $response:expr, $time_ms:expr) => {
         $response
     };
+    (WriteTxnMarkers, $response:expr, $time_ms:expr) => {
+        $response
+    };
     (DescribeQuorum, $response:expr, $time_ms:expr) => {
         $response
     };
@@ -431,6 +434,68 @@ apis! {
         ]))),
     ];
     UnregisterBroker(UnregisterBrokerRequest), 0..=0, [field("broker_id", INT32)];
+    AddPartitionsToTxn(AddPartitionsToTxnRequest), 0..=5, [
+        field("transactions", Array(&Struct(&[
+            field("transactional_id", STRING),
+            field("producer_id", INT64),
+            field("producer_epoch", INT16),
+            field("verify_only", BOOL),
+            field("topics", PARTITIONS_BY_TOPIC),
+        ]))).since(4),
+        field("v3_and_below_transactional_id", STRING).until(3),
+        field("v3_and_below_producer_id", INT64).until(3),
+        field("v3_and_below_producer_epoch", INT16).until(3),
+        field("v3_and_below_topics", PARTITIONS_BY_TOPIC).until(3),
+    ];
+    AddOffsetsToTxn(AddOffsetsToTxnRequest), 0..=4, [
+        field("transactional_id", STRING),
+        field("producer_id", INT64),
+        field("producer_epoch", INT16),
+        field("group_id", STRING),
+    ];
+    EndTxn(EndTxnRequest), 0..=5, [
+        field("transactional_id", STRING),
+        field("producer_id", INT64),
+        field("producer_epoch", INT16),
+        field("committed", BOOL),
+    ];
+    WriteTxnMarkers(WriteTxnMarkersRequest), 1..=1, [
+        field("markers", Array(&Struct(&[
+            field("producer_id", INT64),
+            field("producer_epoch", INT16),
+            field("transaction_result", BOOL),
+            field("topics", PARTITIONS_BY_TOPIC),
+            field("coordinator_epoch", INT32),
+        ]))),
+    ];
+    TxnOffsetCommit(TxnOffsetCommitRequest), 0..=5, [
+        field("transactional_id", STRING),
+        field("group_id", STRING),
+        field("producer_id", INT64),
+        field("producer_epoch", INT16),
+        field("generation_id", INT32).since(3),
+        field("member_id", STRING).since(3),
+        field("group_instance_id", STRING).since(3),
+        field("topics", Array(&Struct(&[
+            field("name", TOPIC_NAME),
+            field("partitions", Array(&Struct(&[
+                field("partition_index", INT32),
+                field("committed_offset", INT64),
+                field("committed_leader_epoch", INT32).since(2),
+                field("committed_metadata", STRING),
+            ]))),
+        ]))),
+    ];
+    DescribeProducers(DescribeProducersRequest), 0..=0, [field("topics", PARTITIONS_BY_TOPIC)];
+    DescribeTransactions(DescribeTransactionsRequest), 0..=0, [
+        field("transactional_ids", Array(&STRING)),
+    ];
+    ListTransactions(ListTransactionsRequest), 0..=2, [
+        field("state_filters", Array(&STRING)),
+        field("producer_id_filters", Array(&INT64)),
+        field("duration_filter", INT64).since(1),
+        field("transactional_id_pattern", STRING).since(2),
+    ];
 }
 
 /// The APIs and versions to list in an ApiVersions response.

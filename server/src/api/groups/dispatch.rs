@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{admin, find, membership, offsets};
+use super::{admin, find, membership, offsets, staging};
 use crate::api::context::{Caller, Node};
 use crate::api::permit::Permit;
 use crate::api::response::{Hangup, Outgoing, ReplyTo};
@@ -29,7 +29,8 @@ pub async fn answer(
         Request::OffsetCommit(it) => {
             out.push(to, &offsets::commit(&node, &permit, it, version).await)
         }
-        Request::OffsetFetch(it) => {
+        Request::TxnOffsetCommit(it) => out.push(to, &staging::commit(&node, &permit, it, version).await),
+Request::OffsetFetch(it) => {
             out.push(to, &offsets::fetch(groups, &permit, it, version).await?)
         }
         Request::OffsetDelete(it) => out.push(to, &offsets::delete(&node, &permit, it).await),

@@ -9,7 +9,9 @@ use super::fields::wire;
 use crate::acl::Resource;
 use crate::api::context::{Caller, Node};
 use crate::api::permit::{DENIED, Permit};
-use crate::group::Coordinator;
+use crate::group::OFFSETS_TOPIC;
+use crate::journal;
+use crate::txn::STATE_TOPIC;
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
@@ -18,7 +20,7 @@ const SHARE_KEY: i8 = 2;
 const BATCHED_SINCE: i16 = 4;
 
 const NOT_AVAILABLE: (ResponseError, &str) =
-    (ResponseError::CoordinatorNotAvailable, "The group's partition has no leader yet.");
+    (ResponseError::CoordinatorNotAvailable, "The coordinator's partition has no leader yet.");
 
 pub async fn coordinators(
     node: &Node,
@@ -37,12 +39,10 @@ pub async fn coordinators(
     let checks: Vec<_> = keys.iter().map(|key| check(key).map_err(|code| (code, DENIED))).collect();
     // The refusals are ones that clients do not retry.
     let ready = match request.key_type {
-        // A caller who is denied must not cause the offsets topic to be created.
-        GROUP_KEY if checks.iter().all(Result::is_err) => Err(NOT_AVAILABLE),
+        // A caller who is denied must not cause a topic to be created.
+GROUP_KEY | TRANSACTION_KEY if checks.iter().all(Result::is_err) => Err(NOT_AVAILABLE),
         GROUP_KEY => node.groups.ensure_topic().await.map_err(|_| NOT_AVAILABLE),
-        TRANSACTION_KEY => {
-            Err((ResponseError::UnsupportedVersion, "This broker does not support transactions."))
-        }
+        TRANSACTION_KEY => node.transactions.ensure_topic().await.map_err(|_| NOT_AVAILABLE),
         SHARE_KEY => {
             Err((ResponseError::InvalidRequest, "This broker does not support share groups."))
         }
@@ -50,7 +50,8 @@ pub async fn coordinators(
     };
     let catalog = node.catalogs.borrow().clone();
     let locate = |key: &str| {
-        let id = Coordinator::locate(&catalog, key)?;
+        let topic = if request.key_type == GROUP_KEY { OFFSETS_TOPIC } else { STATE_TOPIC };
+let id = journal::locate(&catalog, topic, key)?;
         let broker = catalog.image.brokers().find(|it| it.id == id)?;
         Some((id, broker.endpoints.iter().find(|it| *it.listener == *caller.listener)?))
     };

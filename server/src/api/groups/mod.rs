@@ -6,5 +6,7 @@ mod fields;
 mod find;
 mod membership;
 mod offsets;
+mod staging;
 
 pub use dispatch::answer;
+pub use staging::refuse as refuse_staging;

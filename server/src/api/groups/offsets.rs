@@ -30,16 +30,16 @@ const PARTITION_BYTES: usize = 96;
 const UNKNOWN: Result<(), ResponseError> = Err(ResponseError::UnknownTopicOrPartition);
 
 type Wanted = Option<Vec<(Text, Vec<i32>)>>;
-/// A topic's offsets, or the error for each of its partitions.
-type Found = (TopicOffsets, Result<(), ResponseError>);
+/// A topic's offsets, or the error for each of its partitions, and those that a transaction may yet change.
+type Found = (TopicOffsets, Result<(), ResponseError>, Vec<i32>);
 
 /// How many partitions a topic has, if the caller may use it. One that does not exist has none.
-fn partition_count(image: &Image, permit: &Permit, topic: &str) -> Result<usize, ResponseError> {
+pub(super) fn partition_count(image: &Image, permit: &Permit, topic: &str) -> Result<usize, ResponseError> {
     permit.check(Resource::topic(topic))?;
     Ok(image.topic(topic).map_or(0, |it| it.partitions.len()))
 }
 
-fn usable(count: Result<usize, ResponseError>, partition: i32) -> Result<(), ResponseError> {
+pub(super) fn usable(count: Result<usize, ResponseError>, partition: i32) -> Result<(), ResponseError> {
     if (0..count? as i32).contains(&partition) { Ok(()) } else { UNKNOWN }
 }
 
@@ -68,7 +68,7 @@ pub async fn commit(
     let commit = Commit {
         identity: identity(&request.member_id, &request.group_instance_id),
         generation: Some(request.generation_id_or_member_epoch).filter(|&it| it >= 0),
-        retention_ms: Some(request.retention_time_ms).filter(|&it| it != -1),
+        producer: None, retention_ms: Some(request.retention_time_ms).filter(|&it| it != -1),
         offsets,
     };
     let result = if count == 0 {
@@ -112,7 +112,7 @@ pub async fn fetch(
         let wanted = group.topics.map(|topics| {
             topics.into_iter().map(|it| (owned(&it.name), it.partition_indexes)).collect()
         });
-        let found = look_up(groups, permit, &group.group_id, wanted).await;
+        let found = look_up(groups, permit, &group.group_id, wanted, request.require_stable).await;
         answers.push(
             OffsetFetchResponseGroup::default()
                 .with_group_id(group.group_id)
@@ -136,10 +136,10 @@ async fn fetch_one(
     });
     // Version 1 has nowhere to put an error but in each partition.
     let echoed = if version < 2 { wanted.clone() } else { None };
-    let found = look_up(groups, permit, &request.group_id, wanted).await;
+    let found = look_up(groups, permit, &request.group_id, wanted, request.require_stable).await;
     let code = error_code(&found);
     let found = found.unwrap_or_else(|error| {
-        echoed.into_iter().flatten().map(|topic| (blank(topic), Err(error))).collect()
+        echoed.into_iter().flatten().map(|topic| (blank(topic), Err(error), Vec::new())).collect()
     });
     let topics = describe(found, size)?.into_iter().map(|topic| {
         let partitions = topic.partitions.into_iter().map(|it| {
@@ -162,20 +162,22 @@ async fn look_up(
     groups: &Coordinator,
     permit: &Permit,
     id: &str,
-    wanted: Wanted,
-) -> Result<Vec<Found>, ResponseError> {
+    wanted: Wanted, needs_stable: bool) -> Result<Vec<Found>, ResponseError> {
     permit.check(Resource::group(id))?;
     let is_listing = wanted.is_none();
-    let found = match groups.call(id, move |ledger, id, _| Ok(ledger.fetch(id, wanted))).await {
+    let found = groups.call(id, move |ledger, id, _| {
+Ok((ledger.fetch(id, wanted), if needs_stable { ledger.unstable(id) } else { Default::default() }))
+});
+let (found, unstable) = match found.await {
         // Older Java clients give up on the first, and look for the coordinator again on the second.
         Err(ResponseError::CoordinatorNotAvailable) => Err(ResponseError::NotCoordinator),
-        result => result,
-    };
-    let found =
-        found?.into_iter().filter(|(name, _)| !is_listing || permit.shows(Resource::topic(name)));
+        result => result, }?; let found = found.into_iter().filter(|(name, _)| !is_listing || permit.shows(Resource::topic(name)));
     let screen = |(name, offsets): TopicOffsets| match permit.check(Resource::topic(&name)) {
-        Ok(()) => ((name, offsets), Ok(())),
-        denied => (blank((name, offsets.into_iter().map(|(index, _)| index).collect())), denied),
+        Ok(()) => {
+let own = unstable.range((name.clone(), 0)..=(name.clone(), i32::MAX)).map(|it| it.1).collect();
+((name, offsets), Ok(()), own)
+}
+        denied => (blank((name, offsets.into_iter().map(|(index, _)| index).collect())), denied, Vec::new()),
     };
     Ok(found.map(screen).collect())
 }
@@ -189,11 +191,13 @@ fn describe(
     size: &mut ResponseSize,
 ) -> Result<Vec<OffsetFetchResponseTopics>, Hangup> {
     let mut topics = Vec::with_capacity(found.len());
-    for ((name, offsets), outcome) in found {
+    for ((name, offsets), outcome, unstable) in found {
         size.add(PARTITION_BYTES + name.len())?;
         let mut topic = OffsetFetchResponseTopics::default().with_name(wire(&name).into());
         for (index, committed) in offsets {
-            let (offset, epoch, metadata) = match &committed {
+            let outcome = match unstable.binary_search(&index) { Ok(_) => Err(ResponseError::UnstableOffsetCommit), Err(_) => outcome };
+let committed = committed.filter(|_| outcome.is_ok());
+let (offset, epoch, metadata) = match &committed {
                 Some(it) => (it.offset, it.leader_epoch, &*it.metadata),
                 None => (-1, None, ""),
             };

@@ -114,22 +114,22 @@ pub(super) const GROUPS: &[Group] = &[
         ],
     },
     Group {
-        title: "Transactions",
-        status: Status::NoEffect("this version has no transactions"),
+        title: "Transaction coordinator timers and buffers",
+        status: Status::NoEffect("the coordinator acts on each deadline as it comes, and chooses its own waits and buffers"),
         settings: &[
             int("add.partitions.to.txn.retry.backoff.max.ms", "100").min(0),
             int("add.partitions.to.txn.retry.backoff.ms", "20").min(1),
             int("transaction.abort.timed.out.transaction.cleanup.interval.ms", "10000").min(1),
-            int("transaction.max.timeout.ms", "900000").min(1),
-            boolean("transaction.partition.verification.enable", "true").cluster_wide(),
             int("transaction.remove.expired.transaction.cleanup.interval.ms", "3600000").min(1),
             int("transaction.state.log.load.buffer.size", "5242880").min(1),
-            int("transaction.state.log.min.isr", "2").min(1),
-            int("transaction.state.log.num.partitions", "50").min(1),
-            short("transaction.state.log.replication.factor", "3").min(1),
-            int("transaction.state.log.segment.bytes", "104857600").min(1),
+        ],
+    },
+    Group {
+        title: "Transaction options",
+        status: Status::NoEffect("every transactional write is verified, and there is no two-phase commit"),
+        settings: &[
+            boolean("transaction.partition.verification.enable", "true").cluster_wide(),
             boolean("transaction.two.phase.commit.enable", "false"),
-            int("transactional.id.expiration.ms", "604800000").min(1),
         ],
     },
 ];

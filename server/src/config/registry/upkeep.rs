@@ -91,4 +91,22 @@ const CONSUMER_GROUPS: &[Setting] = &[
     int("offsets.topic.segment.bytes", "104857600")
         .min(1 << 20)
         .help("`segment.bytes` of `__consumer_offsets`, when it is created."),
+    int("transaction.max.timeout.ms", "900000")
+        .min(1)
+        .help("The longest `transaction.timeout.ms` that a producer may ask for."),
+    int("transactional.id.expiration.ms", "604800000")
+        .min(1)
+        .help("How long a transactional id is kept after its last transaction."),
+    int("transaction.state.log.num.partitions", "50")
+        .min(1)
+        .help("Partitions of `__transaction_state`, when it is created."),
+    short("transaction.state.log.replication.factor", "3")
+        .min(1)
+        .help("Replicas of `__transaction_state`, when it is created. A lone broker gives 1."),
+    int("transaction.state.log.min.isr", "2")
+        .min(1)
+        .help("`min.insync.replicas` of `__transaction_state`, when it is created."),
+    int("transaction.state.log.segment.bytes", "104857600")
+        .min(1)
+        .help("`segment.bytes` of `__transaction_state`, when it is created. It gets 1 MiB at least."),
 ];

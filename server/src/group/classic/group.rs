@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use kafka_protocol::ResponseError;
 
 use super::member::{Member, NEVER};
-use crate::group::codec::subscribed_topics;
+use crate::journal::codec::subscribed_topics;
 use crate::group::model::{Description, Identity, Listing, State, Text};
 use crate::group::record::{Record, StoredGroup};
 

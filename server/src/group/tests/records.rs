@@ -2,8 +2,8 @@ use bytes::Bytes;
 use proptest::prelude::*;
 use tailrace_engine::{BatchBuilder, Offset};
 
-use crate::group::codec::subscribed_topics;
-use crate::group::coordinator::partition_for;
+use crate::journal::codec::subscribed_topics;
+use crate::journal::partition_for;
 use crate::group::model::{Committed, Identity, MemberSummary};
 use crate::group::record::{Record, StoredGroup, pack, room_in_batch};
 use crate::group::replay::Replay;

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
 use crate::cluster::TopicId;
-use crate::group::codec::put_text;
+use crate::journal::codec::put_text;
 use crate::group::ledger::{Ledger, TopicIds};
 use crate::group::model::*;
 use crate::group::record::pack;

@@ -131,11 +131,8 @@ impl Fetcher {
 
     async fn connect(&self) -> Result<Connection, Failure> {
         let (shared, catalog) = (&self.shard.replication, self.shard.catalog());
-        let broker = catalog.image.broker(self.feed.leader).ok_or("it is not registered")?;
-        let endpoint = broker.endpoints.iter().find(|it| it.listener == shared.listener);
-        let endpoint = endpoint.ok_or_else(|| format!("it has no listener {}", shared.listener))?;
-        let (dialer, name) = (shared.dialer.clone()?, format!("broker-{}-fetcher", shared.node));
-        let mut connection = dialer.connect(&endpoint.host, endpoint.port, &name).await?;
+        let name = format!("broker-{}-fetcher", shared.node);
+let mut connection = shared.dial(&catalog.image, self.feed.leader, &name).await?;
         connection.set_timeout(shared.config.socket_timeout + shared.config.fetch_wait);
         Ok(connection)
     }
