@@ -4,6 +4,7 @@
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -47,7 +48,7 @@ pub async fn write(link: &Link, shard: &Partitions, outgoing: Outgoing) -> io::R
 
 async fn write_pieces(link: &Link, shard: &Partitions, outgoing: Outgoing) -> io::Result<()> {
     let reader = outgoing.reader.unwrap_or(Reader::BACKGROUND);
-    let mut writer = Writer { link, shard, reader, buffers: Vec::new() };
+    let mut writer = Writer { link, shard, reader, buffers: Vec::new(), unsent: None };
     if outgoing.has_staged() {
         return Box::pin(writer.write_staged(outgoing)).await;
     }
@@ -61,32 +62,31 @@ async fn too_slow(socket: &Socket) {
     }
 }
 
+/// Drops the copies, and keeps their places.
+fn let_go(unsent: &RefCell<VecDeque<Piece>>) {
+for piece in unsent.borrow_mut().iter_mut() {
+match piece { Piece::Staged(staged) => *piece = Piece::File(staged.range.clone()), Piece::Remote(remote) => remote.pieces.clear(), _ => {} }
+}
+}
+
 struct Writer<'a> {
     link: &'a Link,
     shard: &'a Partitions,
     reader: Reader,
     /// Collected for one vectored send.
     buffers: Vec<Bytes>,
-}
+/// The pieces after the present one, in a response that has cold ones.
+unsent: Option<Rc<RefCell<VecDeque<Piece>>>>, }
 
 impl Writer<'_> {
     async fn write_staged(&mut self, outgoing: Outgoing) -> io::Result<()> {
         let socket = self.link.socket();
-        let unsent: RefCell<VecDeque<Piece>> = RefCell::new(outgoing.into_pieces().collect());
-        let let_go = async {
-            too_slow(socket).await;
-            for piece in unsent.borrow_mut().iter_mut() {
-                match piece {
-                    Piece::Staged(staged) => *piece = Piece::File(staged.range.clone()),
-                    Piece::Remote(remote) => remote.pieces.clear(),
-                    _ => {}
-                }
-            }
-            std::future::pending().await
-        };
-        tokio::select! {
+        let unsent = Rc::new(RefCell::new(outgoing.into_pieces().collect()));
+self.unsent = Some(unsent.clone());
+let stalled = async { too_slow(socket).await; let_go(&unsent); std::future::pending().await };
+tokio::select! {
             biased;
-            never = let_go => never,
+            never = stalled => never,
             result = self.write_all(std::iter::from_fn(|| unsent.borrow_mut().pop_front())) => result,
         }
     }
@@ -124,7 +124,9 @@ impl Writer<'_> {
             if position == end {
                 return Ok(());
             }
-            self.link.socket().writable().await?;
+            // It must not wait for the cache while it holds a part of that.
+self.unsent.as_deref().into_iter().for_each(let_go);
+self.link.socket().writable().await?;
             let mut piece = object.clone().read(position).await?;
             piece.truncate((end - position) as usize);
             pieces.push(piece);

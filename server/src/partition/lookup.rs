@@ -96,7 +96,7 @@ async fn list(
             Some(it) => return untimed(Offset(it.end.0 - 1), it.last_epoch),
             None => None,
         },
-        OffsetQuery::Newest => owner.max_timestamp(place.key, log).await,
+        OffsetQuery::Newest => owner.max_timestamp(place.key, log).await?,
         OffsetQuery::AtTime(timestamp_ms) => Some(timestamp_ms),
     };
     let Some(timestamp_ms) = timestamp_ms else { return Ok(None) };

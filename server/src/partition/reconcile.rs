@@ -10,6 +10,7 @@ use imbl::ordmap::DiffItem;
 use tailrace_engine::Result;
 use tailrace_engine::internal::{Disk, Lane, ShardHandle, Upkeep};
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep_until};
 
 use super::catalog::{Catalog, PartitionKey, TopicEntry};
 use super::log_dirs::{LogDir, LogDirs};
@@ -109,6 +110,7 @@ impl Reconciler {
         let (mut images, mut stop) = (self.cluster.images(), std::pin::pin!(stop));
         images.mark_changed();
         let (mut ledgers, mut is_alive) = (self.cluster.ledgers(), true);
+let mut retry_at = Instant::now() + RETRY_EVERY;
         loop {
             tokio::select! {
                 biased;
@@ -122,9 +124,10 @@ impl Reconciler {
                     self.follow_ledger().await;
                     continue;
                 }
-                () = tokio::time::sleep(RETRY_EVERY), if self.must_retry => {}
+                () = sleep_until(retry_at), if self.must_retry => {}
             }
-            self.step().await;
+self.step().await;
+retry_at = Instant::now() + RETRY_EVERY;
         }
     }
 

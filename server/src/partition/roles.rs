@@ -34,7 +34,8 @@ impl Partitions {
                     .await;
             }
             Some(meta) if replica.leading(meta.leader_epoch, |_| ()).is_err() => {
-                replica.lead(|| shared.now(), meta, topic.min_isr).await;
+                self.catch_up_with_store(key, replica).await;
+replica.lead(|| shared.now(), meta, topic.min_isr).await;
             }
             Some(meta) => {
                 replica.steer(|rules| {

@@ -93,7 +93,7 @@ impl Chunks {
     fn charge(&mut self, pool: &MemoryPool, bytes: usize) -> Option<Charge> {
         loop {
             match pool.try_charge((bytes + ENTRY_BYTES).min(pool.capacity_bytes())) {
-                None => self.asked.pop_lru().map(drop)?,
+                None => { let (&oldest, _) = self.asked.iter().rev().find(|it| it.1.ready().is_some())?; self.asked.pop(&oldest); }
                 charge => return charge,
             }
         }

@@ -1,6 +1,9 @@
 //! A `file://` store. object_store's has no upload that another process can abort, so this is ours.
 //!
 //! An upload is a file beside its object's place. Parts never create it, and completing renames it.
+//!
+//! The cluster's directory, which every key starts with, is made only while nothing is remote. If it is
+//! missing later, the store is down: a mount may have gone, and left an empty directory in its place.
 
 use std::fs::{self, File};
 use std::io;
@@ -21,24 +24,20 @@ const UPLOAD: &str = "upload";
 pub struct Directory(Arc<Path>);
 
 impl Directory {
-    /// Only this makes the root. If that vanishes later, as a mount may, the store is down.
-    pub fn new(root: &Path) -> Directory {
-        if let Err(error) = fs::create_dir_all(root) {
-            tracing::warn!("cannot create the remote store {}: {error}", root.display());
-        }
-        Directory(root.into())
-    }
+    pub fn new(root: &Path) -> Directory { Directory(root.into()) }
 
-    /// Runs `job` with the object's path, where it may block.
+    fn home(&self, key: &str) -> PathBuf { self.0.join(key.split('/').next().unwrap_or(key)) }
+
+/// Runs `job` with the cluster's directory and the object's path, where it may block.
     fn at<T: Send + 'static>(
         &self,
         key: &str,
         job: impl FnOnce(&Path, PathBuf) -> io::Result<T> + Send + 'static,
     ) -> Answer<'static, T> {
-        let (root, path) = (self.0.clone(), self.0.join(key));
+        let (root, path) = (self.home(key), self.0.join(key));
         blocking(move || match root.is_dir() {
             true => job(&root, path),
-            false => Err(io::Error::other(format!("{} is not a directory", root.display()))),
+            false => Err(io::Error::other(format!("the directory {} is missing", root.display()))),
         })
     }
 }
@@ -67,7 +66,15 @@ fn remove(root: &Path, path: &Path) -> io::Result<()> {
 }
 
 impl Backend for Directory {
-    fn open<'a>(&'a self, key: &'a str) -> Answer<'a, String> {
+    fn prepare(&self, key: &str) -> Answer<'static, ()> {
+let home = self.home(key);
+blocking(move || {
+fs::create_dir_all(&home)?;
+home.ancestors().skip(1).take(2).try_for_each(|dir| File::open(dir)?.sync_all())
+})
+}
+
+fn open<'a>(&'a self, key: &'a str) -> Answer<'a, String> {
         self.at(key, |root, path| {
             fs::create_dir_all(path.parent().unwrap_or(root))?;
             File::create_new(path.with_added_extension(UPLOAD)).map(|_| UPLOAD.to_owned())

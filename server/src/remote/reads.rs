@@ -1,5 +1,6 @@
 //! What shards ask of the remote store. Each failure is logged here, and is one that a client retries.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
@@ -46,19 +47,20 @@ impl Remote {
         self.ledger().shelf(key)?.from(offset).next().copied()
     }
 
-    /// Whole batches from the one that reaches `offset`: up to `max_bytes`, but at least one.
+    /// Whole batches from the one that reaches the first of `offsets`, and within them: up to
+/// `max_bytes`, but at least one.
 /// `None` if the store ends before it.
     pub async fn read(
         &self,
         key: PartitionKey,
-        mut offset: Offset,
-        max_bytes: usize,
+        Range { start: mut offset, end }: Range<Offset>, max_bytes: usize,
     ) -> Result<Option<RemoteBatches>, ResponseError> {
         let tiered = self.ledger().shelf(key).and_then(|it| it.tiered());
         if tiered.is_none_or(|it| offset < it.start) {
             return Err(ResponseError::OffsetOutOfRange);
         }
-        while let Some(segment) = self.first_from(key, offset) {
+        while let Some(mut segment) = self.first_from(key, offset).filter(|_| offset < end) {
+segment.end = segment.end.min(end);
             let read = |access, object| async move {
                 OpenSegment::open(access, object, segment).await?.batches(offset, max_bytes).await
             };
@@ -71,13 +73,19 @@ impl Remote {
     }
 
     /// The largest timestamp of the segments that start before `end`.
-    pub async fn max_timestamp(&self, key: PartitionKey, end: Offset) -> Option<i64> {
-        let shelf = self.ledger().shelf(key)?.clone();
-        let scan = move || {
-            shelf.segments.iter().filter(|it| it.start < end).map(|it| it.max_timestamp).max()
-        };
-        self.control.spawn(async move { scan() }).await.ok()?.filter(|&it| it >= 0)
-    }
+    pub async fn max_timestamp(&self, key: PartitionKey, end: Offset) -> Result<Option<i64>, ResponseError> {
+let (shelf, mut largest) = (self.ledger().shelf(key).cloned().unwrap_or_default(), -1);
+for &segment in shelf.segments.iter().rev().filter(|it| it.start < end) {
+tokio::task::coop::consume_budget().await;
+let scan = |access, object| async move { OpenSegment::open(access, object, segment).await?.max_timestamp().await };
+let is_whole = segment.start == segment.id.base && !segment.is_cut;
+largest = match segment.max_timestamp {
+own if is_whole || own <= largest => own.max(largest),
+_ => self.on_segment((key, segment), scan).await?.max(largest),
+};
+}
+Ok(Some(largest).filter(|&it| it >= 0))
+}
 
     /// The first record before `end` whose timestamp is at least `timestamp_ms`.
     pub async fn find_time(

@@ -168,7 +168,21 @@ let downloaded = Downloaded { pieces, object, position, size_bytes, next_offset 
 Ok((size_bytes > 0).then_some(RemoteBatches { downloaded, first_batch_bytes, aborts }))
     }
 
-    /// The first record whose timestamp is at least `timestamp_ms`.
+    /// The largest timestamp of the offsets that are read from it, or -1.
+pub async fn max_timestamp(self: &Arc<Self>) -> Result<i64, StoreError> {
+let (offsets, mut largest) = (self.segment.start..self.segment.end, -1);
+let edges = [offsets.start, Offset(offsets.end.0 - 1)].map(|it| self.index.reaching(it));
+for (number, chunk) in self.index.chunks.iter().enumerate().take(edges[1] + 1).skip(edges[0]) {
+if !edges.contains(&number) { largest = chunk.max_timestamp.max(largest); continue; }
+for batch in Batches::new(&self.chunk(number, false).await?) {
+for record in batch.and_then(|it| it.records()).map_err(damaged)?.iter() {
+let record = record.map_err(damaged)?;
+largest = if offsets.contains(&record.offset) { record.timestamp.max(largest) } else { largest };
+}}}
+Ok(largest)
+}
+
+/// The first record whose timestamp is at least `timestamp_ms`.
     pub async fn find_time(
         self: &Arc<Self>,
         timestamp_ms: i64,

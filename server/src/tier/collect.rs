@@ -1,4 +1,5 @@
-//! Deletes the objects that the ledger lists as garbage, and no others. One broker does it for all.
+//! Deletes the objects that the ledger lists as garbage, and no others. One broker does it for all,
+//! and the others step in if it does not.
 
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
@@ -6,23 +7,30 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::sync::watch;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::backoff::Backoff;
-use crate::cluster::{AttemptId, Garbage, NodeId, RemoteChange, Stage};
+use crate::cluster::{AttemptId, Garbage, Ledger, NodeId, RemoteChange, Stage};
 use crate::partition::Catalog;
 use crate::remote::{Access, Remote, StoreError};
 
 const AT_ONCE: usize = 32;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
+const STEP_IN_AFTER: Duration = Duration::from_secs(300);
 
 /// Runs until it is dropped.
 pub async fn collect(remote: Arc<Remote>, access: Arc<Access>, catalogs: watch::Receiver<Catalog>) {
     // Going round keeps one object that cannot be deleted from holding up the rest.
-    let (mut backoff, mut last) = (Backoff::default(), None);
-    loop {
-        let batch = match is_collector(&catalogs.borrow()) {
-            true => next_batch(&remote, last),
+    let (mut backoff, mut last, mut is_helping) = (Backoff::default(), None, false);
+    let mut stuck: Option<(AttemptId, Instant)> = None;
+loop {
+let ledger = remote.ledger();
+let first = ledger.garbage().get_min().map(|it| (it.0, Instant::now()));
+stuck = stuck.filter(|it| ledger.garbage().contains_key(&it.0)).or(first);
+let is_overdue = stuck.is_some_and(|it| it.1.elapsed() > STEP_IN_AFTER);
+is_helping = first.is_some() && (is_helping || is_overdue);
+let batch = match is_helping || is_collector(&catalogs.borrow()) {
+            true => next_batch(&ledger, last),
             false => Vec::new(),
         };
         last = batch.last().map(|it| it.0);
@@ -49,9 +57,7 @@ fn is_collector(catalog: &Catalog) -> bool {
     first.is_some_and(|it| it.id == NodeId(catalog.settings.broker().node_id))
 }
 
-fn next_batch(remote: &Remote, last: Option<AttemptId>) -> Vec<(AttemptId, Garbage)> {
-    let ledger = remote.ledger();
-    let later = ledger.garbage().range((last.map_or(Unbounded, Excluded), Unbounded));
+fn next_batch(ledger: &Ledger, last: Option<AttemptId>) -> Vec<(AttemptId, Garbage)> { let later = ledger.garbage().range((last.map_or(Unbounded, Excluded), Unbounded));
     let round = later.chain(ledger.garbage()).take(AT_ONCE.min(ledger.garbage().len()));
     round.map(|(id, garbage)| (*id, garbage.clone())).collect()
 }

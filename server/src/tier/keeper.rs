@@ -1,17 +1,19 @@
 //! Looks over the partitions that this broker leads, drops what is due to go, and starts uploads.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tailrace_engine::internal::{Backlog, ShardHandle, now_ms};
 use tailrace_engine::{LeaderEpoch, Offset};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::task::coop::consume_budget;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::backoff::Backoff;
 use super::collect::collect;
@@ -24,6 +26,9 @@ use crate::remote::{Access, Remote};
 /// The time between looks grows with what a look costs.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const LOOK_EVERY_PER_PARTITION: Duration = Duration::from_micros(500);
+
+/// How long a look waits for a disk.
+const DROP_WITHIN: Duration = Duration::from_secs(5);
 
 /// Bounds the size of a log entry.
 const CHANGES_PER_COMMIT: usize = 1024;
@@ -183,26 +188,26 @@ impl Keeper {
         Some(RemoteChange::Led { key, epoch, step })
     }
 
-    /// What has expired goes from the log too, or it would be uploaded again.
-    async fn commit(&self, changes: &[(Place, RemoteChange)], catalog: &Catalog) {
-        let results = self.remote.commit(changes.iter().map(|it| it.1.clone()).collect()).await;
-        let made = changes.iter().zip(results).filter(|it| it.1.is_ok()).map(|it| it.0);
-        let deletions = made.map(async |&(place, ref change)| match *change {
-            RemoteChange::Led { step: Step::Trim(start), .. } if start != Offset(i64::MAX) => {
-                // The keeper does not wait for a disk.
-                let _ = self.shards.submit(place.shard, move |shard| drop_before(shard, place, start)).await;
-            }
-            RemoteChange::Led { step: Step::Cut { end, .. }, .. } => {
-                let topic = catalog.image.topic_by_id(place.key.topic).map_or("", |it| &it.name);
-                tracing::warn!(
-                    "{topic}-{}: dropped the remote records from offset {end}, which its leader lacks",
-                    place.key.index
+    /// What has expired goes from the log first, or it could be uploaded again.
+async fn commit(&self, changes: &[(Place, RemoteChange)], catalog: &Catalog) {
+let readied = changes.iter().map(async |&(place, ref change)| {
+if let RemoteChange::Led { step: Step::Trim(start), .. } = *change && start != Offset(i64::MAX) {
+let dropped = self.shards.run(place.shard, move |shard| drop_before(shard, place, start));
+timeout(DROP_WITHIN, dropped).await.ok()?.ok()??;
+}
+Some(change.clone())
+});
+let changes = Vec::from_iter(join_all(readied).await.into_iter().flatten());
+for (change, result) in changes.iter().zip(self.remote.commit(changes.clone()).await) {
+if let (RemoteChange::Led { key, step: Step::Cut { end, .. }, .. }, Ok(())) = (change, result) {
+let topic = catalog.image.topic_by_id(key.topic).map_or("", |it| &it.name);
+tracing::warn!(
+                    "{topic}-{}: dropped the remote records from offset {end}, where its leader has others",
+                    key.index
                 );
-            }
-            _ => {}
-        });
-        join_all(deletions).await;
-    }
+}
+}
+}
 
     fn is_paused(&self, key: Option<PartitionKey>) -> bool {
         self.pauses.get(&key).is_some_and(|it| it.1 > Instant::now())
@@ -210,7 +215,8 @@ impl Keeper {
 
     fn start_uploads(&mut self) {
         // While the store fails, one at a time finds out when it is back.
-        let most = if self.pauses.contains_key(&None) { 1 } else { self.access.part_count };
+        let is_careful = self.pauses.contains_key(&None);
+let most = if is_careful { 1 } else { self.access.part_count };
         while self.uploads.len() < most
             && !self.is_paused(None)
             && let Some((place, topic)) = self.queue.pop_front()
@@ -219,8 +225,10 @@ impl Keeper {
                 (self.remote.clone(), self.access.clone(), self.shards.clone());
             self.uploading.insert(place.key);
             self.uploads.spawn(async move {
-                (place, topic, Upload { remote, access, shards, place }.run().await)
-            });
+let upload = Upload { remote, access, shards, place, is_careful };
+let outcome = AssertUnwindSafe(upload.run()).catch_unwind().await;
+(place, topic, outcome.unwrap_or_else(|_| Err(Setback::Shared("it panicked".into()))))
+});
         }
     }
 
@@ -269,11 +277,8 @@ async fn survey(
     seen
 }
 
-async fn drop_before(shard: Rc<Partitions>, place: Place, start: Offset) {
-    let Ok(log) = shard.led_log(place) else { return };
-    if start > log.bounds().start
-        && let Err(error) = log.delete_before(start.min(log.bounds().high_watermark)).await
-    {
-        tracing::debug!("{error}");
-    }
+async fn drop_before(shard: Rc<Partitions>, place: Place, start: Offset) -> Option<()> {
+let log = shard.led_log(place).ok()?;
+if start > log.bounds().start { log.delete_before(start).await.ok()?; }
+Some(())
 }

@@ -98,7 +98,7 @@ const STORE: &[Setting] = &[
         .help("The URL of an S3 service other than Amazon's."),
     long("tailrace.remote.timeout.ms", "30000")
         .min(1)
-        .help("How long a request to the store may make no progress."),
+        .help("How long a request to the store may take, or a download may stall."),
     boolean("tailrace.remote.instance.credentials", "false")
         .help("Whether the cloud's instance metadata service is asked, when there are no other credentials."),
     long("remote.log.manager.copy.max.bytes.per.second", "9223372036854775807")
