@@ -88,10 +88,10 @@ pub enum Error {
         current: i16,
     },
     /// Only a broker's transactions meet this.
-#[doc(hidden)]
-#[error(transparent)]
-Transaction(#[from] Untimely),
-/// The log in this directory is open already, here or in another process.
+    #[doc(hidden)]
+    #[error(transparent)]
+    Transaction(#[from] Untimely),
+    /// The log in this directory is open already, here or in another process.
     #[error("{} is in use", .0.display())]
     InUse(PathBuf),
     /// The log was closed, or the engine has stopped.
@@ -105,15 +105,15 @@ Transaction(#[from] Untimely),
 /// How a batch is out of step with its producer's transaction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Untimely {
-/// It should be verified again.
-#[error("a marker came between the batch's verification and its write")]
-Overtaken,
-/// It is not transactional.
-#[error("the producer has a transaction open")]
-Outside,
-/// It is a marker.
-#[error("a later coordinator has written a marker for the producer")]
-StaleCoordinator,
+    /// It should be verified again.
+    #[error("a marker came between the batch's verification and its write")]
+    Overtaken,
+    /// It is not transactional.
+    #[error("the producer has a transaction open")]
+    Outside,
+    /// It is a marker.
+    #[error("a later coordinator has written a marker for the producer")]
+    StaleCoordinator,
 }
 
 impl Error {

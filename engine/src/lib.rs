@@ -66,15 +66,15 @@ pub mod internal {
     pub use crate::counters::{Counter, Counters};
     pub use crate::device::{Class, Device, DeviceLoad, Gate, Reader};
     pub use crate::error::Untimely;
-pub use crate::histogram::{FineHistogram, Histogram};
+    pub use crate::histogram::{FineHistogram, Histogram};
     pub use crate::io::{
         Devices, Disk, Faults, FaultyDisk, File, FileRange, Io, Lane, OpenMode, Pool, Socket,
         Space, allow_huge_pages, choose_cores, host_name, listen, lower_thread_priority,
         open_file_limit, raise_open_file_limit,
     };
     pub use crate::log::{
-        Appending, Backlog, Commit, Epochs, Export, LogContext, ProducerState, Scanner, ShardLog, Upkeep,
-        Verified, Watcher, verify,
+        Appending, Backlog, Commit, Epochs, Export, LogContext, ProducerState, Scanner, ShardLog,
+        Upkeep, Verified, Watcher, verify,
     };
     pub use crate::memory::{Budget, Charge, MemoryPool, charged};
     pub use crate::read::{Bounds, ReadPlan, ReadRequest, Source, Staged, Visibility};

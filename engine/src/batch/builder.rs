@@ -41,9 +41,9 @@ impl BatchBuilder {
     }
 
     /// Only a broker can end a transaction.
-#[doc(hidden)]
-#[must_use]
-pub fn transactional(mut self, control: bool) -> BatchBuilder {
+    #[doc(hidden)]
+    #[must_use]
+    pub fn transactional(mut self, control: bool) -> BatchBuilder {
         self.control = Some(control);
         self
     }

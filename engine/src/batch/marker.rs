@@ -38,7 +38,8 @@ impl Marker {
     /// Its batch, at base offset 0.
     pub fn build(&self, now_ms: i64) -> Result<Bytes, BatchError> {
         let builder = BatchBuilder::new().producer(self.producer_id, self.producer_epoch, -1);
-        let (mut builder, kind) = (builder.transactional(true), if self.is_commit { COMMIT } else { ABORT });
+        let (mut builder, kind) =
+            (builder.transactional(true), if self.is_commit { COMMIT } else { ABORT });
         let key = [[0, 0], kind.to_be_bytes()].concat();
         let value = [&[0, 0][..], &self.coordinator_epoch.to_be_bytes()].concat();
         builder.push(now_ms, Some(&key), Some(&value));

@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::codec::{Compression, Decompressor};
 use super::header::{BatchHeader, HEADER_BYTES};
-use super::{ error::BatchError, records::RecordIter, view::Batch};
+use super::{error::BatchError, records::RecordIter, view::Batch};
 use crate::memory::{Charge, charged};
 use crate::types::Offset;
 
@@ -139,22 +139,22 @@ impl BatchRules {
 /// What a leader asks of a batch that has a producer id, at the moment that it gets its offsets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
-/// That its epoch is not stale, and its sequence number is next.
-Sequence,
-/// That too, and that the transaction in which it was found to belong has not ended since.
-Transaction {
-/// Where the log ended before that was found.
-since: Offset,
-/// Whether each transaction has an epoch of its own, and so counts from sequence 0.
-has_own_epoch: bool,
-},
-/// That a marker is not stale. One that raises the epoch cannot end a transaction of the new epoch.
-Marker {
-/// See the variant.
-raises_epoch: bool,
-},
-/// Nothing: the log's only writer keeps these rules itself.
-None,
+    /// That its epoch is not stale, and its sequence number is next.
+    Sequence,
+    /// That too, and that the transaction in which it was found to belong has not ended since.
+    Transaction {
+        /// Where the log ended before that was found.
+        since: Offset,
+        /// Whether each transaction has an epoch of its own, and so counts from sequence 0.
+        has_own_epoch: bool,
+    },
+    /// That a marker is not stale. One that raises the epoch cannot end a transaction of the new epoch.
+    Marker {
+        /// See the variant.
+        raises_epoch: bool,
+    },
+    /// Nothing: the log's only writer keeps these rules itself.
+    None,
 }
 
 /// A batch that is fit to store. The header is apart from the records, so that the log can give it
@@ -163,7 +163,7 @@ None,
 pub struct ValidBatch {
     pub(crate) header: BatchHeader,
     pub(crate) body: Bytes,
-pub(crate) check: Check,
+    pub(crate) check: Check,
 }
 
 impl ValidBatch {
@@ -188,10 +188,12 @@ impl ValidBatch {
             return Err(BatchError::Invalid("the batch ends before it starts"));
         }
         let body = bytes.split_to(header.size_bytes()).slice(HEADER_BYTES..);
-Ok(ValidBatch { header, body, check: Check::Sequence })
+        Ok(ValidBatch { header, body, check: Check::Sequence })
     }
 
     /// Has a leader's log judge it by `check`.
-#[must_use]
-pub fn checked_as(self, check: Check) -> ValidBatch { ValidBatch { check, ..self } }
+    #[must_use]
+    pub fn checked_as(self, check: Check) -> ValidBatch {
+        ValidBatch { check, ..self }
+    }
 }

@@ -27,7 +27,8 @@ impl Entry {
         let mut bytes = bytes.chunks_exact(ENTRY_BYTES).nth(at)?;
         let (version, producer_id) = (bytes.get_i16(), bytes.get_i64());
         let [first, last, stable] = [(); 3].map(|()| Offset(bytes.get_i64()));
-        (version == VERSION && first < last).then_some(Entry { abort: Abort { producer_id, first, last }, stable })
+        (version == VERSION && first < last)
+            .then_some(Entry { abort: Abort { producer_id, first, last }, stable })
     }
 }
 

@@ -42,8 +42,8 @@ struct Group {
     end: Mark,
     bytes: Gather,
     headers: Vec<BatchHeader>,
-/// One for each control batch among them.
-markers: Vec<Option<Marker>>,
+    /// One for each control batch among them.
+    markers: Vec<Option<Marker>>,
     /// The producers in this group, as they will be after it.
     producers: Vec<(i64, Producer)>,
     /// Duplicates are here too, and share the fate of the write.
@@ -202,7 +202,8 @@ impl ShardLog {
             end: state.end,
             bytes: Gather::default(),
             headers: Vec::with_capacity(count),
-            markers: Vec::new(), producers: Vec::new(),
+            markers: Vec::new(),
+            producers: Vec::new(),
             outcomes: Vec::with_capacity(count),
             has_gap: false,
         };
@@ -218,7 +219,8 @@ impl ShardLog {
                 break;
             }
             let Some(Queued { batch, epoch, outcome }) = queue.pop_front() else { break };
-            match group.add(&state, header, batch.body, epoch.map_or(Check::None, |_| batch.check)) {
+            match group.add(&state, header, batch.body, epoch.map_or(Check::None, |_| batch.check))
+            {
                 Ok(appended) => group.outcomes.push((outcome, appended)),
                 Err(refusal) => _ = outcome.send(Err(refusal)),
             }
@@ -273,10 +275,12 @@ impl ShardLog {
             }
             active.written_ms = now_ms;
             let mut markers = group.markers.iter();
-for header in &group.headers {
+            for header in &group.headers {
                 state.active_mut().add(header, interval_bytes);
                 let marker = header.is_control().then(|| *markers.next()?).flatten();
-if let Some(abort) = state.producers.apply(header, marker, now_ms) { state.active_mut().aborts.add(abort); }
+                if let Some(abort) = state.producers.apply(header, marker, now_ms) {
+                    state.active_mut().aborts.add(abort);
+                }
                 state.epochs.assign(header.leader_epoch(), header.base_offset());
             }
             state.end = group.end;
@@ -314,7 +318,9 @@ impl Group {
             return Err(state.out_of_range(base_offset));
         }
         let marker = Marker::of(&header, &body);
-if check != Check::None && header.producer_id() >= 0 && let Some(original) = self.check_producer(state, &header, check, marker)?
+        if check != Check::None
+            && header.producer_id() >= 0
+            && let Some(original) = self.check_producer(state, &header, check, marker)?
         {
             let Written { last_offset, offset_delta, timestamp_ms, .. } = original;
             let base_offset = Offset(last_offset.0.saturating_sub(offset_delta.into()));
@@ -329,7 +335,7 @@ if check != Check::None && header.producer_id() >= 0 && let Some(original) = sel
         self.bytes.buffer().extend_from_slice(header.as_bytes());
         self.bytes.push(body);
         self.headers.push(header);
-self.markers.extend(header.is_control().then_some(marker));
+        self.markers.extend(header.is_control().then_some(marker));
         self.end.position += header.size_bytes() as u64;
         self.end.offset = last_offset.next();
         Ok(Appended {
@@ -340,11 +346,17 @@ self.markers.extend(header.is_control().then_some(marker));
         })
     }
 
-    fn check_producer(&mut self, state: &State, header: &BatchHeader, check: Check, marker: Option<Marker>) -> Result<Option<Written>> {
+    fn check_producer(
+        &mut self,
+        state: &State,
+        header: &BatchHeader,
+        check: Check,
+        marker: Option<Marker>,
+    ) -> Result<Option<Written>> {
         let id = header.producer_id();
         let staged = self.producers.iter().position(|&(staged, _)| staged == id);
-        let mut producer =
-            staged.map_or_else(|| state.producers.state_for(header, check), |at| self.producers[at].1);
+        let mut producer = staged
+            .map_or_else(|| state.producers.state_for(header, check), |at| self.producers[at].1);
         let original = producer.check(header, check, marker)?;
         if original.is_none() {
             producer.apply(header, marker);

@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::aborts::Entry;
 use super::names::Kind;
@@ -36,10 +36,10 @@ pub struct Pass {
     /// The last offset of each remembered producer. Its batch is kept, for the sequence number.
     pub producer_ends: HashSet<Offset>,
     pub keys: KeyMap,
-/// Where each aborted transaction begins, by its producer and the offset of its marker.
-pub aborts: BTreeMap<(i64, Offset), Offset>,
-/// The producers with a batch that has been kept since their last marker.
-pub unfinished: Mutex<HashSet<i64>>,
+    /// Where each aborted transaction begins, by its producer and the offset of its marker.
+    pub aborts: BTreeMap<(i64, Offset), Offset>,
+    /// The producers with a batch that has been kept since their last marker.
+    pub unfinished: Mutex<HashSet<i64>>,
 }
 
 /// The latest offset of each key in a range of the log.
@@ -72,13 +72,17 @@ impl Pass {
     }
 
     /// The aborted transaction that a batch or a marker belongs to.
-fn abort_of(&self, header: &BatchHeader) -> Option<Abort> {
-let (producer_id, offset) = (header.producer_id(), header.base_offset());
-let (&(id, last), &first) = self.aborts.range((producer_id, offset)..).next()?;
-(header.is_transactional() && id == producer_id && first <= offset).then_some(Abort { producer_id, first, last })
-}
+    fn abort_of(&self, header: &BatchHeader) -> Option<Abort> {
+        let (producer_id, offset) = (header.producer_id(), header.base_offset());
+        let (&(id, last), &first) = self.aborts.range((producer_id, offset)..).next()?;
+        (header.is_transactional() && id == producer_id && first <= offset).then_some(Abort {
+            producer_id,
+            first,
+            last,
+        })
+    }
 
-fn each_batch(
+    fn each_batch(
         &self,
         disk: &Disk,
         inputs: &[Input],
@@ -111,7 +115,10 @@ fn each_batch(
         let mut keys = KeyMap { end: to, ..KeyMap::default() };
         keys.latest.reserve(max_keys.min(to.0.abs_diff(from.0) as usize));
         self.each_batch(disk, inputs, |scanner, header| {
-            if header.last_offset() < from || header.is_control() || self.abort_of(&header).is_some() {
+            if header.last_offset() < from
+                || header.is_control()
+                || self.abort_of(&header).is_some()
+            {
                 return Ok(true);
             }
             scanner.with_verified(|batch| {
@@ -150,20 +157,24 @@ fn each_batch(
         let (mut has_changed, mut next_horizon_ms) = (inputs.len() > 1, None);
         let mut remaining_bytes: u64 = inputs.iter().map(|input| input.1).sum();
         let mut unfinished = self.unfinished.lock().unwrap_or_else(PoisonError::into_inner);
-let mut stables = Stables::new(self);
-self.each_batch(disk, inputs, |scanner, header| {
+        let mut stables = Stables::new(self);
+        self.each_batch(disk, inputs, |scanner, header| {
             remaining_bytes -= header.size_bytes() as u64;
             let must_stay = is_last && remaining_bytes == 0
                 || self.producer_ends.contains(&header.last_offset());
             scanner.with_verified(|batch| {
                 let is_needed = header.is_control() && unfinished.remove(&header.producer_id());
-let Filtered { rewritten, kept, horizon_ms } = self.filter(batch, is_needed)?;
-let is_dropped = kept == 0 && !must_stay;
-if !header.is_control() {
-unfinished.extend((header.is_transactional() && !is_dropped).then_some(header.producer_id()));
-} else if let Some(abort) = self.abort_of(&header).filter(|it| kept > 0 && it.last == header.base_offset()) {
-draft.segment.aborts.add(Entry { abort, stable: stables.at(abort.last) });
-}
+                let Filtered { rewritten, kept, horizon_ms } = self.filter(batch, is_needed)?;
+                let is_dropped = kept == 0 && !must_stay;
+                if !header.is_control() {
+                    unfinished.extend(
+                        (header.is_transactional() && !is_dropped).then_some(header.producer_id()),
+                    );
+                } else if let Some(abort) =
+                    self.abort_of(&header).filter(|it| kept > 0 && it.last == header.base_offset())
+                {
+                    draft.segment.aborts.add(Entry { abort, stable: stables.at(abort.last) });
+                }
                 has_changed |= is_dropped || rewritten.is_some();
                 next_horizon_ms = next_horizon_ms.into_iter().chain(horizon_ms).min();
                 match &rewritten {
@@ -188,32 +199,43 @@ draft.segment.aborts.add(Entry { abort, stable: stables.at(abort.last) });
     }
 
     /// `is_needed` says of a marker that its transaction still has a batch.
-fn filter(&self, batch: Batch<'_>, is_needed: bool) -> Result<Filtered, BatchError> {
-let header = batch.header();
-if is_needed || header.base_offset() >= self.keys.end {
-return Ok(Filtered { rewritten: None, kept: header.record_count().max(1), horizon_ms: None });
-}
-let (is_marker, is_aborted) = (header.is_control(), self.abort_of(header).is_some());
+    fn filter(&self, batch: Batch<'_>, is_needed: bool) -> Result<Filtered, BatchError> {
+        let header = batch.header();
+        if is_needed || header.base_offset() >= self.keys.end {
+            return Ok(Filtered {
+                rewritten: None,
+                kept: header.record_count().max(1),
+                horizon_ms: None,
+            });
+        }
+        let (is_marker, is_aborted) = (header.is_control(), self.abort_of(header).is_some());
         let is_past_horizon =
             header.delete_horizon().is_some_and(|horizon_ms| horizon_ms <= self.now_ms);
         let keep = |record: &Record<'_>| {
             let is_latest = |key| {
                 self.keys.latest.get(&self.keys.hash(key)).is_none_or(|&it| it <= record.offset)
             };
-            if is_marker { return !is_past_horizon; }
-record.offset >= self.keys.end || !is_aborted && record.key.is_some_and(is_latest) && (record.value.is_some() || !is_past_horizon)
+            if is_marker {
+                return !is_past_horizon;
+            }
+            record.offset >= self.keys.end
+                || !is_aborted
+                    && record.key.is_some_and(is_latest)
+                    && (record.value.is_some() || !is_past_horizon)
         };
         let records = batch.records()?;
         let (mut kept, mut has_tombstone) = (0, false);
         for record in records.iter() {
             let record = record?;
             if keep(&record) {
-                (kept, has_tombstone) = (kept + 1, has_tombstone || is_marker || record.value.is_none());
+                (kept, has_tombstone) =
+                    (kept + 1, has_tombstone || is_marker || record.value.is_none());
             }
         }
         // Its clock starts only when the values before a tombstone are gone, which takes the whole
         // batch being in the map.
-        let is_mapped = header.last_offset() < self.keys.end ; let stamp = (has_tombstone && is_mapped && header.delete_horizon().is_none())
+        let is_mapped = header.last_offset() < self.keys.end;
+        let stamp = (has_tombstone && is_mapped && header.delete_horizon().is_none())
             .then_some(self.horizon_ms);
         let rewritten = (kept != header.record_count() || stamp.is_some())
             .then(|| records.rewrite(keep, stamp));
@@ -224,21 +246,21 @@ record.offset >= self.keys.end || !is_aborted && record.key.is_some_and(is_lates
 
 /// For each marker in turn, the offset below which every aborted transaction has ended.
 struct Stables {
-/// The first offset and marker of each, the earliest last.
-open: Vec<(Offset, Offset)>,
+    /// The first offset and marker of each, the earliest last.
+    open: Vec<(Offset, Offset)>,
 }
 
 impl Stables {
-fn new(pass: &Pass) -> Stables {
-let mut open = Vec::from_iter(pass.aborts.iter().map(|(&(_, last), &first)| (first, last)));
-open.sort_unstable_by(|a, b| b.cmp(a));
-Stables { open }
-}
+    fn new(pass: &Pass) -> Stables {
+        let mut open = Vec::from_iter(pass.aborts.iter().map(|(&(_, last), &first)| (first, last)));
+        open.sort_unstable_by(|a, b| b.cmp(a));
+        Stables { open }
+    }
 
-fn at(&mut self, marker: Offset) -> Offset {
-while self.open.pop_if(|it| it.1 <= marker).is_some() {}
-self.open.last().map_or(marker.next(), |it| it.0.min(marker.next()))
-}
+    fn at(&mut self, marker: Offset) -> Offset {
+        while self.open.pop_if(|it| it.1 <= marker).is_some() {}
+        self.open.last().map_or(marker.next(), |it| it.0.min(marker.next()))
+    }
 }
 
 struct Filtered {
@@ -301,7 +323,7 @@ impl Draft<'_> {
         let (disk, dir) = (self.disk, &self.pass.dir);
         self.write()?.sync()?;
         let base = self.segment.base;
-self.segment.store_indexes(disk, |kind| swap::draft_path(dir, base, kind))?;
+        self.segment.store_indexes(disk, |kind| swap::draft_path(dir, base, kind))?;
         Ok(self.segment)
     }
 }

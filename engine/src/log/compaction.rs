@@ -73,10 +73,12 @@ impl ShardLog {
         let _compacting = self.compacting.lock().await;
         self.check()?;
         let Some((mut pass, dirty, runs)) = self.plan_pass() else { return Ok(()) };
-        let (covered, patience) = (runs[0].offsets.start..dirty.end, Patience::Waits(Reader::BACKGROUND));
-let aborts = self.stable(covered.start, || self.aborts_in(covered.clone(), patience)).await?;
-pass.aborts = aborts.into_iter().map(|it| ((it.producer_id, it.last), it.first)).collect();
-let inputs: Vec<Input> = runs
+        let (covered, patience) =
+            (runs[0].offsets.start..dirty.end, Patience::Waits(Reader::BACKGROUND));
+        let aborts =
+            self.stable(covered.start, || self.aborts_in(covered.clone(), patience)).await?;
+        pass.aborts = aborts.into_iter().map(|it| ((it.producer_id, it.last), it.first)).collect();
+        let inputs: Vec<Input> = runs
             .iter()
             .filter(|run| run.offsets.end > dirty.start)
             .flat_map(|run| run.inputs.clone())
@@ -128,7 +130,9 @@ let inputs: Vec<Input> = runs
             index_interval_bytes: config.index_interval_bytes,
             uses_reserve: config.uses_reserve,
             producer_ends: last_batches.map(|batch| batch.last_offset).collect(),
-            keys: Default::default(), aborts: Default::default(), unfinished: Default::default(),
+            keys: Default::default(),
+            aborts: Default::default(),
+            unfinished: Default::default(),
         };
         Some((pass, state.checkpoint.cleaned.to.max(state.segments[0].base).min(end)..end, runs))
     }
@@ -154,7 +158,8 @@ let inputs: Vec<Input> = runs
             (run.written_ms, self.state.borrow().segments[first].opened_ms);
 
         let _rewriting = self.begin_rewrite(run.offsets.end).await;
-        let (dir, offsets, has_aborts) = (self.dir.clone(), run.offsets.clone(), segment.aborts.count() > 0);
+        let (dir, offsets, has_aborts) =
+            (self.dir.clone(), run.offsets.clone(), segment.aborts.count() > 0);
         let swap = move |disk: &Disk| match swap::commit(disk, &dir, &offsets) {
             Err(error) if error.is_out_of_space() => Err(error),
             // Only recovery can tell how far any other failure got.

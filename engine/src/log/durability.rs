@@ -205,7 +205,7 @@ impl ShardLog {
                 for (kind, entries, entry_bytes) in segment.index_files() {
                     if !entries.pending.is_empty() || sync && entries.stored > 0 {
                         let position = u64::from(entries.stored) * entry_bytes as u64;
-writes.push((segment.base, kind, position, entries.pending.clone()));
+                        writes.push((segment.base, kind, position, entries.pending.clone()));
                     }
                 }
             }
@@ -216,8 +216,8 @@ writes.push((segment.base, kind, position, entries.pending.clone()));
         let dir = self.dir.clone();
         let write = move |disk: &Disk| {
             for (base, kind, position, pending) in &writes {
-let file = disk.open(&kind.path(&dir, *base), OpenMode::Create)?;
-file.write_all_at(pending, *position)?;
+                let file = disk.open(&kind.path(&dir, *base), OpenMode::Create)?;
+                file.write_all_at(pending, *position)?;
                 if sync {
                     file.sync()?;
                 }

@@ -1,7 +1,5 @@
 //! A log's side of tiering: what is due for upload, and a sealed segment as the bytes of an object.
 
-
-
 use bytes::Bytes;
 
 use super::cold::Patience;
@@ -108,12 +106,12 @@ impl ShardLog {
                 (end, segment.size_bytes, segment.newest_ms(), state.epochs.clone())
             };
             epochs.truncate_from(end);
-let aborts = self.aborts_in(start..end, Patience::Waits(Reader::BACKGROUND)).await?;
+            let aborts = self.aborts_in(start..end, Patience::Waits(Reader::BACKGROUND)).await?;
             let (dir, now_ms) = (self.dir.clone(), self.context.now_ms());
             let open = move |disk: &Disk| {
                 let file = disk.open(&Kind::Log.path(&dir, first.segment), OpenMode::Read)?;
                 // When rolls outpace the disk, the snapshot there is missing.
-Ok((file, snapshot::encode(&Replay { disk, dir: &dir, now_ms }.producers_at(end)?)))
+                Ok((file, snapshot::encode(&Replay { disk, dir: &dir, now_ms }.producers_at(end)?)))
             };
             let (file, producers) = self.disk.run(Lane::Upload, open).await?;
             let scanner =

@@ -55,8 +55,13 @@ impl ShardLog {
             return Err(self.state.borrow().out_of_range(offset));
         }
         self.tail.note_read();
-        let mut plan =
-            ReadPlan { source: Source::EMPTY, first_batch_bytes: 0, bounds, available_bytes: 0, aborts: Vec::new() };
+        let mut plan = ReadPlan {
+            source: Source::EMPTY,
+            first_batch_bytes: 0,
+            bounds,
+            available_bytes: 0,
+            aborts: Vec::new(),
+        };
         if offset >= bounds.limit(request.visibility) {
             return Ok(plan);
         }
@@ -92,9 +97,10 @@ impl ShardLog {
             _ => return Ok(plan),
         };
         if request.visibility == Visibility::LastStable && self.has_aborts_from(offset) {
-plan.aborts = Box::pin(self.aborts_before(offset..limit.offset, (segment, to), patience)).await?;
-}
-plan.first_batch_bytes = first.header.size_bytes();
+            plan.aborts =
+                Box::pin(self.aborts_before(offset..limit.offset, (segment, to), patience)).await?;
+        }
+        plan.first_batch_bytes = first.header.size_bytes();
         let prefers_tail = request.will_copy && to - from <= TAIL_COPY_MAX_BYTES;
         plan.source = match prefers_tail && self.tail.holds(segment, from) {
             true => Source::Memory(self.tail.slices(segment, from, to)),

@@ -57,11 +57,11 @@ pub struct Entries {
 }
 
 impl Entries {
-/// Notes that the first `bytes` of the pending entries are in the file.
-pub fn note_stored(&mut self, bytes: usize, entry_bytes: usize) {
-self.stored += (bytes / entry_bytes) as u32;
-self.pending = self.pending.split_off(bytes);
-}
+    /// Notes that the first `bytes` of the pending entries are in the file.
+    pub fn note_stored(&mut self, bytes: usize, entry_bytes: usize) {
+        self.stored += (bytes / entry_bytes) as u32;
+        self.pending = self.pending.split_off(bytes);
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -100,7 +100,9 @@ impl Indexes {
         entries.stored + (entries.pending.len() / which.entry_bytes()) as u32
     }
 
-    pub fn note_stored(&mut self, which: Which, bytes: usize) { self.entries[which as usize].note_stored(bytes, which.entry_bytes()); }
+    pub fn note_stored(&mut self, which: Which, bytes: usize) {
+        self.entries[which as usize].note_stored(bytes, which.entry_bytes());
+    }
 
     /// Whether `more` entries, and the closing time entry, might take a file past `limit_bytes`.
     pub fn would_pass(&self, more: u64, limit_bytes: u64) -> bool {

@@ -13,11 +13,14 @@ pub enum Kind {
     Log,
     OffsetIndex,
     TimeIndex,
-/// Only a segment in which a transaction was aborted has one.
-Aborts, Snapshot, }
+    /// Only a segment in which a transaction was aborted has one.
+    Aborts,
+    Snapshot,
+}
 
 impl Kind {
-    pub const OF_A_SEGMENT: [Kind; 4] = [Kind::Log, Kind::OffsetIndex, Kind::TimeIndex, Kind::Aborts];
+    pub const OF_A_SEGMENT: [Kind; 4] =
+        [Kind::Log, Kind::OffsetIndex, Kind::TimeIndex, Kind::Aborts];
 
     fn extension(self) -> &'static str {
         match self {
@@ -25,7 +28,7 @@ impl Kind {
             Kind::OffsetIndex => "index",
             Kind::TimeIndex => "timeindex",
             Kind::Aborts => "txnindex",
-Kind::Snapshot => "snapshot",
+            Kind::Snapshot => "snapshot",
         }
     }
 
@@ -37,7 +40,7 @@ Kind::Snapshot => "snapshot",
 pub fn parse(name: &str) -> Option<(Kind, Offset)> {
     let (digits, extension) = name.split_once('.')?;
     let mut kinds = Kind::OF_A_SEGMENT.into_iter().chain([Kind::Snapshot]);
-let kind = kinds.find(|kind| kind.extension() == extension)?;
+    let kind = kinds.find(|kind| kind.extension() == extension)?;
     let is_offset = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
     Some((kind, Offset(digits.parse().ok().filter(|_| is_offset)?)))
 }

@@ -46,17 +46,25 @@ pub struct Producer {
     pub batches: [Option<Written>; REMEMBERED_BATCHES],
     /// The first offset of its open transaction.
     pub transaction: Option<Offset>,
-/// That of its last marker.
-pub coordinator_epoch: Option<i32>,
-/// Where that is. It is not stored.
-pub last_marker: Option<Offset>,
+    /// That of its last marker.
+    pub coordinator_epoch: Option<i32>,
+    /// Where that is. It is not stored.
+    pub last_marker: Option<Offset>,
     /// By the clock, not by the records, whose timestamps may be years old.
     pub seen_ms: i64,
 }
 
 impl Producer {
     pub fn new(epoch: i16, next_sequence: i32, seen_ms: i64) -> Producer {
-        Producer { epoch, next_sequence, batches: [None; _], transaction: None, coordinator_epoch: None, last_marker: None, seen_ms }
+        Producer {
+            epoch,
+            next_sequence,
+            batches: [None; _],
+            transaction: None,
+            coordinator_epoch: None,
+            last_marker: None,
+            seen_ms,
+        }
     }
 
     fn starting_at(header: &BatchHeader) -> Producer {
@@ -71,12 +79,14 @@ impl Producer {
 
     /// Takes in a batch that has its offsets.
     pub fn apply(&mut self, header: &BatchHeader, marker: Option<Marker>) {
-if header.producer_epoch() != self.epoch {
-(self.epoch, self.next_sequence, self.batches) = (header.producer_epoch(), 0, [None; _]);
-}
-if header.is_control() {
-(self.transaction, self.last_marker) = (None, Some(header.base_offset()));
-self.coordinator_epoch = self.coordinator_epoch.max(marker.map(|it| it.coordinator_epoch));
+        if header.producer_epoch() != self.epoch {
+            (self.epoch, self.next_sequence, self.batches) =
+                (header.producer_epoch(), 0, [None; _]);
+        }
+        if header.is_control() {
+            (self.transaction, self.last_marker) = (None, Some(header.base_offset()));
+            self.coordinator_epoch =
+                self.coordinator_epoch.max(marker.map(|it| it.coordinator_epoch));
             return;
         }
         self.remember(Written::of(header));
@@ -86,20 +96,30 @@ self.coordinator_epoch = self.coordinator_epoch.max(marker.map(|it| it.coordinat
     }
 
     /// Decides whether the batch is next. If it was stored before, returns the original.
-    pub fn check(&self, header: &BatchHeader, check: Check, marker: Option<Marker>) -> Result<Option<Written>> {
+    pub fn check(
+        &self,
+        header: &BatchHeader,
+        check: Check,
+        marker: Option<Marker>,
+    ) -> Result<Option<Written>> {
         let (producer_id, epoch) = (header.producer_id(), header.producer_epoch());
         let is_open = self.transaction.is_some();
-// A copy of the last transaction's marker must not end this one.
-let is_late = check == Check::Marker { raises_epoch: true } && epoch == self.epoch && is_open;
-if epoch < self.epoch || is_late {
-return Err(Error::StaleProducerEpoch { producer_id, epoch, current: self.epoch });
-}
-match (check, marker) {
-(_, Some(it)) if Some(it.coordinator_epoch) < self.coordinator_epoch => Err(Untimely::StaleCoordinator),
-(Check::Transaction { since, .. }, _) if self.last_marker >= Some(since) => Err(Untimely::Overtaken),
-_ if is_open && !header.is_transactional() => Err(Untimely::Outside),
-_ => Ok(()),
-}?;
+        // A copy of the last transaction's marker must not end this one.
+        let is_late =
+            check == Check::Marker { raises_epoch: true } && epoch == self.epoch && is_open;
+        if epoch < self.epoch || is_late {
+            return Err(Error::StaleProducerEpoch { producer_id, epoch, current: self.epoch });
+        }
+        match (check, marker) {
+            (_, Some(it)) if Some(it.coordinator_epoch) < self.coordinator_epoch => {
+                Err(Untimely::StaleCoordinator)
+            }
+            (Check::Transaction { since, .. }, _) if self.last_marker >= Some(since) => {
+                Err(Untimely::Overtaken)
+            }
+            _ if is_open && !header.is_transactional() => Err(Untimely::Outside),
+            _ => Ok(()),
+        }?;
         let sequence = header.base_sequence();
         let expected = if epoch == self.epoch { self.next_sequence } else { 0 };
         if header.is_control() || sequence == expected {
@@ -118,9 +138,9 @@ pub struct Producers {
     /// Clients choose the ids, so this keeps the standard, keyed hasher.
     by_id: HashMap<i64, Producer>,
     /// Each open transaction, by first offset, with when this log first knew of it.
-open: BTreeMap<Offset, i64>,
-/// Each whose marker is not committed yet, by first offset, with the marker's offset.
-ending: BTreeMap<Offset, Offset>,
+    open: BTreeMap<Offset, i64>,
+    /// Each whose marker is not committed yet, by first offset, with the marker's offset.
+    ending: BTreeMap<Offset, Offset>,
 }
 
 impl Producers {
@@ -128,43 +148,54 @@ impl Producers {
         self.by_id.iter().map(|(&id, producer)| (id, producer))
     }
 
-    pub fn get(&self, id: i64) -> Option<&Producer> { self.by_id.get(&id) }
+    pub fn get(&self, id: i64) -> Option<&Producer> {
+        self.by_id.get(&id)
+    }
 
-pub fn insert(&mut self, id: i64, producer: Producer) {
+    pub fn insert(&mut self, id: i64, producer: Producer) {
         self.open.extend(producer.transaction.map(|first| (first, producer.seen_ms)));
         self.by_id.insert(id, producer);
     }
 
     /// The state to check a batch against. As in Kafka, a producer that the log does not know may
     /// have been forgotten, so it can start anywhere, unless it has begun a transaction in a new epoch.
-pub fn state_for(&self, header: &BatchHeader, check: Check) -> Producer {
-self.get(header.producer_id()).copied().unwrap_or_else(|| match check {
-Check::Transaction { has_own_epoch: true, .. } => Producer::new(header.producer_epoch(), 0, 0),
-_ => Producer::starting_at(header),
-})
-}
+    pub fn state_for(&self, header: &BatchHeader, check: Check) -> Producer {
+        self.get(header.producer_id()).copied().unwrap_or_else(|| match check {
+            Check::Transaction { has_own_epoch: true, .. } => {
+                Producer::new(header.producer_epoch(), 0, 0)
+            }
+            _ => Producer::starting_at(header),
+        })
+    }
 
     /// Takes in a batch that is in the log. Returns the transaction that it aborts.
-pub fn apply(&mut self, header: &BatchHeader, marker: Option<Marker>, now_ms: i64) -> Option<Entry> {
-let (producer_id, last) = (header.producer_id(), header.base_offset());
-if producer_id < 0 { return None; }
-let producer = self.entry(header, now_ms);
-let before = producer.transaction;
-producer.apply(header, marker);
-producer.seen_ms = now_ms;
-match (before, producer.transaction) {
-(None, Some(first)) => _ = self.open.insert(first, now_ms),
-(Some(first), None) => {
-self.open.remove(&first);
-self.ending.insert(first, last);
-let stable = self.open.keys().next().copied().unwrap_or(last.next());
-let entry = Entry { abort: Abort { producer_id, first, last }, stable };
-return marker.is_some_and(|it| !it.is_commit).then_some(entry);
-}
-_ => {}
-}
-None
-}
+    pub fn apply(
+        &mut self,
+        header: &BatchHeader,
+        marker: Option<Marker>,
+        now_ms: i64,
+    ) -> Option<Entry> {
+        let (producer_id, last) = (header.producer_id(), header.base_offset());
+        if producer_id < 0 {
+            return None;
+        }
+        let producer = self.entry(header, now_ms);
+        let before = producer.transaction;
+        producer.apply(header, marker);
+        producer.seen_ms = now_ms;
+        match (before, producer.transaction) {
+            (None, Some(first)) => _ = self.open.insert(first, now_ms),
+            (Some(first), None) => {
+                self.open.remove(&first);
+                self.ending.insert(first, last);
+                let stable = self.open.keys().next().copied().unwrap_or(last.next());
+                let entry = Entry { abort: Abort { producer_id, first, last }, stable };
+                return marker.is_some_and(|it| !it.is_commit).then_some(entry);
+            }
+            _ => {}
+        }
+        None
+    }
 
     /// Notes a batch that could not be written. If it was a producer's first, the batches pipelined
     /// behind it must not be taken for a start.
@@ -193,13 +224,17 @@ None
 
     /// A transaction is decided once its marker is committed.
     pub fn commit_through(&mut self, high_watermark: Offset) {
-        if !self.ending.is_empty() { self.ending.retain(|_, marker| *marker >= high_watermark); }
+        if !self.ending.is_empty() {
+            self.ending.retain(|_, marker| *marker >= high_watermark);
+        }
     }
 
     pub fn first_undecided(&self) -> Option<Offset> {
         let (open, ending) = (self.open.first_key_value(), self.ending.first_key_value());
-open.map(|it| *it.0).into_iter().chain(ending.map(|it| *it.0)).min()
-}
+        open.map(|it| *it.0).into_iter().chain(ending.map(|it| *it.0)).min()
+    }
 
-pub fn oldest_opened_ms(&self) -> Option<i64> { self.open.values().next().copied() }
+    pub fn oldest_opened_ms(&self) -> Option<i64> {
+        self.open.values().next().copied()
+    }
 }

@@ -17,9 +17,9 @@ use std::path::Path;
 
 use super::aborts::{self, Aborts};
 use super::checkpoint::Checkpoint;
-use super::replay::Replay;
 use super::index::Which;
 use super::names::{self, Kind};
+use super::replay::Replay;
 use super::segment::{MAX_SEGMENT_BYTES, Segment};
 use super::{epochs::Epochs, producers::Producers, scan::Scanner, snapshot, swap};
 use crate::batch::BatchHeader;
@@ -50,8 +50,12 @@ struct Recovery<'a> {
     sizes: BTreeMap<Offset, u64>,
     modified_ms: BTreeMap<Offset, i64>,
     snapshots: Vec<Offset>,
-/// The segments that have a `.txnindex`.
-with_aborts: BTreeSet<Offset>, producers: Producers, epochs: Epochs, scanned_bytes: u64, }
+    /// The segments that have a `.txnindex`.
+    with_aborts: BTreeSet<Offset>,
+    producers: Producers,
+    epochs: Epochs,
+    scanned_bytes: u64,
+}
 
 pub fn recover(
     disk: &Disk,
@@ -77,7 +81,13 @@ pub fn recover(
         index_interval_bytes,
         now_ms,
         sizes,
-        modified_ms, snapshots, with_aborts: BTreeSet::new(), producers, epochs, scanned_bytes, };
+        modified_ms,
+        snapshots,
+        with_aborts: BTreeSet::new(),
+        producers,
+        epochs,
+        scanned_bytes,
+    };
     recovery.list()?;
     let mut checkpoint = recovery.resume_point(stored)?;
     let mut segments = recovery.load_trusted(&checkpoint)?;
@@ -107,7 +117,10 @@ pub fn recover(
         // recovery would take for the end. So the recovery point moves to the end now.
         checkpoint.mark = end;
         if end.offset > Offset(0) {
-            segments.iter_mut().try_for_each(|it| { let base = it.base; it.store_indexes(disk, |kind| kind.path(dir, base)) })?;
+            segments.iter_mut().try_for_each(|it| {
+                let base = it.base;
+                it.store_indexes(disk, |kind| kind.path(dir, base))
+            })?;
             disk.replace_file(
                 &Kind::Snapshot.path(dir, end.offset),
                 &snapshot::encode(&producers),
@@ -122,8 +135,6 @@ pub fn recover(
     }
     Ok(Recovered { segments, end, checkpoint, producers, epochs, old_snapshots, scanned_bytes })
 }
-
-
 
 fn report(damage: &Error) {
     tracing::error!("{damage}; it is left as it is");
@@ -146,9 +157,10 @@ impl Recovery<'_> {
                 None => {}
             }
         }
-        let aborts = indexes.iter().filter(|it| it.0 == Kind::Aborts && self.sizes.contains_key(&it.1));
-self.with_aborts = aborts.map(|it| it.1).collect();
-let mut orphans = indexes.into_iter().filter(|(_, base)| !self.sizes.contains_key(base));
+        let aborts =
+            indexes.iter().filter(|it| it.0 == Kind::Aborts && self.sizes.contains_key(&it.1));
+        self.with_aborts = aborts.map(|it| it.1).collect();
+        let mut orphans = indexes.into_iter().filter(|(_, base)| !self.sizes.contains_key(base));
         orphans.try_for_each(|(kind, base)| self.disk.remove_file(&kind.path(self.dir, base)))
     }
 
@@ -191,22 +203,34 @@ let mut orphans = indexes.into_iter().filter(|(_, base)| !self.sizes.contains_ke
         let last =
             (checkpoint.mark.segment, checkpoint.mark.position, Some(checkpoint.index_entries));
         let mut carried = None;
-let load = |(base, size_bytes, counts): (Offset, u64, Option<[u32; 2]>)| {
-let (end, carried_in) = (counts.map(|_| checkpoint.mark.offset), carried.take());
-if let Some(segment) = Segment::load(self.disk, self.dir, base, size_bytes, counts)?
-&& let Some(aborts) = self.load_aborts(base, end)? {
-return Ok(Segment { aborts, ..segment });
-}
-let aborts = |has_marker: bool| {
-if !has_marker && !self.with_aborts.contains(&base) { return Ok(Aborts::default()); }
-let replay = Replay { disk: self.disk, dir: self.dir, now_ms: self.now_ms };
-let rebuilt = carried_in.map_or_else(|| replay.producers_at(base), Ok).and_then(|it| {
-replay.rebuild_aborts(base, size_bytes, carried.insert(it)).map(Some)
-});
-// Past damage, the old file knows more.
-until_damage(rebuilt, report)?.map_or_else(|| Ok(self.load_aborts(base, end)?.unwrap_or_default()), Ok)
-};
-let (segment, damage) = Segment::rebuild(self.disk, self.dir, base, size_bytes, self.index_interval_bytes, aborts)?;
+        let load = |(base, size_bytes, counts): (Offset, u64, Option<[u32; 2]>)| {
+            let (end, carried_in) = (counts.map(|_| checkpoint.mark.offset), carried.take());
+            if let Some(segment) = Segment::load(self.disk, self.dir, base, size_bytes, counts)?
+                && let Some(aborts) = self.load_aborts(base, end)?
+            {
+                return Ok(Segment { aborts, ..segment });
+            }
+            let aborts = |has_marker: bool| {
+                if !has_marker && !self.with_aborts.contains(&base) {
+                    return Ok(Aborts::default());
+                }
+                let replay = Replay { disk: self.disk, dir: self.dir, now_ms: self.now_ms };
+                let rebuilt =
+                    carried_in.map_or_else(|| replay.producers_at(base), Ok).and_then(|it| {
+                        replay.rebuild_aborts(base, size_bytes, carried.insert(it)).map(Some)
+                    });
+                // Past damage, the old file knows more.
+                until_damage(rebuilt, report)?
+                    .map_or_else(|| Ok(self.load_aborts(base, end)?.unwrap_or_default()), Ok)
+            };
+            let (segment, damage) = Segment::rebuild(
+                self.disk,
+                self.dir,
+                base,
+                size_bytes,
+                self.index_interval_bytes,
+                aborts,
+            )?;
             damage.inspect(report);
             Ok(segment)
         };
@@ -214,15 +238,15 @@ let (segment, damage) = Segment::rebuild(self.disk, self.dir, base, size_bytes, 
     }
 
     /// Of a sealed segment, or with `end` of the checkpoint's. `None` if they must be rebuilt.
-fn load_aborts(&self, base: Offset, end: Option<Offset>) -> Result<Option<Aborts>> {
-match end {
-_ if !self.with_aborts.contains(&base) => Ok(Some(Aborts::default())),
-None => Aborts::load(self.disk, self.dir, base),
-Some(end) => Aborts::load_before(self.disk, self.dir, base, end).map(Some),
-}
-}
+    fn load_aborts(&self, base: Offset, end: Option<Offset>) -> Result<Option<Aborts>> {
+        match end {
+            _ if !self.with_aborts.contains(&base) => Ok(Some(Aborts::default())),
+            None => Aborts::load(self.disk, self.dir, base),
+            Some(end) => Aborts::load_before(self.disk, self.dir, base, end).map(Some),
+        }
+    }
 
-/// Finds the producers and epochs as they were at `offset`, where `segments` end.
+    /// Finds the producers and epochs as they were at `offset`, where `segments` end.
     fn load_history(&mut self, segments: &[Segment], offset: Offset) -> Result<()> {
         while let Some(later) = self.snapshots.pop_if(|it| *it > offset) {
             self.disk.remove_file(&Kind::Snapshot.path(self.dir, later))?;
@@ -248,7 +272,7 @@ Some(end) => Aborts::load_before(self.disk, self.dir, base, end).map(Some),
             while let Some(header) = until_damage(scanner.next_header(), report)? {
                 if header.base_offset() >= producers_from {
                     let marker = until_damage(scanner.marker(&header), report)?;
-self.producers.apply(&header, marker, self.now_ms);
+                    self.producers.apply(&header, marker, self.now_ms);
                 }
                 if header.base_offset() >= epochs_from {
                     self.epochs.assign(header.leader_epoch(), header.base_offset());
@@ -321,11 +345,14 @@ self.producers.apply(&header, marker, self.now_ms);
             }
         }
         if self.with_aborts.contains(&segment.base) {
-let file = self.disk.open(&Kind::Aborts.path(self.dir, segment.base), OpenMode::Write)?;
-let trusted_bytes = (segment.aborts.count() * aborts::ENTRY_BYTES) as u64;
-if file.size_bytes()? > trusted_bytes { file.cut_to(trusted_bytes)?; }
-}
-let file_bytes = self.sizes.get(&segment.base).copied().unwrap_or_default();
+            let file =
+                self.disk.open(&Kind::Aborts.path(self.dir, segment.base), OpenMode::Write)?;
+            let trusted_bytes = (segment.aborts.count() * aborts::ENTRY_BYTES) as u64;
+            if file.size_bytes()? > trusted_bytes {
+                file.cut_to(trusted_bytes)?;
+            }
+        }
+        let file_bytes = self.sizes.get(&segment.base).copied().unwrap_or_default();
         let mut scanner = self.scanner(segment.base, end.position, file_bytes)?;
         let now_ms = self.now_ms;
         let note_end =
@@ -335,7 +362,7 @@ let file_bytes = self.sizes.get(&segment.base).copied().unwrap_or_default();
         {
             segment.add(&header, self.index_interval_bytes);
             let abort = self.producers.apply(&header, scanner.marker(&header)?, now_ms);
-abort.into_iter().for_each(|it| segment.aborts.add(it));
+            abort.into_iter().for_each(|it| segment.aborts.add(it));
             self.epochs.assign(header.leader_epoch(), header.base_offset());
             self.scanned_bytes += header.size_bytes() as u64;
             (end.offset, end.position) = (header.last_offset().next(), segment.size_bytes);

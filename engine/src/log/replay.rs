@@ -50,14 +50,22 @@ impl Replay<'_> {
         let mut scanner = Scanner::cold(self.disk, Reader::BACKGROUND, file, 0, size_bytes);
         let mut aborts = Aborts::default();
         while let Some(header) = scanner.next_header()? {
-            producers.apply(&header, scanner.marker(&header)?, self.now_ms).into_iter().for_each(|it| aborts.add(it));
+            producers
+                .apply(&header, scanner.marker(&header)?, self.now_ms)
+                .into_iter()
+                .for_each(|it| aborts.add(it));
             producers.commit_through(header.last_offset().next());
         }
         Ok(aborts)
     }
 
     /// Writes a segment's `.txnindex` anew, durably, and takes `producers` from its start to its end.
-    pub fn rebuild_aborts(&self, base: Offset, size_bytes: u64, producers: &mut Producers) -> Result<Aborts> {
+    pub fn rebuild_aborts(
+        &self,
+        base: Offset,
+        size_bytes: u64,
+        producers: &mut Producers,
+    ) -> Result<Aborts> {
         let mut aborts = self.segment(base, size_bytes, producers)?;
         self.disk.replace_file(&Kind::Aborts.path(self.dir, base), &aborts.entries.pending)?;
         self.disk.sync_dir(self.dir)?;

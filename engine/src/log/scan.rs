@@ -93,14 +93,15 @@ impl Scanner {
     }
 
     /// The marker in the current batch, whose header this is.
-pub(super) fn marker(&mut self, header: &BatchHeader) -> Result<Option<Marker>> {
-match header.is_control() {
-true => self.with_verified(|batch| Ok(Marker::of(header, &batch.as_bytes()[HEADER_BYTES..]))),
-false => Ok(None),
-}
-}
+    pub(super) fn marker(&mut self, header: &BatchHeader) -> Result<Option<Marker>> {
+        match header.is_control() {
+            true => self
+                .with_verified(|batch| Ok(Marker::of(header, &batch.as_bytes()[HEADER_BYTES..]))),
+            false => Ok(None),
+        }
+    }
 
-fn verify_in_parts(&mut self) -> Result<()> {
+    fn verify_in_parts(&mut self) -> Result<()> {
         self.fill(HEADER_BYTES)?;
         let header = BatchHeader::parse(self.held(HEADER_BYTES)).map_err(|it| self.damage(it))?;
         let verdict = header.verify_crc_of_parts(|take| {

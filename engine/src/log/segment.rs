@@ -19,7 +19,7 @@ pub struct Segment {
     /// The whole batches that readers may be shown. A write in flight lies past this.
     pub size_bytes: u64,
     pub indexes: Indexes,
-pub aborts: Aborts,
+    pub aborts: Aborts,
     /// What the span of its timestamps is counted from. Only the active segment needs it.
     pub first_timestamp: Option<i64>,
     /// When its first and last batches were appended, by the clock or as near as recovery can tell.
@@ -36,7 +36,8 @@ impl Segment {
         Segment {
             base,
             size_bytes: 0,
-            indexes: Indexes::empty(base), aborts: Aborts::default(),
+            indexes: Indexes::empty(base),
+            aborts: Aborts::default(),
             first_timestamp: None,
             opened_ms: 0,
             written_ms: 0,
@@ -63,33 +64,37 @@ impl Segment {
     }
 
     /// The entries of each index, and the size of one.
-pub fn index_files(&self) -> [(Kind, &Entries, usize); 3] {
-let [offsets, times] = Which::BOTH.map(|it| (it.kind(), self.indexes.entries(it), it.entry_bytes()));
-[offsets, times, (Kind::Aborts, &self.aborts.entries, aborts::ENTRY_BYTES)]
-}
+    pub fn index_files(&self) -> [(Kind, &Entries, usize); 3] {
+        let [offsets, times] =
+            Which::BOTH.map(|it| (it.kind(), self.indexes.entries(it), it.entry_bytes()));
+        [offsets, times, (Kind::Aborts, &self.aborts.entries, aborts::ENTRY_BYTES)]
+    }
 
-/// Notes that the first `bytes` of an index's pending entries are in its file.
-pub fn note_stored(&mut self, kind: Kind, bytes: usize) {
-match Which::BOTH.into_iter().find(|it| it.kind() == kind) {
-Some(which) => self.indexes.note_stored(which, bytes),
-None => self.aborts.entries.note_stored(bytes, aborts::ENTRY_BYTES),
-}
-}
+    /// Notes that the first `bytes` of an index's pending entries are in its file.
+    pub fn note_stored(&mut self, kind: Kind, bytes: usize) {
+        match Which::BOTH.into_iter().find(|it| it.kind() == kind) {
+            Some(which) => self.indexes.note_stored(which, bytes),
+            None => self.aborts.entries.note_stored(bytes, aborts::ENTRY_BYTES),
+        }
+    }
 
-/// Writes and syncs the pending entries of a segment that nothing else is using.
-pub fn store_indexes(&mut self, disk: &Disk, path: impl Fn(Kind) -> PathBuf) -> Result<()> {
-self.indexes.close_time_index();
-for at in 0..if self.aborts.count() > 0 { 3 } else { 2 } {
-let (kind, entries, entry_bytes) = self.index_files()[at];
-let file = disk.open(&path(kind), if entries.stored > 0 { OpenMode::Create } else { OpenMode::Replace })?;
-file.write_all_at(&entries.pending, u64::from(entries.stored) * entry_bytes as u64)?;
-file.sync()?;
-self.note_stored(kind, entries.pending.len());
-}
-Ok(())
-}
+    /// Writes and syncs the pending entries of a segment that nothing else is using.
+    pub fn store_indexes(&mut self, disk: &Disk, path: impl Fn(Kind) -> PathBuf) -> Result<()> {
+        self.indexes.close_time_index();
+        for at in 0..if self.aborts.count() > 0 { 3 } else { 2 } {
+            let (kind, entries, entry_bytes) = self.index_files()[at];
+            let file = disk.open(
+                &path(kind),
+                if entries.stored > 0 { OpenMode::Create } else { OpenMode::Replace },
+            )?;
+            file.write_all_at(&entries.pending, u64::from(entries.stored) * entry_bytes as u64)?;
+            file.sync()?;
+            self.note_stored(kind, entries.pending.len());
+        }
+        Ok(())
+    }
 
-/// Makes the three files, empty and not yet durable, and returns the log file.
+    /// Makes the three files, empty and not yet durable, and returns the log file.
     pub fn create_files(disk: &Disk, dir: &Path, base: Offset) -> Result<File> {
         for which in Which::BOTH {
             disk.open(&which.kind().path(dir, base), OpenMode::Replace)?;
@@ -149,19 +154,23 @@ Ok(())
 
     /// As [`Segment::load`], but from the batches, and with new index files. Damage is returned
     /// beside the segment, which keeps its size. `aborts` is told whether it has a marker. It goes first,
-/// since it is the lack of the other indexes that has it done again after a crash.
+    /// since it is the lack of the other indexes that has it done again after a crash.
     pub fn rebuild(
         disk: &Disk,
         dir: &Path,
         base: Offset,
         size_bytes: u64,
-        index_interval_bytes: u32, aborts: impl FnOnce(bool) -> Result<Aborts>) -> Result<(Segment, Option<Error>)> { let (mut segment, mut has_marker) = (Segment::empty(base), false);
+        index_interval_bytes: u32,
+        aborts: impl FnOnce(bool) -> Result<Aborts>,
+    ) -> Result<(Segment, Option<Error>)> {
+        let (mut segment, mut has_marker) = (Segment::empty(base), false);
         let mut scanner =
             Scanner::new(disk.open(&Kind::Log.path(dir, base), OpenMode::Read)?, 0, size_bytes);
         let damage = loop {
             match scanner.next_header() {
                 Ok(Some(header)) if segment.can_index(header.last_offset()) => {
-                    segment.add(&header, index_interval_bytes); has_marker |= header.is_control();
+                    segment.add(&header, index_interval_bytes);
+                    has_marker |= header.is_control();
                 }
                 Ok(Some(_)) => {
                     break Some(scanner.damage("the offsets do not belong in this segment"));
@@ -172,7 +181,7 @@ Ok(())
             }
         };
         segment.aborts = aborts(has_marker || damage.is_some())?;
-segment.size_bytes = size_bytes;
+        segment.size_bytes = size_bytes;
         segment.indexes.close_time_index();
         for which in Which::BOTH {
             let pending = &segment.indexes.entries(which).pending;

@@ -68,8 +68,9 @@ pub fn decode(mut bytes: &[u8], now_ms: i64) -> Option<Producers> {
         if batch.last_offset.0 >= 0 {
             producer.remember(batch);
         }
-        producer.coordinator_epoch = Some(coordinator_epoch).filter(|&it| it != NO_COORDINATOR_EPOCH);
-producer.transaction = (transaction >= 0).then_some(Offset(transaction));
+        producer.coordinator_epoch =
+            Some(coordinator_epoch).filter(|&it| it != NO_COORDINATOR_EPOCH);
+        producer.transaction = (transaction >= 0).then_some(Offset(transaction));
     }
     let mut producers = Producers::default();
     by_id.into_iter().for_each(|(id, producer)| producers.insert(id, producer));

@@ -34,12 +34,13 @@ pub fn commit(disk: &Disk, dir: &Path, run: &Range<Offset>) -> Result<()> {
 }
 
 /// Follows [`commit`].
-pub fn install(disk: &Disk, dir: &Path, run: &Range<Offset>, has_aborts: bool) -> Result<()> { finish(disk, dir, run)?;
-if has_aborts {
-// First, since it is rebuilt only while the others are missing.
-disk.rename(&draft_path(dir, run.start, Kind::Aborts), &Kind::Aborts.path(dir, run.start))?;
-disk.sync_dir(dir)?;
-}
+pub fn install(disk: &Disk, dir: &Path, run: &Range<Offset>, has_aborts: bool) -> Result<()> {
+    finish(disk, dir, run)?;
+    if has_aborts {
+        // First, since it is rebuilt only while the others are missing.
+        disk.rename(&draft_path(dir, run.start, Kind::Aborts), &Kind::Aborts.path(dir, run.start))?;
+        disk.sync_dir(dir)?;
+    }
     for kind in Which::BOTH.map(Which::kind) {
         disk.rename(&draft_path(dir, run.start, kind), &kind.path(dir, run.start))?;
     }

@@ -35,8 +35,17 @@ pub struct ProducerState {
 fn describe(id: i64, producer: &Producer) -> ProducerState {
     let Producer { epoch, coordinator_epoch, transaction, last_marker, seen_ms, .. } = *producer;
     let last = producer.batches.iter().flatten().next_back();
-    let (last_sequence, last_timestamp) = (last.map(|it| it.last_sequence), last.map_or(seen_ms, |it| it.timestamp_ms));
-    ProducerState { id, epoch, last_sequence, last_timestamp, coordinator_epoch, transaction, last_marker }
+    let (last_sequence, last_timestamp) =
+        (last.map(|it| it.last_sequence), last.map_or(seen_ms, |it| it.timestamp_ms));
+    ProducerState {
+        id,
+        epoch,
+        last_sequence,
+        last_timestamp,
+        coordinator_epoch,
+        transaction,
+        last_marker,
+    }
 }
 
 impl ShardLog {
@@ -68,15 +77,25 @@ impl ShardLog {
     }
 
     /// [`ShardLog::aborts_in`], for those of `offsets` that lie before a place in a segment, or a few more.
-    pub(super) async fn aborts_before(&self, offsets: Range<Offset>, (segment, position): (Offset, u64), patience: Patience) -> Result<Vec<Abort>> {
-        let (_, after) = self.search(segment, Which::Offsets, patience, |it| it.value < position as i64).await?;
+    pub(super) async fn aborts_before(
+        &self,
+        offsets: Range<Offset>,
+        (segment, position): (Offset, u64),
+        patience: Patience,
+    ) -> Result<Vec<Abort>> {
+        let (_, after) =
+            self.search(segment, Which::Offsets, patience, |it| it.value < position as i64).await?;
         let next = self.state.borrow().segments_from(segment).get(1).map(|it| it.base);
         let end = after.map(|it| it.offset).or(next).map_or(offsets.end, |it| it.min(offsets.end));
         self.aborts_in(offsets.start..end, patience).await
     }
 
     /// The aborted transactions that overlap `offsets`, which must be stable, by first offset.
-    pub(super) async fn aborts_in(&self, offsets: Range<Offset>, patience: Patience) -> Result<Vec<Abort>> {
+    pub(super) async fn aborts_in(
+        &self,
+        offsets: Range<Offset>,
+        patience: Patience,
+    ) -> Result<Vec<Abort>> {
         let (mut found, mut from) = (Vec::new(), offsets.start);
         'segments: while let Some((segment, count, last)) = self.next_aborts(from) {
             let (mut low, mut high) = (0, if segment >= from { 0 } else { count });
@@ -104,31 +123,45 @@ impl ShardLog {
     /// The first segment with an abort marker from `offset` on, how many it has, and the last.
     fn next_aborts(&self, offset: Offset) -> Option<(Offset, usize, Offset)> {
         let state = self.state.borrow();
-        let segment = state.segments_from(offset).iter().find(|it| it.aborts.last >= Some(offset))?;
+        let segment =
+            state.segments_from(offset).iter().find(|it| it.aborts.last >= Some(offset))?;
         Some((segment.base, segment.aborts.count(), segment.aborts.last?))
     }
 
     /// Unlike the other indexes this is no hint, so a fault in it fails the read.
     async fn abort_entry(&self, segment: Offset, at: usize, patience: Patience) -> Result<Entry> {
-        let (key, first) = ((self.file_key(segment, Kind::Aborts), at / PAGE_ENTRIES), at - at % PAGE_ENTRIES);
+        let (key, first) =
+            ((self.file_key(segment, Kind::Aborts), at / PAGE_ENTRIES), at - at % PAGE_ENTRIES);
         let (stored, held) = {
             let state = self.state.borrow();
             let entries = &state.segment(segment)?.aborts.entries;
             let held = match at.checked_sub(entries.stored as usize) {
                 Some(at) => Entry::decode(&entries.pending, at),
-                None => self.context.index_pages.get(&key).and_then(|page| Entry::decode(&page, at - first)),
+                None => self
+                    .context
+                    .index_pages
+                    .get(&key)
+                    .and_then(|page| Entry::decode(&page, at - first)),
             };
             (entries.stored as usize, held)
         };
         if let Some(entry) = held {
             return Ok(entry);
         }
-        let (position, size_bytes) = ((first * ENTRY_BYTES) as u64, stored.saturating_sub(first).min(PAGE_ENTRIES) * ENTRY_BYTES);
-        let page: Rc<[u8]> = self.peek((segment, Kind::Aborts), position, size_bytes, patience).await?[..].into();
+        let (position, size_bytes) = (
+            (first * ENTRY_BYTES) as u64,
+            stored.saturating_sub(first).min(PAGE_ENTRIES) * ENTRY_BYTES,
+        );
+        let page: Rc<[u8]> =
+            self.peek((segment, Kind::Aborts), position, size_bytes, patience).await?[..].into();
         self.context.index_pages.put(key, page.clone());
         Entry::decode(&page, at - first).ok_or_else(|| {
             let detail = "delete it and the segment's .index, and restart, to have it rebuilt";
-            Error::corrupt(&Kind::Aborts.path(&self.dir, segment), (at * ENTRY_BYTES) as u64, detail)
+            Error::corrupt(
+                &Kind::Aborts.path(&self.dir, segment),
+                (at * ENTRY_BYTES) as u64,
+                detail,
+            )
         })
     }
 }

@@ -3,7 +3,11 @@
 
 use bytes::Bytes;
 
-use crate::{io::FileRange, tier::Downloaded, types::{Abort, Offset}};
+use crate::{
+    io::FileRange,
+    tier::Downloaded,
+    types::{Abort, Offset},
+};
 
 /// How far a reader may see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,8 +139,8 @@ pub struct ReadPlan {
     /// How many bytes a read with no size limit would give, or `u64::MAX` if waiting would bring
     /// this read no more, as at the end of a segment.
     pub available_bytes: u64,
-/// For [`Visibility::LastStable`]: the aborted transactions that may overlap the batches, by first offset.
-pub aborts: Vec<Abort>,
+    /// For [`Visibility::LastStable`]: the aborted transactions that may overlap the batches, by first offset.
+    pub aborts: Vec<Abort>,
 }
 
 impl ReadPlan {

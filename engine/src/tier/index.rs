@@ -31,8 +31,8 @@ pub struct Chunk {
 pub struct ChunkIndex {
     /// Back to back, from the start of the object.
     pub chunks: Vec<Chunk>,
-/// Every aborted transaction that overlaps the segment, wherever its marker is, by first offset.
-pub aborts: Vec<Abort>,
+    /// Every aborted transaction that overlaps the segment, wherever its marker is, by first offset.
+    pub aborts: Vec<Abort>,
 }
 
 impl ChunkIndex {
@@ -60,8 +60,12 @@ impl ChunkIndex {
             bytes.put_i64(chunk.last_offset.0);
             bytes.put_i64(chunk.max_timestamp);
         }
-bytes.put_u32(self.aborts.len() as u32);
-for abort in &self.aborts { for field in [abort.producer_id, abort.first.0, abort.last.0] { bytes.put_i64(field); } }
+        bytes.put_u32(self.aborts.len() as u32);
+        for abort in &self.aborts {
+            for field in [abort.producer_id, abort.first.0, abort.last.0] {
+                bytes.put_i64(field);
+            }
+        }
         bytes
     }
 
@@ -77,15 +81,17 @@ for abort in &self.aborts { for field in [abort.producer_id, abort.first.0, abor
             });
         }
         for mut entry in table(&mut body)? {
-let [producer_id, first, last] = [(); 3].map(|()| entry.get_i64());
-index.aborts.push(Abort { producer_id, first: Offset(first), last: Offset(last) });
+            let [producer_id, first, last] = [(); 3].map(|()| entry.get_i64());
+            index.aborts.push(Abort { producer_id, first: Offset(first), last: Offset(last) });
+        }
+        index.chunks.shrink_to_fit();
+        index.aborts.shrink_to_fit();
+        Ok(index)
+    }
 }
-index.chunks.shrink_to_fit();
-index.aborts.shrink_to_fit();
-Ok(index) } }
 
 /// Takes a count, and that many entries.
 fn table<'a>(body: &mut &'a [u8]) -> Result<impl Iterator<Item = &'a [u8]> + use<'a>, Flaw> {
-let count = body.try_get_u32().map_err(|_| Flaw::Truncated)? as usize;
-Ok(body.split_off(..count * ENTRY_BYTES).ok_or(Flaw::Truncated)?.chunks_exact(ENTRY_BYTES))
+    let count = body.try_get_u32().map_err(|_| Flaw::Truncated)? as usize;
+    Ok(body.split_off(..count * ENTRY_BYTES).ok_or(Flaw::Truncated)?.chunks_exact(ENTRY_BYTES))
 }

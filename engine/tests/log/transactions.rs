@@ -6,9 +6,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tailrace_engine::internal::{
-    Check, Commit, FaultyDisk, HEADER_BYTES, Marker, ReadRequest, Reader, ShardLog, Untimely, ValidBatch, Visibility,
+    Check, Commit, FaultyDisk, HEADER_BYTES, Marker, ReadRequest, Reader, ShardLog, Untimely,
+    ValidBatch, Visibility,
 };
-use tailrace_engine::{BatchBuilder, Batches, CompactionConfig, Error, LeaderEpoch, LogConfig, Offset};
+use tailrace_engine::{
+    BatchBuilder, Batches, CompactionConfig, Error, LeaderEpoch, LogConfig, Offset,
+};
 
 use crate::rig::{self, DIR, Rig, valid};
 
@@ -16,7 +19,12 @@ const EPOCH: LeaderEpoch = LeaderEpoch(0);
 const PRODUCERS: usize = 4;
 const DAY: Duration = Duration::from_hours(24);
 
-fn marker_from(coordinator_epoch: i32, producer_id: i64, producer_epoch: i16, is_commit: bool) -> ValidBatch {
+fn marker_from(
+    coordinator_epoch: i32,
+    producer_id: i64,
+    producer_epoch: i16,
+    is_commit: bool,
+) -> ValidBatch {
     let marker = Marker { producer_id, producer_epoch, coordinator_epoch, is_commit };
     ValidBatch::take_replicated(&mut marker.build(1).unwrap()).unwrap()
 }
@@ -43,7 +51,11 @@ struct Model(Vec<(i64, Step)>);
 
 impl Model {
     async fn append(&mut self, log: &Rc<ShardLog>, producer: i64, step: Step) {
-        let sequence = self.0.iter().filter(|it| matches!(it, (id, Step::Record(_)) if *id == producer)).count();
+        let sequence = self
+            .0
+            .iter()
+            .filter(|it| matches!(it, (id, Step::Record(_)) if *id == producer))
+            .count();
         let batch = match step {
             Step::Record(key) => record(producer, 0, sequence as i32, key),
             Step::End(is_commit) => marker(producer, 0, is_commit),
@@ -57,7 +69,12 @@ impl Model {
             // The first producer's transactions span segments.
             let producer = rng.usize(..PRODUCERS) as i64;
             let ends = rng.u8(..if producer == 0 { 12 } else { 3 }) == 0;
-            self.append(log, producer, if ends { Step::End(rng.bool()) } else { Step::Record(rng.u8(..12)) }).await;
+            self.append(
+                log,
+                producer,
+                if ends { Step::End(rng.bool()) } else { Step::Record(rng.u8(..12)) },
+            )
+            .await;
         }
     }
 
@@ -66,7 +83,8 @@ impl Model {
         let mut committed = BTreeMap::new();
         for (at, &(producer, step)) in self.0.iter().enumerate() {
             let Step::Record(key) = step else { continue };
-            match self.0[at..].iter().find(|it| matches!(it, (id, Step::End(_)) if *id == producer)) {
+            match self.0[at..].iter().find(|it| matches!(it, (id, Step::End(_)) if *id == producer))
+            {
                 None => break,
                 Some((_, Step::End(true))) => _ = committed.insert(at as i64, key),
                 Some(_) => {}
@@ -77,22 +95,34 @@ impl Model {
 }
 
 /// Reads as Kafka's consumer does, and also counts the batches that have a record.
-async fn consume(log: &ShardLog, mut offset: Offset, max_bytes: usize) -> (BTreeMap<i64, u8>, usize) {
+async fn consume(
+    log: &ShardLog,
+    mut offset: Offset,
+    max_bytes: usize,
+) -> (BTreeMap<i64, u8>, usize) {
     let (mut seen, mut count) = (BTreeMap::new(), 0);
     while offset < log.bounds().last_stable {
         let visibility = Visibility::LastStable;
-        let request = ReadRequest { offset, max_bytes, at_least_one: true, will_copy: false, visibility };
+        let request =
+            ReadRequest { offset, max_bytes, at_least_one: true, will_copy: false, visibility };
         let plan = log.read_cold(request, Reader::EMBEDDER).await.unwrap();
         assert!(plan.aborts.is_sorted_by_key(|it| it.first));
         let (mut aborts, mut aborting) = (plan.aborts.into_iter().peekable(), HashSet::new());
         for batch in Batches::new(&log.load(plan.source).await.unwrap()) {
             let (batch, header) = batch.map(|it| (it, *it.header())).unwrap();
-            aborting.extend(std::iter::from_fn(|| aborts.next_if(|it| it.first <= header.last_offset())).map(|it| it.producer_id));
-            if Marker::of(&header, &batch.as_bytes()[HEADER_BYTES..]).is_some_and(|it| !it.is_commit) {
+            aborting.extend(
+                std::iter::from_fn(|| aborts.next_if(|it| it.first <= header.last_offset()))
+                    .map(|it| it.producer_id),
+            );
+            if Marker::of(&header, &batch.as_bytes()[HEADER_BYTES..])
+                .is_some_and(|it| !it.is_commit)
+            {
                 aborting.remove(&header.producer_id());
             } else if !header.is_control() && !aborting.contains(&header.producer_id()) {
                 let records = batch.records().unwrap();
-                seen.extend(records.iter().map(Result::unwrap).map(|it| (it.offset.0, it.key.unwrap()[0])));
+                seen.extend(
+                    records.iter().map(Result::unwrap).map(|it| (it.offset.0, it.key.unwrap()[0])),
+                );
             }
             (offset, count) = (header.last_offset().next(), count + header.record_count() as usize);
         }
@@ -102,13 +132,17 @@ async fn consume(log: &ShardLog, mut offset: Offset, max_bytes: usize) -> (BTree
 
 async fn check(log: &ShardLog, model: &Model, rng: &mut fastrand::Rng) {
     for from in [0, rng.i64(0..=model.0.len() as i64)] {
-        assert_eq!(consume(log, Offset(from), rng.usize(1..900)).await.0, model.committed().split_off(&from));
+        assert_eq!(
+            consume(log, Offset(from), rng.usize(1..900)).await.0,
+            model.committed().split_off(&from)
+        );
     }
 }
 
 fn config() -> LogConfig {
     let mut config = LogConfig::default();
-    (config.segment_bytes, config.index_interval_bytes, config.flush_messages) = (1500, 200, Some(1));
+    (config.segment_bytes, config.index_interval_bytes, config.flush_messages) =
+        (1500, 200, Some(1));
     config
 }
 
@@ -123,11 +157,15 @@ fn remove_files(rig: &Rig, extensions: &[&str]) {
 #[test]
 fn reader_sees_just_what_was_committed_through_power_cuts_truncation_and_lost_indexes() {
     for seed in 0..30 {
-        let (disk, mut rng, mut model) = (rig::formatted(seed), fastrand::Rng::with_seed(seed), Model::default());
+        let (disk, mut rng, mut model) =
+            (rig::formatted(seed), fastrand::Rng::with_seed(seed), Model::default());
         for _ in 0..4 {
             let rig = Rig::new(disk.simulated());
             if rng.u8(..4) == 0 && !model.0.is_empty() {
-                remove_files(&rig, &[".index", ".txnindex", if rng.bool() { ".snapshot" } else { ".timeindex" }]);
+                remove_files(
+                    &rig,
+                    &[".index", ".txnindex", if rng.bool() { ".snapshot" } else { ".timeindex" }],
+                );
             }
             rig::run(async {
                 let log = rig.open(&config()).await.unwrap();
@@ -151,7 +189,8 @@ fn reader_sees_just_what_was_committed_through_power_cuts_truncation_and_lost_in
 #[test]
 fn compaction_keeps_each_keys_last_committed_record_and_in_the_end_nothing_else() {
     for seed in 0..20 {
-        let (disk, mut rng, mut model) = (rig::formatted(seed), fastrand::Rng::with_seed(seed), Model::default());
+        let (disk, mut rng, mut model) =
+            (rig::formatted(seed), fastrand::Rng::with_seed(seed), Model::default());
         let mut config = config();
         config.compaction = Some(CompactionConfig::default());
         for day in 0..6 {
@@ -159,7 +198,15 @@ fn compaction_keeps_each_keys_last_committed_record_and_in_the_end_nothing_else(
             rig::run(async {
                 let context = rig.context();
                 context.simulate_clock(1_800_000_000_000 + 2 * day * DAY.as_millis() as i64);
-                let log = ShardLog::open(&context, &rig.disk, Path::new(DIR), config.clone(), Commit::OnAppend).await.unwrap();
+                let log = ShardLog::open(
+                    &context,
+                    &rig.disk,
+                    Path::new(DIR),
+                    config.clone(),
+                    Commit::OnAppend,
+                )
+                .await
+                .unwrap();
                 if day < 3 {
                     model.go_on(&log, &mut rng, 80).await;
                 }
@@ -170,12 +217,22 @@ fn compaction_keeps_each_keys_last_committed_record_and_in_the_end_nothing_else(
                 log.enforce_retention().await.unwrap();
                 log.compact(1 << 20).await.unwrap();
 
-                let ((seen, count), committed) = (consume(&log, Offset(0), 400).await, model.committed());
-                let latest = |all: &BTreeMap<i64, u8>| BTreeMap::from_iter(all.iter().map(|(at, key)| (*key, *at)));
-                assert!(seen.keys().all(|it| committed.contains_key(it)), "an aborted record was read");
+                let ((seen, count), committed) =
+                    (consume(&log, Offset(0), 400).await, model.committed());
+                let latest = |all: &BTreeMap<i64, u8>| {
+                    BTreeMap::from_iter(all.iter().map(|(at, key)| (*key, *at)))
+                };
+                assert!(
+                    seen.keys().all(|it| committed.contains_key(it)),
+                    "an aborted record was read"
+                );
                 assert_eq!(latest(&seen), latest(&committed));
                 // What stays beside those is the marker of each, and of each producer's last batch.
-                assert!(day < 5 || (seen.len() == latest(&seen).len() && count <= 2 * seen.len() + PRODUCERS));
+                assert!(
+                    day < 5
+                        || (seen.len() == latest(&seen).len()
+                            && count <= 2 * seen.len() + PRODUCERS)
+                );
                 log.close().await.unwrap();
             });
             if rng.bool() {
@@ -190,24 +247,38 @@ fn late_batches_and_markers_are_refused() {
     let rig = Rig::new(FaultyDisk::new(1).simulated());
     rig::run(async {
         let log = rig.open(&LogConfig::default()).await.unwrap();
-        let append = async |batch: ValidBatch, check| log.append(batch.checked_as(check), EPOCH).await;
+        let append =
+            async |batch: ValidBatch, check| log.append(batch.checked_as(check), EPOCH).await;
         let verified = |since| Check::Transaction { since: Offset(since), has_own_epoch: true };
-        let (raising, keeping) = (Check::Marker { raises_epoch: true }, Check::Marker { raises_epoch: false });
-        assert!(matches!(append(record(1, 0, 5, 0), verified(0)).await, Err(Error::OutOfOrderSequence { .. })));
+        let (raising, keeping) =
+            (Check::Marker { raises_epoch: true }, Check::Marker { raises_epoch: false });
+        assert!(matches!(
+            append(record(1, 0, 5, 0), verified(0)).await,
+            Err(Error::OutOfOrderSequence { .. })
+        ));
         append(record(1, 0, 0, 0), verified(0)).await.unwrap();
         let outside = append(valid(rig::nth_batch(1, 0)), Check::Sequence).await;
         assert!(matches!(outside, Err(Error::Transaction(Untimely::Outside))));
 
         append(marker_from(3, 1, 0, false), keeping).await.unwrap();
-        assert!(matches!(append(record(1, 0, 1, 0), verified(1)).await, Err(Error::Transaction(Untimely::Overtaken))));
+        assert!(matches!(
+            append(record(1, 0, 1, 0), verified(1)).await,
+            Err(Error::Transaction(Untimely::Overtaken))
+        ));
         append(record(1, 0, 1, 0), verified(2)).await.unwrap();
         let deposed = append(marker_from(2, 1, 0, true), keeping).await;
         assert!(matches!(deposed, Err(Error::Transaction(Untimely::StaleCoordinator))));
 
         append(marker_from(3, 1, 1, true), raising).await.unwrap();
-        assert!(matches!(append(record(1, 0, 2, 0), verified(4)).await, Err(Error::StaleProducerEpoch { .. })));
+        assert!(matches!(
+            append(record(1, 0, 2, 0), verified(4)).await,
+            Err(Error::StaleProducerEpoch { .. })
+        ));
         append(record(1, 1, 0, 0), verified(4)).await.unwrap();
-        assert!(matches!(append(marker_from(3, 1, 1, true), raising).await, Err(Error::StaleProducerEpoch { .. })));
+        assert!(matches!(
+            append(marker_from(3, 1, 1, true), raising).await,
+            Err(Error::StaleProducerEpoch { .. })
+        ));
         assert_eq!(log.bounds().last_stable, Offset(4));
     });
 }

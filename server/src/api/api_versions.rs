@@ -1,7 +1,9 @@
 //! ApiVersions.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
+use kafka_protocol::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 
 use super::response::{Hangup, Outgoing, ReplyTo};
@@ -34,12 +36,21 @@ pub fn answer(request: &ApiVersionsRequest, version: i16) -> ApiVersionsResponse
             .with_error_code(ResponseError::InvalidRequest.code());
     }
     let name = || "transaction.version".into();
-let supported = SupportedFeatureKey::default().with_name(name()).with_min_version(TRANSACTION_VERSION).with_max_version(TRANSACTION_VERSION);
-let finalized = FinalizedFeatureKey::default().with_name(name()).with_min_version_level(TRANSACTION_VERSION).with_max_version_level(TRANSACTION_VERSION);
-match version {
-..3 => listed(|_| true),
-_ => listed(|_| true).with_supported_features(vec![supported]).with_finalized_features(vec![finalized]).with_finalized_features_epoch(0),
-}
+    let supported = SupportedFeatureKey::default()
+        .with_name(name())
+        .with_min_version(TRANSACTION_VERSION)
+        .with_max_version(TRANSACTION_VERSION);
+    let finalized = FinalizedFeatureKey::default()
+        .with_name(name())
+        .with_min_version_level(TRANSACTION_VERSION)
+        .with_max_version_level(TRANSACTION_VERSION);
+    match version {
+        ..3 => listed(|_| true),
+        _ => listed(|_| true)
+            .with_supported_features(vec![supported])
+            .with_finalized_features(vec![finalized])
+            .with_finalized_features_epoch(0),
+    }
 }
 
 /// Tells a newer client, in the one version that all can read, which versions to try.

@@ -34,7 +34,7 @@ pub struct Node {
     pub authorizer: Option<Arc<Authorizer>>,
     pub catalogs: watch::Receiver<Catalog>,
     pub groups: Coordinator,
-pub transactions: txn::Coordinator,
+    pub transactions: txn::Coordinator,
     /// Runs the requests that touch no log.
     pub control: Handle,
     pub session_slots: Arc<Semaphore>,
@@ -52,14 +52,16 @@ impl Node {
         settings: Arc<Settings>,
         cluster: Cluster,
         catalogs: watch::Receiver<Catalog>,
-        shards: ShardHandle<Partitions>, replication: Arc<Replication>, meters: Arc<Meters>,
+        shards: ShardHandle<Partitions>,
+        replication: Arc<Replication>,
+        meters: Arc<Meters>,
     ) -> Node {
         let session_slots = Arc::new(Semaphore::new(settings.broker().fetch_session_slots));
         let bulk_turns = Arc::new(Semaphore::new(shards.shard_count()));
         let groups =
             Coordinator::start(settings.clone(), cluster.clone(), catalogs.clone(), shards.clone());
-let parts = (cluster.clone(), catalogs.clone(), shards);
-let transactions = txn::Coordinator::start(&settings, parts, replication, groups.clone());
+        let parts = (cluster.clone(), catalogs.clone(), shards);
+        let transactions = txn::Coordinator::start(&settings, parts, replication, groups.clone());
         let budgets = Arc::new(Budgets::new(Instant::now(), settings.broker().quota_burst));
         let control = Handle::current();
         let authorizer = settings.authorizer().map(Authorizer::new).map(Arc::new);
@@ -67,7 +69,10 @@ let transactions = txn::Coordinator::start(&settings, parts, replication, groups
             settings,
             cluster,
             authorizer,
-            catalogs, groups, transactions, control,
+            catalogs,
+            groups,
+            transactions,
+            control,
             session_slots,
             follower_slots: Arc::new(Semaphore::new(FOLLOWER_SESSIONS)),
             budgets,

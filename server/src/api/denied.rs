@@ -32,10 +32,12 @@ pub fn answer(to: ReplyTo, request: Request, error: ResponseError) -> Result<Out
         Request::DescribeLogDirs(_) => bare!(DescribeLogDirsResponse),
         Request::ListConfigResources(_) => bare!(ListConfigResourcesResponse),
         Request::AddOffsetsToTxn(_) => bare!(AddOffsetsToTxnResponse),
-Request::EndTxn(_) => bare!(EndTxnResponse),
-Request::AddPartitionsToTxn(it) => out.push(to, &transactions::refuse_add(it, to.version, error)),
-Request::TxnOffsetCommit(it) => out.push(to, &groups::refuse_staging(it, error)),
-Request::InitProducerId(_) => {
+        Request::EndTxn(_) => bare!(EndTxnResponse),
+        Request::AddPartitionsToTxn(it) => {
+            out.push(to, &transactions::refuse_add(it, to.version, error))
+        }
+        Request::TxnOffsetCommit(it) => out.push(to, &groups::refuse_staging(it, error)),
+        Request::InitProducerId(_) => {
             let response = InitProducerIdResponse::default().with_error_code(code);
             out.push(to, &response.with_producer_id(ProducerId(-1)).with_producer_epoch(-1))
         }

@@ -12,7 +12,8 @@ use super::permit::Permit;
 use super::response::{Hangup, Outgoing, ReplyTo};
 use super::{
     acls, api_versions, configs, control, credentials, denied, fetch, groups, logs, metadata,
-    needs, offsets, produce, producer_id, quotas, replica_dirs, sasl, topics, transactions, };
+    needs, offsets, produce, producer_id, quotas, replica_dirs, sasl, topics, transactions,
+};
 use crate::cluster::QuotaKind;
 use crate::quota::timed;
 use crate::wire::Request;
@@ -108,7 +109,8 @@ async fn handle(
             out = off_shard(shard, client, to, topics::delete(node(), permit, it)).await?
         }
         Request::InitProducerId(it) => {
-            out = off_shard(shard, client, to, producer_id::init(node(), permit, it, version)).await?
+            out =
+                off_shard(shard, client, to, producer_id::init(node(), permit, it, version)).await?
         }
         Request::JoinGroup(_) | Request::SyncGroup(_) => {
             let mut task =
@@ -126,7 +128,8 @@ async fn handle(
         Request::FindCoordinator(_)
         | Request::Heartbeat(_)
         | Request::LeaveGroup(_)
-        | Request::OffsetCommit(_) | Request::TxnOffsetCommit(_)
+        | Request::OffsetCommit(_)
+        | Request::TxnOffsetCommit(_)
         | Request::OffsetFetch(_)
         | Request::OffsetDelete(_)
         | Request::ListGroups(_)
@@ -135,12 +138,19 @@ async fn handle(
             let work = groups::answer(node(), permit, caller.clone(), to, request);
             out = collect(client, spawn(shard, client, work).await)?
         }
-        Request::DescribeProducers(it) => out.push(to, &transactions::describe_producers(shard, &permit, it).await)?,
-Request::AddPartitionsToTxn(_) | Request::AddOffsetsToTxn(_) | Request::EndTxn(_) | Request::WriteTxnMarkers(_) | Request::DescribeTransactions(_) | Request::ListTransactions(_) => {
-let work = transactions::answer(node(), permit, to, request);
-out = collect(client, spawn(shard, client, work).await)?
-}
-Request::DescribeConfigs(it) => {
+        Request::DescribeProducers(it) => {
+            out.push(to, &transactions::describe_producers(shard, &permit, it).await)?
+        }
+        Request::AddPartitionsToTxn(_)
+        | Request::AddOffsetsToTxn(_)
+        | Request::EndTxn(_)
+        | Request::WriteTxnMarkers(_)
+        | Request::DescribeTransactions(_)
+        | Request::ListTransactions(_) => {
+            let work = transactions::answer(node(), permit, to, request);
+            out = collect(client, spawn(shard, client, work).await)?
+        }
+        Request::DescribeConfigs(it) => {
             out =
                 off_shard(shard, client, to, configs::describe(node(), permit, it, version)).await?
         }

@@ -40,12 +40,20 @@ pub fn understood(code: ResponseError, knows_storage_error: bool) -> i16 {
 
 /// PRODUCER_FENCED, for a client that may be too old to know it.
 pub fn fenced(code: ResponseError, is_known: bool) -> ResponseError {
-    if code == ResponseError::ProducerFenced && !is_known { ResponseError::InvalidProducerEpoch } else { code }
+    if code == ResponseError::ProducerFenced && !is_known {
+        ResponseError::InvalidProducerEpoch
+    } else {
+        code
+    }
 }
 
 /// The same for TRANSACTION_ABORTABLE.
 pub fn abortable(code: ResponseError, is_known: bool) -> ResponseError {
-    if code == ResponseError::TransactionAbortable && !is_known { ResponseError::InvalidTxnState } else { code }
+    if code == ResponseError::TransactionAbortable && !is_known {
+        ResponseError::InvalidTxnState
+    } else {
+        code
+    }
 }
 
 /// How often a write is verified again, because a marker of its producer came meanwhile.

@@ -88,10 +88,10 @@ pub async fn start(
         });
     }
     if batches.iter().flatten().any(|(_, batch)| batch.header().is_transactional()) {
-let id = request.transactional_id.as_ref().map(|it| it.as_str());
-Box::pin(transactions::verify(shard, permit, (id, to.version), &mut batches)).await;
-}
-let acks = match request.acks {
+        let id = request.transactional_id.as_ref().map(|it| it.as_str());
+        Box::pin(transactions::verify(shard, permit, (id, to.version), &mut batches)).await;
+    }
+    let acks = match request.acks {
         -1 => Acks::All(Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0))),
         _ => Acks::Leader,
     };

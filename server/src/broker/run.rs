@@ -233,7 +233,9 @@ impl Launch {
             self.settings.clone(),
             cluster.clone(),
             reconciler.catalogs(),
-            handle.clone(), replication.clone(), status.meters.clone(),
+            handle.clone(),
+            replication.clone(),
+            status.meters.clone(),
         ));
 
         let (mut tiering, lags) =
@@ -275,7 +277,7 @@ impl Launch {
                 tiering.shutdown().await;
                 membership.leave(node.catalogs.clone()).await;
                 node.transactions.stop().await;
-node.groups.stop().await;
+                node.groups.stop().await;
             };
             net::serve(listeners, addresses, node.clone(), handle, stop).await;
             drop(drained);

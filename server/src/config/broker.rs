@@ -107,8 +107,8 @@ pub struct BrokerConfig {
     pub http_listener_is_set: bool,
     /// The group coordinator's.
     pub groups: GroupConfig,
-/// The transaction coordinator.
-pub transactions: TransactionConfig,
+    /// The transaction coordinator.
+    pub transactions: TransactionConfig,
     /// Those of replication and leadership.
     pub replication: ReplicationConfig,
 }
@@ -143,18 +143,18 @@ pub struct GroupConfig {
 /// The settings of transactions and of `__transaction_state`.
 #[derive(Clone, Debug)]
 pub struct TransactionConfig {
-/// `transaction.max.timeout.ms`
-pub max_timeout_ms: i32,
-/// `transactional.id.expiration.ms`
-pub id_expiration_ms: i64,
-/// `transaction.state.log.num.partitions`
-pub partitions: i32,
-/// `transaction.state.log.replication.factor`
-pub replication_factor: i16,
-/// `transaction.state.log.min.isr`
-pub min_isr: usize,
-/// `transaction.state.log.segment.bytes`, or the least that a segment may have.
-pub segment_bytes: u64,
+    /// `transaction.max.timeout.ms`
+    pub max_timeout_ms: i32,
+    /// `transactional.id.expiration.ms`
+    pub id_expiration_ms: i64,
+    /// `transaction.state.log.num.partitions`
+    pub partitions: i32,
+    /// `transaction.state.log.replication.factor`
+    pub replication_factor: i16,
+    /// `transaction.state.log.min.isr`
+    pub min_isr: usize,
+    /// `transaction.state.log.segment.bytes`, or the least that a segment may have.
+    pub segment_bytes: u64,
 }
 
 impl BrokerConfig {
@@ -219,14 +219,16 @@ impl BrokerConfig {
             http_listener_is_set: layers.find("tailrace.http.listener").is_some(),
             replication: ReplicationConfig::resolve(layers, report),
             transactions: TransactionConfig {
-max_timeout_ms: layers.value("transaction.max.timeout.ms"),
-id_expiration_ms: layers.value("transactional.id.expiration.ms"),
-partitions: layers.value("transaction.state.log.num.partitions"),
-replication_factor: layers.value("transaction.state.log.replication.factor"),
-min_isr: layers.value("transaction.state.log.min.isr"),
-segment_bytes: layers.value::<u64>("transaction.state.log.segment.bytes").max(1 << 20),
-},
-groups: GroupConfig {
+                max_timeout_ms: layers.value("transaction.max.timeout.ms"),
+                id_expiration_ms: layers.value("transactional.id.expiration.ms"),
+                partitions: layers.value("transaction.state.log.num.partitions"),
+                replication_factor: layers.value("transaction.state.log.replication.factor"),
+                min_isr: layers.value("transaction.state.log.min.isr"),
+                segment_bytes: layers
+                    .value::<u64>("transaction.state.log.segment.bytes")
+                    .max(1 << 20),
+            },
+            groups: GroupConfig {
                 min_session_timeout: duration("group.min.session.timeout.ms"),
                 max_session_timeout: duration("group.max.session.timeout.ms"),
                 initial_rebalance_delay: duration("group.initial.rebalance.delay.ms"),

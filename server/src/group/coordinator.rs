@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use kafka_protocol::ResponseError::{self, CoordinatorNotAvailable, NotCoordinator, NotLeaderOrFollower};
+use kafka_protocol::ResponseError::{
+    self, CoordinatorNotAvailable, NotCoordinator, NotLeaderOrFollower,
+};
 use tailrace_engine::Offset;
 use tailrace_engine::internal::{Marker, ShardHandle};
 use tokio::sync::watch;
@@ -29,7 +31,12 @@ const MIN_MEMORY_BYTES: usize = 256 << 20;
 pub struct Coordinator(Arc<Posts<Desk>>);
 
 impl Coordinator {
-    pub fn start(settings: Arc<Settings>, cluster: Cluster, catalogs: watch::Receiver<Catalog>, shards: ShardHandle<Partitions>) -> Coordinator {
+    pub fn start(
+        settings: Arc<Settings>,
+        cluster: Cluster,
+        catalogs: watch::Receiver<Catalog>,
+        shards: ShardHandle<Partitions>,
+    ) -> Coordinator {
         let config = &settings.broker().groups;
         let share_bytes = settings.broker().memory_bytes.map_or(0, |it| (it / 4) as usize);
         let limit_bytes = share_bytes.max(MIN_MEMORY_BYTES);
@@ -42,10 +49,17 @@ impl Coordinator {
             configs: vec![("segment.bytes", config.offsets_segment_bytes.to_string())],
             patience: commit_timeout,
         };
-        Coordinator(Posts::start(stock, (cluster, catalogs.clone(), shards), move |place, log, jobs| {
-            let (host, partition) = (Led { log, catalogs: catalogs.clone() }, place.key.index);
-            Box::pin(Runner { host, partition, rules, commit_timeout, memory: memory.clone(), jobs }.run())
-        }))
+        Coordinator(Posts::start(
+            stock,
+            (cluster, catalogs.clone(), shards),
+            move |place, log, jobs| {
+                let (host, partition) = (Led { log, catalogs: catalogs.clone() }, place.key.index);
+                Box::pin(
+                    Runner { host, partition, rules, commit_timeout, memory: memory.clone(), jobs }
+                        .run(),
+                )
+            },
+        ))
     }
 
     /// Answers every waiting request, and refuses later ones.
@@ -64,8 +78,14 @@ impl Coordinator {
     }
 
     /// Writes a transaction's marker to a partition, and so decides the offsets that it staged there.
-    pub async fn end_transaction(&self, partition: i32, marker: Marker, raises_epoch: bool) -> Result<(), ResponseError> {
-        let end = desk::call(move |ledger, turn| ledger.end_transaction(marker, raises_epoch, turn));
+    pub async fn end_transaction(
+        &self,
+        partition: i32,
+        marker: Marker,
+        raises_epoch: bool,
+    ) -> Result<(), ResponseError> {
+        let end =
+            desk::call(move |ledger, turn| ledger.end_transaction(marker, raises_epoch, turn));
         let ended = async { submit(self.0.queue(partition)?, end).await? }.await;
         ended.map_err(|code| if code == NotCoordinator { NotLeaderOrFollower } else { code })
     }
@@ -118,7 +138,6 @@ impl Coordinator {
     ) -> Result<T, ResponseError> {
         submit(self.0.queue(partition)?, desk::call(|ledger, _| Ok(look(ledger)))).await?
     }
-
 }
 
 /// A partition that this broker leads.

@@ -2,8 +2,6 @@
 //!
 //! The `Bytes` in a request may be slices of its frame. A group copies those that it keeps.
 
-
-
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
@@ -117,8 +115,8 @@ pub struct Commit {
     /// `None` from a client that is not a member.
     pub generation: Option<i32>,
     /// The producer and its epoch, if the offsets count only once its transaction commits.
-pub producer: Option<(i64, i16)>,
-/// Replaces the broker's retention for these offsets.
+    pub producer: Option<(i64, i16)>,
+    /// Replaces the broker's retention for these offsets.
     pub retention_ms: Option<i64>,
     pub offsets: Vec<OffsetToCommit>,
 }

@@ -63,7 +63,9 @@ impl Offsets {
     }
 
     pub fn all(&self) -> Vec<TopicOffsets> {
-        let list = |partitions: &BTreeMap<i32, Committed>| partitions.iter().map(|(&index, it)| (index, Some(it.clone()))).collect();
+        let list = |partitions: &BTreeMap<i32, Committed>| {
+            partitions.iter().map(|(&index, it)| (index, Some(it.clone()))).collect()
+        };
         self.topics.iter().map(|(topic, partitions)| (topic.clone(), list(partitions))).collect()
     }
 
@@ -86,7 +88,12 @@ impl Offsets {
     }
 
     /// Takes out the staged offsets that `goes` picks by place and producer, and returns the last of them.
-    fn unstage(&mut self, topic: &Text, partition: i32, goes: impl Fn(usize, i64) -> bool) -> Option<Committed> {
+    fn unstage(
+        &mut self,
+        topic: &Text,
+        partition: i32,
+        goes: impl Fn(usize, i64) -> bool,
+    ) -> Option<Committed> {
         let (key, staged) = self.staged.remove_entry(&(topic.clone(), partition))?;
         let (mut kept, mut last) = (Vec::new(), None);
         for (at, (producer, committed)) in staged.into_iter().enumerate() {
@@ -101,9 +108,12 @@ impl Offsets {
 
     /// Ends a producer's transaction.
     pub fn decide(&mut self, producer: i64, is_commit: bool) {
-        let places = self.staged.iter().filter_map(|(key, staged)| Some((key.clone(), staged.iter().position(|it| it.0 == producer)?)));
+        let places = self.staged.iter().filter_map(|(key, staged)| {
+            Some((key.clone(), staged.iter().position(|it| it.0 == producer)?))
+        });
         for ((topic, partition), own) in Vec::from_iter(places) {
-            let last = self.unstage(&topic, partition, |at, _| at == own || (is_commit && at < own));
+            let last =
+                self.unstage(&topic, partition, |at, _| at == own || (is_commit && at < own));
             if let Some(committed) = last.filter(|_| is_commit) {
                 self.put(topic, partition, committed);
             }

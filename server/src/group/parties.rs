@@ -56,7 +56,11 @@ impl Parties {
     }
 
     pub fn check_epoch(&self, (id, epoch): (i64, i16)) -> Result<(), ResponseError> {
-        if self.by_id.get(&id).is_some_and(|it| epoch < it.epoch) { Err(InvalidProducerEpoch) } else { Ok(()) }
+        if self.by_id.get(&id).is_some_and(|it| epoch < it.epoch) {
+            Err(InvalidProducerEpoch)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn check_marker(&self, marker: &Marker, raises_epoch: bool) -> Result<(), ResponseError> {
@@ -64,7 +68,9 @@ impl Parties {
         self.check_epoch(producer)?;
         match self.by_id.get(&marker.producer_id) {
             _ if raises_epoch && self.guard(producer).1 => Err(InvalidProducerEpoch),
-            Some(it) if it.coordinator_epoch > Some(marker.coordinator_epoch) => Err(TransactionCoordinatorFenced),
+            Some(it) if it.coordinator_epoch > Some(marker.coordinator_epoch) => {
+                Err(TransactionCoordinatorFenced)
+            }
             _ => Ok(()),
         }
     }
@@ -80,7 +86,8 @@ impl Parties {
         let party = self.by_id.entry(marker.producer_id).or_default();
         self.guards.1.0 = self.guards.1.0.wrapping_add(1);
         (party.epoch, party.seen_ms) = (marker.producer_epoch, wall_ms);
-        (party.coordinator_epoch, party.last_marker) = (Some(marker.coordinator_epoch), Some(self.guards.1));
+        (party.coordinator_epoch, party.last_marker) =
+            (Some(marker.coordinator_epoch), Some(self.guards.1));
         std::mem::take(&mut party.groups)
     }
 

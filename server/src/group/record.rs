@@ -7,8 +7,8 @@ use bytes::{BufMut, Bytes};
 use tailrace_engine::internal::{HEADER_BYTES, Marker};
 use tailrace_engine::{BatchBuilder, BatchError};
 
-use crate::journal::codec::{Malformed, Reader, put_bytes, put_nullable_text, put_text};
 use super::model::{Committed, Identity, MemberSummary, Text};
+use crate::journal::codec::{Malformed, Reader, put_bytes, put_nullable_text, put_text};
 
 const LEGACY_OFFSET_KEY: i16 = 0;
 const OFFSET_KEY: i16 = 1;
@@ -26,13 +26,16 @@ const MEMBER_FIXED_BYTES: usize = 24;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
     Offset { group: Text, topic: Text, partition: i32, value: Option<Committed> },
-    Group { group: Text, value: Option<StoredGroup> }, }
+    Group { group: Text, value: Option<StoredGroup> },
+}
 
 /// What a turn adds to the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Write {
-/// In the transaction of this producer and epoch.
-Staged((i64, i16), Vec<Record>), Marker(Marker), }
+    /// In the transaction of this producer and epoch.
+    Staged((i64, i16), Vec<Record>),
+    Marker(Marker),
+}
 
 /// A generation that has its assignment, or has no members.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -107,25 +110,35 @@ pub fn pack(records: &[Record], wall_ms: i64, max_bytes: usize) -> Result<Vec<By
         batch.push(wall_ms, Some(&key), value.as_deref());
         used_bytes += record.size_bytes();
     }
-    if used_bytes > 0 { batches.push(batch.build()?); }
-Ok(batches) }
+    if used_bytes > 0 {
+        batches.push(batch.build()?);
+    }
+    Ok(batches)
+}
 
 /// The same, with each of `writes` after as many of the records as it says.
-pub fn pack_with(records: &[Record], writes: &[(usize, Write)], wall_ms: i64, max_bytes: usize) -> Result<Vec<Bytes>, BatchError> {
-let (mut batches, mut from) = (Vec::new(), 0);
-for (at, write) in writes {
-batches.extend(pack(&records[std::mem::replace(&mut from, *at)..*at], wall_ms, max_bytes)?);
-batches.push(match write {
-Write::Marker(marker) => marker.build(wall_ms)?,
-Write::Staged((id, epoch), staged) => {
-let mut batch = BatchBuilder::new().producer(*id, *epoch, 0).transactional(false);
-for (key, value) in staged.iter().map(Record::encode) { batch.push(wall_ms, Some(&key), value.as_deref()); }
-batch.build()?
-}
-});
-}
-batches.extend(pack(&records[from..], wall_ms, max_bytes)?);
-Ok(batches)
+pub fn pack_with(
+    records: &[Record],
+    writes: &[(usize, Write)],
+    wall_ms: i64,
+    max_bytes: usize,
+) -> Result<Vec<Bytes>, BatchError> {
+    let (mut batches, mut from) = (Vec::new(), 0);
+    for (at, write) in writes {
+        batches.extend(pack(&records[std::mem::replace(&mut from, *at)..*at], wall_ms, max_bytes)?);
+        batches.push(match write {
+            Write::Marker(marker) => marker.build(wall_ms)?,
+            Write::Staged((id, epoch), staged) => {
+                let mut batch = BatchBuilder::new().producer(*id, *epoch, 0).transactional(false);
+                for (key, value) in staged.iter().map(Record::encode) {
+                    batch.push(wall_ms, Some(&key), value.as_deref());
+                }
+                batch.build()?
+            }
+        });
+    }
+    batches.extend(pack(&records[from..], wall_ms, max_bytes)?);
+    Ok(batches)
 }
 
 /// What is left for records in a batch of this size.

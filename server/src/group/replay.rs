@@ -28,20 +28,28 @@ impl Replay {
         let header = batch.header();
         if let Some(marker) = Marker::of(header, &batch.as_bytes()[HEADER_BYTES..]) {
             for id in self.parties.end(&marker, header.max_timestamp()) {
-                self.change(id, |entry, _| entry.offsets.decide(marker.producer_id, marker.is_commit));
+                self.change(id, |entry, _| {
+                    entry.offsets.decide(marker.producer_id, marker.is_commit)
+                });
             }
         }
         if header.is_control() {
             return Ok(());
         }
-        let producer = header.is_transactional().then(|| (header.producer_id(), header.producer_epoch()));
+        let producer =
+            header.is_transactional().then(|| (header.producer_id(), header.producer_epoch()));
         for record in batch.records()?.iter() {
             let record = record?;
             match (Record::decode(record.key.unwrap_or_default(), record.value), producer) {
                 (Ok(None), _) => {}
-                (Ok(Some(Record::Offset { group, topic, partition, value: Some(value) })), Some(producer)) => {
+                (
+                    Ok(Some(Record::Offset { group, topic, partition, value: Some(value) })),
+                    Some(producer),
+                ) => {
                     self.parties.stage(producer, group.clone(), record.timestamp);
-                    self.change(group, |entry, _| entry.offsets.stage(producer.0, topic, partition, value));
+                    self.change(group, |entry, _| {
+                        entry.offsets.stage(producer.0, topic, partition, value)
+                    });
                 }
                 (Ok(Some(record)), _) => self.apply(record),
                 (Err(flaw), _) => self.skipped.get_or_insert((0, record.offset, flaw)).0 += 1,
@@ -79,7 +87,8 @@ impl Replay {
     /// Takes whole batches.
     #[cfg(test)]
     pub fn feed(&mut self, bytes: &[u8]) -> Result<(), BatchError> {
-        tailrace_engine::Batches::new(bytes).try_for_each(|it| it.and_then(|it| it.verify_crc().and(self.take(it))))
+        tailrace_engine::Batches::new(bytes)
+            .try_for_each(|it| it.and_then(|it| it.verify_crc().and(self.take(it))))
     }
 
     pub fn finish(self) -> (HashMap<Text, Entry>, Parties) {

@@ -23,8 +23,6 @@ use super::replay::Replay;
 use super::turn::{Rules, Turn};
 use crate::journal::{QUEUE_JOBS, read_all, refusing};
 
-
-
 /// Requests wait this long for a load before they are told to try again.
 const LOAD_PATIENCE: Duration = Duration::from_secs(1);
 
@@ -168,7 +166,7 @@ impl<H: Host> Runner<H> {
     ) -> Result<Desk, Option<String>> {
         let records = std::mem::take(&mut desk.turn.records);
         let writes = std::mem::take(&mut desk.turn.writes);
-let batches = pack_with(&records, &writes, desk.turn.wall_ms, desk.turn.max_write_bytes);
+        let batches = pack_with(&records, &writes, desk.turn.wall_ms, desk.turn.max_write_bytes);
         let batches = batches.map_err(|error| format!("cannot make a batch: {error}"))?;
         let mut appending = pin!(self.host.append(batches));
         let outcome = timeout(self.commit_timeout, &mut appending).await;
@@ -221,5 +219,3 @@ async fn load(host: &impl Host, partition: i32) -> Result<Replay, String> {
     }
     Ok(replay)
 }
-
-

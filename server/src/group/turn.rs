@@ -49,8 +49,8 @@ pub struct Turn {
     /// How much more may be kept in memory.
     pub room_bytes: usize,
     pub records: Vec<Record>,
-/// Those of transactions, each with how many of `records` come before it.
-pub writes: Vec<(usize, Write)>,
+    /// Those of transactions, each with how many of `records` come before it.
+    pub writes: Vec<(usize, Write)>,
     pub joins: Vec<(Ticket, JoinResult)>,
     pub syncs: Vec<(Ticket, SyncResult)>,
 }
@@ -64,15 +64,18 @@ impl Turn {
             wall_ms: 0,
             max_write_bytes: usize::MAX,
             room_bytes: usize::MAX,
-            records: Vec::new(), writes: Vec::new(),
+            records: Vec::new(),
+            writes: Vec::new(),
             joins: Vec::new(),
             syncs: Vec::new(),
         }
     }
 
-    pub fn write(&mut self, write: Write) { self.writes.push((self.records.len(), write)); }
+    pub fn write(&mut self, write: Write) {
+        self.writes.push((self.records.len(), write));
+    }
 
-pub fn after(&self, delay_ms: impl Into<i64>) -> i64 {
+    pub fn after(&self, delay_ms: impl Into<i64>) -> i64 {
         self.now_ms + delay_ms.into().max(0)
     }
 }

@@ -20,9 +20,9 @@ pub fn scrape(status: &Status, phase: &Phase, survey: &Survey) -> Page {
     shards(&mut page, &counters, survey);
     memory(&mut page, phase.shards.as_ref().map_or(&[], |it| &it.budgets));
     groups(&mut page, survey);
-let help = "The age of the oldest open transaction in this broker's logs.";
-let oldest = page.gauge("tailrace_oldest_open_transaction_seconds", help);
-survey.oldest_transaction.into_iter().for_each(|it| _ = oldest.add(&[], it));
+    let help = "The age of the oldest open transaction in this broker's logs.";
+    let oldest = page.gauge("tailrace_oldest_open_transaction_seconds", help);
+    survey.oldest_transaction.into_iter().for_each(|it| _ = oldest.add(&[], it));
     cluster::replication(&mut page, phase, survey);
     cluster::controller(&mut page, phase, &status.elections);
     tiering::figures(&mut page, phase, survey);

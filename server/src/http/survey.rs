@@ -24,14 +24,15 @@ pub struct Survey {
     pub lags: Option<Lags>,
     pub followers: Option<FollowerLags>,
     pub census: Option<Census>,
-pub oldest_transaction: Option<Duration>,
+    pub oldest_transaction: Option<Duration>,
     pub topic_bytes: Option<BTreeMap<String, u64>>,
 }
 
 impl Survey {
     pub fn is_complete(&self) -> bool {
         self.spans.iter().flatten().all(Option::is_some)
-            && self.followers.is_some() && self.oldest_transaction.is_some()
+            && self.followers.is_some()
+            && self.oldest_transaction.is_some()
             && self.topic_bytes.is_some()
             && self.lags.as_ref().is_some_and(|lags| !lags.is_partial)
     }
@@ -67,8 +68,10 @@ impl Surveyor {
         let census = async { Some(Census::of(&phase.catalog()?).await) };
         let sizes = async { timeout_at(deadline, topic_bytes(shards)).await.ok()? };
         let oldest = async { timeout_at(deadline, oldest_transaction(shards)).await.ok()? };
-let (spans, lags, followers, census, topic_bytes, oldest_transaction) = tokio::join!(join_all(spans), lags, followers, census, sizes, oldest);
-Survey { spans, lags, followers, census, topic_bytes, oldest_transaction } }
+        let (spans, lags, followers, census, topic_bytes, oldest_transaction) =
+            tokio::join!(join_all(spans), lags, followers, census, sizes, oldest);
+        Survey { spans, lags, followers, census, topic_bytes, oldest_transaction }
+    }
 
     async fn spans(
         &self,
@@ -102,7 +105,8 @@ async fn follower_lags(shards: &ShardHandle<Partitions>) -> Option<FollowerLags>
 async fn oldest_transaction(shards: &ShardHandle<Partitions>) -> Option<Duration> {
     let mut oldest = Duration::ZERO;
     for shard in 0..shards.shard_count() {
-        oldest = oldest.max(shards.run(shard, async |it| it.oldest_transaction().await).await.ok()?);
+        oldest =
+            oldest.max(shards.run(shard, async |it| it.oldest_transaction().await).await.ok()?);
     }
     Some(oldest)
 }

@@ -31,9 +31,11 @@ impl<'a> Reader<'a> {
         self.take(N)?.try_into().map_err(|_| Malformed("it ends inside a field"))
     }
 
-    pub fn i8(&mut self) -> Result<i8, Malformed> { self.array().map(i8::from_be_bytes) }
+    pub fn i8(&mut self) -> Result<i8, Malformed> {
+        self.array().map(i8::from_be_bytes)
+    }
 
-pub fn i16(&mut self) -> Result<i16, Malformed> {
+    pub fn i16(&mut self) -> Result<i16, Malformed> {
         self.array().map(i16::from_be_bytes)
     }
 
@@ -58,11 +60,16 @@ pub fn i16(&mut self) -> Result<i16, Malformed> {
     }
 
     /// The length of an array or of bytes.
-pub fn length(&mut self) -> Result<usize, Malformed> { self.nullable_length()?.ok_or(Malformed("a length is negative")) }
+    pub fn length(&mut self) -> Result<usize, Malformed> {
+        self.nullable_length()?.ok_or(Malformed("a length is negative"))
+    }
 
-pub fn nullable_length(&mut self) -> Result<Option<usize>, Malformed> {
-Ok(match self.is_flexible { true => self.varint()?.checked_sub(1), false => usize::try_from(self.i32()?).ok() })
-}
+    pub fn nullable_length(&mut self) -> Result<Option<usize>, Malformed> {
+        Ok(match self.is_flexible {
+            true => self.varint()?.checked_sub(1),
+            false => usize::try_from(self.i32()?).ok(),
+        })
+    }
 
     pub fn bytes(&mut self) -> Result<Bytes, Malformed> {
         let length = self.length()?;
@@ -86,21 +93,29 @@ Ok(match self.is_flexible { true => self.varint()?.checked_sub(1), false => usiz
     }
 
     /// Passes the tagged fields that end a structure.
-pub fn skip_tags(&mut self) -> Result<(), Malformed> { self.tags(|_, _| Ok(())) }
+    pub fn skip_tags(&mut self) -> Result<(), Malformed> {
+        self.tags(|_, _| Ok(()))
+    }
 
-/// Shows each of them to `read`.
-pub fn tags(&mut self, mut read: impl FnMut(usize, Reader<'a>) -> Result<(), Malformed>) -> Result<(), Malformed> {
-for _ in 0..if self.is_flexible { self.varint()? } else { 0 } {
-let (tag, length) = (self.varint()?, self.varint()?);
-read(tag, Reader::new(self.take(length)?))?;
-}
-Ok(())
-}
+    /// Shows each of them to `read`.
+    pub fn tags(
+        &mut self,
+        mut read: impl FnMut(usize, Reader<'a>) -> Result<(), Malformed>,
+    ) -> Result<(), Malformed> {
+        for _ in 0..if self.is_flexible { self.varint()? } else { 0 } {
+            let (tag, length) = (self.varint()?, self.varint()?);
+            read(tag, Reader::new(self.take(length)?))?;
+        }
+        Ok(())
+    }
 }
 
 pub fn put_varint(out: &mut Vec<u8>, mut value: usize) {
-while value >= 0x80 { out.put_u8(value as u8 | 0x80); value >>= 7; }
-out.put_u8(value as u8);
+    while value >= 0x80 {
+        out.put_u8(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.put_u8(value as u8);
 }
 
 /// Longer strings never get this far: requests and records that hold one are refused.

@@ -15,7 +15,10 @@ const READ_BYTES: usize = 1 << 20;
 /// A request. It is given the task's desk, or the reason why it cannot have it.
 pub type Job<D> = Box<dyn FnOnce(Result<&mut D, ResponseError>) + Send>;
 
-pub async fn submit<D, T>(queue: mpsc::Sender<Job<D>>, (job, answer): (Job<D>, oneshot::Receiver<T>)) -> Result<T, ResponseError> {
+pub async fn submit<D, T>(
+    queue: mpsc::Sender<Job<D>>,
+    (job, answer): (Job<D>, oneshot::Receiver<T>),
+) -> Result<T, ResponseError> {
     queue.send(job).await.map_err(|_| NotCoordinator)?;
     // A sender that outlived the roster's would keep the task from stopping.
     drop(queue);
@@ -23,7 +26,11 @@ pub async fn submit<D, T>(queue: mpsc::Sender<Job<D>>, (job, answer): (Job<D>, o
 }
 
 /// Turns requests away until `work` is done. `None` if it is time to stop.
-pub async fn refusing<D, T>(jobs: &mut mpsc::Receiver<Job<D>>, code: ResponseError, work: impl Future<Output = T>) -> Option<T> {
+pub async fn refusing<D, T>(
+    jobs: &mut mpsc::Receiver<Job<D>>,
+    code: ResponseError,
+    work: impl Future<Output = T>,
+) -> Option<T> {
     let mut work = pin!(work);
     loop {
         tokio::select! {
@@ -43,13 +50,19 @@ pub async fn read_all<F: Future<Output = Result<Bytes, ResponseError>>>(
     let mut next = Offset(0);
     loop {
         let from = next;
-        let bytes = read(from, READ_BYTES).await.map_err(|code| format!("a read at offset {from} failed with {code}"))?;
+        let bytes = read(from, READ_BYTES)
+            .await
+            .map_err(|code| format!("a read at offset {from} failed with {code}"))?;
         if bytes.is_empty() {
             return Ok(());
         }
         for batch in Batches::new(&bytes) {
             let fed = batch.and_then(|it| it.verify_crc().and_then(|()| feed(it)).map(|()| it));
-            next = fed.map_err(|error| format!("at offset {next}: {error}"))?.header().last_offset().next();
+            next = fed
+                .map_err(|error| format!("at offset {next}: {error}"))?
+                .header()
+                .last_offset()
+                .next();
         }
         if next <= from {
             return Err(format!("the batch at offset {from} ends before it"));

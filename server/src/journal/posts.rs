@@ -26,7 +26,8 @@ pub struct Stock {
     pub patience: Duration,
 }
 
-type Run<D> = dyn Fn(Place, InternalLog, mpsc::Receiver<Job<D>>) -> BoxFuture<'static, ()> + Send + Sync;
+type Run<D> =
+    dyn Fn(Place, InternalLog, mpsc::Receiver<Job<D>>) -> BoxFuture<'static, ()> + Send + Sync;
 
 /// Its methods run on the control runtime.
 pub struct Posts<D> {
@@ -61,9 +62,17 @@ impl<D: 'static> Posts<D> {
     pub fn start(
         stock: Stock,
         (cluster, catalogs, shards): (Cluster, watch::Receiver<Catalog>, ShardHandle<Partitions>),
-        run: impl Fn(Place, InternalLog, mpsc::Receiver<Job<D>>) -> BoxFuture<'static, ()> + Send + Sync + 'static,
+        run: impl Fn(Place, InternalLog, mpsc::Receiver<Job<D>>) -> BoxFuture<'static, ()>
+        + Send
+        + Sync
+        + 'static,
     ) -> Arc<Posts<D>> {
-        let roster = Mutex::new(Roster { version: None, partition_count: 0, posts: HashMap::new(), follower: None });
+        let roster = Mutex::new(Roster {
+            version: None,
+            partition_count: 0,
+            posts: HashMap::new(),
+            follower: None,
+        });
         let (run, creating) = (Box::new(run), tokio::sync::Mutex::new(()));
         let posts = Arc::new(Posts { stock, cluster, catalogs, shards, run, creating, roster });
         let mut roster = posts.roster();
@@ -139,20 +148,25 @@ impl<D: 'static> Posts<D> {
             self.create_topic().await?;
             catalogs.wait_for(is_open).await.map(drop).map_err(|_| CoordinatorNotAvailable)
         };
-        tokio::time::timeout(self.stock.patience, create).await.unwrap_or(Err(CoordinatorNotAvailable))
+        tokio::time::timeout(self.stock.patience, create)
+            .await
+            .unwrap_or(Err(CoordinatorNotAvailable))
     }
 
     async fn create_topic(&self) -> Result<(), ResponseError> {
         let _creating = self.creating.lock().await;
-        let (cluster, Stock { topic: name, partitions, replication_factor, configs, .. }) = (&self.cluster, &self.stock);
+        let (cluster, Stock { topic: name, partitions, replication_factor, configs, .. }) =
+            (&self.cluster, &self.stock);
         let image = cluster.images().borrow().clone();
         if image.topic(name).is_some() {
             return Ok(());
         }
-        let usual = [("cleanup.policy", "compact".to_owned()), ("compression.type", "producer".to_owned())];
+        let usual =
+            [("cleanup.policy", "compact".to_owned()), ("compression.type", "producer".to_owned())];
         // While a cluster forms, its first brokers must not settle for fewer replicas. A voter that is
         // the only broker cannot tell whether others will come.
-        let is_only_node = cluster.voter_count() == 1 && image.brokers().all(|it| Some(it.id) == image.controller());
+        let is_only_node = cluster.voter_count() == 1
+            && image.brokers().all(|it| Some(it.id) == image.controller());
         if is_only_node && !cluster.is_alone() && *replication_factor > 1 {
             tracing::warn!("{name} gets one replica; reassign it if other brokers join");
         }

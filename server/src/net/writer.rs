@@ -64,9 +64,13 @@ async fn too_slow(socket: &Socket) {
 
 /// Drops the copies, and keeps their places.
 fn let_go(unsent: &RefCell<VecDeque<Piece>>) {
-for piece in unsent.borrow_mut().iter_mut() {
-match piece { Piece::Staged(staged) => *piece = Piece::File(staged.range.clone()), Piece::Remote(remote) => remote.pieces.clear(), _ => {} }
-}
+    for piece in unsent.borrow_mut().iter_mut() {
+        match piece {
+            Piece::Staged(staged) => *piece = Piece::File(staged.range.clone()),
+            Piece::Remote(remote) => remote.pieces.clear(),
+            _ => {}
+        }
+    }
 }
 
 struct Writer<'a> {
@@ -75,16 +79,21 @@ struct Writer<'a> {
     reader: Reader,
     /// Collected for one vectored send.
     buffers: Vec<Bytes>,
-/// The pieces after the present one, in a response that has cold ones.
-unsent: Option<Rc<RefCell<VecDeque<Piece>>>>, }
+    /// The pieces after the present one, in a response that has cold ones.
+    unsent: Option<Rc<RefCell<VecDeque<Piece>>>>,
+}
 
 impl Writer<'_> {
     async fn write_staged(&mut self, outgoing: Outgoing) -> io::Result<()> {
         let socket = self.link.socket();
         let unsent = Rc::new(RefCell::new(outgoing.into_pieces().collect()));
-self.unsent = Some(unsent.clone());
-let stalled = async { too_slow(socket).await; let_go(&unsent); std::future::pending().await };
-tokio::select! {
+        self.unsent = Some(unsent.clone());
+        let stalled = async {
+            too_slow(socket).await;
+            let_go(&unsent);
+            std::future::pending().await
+        };
+        tokio::select! {
             biased;
             never = stalled => never,
             result = self.write_all(std::iter::from_fn(|| unsent.borrow_mut().pop_front())) => result,
@@ -125,8 +134,8 @@ tokio::select! {
                 return Ok(());
             }
             // It must not wait for the cache while it holds a part of that.
-self.unsent.as_deref().into_iter().for_each(let_go);
-self.link.socket().writable().await?;
+            self.unsent.as_deref().into_iter().for_each(let_go);
+            self.link.socket().writable().await?;
             let mut piece = object.clone().read(position).await?;
             piece.truncate((end - position) as usize);
             pieces.push(piece);

@@ -111,7 +111,7 @@ impl Appends {
             };
             batch = batch.holding(charge.ok_or(ResponseError::RequestTimedOut)?);
         }
-        
+
         if batch.header().size_bytes() as u64 > topic.log.segment_bytes {
             return Err(ResponseError::RecordListTooLarge.into());
         }
@@ -160,11 +160,19 @@ impl Appends {
         &self,
         batches: Vec<Result<(Place, ValidBatch), ResponseError>>,
         acks: Acks,
-    ) -> Gathering<Acked> { self.partitions.append(batches, acks).await } }
+    ) -> Gathering<Acked> {
+        self.partitions.append(batches, acks).await
+    }
+}
 
 impl Partitions {
-/// See [`Appends::start`].
-pub(super) async fn append(self: &Rc<Self>, batches: Vec<Result<(Place, ValidBatch), ResponseError>>, acks: Acks) -> Gathering<Acked> { let append = move |owner: Rc<Partitions>, batches: Vec<(Place, ValidBatch)>| {
+    /// See [`Appends::start`].
+    pub(super) async fn append(
+        self: &Rc<Self>,
+        batches: Vec<Result<(Place, ValidBatch), ResponseError>>,
+        acks: Acks,
+    ) -> Gathering<Acked> {
+        let append = move |owner: Rc<Partitions>, batches: Vec<(Place, ValidBatch)>| {
             let start = |(place, batch): (Place, ValidBatch)| {
                 let replica = owner.leader(place)?;
                 if matches!(acks, Acks::All(_))

@@ -168,7 +168,8 @@ impl Partitions {
         let (shared, Follower { node, epoch }) = (&self.replication, who);
         let may_join = || {
             let image = &self.catalog().image;
-            image.is_active(node) && self.leaves_no_gap(key, &replica.log, wanted.log_start)
+            image.is_active(node)
+                && self.leaves_no_gap(key, &replica.log, wanted.log_start)
                 && image.standing(node).is_some_and(|it| it.epoch == epoch)
                 && image.partition(key).is_some_and(|it| !it.offline.contains(&node))
         };

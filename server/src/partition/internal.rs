@@ -5,9 +5,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use tailrace_engine::Offset;
-use tailrace_engine::internal::{
-    Check, ReadRequest, Reader, ShardHandle, ValidBatch, Visibility,
-};
+use tailrace_engine::internal::{Check, ReadRequest, Reader, ShardHandle, ValidBatch, Visibility};
 
 use super::catalog::Place;
 use super::host::Partitions;
@@ -29,7 +27,9 @@ impl InternalLog {
     /// may yet be committed.
     pub async fn append(&self, batches: Vec<Bytes>) -> Result<(), ResponseError> {
         let place = self.place;
-let check = |mut batch| ValidBatch::take_replicated(&mut batch).map(|it| it.checked_as(Check::None));
+        let check = |mut batch| {
+            ValidBatch::take_replicated(&mut batch).map(|it| it.checked_as(Check::None))
+        };
         let batches: Result<Vec<_>, _> = batches.into_iter().map(check).collect();
         let batches = batches.map_err(|error| code_for_batch(&error))?;
         let append = move |owner: Rc<Partitions>| async move {

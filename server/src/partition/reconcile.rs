@@ -110,7 +110,7 @@ impl Reconciler {
         let (mut images, mut stop) = (self.cluster.images(), std::pin::pin!(stop));
         images.mark_changed();
         let (mut ledgers, mut is_alive) = (self.cluster.ledgers(), true);
-let mut retry_at = Instant::now() + RETRY_EVERY;
+        let mut retry_at = Instant::now() + RETRY_EVERY;
         loop {
             tokio::select! {
                 biased;
@@ -126,8 +126,8 @@ let mut retry_at = Instant::now() + RETRY_EVERY;
                 }
                 () = sleep_until(retry_at), if self.must_retry => {}
             }
-self.step().await;
-retry_at = Instant::now() + RETRY_EVERY;
+            self.step().await;
+            retry_at = Instant::now() + RETRY_EVERY;
         }
     }
 

@@ -27,9 +27,11 @@ pub fn code_for(error: &Error) -> ResponseError {
         Error::OutOfOrderSequence { .. } => ResponseError::OutOfOrderSequenceNumber,
         Error::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
         Error::Transaction(Untimely::Overtaken) => ResponseError::NotEnoughReplicas,
-Error::Transaction(Untimely::Outside) => ResponseError::InvalidTxnState,
-Error::Transaction(Untimely::StaleCoordinator) => ResponseError::TransactionCoordinatorFenced,
-Error::Corrupt { .. } => ResponseError::CorruptMessage,
+        Error::Transaction(Untimely::Outside) => ResponseError::InvalidTxnState,
+        Error::Transaction(Untimely::StaleCoordinator) => {
+            ResponseError::TransactionCoordinatorFenced
+        }
+        Error::Corrupt { .. } => ResponseError::CorruptMessage,
         Error::Closed => ResponseError::NotLeaderOrFollower,
         _ => ResponseError::KafkaStorageError,
     }

@@ -69,15 +69,21 @@ impl Replication {
     }
 
     /// A connection to another broker.
-pub async fn dial(&self, image: &Image, node: NodeId, client_id: &str) -> Result<Connection, String> {
-let broker = image.broker(node).ok_or("it is not registered")?;
-let endpoint = broker.endpoints.iter().find(|it| it.listener == self.listener);
-let endpoint = endpoint.ok_or_else(|| format!("it has no listener {}", self.listener))?;
-let connected = self.dialer.clone()?.connect(&endpoint.host, endpoint.port, client_id).await;
-connected.map_err(|error| error.to_string())
-}
+    pub async fn dial(
+        &self,
+        image: &Image,
+        node: NodeId,
+        client_id: &str,
+    ) -> Result<Connection, String> {
+        let broker = image.broker(node).ok_or("it is not registered")?;
+        let endpoint = broker.endpoints.iter().find(|it| it.listener == self.listener);
+        let endpoint = endpoint.ok_or_else(|| format!("it has no listener {}", self.listener))?;
+        let connected =
+            self.dialer.clone()?.connect(&endpoint.host, endpoint.port, client_id).await;
+        connected.map_err(|error| error.to_string())
+    }
 
-/// The clock of the leaders' rules.
+    /// The clock of the leaders' rules.
     pub(super) fn now(&self) -> Duration {
         self.origin.elapsed()
     }

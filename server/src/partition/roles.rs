@@ -35,7 +35,7 @@ impl Partitions {
             }
             Some(meta) if replica.leading(meta.leader_epoch, |_| ()).is_err() => {
                 self.catch_up_with_store(key, replica).await;
-replica.lead(|| shared.now(), meta, topic.min_isr).await;
+                replica.lead(|| shared.now(), meta, topic.min_isr).await;
             }
             Some(meta) => {
                 replica.steer(|rules| {

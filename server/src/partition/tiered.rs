@@ -39,32 +39,36 @@ impl Partitions {
     }
 
     /// Readies a replica that is about to lead. If it ends before the store does, as after a wiped disk,
-/// it goes on from there: what is remote was committed.
-pub(super) async fn catch_up_with_store(&self, key: PartitionKey, replica: &Replica) {
-let (log, name) = (&replica.log, &replica.name);
-let Some(Tiered { end, .. }) = log.tiered().filter(|it| log.bounds().end < it.end) else { return };
-replica.resign();
-let found = timeout(HISTORY_WITHIN, self.remote.restart_point(key, end)).await;
-let history = found.ok().and_then(Result::ok).filter(|it| it.0 == end).and_then(|it| it.1);
-let _busy = replica.busy.lock().await;
-log.drain_queue().await;
-let own_end = log.bounds().end;
-if own_end < end {
-match log.restart_with(end, history).await {
-Ok(()) => tracing::warn!("{name}: its log ended at {own_end}, so it leads from the remote store's end, {end}"),
-Err(error) => tracing::error!("{name}: {error}"),
-}
-}
-}
+    /// it goes on from there: what is remote was committed.
+    pub(super) async fn catch_up_with_store(&self, key: PartitionKey, replica: &Replica) {
+        let (log, name) = (&replica.log, &replica.name);
+        let Some(Tiered { end, .. }) = log.tiered().filter(|it| log.bounds().end < it.end) else {
+            return;
+        };
+        replica.resign();
+        let found = timeout(HISTORY_WITHIN, self.remote.restart_point(key, end)).await;
+        let history = found.ok().and_then(Result::ok).filter(|it| it.0 == end).and_then(|it| it.1);
+        let _busy = replica.busy.lock().await;
+        log.drain_queue().await;
+        let own_end = log.bounds().end;
+        if own_end < end {
+            match log.restart_with(end, history).await {
+                Ok(()) => tracing::warn!(
+                    "{name}: its log ended at {own_end}, so it leads from the remote store's end, {end}"
+                ),
+                Err(error) => tracing::error!("{name}: {error}"),
+            }
+        }
+    }
 
-/// Whether a follower that starts at `start` could lead, with the store behind it, and lack nothing.
-pub(super) fn leaves_no_gap(&self, key: PartitionKey, log: &ShardLog, start: Offset) -> bool {
-let own_start = log.bounds().start;
-start <= log.tiered().map_or(own_start, |it| it.end.max(own_start))
-|| self.catalog().topics.get(&key.topic).is_none_or(|it| !it.log.awaits_upload)
-}
+    /// Whether a follower that starts at `start` could lead, with the store behind it, and lack nothing.
+    pub(super) fn leaves_no_gap(&self, key: PartitionKey, log: &ShardLog, start: Offset) -> bool {
+        let own_start = log.bounds().start;
+        start <= log.tiered().map_or(own_start, |it| it.end.max(own_start))
+            || self.catalog().topics.get(&key.topic).is_none_or(|it| !it.log.awaits_upload)
+    }
 
-/// A read that may take the disk or the remote store.
+    /// A read that may take the disk or the remote store.
     pub(super) async fn read_cold(
         &self,
         place: Place,
@@ -75,14 +79,19 @@ start <= log.tiered().map_or(own_start, |it| it.end.max(own_start))
         loop {
             if is_remote(&log, request.offset) {
                 let local_start = log.bounds().start;
-                match self.remote.read(place.key, request.offset..local_start, request.max_bytes).await? {
+                match self
+                    .remote
+                    .read(place.key, request.offset..local_start, request.max_bytes)
+                    .await?
+                {
                     Some(RemoteBatches { downloaded, first_batch_bytes, aborts }) => {
                         let (source, bounds) = (Source::Remote(downloaded), log.bounds());
                         return Ok(ReadPlan {
                             source,
                             first_batch_bytes,
                             bounds,
-                            available_bytes: u64::MAX, aborts,
+                            available_bytes: u64::MAX,
+                            aborts,
                         });
                     }
                     None => request.offset = local_start,
@@ -97,9 +106,16 @@ start <= log.tiered().map_or(own_start, |it| it.end.max(own_start))
     }
 
     /// The largest timestamp, if any record has one.
-    pub(super) async fn max_timestamp(&self, key: PartitionKey, log: &ShardLog) -> Result<Option<i64>, ResponseError> {
-let (local, bounds) = (log.max_timestamp(), log.bounds());
-Ok(match bounds.earliest < bounds.start { true => local.max(self.remote.max_timestamp(key, bounds.start).await?), false => local })
+    pub(super) async fn max_timestamp(
+        &self,
+        key: PartitionKey,
+        log: &ShardLog,
+    ) -> Result<Option<i64>, ResponseError> {
+        let (local, bounds) = (log.max_timestamp(), log.bounds());
+        Ok(match bounds.earliest < bounds.start {
+            true => local.max(self.remote.max_timestamp(key, bounds.start).await?),
+            false => local,
+        })
     }
 
     /// The first record whose timestamp is at least `timestamp_ms`. It may be uncommitted.

@@ -28,7 +28,11 @@ pub struct Probe {
 impl Partitions {
     /// With `holds_place`, a batch that is then refused keeps those behind it from being taken for
     /// the producer's first.
-    pub async fn probe(self: &Rc<Self>, batches: Vec<(Place, BatchHeader)>, holds_place: bool) -> Vec<Result<Probe, ResponseError>> {
+    pub async fn probe(
+        self: &Rc<Self>,
+        batches: Vec<(Place, BatchHeader)>,
+        holds_place: bool,
+    ) -> Vec<Result<Probe, ResponseError>> {
         let look = move |owner: Rc<Partitions>, share: Vec<(Place, BatchHeader)>| async move {
             let probe = |(place, header): (Place, BatchHeader)| {
                 let log = owner.led_log(place)?;
@@ -39,8 +43,14 @@ impl Partitions {
                 if holds_place {
                     log.expect_retry(&header);
                 }
-                let is_open = known.is_some_and(|it| it.epoch == header.producer_epoch() && it.transaction.is_some());
-                Ok(Probe { is_open, last_marker: known.and_then(|it| it.last_marker), end: log.bounds().end })
+                let is_open = known.is_some_and(|it| {
+                    it.epoch == header.producer_epoch() && it.transaction.is_some()
+                });
+                Ok(Probe {
+                    is_open,
+                    last_marker: known.and_then(|it| it.last_marker),
+                    end: log.bounds().end,
+                })
             };
             share.into_iter().map(probe).collect()
         };
@@ -48,16 +58,26 @@ impl Partitions {
     }
 
     /// Returns once the marker is committed in each.
-    pub async fn write_marker(self: Rc<Self>, places: Vec<Place>, marker: Marker, raises_epoch: bool) -> Vec<Result<(), ResponseError>> {
+    pub async fn write_marker(
+        self: Rc<Self>,
+        places: Vec<Place>,
+        marker: Marker,
+        raises_epoch: bool,
+    ) -> Vec<Result<(), ResponseError>> {
         let batch = marker.build(now_ms()).and_then(|mut it| ValidBatch::take_replicated(&mut it));
-        let batch = batch.map(|it| it.checked_as(Check::Marker { raises_epoch })).map_err(|it| code_for_batch(&it));
+        let batch = batch
+            .map(|it| it.checked_as(Check::Marker { raises_epoch }))
+            .map_err(|it| code_for_batch(&it));
         let batches = places.into_iter().map(|place| Ok((place, batch.clone()?))).collect();
         let answers = self.append(batches, Acks::All(MARKER_PATIENCE)).await.collect().await;
         answers.into_iter().map(|it| it.map(drop)).collect()
     }
 
     /// The producers of each replica, whether or not it leads.
-    pub async fn producers(self: &Rc<Self>, places: Vec<Result<Place, ResponseError>>) -> Vec<Result<Vec<ProducerState>, ResponseError>> {
+    pub async fn producers(
+        self: &Rc<Self>,
+        places: Vec<Result<Place, ResponseError>>,
+    ) -> Vec<Result<Vec<ProducerState>, ResponseError>> {
         let list = async |owner: Rc<Partitions>, share: Vec<(Place, ())>| {
             let mut answers = Vec::with_capacity(share.len());
             for (place, ()) in share {

@@ -22,8 +22,10 @@ pub struct Part {
 /// Removing what is not there succeeds.
 pub trait Backend: Send + Sync {
     /// Called before an upload while the cluster has nothing in the store.
-fn prepare(&self, _key: &str) -> Answer<'static, ()> { Box::pin(async { Ok(()) }) }
-/// Returns the upload's id.
+    fn prepare(&self, _key: &str) -> Answer<'static, ()> {
+        Box::pin(async { Ok(()) })
+    }
+    /// Returns the upload's id.
     fn open<'a>(&'a self, key: &'a str) -> Answer<'a, String>;
     /// Returns the part's tag.
     fn put<'a>(&'a self, key: &'a str, upload: &'a str, part: Part) -> Answer<'a, String>;

@@ -93,7 +93,10 @@ impl Chunks {
     fn charge(&mut self, pool: &MemoryPool, bytes: usize) -> Option<Charge> {
         loop {
             match pool.try_charge((bytes + ENTRY_BYTES).min(pool.capacity_bytes())) {
-                None => { let (&oldest, _) = self.asked.iter().rev().find(|it| it.1.ready().is_some())?; self.asked.pop(&oldest); }
+                None => {
+                    let (&oldest, _) = self.asked.iter().rev().find(|it| it.1.ready().is_some())?;
+                    self.asked.pop(&oldest);
+                }
                 charge => return charge,
             }
         }

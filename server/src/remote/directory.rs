@@ -24,11 +24,15 @@ const UPLOAD: &str = "upload";
 pub struct Directory(Arc<Path>);
 
 impl Directory {
-    pub fn new(root: &Path) -> Directory { Directory(root.into()) }
+    pub fn new(root: &Path) -> Directory {
+        Directory(root.into())
+    }
 
-    fn home(&self, key: &str) -> PathBuf { self.0.join(key.split('/').next().unwrap_or(key)) }
+    fn home(&self, key: &str) -> PathBuf {
+        self.0.join(key.split('/').next().unwrap_or(key))
+    }
 
-/// Runs `job` with the cluster's directory and the object's path, where it may block.
+    /// Runs `job` with the cluster's directory and the object's path, where it may block.
     fn at<T: Send + 'static>(
         &self,
         key: &str,
@@ -67,14 +71,14 @@ fn remove(root: &Path, path: &Path) -> io::Result<()> {
 
 impl Backend for Directory {
     fn prepare(&self, key: &str) -> Answer<'static, ()> {
-let home = self.home(key);
-blocking(move || {
-fs::create_dir_all(&home)?;
-home.ancestors().skip(1).take(2).try_for_each(|dir| File::open(dir)?.sync_all())
-})
-}
+        let home = self.home(key);
+        blocking(move || {
+            fs::create_dir_all(&home)?;
+            home.ancestors().skip(1).take(2).try_for_each(|dir| File::open(dir)?.sync_all())
+        })
+    }
 
-fn open<'a>(&'a self, key: &'a str) -> Answer<'a, String> {
+    fn open<'a>(&'a self, key: &'a str) -> Answer<'a, String> {
         self.at(key, |root, path| {
             fs::create_dir_all(path.parent().unwrap_or(root))?;
             File::create_new(path.with_added_extension(UPLOAD)).map(|_| UPLOAD.to_owned())

@@ -16,8 +16,6 @@ use crate::cluster::{PartitionKey, RemoteSegment};
 
 const UNAVAILABLE: ResponseError = ResponseError::KafkaStorageError;
 
-
-
 impl Remote {
     /// Runs `work` on the remote threads, for as long as the caller waits.
     async fn on_segment<T: Send + 'static, F>(
@@ -48,19 +46,20 @@ impl Remote {
     }
 
     /// Whole batches from the one that reaches the first of `offsets`, and within them: up to
-/// `max_bytes`, but at least one.
-/// `None` if the store ends before it.
+    /// `max_bytes`, but at least one.
+    /// `None` if the store ends before it.
     pub async fn read(
         &self,
         key: PartitionKey,
-        Range { start: mut offset, end }: Range<Offset>, max_bytes: usize,
+        Range { start: mut offset, end }: Range<Offset>,
+        max_bytes: usize,
     ) -> Result<Option<RemoteBatches>, ResponseError> {
         let tiered = self.ledger().shelf(key).and_then(|it| it.tiered());
         if tiered.is_none_or(|it| offset < it.start) {
             return Err(ResponseError::OffsetOutOfRange);
         }
         while let Some(mut segment) = self.first_from(key, offset).filter(|_| offset < end) {
-segment.end = segment.end.min(end);
+            segment.end = segment.end.min(end);
             let read = |access, object| async move {
                 OpenSegment::open(access, object, segment).await?.batches(offset, max_bytes).await
             };
@@ -73,19 +72,25 @@ segment.end = segment.end.min(end);
     }
 
     /// The largest timestamp of the segments that start before `end`.
-    pub async fn max_timestamp(&self, key: PartitionKey, end: Offset) -> Result<Option<i64>, ResponseError> {
-let (shelf, mut largest) = (self.ledger().shelf(key).cloned().unwrap_or_default(), -1);
-for &segment in shelf.segments.iter().rev().filter(|it| it.start < end) {
-tokio::task::coop::consume_budget().await;
-let scan = |access, object| async move { OpenSegment::open(access, object, segment).await?.max_timestamp().await };
-let is_whole = segment.start == segment.id.base && !segment.is_cut;
-largest = match segment.max_timestamp {
-own if is_whole || own <= largest => own.max(largest),
-_ => self.on_segment((key, segment), scan).await?.max(largest),
-};
-}
-Ok(Some(largest).filter(|&it| it >= 0))
-}
+    pub async fn max_timestamp(
+        &self,
+        key: PartitionKey,
+        end: Offset,
+    ) -> Result<Option<i64>, ResponseError> {
+        let (shelf, mut largest) = (self.ledger().shelf(key).cloned().unwrap_or_default(), -1);
+        for &segment in shelf.segments.iter().rev().filter(|it| it.start < end) {
+            tokio::task::coop::consume_budget().await;
+            let scan = |access, object| async move {
+                OpenSegment::open(access, object, segment).await?.max_timestamp().await
+            };
+            let is_whole = segment.start == segment.id.base && !segment.is_cut;
+            largest = match segment.max_timestamp {
+                own if is_whole || own <= largest => own.max(largest),
+                _ => self.on_segment((key, segment), scan).await?.max(largest),
+            };
+        }
+        Ok(Some(largest).filter(|&it| it >= 0))
+    }
 
     /// The first record before `end` whose timestamp is at least `timestamp_ms`.
     pub async fn find_time(

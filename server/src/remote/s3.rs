@@ -29,8 +29,8 @@ const MAX_REASON_CHARS: usize = 300;
 
 pub struct S3 {
     store: AmazonS3,
-/// It never retries, since a second try could open an upload whose id nobody learns.
-opener: AmazonS3,
+    /// It never retries, since a second try could open an upload whose id nobody learns.
+    opener: AmazonS3,
     prefix: String,
     /// For the one request that object_store lacks.
     http: HttpClient,
@@ -69,8 +69,12 @@ impl S3 {
                     .into(),
             ));
         }
-        if get(Key::StsEndpoint).is_some_and(|it| !it.starts_with("https://")) { return Err(StoreError("the STS endpoint must be https, or the token would go in clear".into())); }
-let region = config.region.clone().or(get(Key::Region)).unwrap_or("us-east-1".into());
+        if get(Key::StsEndpoint).is_some_and(|it| !it.starts_with("https://")) {
+            return Err(StoreError(
+                "the STS endpoint must be https, or the token would go in clear".into(),
+            ));
+        }
+        let region = config.region.clone().or(get(Key::Region)).unwrap_or("us-east-1".into());
         let endpoint = config.endpoint.clone().or(get(Key::S3Endpoint)).or(get(Key::Endpoint));
         let bucket_url = bucket_url(config, endpoint, &region)?;
         let client = reqwest::Client::builder()
@@ -92,9 +96,11 @@ let region = config.region.clone().or(get(Key::Region)).unwrap_or("us-east-1".in
             })
             .with_http_connector(Connector(http.clone()));
         let (opener, store) = (store.clone(), store.build().map_err(|it| explain(&it))?);
-let opener = opener.with_credentials(store.credentials().clone()).with_retry(RetryConfig { max_retries: 0, ..Default::default() });
-let opener = opener.build().map_err(|it| explain(&it))?;
-Ok(S3 { store, opener, prefix: config.prefix.clone(), http, bucket_url, region })
+        let opener = opener
+            .with_credentials(store.credentials().clone())
+            .with_retry(RetryConfig { max_retries: 0, ..Default::default() });
+        let opener = opener.build().map_err(|it| explain(&it))?;
+        Ok(S3 { store, opener, prefix: config.prefix.clone(), http, bucket_url, region })
     }
 
     fn path(&self, key: &str) -> Result<Path, StoreError> {

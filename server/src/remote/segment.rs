@@ -19,9 +19,12 @@ const AHEAD_CHUNKS: usize = 16;
 /// The most that one request asks for.
 const RUN_CHUNKS: usize = 8;
 
-pub struct RemoteBatches { pub downloaded: Downloaded, pub first_batch_bytes: usize,
-/// Those that overlap them.
-pub aborts: Vec<Abort> }
+pub struct RemoteBatches {
+    pub downloaded: Downloaded,
+    pub first_batch_bytes: usize,
+    /// Those that overlap them.
+    pub aborts: Vec<Abort>,
+}
 
 pub struct OpenSegment {
     access: Arc<Access>,
@@ -162,27 +165,44 @@ impl OpenSegment {
                 .then(|| self.access.cache.ready((self.segment.id, number)))
                 .flatten();
         }
-        let aborts = self.index.aborts.iter().filter(|it| it.overlaps(&(offset..next_offset))).copied().collect();
-let (object, next_offset) = (self.clone(), Some(next_offset));
-let downloaded = Downloaded { pieces, object, position, size_bytes, next_offset };
-Ok((size_bytes > 0).then_some(RemoteBatches { downloaded, first_batch_bytes, aborts }))
+        let aborts = self
+            .index
+            .aborts
+            .iter()
+            .filter(|it| it.overlaps(&(offset..next_offset)))
+            .copied()
+            .collect();
+        let (object, next_offset) = (self.clone(), Some(next_offset));
+        let downloaded = Downloaded { pieces, object, position, size_bytes, next_offset };
+        Ok((size_bytes > 0).then_some(RemoteBatches { downloaded, first_batch_bytes, aborts }))
     }
 
     /// The largest timestamp of the offsets that are read from it, or -1.
-pub async fn max_timestamp(self: &Arc<Self>) -> Result<i64, StoreError> {
-let (offsets, mut largest) = (self.segment.start..self.segment.end, -1);
-let edges = [offsets.start, Offset(offsets.end.0 - 1)].map(|it| self.index.reaching(it));
-for (number, chunk) in self.index.chunks.iter().enumerate().take(edges[1] + 1).skip(edges[0]) {
-if !edges.contains(&number) { largest = chunk.max_timestamp.max(largest); continue; }
-for batch in Batches::new(&self.chunk(number, false).await?) {
-for record in batch.and_then(|it| it.records()).map_err(damaged)?.iter() {
-let record = record.map_err(damaged)?;
-largest = if offsets.contains(&record.offset) { record.timestamp.max(largest) } else { largest };
-}}}
-Ok(largest)
-}
+    pub async fn max_timestamp(self: &Arc<Self>) -> Result<i64, StoreError> {
+        let (offsets, mut largest) = (self.segment.start..self.segment.end, -1);
+        let edges = [offsets.start, Offset(offsets.end.0 - 1)].map(|it| self.index.reaching(it));
+        for (number, chunk) in
+            self.index.chunks.iter().enumerate().take(edges[1] + 1).skip(edges[0])
+        {
+            if !edges.contains(&number) {
+                largest = chunk.max_timestamp.max(largest);
+                continue;
+            }
+            for batch in Batches::new(&self.chunk(number, false).await?) {
+                for record in batch.and_then(|it| it.records()).map_err(damaged)?.iter() {
+                    let record = record.map_err(damaged)?;
+                    largest = if offsets.contains(&record.offset) {
+                        record.timestamp.max(largest)
+                    } else {
+                        largest
+                    };
+                }
+            }
+        }
+        Ok(largest)
+    }
 
-/// The first record whose timestamp is at least `timestamp_ms`.
+    /// The first record whose timestamp is at least `timestamp_ms`.
     pub async fn find_time(
         self: &Arc<Self>,
         timestamp_ms: i64,

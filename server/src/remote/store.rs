@@ -96,9 +96,15 @@ impl Store {
     }
 
     /// `is_first` says that the cluster has no segment in the store.
-pub async fn open(&self, key: &str, is_first: bool) -> Result<String, StoreError> {
-self.call(Operation::Write, |it| async move { if is_first { it.prepare(key).await?; } it.open(key).await }).await
-}
+    pub async fn open(&self, key: &str, is_first: bool) -> Result<String, StoreError> {
+        self.call(Operation::Write, |it| async move {
+            if is_first {
+                it.prepare(key).await?;
+            }
+            it.open(key).await
+        })
+        .await
+    }
 
     pub async fn put(&self, key: &str, upload: &str, part: Part) -> Result<String, StoreError> {
         let size_bytes = part.pieces.iter().map(|it| it.len() as u64).sum();

@@ -23,13 +23,13 @@ pub async fn collect(remote: Arc<Remote>, access: Arc<Access>, catalogs: watch::
     // Going round keeps one object that cannot be deleted from holding up the rest.
     let (mut backoff, mut last, mut is_helping) = (Backoff::default(), None, false);
     let mut stuck: Option<(AttemptId, Instant)> = None;
-loop {
-let ledger = remote.ledger();
-let first = ledger.garbage().get_min().map(|it| (it.0, Instant::now()));
-stuck = stuck.filter(|it| ledger.garbage().contains_key(&it.0)).or(first);
-let is_overdue = stuck.is_some_and(|it| it.1.elapsed() > STEP_IN_AFTER);
-is_helping = first.is_some() && (is_helping || is_overdue);
-let batch = match is_helping || is_collector(&catalogs.borrow()) {
+    loop {
+        let ledger = remote.ledger();
+        let first = ledger.garbage().get_min().map(|it| (it.0, Instant::now()));
+        stuck = stuck.filter(|it| ledger.garbage().contains_key(&it.0)).or(first);
+        let is_overdue = stuck.is_some_and(|it| it.1.elapsed() > STEP_IN_AFTER);
+        is_helping = first.is_some() && (is_helping || is_overdue);
+        let batch = match is_helping || is_collector(&catalogs.borrow()) {
             true => next_batch(&ledger, last),
             false => Vec::new(),
         };
@@ -57,7 +57,8 @@ fn is_collector(catalog: &Catalog) -> bool {
     first.is_some_and(|it| it.id == NodeId(catalog.settings.broker().node_id))
 }
 
-fn next_batch(ledger: &Ledger, last: Option<AttemptId>) -> Vec<(AttemptId, Garbage)> { let later = ledger.garbage().range((last.map_or(Unbounded, Excluded), Unbounded));
+fn next_batch(ledger: &Ledger, last: Option<AttemptId>) -> Vec<(AttemptId, Garbage)> {
+    let later = ledger.garbage().range((last.map_or(Unbounded, Excluded), Unbounded));
     let round = later.chain(ledger.garbage()).take(AT_ONCE.min(ledger.garbage().len()));
     round.map(|(id, garbage)| (*id, garbage.clone())).collect()
 }

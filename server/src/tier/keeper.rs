@@ -189,25 +189,30 @@ impl Keeper {
     }
 
     /// What has expired goes from the log first, or it could be uploaded again.
-async fn commit(&self, changes: &[(Place, RemoteChange)], catalog: &Catalog) {
-let readied = changes.iter().map(async |&(place, ref change)| {
-if let RemoteChange::Led { step: Step::Trim(start), .. } = *change && start != Offset(i64::MAX) {
-let dropped = self.shards.run(place.shard, move |shard| drop_before(shard, place, start));
-timeout(DROP_WITHIN, dropped).await.ok()?.ok()??;
-}
-Some(change.clone())
-});
-let changes = Vec::from_iter(join_all(readied).await.into_iter().flatten());
-for (change, result) in changes.iter().zip(self.remote.commit(changes.clone()).await) {
-if let (RemoteChange::Led { key, step: Step::Cut { end, .. }, .. }, Ok(())) = (change, result) {
-let topic = catalog.image.topic_by_id(key.topic).map_or("", |it| &it.name);
-tracing::warn!(
+    async fn commit(&self, changes: &[(Place, RemoteChange)], catalog: &Catalog) {
+        let readied = changes.iter().map(async |&(place, ref change)| {
+            if let RemoteChange::Led { step: Step::Trim(start), .. } = *change
+                && start != Offset(i64::MAX)
+            {
+                let dropped =
+                    self.shards.run(place.shard, move |shard| drop_before(shard, place, start));
+                timeout(DROP_WITHIN, dropped).await.ok()?.ok()??;
+            }
+            Some(change.clone())
+        });
+        let changes = Vec::from_iter(join_all(readied).await.into_iter().flatten());
+        for (change, result) in changes.iter().zip(self.remote.commit(changes.clone()).await) {
+            if let (RemoteChange::Led { key, step: Step::Cut { end, .. }, .. }, Ok(())) =
+                (change, result)
+            {
+                let topic = catalog.image.topic_by_id(key.topic).map_or("", |it| &it.name);
+                tracing::warn!(
                     "{topic}-{}: dropped the remote records from offset {end}, where its leader has others",
                     key.index
                 );
-}
-}
-}
+            }
+        }
+    }
 
     fn is_paused(&self, key: Option<PartitionKey>) -> bool {
         self.pauses.get(&key).is_some_and(|it| it.1 > Instant::now())
@@ -216,7 +221,7 @@ tracing::warn!(
     fn start_uploads(&mut self) {
         // While the store fails, one at a time finds out when it is back.
         let is_careful = self.pauses.contains_key(&None);
-let most = if is_careful { 1 } else { self.access.part_count };
+        let most = if is_careful { 1 } else { self.access.part_count };
         while self.uploads.len() < most
             && !self.is_paused(None)
             && let Some((place, topic)) = self.queue.pop_front()
@@ -225,10 +230,14 @@ let most = if is_careful { 1 } else { self.access.part_count };
                 (self.remote.clone(), self.access.clone(), self.shards.clone());
             self.uploading.insert(place.key);
             self.uploads.spawn(async move {
-let upload = Upload { remote, access, shards, place, is_careful };
-let outcome = AssertUnwindSafe(upload.run()).catch_unwind().await;
-(place, topic, outcome.unwrap_or_else(|_| Err(Setback::Shared("it panicked".into()))))
-});
+                let upload = Upload { remote, access, shards, place, is_careful };
+                let outcome = AssertUnwindSafe(upload.run()).catch_unwind().await;
+                (
+                    place,
+                    topic,
+                    outcome.unwrap_or_else(|_| Err(Setback::Shared("it panicked".into()))),
+                )
+            });
         }
     }
 
@@ -278,7 +287,9 @@ async fn survey(
 }
 
 async fn drop_before(shard: Rc<Partitions>, place: Place, start: Offset) -> Option<()> {
-let log = shard.led_log(place).ok()?;
-if start > log.bounds().start { log.delete_before(start).await.ok()?; }
-Some(())
+    let log = shard.led_log(place).ok()?;
+    if start > log.bounds().start {
+        log.delete_before(start).await.ok()?;
+    }
+    Some(())
 }

@@ -56,8 +56,8 @@ pub struct Upload {
     pub access: Arc<Access>,
     pub shards: ShardHandle<Partitions>,
     pub place: Place,
-/// Whether it sends one part at a time, because parts that share a slow link may all time out.
-pub is_careful: bool,
+    /// Whether it sends one part at a time, because parts that share a slow link may all time out.
+    pub is_careful: bool,
 }
 
 impl Upload {
@@ -106,7 +106,7 @@ impl Upload {
             return Err(Setback::Overtaken);
         }
         let is_first = self.remote.ledger().shelves().values().all(|it| it.segments.is_empty());
-let upload = store.open(&key, is_first).await?;
+        let upload = store.open(&key, is_first).await?;
         if let Err(setback) = self.step(Step::Open { id, upload: upload.clone() }).await {
             // The attempt may have been collected before the store had this upload.
             let _ = store.abort(&key, Some(&upload)).await;
@@ -138,7 +138,9 @@ let upload = store.open(&key, is_first).await?;
         while let Some(chunk) = export.next_chunk().await? {
             self.check_wanted(id)?;
             parts.push(chunk).await?;
-if self.is_careful { parts.drain().await?; }
+            if self.is_careful {
+                parts.drain().await?;
+            }
         }
         let (layout, tail) = export.close();
         parts.push(tail).await?;
@@ -212,7 +214,13 @@ impl Parts {
 
     async fn finish(mut self) -> Result<Vec<String>, Setback> {
         self.send();
-self.drain().await.map(|()| self.tags) }
+        self.drain().await.map(|()| self.tags)
+    }
 
-async fn drain(&mut self) -> Result<(), Setback> { while let Some(sent) = self.sending.join_next().await { self.note(sent.ok())?; } Ok(()) }
+    async fn drain(&mut self) -> Result<(), Setback> {
+        while let Some(sent) = self.sending.join_next().await {
+            self.note(sent.ok())?;
+        }
+        Ok(())
+    }
 }

@@ -92,11 +92,13 @@ impl Book {
             return result;
         }
         if let Some(new) = &mut new {
-            let growth_bytes = cost_bytes(id, new).saturating_sub(old.map_or(0, |it| cost_bytes(id, it)));
+            let growth_bytes =
+                cost_bytes(id, new).saturating_sub(old.map_or(0, |it| cost_bytes(id, it)));
             if growth_bytes > 0 && record_bytes(id, new) > context.max_record_bytes {
                 return Err(InvalidRequest.into());
             }
-            context.room_bytes = context.room_bytes.checked_sub(growth_bytes).ok_or(CoordinatorNotAvailable)?;
+            context.room_bytes =
+                context.room_bytes.checked_sub(growth_bytes).ok_or(CoordinatorNotAvailable)?;
             new.updated_ms = context.now_ms;
         }
         self.put(id.clone(), new);

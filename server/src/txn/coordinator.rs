@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError::{self, *};
-use kafka_protocol::messages::add_partitions_to_txn_request::{AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction};
+use kafka_protocol::messages::add_partitions_to_txn_request::{
+    AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
+};
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, ProducerId, TopicName, TransactionalId};
 use tailrace_engine::internal::ShardHandle;
 use tokio::sync::{oneshot, watch};
@@ -74,11 +76,20 @@ impl Coordinator {
             complaints: Default::default(),
         });
         let for_runners = shared.clone();
-        let posts = Posts::start(stock, (cluster.clone(), catalogs, shards), move |place, log, jobs| {
-            Box::pin(Runner::new(for_runners.clone(), place, log, jobs).run())
-        });
-        let (node, peers) = (replication.node, Peers::new(replication, "transactions", 2 * WRITE_PATIENCE));
-        Coordinator(Arc::new(Inner { node, posts, shared, cluster, peers, max_timeout_ms: config.max_timeout_ms }))
+        let posts =
+            Posts::start(stock, (cluster.clone(), catalogs, shards), move |place, log, jobs| {
+                Box::pin(Runner::new(for_runners.clone(), place, log, jobs).run())
+            });
+        let (node, peers) =
+            (replication.node, Peers::new(replication, "transactions", 2 * WRITE_PATIENCE));
+        Coordinator(Arc::new(Inner {
+            node,
+            posts,
+            shared,
+            cluster,
+            peers,
+            max_timeout_ms: config.max_timeout_ms,
+        }))
     }
 
     /// Answers every waiting request, and refuses later ones.
@@ -96,7 +107,10 @@ impl Coordinator {
     async fn change<T: Send + 'static>(
         &self,
         id: &str,
-        rule: impl Fn(&mut Option<Transaction>, i64, Option<i64>) -> Result<T, Objection> + Send + Sync + 'static,
+        rule: impl Fn(&mut Option<Transaction>, i64, Option<i64>) -> Result<T, Objection>
+        + Send
+        + Sync
+        + 'static,
     ) -> Result<T, ResponseError> {
         if id.is_empty() || id.len() > MAX_TEXT_BYTES {
             return Err(InvalidRequest);
@@ -106,7 +120,8 @@ impl Coordinator {
             let (queue, id, rule) = (self.0.posts.queue_for(&id)?, id.clone(), rule.clone());
             let work = move |desk: &mut Desk| {
                 let now_ms = desk.context.now_ms;
-                let result = desk.book.change(&id, &mut desk.context, |it| rule(it, now_ms, spare_id));
+                let result =
+                    desk.book.change(&id, &mut desk.context, |it| rule(it, now_ms, spare_id));
                 result.map_err(|it| (it, (it == Objection::Busy).then(|| desk.ended(&id))))
             };
             match submit(queue, job(work)).await?? {
@@ -114,7 +129,9 @@ impl Coordinator {
                 Err((Objection::Refused(code), _)) => return Err(code),
                 Err((_, Some(mut ended))) => {
                     let deadline = *deadline.get_or_insert_with(|| Instant::now() + MARKERS_WITHIN);
-                    let _ = timeout_at(deadline, ended.changed()).await.map_err(|_| ConcurrentTransactions)?;
+                    let _ = timeout_at(deadline, ended.changed())
+                        .await
+                        .map_err(|_| ConcurrentTransactions)?;
                 }
                 Err((_, None)) => {
                     let given = self.0.cluster.next_producer_id().await;
@@ -125,7 +142,12 @@ impl Coordinator {
     }
 
     /// Gives the id to a new producer, which fences the last, or a new epoch to `claimed`.
-    pub async fn init(&self, id: &str, claimed: Option<Producer>, timeout_ms: i32) -> Result<Producer, ResponseError> {
+    pub async fn init(
+        &self,
+        id: &str,
+        claimed: Option<Producer>,
+        timeout_ms: i32,
+    ) -> Result<Producer, ResponseError> {
         if !(1..=self.0.max_timeout_ms).contains(&timeout_ms) {
             return Err(InvalidTransactionTimeout);
         }
@@ -140,24 +162,45 @@ impl Coordinator {
     }
 
     /// Adds partitions to the producer's transaction, and so may begin one.
-    pub async fn add(&self, id: &str, producer: Producer, partitions: Vec<Partition>) -> Result<(), ResponseError> {
-        self.change(id, move |entry, now_ms, _| known(entry)?.add(producer, &partitions, now_ms)).await
+    pub async fn add(
+        &self,
+        id: &str,
+        producer: Producer,
+        partitions: Vec<Partition>,
+    ) -> Result<(), ResponseError> {
+        self.change(id, move |entry, now_ms, _| known(entry)?.add(producer, &partitions, now_ms))
+            .await
     }
 
     /// Whether each partition is in the producer's open transaction.
-    pub async fn verify(&self, id: &str, producer: Producer, partitions: Vec<Partition>) -> Result<Outcomes, ResponseError> {
+    pub async fn verify(
+        &self,
+        id: &str,
+        producer: Producer,
+        partitions: Vec<Partition>,
+    ) -> Result<Outcomes, ResponseError> {
         self.change(id, move |entry, _, _| {
             let transaction = known(entry)?;
             transaction.admit(producer)?;
-            let check = |it| transaction.partitions.contains(it).then_some(()).ok_or(TransactionAbortable);
+            let check =
+                |it| transaction.partitions.contains(it).then_some(()).ok_or(TransactionAbortable);
             Ok(partitions.iter().map(check).collect())
         })
         .await
     }
 
     /// Returns once the decision is committed. The markers follow.
-    pub async fn end(&self, id: &str, producer: Producer, is_commit: bool, raises_epoch: bool) -> Result<Producer, ResponseError> {
-        self.change(id, move |entry, _, spare_id| known(entry)?.end(producer, is_commit, raises_epoch, spare_id)).await
+    pub async fn end(
+        &self,
+        id: &str,
+        producer: Producer,
+        is_commit: bool,
+        raises_epoch: bool,
+    ) -> Result<Producer, ResponseError> {
+        self.change(id, move |entry, _, spare_id| {
+            known(entry)?.end(producer, is_commit, raises_epoch, spare_id)
+        })
+        .await
     }
 
     pub async fn describe(&self, id: &str) -> Result<Transaction, ResponseError> {
@@ -165,11 +208,17 @@ impl Coordinator {
     }
 
     /// What `pick` makes of each id that this broker coordinates.
-    pub async fn list<T: Send + 'static>(&self, pick: impl Fn(&Text, &Transaction) -> Option<T> + Send + Sync + 'static) -> Result<Vec<T>, ResponseError> {
+    pub async fn list<T: Send + 'static>(
+        &self,
+        pick: impl Fn(&Text, &Transaction) -> Option<T> + Send + Sync + 'static,
+    ) -> Result<Vec<T>, ResponseError> {
         let pick = Arc::new(pick);
         let ask = |(_, queue)| {
             let pick = pick.clone();
-            submit(queue, job(move |desk| Vec::from_iter(desk.book.iter().filter_map(|it| pick(it.0, it.1)))))
+            submit(
+                queue,
+                job(move |desk| Vec::from_iter(desk.book.iter().filter_map(|it| pick(it.0, it.1)))),
+            )
         };
         let mut all = Vec::new();
         for answer in join_all(self.0.posts.queues().into_iter().map(ask)).await {
@@ -185,7 +234,13 @@ impl Coordinator {
 
     /// For a leader that has been sent a transaction's first write to some partitions: asks the id's
     /// coordinator, wherever that is, whether they are in it. With `may_add`, they are added.
-    pub async fn enlist(&self, id: &str, producer: Producer, partitions: Vec<Partition>, may_add: bool) -> Outcomes {
+    pub async fn enlist(
+        &self,
+        id: &str,
+        producer: Producer,
+        partitions: Vec<Partition>,
+        may_add: bool,
+    ) -> Outcomes {
         let (catalogs, count) = (&self.0.shared.catalogs, partitions.len());
         let catalog = catalogs.borrow().clone();
         let outcomes = match locate(&catalog, TOPIC, id) {
@@ -194,10 +249,13 @@ impl Coordinator {
                 outcomes = self.ask(&catalog, node, enlisting(id, producer, &partitions, may_add)) => outcomes,
                 () = until(catalogs, |it| locate(it, TOPIC, id) != Some(node)) => Err(NotCoordinator),
             },
-            Some(_) if may_add => self.add(id, producer, partitions).await.map(|()| vec![Ok(()); count]),
+            Some(_) if may_add => {
+                self.add(id, producer, partitions).await.map(|()| vec![Ok(()); count])
+            }
             Some(_) => self.verify(id, producer, partitions).await,
         };
-        let outcomes = outcomes.and_then(|it| if it.len() == count { Ok(it) } else { Err(NotCoordinator) });
+        let outcomes =
+            outcomes.and_then(|it| if it.len() == count { Ok(it) } else { Err(NotCoordinator) });
         let explain = |code| match code {
             ProducerFenced => InvalidProducerEpoch,
             ClusterAuthorizationFailed => InvalidTxnState,
@@ -209,13 +267,21 @@ impl Coordinator {
         outcomes.into_iter().map(|it| it.map_err(explain)).collect()
     }
 
-    async fn ask(&self, catalog: &Catalog, node: NodeId, request: AddPartitionsToTxnRequest) -> Result<Outcomes, ResponseError> {
+    async fn ask(
+        &self,
+        catalog: &Catalog,
+        node: NodeId,
+        request: AddPartitionsToTxnRequest,
+    ) -> Result<Outcomes, ResponseError> {
         let outcome = |code| ResponseError::try_from_code(code).map_or(Ok(()), Err);
         let response = self.0.peers.call((&catalog.image, node), &request, ENLIST_VERSION).await;
         let response = response.ok_or(CoordinatorNotAvailable)?;
         outcome(response.error_code)?;
         let topics = response.results_by_transaction.iter().flat_map(|it| &it.topic_results);
-        Ok(topics.flat_map(|it| &it.results_by_partition).map(|it| outcome(it.partition_error_code)).collect())
+        Ok(topics
+            .flat_map(|it| &it.results_by_partition)
+            .map(|it| outcome(it.partition_error_code))
+            .collect())
     }
 }
 
@@ -223,7 +289,9 @@ fn known(entry: &mut Option<Transaction>) -> Result<&mut Transaction, ResponseEr
     entry.as_mut().ok_or(InvalidProducerIdMapping)
 }
 
-fn job<T: Send + 'static>(work: impl FnOnce(&mut Desk) -> T + Send + 'static) -> (Job<Desk>, oneshot::Receiver<Result<T, ResponseError>>) {
+fn job<T: Send + 'static>(
+    work: impl FnOnce(&mut Desk) -> T + Send + 'static,
+) -> (Job<Desk>, oneshot::Receiver<Result<T, ResponseError>>) {
     let (caller, answer) = oneshot::channel();
     let job: Job<Desk> = Box::new(move |desk| match desk {
         Ok(desk) => {
@@ -235,7 +303,12 @@ fn job<T: Send + 'static>(work: impl FnOnce(&mut Desk) -> T + Send + 'static) ->
     (job, answer)
 }
 
-fn enlisting(id: &str, producer: Producer, partitions: &[Partition], may_add: bool) -> AddPartitionsToTxnRequest {
+fn enlisting(
+    id: &str,
+    producer: Producer,
+    partitions: &[Partition],
+    may_add: bool,
+) -> AddPartitionsToTxnRequest {
     let topics = partitions.chunk_by(|a, b| a.0 == b.0).map(|run| {
         AddPartitionsToTxnTopic::default()
             .with_name(TopicName(run[0].0.to_string().into()))

@@ -6,8 +6,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use kafka_protocol::ResponseError::{self, InvalidProducerEpoch, NotLeaderOrFollower, TransactionCoordinatorFenced};
-use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
+use kafka_protocol::ResponseError::{
+    self, InvalidProducerEpoch, NotLeaderOrFollower, TransactionCoordinatorFenced,
+};
+use kafka_protocol::messages::write_txn_markers_request::{
+    WritableTxnMarker, WritableTxnMarkerTopic,
+};
 use kafka_protocol::messages::{ProducerId, TopicName, WriteTxnMarkersRequest};
 use tailrace_engine::internal::{Marker, ShardHandle};
 use tokio::sync::watch;
@@ -50,8 +54,14 @@ fn leader_of(catalog: &Catalog, (topic, index): &Partition) -> Option<NodeId> {
 }
 
 impl Markers {
-    pub fn new(replication: Arc<Replication>, catalogs: watch::Receiver<Catalog>, shards: ShardHandle<Partitions>, groups: group::Coordinator) -> Markers {
-        let (node, peers) = (replication.node, Peers::new(replication, "markers", 2 * MARKER_PATIENCE));
+    pub fn new(
+        replication: Arc<Replication>,
+        catalogs: watch::Receiver<Catalog>,
+        shards: ShardHandle<Partitions>,
+        groups: group::Coordinator,
+    ) -> Markers {
+        let (node, peers) =
+            (replication.node, Peers::new(replication, "markers", 2 * MARKER_PATIENCE));
         Markers { node, catalogs, shards, groups, peers, complaints: Complaints::default() }
     }
 
@@ -61,19 +71,25 @@ impl Markers {
         let (mut left, mut pause) = (Vec::from_iter(partitions), RETRY_PAUSE.0);
         loop {
             let catalog = self.catalogs.borrow().clone();
-            left.retain(|(topic, index)| catalog.image.topic(topic).is_some_and(|it| it.partition(*index).is_some()));
+            left.retain(|(topic, index)| {
+                catalog.image.topic(topic).is_some_and(|it| it.partition(*index).is_some())
+            });
             left.sort_by_cached_key(|it| leader_of(&catalog, it));
             let shares = left.chunk_by(|a, b| leader_of(&catalog, a) == leader_of(&catalog, b));
             let outcomes = join_all(shares.map(|share| self.send(&catalog, ending, share))).await;
             let mut outcomes = outcomes.into_iter().flatten();
-            left.retain(|(topic, index)| match outcomes.next().unwrap_or(Err(NotLeaderOrFollower)) {
-                // A later epoch has written there, so this transaction has ended.
-                Ok(()) | Err(InvalidProducerEpoch) => false,
-                Err(code) => {
-                    if pause == RETRY_PAUSE.1 && code != TransactionCoordinatorFenced {
-                        self.complaints.log(format!("a transaction cannot end in {topic}-{index}: {code}"));
+            left.retain(|(topic, index)| {
+                match outcomes.next().unwrap_or(Err(NotLeaderOrFollower)) {
+                    // A later epoch has written there, so this transaction has ended.
+                    Ok(()) | Err(InvalidProducerEpoch) => false,
+                    Err(code) => {
+                        if pause == RETRY_PAUSE.1 && code != TransactionCoordinatorFenced {
+                            self.complaints.log(format!(
+                                "a transaction cannot end in {topic}-{index}: {code}"
+                            ));
+                        }
+                        true
                     }
-                    true
                 }
             });
             if left.is_empty() {
@@ -94,10 +110,18 @@ impl Markers {
             },
             None => None,
         };
-        outcomes.filter(|it| it.len() == share.len()).unwrap_or_else(|| vec![Err(NotLeaderOrFollower); share.len()])
+        outcomes
+            .filter(|it| it.len() == share.len())
+            .unwrap_or_else(|| vec![Err(NotLeaderOrFollower); share.len()])
     }
 
-    async fn ask(&self, catalog: &Catalog, node: NodeId, ending: Ending, share: &[Partition]) -> Option<Outcomes> {
+    async fn ask(
+        &self,
+        catalog: &Catalog,
+        node: NodeId,
+        ending: Ending,
+        share: &[Partition],
+    ) -> Option<Outcomes> {
         let topics = share.chunk_by(|a, b| a.0 == b.0).map(|run| {
             WritableTxnMarkerTopic::default()
                 .with_name(TopicName(run[0].0.to_string().into()))
@@ -109,17 +133,34 @@ impl Markers {
             .with_transaction_result(ending.marker.is_commit)
             .with_coordinator_epoch(ending.marker.coordinator_epoch)
             .with_topics(topics.collect())
-            .with_unknown_tagged_fields(ending.raises_epoch.then_some((RAISES_EPOCH_TAG, Bytes::new())).into_iter().collect());
+            .with_unknown_tagged_fields(
+                ending
+                    .raises_epoch
+                    .then_some((RAISES_EPOCH_TAG, Bytes::new()))
+                    .into_iter()
+                    .collect(),
+            );
         let request = WriteTxnMarkersRequest::default().with_markers(vec![marker]);
         let response = self.peers.call((&catalog.image, node), &request, VERSION).await?;
-        let partitions = response.markers.iter().flat_map(|it| &it.topics).flat_map(|it| &it.partitions);
-        Some(partitions.map(|it| ResponseError::try_from_code(it.error_code).map_or(Ok(()), Err)).collect())
+        let partitions =
+            response.markers.iter().flat_map(|it| &it.topics).flat_map(|it| &it.partitions);
+        Some(
+            partitions
+                .map(|it| ResponseError::try_from_code(it.error_code).map_or(Ok(()), Err))
+                .collect(),
+        )
     }
 
     /// Writes the marker to partitions that this broker leads, and waits until it is committed.
-    pub async fn write(&self, Ending { marker, raises_epoch }: Ending, partitions: &[Partition]) -> Outcomes {
+    pub async fn write(
+        &self,
+        Ending { marker, raises_epoch }: Ending,
+        partitions: &[Partition],
+    ) -> Outcomes {
         let catalog = self.catalogs.borrow().clone();
-        let place = |(topic, index): &Partition| catalog.topic(&TopicRef::Name(topic.to_string().into()))?.place(*index, None);
+        let place = |(topic, index): &Partition| {
+            catalog.topic(&TopicRef::Name(topic.to_string().into()))?.place(*index, None)
+        };
         let mut outcomes = vec![Err(NotLeaderOrFollower); partitions.len()];
         let (mut offsets, mut shares) = (Vec::new(), vec![Vec::new(); self.shards.shard_count()]);
         for (at, partition) in partitions.iter().enumerate() {
@@ -132,13 +173,22 @@ impl Markers {
         let to_groups = offsets.into_iter().map(|(at, index)| async move {
             (at, self.groups.end_transaction(index, marker, raises_epoch).await)
         });
-        let to_logs = shares.into_iter().enumerate().filter(|it| !it.1.is_empty()).map(|(shard, share)| async move {
-            let (slots, places): (Vec<_>, _) = share.into_iter().unzip();
-            let written = self.shards.run(shard, move |it| it.write_marker(places, marker, raises_epoch)).await;
-            slots.into_iter().zip(written.unwrap_or_default())
-        });
+        let to_logs = shares.into_iter().enumerate().filter(|it| !it.1.is_empty()).map(
+            |(shard, share)| async move {
+                let (slots, places): (Vec<_>, _) = share.into_iter().unzip();
+                let written = self
+                    .shards
+                    .run(shard, move |it| it.write_marker(places, marker, raises_epoch))
+                    .await;
+                slots.into_iter().zip(written.unwrap_or_default())
+            },
+        );
         let (in_groups, in_logs) = tokio::join!(join_all(to_groups), join_all(to_logs));
-        in_logs.into_iter().flatten().chain(in_groups).for_each(|(at, outcome)| outcomes[at] = outcome);
+        in_logs
+            .into_iter()
+            .flatten()
+            .chain(in_groups)
+            .for_each(|(at, outcome)| outcomes[at] = outcome);
         outcomes
     }
 }

@@ -32,15 +32,28 @@ struct Pool {
 impl Peers {
     pub fn new(replication: Arc<Replication>, purpose: &str, patience: Duration) -> Peers {
         let client_id = format!("broker-{}-{purpose}", replication.node);
-        Peers { replication, client_id, patience, pools: Mutex::default(), complaints: Complaints::default() }
+        Peers {
+            replication,
+            client_id,
+            patience,
+            pools: Mutex::default(),
+            complaints: Complaints::default(),
+        }
     }
 
     /// `None` if no answer came. The request may have been carried out, even twice.
-    pub async fn call<R: Request>(&self, (image, node): (&Image, NodeId), request: &R, version: i16) -> Option<R::Response> {
+    pub async fn call<R: Request>(
+        &self,
+        (image, node): (&Image, NodeId),
+        request: &R,
+        version: i16,
+    ) -> Option<R::Response> {
         let pool = {
             let mut pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
             pools.retain(|&node, _| image.broker(node).is_some());
-            let new = || Arc::new(Pool { turns: Semaphore::new(MAX_CONNECTIONS), idle: Mutex::default() });
+            let new = || {
+                Arc::new(Pool { turns: Semaphore::new(MAX_CONNECTIONS), idle: Mutex::default() })
+            };
             pools.entry(node).or_insert_with(new).clone()
         };
         let idle = || pool.idle.lock().unwrap_or_else(PoisonError::into_inner);
@@ -64,8 +77,13 @@ impl Peers {
                 }
             }
         };
-        let answer = timeout(self.patience, call).await.unwrap_or_else(|_| Err("it does not answer".into()));
-        answer.map_err(|why| self.complaints.log(format!("a transaction cannot reach broker {node}: {why}"))).ok()
+        let answer =
+            timeout(self.patience, call).await.unwrap_or_else(|_| Err("it does not answer".into()));
+        answer
+            .map_err(|why| {
+                self.complaints.log(format!("a transaction cannot reach broker {node}: {why}"))
+            })
+            .ok()
     }
 }
 

@@ -65,7 +65,10 @@ pub fn encode(it: &Transaction) -> Vec<u8> {
 }
 
 /// An id, and what it now has. `None` for a type of record that is not known.
-pub fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Option<(Text, Option<Transaction>)>, Malformed> {
+pub fn decode(
+    key: &[u8],
+    value: Option<&[u8]>,
+) -> Result<Option<(Text, Option<Transaction>)>, Malformed> {
     let mut key = Reader::new(key);
     match key.i16()? {
         KEY => Ok(Some((key.text()?, value.map(decode_value).transpose()?.flatten()))),
@@ -79,7 +82,8 @@ fn decode_value(value: &[u8]) -> Result<Option<Transaction>, Malformed> {
         version @ 0..=FLEXIBLE_VERSION => version == FLEXIBLE_VERSION,
         _ => return Err(Malformed("its value has an unknown version")),
     };
-    let (producer, timeout_ms) = (Producer { id: reader.i64()?, epoch: reader.i16()? }, reader.i32()?);
+    let (producer, timeout_ms) =
+        (Producer { id: reader.i64()?, epoch: reader.i16()? }, reader.i32()?);
     let state = match reader.i8()? {
         DEAD => return Ok(None),
         FENCING => State::Ending { is_commit: false },
@@ -95,7 +99,8 @@ fn decode_value(value: &[u8]) -> Result<Option<Transaction>, Malformed> {
     }
     partitions.retain(|_| matches!(state, State::Ongoing | State::Ending { .. }));
     let (updated_ms, started_ms) = (reader.i64()?, Some(reader.i64()?).filter(|&it| it >= 0));
-    let (mut previous_id, mut previous_epoch, mut next_id, mut raises_epoch) = (None, None, None, false);
+    let (mut previous_id, mut previous_epoch, mut next_id, mut raises_epoch) =
+        (None, None, None, false);
     reader.tags(|tag, mut field| {
         match tag {
             PREVIOUS_ID_TAG => previous_id = Some(field.i64()?).filter(|&it| it >= 0),
@@ -106,7 +111,19 @@ fn decode_value(value: &[u8]) -> Result<Option<Transaction>, Malformed> {
         }
         Ok(())
     })?;
-    let previous_epoch = previous_epoch.or(previous_id.filter(|_| producer.epoch == 0).map(|_| LAST_EPOCH));
-    let previous = previous_epoch.map(|epoch| Producer { id: previous_id.unwrap_or(producer.id), epoch });
-    Ok(Some(Transaction { producer, previous, next_id, timeout_ms, state, partitions, started_ms, updated_ms, raises_epoch }))
+    let previous_epoch =
+        previous_epoch.or(previous_id.filter(|_| producer.epoch == 0).map(|_| LAST_EPOCH));
+    let previous =
+        previous_epoch.map(|epoch| Producer { id: previous_id.unwrap_or(producer.id), epoch });
+    Ok(Some(Transaction {
+        producer,
+        previous,
+        next_id,
+        timeout_ms,
+        state,
+        partitions,
+        started_ms,
+        updated_ms,
+        raises_epoch,
+    }))
 }

@@ -11,7 +11,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use bytes::Bytes;
-use kafka_protocol::ResponseError::{self, CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator};
+use kafka_protocol::ResponseError::{
+    self, CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator,
+};
 use tailrace_engine::internal::{HEADER_BYTES, Marker, now_ms};
 use tailrace_engine::{Batch, BatchBuilder, BatchError};
 use tokio::sync::{mpsc, watch};
@@ -80,17 +82,25 @@ pub struct Runner {
 }
 
 impl Runner {
-    pub fn new(shared: Arc<Shared>, place: Place, log: InternalLog, jobs: mpsc::Receiver<Job<Desk>>) -> Runner {
+    pub fn new(
+        shared: Arc<Shared>,
+        place: Place,
+        log: InternalLog,
+        jobs: mpsc::Receiver<Job<Desk>>,
+    ) -> Runner {
         Runner { shared, place, log, jobs, charged_bytes: 0 }
     }
 
     pub async fn run(mut self) {
         while let Some(failure) = self.load_and_serve().await {
-            if refusing(&mut self.jobs, CoordinatorNotAvailable, sleep(RETRY_PAUSE)).await.is_none() {
+            if refusing(&mut self.jobs, CoordinatorNotAvailable, sleep(RETRY_PAUSE)).await.is_none()
+            {
                 break;
             }
             let index = self.place.key.index;
-            self.shared.complaints.log(format!("loading __transaction_state-{index} again: {failure}"));
+            self.shared
+                .complaints
+                .log(format!("loading __transaction_state-{index} again: {failure}"));
         }
         self.charge(0);
     }
@@ -98,7 +108,7 @@ impl Runner {
     /// Returns what failed, or `None` when it is time to stop.
     async fn load_and_serve(&mut self) -> Option<String> {
         let loaded = {
-            let mut loading = pin!(load(&self.log,  self.shared.expiration_ms));
+            let mut loading = pin!(load(&self.log, self.shared.expiration_ms));
             match timeout(LOAD_PATIENCE, &mut loading).await {
                 Ok(loaded) => loaded,
                 Err(_) => refusing(&mut self.jobs, CoordinatorLoadInProgress, loading).await?,
@@ -112,14 +122,18 @@ impl Runner {
 
     async fn serve(&mut self, book: Book) -> Option<String> {
         self.charge(book.size_bytes());
-        let mut desk = Desk { book, context: self.context(), held: Vec::new(), endings: HashMap::new() };
-        let (mut jobs, mut deliveries, mut delivered) = (Vec::<Job<Desk>>::new(), JoinSet::new(), Vec::new());
+        let mut desk =
+            Desk { book, context: self.context(), held: Vec::new(), endings: HashMap::new() };
+        let (mut jobs, mut deliveries, mut delivered) =
+            (Vec::<Job<Desk>>::new(), JoinSet::new(), Vec::new());
         let loaded = Vec::from_iter(desk.book.iter().map(|it| it.0.clone()));
         self.start_deliveries(&mut desk, &loaded, &mut deliveries);
         while !self.jobs.is_closed() {
             desk.context = self.context();
             for id in delivered.drain(..) {
-                let _ = desk.book.change(&id, &mut desk.context, |it| Ok(it.as_mut().map(Transaction::complete)));
+                let _ = desk.book.change(&id, &mut desk.context, |it| {
+                    Ok(it.as_mut().map(Transaction::complete))
+                });
                 // Those who waited come back in the next turn.
                 desk.endings.remove(&id);
             }
@@ -136,7 +150,8 @@ impl Runner {
             desk.release(Ok(()));
             self.start_deliveries(&mut desk, &changed, &mut deliveries);
 
-            let rest_ms = desk.book.wake_ms().map(|it| it.saturating_sub(now_ms()).clamp(0, MAX_SLEEP_MS));
+            let rest_ms =
+                desk.book.wake_ms().map(|it| it.saturating_sub(now_ms()).clamp(0, MAX_SLEEP_MS));
             tokio::select! {
                 _ = self.jobs.recv_many(&mut jobs, QUEUE_JOBS) => {}
                 Some(id) = deliveries.join_next() => delivered.extend(id),
@@ -151,7 +166,11 @@ impl Runner {
     async fn write(&mut self, desk: &mut Desk, changed: &[Text]) -> Option<Result<(), String>> {
         let batches = match pack(&desk.book, changed, desk.context) {
             Ok(batches) if !batches.is_empty() => batches,
-            other => return Some(other.map(drop).map_err(|error| format!("cannot make a batch: {error}"))),
+            other => {
+                return Some(
+                    other.map(drop).map_err(|error| format!("cannot make a batch: {error}")),
+                );
+            }
         };
         let mut appending = pin!(self.log.append(batches));
         let written = match timeout(WRITE_PATIENCE, &mut appending).await {
@@ -166,14 +185,19 @@ impl Runner {
 
     /// For those of `ids` that are ending. That must be committed.
     fn start_deliveries(&self, desk: &mut Desk, ids: &[Text], deliveries: &mut JoinSet<Text>) {
-        for (id, transaction) in ids.iter().filter_map(|id| Some((id.clone(), desk.book.get(id)?))) {
+        for (id, transaction) in ids.iter().filter_map(|id| Some((id.clone(), desk.book.get(id)?)))
+        {
             let State::Ending { is_commit } = transaction.state else { continue };
             if std::mem::replace(&mut desk.endings.entry(id.clone()).or_default().1, true) {
                 continue;
             }
             let Transaction { producer, raises_epoch, partitions, .. } = transaction.clone();
-            let (producer_id, producer_epoch, coordinator_epoch) = (producer.id, producer.epoch, self.place.epoch.0);
-            let (marker, shared) = (Marker { producer_id, producer_epoch, coordinator_epoch, is_commit }, self.shared.clone());
+            let (producer_id, producer_epoch, coordinator_epoch) =
+                (producer.id, producer.epoch, self.place.epoch.0);
+            let (marker, shared) = (
+                Marker { producer_id, producer_epoch, coordinator_epoch, is_commit },
+                self.shared.clone(),
+            );
             deliveries.spawn(async move {
                 shared.markers.deliver(Ending { marker, raises_epoch }, partitions).await;
                 id
@@ -183,7 +207,8 @@ impl Runner {
 
     fn context(&self) -> Context {
         let catalog = self.shared.catalogs.borrow();
-        let max_batch_bytes = catalog.topic(&TopicRef::Id(self.place.key.topic)).map_or(0, |it| it.rules.max_bytes);
+        let max_batch_bytes =
+            catalog.topic(&TopicRef::Id(self.place.key.topic)).map_or(0, |it| it.rules.max_bytes);
         Context {
             now_ms: now_ms(),
             max_record_bytes: max_batch_bytes.saturating_sub(HEADER_BYTES),
@@ -192,9 +217,14 @@ impl Runner {
     }
 
     fn charge(&mut self, size_bytes: usize) {
-        let change = size_bytes.wrapping_sub(std::mem::replace(&mut self.charged_bytes, size_bytes));
-        if self.shared.used_bytes.fetch_add(change, Relaxed).wrapping_add(change) > MEMORY_BYTES / 10 * 9 {
-            let line = format!("transactional ids hold 90% of their {MEMORY_BYTES} bytes; at the limit new ones are refused");
+        let change =
+            size_bytes.wrapping_sub(std::mem::replace(&mut self.charged_bytes, size_bytes));
+        if self.shared.used_bytes.fetch_add(change, Relaxed).wrapping_add(change)
+            > MEMORY_BYTES / 10 * 9
+        {
+            let line = format!(
+                "transactional ids hold 90% of their {MEMORY_BYTES} bytes; at the limit new ones are refused"
+            );
             self.shared.complaints.log(line);
         }
     }

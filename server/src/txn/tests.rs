@@ -62,7 +62,10 @@ fn older_client_keeps_its_epoch_and_may_end_only_what_is_open() {
     assert_eq!(it.end(at(4), false, false, None), refused(InvalidTxnState));
     assert_eq!(it.end(at(4), true, true, None), refused(InvalidTxnState));
     assert_eq!(it.end(at(4), false, true, None), Ok(at(5)));
-    assert_eq!(it.end(Producer { id: 8, epoch: 5 }, false, true, None), refused(InvalidProducerIdMapping));
+    assert_eq!(
+        it.end(Producer { id: 8, epoch: 5 }, false, true, None),
+        refused(InvalidProducerIdMapping)
+    );
 }
 
 #[test]
@@ -74,7 +77,10 @@ fn new_producer_aborts_what_is_open_and_the_old_one_cannot_come_back() {
     assert_eq!(it.end(at(3), false, true, None), refused(ProducerFenced));
     assert_eq!(it.init(None, 100, None), Ok(at(5)));
     it.add(at(5), &partitions(), 0).unwrap();
-    assert_eq!([3, 4].map(|epoch| it.init(Some(at(epoch)), 100, None)), [refused(ProducerFenced); 2]);
+    assert_eq!(
+        [3, 4].map(|epoch| it.init(Some(at(epoch)), 100, None)),
+        [refused(ProducerFenced); 2]
+    );
     assert_eq!(it.state, State::Ongoing);
 }
 
@@ -124,7 +130,9 @@ fn transaction_that_would_outgrow_a_record_or_the_memory_is_left_as_it_was() {
     let (mut book, id) = (Book::new(5000), "id".into());
     book.put("id".into(), Some(open_at(3)));
     let many = Vec::from_iter((0..200).map(|index| ("c".into(), index)));
-    for (max_record_bytes, room_bytes, code) in [(1000, 1 << 20, InvalidRequest), (1 << 20, 1000, CoordinatorNotAvailable)] {
+    for (max_record_bytes, room_bytes, code) in
+        [(1000, 1 << 20, InvalidRequest), (1 << 20, 1000, CoordinatorNotAvailable)]
+    {
         let mut context = Context { now_ms: 0, max_record_bytes, room_bytes };
         let added = book.change(&id, &mut context, |it| it.as_mut().unwrap().add(at(3), &many, 0));
         assert_eq!((added, book.get("id")), (refused(code), Some(&open_at(3))));
@@ -134,9 +142,16 @@ fn transaction_that_would_outgrow_a_record_or_the_memory_is_left_as_it_was() {
 #[test]
 fn value_of_version_0_is_read_and_one_that_is_cut_short_is_not() {
     let value = [
-        &[0, 0][..], &ID.to_be_bytes(), &[0, 3], &[0, 0, 0, 100], &[1],
-        &[0, 0, 0, 2], &[0, 1, b'a', 0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 5], &[0, 1, b'b', 0, 0, 0, 1, 0, 0, 0, 1],
-        &0_i64.to_be_bytes(), &1000_i64.to_be_bytes(),
+        &[0, 0][..],
+        &ID.to_be_bytes(),
+        &[0, 3],
+        &[0, 0, 0, 100],
+        &[1],
+        &[0, 0, 0, 2],
+        &[0, 1, b'a', 0, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 5],
+        &[0, 1, b'b', 0, 0, 0, 1, 0, 0, 0, 1],
+        &0_i64.to_be_bytes(),
+        &1000_i64.to_be_bytes(),
     ]
     .concat();
     assert_eq!(decode(&encode_key("id"), Some(&value)), Ok(Some(("id".into(), Some(open_at(3))))));

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use kafka_protocol::ResponseError::{self, InvalidProducerIdMapping, InvalidTxnState, ProducerFenced};
+use kafka_protocol::ResponseError::{
+    self, InvalidProducerIdMapping, InvalidTxnState, ProducerFenced,
+};
 
 use crate::journal::Text;
 
@@ -23,8 +25,12 @@ pub enum State {
     Empty,
     Ongoing,
     /// Decided, with markers still to write.
-    Ending { is_commit: bool },
-    Ended { is_commit: bool },
+    Ending {
+        is_commit: bool,
+    },
+    Ended {
+        is_commit: bool,
+    },
 }
 
 impl State {
@@ -43,7 +49,8 @@ impl State {
     }
 
     pub fn name(self) -> &'static str {
-        ["Empty", "Ongoing", "PrepareCommit", "PrepareAbort", "CompleteCommit", "CompleteAbort"][self.number()]
+        ["Empty", "Ongoing", "PrepareCommit", "PrepareAbort", "CompleteCommit", "CompleteAbort"]
+            [self.number()]
     }
 }
 
@@ -96,7 +103,12 @@ impl Transaction {
     }
 
     /// InitProducerId. `claimed` is who a client that goes on says that it is.
-    pub fn init(&mut self, claimed: Option<Producer>, timeout_ms: i32, spare_id: Option<i64>) -> Result<Producer, Objection> {
+    pub fn init(
+        &mut self,
+        claimed: Option<Producer>,
+        timeout_ms: i32,
+        spare_id: Option<i64>,
+    ) -> Result<Producer, Objection> {
         let is_retry = claimed.is_some() && claimed == self.previous;
         if claimed.is_some_and(|it| it != self.producer) && !is_retry {
             return Err(ProducerFenced.into());
@@ -113,7 +125,8 @@ impl Transaction {
             }
             _ => self.producer.epoch += 1,
         }
-        (self.state, self.previous, self.timeout_ms, self.started_ms) = (State::Empty, claimed, timeout_ms, None);
+        (self.state, self.previous, self.timeout_ms, self.started_ms) =
+            (State::Empty, claimed, timeout_ms, None);
         Ok(self.producer)
     }
 
@@ -122,13 +135,20 @@ impl Transaction {
         match self.state {
             State::Ending { .. } if self.successor() == producer => Err(Objection::Busy),
             _ if producer.id != self.producer.id => Err(InvalidProducerIdMapping.into()),
-            _ if producer.epoch != self.producer.epoch || producer.epoch > LAST_EPOCH => Err(ProducerFenced.into()),
+            _ if producer.epoch != self.producer.epoch || producer.epoch > LAST_EPOCH => {
+                Err(ProducerFenced.into())
+            }
             State::Ending { .. } => Err(Objection::Busy),
             _ => Ok(()),
         }
     }
 
-    pub fn add(&mut self, producer: Producer, partitions: &[Partition], now_ms: i64) -> Result<(), Objection> {
+    pub fn add(
+        &mut self,
+        producer: Producer,
+        partitions: &[Partition],
+        now_ms: i64,
+    ) -> Result<(), Objection> {
         self.admit(producer)?;
         if self.state != State::Ongoing {
             (self.state, self.previous, self.started_ms) = (State::Ongoing, None, Some(now_ms));
@@ -139,7 +159,13 @@ impl Transaction {
 
     /// EndTxn. With `raises_epoch` (KIP-890), the producer goes on as the one that is returned, so
     /// nothing that it sent for this transaction can touch the next.
-    pub fn end(&mut self, producer: Producer, is_commit: bool, raises_epoch: bool, spare_id: Option<i64>) -> Result<Producer, Objection> {
+    pub fn end(
+        &mut self,
+        producer: Producer,
+        is_commit: bool,
+        raises_epoch: bool,
+        spare_id: Option<i64>,
+    ) -> Result<Producer, Objection> {
         let is_repeat = match self.state {
             State::Ending { .. } | State::Ended { .. } if raises_epoch => {
                 self.previous == Some(producer) && self.successor().epoch <= LAST_EPOCH
@@ -148,8 +174,12 @@ impl Transaction {
             _ => false,
         };
         match self.state {
-            State::Ending { is_commit: it } if is_repeat && it == is_commit => return Err(Objection::Busy),
-            State::Ended { is_commit: it } if is_repeat && it == is_commit => return Ok(self.producer),
+            State::Ending { is_commit: it } if is_repeat && it == is_commit => {
+                return Err(Objection::Busy);
+            }
+            State::Ended { is_commit: it } if is_repeat && it == is_commit => {
+                return Ok(self.producer);
+            }
             _ if is_repeat => return Err(InvalidTxnState.into()),
             _ => self.admit(producer)?,
         }
@@ -190,7 +220,9 @@ impl Transaction {
     /// When it is aborted, or with no transaction open, forgotten.
     pub fn deadline_ms(&self, expiration_ms: i64) -> Option<i64> {
         match self.state {
-            State::Ongoing => Some(self.started_ms.unwrap_or(self.updated_ms).saturating_add(self.timeout_ms.into())),
+            State::Ongoing => Some(
+                self.started_ms.unwrap_or(self.updated_ms).saturating_add(self.timeout_ms.into()),
+            ),
             State::Ending { .. } => None,
             _ => Some(self.updated_ms.saturating_add(expiration_ms)),
         }

@@ -96,7 +96,11 @@ impl Format {
 
     fn put_partition(self, out: &mut Outgoing, partition: PartitionAnswer, visibility: Visibility) {
         let mut aborts = Vec::new();
-let (code, bounds, diverged, source) = match partition.answer { Ok(Fetched::Records(plan)) => { aborts = plan.aborts; (0, Some(plan.bounds), None, plan.source) }
+        let (code, bounds, diverged, source) = match partition.answer {
+            Ok(Fetched::Records(plan)) => {
+                aborts = plan.aborts;
+                (0, Some(plan.bounds), None, plan.source)
+            }
             Ok(Fetched::Cold(bounds)) => (0, Some(bounds), None, Source::EMPTY),
             Ok(Fetched::OutOfRange(bounds)) => {
                 (ResponseError::OffsetOutOfRange.code(), Some(bounds), None, Source::EMPTY)
@@ -124,8 +128,12 @@ let (code, bounds, diverged, source) = match partition.answer { Ok(Fetched::Reco
             buffer.put_i64(bounds.map_or(-1, |it| it.earliest.0));
         }
         aborts.retain(|_| visibility == Visibility::LastStable && source.size_bytes() > 0);
-self.put_len(buffer, (visibility == Visibility::LastStable).then_some(aborts.len()));
-for abort in aborts { buffer.put_i64(abort.producer_id); buffer.put_i64(abort.first.0); self.put_no_tags(buffer); }
+        self.put_len(buffer, (visibility == Visibility::LastStable).then_some(aborts.len()));
+        for abort in aborts {
+            buffer.put_i64(abort.producer_id);
+            buffer.put_i64(abort.first.0);
+            self.put_no_tags(buffer);
+        }
         if self.0 >= 11 {
             buffer.put_i32(-1); // preferred read replica
         }

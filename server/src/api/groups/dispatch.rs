@@ -29,8 +29,10 @@ pub async fn answer(
         Request::OffsetCommit(it) => {
             out.push(to, &offsets::commit(&node, &permit, it, version).await)
         }
-        Request::TxnOffsetCommit(it) => out.push(to, &staging::commit(&node, &permit, it, version).await),
-Request::OffsetFetch(it) => {
+        Request::TxnOffsetCommit(it) => {
+            out.push(to, &staging::commit(&node, &permit, it, version).await)
+        }
+        Request::OffsetFetch(it) => {
             out.push(to, &offsets::fetch(groups, &permit, it, version).await?)
         }
         Request::OffsetDelete(it) => out.push(to, &offsets::delete(&node, &permit, it).await),

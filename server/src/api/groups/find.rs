@@ -40,7 +40,7 @@ pub async fn coordinators(
     // The refusals are ones that clients do not retry.
     let ready = match request.key_type {
         // A caller who is denied must not cause a topic to be created.
-GROUP_KEY | TRANSACTION_KEY if checks.iter().all(Result::is_err) => Err(NOT_AVAILABLE),
+        GROUP_KEY | TRANSACTION_KEY if checks.iter().all(Result::is_err) => Err(NOT_AVAILABLE),
         GROUP_KEY => node.groups.ensure_topic().await.map_err(|_| NOT_AVAILABLE),
         TRANSACTION_KEY => node.transactions.ensure_topic().await.map_err(|_| NOT_AVAILABLE),
         SHARE_KEY => {
@@ -51,7 +51,7 @@ GROUP_KEY | TRANSACTION_KEY if checks.iter().all(Result::is_err) => Err(NOT_AVAI
     let catalog = node.catalogs.borrow().clone();
     let locate = |key: &str| {
         let topic = if request.key_type == GROUP_KEY { OFFSETS_TOPIC } else { STATE_TOPIC };
-let id = journal::locate(&catalog, topic, key)?;
+        let id = journal::locate(&catalog, topic, key)?;
         let broker = catalog.image.brokers().find(|it| it.id == id)?;
         Some((id, broker.endpoints.iter().find(|it| *it.listener == *caller.listener)?))
     };

@@ -34,12 +34,19 @@ type Wanted = Option<Vec<(Text, Vec<i32>)>>;
 type Found = (TopicOffsets, Result<(), ResponseError>, Vec<i32>);
 
 /// How many partitions a topic has, if the caller may use it. One that does not exist has none.
-pub(super) fn partition_count(image: &Image, permit: &Permit, topic: &str) -> Result<usize, ResponseError> {
+pub(super) fn partition_count(
+    image: &Image,
+    permit: &Permit,
+    topic: &str,
+) -> Result<usize, ResponseError> {
     permit.check(Resource::topic(topic))?;
     Ok(image.topic(topic).map_or(0, |it| it.partitions.len()))
 }
 
-pub(super) fn usable(count: Result<usize, ResponseError>, partition: i32) -> Result<(), ResponseError> {
+pub(super) fn usable(
+    count: Result<usize, ResponseError>,
+    partition: i32,
+) -> Result<(), ResponseError> {
     if (0..count? as i32).contains(&partition) { Ok(()) } else { UNKNOWN }
 }
 
@@ -68,7 +75,8 @@ pub async fn commit(
     let commit = Commit {
         identity: identity(&request.member_id, &request.group_instance_id),
         generation: Some(request.generation_id_or_member_epoch).filter(|&it| it >= 0),
-        producer: None, retention_ms: Some(request.retention_time_ms).filter(|&it| it != -1),
+        producer: None,
+        retention_ms: Some(request.retention_time_ms).filter(|&it| it != -1),
         offsets,
     };
     let result = if count == 0 {
@@ -162,22 +170,37 @@ async fn look_up(
     groups: &Coordinator,
     permit: &Permit,
     id: &str,
-    wanted: Wanted, needs_stable: bool) -> Result<Vec<Found>, ResponseError> {
+    wanted: Wanted,
+    needs_stable: bool,
+) -> Result<Vec<Found>, ResponseError> {
     permit.check(Resource::group(id))?;
     let is_listing = wanted.is_none();
     let found = groups.call(id, move |ledger, id, _| {
-Ok((ledger.fetch(id, wanted), if needs_stable { ledger.unstable(id) } else { Default::default() }))
-});
-let (found, unstable) = match found.await {
+        Ok((
+            ledger.fetch(id, wanted),
+            if needs_stable { ledger.unstable(id) } else { Default::default() },
+        ))
+    });
+    let (found, unstable) = match found.await {
         // Older Java clients give up on the first, and look for the coordinator again on the second.
         Err(ResponseError::CoordinatorNotAvailable) => Err(ResponseError::NotCoordinator),
-        result => result, }?; let found = found.into_iter().filter(|(name, _)| !is_listing || permit.shows(Resource::topic(name)));
+        result => result,
+    }?;
+    let found =
+        found.into_iter().filter(|(name, _)| !is_listing || permit.shows(Resource::topic(name)));
     let screen = |(name, offsets): TopicOffsets| match permit.check(Resource::topic(&name)) {
         Ok(()) => {
-let own = unstable.range((name.clone(), 0)..=(name.clone(), i32::MAX)).map(|it| it.1).collect();
-((name, offsets), Ok(()), own)
-}
-        denied => (blank((name, offsets.into_iter().map(|(index, _)| index).collect())), denied, Vec::new()),
+            let own = unstable
+                .range((name.clone(), 0)..=(name.clone(), i32::MAX))
+                .map(|it| it.1)
+                .collect();
+            ((name, offsets), Ok(()), own)
+        }
+        denied => (
+            blank((name, offsets.into_iter().map(|(index, _)| index).collect())),
+            denied,
+            Vec::new(),
+        ),
     };
     Ok(found.map(screen).collect())
 }
@@ -195,9 +218,12 @@ fn describe(
         size.add(PARTITION_BYTES + name.len())?;
         let mut topic = OffsetFetchResponseTopics::default().with_name(wire(&name).into());
         for (index, committed) in offsets {
-            let outcome = match unstable.binary_search(&index) { Ok(_) => Err(ResponseError::UnstableOffsetCommit), Err(_) => outcome };
-let committed = committed.filter(|_| outcome.is_ok());
-let (offset, epoch, metadata) = match &committed {
+            let outcome = match unstable.binary_search(&index) {
+                Ok(_) => Err(ResponseError::UnstableOffsetCommit),
+                Err(_) => outcome,
+            };
+            let committed = committed.filter(|_| outcome.is_ok());
+            let (offset, epoch, metadata) = match &committed {
                 Some(it) => (it.offset, it.leader_epoch, &*it.metadata),
                 None => (-1, None, ""),
             };

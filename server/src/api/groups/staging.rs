@@ -1,7 +1,9 @@
 //! TxnOffsetCommit.
 
 use kafka_protocol::ResponseError::{self, *};
-use kafka_protocol::messages::txn_offset_commit_response::{TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic};
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
 use super::fields::{error_code, identity, owned};
@@ -20,14 +22,24 @@ const ADDS_SINCE: i16 = 5;
 
 type Outcome = Result<(), ResponseError>;
 
-pub async fn commit(node: &Node, permit: &Permit, request: TxnOffsetCommitRequest, version: i16) -> TxnOffsetCommitResponse {
+pub async fn commit(
+    node: &Node,
+    permit: &Permit,
+    request: TxnOffsetCommitRequest,
+    version: i16,
+) -> TxnOffsetCommitResponse {
     if let Err(code) = permit.check(Resource::group(&request.group_id)) {
         return refuse(request, code);
     }
-    let (image, mut checks, mut offsets) = (node.catalogs.borrow().image.clone(), Vec::new(), Vec::new());
+    let (image, mut checks, mut offsets) =
+        (node.catalogs.borrow().image.clone(), Vec::new(), Vec::new());
     for topic in &request.topics {
         let (name, count) = (owned(&topic.name), partition_count(&image, permit, &topic.name));
-        for it in topic.partitions.iter().filter(|it| checks.push_mut(usable(count, it.partition_index)).is_ok()) {
+        for it in topic
+            .partitions
+            .iter()
+            .filter(|it| checks.push_mut(usable(count, it.partition_index)).is_ok())
+        {
             offsets.push(OffsetToCommit {
                 topic: name.clone(),
                 partition: it.partition_index,
@@ -38,16 +50,27 @@ pub async fn commit(node: &Node, permit: &Permit, request: TxnOffsetCommitReques
         }
     }
     let count = offsets.len();
-    let staged = if count == 0 { Ok(Vec::new()) } else { stage(node, &request, offsets, version).await };
+    let staged =
+        if count == 0 { Ok(Vec::new()) } else { stage(node, &request, offsets, version).await };
     let explain = |code| match code {
         GroupIdNotFound => IllegalGeneration,
         code => abortable(code, version >= ABORTABLE_SINCE),
     };
     let mut staged = staged.unwrap_or_else(|code| vec![Err(explain(code)); count]).into_iter();
-    respond(request, checks.into_iter().map(|it| it.and_then(|()| staged.next().unwrap_or(Err(UnknownServerError)))))
+    respond(
+        request,
+        checks
+            .into_iter()
+            .map(|it| it.and_then(|()| staged.next().unwrap_or(Err(UnknownServerError)))),
+    )
 }
 
-async fn stage(node: &Node, request: &TxnOffsetCommitRequest, offsets: Vec<OffsetToCommit>, version: i16) -> Result<Vec<Outcome>, ResponseError> {
+async fn stage(
+    node: &Node,
+    request: &TxnOffsetCommitRequest,
+    offsets: Vec<OffsetToCommit>,
+    version: i16,
+) -> Result<Vec<Outcome>, ResponseError> {
     let (group, (id, epoch)) = (&request.group_id, (request.producer_id.0, request.producer_epoch));
     let commit = Commit {
         identity: identity(&request.member_id, &request.group_instance_id),
@@ -59,19 +82,29 @@ async fn stage(node: &Node, request: &TxnOffsetCommitRequest, offsets: Vec<Offse
     let mut verified = None;
     for _ in 0..MAX_VERIFICATIONS {
         let commit = commit.clone();
-        let attempt = node.groups.call(group, move |ledger, group, turn| match ledger.guard((id, epoch)) {
-            (guard, is_open) if is_open || verified == Some(guard) => ledger.commit(group, &commit, turn).map(Ok),
-            (guard, _) => Ok(Err(guard)),
-        });
+        let attempt =
+            node.groups.call(group, move |ledger, group, turn| match ledger.guard((id, epoch)) {
+                (guard, is_open) if is_open || verified == Some(guard) => {
+                    ledger.commit(group, &commit, turn).map(Ok)
+                }
+                (guard, _) => Ok(Err(guard)),
+            });
         match attempt.await? {
             Ok(outcomes) => return Ok(outcomes),
             Err(guard) => verified = Some(guard),
         }
         let partitions = vec![(OFFSETS_TOPIC.into(), node.groups.partition_of(group)?)];
-        let enlisted = node.transactions.enlist(&request.transactional_id, Producer { id, epoch }, partitions, version >= ADDS_SINCE);
+        let enlisted = node.transactions.enlist(
+            &request.transactional_id,
+            Producer { id, epoch },
+            partitions,
+            version >= ADDS_SINCE,
+        );
         // The client would take the others to be about its group's coordinator, which is this broker.
         enlisted.await.into_iter().collect::<Outcome>().map_err(|code| match code {
-            NotCoordinator | CoordinatorNotAvailable | ConcurrentTransactions => CoordinatorLoadInProgress,
+            NotCoordinator | CoordinatorNotAvailable | ConcurrentTransactions => {
+                CoordinatorLoadInProgress
+            }
             code => code,
         })?;
     }
@@ -82,12 +115,19 @@ pub fn refuse(request: TxnOffsetCommitRequest, code: ResponseError) -> TxnOffset
     respond(request, std::iter::repeat(Err(code)))
 }
 
-fn respond(request: TxnOffsetCommitRequest, mut outcomes: impl Iterator<Item = Outcome>) -> TxnOffsetCommitResponse {
+fn respond(
+    request: TxnOffsetCommitRequest,
+    mut outcomes: impl Iterator<Item = Outcome>,
+) -> TxnOffsetCommitResponse {
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(it, outcome)| {
-            TxnOffsetCommitResponsePartition::default().with_partition_index(it.partition_index).with_error_code(error_code(&outcome))
+            TxnOffsetCommitResponsePartition::default()
+                .with_partition_index(it.partition_index)
+                .with_error_code(error_code(&outcome))
         });
-        TxnOffsetCommitResponseTopic::default().with_partitions(partitions.collect()).with_name(topic.name)
+        TxnOffsetCommitResponseTopic::default()
+            .with_partitions(partitions.collect())
+            .with_name(topic.name)
     });
     TxnOffsetCommitResponse::default().with_topics(topics.collect())
 }

@@ -4,7 +4,9 @@ use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::describe_producers_response::{self as producers, PartitionResponse, TopicResponse};
+use kafka_protocol::messages::describe_producers_response::{
+    self as producers, PartitionResponse, TopicResponse,
+};
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use kafka_protocol::messages::*;
 use regex_lite::RegexBuilder;
@@ -21,14 +23,23 @@ const UNSEEN_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 
 const MAX_PATTERN_BYTES: usize = 1 << 16;
 
-pub async fn describe_producers(shard: &ShardContext, permit: &Permit, request: DescribeProducersRequest) -> DescribeProducersResponse {
+pub async fn describe_producers(
+    shard: &ShardContext,
+    permit: &Permit,
+    request: DescribeProducersRequest,
+) -> DescribeProducersResponse {
     // A partition that is named twice is answered once, so a small request cannot make a large response.
     let mut asked: IndexMap<TopicName, IndexSet<i32>> = IndexMap::new();
-    request.topics.into_iter().for_each(|it| asked.entry(it.name).or_default().extend(it.partition_indexes));
+    request
+        .topics
+        .into_iter()
+        .for_each(|it| asked.entry(it.name).or_default().extend(it.partition_indexes));
     let catalog = shard.partitions.catalog();
     let places = asked.iter().flat_map(|(name, indexes)| {
         let entry = permit.topic(&catalog, &TopicRef::Name(name.0.clone()));
-        indexes.iter().map(move |&index| entry?.replica(index).map_or_else(|| entry?.place(index, None), Ok))
+        indexes
+            .iter()
+            .map(move |&index| entry?.replica(index).map_or_else(|| entry?.place(index, None), Ok))
     });
     let mut answers = shard.partitions.producers(places.collect()).await.into_iter();
     let topics = asked.into_iter().map(|(name, indexes)| {
@@ -54,14 +65,21 @@ fn producer(it: ProducerState) -> producers::ProducerState {
         .with_current_txn_start_offset(it.transaction.map_or(-1, |it| it.0))
 }
 
-pub async fn describe(node: &Node, permit: &Permit, request: DescribeTransactionsRequest) -> DescribeTransactionsResponse {
+pub async fn describe(
+    node: &Node,
+    permit: &Permit,
+    request: DescribeTransactionsRequest,
+) -> DescribeTransactionsResponse {
     let mut states = Vec::new();
     for id in IndexSet::<_>::from_iter(request.transactional_ids) {
         let found = async {
             permit.check(Resource::transactional_id(&id))?;
             node.transactions.describe(&id).await
         };
-        let state = found.await.map_or_else(|code| TransactionState::default().with_error_code(code.code()), |it| state(permit, it));
+        let state = found.await.map_or_else(
+            |code| TransactionState::default().with_error_code(code.code()),
+            |it| state(permit, it),
+        );
         states.push(state.with_transactional_id(id));
     }
     DescribeTransactionsResponse::default().with_transaction_states(states)
@@ -69,9 +87,13 @@ pub async fn describe(node: &Node, permit: &Permit, request: DescribeTransaction
 
 fn state(permit: &Permit, transaction: Transaction) -> TransactionState {
     let partitions = Vec::from_iter(transaction.partitions);
-    let shown = partitions.chunk_by(|a, b| a.0 == b.0).filter(|run| permit.shows(Resource::topic(&run[0].0)));
+    let shown = partitions
+        .chunk_by(|a, b| a.0 == b.0)
+        .filter(|run| permit.shows(Resource::topic(&run[0].0)));
     let topics = shown.map(|run| {
-        TopicData::default().with_topic(TopicName(run[0].0.to_string().into())).with_partitions(run.iter().map(|it| it.1).collect())
+        TopicData::default()
+            .with_topic(TopicName(run[0].0.to_string().into()))
+            .with_partitions(run.iter().map(|it| it.1).collect())
     });
     TransactionState::default()
         .with_transaction_state(transaction.state.name().into())
@@ -82,16 +104,29 @@ fn state(permit: &Permit, transaction: Transaction) -> TransactionState {
         .with_topics(topics.collect())
 }
 
-pub async fn list(node: &Node, permit: &Permit, request: ListTransactionsRequest) -> ListTransactionsResponse {
-    let ListTransactionsRequest { mut state_filters, duration_filter, transactional_id_pattern, .. } = request;
+pub async fn list(
+    node: &Node,
+    permit: &Permit,
+    request: ListTransactionsRequest,
+) -> ListTransactionsResponse {
+    let ListTransactionsRequest {
+        mut state_filters,
+        duration_filter,
+        transactional_id_pattern,
+        ..
+    } = request;
     let response = ListTransactionsResponse::default();
     let compile = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build();
     // By itself first, so that it cannot close the group round it.
-    let pattern = transactional_id_pattern.filter(|it| !it.is_empty()).map(|it| compile(&it).and_then(|_| compile(&format!("^(?:{it})$"))));
+    let pattern = transactional_id_pattern
+        .filter(|it| !it.is_empty())
+        .map(|it| compile(&it).and_then(|_| compile(&format!("^(?:{it})$"))));
     let Ok(pattern) = pattern.transpose() else {
         return response.with_error_code(ResponseError::InvalidRegularExpression.code());
     };
-    let states = State::ALL.map(|state| state_filters.is_empty() || state_filters.iter().any(|it| it.as_str() == state.name()));
+    let states = State::ALL.map(|state| {
+        state_filters.is_empty() || state_filters.iter().any(|it| it.as_str() == state.name())
+    });
     let producers: HashSet<i64> = request.producer_id_filters.iter().map(|it| it.0).collect();
     let now_ms = now_ms();
     let picked = node.transactions.list(move |id, it| {
@@ -108,7 +143,9 @@ pub async fn list(node: &Node, permit: &Permit, request: ListTransactionsRequest
     let mut listed = Vec::new();
     for (id, producer_id, state) in picked {
         tokio::task::coop::consume_budget().await;
-        if permit.shows(Resource::transactional_id(&id)) && pattern.as_ref().is_none_or(|it| it.is_match(&id)) {
+        if permit.shows(Resource::transactional_id(&id))
+            && pattern.as_ref().is_none_or(|it| it.is_match(&id))
+        {
             let entry = list_transactions_response::TransactionState::default()
                 .with_transactional_id(TransactionalId(id.to_string().into()))
                 .with_producer_id(ProducerId(producer_id))
@@ -116,6 +153,8 @@ pub async fn list(node: &Node, permit: &Permit, request: ListTransactionsRequest
             listed.push(entry);
         }
     }
-    state_filters.retain(|it| !State::ALL.map(State::name).iter().chain(&UNSEEN_STATES).any(|name| *name == it.as_str()));
+    state_filters.retain(|it| {
+        !State::ALL.map(State::name).iter().chain(&UNSEEN_STATES).any(|name| *name == it.as_str())
+    });
     response.with_transaction_states(listed).with_unknown_state_filters(state_filters)
 }

@@ -1,9 +1,15 @@
 //! A transaction's course: AddPartitionsToTxn, AddOffsetsToTxn, EndTxn and WriteTxnMarkers.
 
 use kafka_protocol::ResponseError::{self, OperationNotAttempted, UnknownTopicOrPartition};
-use kafka_protocol::messages::add_partitions_to_txn_request::{AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction};
-use kafka_protocol::messages::add_partitions_to_txn_response::{AddPartitionsToTxnPartitionResult, AddPartitionsToTxnResult, AddPartitionsToTxnTopicResult};
-use kafka_protocol::messages::write_txn_markers_response::{WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult};
+use kafka_protocol::messages::add_partitions_to_txn_request::{
+    AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
+};
+use kafka_protocol::messages::add_partitions_to_txn_response::{
+    AddPartitionsToTxnPartitionResult, AddPartitionsToTxnResult, AddPartitionsToTxnTopicResult,
+};
+use kafka_protocol::messages::write_txn_markers_response::{
+    WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
+};
 use kafka_protocol::messages::*;
 use tailrace_engine::internal::Marker;
 
@@ -32,11 +38,18 @@ fn code_of(outcome: Outcome) -> i16 {
 }
 
 fn partitions<'a>(topics: impl Iterator<Item = (&'a TopicName, &'a Vec<i32>)>) -> Vec<Partition> {
-    let each = |(name, indexes): (&TopicName, &'a Vec<i32>)| std::iter::repeat(name.as_str().into()).zip(indexes.iter().copied());
+    let each = |(name, indexes): (&TopicName, &'a Vec<i32>)| {
+        std::iter::repeat(name.as_str().into()).zip(indexes.iter().copied())
+    };
     topics.flat_map(each).collect()
 }
 
-pub async fn add_partitions(node: &Node, permit: &Permit, request: AddPartitionsToTxnRequest, version: i16) -> AddPartitionsToTxnResponse {
+pub async fn add_partitions(
+    node: &Node,
+    permit: &Permit,
+    request: AddPartitionsToTxnRequest,
+    version: i16,
+) -> AddPartitionsToTxnResponse {
     let response = AddPartitionsToTxnResponse::default();
     if version < BROKERS_SINCE {
         let asked = AddPartitionsToTxnTransaction::default()
@@ -44,18 +57,25 @@ pub async fn add_partitions(node: &Node, permit: &Permit, request: AddPartitions
             .with_producer_id(request.v3_and_below_producer_id)
             .with_producer_epoch(request.v3_and_below_producer_epoch)
             .with_topics(request.v3_and_below_topics);
-        return response.with_results_by_topic_v3_and_below(add(node, permit, asked, version).await);
+        return response
+            .with_results_by_topic_v3_and_below(add(node, permit, asked, version).await);
     }
     let mut results = Vec::new();
     for asked in request.transactions {
-        let result = AddPartitionsToTxnResult::default().with_transactional_id(asked.transactional_id.clone());
+        let result = AddPartitionsToTxnResult::default()
+            .with_transactional_id(asked.transactional_id.clone());
         results.push(result.with_topic_results(add(node, permit, asked, version).await));
     }
     response.with_results_by_transaction(results)
 }
 
 /// Adds all of the partitions, or none.
-async fn add(node: &Node, permit: &Permit, asked: AddPartitionsToTxnTransaction, version: i16) -> Vec<AddPartitionsToTxnTopicResult> {
+async fn add(
+    node: &Node,
+    permit: &Permit,
+    asked: AddPartitionsToTxnTransaction,
+    version: i16,
+) -> Vec<AddPartitionsToTxnTopicResult> {
     let (image, mut checks) = (node.catalogs.borrow().image.clone(), Vec::new());
     for AddPartitionsToTxnTopic { name, partitions, .. } in &asked.topics {
         let allowed = match version < BROKERS_SINCE && is_internal(name) {
@@ -63,41 +83,71 @@ async fn add(node: &Node, permit: &Permit, asked: AddPartitionsToTxnTransaction,
             false => permit.check(Resource::topic(name)),
         };
         let topic = allowed.and_then(|()| image.topic(name).ok_or(UnknownTopicOrPartition));
-        checks.extend(partitions.iter().map(|&index| topic?.partition(index).map(drop).ok_or(UnknownTopicOrPartition)));
+        checks.extend(
+            partitions
+                .iter()
+                .map(|&index| topic?.partition(index).map(drop).ok_or(UnknownTopicOrPartition)),
+        );
     }
     if checks.iter().any(Result::is_err) {
-        return results(asked.topics, checks.into_iter().map(|it| it.and(Err(OperationNotAttempted))));
+        return results(
+            asked.topics,
+            checks.into_iter().map(|it| it.and(Err(OperationNotAttempted))),
+        );
     }
-    let (id, producer) = (&asked.transactional_id, Producer { id: asked.producer_id.0, epoch: asked.producer_epoch });
+    let (id, producer) = (
+        &asked.transactional_id,
+        Producer { id: asked.producer_id.0, epoch: asked.producer_epoch },
+    );
     let wanted = partitions(asked.topics.iter().map(|it| (&it.name, &it.partitions)));
     let outcomes = match asked.verify_only {
         true => node.transactions.verify(id, producer, wanted).await,
         false => node.transactions.add(id, producer, wanted).await.map(|()| checks.clone()),
     };
-    let explain = |code| abortable(fenced(code, version >= FENCED_SINCE), version >= ABORTABLE_SINCE);
+    let explain =
+        |code| abortable(fenced(code, version >= FENCED_SINCE), version >= ABORTABLE_SINCE);
     let outcomes = outcomes.unwrap_or_else(|code| vec![Err(code); checks.len()]);
     results(asked.topics, outcomes.into_iter().map(|it| it.map_err(explain)))
 }
 
-pub fn refuse_add(request: AddPartitionsToTxnRequest, version: i16, code: ResponseError) -> AddPartitionsToTxnResponse {
+pub fn refuse_add(
+    request: AddPartitionsToTxnRequest,
+    version: i16,
+    code: ResponseError,
+) -> AddPartitionsToTxnResponse {
     let response = AddPartitionsToTxnResponse::default();
     match version {
         BROKERS_SINCE.. => response.with_error_code(code.code()),
-        _ => response.with_results_by_topic_v3_and_below(results(request.v3_and_below_topics, std::iter::repeat(Err(code)))),
+        _ => response.with_results_by_topic_v3_and_below(results(
+            request.v3_and_below_topics,
+            std::iter::repeat(Err(code)),
+        )),
     }
 }
 
-fn results(topics: Vec<AddPartitionsToTxnTopic>, mut outcomes: impl Iterator<Item = Outcome>) -> Vec<AddPartitionsToTxnTopicResult> {
+fn results(
+    topics: Vec<AddPartitionsToTxnTopic>,
+    mut outcomes: impl Iterator<Item = Outcome>,
+) -> Vec<AddPartitionsToTxnTopicResult> {
     let result = |topic: AddPartitionsToTxnTopic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(&index, outcome)| {
-            AddPartitionsToTxnPartitionResult::default().with_partition_index(index).with_partition_error_code(code_of(outcome))
+            AddPartitionsToTxnPartitionResult::default()
+                .with_partition_index(index)
+                .with_partition_error_code(code_of(outcome))
         });
-        AddPartitionsToTxnTopicResult::default().with_results_by_partition(partitions.collect()).with_name(topic.name)
+        AddPartitionsToTxnTopicResult::default()
+            .with_results_by_partition(partitions.collect())
+            .with_name(topic.name)
     };
     topics.into_iter().map(result).collect()
 }
 
-pub async fn add_offsets(node: &Node, permit: &Permit, request: AddOffsetsToTxnRequest, version: i16) -> AddOffsetsToTxnResponse {
+pub async fn add_offsets(
+    node: &Node,
+    permit: &Permit,
+    request: AddOffsetsToTxnRequest,
+    version: i16,
+) -> AddOffsetsToTxnResponse {
     let added = async {
         permit.check(Resource::group(&request.group_id))?;
         node.groups.ensure_topic().await?;
@@ -105,20 +155,31 @@ pub async fn add_offsets(node: &Node, permit: &Permit, request: AddOffsetsToTxnR
         let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
         node.transactions.add(&request.transactional_id, producer, partitions).await
     };
-    AddOffsetsToTxnResponse::default().with_error_code(code_of(added.await.map_err(|it| fenced(it, version >= FENCED_SINCE))))
+    AddOffsetsToTxnResponse::default()
+        .with_error_code(code_of(added.await.map_err(|it| fenced(it, version >= FENCED_SINCE))))
 }
 
 pub async fn end(node: &Node, request: EndTxnRequest, version: i16) -> EndTxnResponse {
     let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
     let (response, raises_epoch) = (EndTxnResponse::default(), version >= RAISES_EPOCH_SINCE);
-    match node.transactions.end(&request.transactional_id, producer, request.committed, raises_epoch).await {
-        Ok(next) if raises_epoch => response.with_producer_id(ProducerId(next.id)).with_producer_epoch(next.epoch),
+    match node
+        .transactions
+        .end(&request.transactional_id, producer, request.committed, raises_epoch)
+        .await
+    {
+        Ok(next) if raises_epoch => {
+            response.with_producer_id(ProducerId(next.id)).with_producer_epoch(next.epoch)
+        }
         Ok(_) => response,
         Err(code) => response.with_error_code(fenced(code, version >= FENCED_SINCE).code()),
     }
 }
 
-pub async fn write_markers(node: &Node, permit: &Permit, request: WriteTxnMarkersRequest) -> WriteTxnMarkersResponse {
+pub async fn write_markers(
+    node: &Node,
+    permit: &Permit,
+    request: WriteTxnMarkersRequest,
+) -> WriteTxnMarkersResponse {
     let (allowed, mut results) = (permit.check(Resource::CLUSTER), Vec::new());
     for asked in request.markers {
         let marker = Marker {
@@ -127,20 +188,34 @@ pub async fn write_markers(node: &Node, permit: &Permit, request: WriteTxnMarker
             coordinator_epoch: asked.coordinator_epoch,
             is_commit: asked.transaction_result,
         };
-        let ending = Ending { marker, raises_epoch: asked.unknown_tagged_fields.contains_key(&RAISES_EPOCH_TAG) };
+        let ending = Ending {
+            marker,
+            raises_epoch: asked.unknown_tagged_fields.contains_key(&RAISES_EPOCH_TAG),
+        };
         let wanted = partitions(asked.topics.iter().map(|it| (&it.name, &it.partition_indexes)));
         let mut outcomes = match allowed {
-            Ok(()) if marker.producer_id >= 0 && marker.producer_epoch >= 0 => node.transactions.write_marker(ending, &wanted).await,
+            Ok(()) if marker.producer_id >= 0 && marker.producer_epoch >= 0 => {
+                node.transactions.write_marker(ending, &wanted).await
+            }
             _ => vec![allowed.and(Err(ResponseError::InvalidRequest)); wanted.len()],
         }
         .into_iter();
         let topics = asked.topics.into_iter().map(|topic| {
-            let partitions = topic.partition_indexes.iter().zip(&mut outcomes).map(|(&index, outcome)| {
-                WritableTxnMarkerPartitionResult::default().with_partition_index(index).with_error_code(code_of(outcome))
-            });
-            WritableTxnMarkerTopicResult::default().with_partitions(partitions.collect()).with_name(topic.name)
+            let partitions =
+                topic.partition_indexes.iter().zip(&mut outcomes).map(|(&index, outcome)| {
+                    WritableTxnMarkerPartitionResult::default()
+                        .with_partition_index(index)
+                        .with_error_code(code_of(outcome))
+                });
+            WritableTxnMarkerTopicResult::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
         });
-        results.push(WritableTxnMarkerResult::default().with_producer_id(asked.producer_id).with_topics(topics.collect()));
+        results.push(
+            WritableTxnMarkerResult::default()
+                .with_producer_id(asked.producer_id)
+                .with_topics(topics.collect()),
+        );
     }
     WriteTxnMarkersResponse::default().with_markers(results)
 }

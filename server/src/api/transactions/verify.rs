@@ -25,7 +25,12 @@ type Checked = Result<(Place, ValidBatch), ResponseError>;
 
 /// Turns the transactional ones among `batches` into errors, or has their logs refuse them if the
 /// transaction ends before they are written.
-pub async fn verify(shard: &ShardContext, permit: &Permit, (id, version): (Option<&str>, i16), batches: &mut [Checked]) {
+pub async fn verify(
+    shard: &ShardContext,
+    permit: &Permit,
+    (id, version): (Option<&str>, i16),
+    batches: &mut [Checked],
+) {
     let allowed = id.filter(|id| permit.to(TRANSACT).check(Resource::transactional_id(id)).is_ok());
     let Some(id) = allowed else { return batches.fill(Err(TransactionalIdAuthorizationFailed)) };
     let (mut producer, mut pending) = (None, Vec::new());
@@ -42,15 +47,20 @@ pub async fn verify(shard: &ShardContext, permit: &Permit, (id, version): (Optio
     }
     let (Some(producer), has_own_epoch) = (producer, version >= ADDS_SINCE) else { return };
     for round in 0.. {
-        let probes = shard.partitions.probe(pending.iter().map(|it| (it.1, it.2)).collect(), !has_own_epoch);
+        let probes =
+            shard.partitions.probe(pending.iter().map(|it| (it.1, it.2)).collect(), !has_own_epoch);
         let mut probes = probes.await.into_iter();
         pending.retain_mut(|(at, .., since)| {
             batches[*at] = match probes.next().unwrap_or(Err(TRY_AGAIN)) {
                 Ok(Probe { is_open, last_marker, end }) if is_open || last_marker < *since => {
                     let check = Check::Transaction { since: end, has_own_epoch };
-                    std::mem::replace(&mut batches[*at], Err(TRY_AGAIN)).map(|it| (it.0, it.1.checked_as(check)))
+                    std::mem::replace(&mut batches[*at], Err(TRY_AGAIN))
+                        .map(|it| (it.0, it.1.checked_as(check)))
                 }
-                Ok(Probe { end, .. }) if round < MAX_VERIFICATIONS => { *since = Some(end); return true; }
+                Ok(Probe { end, .. }) if round < MAX_VERIFICATIONS => {
+                    *since = Some(end);
+                    return true;
+                }
                 other => Err(other.err().unwrap_or(TRY_AGAIN)),
             };
             false
@@ -58,10 +68,13 @@ pub async fn verify(shard: &ShardContext, permit: &Permit, (id, version): (Optio
         if pending.is_empty() {
             return;
         }
-        let (image, node, id) = (shard.partitions.catalog().image.clone(), shard.node.clone(), id.to_owned());
-        let name = |place: Place| image.topic_by_id(place.key.topic).map_or("", |it| &it.name).into();
+        let (image, node, id) =
+            (shard.partitions.catalog().image.clone(), shard.node.clone(), id.to_owned());
+        let name =
+            |place: Place| image.topic_by_id(place.key.topic).map_or("", |it| &it.name).into();
         let partitions = pending.iter().map(|it| (name(it.1), it.1.key.index)).collect();
-        let enlist = async move { node.transactions.enlist(&id, producer, partitions, has_own_epoch).await };
+        let enlist =
+            async move { node.transactions.enlist(&id, producer, partitions, has_own_epoch).await };
         let mut outcomes = shard.node.control.spawn(enlist).await.unwrap_or_default().into_iter();
         pending.retain(|&(at, ..)| {
             let outcome = outcomes.next().unwrap_or(Err(TRY_AGAIN));
@@ -73,7 +86,10 @@ pub async fn verify(shard: &ShardContext, permit: &Permit, (id, version): (Optio
 fn explain(code: ResponseError, version: i16) -> ResponseError {
     match code {
         ConcurrentTransactions if version >= ADDS_SINCE => code,
-        ConcurrentTransactions | NotCoordinator | CoordinatorNotAvailable | CoordinatorLoadInProgress => TRY_AGAIN,
+        ConcurrentTransactions
+        | NotCoordinator
+        | CoordinatorNotAvailable
+        | CoordinatorLoadInProgress => TRY_AGAIN,
         code => abortable(code, version >= ABORTABLE_SINCE),
     }
 }

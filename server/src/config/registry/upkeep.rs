@@ -106,7 +106,7 @@ const CONSUMER_GROUPS: &[Setting] = &[
     int("transaction.state.log.min.isr", "2")
         .min(1)
         .help("`min.insync.replicas` of `__transaction_state`, when it is created."),
-    int("transaction.state.log.segment.bytes", "104857600")
-        .min(1)
-        .help("`segment.bytes` of `__transaction_state`, when it is created. It gets 1 MiB at least."),
+    int("transaction.state.log.segment.bytes", "104857600").min(1).help(
+        "`segment.bytes` of `__transaction_state`, when it is created. It gets 1 MiB at least.",
+    ),
 ];

@@ -6,9 +6,9 @@ use indexmap::IndexMap;
 use kafka_protocol::ResponseError;
 
 use super::member::{Member, NEVER};
-use crate::journal::codec::subscribed_topics;
 use crate::group::model::{Description, Identity, Listing, State, Text};
 use crate::group::record::{Record, StoredGroup};
+use crate::journal::codec::subscribed_topics;
 
 /// Estimates of what a group, and an id that was handed out, take in memory.
 const GROUP_OVERHEAD_BYTES: usize = 1024;

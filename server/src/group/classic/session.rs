@@ -49,14 +49,18 @@ impl Group {
     }
 
     /// The same for a commit in a transaction, whose producer need not say which member it works for.
-pub fn allow_staging(&self, who: &Identity, generation: Option<i32>) -> Result<(), ResponseError> {
-match generation {
-None if self.state == State::Empty || *who == Identity::default() => Ok(()),
-_ => self.find_in(who, generation.unwrap_or(-1)).map(drop),
-}
-}
+    pub fn allow_staging(
+        &self,
+        who: &Identity,
+        generation: Option<i32>,
+    ) -> Result<(), ResponseError> {
+        match generation {
+            None if self.state == State::Empty || *who == Identity::default() => Ok(()),
+            _ => self.find_in(who, generation.unwrap_or(-1)).map(drop),
+        }
+    }
 
-pub fn leave(&mut self, leaving: &[Identity], turn: &mut Turn) -> Outcomes {
+    pub fn leave(&mut self, leaving: &[Identity], turn: &mut Turn) -> Outcomes {
         let count = self.members.len();
         let outcomes = leaving.iter().map(|who| self.leave_one(who, turn)).collect();
         if self.members.len() < count {

@@ -37,7 +37,7 @@ impl Entry {
 pub struct Ledger {
     pub(super) entries: HashMap<Text, Entry>,
     pub(super) parties: Parties,
-pub(super) wakes: BTreeSet<(i64, Text)>,
+    pub(super) wakes: BTreeSet<(i64, Text)>,
     pub(super) next_expiry_ms: i64,
     pub(super) topic_ids: TopicIds,
     /// Which topic each name meant when offsets were committed for it. Records hold only the name.
@@ -49,12 +49,18 @@ pub(super) wakes: BTreeSet<(i64, Text)>,
 
 impl Ledger {
     /// Takes over what a log held. Offsets of topics that are gone go at [`Ledger::see_topics`].
-    pub fn open((entries, parties): (HashMap<Text, Entry>, Parties), topic_ids: TopicIds, turn: &mut Turn) -> Ledger {
+    pub fn open(
+        (entries, parties): (HashMap<Text, Entry>, Parties),
+        topic_ids: TopicIds,
+        turn: &mut Turn,
+    ) -> Ledger {
         let topics = entries.values().flat_map(|entry| entry.offsets.topics());
         let mut ledger = Ledger {
             committed_topics: topics.map(|topic| (topic.clone(), topic_ids(topic))).collect(),
             size_bytes: entries.values().map(Entry::size_bytes).sum(),
-            entries, parties, wakes: BTreeSet::new(),
+            entries,
+            parties,
+            wakes: BTreeSet::new(),
             leaving_topics: Bindings::new(),
             next_expiry_ms: turn.after(turn.rules.retention_check_ms),
             topic_ids,
@@ -87,7 +93,9 @@ impl Ledger {
     }
 
     /// An estimate of the memory that it holds.
-    pub fn size_bytes(&self) -> usize { self.size_bytes + self.parties.size_bytes() }
+    pub fn size_bytes(&self) -> usize {
+        self.size_bytes + self.parties.size_bytes()
+    }
 
     pub fn ids(&self) -> Vec<Text> {
         self.entries.keys().cloned().collect()

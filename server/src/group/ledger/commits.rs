@@ -7,11 +7,11 @@ use tailrace_engine::internal::Marker;
 
 use super::book::{Entry, Ledger};
 use crate::group::classic::Subscriptions;
-use crate::journal::codec::MAX_TEXT_BYTES;
 use crate::group::model::{Commit, Committed, OffsetToCommit, Outcomes, State, Text, TopicOffsets};
 use crate::group::parties::Guard;
 use crate::group::record::{Record, Write};
 use crate::group::turn::Turn;
+use crate::journal::codec::MAX_TEXT_BYTES;
 
 impl Ledger {
     pub fn commit(
@@ -21,7 +21,7 @@ impl Ledger {
         turn: &mut Turn,
     ) -> Result<Outcomes, ResponseError> {
         commit.producer.map_or(Ok(()), |it| self.parties.check_epoch(it))?;
-if commit.generation.is_none() && !self.entries.contains_key(id) {
+        if commit.generation.is_none() && !self.entries.contains_key(id) {
             self.create(id, turn)?;
         }
         let outcomes: Outcomes = commit.offsets.iter().map(|it| self.check(it, turn)).collect();
@@ -29,29 +29,42 @@ if commit.generation.is_none() && !self.entries.contains_key(id) {
         let accepted: Vec<&OffsetToCommit> = accepted.map(|(offset, _)| offset).collect();
         self.change(id, turn, |entry, turn| store(entry, commit, &accepted, turn))
             .unwrap_or(Err(ResponseError::GroupIdNotFound))?;
-        if let Some(producer) = commit.producer.filter(|_| !accepted.is_empty()) { self.parties.stage(producer, id.into(), turn.wall_ms); }
-for OffsetToCommit { topic, .. } in accepted {
+        if let Some(producer) = commit.producer.filter(|_| !accepted.is_empty()) {
+            self.parties.stage(producer, id.into(), turn.wall_ms);
+        }
+        for OffsetToCommit { topic, .. } in accepted {
             self.committed_topics.entry(topic.clone()).or_insert_with(|| (self.topic_ids)(topic));
         }
         Ok(outcomes)
     }
 
     /// What a transactional commit must still find once it has been verified, and whether it needs no verifying.
-pub fn guard(&self, producer: (i64, i16)) -> (Guard, bool) { self.parties.guard(producer) }
+    pub fn guard(&self, producer: (i64, i16)) -> (Guard, bool) {
+        self.parties.guard(producer)
+    }
 
-pub fn end_transaction(&mut self, marker: Marker, raises_epoch: bool, turn: &mut Turn) -> Result<(), ResponseError> {
-self.parties.check_marker(&marker, raises_epoch)?;
-for id in self.parties.end(&marker, turn.wall_ms) {
-self.change(&id, turn, |entry, _| entry.offsets.decide(marker.producer_id, marker.is_commit));
-}
-turn.write(Write::Marker(marker));
-Ok(())
-}
+    pub fn end_transaction(
+        &mut self,
+        marker: Marker,
+        raises_epoch: bool,
+        turn: &mut Turn,
+    ) -> Result<(), ResponseError> {
+        self.parties.check_marker(&marker, raises_epoch)?;
+        for id in self.parties.end(&marker, turn.wall_ms) {
+            self.change(&id, turn, |entry, _| {
+                entry.offsets.decide(marker.producer_id, marker.is_commit)
+            });
+        }
+        turn.write(Write::Marker(marker));
+        Ok(())
+    }
 
-/// The partitions whose offset an open transaction may yet change.
-pub fn unstable(&self, id: &str) -> BTreeSet<(Text, i32)> { self.entries.get(id).into_iter().flat_map(|it| it.offsets.unstable()).cloned().collect() }
+    /// The partitions whose offset an open transaction may yet change.
+    pub fn unstable(&self, id: &str) -> BTreeSet<(Text, i32)> {
+        self.entries.get(id).into_iter().flat_map(|it| it.offsets.unstable()).cloned().collect()
+    }
 
-fn check(&self, offset: &OffsetToCommit, turn: &Turn) -> Result<(), ResponseError> {
+    fn check(&self, offset: &OffsetToCommit, turn: &Turn) -> Result<(), ResponseError> {
         (self.topic_ids)(&offset.topic).ok_or(ResponseError::UnknownTopicOrPartition)?;
         // Kafka's limit says bytes, but counts Java's characters.
         if offset.metadata.len() > MAX_TEXT_BYTES
@@ -107,9 +120,9 @@ fn store(
     turn: &mut Turn,
 ) -> Result<(), ResponseError> {
     match commit.producer {
-None => group.allow_commit(&commit.identity, commit.generation, turn)?,
-Some(_) => group.allow_staging(&commit.identity, commit.generation)?,
-}
+        None => group.allow_commit(&commit.identity, commit.generation, turn)?,
+        Some(_) => group.allow_staging(&commit.identity, commit.generation)?,
+    }
     let wall_ms = turn.wall_ms;
     let value = |it: &OffsetToCommit| Committed {
         offset: it.offset,
@@ -129,20 +142,24 @@ Some(_) => group.allow_staging(&commit.identity, commit.generation)?,
         return Err(ResponseError::InvalidCommitOffsetSize);
     }
     let growth = accepted.iter().map(|it| match commit.producer {
-None => offsets.growth_bytes(&it.topic, it.partition, &value(it)),
-Some(_) => offsets.cost_bytes(&value(it)),
-});
+        None => offsets.growth_bytes(&it.topic, it.partition, &value(it)),
+        Some(_) => offsets.cost_bytes(&value(it)),
+    });
     if growth.sum::<usize>() > turn.room_bytes {
         return Err(ResponseError::CoordinatorNotAvailable);
     }
     match commit.producer {
-None => { accepted.iter().for_each(|it| offsets.set(it.topic.clone(), it.partition, value(it)));
-    turn.records.extend(records); }
-Some(_) if accepted.is_empty() => {}
-Some(producer) => {
-accepted.iter().for_each(|it| offsets.stage(producer.0, it.topic.clone(), it.partition, value(it)));
-turn.write(Write::Staged(producer, records));
-}
-}
+        None => {
+            accepted.iter().for_each(|it| offsets.set(it.topic.clone(), it.partition, value(it)));
+            turn.records.extend(records);
+        }
+        Some(_) if accepted.is_empty() => {}
+        Some(producer) => {
+            accepted.iter().for_each(|it| {
+                offsets.stage(producer.0, it.topic.clone(), it.partition, value(it))
+            });
+            turn.write(Write::Staged(producer, records));
+        }
+    }
     Ok(())
 }

@@ -20,7 +20,7 @@ impl Ledger {
         if self.next_expiry_ms <= turn.now_ms {
             self.next_expiry_ms = turn.after(turn.rules.retention_check_ms);
             self.parties.forget_idle(turn.wall_ms);
-for id in self.ids() {
+            for id in self.ids() {
                 if self.change(&id, turn, expire) == Some(true) {
                     self.erase(&id, turn);
                 }
@@ -52,7 +52,8 @@ fn expire(Entry { group, offsets }: &mut Entry, turn: &mut Turn) -> bool {
         (group.state(), &subscriptions)
     {
         let (wall_ms, retention_ms) = (turn.wall_ms, turn.rules.retention_ms);
-        let has_expired = |topic: &str, it: Option<&Committed>| { let Some(it) = it else { return false };
+        let has_expired = |topic: &str, it: Option<&Committed>| {
+            let Some(it) = it else { return false };
             let since_ms = group.emptied_at_ms().unwrap_or(i64::MIN).max(it.committed_at_ms);
             let expires_at_ms = it.expires_at_ms.unwrap_or(since_ms.saturating_add(retention_ms));
             expires_at_ms <= wall_ms && !subscriptions.include(topic)

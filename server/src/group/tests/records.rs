@@ -2,11 +2,11 @@ use bytes::Bytes;
 use proptest::prelude::*;
 use tailrace_engine::{BatchBuilder, Offset};
 
-use crate::journal::codec::subscribed_topics;
-use crate::journal::partition_for;
 use crate::group::model::{Committed, Identity, MemberSummary};
 use crate::group::record::{Record, StoredGroup, pack, room_in_batch};
 use crate::group::replay::Replay;
+use crate::journal::codec::subscribed_topics;
+use crate::journal::partition_for;
 
 const OFFSET_KEY: &[u8] = b"\0\x01\0\x01g\0\x01t\0\0\0\x02";
 const GROUP_KEY: &[u8] = b"\0\x02\0\x01g";
@@ -83,7 +83,7 @@ fn commit(base_offset: i64, attributes: u8, value: i64) -> Vec<u8> {
 fn replayed(batches: &[Vec<u8>]) -> Option<i64> {
     let mut replay = Replay::default();
     replay.feed(&batches.concat()).unwrap();
-    Some(replay.finish().get("g")?.offsets.get("t", 2)?.offset)
+    Some(replay.finish().0.get("g")?.offsets.get("t", 2)?.offset)
 }
 
 #[test]
@@ -135,7 +135,6 @@ fn load_passes_gaps_empty_batches_and_records_that_it_cannot_use() {
     ];
     let mut replay = Replay::default();
     replay.feed(&log.concat()).unwrap();
-    assert_eq!(replay.next, Offset(21));
     assert!(matches!(replay.skipped, Some((1, Offset(13), _))));
     assert_eq!(replayed(&log), Some(1));
 }

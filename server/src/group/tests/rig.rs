@@ -1,18 +1,17 @@
 //! A ledger with one group in it, a clock to move, and the log that it has written.
 
-use std::collections::HashMap;
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
 use uuid::Uuid;
 
 use crate::cluster::TopicId;
-use crate::journal::codec::put_text;
 use crate::group::ledger::{Ledger, TopicIds};
 use crate::group::model::*;
 use crate::group::record::pack;
 use crate::group::replay::Replay;
 use crate::group::turn::{Rules, Ticket, Turn};
+use crate::journal::codec::put_text;
 
 pub const GROUP: &str = "group";
 pub const SESSION_MS: i64 = 10_000;
@@ -86,7 +85,7 @@ impl Rig {
     pub fn new() -> Rig {
         let mut turn = Turn::new(RULES);
         Rig {
-            ledger: Ledger::open(HashMap::new(), usual_topics(), &mut turn),
+            ledger: Ledger::open(Default::default(), usual_topics(), &mut turn),
             turn,
             tickets_issued: 0,
         }

@@ -102,8 +102,8 @@ pub async fn apply(
         let (epoch, end) = (answer.diverging_epoch.epoch, answer.diverging_epoch.end_offset);
         let at = divergence::cut_at((LeaderEpoch(epoch), Offset(end)), |it| log.end_of_epoch(it));
         // It may have dropped what the leader still has, and the store no longer does.
-let restart = Cut::RestartAt(at.min(leaders_start).max(Offset(0)));
-return Ok(Some(if at < log.bounds().start { restart } else { Cut::To(at) }));
+        let restart = Cut::RestartAt(at.min(leaders_start).max(Offset(0)));
+        return Ok(Some(if at < log.bounds().start { restart } else { Cut::To(at) }));
     }
     let Some(_busy) = replica.busy.try_lock().ok().filter(|_| is_current(replica, asked)) else {
         return Ok(None);

@@ -132,7 +132,7 @@ impl Fetcher {
     async fn connect(&self) -> Result<Connection, Failure> {
         let (shared, catalog) = (&self.shard.replication, self.shard.catalog());
         let name = format!("broker-{}-fetcher", shared.node);
-let mut connection = shared.dial(&catalog.image, self.feed.leader, &name).await?;
+        let mut connection = shared.dial(&catalog.image, self.feed.leader, &name).await?;
         connection.set_timeout(shared.config.socket_timeout + shared.config.fetch_wait);
         Ok(connection)
     }

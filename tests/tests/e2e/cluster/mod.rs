@@ -19,7 +19,11 @@ const MIN_ISR_2: (&str, &str) = ("min.insync.replicas", "2");
 const NO_HAND_OVER: (&str, &str) = ("controlled.shutdown.enable", "false");
 
 /// Writes with `acks=1`.
-pub fn write_to_leader(client: &mut Client, topic: &Topic, value: &str) -> Result<i64, ResponseError> {
+pub fn write_to_leader(
+    client: &mut Client,
+    topic: &Topic,
+    value: &str,
+) -> Result<i64, ResponseError> {
     let mut response = client.call(&produce(topic, [(0, batch(&[value]))]).with_acks(1));
     let partition = response.responses.remove(0).partition_responses.remove(0);
     outcome(partition.error_code, partition.base_offset)

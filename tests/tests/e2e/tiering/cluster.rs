@@ -74,7 +74,8 @@ fn only_replica_that_has_lost_its_disk_goes_on_from_the_end_of_the_store() {
 fn after_an_unclean_election_each_offset_has_the_new_leaders_value() {
     let store = Store::new();
     let mut cluster = TestCluster::start(Backend::Epoll, 1, 3, &store.settings());
-    let topic = cluster.create_topic(&[2, 3], &[TIERED[0], TIERED[1], TIERED[2], ("min.insync.replicas", "2")]);
+    let topic = cluster
+        .create_topic(&[2, 3], &[TIERED[0], TIERED[1], TIERED[2], ("min.insync.replicas", "2")]);
     write(&mut cluster.client(2), &topic, 0..4);
     await_marks(&mut cluster.client(2), &topic, [0, 3, 2]);
     cluster.stop(3);

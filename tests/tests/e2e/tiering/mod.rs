@@ -81,10 +81,15 @@ impl Store {
     }
 
     /// As when a mount goes, and leaves an empty directory.
-fn set_down(&self, is_down: bool) {
-let [up, down] = ["store", "away"].map(|name| self.directory.path().join(name));
-if is_down { std::fs::rename(&up, down).and_then(|()| std::fs::create_dir(up)) } else { std::fs::rename(down, up) }.unwrap();
-}
+    fn set_down(&self, is_down: bool) {
+        let [up, down] = ["store", "away"].map(|name| self.directory.path().join(name));
+        if is_down {
+            std::fs::rename(&up, down).and_then(|()| std::fs::create_dir(up))
+        } else {
+            std::fs::rename(down, up)
+        }
+        .unwrap();
+    }
 }
 
 fn value(number: i64) -> String {

@@ -68,8 +68,8 @@ fn times_are_found_in_either_tier() {
     let mut find = |query| client.list_offset(&topic, 0, query).unwrap().offset;
     assert_eq!([0, 2, 6, 21, 91].map(|later| find(base + later)), [0, 1, 4, 7, -1]);
     assert_eq!(find(-3), 7);
-assert_eq!(crate::storage::delete_records::delete(&mut client, &topic, 0, 8), Ok(8));
-assert_eq!(client.list_offset(&topic, 0, -3).unwrap().offset, 9);
+    assert_eq!(crate::storage::delete_records::delete(&mut client, &topic, 0, 8), Ok(8));
+    assert_eq!(client.list_offset(&topic, 0, -3).unwrap().offset, 9);
     client.produce(&topic, 0, timed(Compression::None, &[base + 95])).unwrap();
     assert_eq!(
         [base + 91, -3].map(|it| client.list_offset(&topic, 0, it).unwrap().offset),
