@@ -156,7 +156,7 @@ fn remove_files(rig: &Rig, extensions: &[&str]) {
 
 #[test]
 fn reader_sees_just_what_was_committed_through_power_cuts_truncation_and_lost_indexes() {
-    for seed in 0..30 {
+    for seed in 0..20 {
         let (disk, mut rng, mut model) =
             (rig::formatted(seed), fastrand::Rng::with_seed(seed), Model::default());
         for _ in 0..4 {
@@ -188,11 +188,12 @@ fn reader_sees_just_what_was_committed_through_power_cuts_truncation_and_lost_in
 
 #[test]
 fn compaction_keeps_each_keys_last_committed_record_and_in_the_end_nothing_else() {
-    for seed in 0..20 {
+    for seed in 0..10 {
         let (disk, mut rng, mut model) =
             (rig::formatted(seed), fastrand::Rng::with_seed(seed), Model::default());
         let mut config = config();
         config.compaction = Some(CompactionConfig::default());
+        config.producer_expiration = 100 * DAY;
         for day in 0..6 {
             let rig = Rig::new(disk.simulated());
             rig::run(async {

@@ -148,7 +148,7 @@ impl Coordinator {
         claimed: Option<Producer>,
         timeout_ms: i32,
     ) -> Result<Producer, ResponseError> {
-        if !(1..=self.0.max_timeout_ms).contains(&timeout_ms) {
+        if !id.is_empty() && !(1..=self.0.max_timeout_ms).contains(&timeout_ms) {
             return Err(InvalidTransactionTimeout);
         }
         self.change(id, move |entry, _, spare_id| match entry {

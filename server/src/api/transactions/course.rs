@@ -15,7 +15,7 @@ use tailrace_engine::internal::Marker;
 
 use crate::acl::Resource;
 use crate::api::context::Node;
-use crate::api::fields::{abortable, fenced};
+use crate::api::fields::fenced;
 use crate::api::permit::Permit;
 use crate::cluster::is_internal;
 use crate::group::OFFSETS_TOPIC;
@@ -26,7 +26,6 @@ const FENCED_SINCE: i16 = 2;
 
 /// Of AddPartitionsToTxn.
 const BROKERS_SINCE: i16 = 4;
-const ABORTABLE_SINCE: i16 = 5;
 
 /// Of EndTxn.
 const RAISES_EPOCH_SINCE: i16 = 5;
@@ -104,8 +103,7 @@ async fn add(
         true => node.transactions.verify(id, producer, wanted).await,
         false => node.transactions.add(id, producer, wanted).await.map(|()| checks.clone()),
     };
-    let explain =
-        |code| abortable(fenced(code, version >= FENCED_SINCE), version >= ABORTABLE_SINCE);
+    let explain = |code| fenced(code, version >= FENCED_SINCE);
     let outcomes = outcomes.unwrap_or_else(|code| vec![Err(code); checks.len()]);
     results(asked.topics, outcomes.into_iter().map(|it| it.map_err(explain)))
 }

@@ -1,6 +1,5 @@
 //! A ledger with one group in it, a clock to move, and the log that it has written.
 
-
 use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
 use uuid::Uuid;
