@@ -2,6 +2,8 @@
 
 import re
 import subprocess
+from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
@@ -10,41 +12,78 @@ from support import programs
 from support.brokers import QUICK_GROUPS, StartBroker, free_port
 from support.process import Argument, run
 
-# docs/compatibility.md gives the reason for each.
-LEFT_OUT = {"TestOAuthAuth", "TestTxnEtl"}
+# docs/compatibility.md lists these.
+LEFT_OUT = {"TestOAuthAuth"}
+# They have brokers of their own.
+SCRAM = {"TestSCRAMAuth", "TestSCRAMAuthBadCredentials"}
+# By a part of the reason that each gives.
 SKIP_THEMSELVES = {
-    "Test848RegexBrokerResolves",
-    "TestConsumeRegexShareSkipsInternal",
-    "TestGroupETL/range/848",
-    "TestGroupETL/sticky/848",
-    "TestGroupETL/sticky/848/static",
-    "TestGroupSimple/848",
-    "TestIssueProduceBrokerTooOldFailsRecords",
-    "TestShareGroup",
-    "TestShareGroupAckOnClose",
-    "TestShareGroupETL",
-    "TestShareGroupOffsetsAdmin",
+    "does not support KIP-848": {
+        "Test848RegexBrokerResolves",
+        "TestGroupETL/range/848",
+        "TestGroupETL/sticky/848",
+        "TestGroupETL/sticky/848/static",
+        "TestGroupSimple/848",
+        "TestTxnEtl/range/848",
+        "TestTxnEtl/sticky/848",
+        "TestTxnEtl/sticky/848/static",
+    },
+    "does not support share groups": {
+        "TestConsumeRegexShareSkipsInternal",
+        "TestShareGroup",
+        "TestShareGroupAckOnClose",
+        "TestShareGroupETL",
+        "TestShareGroupOffsetsAdmin",
+    },
+    "still takes produce v2": {"TestIssueProduceBrokerTooOldFailsRecords"},
 }
+SHARE_GROUPS_ON_ONE_NODE = (
+    "share.coordinator.state.topic.replication.factor=1",
+    "share.coordinator.state.topic.min.isr=1",
+)
 
 
 def integration_tests() -> set[str]:
-    """The tests that use the broker in KGO_SEEDS. The others use mocks, or no broker."""
-    found = set()
-    for file in programs.franz_go_sources().glob("*_test.go"):
-        for name, body in re.findall(r"^func (Test\w+)\((.*?)^}", file.read_text(), re.M | re.S):
-            if re.search(r"\b(newTestClient|tmpTopic\w*|adm)\(", body):
-                found.add(name)
-    return found
+    """The tests that take a broker's address from the environment, through any chain of helpers.
+
+    The others use mocks, or no broker.
+    """
+    files = programs.franz_go_sources().glob("*_test.go")
+    source = re.sub(r"^\s*//.*", "", "".join(file.read_text() for file in files), flags=re.M)
+    mentions: dict[str, set[str]] = defaultdict(set)
+    for declaration in re.split(r"^(?=func |var |type |const )", source, flags=re.M):
+        if function := re.match(r"func (?:\(.*?\) )?(\w+)", declaration):
+            mentions[function[1]].update(re.findall(r"\w+", declaration))
+    # It fills in the addresses, and shares its name with methods that have nothing to do with them.
+    del mentions["init"]
+    found = {"KGO_SEEDS", "scramSeeds", "oauthSeeds"}
+    while more := {name for name, words in mentions.items() if words & found} - found:
+        found |= more
+    return {name for name in found if name.startswith("Test")}
+
+
+def messages(output: str) -> dict[str, str]:
+    """What each test logged, from the output of `-test.v`."""
+    said: dict[str, str] = defaultdict(str)
+    for name, lines in re.findall(r"^=== \w+ +(\S+)\n((?: .*\n)*)", output, re.M):
+        said[name] += lines
+    return said
 
 
 def test_franz_gos_integration_tests_pass(
-    start_broker: StartBroker, replicas: int, tmp_path: Path, pytestconfig: pytest.Config
+    start_broker: StartBroker,
+    replicas: int,
+    tmp_path: Path,
+    pytestconfig: pytest.Config,
+    show: Callable[[str], None],
 ) -> None:
-    tests = integration_tests() - LEFT_OUT
-    assert {"TestGroupETL", "TestClient_Produce"} <= tests
-    command: list[Argument] = [programs.franz_go_tests(), "-test.v", "-test.timeout=240s"]
+    tests = integration_tests() - LEFT_OUT - SCRAM
+    assert {"TestGroupETL", "TestTxnEtl", "TestClient_Produce"} <= tests
+    command: list[Argument] = [programs.franz_go_tests(), "-test.v", "-test.timeout=600s"]
     command += ["-test.parallel=8", f"-test.run=^({'|'.join(sorted(tests))})$"]
-    with start_broker(tmp_path, QUICK_GROUPS) as broker, (tmp_path / "kgo.log").open("wb") as log:
+    on_kafka = pytestconfig.getoption("broker") == "kafka"
+    overrides = [*QUICK_GROUPS, *(SHARE_GROUPS_ON_ONE_NODE if on_kafka else ())]
+    with start_broker(tmp_path, overrides) as broker, (tmp_path / "kgo.log").open("wb") as log:
         settings = {"KGO_SEEDS": broker.bootstrap, "KGO_TEST_RF": str(replicas)}
         settings["KGO_TEST_RECORDS"] = "50000"
         done = subprocess.run(command, env=settings, stdout=subprocess.PIPE, stderr=log, text=True)
@@ -54,8 +93,13 @@ def test_franz_gos_integration_tests_pass(
         set(re.findall(rf"--- {verdict}: (\S+)", done.stdout)) for verdict in ("PASS", "SKIP")
     )
     assert tests <= passed | skipped
-    if pytestconfig.getoption("broker") == "tailrace":
-        assert skipped == SKIP_THEMSELVES
+    said = messages(done.stdout)
+    expected = dict(SKIP_THEMSELVES)
+    if on_kafka:
+        del expected["does not support KIP-848"], expected["does not support share groups"]
+    assert skipped == set().union(*expected.values())
+    assert {why: {name for name in skipped if why in said[name]} for why in expected} == expected
+    show(f"franz-go at RF {replicas}: {len(tests & passed)} of {len(tests)} pass, the rest skip")
 
 
 def test_franz_gos_scram_tests_pass(
@@ -75,9 +119,9 @@ def test_franz_gos_scram_tests_pass(
             login = {"KGO_TEST_SCRAM": f"ann:secret:{bits}", "KGO_SEEDS": broker.bootstrap}
             done = run(command, variables={**login, "KGO_TEST_SCRAM_SEEDS": broker.bootstrap})
             passed = set(re.findall(r"--- PASS: (\S+)", done.stdout.decode()))
-            assert passed == {"TestSCRAMAuth", "TestSCRAMAuthBadCredentials"}
+            assert passed == SCRAM
 
 
 def test_the_manual_lists_the_tests_that_do_not_run() -> None:
     manual = (programs.ROOT / "docs/compatibility.md").read_text()
-    assert set(re.findall(r"`(Test[\w/]+)`", manual)) >= LEFT_OUT | SKIP_THEMSELVES
+    assert set(re.findall(r"`(Test[\w/]+)`", manual)) >= LEFT_OUT.union(*SKIP_THEMSELVES.values())
