@@ -8,7 +8,7 @@ from support.brokers import BROKERS, Broker, StartBroker
 from support.cluster import Cluster
 
 # The files that `--replicas=3` runs.
-REPLICATED = {"test_clients.py", "test_franz_go.py", "test_groups.py", "test_tools.py"}
+REPLICATED = {f"test_{it}.py" for it in ("clients", "franz_go", "groups", "tools", "transactions")}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -12,7 +12,13 @@ null, or `x` and hex digits. `consume` puts the partition and the offset first.
 none, so it takes librdkafka's for TLS and SASL.
 
 Java's also has `transact BOOTSTRAP TOPIC`, which sends stdin's records twice, aborting and then
-committing. franz-go's also has:
+committing.
+
+librdkafka's `transact BOOTSTRAP TOPIC` takes a step from each line of stdin: `send VALUE`,
+`offset NUMBER`, `commit` or `abort`. TOPIC is also the transactional id, and the group whose offset
+in partition 0 is sent. A transaction that no step ends is left open.
+
+franz-go's also has:
 
     create BOOTSTRAP TOPIC PARTITIONS [KEY=VALUE]...
     feed BOOTSTRAP TOPIC PARTITIONS FIRST  counts up in each partition until stdin ends, then

@@ -2,6 +2,8 @@
 
 #include "client.h"
 
+enum { PATIENCE_MS = 60000 };
+
 struct bytes {
     char *data;
     size_t size;
@@ -52,7 +54,55 @@ static void produce(rd_kafka_conf_t *conf, const char *topic, const char *codec)
                                 RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_END));
     }
     free(line);
-    check(rd_kafka_flush(client, 60000));
+    check(rd_kafka_flush(client, PATIENCE_MS));
+    rd_kafka_destroy(client);
+}
+
+static void check_step(rd_kafka_error_t *error) {
+    if (error) fail(rd_kafka_error_string(error));
+}
+
+static void send_offset(rd_kafka_t *client, const char *name, int64_t offset) {
+    rd_kafka_topic_partition_list_t *offsets = rd_kafka_topic_partition_list_new(1);
+    rd_kafka_topic_partition_list_add(offsets, name, 0)->offset = offset;
+    rd_kafka_consumer_group_metadata_t *group = rd_kafka_consumer_group_metadata_new(name);
+    check_step(rd_kafka_send_offsets_to_transaction(client, offsets, group, PATIENCE_MS));
+    rd_kafka_consumer_group_metadata_destroy(group);
+    rd_kafka_topic_partition_list_destroy(offsets);
+}
+
+/* Waits for the record, since an abort would drop it unsent. */
+static void send_value(rd_kafka_t *client, const char *topic, char *value) {
+    check(rd_kafka_producev(client, RD_KAFKA_V_TOPIC(topic),
+                            RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
+                            RD_KAFKA_V_VALUE(value, strlen(value)), RD_KAFKA_V_END));
+    check(rd_kafka_flush(client, PATIENCE_MS));
+}
+
+static void transact(rd_kafka_conf_t *conf, const char *name) {
+    set(conf, "transactional.id", name);
+    rd_kafka_conf_set_dr_msg_cb(conf, delivered);
+    rd_kafka_t *client = start(RD_KAFKA_PRODUCER, conf);
+    /* Otherwise the first record waits a second for the topic's metadata. */
+    rd_kafka_topic_t *topic = rd_kafka_topic_new(client, name, NULL);
+    if (!topic) check(rd_kafka_last_error());
+    check_step(rd_kafka_init_transactions(client, PATIENCE_MS));
+    check_step(rd_kafka_begin_transaction(client));
+    for (char step[16], word[64]; scanf("%15s", step) == 1;) {
+        int committing = strcmp(step, "commit") == 0;
+        if (committing || strcmp(step, "abort") == 0) {
+            check_step(committing ? rd_kafka_commit_transaction(client, PATIENCE_MS)
+                                  : rd_kafka_abort_transaction(client, PATIENCE_MS));
+            check_step(rd_kafka_begin_transaction(client));
+        } else if (strcmp(step, "send") == 0 && scanf("%63s", word) == 1) {
+            send_value(client, name, word);
+        } else if (strcmp(step, "offset") == 0 && scanf("%63s", word) == 1) {
+            send_offset(client, name, atoll(word));
+        } else {
+            fail("a step is not `send VALUE`, `offset NUMBER`, `commit` or `abort`");
+        }
+    }
+    rd_kafka_topic_destroy(topic);
     rd_kafka_destroy(client);
 }
 
@@ -101,11 +151,14 @@ static void consume(rd_kafka_conf_t *conf, const char *name, int partitions, int
 int main(int argc, char **argv) {
     int producing = argc == 5 && strcmp(argv[1], "produce") == 0;
     int consuming = argc == 6 && strcmp(argv[1], "consume") == 0;
-    if (!producing && !consuming) fail("usage: driver produce|consume BOOTSTRAP TOPIC ARGUMENT...");
+    int transacting = argc == 4 && strcmp(argv[1], "transact") == 0;
+    if (!producing && !consuming && !transacting)
+        fail("usage: driver produce|consume|transact BOOTSTRAP TOPIC [ARGUMENT]...");
     rd_kafka_conf_t *conf = rd_kafka_conf_new();
     set(conf, "bootstrap.servers", argv[2]);
     set_from_environment(conf);
     if (producing) produce(conf, argv[3], argv[4]);
     if (consuming) consume(conf, argv[3], atoi(argv[4]), atoi(argv[5]));
+    if (transacting) transact(conf, argv[3]);
     return 0;
 }
