@@ -85,6 +85,10 @@ def java_workload() -> list[Argument]:
     return _java(_java_clients(), "Workload")
 
 
+def java_word_count() -> list[Argument]:
+    return _java(_java_clients(), "WordCount")
+
+
 def kafka_python_member() -> list[Argument]:
     return [sys.executable, CLIENTS / "kafka_python/member.py"]
 
