@@ -51,6 +51,11 @@ pub fn sequenced(producer_id: i64, epoch: i16, sequence: i32, values: &[&str]) -
     build(BatchBuilder::new().producer(producer_id, epoch, sequence), values)
 }
 
+/// A batch in a transaction.
+pub fn transactional(producer_id: i64, epoch: i16, sequence: i32, values: &[&str]) -> Bytes {
+    build(BatchBuilder::new().producer(producer_id, epoch, sequence).transactional(false), values)
+}
+
 /// A batch with one record for each timestamp.
 pub fn timed(codec: Compression, timestamps: &[i64]) -> Bytes {
     let mut builder = BatchBuilder::new().compression(codec);

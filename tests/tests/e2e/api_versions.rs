@@ -83,6 +83,14 @@ fn served(client: &Client) -> Vec<(i16, [i16; 2], [i16; 2])> {
         row::<ListPartitionReassignmentsRequest>(client),
         row::<DescribeQuorumRequest>(client),
         row::<UnregisterBrokerRequest>(client),
+        row::<AddPartitionsToTxnRequest>(client),
+        row::<AddOffsetsToTxnRequest>(client),
+        row::<EndTxnRequest>(client),
+        row::<WriteTxnMarkersRequest>(client),
+        row::<TxnOffsetCommitRequest>(client),
+        row::<DescribeProducersRequest>(client),
+        row::<DescribeTransactionsRequest>(client),
+        row::<ListTransactionsRequest>(client),
     ]
 }
 

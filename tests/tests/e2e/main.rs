@@ -40,4 +40,5 @@ mod storage;
 mod tiering;
 mod tls;
 mod topics;
+mod transactions;
 mod waiting;

@@ -7,6 +7,7 @@ use tailrace_tests::{Backend, Client, Topic, eventually, requests};
 
 use super::rig::*;
 use super::table::{Answer, commit, join, offsets, rows};
+use crate::transactions::calls::{Producer, Protocol, await_coordinator};
 
 fn make_group(root: &mut Client, group: &GroupId, topics: &[&Topic]) {
     root.call(&FindCoordinatorRequest::default().with_coordinator_keys(vec![group.0.clone()]));
@@ -24,9 +25,13 @@ fn answers_are_the_same_whether_or_not_the_topic_exists() {
     make_group(root, &GroupId(topic.name.0.clone()), &[&topic]);
     let groups = [READ, DESCRIBE].map(|it| allow(it, GROUP, "*"));
     create(root, &[&groups[..], &[DESCRIBE, DESCRIBE_CONFIGS].map(on_cluster)].concat());
+    create(root, &[allow(WRITE, TRANSACTIONAL_ID, "*")]);
+    await_coordinator(root);
+    // Their answers change from one call to the next.
+    let changing = [ApiKey::DescribeLogDirs as i16, ApiKey::InitProducerId as i16];
     let mut ask_all = || {
         let mut answers = Vec::new();
-        for row in rows(&topic).iter().filter(|it| it.key != ApiKey::DescribeLogDirs as i16) {
+        for row in rows(&topic).iter().filter(|it| !changing.contains(&it.key)) {
             for version in row.versions.clone() {
                 answers.push(format!(
                     "{} v{version}: {:?}",
@@ -185,4 +190,22 @@ fn denied_topic_between_allowed_ones_gets_only_its_own_answer() {
     let ends = listed.iter().map(|it| (it.partitions[0].error_code, it.partitions[0].offset));
     assert!(ends.eq(expected.into_iter().zip([1, -1, 1])));
     assert_eq!(root.end_offset(&topics[1], 0), 0);
+}
+
+#[test]
+fn transactions_are_shown_without_the_ids_and_topics_that_the_caller_may_not_describe() {
+    let Rig { root, alice, .. } = &mut Rig::start(Backend::Epoll);
+    let [seen, hidden] = [(); 2].map(|()| root.create_topic(1, &[]));
+    let [mut own, _other] = [(); 2].map(|()| Producer::start(root, Protocol::V2));
+    own.write(root, &seen, 0, "a");
+    own.write(root, &hidden, 0, "a");
+    create(
+        root,
+        &[allow(DESCRIBE, TRANSACTIONAL_ID, &own.name), allow(DESCRIBE, TOPIC, &seen.name)],
+    );
+
+    let topics = own.describe(alice).unwrap().topics;
+    assert_eq!(Vec::from_iter(topics.into_iter().map(|it| it.topic)), [seen.name]);
+    let listed = alice.call(&ListTransactionsRequest::default()).transaction_states;
+    assert_eq!(Vec::from_iter(listed.into_iter().map(|it| it.transactional_id)), [own.name]);
 }

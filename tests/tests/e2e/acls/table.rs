@@ -15,12 +15,13 @@ use tailrace_tests::batches::batch;
 use tailrace_tests::{Backend, Client, Topic, requests};
 
 use super::rig::*;
+use crate::transactions::calls::{ABORT, Producer, Protocol, await_coordinator, producers_request};
 use crate::{control, quotas, sasl};
 
 pub trait Answer: Debug {
     /// Its nonzero error codes, at any depth.
     fn codes(&self) -> BTreeSet<i16> {
-        let text = format!("{self:?}");
+        let text = format!("{self:?}").replace("partition_error_code", "error_code");
         let codes =
             text.split(" error_code: ").skip(1).map(|it| it.split([',', ' ']).next().unwrap());
         codes.map(|it| it.parse().unwrap()).filter(|&it| it != 0).collect()
@@ -39,6 +40,8 @@ pub struct Row {
     pub needs: Vec<(AclCreation, ResponseError)>,
     /// What the newest version answers to a caller who has them all, if not success.
     pub then: Option<ResponseError>,
+    /// Another operation that does as well as the one that it needs.
+    pub or: Option<i8>,
     pub call: Call,
 }
 
@@ -52,6 +55,7 @@ fn row<R: Request<Response: Debug + 'static>>(
         versions: R::VERSIONS.min..=R::VERSIONS.max,
         needs: needs.iter().map(|&it| it.clone()).collect(),
         then: None,
+        or: None,
         call: Box::new(move |client, version| {
             Ok(Box::new(client.try_call_version(&request(version), version)?))
         }),
@@ -78,6 +82,10 @@ impl Row {
         Row { then: Some(code), ..self }
     }
 
+    fn or(self, operation: i8) -> Row {
+        Row { or: Some(operation), ..self }
+    }
+
     /// Whether it names a topic by its id.
     pub fn is_by_id(&self) -> bool {
         self.label.ends_with("by id")
@@ -97,6 +105,7 @@ pub fn rows(topic: &Topic) -> Vec<Row> {
     [
         of_records(topic),
         of_groups(topic),
+        of_transactions(topic),
         of_settings(topic),
         of_cluster(topic),
         of_control(topic),
@@ -120,9 +129,7 @@ fn of_records(topic: &Topic) -> Vec<Row> {
         .with_name(topic.name.clone())
         .with_partitions(vec![Default::default()]);
     let init = requests::init_producer_id();
-    let transactional = init.clone().with_transactional_id(Some(topic.name.0.clone().into()));
-    let transaction =
-        (allow(WRITE, TRANSACTIONAL_ID, &topic.name), TransactionalIdAuthorizationFailed);
+
     vec![
         fixed(&[&write], produce.clone()).only(3..=12),
         fixed(&[&write], produce).only(13..=13).case("by id"),
@@ -147,7 +154,6 @@ fn of_records(topic: &Topic) -> Vec<Row> {
         ),
         fixed(&[&cluster(IDEMPOTENT_WRITE)], init.clone()),
         fixed(&[&(write.0, ClusterAuthorizationFailed)], init).case("as writer"),
-        fixed(&[&transaction], transactional).case("in transaction").then(UnsupportedVersion),
     ]
 }
 
@@ -208,10 +214,7 @@ fn of_groups(topic: &Topic) -> Vec<Row> {
     vec![
         fixed(&[&describe], find_one).only(0..=3),
         fixed(&[&describe], find_many.clone()).only(4..=6),
-        fixed(&[&transaction], find_many.with_key_type(1))
-            .only(4..=6)
-            .case("of transaction")
-            .then(UnsupportedVersion),
+        fixed(&[&transaction], find_many.with_key_type(1)).only(4..=6).case("of transaction"),
         fixed(&[&read, &read_topic], commit(&id, topic)),
         row(&[&describe, &describe_topic], move |version| offsets(&group, Some(&name), version)),
         fixed(&[&read], join(&id, vec![0; 10]).with_member_id(stranger.clone()))
@@ -232,6 +235,43 @@ fn of_groups(topic: &Topic) -> Vec<Row> {
         ),
         fixed(&[&delete], DeleteGroupsRequest::default().with_groups_names(vec![id])),
     ]
+}
+
+/// An impostor gets as far as the coordinator, and so opens nothing.
+fn of_transactions(topic: &Topic) -> Vec<Row> {
+    let (name, group) = (&topic.name, GroupId(topic.name.0.clone()));
+    let [write, describe] = [WRITE, DESCRIBE]
+        .map(|it| (allow(it, TRANSACTIONAL_ID, name), TransactionalIdAuthorizationFailed));
+    let [read_topic, write_topic] = [READ, WRITE].map(|it| on_topic(it, name));
+    let read_group = (allow(READ, GROUP, name), GroupAuthorizationFailed);
+    let new = Producer { name: name.0.clone().into(), ..Producer::new(Protocol::V2) };
+    let impostor = new.impostor().in_epoch(0);
+    let marker = impostor.marker_request(name, 9, ABORT);
+    let refused = [
+        fixed(&[&write, &write_topic], impostor.produce_request(topic, 0, "a"))
+            .only(3..=12)
+            .case("in transaction"),
+        fixed(&[&write, &write_topic], impostor.add_request(topic, &[0], 3)).only(0..=3),
+        fixed(&[&cluster(CLUSTER_ACTION)], impostor.add_request(topic, &[0], 4))
+            .only(4..=5)
+            .case("as broker"),
+        fixed(&[&write, &read_group], impostor.add_group_request(&group)),
+        fixed(&[&write, &read_group, &read_topic], impostor.offset_request(&group, topic, 0)),
+        fixed(&[&write], impostor.end_request(ABORT)),
+    ];
+    let mut rows = vec![
+        fixed(&[&write], new.init_request()).case("in transaction"),
+        fixed(&[&cluster(CLUSTER_ACTION)], marker.clone()).or(ALTER).then(UnknownTopicOrPartition),
+        fixed(&[&cluster(ALTER)], marker)
+            .or(CLUSTER_ACTION)
+            .case("as operator")
+            .then(UnknownTopicOrPartition),
+        fixed(&[&read_topic], producers_request(topic, &[0])),
+        fixed(&[&describe], new.describe_request()),
+        fixed(&[], ListTransactionsRequest::default()),
+    ];
+    rows.extend(refused.map(|it| it.then(InvalidProducerIdMapping)));
+    rows
 }
 
 fn of_settings(topic: &Topic) -> Vec<Row> {
@@ -386,11 +426,13 @@ fn unauthenticated_caller_is_hung_up_on() {
 fn caller_needs_each_acl_of_a_row_and_no_other() {
     let Rig { broker: _broker, mut root, mut alice } = Rig::start(Backend::Epoll);
     let topic = root.create_topic(1, &[]);
+    await_coordinator(&mut root);
     for row in rows(&topic) {
         let needed: Vec<_> = row.needs.iter().map(|it| it.0.clone()).collect();
         for (missing, code) in &row.needs {
             let rest = needed.iter().filter(|&it| it != missing).cloned();
-            create(&mut root, &rest.chain(all_but(missing)).collect::<Vec<_>>());
+            let useless = all_but(missing).into_iter().filter(|it| Some(it.operation) != row.or);
+            create(&mut root, &rest.chain(useless).collect::<Vec<_>>());
             let is_hidden = row.is_by_id() && hides_topic(missing);
             let code = if is_hidden { UnknownTopicId } else { *code };
             for version in row.versions.clone() {

@@ -7,6 +7,7 @@ use tailrace_tests::{Client, eventually, requests};
 use super::side::Side;
 use crate::acls::rig::*;
 use crate::acls::table::{Answer, commit, rows};
+use crate::transactions::calls::await_coordinator;
 
 pub fn no_authorizer(side: &mut Side) {
     side.sweep("create", 1, &creation(&[on_cluster(ALL)]));
@@ -81,7 +82,7 @@ fn rights(side: &mut Side, alice: &mut Client) {
             .call(&FindCoordinatorRequest::default().with_coordinator_keys(vec![group.0.clone()]));
         side.client.call(&commit(&group, &topic)).codes().is_empty().then_some(())
     });
-    side.client.new_producer();
+    await_coordinator(&mut side.client);
     let acls = [
         allow(ALTER, TOPIC, &topic.name),
         allow(DESCRIBE, TOPIC, &missing.name),

@@ -18,6 +18,7 @@ const NAMES: &[&str] = &[
     "member_id",
     "partition_index",
     "principal",
+    "transactional_id",
 ];
 /// The lists whose order has a meaning although their items have names.
 const ORDERED: &[&str] = &["synonyms"];
@@ -96,10 +97,10 @@ fn mask<'a>(field: &str, value: &'a str) -> &'a str {
     match field {
         _ if none.contains(&value) => value,
         "error_message" | "batch_index_error_message" | "documentation" => "<text>",
-        "cluster_id" | "session_id" => "<id>",
+        "cluster_id" | "session_id" | "producer_id" => "<id>",
         "topic_id" if !value.starts_with('<') => "<id>",
         "port" | "log_dir" => "<place>",
-        "log_append_time_ms" => "<time>",
+        "log_append_time_ms" | "last_timestamp" | "transaction_start_time_ms" => "<time>",
         "total_bytes" | "usable_bytes" => "<size>",
         _ => value,
     }

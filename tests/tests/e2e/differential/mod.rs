@@ -10,6 +10,7 @@ mod answer;
 mod compare;
 mod configs;
 mod control;
+mod endings;
 mod groups;
 mod intended;
 mod manual;
@@ -18,6 +19,7 @@ mod quotas;
 mod records;
 mod sasl;
 mod side;
+mod transactions;
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, PoisonError};
@@ -50,6 +52,8 @@ scripts!(
     control::elections,
     control::reassignments,
     control::members,
+    endings::transaction_beginnings,
+    endings::transaction_endings,
     groups::coordinators,
     groups::joining,
     groups::rebalancing,
@@ -62,6 +66,11 @@ scripts!(
     records::sessions,
     records::trimming,
     sasl::credentials,
+    transactions::transaction_listings,
+    transactions::transaction_offsets,
+    transactions::transaction_partitions,
+    transactions::transaction_reads,
+    transactions::transaction_writes,
 );
 
 const WITH_ACLS: &str = "with_authorizer";
@@ -74,8 +83,11 @@ fn play(address: &str, prefix: &str, script: impl Fn(&mut Side)) -> Transcript {
 
 fn play_on_tailrace(prefix: &str, script: fn(&mut Side)) -> Transcript {
     // As tests/kafka/start and the interop suite set up Kafka.
-    let settings =
-        [("group.initial.rebalance.delay.ms", "0"), ("offsets.topic.num.partitions", "1")];
+    let settings = [
+        ("group.initial.rebalance.delay.ms", "0"),
+        ("offsets.topic.num.partitions", "1"),
+        ("transaction.state.log.num.partitions", "1"),
+    ];
     let broker = TestBroker::embedded(Backend::Epoll, &settings);
     play(broker.address(), prefix, script)
 }

@@ -22,7 +22,7 @@ const DAY_MS: i64 = 86_400_000;
 const VALUE_BYTES: usize = 300_000;
 
 /// A segment's local copy goes as soon as it may, but for the newest 100 kB.
-const TIERED: [(&str, &str); 3] = [
+pub const TIERED: [(&str, &str); 3] = [
     ("remote.storage.enable", "true"),
     ("segment.bytes", "1048576"),
     ("local.retention.bytes", "100000"),
@@ -92,7 +92,7 @@ impl Store {
     }
 }
 
-fn value(number: i64) -> String {
+pub fn value(number: i64) -> String {
     format!("{number:09} ").repeat(VALUE_BYTES / 10)
 }
 
@@ -121,7 +121,7 @@ fn marks(client: &mut Client, topic: &Topic) -> [i64; 3] {
 }
 
 #[track_caller]
-fn await_marks(client: &mut Client, topic: &Topic, expected: [i64; 3]) {
+pub fn await_marks(client: &mut Client, topic: &Topic, expected: [i64; 3]) {
     eventually(&format!("the marks are {expected:?}"), || {
         (marks(client, topic) == expected).then_some(())
     });
