@@ -58,15 +58,21 @@ impl Aborts {
         let file = disk.open(&Kind::Aborts.path(dir, base), OpenMode::Read)?;
         let (size_bytes, mut bytes) = (file.size_bytes()?, [0; ENTRY_BYTES]);
         if size_bytes == 0 || !size_bytes.is_multiple_of(ENTRY_BYTES as u64) {
-            return Ok((size_bytes == 0).then(Aborts::default));
+            return Ok(None);
         }
         file.read_exact_at(&mut bytes, size_bytes - ENTRY_BYTES as u64)?;
         let last = Entry::decode(&bytes, 0).map(|it| it.abort.last).filter(|&it| it >= base);
         Ok(last.map(|_| Aborts::stored((size_bytes / ENTRY_BYTES as u64) as usize, last)))
     }
 
-    /// Those before a checkpoint at `end`. What follows them in the file was never synced.
-    pub fn load_before(disk: &Disk, dir: &Path, base: Offset, end: Offset) -> Result<Aborts> {
+    /// Those before a checkpoint at `end`. What follows them in the file was never synced, so
+    /// `None` if one of them comes after an entry that is implausible.
+    pub fn load_before(
+        disk: &Disk,
+        dir: &Path,
+        base: Offset,
+        end: Offset,
+    ) -> Result<Option<Aborts>> {
         let bytes = disk.read_file(&Kind::Aborts.path(dir, base))?.unwrap_or_default();
         let (mut count, mut last) = (0, None);
         while let Some(next) = Entry::decode(&bytes, count).map(|it| it.abort.last)
@@ -74,7 +80,9 @@ impl Aborts {
         {
             (count, last) = (count + 1, Some(next));
         }
-        Ok(Aborts::stored(count, last))
+        let mut later =
+            (count..bytes.len() / ENTRY_BYTES).filter_map(|at| Entry::decode(&bytes, at));
+        Ok(later.all(|it| it.abort.last >= end).then(|| Aborts::stored(count, last)))
     }
 
     fn stored(count: usize, last: Option<Offset>) -> Aborts {

@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::cold::Patience;
 use super::names::Kind;
+use super::producers::{Producer, Producers};
 use super::state::ShardLog;
 use super::{replay::Replay, scan::Scanner, snapshot};
 use crate::batch::BatchHeader;
@@ -129,6 +130,20 @@ impl ShardLog {
             }))
         })
         .await
+    }
+}
+
+impl History {
+    /// For a log that will never see the markers. Only decided transactions are uploaded, and the
+    /// remote indexes list those that were aborted.
+    #[must_use]
+    pub fn without_open_transactions(self) -> History {
+        let mut settled = Producers::default();
+        for (id, producer) in snapshot::decode(&self.producers, 0).iter().flat_map(Producers::iter)
+        {
+            settled.insert(id, Producer { transaction: None, ..*producer });
+        }
+        History { producers: snapshot::encode(&settled), ..self }
     }
 }
 

@@ -215,10 +215,13 @@ impl Recovery<'_> {
                     return Ok(Aborts::default());
                 }
                 let replay = Replay { disk: self.disk, dir: self.dir, now_ms: self.now_ms };
-                let rebuilt =
-                    carried_in.map_or_else(|| replay.producers_at(base), Ok).and_then(|it| {
-                        replay.rebuild_aborts(base, size_bytes, carried.insert(it)).map(Some)
-                    });
+                let rebuilt = carried_in.map_or_else(|| replay.producers_at(base), Ok).and_then(
+                    |mut producers| {
+                        let aborts = replay.rebuild_aborts(base, size_bytes, &mut producers)?;
+                        carried = Some(producers);
+                        Ok(Some(aborts))
+                    },
+                );
                 // Past damage, the old file knows more.
                 until_damage(rebuilt, report)?
                     .map_or_else(|| Ok(self.load_aborts(base, end)?.unwrap_or_default()), Ok)
@@ -242,7 +245,7 @@ impl Recovery<'_> {
         match end {
             _ if !self.with_aborts.contains(&base) => Ok(Some(Aborts::default())),
             None => Aborts::load(self.disk, self.dir, base),
-            Some(end) => Aborts::load_before(self.disk, self.dir, base, end).map(Some),
+            Some(end) => Aborts::load_before(self.disk, self.dir, base, end),
         }
     }
 
@@ -346,7 +349,7 @@ impl Recovery<'_> {
         }
         if self.with_aborts.contains(&segment.base) {
             let file =
-                self.disk.open(&Kind::Aborts.path(self.dir, segment.base), OpenMode::Write)?;
+                self.disk.open(&Kind::Aborts.path(self.dir, segment.base), OpenMode::Create)?;
             let trusted_bytes = (segment.aborts.count() * aborts::ENTRY_BYTES) as u64;
             if file.size_bytes()? > trusted_bytes {
                 file.cut_to(trusted_bytes)?;

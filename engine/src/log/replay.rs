@@ -67,7 +67,11 @@ impl Replay<'_> {
         producers: &mut Producers,
     ) -> Result<Aborts> {
         let mut aborts = self.segment(base, size_bytes, producers)?;
-        self.disk.replace_file(&Kind::Aborts.path(self.dir, base), &aborts.entries.pending)?;
+        let path = Kind::Aborts.path(self.dir, base);
+        match aborts.count() {
+            0 => self.disk.remove_file(&path)?,
+            _ => self.disk.replace_file(&path, &aborts.entries.pending)?,
+        }
         self.disk.sync_dir(self.dir)?;
         aborts.entries.note_stored(aborts.entries.pending.len(), ENTRY_BYTES);
         Ok(aborts)

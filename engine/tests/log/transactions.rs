@@ -6,8 +6,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tailrace_engine::internal::{
-    Check, Commit, FaultyDisk, HEADER_BYTES, Marker, ReadRequest, Reader, ShardLog, Untimely,
-    ValidBatch, Visibility,
+    Abort, Check, ChunkIndex, Commit, FaultyDisk, HEADER_BYTES, History, Marker, ReadRequest,
+    Reader, ShardLog, Untimely, ValidBatch, Visibility,
 };
 use tailrace_engine::{
     BatchBuilder, Batches, CompactionConfig, Error, LeaderEpoch, LogConfig, Offset,
@@ -281,5 +281,32 @@ fn late_batches_and_markers_are_refused() {
             Err(Error::StaleProducerEpoch { .. })
         ));
         assert_eq!(log.bounds().last_stable, Offset(4));
+    });
+}
+
+#[test]
+fn log_that_goes_on_from_an_export_has_its_open_transaction_only_if_the_marker_will_come() {
+    let rig = Rig::new(rig::formatted(1).simulated());
+    rig::run(async {
+        let (log, mut model) = (rig.open(&config()).await.unwrap(), Model::default());
+        for step in [Step::Record(0); 30].into_iter().chain([Step::End(false)]) {
+            model.append(&log, 1, step).await;
+        }
+        log.enforce_retention().await.unwrap();
+        let mut export = log.export(Offset(0)).await.unwrap().unwrap();
+        while export.next_chunk().await.unwrap().is_some() {}
+        let (layout, tail) = export.close();
+        let (index, rest) = tail.split_at(layout.index.size_bytes as usize);
+        assert_eq!(
+            ChunkIndex::decode(index).unwrap().aborts,
+            [Abort { producer_id: 1, first: Offset(0), last: Offset(30) }]
+        );
+        let history = History::decode(&rest[..layout.history.size_bytes as usize]).unwrap();
+        for (history, open) in
+            [(history.clone(), Some(Offset(0))), (history.without_open_transactions(), None)]
+        {
+            log.restart_with(export.end, Some(history)).await.unwrap();
+            assert_eq!(log.producer(1).unwrap().transaction, open);
+        }
     });
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use tailrace_engine::internal::{ReadPlan, ReadRequest, Reader, ShardLog, Source, Tiered};
+use tailrace_engine::internal::{History, ReadPlan, ReadRequest, Reader, ShardLog, Source, Tiered};
 use tailrace_engine::{Error, Offset, TimedOffset};
 use tokio::time::timeout;
 
@@ -48,13 +48,14 @@ impl Partitions {
         replica.resign();
         let found = timeout(HISTORY_WITHIN, self.remote.restart_point(key, end)).await;
         let history = found.ok().and_then(Result::ok).filter(|it| it.0 == end).and_then(|it| it.1);
+        let caveat = if history.is_some() { "" } else { ", and knows no earlier producer" };
         let _busy = replica.busy.lock().await;
         log.drain_queue().await;
         let own_end = log.bounds().end;
         if own_end < end {
-            match log.restart_with(end, history).await {
+            match log.restart_with(end, history.map(History::without_open_transactions)).await {
                 Ok(()) => tracing::warn!(
-                    "{name}: its log ended at {own_end}, so it leads from the remote store's end, {end}"
+                    "{name}: its log ended at {own_end}, so it leads from the remote store's end, {end}{caveat}"
                 ),
                 Err(error) => tracing::error!("{name}: {error}"),
             }

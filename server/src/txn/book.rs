@@ -14,6 +14,9 @@ use crate::journal::Text;
 const ID_BYTES: usize = 256;
 const PARTITION_BYTES: usize = 32;
 
+/// New ids leave this much for the transactions of those that there are.
+const RESERVED_BYTES: usize = 16 << 20;
+
 /// The most deadlines that one turn deals with, which bounds its write.
 const DEADLINES_PER_TURN: usize = 1024;
 
@@ -36,7 +39,7 @@ pub struct Book {
 }
 
 fn cost_bytes(id: &str, transaction: &Transaction) -> usize {
-    ID_BYTES + id.len() + transaction.partitions.len() * PARTITION_BYTES
+    record_bytes(id, transaction) + transaction.partitions.len() * PARTITION_BYTES
 }
 
 /// At least what its record takes.
@@ -96,6 +99,9 @@ impl Book {
                 cost_bytes(id, new).saturating_sub(old.map_or(0, |it| cost_bytes(id, it)));
             if growth_bytes > 0 && record_bytes(id, new) > context.max_record_bytes {
                 return Err(InvalidRequest.into());
+            }
+            if old.is_none() && context.room_bytes < RESERVED_BYTES {
+                return Err(CoordinatorNotAvailable.into());
             }
             context.room_bytes =
                 context.room_bytes.checked_sub(growth_bytes).ok_or(CoordinatorNotAvailable)?;

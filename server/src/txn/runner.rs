@@ -131,6 +131,7 @@ impl Runner {
         while !self.jobs.is_closed() {
             desk.context = self.context();
             for id in delivered.drain(..) {
+                let Ok(id) = id else { return Some("sending markers failed".into()) };
                 let _ = desk.book.change(&id, &mut desk.context, |it| {
                     Ok(it.as_mut().map(Transaction::complete))
                 });
@@ -154,10 +155,10 @@ impl Runner {
                 desk.book.wake_ms().map(|it| it.saturating_sub(now_ms()).clamp(0, MAX_SLEEP_MS));
             tokio::select! {
                 _ = self.jobs.recv_many(&mut jobs, QUEUE_JOBS) => {}
-                Some(id) = deliveries.join_next() => delivered.extend(id),
+                Some(id) = deliveries.join_next() => delivered.push(id),
                 () = sleep(Duration::from_millis(rest_ms.unwrap_or(0).unsigned_abs())), if rest_ms.is_some() => {}
             }
-            delivered.extend(std::iter::from_fn(|| deliveries.try_join_next()).flatten());
+            delivered.extend(std::iter::from_fn(|| deliveries.try_join_next()));
         }
         None
     }

@@ -157,3 +157,16 @@ fn value_of_version_0_is_read_and_one_that_is_cut_short_is_not() {
     assert_eq!(decode(&encode_key("id"), Some(&value)), Ok(Some(("id".into(), Some(open_at(3))))));
     assert!((0..value.len()).all(|len| decode(&encode_key("id"), Some(&value[..len])).is_err()));
 }
+
+#[test]
+fn new_ids_are_refused_while_known_ones_still_have_room() {
+    let (mut book, mut context) =
+        (Book::new(5000), Context { now_ms: 0, max_record_bytes: 1000, room_bytes: 1000 });
+    book.put("known".into(), Some(Transaction::new(ID, 100)));
+    let mut begin = |id: &str| {
+        book.change(&id.into(), &mut context, |it| {
+            it.get_or_insert(Transaction::new(ID, 100)).add(at(0), &partitions(), 0)
+        })
+    };
+    assert_eq!([begin("new"), begin("known")], [refused(CoordinatorNotAvailable), Ok(())]);
+}

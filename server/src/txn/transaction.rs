@@ -153,7 +153,12 @@ impl Transaction {
         if self.state != State::Ongoing {
             (self.state, self.previous, self.started_ms) = (State::Ongoing, None, Some(now_ms));
         }
-        self.partitions.extend(partitions.iter().cloned());
+        for (topic, index) in partitions {
+            // A topic's partitions share its name.
+            let known =
+                self.partitions.range((topic.clone(), 0)..).next().filter(|it| it.0 == *topic);
+            self.partitions.insert((known.map_or(topic, |it| &it.0).clone(), *index));
+        }
         Ok(())
     }
 

@@ -21,7 +21,11 @@ use crate::txn::{State, Transaction};
 /// States that Kafka has and never stores.
 const UNSEEN_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 
-const MAX_PATTERN_BYTES: usize = 1 << 16;
+/// As it is sent, and compiled.
+const MAX_PATTERN_BYTES: (usize, usize) = (1 << 10, 1 << 16);
+
+/// Other tasks get a turn each time this much has been matched.
+const YIELD_AFTER_BYTES: usize = 4 << 10;
 
 pub async fn describe_producers(
     shard: &ShardContext,
@@ -116,7 +120,11 @@ pub async fn list(
         ..
     } = request;
     let response = ListTransactionsResponse::default();
-    let compile = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build();
+    let compile =
+        |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES.1).build();
+    if transactional_id_pattern.as_ref().is_some_and(|it| it.len() > MAX_PATTERN_BYTES.0) {
+        return response.with_error_code(ResponseError::InvalidRegularExpression.code());
+    }
     // By itself first, so that it cannot close the group round it.
     let pattern = transactional_id_pattern
         .filter(|it| !it.is_empty())
@@ -140,9 +148,13 @@ pub async fn list(
         Err(code) => return response.with_error_code(code.code()),
     };
     picked.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-    let mut listed = Vec::new();
+    let (mut listed, mut unyielded_bytes) = (Vec::new(), 0);
     for (id, producer_id, state) in picked {
-        tokio::task::coop::consume_budget().await;
+        unyielded_bytes += id.len();
+        if unyielded_bytes >= YIELD_AFTER_BYTES {
+            unyielded_bytes = 0;
+            tokio::task::yield_now().await;
+        }
         if permit.shows(Resource::transactional_id(&id))
             && pattern.as_ref().is_none_or(|it| it.is_match(&id))
         {
