@@ -12,7 +12,7 @@ from support.brokers import QUICK_GROUPS, Broker, StartBroker
 from support.drivers import CLIENTS
 from support.process import run
 from support.records import Record
-from support.transactions import becomes, read, transact, values
+from support.isolation import becomes, read, transact, values
 
 
 @pytest.fixture(scope="module")

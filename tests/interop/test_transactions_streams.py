@@ -17,7 +17,7 @@ from support.brokers import QUICK_GROUPS
 from support.cluster import Cluster
 from support.drivers import CLIENTS
 from support.records import Record
-from support.transactions import read
+from support.isolation import read
 
 LINES, COUNTS = "lines", "counts"
 PARTITIONS = 3
