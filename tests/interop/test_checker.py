@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support import checker, programs, replicas
+from support import checker, programs, replicas, transaction_checker
 from support.checker import Kind, Least
 from support.network import Cut, Link, Network
 
@@ -61,6 +61,74 @@ def test_violation_is_caught(log: list[str], history: list[str], kind: Kind) -> 
 def test_run_that_did_too_little_fails(least: Least) -> None:
     [violation] = checker.check(LOG, {"client": ACKS + COMMITS}, least)
     assert violation.kind == Kind.TOO_LITTLE
+
+
+# A writer's first transaction is committed, its second aborted, and its third left in doubt.
+WRITTEN = ["begin 0 2 0", "committing", "committed", "begin 2 4 0", "aborted"]
+WRITTEN += ["begin 4 6 1", "committing"]
+FIRST = ["read 0 0 t:0", "read 1 0 t:1"]
+SECOND = ["read 0 2 t:2", "read 1 2 t:3"]
+THIRD = ["read 0 4 t:4", "read 1 4 t:5"]
+
+
+def transaction_kinds(log: list[str], writer: list[str], tailer: list[str]) -> set[Kind]:
+    found = transaction_checker.check(lambda: log, {"t": lambda: writer}, {"r": lambda: tailer})
+    return {it.kind for it in found}
+
+
+def written(*offsets: int) -> list[str]:
+    return WRITTEN + [f"fetched {partition} {it}" for partition, it in enumerate(offsets)]
+
+
+@pytest.mark.parametrize(("log", "offset"), [(FIRST, -1), (FIRST + THIRD, 6)])
+def test_transaction_in_doubt_may_end_either_way(log: list[str], offset: int) -> None:
+    assert transaction_kinds(log, written(2, offset), log) == set()
+
+
+@pytest.mark.parametrize(
+    ("log", "writer", "kind"),
+    [
+        (FIRST + SECOND, written(2, -1), Kind.ABORTED_READ),
+        (FIRST + SECOND[:1], written(2, -1), Kind.ABORTED_READ),
+        (FIRST, written(4, -1), Kind.ABORTED_READ),
+        (FIRST, ["begin 0 2 0", "fenced", "fetched 0 -1"], Kind.ABORTED_READ),
+        (FIRST, ["begin 0 2 0", "fetched 0 -1"], Kind.ABORTED_READ),
+        (FIRST[:1], written(2, -1), Kind.TORN),
+        (FIRST + THIRD[1:], written(2, 6), Kind.TORN),
+        (FIRST + THIRD, written(2, -1), Kind.TORN),
+        (FIRST, written(2, 6), Kind.TORN),
+        ([], written(2, -1), Kind.LOST_COMMIT),
+        (FIRST, written(-1, -1), Kind.LOST_COMMIT),
+        (FIRST, [*written(2, -1), "fetched 0 -1"], Kind.LOST_COMMIT),
+        ([*FIRST, "read 0 1 t:0"], written(2, -1), Kind.DUPLICATED),
+        (FIRST, [*written(2, -1), "failed INVALID_TXN_STATE"], Kind.CLIENT_ERROR),
+        (FIRST, written(2), Kind.TOO_LITTLE),
+    ],
+)
+def test_broken_transaction_is_caught(log: list[str], writer: list[str], kind: Kind) -> None:
+    assert transaction_kinds(log, writer, []) == {kind}
+
+
+@pytest.mark.parametrize("early", [SECOND, THIRD])
+def test_aborted_read_is_caught_though_the_log_ends_sound(early: list[str]) -> None:
+    assert Kind.ABORTED_READ in transaction_kinds(FIRST, written(2, -1), FIRST + early)
+
+
+def test_tailer_that_misses_part_of_a_transaction_is_caught() -> None:
+    assert transaction_kinds(FIRST + THIRD, written(2, 6), FIRST[1:] + THIRD) == {Kind.SKIPPED}
+
+
+@pytest.mark.parametrize(
+    ("lines", "found"),
+    [
+        (["ends 1 7 7"], []),
+        (["ends 1 6 7"], [Kind.HANGING]),
+        (["ends 1 7 7", "open t PrepareCommit"], [Kind.HANGING]),
+        ([], [Kind.TOO_LITTLE]),
+    ],
+)
+def test_hanging_transaction_is_caught(lines: list[str], found: list[Kind]) -> None:
+    assert [it.kind for it in transaction_checker.check_ends(["ends 0 5 5", *lines], 2)] == found
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import os
 import random
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from support import checker
 from support.brokers import QUICK_GROUPS
 from support.cluster import Cluster
 from support.nemesis import MAX_LAG, Nemesis
+from support.transactions import OLD_PROTOCOL, OUTCOMES, Transactions
 from support.workload import PROMPT, Workload
 
 SECONDS = float(os.environ.get("TAILRACE_FAULT_SECONDS", "45"))
@@ -19,6 +21,8 @@ WRITERS = os.environ.get("TAILRACE_FAULT_WRITERS", "franz-go,java").split(",")
 RECORDS_PER_SECOND = 500
 # The groups' offsets take the broker's value, and are promised nothing with less.
 MIN_ISR = "min.insync.replicas=2"
+# Enough for every node to be a coordinator, and quick to copy to a new disk.
+COORDINATORS = "transaction.state.log.num.partitions=6"
 # Short segments move the recovery point, and make truncations cross from one to another.
 TOPIC_SETTINGS = ("segment.ms=15000",)
 
@@ -29,28 +33,45 @@ def test_faults_lose_nothing(tmp_path: Path, show: Callable[[str], None]) -> Non
     seed = int(os.environ.get("TAILRACE_FAULT_SEED", random.getrandbits(32)))
     print(f"TAILRACE_FAULT_SEED={seed}; nemesis.log, the logs and the histories are in {tmp_path}")
     with (
-        Cluster(tmp_path, [*QUICK_GROUPS, MAX_LAG, MIN_ISR], proxied=True) as cluster,
+        Cluster(tmp_path, [*QUICK_GROUPS, MAX_LAG, MIN_ISR, COORDINATORS], proxied=True) as cluster,
         Workload(cluster, tmp_path, TOPIC_SETTINGS) as workload,
     ):
+        transactions = Transactions(cluster, workload, TOPIC_SETTINGS)
+        transactions.add_writer("java")
+        transactions.add_writer("franz-go")
+        transactions.add_writer("franz-go", [OLD_PROTOCOL])
         for library in WRITERS:
             workload.add_writer(library, RECORDS_PER_SECOND, PROMPT.get(library, []))
         for library, settings in PROMPT.items():
             workload.add_tailer(library, settings)
+            transactions.add_tailer(library)
         workload.add_group("franz-go", PROMPT["franz-go"])
         workload.wait_for_everyone()
 
-        nemesis, start = (
-            Nemesis(cluster, workload, seed, tmp_path / "nemesis.log"),
-            time.monotonic(),
-        )
+        def wait_for_writes() -> None:
+            wait_for_outcomes = transactions.next_outcomes()
+            workload.wait_for_writes()
+            wait_for_outcomes()
+
+        wait_for_writes()
+        nemesis = Nemesis(cluster, wait_for_writes, seed, tmp_path / "nemesis.log")
+        before, start = transactions.tally(), time.monotonic()
         nemesis.run(SECONDS)
         seconds = time.monotonic() - start
+        amid_faults = transactions.tally() - before
         offered = seconds * RECORDS_PER_SECOND * len(WRITERS)
-        violations = workload.finish(checker.Least(int(offered / 4), commits=int(seconds / 4)))
+        violations = transactions.finish()
+        violations += workload.finish(checker.Least(int(offered / 4), commits=int(seconds / 4)))
 
     assert not violations, f"see {tmp_path}\n{checker.describe(violations)}"
     assert nemesis.lost_bytes > 0
+    for writer in transactions.writers:
+        for outcome in OUTCOMES:
+            assert amid_faults[writer.name, outcome] >= seconds / 8, amid_faults
     acked = sum(writer.total("acked") for writer in workload.writers)
     commits = sum(member.total("committed") for member in workload.members)
     show(f"seed {seed}: {acked} records and {commits} commits acknowledged in {seconds:.0f} s")
+    events = sum((writer.events for writer in transactions.writers), Counter[str]())
+    ends = {it: events[it] for it in (*OUTCOMES, "fenced", "abandoned")}
+    show(f"transactions: {ends}, and {events['committing'] - events['committed']} in doubt")
     show(f"{nemesis.lost_bytes} unsynced bytes lost; faults: {dict(nemesis.applied)}")

@@ -20,6 +20,10 @@ class Kind(StrEnum):
     TWO_VALUES = "two values at one offset"
     SKIPPED = "skipped by a reader"
     COMMIT_WENT_BACK = "committed offset went back"
+    ABORTED_READ = "aborted read"
+    TORN = "torn transaction"
+    LOST_COMMIT = "lost commit"
+    HANGING = "hanging transaction"
     CLIENT_ERROR = "error that a client did not retry"
     TOO_LITTLE = "too little done"
     REPLICAS_DIFFER = "replicas differ"
@@ -29,6 +33,19 @@ class Kind(StrEnum):
 class Violation(NamedTuple):
     kind: Kind
     detail: str
+
+
+class Findings:
+    """Keeps the first few violations of each kind."""
+
+    def __init__(self) -> None:
+        self.violations: list[Violation] = []
+        self._reported: Counter[Kind] = Counter()
+
+    def report(self, kind: Kind, detail: str) -> None:
+        self._reported[kind] += 1
+        if self._reported[kind] <= SHOWN_OF_EACH_KIND:
+            self.violations.append(Violation(kind, detail))
 
 
 class Least(NamedTuple):
@@ -69,21 +86,15 @@ class _Column:
         self._cells[index] = number
 
 
-class _Checker:
+class _Checker(Findings):
     def __init__(self) -> None:
-        self.violations: list[Violation] = []
+        super().__init__()
         self.events: Counter[str] = Counter()
-        self._reported: Counter[Kind] = Counter()
         self._writers: list[str] = []
         # Each partition's packed labels, by offset.
         self._logs: defaultdict[int, _Column] = defaultdict(_Column)
         # Each writer's offsets, by the record's number.
         self._offsets: defaultdict[str, _Column] = defaultdict(_Column)
-
-    def report(self, kind: Kind, detail: str) -> None:
-        self._reported[kind] += 1
-        if self._reported[kind] <= SHOWN_OF_EACH_KIND:
-            self.violations.append(Violation(kind, detail))
 
     def load(self, audit: Iterable[str]) -> None:
         latest: dict[tuple[int, str], int] = {}
@@ -92,7 +103,7 @@ class _Checker:
                 self.report(Kind.CLIENT_ERROR, f"the audit: {line.strip()}")
                 continue
             partition, offset, label = _record(line)
-            writer, number = _split(label)
+            writer, number = split_label(label)
             place = f"{label} at offset {offset} of partition {partition}"
             if self._logs[partition][offset] != _NOTHING:
                 self.report(Kind.TWO_VALUES, f"the audit read {place}, for the second time")
@@ -128,7 +139,7 @@ class _Checker:
                     raise AssertionError(f"{name} printed {line!r}")
 
     def _acked(self, name: str, partition: int, offset: int, label: str) -> None:
-        writer, number = _split(label)
+        writer, number = split_label(label)
         if self._logs[partition][self._offsets[writer][number]] != self._pack(label):
             self.report(Kind.LOST, f"{label}, acked at offset {offset} of partition {partition}")
         elif offset >= 0:
@@ -157,7 +168,7 @@ class _Checker:
             self.report(Kind.TWO_VALUES, f"{claim}, where the log has {other}")
 
     def _pack(self, label: str) -> int:
-        writer, number = _split(label)
+        writer, number = split_label(label)
         if writer not in self._writers:
             assert len(self._writers) <= 0xFF, "too many writers"
             self._writers.append(writer)
@@ -169,6 +180,6 @@ def _record(line: str) -> tuple[int, int, str]:
     return int(partition), int(offset), label
 
 
-def _split(label: str) -> tuple[str, int]:
+def split_label(label: str) -> tuple[str, int]:
     writer, number = label.split(":")
     return writer, int(number)

@@ -17,7 +17,7 @@ from pathlib import Path
 from support import replicas
 from support.cluster import RAFT, REPLICATION, Cluster, Node
 from support.network import Cut, Link
-from support.workload import TOPIC, Workload
+from support.workload import TOPIC
 
 # On both sides of a broker's session, which is 3 s, and of the lag time below.
 BRIEF_S, LONG_S = (0.0, 1.5), (3.5, 5.0)
@@ -25,11 +25,13 @@ MAX_LAG = "replica.lag.time.max.ms=2000"
 
 
 class Nemesis:
-    def __init__(self, cluster: Cluster, workload: Workload, seed: int, journal: Path) -> None:
+    def __init__(
+        self, cluster: Cluster, wait_for_writes: Callable[[], None], seed: int, journal: Path
+    ) -> None:
         self.applied: Counter[str] = Counter()
         self.lost_bytes = 0
         self._cluster = cluster
-        self._workload = workload
+        self._wait_for_writes = wait_for_writes
         self._rng = random.Random(seed)
         self._journal = journal
         self.faults: list[Callable[[], None]] = [
@@ -52,7 +54,7 @@ class Nemesis:
                 if len(self.applied) == len(self.faults) and time.monotonic() > deadline:
                     return
                 if self._rng.random() < 0.7:
-                    self._workload.wait_for_writes()
+                    self._wait_for_writes()
                 self._note(f"== {fault.__name__}")
                 fault()
                 self.applied[fault.__name__] += 1
@@ -115,7 +117,7 @@ class Nemesis:
     def _lose_data(self, lose: Callable[[Node], None]) -> None:
         """Another node may lag, so that only the third has every record, or all may crash."""
         self._cluster.wait_until_whole()
-        self._workload.wait_for_writes()
+        self._wait_for_writes()
         node = self._a_leader_of_either_kind()
         laggard, lag_s = self._rng.choice(self._others(node)), self._rng.uniform(2.0, 4.0)
         crashed = self._cluster.nodes if self._rng.random() < 0.25 else [node]

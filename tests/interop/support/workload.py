@@ -57,6 +57,7 @@ class Client:
 
     def __init__(self, command: Sequence[Argument], stem: Path, settings: Sequence[str]) -> None:
         self.name = stem.name
+        self.events: Counter[str] = Counter()
         # By event and partition.
         self.counts: Counter[tuple[str, int]] = Counter()
         self.last_read: dict[int, int] = {}
@@ -82,13 +83,14 @@ class Client:
                     break
                 self._position += len(line)
                 event, *words = line.decode().split()
-                if event != "failed":
+                self.events[event] += 1
+                if event in ("acked", "read", "committed") and words:
                     self.counts[event, int(words[0])] += 1
                 if event == "read":
                     self.last_read[int(words[0])] = int(words[1])
 
     def total(self, event: str) -> int:
-        return sum(self.counts[event, partition] for partition in range(PARTITIONS))
+        return self.events[event]
 
     def lines(self) -> Iterator[str]:
         has_given_up = self.has_given_up()
@@ -133,16 +135,16 @@ class Workload:
     def add_writer(self, library: str, per_second: int, settings: Sequence[str] = ()) -> None:
         name = f"{library}-writer-{len(self.writers)}"
         arguments = [name, str(per_second // TICKS_PER_SECOND)]
-        self.writers.append(self._start(library, name, "write", arguments, settings))
+        self.writers.append(self.start(library, name, "write", arguments, settings))
         self._successors[self.writers[-1]] = lambda: self.add_writer(library, per_second, settings)
 
     def add_tailer(self, library: str, settings: Sequence[str] = ()) -> None:
         name = f"{library}-tailer-{len(self.tailers)}"
-        self.tailers.append(self._start(library, name, "tail", [], settings))
+        self.tailers.append(self.start(library, name, "tail", [], settings))
 
     def add_group(self, library: str, settings: Sequence[str] = ()) -> None:
         name = f"{library}-group-{len(self.members)}"
-        self.members.append(self._start(library, name, "commit", [name], settings))
+        self.members.append(self.start(library, name, "commit", [name], settings))
 
     def has_advanced(self, client: Client, event: str) -> Callable[[], bool]:
         """A condition: the client has seen the event in every partition since this call."""
@@ -176,10 +178,10 @@ class Workload:
         self.wait_for_everyone()
         for writer in self.writers:
             writer.finish()
-        audit = self._start("franz-go", "audit", "audit", [], PROMPT["franz-go"])
+        audit = self.start("franz-go", "audit", "audit", [], PROMPT["franz-go"])
         audit.finish()
         for reader in self.tailers + self.members:
-            self._let_catch_up(reader, audit)
+            self.let_catch_up(reader, audit)
 
         directories = [node.data_dir for node in self._cluster.nodes]
         self._cluster.wait_until_whole()
@@ -189,7 +191,7 @@ class Workload:
         violations = checker.check(audit.lines(), histories, least)
         return violations + replicas.differences(directories) + replicas.damage(directories)
 
-    def _let_catch_up(self, reader: Client, audit: Client) -> None:
+    def let_catch_up(self, reader: Client, audit: Client) -> None:
         def is_at_the_end() -> bool:
             reader.refresh()
             return all(reader.last_read.get(it, -1) >= end for it, end in audit.last_read.items())
@@ -197,16 +199,22 @@ class Workload:
         self._cluster.wait(f"{reader.name} has read up to {audit.last_read}", is_at_the_end)
         reader.finish()
 
-    def _wait_for(self, events: list[tuple[Client, str]]) -> None:
-        conditions = [self.has_advanced(client, event) for client, event in events]
-        for (client, event), condition in zip(events, conditions, strict=True):
-            self._cluster.wait(f"{client.name} has {event} more in every partition", condition)
-
-    def _start(
-        self, library: str, name: str, role: str, arguments: list[str], settings: Sequence[str]
+    def start(
+        self,
+        library: str,
+        name: str,
+        role: str,
+        arguments: list[str],
+        settings: Sequence[str],
+        topic: str = TOPIC,
     ) -> Client:
-        place = [self._cluster.addresses, TOPIC, str(PARTITIONS)]
+        place = [self._cluster.addresses, topic, str(PARTITIONS)]
         command = [*PROGRAMS[library](), role, *place, *arguments]
         client = Client(command, self._directory / name, settings)
         self._cleanup.callback(client.kill)
         return client
+
+    def _wait_for(self, events: list[tuple[Client, str]]) -> None:
+        conditions = [self.has_advanced(client, event) for client, event in events]
+        for (client, event), condition in zip(events, conditions, strict=True):
+            self._cluster.wait(f"{client.name} has {event} more in every partition", condition)

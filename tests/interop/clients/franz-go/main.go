@@ -58,6 +58,10 @@ func main() {
 		commit(bootstrap, topic, must(strconv.Atoi(rest[0])), rest[1])
 	case command == "audit":
 		audit(bootstrap, topic, must(strconv.Atoi(rest[0])))
+	case command == "transact" && len(rest) == 2:
+		transact(bootstrap, topic, must(strconv.Atoi(rest[0])), rest[1])
+	case command == "settle":
+		settle(bootstrap, topic, must(strconv.Atoi(rest[0])))
 	default:
 		check(fmt.Errorf("cannot run %q with %q", command, rest))
 	}

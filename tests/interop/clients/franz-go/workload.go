@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"time"
 
@@ -17,6 +18,8 @@ import (
 )
 
 const tick = 20 * time.Millisecond
+
+const readUncommitted, readCommitted int8 = 0, 1
 
 // untilStdinEnds gives a context that ends with stdin.
 func untilStdinEnds() context.Context {
@@ -66,12 +69,25 @@ func label(record *kgo.Record) string {
 	return string(before)
 }
 
+func isolationLevel() int8 {
+	if driverSettings()["isolation.level"] == "read_committed" {
+		return readCommitted
+	}
+	return readUncommitted
+}
+
+// connectReader keeps transactions' markers, since a log may end with one.
 func connectReader(bootstrap, topic string, partitions int) *kgo.Client {
 	starts := map[int32]kgo.Offset{}
 	for partition := range int32(partitions) {
 		starts[partition] = kgo.NewOffset().At(0)
 	}
+	isolation := kgo.ReadUncommitted()
+	if isolationLevel() == readCommitted {
+		isolation = kgo.ReadCommitted()
+	}
 	return connectWorkload(bootstrap, kgo.ConsumeResetOffset(kgo.NoResetOffset()),
+		kgo.FetchIsolationLevel(isolation), kgo.KeepControlRecords(),
 		kgo.FetchMaxWait(500*time.Millisecond),
 		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{topic: starts}))
 }
@@ -89,7 +105,9 @@ func poll(within context.Context, client *kgo.Client) []*kgo.Record {
 	})
 	records := fetches.Records()
 	for _, record := range records {
-		fmt.Fprintln(&lines, "read", record.Partition, record.Offset, label(record))
+		if !record.Attrs.IsControl() {
+			fmt.Fprintln(&lines, "read", record.Partition, record.Offset, label(record))
+		}
 	}
 	must(lines.WriteTo(os.Stdout))
 	return records
@@ -103,9 +121,8 @@ func tail(bootstrap, topic string, partitions int) {
 	}
 }
 
-func audit(bootstrap, topic string, partitions int) {
-	client := connectReader(bootstrap, topic, partitions)
-	defer client.Close()
+// listEnds gives each partition's high watermark, or its last stable offset.
+func listEnds(client *kgo.Client, topic string, partitions int, isolation int8) map[int32]int64 {
 	asked := kmsg.ListOffsetsRequestTopic{Topic: topic}
 	for index := range int32(partitions) {
 		partition := kmsg.NewListOffsetsRequestTopicPartition()
@@ -113,16 +130,22 @@ func audit(bootstrap, topic string, partitions int) {
 		asked.Partitions = append(asked.Partitions, partition)
 	}
 	request := kmsg.NewPtrListOffsetsRequest()
-	request.Topics = append(request.Topics, asked)
+	request.Topics, request.IsolationLevel = append(request.Topics, asked), isolation
 	ends := map[int32]int64{}
 	for _, listed := range must(request.RequestWith(context.Background(), client)).Topics {
 		for _, partition := range listed.Partitions {
 			check(kerr.ErrorForCode(partition.ErrorCode))
-			if partition.Offset > 0 {
-				ends[partition.Partition] = partition.Offset
-			}
+			ends[partition.Partition] = partition.Offset
 		}
 	}
+	return ends
+}
+
+func audit(bootstrap, topic string, partitions int) {
+	client := connectReader(bootstrap, topic, partitions)
+	defer client.Close()
+	ends := listEnds(client, topic, partitions, isolationLevel())
+	maps.DeleteFunc(ends, func(_ int32, end int64) bool { return end == 0 })
 	for len(ends) > 0 {
 		for _, record := range poll(context.Background(), client) {
 			if record.Offset+1 >= ends[record.Partition] {
