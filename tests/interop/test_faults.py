@@ -23,6 +23,8 @@ RECORDS_PER_SECOND = 500
 MIN_ISR = "min.insync.replicas=2"
 # Enough for every node to be a coordinator, and quick to copy to a new disk.
 COORDINATORS = "transaction.state.log.num.partitions=6"
+# A spell lasts from one fault's start to the next. Each writer must commit and abort in so many.
+SPELLS = 3
 # Short segments move the recovery point, and make truncations cross from one to another.
 TOPIC_SETTINGS = ("segment.ms=15000",)
 
@@ -49,29 +51,31 @@ def test_faults_lose_nothing(tmp_path: Path, show: Callable[[str], None]) -> Non
         workload.wait_for_everyone()
 
         def wait_for_writes() -> None:
-            wait_for_outcomes = transactions.next_outcomes()
+            wait_for_commits = transactions.next_commits()
             workload.wait_for_writes()
-            wait_for_outcomes()
+            wait_for_commits()
+
+        def is_enough() -> bool:
+            transactions.mark()
+            return transactions.fewest_spells() >= SPELLS
 
         wait_for_writes()
         nemesis = Nemesis(cluster, wait_for_writes, seed, tmp_path / "nemesis.log")
-        before, start = transactions.tally(), time.monotonic()
-        nemesis.run(SECONDS)
+        start = time.monotonic()
+        nemesis.run(SECONDS, is_enough)
         seconds = time.monotonic() - start
-        amid_faults = transactions.tally() - before
         offered = seconds * RECORDS_PER_SECOND * len(WRITERS)
         violations = transactions.finish()
         violations += workload.finish(checker.Least(int(offered / 4), commits=int(seconds / 4)))
 
     assert not violations, f"see {tmp_path}\n{checker.describe(violations)}"
     assert nemesis.lost_bytes > 0
-    for writer in transactions.writers:
-        for outcome in OUTCOMES:
-            assert amid_faults[writer.name, outcome] >= seconds / 8, amid_faults
+    assert transactions.fewest_spells() >= SPELLS
     acked = sum(writer.total("acked") for writer in workload.writers)
     commits = sum(member.total("committed") for member in workload.members)
     show(f"seed {seed}: {acked} records and {commits} commits acknowledged in {seconds:.0f} s")
     events = sum((writer.events for writer in transactions.writers), Counter[str]())
     ends = {it: events[it] for it in (*OUTCOMES, "fenced", "abandoned")}
     show(f"transactions: {ends}, and {events['committing'] - events['committed']} in doubt")
+    show(f"each writer committed and aborted after {transactions.fewest_spells()} faults or more")
     show(f"{nemesis.lost_bytes} unsynced bytes lost; faults: {dict(nemesis.applied)}")

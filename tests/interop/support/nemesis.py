@@ -46,15 +46,19 @@ class Nemesis:
             self.restart_cleanly,
         ]
 
-    def run(self, seconds: float) -> None:
-        """Applies every fault once, however long that takes, and goes on until the time is up."""
+    def run(self, seconds: float, is_enough: Callable[[], bool]) -> None:
+        """Applies every fault once, however long that takes, and goes on until the time is up.
+
+        `is_enough` is asked before each fault, and may prolong the run to three rounds.
+        """
         deadline = time.monotonic() + seconds
         while True:
             for fault in self._rng.sample(self.faults, len(self.faults)):
-                if len(self.applied) == len(self.faults) and time.monotonic() > deadline:
-                    return
                 if self._rng.random() < 0.7:
                     self._wait_for_writes()
+                rounds = self.applied.total() // len(self.faults)
+                if rounds >= (1 if is_enough() else 3) and time.monotonic() > deadline:
+                    return
                 self._note(f"== {fault.__name__}")
                 fault()
                 self.applied[fault.__name__] += 1

@@ -41,6 +41,9 @@ READ_COMMITTED = "isolation.level=read_committed"
 # franz-go's writer then keeps to the requests of Kafka 2.8.
 OLD_PROTOCOL = "transaction.version=1"
 
+# By writer and event.
+_Tally = Counter[tuple[str, str]]
+
 
 class Transactions:
     """Its clients end with `workload`."""
@@ -48,6 +51,8 @@ class Transactions:
     def __init__(self, cluster: Cluster, workload: Workload, settings: Sequence[str] = ()) -> None:
         self.writers: list[Client] = []
         self.tailers: list[Client] = []
+        self._marked: _Tally | None = None
+        self._spells: _Tally = Counter()
         self._cluster = cluster
         self._workload = workload
         cluster.create_topic(TOPIC, PARTITIONS + 1, ["min.insync.replicas=2", *settings])
@@ -61,33 +66,35 @@ class Transactions:
         name = f"{library}-committed-tailer-{len(self.tailers)}"
         self.tailers.append(self._start(library, name, "tail", [], [READ_COMMITTED]))
 
-    def tally(self) -> Counter[tuple[str, str]]:
-        """How many lines there are so far, by writer and event."""
-        for writer in self.writers:
-            writer.refresh()
-        return Counter({(it.name, key): n for it in self.writers for key, n in it.events.items()})
+    def next_commits(self) -> Callable[[], None]:
+        """A wait until every writer has committed since this call."""
+        before = self._tally()
 
-    def next_outcomes(self) -> Callable[[], None]:
-        """A wait until every writer has committed and aborted since this call."""
-        before = self.tally()
-
-        def wait_for(name: str, outcome: str) -> None:
-            self._cluster.wait(
-                f"{name} has {outcome} again",
-                lambda: self.tally()[name, outcome] > before[name, outcome],
-            )
+        def wait_for(name: str) -> None:
+            key = name, "committed"
+            self._cluster.wait(f"{name} commits again", lambda: self._tally()[key] > before[key])
 
         def wait() -> None:
             for writer in self.writers:
-                for outcome in OUTCOMES:
-                    wait_for(writer.name, outcome)
+                wait_for(writer.name)
 
         return wait
+
+    def mark(self) -> None:
+        """Ends one spell and starts the next. The first call only starts one."""
+        now = self._tally()
+        if self._marked is not None:
+            self._spells.update((now - self._marked).keys())
+        self._marked = now
+
+    def fewest_spells(self) -> int:
+        """Every writer has committed in so many spells, and aborted in so many."""
+        return min(self._spells[it.name, outcome] for it in self.writers for outcome in OUTCOMES)
 
     def finish(self) -> list[Violation]:
         """Lets the clients finish, and judges their histories. The cluster runs on."""
         self._cluster.wait_until_whole()
-        self.next_outcomes()()
+        self.next_commits()()
         for writer in self.writers:
             writer.finish()
         ends = self._start("franz-go", "settle", "settle", [], [])
@@ -107,3 +114,8 @@ class Transactions:
     ) -> Client:
         settings = [*PROMPT.get(library, []), *settings]
         return self._workload.start(library, name, role, arguments, settings, TOPIC)
+
+    def _tally(self) -> _Tally:
+        for writer in self.writers:
+            writer.refresh()
+        return Counter({(it.name, key): n for it in self.writers for key, n in it.events.items()})
