@@ -21,12 +21,13 @@ WRITERS = os.environ.get("TAILRACE_FAULT_WRITERS", "franz-go,java").split(",")
 RECORDS_PER_SECOND = 500
 # The groups' offsets take the broker's value, and are promised nothing with less.
 MIN_ISR = "min.insync.replicas=2"
-# Enough for every node to be a coordinator, and quick to copy to a new disk.
-COORDINATORS = "transaction.state.log.num.partitions=6"
+# Enough for every node to be a coordinator. A follower's fetch costs more with each partition.
+COORDINATORS = ("offsets.topic.num.partitions=6", "transaction.state.log.num.partitions=6")
 # A spell lasts from one fault's start to the next. Each writer must commit and abort in so many.
 SPELLS = 3
 # Short segments move the recovery point, and make truncations cross from one to another.
 TOPIC_SETTINGS = ("segment.ms=15000",)
+SETTINGS = (*QUICK_GROUPS, MAX_LAG, MIN_ISR, *COORDINATORS)
 
 pytestmark = pytest.mark.own_cluster
 
@@ -35,7 +36,7 @@ def test_faults_lose_nothing(tmp_path: Path, show: Callable[[str], None]) -> Non
     seed = int(os.environ.get("TAILRACE_FAULT_SEED", random.getrandbits(32)))
     print(f"TAILRACE_FAULT_SEED={seed}; nemesis.log, the logs and the histories are in {tmp_path}")
     with (
-        Cluster(tmp_path, [*QUICK_GROUPS, MAX_LAG, MIN_ISR, COORDINATORS], proxied=True) as cluster,
+        Cluster(tmp_path, SETTINGS, proxied=True) as cluster,
         Workload(cluster, tmp_path, TOPIC_SETTINGS) as workload,
     ):
         transactions = Transactions(cluster, workload, TOPIC_SETTINGS)
