@@ -12,6 +12,8 @@ mod reads;
 mod s3;
 mod segment;
 mod service;
+#[cfg(feature = "tiering")]
+mod signing;
 mod store;
 mod throttle;
 

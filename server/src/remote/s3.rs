@@ -17,6 +17,7 @@ use tailrace_engine::internal::Flaw;
 
 use super::backend::{Answer, Backend, Body, Part};
 use super::error::StoreError;
+use super::signing::Yielding;
 
 use crate::config::S3Config;
 use crate::tls::server_config::provider;
@@ -88,7 +89,7 @@ impl S3 {
             // To object_store, this means that the endpoint is the bucket's.
             .with_virtual_hosted_style_request(true)
             .with_config(Key::S3Endpoint, bucket_url.as_str().trim_end_matches('/'))
-            .with_disable_bulk_delete(true)
+            .with_disable_bulk_delete(true).with_crypto_provider(Arc::new(Yielding))
             .with_retry(RetryConfig {
                 max_retries: MAX_RETRIES,
                 retry_timeout: timeout,
