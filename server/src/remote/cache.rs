@@ -56,9 +56,11 @@ struct Chunks {
     ahead: HashMap<ChunkKey, (Slot, usize, Instant)>,
 }
 
+type IndexCell = Arc<OnceCell<Arc<ChunkIndex>>>;
+
 struct Indexes {
     /// With their costs.
-    cells: LruCache<AttemptId, (Arc<OnceCell<Arc<ChunkIndex>>>, usize)>,
+    cells: LruCache<AttemptId, (IndexCell, usize)>,
     room_bytes: isize,
 }
 

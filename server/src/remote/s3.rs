@@ -89,7 +89,8 @@ impl S3 {
             // To object_store, this means that the endpoint is the bucket's.
             .with_virtual_hosted_style_request(true)
             .with_config(Key::S3Endpoint, bucket_url.as_str().trim_end_matches('/'))
-            .with_disable_bulk_delete(true).with_crypto_provider(Arc::new(Yielding))
+            .with_disable_bulk_delete(true)
+            .with_crypto_provider(Arc::new(Yielding))
             .with_retry(RetryConfig {
                 max_retries: MAX_RETRIES,
                 retry_timeout: timeout,

@@ -3,7 +3,9 @@
 //! Hashing a part in one go takes milliseconds. However low the thread's priority, a shard that wakes on
 //! its core would wait for the kernel's next tick. So this offers the core as it goes.
 
-use object_store::client::{CryptoProvider, DigestAlgorithm, DigestContext, HmacContext, Signer, SigningAlgorithm};
+use object_store::client::{
+    CryptoProvider, DigestAlgorithm, DigestContext, HmacContext, Signer, SigningAlgorithm,
+};
 use object_store::{Error, Result};
 use ring::{digest, hmac};
 
@@ -28,7 +30,10 @@ impl CryptoProvider for Yielding {
 
     fn hmac(&self, algorithm: DigestAlgorithm, secret: &[u8]) -> Result<Box<dyn HmacContext>> {
         let DigestAlgorithm::Sha256 = algorithm else { return unsupported() };
-        Ok(Box::new(Sum(hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, secret)), Vec::new())))
+        Ok(Box::new(Sum(
+            hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, secret)),
+            Vec::new(),
+        )))
     }
 
     fn sign(&self, _: SigningAlgorithm, _: &[u8]) -> Result<Box<dyn Signer>> {

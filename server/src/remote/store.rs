@@ -171,8 +171,8 @@ impl Download<'_> {
         };
         self.store.traffic.down_bytes.fetch_add(piece.len() as u64, Relaxed);
         self.received = piece;
-// With more always ready it would keep the core until the next tick, though a shard has woken.
-std::thread::yield_now();
+        // With more always ready it would keep the core until the next tick, though a shard has woken.
+        std::thread::yield_now();
         Ok(true)
     }
 }

@@ -53,8 +53,10 @@ fn after(side: &mut Side, topic: &Topic, label: &str, protocol: Protocol, past: 
     before
 }
 
+type Act = fn(&mut Producer, &mut Side) -> String;
+
 /// Does each act to a producer of its own with each past, in three epochs, and notes what came of it.
-fn in_every_state(side: &mut Side, acts: &[(&str, fn(&mut Producer, &mut Side) -> String)]) {
+fn in_every_state(side: &mut Side, acts: &[(&str, Act)]) {
     use Past::*;
     await_coordinator(&mut side.client);
     let (topic, mut cases) = (side.topic("written", 1, &[]), Vec::new());
