@@ -10,9 +10,9 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 from support import programs
 from support.brokers import QUICK_GROUPS, Broker, StartBroker
 from support.drivers import CLIENTS
+from support.isolation import becomes, read, transact, values
 from support.process import run
 from support.records import Record
-from support.isolation import becomes, read, transact, values
 
 
 @pytest.fixture(scope="module")

@@ -16,8 +16,8 @@ from support import programs
 from support.brokers import QUICK_GROUPS
 from support.cluster import Cluster
 from support.drivers import CLIENTS
-from support.records import Record
 from support.isolation import read
+from support.records import Record
 
 LINES, COUNTS = "lines", "counts"
 PARTITIONS = 3
