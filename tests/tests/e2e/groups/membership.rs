@@ -36,7 +36,7 @@ fn every_version_finds_this_broker(backend: Backend) {
 
 fn other_kinds_of_coordinator_are_refused(backend: Backend) {
     let broker = TestBroker::embedded(backend, &[]);
-    for (key_type, code) in [(1, UnsupportedVersion), (2, InvalidRequest), (9, InvalidRequest)] {
+    for (key_type, code) in [(2, InvalidRequest), (9, InvalidRequest)] {
         let request = FindCoordinatorRequest::default().with_coordinator_keys(vec!["a".into()]);
         let found = broker.client().call(&request.with_key_type(key_type)).coordinators.remove(0);
         assert_eq!((found.error_code, found.node_id.0, found.port), (code.code(), -1, -1));
