@@ -1,5 +1,6 @@
 //! Fetch.
 
+mod confirm;
 mod encode;
 mod follower;
 mod session;
@@ -102,6 +103,9 @@ pub async fn answer(
     let who = treatment.as_ref().map_or(&who, |it| &it.who);
     let (mut answers, waits) = shard.partitions.fetch(&items, limits, (cold, who), hurry).await;
     treatment.iter().for_each(|it| it.charge(replication, &answers));
+    if follower.is_none() && answers.iter().any(confirm::is_out_of_range) {
+        Box::pin(confirm::confirm(&shard.node, &items, &mut answers)).await;
+    }
     // The wait may have outlasted the caller's rights.
     if let Some(permit) = permit.renewed(&shard.partitions.catalog().image) {
         for ((topic, ..), answer) in session.wanted().zip(&mut answers).filter(|it| it.1.is_ok()) {

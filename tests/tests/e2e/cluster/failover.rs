@@ -137,3 +137,17 @@ fn only_voter_cannot_leave_its_brokers_behind() {
     let error = cluster.builder(1).listen("127.0.0.1:0").start().unwrap_err().to_string();
     assert!(error.contains("cannot run alone"), "{error}");
 }
+
+#[test]
+fn leader_that_cannot_tell_whether_it_still_leads_sends_no_consumer_out_of_range() {
+    use kafka_protocol::ResponseError::{NotLeaderOrFollower, OffsetOutOfRange};
+    let mut cluster = TestCluster::start(Backend::Epoll, 1, 3, &[]);
+    let (topic, mut client) = (cluster.create_topic(&[2, 3], &[]), cluster.client(2));
+    cluster.stop(1);
+    assert_eq!(client.fetch(&topic, 0, 5).err(), Some(NotLeaderOrFollower));
+    assert!(client.fetch(&topic, 0, 0).is_ok());
+    cluster.start_nodes(&[1]);
+    eventually("it knows again", || {
+        client.fetch(&topic, 0, 5).err().filter(|it| *it == OffsetOutOfRange)
+    });
+}
