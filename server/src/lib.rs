@@ -31,9 +31,11 @@ mod client;
 mod cluster;
 mod config;
 mod data_dir;
+mod forecast;
 mod group;
 #[cfg(feature = "http")]
 mod http;
+mod import;
 mod journal;
 mod net;
 mod observe;
@@ -61,6 +63,16 @@ pub mod internal {
     /// The wire client.
     pub mod client {
         pub use crate::client::*;
+    }
+
+    /// The disk forecast's report.
+    pub mod forecast {
+        pub use crate::forecast::shared::*;
+    }
+
+    /// Taking over Kafka's data.
+    pub mod import {
+        pub use crate::import::shared::*;
     }
 
     /// Request decoding, for the fuzz target.

@@ -6,6 +6,8 @@ use tracing::{Level, Subscriber};
 use tracing_subscriber::fmt::{MakeWriter, format::debug_fn};
 use tracing_subscriber::{field::MakeExt, filter::Targets, prelude::*};
 
+use crate::output::is_unprintable;
+
 pub fn init() {
     subscriber(std::io::stderr).init();
 }
@@ -30,7 +32,7 @@ struct Plain<W>(W);
 impl<W: Write> Write for Plain<W> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         text.chars().try_for_each(|it| {
-            if it.is_control() || matches!(it, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            if is_unprintable(it) {
                 write!(self.0, "{}", it.escape_default())
             } else {
                 self.0.write_char(it)

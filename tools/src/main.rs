@@ -1,17 +1,25 @@
 //! The `tailrace` command.
 
+mod admin;
 mod config_check;
+mod disk;
+mod doctor;
+mod http;
+mod import;
 mod log_dump;
 mod log_verify;
 mod logging;
+mod output;
 mod serve;
+mod top;
 mod try_cluster;
+mod units;
 
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// The system allocator hands request buffers back to the kernel and faults them in again.
 #[global_allocator]
@@ -25,16 +33,30 @@ enum Command {
     Serve(serve::Args),
     /// Run three brokers on loopback, for trying a cluster out, until SIGTERM or Ctrl-C
     TryCluster(try_cluster::Args),
+    #[command(flatten)]
+    Admin(admin::Command),
+    /// Watch a broker's shards, latency, bytes by source and cold readers
+    Top(top::Args),
+    /// Say when each volume fills, and what each topic holds
+    Disk(disk::Args),
+    /// Check that this host suits a broker, and say how to fix what does not
+    Doctor(doctor::Args),
+    /// Copy a stopped single-node Kafka's data into a new data directory
+    Import(import::Args),
     /// Work with settings
     #[command(subcommand)]
     Config(ConfigCommand),
     /// Look at logs on disk
     #[command(subcommand)]
     Log(LogCommand),
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Subcommand)]
 enum ConfigCommand {
+    #[command(flatten)]
+    Live(admin::ConfigCommand),
     /// Print the effective settings on stdout, and what is wrong with them on stderr
     Check {
         /// A server.properties file
@@ -63,6 +85,13 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Serve(args) => serve::run(args),
         Command::TryCluster(args) => try_cluster::run(&args),
+        Command::Admin(command) => admin::run(command),
+        Command::Top(args) => top::run(args),
+        Command::Disk(args) => disk::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Import(args) => import::run(args),
+        Command::Completions { shell } => completions(shell),
+        Command::Config(ConfigCommand::Live(command)) => admin::run_config(command),
         Command::Config(ConfigCommand::Check { file }) => config_check::run(&file),
         Command::Log(LogCommand::Verify { dir }) => log_verify::run(&dir),
         Command::Log(LogCommand::Dump { file, json }) => log_dump::run(&file, json),
@@ -75,7 +104,28 @@ fn main() -> ExitCode {
         {
             return ExitCode::SUCCESS;
         }
-        error.to_string().lines().for_each(|line| eprintln!("error: {line}"));
+        for line in explain(&error).lines() {
+            let _ = writeln!(std::io::stderr(), "error: {}", output::plain(line));
+        }
         ExitCode::FAILURE
     })
+}
+
+/// An error and its causes, but for those that it already quotes.
+fn explain(error: &anyhow::Error) -> String {
+    let mut text = error.to_string();
+    for cause in error.chain().skip(1).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    // The generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "tailrace", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }

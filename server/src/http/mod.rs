@@ -5,6 +5,7 @@
 
 mod cluster;
 mod devices;
+mod disk;
 mod health;
 mod listener;
 mod page;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::extract::State;
+use axum::extract::{RawQuery, State};
 use axum::http::{StatusCode, header::CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
 use axum::{Router, routing::get};
@@ -31,6 +31,7 @@ pub fn routes(status: Arc<Status>) -> Router {
     let shared = Shared { status, surveyor, turns: Semaphore::new(SCRAPES_AT_ONCE) };
     Router::new()
         .route("/metrics", get(metrics))
+        .route("/disk.json", get(disk))
         .route("/healthz", get(healthz))
         .route("/readyz", get(readyz))
         .fallback(async || (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n"))
@@ -47,6 +48,13 @@ async fn metrics(State(shared): State<Arc<Shared>>) -> Response {
         Ok(text) => ([(CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
+}
+
+async fn disk(State(shared): State<Arc<Shared>>, RawQuery(query): RawQuery) -> Response {
+    let Ok(_turn) = timeout(TURN_WITHIN, shared.turns.acquire()).await else {
+        return verdict(Err("too many scrapes at once".into()));
+    };
+    super::disk::answer(&shared.status, query.as_deref()).await
 }
 
 async fn healthz(State(shared): State<Arc<Shared>>) -> Response {

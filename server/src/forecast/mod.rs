@@ -1,0 +1,4 @@
+//! `forecast`
+
+/// What the `tailrace` command uses.
+pub mod shared {}

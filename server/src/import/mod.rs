@@ -1,0 +1,4 @@
+//! `import`
+
+/// What the `tailrace` command uses.
+pub mod shared {}

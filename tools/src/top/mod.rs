@@ -1,0 +1,8 @@
+//! `tailrace top`
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
+    anyhow::bail!("not built yet")
+}
