@@ -69,14 +69,14 @@ pub mod internal {
     pub use crate::histogram::{FineHistogram, Histogram};
     pub use crate::io::{
         Devices, Disk, Faults, FaultyDisk, File, FileRange, Io, Lane, OpenMode, Pool, Socket,
-        Space, allow_huge_pages, choose_cores, host_name, listen, lower_thread_priority,
-        open_file_limit, raise_open_file_limit,
+        Space, allow_huge_pages, available_memory_bytes, choose_cores, host_name, listen,
+        lower_thread_priority, open_file_limit, raise_open_file_limit,
     };
     pub use crate::log::{
         Appending, Backlog, Commit, Epochs, Export, LogContext, ProducerState, Scanner, ShardLog,
         Upkeep, Verified, Watcher, verify,
     };
-    pub use crate::memory::{Budget, Charge, MemoryPool, charged};
+    pub use crate::memory::{Budget, Charge, MIN_SHARD_BYTES, MemoryPool, charged};
     pub use crate::read::{Bounds, ReadPlan, ReadRequest, Source, Staged, Visibility};
     pub use crate::shard::{
         Reply, Router, ShardHandle, ShardOptions, ShardParts, Shards, block_on,
