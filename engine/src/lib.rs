@@ -73,8 +73,8 @@ pub mod internal {
         lower_thread_priority, open_file_limit, raise_open_file_limit,
     };
     pub use crate::log::{
-        Appending, Backlog, Commit, Epochs, Export, LogContext, ProducerState, Scanner, ShardLog,
-        Upkeep, Verified, Watcher, verify,
+        Appending, Backlog, Commit, Epochs, Export, Extent, Footprint, LogContext, ProducerState,
+        Scanner, ShardLog, Upkeep, Verified, Watcher, verify,
     };
     pub use crate::memory::{Budget, Charge, MIN_SHARD_BYTES, MemoryPool, charged};
     pub use crate::read::{Bounds, ReadPlan, ReadRequest, Source, Staged, Visibility};

@@ -7,6 +7,7 @@ use tailrace_engine::internal::{Budget, ShardHandle};
 use tokio::sync::watch;
 
 use crate::cluster::Elections;
+use crate::forecast::Forecaster;
 use crate::group::Coordinator;
 use crate::observe::Meters;
 use crate::partition::{Catalog, LogDirs, Partitions, Replication};
@@ -17,6 +18,7 @@ pub struct Status {
     pub meters: Arc<Meters>,
     pub dirs: LogDirs,
     pub elections: Arc<Elections>,
+    pub forecaster: Arc<Forecaster>,
     phase: Mutex<Phase>,
 }
 
@@ -61,8 +63,10 @@ impl Phase {
 }
 
 impl Status {
+    /// It blocks.
     pub fn new(meters: Arc<Meters>, dirs: LogDirs) -> Status {
-        Status { meters, dirs, elections: Arc::default(), phase: Mutex::default() }
+        let forecaster = Arc::new(Forecaster::new(dirs.clone()));
+        Status { meters, dirs, elections: Arc::default(), forecaster, phase: Mutex::default() }
     }
 
     pub fn phase(&self) -> Phase {

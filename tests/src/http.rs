@@ -28,7 +28,7 @@ pub struct Sample {
     pub name: String,
     /// Unescaped.
     pub labels: BTreeMap<String, String>,
-    /// Finite, and not negative.
+    /// Not negative, and finite unless it is the time until something that never happens.
     pub value: f64,
 }
 
@@ -124,7 +124,12 @@ fn parse_sample(line: &str) -> Option<Sample> {
         rest = characters.as_str();
     }
     let value: f64 = rest.strip_prefix(if labels.is_empty() { " " } else { "} " })?.parse().ok()?;
-    (value.is_finite() && value >= 0.0).then(|| Sample { name: name.to_owned(), labels, value })
+    let is_never = value == f64::INFINITY && name.ends_with("_in_seconds");
+    (is_never || value.is_finite() && value >= 0.0).then(|| Sample {
+        name: name.to_owned(),
+        labels,
+        value,
+    })
 }
 
 fn split_name(text: &str) -> Option<(&str, &str)> {

@@ -10,6 +10,7 @@ pub mod http;
 mod process;
 pub mod requests;
 pub mod tls;
+mod tmpfs;
 mod wait;
 
 pub use backend::Backend;
@@ -18,4 +19,5 @@ pub use client::{Client, outcome};
 pub use cluster::TestCluster;
 pub use process::{Server, serve, tailrace};
 pub use requests::Topic;
+pub use tmpfs::Tmpfs;
 pub use wait::{PATIENCE, eventually};

@@ -201,6 +201,11 @@ impl Disk {
         self.release_space_if_short()
     }
 
+    /// How much of the volume is kept free of appends.
+    pub fn reserve_bytes(&self) -> u64 {
+        self.0.reserve.get().map_or(0, Reserve::floor_bytes)
+    }
+
     /// Measures the volume.
     pub fn refresh_space(&self) -> Result<Space> {
         let reserve = self

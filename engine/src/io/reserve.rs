@@ -54,6 +54,10 @@ impl Reserve {
         })
     }
 
+    pub fn floor_bytes(&self) -> u64 {
+        self.floor_bytes
+    }
+
     /// Whether this much can be written without another look. Does not block.
     pub fn spend(&self, bytes: u64) -> bool {
         let less = |allowance: u64| allowance.checked_sub(bytes);

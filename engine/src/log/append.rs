@@ -266,6 +266,7 @@ impl ShardLog {
     }
 
     fn publish(self: &Rc<Self>, group: &Group) {
+        let grown_bytes = group.end.position - group.start.position;
         {
             let (state, now_ms) = (&mut *self.state.borrow_mut(), self.context.now_ms());
             let (active, interval_bytes) =
@@ -284,9 +285,9 @@ impl ShardLog {
                 state.epochs.assign(header.leader_epoch(), header.base_offset());
             }
             state.end = group.end;
+            state.appended.get_or_insert((now_ms, 0)).1 += grown_bytes;
         }
         self.context.io.counters().batches_appended.add(group.headers.len() as u64);
-        let grown_bytes = group.end.position - group.start.position;
         self.context.io.counters().bytes_appended.add(grown_bytes);
         self.note_appended(group.start, group.end);
         self.note_written(grown_bytes);

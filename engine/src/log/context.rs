@@ -45,6 +45,7 @@ pub struct LogContext {
     pub(super) tails: Rc<TailCache>,
     /// Its `ShardLog`s, which this module cannot name, since they are built on it.
     pub(super) logs: RefCell<Vec<Weak<dyn Any>>>,
+    pub(super) next_check_ms: Cell<i64>,
     next_key: Cell<u64>,
     simulated_clock: Cell<Option<(i64, Instant)>>,
 }
@@ -62,6 +63,7 @@ impl LogContext {
             index_pages: Cache::new(budget.index_bytes / PAGE_COST_BYTES),
             tails: TailCache::new(budget.tail.clone()),
             logs: RefCell::default(),
+            next_check_ms: Cell::new(0),
             next_key: Cell::new(0),
             simulated_clock: Cell::new(None),
         })

@@ -2,7 +2,8 @@
 //!
 //! [`ShardLog`] is declared in `state`. Its behaviour is added, a job to a file, by `lifecycle`,
 //! `append`, `durability`, `locate`, `fetch`, `cold`, `timed`, `commit`, `retention`, `compaction`,
-//! `transactions`, `export` and `scrub`. The other files are formats and rules that know nothing of it.
+//! `transactions`, `export`, `footprint` and `scrub`. The other files are formats and rules that know
+//! nothing of it.
 
 mod aborts;
 mod append;
@@ -18,6 +19,7 @@ mod durability;
 mod epochs;
 mod export;
 mod fetch;
+mod footprint;
 mod index;
 mod lifecycle;
 mod locate;
@@ -44,6 +46,7 @@ pub use config::{CompactionConfig, LogConfig};
 pub use context::LogContext;
 pub use epochs::Epochs;
 pub use export::{Backlog, Export};
+pub use footprint::{Extent, Footprint};
 pub use scan::Scanner;
 pub use state::{Appended, Commit, ShardLog};
 pub use timed::TimedOffset;

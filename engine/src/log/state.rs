@@ -143,6 +143,8 @@ pub struct State {
     /// Taken at a roll, and not yet stored.
     pub capture: Option<Capture>,
     pub old_snapshots: Vec<Offset>,
+    /// When it was first appended to since it was opened, and how many bytes since.
+    pub appended: Option<(i64, u64)>,
 }
 
 impl State {
@@ -173,6 +175,7 @@ impl State {
             untended_bytes: 0,
             uncheckpointed_bytes: scanned_bytes,
             capture: None,
+            appended: None,
             old_snapshots,
         }
     }

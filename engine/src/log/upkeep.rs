@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{context::LogContext, durability::report, state::ShardLog};
 use crate::error::Error;
+use crate::types::millis;
 
 /// A log whose pass failed, as on damage or a full disk, is left alone for this long.
 const RETRY_AFTER: Duration = Duration::from_secs(300);
@@ -49,6 +50,9 @@ async fn retain(context: Weak<LogContext>, upkeep: Upkeep) {
     // A first look comes early, or a broker that restarts often would never delete anything.
     let mut rest = upkeep.check_interval.min(Duration::from_secs(30));
     loop {
+        if let Some(context) = context.upgrade() {
+            context.next_check_ms.set(context.now_ms().saturating_add(millis(rest)));
+        }
         sleep(rest.max(Duration::from_millis(1))).await;
         let (Some(logs), started) = (open_logs(&context), Instant::now()) else { return };
         for log in logs {

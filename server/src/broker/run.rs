@@ -241,6 +241,8 @@ impl Launch {
         let (mut tiering, lags) =
             Keeper::start(remote.clone(), handle.clone(), node.catalogs.clone());
         status.tiering(remote, lags);
+        let forecasting = status.forecaster.clone().watch(handle.clone(), node.catalogs.clone());
+        let forecasting = tokio::spawn(forecasting);
         status.serving(node.groups.clone(), node.catalogs.clone());
         let address = listeners.first().ok_or_else(|| Error::new("there is no listener"))?.address;
         let started = Started {
@@ -274,6 +276,7 @@ impl Launch {
                     never = announce => never,
                 }
                 status.draining();
+                forecasting.abort();
                 tiering.shutdown().await;
                 membership.leave(node.catalogs.clone()).await;
                 node.transactions.stop().await;

@@ -29,6 +29,8 @@ fn stuck_shard_fails_the_health_checks_and_does_not_hang_a_scrape() {
         let answer = get(&broker, path);
         assert!(answer.contains(" 503 ") && answer.ends_with("shard 0 does not answer\n"));
     }
+    let forecast = get(&broker, "/disk.json");
+    assert!(forecast.contains(" 503 ") && forecast.ends_with("a shard does not answer\n"));
     let page = get(&broker, "/metrics");
     assert!(page.contains("\ntailrace_scrape_complete 0\n"), "{page}");
     let stall = "tailrace_shard_longest_stall_seconds{shard=\"0\"} ";

@@ -1,9 +1,62 @@
-//! `/disk.json`
+//! The disk forecast, as `/disk.json` and as metrics.
 
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
+use super::page::{Page, Value};
+use crate::forecast::WhatIf;
 use crate::status::Status;
 
-pub async fn answer(_: &Status, _query: Option<&str>) -> Response {
-    axum::http::StatusCode::NOT_IMPLEMENTED.into_response()
+pub async fn answer(status: &Status, query: Option<&str>) -> Response {
+    let headers =
+        [(header::X_CONTENT_TYPE_OPTIONS, "nosniff"), (header::CACHE_CONTROL, "no-store")];
+    match forecast(status, query.unwrap_or_default()).await {
+        Ok(json) => (headers, [(header::CONTENT_TYPE, "application/json")], json).into_response(),
+        Err((code, line)) => (code, headers, line + "\n").into_response(),
+    }
+}
+
+async fn forecast(status: &Status, query: &str) -> Result<Vec<u8>, (StatusCode, String)> {
+    let bad = |why| (StatusCode::BAD_REQUEST, why);
+    let unavailable = |why: &str| (StatusCode::SERVICE_UNAVAILABLE, why.to_owned());
+    let mut what_if = WhatIf::default();
+    for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+        what_if.add(&name, &value).map_err(bad)?;
+    }
+    if status.phase().groups.is_none() {
+        return Err(unavailable(
+            "no forecast: this node is starting, stopping or only a controller",
+        ));
+    }
+    let outlook = status.forecaster.fresh().await;
+    let outlook = outlook.ok_or_else(|| unavailable("no forecast: a shard does not answer"))?;
+    let report = outlook.report(&what_if).map_err(bad)?;
+    serde_json::to_vec(&*report).map_err(|it| (StatusCode::INTERNAL_SERVER_ERROR, it.to_string()))
+}
+
+/// Returns whether there is a forecast.
+pub fn figures(page: &mut Page, status: &Status) -> bool {
+    let latest = status.forecaster.latest();
+    let age = latest.as_ref().map_or(0.0, |it| it.1.as_secs_f64());
+    let volumes = latest.iter().flat_map(|it| &it.0.volumes);
+    let dirs = Vec::from_iter(volumes.flat_map(|it| it.dirs.iter().map(move |dir| (&**dir, it))));
+    let time = |it: Option<f64>| Value::Real(it.map_or(f64::INFINITY, |it| (it - age).max(0.0)));
+
+    let help = "The time until the directory's volume is full, counting what retention frees.";
+    let full = page.gauge("tailrace_disk_full_in_seconds", help);
+    for &(dir, volume) in &dirs {
+        full.add(&[("dir", dir), ("rate", "average")], time(volume.full_in_seconds));
+        full.add(&[("dir", dir), ("rate", "peak")], time(volume.full_at_peak_in_seconds));
+    }
+    let help = "The time until retention next frees space there.";
+    let next = page.gauge("tailrace_disk_next_release_in_seconds", help);
+    for &(dir, volume) in &dirs {
+        next.add(&[("dir", dir)], time(volume.next_release_in_seconds));
+    }
+    let bytes = page.gauge("tailrace_disk_next_release_bytes", "How much it then frees.");
+    dirs.iter().for_each(|&(dir, it)| _ = bytes.add(&[("dir", dir)], it.next_release_bytes));
+    let help = "Whether the volume will fill before retention frees enough.";
+    let first = page.gauge("tailrace_disk_fills_first", help);
+    dirs.iter().for_each(|&(dir, it)| _ = first.add(&[("dir", dir)], it.fills_first));
+    latest.is_some()
 }

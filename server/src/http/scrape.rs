@@ -7,7 +7,7 @@ use tailrace_engine::internal::{Budget, Counters, MemoryPool};
 
 use super::page::{Page, Value};
 use super::survey::Survey;
-use super::{cluster, devices, tiering};
+use super::{cluster, devices, disk, tiering};
 use crate::observe::{Meters, RequestKind, Stages, ThrottleKind, label};
 use crate::status::{Phase, Status};
 
@@ -27,9 +27,10 @@ pub fn scrape(status: &Status, phase: &Phase, survey: &Survey) -> Page {
     cluster::controller(&mut page, phase, &status.elections);
     tiering::figures(&mut page, phase, survey);
     devices::directories(&mut page, &status.dirs);
+    let has_forecast = disk::figures(&mut page, status);
     devices::schedulers(&mut page, &status.dirs);
     page.gauge("tailrace_scrape_complete", "Whether every shard and coordinator answered in time.")
-        .add(&[], survey.is_complete());
+        .add(&[], survey.is_complete() && has_forecast);
     page
 }
 

@@ -1,6 +1,5 @@
 //! A broker on a real, small filesystem that fills up.
 
-use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
@@ -12,9 +11,8 @@ use kafka_protocol::messages::offset_commit_request::{
 use kafka_protocol::messages::{FindCoordinatorRequest, GroupId, OffsetCommitRequest};
 use tailrace_tests::batches::{batch, of_size};
 use tailrace_tests::{
-    Backend, Client, Server, Topic, eventually, on_both_backends, outcome, requests, serve,
+    Backend, Client, Server, Tmpfs, Topic, eventually, on_both_backends, outcome, requests, serve,
 };
-use tempfile::TempDir;
 
 use super::{PROMPT_UPKEEP, TOPIC, log_dirs, set};
 
@@ -27,24 +25,11 @@ on_both_backends!(
 
 const VOLUME_BYTES: i64 = 48 << 20;
 
-/// A tmpfs on a temporary directory.
-struct Volume(TempDir);
+struct Volume(Tmpfs);
 
 impl Volume {
-    /// If mounting is not permitted the test is skipped aloud, or fails when `CI` is set.
     fn mount() -> Option<Volume> {
-        let directory = tempfile::tempdir().unwrap();
-        let options = ["-t", "tmpfs", "-o", &format!("size={VOLUME_BYTES}"), "tailrace-test"];
-        let mounted = Command::new("mount").args(options).arg(directory.path()).output().unwrap();
-        if mounted.status.success() {
-            return Some(Volume(directory));
-        }
-        let reason =
-            format!("this host denies a tmpfs: {}", String::from_utf8_lossy(&mounted.stderr));
-        assert!(std::env::var_os("CI").is_none(), "{reason}");
-        // Unlike eprintln!, this is shown for a test that passes.
-        let _ = write!(std::io::stderr(), "not run: {reason}");
-        None
+        Tmpfs::mount(VOLUME_BYTES.unsigned_abs()).map(Volume)
     }
 
     fn path(&self) -> &Path {
@@ -64,12 +49,6 @@ impl Volume {
         let mut file = std::fs::File::create(self.path().join(name)).unwrap();
         let error = std::io::copy(&mut std::io::repeat(1), &mut file).unwrap_err();
         assert_eq!(error.kind(), std::io::ErrorKind::StorageFull);
-    }
-}
-
-impl Drop for Volume {
-    fn drop(&mut self) {
-        let _ = Command::new("umount").arg("--lazy").arg(self.path()).status();
     }
 }
 
