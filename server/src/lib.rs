@@ -17,8 +17,9 @@
 //! several. It installs no signal handler, logger or allocator, and never exits the process. It
 //! reports through `tracing`.
 //!
-//! The default feature `http` brings `/metrics`, `/healthz` and `/readyz`. An embedded broker serves
-//! them only if `tailrace.http.listener` is set. The default feature `tiering` brings the S3 client.
+//! The default feature `http` brings the status page, `/metrics`, `/healthz` and `/readyz`. An
+//! embedded broker serves them only if `tailrace.http.listener` is set. The default feature
+//! `tiering` brings the S3 client.
 
 // Without `http`, nothing reads what is measured.
 #![cfg_attr(not(feature = "http"), allow(dead_code, unused_imports))]
@@ -73,6 +74,12 @@ pub mod internal {
     /// Taking over Kafka's data.
     pub mod import {
         pub use crate::import::shared::*;
+    }
+
+    /// The report at `/status.json`.
+    #[cfg(feature = "http")]
+    pub mod live {
+        pub use crate::http::report::*;
     }
 
     /// Request decoding, for the fuzz target.

@@ -67,7 +67,9 @@ impl HttpPort {
                 tracing::warn!("{error}; there are no metrics or health checks until it is changed")
             }
             HttpPort::Bound(address, _) => {
-                tracing::info!("metrics are at http://{address}/metrics")
+                tracing::info!(
+                    "the status page is at http://{address}/, and metrics are at http://{address}/metrics"
+                )
             }
         }
     }

@@ -1,4 +1,4 @@
-//! `/metrics`, `/healthz` and `/readyz`, served on the control runtime.
+//! The status page, the metrics and the health checks, served on the control runtime.
 //!
 //! Most figures are read from atomics. The rest are questions to shards and ledgers, which have a
 //! deadline: a scrape leaves out what has not answered by then.
@@ -8,6 +8,7 @@ mod devices;
 mod disk;
 mod health;
 mod listener;
+mod live;
 mod page;
 mod routes;
 mod scrape;
@@ -15,3 +16,4 @@ mod survey;
 mod tiering;
 
 pub use listener::serve;
+pub use live::report;

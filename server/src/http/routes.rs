@@ -1,4 +1,4 @@
-//! The three paths, and their answers.
+//! The paths, and their answers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use axum::{Router, routing::get};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use super::live::{Live, assets};
 use super::survey::Surveyor;
 use super::{health, scrape::scrape};
 use crate::status::Status;
@@ -23,18 +24,21 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 struct Shared {
     status: Arc<Status>,
     surveyor: Surveyor,
+    live: Arc<Live>,
     turns: Semaphore,
 }
 
 pub fn routes(status: Arc<Status>) -> Router {
     let surveyor = Surveyor::new(status.meters.all_timings().count());
-    let shared = Shared { status, surveyor, turns: Semaphore::new(SCRAPES_AT_ONCE) };
-    Router::new()
+    let live = Live::start(status.clone());
+    let shared = Shared { status, surveyor, live, turns: Semaphore::new(SCRAPES_AT_ONCE) };
+    assets()
+        .route("/status.json", get(report))
         .route("/metrics", get(metrics))
         .route("/disk.json", get(disk))
         .route("/healthz", get(healthz))
         .route("/readyz", get(readyz))
-        .fallback(async || (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n"))
+        .fallback(async || (StatusCode::NOT_FOUND, "try /, /metrics, /healthz or /readyz\n"))
         .with_state(Arc::new(shared))
 }
 
@@ -48,6 +52,10 @@ async fn metrics(State(shared): State<Arc<Shared>>) -> Response {
         Ok(text) => ([(CONTENT_TYPE, OPEN_METRICS)], text).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
+}
+
+async fn report(State(shared): State<Arc<Shared>>, RawQuery(query): RawQuery) -> Response {
+    shared.live.answer(query.as_deref()).await
 }
 
 async fn disk(State(shared): State<Arc<Shared>>, RawQuery(query): RawQuery) -> Response {

@@ -55,15 +55,7 @@ impl Surveyor {
         };
         let deadline = Instant::now() + ANSWER_WITHIN;
         let spans = (0..shards.shard_count()).map(|shard| self.spans(shards, shard, deadline));
-        let lags = async {
-            let Groups { coordinator, catalogs } = phase.groups.as_ref()?;
-            if coordinator.partitions().is_empty() {
-                return Some(Lags::default());
-            }
-            let catalog = catalogs.borrow().clone();
-            let ends = timeout_at(deadline, log_ends(shards, &catalog)).await.ok()??;
-            Some(coordinator.lags(ends, deadline).await)
-        };
+        let lags = group_lags(phase);
         let followers = async { timeout_at(deadline, follower_lags(shards)).await.ok()? };
         let census = async { Some(Census::of(&phase.catalog()?).await) };
         let sizes = async { timeout_at(deadline, topic_bytes(shards)).await.ok()? };
@@ -92,6 +84,17 @@ impl Surveyor {
             tokio::join!(timeout_at(deadline, tail), timeout_at(deadline, page_cache));
         [tail.ok().and_then(Result::ok), page_cache.ok().flatten()]
     }
+}
+
+pub async fn group_lags(phase: &Phase) -> Option<Lags> {
+    let deadline = Instant::now() + ANSWER_WITHIN;
+    let Groups { coordinator, catalogs } = phase.groups.as_ref()?;
+    if coordinator.partitions().is_empty() {
+        return Some(Lags::default());
+    }
+    let (shards, catalog) = (&phase.shards.as_ref()?.handle, catalogs.borrow().clone());
+    let ends = timeout_at(deadline, log_ends(shards, &catalog)).await.ok()??;
+    Some(coordinator.lags(ends, deadline).await)
 }
 
 async fn follower_lags(shards: &ShardHandle<Partitions>) -> Option<FollowerLags> {

@@ -7,7 +7,7 @@ mod timings;
 
 use std::sync::Arc;
 
-pub use clients::{ClientMeter, ClientMeters, ThrottleKind};
+pub use clients::{ClientMeter, ClientMeters, ClientTotals, ThrottleKind};
 pub use label::label;
 pub use timings::{RequestKind, Stages, Timings};
 

@@ -50,6 +50,7 @@ impl Stages {
 pub struct Timings {
     totals: [Histogram; RequestKind::NAMES.len()],
     stages: [[Histogram; Stages::NAMES.len()]; RequestKind::NAMES.len()],
+    consumer_service: Histogram,
     follower_service: [FineHistogram; 2],
 }
 
@@ -61,9 +62,23 @@ impl Timings {
             total = total.saturating_add(time);
         }
         self.totals[kind.index()].record(total);
-        if let RequestKind::FollowerFetch { is_in_sync } = kind {
-            self.follower_service(is_in_sync).record(total.saturating_sub(wait));
+        let service = total.saturating_sub(wait);
+        match kind {
+            RequestKind::Produce => {}
+            RequestKind::ConsumerFetch => self.consumer_service.record(service),
+            RequestKind::FollowerFetch { is_in_sync } => {
+                self.follower_service(is_in_sync).record(service)
+            }
         }
+    }
+
+    pub fn produce(&self) -> &Histogram {
+        &self.totals[RequestKind::Produce.index()]
+    }
+
+    /// All of a consumer's fetch but its wait for records.
+    pub fn consumer_service(&self) -> &Histogram {
+        &self.consumer_service
     }
 
     /// In the order of [`RequestKind::NAMES`].
@@ -97,6 +112,7 @@ mod tests {
         let bucket = served.counts().iter().position(|&count| count == 1).unwrap();
         assert_eq!(served.bounds_us()[bucket - 1..=bucket], [12_500, 14_000]);
         assert_eq!(timings.follower_service(false).sum(), Duration::ZERO);
+        assert_eq!(timings.consumer_service().sum(), Duration::from_millis(13));
         assert_eq!(timings.totals()[2].sum(), Duration::from_millis(513));
     }
 }

@@ -92,7 +92,7 @@ fn idle_and_malformed_connections_are_closed_and_keep_no_probe_out() {
     let mut streams = Vec::from_iter((0..100).map(|_| open(b"GET /metr")));
     streams.extend([open(b"\0\xff\r\n\r\n"), open(endless.as_bytes())]);
     assert_eq!(get(address, "/healthz").0, 200);
-    assert_eq!(get(address, "/").0, 404);
+    assert_eq!(get(address, "/nothing").0, 404);
     for mut stream in streams {
         let mut answer = Vec::new();
         if let Err(error) = stream.read_to_end(&mut answer) {

@@ -20,4 +20,4 @@ const SCRUBBING: &[Setting] = &[
 
 const HTTP: &[Setting] = &[string("tailrace.http.listener", "127.0.0.1:9404")
     .rule(rules::address_or_none)
-    .help("`HOST:PORT` for `/metrics`, `/healthz` and `/readyz`. Empty for none. An embedded broker serves them only if this is set.")];
+    .help("`HOST:PORT` for the status page, `/metrics`, `/healthz` and `/readyz`. Empty for none. An embedded broker serves them only if this is set.")];

@@ -1,0 +1,95 @@
+//! `/status.json`, and the status page that draws it. `tailrace top` reads the same report.
+//!
+//! Rates come from a reading of the atomics that is taken each second, whether or not anyone
+//! watches, so that the night's trouble is on the page in the morning. What shards and ledgers have
+//! to answer is asked only while someone does.
+
+mod assets;
+mod history;
+mod overview;
+mod reading;
+pub mod report;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::response::{IntoResponse, Response};
+use tokio::time::MissedTickBehavior;
+
+pub use self::assets::assets;
+use self::history::{History, Span};
+use self::overview::Overviews;
+use self::reading::Reading;
+use self::report::Report;
+use crate::status::Status;
+
+const READ_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Live {
+    status: Arc<Status>,
+    history: Mutex<History>,
+    overviews: Overviews,
+}
+
+impl Live {
+    /// Keeps history until the current runtime ends.
+    pub fn start(status: Arc<Status>) -> Arc<Live> {
+        let history = Mutex::new(History::new(Reading::of(&status)));
+        let overviews = Overviews::new(status.clone());
+        let live = Arc::new(Live { status, history, overviews });
+        tokio::spawn(live.clone().keep_history());
+        live
+    }
+
+    pub async fn answer(&self, query: Option<&str>) -> Response {
+        let span = match query {
+            None | Some("") => None,
+            Some("history=5m") => Some(Span::Minutes),
+            Some("history=12h") => Some(Span::Hours),
+            Some(_) => {
+                let advice = "the query may be history=5m or history=12h\n";
+                return (StatusCode::BAD_REQUEST, advice).into_response();
+            }
+        };
+        let headers = [
+            (CONTENT_TYPE, "application/json"),
+            (CACHE_CONTROL, "no-store"),
+            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        ];
+        match serde_json::to_vec(&self.report(span).await) {
+            Ok(body) => (headers, body).into_response(),
+            Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
+        }
+    }
+
+    async fn report(&self, span: Option<Span>) -> Report {
+        let overview = self.overviews.recent().await;
+        let history = self.history();
+        Report {
+            version: env!("CARGO_PKG_VERSION").into(),
+            connections: self.status.meters.connection_count(),
+            now: history.latest().cloned(),
+            shards: history.shards(),
+            cold_readers: history.cold_readers(),
+            history: span.map_or_else(Vec::new, |span| history.points(span)),
+            overview,
+        }
+    }
+
+    async fn keep_history(self: Arc<Self>) {
+        let mut ticks = tokio::time::interval(READ_EVERY);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        ticks.tick().await;
+        loop {
+            ticks.tick().await;
+            let reading = Reading::of(&self.status);
+            self.history().add(reading);
+        }
+    }
+
+    fn history(&self) -> MutexGuard<'_, History> {
+        self.history.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
