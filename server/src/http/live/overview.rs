@@ -108,7 +108,7 @@ async fn cluster(catalog: &Catalog) -> Cluster {
         controller: image.controller().map(|it| it.0),
         ..Cluster::default()
     };
-    for topic in catalog.topics.values() {
+    for topic in catalog.entries() {
         cluster.topics += 1;
         for partition in &topic.meta.partitions {
             cluster.partitions += 1;

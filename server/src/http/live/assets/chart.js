@@ -98,7 +98,10 @@ export class Chart {
         this.#points.map((it) => `${x(it.at_ms)} ${y(height(it, layers))}`);
       const d = isStacked
         ? `M${[...edge(layer + 1), ...edge(layer).reverse()].join("L")}Z`
-        : line(this.#points.map((it) => [x(it.at_ms), value(it)]), y);
+        : line(
+            this.#points.map((it) => [x(it.at_ms), value(it)]),
+            y,
+          );
       parts.push(shape("path", { class: `${isStacked ? "area" : "line"} ${colour}`, d }));
     });
 
