@@ -110,6 +110,12 @@ impl Cluster {
         self.commit(plan, Command::CreateTopics { topics, partition_limit: MAX_PARTITIONS }).await
     }
 
+    /// Creates topics that exist elsewhere, with their ids and epochs, in one log entry.
+    pub async fn adopt_topics(&self, topics: Vec<Topic>) -> Vec<Result<Arc<Topic>, Refusal>> {
+        let plan = topics.iter().map(|topic| Ok(Arc::new(topic.clone()))).collect();
+        self.commit(plan, Command::CreateTopics { topics, partition_limit: MAX_PARTITIONS }).await
+    }
+
     /// Deletes topics in one log entry, and returns each as it last was, in the order of `ids`.
     pub async fn delete_topics(&self, ids: Vec<TopicId>) -> Vec<Result<Arc<Topic>, Refusal>> {
         if let Err(error) = self.catch_up().await {
@@ -260,6 +266,16 @@ impl Cluster {
             }
         }
         block.next().ok_or_else(|| ClusterError::Quorum("it has no producer ids left".into()))
+    }
+
+    /// Passes over the next `count` producer ids, with a log entry for every 2^32.
+    pub async fn skip_producer_ids(&self, mut count: i64) -> Result<(), ClusterError> {
+        while count > 0 {
+            let step = u32::try_from(count).unwrap_or(u32::MAX);
+            self.quorum.write(Command::AllocateProducerIds { count: step }).await?;
+            count -= i64::from(step);
+        }
+        Ok(())
     }
 
     /// The term in which this node leads, from when its image shows that it has taken over.

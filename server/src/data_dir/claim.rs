@@ -9,6 +9,8 @@ use crate::cluster::{NodeId, store_exists};
 
 /// No partition's directory can have this name: theirs end in `-` and a number.
 pub const STORE_NAME: &str = "metadata";
+/// Where an import builds the directory's content. It is gone once all of that is in place.
+pub const IMPORT_NAME: &str = "tailrace.importing";
 const KAFKA_NAMES: [&str; 2] = ["meta.properties", "__cluster_metadata-0"];
 
 /// A directory that this process alone uses until the value is dropped.
@@ -30,6 +32,9 @@ pub fn examine(path: &Path, node: NodeId) -> Result<Option<Claimed>, Problem> {
         if exists(&path.join(name))? {
             return Err(Problem::Kafka(name));
         }
+    }
+    if exists(&path.join(IMPORT_NAME))? {
+        return Err(Problem::Importing);
     }
     match (Identity::read(path)?, has_store(path)?) {
         (Some(found), _) if found.node != node => {

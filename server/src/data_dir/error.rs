@@ -19,8 +19,12 @@ pub enum Problem {
     Io(&'static str, io::Error),
     #[error("is locked by another running broker")]
     Locked,
-    #[error("belongs to Apache Kafka (it holds {0}); give Tailrace a directory of its own")]
+    #[error(
+        "belongs to Apache Kafka (it holds {0}); give Tailrace a directory of its own, which `tailrace import` can fill"
+    )]
     Kafka(&'static str),
+    #[error("holds an import that did not finish; run `tailrace import` again")]
+    Importing,
     #[error("has format version {0}, which this release cannot read; run a newer one")]
     NewerFormat(u32),
     #[error("belongs to node {found}, but node.id is {expected}")]

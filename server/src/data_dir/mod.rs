@@ -16,7 +16,8 @@ mod tests;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use claim::{Claimed, STORE_NAME};
+use claim::Claimed;
+pub use claim::{IMPORT_NAME, STORE_NAME};
 pub use error::DataDirError;
 use error::Problem;
 pub use identity::IDENTITY_NAME;

@@ -27,3 +27,4 @@ pub use model::{
     Commit, Description, Identity, Join, JoinRefusal, OffsetToCommit, Protocol, SyncRequest, Text,
     TopicOffsets,
 };
+pub use record::Record as GroupRecord;

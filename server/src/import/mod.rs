@@ -1,4 +1,180 @@
-//! `import`
+//! Takes over a stopped single-node Kafka, by copying it into a new data directory.
+//!
+//! `source` finds its files and `kraft` reads its metadata. `plan` and `settings` decide what to
+//! make of them, or refuse. `copy` moves the records while `census` counts them, `store` writes the
+//! metadata, and `target` makes it all appear at once. The source is only read.
+
+mod census;
+mod copy;
+mod error;
+mod files;
+mod kraft;
+mod plan;
+mod report;
+mod settings;
+mod source;
+mod store;
+mod target;
+
+use std::path::Path;
+
+use census::{Census, PRODUCER_ID_CEILING};
+use copy::Copier;
+use error::{During, ImportError, Result, refuse};
+use plan::{Plan, PlannedTopic};
+use report::{Options, Progress, Remarks, Report, TopicReport};
+use source::{Source, SourceLog};
+use store::Firsts;
+use tailrace_engine::internal::{Disk, block_on, now_ms};
+use tailrace_engine::{Backend, Engine, LeaderEpoch, LogConfig, Offset};
+use target::Target;
+
+use crate::group::OFFSETS_TOPIC;
 
 /// What the `tailrace` command uses.
-pub mod shared {}
+pub mod shared {
+    pub use super::error::ImportError;
+    pub use super::import;
+    pub use super::report::{Options, Progress, Report, TopicReport};
+}
+
+/// Imports everything, or leaves the data directory without any of it. It blocks, and must not be
+/// called from an async task.
+pub fn import(options: &Options, progress: &mut dyn FnMut(Progress<'_>)) -> Result<Report> {
+    let disk = Disk::real(&[]);
+    let result = Import::prepare(&disk, options).and_then(|it| it.run(options, progress));
+    disk.stop();
+    result
+}
+
+struct Import<'a> {
+    disk: &'a Disk,
+    source: Source,
+    plan: Plan,
+    census: Census,
+    warnings: Remarks,
+}
+
+impl<'a> Import<'a> {
+    fn prepare(disk: &'a Disk, options: &Options) -> Result<Import<'a>> {
+        let source = Source::open(&options.from)?;
+        let metadata = kraft::read(disk, &source.metadata_log)?;
+        let (plan, mut warnings) = Plan::new(&source, metadata, options)?;
+        if plan.logs().any(|it| it.unsynced_from.is_some()) {
+            warnings.add(
+                "Kafka did not stop cleanly, so records that were deleted just before may be back",
+            );
+        }
+        Ok(Import { disk, source, plan, census: Census::default(), warnings })
+    }
+
+    fn run(mut self, options: &Options, progress: &mut dyn FnMut(Progress<'_>)) -> Result<Report> {
+        let names = self.plan.logs().map(|it| it.name.as_str()).collect();
+        let needed_bytes = self.plan.logs().map(copy::needed_bytes).sum();
+        let mut target = Target::examine(&options.data_dir, &options.from, &names, needed_bytes)?;
+        if options.dry_run {
+            let firsts = self.copy_logs(None, progress)?;
+            return Ok(self.report(firsts));
+        }
+        target.begin()?;
+        match self.build(&target.staging(), progress) {
+            Ok(firsts) => target.commit().map(|()| self.report(firsts)),
+            Err(error) => {
+                target.abandon();
+                Err(error)
+            }
+        }
+    }
+
+    fn build(&mut self, dir: &Path, progress: &mut dyn FnMut(Progress<'_>)) -> Result<Firsts> {
+        let engine = Engine::builder().backend(Backend::Epoll).start()?;
+        let firsts = self.copy_logs(Some((dir, &engine)), progress)?;
+        engine.shutdown()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let storing = store::create(dir, self.source.node, &self.plan, firsts);
+        runtime.during("start work on", dir)?.block_on(storing).map_err(ImportError::Store)?;
+        Ok(firsts)
+    }
+
+    /// Without `to`, it only reads.
+    fn copy_logs(
+        &mut self,
+        to: Option<(&Path, &Engine)>,
+        progress: &mut dyn FnMut(Progress<'_>),
+    ) -> Result<Firsts> {
+        let (mut done_bytes, total_bytes) = (0, self.plan.logs().map(copy::segment_bytes).sum());
+        for topic in &self.plan.topics {
+            for log in &topic.logs {
+                let dir = to.map(|(root, _)| root.join(&log.name));
+                let mut advance = |bytes| {
+                    done_bytes += bytes;
+                    progress(Progress { partition: &log.name, done_bytes, total_bytes });
+                };
+                advance(0);
+                let copier = Copier {
+                    disk: self.disk,
+                    log,
+                    is_offsets: topic.name == OFFSETS_TOPIC,
+                    target: dir.as_deref(),
+                    census: &mut self.census,
+                    warnings: &mut self.warnings,
+                    advance: &mut advance,
+                };
+                let end = copier.run()?;
+                if let Some((dir, (_, engine))) = dir.zip(to) {
+                    block_on(settle(engine, &dir, log, end))?;
+                }
+            }
+        }
+        self.source.check_is_unchanged()?;
+        let last_epoch = self.plan.last_leader_epoch.max(self.census.last_epoch.unwrap_or(-1));
+        let producer_id = self.plan.next_producer_id.max(self.census.next_producer_id);
+        match last_epoch.checked_add(1).filter(|_| producer_id <= PRODUCER_ID_CEILING) {
+            Some(epoch) => Ok(Firsts { leader_epoch: LeaderEpoch(epoch), producer_id }),
+            None => refuse("Kafka's leader epochs or producer ids leave no room above them"),
+        }
+    }
+
+    fn report(self, firsts: Firsts) -> Report {
+        let Import { source, plan, census, mut warnings, .. } = self;
+        let retention_ms = plan.default_offsets_retention().as_millis() as i64;
+        census.review_groups(now_ms() - retention_ms, &mut warnings);
+        let topic = |PlannedTopic { name, id, configs, logs }: &PlannedTopic| {
+            let config = plan.broker.plain.topic(configs);
+            TopicReport {
+                name: name.clone(),
+                id: id.to_string(),
+                partitions: logs.len(),
+                size_bytes: logs.iter().map(copy::segment_bytes).sum(),
+                compact: config.compact,
+                retention_ms: config.retention_ms.filter(|_| config.delete),
+                settings: configs.clone(),
+            }
+        };
+        Report {
+            node_id: source.node.0,
+            topics: plan.topics.iter().map(topic).collect(),
+            groups: census.group_count(),
+            broker_settings: plan.broker.cluster_wide.len() + plan.broker.this_broker.len(),
+            quotas: plan.quotas.len(),
+            acls: plan.acls.len(),
+            credentials: plan.credentials.len(),
+            first_leader_epoch: firsts.leader_epoch.0,
+            first_producer_id: firsts.producer_id,
+            warnings: warnings.lines(),
+        }
+    }
+}
+
+/// Recovers a copied log, which gives it indexes and a checkpoint, and sets where it starts.
+async fn settle(engine: &Engine, dir: &Path, source: &SourceLog, end: Offset) -> Result<()> {
+    let log = engine.open_log(dir, LogConfig::default()).await?;
+    let found = log.offsets().await?;
+    if found.end != end {
+        return refuse(format!("the copy of {} ends at {}, not at {end}", source.name, found.end));
+    }
+    if source.log_start > found.start {
+        log.delete_before(source.log_start.min(end)).await?;
+    }
+    Ok(log.close().await?)
+}

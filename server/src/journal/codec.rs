@@ -47,7 +47,7 @@ impl<'a> Reader<'a> {
         self.array().map(i64::from_be_bytes)
     }
 
-    fn varint(&mut self) -> Result<usize, Malformed> {
+    pub fn varint(&mut self) -> Result<usize, Malformed> {
         let mut value = 0;
         for shift in (0..35).step_by(7) {
             let [byte] = self.array()?;

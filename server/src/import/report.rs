@@ -1,0 +1,111 @@
+//! What an import is asked to do, and what it says of its work.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+/// How many names a line lists.
+const NAMES_SHOWN: usize = 5;
+
+/// What to import, and where to.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Kafka's `log.dirs` and `metadata.log.dir`.
+    pub from: Vec<PathBuf>,
+    /// Empty or missing.
+    pub data_dir: PathBuf,
+    /// Kafka's `server.properties`.
+    pub config: Option<PathBuf>,
+    /// Whether a tiered topic may be imported without what it has in the remote store.
+    pub local_only: bool,
+    /// Whether to read and check everything, and write nothing.
+    pub dry_run: bool,
+}
+
+/// How far the copy has come.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress<'a> {
+    /// The partition in hand.
+    pub partition: &'a str,
+    /// Of segments.
+    pub done_bytes: u64,
+    /// The same.
+    pub total_bytes: u64,
+}
+
+/// What was imported, or would be.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The `node.id` that the directory belongs to.
+    pub node_id: i32,
+    /// In order of name.
+    pub topics: Vec<TopicReport>,
+    /// The groups that have committed offsets.
+    pub groups: usize,
+    /// Dynamic broker settings.
+    pub broker_settings: usize,
+    /// Client quotas.
+    pub quotas: usize,
+    /// ACLs.
+    pub acls: usize,
+    /// SCRAM credentials.
+    pub credentials: usize,
+    /// Every partition's leader epoch is at least this.
+    pub first_leader_epoch: i32,
+    /// The first that will be given out.
+    pub first_producer_id: i64,
+    /// What differs from Kafka, or is left to the operator.
+    pub warnings: Vec<String>,
+}
+
+/// One topic.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct TopicReport {
+    /// Its name.
+    pub name: String,
+    /// Its id, as Kafka prints it.
+    pub id: String,
+    /// How many it has.
+    pub partitions: usize,
+    /// Of its segments.
+    pub size_bytes: u64,
+    /// Whether it is compacted.
+    pub compact: bool,
+    /// The age at which its records are deleted. `None` is never.
+    pub retention_ms: Option<u64>,
+    /// Its overrides.
+    pub settings: BTreeMap<String, String>,
+}
+
+/// Messages, each with the names that it is about, so that a thousand topics make one line.
+#[derive(Default)]
+pub struct Remarks(BTreeMap<String, Vec<String>>);
+
+impl Remarks {
+    pub fn add(&mut self, message: impl Into<String>) {
+        self.0.entry(message.into()).or_default();
+    }
+
+    pub fn about(&mut self, name: &str, message: impl Into<String>) {
+        self.0.entry(message.into()).or_default().push(name.to_owned());
+    }
+
+    pub fn lines(self) -> Vec<String> {
+        let line = |(message, mut names): (String, Vec<String>)| {
+            names.sort();
+            names.dedup();
+            match names.len() {
+                0 => message,
+                ..=NAMES_SHOWN => format!("{}: {message}", names.join(", ")),
+                count => {
+                    let (first, more) = (names[..NAMES_SHOWN].join(", "), count - NAMES_SHOWN);
+                    format!("{first} and {more} more: {message}")
+                }
+            }
+        };
+        self.0.into_iter().map(line).collect()
+    }
+}

@@ -1,0 +1,204 @@
+//! Decides the imported settings, so that the first start deletes nothing that Kafka would keep,
+//! whichever settings file it is given.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::error::{ImportError, Result, refuse};
+use super::kraft::{Metadata, Resource};
+use super::report::Remarks;
+use crate::cluster::NodeId;
+use crate::config::{Edit, Inputs, Objection, Settings, Target};
+
+pub type Values = BTreeMap<String, String>;
+
+/// The topic keys that decide when a record goes.
+const KEEPING: [&str; 5] = [
+    "cleanup.policy",
+    "retention.ms",
+    "retention.bytes",
+    "delete.retention.ms",
+    "min.compaction.lag.ms",
+];
+
+/// The broker's settings, in Kafka and here.
+pub struct BrokerSettings {
+    pub cluster_wide: Values,
+    pub this_broker: Values,
+    /// The dynamic values over our defaults: what a start with no file has.
+    pub plain: Settings,
+    /// The dynamic values over Kafka's file, if that was given.
+    pub kafkas: Option<Settings>,
+}
+
+/// What stops the import, and what does not.
+#[derive(Default)]
+pub struct Verdicts {
+    pub refusals: Remarks,
+    pub warnings: Remarks,
+}
+
+fn load(file: Option<&Path>) -> Result<Settings> {
+    Settings::load(&Inputs { file: file.map(Into::into), ..Inputs::default() }).map_err(|errors| {
+        ImportError::Refused(format!("a broker cannot start with these settings:\n{errors}"))
+    })
+}
+
+fn set(key: &str, value: &str) -> (String, Edit) {
+    (key.to_owned(), Edit::Set(value.to_owned()))
+}
+
+impl BrokerSettings {
+    pub fn new(
+        metadata: &Metadata,
+        node: NodeId,
+        file: Option<&Path>,
+        verdicts: &mut Verdicts,
+    ) -> Result<BrokerSettings> {
+        let (defaults, from_file) = (load(None)?, file.map(|it| load(Some(it))).transpose()?);
+        if let Some((file, named)) = file.zip(from_file.as_ref().map(|it| it.broker().node_id))
+            && named != node.0
+        {
+            let file = file.display();
+            return refuse(format!("{file} is for node {named}, but the data is node {node}'s"));
+        }
+        let base = from_file.as_ref().unwrap_or(&defaults);
+        let mut dynamic = |target, name: String| {
+            let values = metadata.configs.get(&Resource::Broker(name));
+            values.map_or_else(Values::new, |it| carry_dynamic(base, target, it, verdicts))
+        };
+        let cluster_wide = dynamic(Target::Cluster, String::new());
+        let this_broker = dynamic(Target::Broker, node.to_string());
+        for (resource, values) in &metadata.configs {
+            if let (Resource::Other(_, name), false) = (resource, values.is_empty()) {
+                let message = "settings of groups and of client metrics are left out";
+                verdicts.warnings.about(name, message);
+            }
+        }
+        Ok(BrokerSettings {
+            plain: defaults.with_dynamic(&cluster_wide, &this_broker),
+            kafkas: from_file.map(|it| it.with_dynamic(&cluster_wide, &this_broker)),
+            cluster_wide,
+            this_broker,
+        })
+    }
+
+    /// The overrides of a topic that has `own` in Kafka, where it may be known to be `compacted`.
+    pub fn topic(
+        &self,
+        name: &str,
+        own: &Values,
+        was_compacted: bool,
+        verdicts: &mut Verdicts,
+    ) -> Values {
+        let base = self.kafkas.as_ref().unwrap_or(&self.plain);
+        let mut edits = Vec::from_iter(own.iter().map(|(key, value)| set(key, value)));
+        edits.retain(|edit| {
+            let alone = base.alter(Target::Topic, Values::new(), std::slice::from_ref(edit));
+            let Err(Objection::Unknown(why)) = alone else { return true };
+            verdicts.warnings.about(name, format!("left out: {why}"));
+            false
+        });
+        let mut values = match base.alter(Target::Topic, Values::new(), &edits) {
+            Ok(altered) => {
+                altered.remarks.into_iter().for_each(|it| verdicts.warnings.about(name, it));
+                altered.values
+            }
+            Err(Objection::Unknown(why) | Objection::Invalid(why)) => {
+                verdicts.refusals.about(name, format!("{why}; change it in Kafka first"));
+                return Values::new();
+            }
+        };
+        match &self.kafkas {
+            Some(kafkas) => self.pin_inherited(kafkas, name, &mut values, verdicts),
+            None => self.keep_everything(name, &mut values, was_compacted, verdicts),
+        }
+        values
+    }
+
+    fn pin_inherited(
+        &self,
+        kafkas: &Settings,
+        name: &str,
+        values: &mut Values,
+        verdicts: &mut Verdicts,
+    ) {
+        for key in KEEPING {
+            let in_force = |settings: &Settings| {
+                settings.describe_topic(values, |it| it == key).pop().and_then(|it| it.value)
+            };
+            let config = kafkas.topic(values);
+            let applies = match key {
+                "cleanup.policy" => true,
+                "retention.ms" | "retention.bytes" => config.delete,
+                _ => config.compact,
+            };
+            if let Some(value) = in_force(kafkas).filter(|_| applies)
+                && in_force(&self.plain).as_ref() != Some(&value)
+            {
+                let message =
+                    format!("{key}={value} came from the file, and is now the topic's own");
+                verdicts.warnings.about(name, message);
+                values.insert(key.to_owned(), value);
+            }
+        }
+    }
+
+    /// Without Kafka's file, what a topic inherited is not known.
+    fn keep_everything(
+        &self,
+        name: &str,
+        values: &mut Values,
+        was_compacted: bool,
+        verdicts: &mut Verdicts,
+    ) {
+        let is_known = |key: &str| {
+            let dynamic = [&self.cluster_wide, &self.this_broker];
+            values.contains_key(key)
+                || dynamic.iter().any(|it| it.contains_key(&format!("log.{key}")))
+        };
+        if was_compacted && !is_known("cleanup.policy") {
+            let message = "it was compacted, and only Kafka's server.properties says whether it \
+                           still is; give that with --config";
+            verdicts.refusals.about(name, message);
+        } else if self.plain.topic(values).delete && !is_known("retention.ms") {
+            values.insert("retention.ms".into(), "-1".into());
+            let message = "given retention.ms=-1, so nothing expires until you set it: Kafka's \
+                           default is in its server.properties, and there was no --config";
+            verdicts.warnings.about(name, message);
+        }
+    }
+}
+
+/// No message here holds a value, unless the setting itself says that it is no secret.
+fn carry_dynamic(
+    base: &Settings,
+    target: Target,
+    given: &Values,
+    verdicts: &mut Verdicts,
+) -> Values {
+    let mut values = Values::new();
+    for (key, value) in given {
+        match base.alter(target, values.clone(), &[set(key, value)]) {
+            Ok(altered) => {
+                altered.remarks.into_iter().for_each(|it| verdicts.warnings.add(it));
+                values = altered.values;
+            }
+            Err(_) if is_protection(key) => verdicts.refusals.about(
+                key,
+                "this dynamic broker setting would be dropped; move it to Kafka's \
+                 server.properties first",
+            ),
+            Err(Objection::Unknown(why) | Objection::Invalid(why)) => {
+                verdicts.warnings.add(format!("a dynamic broker setting is left out: {why}"));
+            }
+        }
+    }
+    values
+}
+
+/// Whether a broker key guards access or records.
+fn is_protection(key: &str) -> bool {
+    let words = ["ssl", "sasl", "security", "principal", "password", "retention", "cleanup", "lag"];
+    key.split('.').any(|word| words.contains(&word))
+}

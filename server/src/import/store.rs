@@ -1,0 +1,74 @@
+//! Gives a directory its identity, and a metadata store that holds what was planned.
+
+use std::error::Error;
+use std::path::Path;
+use std::sync::Arc;
+
+use tailrace_engine::LeaderEpoch;
+
+use super::plan::Plan;
+use crate::cluster::{Cluster, ConfigChange, ConfigOwner, NodeId, PartitionMeta, Setup, Topic};
+use crate::data_dir::DataDirs;
+
+type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
+
+/// Where the counters start.
+#[derive(Clone, Copy)]
+pub struct Firsts {
+    pub leader_epoch: LeaderEpoch,
+    pub producer_id: i64,
+}
+
+pub async fn create(dir: &Path, node: NodeId, plan: &Plan, firsts: Firsts) -> Outcome {
+    let mut dirs = DataDirs::open(&[dir.to_owned()], node)?;
+    if let Some(id) = &plan.cluster_id {
+        dirs.adopt(id)?;
+    }
+    let quorum = &plan.broker.plain.broker().quorum;
+    let cluster = Cluster::open(Setup {
+        dir: dirs.store_dir(),
+        node,
+        directory_id: dirs.directory_id(),
+        cluster_id: dirs.cluster_id().to_owned(),
+        is_cluster_id_final: true,
+        before_write: Arc::new(|| true),
+        reach: None,
+        fetch_timeout: quorum.fetch_timeout,
+        join_timeout: quorum.join_timeout,
+    });
+    let cluster = cluster.await?;
+    let filled = fill(&cluster, node, plan, firsts).await;
+    let closed = cluster.shutdown().await;
+    filled?;
+    closed?;
+    Ok(dirs.record()?)
+}
+
+async fn fill(cluster: &Cluster, node: NodeId, plan: &Plan, firsts: Firsts) -> Outcome {
+    cluster.join().await?;
+    cluster.skip_producer_ids(firsts.producer_id).await?;
+    let leader_epoch = firsts.leader_epoch;
+    let partition = PartitionMeta { leader_epoch, ..PartitionMeta::new(vec![node], vec![node]) };
+    let topics = plan.topics.iter().map(|topic| Topic {
+        name: topic.name.clone(),
+        id: topic.id,
+        configs: topic.configs.clone(),
+        partitions: vec![partition.clone(); topic.logs.len()],
+    });
+    let created = cluster.adopt_topics(topics.collect()).await;
+    created.into_iter().try_for_each(|it| it.map(drop))?;
+
+    let owners = [
+        (ConfigOwner::Cluster, &plan.broker.cluster_wide),
+        (ConfigOwner::Broker(node), &plan.broker.this_broker),
+    ];
+    let changes =
+        owners.map(|(owner, configs)| Ok(ConfigChange { owner, configs: configs.clone() }));
+    let configured = cluster.change_configs(|_| changes.to_vec(), false).await;
+    configured.into_iter().try_for_each(|it| it.map(drop))?;
+
+    let mut results = cluster.change_quotas(plan.quotas.clone(), false).await;
+    results.extend(cluster.create_acls(plan.acls.clone()).await);
+    results.extend(cluster.change_credentials(plan.credentials.clone()).await);
+    Ok(results.into_iter().collect::<Result<(), _>>()?)
+}
