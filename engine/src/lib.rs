@@ -72,6 +72,7 @@ pub mod internal {
         Space, allow_huge_pages, available_memory_bytes, choose_cores, host_name, listen,
         lower_thread_priority, open_file_limit, raise_open_file_limit,
     };
+    pub use crate::io::{RWF_DONTCACHE, default_reserve_bytes, is_cached, try_rings};
     pub use crate::log::{
         Appending, Backlog, Commit, Epochs, Export, Extent, Footprint, LogContext, ProducerState,
         Scanner, ShardLog, Upkeep, Verified, Watcher, verify,

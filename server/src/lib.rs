@@ -60,6 +60,7 @@ pub mod internal {
     pub use crate::broker::{Totals, counters, start_dedicated, start_on_faulty_disk};
     pub use crate::config::{ConfigError, Finding, Inputs, Settings};
     pub use crate::net::unusable_keys;
+    pub use crate::remote::take_tiering_memory;
 
     /// The wire client.
     pub mod client {

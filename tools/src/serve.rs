@@ -24,6 +24,14 @@ pub struct Args {
     overrides: Vec<(String, String)>,
 }
 
+impl Args {
+    /// These flags, and the environment's settings.
+    pub fn inputs(self) -> Inputs {
+        let Args { config: file, data_dir, listen, overrides } = self;
+        Inputs { file, env: Inputs::process_env(), overrides, data_dir, listen }
+    }
+}
+
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.to_owned()))
@@ -36,8 +44,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     // Before the start, so that a signal ends a wait for the quorum, or stops the broker after recovery.
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
 
-    let Args { config: file, data_dir, listen, overrides } = args;
-    let inputs = Inputs { file, env: Inputs::process_env(), overrides, data_dir, listen };
+    let inputs = args.inputs();
     if let Some(broker) = start_dedicated(&inputs, || signals.pending().next().is_some())? {
         signals.forever().next();
         tracing::info!("stopping");

@@ -109,6 +109,11 @@ async fn keep_submitting<T>(ring: &Ring, tasks: impl Future<Output = T>) -> T {
     }
 }
 
+/// Sets up the rings of shards on these cores, all on this thread, and closes them again.
+pub fn try_rings(cores: &[usize]) -> io::Result<()> {
+    cores.iter().map(|&core| start_ring(&[core])).collect::<io::Result<Vec<_>>>().map(drop)
+}
+
 fn start_ring(worker_cores: &[usize]) -> io::Result<tokio_uring::Runtime> {
     // A seccomp filter can allow one call and deny the next, so try them all on a small ring.
     let mut trial = IoUring::new(2)?;

@@ -33,7 +33,7 @@ pub use buffers::{ALIGN_BYTES, Buffers};
 pub use cold::{aligned, unstuck};
 pub use devices::Devices;
 pub use disk::{Disk, Lane};
-pub use driver::Driver;
+pub use driver::{Driver, try_rings};
 pub use faulty::{Faults, FaultyDisk};
 pub use file::{File, FileRange, Residency};
 pub use filesystem::{OpenMode, Space};
@@ -42,7 +42,8 @@ pub use host::{
     allow_huge_pages, available_memory_bytes, choose_cores, open_file_limit, raise_open_file_limit,
 };
 pub use pool::Pool;
+pub use reserve::default_reserve_bytes;
 pub use shard_io::Io;
 pub use socket::{Socket, listen};
-pub use sys::{enter_shard_thread, host_name, lower_thread_priority};
+pub use sys::{RWF_DONTCACHE, enter_shard_thread, host_name, is_cached, lower_thread_priority};
 pub use wake::WakeFd;

@@ -31,16 +31,19 @@ pub struct Reserve {
     has_room: AtomicBool,
 }
 
+/// The floor when none is set: a hundredth of the volume, from 4 MiB to 1 GiB, but at most an eighth.
+pub fn default_reserve_bytes(total_bytes: u64) -> u64 {
+    (total_bytes / 100).clamp(4 << 20, 1 << 30).min(total_bytes / 8)
+}
+
 impl Reserve {
-    /// By default the floor is a hundredth of the volume, from 4 MiB to 1 GiB, but at most an eighth.
     pub fn new(
         filesystem: &dyn Filesystem,
         dir: &Path,
         floor_bytes: Option<u64>,
     ) -> Result<Reserve> {
         let total_bytes = measure(filesystem, dir)?.total_bytes;
-        let floor_bytes =
-            floor_bytes.unwrap_or((total_bytes / 100).clamp(4 << 20, 1 << 30).min(total_bytes / 8));
+        let floor_bytes = floor_bytes.unwrap_or(default_reserve_bytes(total_bytes));
         let (allowance_bytes, has_ballast, is_full, has_room) = Default::default();
         let ballast_bytes = (floor_bytes / 2).min(MAX_BALLAST_BYTES);
         Ok(Reserve {

@@ -42,18 +42,24 @@ pub struct Access {
 /// They end when this is dropped, which must be outside any runtime.
 pub struct Threads(Option<Runtime>);
 
+/// Returns tiering's memory: a quarter of the budget, or its least, of which the shards give up no
+/// more than half of theirs.
+pub fn take_tiering_memory(shards: &mut ShardOptions) -> u64 {
+    let budget_bytes = shards.budget_bytes();
+    let own_bytes = (budget_bytes / 4).max(MIN_MEMORY_BYTES);
+    if budget_bytes >= MIN_MEMORY_BYTES {
+        shards.memory_bytes = Some(budget_bytes - own_bytes.min(budget_bytes / 2));
+    }
+    own_bytes
+}
+
 impl Access {
-    /// Takes its memory out of the shards' budget: a quarter, or its least, of which they give up no
-    /// more than half of theirs. It blocks, and sends nothing to the store.
+    /// Takes its memory out of the shards' budget. It blocks, and sends nothing to the store.
     pub fn start(
         config: &RemoteConfig,
         shards: &mut ShardOptions,
     ) -> io::Result<(Arc<Access>, Threads)> {
-        let budget_bytes = shards.budget_bytes();
-        let own_bytes = (budget_bytes / 4).max(MIN_MEMORY_BYTES);
-        if budget_bytes >= MIN_MEMORY_BYTES {
-            shards.memory_bytes = Some(budget_bytes - own_bytes.min(budget_bytes / 2));
-        }
+        let own_bytes = take_tiering_memory(shards);
         let part_count = (own_bytes as usize / 3 / PART_BYTES).min(MAX_PARTS);
         let runtime = Builder::new_multi_thread()
             .worker_threads((shards.cores.len() / 4).clamp(2, 8))

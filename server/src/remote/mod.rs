@@ -17,7 +17,7 @@ mod signing;
 mod store;
 mod throttle;
 
-pub use access::{Access, PART_BYTES};
+pub use access::{Access, PART_BYTES, take_tiering_memory};
 pub use backend::Part;
 pub use error::StoreError;
 pub use segment::RemoteBatches;

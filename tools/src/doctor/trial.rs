@@ -1,0 +1,161 @@
+//! Calls that are tried in a child process, since a seccomp filter may answer one by killing the
+//! caller, and a dead mount may never answer.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::fs::File;
+use std::io::{self, IoSliceMut, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{MemfdFlags, OFlags, fcntl_setfl, memfd_create};
+use rustix::io::{Errno, ReadWriteFlags, preadv2};
+use rustix::process::{DumpableBehavior, Signal, set_dumpable_behavior};
+use serde::{Deserialize, Serialize};
+use tailrace_engine::internal::{RWF_DONTCACHE, is_cached, try_rings};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const POLL: Duration = Duration::from_millis(2);
+const BLOCK_BYTES: usize = 4096;
+
+#[derive(Serialize, Deserialize)]
+pub enum Trial {
+    /// The rings of shards on these cores.
+    Rings(Vec<usize>),
+    Cachestat,
+    /// Something done to a nameless file in this directory, or in the one that it would be made in.
+    File(OsString, FileTrial),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum FileTrial {
+    Sync,
+    SeeCached,
+    ReadDirect,
+    ReadUncached,
+}
+
+#[derive(Debug)]
+pub enum Failure {
+    Refused(Errno),
+    /// By `SIGSYS`, which only a seccomp filter sends.
+    Killed,
+    Hung,
+    /// The trial itself went wrong.
+    Broken(String),
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Failure::Refused(errno) => errno.fmt(f),
+            Failure::Killed => f.write_str("a seccomp filter kills the process that tries"),
+            Failure::Hung => write!(f, "no answer in {} s", PATIENCE.as_secs()),
+            Failure::Broken(why) => write!(f, "could not be tried: {why}"),
+        }
+    }
+}
+
+impl Trial {
+    pub fn run(&self) -> Result<(), Failure> {
+        self.supervise().unwrap_or_else(|error| Err(Failure::Broken(error.to_string())))
+    }
+
+    fn supervise(&self) -> io::Result<Result<(), Failure>> {
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["doctor", "--trial", &serde_json::to_string(self)?]);
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let (mut child, deadline) = (command.spawn()?, Instant::now() + PATIENCE);
+        while child.try_wait()?.is_none() {
+            if Instant::now() > deadline {
+                // It is not waited for: a process that is stuck in a disk does not die.
+                child.kill()?;
+                return Ok(Err(Failure::Hung));
+            }
+            std::thread::sleep(POLL);
+        }
+        let output = child.wait_with_output()?;
+        Ok(match String::from_utf8_lossy(&output.stdout).trim().parse() {
+            _ if output.status.signal() == Some(Signal::SYS.as_raw()) => Err(Failure::Killed),
+            Ok(0) => Ok(()),
+            Ok(errno) => Err(Failure::Refused(Errno::from_raw_os_error(errno))),
+            Err(_) => {
+                let said = String::from_utf8_lossy(&output.stderr);
+                Err(Failure::Broken(format!("{} ({})", said.trim(), output.status)))
+            }
+        })
+    }
+}
+
+/// The child's side. It prints an errno, or 0.
+pub fn perform(trial: &str) -> anyhow::Result<ExitCode> {
+    // `SIGSYS` would leave a core file.
+    let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
+    let result = match serde_json::from_str(trial)? {
+        Trial::Rings(cores) => try_rings(&cores),
+        Trial::Cachestat => cachestat(),
+        Trial::File(dir, trial) => on_file(dir.as_ref(), trial),
+    };
+    let errno = match result {
+        Ok(()) => 0,
+        Err(error) => error.raw_os_error().ok_or(error)?,
+    };
+    writeln!(io::stdout(), "{errno}")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn cachestat() -> io::Result<()> {
+    let file = memfd_create("tailrace-doctor", MemfdFlags::CLOEXEC)?;
+    is_cached(file.as_fd(), 0, 1).map(drop).ok_or_else(io::Error::last_os_error)
+}
+
+/// `dir` if it is there, or else the nearest thing above it that is.
+pub fn nearest(dir: &Path) -> io::Result<&Path> {
+    for path in dir.ancestors().filter(|it| !it.as_os_str().is_empty()) {
+        match path.symlink_metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            found => return found.map(|_| path),
+        }
+    }
+    Ok(Path::new("."))
+}
+
+fn nameless_file(dir: &Path) -> io::Result<File> {
+    let (flags, mode) = (OFlags::TMPFILE | OFlags::RDWR, rustix::fs::Mode::RWXU);
+    match rustix::fs::open(dir, flags, mode) {
+        Err(Errno::OPNOTSUPP) => {
+            let path = dir.join(format!(".tailrace-doctor-{}", uuid::Uuid::new_v4()));
+            let file = File::create_new(&path)?;
+            std::fs::remove_file(path).map(|()| file)
+        }
+        opened => Ok(opened?.into()),
+    }
+}
+
+fn on_file(dir: &Path, trial: FileTrial) -> io::Result<()> {
+    #[repr(align(4096))]
+    struct Block([u8; BLOCK_BYTES]);
+
+    let (file, mut block) = (nameless_file(nearest(dir)?)?, Block([1; BLOCK_BYTES]));
+    file.write_all_at(&block.0, 0)?;
+    match trial {
+        FileTrial::Sync => file.sync_data(),
+        // A page that has just been written is in the cache.
+        FileTrial::SeeCached => match is_cached(file.as_fd(), 0, BLOCK_BYTES as u64) {
+            Some(true) => Ok(()),
+            _ => Err(Errno::OPNOTSUPP.into()),
+        },
+        FileTrial::ReadDirect => {
+            fcntl_setfl(&file, OFlags::DIRECT)?;
+            file.read_exact_at(&mut block.0, 0)
+        }
+        FileTrial::ReadUncached => {
+            let flags = ReadWriteFlags::from_bits_retain(RWF_DONTCACHE.cast_unsigned());
+            Ok(preadv2(&file, &mut [IoSliceMut::new(&mut block.0)], 0, flags).map(drop)?)
+        }
+    }
+}
