@@ -14,7 +14,7 @@ use super::error::ClientError;
 use super::sasl::log_in;
 use super::stream::{Newcomer, Stream, Transport};
 use super::trust::Stores;
-use crate::config::{Login, Outgoing, SecurityProtocol, Settings};
+use crate::config::{ClientFile, Login, Outgoing, SecurityProtocol, Settings};
 
 /// How to reach the brokers behind one listener. Clones are cheap, and share their TLS sessions.
 ///
@@ -75,9 +75,16 @@ impl Dialer {
     ) -> Result<Dialer, ClientError> {
         let blame =
             |why| ClientError::Settings(format!("as a client of listener {listener}: {why}"));
-        let Outgoing { protocol, tls, login } =
-            settings.outgoing(listener, mechanism).map_err(blame)?;
-        let stores = tls.map(Stores::load).transpose().map_err(blame)?;
+        settings.outgoing(listener, mechanism).and_then(Dialer::loading).map_err(blame)
+    }
+
+    /// As a client's properties file says. It blocks while it reads the stores.
+    pub fn for_client(file: ClientFile) -> Result<Dialer, ClientError> {
+        Dialer::loading(file.outgoing).map_err(ClientError::Settings)
+    }
+
+    fn loading(Outgoing { protocol, tls, login }: Outgoing) -> Result<Dialer, String> {
+        let stores = tls.map(Stores::load).transpose()?;
         let (tls, login) = (stores.map(|it| Tls::Following(Arc::new(it))), login.map(Arc::new));
         Ok(Dialer { protocol, tls, login, limits: Limits::default() })
     }

@@ -21,7 +21,8 @@ pub use connection::{Connection, Limits};
 pub use dialer::Dialer;
 pub use error::ClientError;
 pub use receiver::{Receiver, decode_response};
+pub use scram::salted_password;
 pub use sender::{Sender, encode_request};
 pub use stream::Stream;
 
-pub use crate::config::{Login, Mechanism, SecurityProtocol};
+pub use crate::config::{ClientFile, Login, Mechanism, SecurityProtocol};

@@ -11,6 +11,26 @@ use crate::config::{Login, Mechanism, SCRAM_ITERATIONS};
 /// No binding and no other identity. In base64 it is `biws`.
 const HEADER: &str = "n,,";
 
+fn algorithms(mechanism: Mechanism) -> (pbkdf2::Algorithm, hmac::Algorithm) {
+    match mechanism {
+        Mechanism::ScramSha512 => (pbkdf2::PBKDF2_HMAC_SHA512, hmac::HMAC_SHA512),
+        _ => (pbkdf2::PBKDF2_HMAC_SHA256, hmac::HMAC_SHA256),
+    }
+}
+
+/// SCRAM's `SaltedPassword`, which is what sets a user's password. It is slow by design.
+pub fn salted_password(
+    mechanism: Mechanism,
+    password: &str,
+    salt: &[u8],
+    iterations: NonZeroU32,
+) -> Vec<u8> {
+    let (stretch, kind) = algorithms(mechanism);
+    let mut salted = vec![0; kind.digest_algorithm().output_len()];
+    pbkdf2::derive(stretch, iterations, salt, password.as_bytes(), &mut salted);
+    salted
+}
+
 /// An exchange that waits for the broker's challenge.
 pub(super) struct Opening {
     login: Login,
@@ -54,12 +74,9 @@ impl Opening {
             .and_then(NonZeroU32::new)
             .ok_or("the broker asks for iterations outside 4096 to 16384")?;
 
-        let (stretch, kind) = match self.login.mechanism {
-            Mechanism::ScramSha512 => (pbkdf2::PBKDF2_HMAC_SHA512, hmac::HMAC_SHA512),
-            _ => (pbkdf2::PBKDF2_HMAC_SHA256, hmac::HMAC_SHA256),
-        };
-        let mut salted = vec![0; kind.digest_algorithm().output_len()];
-        pbkdf2::derive(stretch, iterations, &salt, self.login.password.0.as_bytes(), &mut salted);
+        let (_, kind) = algorithms(self.login.mechanism);
+        let salted =
+            salted_password(self.login.mechanism, &self.login.password.0, &salt, iterations);
         let sign = |key: &[u8], text: &str| hmac::sign(&hmac::Key::new(kind, key), text.as_bytes());
 
         let signed = format!("c=biws,r={nonce}");

@@ -42,7 +42,7 @@ pub(super) fn resolve(values: &Scoped<'_>, mechanism: &str) -> Result<Outgoing, 
     Ok(Outgoing { protocol, tls, login })
 }
 
-fn outgoing_tls(values: &Scoped<'_>) -> Result<OutgoingTls, String> {
+pub(super) fn outgoing_tls(values: &Scoped<'_>) -> Result<OutgoingTls, String> {
     let checks_name =
         match values.find(NAME_CHECK).map(|it| it.value.to_ascii_lowercase()).as_deref() {
             None | Some("https") => true,
@@ -72,6 +72,16 @@ fn login(values: &Scoped<'_>, name: &str) -> Result<Login, String> {
     let key = format!("listener.name.{}.{own}", values.listener.to_ascii_lowercase());
     let missing = || format!("{key} needs a username and a password, to log in to other nodes");
     let text = &values.own(&own).ok_or_else(missing)?.value;
+    jaas_login(mechanism, &key, text, missing)
+}
+
+/// The user and the password in `text`, which is the value of `key`.
+pub(super) fn jaas_login(
+    mechanism: Mechanism,
+    key: &str,
+    text: &str,
+    missing: impl Fn() -> String,
+) -> Result<Login, String> {
     let module = jaas::parse(text).map_err(|why| format!("{key}: {why}"))?;
     let option = |wanted: &str| match module.options.iter().rfind(|(key, _)| key == wanted) {
         Some((_, value)) if value.contains("${") => {

@@ -1,0 +1,111 @@
+//! Whether a change of retention or of the cleanup policy puts stored records up for deletion.
+
+use anyhow::Result;
+use tailrace_engine::internal::now_ms;
+
+use super::Edit;
+use super::owner::{self, Owner, Setting};
+use crate::admin::layout::Layout;
+use crate::admin::offsets::{self, EARLIEST, Position};
+use crate::admin::session::Session;
+use crate::units;
+
+/// A topic's key, the broker's key that can be set live, and the default.
+const KEYS: [(&str, &str, &str); 3] = [
+    ("retention.ms", "log.retention.ms", "604800000"),
+    ("retention.bytes", "log.retention.bytes", "-1"),
+    ("cleanup.policy", "log.cleanup.policy", "delete"),
+];
+
+/// What a topic keeps. `i64::MAX` is no limit.
+struct Policy {
+    ms: i64,
+    bytes: i64,
+    compacts: bool,
+}
+
+impl Policy {
+    /// As it would be after `edits` of the values that have `source`.
+    fn after(settings: &[Setting], source: i8, edits: &[Edit]) -> Policy {
+        let [ms, bytes, cleanup] = KEYS.map(|(key, broker_key, default)| {
+            let edit = edits.iter().find(|it| it.0 == key || it.0 == broker_key);
+            let synonyms =
+                settings.iter().filter(|it| it.name.as_str() == key).flat_map(|it| &it.synonyms);
+            let kept = synonyms.filter(|it| edit.is_none() || it.source != source);
+            let kept =
+                kept.filter_map(|it| Some((it.source, in_ms(&it.name, it.value.as_deref()?))));
+            let set = edit.and_then(|it| Some((source, it.1.clone()?)));
+            kept.chain(set).min_by_key(|it| it.0).map_or(default.to_owned(), |it| it.1)
+        });
+        let limit = |text: &str| {
+            let limit =
+                text.trim().parse().ok().filter(|it| *it >= 0 && cleanup.contains("delete"));
+            limit.unwrap_or(i64::MAX)
+        };
+        Policy { ms: limit(&ms), bytes: limit(&bytes), compacts: cleanup.contains("compact") }
+    }
+}
+
+fn in_ms(key: &str, value: &str) -> String {
+    match (key.rsplit('.').next(), value.parse::<i64>()) {
+        (Some("hours"), Ok(hours)) => hours.saturating_mul(3_600_000).to_string(),
+        (Some("minutes"), Ok(minutes)) => minutes.saturating_mul(60_000).to_string(),
+        _ => value.to_owned(),
+    }
+}
+
+/// A line for each topic that holds records which it keeps now, and would not after the edits.
+pub fn of(session: &mut Session, owner: &Owner, edits: &[Edit]) -> Result<Vec<String>> {
+    if !edits.iter().any(|(key, _)| KEYS.iter().any(|it| key == it.0 || key == it.1)) {
+        return Ok(Vec::new());
+    }
+    let topics = match owner {
+        Owner::Topic(name) => vec![name.clone()],
+        _ => Layout::existing(session, None)?.0.into_keys().collect(),
+    };
+    let mut losses = Vec::new();
+    for (topic, settings) in
+        owner::of_topics(session, owner.route(), &topics, &KEYS.map(|it| it.0))?
+    {
+        let [old, new] = [&[], edits].map(|edits| Policy::after(&settings, owner.source(), edits));
+        if let Some(loss) = loss(session, &topic, &old, &new)? {
+            losses.push(format!("Topic {topic} {loss}."));
+        }
+    }
+    Ok(losses)
+}
+
+fn loss(session: &mut Session, topic: &str, old: &Policy, new: &Policy) -> Result<Option<String>> {
+    let starts_compacting = new.compacts && !old.compacts;
+    if new.ms >= old.ms && new.bytes >= old.bytes && !starts_compacting {
+        return Ok(None);
+    }
+    let layout = Layout::of(session, &[topic.to_owned()])?;
+    let partitions = layout.partitions();
+    let starts = offsets::list(session, &partitions, EARLIEST, false)?;
+    if starts == Position::End.resolve(session, &partitions, false)? {
+        return Ok(None);
+    }
+    if starts_compacting {
+        return Ok(Some("would keep only the last record of each key".into()));
+    }
+    if new.ms < old.ms {
+        let mut first_since = |ms| Position::Time(ms).resolve(session, &partitions, false);
+        if first_since(0)? != first_since((now_ms() - new.ms).max(0))? {
+            return Ok(Some(format!(
+                "has records older than {}",
+                units::time(new.ms as f64 / 1e3)
+            )));
+        }
+    }
+    if new.bytes < old.bytes {
+        let sizes = layout.sizes(session);
+        if partitions.iter().any(|it| sizes.get(it).is_none_or(|size| *size > new.bytes)) {
+            return Ok(Some(format!(
+                "has a partition that may hold over {}",
+                units::bytes(new.bytes as f64)
+            )));
+        }
+    }
+    Ok(None)
+}

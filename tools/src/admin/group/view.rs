@@ -1,0 +1,152 @@
+//! Groups, their members and their lag.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use kafka_protocol::messages::list_groups_response::ListedGroup;
+use kafka_protocol::messages::{DescribeGroupsRequest, GroupId, ListGroupsRequest};
+use serde_json::{Value, json};
+
+use super::{commits, protocol};
+use crate::admin::layout::{GLANCE, Layout, Partition};
+use crate::admin::offsets::{self, LATEST, Offsets};
+use crate::admin::refusal::check;
+use crate::admin::session::{Session, To, text};
+use crate::admin::terminal;
+
+/// Each group with its coordinator. It complains of a broker that does not answer.
+fn all(session: &mut Session) -> BTreeMap<String, (i32, ListedGroup)> {
+    let mut groups = BTreeMap::new();
+    for broker in session.broker_ids() {
+        let listed = session.retry_within(GLANCE, |session| {
+            let response = session.call(To::Broker(broker), &ListGroupsRequest::default())?;
+            check(response.error_code).map(|()| response.groups)
+        });
+        let listed = session
+            .tolerate(listed.with_context(|| format!("the groups of broker {broker} are missing")));
+        groups
+            .extend(listed.into_iter().flatten().map(|it| (it.group_id.to_string(), (broker, it))));
+    }
+    groups
+}
+
+/// `None` if there is no such group.
+pub fn find(session: &mut Session, group: &str) -> Result<Option<DescribedGroup>> {
+    let request = DescribeGroupsRequest::default().with_groups(vec![GroupId(text(group))]);
+    let found = session.ask(To::Coordinator(group), &request, |mut response| {
+        let it = response.groups.pop().context("the answer is empty")?;
+        check(it.error_code).map(|()| Some(it).filter(|it| it.group_state.as_str() != "Dead"))
+    });
+    found.with_context(|| format!("group {group}"))
+}
+
+pub fn require(session: &mut Session, group: &str) -> Result<DescribedGroup> {
+    find(session, group)?.with_context(|| format!("group {group} does not exist"))
+}
+
+pub fn list(session: &mut Session) -> Result<()> {
+    let rows = all(session).into_iter().map(|(name, (broker, it))| {
+        json!({ "group": name, "state": *it.group_state, "protocol": *it.protocol_type, "coordinator": broker })
+    });
+    session.report.rows(&Vec::from_iter(rows), "There are no groups.")
+}
+
+struct Group {
+    described: DescribedGroup,
+    committed: Offsets,
+    /// The index of the member that reads each partition.
+    owners: BTreeMap<Partition, usize>,
+}
+
+impl Group {
+    fn read(session: &mut Session, name: &str) -> Result<Group> {
+        let described = require(session, name)?;
+        ensure!(*described.group_id.0 == *name, "the broker described another group");
+        let mut owners = BTreeMap::new();
+        if described.protocol_type.as_str() == protocol::CONSUMER {
+            for (index, member) in described.members.iter().enumerate() {
+                let assigned = protocol::assigned(&member.member_assignment).unwrap_or_default();
+                owners.extend(assigned.into_iter().map(|it| (it, index)));
+            }
+        }
+        Ok(Group { described, committed: commits::fetch(session, name, false)?, owners })
+    }
+
+    fn partitions(&self) -> BTreeSet<&Partition> {
+        self.committed.keys().chain(self.owners.keys()).collect()
+    }
+
+    fn lag_rows(&self, ends: &Offsets) -> Vec<Value> {
+        let row = |partition: &Partition| {
+            let (committed, end) = (self.committed.get(partition), ends.get(partition));
+            let owner = self.owners.get(partition).map(|&it| &self.described.members[it]);
+            json!({
+                "group": **self.described.group_id,
+                "topic": partition.topic,
+                "partition": partition.index,
+                "committed": committed,
+                "end": end,
+                "lag": end.zip(committed).map(|(end, committed)| end.saturating_sub(*committed).max(0)),
+                "client": owner.map(|it| it.client_id.as_str()),
+                "host": owner.map(host),
+            })
+        };
+        self.partitions().into_iter().map(row).collect()
+    }
+}
+
+fn host(member: &DescribedGroupMember) -> &str {
+    member.client_host.trim_start_matches('/')
+}
+
+/// They are read after the commits, so that no lag is negative.
+fn ends(session: &mut Session, groups: &[Group]) -> Result<Offsets> {
+    let layout = Layout::existing(session, None)?;
+    let read = BTreeSet::from_iter(groups.iter().flat_map(Group::partitions));
+    let read = Vec::from_iter(read.into_iter().filter(|it| layout.get(it).is_some()).cloned());
+    Ok(offsets::glance(session, &read, LATEST))
+}
+
+pub fn describe(session: &mut Session, name: &str) -> Result<()> {
+    let group = Group::read(session, name)?;
+    let mut offsets = group.lag_rows(&ends(session, std::slice::from_ref(&group))?);
+    offsets
+        .iter_mut()
+        .filter_map(Value::as_object_mut)
+        .for_each(|it| drop(it.shift_remove("group")));
+    let members = group.described.members.iter().enumerate().map(|(index, it)| {
+        json!({
+            "member": *it.member_id,
+            "instance": it.group_instance_id.as_deref(),
+            "client": *it.client_id,
+            "host": host(it),
+            "partitions": group.owners.values().filter(|it| **it == index).count(),
+        })
+    });
+    let coordinator = session.retry(|it| it.coordinator(name))?;
+    session.report.object(&json!({
+        "group": name,
+        "state": *group.described.group_state,
+        "coordinator": coordinator,
+        "assignor": *group.described.protocol_data,
+        "lag": offsets.iter().filter_map(|it| it["lag"].as_i64()).reduce(i64::saturating_add),
+        "members": Value::from_iter(members),
+        "offsets": offsets,
+    }))
+}
+
+pub fn lag(session: &mut Session, mut names: Vec<String>) -> Result<()> {
+    if names.is_empty() {
+        names = all(session).into_keys().collect();
+    }
+    let bar = terminal::progress("{bar:30} {pos} of {len} groups");
+    bar.set_length(names.len() as u64);
+    session.progress = Some(bar.clone());
+    let read = Vec::from_iter(bar.wrap_iter(names.iter()).map(|name| Group::read(session, name)));
+    session.progress = None;
+    let groups = Vec::from_iter(read.into_iter().filter_map(|it| session.tolerate(it)));
+    let ends = ends(session, &groups)?;
+    let rows = Vec::from_iter(groups.iter().flat_map(|it| it.lag_rows(&ends)));
+    session.report.rows(&rows, "There are no offsets to show.")
+}
