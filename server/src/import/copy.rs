@@ -33,7 +33,7 @@ pub fn segment_bytes(log: &SourceLog) -> u64 {
     files::numbered(&log.listing, "log").iter().map(|it| it.1.size_bytes).sum()
 }
 
-/// What the copy takes on the disk. Files that Kafka has not trimmed count as their segment at most.
+/// About what the copy takes on the disk. Kafka pads its open indexes, and those are not copied.
 pub fn needed_bytes(log: &SourceLog) -> u64 {
     let sum =
         |kind| files::numbered(&log.listing, kind).iter().map(|it| it.1.size_bytes).sum::<u64>();

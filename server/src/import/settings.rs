@@ -62,6 +62,12 @@ impl BrokerSettings {
             let file = file.display();
             return refuse(format!("{file} is for node {named}, but the data is node {node}'s"));
         }
+        if file.is_none() {
+            verdicts.warnings.add(
+                "without --config, the defaults, listeners and users in Kafka's server.properties \
+                 are not known",
+            );
+        }
         let base = from_file.as_ref().unwrap_or(&defaults);
         let mut dynamic = |target, name: String| {
             let values = metadata.configs.get(&Resource::Broker(name));
@@ -83,7 +89,7 @@ impl BrokerSettings {
         })
     }
 
-    /// The overrides of a topic that has `own` in Kafka, where it may be known to be `compacted`.
+    /// The overrides of a topic that has `own` in Kafka, where its cleaner may have been at work.
     pub fn topic(
         &self,
         name: &str,
