@@ -60,7 +60,8 @@ fn examine(inputs: &Inputs) -> Vec<Check> {
     let config = settings.broker();
     let (check, cores) = resources::cores(config.cores.as_deref());
     checks.push(check);
-    if let Some(cores) = cores {
+    // A node that is only a controller has no shards.
+    if let Some(cores) = cores.filter(|_| config.quorum.is_broker) {
         checks.extend(kernel::rings(config.io_backend, &cores));
         checks.push(resources::open_files(cores.len(), config.max_connections));
         checks.push(resources::memory(&settings, cores));

@@ -162,6 +162,21 @@ fn missing_calls_are_found_by_trying_them() {
 }
 
 #[test]
+fn controller_needs_no_ring() {
+    let dir = tempdir().unwrap();
+    let settings = [
+        "process.roles=controller",
+        "node.id=1",
+        "controller.quorum.voters=1@127.0.0.1:9093",
+        "controller.listener.names=CONTROLLER",
+        "listeners=CONTROLLER://127.0.0.1:9093",
+    ];
+    let command = doctor(dir.path(), &settings);
+    let report = filtered(libc::SYS_io_uring_setup, SeccompAction::KillProcess, command);
+    assert_eq!(report.code, 0, "{report:#?}");
+}
+
+#[test]
 fn low_limits_are_named() {
     limited("-l 0", &[]).expect("memlock", "warn", "LimitMEMLOCK");
     limited("-n 64", &[]).expect("open_files", "fail", "LimitNOFILE");
