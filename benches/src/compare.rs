@@ -3,64 +3,178 @@
 //! The brokers stay up between turns, so that a JVM stays warm and drift in the machine's speed
 //! falls on both. Only one has load or data at a time.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::ValueEnum;
 
 use crate::broker::{Broker, Kafka, Launch, Tailrace};
 use crate::cli::{BrokerKind, CompareArgs, LaunchArgs};
 use crate::cpus::Cpus;
+use crate::limit;
 use crate::load::TLS_TERMS;
-use crate::measure::{Hardware, ensure_space};
+use crate::measure::{Hardware, Sample, ensure_space};
 use crate::report::{BrokerInfo, Report, Runs, ScenarioResult, progress_line};
 use crate::scenario::{Scenario, Workload};
 
 /// A warm JVM still compiles in bursts. This many runs of a scenario may be retaken for that.
 const MAX_RETAKES: usize = 3;
+const MAX_WARM_UP_S: u64 = 40;
 
 pub async fn compare(args: &CompareArgs, cpus: &Cpus) -> Result<Report> {
-    let workloads = args.common.workloads(Scenario::value_variants())?;
-    let has_tls = workloads.iter().any(|workload| workload.scenario.is_tls());
-    // Twice the payload leaves room for the headers of small batches.
-    let needed_bytes = workloads.iter().map(|w| w.max_payload_bytes).max().unwrap_or(0) * 2;
-    ensure_space(&args.launch.work_dir, needed_bytes, "--max-mib")?;
-    let generator_cpus = Cpus::allowed()?;
-    let hardware = Hardware::describe(Some(&args.launch.work_dir));
-    let mut report = Report::new(hardware, generator_cpus.to_string());
-    report.tls = has_tls.then_some(TLS_TERMS);
-    if generator_cpus.without(cpus).as_ref() != Some(&generator_cpus) {
-        report.warnings.push("the brokers share CPUs with the load generator".to_owned());
+    let workloads = args.common.workloads(&Scenario::BASIC)?;
+    let (repeats, is_quick) = (args.common.repeats(), args.common.quick);
+    let mut arena = Arena::new(&args.launch, cpus, &workloads, repeats, is_quick)?;
+    for mut workload in workloads {
+        arena.warm_up(&mut workload).await?;
+        arena.take_turns(workload).await?;
     }
-    let mut brokers = Vec::new();
-    for launch in launches(&args.launch)? {
-        let version = launch.version()?;
-        let broker = Broker::start(&*launch, &args.launch.work_dir, cpus, has_tls).await?;
-        eprintln!("{version} is process {}", broker.pid());
-        let (name, start_s) = (broker.name.to_owned(), broker.start_time.as_secs_f64());
-        report.brokers.push(BrokerInfo { name, version, cpus: cpus.to_string(), start_s });
-        brokers.push(broker);
+    Ok(arena.into_report())
+}
+
+/// The brokers under comparison, and what has been measured of them.
+pub struct Arena<'a> {
+    args: &'a LaunchArgs,
+    cpus: &'a Cpus,
+    launches: Vec<Box<dyn Launch>>,
+    /// One of each kind, or the first member of each kind's cluster.
+    brokers: Vec<Broker>,
+    members: usize,
+    repeats: usize,
+    is_quick: bool,
+    report: Report,
+}
+
+impl<'a> Arena<'a> {
+    pub fn new(
+        args: &'a LaunchArgs,
+        cpus: &'a Cpus,
+        workloads: &[Workload],
+        repeats: usize,
+        is_quick: bool,
+    ) -> Result<Self> {
+        // Twice the payload leaves room for the headers of small batches.
+        let needed_bytes =
+            workloads.iter().map(Workload::most_written_bytes).max().unwrap_or(0) * 2;
+        ensure_space(&args.work_dir, needed_bytes, "--max-mib")?;
+        let generator_cpus = Cpus::allowed()?;
+        let hardware = Hardware::describe(Some(&args.work_dir));
+        let mut report = Report::new(hardware, generator_cpus.to_string());
+        report.tls = workloads.iter().any(|it| it.scenario.is_tls()).then_some(TLS_TERMS);
+        if generator_cpus.without(cpus).as_ref() != Some(&generator_cpus) {
+            report.warnings.push("the brokers share CPUs with the load generator".to_owned());
+        }
+        let (launches, brokers) = (launches(args)?, Vec::new());
+        Ok(Self { args, cpus, launches, brokers, members: 0, repeats, is_quick, report })
     }
-    let (default_warm_up, retakes) = if args.common.quick { (0, 0) } else { (40, MAX_RETAKES) };
-    let max_warm_up = Duration::from_secs(args.launch.max_warm_up.unwrap_or(default_warm_up));
-    let mut strays = BTreeSet::new();
-    for workload in workloads {
-        for broker in &mut brokers {
+
+    /// Ends the brokers.
+    pub fn into_report(self) -> Report {
+        self.report
+    }
+
+    /// Starts each broker anew in turn, and returns its name and the seconds that each start took.
+    pub async fn time_starts(&mut self) -> Result<Vec<(&'static str, Vec<f64>)>> {
+        (self.brokers, self.members) = (Vec::new(), 0);
+        let mut times = Vec::from_iter(self.launches.iter().map(|it| (it.name(), Vec::new())));
+        for repeat in 1..=self.repeats {
+            for (launch, (name, times)) in self.launches.iter().zip(&mut times) {
+                let broker =
+                    Broker::start(&**launch, &self.args.work_dir, self.cpus, false).await?;
+                eprintln!("start, {name}, run {repeat}: {:.3?}", broker.start_time);
+                times.push(broker.start_time.as_secs_f64());
+            }
+        }
+        Ok(times)
+    }
+
+    /// Starts the brokers that the workload needs, and warms them up for it.
+    pub async fn warm_up(&mut self, workload: &mut Workload) -> Result<()> {
+        if workload.scenario.is_kafkas() {
+            let kafka = Kafka::locate(self.args.kafka_jars.clone(), Vec::new())?;
+            workload.kafka_jars = Some(kafka.jars().into());
+        }
+        self.start(workload.topic.replication_factor as usize).await?;
+        // The members of a cluster share the CPUs, and each has its own code to compile.
+        let usual_s = if self.is_quick { 0 } else { MAX_WARM_UP_S * self.members as u64 };
+        let limit = Duration::from_secs(self.args.max_warm_up.unwrap_or(usual_s));
+        for broker in &mut self.brokers {
             let heading = format!("{}, {}, warm-up", workload.scenario, broker.name);
             let progress = |sample: &_| eprintln!("{heading}: {}", progress_line(sample));
-            broker.warm_up(&workload, max_warm_up, progress).await?;
+            broker.warm_up(workload, limit, progress).await?;
         }
-        let runs = take_turns(&mut brokers, &workload, args.common.repeats(), retakes).await?;
-        report.add(ScenarioResult::new(workload, runs));
-        for broker in &brokers {
-            let stray =
-                |name| format!("{}: thread {name} may run outside CPUs {cpus}", broker.name);
-            strays.extend(broker.stray_threads().into_iter().map(stray));
+        Ok(())
+    }
+
+    /// One unreported run on the last broker, which is Kafka if it takes part.
+    pub async fn try_on_last(&mut self, workload: &Workload) -> Result<Sample> {
+        let last = self.brokers.len() - 1;
+        self.brokers[last].run(workload).await
+    }
+
+    /// Must follow the workload's warm-up.
+    pub async fn take_turns(&mut self, workload: Workload) -> Result<()> {
+        let mut retakes = if self.is_quick { 0 } else { MAX_RETAKES };
+        let (mut samples, mut limits) = (vec![Vec::new(); self.brokers.len()], Vec::new());
+        for repeat in 1..=self.repeats {
+            let heading = |name| format!("{}, {name}, run {repeat}", workload.scenario);
+            for (broker, samples) in self.brokers.iter_mut().zip(&mut samples) {
+                let mut sample = broker.run(&workload).await?;
+                while sample.was_compiling() && retakes > 0 {
+                    eprintln!("{}, discarded: {}", heading(broker.name), progress_line(&sample));
+                    retakes -= 1;
+                    sample = broker.run(&workload).await?;
+                }
+                eprintln!("{}: {}", heading(broker.name), progress_line(&sample));
+                samples.push(sample);
+            }
+            if limit::has_limit(workload.scenario) && workload.requests_per_second.is_none() {
+                let sample = limit::run(&workload, &self.args.work_dir, self.cpus).await?;
+                eprintln!("{}: {}", heading("limit"), progress_line(&sample));
+                limits.push(sample);
+            }
+        }
+        let runs = self.brokers.iter().zip(samples).map(|(it, runs)| Runs::new(it.name, runs));
+        let limit = (!limits.is_empty()).then(|| Runs::new("limit", limits));
+        self.report.add(ScenarioResult { limit, ..ScenarioResult::new(workload, runs.collect()) });
+        self.note_strays();
+        Ok(())
+    }
+
+    /// Replaces the brokers, unless they have this many members.
+    async fn start(&mut self, members: usize) -> Result<()> {
+        if members == self.members {
+            return Ok(());
+        }
+        (self.brokers, self.members) = (Vec::new(), members);
+        let (dir, cpus, has_tls) = (&self.args.work_dir, self.cpus, self.report.tls.is_some());
+        for launch in &self.launches {
+            let version = launch.version()?;
+            let broker = match members {
+                1 => Broker::start(&**launch, dir, cpus, has_tls).await?,
+                _ => Broker::start_cluster(&**launch, dir, cpus, members).await?,
+            };
+            eprintln!("{version} is process {}", broker.pid());
+            if self.report.brokers.len() < self.launches.len() {
+                let (name, cpus) = (broker.name.to_owned(), cpus.to_string());
+                let start_s = broker.start_time.as_secs_f64();
+                self.report.brokers.push(BrokerInfo { name, version, cpus, start_s });
+            }
+            self.brokers.push(broker);
+        }
+        Ok(())
+    }
+
+    fn note_strays(&mut self) {
+        for broker in &self.brokers {
+            for thread in broker.stray_threads() {
+                let (name, cpus) = (broker.name, self.cpus);
+                let warning = format!("{name}: thread {thread} may run outside CPUs {cpus}");
+                if !self.report.warnings.contains(&warning) {
+                    self.report.warnings.push(warning);
+                }
+            }
         }
     }
-    report.warnings.extend(strays);
-    Ok(report)
 }
 
 /// Tailrace comes first, so that ratios are always Tailrace's figure over Kafka's.
@@ -75,27 +189,4 @@ fn launches(args: &LaunchArgs) -> Result<Vec<Box<dyn Launch>>> {
             .push(Box::new(Kafka::locate(args.kafka_jars.clone(), args.kafka_override.clone())?));
     }
     Ok(launches)
-}
-
-async fn take_turns(
-    brokers: &mut [Broker],
-    workload: &Workload,
-    repeats: usize,
-    mut retakes: usize,
-) -> Result<Vec<Runs>> {
-    let mut samples = vec![Vec::new(); brokers.len()];
-    for repeat in 1..=repeats {
-        for (broker, samples) in brokers.iter_mut().zip(&mut samples) {
-            let heading = format!("{}, {}, run {repeat}", workload.scenario, broker.name);
-            let mut sample = broker.run(workload).await?;
-            while sample.was_compiling() && retakes > 0 {
-                eprintln!("{heading}, discarded: {}", progress_line(&sample));
-                retakes -= 1;
-                sample = broker.run(workload).await?;
-            }
-            eprintln!("{heading}: {}", progress_line(&sample));
-            samples.push(sample);
-        }
-    }
-    Ok(brokers.iter().zip(samples).map(|(broker, runs)| Runs::new(broker.name, runs)).collect())
 }

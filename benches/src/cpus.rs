@@ -61,6 +61,17 @@ impl Cpus {
         Self(self.0.iter().copied().take((self.count() / 2).max(1)).collect())
     }
 
+    /// `None` if it has fewer.
+    pub fn first(&self, count: usize) -> Option<Self> {
+        (1..=self.count())
+            .contains(&count)
+            .then(|| Self(self.0.iter().copied().take(count).collect()))
+    }
+
+    pub fn with(&self, other: &Self) -> Self {
+        Self(&self.0 | &other.0)
+    }
+
     /// The CPUs that are not in `other`, if there are any.
     pub fn without(&self, other: &Self) -> Option<Self> {
         Some(Self(&self.0 - &other.0)).filter(|rest| rest.count() > 0)

@@ -3,19 +3,22 @@
 //!
 //! `load` has the clients, `scenario` combines them into workloads, `measure` reads what those
 //! cost, `broker` starts brokers and `report` presents the results. `storm` is the
-//! `cold-storm` and `cluster-storm` commands, built from the same parts, as is `tiering`.
+//! `cold-storm` and `cluster-storm` commands, built from the same parts, as are `tiering` and `suite`.
+//! `limit` has the bare loops.
 
 mod broker;
 mod cli;
 mod compare;
 mod cpus;
 mod interrupt;
+mod limit;
 mod load;
 mod measure;
 mod report;
 mod run;
 mod scenario;
 mod storm;
+mod suite;
 mod sys;
 mod tiering;
 
@@ -23,8 +26,9 @@ use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::Serialize;
 use tokio::runtime::{Builder, Runtime};
 
@@ -44,7 +48,29 @@ fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<()> {
     let interrupt = Interrupt::catch()?;
+    // Thousands of connections need more than the usual soft limit. The brokers inherit it.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
     match command {
+        Command::Suite(args) => {
+            let (broker_cpus, generator_cpus) =
+                Cpus::divide(args.launch.broker_cpus.as_ref(), args.generator_cpus.as_ref())?;
+            if let Some(dir) = &args.charts {
+                ensure!(dir.is_dir(), "{} is not a directory", dir.display());
+            }
+            let suite = interrupt.guard(suite::run(&args, &broker_cpus));
+            let report = runtime_on(&generator_cpus)?.block_on(suite)?;
+            publish(&suite::render(&report), &report, args.json.as_deref())?;
+            if let Some(dir) = &args.charts {
+                let draw = |(name, svg): &(_, String)| write_file(&dir.join(name), svg);
+                suite::charts(&report).iter().try_for_each(draw)?;
+            }
+            ensure!(report.failures.is_empty(), "{}", report.failures.join("\n"));
+            Ok(())
+        }
+        Command::BareLoop(args) => {
+            runtime_on(&Cpus::allowed()?)?.block_on(interrupt.guard(limit::serve(&args)))
+        }
         Command::Run(args) => {
             let cpus = args.common.generator_cpus.clone().map_or_else(Cpus::allowed, Ok)?;
             let report = runtime_on(&cpus)?.block_on(run::run(&args, interrupt))?;

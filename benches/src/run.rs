@@ -1,7 +1,6 @@
 //! `tailrace-bench run`: the scenarios against a cluster that someone else started.
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
 use nix::unistd::Pid;
 
 use crate::cli::RunArgs;
@@ -22,19 +21,22 @@ pub async fn run(args: &RunArgs, interrupt: Interrupt) -> Result<Report> {
 }
 
 async fn measure(args: &RunArgs, cluster: &mut Cluster) -> Result<Report> {
-    let subject =
-        Subject { pid: args.broker_pid.map(Pid::from_raw), data_dir: args.data_dir.clone() };
+    let pids = args.broker_pid.map(Pid::from_raw).into_iter().collect();
+    let subject = Subject { pids, data_dir: args.data_dir.clone() };
     let hardware = Hardware::describe(args.data_dir.as_deref());
     let mut report = Report::new(hardware, Cpus::allowed()?.to_string());
-    let mut plaintext = Scenario::value_variants().to_vec();
+    let mut plaintext = Scenario::BASIC.to_vec();
     plaintext.retain(|scenario| !scenario.is_tls());
     let workloads = args.common.workloads(&plaintext)?;
     ensure!(
-        workloads.iter().all(|workload| !workload.scenario.is_tls()),
-        "only `compare` runs the TLS scenarios"
+        workloads
+            .iter()
+            .all(|workload| !workload.scenario.is_tls() && !workload.scenario.is_kafkas()),
+        "only `compare` runs the TLS scenarios and Kafka's tools"
     );
     for mut workload in workloads {
-        workload.topic.replication_factor = args.replication_factor;
+        workload.topic.replication_factor =
+            args.replication_factor.max(workload.topic.replication_factor);
         let (name, mut samples) = (workload.scenario, Vec::new());
         for repeat in 1..=args.common.repeats() {
             let sample = scenario::run(&workload, cluster, &subject).await;

@@ -24,7 +24,7 @@ const JVM_OPTIONS: [&str; 9] = [
     "-Djava.awt.headless=true",
 ];
 
-/// A cluster's brokers share the machine's memory. These come last, and so win.
+/// The cluster storm's brokers share the machine's memory. These come last, and so win.
 const MEMBER_HEAP: [&str; 2] = ["-Xms512M", "-Xmx512M"];
 const TIMED_KAFKA: &str = include_str!("TimedKafka.java");
 
@@ -54,6 +54,10 @@ impl Kafka {
             output_of(&mut Command::new(FETCH_SCRIPT)).map(PathBuf::from)
         };
         Ok(Self { jars: jars.map_or_else(fetch, Ok)?, overrides })
+    }
+
+    pub fn jars(&self) -> &Path {
+        &self.jars
     }
 
     fn java(&self) -> Command {
@@ -107,11 +111,11 @@ impl Launch for Kafka {
         }
         let mut serve = self.java();
         serve.args(JVM_OPTIONS);
-        if let Some(member) = site.member {
+        if let Some(http_address) = site.member.and_then(|member| member.http_address) {
             let source = site.work_dir.join("TimedKafka.java");
             fs::write(&source, TIMED_KAFKA)
                 .with_context(|| format!("cannot write {}", source.display()))?;
-            serve.args(MEMBER_HEAP).arg(source).arg(member.http_address.port().to_string());
+            serve.args(MEMBER_HEAP).arg(source).arg(http_address.port().to_string());
         } else {
             serve.arg("kafka.Kafka");
         }

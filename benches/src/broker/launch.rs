@@ -10,8 +10,11 @@ use crate::cpus::Cpus;
 use crate::load::Identity;
 
 /// Given to every broker. Fixed socket buffers would measure the setting and not the broker.
-pub const COMMON_SETTINGS: [&str; 2] =
-    ["socket.send.buffer.bytes=-1", "socket.receive.buffer.bytes=-1"];
+pub const COMMON_SETTINGS: [&str; 3] = [
+    "socket.send.buffer.bytes=-1",
+    "socket.receive.buffer.bytes=-1",
+    "group.initial.rebalance.delay.ms=0",
+];
 
 /// A broker's place in a cluster.
 pub struct Member<'a> {
@@ -19,8 +22,8 @@ pub struct Member<'a> {
     pub id: usize,
     /// Their controller listeners.
     pub voters: &'a [SocketAddr],
-    /// Where it is to serve its metrics.
-    pub http_address: SocketAddr,
+    /// Where it is to serve its metrics, if it is a member in the cluster storm.
+    pub http_address: Option<SocketAddr>,
 }
 
 /// Where a broker is to run.

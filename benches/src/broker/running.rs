@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use super::launch::{Launch, Member, Site, free_address};
 use super::process::Process;
 use crate::cpus::Cpus;
-use crate::load::{Address, Cluster, TOPIC_PREFIX};
+use crate::load::{Address, Cluster, Observer, TOPIC_PREFIX};
 use crate::measure::{Sample, Subject, jit_threads, log_bytes, threads_of};
 use crate::scenario::{self, Workload};
 
@@ -40,6 +40,8 @@ pub struct Broker {
     // Fields drop in order, and the process must be gone before its directory goes.
     process: Process,
     own_dir: Option<TempDir>,
+    /// The other members of its cluster, which are measured with it.
+    peers: Vec<Broker>,
 }
 
 impl Broker {
@@ -70,6 +72,37 @@ impl Broker {
         broker.await_listeners().await?;
         broker.start_time = started.elapsed();
         Ok(broker)
+    }
+
+    /// Returns the first member, once each knows the others.
+    pub async fn start_cluster(
+        launch: &dyn Launch,
+        parent_dir: &Path,
+        cpus: &Cpus,
+        count: usize,
+    ) -> Result<Self> {
+        let voters = (0..count).map(|_| free_address()).collect::<Result<Vec<_>>>()?;
+        let spawn = |id| {
+            let member = Member { id, voters: &voters, http_address: None };
+            Self::spawn_member(launch, parent_dir, cpus, &member)
+        };
+        let mut members = (1..=count).map(spawn).collect::<Result<Vec<_>>>()?;
+        let started = Instant::now();
+        for member in &mut members {
+            member.await_listeners().await?;
+            let mut observer = Observer::connect(&member.cluster).await?;
+            while observer.active_brokers().await? < count {
+                ensure!(
+                    started.elapsed() < START_TIMEOUT,
+                    "the {} cluster did not form",
+                    member.name
+                );
+                sleep(Duration::from_millis(100)).await;
+            }
+        }
+        let mut first = members.remove(0);
+        (first.peers, first.start_time) = (members, started.elapsed());
+        Ok(first)
     }
 
     /// Does not wait, since a member may listen only once the others run too.
@@ -108,6 +141,7 @@ impl Broker {
             cpus: cpus.clone(),
             process: Process::spawn(command, cpus, work_dir.join("output"))?,
             own_dir: None,
+            peers: Vec::new(),
         };
         Ok((broker, started))
     }
@@ -146,18 +180,38 @@ impl Broker {
         self.process.pid()
     }
 
+    fn members(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.peers)
+    }
+
+    pub fn subject(&self) -> Subject {
+        let pids = self.members().map(Self::pid).collect();
+        Subject { pids, data_dir: Some(self.data_dir.clone()) }
+    }
+
+    /// Deletes the topics, and waits until they have left the disk.
+    pub async fn clear(&mut self) -> Result<()> {
+        self.cluster.delete_topics().await?;
+        let deadline = Instant::now() + DELETE_TIMEOUT;
+        while self.members().any(|member| log_bytes(&member.data_dir, TOPIC_PREFIX) > 0) {
+            ensure!(Instant::now() < deadline, "a deleted topic is still on the disk");
+            sleep(Duration::from_millis(20)).await;
+        }
+        Ok(())
+    }
+
+    /// `kill -9`
+    pub fn kill(&mut self) -> Result<()> {
+        self.process.signal(Signal::SIGKILL)
+    }
+
     /// Runs a workload once, then waits until its data has left the disk.
     pub async fn run(&mut self, workload: &Workload) -> Result<Sample> {
-        let subject = Subject { pid: Some(self.pid()), data_dir: Some(self.data_dir.clone()) };
+        let subject = self.subject();
         let outcome = async {
             self.use_tls(workload.scenario.is_tls())?;
             let sample = scenario::run(workload, &mut self.cluster, &subject).await?;
-            self.cluster.delete_topics().await?;
-            let deadline = Instant::now() + DELETE_TIMEOUT;
-            while log_bytes(&self.data_dir, TOPIC_PREFIX) > 0 {
-                ensure!(Instant::now() < deadline, "a deleted topic is still on the disk");
-                sleep(Duration::from_millis(20)).await;
-            }
+            self.clear().await?;
             Ok(sample)
         };
         outcome.await.map_err(|error| self.explain(error, &format!("in {}", workload.scenario)))
@@ -187,10 +241,12 @@ impl Broker {
     }
 
     pub fn confine_jit(&self, cpus: &Cpus) -> Result<()> {
-        jit_threads(self.pid()).try_for_each(|thread| match cpus.confine(thread) {
-            // The JVM ends compiler threads that it no longer needs.
-            Ok(()) | Err(Errno::ESRCH) => Ok(()),
-            Err(error) => Err(error).context("cannot move a compiler thread"),
+        self.members().map(Self::pid).flat_map(jit_threads).try_for_each(|thread| {
+            match cpus.confine(thread) {
+                // The JVM ends compiler threads that it no longer needs.
+                Ok(()) | Err(Errno::ESRCH) => Ok(()),
+                Err(error) => Err(error).context("cannot move a compiler thread"),
+            }
         })
     }
 
@@ -198,7 +254,8 @@ impl Broker {
     /// inherit affinity, so a broker has to confine them itself.
     pub fn stray_threads(&self) -> BTreeSet<String> {
         let strays = |id: Pid| Cpus::of_thread(id).is_ok_and(|cpus| !cpus.is_within(&self.cpus));
-        threads_of(self.pid()).filter(|(id, _)| strays(*id)).map(|(_, name)| name).collect()
+        let threads = self.members().map(Self::pid).flat_map(threads_of);
+        threads.filter(|(id, _)| strays(*id)).map(|(_, name)| name).collect()
     }
 
     /// The file of all that it has printed.

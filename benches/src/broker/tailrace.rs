@@ -52,7 +52,7 @@ impl Launch for Tailrace {
     fn prepare(&self, site: &Site<'_>) -> Result<Command> {
         let mut serve = Command::new(&self.binary);
         serve.arg("serve").arg("--data-dir").arg(site.data_dir);
-        let http = site.member.map(|member| member.http_address).or(self.http_address);
+        let http = site.member.and_then(|member| member.http_address).or(self.http_address);
         let http = http.map(|address| address.to_string()).unwrap_or_default();
         let settings = COMMON_SETTINGS
             .map(String::from)

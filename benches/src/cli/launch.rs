@@ -13,7 +13,7 @@ pub enum BrokerKind {
     Kafka,
 }
 
-#[derive(Debug, Args)]
+#[derive(Debug, Clone, Args)]
 pub struct LaunchArgs {
     /// The brokers to measure
     #[arg(long, alias = "broker", value_delimiter = ',', default_value = "tailrace,kafka")]

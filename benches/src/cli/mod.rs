@@ -3,6 +3,7 @@
 mod cluster_storm;
 mod launch;
 mod storm;
+mod suite;
 mod tiering;
 mod values;
 
@@ -14,9 +15,11 @@ use clap::{Args, Parser, Subcommand, value_parser};
 pub use self::cluster_storm::ClusterStormArgs;
 pub use self::launch::{BrokerKind, LaunchArgs};
 pub use self::storm::{StormArgs, Variant};
+pub use self::suite::{Part, SuiteArgs};
 pub use self::tiering::{StoreArgs, TieringArgs};
 use self::values::{count, key_value, seconds};
 use crate::cpus::Cpus;
+use crate::limit::ServerArgs;
 use crate::load::STAMP_BYTES;
 use crate::scenario::{Scenario, Workload};
 
@@ -36,6 +39,8 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
+    /// Measure Tailrace beside Apache Kafka and a bare loop, and grade every target
+    Suite(SuiteArgs),
     /// Measure a broker that is already running
     Run(RunArgs),
     /// Start Tailrace and Apache Kafka on the same CPUs, and measure them in turn
@@ -46,6 +51,8 @@ pub enum Command {
     ClusterStorm(ClusterStormArgs),
     /// Start Tailrace and MinIO, and time a live stream while history is uploaded and replayed
     Tiering(TieringArgs),
+    #[command(hide = true)]
+    BareLoop(ServerArgs),
 }
 
 #[derive(Debug, Args)]
@@ -76,7 +83,7 @@ pub struct CompareArgs {
 
 #[derive(Debug, Args)]
 pub struct CommonArgs {
-    /// The scenarios to run, separated by commas [default: all]
+    /// The scenarios to run, separated by commas [default: the first seven]
     #[arg(long, alias = "scenarios", value_delimiter = ',')]
     scenario: Vec<Scenario>,
     /// Runs of each scenario on each broker [default: 3]
@@ -140,7 +147,7 @@ impl CommonArgs {
         let workload = |&scenario: &Scenario| {
             let mut workload = Workload::standard(scenario);
             if self.quick {
-                (workload.seconds, workload.max_payload_bytes) = (1.0, 256 * MIB);
+                workload.shorten();
             }
             self.changes.apply(workload)
         };
@@ -162,6 +169,11 @@ impl WorkloadArgs {
         set(&mut workload.record_bytes, self.record_bytes);
         set(&mut workload.batch_bytes, self.batch_bytes);
         set(&mut workload.requests_per_second, self.rate.map(Some));
+        ensure!(
+            !workload.scenario.is_kafkas() || self.rate.is_none(),
+            "{} runs one of Kafka's tools, which takes no --rate",
+            workload.scenario
+        );
         workload.topic.configs.extend(self.topic_config.iter().cloned());
         let batches = workload.producers.connections as u64 * workload.topic.partitions as u64;
         let prebuilt_bytes = batches * workload.batch_bytes.max(workload.record_bytes) as u64;

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use tailrace_engine::{BatchError, Batches};
+use tailrace_engine::{BatchError, Batches, Compression};
 
 use super::payload::{Payload, Stamp};
 
@@ -39,8 +39,8 @@ impl Ledger {
         (0..records as i64).for_each(|n| tally.add(base_offset.wrapping_add(n), first.due_ns));
     }
 
-    /// Takes in the ledger of other writers.
-    pub(super) fn merge(&mut self, other: Self) {
+    /// Takes in the ledger of other writers, or of other partitions.
+    pub fn merge(&mut self, other: Self) {
         self.0.extend(other.0);
     }
 
@@ -95,17 +95,34 @@ impl Checker {
                 batch => batch?,
             };
             batch.verify_crc()?;
+            let (compression, sequence) =
+                (batch.header().compression()?, batch.header().base_sequence());
+            let sent_as = self.payload.form().compression();
+            ensure!(
+                compression == sent_as.unwrap_or(Compression::None),
+                "it is in {compression:?}"
+            );
             for record in batch.records()?.iter() {
                 let record = record?;
-                visit(self.check_record(record.offset.0, record.value.unwrap_or_default())?);
+                let value = record.value.unwrap_or_default();
+                let (mut stamp, filler) = Stamp::read(value).context("the value was altered")?;
+                if sent_as.is_some() {
+                    let first =
+                        Stamp { partition: self.partition, index: sequence as u64, ..stamp };
+                    stamp = Stamp {
+                        index: first.index + stamp.index,
+                        ..self.payload.form().seen(first)
+                    };
+                }
+                self.check_record(record.offset.0, stamp, filler)?;
+                visit(stamp);
             }
         }
         Ok(())
     }
 
-    fn check_record(&mut self, offset: i64, value: &[u8]) -> Result<Stamp> {
+    fn check_record(&mut self, offset: i64, stamp: Stamp, filler: &[u8]) -> Result<()> {
         ensure!(offset == self.next_offset, "the record there has offset {offset}");
-        let (stamp, filler) = Stamp::read(value).context("the value was altered")?;
         let Stamp { writer, partition, index, due_ns } = stamp;
         ensure!(partition == self.partition, "the record was sent to partition {partition}");
         let tally = self.seen.entry(writer).or_default();
@@ -114,7 +131,7 @@ impl Checker {
         ensure!(filler == self.payload.filler(index), "the value was altered");
         tally.add(offset, due_ns);
         self.next_offset += 1;
-        Ok(stamp)
+        Ok(())
     }
 
     /// Fails unless the records checked so far are exactly the acknowledged ones.
@@ -152,7 +169,7 @@ mod tests {
     impl Log {
         fn new() -> Self {
             let payload = Arc::new(Payload::new(100, 100 * RECORDS_PER_BATCH as usize));
-            let template = Template::new(&payload, 7, 0).unwrap();
+            let template = Template::new(&payload, 5, 7, 0).unwrap();
             let mut ledger = Ledger::default();
             let write = |index| {
                 let first = Stamp { writer: 5, partition: 2, index, due_ns: 1000 + index };

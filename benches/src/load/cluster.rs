@@ -57,6 +57,14 @@ impl Topic {
         Ok(if self.id.is_nil() { highest.min(12) } else { highest })
     }
 
+    /// The same topic, for clients that are to use only some of its partitions.
+    pub fn only(&self, is_kept: impl Fn(&i32) -> bool) -> Self {
+        let mut leaders = self.leaders.clone();
+        leaders.values_mut().for_each(|partitions| partitions.retain(&is_kept));
+        leaders.retain(|_, partitions| !partitions.is_empty());
+        Self { name: self.name.clone(), id: self.id, leaders }
+    }
+
     /// Each partition's next offset.
     pub async fn end_offsets(&self) -> Result<BTreeMap<i32, i64>> {
         let mut ends = BTreeMap::new();

@@ -220,6 +220,17 @@ pub struct Tail {
 impl Tail {
     pub async fn start(topic: &Topic, payload: &Arc<Payload>, spec: TailSpec) -> Result<Self> {
         let mut tail = Self { ledger: Arc::default(), tasks: JoinSet::new() };
+        tail.add(topic, payload, spec).await?;
+        Ok(tail)
+    }
+
+    /// Adds consumers that read the same records.
+    pub async fn add(
+        &mut self,
+        topic: &Topic,
+        payload: &Arc<Payload>,
+        spec: TailSpec,
+    ) -> Result<()> {
         let ends = topic.end_offsets().await?;
         for fetcher in share_out(topic, payload, spec.connections).await? {
             let checker = |&partition: &i32| {
@@ -227,9 +238,9 @@ impl Tail {
                 Ok((partition, Checker::new(partition, *end, payload.clone())))
             };
             let checkers = fetcher.partitions.iter().map(checker).collect::<Result<_>>()?;
-            tail.tasks.spawn(fetcher.follow(checkers, spec, tail.ledger.clone()));
+            self.tasks.spawn(fetcher.follow(checkers, spec, self.ledger.clone()));
         }
-        Ok(tail)
+        Ok(())
     }
 
     /// Waits until all of `ledger` is read. Latency runs from the time each record was due to be sent.

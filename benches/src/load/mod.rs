@@ -26,7 +26,7 @@ pub use cluster::{CLIENT_ID, Cluster, TOPIC_PREFIX, Topic, TopicSpec};
 pub use consumer::{Scanners, Tail, TailSpec};
 pub use crowd::reconnect;
 pub use link::Address;
-pub use payload::{Payload, STAMP_BYTES};
+pub use payload::{Form, Payload, STAMP_BYTES};
 pub use probe::Probe;
 pub use producer::{Plan, ProducerSpec, Producers};
 pub use replay::{Part, Received, Replay, Source};

@@ -1,6 +1,8 @@
 //! What a record holds: a stamp that identifies it, then filler that a reader can predict.
 
 use bytes::{Buf, BufMut};
+use serde::Serialize;
+use tailrace_engine::Compression;
 
 pub const STAMP_BYTES: usize = 24;
 
@@ -36,9 +38,41 @@ impl Stamp {
     }
 }
 
-/// The values of one batch before they are stamped: random, so that nothing compresses them.
+/// How records are put in a batch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Form {
+    Plain,
+    Keyed,
+    Lz4,
+    Zstd,
+}
+
+impl Form {
+    /// The stamp of a batch's first record, as a reader will see it. Compressing each batch anew
+    /// would make the generator the limit, so a compressed batch holds only its writer, and its
+    /// sequence stands in for the rest.
+    pub fn seen(self, first: Stamp) -> Stamp {
+        match self.compression() {
+            Some(_) => Stamp { due_ns: first.index, ..first },
+            None => first,
+        }
+    }
+
+    pub fn compression(self) -> Option<Compression> {
+        match self {
+            Self::Plain | Self::Keyed => None,
+            Self::Lz4 => Some(Compression::Lz4),
+            Self::Zstd => Some(Compression::Zstd),
+        }
+    }
+}
+
+/// The values of one batch before they are stamped. Those to be compressed are JSON events, and
+/// the others random, so that nothing compresses them.
 #[derive(Debug)]
 pub struct Payload {
+    form: Form,
     record_bytes: usize,
     values: Vec<Vec<u8>>,
 }
@@ -46,10 +80,19 @@ pub struct Payload {
 impl Payload {
     /// As many records as fit in `batch_bytes`, and at least one.
     pub fn new(record_bytes: usize, batch_bytes: usize) -> Self {
+        Self::in_form(Form::Plain, record_bytes, batch_bytes)
+    }
+
+    pub fn in_form(form: Form, record_bytes: usize, batch_bytes: usize) -> Self {
         assert!(record_bytes >= STAMP_BYTES);
         let mut values = vec![vec![0; record_bytes]; (batch_bytes / record_bytes).max(1)];
-        values.iter_mut().for_each(|value| fastrand::fill(value));
-        Self { record_bytes, values }
+        let fill = if form.compression().is_some() { fill_with_events } else { fastrand::fill };
+        values.iter_mut().for_each(|value| fill(value));
+        Self { form, record_bytes, values }
+    }
+
+    pub fn form(&self) -> Form {
+        self.form
     }
 
     pub fn values(&self) -> &[Vec<u8>] {
@@ -68,4 +111,22 @@ impl Payload {
     pub fn filler(&self, index: u64) -> &[u8] {
         &self.values[(index % self.records_per_batch()) as usize][STAMP_BYTES..]
     }
+}
+
+fn fill_with_events(value: &mut [u8]) {
+    const ACTIONS: [&str; 5] = ["view", "click", "search", "add_to_cart", "purchase"];
+    const REGIONS: [&str; 4] = ["eu-west", "eu-north", "us-east", "ap-south"];
+    let event = || {
+        format!(
+            r#"{{"time":1700000{:06},"user":"{:08x}","action":"{}","region":"{}","item":{},"price":{:.2},"currency":"EUR"}},"#,
+            fastrand::u32(..1_000_000),
+            fastrand::u32(..),
+            ACTIONS[fastrand::usize(..ACTIONS.len())],
+            REGIONS[fastrand::usize(..REGIONS.len())],
+            fastrand::u32(..100_000),
+            fastrand::f32() * 100.0,
+        )
+    };
+    let text = std::iter::repeat_with(event).flat_map(String::into_bytes);
+    value.iter_mut().zip(text).for_each(|(byte, text)| *byte = text);
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use tailrace_engine::BatchBuilder;
 
-use super::payload::{Payload, Stamp};
+use super::payload::{Form, Payload, Stamp};
 
 // Positions in a v2 batch header.
 const CRC_AT: usize = 17;
@@ -23,10 +23,19 @@ pub struct Template {
 }
 
 impl Template {
-    pub fn new(payload: &Payload, producer_id: i64, producer_epoch: i16) -> Result<Self> {
-        let mut builder = BatchBuilder::new().producer(producer_id, producer_epoch, 0);
+    pub fn new(payload: &Payload, writer: u32, producer_id: i64, epoch: i16) -> Result<Self> {
+        let mut builder = BatchBuilder::new().producer(producer_id, epoch, 0);
+        if let Some(compression) = payload.form().compression() {
+            builder = builder.compression(compression);
+            for (index, mut value) in (0..).zip(payload.values().to_vec()) {
+                Stamp { writer, partition: 0, index, due_ns: 0 }.write(&mut value);
+                builder.push(0, None, Some(&value));
+            }
+            return Ok(Self { bytes: builder.build()?, value_positions: Vec::new() });
+        }
         for value in payload.values() {
-            builder.push(0, None, Some(value));
+            let key = (payload.form() == Form::Keyed).then(|| fastrand::u128(..).to_be_bytes());
+            builder.push(0, key.as_ref().map(|key| &key[..]), Some(value));
         }
         let bytes = builder.build()?;
         let value_positions = positions(&bytes, payload.values().iter().map(Vec::as_slice))?;

@@ -18,7 +18,7 @@ use super::check::Ledger;
 use super::cluster::{CLIENT_ID, PATIENCE_MS, Topic, retry, succeeded};
 use super::link;
 use super::pacer::Pacer;
-use super::payload::{Payload, Stamp};
+use super::payload::{Form, Payload, Stamp};
 use super::prebuilt::{Template, positions};
 use super::traffic::{Timing, Traffic, now_ns};
 
@@ -50,6 +50,16 @@ pub struct Producers(Vec<Producer>);
 
 impl Producers {
     pub async fn connect(topic: &Topic, payload: &Payload, spec: ProducerSpec) -> Result<Self> {
+        Self::connect_to_few(topic, payload, spec, usize::MAX).await
+    }
+
+    /// Each writes to no more than `partitions_each`.
+    pub async fn connect_to_few(
+        topic: &Topic,
+        payload: &Payload,
+        spec: ProducerSpec,
+        partitions_each: usize,
+    ) -> Result<Self> {
         let mut producers = Vec::new();
         for (address, partitions) in &topic.leaders {
             for n in 0..spec.connections {
@@ -57,6 +67,7 @@ impl Producers {
                 let mut partitions = partitions.clone();
                 let start = n * partitions.len() / spec.connections;
                 partitions.rotate_left(start);
+                partitions.truncate(partitions_each);
                 let connection = link::connect(address, CLIENT_ID).await?;
                 let writer = producers.len() as u32;
                 let producer = Producer::new(connection, writer, topic, &partitions, payload, spec);
@@ -149,6 +160,7 @@ struct Producer {
     writer: u32,
     max_in_flight: usize,
     template: Template,
+    form: Form,
     records_per_batch: u64,
     payload_bytes_per_batch: u64,
     /// Request `n` uses frame `n % frames.len()`, and has correlation id `n`.
@@ -177,7 +189,8 @@ impl Producer {
             Ok(response)
         })
         .await?;
-        let template = Template::new(payload, identity.producer_id.0, identity.producer_epoch)?;
+        let template =
+            Template::new(payload, writer, identity.producer_id.0, identity.producer_epoch)?;
         let version = topic.version::<ProduceRequest>(&connection)?;
         let frames = partitions
             .chunks(spec.batches_per_request)
@@ -189,6 +202,7 @@ impl Producer {
             writer,
             max_in_flight: spec.in_flight,
             template,
+            form: payload.form(),
             records_per_batch: payload.records_per_batch(),
             payload_bytes_per_batch: payload.records_per_batch() * payload.record_bytes(),
             frames,
@@ -263,6 +277,7 @@ impl Producer {
             succeeded(answer.error_code)
                 .with_context(|| format!("partition {partition} refused a batch"))?;
             let first = Stamp { writer: self.writer, partition, index, due_ns };
+            let first = self.form.seen(first);
             self.ledger.acknowledge(first, answer.base_offset, self.records_per_batch);
             self.traffic.payload_bytes += self.payload_bytes_per_batch;
         }

@@ -89,7 +89,7 @@ mod tests {
 
     /// Batches of four records at these offsets.
     fn log(offsets: &[i64]) -> Vec<u8> {
-        let template = Template::new(&Payload::new(100, 400), 7, 0).unwrap();
+        let template = Template::new(&Payload::new(100, 400), 0, 7, 0).unwrap();
         offsets.iter().flat_map(|at| [&at.to_be_bytes(), &template.bytes()[8..]].concat()).collect()
     }
 

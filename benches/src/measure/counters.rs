@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use nix::time::{ClockId, clock_getcpuclockid, clock_gettime};
 use nix::unistd::{Pid, SysconfVar, sysconf};
 
@@ -22,6 +24,24 @@ pub fn process_seconds(pid: Pid) -> Result<f64> {
         .as_secs_f64())
 }
 
+/// This program's CPU seconds, and those of the children that it has run to their end.
+pub fn generator_seconds() -> Result<f64> {
+    let children = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    let children_us = (children.user_time() + children.system_time()).num_microseconds();
+    Ok(process_seconds(Pid::this())? + children_us as f64 / 1e6)
+}
+
+/// The CPU seconds of each thread whose name starts so.
+pub fn thread_seconds(pid: Pid, prefix: &str) -> Vec<f64> {
+    let named = threads_of(pid).filter(|(_, name)| name.starts_with(prefix));
+    let ns = named.filter_map(|(id, _)| number_in(format!("/proc/{pid}/task/{id}/schedstat"), ""));
+    ns.map(|ns| ns as f64 / 1e9).collect()
+}
+
+pub fn descriptors(pid: Pid) -> Option<usize> {
+    Some(fs::read_dir(format!("/proc/{pid}/fd")).ok()?.count())
+}
+
 /// The run time so far of each thread in some group.
 #[derive(Debug)]
 pub struct ThreadTimes(HashMap<Pid, u64>);
@@ -32,8 +52,11 @@ impl ThreadTimes {
         Self::read(tasks_in(Path::new("/proc")).filter(|(_, dir)| is_kernel_thread(dir)))
     }
 
-    pub fn of_jit(pid: Pid) -> Self {
-        Self::read(jit_threads(pid).map(|id| (id, format!("/proc/{pid}/task/{id}").into())))
+    pub fn of_jit(pids: &[Pid]) -> Self {
+        let of = |&pid: &Pid| {
+            jit_threads(pid).map(move |id| (id, format!("/proc/{pid}/task/{id}").into()))
+        };
+        Self::read(pids.iter().flat_map(of))
     }
 
     fn read(tasks: impl Iterator<Item = (Pid, PathBuf)>) -> Self {

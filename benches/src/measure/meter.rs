@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 use nix::unistd::Pid;
 
 use super::counters::{
-    ThreadTimes, disk_read_bytes, machine_seconds, number_in, process_seconds, rss_bytes,
+    ThreadTimes, disk_read_bytes, generator_seconds, machine_seconds, number_in, process_seconds,
+    rss_bytes,
 };
 use super::sample::{Cost, Percentiles, Sample};
 use crate::cpus::Cpus;
@@ -18,7 +19,8 @@ use crate::load::Traffic;
 /// What is known of the broker under test, if it is on this machine.
 #[derive(Debug, Clone, Default)]
 pub struct Subject {
-    pub pid: Option<Pid>,
+    /// One for each broker of the cluster. Their costs are added up.
+    pub pids: Vec<Pid>,
     pub data_dir: Option<PathBuf>,
 }
 
@@ -39,7 +41,7 @@ impl Subject {
 pub fn warm_free_pages(subject: &Subject, size_bytes: u64) -> Result<()> {
     let free_bytes = number_in("/proc/meminfo", "MemFree:").unwrap_or(0) * 1024;
     match size_bytes.min(free_bytes / 2) {
-        size_bytes if size_bytes > 0 && subject.pid.is_some() => {
+        size_bytes if size_bytes > 0 && !subject.pids.is_empty() => {
             subject.sync()?;
             crate::sys::cycle_memory(size_bytes as usize).context("cannot touch free memory")
         }
@@ -49,7 +51,6 @@ pub fn warm_free_pages(subject: &Subject, size_bytes: u64) -> Result<()> {
 
 /// The counters around a local broker at one moment.
 struct Reading {
-    pid: Pid,
     kernel: ThreadTimes,
     jit: ThreadTimes,
     disk_read_bytes: Option<u64>,
@@ -58,23 +59,22 @@ struct Reading {
 }
 
 impl Reading {
-    fn take(pid: Pid) -> Result<Self> {
+    fn take(pids: &[Pid]) -> Result<Self> {
         Ok(Self {
-            pid,
             kernel: ThreadTimes::of_kernel(),
-            jit: ThreadTimes::of_jit(pid),
-            disk_read_bytes: disk_read_bytes(pid),
-            process_s: process_seconds(pid)?,
-            machine_less_generator_s: machine_seconds()? - process_seconds(Pid::this())?,
+            jit: ThreadTimes::of_jit(pids),
+            disk_read_bytes: pids.iter().copied().map(disk_read_bytes).sum(),
+            process_s: pids.iter().copied().map(process_seconds).sum::<Result<_>>()?,
+            machine_less_generator_s: machine_seconds()? - generator_seconds()?,
         })
     }
 
     fn cost_since(self, subject: &Subject) -> Result<Cost> {
-        let rss_bytes = rss_bytes(self.pid);
+        let rss_bytes = subject.pids.iter().copied().map(rss_bytes).sum();
         let sync_started = Instant::now();
         subject.sync()?;
         let sync_s = sync_started.elapsed().as_secs_f64();
-        let now = Self::take(self.pid)?;
+        let now = Self::take(&subject.pids)?;
         let process_cpu_s = now.process_s - self.process_s;
         let machine_cpu_s = now.machine_less_generator_s - self.machine_less_generator_s;
         let kernel_threads_cpu_s = now.kernel.seconds_since(&self.kernel);
@@ -102,11 +102,12 @@ pub struct Meter<'a> {
 
 impl<'a> Meter<'a> {
     pub fn start(subject: &'a Subject) -> Result<Self> {
-        let broker = subject.pid.map(|pid| subject.sync().and_then(|()| Reading::take(pid)));
+        let broker = (!subject.pids.is_empty())
+            .then(|| subject.sync().and_then(|()| Reading::take(&subject.pids)));
         Ok(Self {
             subject,
             broker: broker.transpose()?,
-            generator_s: process_seconds(Pid::this())?,
+            generator_s: generator_seconds()?,
             started: Instant::now(),
         })
     }
@@ -114,13 +115,14 @@ impl<'a> Meter<'a> {
     /// Closes the window on the work done in it. Blocks for the sync.
     pub fn stop(self, traffic: &Traffic) -> Result<Sample> {
         let seconds = self.started.elapsed().as_secs_f64();
-        let generator_cpu_s = process_seconds(Pid::this())? - self.generator_s;
+        let generator_cpu_s = generator_seconds()? - self.generator_s;
         anyhow::ensure!(traffic.payload_bytes > 0, "the run was too short to move any data");
         Ok(Sample {
             seconds,
             requests: traffic.requests,
             payload_bytes: traffic.payload_bytes,
             latency_ms: Percentiles::in_ms(&traffic.latency_ns),
+            mean_ms: None,
             end_to_end_ms: None,
             resident_share: None,
             generator_cpu_s,

@@ -12,7 +12,8 @@ pub use cache::{
     segments_in,
 };
 pub use counters::{
-    ThreadTimes, disk_read_bytes, jit_threads, peak_rss_bytes, process_seconds, threads_of,
+    ThreadTimes, descriptors, disk_read_bytes, jit_threads, peak_rss_bytes, process_seconds,
+    rss_bytes, thread_seconds, threads_of,
 };
 pub use hardware::Hardware;
 pub use meter::{Meter, Subject, warm_free_pages};

@@ -14,6 +14,8 @@ pub struct Sample {
     pub requests: u64,
     pub payload_bytes: u64,
     pub latency_ms: Percentiles,
+    /// For a client whose percentiles are too coarse to compare.
+    pub mean_ms: Option<f64>,
     pub end_to_end_ms: Option<Percentiles>,
     /// The lower of the page cache's shares of the topic before and after the run.
     pub resident_share: Option<f64>,
@@ -27,6 +29,11 @@ pub struct Sample {
 impl Sample {
     pub fn is_client_bound(&self) -> bool {
         self.generator_busy_share > CLIENT_BOUND_SHARE
+    }
+
+    /// Whether `latency_ms` was measured.
+    pub fn is_timed(&self) -> bool {
+        self.latency_ms.max > 0.0
     }
 
     pub fn was_compiling(&self) -> bool {

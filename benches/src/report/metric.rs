@@ -34,9 +34,10 @@ pub const METRICS: &[Metric] = &[
     metric("cpu_s_per_million_requests", "broker CPU-s per M requests", |s| {
         Some(s.cost?.broker_cpu_s * 1e6 / s.requests as f64)
     }),
-    metric("p50_ms", "p50 ms", |s| Some(s.latency_ms.p50)),
-    metric("p99_ms", "p99 ms", |s| Some(s.latency_ms.p99)),
-    metric("p99_9_ms", "p99.9 ms", |s| Some(s.latency_ms.p99_9)),
+    metric("mean_ms", "mean ms", |s| s.mean_ms),
+    metric("p50_ms", "p50 ms", |s| s.is_timed().then_some(s.latency_ms.p50)),
+    metric("p99_ms", "p99 ms", |s| s.is_timed().then_some(s.latency_ms.p99)),
+    metric("p99_9_ms", "p99.9 ms", |s| s.is_timed().then_some(s.latency_ms.p99_9)),
     metric("end_to_end_p50_ms", "end-to-end p50 ms", |s| Some(s.end_to_end_ms?.p50)),
     metric("end_to_end_p99_ms", "end-to-end p99 ms", |s| Some(s.end_to_end_ms?.p99)),
     metric("end_to_end_p99_9_ms", "end-to-end p99.9 ms", |s| Some(s.end_to_end_ms?.p99_9)),

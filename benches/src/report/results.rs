@@ -64,6 +64,8 @@ pub struct ScenarioResult {
     pub brokers: Vec<Runs>,
     /// With two brokers, the first one's median over the second's, by metric.
     pub ratios: BTreeMap<&'static str, f64>,
+    /// A bare loop that took turns with them.
+    pub limit: Option<Runs>,
 }
 
 impl ScenarioResult {
@@ -74,7 +76,7 @@ impl ScenarioResult {
                 Some((key, spread.median / second.summary.get(key)?.median))
             }));
         }
-        Self { workload, brokers, ratios }
+        Self { workload, brokers, ratios, limit: None }
     }
 }
 

@@ -42,6 +42,7 @@ fn rows(result: &ScenarioResult) -> Vec<Vec<String>> {
     if let [first, second] = &brokers[..] {
         heading.push(format!("{}/{}", first.broker, second.broker));
     }
+    heading.extend(result.limit.iter().map(|runs| runs.broker.clone()));
     let mut rows = vec![heading];
     for metric in METRICS {
         let spreads: Vec<_> = brokers.iter().map(|runs| runs.summary.get(metric.key)).collect();
@@ -49,6 +50,9 @@ fn rows(result: &ScenarioResult) -> Vec<Vec<String>> {
             let mut row = vec![format!("  {}", metric.label)];
             row.extend(spreads.into_iter().map(|spread| spread.map_or("-".to_owned(), cell)));
             row.extend(result.ratios.get(metric.key).map(|ratio| format!("{ratio:.2}x")));
+            row.extend(
+                result.limit.iter().filter_map(|runs| runs.summary.get(metric.key)).map(cell),
+            );
             rows.push(row);
         }
     }

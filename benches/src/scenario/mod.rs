@@ -2,6 +2,7 @@
 //! exactly what it wrote. None knows which broker it runs against.
 
 mod hot_fetch;
+mod kafka_tools;
 mod latency;
 mod produce;
 mod workload;
@@ -17,11 +18,10 @@ use crate::measure::{Sample, Subject};
 pub async fn run(workload: &Workload, cluster: &mut Cluster, subject: &Subject) -> Result<Sample> {
     let topic = cluster.create_topic(&workload.topic).await?;
     match workload.scenario {
-        Scenario::Produce | Scenario::ProduceMulti | Scenario::Unbatched | Scenario::TlsProduce => {
-            produce::run(workload, &topic, subject).await
-        }
         Scenario::HotFetch | Scenario::TlsFetch => hot_fetch::run(workload, &topic, subject).await,
-        Scenario::Latency => latency::run(workload, &topic, subject).await,
+        scenario if scenario.is_kafkas() => kafka_tools::run(workload, &topic, subject).await,
+        _ if workload.tails > 0 => latency::run(workload, &topic, subject).await,
+        _ => produce::run(workload, &topic, subject).await,
     }
 }
 
@@ -46,7 +46,7 @@ mod tests {
             let mut workload = Workload::standard(scenario);
             (workload.seconds, workload.max_payload_bytes) = (0.5, 1 << 20);
             (workload.topic.partitions, workload.producers.connections) = (2, 2);
-            let subject = Subject { pid: None, data_dir: None };
+            let subject = Subject { pids: Vec::new(), data_dir: None };
             assert!(run(&workload, &mut cluster, &subject).await.unwrap().payload_bytes > 0);
         }
     }

@@ -13,7 +13,7 @@ const READ_BACK_CONNECTIONS: usize = 4;
 pub async fn run(workload: &Workload, topic: &Topic, subject: &Subject) -> Result<Sample> {
     let payload = workload.payload();
     let producers = Producers::connect(topic, &payload, workload.producers).await?;
-    warm_free_pages(subject, workload.max_payload_bytes)?;
+    warm_free_pages(subject, workload.most_written_bytes())?;
     let meter = Meter::start(subject)?;
     let (traffic, ledger) = producers.run(workload.plan()).await?;
     let sample = meter.stop(&traffic)?;

@@ -103,17 +103,18 @@ impl Outcome {
 impl Phase {
     pub async fn run(self, broker: &Broker, history: &History) -> Result<Outcome> {
         let pid = broker.pid();
-        Subject { pid: Some(pid), data_dir: Some(broker.data_dir.clone()) }.sync()?;
+        Subject { pids: vec![pid], data_dir: Some(broker.data_dir.clone()) }.sync()?;
         if !self.replay.is_empty() {
             history.evict().await?;
         }
-        let (jit, cpu_s) = (ThreadTimes::of_jit(pid), process_seconds(pid)?);
+        let (jit, cpu_s) = (ThreadTimes::of_jit(&[pid]), process_seconds(pid)?);
         let mut outcome = match self.live {
             Some(live) => self.beside(live, pid, history).await?,
             None => self.window(pid).await?,
         };
         let cpu_s = process_seconds(pid)? - cpu_s;
-        outcome.jit_share = ThreadTimes::of_jit(pid).seconds_since(&jit).map(|jit_s| jit_s / cpu_s);
+        outcome.jit_share =
+            ThreadTimes::of_jit(&[pid]).seconds_since(&jit).map(|jit_s| jit_s / cpu_s);
         Ok(outcome)
     }
 

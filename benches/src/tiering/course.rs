@@ -207,7 +207,7 @@ impl Course<'_> {
 }
 
 fn sync(broker: &Broker) -> Result<()> {
-    Subject { pid: None, data_dir: Some(broker.data_dir.clone()) }.sync()
+    Subject { pids: Vec::new(), data_dir: Some(broker.data_dir.clone()) }.sync()
 }
 
 /// A virtual machine may take some seconds to hand freed pages and blocks back to its host.

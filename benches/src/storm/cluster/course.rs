@@ -40,7 +40,7 @@ pub async fn run(args: &ClusterStormArgs, nodes: &mut Nodes) -> Result<Figures> 
     eprintln!("Warming up");
     let limit = Duration::from_secs(args.launch.max_warm_up.unwrap_or(DEFAULT_WARM_UP_S));
     beside_stream(&live, args.live_rate * WARM_UP_SPEED, warm_up(nodes, limit)).await?;
-    Subject { pid: None, data_dir: Some(nodes.brokers[0].data_dir.clone()) }.sync()?;
+    Subject { pids: Vec::new(), data_dir: Some(nodes.brokers[0].data_dir.clone()) }.sync()?;
     evict_all(&history.files).await?;
     let is_whole = async || Ok(missing(&mut observer, [&history.topic, &live]).await? == 0);
     eventually("every replica is in sync", is_whole).await?;
@@ -125,7 +125,7 @@ impl Edge {
         Ok(Self {
             at_ns: now_ns(),
             cpu_s: nodes.cpu_seconds()?,
-            jit: pids().map(ThreadTimes::of_jit).collect(),
+            jit: pids().map(|pid| ThreadTimes::of_jit(&[pid])).collect(),
             disk_read_bytes: pids()
                 .map(disk_read_bytes)
                 .sum::<Option<_>>()

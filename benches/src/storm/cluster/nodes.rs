@@ -37,6 +37,7 @@ impl Nodes {
         let addresses = |count| (0..count).map(|_| free_address()).collect::<Result<Vec<_>>>();
         let (voters, http_addresses) = (addresses(HOLDERS)?, addresses(HOLDERS + 1)?);
         let spawn = |(id, &http_address)| {
+            let http_address = Some(http_address);
             Broker::spawn_member(launch, dir, cpus, &Member { id, voters: &voters, http_address })
         };
         let brokers = (1..).zip(&http_addresses).map(spawn).collect::<Result<_>>()?;
