@@ -131,7 +131,8 @@ impl Layout {
         led
     }
 
-    /// The bytes of each partition's largest replica, among the brokers that answer.
+    /// The bytes of each partition's largest replica, among the brokers that answer. It complains
+    /// of the others.
     pub fn sizes(&self, session: &mut Session) -> BTreeMap<Partition, i64> {
         let topics = nest(
             &self.partitions(),
@@ -145,6 +146,8 @@ impl Layout {
         for broker in session.broker_ids() {
             // Sizes take a right on the cluster, which a topic's owner need not have.
             let response = session.retry_within(GLANCE, |it| it.call(To::Broker(broker), &request));
+            let missing = || format!("the sizes on broker {broker} are missing");
+            let response = session.tolerate(response.with_context(missing));
             for topic in response.into_iter().flat_map(|it| it.results).flat_map(|it| it.topics) {
                 for it in &topic.partitions {
                     let size =

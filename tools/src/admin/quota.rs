@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
+use kafka_protocol::messages::describe_client_quotas_response::EntryData as Described;
 use kafka_protocol::messages::{AlterClientQuotasRequest, DescribeClientQuotasRequest};
 use serde_json::json;
 
@@ -62,6 +63,11 @@ impl Entity {
             .filter(|(_, name, is_default)| name.is_some() || *is_default)
             .map(|(kind, name, _)| (kind, name.as_deref()))
     }
+
+    fn describe(&self) -> String {
+        let part = |(kind, name): (_, Option<_>)| format!("{kind} {}", name.unwrap_or("<default>"));
+        Vec::from_iter(self.parts().map(part)).join(" with ")
+    }
 }
 
 fn quota(text: &str) -> Result<(String, f64), String> {
@@ -80,16 +86,22 @@ pub fn run(session: &mut Session, command: Command) -> Result<()> {
             "Set",
             values.iter().map(|(key, it)| op(key).with_value(*it)).collect(),
         ),
-        Command::Unset { keys, entity } => alter(
-            session,
-            &entity,
-            "Unset",
-            keys.iter().map(|key| op(key).with_remove(true)).collect(),
-        ),
+        Command::Unset { keys, entity } => {
+            // A broker accepts the removal of what is not there, which would pass for a change.
+            let set = describe(session, &entity, true)?;
+            for key in &keys {
+                if !set.iter().flat_map(|it| &it.values).any(|it| *it.key == **key) {
+                    session.warn(&format!("{key} is not set for {}", entity.describe()));
+                }
+            }
+            let ops = keys.iter().map(|key| op(key).with_remove(true));
+            alter(session, &entity, "Unset", ops.collect())
+        }
     }
 }
 
-fn list(session: &mut Session, entity: &Entity) -> Result<()> {
+/// With `is_strict`, only the entity itself, and not those that have it as a part.
+fn describe(session: &mut Session, entity: &Entity, is_strict: bool) -> Result<Vec<Described>> {
     let components = entity.parts().map(|(kind, name)| {
         // The match types are 0 for a name and 1 for the default.
         ComponentData::default()
@@ -98,11 +110,14 @@ fn list(session: &mut Session, entity: &Entity) -> Result<()> {
             .with_match(name.map(text))
     });
     let request = DescribeClientQuotasRequest::default().with_components(components.collect());
-    let entries = session.ask(To::Any, &request, |it| {
-        check_with(it.error_code, &it.error_message).map(|()| it.entries)
-    })?;
+    session.ask(To::Any, &request.with_strict(is_strict), |it| {
+        check_with(it.error_code, &it.error_message).map(|()| it.entries.unwrap_or_default())
+    })
+}
+
+fn list(session: &mut Session, entity: &Entity) -> Result<()> {
     let mut rows = Vec::new();
-    for entry in entries.iter().flatten() {
+    for entry in describe(session, entity, false)? {
         let [user, client] = [USER, CLIENT].map(|kind| {
             let part = entry.entity.iter().find(|it| it.entity_type.as_str() == kind);
             part.map(|it| it.entity_name.as_deref().unwrap_or("<default>"))
@@ -132,8 +147,7 @@ fn alter(session: &mut Session, entity: &Entity, verb: &str, ops: Vec<OpData>) -
     let altered = session.ask(To::Any, &request, |response| {
         response.entries.iter().try_for_each(|it| check_with(it.error_code, &it.error_message))
     });
-    let whom = entity.parts().map(|(kind, name)| format!("{kind} {}", name.unwrap_or("<default>")));
-    let whom = Vec::from_iter(whom).join(" with ");
+    let whom = entity.describe();
     altered.with_context(|| format!("cannot change the quotas of {whom}"))?;
     let line = format!("{verb} {} for {whom}.", keys.join(", "));
     session.report.either(&json!({ "keys": keys, "changed": true }), &[line])

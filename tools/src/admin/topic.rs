@@ -2,7 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use kafka_protocol::ResponseError::{TopicAlreadyExists, UnknownTopicOrPartition};
+use kafka_protocol::ResponseError::{
+    TopicAlreadyExists, TopicAuthorizationFailed, UnknownTopicOrPartition,
+};
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::delete_records_request::{
@@ -16,7 +18,7 @@ use serde_json::{Value, json};
 use super::layout::{Layout, Partition, ids, known, nest};
 use super::offsets::{self, EARLIEST, LATEST, Offsets, POSITIONS, Position};
 use super::options::{Consent, setting};
-use super::refusal::{check, check_with};
+use super::refusal::{check, check_with, code_of};
 use super::session::{Session, To, text, topic_name};
 use super::terminal::{confirm, count};
 use super::{config, report};
@@ -155,7 +157,7 @@ fn list(session: &mut Session, internal: bool) -> Result<()> {
 fn describe(session: &mut Session, name: String) -> Result<()> {
     let layout = Layout::of(session, std::slice::from_ref(&name))?;
     let mut led = layout.partitions();
-    led.retain(|it| layout.leader(it).is_ok());
+    led.retain(|it| session.tolerate(layout.leader(it)).is_some());
     let [starts, ends] = [EARLIEST, LATEST].map(|it| offsets::glance(session, &led, it));
     let sizes = layout.sizes(session);
     let partitions = layout.iter().map(|(partition, it)| {
@@ -170,14 +172,20 @@ fn describe(session: &mut Session, name: String) -> Result<()> {
             "size_bytes": sizes.get(&partition),
         })
     });
-    let settings = config::overrides(session, &name).map_err(|error| {
-        session.warn(&format!("its settings are left out: {}", crate::explain(&error)));
-    });
+    let settings = config::overrides(session, &name).context("its settings are left out");
+    let settings = match settings {
+        // Its readers and writers need not have that right.
+        Err(error) if code_of(&error) == Some(TopicAuthorizationFailed) => {
+            session.warn(&crate::explain(&error));
+            None
+        }
+        other => session.tolerate(other),
+    };
     session.report.object(&json!({
         "topic": name,
         "id": BASE64_URL_SAFE_NO_PAD.encode(layout.0[&name].topic_id),
         "partitions": Value::from_iter(partitions),
-        "settings": settings.ok(),
+        "settings": settings,
     }))
 }
 

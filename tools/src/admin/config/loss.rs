@@ -1,4 +1,4 @@
-//! Whether a change of retention or of the cleanup policy puts stored records up for deletion.
+//! Whether a change of retention, cleanup policy or tiering puts stored records up for deletion.
 
 use anyhow::Result;
 use tailrace_engine::internal::now_ms;
@@ -11,10 +11,11 @@ use crate::admin::session::Session;
 use crate::units;
 
 /// A topic's key, the broker's key that can be set live, and the default.
-const KEYS: [(&str, &str, &str); 3] = [
+const KEYS: [(&str, &str, &str); 4] = [
     ("retention.ms", "log.retention.ms", "604800000"),
     ("retention.bytes", "log.retention.bytes", "-1"),
     ("cleanup.policy", "log.cleanup.policy", "delete"),
+    ("remote.storage.enable", "remote.storage.enable", "false"),
 ];
 
 /// What a topic keeps. `i64::MAX` is no limit.
@@ -22,12 +23,13 @@ struct Policy {
     ms: i64,
     bytes: i64,
     compacts: bool,
+    is_tiered: bool,
 }
 
 impl Policy {
     /// As it would be after `edits` of the values that have `source`.
     fn after(settings: &[Setting], source: i8, edits: &[Edit]) -> Policy {
-        let [ms, bytes, cleanup] = KEYS.map(|(key, broker_key, default)| {
+        let [ms, bytes, cleanup, tiered] = KEYS.map(|(key, broker_key, default)| {
             let edit = edits.iter().find(|it| it.0 == key || it.0 == broker_key);
             let synonyms =
                 settings.iter().filter(|it| it.name.as_str() == key).flat_map(|it| &it.synonyms);
@@ -42,7 +44,12 @@ impl Policy {
                 text.trim().parse().ok().filter(|it| *it >= 0 && cleanup.contains("delete"));
             limit.unwrap_or(i64::MAX)
         };
-        Policy { ms: limit(&ms), bytes: limit(&bytes), compacts: cleanup.contains("compact") }
+        Policy {
+            ms: limit(&ms),
+            bytes: limit(&bytes),
+            compacts: cleanup.contains("compact"),
+            is_tiered: tiered.trim().eq_ignore_ascii_case("true"),
+        }
     }
 }
 
@@ -77,7 +84,8 @@ pub fn of(session: &mut Session, owner: &Owner, edits: &[Edit]) -> Result<Vec<St
 
 fn loss(session: &mut Session, topic: &str, old: &Policy, new: &Policy) -> Result<Option<String>> {
     let starts_compacting = new.compacts && !old.compacts;
-    if new.ms >= old.ms && new.bytes >= old.bytes && !starts_compacting {
+    let stops_tiering = old.is_tiered && !new.is_tiered;
+    if new.ms >= old.ms && new.bytes >= old.bytes && !starts_compacting && !stops_tiering {
         return Ok(None);
     }
     let layout = Layout::of(session, &[topic.to_owned()])?;
@@ -89,6 +97,9 @@ fn loss(session: &mut Session, topic: &str, old: &Policy, new: &Policy) -> Resul
     if starts_compacting {
         return Ok(Some("would keep only the last record of each key".into()));
     }
+    if stops_tiering {
+        return Ok(Some("would lose all that it has in the remote store".into()));
+    }
     if new.ms < old.ms {
         let mut first_since = |ms| Position::Time(ms).resolve(session, &partitions, false);
         if first_since(0)? != first_since((now_ms() - new.ms).max(0))? {
@@ -99,7 +110,8 @@ fn loss(session: &mut Session, topic: &str, old: &Policy, new: &Policy) -> Resul
         }
     }
     if new.bytes < old.bytes {
-        let sizes = layout.sizes(session);
+        // A broker tells only the local size.
+        let sizes = if old.is_tiered { Default::default() } else { layout.sizes(session) };
         if partitions.iter().any(|it| sizes.get(it).is_none_or(|size| *size > new.bytes)) {
             return Ok(Some(format!(
                 "has a partition that may hold over {}",

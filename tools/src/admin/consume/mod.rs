@@ -80,11 +80,13 @@ pub fn run(session: &mut Session, args: Args) -> Result<()> {
     if std::fs::File::from(std::io::stdout().as_fd().try_clone_to_owned()?).metadata()?.is_file() {
         session.progress = Some(terminal::progress("{spinner} {elapsed}, {human_pos} records"));
     }
+    let is_endless = ends.is_none() && args.count.is_none();
     let mut consumer = Consumer {
         printer: Printer::new((!session.report.is_json).then(|| args.format.clone()), args.count),
         reader: Reader::new(args.read_committed, ends),
         member: args.group.as_deref().map(|group| Member::new(group, &args.topics)),
         written: Offsets::new(),
+        known_at_launch: partitions.len(),
         known: partitions,
         args,
     };
@@ -96,7 +98,8 @@ pub fn run(session: &mut Session, args: Args) -> Result<()> {
     };
     session.progress = None;
     session.tolerate(left);
-    outcome.or_else(|error| if error.is::<Interrupted>() { Ok(()) } else { Err(error) })
+    // A script must not take a part for the whole.
+    outcome.or_else(|it| if is_endless && it.is::<Interrupted>() { Ok(()) } else { Err(it) })
 }
 
 struct Consumer {
@@ -108,6 +111,8 @@ struct Consumer {
     written: Offsets,
     /// The partitions of the topics, whoever reads them.
     known: Vec<Partition>,
+    /// `--from` is for this many at the front. Later ones are read from their start.
+    known_at_launch: usize,
 }
 
 impl Consumer {
@@ -134,6 +139,7 @@ impl Consumer {
             }
             if let Some(member) = &mut self.member
                 && !self.printer.is_done()
+                && !self.reader.is_done()
                 && (!member.keep_up(session, &self.written)? || must_rejoin)
             {
                 member.commit(session, &self.written)?;
@@ -152,7 +158,14 @@ impl Consumer {
             positions.retain(|it, _| partitions.contains(it));
             partitions.retain(|it| !positions.contains_key(it));
         }
-        positions.extend(self.args.from.resolve(session, &partitions, self.args.read_committed)?);
+        let added = &self.known[self.known_at_launch..];
+        let (added, old): (Vec<_>, Vec<_>) =
+            partitions.into_iter().partition(|it| added.contains(it));
+        for (from, partitions) in [(self.args.from, old), (Position::Start, added)] {
+            positions.extend(from.resolve(session, &partitions, self.args.read_committed)?);
+        }
+        // These are committed too, or `--from end` would skip what comes before the next run.
+        self.written.clone_from(&positions);
         self.reader.positions = positions;
         Ok(())
     }

@@ -22,6 +22,9 @@ const PARTITION_BYTES: i32 = 1 << 20;
 const RESPONSE_BYTES: i32 = 16 << 20;
 /// How long a round waits for records, over all leaders.
 const IDLE_WAIT: Duration = Duration::from_millis(300);
+/// What is not printed of a response by then is fetched again, so that a slow pipe does not hold
+/// back commits and heartbeats.
+const PRINT_FOR: Duration = Duration::from_secs(1);
 
 pub struct Reader {
     /// The next offset of each partition that is read.
@@ -66,16 +69,15 @@ impl Reader {
     /// One fetch from each leader. A passing failure is an error once it has lasted the timeout,
     /// and until then the other partitions go on.
     pub fn poll(&mut self, session: &mut Session, printer: &mut Printer) -> Result<()> {
-        let start = Instant::now();
-        match self.round(session, printer) {
-            Ok(()) => self.failing_since = None,
-            Err(error) if !is_transient(&error) => return Err(error),
-            Err(error) if self.failing_since.get_or_insert(start).elapsed() >= session.timeout => {
-                return Err(error.context(format!("gave up after {:?}", session.timeout)));
-            }
-            Err(_) => session.pause(Duration::from_millis(100))?,
+        let error = match self.round(session, printer) {
+            Err(error) if is_transient(&error) => error,
+            outcome => return outcome.map(|()| self.failing_since = None),
+        };
+        // Not from the round's start: it may have spent its time in a write.
+        if self.failing_since.get_or_insert_with(Instant::now).elapsed() >= session.timeout {
+            return Err(error.context(format!("gave up after {:?}", session.timeout)));
         }
-        Ok(())
+        session.pause(Duration::from_millis(100))
     }
 
     fn round(&mut self, session: &mut Session, printer: &mut Printer) -> Result<()> {
@@ -128,7 +130,7 @@ impl Reader {
             .with_topics(topics);
         let response = session.call_held(To::Broker(leader), &request, wait + self.throttle)?;
         self.throttle = Duration::from_millis(response.throttle_time_ms.max(0) as u64);
-        let mut failure = check(response.error_code);
+        let (mut failure, deadline) = (check(response.error_code), Instant::now() + PRINT_FOR);
         for topic in &response.responses {
             for data in &topic.partitions {
                 let partition = Partition::new(&topic.topic, data.partition_index);
@@ -138,7 +140,7 @@ impl Reader {
                 } else if let Err(error) = check(data.error_code) {
                     failure = Err(error.context(partition));
                 } else {
-                    self.deliver(&partition, data, printer)?;
+                    self.deliver(&partition, data, printer, deadline)?;
                 }
             }
         }
@@ -175,6 +177,7 @@ impl Reader {
         partition: &Partition,
         data: &PartitionData,
         printer: &mut Printer,
+        deadline: Instant,
     ) -> Result<()> {
         let end = self.end(partition);
         let Some(position) = self.positions.get_mut(partition) else { return Ok(()) };
@@ -208,6 +211,9 @@ impl Reader {
                     } else if (*position..end).contains(&record.offset.0) {
                         printer.print(partition, &record)?;
                         *position = record.offset.0 + 1;
+                        if Instant::now() > deadline {
+                            return Ok(());
+                        }
                     }
                 }
             }

@@ -15,9 +15,15 @@ use crate::admin::refusal::check;
 use crate::admin::session::{Session, To, text};
 use crate::admin::terminal;
 
-/// Each group with its coordinator. It complains of a broker that does not answer.
+/// Each group with its coordinator. It complains of a coordinator that is missing.
 fn all(session: &mut Session) -> BTreeMap<String, (i32, ListedGroup)> {
     let mut groups = BTreeMap::new();
+    // Seeing this topic takes a right that listing groups does not.
+    if let Ok(layout) = Layout::existing(session, Some(&["__consumer_offsets".into()])) {
+        let mut failure = Ok(());
+        layout.by_leader(&layout.partitions(), &mut failure);
+        session.tolerate(failure.context("some groups may be missing"));
+    }
     for broker in session.broker_ids() {
         let listed = session.retry_within(GLANCE, |session| {
             let response = session.call(To::Broker(broker), &ListGroupsRequest::default())?;

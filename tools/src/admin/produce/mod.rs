@@ -75,7 +75,13 @@ pub fn run(session: &mut Session, args: Args) -> Result<()> {
     let outcome = copy(session, &args, BufReader::with_capacity(READ_BYTES, file), &mut writer);
     session.progress = None;
     let records = count(writer.stored(), "record");
-    outcome.with_context(|| format!("stopped with {records} acknowledged"))?;
+    outcome.with_context(|| match writer.first_waiting() {
+        None => format!("stopped with {records} acknowledged"),
+        Some(line) => {
+            let later = count(writer.stored() + 1 - line, "later line");
+            format!("stopped with {records} acknowledged: all before line {line}, and {later}")
+        }
+    })?;
     let json =
         json!({ "topic": args.topic, "records": writer.stored(), "partitions": writer.summary() });
     session.report.either(&json, &[format!("Produced {records} to {}.", args.topic)])

@@ -35,12 +35,14 @@ pub struct Writer {
     producer: (i64, i16),
     queues: BTreeMap<i32, Queue>,
     queued_bytes: usize,
+    pushed: u64,
     throttle: Duration,
 }
 
 #[derive(Default)]
 struct Queue {
-    records: VecDeque<Record>,
+    /// Each with its place in the input, from 1.
+    records: VecDeque<(u64, Record)>,
     /// How often the topic has refused a batch for its size.
     halvings: u32,
     stored: u64,
@@ -52,7 +54,7 @@ impl Queue {
     /// How many records the next batch has.
     fn next_count(&self) -> usize {
         let mut size_bytes = 0;
-        let fitting = self.records.iter().take_while(|record| {
+        let fitting = self.records.iter().take_while(|(_, record)| {
             size_bytes += record.size_bytes();
             size_bytes <= BATCH_BYTES >> self.halvings
         });
@@ -61,7 +63,7 @@ impl Queue {
 
     fn next_batch(&self, batch: BatchBuilder, (id, epoch): (i64, i16)) -> Result<Bytes> {
         let mut batch = batch.producer(id, epoch, (self.stored % (1 << 31)) as i32);
-        for it in self.records.iter().take(self.next_count()) {
+        for (_, it) in self.records.iter().take(self.next_count()) {
             let headers = Vec::from_iter(it.headers.iter().map(|it| (&*it.0, it.1.as_deref())));
             batch.push_with_headers(
                 it.timestamp_ms,
@@ -116,6 +118,7 @@ impl Writer {
             producer,
             queues: BTreeMap::new(),
             queued_bytes: 0,
+            pushed: 0,
             throttle: Duration::ZERO,
         })
     }
@@ -124,7 +127,8 @@ impl Writer {
         let by_key = || record.key.as_ref().map(|key| partition_of(key, self.partitions));
         let index = partition.or_else(by_key).unwrap_or(self.turn as i32);
         self.queued_bytes += record.size_bytes();
-        self.queues.entry(index).or_default().records.push_back(record);
+        self.pushed += 1;
+        self.queues.entry(index).or_default().records.push_back((self.pushed, record));
     }
 
     pub fn is_full(&self) -> bool {
@@ -182,6 +186,11 @@ impl Writer {
 
     pub fn stored(&self) -> u64 {
         self.queues.values().map(|it| it.stored).sum()
+    }
+
+    /// The place in the input of the first record that is not acknowledged.
+    pub fn first_waiting(&self) -> Option<u64> {
+        self.queues.values().filter_map(|it| Some(it.records.front()?.0)).min()
     }
 
     pub fn summary(&self) -> Vec<Value> {

@@ -172,8 +172,8 @@ async function updateDisk() {
     const filling = volumes.filter((it) => it.fills_first);
     problems.disk = filling.map((it) => `${it.dirs.join(", ")}: ${it.summary}`);
   } catch (error) {
+    // A warning in the header stands until a forecast says otherwise.
     show("disk", remark(`There is no forecast: ${reason(error)}.`));
-    problems.disk = [];
   }
   if (report) drawHeader();
 }
