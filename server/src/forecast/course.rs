@@ -154,12 +154,15 @@ fn compacted_bytes(
         return Some(clean_bytes + dirty_bytes);
     }
     // The dirty part tells how large the clean part was before any pass.
-    let has_shrunk = dirty_offsets == 0.0
-        || clean_bytes <= SETTLED_SHARE * clean_offsets * dirty_bytes / dirty_offsets;
+    let has_shrunk = dirty_offsets > 0.0
+        && clean_bytes <= SETTLED_SHARE * clean_offsets * dirty_bytes / dirty_offsets;
     let ratio = compaction.dirty_ratio.min(0.999);
     let due_bytes = (clean_bytes * ratio / (1.0 - ratio)).min(rate * compaction.max_lag);
     let spared_bytes = segment_bytes(policy, rate) + rate * compaction.min_lag;
-    (clean_offsets > 0.0 && has_shrunk).then_some(clean_bytes + due_bytes + spared_bytes)
+    // An open transaction, or passes that fail, leave more than a pass would.
+    let keeps_up = dirty_bytes <= 2.0 * (due_bytes + spared_bytes);
+    (clean_offsets > 0.0 && has_shrunk && keeps_up)
+        .then_some(clean_bytes + due_bytes + spared_bytes)
 }
 
 fn segment_bytes(policy: &Policy, rate: f64) -> f64 {

@@ -41,7 +41,7 @@ pub struct Past {
     pub span: f64,
     /// The time of the oldest record, or a guess at it.
     pub oldest: Option<f64>,
-    /// Whether every record is more than a day old.
+    /// Whether the records' times are too far behind their writing to give a rate.
     pub is_stale: bool,
     stretches: Vec<Stretch>,
 }
@@ -76,7 +76,9 @@ impl Past {
             first.first.unwrap_or(end_of(first) - took).min(end_of(first))
         });
         let span = since.map_or(0.0, |it| (-it).min(DAY));
-        Past { span, oldest, is_stale: stretches.is_empty(), stretches }
+        let lag = filled().next_back().map_or(0.0, |it| it.written - it.newest);
+        let is_stale = stretches.is_empty() || lag > LATELY.max(span / 10.0);
+        Past { span, oldest, is_stale, stretches }
     }
 
     /// The average over `span`, which is at least its own.

@@ -107,6 +107,22 @@ fn small_release_does_not_hide_that_the_disk_fills() {
 }
 
 #[test]
+fn small_release_does_not_hide_a_peak_that_fills_the_disk_in_hours() {
+    let (brief, log) =
+        (Policy { retention: 6.0 * HOUR, roll: 600.0, ..WEEK }, even(36, 600.0, 1.0));
+    let [average, peak] = [1.0, 10.0].map(|rate| [course(&log, &brief, rate, CHECKS)]);
+    let volume = forecast(12.0 * HOUR, &average, &peak);
+    assert_eq!((volume.full_in_seconds, volume.next_release_in_seconds), (None, Some(600.0)));
+    assert!(volume.fills_first, "{volume:?}");
+}
+
+#[test]
+fn records_that_are_stamped_long_before_they_are_written_give_no_rate() {
+    let mirrored = Segment { written: 0.0, ..segment(-13.0 * HOUR, -12.0 * HOUR, 1e9) };
+    assert!(Past::of(&[mirrored]).is_stale && !Past::of(&even(2, HOUR, 1.0)).is_stale);
+}
+
+#[test]
 fn only_a_near_end_is_a_warning() {
     let at =
         |rate| [course(&even(1, HOUR, 1.0), &Policy { retention: NEVER, ..WEEK }, rate, CHECKS)];
@@ -210,10 +226,12 @@ fn compaction_bounds_a_log_only_once_it_has_dropped_records() {
     let clean = Segment { is_clean: true, ..segment(-DAY, -HOUR, 1e8) };
     assert_near(rate_of(&[clean, dirty]), 1e3);
     let of = |log: &[Segment]| course(log, &COMPACTED, 1e3, CHECKS);
-    for unproven in [of(&[dirty]), of(&[clean, dirty])] {
+    let shrunk = Segment { offsets: clean.offsets * 10.0, ..clean };
+    let stalled = of(&[shrunk, segment(-HOUR, 0.0, 1e9)]);
+    for unproven in [of(&[dirty]), of(&[clean, dirty]), of(&[clean]), stalled] {
         assert_eq!((unproven.limit, unproven.settles_at), (Limit::Unknown, NEVER));
     }
-    let settled = of(&[Segment { offsets: clean.offsets * 10.0, ..clean }, dirty]);
+    let settled = of(&[shrunk, dirty]);
     assert_eq!((settled.limit, settled.steady_bytes), (Limit::Compaction, 2e8 + 12e3 * HOUR));
 }
 

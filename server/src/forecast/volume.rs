@@ -10,6 +10,8 @@ const HORIZON: f64 = 3_650.0 * DAY;
 const WARN_WITHIN: f64 = 30.0 * DAY;
 /// The same for the peak rate, which does not last.
 const WARN_AT_PEAK_WITHIN: f64 = DAY;
+/// So near that a release which comes first is no comfort: a peak has already lasted a third of it.
+const WARN_DESPITE_RELEASE_WITHIN: f64 = 3.0 * HOUR;
 
 /// Fills in the rates and times of a volume whose sizes are given.
 pub fn forecast(mut volume: Volume, average: &[Course], peak: &[Course]) -> Volume {
@@ -25,8 +27,8 @@ pub fn forecast(mut volume: Volume, average: &[Course], peak: &[Course]) -> Volu
     volume.full_at_peak_in_seconds = finite(full_at_peak_in);
     volume.next_release_in_seconds = finite(release.at);
     volume.next_release_bytes = finite(release.at).map_or(0, |_| release.bytes as u64);
-    volume.fills_first =
-        full_in < WARN_WITHIN || full_at_peak_in < release.at.min(WARN_AT_PEAK_WITHIN);
+    let too_soon_at_peak = release.at.clamp(WARN_DESPITE_RELEASE_WITHIN, WARN_AT_PEAK_WITHIN);
+    volume.fills_first = full_in < WARN_WITHIN || full_at_peak_in < too_soon_at_peak;
     volume.summary = summary(&volume);
     volume
 }
