@@ -74,6 +74,7 @@ pub mod internal {
 
     /// Taking over Kafka's data.
     pub mod import {
+        pub use crate::data_dir::IMPORT_NAME;
         pub use crate::import::shared::*;
     }
 

@@ -26,7 +26,7 @@ mod state;
 mod tests;
 mod topics;
 
-pub use acls::{Acl, Acls, Operation, Pattern, Permission, ResourceKind, WILDCARD};
+pub use acls::{Acl, Acls, MAX_ACLS, Operation, Pattern, Permission, ResourceKind, WILDCARD};
 pub use complaints::Complaints;
 pub use controller::{
     Call, Election, Heartbeat, IsrChange, LogEnd, Proposal, Registration, ReplicaReport, Reply,
@@ -47,7 +47,10 @@ pub use model::{
     TopicId,
 };
 pub use model::{format_id, parse_id, random_id};
-pub use quotas::{QuotaChange, QuotaEntity, QuotaKind, QuotaName, QuotaValue, QuotaValues, Quotas};
+pub use quotas::{
+    MAX_QUOTA_ENTITIES, QuotaChange, QuotaEntity, QuotaKind, QuotaName, QuotaValue, QuotaValues,
+    Quotas,
+};
 pub use raft::{Duplex, Reach, Setup, store_exists};
 pub use roster::{Member, Roster};
 pub use topics::{check_topic_name, is_internal};

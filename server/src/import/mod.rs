@@ -20,7 +20,7 @@ use std::path::Path;
 
 use census::{Census, PRODUCER_ID_CEILING};
 use copy::Copier;
-use error::{During, ImportError, Result, refuse};
+use error::{During, ImportError, LET_KAFKA_RECOVER, Result, refuse};
 use plan::{Plan, PlannedTopic};
 use report::{Options, Progress, Remarks, Report, TopicReport};
 use source::{Source, SourceLog};
@@ -74,11 +74,11 @@ impl<'a> Import<'a> {
         let mut target = Target::examine(&options.data_dir, &options.from, &names, needed_bytes)?;
         if options.dry_run {
             let firsts = self.copy_logs(None, progress)?;
-            return Ok(self.report(firsts));
+            return Ok(self.report(firsts, options));
         }
         target.begin()?;
         match self.build(&target.staging(), progress) {
-            Ok(firsts) => target.commit().map(|()| self.report(firsts)),
+            Ok(firsts) => target.commit().map(|()| self.report(firsts, options)),
             Err(error) => {
                 target.abandon();
                 Err(error)
@@ -121,6 +121,13 @@ impl<'a> Import<'a> {
                     advance: &mut advance,
                 };
                 let end = copier.run()?;
+                if log.log_start > end {
+                    // New records would take offsets that readers have passed.
+                    let (name, start) = (&log.name, log.log_start);
+                    return refuse(format!(
+                        "{name} ends at {end}, before its start at {start}; {LET_KAFKA_RECOVER}"
+                    ));
+                }
                 if let Some((dir, (_, engine))) = dir.zip(to) {
                     block_on(settle(engine, &dir, log, end))?;
                 }
@@ -135,7 +142,7 @@ impl<'a> Import<'a> {
         }
     }
 
-    fn report(self, firsts: Firsts) -> Report {
+    fn report(self, firsts: Firsts, options: &Options) -> Report {
         let Import { source, plan, census, mut warnings, .. } = self;
         let retention_ms = plan.default_offsets_retention().as_millis() as i64;
         census.review_groups(now_ms() - retention_ms, &mut warnings);
@@ -161,7 +168,7 @@ impl<'a> Import<'a> {
             credentials: plan.credentials.len(),
             first_leader_epoch: firsts.leader_epoch.0,
             first_producer_id: firsts.producer_id,
-            warnings: warnings.lines(),
+            warnings: warnings.lines(options.lists_all_names),
         }
     }
 }
@@ -174,7 +181,7 @@ async fn settle(engine: &Engine, dir: &Path, source: &SourceLog, end: Offset) ->
         return refuse(format!("the copy of {} ends at {}, not at {end}", source.name, found.end));
     }
     if source.log_start > found.start {
-        log.delete_before(source.log_start.min(end)).await?;
+        log.delete_before(source.log_start).await?;
     }
     Ok(log.close().await?)
 }

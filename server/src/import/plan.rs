@@ -1,6 +1,6 @@
 //! Judges Kafka's metadata, and decides all that an import does before any record is read.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use super::error::{Result, refuse};
@@ -9,6 +9,7 @@ use super::report::{Options, Remarks};
 use super::settings::{BrokerSettings, Values, Verdicts};
 use super::source::{Source, SourceLog};
 use crate::cluster::{Acl, CredentialChange, TopicId, check_topic_name, format_id, parse_id};
+use crate::cluster::{MAX_ACLS, MAX_QUOTA_ENTITIES, MAX_SCRAM_USERS};
 use crate::cluster::{QuotaChange, QuotaEntity, QuotaKind, QuotaName, QuotaValue};
 
 /// Kafka's topics for what Tailrace does not have, or keeps elsewhere.
@@ -49,8 +50,9 @@ impl Plan {
         check_security(&metadata, &broker, verdicts);
         let topics = plan_topics(source, &metadata, &broker, options, verdicts)?;
         let quotas = plan_quotas(&metadata, &mut verdicts.warnings);
+        check_counts(&metadata, &quotas, &mut verdicts.refusals);
         let Verdicts { refusals, mut warnings } = std::mem::take(verdicts);
-        let refusals = refusals.lines();
+        let refusals = refusals.lines(options.lists_all_names);
         if !refusals.is_empty() {
             return refuse(refusals.join("\n"));
         }
@@ -123,6 +125,21 @@ fn check_security(metadata: &Metadata, broker: &BrokerSettings, verdicts: &mut V
              clients to SCRAM, and expire the tokens in Kafka first",
             metadata.tokens.len()
         ));
+    }
+}
+
+/// The store would refuse these too, but only after the copy.
+fn check_counts(metadata: &Metadata, quotas: &[QuotaChange], refusals: &mut Remarks) {
+    let users = HashSet::<_>::from_iter(metadata.credentials.keys().map(|it| &it.0));
+    let entities = BTreeSet::from_iter(quotas.iter().map(|it| &it.entity));
+    for (what, count, limit) in [
+        ("ACLs", metadata.acls.len(), MAX_ACLS),
+        ("SCRAM users", users.len(), MAX_SCRAM_USERS),
+        ("users and clients with quotas", entities.len(), MAX_QUOTA_ENTITIES),
+    ] {
+        if count > limit {
+            refusals.add(format!("Kafka has {count} {what}, and the limit here is {limit}"));
+        }
     }
 }
 

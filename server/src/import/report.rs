@@ -21,6 +21,8 @@ pub struct Options {
     pub local_only: bool,
     /// Whether to read and check everything, and write nothing.
     pub dry_run: bool,
+    /// Whether a warning names all that it is about, and not only the first few.
+    pub lists_all_names: bool,
 }
 
 /// How far the copy has come.
@@ -93,13 +95,15 @@ impl Remarks {
         self.0.entry(message.into()).or_default().push(name.to_owned());
     }
 
-    pub fn lines(self) -> Vec<String> {
+    pub fn lines(self, lists_all_names: bool) -> Vec<String> {
         let line = |(message, mut names): (String, Vec<String>)| {
             names.sort();
             names.dedup();
             match names.len() {
                 0 => message,
-                ..=NAMES_SHOWN => format!("{}: {message}", names.join(", ")),
+                count if count <= NAMES_SHOWN || lists_all_names => {
+                    format!("{}: {message}", names.join(", "))
+                }
                 count => {
                     let (first, more) = (names[..NAMES_SHOWN].join(", "), count - NAMES_SHOWN);
                     format!("{first} and {more} more: {message}")

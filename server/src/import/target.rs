@@ -40,6 +40,7 @@ impl Target {
                 return refuse(format!("{shown} is within Kafka's {source}; choose another place"));
             }
         }
+        rustix::fs::access(existing, rustix::fs::Access::WRITE_OK).during("write in", existing)?;
         let mut target = Target { path: path.to_owned(), lock: None, leftovers: Vec::new() };
         if path.exists() {
             target.claim(partitions)?;

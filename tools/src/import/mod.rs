@@ -20,7 +20,8 @@ pub struct Args {
     /// The new data directory, which must be empty or missing
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
-    /// Kafka's server.properties, for its retention defaults and to import ACLs and credentials
+    /// Kafka's server.properties, for its retention defaults and to import ACLs and credentials.
+    /// Add to it what Kafka was given by --override or the environment
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Import tiered topics without the records that are only in the remote store
@@ -36,7 +37,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Args { from, data_dir, config, local_only, dry_run, json } = args;
-    let options = Options { from, data_dir, config, local_only, dry_run };
+    let options = Options { from, data_dir, config, local_only, dry_run, lists_all_names: json };
     let mut meter = Meter::new(if dry_run { "checking" } else { "copying" });
     let imported = import(&options, &mut |progress| meter.show(progress));
     drop(meter);

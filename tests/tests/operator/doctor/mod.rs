@@ -216,6 +216,8 @@ fn settings_come_from_the_file_and_the_environment() {
 #[test]
 fn unusable_directories_fail() {
     let dir = tempdir().unwrap();
+    std::fs::create_dir(dir.path().join("tailrace.importing")).unwrap();
+    run(&mut doctor(dir.path(), &[])).expect("directory", "fail", "run it again");
     let (file, link) = (dir.path().join("meta.properties"), dir.path().join("link"));
     std::fs::write(&file, "").unwrap();
     std::os::unix::fs::symlink("unmounted", &link).unwrap();

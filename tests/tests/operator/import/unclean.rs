@@ -59,3 +59,11 @@ fn compaction_that_was_half_swapped_in_is_left_to_kafka() {
     fs::rename(&segment, segment.with_extension("log.swap")).unwrap();
     rig.refuses(&[], "Kafka stopped while compacting");
 }
+
+#[test]
+fn log_that_ends_before_its_start_is_left_to_kafka() {
+    let rig = crashed();
+    let starts = rig.partition("archive-0").with_file_name("log-start-offset-checkpoint");
+    fs::write(starts, "0\n1\narchive 0 9\n").unwrap();
+    rig.refuses(&[], "archive-0 ends at 4, before its start at 9");
+}
