@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::hash::BuildHasher;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -19,11 +20,12 @@ use crate::error::{Error, Result};
 use crate::io::{Disk, Lane, OpenMode};
 use crate::types::{Mark, Offset, millis};
 
-/// Writeback is started, and index entries are stored, each time this much has been appended.
+/// Index entries are stored each time this much has been appended.
 const TEND_EVERY_BYTES: u64 = 8 << 20;
 
-/// Writeback stays out of the largest folio that the next append could touch.
-const WRITEBACK_ALIGN_BYTES: u64 = 2 << 20;
+/// Writeback is started in aligned steps of this size. Appends wait behind a larger burst, and a
+/// smaller one could reach the folio that the next append touches.
+const WRITEBACK_STEP_BYTES: u64 = 1 << 20;
 
 /// A log with less than this past its checkpoint is quicker to scan than to checkpoint again.
 const CHECKPOINT_MIN_BYTES: u64 = 1 << 20;
@@ -100,7 +102,9 @@ impl ShardLog {
             self.recent.note_write(state.active().written_ms, start, bytes);
             state.untended_bytes += bytes;
             state.uncheckpointed_bytes += bytes;
-            (state.untended_bytes >= TEND_EVERY_BYTES, state.synced < state.end)
+            state.is_writeback_due |= passes_step(&self.dir, start.position, state.end.position);
+            let is_due = state.is_writeback_due || state.untended_bytes >= TEND_EVERY_BYTES;
+            (is_due, state.synced < state.end)
         };
         if tend {
             self.start_tending();
@@ -175,16 +179,23 @@ impl ShardLog {
         if let Some(capture) = capture {
             return Some(self.store(capture, Lane::Background).await);
         }
-        let end = {
-            let mut state = self.state.borrow_mut();
-            (state.untended_bytes >= TEND_EVERY_BYTES).then(|| state.untended_bytes = 0)?;
-            state.end
+        let (end, has_entries) = {
+            let state = &mut *self.state.borrow_mut();
+            let end = std::mem::take(&mut state.is_writeback_due).then_some(state.end);
+            let has_entries = state.untended_bytes >= TEND_EVERY_BYTES;
+            (end, has_entries.then(|| state.untended_bytes = 0).is_some())
         };
-        Some(self.write_back(end).await.and(self.store_indexes(false, Lane::Background).await))
+        let written = match end {
+            Some(end) => self.write_back(end).await,
+            None => has_entries.then_some(Ok(()))?,
+        };
+        let stored =
+            if has_entries { self.store_indexes(false, Lane::Background).await } else { Ok(()) };
+        Some(written.and(stored))
     }
 
     async fn write_back(&self, end: Mark) -> Result<()> {
-        let size_bytes = end.position - end.position % WRITEBACK_ALIGN_BYTES;
+        let size_bytes = end.position - end.position % WRITEBACK_STEP_BYTES;
         if size_bytes == 0 {
             return Ok(());
         }
@@ -305,11 +316,35 @@ impl ShardLog {
     }
 }
 
+/// Whether a write takes a log past its next step of writeback. Each log's steps fall elsewhere, so
+/// that partitions which grow evenly do not all start theirs at once.
+fn passes_step(dir: &Path, from: u64, to: u64) -> bool {
+    let phase = rustc_hash::FxBuildHasher.hash_one(dir.as_os_str()) % WRITEBACK_STEP_BYTES;
+    (from + phase) / WRITEBACK_STEP_BYTES != (to + phase) / WRITEBACK_STEP_BYTES
+}
+
 /// Background work that fails is done again by the next round. A disk that is offline or full reports
 /// that itself.
 pub(super) fn report(result: Result<()>) {
     match result {
         Ok(()) | Err(Error::Offline(_) | Error::DiskFull(_) | Error::Closed) => {}
         Err(error) => tracing::warn!("{error}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn logs_that_grow_evenly_take_turns_at_writeback() {
+        const WRITE_BYTES: u64 = WRITEBACK_STEP_BYTES / 64;
+        let starting = |turn: u64| {
+            let (from, to) = (turn * WRITE_BYTES, (turn + 1) * WRITE_BYTES);
+            (0..16).filter(|it| passes_step(format!("data/t-{it}").as_ref(), from, to)).count()
+        };
+        let counts = Vec::from_iter((0..128).map(starting));
+        assert_eq!(counts.iter().sum::<usize>(), 32);
+        assert!(counts.iter().all(|&count| count <= 3), "{counts:?}");
     }
 }

@@ -139,6 +139,7 @@ pub struct State {
     /// Set from the first attempt at a roll until one succeeds, since the new file may exist.
     pub must_roll: bool,
     pub untended_bytes: u64,
+    pub is_writeback_due: bool,
     pub uncheckpointed_bytes: u64,
     /// Taken at a roll, and not yet stored.
     pub capture: Option<Capture>,
@@ -173,6 +174,7 @@ impl State {
             epochs,
             must_roll: false,
             untended_bytes: 0,
+            is_writeback_due: false,
             uncheckpointed_bytes: scanned_bytes,
             capture: None,
             appended: None,
