@@ -20,6 +20,18 @@ const ZERO_COPY_MIN_BYTES: usize = 32 << 10;
 const TAIL_COPY_MAX_BYTES: u64 = 256 << 10;
 
 impl ShardLog {
+    /// The plan for a reader that has caught up, which is most of what readers at the tail ask.
+    /// `None` means that [`ShardLog::read_hot`] must answer.
+    pub fn read_caught_up(&self, offset: Offset, visibility: Visibility) -> Option<ReadPlan> {
+        let bounds = self.bounds();
+        let is_caught_up =
+            (bounds.limit(visibility).max(bounds.start)..=bounds.end).contains(&offset);
+        (is_caught_up && !self.is_in_rewrite(offset) && self.check().is_ok()).then(|| {
+            self.tail.note_read();
+            ReadPlan::empty(bounds)
+        })
+    }
+
     /// Says where the requested batches are, if that is in memory or the page cache. `None` means
     /// that they, or the way to them, are on the disk. A read of the tail finishes without waiting.
     pub async fn read_hot(&self, request: ReadRequest) -> Result<Option<ReadPlan>> {
@@ -55,13 +67,7 @@ impl ShardLog {
             return Err(self.state.borrow().out_of_range(offset));
         }
         self.tail.note_read();
-        let mut plan = ReadPlan {
-            source: Source::EMPTY,
-            first_batch_bytes: 0,
-            bounds,
-            available_bytes: 0,
-            aborts: Vec::new(),
-        };
+        let mut plan = ReadPlan::empty(bounds);
         if offset >= bounds.limit(request.visibility) {
             return Ok(plan);
         }

@@ -144,6 +144,11 @@ pub struct ReadPlan {
 }
 
 impl ReadPlan {
+    pub(crate) fn empty(bounds: Bounds) -> ReadPlan {
+        let (source, aborts) = (Source::EMPTY, Vec::new());
+        ReadPlan { source, first_batch_bytes: 0, bounds, available_bytes: 0, aborts }
+    }
+
     /// Cuts the plan down to `max_bytes`. It is left empty, or with at least one whole batch and
     /// perhaps the start of another, which Kafka's clients expect and drop.
     pub fn trim(&mut self, max_bytes: usize) {

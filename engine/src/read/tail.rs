@@ -50,6 +50,12 @@ impl Chunk {
     }
 }
 
+/// The last of the leading chunks that pass. Most readers want the newest, which takes no search.
+fn last_where(chunks: &VecDeque<Chunk>, passes: impl Fn(&Chunk) -> bool) -> Option<usize> {
+    let count = if passes(chunks.back()?) { chunks.len() } else { chunks.partition_point(passes) };
+    count.checked_sub(1)
+}
+
 impl Tail {
     /// Notes that the log has a reader, which makes its next writes worth keeping.
     pub fn note_read(&self) {
@@ -81,8 +87,7 @@ impl Tail {
     /// The segment, position and header of the first batch that reaches `offset`, if it is here.
     pub fn find(&self, offset: Offset) -> Option<(Offset, u64, BatchHeader)> {
         let chunks = self.chunks.borrow();
-        let chunk =
-            &chunks[chunks.partition_point(|it| it.start.offset <= offset).checked_sub(1)?];
+        let chunk = &chunks[last_where(&chunks, |it| it.start.offset <= offset)?];
         let (position, header) = chunk.batches().find(|(_, it)| it.last_offset() >= offset)?;
         Some((chunk.start.segment, position, header))
     }
@@ -90,9 +95,8 @@ impl Tail {
     /// The index of the chunk that holds this byte.
     fn chunk_at(&self, segment: Offset, position: u64) -> Option<usize> {
         let chunks = self.chunks.borrow();
-        let after = chunks
-            .partition_point(|it| (it.start.segment, it.start.position) <= (segment, position));
-        after.checked_sub(1).filter(|&index| chunks[index].start.segment == segment)
+        last_where(&chunks, |it| (it.start.segment, it.start.position) <= (segment, position))
+            .filter(|&index| chunks[index].start.segment == segment)
     }
 
     /// Where the batch that holds this byte starts, if it is here.

@@ -227,18 +227,20 @@ async fn handle(
     Ok((out, for_bytes))
 }
 
-/// Runs a handler, and encodes its response, on the control runtime.
-async fn off_shard<R: Encodable + HeaderVersion>(
+/// Runs a handler, and encodes its response, on the control runtime. The future that it returns
+/// does not hold the handler's, which is large, and would be copied for every fetch.
+fn off_shard<R: Encodable + HeaderVersion>(
     shard: &ShardContext,
     client: &Client,
     to: ReplyTo,
     handler: impl Future<Output = R> + Send + 'static,
-) -> Result<Outgoing, Hangup> {
+) -> impl Future<Output = Answered> {
     let work = async move {
         let mut out = Outgoing::default();
         out.push(to, &handler.await).map(|()| out)
     };
-    collect(client, spawn(shard, client, work).await)
+    let task = spawn(shard, client, work);
+    async move { collect(client, task.await) }
 }
 
 /// Starts `work` on the control runtime. [`collect`] adds the time that it took to the client's.

@@ -22,6 +22,9 @@ use crate::cluster::{BrokerEpoch, NodeId};
 /// How many partitions an owner looks up at once, so that their reads share a submit.
 const WAVE_PARTITIONS: usize = 16;
 
+/// How many partitions that need no reading count as one step of a task's turn.
+const LOOKS_PER_STEP: usize = 8;
+
 /// How many segment files one shard keeps open for one response.
 const MAX_FILES: usize = 256;
 
@@ -75,6 +78,19 @@ pub enum Fetched {
 pub type Item = Result<(Place, Wanted), ResponseError>;
 pub type Answer = Result<Fetched, ResponseError>;
 
+enum Look {
+    Answered(Fetched),
+    Unread(Rc<Replica>),
+}
+
+/// A partition that has records to read, and its place among the answers.
+struct Unread {
+    at: usize,
+    replica: Rc<Replica>,
+    epoch: LeaderEpoch,
+    wanted: Wanted,
+}
+
 impl Partitions {
     /// One answer for each item, in order, without waiting for a disk.
     pub(super) async fn read_hot(
@@ -82,41 +98,51 @@ impl Partitions {
         items: &[Item],
         limits: FetchLimits,
     ) -> Vec<Answer> {
+        let is_here = |item: &Item| item.as_ref().is_ok_and(|it| it.0.shard == self.shard());
+        if items.iter().all(is_here) {
+            return Box::pin(self.read(items.iter().flatten().copied().collect(), limits)).await;
+        }
         let read =
             move |owner: Rc<Partitions>, share| async move { owner.read(share, limits).await };
         self.scatter(items.iter().copied(), read).await.collect().await
     }
 
     async fn read(&self, share: Vec<(Place, Wanted)>, limits: FetchLimits) -> Vec<Answer> {
-        let mut answers: Vec<Answer> = Vec::with_capacity(share.len());
-        let (mut planned_bytes, mut files) = (0, 0);
-        while let rest @ [first, ..] = &share[answers.len()..] {
+        let (mut answers, mut unread) = (Vec::with_capacity(share.len()), Vec::new());
+        for (place, wanted) in share {
+            answers.push(self.look(place, wanted, limits).map(|look| match look {
+                Look::Answered(fetched) => fetched,
+                Look::Unread(replica) => {
+                    let stand_in = Fetched::Cold(replica.log.bounds());
+                    unread.push(Unread { at: answers.len(), replica, epoch: place.epoch, wanted });
+                    stand_in
+                }
+            }));
+            if answers.len() % LOOKS_PER_STEP == 0 {
+                tokio::task::coop::consume_budget().await;
+            }
+        }
+        let (mut rest, mut planned_bytes, mut files) = (&unread[..], 0, 0);
+        while let [first, ..] = rest {
             let room =
                 if files < MAX_FILES { limits.max_bytes.saturating_sub(planned_bytes) } else { 0 };
-            let read = |&(place, wanted): &(Place, Wanted)| {
-                let offset = wanted.offset;
-                let max_bytes = if wanted.is_held { 0 } else { wanted.max_bytes.min(room) };
-                let request = ReadRequest {
-                    offset,
-                    max_bytes,
-                    at_least_one: planned_bytes == 0 && !wanted.is_held,
-                    visibility: limits.visibility,
-                    will_copy: limits.will_copy,
-                };
-                self.read_one(place, wanted, limits.follower, request)
-            };
+            let read = |unread| self.read_one(unread, limits, (room, planned_bytes == 0));
             // Only partitions that cannot take room from each other are read together.
-            let claims = rest.iter().take(WAVE_PARTITIONS).scan(0, |claimed, (_, wanted)| {
-                *claimed += wanted.max_bytes;
+            let claims = rest.iter().take(WAVE_PARTITIONS).scan(0, |claimed, it| {
+                *claimed += it.wanted.max_bytes;
                 Some(*claimed)
             });
-            let done = answers.len();
-            match claims.take_while(|&claimed| claimed <= room).count() {
-                0 | 1 => answers.push(read(first).await),
-                wave => answers.extend(join_all(rest[..wave].iter().map(read)).await),
+            let wave;
+            (wave, rest) = rest.split_at(claims.take_while(|&it| it <= room).count().max(1));
+            if wave.len() == 1 {
+                answers[first.at] = read(first).await;
+            } else {
+                for (it, answer) in wave.iter().zip(join_all(wave.iter().map(read)).await) {
+                    answers[it.at] = answer;
+                }
             }
-            for answer in &answers[done..] {
-                if let Ok(Fetched::Records(plan)) = answer {
+            for it in wave {
+                if let Ok(Fetched::Records(plan)) = &answers[it.at] {
                     planned_bytes += plan.source.size_bytes();
                     files += usize::from(matches!(plan.source, Source::File(_)));
                 }
@@ -126,13 +152,13 @@ impl Partitions {
         answers
     }
 
-    async fn read_one(
+    /// All that can be said of a partition without reading it.
+    fn look(
         &self,
         place: Place,
         wanted: Wanted,
-        follower: Option<Follower>,
-        request: ReadRequest,
-    ) -> Answer {
+        limits: FetchLimits,
+    ) -> Result<Look, ResponseError> {
         let replica = self.leader(place)?;
         let (log, bounds) = (&replica.log, replica.log.bounds());
         if let Some(last_epoch) = wanted.last_epoch {
@@ -140,27 +166,45 @@ impl Partitions {
             if let Some((epoch, end)) = divergence::detect(last_epoch, wanted.offset, own)
                 && wanted.offset >= bounds.earliest
             {
-                return Ok(Fetched::Diverged { bounds, epoch, end });
+                return Ok(Look::Answered(Fetched::Diverged { bounds, epoch, end }));
             }
         }
-        if let Some(follower) = follower {
+        if let Some(follower) = limits.follower {
             if !replica.leading(place.epoch, |it| it.has_follower(follower.node))? {
                 return Err(ResponseError::NotLeaderOrFollower);
             }
             if wanted.offset < bounds.start && bounds.earliest < bounds.start {
-                return Ok(Fetched::Moved(bounds));
+                return Ok(Look::Answered(Fetched::Moved(bounds)));
             }
             if !(bounds.start..=bounds.end).contains(&wanted.offset) {
-                return Ok(Fetched::OutOfRange(bounds));
+                return Ok(Look::Answered(Fetched::OutOfRange(bounds)));
             }
             self.note_progress(place.key, &replica, follower, wanted);
         }
+        let plan = log.read_caught_up(wanted.offset, limits.visibility);
+        Ok(plan.map_or(Look::Unread(replica), |it| Look::Answered(Fetched::Records(it))))
+    }
+
+    async fn read_one(
+        &self,
+        Unread { replica, epoch, wanted, .. }: &Unread,
+        limits: FetchLimits,
+        (room_bytes, is_first): (usize, bool),
+    ) -> Answer {
+        let log = &replica.log;
+        let request = ReadRequest {
+            offset: wanted.offset,
+            max_bytes: if wanted.is_held { 0 } else { wanted.max_bytes.min(room_bytes) },
+            at_least_one: is_first && !wanted.is_held,
+            visibility: limits.visibility,
+            will_copy: limits.will_copy,
+        };
         let plan = match log.read_hot(request).await {
             Err(Error::OffsetOutOfRange { .. }) if is_remote(log, wanted.offset) => Ok(None),
             plan => plan.map_err(|error| self.refuse(&error)),
         };
-        // It may have become a follower meanwhile, and hold other records.
-        let plan = replica.leading(place.epoch, |_| plan)??;
+        // It may have become a follower since the look, and hold other records.
+        let plan = replica.leading(*epoch, |_| plan)??;
         Ok(plan.map_or_else(|| Fetched::Cold(log.bounds()), Fetched::Records))
     }
 

@@ -145,7 +145,7 @@ impl Session {
 
     /// Takes one answer for each partition, and keeps those that the client needs to hear.
     pub fn report(&mut self, answers: Vec<Result<Fetched, ResponseError>>) -> Vec<PartitionAnswer> {
-        let mut news = Vec::new();
+        let (mut news, mut is_any_left) = (Vec::new(), false);
         for (((topic, index), entry), answer) in self.partitions.iter_mut().zip(answers) {
             let (bounds, size_bytes) = match &answer {
                 Ok(Fetched::Records(plan)) => (Some(plan.bounds), plan.source.size_bytes()),
@@ -153,6 +153,10 @@ impl Session {
                 _ => (None, 0),
             };
             entry.gave_records = size_bytes > 0;
+            is_any_left |= match &answer {
+                Ok(Fetched::Records(plan)) => plan.available_bytes > size_bytes as u64,
+                _ => true,
+            };
             // A consumer is not told where the log ends, or where its local part starts.
             let bounds =
                 bounds.map(|it| Bounds { start: it.earliest, end: it.high_watermark, ..it });
@@ -163,8 +167,9 @@ impl Session {
                 news.push(PartitionAnswer { topic: topic.clone(), index: *index, answer });
             }
         }
-        // Those that had room go to the back, so that partitions take turns.
+        // Those that had room go to the back, so that partitions take turns when there is too little.
         if self.slot.is_some()
+            && is_any_left
             && !self.partitions.values().is_sorted_by_key(|entry| entry.gave_records)
         {
             self.partitions.sort_by_key(|_, entry| entry.gave_records);
