@@ -39,6 +39,7 @@ pub struct Arena<'a> {
     /// One of each kind, or the first member of each kind's cluster.
     brokers: Vec<Broker>,
     members: usize,
+    kafka_tuning: Vec<String>,
     repeats: usize,
     is_quick: bool,
     report: Report,
@@ -64,7 +65,18 @@ impl<'a> Arena<'a> {
             report.warnings.push("the brokers share CPUs with the load generator".to_owned());
         }
         let (launches, brokers) = (launches(args)?, Vec::new());
-        Ok(Self { args, cpus, launches, brokers, members: 0, repeats, is_quick, report })
+        let kafka_tuning = Vec::new();
+        Ok(Self {
+            args,
+            cpus,
+            launches,
+            brokers,
+            members: 0,
+            kafka_tuning,
+            repeats,
+            is_quick,
+            report,
+        })
     }
 
     /// Ends the brokers.
@@ -74,7 +86,7 @@ impl<'a> Arena<'a> {
 
     /// Starts each broker anew in turn, and returns its name and the seconds that each start took.
     pub async fn time_starts(&mut self) -> Result<Vec<(&'static str, Vec<f64>)>> {
-        (self.brokers, self.members) = (Vec::new(), 0);
+        self.end_brokers();
         let mut times = Vec::from_iter(self.launches.iter().map(|it| (it.name(), Vec::new())));
         for repeat in 1..=self.repeats {
             for (launch, (name, times)) in self.launches.iter().zip(&mut times) {
@@ -164,16 +176,37 @@ impl<'a> Arena<'a> {
         Ok(())
     }
 
+    pub fn warn(&mut self, warning: String) {
+        if !self.report.warnings.contains(&warning) {
+            self.report.warnings.push(warning);
+        }
+    }
+
+    /// Gives Kafka these settings, under those of the command line. A change ends the brokers.
+    pub fn tune_kafka(&mut self, settings: Vec<String>) -> Result<()> {
+        if settings != self.kafka_tuning {
+            let mut args = self.args.clone();
+            args.kafka_override.splice(..0, settings.iter().cloned());
+            (self.launches, self.kafka_tuning) = (launches(&args)?, settings);
+            self.end_brokers();
+        }
+        Ok(())
+    }
+
+    /// The next warm-up starts others.
+    pub fn end_brokers(&mut self) {
+        (self.brokers, self.members) = (Vec::new(), 0);
+    }
+
     fn note_strays(&mut self) {
+        let mut warnings = Vec::new();
         for broker in &self.brokers {
             for thread in broker.stray_threads() {
                 let (name, cpus) = (broker.name, self.cpus);
-                let warning = format!("{name}: thread {thread} may run outside CPUs {cpus}");
-                if !self.report.warnings.contains(&warning) {
-                    self.report.warnings.push(warning);
-                }
+                warnings.push(format!("{name}: thread {thread} may run outside CPUs {cpus}"));
             }
         }
+        warnings.into_iter().for_each(|it| self.warn(it));
     }
 }
 

@@ -8,6 +8,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use tailrace_engine::BatchBuilder;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
@@ -28,7 +29,7 @@ pub fn has_limit(scenario: Scenario) -> bool {
 pub async fn run(workload: &Workload, work_dir: &Path, cpus: &Cpus) -> Result<Sample> {
     let (dir, address) = (temporary_dir(work_dir)?, free_address()?);
     let is_fetch = workload.reads_from_cache();
-    let block_bytes = workload.batch_bytes.max(workload.record_bytes);
+    let (block_bytes, value_bytes) = batch_size(workload)?;
     let files = create_files(workload, dir.path(), block_bytes)?;
     let mut command = Command::new(std::env::current_exe()?);
     command.args(["bare-loop", &address.to_string()]);
@@ -49,7 +50,13 @@ pub async fn run(workload: &Workload, work_dir: &Path, cpus: &Cpus) -> Result<Sa
     for socket in sockets {
         match is_fetch {
             true => clients.spawn(fetch(socket, end)),
-            false => clients.spawn(produce(socket, end, block_bytes, in_flight, most_bytes)),
+            false => clients.spawn(produce(
+                socket,
+                end,
+                (block_bytes, value_bytes),
+                in_flight,
+                most_bytes,
+            )),
         };
     }
     let mut traffic = Traffic::default();
@@ -57,10 +64,23 @@ pub async fn run(workload: &Workload, work_dir: &Path, cpus: &Cpus) -> Result<Sa
     for part in parts.context("the bare loop has stopped answering")? {
         traffic.add(&part.context("the bare loop failed")?);
     }
-    let sample = meter.stop(&traffic)?;
+    let sample = meter.stop(&traffic)?.made_by(workload.producers.connections);
     let stored_bytes: u64 = files.iter().flat_map(fs::metadata).map(|file| file.len()).sum();
-    ensure!(is_fetch || stored_bytes == traffic.payload_bytes, "the bare loop lost data");
+    ensure!(
+        is_fetch || stored_bytes == traffic.requests * block_bytes as u64,
+        "the bare loop lost data"
+    );
     Ok(sample)
+}
+
+/// The size of one of the workload's batches, and of the values in it. Blocks of the second size
+/// would be aligned to pages, which those of no Kafka log are.
+fn batch_size(workload: &Workload) -> Result<(usize, u64)> {
+    let (payload, mut batch) = (workload.payload(), BatchBuilder::new());
+    for value in payload.values() {
+        batch.push(0, None, Some(value));
+    }
+    Ok((batch.build()?.len(), payload.records_per_batch() * payload.record_bytes()))
 }
 
 /// Those to be sent are written in blocks, as a broker's are, which decides the size of their pages.
@@ -97,7 +117,7 @@ async fn connect(address: SocketAddr, server: &mut Process) -> Result<TcpStream>
 async fn produce(
     mut socket: TcpStream,
     end: Instant,
-    block_bytes: usize,
+    (block_bytes, value_bytes): (usize, u64),
     in_flight: usize,
     most_bytes: u64,
 ) -> Result<Traffic> {
@@ -107,7 +127,7 @@ async fn produce(
         if unanswered < in_flight && Instant::now() < end && traffic.payload_bytes < most_bytes {
             socket.write_all(&block).await?;
             traffic.requests += 1;
-            traffic.payload_bytes += block_bytes as u64;
+            traffic.payload_bytes += value_bytes;
             unanswered += 1;
         } else if unanswered > 0 {
             let count = socket.read(&mut answers).await?;

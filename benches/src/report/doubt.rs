@@ -11,13 +11,20 @@ const TRAILING_WAIT_S: f64 = 0.2;
 
 pub struct Doubt {
     pub text: &'static str,
+    /// Whether it can make a broker look worse by more than the noise.
+    pub is_grave: bool,
     pub applies: fn(&Workload, &Sample) -> bool,
 }
 
 pub const DOUBTS: &[Doubt] = &[
-    Doubt { text: "the JIT was still compiling", applies: |_, s| s.was_compiling() },
+    Doubt {
+        text: "the JIT was still compiling",
+        is_grave: true,
+        applies: |_, s| s.was_compiling(),
+    },
     Doubt {
         text: "other programs were using the CPUs",
+        is_grave: false,
         applies: |_, s| {
             s.cost.is_some_and(|cost| {
                 let others_s = cost.machine_cpu_s - cost.broker_cpu_s;
@@ -27,10 +34,12 @@ pub const DOUBTS: &[Doubt] = &[
     },
     Doubt {
         text: "kernel threads were hidden, so broker CPU is the machine's less the generator's",
+        is_grave: false,
         applies: |_, s| s.cost.is_some_and(|cost| cost.kernel_threads_cpu_s.is_none()),
     },
     Doubt {
         text: "the data was not confirmed to be in the page cache",
+        is_grave: true,
         applies: |workload, s| {
             workload.reads_from_cache()
                 && s.resident_share.is_none_or(|share| share < MIN_RESIDENT_SHARE)
@@ -38,6 +47,7 @@ pub const DOUBTS: &[Doubt] = &[
     },
     Doubt {
         text: "the rate was not kept up",
+        is_grave: true,
         applies: |workload, s| {
             workload.requests_per_second.is_some_and(|rate| {
                 let planned = f64::from(rate) * (s.seconds - TRAILING_WAIT_S);

@@ -102,6 +102,13 @@ impl Runs {
         }
     }
 
+    /// Whether most of them are too doubtful to be graded.
+    pub fn is_doubtful(&self, workload: &Workload) -> bool {
+        let is_doubtful =
+            |s: &&Sample| DOUBTS.iter().any(|it| it.is_grave && (it.applies)(workload, s));
+        self.samples.iter().filter(is_doubtful).count() * 2 > self.samples.len()
+    }
+
     fn doubts(&self, workload: &Workload) -> Vec<String> {
         let doubt = |doubt: &Doubt| {
             let count = self.samples.iter().filter(|s| (doubt.applies)(workload, s)).count();

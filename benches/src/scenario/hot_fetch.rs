@@ -32,7 +32,7 @@ pub async fn run(workload: &Workload, topic: &Topic, subject: &Subject) -> Resul
     let before = residency()?;
     let meter = Meter::start(subject)?;
     let traffic = scanners.run(&ledger, Some(plan.duration)).await?;
-    let sample = meter.stop(&traffic)?;
+    let sample = meter.stop(&traffic)?.made_by(workload.producers.connections);
     let resident_share = before.zip(residency()?).map(|(before, after)| before.min(after));
     Ok(Sample { resident_share, ..sample })
 }

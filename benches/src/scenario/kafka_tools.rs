@@ -64,6 +64,8 @@ pub async fn run(workload: &Workload, topic: &Topic, subject: &Subject) -> Resul
     let output = output_of(&mut java)?;
     let payload_bytes = records * record_bytes;
     let sample = meter.stop(&Traffic { requests: records, payload_bytes, ..Traffic::default() })?;
+    // One thread of each tool does its I/O.
+    let sample = sample.made_by(1);
     let stored: i64 = topic.end_offsets().await?.values().sum();
     ensure!(stored as u64 == records, "the topic holds {stored} records of {records}");
     let (seconds, mean_ms) = read(workload.scenario, &output, records)

@@ -19,7 +19,7 @@ pub async fn run(workload: &Workload, topic: &Topic, subject: &Subject) -> Resul
     let (produced, ledger) = producers.run(workload.plan()).await?;
     // The sync in `stop` blocks this thread, and would count against the last records' arrival.
     let consumed = tail.finish(ledger).await?;
-    let sample = meter.stop(&produced)?;
+    let sample = meter.stop(&produced)?.made_by(workload.producers.connections + workload.tails);
     let end_to_end_ms = Some(Percentiles::in_ms(&consumed.latency_ns));
     Ok(Sample { end_to_end_ms, payload_bytes: consumed.payload_bytes, ..sample })
 }

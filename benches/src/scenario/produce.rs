@@ -16,7 +16,7 @@ pub async fn run(workload: &Workload, topic: &Topic, subject: &Subject) -> Resul
     warm_free_pages(subject, workload.most_written_bytes())?;
     let meter = Meter::start(subject)?;
     let (traffic, ledger) = producers.run(workload.plan()).await?;
-    let sample = meter.stop(&traffic)?;
+    let sample = meter.stop(&traffic)?.made_by(workload.producers.connections);
     let scanners = Scanners::connect(topic, &payload, READ_BACK_CONNECTIONS).await?;
     scanners.run(&Arc::new(ledger), None).await?;
     Ok(sample)

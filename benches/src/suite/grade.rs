@@ -43,6 +43,8 @@ pub struct Grade {
     pub is_met: Option<bool>,
     /// Whether the client was the limit in most runs of either side.
     pub is_client_bound: bool,
+    /// Whether most runs of either side have a grave warning. If so, there is no verdict.
+    pub is_doubtful: bool,
 }
 
 impl Grade {
@@ -56,7 +58,18 @@ impl Grade {
         let (name, measured, yardstick) = (name.into(), sides[0]?, sides[1]?);
         let ratio = measured.median / yardstick.median;
         let is_met = bound.map(|bound| bound.admits(ratio));
-        Some(Self { name, unit, measured, yardstick, ratio, bound, is_met, is_client_bound: false })
+        let (is_client_bound, is_doubtful) = (false, false);
+        Some(Self {
+            name,
+            unit,
+            measured,
+            yardstick,
+            ratio,
+            bound,
+            is_met,
+            is_client_bound,
+            is_doubtful,
+        })
     }
 
     /// For a figure that is to be no more than `most` times its yardstick.

@@ -22,13 +22,16 @@ use crate::cpus::Cpus;
 use crate::report::Report;
 use crate::scenario::{Scenario, Workload};
 
-/// The memory row's budget. Every other row runs with it too.
-const MEMORY_BUDGET: &str = "tailrace.memory.bytes=134217728";
+/// The memory row's budget, for up to 16 shards. Every other row runs with it too.
+const BUDGET_BYTES: usize = 128 << 20;
+const LEAST_SHARD_BYTES: usize = 8 << 20;
 
 #[derive(Debug, Serialize)]
 pub struct Suite {
     #[serde(flatten)]
     pub report: Report,
+    /// If so, Kafka was cold and the runs were short, and nothing is graded.
+    pub is_quick: bool,
     /// Tailrace over Kafka, or over the bare loop.
     pub targets: Vec<Grade>,
     /// The same, with Kafka's tools as the clients.
@@ -43,7 +46,8 @@ pub struct Suite {
 pub async fn run(args: &SuiteArgs, cpus: &Cpus) -> Result<Suite> {
     let mut launch = args.launch.clone();
     ensure!(launch.brokers.contains(&BrokerKind::Tailrace), "the suite needs Tailrace");
-    launch.tailrace_override.insert(0, MEMORY_BUDGET.to_owned());
+    let budget_bytes = BUDGET_BYTES.max(LEAST_SHARD_BYTES * cpus.count());
+    launch.tailrace_override.insert(0, format!("tailrace.memory.bytes={budget_bytes}"));
     let tailrace = Tailrace::locate(launch.tailrace_bin.clone(), launch.tailrace_override.clone())?;
     if !args.has(Part::Targets) && !args.has(Part::Tools) {
         launch.brokers = vec![BrokerKind::Tailrace];
@@ -56,19 +60,21 @@ pub async fn run(args: &SuiteArgs, cpus: &Cpus) -> Result<Suite> {
         Vec::from_iter(targets::SCENARIOS.iter().filter(is_wanted).map(|&it| rig.workload(it)));
     let mut arena = Arena::new(&launch, cpus, &workloads, args.repeats(), args.quick)?;
     let starts = if args.has(Part::Targets) { arena.time_starts().await? } else { Vec::new() };
-    for mut workload in workloads {
-        arena.warm_up(&mut workload).await?;
-        if workload.scenario == Scenario::Tailed {
-            targets::halve_the_peak(&mut arena, &mut workload).await?;
+    // What has been measured so far is worth more than the error of one part.
+    let mut failures = Vec::new();
+    for workload in workloads {
+        let scenario = workload.scenario;
+        if let Err(error) = measure(&mut arena, cpus, workload).await {
+            failures.push(format!("{scenario} failed: {error:#}"));
+            arena.end_brokers();
         }
-        arena.take_turns(workload).await?;
     }
     let report = arena.into_report();
     let (targets, tools) = (targets::grade(&report, &starts), targets::confirm(&report));
-    let (holds, soak, failures) = Default::default();
-    let mut suite = Suite { report, targets, tools, holds, soak, failures };
+    let is_quick = args.quick;
+    let (holds, soak) = Default::default();
+    let mut suite = Suite { report, is_quick, targets, tools, holds, soak, failures };
 
-    // What has been measured so far is worth more than the error of one part.
     for part in [Part::Skew, Part::Shards, Part::Scale, Part::Soak] {
         let grades = match part {
             _ if !args.has(part) => continue,
@@ -82,7 +88,19 @@ pub async fn run(args: &SuiteArgs, cpus: &Cpus) -> Result<Suite> {
             Err(error) => suite.failures.push(format!("{part:?} failed: {error:#}")),
         }
     }
+    if is_quick {
+        suite.targets.iter_mut().chain(&mut suite.holds).for_each(|it| it.is_met = None);
+    }
     Ok(suite)
+}
+
+async fn measure(arena: &mut Arena<'_>, cpus: &Cpus, mut workload: Workload) -> Result<()> {
+    arena.tune_kafka(targets::kafka_threads(&workload, cpus.count()))?;
+    arena.warm_up(&mut workload).await?;
+    if workload.scenario == Scenario::Tailed {
+        targets::halve_the_peak(arena, &mut workload).await?;
+    }
+    arena.take_turns(workload).await
 }
 
 /// What the parts that measure Tailrace alone have in common.
@@ -95,6 +113,9 @@ struct Rig<'a> {
 impl Rig<'_> {
     fn workload(&self, scenario: Scenario) -> Workload {
         let mut workload = Workload::standard(scenario);
+        // A connection is served by one shard, so more CPUs need more of them.
+        let wanted = (4 * self.cpus.count()).min(workload.topic.partitions as usize);
+        workload.producers.connections = workload.producers.connections.max(wanted);
         if self.args.quick {
             workload.shorten();
         }

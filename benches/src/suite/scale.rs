@@ -101,6 +101,7 @@ async fn measure(rig: &Rig<'_>, size: usize) -> Result<Figures> {
     let before_s = process_seconds(pid)?;
     tokio::time::sleep(pause).await;
     let idle_percent = (process_seconds(pid)? - before_s) / pause.as_secs_f64() * 100.0;
+    let loaded_bytes = loaded_bytes.max(rss()?);
     drop(idlers);
 
     let restart = async |broker: Broker| {

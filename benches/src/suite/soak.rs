@@ -19,6 +19,8 @@ const REQUESTS_PER_SECOND: u32 = 1250;
 const CHURN: [(&str, &str); 2] = [("segment.bytes", "8388608"), ("retention.bytes", "8388608")];
 const CHURN_BYTES: u64 = 16 * 3 * 8_388_608;
 const READINGS: f64 = 180.0;
+/// In less, retention would delete too little to be noticed.
+const LEAST_SECONDS: f64 = 30.0;
 
 /// The length of each run without churn, as a share of the soak's. They keep all that they write.
 const CALM_SHARE: f64 = 1.0 / 30.0;
@@ -32,6 +34,7 @@ pub struct Reading {
 }
 
 pub async fn run(rig: &Rig<'_>, readings: &mut Vec<Reading>) -> Result<Vec<Grade>> {
+    ensure!(rig.args.soak_seconds() >= LEAST_SECONDS, "a soak takes {LEAST_SECONDS} s or more");
     let mut broker = rig.start(rig.cpus, &["log.retention.check.interval.ms=1000"]).await?;
     let mut churn = Workload::standard(Scenario::Tailed);
     (churn.seconds, churn.max_payload_bytes) = (rig.args.soak_seconds(), u64::MAX);
@@ -45,7 +48,8 @@ pub async fn run(rig: &Rig<'_>, readings: &mut Vec<Reading>) -> Result<Vec<Grade
     p99s[0].push(p99_ms(&mut broker, &churn, readings).await?);
     p99s[1].push(p99_ms(&mut broker, &calm, &mut Vec::new()).await?);
     let most_mb = readings.iter().map(|it| it.stored_mb).fold(0.0, f64::max);
-    ensure!(most_mb * 1e6 < 2.0 * CHURN_BYTES as f64, "retention fell behind: {most_mb:.0} MB");
+    let allowed_bytes = (2 * CHURN_BYTES).min(churn.most_written_bytes() * 3 / 4);
+    ensure!(most_mb * 1e6 < allowed_bytes as f64, "retention fell behind: {most_mb:.0} MB");
 
     // The first sixth is left for caches to fill.
     let sixth = readings.len() / 6;

@@ -9,13 +9,12 @@ use crate::report::{Report, Runs, Spread};
 use crate::scenario::Scenario::{self, *};
 use crate::scenario::Workload;
 
-/// In the order of running. The last needs other brokers.
+/// In the order of running. Each of the last two needs other brokers.
 pub const SCENARIOS: [Scenario; 14] = [
     Produce,
     Unbatched,
     Lz4,
     Zstd,
-    Flush,
     HotFetch,
     TlsFetch,
     FanOut,
@@ -24,6 +23,7 @@ pub const SCENARIOS: [Scenario; 14] = [
     KafkaProducer,
     KafkaConsumer,
     KafkaLatency,
+    Flush,
     Replicated,
 ];
 
@@ -60,8 +60,10 @@ const TARGETS: [(&str, Scenario, Figure, Beside, Bound); 15] = [
     ("Three replicas", Replicated, MB_PER_CPU, Beside::Kafka, AtLeast(2.0)),
     ("End-to-end p99", Tailed, P99, Beside::Kafka, AtMost(0.5)),
     ("End-to-end p99.9", Tailed, P99_9, Beside::Kafka, AtMost(0.33)),
-    ("RSS under load", Tailed, RSS, Beside::Kafka, AtMost(0.15)),
+    ("RSS, with 1,000 partitions", ManyPartitions, RSS, Beside::Kafka, AtMost(0.15)),
 ];
+
+const PEAK_RUNS: usize = 3;
 
 const START: Bound = AtMost(0.05);
 
@@ -73,10 +75,28 @@ const CONFIRMATIONS: [(&str, Scenario, Figure); 5] = [
     ("EndToEndLatency, mean", KafkaLatency, ("mean_ms", "ms")),
 ];
 
+/// Kafka's thread pools, sized for its CPUs. Its defaults cost it more CPU on one, and hold it back
+/// on many. A handler is held through an fsync, so with those each partition gets one.
+pub fn kafka_threads(workload: &Workload, cpus: usize) -> Vec<String> {
+    let syncing = if workload.scenario == Flush { workload.topic.partitions as usize } else { 0 };
+    vec![
+        format!("num.network.threads={cpus}"),
+        format!("num.io.threads={}", syncing.max(2 * cpus)),
+        format!("num.replica.fetchers={}", cpus.div_ceil(4)),
+    ]
+}
+
 /// Finds Kafka's peak rate with a consumer at the tail, and sets the workload to half of it.
 pub async fn halve_the_peak(arena: &mut Arena<'_>, workload: &mut Workload) -> Result<()> {
-    let peak = arena.try_on_last(workload).await?;
-    let rate = ((peak.requests as f64 / peak.seconds / 2.0) as u32).max(1);
+    let mut rates = Vec::new();
+    for _ in 0..PEAK_RUNS {
+        let peak = arena.try_on_last(workload).await?;
+        if peak.is_client_bound() {
+            arena.warn(format!("{}: the client limited the peak", workload.scenario));
+        }
+        rates.push(peak.requests as f64 / peak.seconds);
+    }
+    let rate = Spread::of(rates).map_or(1, |it| ((it.median / 2.0) as u32).max(1));
     eprintln!("{}: half of the peak is {rate} requests/s", workload.scenario);
     workload.requests_per_second = Some(rate);
     arena.warm_up(workload).await
@@ -113,5 +133,8 @@ fn row(
     let sides = [result.brokers.first()?, yardstick?];
     let is_client_bound = sides.iter().any(|it| it.client_bound_runs * 2 > it.samples.len());
     let spreads = sides.map(|runs: &Runs| runs.summary.get(key).copied());
-    Some(Grade { is_client_bound, ..Grade::new(name, unit, spreads, bound)? })
+    let is_doubtful = sides.iter().any(|it| it.is_doubtful(&result.workload));
+    let grade = Grade::new(name, unit, spreads, bound)?;
+    let is_met = grade.is_met.filter(|_| !is_doubtful);
+    Some(Grade { is_client_bound, is_doubtful, is_met, ..grade })
 }

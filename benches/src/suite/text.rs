@@ -16,12 +16,17 @@ pub fn render(suite: &Suite) -> String {
             lines.extend(grades.iter().map(row));
         }
     }
+    lines.push("\nNo RSS counts the page cache.".into());
+    if suite.is_quick {
+        lines.push("\nA quick run does not warm Kafka up, so these ratios measure nothing.".into());
+    }
     lines.join("\n")
 }
 
 fn row(grade: &Grade) -> String {
     let verdict = grade.is_met.map(|is_met| if is_met { "met" } else { "**short**" });
     let remarks = verdict.into_iter().chain(grade.is_client_bound.then_some("client-bound"));
+    let remarks = remarks.chain(grade.is_doubtful.then_some("doubtful"));
     let cells = [
         grade.name.clone(),
         grade.unit.to_owned(),
