@@ -12,15 +12,20 @@ use super::{MIB, number, report};
 
 const WARNING: &str = "will fill before retention frees enough";
 
-/// One topic keeps everything and another only 3 seconds, so free space over the rate of writes is
-/// half the answer.
 #[test]
 fn forecast_is_within_15_percent_of_when_the_disk_fills() {
+    assert!((0..4).any(|_| fill_evenly()), "this machine never kept an even rate");
+}
+
+/// One topic keeps everything and another only 3 seconds, so free space over the rate of writes is
+/// half the answer. False if the forecast was off after a stall, which it could not have foreseen.
+fn fill_evenly() -> bool {
+    const STALL: Duration = Duration::from_millis(250);
     const BATCH_BYTES: usize = 64 << 10;
     const BATCH_EVERY: Duration = Duration::from_millis(50);
     const ASK_AFTER: Duration = Duration::from_secs(7);
 
-    let Some(volume) = Tmpfs::mount(48 << 20) else { return };
+    let Some(volume) = Tmpfs::mount(48 << 20) else { return true };
     let mut command = serve(&volume.path().join("data"), Backend::Epoll);
     let mut server = Server::spawn(command.arg("--override=log.retention.check.interval.ms=200"));
     let (mut client, http) = (server.client(), server.http_address());
@@ -29,12 +34,13 @@ fn forecast_is_within_15_percent_of_when_the_disk_fills() {
         client.create_topic(1, &[("retention.ms", "3000")]),
     ];
 
-    let started = Instant::now();
+    let (started, mut has_stalled) = (Instant::now(), false);
     // It keeps to a timetable, so that a pause does not change the rate.
     let write = || {
         (0..).find_map(|turn: u32| {
             assert!(started.elapsed() < PATIENCE, "the disk does not fill");
             sleep((BATCH_EVERY * turn).saturating_sub(started.elapsed()));
+            has_stalled |= started.elapsed() > BATCH_EVERY * turn + STALL;
             let places = topics.iter().zip([turn as i32 % 2, 0]);
             let mut results = places.map(|it| client.produce(it.0, it.1, of_size(BATCH_BYTES)));
             assert_eq!(results.find_map(Result::err)?, KafkaStorageError);
@@ -50,8 +56,11 @@ fn forecast_is_within_15_percent_of_when_the_disk_fills() {
     let forecast = &report["volumes"][0];
     let (said, real) = (number(&forecast["full_in_seconds"]), (filled - asked).as_secs_f64());
     println!("the forecast was {said:.2} s, and the disk filled after {real:.2} s: {forecast}");
-    assert!((said / real - 1.0).abs() < 0.15);
-    assert!((number(&forecast["average_bytes_per_second"]) / (2.5 * MIB) - 1.0).abs() < 0.15);
+    let ratios = [said / real, number(&forecast["average_bytes_per_second"]) / (2.5 * MIB)];
+    if ratios.iter().any(|it| (it - 1.0).abs() >= 0.15) {
+        assert!(has_stalled, "{ratios:?}");
+        return false;
+    }
     assert!(number(&forecast["next_release_in_seconds"]) < 3.0);
     assert_eq!(forecast["fills_first"], true);
 
@@ -59,6 +68,7 @@ fn forecast_is_within_15_percent_of_when_the_disk_fills() {
     assert_eq!(metrics.sum("tailrace_disk_fills_first", &[]), 1.0);
     assert!(metrics.sum("tailrace_disk_full_in_seconds", &[("rate", "average")]) < said);
     assert_eq!(server.stderr().matches(WARNING).count(), 1);
+    true
 }
 
 #[test]
