@@ -17,7 +17,7 @@ use super::FETCH_BYTES;
 use crate::broker::{Process, free_address, temporary_dir};
 use crate::cpus::Cpus;
 use crate::load::Traffic;
-use crate::measure::{Meter, Sample, Subject, warm_free_pages};
+use crate::measure::{Meter, Sample, Subject, cached_bytes, warm_free_pages};
 use crate::scenario::{Scenario, Workload};
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -70,7 +70,9 @@ pub async fn run(workload: &Workload, work_dir: &Path, cpus: &Cpus) -> Result<Sa
         is_fetch || stored_bytes == traffic.requests * block_bytes as u64,
         "the bare loop lost data"
     );
-    Ok(sample)
+    let cached_bytes = if is_fetch { cached_bytes(&files)? } else { None };
+    let resident_share = cached_bytes.map(|it| it as f64 / stored_bytes as f64);
+    Ok(Sample { resident_share, ..sample })
 }
 
 /// The size of one of the workload's batches, and of the values in it. Blocks of the second size

@@ -65,7 +65,8 @@ fn targets(grades: &[Grade]) -> String {
     }
     for (row, grade) in grades.iter().enumerate() {
         let (y, (gain, target)) = (top + ROW * (row as f64 + 0.5), gains(grade));
-        let colour = if grade.is_met == Some(false) { ORANGE } else { BLUE };
+        let is_short = grade.bound.is_some_and(|bound| !bound.admits(grade.ratio));
+        let colour = if is_short { ORANGE } else { BLUE };
         parts.push(text(left - 10.0, y + 4.0, "end", &grade.name));
         parts.push(stroke(&format!("M{:.1} {y}H{:.1}", x(1.0), x(gain)), colour, 12.0));
         parts.push(stroke(&format!("M{:.1} {}v20", x(target), y - 10.0), GREY, 2.5));

@@ -14,7 +14,7 @@ pub enum Bound {
 }
 
 impl Bound {
-    fn admits(self, ratio: f64) -> bool {
+    pub fn admits(self, ratio: f64) -> bool {
         match self {
             Self::AtLeast(least) => ratio >= least,
             Self::AtMost(most) => ratio <= most,
