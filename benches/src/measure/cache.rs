@@ -94,6 +94,11 @@ pub fn evict(path: &Path, keep: Keep) -> Result<()> {
     Ok(())
 }
 
+/// Drops the clean pages of all its segments.
+pub fn evict_topic(data_dir: &Path, topic: &str) -> Result<()> {
+    segments(data_dir, topic).iter().try_for_each(|path| evict(path, Keep::Nothing))
+}
+
 fn page_bytes() -> Result<u64> {
     Ok(sysconf(SysconfVar::PAGE_SIZE)?.context("no page size")? as u64)
 }

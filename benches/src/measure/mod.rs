@@ -8,8 +8,8 @@ mod meter;
 mod sample;
 
 pub use cache::{
-    Keep, cached_bytes, ensure_space, evict, load_into_cache, log_bytes, resident_share,
-    segments_in,
+    Keep, cached_bytes, ensure_space, evict, evict_topic, load_into_cache, log_bytes,
+    resident_share, segments_in,
 };
 pub use counters::{
     ThreadTimes, descriptors, disk_read_bytes, jit_threads, peak_rss_bytes, process_seconds,

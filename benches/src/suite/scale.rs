@@ -9,7 +9,7 @@ use super::Rig;
 use super::grade::Grade;
 use crate::broker::{Broker, temporary_dir};
 use crate::load::{Plan, ProducerSpec, Producers, Scanners};
-use crate::measure::{Meter, process_seconds, rss_bytes, warm_free_pages};
+use crate::measure::{Meter, evict_topic, process_seconds, rss_bytes, warm_free_pages};
 use crate::scenario::{Scenario, Workload};
 
 /// Of each connection.
@@ -106,6 +106,8 @@ async fn measure(rig: &Rig<'_>, size: usize) -> Result<Figures> {
 
     let restart = async |broker: Broker| {
         drop(broker);
+        // Otherwise only the longer run may have lost its cached pages. The meter has synced them.
+        evict_topic(dir.path(), &topic.name)?;
         let started = Instant::now();
         let broker = start().await?;
         let topic = broker.cluster.open_topic(&topic.name).await?;
