@@ -32,6 +32,7 @@
 //! The engine installs no signal handler, logger or allocator. It reports through `tracing`.
 
 mod batch;
+mod boxed;
 mod counters;
 mod device;
 mod engine;
@@ -63,6 +64,7 @@ pub mod internal {
     pub use crate::batch::{
         BatchRules, Check, Decompressor, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, Marker, ValidBatch,
     };
+    pub use crate::boxed::boxed;
     pub use crate::counters::{Counter, Counters};
     pub use crate::device::{Class, Device, DeviceLoad, Gate, Reader};
     pub use crate::error::Untimely;
@@ -75,7 +77,7 @@ pub mod internal {
     pub use crate::io::{RWF_DONTCACHE, default_reserve_bytes, is_cached, try_rings};
     pub use crate::log::{
         Appending, Backlog, Commit, Epochs, Export, Extent, Footprint, LogContext, ProducerState,
-        Scanner, ShardLog, Upkeep, Verified, Watcher, verify,
+        Receipt, Scanner, ShardLog, Tally, Upkeep, Verified, Watcher, verify,
     };
     pub use crate::memory::{Budget, Charge, MIN_SHARD_BYTES, MemoryPool, charged};
     pub use crate::read::{Bounds, ReadPlan, ReadRequest, Source, Staged, Visibility};

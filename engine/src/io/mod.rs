@@ -36,7 +36,7 @@ pub use disk::{Disk, Lane};
 pub use driver::{Driver, try_rings};
 pub use faulty::{Faults, FaultyDisk};
 pub use file::{File, FileRange, Residency};
-pub use filesystem::{OpenMode, Space};
+pub use filesystem::{DirEntry, OpenMode, Space};
 pub use gather::Gather;
 pub use host::{
     allow_huge_pages, available_memory_bytes, choose_cores, open_file_limit, raise_open_file_limit,

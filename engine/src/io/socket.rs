@@ -152,8 +152,10 @@ impl Socket {
 
     /// Sends what fits, or fails with `WouldBlock`.
     pub fn try_send(&self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let send =
-            |it: &TcpStream| SockRef::from(it).send_vectored_with_flags(slices, libc::MSG_NOSIGNAL);
+        let send = |stream: &TcpStream| match slices {
+            [slice] => SockRef::from(stream).send_with_flags(slice, libc::MSG_NOSIGNAL),
+            _ => SockRef::from(stream).send_vectored_with_flags(slices, libc::MSG_NOSIGNAL),
+        };
         self.stream.try_io(tokio::io::Interest::WRITABLE, send).map(|len| self.moved(len))
     }
 

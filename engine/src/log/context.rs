@@ -7,6 +7,7 @@ use std::rc::{Rc, Weak};
 
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
+use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 use super::{names::Kind, segment::Segment};
@@ -26,6 +27,11 @@ pub const SCAN_COST_BYTES: usize = 1 << 20;
 
 const MAX_RESUMES: usize = 1024;
 
+/// How many logs have a write in flight. A backlog then waits in the logs' queues, where it makes
+/// larger writes, and a log's state is still in the CPU's cache when its write ends. The ring has
+/// fewer workers than this, so no disk is left with less to do.
+const WRITES_AT_ONCE: usize = 64;
+
 /// Names one file's content: a log's number, which changes when it is truncated, and a segment's
 /// base offset and edition.
 pub type FileKey = (u64, Offset, u32, Kind);
@@ -33,6 +39,7 @@ pub type FileKey = (u64, Offset, u32, Kind);
 /// See the module.
 pub struct LogContext {
     pub(super) io: Io,
+    pub(super) write_turns: Semaphore,
     pub(super) files: Cache<FileKey, File>,
     /// Second handles to log files, for direct reads. `None` where the filesystem has none.
     pub(super) direct_files: Cache<FileKey, Option<File>>,
@@ -55,6 +62,7 @@ impl LogContext {
     pub fn new(io: Io, budget: &Budget, max_open_files: usize) -> Rc<LogContext> {
         Rc::new(LogContext {
             io,
+            write_turns: Semaphore::new(WRITES_AT_ONCE),
             files: Cache::new(max_open_files - max_open_files / 8),
             direct_files: Cache::new(max_open_files / 8),
             resumes: Cache::new(MAX_RESUMES),

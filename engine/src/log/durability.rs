@@ -10,12 +10,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::task::spawn_local;
+use tokio::time::Instant;
 
 use super::checkpoint::Checkpoint;
 use super::index::Which;
 use super::names::{self, Kind};
 use super::snapshot;
-use super::state::{Capture, Commit, ShardLog, Tasks};
+use super::state::{Capture, Commit, ShardLog, State, Tasks};
 use crate::error::{Error, Result};
 use crate::io::{Disk, Lane, OpenMode};
 use crate::types::{Mark, Offset, millis};
@@ -29,6 +30,10 @@ const WRITEBACK_STEP_BYTES: u64 = 1 << 20;
 
 /// A log with less than this past its checkpoint is quicker to scan than to checkpoint again.
 const CHECKPOINT_MIN_BYTES: u64 = 1 << 20;
+
+/// A log keeps up to this much of index entries in memory. Storing fewer would dirty more in its
+/// two files than it frees.
+const STORE_MIN_BYTES: usize = 8 << 10;
 
 impl ShardLog {
     /// Makes every append that has completed survive a power cut.
@@ -91,20 +96,21 @@ impl ShardLog {
         if range <= 0 {
             return 0;
         }
-        (rustc_hash::FxBuildHasher.hash_one((self.dir.as_os_str(), base)) % range as u64) as i64
+        (rustc_hash::FxBuildHasher.hash_one((self.phase, base)) % range as u64) as i64
     }
 
     /// Starts whatever these newly written bytes call for.
     pub(super) fn note_written(self: &Rc<Self>, bytes: u64) {
-        let (tend, unsynced) = {
+        let (tend, unsynced, since) = {
             let mut state = self.state.borrow_mut();
             let start = Mark { position: state.end.position - bytes, ..state.end };
             self.recent.note_write(state.active().written_ms, start, bytes);
             state.untended_bytes += bytes;
             state.uncheckpointed_bytes += bytes;
-            state.is_writeback_due |= passes_step(&self.dir, start.position, state.end.position);
+            state.is_writeback_due |= passes_step(self.phase, start.position, state.end.position);
             let is_due = state.is_writeback_due || state.untended_bytes >= TEND_EVERY_BYTES;
-            (is_due, state.synced < state.end)
+            let since = *state.uncheckpointed_since.get_or_insert_with(Instant::now);
+            (is_due, state.synced < state.end, since)
         };
         if tend {
             self.start_tending();
@@ -112,12 +118,12 @@ impl ShardLog {
         if let Some(delay) = self.config.borrow().flush_interval.filter(|_| unsynced) {
             self.after(|tasks| &tasks.flush_timer, || delay, async |log| log.sync_to_end().await);
         }
-        let interval = self.config.borrow().checkpoint_interval;
-        let jittered =
-            || (interval / 2).saturating_add(interval / 1000 * self.spread(Offset(0), 1000) as u32);
+        if !self.is_worth_storing() {
+            return;
+        }
         self.after(
             |tasks| &tasks.checkpoint_timer,
-            jittered,
+            || self.until_checkpoint(since),
             async |log| {
                 if log.state.borrow().uncheckpointed_bytes >= CHECKPOINT_MIN_BYTES {
                     return log.checkpoint_on(Lane::Background).await;
@@ -125,6 +131,30 @@ impl ShardLog {
                 log.store_indexes(false, Lane::Background).await
             },
         );
+    }
+
+    /// The time to the next of this log's turns, which count from `since` whether or not a timer ran.
+    fn until_checkpoint(&self, since: Instant) -> Duration {
+        let interval = self.config.borrow().checkpoint_interval;
+        let jitter = interval / 1000 * self.spread(Offset(0), 1000) as u32;
+        let period = (interval / 2).saturating_add(jitter);
+        period - Duration::from_nanos_u128(since.elapsed().as_nanos() % period.as_nanos().max(1))
+    }
+
+    /// Stores what recovery has just scanned, if that is much.
+    pub(super) fn note_recovered(self: &Rc<Self>) {
+        let has_rolled = |state: &State| state.checkpoint.mark.segment < state.end.segment;
+        if self.is_worth_storing() || has_rolled(&self.state.borrow()) {
+            self.checkpoint_in_background();
+        }
+    }
+
+    /// Until it is, a log needs no timer, so thousands that are seldom written cost nothing.
+    fn is_worth_storing(&self) -> bool {
+        let state = self.state.borrow();
+        let pending = state.active().index_files().map(|(_, entries, _)| entries.pending.len());
+        state.uncheckpointed_bytes >= CHECKPOINT_MIN_BYTES
+            || pending.iter().sum::<usize>() >= STORE_MIN_BYTES
     }
 
     /// Runs `job`, holding `tending`, after a delay. Nothing happens if that `timer` is set already, or
@@ -250,7 +280,7 @@ impl ShardLog {
         let expiration_ms = millis(self.config.borrow().producer_expiration);
         state.producers.forget_idle_since(self.context.now_ms().saturating_sub(expiration_ms));
         state.active_mut().indexes.close_time_index();
-        state.uncheckpointed_bytes = 0;
+        (state.uncheckpointed_bytes, state.uncheckpointed_since) = (0, None);
         let checkpoint = Checkpoint {
             mark: state.end,
             index_entries: Which::BOTH.map(|which| state.active().indexes.count(which)),
@@ -316,10 +346,14 @@ impl ShardLog {
     }
 }
 
-/// Whether a write takes a log past its next step of writeback. Each log's steps fall elsewhere, so
-/// that partitions which grow evenly do not all start theirs at once.
-fn passes_step(dir: &Path, from: u64, to: u64) -> bool {
-    let phase = rustc_hash::FxBuildHasher.hash_one(dir.as_os_str()) % WRITEBACK_STEP_BYTES;
+/// See [`ShardLog::phase`].
+pub(super) fn phase(dir: &Path) -> u64 {
+    rustc_hash::FxBuildHasher.hash_one(dir.as_os_str())
+}
+
+/// Whether a write takes a log past its next step of writeback.
+fn passes_step(phase: u64, from: u64, to: u64) -> bool {
+    let phase = phase % WRITEBACK_STEP_BYTES;
     (from + phase) / WRITEBACK_STEP_BYTES != (to + phase) / WRITEBACK_STEP_BYTES
 }
 
@@ -341,7 +375,9 @@ mod tests {
         const WRITE_BYTES: u64 = WRITEBACK_STEP_BYTES / 64;
         let starting = |turn: u64| {
             let (from, to) = (turn * WRITE_BYTES, (turn + 1) * WRITE_BYTES);
-            (0..16).filter(|it| passes_step(format!("data/t-{it}").as_ref(), from, to)).count()
+            (0..16)
+                .filter(|it| passes_step(phase(format!("data/t-{it}").as_ref()), from, to))
+                .count()
         };
         let counts = Vec::from_iter((0..128).map(starting));
         assert_eq!(counts.iter().sum::<usize>(), 32);

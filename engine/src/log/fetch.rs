@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::cold::{Patience, needs_disk};
 use super::{damage::Damaged, locate::Found, names::Kind, state::ShardLog};
 use crate::batch::{BatchError, HEADER_BYTES};
+use crate::boxed::boxed;
 use crate::device::Reader;
 use crate::error::{Error, Result};
 use crate::io::{FileRange, Lane};
@@ -97,7 +98,7 @@ impl ShardLog {
         let to = match from.saturating_add(request.max_bytes as u64) {
             allowed if allowed >= stop => stop,
             allowed if allowed >= first.end_position() => {
-                Box::pin(self.boundary_before(&first, allowed, patience)).await?
+                boxed(|| self.boundary_before(&first, allowed, patience)).await?
             }
             _ if request.at_least_one => first.end_position(),
             _ => return Ok(plan),
@@ -158,7 +159,7 @@ impl ShardLog {
                 None => Source::Memory(self.tail.slices(segment, position, to)),
             });
         }
-        Box::pin(async {
+        boxed(|| async {
             let range = range(self.file(segment, Kind::Log, Lane::Read).await?);
             match patience {
                 _ if self.is_hot(segment, &range).await => Ok(Source::File(range)),

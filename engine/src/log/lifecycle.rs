@@ -11,7 +11,7 @@ use super::checkpoint::Checkpoint;
 use super::names::{self, Kind};
 use super::recovery::{Recovered, recover};
 use super::state::{Commit, ShardLog, State};
-use super::{config::LogConfig, context::LogContext, segment::Segment};
+use super::{config::LogConfig, context::LogContext, durability, segment::Segment};
 use crate::device::Reader;
 use crate::error::{Error, Result};
 use crate::io::{Disk, Lane, OpenMode};
@@ -39,6 +39,7 @@ impl ShardLog {
         let log = Rc::new(ShardLog {
             context: context.clone(),
             disk: disk.clone(),
+            phase: durability::phase(&dir),
             dir,
             config: config.into(),
             commit: commit.into(),
@@ -79,9 +80,7 @@ impl ShardLog {
             })
             .await?;
         self.set_high_watermark(mark, u64::MAX);
-        if self.state.borrow().uncheckpointed_bytes > 0 {
-            self.checkpoint_in_background();
-        }
+        self.note_recovered();
         Ok(())
     }
 

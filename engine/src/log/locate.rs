@@ -12,6 +12,7 @@ use super::context::PAGE_ENTRIES;
 use super::index::{Entry, Which};
 use super::{names::Kind, state::ShardLog};
 use crate::batch::{BatchError, BatchHeader, HEADER_BYTES};
+use crate::boxed::boxed;
 use crate::device::Reader;
 use crate::error::{Error, Result};
 use crate::types::{Mark, Offset};
@@ -89,7 +90,7 @@ impl ShardLog {
     pub(super) async fn find(&self, offset: Offset, patience: Patience) -> Result<Option<Found>> {
         match self.tail.find(offset) {
             Some((segment, position, header)) => Ok(Some(Found { segment, position, header })),
-            None => Box::pin(self.find_in_files(offset, patience)).await,
+            None => boxed(|| self.find_in_files(offset, patience)).await,
         }
     }
 
@@ -223,10 +224,10 @@ impl ShardLog {
     ) -> Result<(Option<Entry>, Option<Entry>)> {
         let (mut low, mut high) =
             (0, self.state.borrow().segment(segment)?.indexes.count(which) as usize);
-        let (mut before, mut after) = (None, None);
+        let (mut before, mut after, mut page) = (None, None, None);
         while low < high {
             let middle = low.midpoint(high);
-            let entry = match self.held_entry(segment, which, middle)? {
+            let entry = match self.held_entry(segment, which, middle, &mut page)? {
                 Some(entry) => entry,
                 None => match self.read_entry(segment, which, middle, patience).await? {
                     Some(entry) => entry,
@@ -242,17 +243,27 @@ impl ShardLog {
         Ok((before, after))
     }
 
-    fn held_entry(&self, segment: Offset, which: Which, at: usize) -> Result<Option<Entry>> {
+    /// `last` is the page that the search looked at before, and its number. Most steps stay on it.
+    fn held_entry(
+        &self,
+        segment: Offset,
+        which: Which,
+        at: usize,
+        last: &mut Option<(usize, Rc<[u8]>)>,
+    ) -> Result<Option<Entry>> {
+        let (number, within) = (at / PAGE_ENTRIES, at % PAGE_ENTRIES);
+        let on_last = last.as_ref().filter(|it| it.0 == number);
+        if let Some(entry) = on_last.and_then(|it| which.decode(&it.1, within, segment)) {
+            return Ok(Some(entry));
+        }
         let state = self.state.borrow();
         let entries = state.segment(segment)?.indexes.entries(which);
-        Ok(match at.checked_sub(entries.stored as usize) {
-            Some(at) => which.decode(&entries.pending, at, segment),
-            None => {
-                let key = (self.file_key(segment, which.kind()), at / PAGE_ENTRIES);
-                let page = self.context.index_pages.get(&key);
-                page.and_then(|page| which.decode(&page, at % PAGE_ENTRIES, segment))
-            }
-        })
+        if let Some(at) = at.checked_sub(entries.stored as usize) {
+            return Ok(which.decode(&entries.pending, at, segment));
+        }
+        let key = (self.file_key(segment, which.kind()), number);
+        *last = self.context.index_pages.get(&key).map(|page| (number, page));
+        Ok(last.as_ref().and_then(|it| which.decode(&it.1, within, segment)))
     }
 
     /// `None` if the index file has been removed or cut short.

@@ -1,5 +1,6 @@
 //! What a log remembers of its idempotent producers, and the rules for their sequence numbers.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use super::aborts::Entry;
@@ -72,7 +73,7 @@ impl Producer {
     }
 
     pub fn remember(&mut self, batch: Written) {
-        self.batches.rotate_left(1);
+        self.batches.copy_within(1.., 0);
         self.batches[REMEMBERED_BATCHES - 1] = Some(batch);
         self.next_sequence = sequence_after(batch.last_sequence, 1);
     }
@@ -159,13 +160,14 @@ impl Producers {
 
     /// The state to check a batch against. As in Kafka, a producer that the log does not know may
     /// have been forgotten, so it can start anywhere, unless it has begun a transaction in a new epoch.
-    pub fn state_for(&self, header: &BatchHeader, check: Check) -> Producer {
-        self.get(header.producer_id()).copied().unwrap_or_else(|| match check {
-            Check::Transaction { has_own_epoch: true, .. } => {
-                Producer::new(header.producer_epoch(), 0, 0)
+    pub fn state_for(&self, header: &BatchHeader, check: Check) -> Cow<'_, Producer> {
+        match (self.get(header.producer_id()), check) {
+            (Some(known), _) => Cow::Borrowed(known),
+            (None, Check::Transaction { has_own_epoch: true, .. }) => {
+                Cow::Owned(Producer::new(header.producer_epoch(), 0, 0))
             }
-            _ => Producer::starting_at(header),
-        })
+            (None, _) => Cow::Owned(Producer::starting_at(header)),
+        }
     }
 
     /// Takes in a batch that is in the log. Returns the transaction that it aborts.

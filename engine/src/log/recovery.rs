@@ -24,7 +24,7 @@ use super::segment::{MAX_SEGMENT_BYTES, Segment};
 use super::{epochs::Epochs, producers::Producers, scan::Scanner, snapshot, swap};
 use crate::batch::BatchHeader;
 use crate::error::{Error, Result};
-use crate::io::{Disk, OpenMode};
+use crate::io::{DirEntry, Disk, OpenMode};
 use crate::types::{Mark, Offset};
 
 pub struct Recovered {
@@ -73,7 +73,7 @@ pub fn recover(
     if stored.is_none() {
         disk.create_dir(dir)?;
     }
-    swap::finish_any(disk, dir)?;
+    let entries = swap::finish_any(disk, dir)?;
     let (sizes, modified_ms, snapshots, producers, epochs, scanned_bytes) = Default::default();
     let mut recovery = Recovery {
         disk,
@@ -88,7 +88,7 @@ pub fn recover(
         epochs,
         scanned_bytes,
     };
-    recovery.list()?;
+    recovery.sort_out(entries)?;
     let mut checkpoint = recovery.resume_point(stored)?;
     let mut segments = recovery.load_trusted(&checkpoint)?;
     recovery.load_history(&segments, checkpoint.mark.offset)?;
@@ -141,9 +141,9 @@ fn report(damage: &Error) {
 }
 
 impl Recovery<'_> {
-    fn list(&mut self) -> Result<()> {
+    fn sort_out(&mut self, entries: Vec<DirEntry>) -> Result<()> {
         let mut indexes = Vec::new();
-        for entry in self.disk.list(self.dir)?.into_iter().filter(|entry| !entry.is_dir) {
+        for entry in entries.into_iter().filter(|entry| !entry.is_dir) {
             match names::parse(&entry.name) {
                 Some((Kind::Log, base)) => {
                     self.sizes.insert(base, entry.size_bytes);
@@ -356,7 +356,7 @@ impl Recovery<'_> {
             }
         }
         let file_bytes = self.sizes.get(&segment.base).copied().unwrap_or_default();
-        let mut scanner = self.scanner(segment.base, end.position, file_bytes)?;
+        let mut scanner = self.scanner(segment.base, end.position, file_bytes)?.whole();
         let now_ms = self.now_ms;
         let note_end =
             |damage: &Error| tracing::warn!("{damage}; it was never synced, so the log ends there");

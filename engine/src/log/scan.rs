@@ -40,7 +40,12 @@ impl Scanner {
         }
     }
 
-    /// The same, through the cold lane.
+    /// For a caller that will read every batch: reads start at their largest.
+    pub(super) fn whole(self) -> Scanner {
+        Scanner { read_ahead_bytes: MAX_READ_AHEAD_BYTES, ..self }
+    }
+
+    /// As [`Scanner::new`], through the cold lane.
     pub(super) fn cold(disk: &Disk, reader: Reader, file: File, from: u64, end: u64) -> Scanner {
         Scanner { lane: Some((disk.clone(), reader)), ..Scanner::new(file, from, end) }
     }

@@ -8,10 +8,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tokio::sync::{Mutex, MutexGuard, oneshot};
+use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use super::context::{FileKey, LogContext};
+use super::outcome::Outcome;
 use super::watchers::Watchers;
 use super::{checkpoint::Checkpoint, config::LogConfig, epochs::Epochs, names::Kind};
 use super::{producers::Producers, recovery::Recovered, segment::Segment};
@@ -50,7 +51,7 @@ pub struct Queued {
     pub batch: ValidBatch,
     /// The epoch to write it in. `None` if it came from a leader with offsets and epoch in place.
     pub epoch: Option<LeaderEpoch>,
-    pub outcome: oneshot::Sender<Result<Appended>>,
+    pub outcome: Outcome,
 }
 
 /// All that a checkpoint stores, as it was at one moment.
@@ -65,6 +66,8 @@ pub struct ShardLog {
     pub(super) context: Rc<LogContext>,
     pub(super) disk: Disk,
     pub(super) dir: Arc<Path>,
+    /// Differs between logs, so that those which grow evenly do not all do their chores at once.
+    pub(super) phase: u64,
     pub(super) config: RefCell<LogConfig>,
     pub(super) commit: Cell<Commit>,
     pub(super) tiered: Cell<Option<Tiered>>,
@@ -141,6 +144,8 @@ pub struct State {
     pub untended_bytes: u64,
     pub is_writeback_due: bool,
     pub uncheckpointed_bytes: u64,
+    /// The first write since the last checkpoint was taken.
+    pub uncheckpointed_since: Option<Instant>,
     /// Taken at a roll, and not yet stored.
     pub capture: Option<Capture>,
     pub old_snapshots: Vec<Offset>,
@@ -176,6 +181,7 @@ impl State {
             untended_bytes: 0,
             is_writeback_due: false,
             uncheckpointed_bytes: scanned_bytes,
+            uncheckpointed_since: None,
             capture: None,
             appended: None,
             old_snapshots,
@@ -320,7 +326,8 @@ impl ShardLog {
             return Ok(file);
         }
         let (path, generation) = (kind.path(&self.dir, base), self.generation.get());
-        let file = self.disk.run(lane, move |disk| disk.open(&path, OpenMode::Write)).await?;
+        let open = self.disk.run(lane, move |disk| disk.open(&path, OpenMode::Write));
+        let file = Box::pin(open).await?;
         if self.may_cache(base, generation) {
             self.context.files.put(key, file.clone());
         }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use super::index::Which;
 use super::names::{self, Kind};
 use crate::error::Result;
-use crate::io::Disk;
+use crate::io::{DirEntry, Disk};
 use crate::types::Offset;
 
 const EXTENSION: &str = ".tailrace-swap";
@@ -47,16 +47,19 @@ pub fn install(disk: &Disk, dir: &Path, run: &Range<Offset>, has_aborts: bool) -
     disk.sync_dir(dir)
 }
 
-/// Completes a swap that a crash interrupted. The new segment is left without indexes.
-pub fn finish_any(disk: &Disk, dir: &Path) -> Result<()> {
-    for entry in disk.list(dir)? {
+/// Completes a swap that a crash interrupted. The new segment is left without indexes. Returns what
+/// the directory then holds.
+pub fn finish_any(disk: &Disk, dir: &Path) -> Result<Vec<DirEntry>> {
+    let (entries, mut has_changed) = (disk.list(dir)?, false);
+    for entry in &entries {
         let offset = |digits: &str| digits.parse().ok().map(Offset);
         let run = entry.name.strip_suffix(EXTENSION).and_then(|stem| stem.split_once('-'));
         if let Some(run) = run.and_then(|(start, end)| Some(offset(start)?..offset(end)?)) {
             finish(disk, dir, &run)?;
+            has_changed = true;
         }
     }
-    Ok(())
+    if has_changed { disk.list(dir) } else { Ok(entries) }
 }
 
 fn finish(disk: &Disk, dir: &Path, run: &Range<Offset>) -> Result<()> {

@@ -22,16 +22,11 @@ const MAX_AGE: Duration = Duration::from_secs(60);
 /// What a chunk costs beyond its bytes: two queue slots, with their slack, and two allocations.
 const CHUNK_OVERHEAD_BYTES: usize = 320;
 
-/// Of how many writes the duration is kept.
-const TIMED_WRITES: usize = 4;
-
 /// One log's tail. Its chunks follow each other without a gap, up to the end of the log.
 #[derive(Default)]
 pub struct Tail {
     chunks: RefCell<VecDeque<Chunk>>,
     last_read: Cell<Option<Instant>>,
-    /// The first offset and the duration of the latest writes, copied or not, newest first.
-    write_times: Cell<[(Offset, Duration); TIMED_WRITES]>,
 }
 
 /// One write, in an allocation of its own.
@@ -60,18 +55,6 @@ impl Tail {
     /// Notes that the log has a reader, which makes its next writes worth keeping.
     pub fn note_read(&self) {
         self.last_read.set(Some(Instant::now()));
-    }
-
-    pub fn note_write(&self, first: Offset, time: Duration) {
-        let mut times = self.write_times.get();
-        times.rotate_right(1);
-        times[0] = (first, time);
-        self.write_times.set(times);
-    }
-
-    /// How long the write of `offset` took, if it is one of the latest.
-    pub fn write_time(&self, offset: Offset) -> Option<Duration> {
-        self.write_times.get().iter().find(|(first, _)| *first <= offset).map(|(_, time)| *time)
     }
 
     /// Lets go of the segments before this one, whose files have changed.

@@ -132,11 +132,12 @@ impl<S: 'static> Router<S> {
 
     /// Answers a call. The caller is woken by its own thread, which takes no lock.
     pub fn reply<T: Send + 'static>(&self, reply: Reply<T>, value: T) {
-        if reply.origin == self.id {
-            let _ = reply.sender.send(value);
-        } else {
-            self.post(reply.origin, move |_| drop(reply.sender.send(value)));
-        }
+        self.nudge(reply.origin, move || drop(reply.sender.send(value)));
+    }
+
+    /// Has `shard` run `wake`. Like a reply it waits for no room, so it must answer admitted work.
+    pub fn nudge(&self, shard: usize, wake: impl FnOnce() + Send + 'static) {
+        if shard == self.id { wake() } else { self.post(shard, move |_| wake()) }
     }
 
     pub(super) async fn send_outboxes(&self) {

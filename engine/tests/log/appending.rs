@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tailrace_engine::internal::{Faults, FaultyDisk};
+use tailrace_engine::internal::{Commit, Faults, FaultyDisk, LogContext, ShardLog};
 use tailrace_engine::{BatchBuilder, Error, LeaderEpoch, LogConfig, Offset};
 
 use crate::rig::{self, DIR, Rig, nth_batch, valid};
@@ -30,6 +30,112 @@ fn waiting_appends_share_one_sync_and_are_hidden_until_it() {
         }
         assert!(join_all(appends).await.iter().all(Result::is_ok));
         assert_eq!(rig.io.counters().syncs.get(), 1);
+    });
+}
+
+#[test]
+fn logs_that_wait_for_a_turn_to_write_take_later_batches_along() {
+    const LOGS: usize = 300;
+    let (rig, mut config) = (Rig::new(rig::formatted(1).simulated()), LogConfig::default());
+    config.flush_messages = Some(1);
+    rig::run(async {
+        let (context, mut logs) =
+            (LogContext::new(rig.io.clone(), &rig.budget, 2 * LOGS), Vec::new());
+        for dir in (0..LOGS).map(|it| format!("/data/log-{it}")) {
+            let log =
+                ShardLog::open(&context, &rig.disk, dir.as_ref(), config.clone(), Commit::OnAppend);
+            logs.push(log.await.unwrap());
+        }
+        let append = |number| {
+            Vec::from_iter(logs.iter().map(|it| it.append(valid(nth_batch(0, number)), EPOCH)))
+        };
+        // These open the files.
+        join_all(append(0)).await;
+        let (first, before) = (append(1), rig.io.counters().syncs.get());
+        // The writers start in order, and most of them find no turn.
+        tokio::task::spawn_local(async {}).await.unwrap();
+        for (offset, appends) in [(2, first), (4, append(2))] {
+            for appended in join_all(appends).await {
+                assert_eq!(appended.unwrap().base_offset, Offset(offset));
+            }
+        }
+        let writes = (rig.io.counters().syncs.get() - before) as usize;
+        assert!(writes < LOGS * 3 / 2, "{writes}");
+    });
+}
+
+#[test]
+fn producer_that_repeats_within_one_write_is_checked_against_its_own_batches() {
+    let rig = Rig::new(FaultyDisk::new(1).simulated());
+    rig::run(async {
+        let log = rig.open(&LogConfig::default()).await.unwrap();
+        let sent = [(1, 0), (2, 0), (1, 1), (1, 0), (2, 2), (1, 2), (2, 1), (1, 2)];
+        let appends =
+            sent.map(|(producer, number)| log.append(valid(nth_batch(producer, number)), EPOCH));
+        let outcomes = join_all(appends).await.into_iter().map(|outcome| match outcome {
+            Ok(it) => format!("{}{}", it.base_offset, if it.is_duplicate { " again" } else { "" }),
+            Err(Error::OutOfOrderSequence { expected, .. }) => format!("expected {expected}"),
+            Err(error) => panic!("{error}"),
+        });
+        let expected = ["0", "2", "4", "0 again", "expected 2", "6", "8", "6 again"];
+        assert_eq!(Vec::from_iter(outcomes), expected);
+    });
+}
+
+#[test]
+fn checkpoint_moves_by_the_timer_or_after_recovery_only_if_much_lies_past_it() {
+    let record = |size_bytes| {
+        let mut batch = BatchBuilder::new();
+        batch.push(1, None, Some(&vec![7; size_bytes]));
+        valid(batch.build().unwrap())
+    };
+    for (size_bytes, is_much) in [(100 << 10, false), (1 << 20, true)] {
+        for is_killed in [false, true] {
+            let rig = Rig::new(FaultyDisk::new(1).simulated());
+            let checkpoint = || crate::damage::files_of(&rig.disk)["tailrace.checkpoint"].clone();
+            let rest = || tokio::time::sleep(Duration::from_secs(3600));
+            let before = rig::run(async {
+                let log = rig.open(&LogConfig::default()).await.unwrap();
+                let before = checkpoint();
+                log.append(record(size_bytes), EPOCH).await.unwrap();
+                if !is_killed {
+                    rest().await;
+                }
+                before
+            });
+            if is_killed {
+                assert_eq!(checkpoint(), before);
+                rig::run(async {
+                    let log = rig.open(&LogConfig::default()).await.unwrap();
+                    assert_eq!(log.bounds().end, Offset(1));
+                    rest().await;
+                });
+            }
+            assert_eq!(checkpoint() != before, is_much, "{size_bytes} bytes, killed: {is_killed}");
+        }
+    }
+}
+
+#[test]
+fn slow_log_is_synced_within_one_and_a_half_intervals_of_its_first_write() {
+    let rig = Rig::new(FaultyDisk::new(1).simulated());
+    rig::run(async {
+        let log = rig.open(&LogConfig::default()).await.unwrap();
+        let synced_after = async |size_bytes, wait_s| {
+            let mut batch = BatchBuilder::new();
+            batch.push(1, None, Some(&vec![7; size_bytes]));
+            log.append(valid(batch.build().unwrap()), EPOCH).await.unwrap();
+            let (before, started) = (rig.io.counters().syncs.get(), tokio::time::Instant::now());
+            while rig.io.counters().syncs.get() == before && started.elapsed().as_secs() < wait_s {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+            started.elapsed().as_secs()
+        };
+        let period_s = synced_after(1 << 20, 100).await;
+        assert!((30..=90).contains(&period_s), "{period_s}");
+        // The time that it takes to gather enough is not added to that.
+        assert_eq!(synced_after(1, 25).await, 25);
+        assert_eq!(synced_after(1 << 20, 100).await, period_s - 25);
     });
 }
 

@@ -58,6 +58,7 @@ pub async fn start(
         let named = topic_ref(&topic.name, topic.topic_id, to.version);
         let entry = permit.topic(&catalog, &named);
         let mut partitions = Vec::with_capacity(topic.partition_data.len());
+        batches.reserve(topic.partition_data.len());
         for partition in topic.partition_data {
             let bytes = partition.records.unwrap_or_default();
 

@@ -1,6 +1,8 @@
 //! Responses on their way out: encoded bytes, with records spliced in by reference.
 
-use bytes::{BufMut, Bytes, BytesMut};
+use std::io::IoSlice;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use tailrace_engine::internal::{Downloaded, FileRange, Reader, Source, Staged};
@@ -46,6 +48,7 @@ pub struct Outgoing {
     /// What goes in between the buffer's bytes, and where.
     inserts: Vec<(usize, Piece)>,
     inserted_bytes: usize,
+    sent_bytes: usize,
     /// The requests to count once this is sent, with their times so far.
     timed: Vec<(RequestKind, Stages)>,
     /// Whose turn its records take, if they turn out to need the disk.
@@ -80,6 +83,10 @@ impl Outgoing {
     /// What it holds apart from the records that it shares.
     pub fn buffered_bytes(&self) -> usize {
         self.buffer.len()
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.buffer.len() + self.inserted_bytes
     }
 
     /// Adds one response.
@@ -159,14 +166,77 @@ impl Outgoing {
         self.inserts.push((self.buffer.len(), piece));
     }
 
-    /// What to send, in order. No piece is empty.
+    /// Points `slices` at all of it, and counts them. `None` if they are too few, or some of it is
+    /// not in memory.
+    pub fn as_slices<'a>(&'a self, slices: &mut [IoSlice<'a>]) -> Option<usize> {
+        let (mut count, mut from) = (0, 0);
+        let mut add = |bytes: &'a [u8]| {
+            *slices.get_mut(count)? = IoSlice::new(bytes);
+            count += usize::from(!bytes.is_empty());
+            Some(())
+        };
+        for (at, piece) in &self.inserts {
+            let Piece::Bytes(bytes) = piece else { return None };
+            add(&self.buffer[std::mem::replace(&mut from, *at)..*at])?;
+            add(bytes)?;
+        }
+        add(&self.buffer[from..])?;
+        Some(count)
+    }
+
+    /// Notes how much of what [`Outgoing::as_slices`] gave has been sent.
+    pub fn note_sent(&mut self, bytes: usize) {
+        self.sent_bytes = bytes;
+    }
+
+    /// What is left to send, in order. No piece is empty.
     pub fn into_pieces(self) -> impl Iterator<Item = Piece> {
-        let (buffer, mut from) = (self.buffer.freeze(), 0);
+        let (buffer, mut from, mut sent_bytes) = (self.buffer.freeze(), 0, self.sent_bytes);
         let inserts = self.inserts.into_iter().map(|(at, piece)| (at, Some(piece)));
-        inserts.chain([(buffer.len(), None)]).flat_map(move |(at, piece)| {
-            let before = (from < at).then(|| Piece::Bytes(buffer.slice(from..at)));
-            from = at;
-            before.into_iter().chain(piece)
+        let pieces = inserts.chain([(buffer.len(), None)]).flat_map(move |(at, piece)| {
+            let before = Piece::Bytes(buffer.slice(std::mem::replace(&mut from, at)..at));
+            [before].into_iter().chain(piece)
+        });
+        pieces.filter_map(move |mut piece| {
+            let Piece::Bytes(bytes) = &mut piece else { return Some(piece) };
+            let skipped = sent_bytes.min(bytes.len());
+            sent_bytes -= skipped;
+            bytes.advance(skipped);
+            (!bytes.is_empty()).then_some(piece)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn response() -> Outgoing {
+        let mut out = Outgoing::default();
+        out.buffer().put_slice(b"head");
+        let records = [b'a', b'b'].map(|byte| Bytes::from(vec![byte; COPY_BELOW_BYTES]));
+        out.put_records(Source::Memory(records.into()));
+        out.buffer().put_slice(b"tail");
+        out
+    }
+
+    #[test]
+    fn send_that_stops_anywhere_is_finished_by_the_pieces() {
+        let (out, mut slices) = (response(), [IoSlice::new(&[]); 5]);
+        assert_eq!(out.as_slices(&mut slices[..3]), None);
+        let count = out.as_slices(&mut slices).unwrap();
+        let whole = Vec::from_iter(slices[..count].iter().flat_map(|it| it.to_vec()));
+        let records = [b'a', b'b'].map(|byte| vec![byte; COPY_BELOW_BYTES]).concat();
+        assert_eq!(whole, [b"head", &records[..], b"tail"].concat());
+        assert_eq!(whole.len(), out.size_bytes());
+        for sent_bytes in 0..=whole.len() {
+            let mut out = response();
+            out.note_sent(sent_bytes);
+            let rest = out.into_pieces().flat_map(|piece| match piece {
+                Piece::Bytes(bytes) if !bytes.is_empty() => bytes,
+                _ => panic!("a piece is empty, or not in memory"),
+            });
+            assert_eq!(Vec::from_iter(rest), whole[sent_bytes..]);
+        }
     }
 }

@@ -18,6 +18,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use kafka_protocol::messages::ApiKey;
+use tailrace_engine::internal::boxed;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -336,7 +337,7 @@ impl Connection<'_> {
             }
         };
         let response =
-            Box::pin(api::answer(context, &mut self.client, header, request, hurry)).await?;
+            boxed(|| api::answer(context, &mut self.client, header, request, hurry)).await?;
         self.send(response).await
     }
 
@@ -366,10 +367,17 @@ impl Connection<'_> {
         let (context, timed, mut send) = (&self.shared.context, out.take_timed(), Duration::ZERO);
         if !out.is_empty() {
             let started = Instant::now();
-            self.watchdog.expect(Awaiting::RoomToSend);
-            writer::write(self.frames.link, &context.partitions, out).await.map_err(Close::Send)?;
+            let link = self.frames.link;
+            if !writer::try_write(link, &mut out).map_err(Close::Send)? {
+                self.watchdog.expect(Awaiting::RoomToSend);
+                boxed(|| writer::write(link, &context.partitions, out))
+                    .await
+                    .map_err(Close::Send)?;
+            }
             self.watchdog.expect(Awaiting::Nothing);
             send = started.elapsed();
+            // Pipelined requests that need no waiting must not keep the shard to themselves.
+            tokio::task::coop::consume_budget().await;
         }
         for (kind, stages) in timed {
             context.timings.record(kind, Stages { send, ..stages });

@@ -3,12 +3,12 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::io;
+use std::io::{self, IoSlice};
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tailrace_engine::internal::{Downloaded, FileRange, Reader, Socket, Staged};
+use tailrace_engine::internal::{Downloaded, FileRange, Reader, Socket, Staged, boxed};
 use tokio::time::sleep;
 
 use super::link::Link;
@@ -22,6 +22,27 @@ const LARGE_RESPONSE_BYTES: usize = 64 << 10;
 /// How long a response may hold memory of the cold lane while it waits for its client. What is unsent
 /// by then is let go, and read again in small pieces as the client takes them.
 const STAGED_FOR: Duration = Duration::from_secs(1);
+
+/// The most pieces that [`try_write`] sends.
+const FEW_PIECES: usize = 8;
+
+/// Sends a short response that is all in memory, with one call and no waiting. False if some of it
+/// is left for [`write`].
+pub fn try_write(link: &Link, outgoing: &mut Outgoing) -> io::Result<bool> {
+    let (mut slices, size_bytes) = ([IoSlice::new(&[]); FEW_PIECES], outgoing.size_bytes());
+    if link.is_encrypted() || size_bytes > LARGE_RESPONSE_BYTES {
+        return Ok(false);
+    }
+    let Some(count) = outgoing.as_slices(&mut slices) else { return Ok(false) };
+    match link.socket().try_send(&slices[..count]) {
+        Ok(sent_bytes) => {
+            outgoing.note_sent(sent_bytes);
+            Ok(sent_bytes == size_bytes)
+        }
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
+        Err(error) => Err(error),
+    }
+}
 
 /// A large response that the budget has no room for is sent all the same, since it exists already.
 /// But its client gets little time to stall.
@@ -115,7 +136,7 @@ impl Writer<'_> {
     async fn write_file(&mut self, range: FileRange) -> io::Result<()> {
         self.link.send(std::mem::take(&mut self.buffers), true).await?;
         let disk = self.shard.dirs.disk_of(range.file.path());
-        Box::pin(self.link.send_file(&self.shard.io, disk, self.reader, range)).await
+        boxed(|| self.link.send_file(&self.shard.io, disk, self.reader, range)).await
     }
 
     async fn write_remote(&mut self, remote: Downloaded) -> io::Result<()> {

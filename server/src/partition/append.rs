@@ -7,17 +7,15 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use tailrace_engine::internal::{Appending, BatchRules, Decompressor, ValidBatch, now_ms};
-use tailrace_engine::{Batch, BatchError, Compression, LeaderEpoch, Offset};
+use tailrace_engine::internal::{BatchRules, Decompressor, ValidBatch, now_ms};
+use tailrace_engine::{Batch, BatchError, Compression};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
-use tokio::time::timeout_at;
 
+use super::acks::{Acked, Acks};
 use super::catalog::{Place, TopicEntry};
 use super::host::{Gathering, Partitions};
-use super::leadership::Leadership;
 use super::refusal::code_for_batch;
-use super::replica::Replica;
 
 /// A shard checks a batch itself if that takes no more than about 200 µs.
 const INLINE_PLAIN_BYTES: usize = 2 << 20;
@@ -38,26 +36,6 @@ impl From<ResponseError> for BatchRefusal {
     fn from(code: ResponseError) -> BatchRefusal {
         BatchRefusal { code, cause: None }
     }
-}
-
-/// A batch that is in its log.
-pub struct Acked {
-    pub base_offset: Offset,
-    pub log_append_time: Option<i64>,
-    pub log_start: Offset,
-    /// How long its write took, with the sync if one was due. Zero for a retry.
-    pub disk_time: Duration,
-    /// How long it then waited for followers.
-    pub commit_time: Duration,
-}
-
-/// When a batch is acknowledged.
-#[derive(Clone, Copy)]
-pub enum Acks {
-    /// Once it is written.
-    Leader,
-    /// Once it is committed, if that takes no longer than this.
-    All(Duration),
 }
 
 /// One shard's way to append.
@@ -162,86 +140,5 @@ impl Appends {
         acks: Acks,
     ) -> Gathering<Acked> {
         self.partitions.append(batches, acks).await
-    }
-}
-
-impl Partitions {
-    /// See [`Appends::start`].
-    pub(super) async fn append(
-        self: &Rc<Self>,
-        batches: Vec<Result<(Place, ValidBatch), ResponseError>>,
-        acks: Acks,
-    ) -> Gathering<Acked> {
-        let append = move |owner: Rc<Partitions>, batches: Vec<(Place, ValidBatch)>| {
-            let start = |(place, batch): (Place, ValidBatch)| {
-                let replica = owner.leader(place)?;
-                if matches!(acks, Acks::All(_))
-                    && !replica.leading(place.epoch, Leadership::can_commit)?
-                {
-                    return Err(ResponseError::NotEnoughReplicas);
-                }
-                let (is_stamped, epoch) = (batch.header().is_log_append_time(), place.epoch);
-                Ok(Started {
-                    appending: replica.log.append(batch, epoch),
-                    replica,
-                    epoch,
-                    is_stamped,
-                })
-            };
-            let started: Vec<_> = batches.into_iter().map(start).collect();
-            async move {
-                let (mut answers, mut waiting_since) = (Vec::with_capacity(started.len()), None);
-                for started in started {
-                    answers.push(match started {
-                        Err(code) => Err(code),
-                        Ok(started) => started.finish(&owner, acks, &mut waiting_since).await,
-                    });
-                }
-                answers
-            }
-        };
-        self.scatter(batches, append).await
-    }
-}
-
-/// A batch in its log's queue.
-struct Started {
-    appending: Appending,
-    replica: Rc<Replica>,
-    epoch: LeaderEpoch,
-    is_stamped: bool,
-}
-
-impl Started {
-    /// `waiting_since` is when the request's first batch began to wait for followers.
-    async fn finish(
-        self,
-        owner: &Partitions,
-        acks: Acks,
-        waiting_since: &mut Option<Instant>,
-    ) -> Result<Acked, ResponseError> {
-        let Started { appending, replica, epoch, is_stamped } = self;
-        let appended = appending.await.map_err(|error| owner.refuse(&error))?;
-        let (disk_time, bounds) = (replica.log.disk_time(&appended), replica.log.bounds());
-        let (end, mut commit_time) = (appended.last_offset.next(), Duration::ZERO);
-        if let Acks::All(patience) = acks {
-            if bounds.high_watermark >= end {
-                // The high watermark of a later role may cover other records.
-                replica.leading(epoch, |_| ())?;
-            } else {
-                let since = *waiting_since.get_or_insert_with(Instant::now);
-                let committed =
-                    timeout_at((since + patience).into(), replica.committed(epoch, end));
-                Box::pin(committed).await.map_err(|_| ResponseError::RequestTimedOut)??;
-                commit_time = since.elapsed();
-            }
-        }
-        Ok(Acked {
-            base_offset: appended.base_offset,
-            log_append_time: is_stamped.then_some(appended.max_timestamp),
-            log_start: bounds.earliest,
-            disk_time,
-            commit_time,
-        })
     }
 }

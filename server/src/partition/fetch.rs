@@ -4,6 +4,7 @@
 
 use std::pin::pin;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_engine::internal::ReadPlan;
@@ -12,6 +13,7 @@ use tokio::time::{Instant, sleep_until};
 use super::cold::{ColdReader, ColdReads, ColdWant, Progress};
 use super::host::Partitions;
 use super::hot::{Answer, FetchLimits, Fetched, Item};
+use super::lookout::Lookout;
 
 /// How long a fetch with nothing else to return waits for the disk, even if it asked for less.
 const COLD_PATIENCE: Duration = Duration::from_secs(2);
@@ -29,21 +31,30 @@ pub struct FetchWaits {
     pub records: Duration,
 }
 
+/// The partitions of a fetch.
+pub struct Asking<'a, F> {
+    pub items: &'a mut Vec<Item>,
+    /// Set if some may have been left out, because nothing has happened to them.
+    pub lookout: Option<&'a Arc<Lookout>>,
+    /// Adds those of them to which something now has.
+    pub add_woken: F,
+}
+
 impl Partitions {
     /// One answer for each item, in order. It comes when `min_bytes` are there, cold records are
     /// ready, a partition has an error to report, `max_wait` has passed, or `hurry` finishes.
     pub async fn fetch(
         self: &Rc<Self>,
-        items: &[Item],
+        Asking { items, lookout, mut add_woken }: Asking<'_, impl FnMut(&mut Vec<Item>)>,
         limits: FetchLimits,
         (cold, who): (&mut ColdReads, &ColdReader),
         hurry: impl Future<Output = ()>,
     ) -> (Vec<Answer>, FetchWaits) {
         let (started, mut hurry, mut waits) = (Instant::now(), pin!(hurry), FetchWaits::default());
-        let (mut is_hurried, mut is_gathered) = (items.is_empty(), false);
+        let (mut is_hurried, mut is_gathered) = (items.is_empty() && lookout.is_none(), false);
         cold.begin_fetch();
         loop {
-            let mut answers = self.read_hot(items, limits).await;
+            let mut answers = self.read_hot(items, limits, lookout).await;
             let wants = cold_wants(items, &answers, limits);
             if !wants.is_empty() {
                 cold.start(self, who, &wants, limits.max_bytes);
@@ -68,15 +79,24 @@ impl Partitions {
                 biased;
                 () = &mut hurry => is_hurried = true,
                 () = gathered(cold, &wants), if progress.running > 0 => is_gathered = true,
+                () = news(lookout) => {}
                 () = sleep_until(started + patience) => {}
-                () = self.grown(items, answers, limits.visibility, missing_bytes.max(1)) => {}
+                () = self.grown((items, answers), limits.visibility, lookout, missing_bytes.max(1)) => {}
             }
             *(if progress.running > progress.held {
                 &mut waits.disk
             } else {
                 &mut waits.records
             }) += now.elapsed();
+            add_woken(items);
         }
+    }
+}
+
+async fn news(lookout: Option<&Arc<Lookout>>) {
+    match lookout {
+        Some(lookout) => lookout.news().await,
+        None => std::future::pending().await,
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use rustc_hash::FxHashMap;
 use tailrace_engine::Error;
-use tailrace_engine::internal::{Budget, Io, LogContext, Router, ShardParts};
+use tailrace_engine::internal::{Budget, Io, LogContext, Reply, Router, ShardParts};
 use tokio::sync::oneshot;
 
 use super::catalog::{Catalog, PartitionKey, Place};
@@ -34,6 +34,8 @@ pub struct Partitions {
     pub(super) catalog: RefCell<Rc<Catalog>>,
     /// The logs that this shard owns. `None` is one that could not be opened.
     pub(super) logs: RefCell<FxHashMap<PartitionKey, Option<Rc<Replica>>>>,
+    /// Those among them that the controller may need to hear of.
+    pub(super) reviewed: RefCell<FxHashMap<PartitionKey, Rc<Replica>>>,
     pub(super) feeds: RefCell<FxHashMap<(NodeId, Lane), Rc<Feed>>>,
     last_report: Cell<Option<Instant>>,
 }
@@ -57,6 +59,7 @@ impl Partitions {
             router: parts.router,
             catalog: RefCell::new(Rc::new(catalog)),
             logs: RefCell::default(),
+            reviewed: RefCell::default(),
             last_report: Cell::new(None),
         }
     }
@@ -86,7 +89,7 @@ impl Partitions {
             }
             code => code,
         })?;
-        replica.leading(place.epoch, |_| ()).map(|()| replica.clone())
+        replica.leading(place.epoch, |_| ()).map(|()| replica)
     }
 
     /// A copy of the list, for a task that yields.
@@ -110,35 +113,53 @@ impl Partitions {
     pub(super) async fn scatter<I, O, F>(
         self: &Rc<Self>,
         items: impl IntoIterator<Item = Result<(Place, I), ResponseError>>,
-        start: impl FnOnce(Rc<Partitions>, Vec<(Place, I)>) -> F + Copy + Send + 'static,
+        start: impl FnOnce(Rc<Partitions>, Vec<(Place, I)>) -> F + Clone + Send + 'static,
     ) -> Gathering<O>
     where
         I: Send + 'static,
         O: Send + 'static,
-        F: Future<Output = Vec<Result<O, ResponseError>>> + 'static,
+        F: Future<Output = Answers<O>> + 'static,
     {
+        self.share_out(items, move |owner, share, reply| {
+            let (task, router) = (start(owner.clone(), share), owner.router.clone());
+            tokio::task::spawn_local(async move { router.reply(reply, task.await) });
+        })
+        .await
+    }
+
+    /// As [`Partitions::scatter`], for a short `job` that sees to the reply itself.
+    pub(super) async fn share_out<I: Send + 'static, O: Send + 'static>(
+        self: &Rc<Self>,
+        items: impl IntoIterator<Item = Result<(Place, I), ResponseError>>,
+        job: impl FnOnce(&Rc<Partitions>, Vec<(Place, I)>, Reply<Answers<O>>) + Clone + Send + 'static,
+    ) -> Gathering<O> {
+        let items = items.into_iter();
+        let even_share = items.size_hint().0.div_ceil(self.router.shard_count());
         let mut shares: Vec<(usize, Vec<(Place, I)>)> = Vec::new();
         let mut file = |(place, item): (Place, I)| {
             let share =
                 shares.iter().position(|&(shard, _)| shard == place.shard).unwrap_or(shares.len());
             if share == shares.len() {
-                shares.push((place.shard, Vec::new()));
+                shares.push((place.shard, Vec::with_capacity(even_share)));
             }
             shares[share].1.push((place, item));
             share
         };
-        let slots = items.into_iter().map(|item| item.map(&mut file)).collect();
+        let mut slots = Vec::with_capacity(items.size_hint().0);
+        slots.extend(items.map(|item| item.map(&mut file)));
         let mut calls = Vec::with_capacity(shares.len());
         for (shard, share) in shares {
             self.router.room(shard).await;
-            calls.push(Call::Waiting(self.router.call(self, shard, move |owner, reply| {
-                let (task, router) = (start(owner.clone(), share), owner.router.clone());
-                tokio::task::spawn_local(async move { router.reply(reply, task.await) });
-            })));
+            let job = job.clone();
+            let call = self.router.call(self, shard, move |owner, reply| job(owner, share, reply));
+            calls.push(Call::Waiting(call));
         }
         Gathering { slots, calls }
     }
 }
+
+/// An owner's answer to each item of its share.
+pub(super) type Answers<O> = Vec<Result<O, ResponseError>>;
 
 /// The answers to a [`Partitions::scatter`].
 pub struct Gathering<O> {

@@ -2,12 +2,13 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
 use kafka_protocol::ResponseError;
 use tailrace_engine::internal::{
-    Bounds, ReadPlan, ReadRequest, Reply, Router, Source, Visibility, Watcher,
+    Bounds, ReadPlan, ReadRequest, Reply, Router, Source, Visibility, Watcher, boxed,
 };
 use tailrace_engine::{Error, LeaderEpoch, Offset};
 
@@ -15,6 +16,7 @@ use super::catalog::{PartitionKey, Place};
 use super::divergence;
 use super::host::Partitions;
 use super::leadership::Progress;
+use super::lookout::Lookout;
 use super::replica::Replica;
 use super::tiered::is_remote;
 use crate::cluster::{BrokerEpoch, NodeId};
@@ -39,6 +41,8 @@ pub struct Wanted {
     pub log_start: Offset,
     /// Whether a replication throttle keeps its records out of this response.
     pub is_held: bool,
+    /// Its place in the [`Lookout`], if the fetch has one.
+    pub slot: usize,
 }
 
 /// A broker that fetches for its replicas, and has been found to be who it says.
@@ -97,20 +101,28 @@ impl Partitions {
         self: &Rc<Self>,
         items: &[Item],
         limits: FetchLimits,
+        lookout: Option<&Arc<Lookout>>,
     ) -> Vec<Answer> {
         let is_here = |item: &Item| item.as_ref().is_ok_and(|it| it.0.shard == self.shard());
         if items.iter().all(is_here) {
-            return Box::pin(self.read(items.iter().flatten().copied().collect(), limits)).await;
+            return self.read(items.iter().flatten(), limits, lookout).await;
         }
-        let read =
-            move |owner: Rc<Partitions>, share| async move { owner.read(share, limits).await };
+        let lookout = lookout.cloned();
+        let read = move |owner: Rc<Partitions>, share: Vec<_>| async move {
+            owner.read(share.iter(), limits, lookout.as_ref()).await
+        };
         self.scatter(items.iter().copied(), read).await.collect().await
     }
 
-    async fn read(&self, share: Vec<(Place, Wanted)>, limits: FetchLimits) -> Vec<Answer> {
-        let (mut answers, mut unread) = (Vec::with_capacity(share.len()), Vec::new());
-        for (place, wanted) in share {
-            answers.push(self.look(place, wanted, limits).map(|look| match look {
+    async fn read(
+        &self,
+        share: impl Iterator<Item = &(Place, Wanted)> + Clone,
+        limits: FetchLimits,
+        lookout: Option<&Arc<Lookout>>,
+    ) -> Vec<Answer> {
+        let (mut answers, mut unread) = (Vec::with_capacity(share.clone().count()), Vec::new());
+        for &(place, wanted) in share {
+            answers.push(self.look(place, wanted, limits, lookout).map(|look| match look {
                 Look::Answered(fetched) => fetched,
                 Look::Unread(replica) => {
                     let stand_in = Fetched::Cold(replica.log.bounds());
@@ -122,7 +134,14 @@ impl Partitions {
                 tokio::task::coop::consume_budget().await;
             }
         }
-        let (mut rest, mut planned_bytes, mut files) = (&unread[..], 0, 0);
+        if !unread.is_empty() {
+            boxed(|| self.read_in_waves(&unread, limits, &mut answers)).await;
+        }
+        answers
+    }
+
+    async fn read_in_waves(&self, unread: &[Unread], limits: FetchLimits, answers: &mut [Answer]) {
+        let (mut rest, mut planned_bytes, mut files) = (unread, 0, 0);
         while let [first, ..] = rest {
             let room =
                 if files < MAX_FILES { limits.max_bytes.saturating_sub(planned_bytes) } else { 0 };
@@ -149,7 +168,6 @@ impl Partitions {
             }
             tokio::task::coop::consume_budget().await;
         }
-        answers
     }
 
     /// All that can be said of a partition without reading it.
@@ -158,6 +176,7 @@ impl Partitions {
         place: Place,
         wanted: Wanted,
         limits: FetchLimits,
+        lookout: Option<&Arc<Lookout>>,
     ) -> Result<Look, ResponseError> {
         let replica = self.leader(place)?;
         let (log, bounds) = (&replica.log, replica.log.bounds());
@@ -181,8 +200,13 @@ impl Partitions {
             }
             self.note_progress(place.key, &replica, follower, wanted);
         }
-        let plan = log.read_caught_up(wanted.offset, limits.visibility);
-        Ok(plan.map_or(Look::Unread(replica), |it| Look::Answered(Fetched::Records(it))))
+        let Some(plan) = log.read_caught_up(wanted.offset, limits.visibility) else {
+            return Ok(Look::Unread(replica));
+        };
+        if let Some(lookout) = lookout.filter(|_| wanted.offset >= bounds.high_watermark) {
+            self.post_sentry((lookout, wanted.slot), log, bounds.high_watermark);
+        }
+        Ok(Look::Answered(Fetched::Records(plan)))
     }
 
     async fn read_one(
@@ -228,24 +252,27 @@ impl Partitions {
     }
 
     /// Waits until the partitions may have grown by `missing_bytes` since `answers`. Cold ones
-    /// do not count.
+    /// do not count, nor do those that a sentry watches.
     pub(super) async fn grown(
         self: &Rc<Self>,
-        items: &[Item],
-        answers: Vec<Answer>,
+        (items, answers): (&[Item], Vec<Answer>),
         visibility: Visibility,
+        lookout: Option<&Arc<Lookout>>,
         missing_bytes: u64,
     ) {
-        let mut shares = vec![Vec::new(); self.router.shard_count()];
-        for (item, answer) in items.iter().zip(answers) {
-            if let (Ok((place, Wanted { is_held: false, .. })), Ok(Fetched::Records(plan))) =
-                (item, answer)
+        let mut shares = Vec::new();
+        for (item, answer) in items.iter().zip(&answers) {
+            if let (Ok((place, wanted)), Ok(Fetched::Records(plan))) = (item, answer)
+                && !wanted.is_held
+                && !lookout.is_some_and(|it| it.is_watched(wanted.slot))
             {
                 let Bounds { end, high_watermark, .. } = plan.bounds;
                 let seen = if visibility == Visibility::LogEnd { end } else { high_watermark };
+                shares.resize(self.router.shard_count(), Vec::new());
                 shares[place.shard].push((*place, seen));
             }
         }
+        drop(answers);
         // The total cannot arrive without one owner seeing its part of it.
         let part_bytes =
             missing_bytes.div_ceil(shares.iter().filter(|it| !it.is_empty()).count().max(1) as u64);

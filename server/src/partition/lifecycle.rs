@@ -92,6 +92,7 @@ impl Partitions {
     pub(super) async fn discard_logs(self: Rc<Self>, keys: Arc<[PartitionKey]>) {
         for key in keys.iter() {
             let Some(replica) = self.logs.borrow_mut().remove(key).flatten() else { continue };
+            self.reviewed.borrow_mut().remove(key);
             let origin = replica.origin();
             replica.resign();
             self.move_follower(*key, &replica, origin);
@@ -102,6 +103,7 @@ impl Partitions {
     /// Syncs and closes every log. Returns the first failure.
     pub(super) async fn close_logs(self: Rc<Self>) -> Result<()> {
         self.stop_following();
+        self.reviewed.take();
         let closing = self.logs.take().into_values().flatten().map(async |it| {
             it.resign();
             it.log.close().await

@@ -3,6 +3,7 @@
 //! [`Partitions`] is one shard's view. A request is checked on the shard that read it, and only the
 //! calls to a log cross to the owner. The [`Reconciler`] keeps the shards in step with the metadata.
 
+mod acks;
 mod admin;
 mod append;
 mod catalog;
@@ -20,6 +21,7 @@ mod internal;
 mod leadership;
 mod lifecycle;
 mod log_dirs;
+mod lookout;
 mod lookup;
 mod placement;
 mod reconcile;
@@ -32,14 +34,17 @@ mod survey;
 mod tiered;
 mod transactions;
 
-pub use append::{Acked, Acks, Appends, BatchRefusal};
+pub use acks::{Acked, Acks};
+pub use append::{Appends, BatchRefusal};
 pub use catalog::{Catalog, Place, TopicEntry, TopicRef};
 pub use cold::{ColdReader, ColdReads, Pace};
+pub use fetch::Asking;
 pub use holdings::Holdings;
 pub use host::{Gathering, Partitions};
 pub use hot::{Answer, FetchLimits, Fetched, Follower, Item, Wanted};
 pub use internal::*;
 pub use log_dirs::{LogDir, LogDirs};
+pub use lookout::Lookout;
 pub use lookup::{Listed, OffsetQuery};
 pub use reconcile::Reconciler;
 pub use replication::Replication;

@@ -1,4 +1,5 @@
-//! Looks over every replica a few times a second, and tells the controller what it needs to hear.
+//! Looks over the replicas that have followers, or lack a leader, a few times a second, and tells the
+//! controller what it needs to hear.
 //!
 //! Nothing is remembered of what was sent. Whatever the metadata does not show yet is sent again.
 
@@ -88,7 +89,8 @@ fn unreported_offline(shared: &Replication, catalog: &Catalog) -> Vec<(Partition
 impl Partitions {
     async fn review(self: Rc<Self>) -> Findings {
         let (shared, mut findings) = (&self.replication, Findings::default());
-        for (key, replica) in self.open_replicas() {
+        let reviewed = self.reviewed.borrow().clone();
+        for (key, replica) in reviewed {
             let proposal = replica.steer(|rules| {
                 rules.review(shared.now(), replica.log.bounds().end, shared.config.max_lag);
                 rules.proposal().cloned()

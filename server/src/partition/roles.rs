@@ -45,6 +45,15 @@ impl Partitions {
             }
         }
         self.move_follower(key, replica, before);
+        let needs_review = |it: &PartitionMeta| match it.leader {
+            Some(leader) => leader == shared.node && it.replicas.len() > 1,
+            None => true,
+        };
+        if meta.is_some_and(needs_review) {
+            self.reviewed.borrow_mut().insert(key, replica.clone());
+        } else {
+            self.reviewed.borrow_mut().remove(&key);
+        }
     }
 
     fn report_isr_change(&self, replica: &Replica, before: &Leadership, meta: &PartitionMeta) {

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 use tailrace_engine::internal::{Check, Marker, ProducerState, ValidBatch, now_ms};
 use tailrace_engine::{BatchHeader, Offset};
 
-use super::append::Acks;
+use super::acks::Acks;
 use super::catalog::Place;
 use super::host::Partitions;
 use super::refusal::code_for_batch;

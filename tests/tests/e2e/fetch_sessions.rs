@@ -13,6 +13,8 @@ on_both_backends!(
     forgetting_the_last_partition_ends_the_session,
     fetch_naming_no_partition_waits_on_the_sessions,
     new_high_watermark_is_reported_even_without_records,
+    quiet_partitions_never_hide_an_acknowledged_record,
+    quiet_partition_wakes_a_fetch_and_counts_towards_min_bytes,
     partition_error_is_repeated_until_it_is_mended,
     wrong_epoch_is_refused_and_the_session_survives,
     unknown_session_is_refused,
@@ -140,6 +142,48 @@ fn new_high_watermark_is_reported_even_without_records(backend: Backend) {
     assert_reports(client.call(&session.next(&[]).with_max_bytes(1)), &["1:b"]);
 }
 
+fn quiet_partitions_never_hide_an_acknowledged_record(backend: Backend) {
+    let (broker, mut client, topic) = TestBroker::with_topic(backend, 6);
+    let (mut consumer, mut rng) = (broker.client(), fastrand::Rng::with_seed(1));
+    let mut session = Session::open(&mut consumer, &topic, &[0, 1, 2, 3, 4, 5], 18);
+    let (mut ends, mut moves) = ([0; 6], Vec::new());
+    for round in 0..300 {
+        let written = Vec::from_iter((0..6).filter(|_| rng.u8(..6) == 0));
+        for &partition in &written {
+            client.produce(&topic, partition, batch(&[&round.to_string()])).unwrap();
+            ends[partition as usize] += 1;
+        }
+        let expected = Vec::from_iter(written.iter().map(|it| format!("{it}:{round}")));
+        assert_eq!(summary(&consumer.call(&session.next(&moves))), Ok(expected));
+        moves = written.iter().map(|&it| (it, ends[it as usize])).collect();
+    }
+}
+
+fn quiet_partition_wakes_a_fetch_and_counts_towards_min_bytes(backend: Backend) {
+    let (broker, mut client, topic) = TestBroker::with_topic(backend, 4);
+    let mut consumer = broker.client();
+    let mut session = Session::open(&mut consumer, &topic, &[0, 1, 2, 3], 18);
+    for partition in 0..4 {
+        assert_reports(consumer.call(&session.next(&[])), &[]);
+        let waiting = consumer.send(&session.next(&[]).with_max_wait_ms(FOREVER_MS));
+        assert!(consumer.stays_silent());
+        client.produce(&topic, partition, batch(&["a"])).unwrap();
+        assert_reports(consumer.receive::<FetchRequest>(waiting), &[&format!("{partition}:a")]);
+        assert_reports(consumer.call(&session.next(&[(partition, 1)])), &[]);
+    }
+    let two_batches = 2 * batch(&["b"]).len() as i32;
+    let request = session.next(&[]).with_max_wait_ms(FOREVER_MS).with_min_bytes(two_batches);
+    let waiting = consumer.send(&request);
+    client.produce(&topic, 0, batch(&["b"])).unwrap();
+    assert!(consumer.stays_silent());
+    client.produce(&topic, 3, batch(&["b"])).unwrap();
+    assert_reports(consumer.receive::<FetchRequest>(waiting), &["0:b", "3:b"]);
+
+    // A consumer that goes back finds its records there again.
+    assert_reports(consumer.call(&session.next(&[(0, 2), (3, 2)])), &[]);
+    assert_reports(consumer.call(&session.next(&[(1, 0)])), &["1:a"]);
+}
+
 fn partition_error_is_repeated_until_it_is_mended(backend: Backend) {
     let (_broker, mut client, topic) = TestBroker::with_topic(backend, 2);
     let mut session = Session::open(&mut client, &topic, &[0, 1], 18);
@@ -206,6 +250,7 @@ fn session_cannot_switch_between_names_and_ids(backend: Backend) {
 fn deleted_topic_is_reported_in_its_session(backend: Backend) {
     let (_broker, mut client, topic) = TestBroker::with_topic(backend, 1);
     let mut session = Session::open(&mut client, &topic, &[0], 18);
+    assert_reports(client.call(&session.next(&[])), &[]);
     client.delete_topic(&topic);
     let namesake = client.create_named(&topic.name, 1, &[]);
     client.produce(&namesake, 0, batch(&["another topic's"])).unwrap();

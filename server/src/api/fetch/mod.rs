@@ -1,5 +1,6 @@
 //! Fetch.
 
+mod choice;
 mod confirm;
 mod encode;
 mod follower;
@@ -17,7 +18,7 @@ use super::fields::visibility;
 use super::permit::Permit;
 use super::response::{Hangup, Outgoing, ReplyTo};
 use crate::observe::{RequestKind, Stages};
-use crate::partition::{ColdReader, ColdReads, FetchLimits, Fetched, TopicRef};
+use crate::partition::{Asking, ColdReader, ColdReads, FetchLimits, Fetched, Item, TopicRef};
 use crate::quota::FetchQuota;
 use encode::Response;
 use follower::Treatment;
@@ -88,27 +89,34 @@ pub async fn answer(
         None => {}
     }
 
-    let mut last: Option<(&TopicRef, Result<_, ResponseError>)> = None;
-    let items = session.wanted().map(|(topic, index, believed, wanted)| {
-        let entry = last
-            .filter(|(known, _)| *known == topic)
-            .map_or_else(|| permit.topic(&catalog, topic), |it| it.1);
-        last = Some((topic, entry));
-        let place = entry?.place(index, believed)?;
-        identified.map(|_| (place, wanted))
-    });
-    let mut items: Vec<_> = items.collect();
+    // A follower's fetch is news in itself, and a sentry does not count bytes.
+    let may_skip = matches!(identified, Ok(None)) && limits.min_bytes <= 1;
+    let lookout = session.begin((shard.partitions.shard(), &catalog), may_skip, started);
+    let mut add_woken = |items: &mut Vec<Item>| {
+        let mut last: Option<(&TopicRef, Result<_, ResponseError>)> = None;
+        session.choose(|topic, index, believed, wanted| {
+            let entry = last
+                .filter(|(known, _)| *known == topic)
+                .map_or_else(|| permit.topic(&catalog, topic), |it| it.1);
+            last = Some((topic, entry));
+            let place = entry.and_then(|it| it.place(index, believed));
+            items.push(place.and_then(|place| identified.map(|_| (place, wanted))));
+        });
+    };
+    let mut items = Vec::new();
+    add_woken(&mut items);
     let treatment = follower
         .map(|it| Treatment::apply(it.node, (&mut items, &mut limits), replication, &catalog));
     let who = treatment.as_ref().map_or(&who, |it| &it.who);
-    let (mut answers, waits) = shard.partitions.fetch(&items, limits, (cold, who), hurry).await;
+    let asking = Asking { items: &mut items, lookout: lookout.as_ref(), add_woken };
+    let (mut answers, waits) = shard.partitions.fetch(asking, limits, (cold, who), hurry).await;
     treatment.iter().for_each(|it| it.charge(replication, &answers));
     if follower.is_none() && answers.iter().any(confirm::is_out_of_range) {
         Box::pin(confirm::confirm(&shard.node, &items, &mut answers)).await;
     }
     // The wait may have outlasted the caller's rights.
     if let Some(permit) = permit.renewed(&shard.partitions.catalog().image) {
-        for ((topic, ..), answer) in session.wanted().zip(&mut answers).filter(|it| it.1.is_ok()) {
+        for (topic, answer) in session.chosen_topics().zip(&mut answers).filter(|it| it.1.is_ok()) {
             if let Err(code) = permit.topic(&catalog, topic) {
                 *answer = Err(code);
             }

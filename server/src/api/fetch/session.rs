@@ -4,18 +4,22 @@
 //! A session belongs to its connection, and so to one shard. A client that reconnects is told that
 //! its session is gone, and starts another.
 
+use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use indexmap::IndexMap;
+use indexmap::map::Entry::{Occupied, Vacant};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use tailrace_engine::internal::Bounds;
 use tailrace_engine::{LeaderEpoch, Offset};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::choice::Choice;
 use super::encode::PartitionAnswer;
 use crate::api::fields::{TOPIC_IDS_SINCE, known_epoch, topic_ref};
-use crate::partition::{Fetched, TopicRef, Wanted};
+use crate::partition::{Catalog, Fetched, Lookout, TopicRef, Wanted};
 
 /// Clients use one. More make room by closing the least recently used.
 const SESSIONS_PER_CONNECTION: usize = 4;
@@ -38,6 +42,7 @@ pub struct Session {
     slot: Option<OwnedSemaphorePermit>,
     /// In the order in which they get room in a response.
     partitions: IndexMap<(TopicRef, i32), Entry>,
+    choice: Choice,
 }
 
 struct Entry {
@@ -64,7 +69,8 @@ impl Sessions {
             let slot = (request.session_epoch == NEW_SESSION)
                 .then(|| slots.clone().try_acquire_owned().ok())
                 .flatten();
-            Session { id: 0, next_epoch: 0, uses_topic_ids, slot, partitions: IndexMap::new() }
+            let (partitions, choice) = Default::default();
+            Session { id: 0, next_epoch: 0, uses_topic_ids, slot, partitions, choice }
         } else {
             let at = known.ok_or(ResponseError::FetchSessionIdNotFound)?;
             if self.0[at].next_epoch != request.session_epoch {
@@ -90,6 +96,7 @@ impl Sessions {
         while session.id == 0 || self.0.iter().any(|other| other.id == session.id) {
             session.id = fastrand::i32(1..);
         }
+        session.choice.end();
         session.next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
         if self.0.len() == SESSIONS_PER_CONNECTION {
             self.0.remove(0);
@@ -115,15 +122,23 @@ impl Session {
                     last_epoch: known_epoch(partition.last_fetched_epoch),
                     log_start: Offset(partition.log_start_offset),
                     is_held: false,
+                    slot: 0,
                 };
-                let entry = self.partitions.entry((named.clone(), partition.partition));
-                let entry = entry.or_insert(Entry {
-                    believed_epoch,
-                    wanted,
-                    told: None,
-                    gave_records: false,
-                });
-                (entry.believed_epoch, entry.wanted) = (believed_epoch, wanted);
+                match self.partitions.entry((named.clone(), partition.partition)) {
+                    Occupied(mut entry) => {
+                        self.choice.make_due(entry.index());
+                        *entry.get_mut() = Entry { believed_epoch, wanted, ..*entry.get() };
+                    }
+                    Vacant(entry) => {
+                        self.choice.reset();
+                        entry.insert(Entry {
+                            believed_epoch,
+                            wanted,
+                            told: None,
+                            gave_records: false,
+                        });
+                    }
+                }
             }
         }
         if self.id != 0 && !request.forgotten_topics_data.is_empty() {
@@ -133,20 +148,52 @@ impl Session {
             });
             let forgotten: std::collections::HashSet<_> = forgotten.collect();
             self.partitions.retain(|key, _| !forgotten.contains(key));
+            self.choice.reset();
         }
     }
 
-    /// Each partition, with the leader epoch that the client believes in.
-    pub fn wanted(&self) -> impl Iterator<Item = (&TopicRef, i32, Option<LeaderEpoch>, Wanted)> {
-        self.partitions
-            .iter()
-            .map(|((topic, index), entry)| (topic, *index, entry.believed_epoch, entry.wanted))
+    /// Begins a fetch. With `may_skip`, it may pass over the quiet partitions, and then has a lookout.
+    pub fn begin(
+        &mut self,
+        home: (usize, &Rc<Catalog>),
+        may_skip: bool,
+        now: Instant,
+    ) -> Option<Arc<Lookout>> {
+        if !may_skip || self.partitions.is_empty() {
+            self.choice.reset();
+            return None;
+        }
+        self.choice.watch(self.partitions.len(), home, now)
     }
 
-    /// Takes one answer for each partition, and keeps those that the client needs to hear.
+    /// Takes into the fetch each partition that is not quiet and not in it yet. `take` gets it with
+    /// the leader epoch that the client believes in.
+    pub fn choose<'a>(
+        &'a mut self,
+        mut take: impl FnMut(&'a TopicRef, i32, Option<LeaderEpoch>, Wanted),
+    ) {
+        for &slot in self.choice.choose(self.partitions.len()) {
+            let Some(((topic, index), entry)) = self.partitions.get_index(slot) else { continue };
+            take(topic, *index, entry.believed_epoch, Wanted { slot, ..entry.wanted });
+        }
+    }
+
+    /// The topic of each chosen partition.
+    pub fn chosen_topics(&self) -> impl Iterator<Item = &TopicRef> {
+        self.choice.chosen().iter().filter_map(|&at| Some(&self.partitions.get_index(at)?.0.0))
+    }
+
+    /// Takes one answer for each chosen partition, and keeps those that the client needs to hear.
     pub fn report(&mut self, answers: Vec<Result<Fetched, ResponseError>>) -> Vec<PartitionAnswer> {
         let (mut news, mut is_any_left) = (Vec::new(), false);
-        for (((topic, index), entry), answer) in self.partitions.iter_mut().zip(answers) {
+        for (item, answer) in answers.into_iter().enumerate() {
+            let at = self.choice.chosen()[item];
+            let Some(((topic, index), entry)) = self.partitions.get_index_mut(at) else { continue };
+            if let Ok(Fetched::Records(plan)) = &answer
+                && entry.wanted.offset >= plan.bounds.high_watermark
+            {
+                self.choice.note_caught_up(at);
+            }
             let (bounds, size_bytes) = match &answer {
                 Ok(Fetched::Records(plan)) => (Some(plan.bounds), plan.source.size_bytes()),
                 Ok(Fetched::Cold(bounds)) => (Some(*bounds), 0),
@@ -173,6 +220,7 @@ impl Session {
             && !self.partitions.values().is_sorted_by_key(|entry| entry.gave_records)
         {
             self.partitions.sort_by_key(|_, entry| entry.gave_records);
+            self.choice.reset();
         }
         news
     }

@@ -31,15 +31,18 @@ fn revocation_reaches_an_open_fetch_session(backend: Backend) {
     create(root, &[allow(READ, TOPIC, &topic.name)]);
     let session = alice.call(&requests::fetch(&topic, [(0, 0)]).with_session_epoch(0)).session_id;
     let next = |epoch| FetchRequest::default().with_session_id(session).with_session_epoch(epoch);
+    assert_eq!(alice.fetch_partitions(&next(1)), []);
 
+    // The partition is quiet, and is reported all the same.
     revoke_reading(root, &topic);
+    assert_eq!(alice.fetch_partitions(&next(2))[0].error_code, TopicAuthorizationFailed.code());
     root.produce(&topic, 0, batch(&["secret"])).unwrap();
-    let denied = alice.fetch_partitions(&next(1)).remove(0);
+    let denied = alice.fetch_partitions(&next(3)).remove(0);
     assert_eq!((denied.error_code, denied.high_watermark), (TopicAuthorizationFailed.code(), -1));
     assert!(values(&denied).is_empty());
 
     create(root, &[allow(READ, TOPIC, &topic.name)]);
-    assert_eq!(values(&alice.fetch_partitions(&next(2))[0]), ["secret"]);
+    assert_eq!(values(&alice.fetch_partitions(&next(4))[0]), ["secret"]);
 }
 
 fn revocation_reaches_a_fetch_that_is_waiting(backend: Backend) {
