@@ -94,9 +94,12 @@ pub fn evict(path: &Path, keep: Keep) -> Result<()> {
     Ok(())
 }
 
-/// Drops the clean pages of all its segments.
+/// Drops its segments from the page cache, and fails if they stay.
 pub fn evict_topic(data_dir: &Path, topic: &str) -> Result<()> {
-    segments(data_dir, topic).iter().try_for_each(|path| evict(path, Keep::Nothing))
+    segments(data_dir, topic).iter().try_for_each(|path| evict(path, Keep::Nothing))?;
+    let share = resident_share(data_dir, topic)?.unwrap_or(0.0);
+    ensure!(share < 0.05, "{:.0}% of {topic} will not leave the page cache", share * 100.0);
+    Ok(())
 }
 
 fn page_bytes() -> Result<u64> {

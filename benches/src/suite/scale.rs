@@ -105,9 +105,10 @@ async fn measure(rig: &Rig<'_>, size: usize) -> Result<Figures> {
     drop(idlers);
 
     let restart = async |broker: Broker| {
+        let data_dir = broker.data_dir.clone();
         drop(broker);
         // Otherwise only the longer run may have lost its cached pages. The meter has synced them.
-        evict_topic(dir.path(), &topic.name)?;
+        evict_topic(&data_dir, &topic.name)?;
         let started = Instant::now();
         let broker = start().await?;
         let topic = broker.cluster.open_topic(&topic.name).await?;
