@@ -110,6 +110,11 @@ impl Disk {
         }))
     }
 
+    /// The same for its clones, and for no other disk that exists now.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     /// Has the scheduler of the device under `dir` admit this disk's reads. Only a call before any
     /// other use counts.
     pub fn find_device(&self, devices: &Devices, dir: &Path) {

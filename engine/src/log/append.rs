@@ -98,7 +98,7 @@ impl ShardLog {
             Box::pin(self.roll()).await?;
         }
         // Batches go on joining the queue through this wait.
-        let turn = self.context.write_turns.acquire().await.map_err(|_| Error::Closed)?;
+        let turn = self.write_turns.acquire().await.map_err(|_| Error::Closed)?;
         self.disk.check()?;
         let mut group = self.take_group();
         let mut result = self.write(&mut group, turn).await;
@@ -224,7 +224,8 @@ impl ShardLog {
         });
         let prepared = poll_fn(|context| {
             let poll = prepare.as_mut().poll(context);
-            // Other logs must not wait for this one's disk to open a file or measure its space.
+            // Other logs must not wait while this one opens a file or has the space measured. It
+            // has had its turn, so it then writes without one.
             turn.take_if(|_| poll.is_pending());
             poll
         });

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::{names::Kind, segment::Segment};
 use crate::batch::BatchHeader;
 use crate::device::Gate;
-use crate::io::{File, Io};
+use crate::io::{Disk, File, Io};
 use crate::memory::Budget;
 use crate::read::{ColdLane, TailCache};
 use crate::types::{Offset, millis, now_ms};
@@ -27,9 +27,9 @@ pub const SCAN_COST_BYTES: usize = 1 << 20;
 
 const MAX_RESUMES: usize = 1024;
 
-/// How many logs have a write in flight. A backlog then waits in the logs' queues, where it makes
-/// larger writes, and a log's state is still in the CPU's cache when its write ends. The ring has
-/// fewer workers than this, so no disk is left with less to do.
+/// How many logs of one directory have a write in flight. A backlog then waits in the logs' queues,
+/// where it makes larger writes, and a log's state is still in the CPU's cache when its write ends.
+/// The ring has fewer workers than this, so no disk is left with less to do.
 const WRITES_AT_ONCE: usize = 64;
 
 /// Names one file's content: a log's number, which changes when it is truncated, and a segment's
@@ -39,7 +39,8 @@ pub type FileKey = (u64, Offset, u32, Kind);
 /// See the module.
 pub struct LogContext {
     pub(super) io: Io,
-    pub(super) write_turns: Semaphore,
+    /// By [`Disk::id`]. The logs that keep an entry alive keep its disk alive too.
+    write_turns: RefCell<Vec<(usize, Weak<Semaphore>)>>,
     pub(super) files: Cache<FileKey, File>,
     /// Second handles to log files, for direct reads. `None` where the filesystem has none.
     pub(super) direct_files: Cache<FileKey, Option<File>>,
@@ -62,7 +63,7 @@ impl LogContext {
     pub fn new(io: Io, budget: &Budget, max_open_files: usize) -> Rc<LogContext> {
         Rc::new(LogContext {
             io,
-            write_turns: Semaphore::new(WRITES_AT_ONCE),
+            write_turns: RefCell::default(),
             files: Cache::new(max_open_files - max_open_files / 8),
             direct_files: Cache::new(max_open_files / 8),
             resumes: Cache::new(MAX_RESUMES),
@@ -80,6 +81,18 @@ impl LogContext {
     /// The most that the cold lane stages for one read, unless one batch is larger.
     pub fn stage_bytes(&self) -> usize {
         self.cold.stage_bytes()
+    }
+
+    /// Each directory has its own, so that one which hangs holds up no other.
+    pub(super) fn write_turns(&self, disk: &Disk) -> Rc<Semaphore> {
+        let mut all = self.write_turns.borrow_mut();
+        all.retain(|(_, turns)| turns.strong_count() > 0);
+        let known = all.iter().find(|(id, _)| *id == disk.id()).and_then(|it| it.1.upgrade());
+        known.unwrap_or_else(|| {
+            let turns = Rc::new(Semaphore::new(WRITES_AT_ONCE));
+            all.push((disk.id(), Rc::downgrade(&turns)));
+            turns
+        })
     }
 
     pub(super) fn close_files(&self, log_key: u64, segment: &Segment) {

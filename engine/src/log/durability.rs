@@ -141,10 +141,12 @@ impl ShardLog {
         period - Duration::from_nanos_u128(since.elapsed().as_nanos() % period.as_nanos().max(1))
     }
 
-    /// Stores what recovery has just scanned, if that is much.
+    /// Stores what recovery has just scanned or rebuilt, if that is much.
     pub(super) fn note_recovered(self: &Rc<Self>) {
-        let has_rolled = |state: &State| state.checkpoint.mark.segment < state.end.segment;
-        if self.is_worth_storing() || has_rolled(&self.state.borrow()) {
+        let State { checkpoint, end, .. } = *self.state.borrow();
+        let has_rolled = checkpoint.mark.segment < end.segment;
+        let was_cut = checkpoint.index_entries == Checkpoint::UNKNOWN_ENTRIES;
+        if has_rolled || was_cut || self.is_worth_storing() {
             self.checkpoint_in_background();
         }
     }

@@ -39,6 +39,7 @@ impl ShardLog {
         let log = Rc::new(ShardLog {
             context: context.clone(),
             disk: disk.clone(),
+            write_turns: context.write_turns(disk),
             phase: durability::phase(&dir),
             dir,
             config: config.into(),

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, MutexGuard, Semaphore};
 use tokio::time::Instant;
 
 use super::context::{FileKey, LogContext};
@@ -65,6 +65,7 @@ pub struct Capture {
 pub struct ShardLog {
     pub(super) context: Rc<LogContext>,
     pub(super) disk: Disk,
+    pub(super) write_turns: Rc<Semaphore>,
     pub(super) dir: Arc<Path>,
     /// Differs between logs, so that those which grow evenly do not all do their chores at once.
     pub(super) phase: u64,

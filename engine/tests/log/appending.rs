@@ -65,6 +65,56 @@ fn logs_that_wait_for_a_turn_to_write_take_later_batches_along() {
 }
 
 #[test]
+fn disk_whose_writes_hang_holds_up_no_other() {
+    const LOGS: usize = 100;
+    let (hung, rig) = (rig::formatted(1), Rig::new(rig::formatted(2).threaded()));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    tokio::task::LocalSet::new().block_on(&runtime, async {
+        let (context, mut logs) =
+            (LogContext::new(rig.io.clone(), &rig.budget, 2 * LOGS), Vec::new());
+        let disks = std::iter::repeat_n(hung.threaded(), LOGS).chain([rig.disk.clone()]);
+        for (disk, dir) in disks.zip((0..).map(|it| format!("/data/log-{it}"))) {
+            let config = LogConfig::default();
+            let log = ShardLog::open(&context, &disk, dir.as_ref(), config, Commit::OnAppend);
+            logs.push(log.await.unwrap());
+        }
+        let append = |number| {
+            Vec::from_iter(logs.iter().map(|it| it.append(valid(nth_batch(0, number)), EPOCH)))
+        };
+        // These open the files.
+        join_all(append(0)).await;
+        hung.set_faults(Faults { stall_writes_of: Some(".log"), ..Faults::default() });
+        let mut appends = append(1);
+        let healthy = tokio::time::timeout(Duration::from_secs(30), appends.pop().unwrap()).await;
+        let is_hung = logs[..LOGS].iter().all(|log| log.bounds().end == Offset(2));
+        hung.set_faults(Faults::default());
+        assert!(is_hung);
+        assert_eq!(healthy.expect("it waited for the other disk").unwrap().base_offset, Offset(2));
+        for appended in join_all(appends).await {
+            assert_eq!(appended.unwrap().base_offset, Offset(2));
+        }
+    });
+}
+
+#[test]
+fn cut_below_the_checkpoint_is_followed_by_a_new_one() {
+    let rig = Rig::new(FaultyDisk::new(1).simulated());
+    rig::run(async {
+        let log = rig.open(&LogConfig::default()).await.unwrap();
+        for number in 0..3 {
+            log.append(valid(nth_batch(0, number)), EPOCH).await.unwrap();
+        }
+        log.close().await.unwrap();
+        let log = rig.open(&LogConfig::default()).await.unwrap();
+        log.truncate_to(Offset(4)).await.unwrap();
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    });
+    // Without it, every recovery would walk the segment for its producers and indexes.
+    let files = crate::damage::files_of(&rig.disk);
+    assert!(files.contains_key("00000000000000000004.snapshot"), "{:?}", files.keys());
+}
+
+#[test]
 fn producer_that_repeats_within_one_write_is_checked_against_its_own_batches() {
     let rig = Rig::new(FaultyDisk::new(1).simulated());
     rig::run(async {

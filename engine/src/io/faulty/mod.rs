@@ -33,6 +33,8 @@ pub struct Faults {
     pub skip_syncs_of: Option<&'static str>,
     /// Reads of paths that contain this block until it is unset. It needs [`FaultyDisk::threaded`].
     pub stall_reads_of: Option<&'static str>,
+    /// The same for writes.
+    pub stall_writes_of: Option<&'static str>,
 }
 
 /// See the module. Paths are absolute, and only `/` exists at first.
@@ -215,13 +217,18 @@ impl RawDir for Handle {
     }
 }
 
+impl Handle {
+    fn lock_after_stall(&self, of: fn(&Faults) -> Option<&str>) -> MutexGuard<'_, Machine> {
+        let is_stalled = |machine: &mut Machine| {
+            of(&machine.faults).is_some_and(|it| self.path.to_string_lossy().contains(it))
+        };
+        self.disk.1.wait_while(self.disk.lock(), is_stalled).unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
 impl RawFile for Handle {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
-        let is_stalled = |machine: &mut Machine| {
-            machine.faults.stall_reads_of.is_some_and(|it| self.path.to_string_lossy().contains(it))
-        };
-        let resumed = self.disk.1.wait_while(self.disk.lock(), is_stalled);
-        let mut machine = resumed.unwrap_or_else(PoisonError::into_inner);
+        let mut machine = self.lock_after_stall(|faults| faults.stall_reads_of);
         machine.call()?;
         let len = machine.maybe_short(buffer.len());
         Ok(machine.tree.file(self.node)?.read(&mut buffer[..len], position as usize))
@@ -229,7 +236,7 @@ impl RawFile for Handle {
 
     fn write_at(&self, slices: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
         let bytes: Vec<u8> = slices.iter().flat_map(|slice| slice.iter().copied()).collect();
-        let mut machine = self.disk.lock();
+        let mut machine = self.lock_after_stall(|faults| faults.stall_writes_of);
         machine.check_running()?;
         machine.check_growth(self.node, position + bytes.len() as u64)?;
         let outcome = machine.call_needing_space();
