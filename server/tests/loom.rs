@@ -1,11 +1,13 @@
-//! Explores every interleaving of shards that share a quota's budget. The file under test is the
-//! production one; only `sync` differs.
+//! Explores every interleaving of shards that share a quota's budget, or a fetch session's flags. The
+//! files under test are the production ones; only `sync` differs.
 
 #[path = "../src/quota/budget.rs"]
 mod budget;
+#[path = "../src/partition/lookout/reports.rs"]
+mod reports;
 
 mod sync {
-    pub use loom::sync::atomic::{AtomicU64, Ordering};
+    pub use loom::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 }
 
 use std::sync::Arc;
@@ -13,6 +15,7 @@ use std::time::Duration;
 
 use budget::{Budget, Rule};
 use loom::thread;
+use reports::Reports;
 
 const RULE: Rule = Rule { per_second: 10.0, burst: seconds(1), max_wait: seconds(60) };
 
@@ -76,4 +79,27 @@ fn shard_with_an_older_time_forgives_no_debt() {
         late.join().unwrap();
         assert_eq!(budget.wait(&RULE, seconds(9)), RULE.max_wait);
     });
+}
+
+#[test]
+fn session_sees_each_report_or_is_woken_for_it() {
+    for has_old_news in [false, true] {
+        loom::model(move || {
+            let reports = Arc::new(Reports::new(3));
+            assert!((0..3).all(|slot| reports.watch(slot)) && !reports.watch(0));
+            assert!(!has_old_news || reports.report(2));
+            let sentries = [0, 1].map(|slot| {
+                let reports = reports.clone();
+                thread::spawn(move || reports.report(slot))
+            });
+            reports.forget_news();
+            let has_passed_over = reports.is_watched(0) || reports.is_watched(1);
+            let sleeps = !reports.has_news();
+            let wakes = sentries.map(|sentry| sentry.join().unwrap());
+            if has_passed_over {
+                assert!(reports.has_news());
+                assert!(!sleeps || wakes.contains(&true));
+            }
+        });
+    }
 }

@@ -4,10 +4,15 @@
 //! and reports the first change. It does so before that append is acknowledged, so a fetch that
 //! comes after the acknowledgement never passes the partition over.
 
+mod reports;
+
+mod sync {
+    pub use std::sync::atomic::{AtomicBool, Ordering};
+}
+
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::task::Poll;
 
@@ -16,36 +21,35 @@ use tailrace_engine::Offset;
 use tailrace_engine::internal::{Router, ShardLog, Visibility, Watcher};
 
 use super::host::Partitions;
+use reports::Reports;
 
 /// What the sentries of one session report to. It has a slot for each partition.
 pub struct Lookout {
     /// The session's.
     shard: usize,
-    is_watched: Box<[AtomicBool]>,
-    has_news: AtomicBool,
+    reports: Reports,
     waker: AtomicWaker,
 }
 
 impl Lookout {
     pub fn new(shard: usize, slots: usize) -> Arc<Lookout> {
-        let is_watched = (0..slots).map(|_| AtomicBool::new(false)).collect();
-        Arc::new(Lookout { shard, is_watched, has_news: false.into(), waker: AtomicWaker::new() })
+        Arc::new(Lookout { shard, reports: Reports::new(slots), waker: AtomicWaker::new() })
     }
 
     /// Whether a sentry is there, and has seen no change.
     pub fn is_watched(&self, slot: usize) -> bool {
-        self.is_watched[slot].load(SeqCst)
+        self.reports.is_watched(slot)
     }
 
     /// Call before going over the slots. Any report after this finishes [`Lookout::news`].
     pub fn forget_news(&self) {
-        self.has_news.store(false, SeqCst);
+        self.reports.forget_news();
     }
 
     pub(super) async fn news(&self) {
         poll_fn(|context| {
             self.waker.register(context.waker());
-            if self.has_news.load(SeqCst) { Poll::Ready(()) } else { Poll::Pending }
+            if self.reports.has_news() { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
     }
@@ -59,7 +63,7 @@ impl Partitions {
         log: &ShardLog,
         seen: Offset,
     ) {
-        if !lookout.is_watched[slot].swap(true, SeqCst) {
+        if lookout.reports.watch(slot) {
             let (router, lookout) = (self.router.clone(), Arc::downgrade(lookout));
             let sentry = Sentry { router, lookout, slot, has_reported: Cell::new(false) };
             log.watch(Visibility::HighWatermark, seen, Rc::new(sentry));
@@ -77,11 +81,7 @@ struct Sentry {
 impl Watcher for Sentry {
     fn grew(&self, _: u64) {
         let Some(lookout) = self.lookout.upgrade() else { return };
-        if self.has_reported.replace(true) {
-            return;
-        }
-        lookout.is_watched[self.slot].store(false, SeqCst);
-        if !lookout.has_news.swap(true, SeqCst) {
+        if !self.has_reported.replace(true) && lookout.reports.report(self.slot) {
             self.router.nudge(lookout.shard, move || lookout.waker.wake());
         }
     }
