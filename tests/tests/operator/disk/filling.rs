@@ -54,7 +54,9 @@ fn fill_evenly() -> bool {
     });
 
     let forecast = &report["volumes"][0];
-    let (said, real) = (number(&forecast["full_in_seconds"]), (filled - asked).as_secs_f64());
+    // After a long stall the rate is so low that the forecast is "never".
+    let said = forecast["full_in_seconds"].as_f64().unwrap_or(f64::INFINITY);
+    let real = (filled - asked).as_secs_f64();
     println!("the forecast was {said:.2} s, and the disk filled after {real:.2} s: {forecast}");
     let ratios = [said / real, number(&forecast["average_bytes_per_second"]) / (2.5 * MIB)];
     if ratios.iter().any(|it| (it - 1.0).abs() >= 0.15) {
