@@ -14,7 +14,7 @@ use crate::measure::{
 };
 use crate::scenario::{Scenario, Workload};
 
-/// About 20 MB/s, with which a segment rolls and another is deleted about every 0.4 s.
+/// About 20 MB/s, with which each partition rolls a segment and deletes another every 7 s.
 const REQUESTS_PER_SECOND: u32 = 1250;
 const CHURN: [(&str, &str); 2] = [("segment.bytes", "8388608"), ("retention.bytes", "8388608")];
 const CHURN_BYTES: u64 = 16 * 3 * 8_388_608;
