@@ -343,6 +343,11 @@ impl Disk {
         removed(path, self.0.filesystem.remove_file(path))
     }
 
+    /// Drops a synced file from the page cache in small steps, so that removing it is quick.
+    pub(crate) fn shed_pages(&self, path: &Path) {
+        self.0.filesystem.shed_pages(path);
+    }
+
     /// Removes a directory and all that it holds, if it is there.
     pub fn remove_tree(&self, dir: &Path) -> Result<()> {
         removed(dir, self.0.filesystem.remove_tree(dir))

@@ -136,6 +136,11 @@ impl File {
         self.0.raw.as_deref().expect("the file is open until it is dropped")
     }
 
+    /// How many handles there are, with this one.
+    pub(crate) fn handles(&self) -> usize {
+        Arc::strong_count(&self.0)
+    }
+
     /// The name it was opened by.
     pub fn path(&self) -> &Path {
         &self.0.path

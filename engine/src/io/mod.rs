@@ -23,6 +23,7 @@ mod pool;
 mod reserve;
 mod ring;
 mod shard_io;
+mod shed;
 mod socket;
 mod sys;
 mod turns;

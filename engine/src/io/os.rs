@@ -56,6 +56,10 @@ impl Filesystem for OsFilesystem {
         fs::remove_file(path)
     }
 
+    fn shed_pages(&self, path: &Path) {
+        super::shed::shed_pages(path);
+    }
+
     fn remove_tree(&self, dir: &Path) -> io::Result<()> {
         fs::remove_dir_all(dir)
     }

@@ -105,14 +105,20 @@ pub fn start_writeback(fd: BorrowedFd<'_>, position: u64, len: u64) {
 
 /// Whether the page cache has every page of a range that is not empty. `None` without `cachestat`.
 pub fn is_cached(fd: BorrowedFd<'_>, position: u64, len: u64) -> Option<bool> {
+    let page_bytes = system_value(libc::_SC_PAGESIZE);
+    let pages = (position + len).div_ceil(page_bytes) - position / page_bytes;
+    cached_pages(fd, position, len).map(|cached| cached >= pages)
+}
+
+/// How many pages of a range that is not empty the page cache has. `None` without `cachestat`.
+pub fn cached_pages(fd: BorrowedFd<'_>, position: u64, len: u64) -> Option<u64> {
     let range = [position, len];
     let mut stat = [0u64; 5];
     // SAFETY: the arrays have the layouts of `cachestat_range` and `cachestat`.
     let result = unsafe {
         libc::syscall(SYS_CACHESTAT, fd.as_raw_fd(), range.as_ptr(), stat.as_mut_ptr(), 0)
     };
-    let page_bytes = system_value(libc::_SC_PAGESIZE);
-    (result == 0).then(|| stat[0] >= (position + len).div_ceil(page_bytes) - position / page_bytes)
+    (result == 0).then_some(stat[0])
 }
 
 pub fn volume(fd: BorrowedFd<'_>) -> io::Result<libc::statvfs> {

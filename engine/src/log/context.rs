@@ -95,6 +95,12 @@ impl LogContext {
         })
     }
 
+    /// Whether a reader holds the segment's file. It misses a handle that has left the cache.
+    pub(super) fn is_being_read(&self, log_key: u64, segment: &Segment) -> bool {
+        let key = (log_key, segment.base, segment.edition, Kind::Log);
+        self.files.entries.borrow().peek(&key).is_some_and(|file| file.handles() > 1)
+    }
+
     pub(super) fn close_files(&self, log_key: u64, segment: &Segment) {
         for kind in Kind::OF_A_SEGMENT {
             self.files.remove(&(log_key, segment.base, segment.edition, kind));

@@ -112,11 +112,21 @@ impl ShardLog {
                 (count, state.segments[count].base)
             };
             if count > 0 {
-                self.doomed.borrow_mut().extend(self.replace_segments(0..count, None));
+                self.doom(count);
                 self.raise_start(start);
             }
         }
         self.unlink_doomed().await
+    }
+
+    fn doom(&self, count: usize) {
+        let are_read = {
+            let state = self.state.borrow();
+            let oldest = state.segments.iter().take(count);
+            Vec::from_iter(oldest.map(|it| self.context.is_being_read(state.key, it)))
+        };
+        let bases = self.replace_segments(0..count, None);
+        self.doomed.borrow_mut().extend(bases.into_iter().zip(are_read));
     }
 
     /// One at a time and in order, so that neither a failure nor a power cut leaves a hole. A fetch in
@@ -124,10 +134,16 @@ impl ShardLog {
     pub(super) async fn unlink_doomed(&self) -> Result<()> {
         let _unlinking = self.unlinking.lock().await;
         loop {
-            let Some(base) = self.doomed.borrow().front().copied() else { return Ok(()) };
+            let Some((base, is_read)) = self.doomed.borrow().front().copied() else {
+                return Ok(());
+            };
             self.check()?;
             let dir = self.dir.clone();
             let remove = move |disk: &Disk| {
+                // A page that went between a fetch's check and its `sendfile` would block the shard.
+                if !is_read {
+                    disk.shed_pages(&Kind::Log.path(&dir, base));
+                }
                 Segment::remove_files(disk, &dir, base)?;
                 disk.remove_file(&Kind::Snapshot.path(&dir, base))?;
                 disk.sync_dir(&dir)
