@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::Instant;
 
 use tokio::sync::Notify;
@@ -44,6 +44,15 @@ impl Health {
 /// A handle to an open file. Dropping the last one never blocks a shard.
 #[derive(Clone)]
 pub struct File(Arc<Inner>);
+
+/// Watches a [`File`] without keeping it open.
+pub(crate) struct WeakFile(Weak<Inner>);
+
+impl WeakFile {
+    pub fn is_open(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+}
 
 struct Inner {
     raw: Option<Box<dyn RawFile>>,
@@ -136,9 +145,13 @@ impl File {
         self.0.raw.as_deref().expect("the file is open until it is dropped")
     }
 
-    /// How many handles there are, with this one.
-    pub(crate) fn handles(&self) -> usize {
-        Arc::strong_count(&self.0)
+    /// Whether there is a handle besides this one.
+    pub(crate) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakFile {
+        WeakFile(Arc::downgrade(&self.0))
     }
 
     /// The name it was opened by.

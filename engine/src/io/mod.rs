@@ -36,6 +36,7 @@ pub use devices::Devices;
 pub use disk::{Disk, Lane};
 pub use driver::{Driver, try_rings};
 pub use faulty::{Faults, FaultyDisk};
+pub(crate) use file::WeakFile;
 pub use file::{File, FileRange, Residency};
 pub use filesystem::{DirEntry, OpenMode, Space};
 pub use gather::Gather;

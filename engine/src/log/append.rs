@@ -175,7 +175,7 @@ impl ShardLog {
             state.segments.push(Segment::empty(base));
             (state.end, state.must_roll) = (Mark::start_of(base), false);
         }
-        self.context.files.put(self.file_key(base, Kind::Log), file);
+        self.context.cache_file(self.file_key(base, Kind::Log), file);
         self.checkpoint_in_background();
         Ok(())
     }

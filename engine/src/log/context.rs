@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::{names::Kind, segment::Segment};
 use crate::batch::BatchHeader;
 use crate::device::Gate;
-use crate::io::{Disk, File, Io};
+use crate::io::{Disk, File, Io, WeakFile};
 use crate::memory::Budget;
 use crate::read::{ColdLane, TailCache};
 use crate::types::{Offset, millis, now_ms};
@@ -41,7 +41,9 @@ pub struct LogContext {
     pub(super) io: Io,
     /// By [`Disk::id`]. The logs that keep an entry alive keep its disk alive too.
     write_turns: RefCell<Vec<(usize, Weak<Semaphore>)>>,
-    pub(super) files: Cache<FileKey, File>,
+    files: Cache<FileKey, File>,
+    /// Files that were in use when they left `files`. Each addition clears out the closed ones.
+    lent_files: RefCell<Vec<(FileKey, WeakFile)>>,
     /// Second handles to log files, for direct reads. `None` where the filesystem has none.
     pub(super) direct_files: Cache<FileKey, Option<File>>,
     /// Where the cold read that goes on from an offset of a segment will start.
@@ -65,6 +67,7 @@ impl LogContext {
             io,
             write_turns: RefCell::default(),
             files: Cache::new(max_open_files - max_open_files / 8),
+            lent_files: RefCell::default(),
             direct_files: Cache::new(max_open_files / 8),
             resumes: Cache::new(MAX_RESUMES),
             scans: Gate::new(2 * SCAN_COST_BYTES),
@@ -95,10 +98,23 @@ impl LogContext {
         })
     }
 
-    /// Whether a reader holds the segment's file. It misses a handle that has left the cache.
+    pub(super) fn cached_file(&self, key: &FileKey) -> Option<File> {
+        self.files.get(key)
+    }
+
+    pub(super) fn cache_file(&self, key: FileKey, file: File) {
+        if let Some((key, file)) = self.files.put(key, file).filter(|it| it.1.is_shared()) {
+            let mut lent = self.lent_files.borrow_mut();
+            lent.retain(|(_, file)| file.is_open());
+            lent.push((key, file.downgrade()));
+        }
+    }
+
+    /// Whether a reader holds the segment's file.
     pub(super) fn is_being_read(&self, log_key: u64, segment: &Segment) -> bool {
         let key = (log_key, segment.base, segment.edition, Kind::Log);
-        self.files.entries.borrow().peek(&key).is_some_and(|file| file.handles() > 1)
+        self.files.entries.borrow().peek(&key).is_some_and(File::is_shared)
+            || self.lent_files.borrow().iter().any(|(lent, file)| *lent == key && file.is_open())
     }
 
     pub(super) fn close_files(&self, log_key: u64, segment: &Segment) {
@@ -140,12 +156,11 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
         self.entries.borrow_mut().get(key).cloned()
     }
 
-    pub fn put(&self, key: K, value: V) {
+    /// Returns the entry that this one replaces or pushes out.
+    pub fn put(&self, key: K, value: V) -> Option<(K, V)> {
         let mut entries = self.entries.borrow_mut();
-        entries.put(key, value);
-        if entries.len() > self.capacity {
-            entries.pop_lru();
-        }
+        let replaced = entries.push(key, value);
+        if entries.len() > self.capacity { entries.pop_lru() } else { replaced }
     }
 
     pub fn remove(&self, key: &K) {

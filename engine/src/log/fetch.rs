@@ -151,7 +151,7 @@ impl ShardLog {
         let range = |file| FileRange { file, position, size_bytes, is_cold: false };
         if self.tail.holds(segment, position) {
             let cached = || {
-                let file = self.context.files.get(&self.file_key(segment, Kind::Log))?;
+                let file = self.context.cached_file(&self.file_key(segment, Kind::Log))?;
                 file.is_resident(position, size_bytes).then_some(file)
             };
             return Ok(match (size_bytes >= ZERO_COPY_MIN_BYTES).then(cached).flatten() {

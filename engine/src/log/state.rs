@@ -324,14 +324,14 @@ impl ShardLog {
     pub(super) async fn file(&self, base: Offset, kind: Kind, lane: Lane) -> Result<File> {
         self.state.borrow().segment(base)?;
         let key = self.file_key(base, kind);
-        if let Some(file) = self.context.files.get(&key) {
+        if let Some(file) = self.context.cached_file(&key) {
             return Ok(file);
         }
         let (path, generation) = (kind.path(&self.dir, base), self.generation.get());
         let open = self.disk.run(lane, move |disk| disk.open(&path, OpenMode::Write));
         let file = Box::pin(open).await?;
         if self.may_cache(base, generation) {
-            self.context.files.put(key, file.clone());
+            self.context.cache_file(key, file.clone());
         }
         Ok(file)
     }

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use tailrace_engine::internal::{
-    Commit, Faults, FaultyDisk, LogContext, ReadRequest, Reader, ShardLog, Upkeep, Visibility,
-    verify,
+    Commit, Faults, FaultyDisk, LogContext, ReadRequest, Reader, ShardLog, Source, Upkeep,
+    Visibility, verify,
 };
 use tailrace_engine::{BatchBuilder, Error, LeaderEpoch, LogConfig, Offset};
 use tokio::time::sleep;
@@ -43,6 +43,18 @@ async fn fill(log: &Rc<ShardLog>, batches: i64) {
     for number in 0..batches {
         log.append(valid(nth_batch(0, number)), EPOCH).await.unwrap();
     }
+}
+
+/// What a zero-copy fetch holds until its last byte is sent.
+async fn start_sending(log: &Rc<ShardLog>, offset: i64) -> Source {
+    let request = ReadRequest {
+        offset: Offset(offset),
+        max_bytes: 1000,
+        at_least_one: true,
+        will_copy: false,
+        visibility: Visibility::HighWatermark,
+    };
+    without_copy(log.read_cold(request, Reader::EMBEDDER).await.unwrap().source)
 }
 
 fn segment_bases(rig: &Rig) -> Vec<i64> {
@@ -128,15 +140,7 @@ fn size_limit_keeps_at_least_that_much_and_a_fetch_in_progress_finishes() {
     rig::run(async {
         let log = rig.open(&config).await.unwrap();
         fill(&log, 100).await;
-        let visibility = Visibility::HighWatermark;
-        let request = ReadRequest {
-            offset: Offset(0),
-            max_bytes: 1000,
-            at_least_one: true,
-            will_copy: false,
-            visibility,
-        };
-        let sending = without_copy(log.read_cold(request, Reader::EMBEDDER).await.unwrap().source);
+        let sending = start_sending(&log, 0).await;
         log.enforce_retention().await.unwrap();
 
         assert!((5000..5000 + config.segment_bytes).contains(&log.size_bytes()));
@@ -144,6 +148,36 @@ fn size_limit_keeps_at_least_that_much_and_a_fetch_in_progress_finishes() {
         assert!(matches!(rig::read(&log, 0, 100).await, Err(Error::OffsetOutOfRange { .. })));
         assert_eq!(rig::read_all(&log).await.unwrap()[0].offset, log.bounds().start.0);
     });
+}
+
+#[test]
+fn deleted_segments_shed_their_pages_first_unless_a_fetch_is_sending_them() {
+    // With 3, the fetches' files have left the cache by the time of the deletion.
+    for max_open_files in [1000, 3] {
+        let (disk, mut config) = (FaultyDisk::new(1), small_segments());
+        let rig = Rig::new(disk.simulated());
+        config.retention_bytes = Some(1);
+        rig::run(async {
+            let context = LogContext::new(rig.io.clone(), &rig.budget, max_open_files);
+            let log = ShardLog::open(&context, &rig.disk, Path::new(DIR), config, Commit::OnAppend);
+            let log = log.await.unwrap();
+            fill(&log, 200).await;
+            sleep(HOUR).await;
+            let bases = segment_bases(&rig);
+            let sending = start_sending(&log, bases[0]).await;
+            let finished = start_sending(&log, bases[1]).await;
+            for &base in &bases[2..6] {
+                start_sending(&log, base).await;
+            }
+            drop(finished);
+            log.enforce_retention().await.unwrap();
+
+            let (_, deleted) = bases.split_last().unwrap();
+            let path = |base| Path::new(DIR).join(format!("{base:020}.log"));
+            assert_eq!(disk.shed_files(), Vec::from_iter(deleted[1..].iter().map(path)));
+            assert_eq!(identify(&log.load(sending).await.unwrap())[0].number, 0);
+        });
+    }
 }
 
 #[test]

@@ -45,6 +45,7 @@ struct Machine {
     tree: Tree,
     faults: Faults,
     rng: fastrand::Rng,
+    shed: Vec<PathBuf>,
 }
 
 fn os_error<T>(code: i32) -> io::Result<T> {
@@ -96,7 +97,8 @@ impl FaultyDisk {
     /// An empty disk with no faults switched on.
     pub fn new(seed: u64) -> FaultyDisk {
         let rng = fastrand::Rng::with_seed(seed);
-        let machine = Machine { tree: Tree::new(), faults: Faults::default(), rng };
+        let machine =
+            Machine { tree: Tree::new(), faults: Faults::default(), rng, shed: Vec::new() };
         FaultyDisk(Arc::new(Mutex::new(machine)), Arc::default())
     }
 
@@ -113,6 +115,11 @@ impl FaultyDisk {
     /// Whether [`Faults::stop_after_calls`] has run out.
     pub fn has_stopped(&self) -> bool {
         self.lock().faults.stop_after_calls == Some(0)
+    }
+
+    /// The files whose pages were dropped ahead of their removal, in order.
+    pub fn shed_files(&self) -> Vec<PathBuf> {
+        self.lock().shed.clone()
     }
 
     /// Loses a random part of all that is not synced.
@@ -179,6 +186,13 @@ impl Filesystem for FaultyDisk {
         let mut machine = self.lock();
         machine.call()?;
         machine.tree.remove(path)
+    }
+
+    fn shed_pages(&self, path: &Path) {
+        let mut machine = self.lock();
+        if machine.tree.find(path).is_ok() {
+            machine.shed.push(path.to_owned());
+        }
     }
 
     fn remove_tree(&self, dir: &Path) -> io::Result<()> {
