@@ -5,6 +5,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
 use super::devices::{self, Devices};
 use super::file::{File, Health};
@@ -344,8 +345,9 @@ impl Disk {
     }
 
     /// Drops a synced file from the page cache in small steps, so that removing it is quick.
-    pub(crate) fn shed_pages(&self, path: &Path) {
-        self.0.filesystem.shed_pages(path);
+    /// Between them it gives way to other threads for about `patience` at most, and returns how long.
+    pub(crate) fn shed_pages(&self, path: &Path, patience: Duration) -> Duration {
+        self.0.filesystem.shed_pages(path, patience)
     }
 
     /// Removes a directory and all that it holds, if it is there.

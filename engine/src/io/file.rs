@@ -52,6 +52,10 @@ impl WeakFile {
     pub fn is_open(&self) -> bool {
         self.0.strong_count() > 0
     }
+
+    pub fn upgrade(&self) -> Option<File> {
+        self.0.upgrade().map(File)
+    }
 }
 
 struct Inner {

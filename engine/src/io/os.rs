@@ -5,6 +5,7 @@ use std::io::{self, IoSlice};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::Duration;
 
 use super::filesystem::{DirEntry, Filesystem, OpenMode, RawDir, RawFile, Space};
 use super::sys;
@@ -56,8 +57,8 @@ impl Filesystem for OsFilesystem {
         fs::remove_file(path)
     }
 
-    fn shed_pages(&self, path: &Path) {
-        super::shed::shed_pages(path);
+    fn shed_pages(&self, path: &Path, patience: Duration) -> Duration {
+        super::shed::shed_pages(path, patience)
     }
 
     fn remove_tree(&self, dir: &Path) -> io::Result<()> {

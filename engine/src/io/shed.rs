@@ -10,31 +10,33 @@ use std::time::{Duration, Instant};
 
 use super::sys;
 
+/// A folio that is larger stays for the unlink, which frees such folios quickly.
 const STEP_BYTES: u64 = 512 << 10;
 
-/// How long one file may wait for other threads between its steps: 1 ms a megabyte, up to this.
-const MOST_GIVEN: Duration = Duration::from_millis(100);
-
-/// Leaves the content as it is. A failure only leaves the work to the unlink.
-pub(super) fn shed_pages(path: &Path) {
+/// Returns how long it gave way to other threads: about `patience` at most, and 1 ms a megabyte.
+/// It leaves the content as it is. A failure only leaves the work to the unlink.
+pub(super) fn shed_pages(path: &Path, patience: Duration) -> Duration {
+    let mut given = Duration::ZERO;
     let size_bytes = fs::metadata(path).map_or(0, |it| it.len());
     if size_bytes <= STEP_BYTES {
-        return;
+        return given;
     }
-    let Ok(file) = fs::File::open(path) else { return };
-    let mut given = Duration::ZERO;
+    let Ok(file) = fs::File::open(path) else { return given };
+    let patience = patience.min(Duration::from_nanos(size_bytes));
     for position in (0..size_bytes).step_by(STEP_BYTES as usize) {
         if sys::cached_pages(file.as_fd(), position, STEP_BYTES) == Some(0) {
             continue;
         }
         sys::evict(file.as_fd(), position, STEP_BYTES);
         // A busy shard keeps the CPU for a whole slice each time, and deletion must keep up with it.
-        if given < MOST_GIVEN.min(Duration::from_nanos(position + STEP_BYTES)) {
+        let done_bytes = size_bytes.min(position + STEP_BYTES);
+        if given < patience.mul_f64(done_bytes as f64 / size_bytes as f64) {
             let started = Instant::now();
             std::thread::yield_now();
             given += started.elapsed();
         }
     }
+    given
 }
 
 #[cfg(test)]
@@ -55,11 +57,9 @@ mod tests {
         });
         // The control stays cached on tmpfs, and gives no answer without `cachestat`.
         sys::advise(control.as_fd(), libc::POSIX_FADV_DONTNEED);
-        shed_pages(&dir.path().join("shed"));
-        for position in (0..content.len() as u64).step_by(STEP_BYTES as usize) {
-            let is_cached = |file: &fs::File| sys::is_cached(file.as_fd(), position, 4096);
-            assert_eq!(is_cached(&file), is_cached(&control), "at {position}");
-        }
+        assert_eq!(shed_pages(&dir.path().join("shed"), Duration::ZERO), Duration::ZERO);
+        let cached = |file: &fs::File| sys::cached_pages(file.as_fd(), 0, content.len() as u64);
+        assert_eq!(cached(&file), cached(&control));
         assert_eq!(fs::read(dir.path().join("shed")).unwrap(), content);
     }
 }

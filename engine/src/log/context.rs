@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::hash::Hash;
+use std::path::Path;
 use std::rc::{Rc, Weak};
 
 use lru::LruCache;
@@ -43,7 +44,7 @@ pub struct LogContext {
     write_turns: RefCell<Vec<(usize, Weak<Semaphore>)>>,
     files: Cache<FileKey, File>,
     /// Files that were in use when they left `files`. Each addition clears out the closed ones.
-    lent_files: RefCell<Vec<(FileKey, WeakFile)>>,
+    lent_files: RefCell<Vec<WeakFile>>,
     /// Second handles to log files, for direct reads. `None` where the filesystem has none.
     pub(super) direct_files: Cache<FileKey, Option<File>>,
     /// Where the cold read that goes on from an offset of a segment will start.
@@ -103,23 +104,25 @@ impl LogContext {
     }
 
     pub(super) fn cache_file(&self, key: FileKey, file: File) {
-        if let Some((key, file)) = self.files.put(key, file).filter(|it| it.1.is_shared()) {
+        self.let_go(self.files.put(key, file));
+    }
+
+    fn let_go(&self, file: Option<File>) {
+        if let Some(file) = file.filter(File::is_shared) {
             let mut lent = self.lent_files.borrow_mut();
-            lent.retain(|(_, file)| file.is_open());
-            lent.push((key, file.downgrade()));
+            lent.retain(WeakFile::is_open);
+            lent.push(file.downgrade());
         }
     }
 
-    /// Whether a reader holds the segment's file.
-    pub(super) fn is_being_read(&self, log_key: u64, segment: &Segment) -> bool {
-        let key = (log_key, segment.base, segment.edition, Kind::Log);
-        self.files.entries.borrow().peek(&key).is_some_and(File::is_shared)
-            || self.lent_files.borrow().iter().any(|(lent, file)| *lent == key && file.is_open())
+    /// Whether a reader still holds a file of a segment that [`Self::close_files`] has let go of.
+    pub(super) fn is_still_held(&self, path: &Path) -> bool {
+        self.lent_files.borrow().iter().filter_map(WeakFile::upgrade).any(|it| it.path() == path)
     }
 
     pub(super) fn close_files(&self, log_key: u64, segment: &Segment) {
         for kind in Kind::OF_A_SEGMENT {
-            self.files.remove(&(log_key, segment.base, segment.edition, kind));
+            self.let_go(self.files.remove(&(log_key, segment.base, segment.edition, kind)));
         }
         self.direct_files.remove(&(log_key, segment.base, segment.edition, Kind::Log));
     }
@@ -156,14 +159,14 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
         self.entries.borrow_mut().get(key).cloned()
     }
 
-    /// Returns the entry that this one replaces or pushes out.
-    pub fn put(&self, key: K, value: V) -> Option<(K, V)> {
+    /// Returns the value that this one replaces or pushes out.
+    pub fn put(&self, key: K, value: V) -> Option<V> {
         let mut entries = self.entries.borrow_mut();
-        let replaced = entries.push(key, value);
-        if entries.len() > self.capacity { entries.pop_lru() } else { replaced }
+        let replaced = entries.put(key, value);
+        if entries.len() > self.capacity { entries.pop_lru().map(|it| it.1) } else { replaced }
     }
 
-    pub fn remove(&self, key: &K) {
-        self.entries.borrow_mut().pop(key);
+    pub fn remove(&self, key: &K) -> Option<V> {
+        self.entries.borrow_mut().pop(key)
     }
 }

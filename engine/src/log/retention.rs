@@ -2,6 +2,7 @@
 //! that reaches past the high watermark, or that the remote store has yet to take.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::durability::report;
 use super::names::Kind;
@@ -10,6 +11,9 @@ use super::state::{ShardLog, State};
 use crate::error::Result;
 use crate::io::{Disk, Lane};
 use crate::types::{Offset, millis};
+
+/// How long one round of unlinks may give way to other threads. A truncation waits for the round.
+const SHED_PATIENCE: Duration = Duration::from_millis(100);
 
 impl ShardLog {
     /// Makes `offset` the start of the log, durably, unless it starts later already. Returns the start.
@@ -112,43 +116,31 @@ impl ShardLog {
                 (count, state.segments[count].base)
             };
             if count > 0 {
-                self.doom(count);
+                self.doomed.borrow_mut().extend(self.replace_segments(0..count, None));
                 self.raise_start(start);
             }
         }
         self.unlink_doomed().await
     }
 
-    fn doom(&self, count: usize) {
-        let are_read = {
-            let state = self.state.borrow();
-            let oldest = state.segments.iter().take(count);
-            Vec::from_iter(oldest.map(|it| self.context.is_being_read(state.key, it)))
-        };
-        let bases = self.replace_segments(0..count, None);
-        self.doomed.borrow_mut().extend(bases.into_iter().zip(are_read));
-    }
-
     /// One at a time and in order, so that neither a failure nor a power cut leaves a hole. A fetch in
     /// progress keeps its file open.
     pub(super) async fn unlink_doomed(&self) -> Result<()> {
         let _unlinking = self.unlinking.lock().await;
+        let mut patience = SHED_PATIENCE;
         loop {
-            let Some((base, is_read)) = self.doomed.borrow().front().copied() else {
-                return Ok(());
-            };
+            let Some(base) = self.doomed.borrow().front().copied() else { return Ok(()) };
             self.check()?;
-            let dir = self.dir.clone();
+            let (dir, path) = (self.dir.clone(), Kind::Log.path(&self.dir, base));
+            // A page that went between a fetch's check and its `sendfile` would block the shard.
+            let is_held = self.context.is_still_held(&path);
             let remove = move |disk: &Disk| {
-                // A page that went between a fetch's check and its `sendfile` would block the shard.
-                if !is_read {
-                    disk.shed_pages(&Kind::Log.path(&dir, base));
-                }
+                let given = if is_held { Duration::ZERO } else { disk.shed_pages(&path, patience) };
                 Segment::remove_files(disk, &dir, base)?;
                 disk.remove_file(&Kind::Snapshot.path(&dir, base))?;
-                disk.sync_dir(&dir)
+                disk.sync_dir(&dir).map(|()| given)
             };
-            self.disk.run(Lane::Background, remove).await?;
+            patience = patience.saturating_sub(self.disk.run(Lane::Background, remove).await?);
             self.doomed.borrow_mut().pop_front();
         }
     }

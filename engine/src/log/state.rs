@@ -84,9 +84,8 @@ pub struct ShardLog {
     pub(super) generation: Cell<u64>,
     /// While files are being rewritten, reads below this offset wait for `rewriting`.
     pub(super) rewriting_below: Cell<Option<Offset>>,
-    /// Segments that have left the log and still have files, oldest first, and whether each was
-    /// being read then.
-    pub(super) doomed: RefCell<VecDeque<(Offset, bool)>>,
+    /// Segments that have left the log and still have files, oldest first.
+    pub(super) doomed: RefCell<VecDeque<Offset>>,
     pub(super) cancel_compaction: Arc<AtomicBool>,
     pub(super) compact_after: Cell<Option<Instant>>,
     /// Held through a compaction pass. The locks are taken in this order.

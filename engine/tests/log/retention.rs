@@ -153,15 +153,16 @@ fn size_limit_keeps_at_least_that_much_and_a_fetch_in_progress_finishes() {
 #[test]
 fn deleted_segments_shed_their_pages_first_unless_a_fetch_is_sending_them() {
     // With 3, the fetches' files have left the cache by the time of the deletion.
-    for max_open_files in [1000, 3] {
+    for (max_open_files, is_cut) in [(1000, false), (3, false), (1000, true), (3, true)] {
         let (disk, mut config) = (FaultyDisk::new(1), small_segments());
         let rig = Rig::new(disk.simulated());
         config.retention_bytes = Some(1);
         rig::run(async {
             let context = LogContext::new(rig.io.clone(), &rig.budget, max_open_files);
-            let log = ShardLog::open(&context, &rig.disk, Path::new(DIR), config, Commit::OnAppend);
+            let log = ShardLog::open(&context, &rig.disk, Path::new(DIR), config, Commit::ByCaller);
             let log = log.await.unwrap();
             fill(&log, 200).await;
+            log.commit_through(Offset(300));
             sleep(HOUR).await;
             let bases = segment_bases(&rig);
             let sending = start_sending(&log, bases[0]).await;
@@ -169,12 +170,17 @@ fn deleted_segments_shed_their_pages_first_unless_a_fetch_is_sending_them() {
             for &base in &bases[2..6] {
                 start_sending(&log, base).await;
             }
+            if is_cut {
+                log.truncate_to(Offset(300)).await.unwrap();
+            }
             drop(finished);
             log.enforce_retention().await.unwrap();
 
-            let (_, deleted) = bases.split_last().unwrap();
+            let deleted = &bases[..bases.partition_point(|&it| it < log.bounds().start.0)];
             let path = |base| Path::new(DIR).join(format!("{base:020}.log"));
-            assert_eq!(disk.shed_files(), Vec::from_iter(deleted[1..].iter().map(path)));
+            let (shed, patience): (Vec<_>, Vec<_>) = disk.shed_files().into_iter().unzip();
+            assert_eq!(shed, Vec::from_iter(deleted[1..].iter().map(path)));
+            assert_eq!(patience[..3], [100, 50, 25].map(Duration::from_millis));
             assert_eq!(identify(&log.load(sending).await.unwrap())[0].number, 0);
         });
     }

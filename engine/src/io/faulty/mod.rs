@@ -9,6 +9,7 @@ use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use super::disk::Disk;
 use super::filesystem::{DirEntry, Filesystem, OpenMode, RawDir, RawFile, Space};
@@ -45,7 +46,7 @@ struct Machine {
     tree: Tree,
     faults: Faults,
     rng: fastrand::Rng,
-    shed: Vec<PathBuf>,
+    shed: Vec<(PathBuf, Duration)>,
 }
 
 fn os_error<T>(code: i32) -> io::Result<T> {
@@ -117,8 +118,9 @@ impl FaultyDisk {
         self.lock().faults.stop_after_calls == Some(0)
     }
 
-    /// The files whose pages were dropped ahead of their removal, in order.
-    pub fn shed_files(&self) -> Vec<PathBuf> {
+    /// The files whose pages were dropped ahead of their removal, in order, and how long each
+    /// could give way to other threads. Each claims to have used half of that.
+    pub fn shed_files(&self) -> Vec<(PathBuf, Duration)> {
         self.lock().shed.clone()
     }
 
@@ -188,11 +190,12 @@ impl Filesystem for FaultyDisk {
         machine.tree.remove(path)
     }
 
-    fn shed_pages(&self, path: &Path) {
+    fn shed_pages(&self, path: &Path, patience: Duration) -> Duration {
         let mut machine = self.lock();
         if machine.tree.find(path).is_ok() {
-            machine.shed.push(path.to_owned());
+            machine.shed.push((path.to_owned(), patience));
         }
+        patience / 2
     }
 
     fn remove_tree(&self, dir: &Path) -> io::Result<()> {
