@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tailrace_engine::internal::{Budget, ShardHandle};
 use tokio::sync::watch;
 
-use crate::cluster::Elections;
+use crate::cluster::{Cluster, Elections};
 use crate::forecast::Forecaster;
 use crate::group::Coordinator;
 use crate::observe::Meters;
@@ -73,9 +73,9 @@ impl Status {
         self.lock().clone()
     }
 
-    pub fn joined(&self, leadership: watch::Receiver<Option<u64>>, replication: Arc<Replication>) {
+    pub fn joined(&self, cluster: &Cluster, replication: Arc<Replication>) {
         let mut phase = self.lock();
-        (phase.leadership, phase.replication) = (Some(leadership), Some(replication));
+        (phase.leadership, phase.replication) = (Some(cluster.leadership()), Some(replication));
     }
 
     pub async fn shards_started(&self, handle: &ShardHandle<Partitions>) {
@@ -97,9 +97,9 @@ impl Status {
     }
 
     /// For a node that is only a controller.
-    pub fn voting(&self, leadership: watch::Receiver<Option<u64>>) {
+    pub fn voting(&self, cluster: &Cluster) {
         let mut phase = self.lock();
-        (phase.stage, phase.leadership) = (Stage::Serving, Some(leadership));
+        (phase.stage, phase.leadership) = (Stage::Serving, Some(cluster.leadership()));
     }
 
     pub fn draining(&self) {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tailrace_engine::internal::listen;
 
 use super::error::Error;
+use crate::config::Settings;
 use crate::status::Status;
 
 const KEY: &str = "tailrace.http.listener";
@@ -49,7 +50,7 @@ impl HttpPort {
 
     /// Serves until the current runtime ends.
     #[cfg_attr(not(feature = "http"), expect(unused_variables))]
-    pub fn serve(&mut self, status: &Arc<Status>) -> Result<(), Error> {
+    pub fn serve(&mut self, status: &Arc<Status>, _settings: &Settings) -> Result<(), Error> {
         #[cfg(feature = "http")]
         if let HttpPort::Bound(_, socket) = self
             && let Some(socket) = socket.take()

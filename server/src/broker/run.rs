@@ -91,7 +91,7 @@ impl Launch {
         let remote = remote.map_err(|cause| Error::during("start the remote threads", cause))?;
         let (access, remote_threads) = remote.unzip();
         let result = control.block_on(async {
-            http.serve(&status)?;
+            http.serve(&status, &settings)?;
             let home = dirs.disk_at(data_dirs.home()).clone();
             // If the disk cannot be measured, the write may still succeed.
             let make_room = Arc::new(move || {
@@ -162,7 +162,7 @@ impl Launch {
         let config = self.settings.broker();
         data_dirs.record().map_err(Error::new)?;
         http.announce();
-        status.voting(cluster.leadership());
+        status.voting(cluster);
         tracing::info!("controller {} is listening on {address}", config.node_id);
         let listeners = config.controller_listener.iter().map(|it| (it.name.clone(), address));
         let (listeners, http_address) = (listeners.collect(), http.address());
@@ -193,7 +193,7 @@ impl Launch {
         let (incarnation, is_alone) = (random_id(), cluster.is_alone());
         let replication = Replication::new(&self.settings, incarnation, cluster);
         let replication = Arc::new(replication.map_err(Error::new)?);
-        status.joined(cluster.leadership(), replication.clone());
+        status.joined(cluster, replication.clone());
         let registration = Registration {
             broker,
             incarnation,

@@ -126,6 +126,12 @@ impl PartitionMeta {
         !self.adding.is_empty() || !self.removing.is_empty()
     }
 
+    /// Whether every replica that held all its committed records has lost them. It then has no leader
+    /// until an unclean election gives those records up.
+    pub fn is_lost(&self) -> bool {
+        self.isr.is_empty() && self.eligible.is_empty() && self.last_known.is_empty()
+    }
+
     /// Its replicas, but for those that a reassignment is adding.
     pub fn replication_factor(&self) -> usize {
         self.replicas.len() - self.adding.len()

@@ -15,6 +15,7 @@ mod environment;
 mod exposure;
 mod finding;
 mod hidden;
+mod http;
 mod inputs;
 mod jaas;
 mod layers;

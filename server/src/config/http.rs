@@ -1,0 +1,1 @@
+//! The names under which the HTTP listener answers.
