@@ -42,6 +42,26 @@ fn each_layer_shows_as_the_source_and_then_as_hidden() {
 }
 
 #[test]
+fn value_in_force_is_marked_among_keys_that_stand_in_for_each_other() {
+    let in_force = |cli: &Cli| {
+        let rows = cli.json("config get log.retention.hours log.retention.m");
+        let marked = rows.as_array().unwrap().iter().filter(|it| it["in_force"] == true);
+        Vec::from_iter(marked.map(|it| it["key"].as_str().unwrap().to_owned()))
+    };
+    let plain = TestBroker::embedded(Backend::Epoll, &[]);
+    assert_eq!(in_force(&Cli::new(plain.address())), ["log.retention.hours"]);
+
+    let set = [("log.retention.hours", "48"), ("log.retention.minutes", "90")];
+    let broker = TestBroker::embedded(Backend::Epoll, &set);
+    let cli = Cli::new(broker.address());
+    assert_eq!(in_force(&cli), ["log.retention.minutes", "log.retention.ms"]);
+    cli.ok("config set --cluster log.retention.ms=3d");
+    assert_eq!(in_force(&cli), ["log.retention.ms"]);
+    let table = cli.ok("config get --broker 1 log.retention.hours");
+    assert!(table.contains("no, see log.retention.ms"), "{table}");
+}
+
+#[test]
 fn change_that_would_delete_stored_records_is_asked_about() {
     let broker = TestBroker::embedded(Backend::Epoll, &[]);
     let cli = Cli::new(broker.address());

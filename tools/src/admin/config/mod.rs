@@ -2,6 +2,7 @@
 
 mod loss;
 mod owner;
+mod stand_ins;
 mod view;
 
 use anyhow::{Context, Result, ensure};

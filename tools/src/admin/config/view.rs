@@ -1,50 +1,71 @@
 //! Shows each value with its source, and the values that it hides.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use super::Get;
 use super::owner::{DEFAULT, Owner, Setting, TOPIC, source_name};
+use super::stand_ins::overruled_by;
 use crate::admin::layout::GLANCE;
 use crate::admin::report::table;
 use crate::admin::session::Session;
 use crate::units;
 
+/// A setting, as one of its owner's.
+struct Found<'a> {
+    /// The owner, if every broker was asked.
+    broker: Option<i32>,
+    setting: &'a Setting,
+    all: &'a [Setting],
+}
+
 pub fn get(session: &mut Session, args: Get) -> Result<()> {
-    let mut found = Vec::new();
-    if let Some(owner) = args.target.owner() {
+    let (owner, mut answers) = (args.target.owner(), Vec::new());
+    if let Some(owner) = &owner {
         owner.require(session)?;
-        found.extend(owner.settings(session)?.into_iter().map(|it| (None, it)));
-        // The cluster has only the keys that are set on it.
-        for key in args.keys.iter().filter(|_| !matches!(owner, Owner::Cluster)) {
-            ensure!(found.iter().any(|it| it.1.name.contains(key)), "{owner} has no setting {key}");
-        }
+        answers.push((None, owner.settings(session)?));
     } else {
         for id in session.broker_ids() {
             let settings = session.retry_within(GLANCE, |it| Owner::Broker(id).settings(it));
-            found.extend(session.tolerate(settings).into_iter().flatten().map(|it| (Some(id), it)));
+            answers.extend(session.tolerate(settings).map(|all| (Some(id), all)));
         }
-        for key in args.keys.iter().filter(|_| !found.is_empty()) {
-            ensure!(
-                found.iter().any(|it| it.1.name.contains(key)),
-                "brokers have no setting {key}; for a topic's, give --topic"
-            );
+    }
+    let mut found = Vec::from_iter(answers.iter().flat_map(|(broker, all)| {
+        all.iter().map(move |setting| Found { broker: *broker, setting, all })
+    }));
+    for key in args.keys.iter().filter(|key| !found.iter().any(|it| it.setting.name.contains(*key)))
+    {
+        match &owner {
+            // The cluster has only the keys that are set on it.
+            Some(Owner::Cluster) => {}
+            Some(owner) => bail!("{owner} has no setting {key}"),
+            None if found.is_empty() => {}
+            None => bail!("brokers have no setting {key}; for a topic's, give --topic"),
         }
     }
     let (whole, parts): (Vec<_>, Vec<_>) =
-        args.keys.iter().partition(|key| found.iter().any(|it| it.1.name.as_str() == *key));
-    found.retain(|(_, it)| match args.keys[..] {
-        [] => args.all || it.config_source != DEFAULT,
+        args.keys.iter().partition(|key| found.iter().any(|it| it.setting.name.as_str() == *key));
+    found.retain(|Found { setting, .. }| match args.keys[..] {
+        [] => args.all || setting.config_source != DEFAULT,
         _ => {
-            whole.iter().any(|key| it.name.as_str() == *key)
-                || parts.iter().any(|part| it.name.contains(*part))
+            whole.iter().any(|key| setting.name.as_str() == *key)
+                || parts.iter().any(|part| setting.name.contains(*part))
         }
     });
-    found.sort_by(|a, b| a.1.name.cmp(&b.1.name));
-    let rows = Vec::from_iter(found.iter().map(|(broker, setting)| {
-        let mut row = if session.report.is_json { as_json(setting) } else { as_cells(setting) };
-        if let (Some(broker), Some(row)) = (broker, row.as_object_mut()) {
-            row.shift_insert(0, "broker".into(), json!(broker));
+    found.sort_by(|a, b| a.setting.name.cmp(&b.setting.name));
+    let is_json = session.report.is_json;
+    let rows = Vec::from_iter(found.iter().map(|&Found { broker, setting, all }| {
+        let mut row = if is_json { as_json(setting) } else { as_cells(setting) };
+        let Some(fields) = row.as_object_mut() else { return row };
+        if matches!(owner, None | Some(Owner::Broker(_))) {
+            let in_force = match overruled_by(setting, all) {
+                Some(key) if !is_json => json!(format!("no, see {key}")),
+                decider => json!(decider.is_none()),
+            };
+            fields.shift_insert(2, "in_force".into(), in_force);
+        }
+        if let Some(broker) = broker {
+            fields.shift_insert(0, "broker".into(), json!(broker));
         }
         row
     }));
