@@ -68,8 +68,6 @@ spec:
   replicas: 3
   # A new cluster forms only once every voter runs.
   podManagementPolicy: Parallel
-  # Readiness does not wait for replicas to catch up, so a rolling update gives them this long.
-  minReadySeconds: 60
   selector:
     matchLabels:
       app.kubernetes.io/name: tailrace
@@ -157,6 +155,7 @@ spec:
               port: http
             timeoutSeconds: 5
             failureThreshold: 6
+          # It passes once the replicas are back in sync, which is what makes a rolling update safe.
           readinessProbe:
             httpGet:
               path: /readyz

@@ -212,3 +212,12 @@ tests:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples: [{ labels: '{alertname="TailraceGroupFallsBehind",instance="bad"}', value: 1 }]
+
+  - interval: 1m
+    input_series:
+      - { series: 'tailrace_group_lag_unknown_partitions{instance="bad",group="g",topic="t"}', values: 1+0x90 }
+      - { series: 'tailrace_group_lag_unknown_partitions{instance="good",group="g",topic="t"}', values: 0+0x29 1 0+0x60 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="TailraceGroupLagUnknown",instance="bad"}', value: 1 }]

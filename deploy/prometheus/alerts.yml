@@ -143,3 +143,10 @@ groups:
         annotations:
           summary: "{{ $labels.group }} is {{ $value | humanize }} records behind on {{ $labels.topic }}, and losing ground"
           description: tailrace group shows its members and its lag by partition.
+      - alert: TailraceGroupLagUnknown
+        expr: tailrace_group_lag_unknown_partitions > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The lag of {{ $labels.group }} on {{ $labels.topic }} is unknown"
+          description: A partition has no leader, or its leader does not answer this broker. Run tailrace cluster health.

@@ -34,6 +34,7 @@ mod config;
 mod data_dir;
 mod forecast;
 mod group;
+mod health;
 #[cfg(feature = "http")]
 mod http;
 mod import;
@@ -41,6 +42,7 @@ mod journal;
 mod net;
 mod observe;
 mod partition;
+mod peers;
 mod quota;
 mod remote;
 #[cfg(test)]
@@ -70,6 +72,11 @@ pub mod internal {
     /// The disk forecast's report.
     pub mod forecast {
         pub use crate::forecast::shared::*;
+    }
+
+    /// The judgement of a cluster's health.
+    pub mod health {
+        pub use crate::health::*;
     }
 
     /// Taking over Kafka's data.

@@ -2,6 +2,7 @@
 //! `http` reads it.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use tailrace_engine::internal::{Budget, ShardHandle};
 use tokio::sync::watch;
@@ -11,8 +12,12 @@ use crate::forecast::Forecaster;
 use crate::group::Coordinator;
 use crate::observe::Meters;
 use crate::partition::{Catalog, LogDirs, Partitions, Replication};
+use crate::peers::Peers;
 use crate::remote::Remote;
 use crate::tier::Lags;
+
+/// How long another broker has to answer a question for the page or the metrics.
+const PEER_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Status {
     pub meters: Arc<Meters>,
@@ -26,8 +31,9 @@ pub struct Status {
 #[derive(Clone, Default)]
 pub struct Phase {
     pub stage: Stage,
-    /// The Raft term, while this node is the controller.
-    pub leadership: Option<watch::Receiver<Option<u64>>>,
+    /// `None` until the node has joined the metadata quorum.
+    pub cluster: Option<Cluster>,
+    pub peers: Option<Arc<Peers>>,
     pub replication: Option<Arc<Replication>>,
     pub shards: Option<RunningShards>,
     pub groups: Option<Groups>,
@@ -75,7 +81,9 @@ impl Status {
 
     pub fn joined(&self, cluster: &Cluster, replication: Arc<Replication>) {
         let mut phase = self.lock();
-        (phase.leadership, phase.replication) = (Some(cluster.leadership()), Some(replication));
+        phase.cluster = Some(cluster.clone());
+        phase.peers = Some(Arc::new(Peers::new(replication.clone(), "status", PEER_PATIENCE)));
+        phase.replication = Some(replication);
     }
 
     pub async fn shards_started(&self, handle: &ShardHandle<Partitions>) {
@@ -99,7 +107,7 @@ impl Status {
     /// For a node that is only a controller.
     pub fn voting(&self, cluster: &Cluster) {
         let mut phase = self.lock();
-        (phase.stage, phase.leadership) = (Stage::Serving, Some(cluster.leadership()));
+        (phase.stage, phase.cluster) = (Stage::Serving, Some(cluster.clone()));
     }
 
     pub fn draining(&self) {

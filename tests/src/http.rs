@@ -11,9 +11,14 @@ pub const LISTENER: (&str, &str) = ("tailrace.http.listener", "127.0.0.1:0");
 
 /// The status and the body.
 pub fn get(address: SocketAddr, path: &str) -> (u16, String) {
+    get_as(address, &address.to_string(), path)
+}
+
+/// The same, with this `Host`.
+pub fn get_as(address: SocketAddr, host: &str, path: &str) -> (u16, String) {
     let mut stream = TcpStream::connect(address).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: test\r\n\r\n").as_bytes()).unwrap();
+    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes()).unwrap();
     let mut response = String::new();
     stream.read_to_string(&mut response).unwrap();
     let (head, body) = response.split_once("\r\n\r\n").unwrap();

@@ -50,12 +50,12 @@ impl HttpPort {
 
     /// Serves until the current runtime ends.
     #[cfg_attr(not(feature = "http"), expect(unused_variables))]
-    pub fn serve(&mut self, status: &Arc<Status>, _settings: &Settings) -> Result<(), Error> {
+    pub fn serve(&mut self, status: &Arc<Status>, settings: &Settings) -> Result<(), Error> {
         #[cfg(feature = "http")]
         if let HttpPort::Bound(_, socket) = self
             && let Some(socket) = socket.take()
         {
-            let started = crate::http::serve(socket, status.clone());
+            let started = crate::http::serve(socket, status.clone(), settings);
             started.map_err(|cause| Error::during(format!("serve {KEY}"), cause))?;
         }
         Ok(())

@@ -1,17 +1,27 @@
 //! Collects the largest lags from every ledger, a little at a time.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::timeout;
 
 use super::coordinator::Coordinator;
-use super::ledger::Lag;
-use crate::partition::LogEnds;
+use super::ledger::{Lag, Ledger};
+use super::model::{Committed, Text};
+use crate::cluster::Image;
+use crate::partition::LogRanges;
 
 /// How many pairs of group and topic are reported.
 const MAX_LAGS: usize = 1000;
+
+/// One group's in one topic.
+type Offsets = BTreeMap<i32, Committed>;
+
+/// Takes a group, a topic and the offsets.
+type Look<T> = dyn Fn(&Text, &Text, &Offsets) -> Option<T> + Send + Sync;
 
 #[derive(Debug, Default)]
 pub struct Lags {
@@ -26,21 +36,62 @@ impl Lags {
     fn add(&mut self, more: Vec<Lag>) {
         self.largest.extend(more);
         if self.largest.len() > MAX_LAGS {
-            // Names break ties, so that the same series are chosen from one scrape to the next.
-            self.largest.select_nth_unstable_by(MAX_LAGS, |a, b| {
-                (b.records, &a.group, &a.topic).cmp(&(a.records, &b.group, &b.topic))
-            });
+            self.largest.select_nth_unstable_by(MAX_LAGS, Lag::worst_first);
             self.omitted += self.largest.drain(MAX_LAGS..).len();
         }
     }
 }
 
+/// What this broker's groups read.
+#[derive(Default)]
+pub struct Reading {
+    /// The topics in which they have offsets.
+    pub topics: BTreeSet<Text>,
+    /// The partitions whose ledgers answered. The others are not waited for a second time.
+    answered: Vec<i32>,
+    is_partial: bool,
+}
+
 impl Coordinator {
-    /// The lags of the groups whose ledgers answer by `deadline`.
-    pub async fn lags(&self, ends: LogEnds, deadline: Instant) -> Lags {
-        let (ends, mut all) = (Arc::new(ends), Lags::default());
-        let ask = |partition| timeout_at(deadline, self.lags_in(partition, ends.clone()));
-        for answer in join_all(self.partitions().into_iter().map(ask)).await {
+    pub async fn reading(&self, patience: Duration) -> Reading {
+        let (partitions, mut reading) = (self.partitions(), Reading::default());
+        let ask = async |partition| {
+            let mut topics = BTreeSet::new();
+            let look: Arc<Look<Text>> =
+                Arc::new(|_: &Text, topic: &Text, _: &Offsets| Some(topic.clone()));
+            self.walk(partition, look, |more| topics.extend(more)).await.map(|()| topics)
+        };
+        let answers = join_all(partitions.iter().map(|&it| timeout(patience, ask(it)))).await;
+        for (partition, answer) in partitions.iter().zip(answers) {
+            match answer {
+                Ok(Ok(topics)) => {
+                    reading.topics.extend(topics);
+                    reading.answered.push(*partition);
+                }
+                _ => reading.is_partial = true,
+            }
+        }
+        reading
+    }
+
+    /// The lags in the topics of `reading`, of the groups whose ledgers answer in time.
+    pub async fn lags(
+        &self,
+        Reading { topics, answered, is_partial }: Reading,
+        image: Arc<Image>,
+        ranges: LogRanges,
+        patience: Duration,
+    ) -> Lags {
+        let look: Arc<Look<Lag>> =
+            Arc::new(move |group: &Text, topic: &Text, offsets: &Offsets| {
+                Lag::of(group, image.topic(topics.get(topic)?)?, offsets, &ranges)
+            });
+        let ask = async |partition| {
+            let mut lags = Lags::default();
+            self.walk(partition, look.clone(), |more| lags.add(more)).await.map(|()| lags)
+        };
+        let mut all = Lags { is_partial, ..Lags::default() };
+        for answer in join_all(answered.into_iter().map(|it| timeout(patience, ask(it)))).await {
             match answer {
                 Ok(Ok(lags)) => {
                     all.omitted += lags.omitted;
@@ -52,16 +103,21 @@ impl Coordinator {
         all
     }
 
-    async fn lags_in(&self, partition: i32, ends: Arc<LogEnds>) -> Result<Lags, ResponseError> {
+    /// Shows `look` every group's offsets in one ledger, and gives `take` what it finds.
+    async fn walk<T: Send + 'static>(
+        &self,
+        partition: i32,
+        look: Arc<Look<T>>,
+        mut take: impl FnMut(Vec<T>),
+    ) -> Result<(), ResponseError> {
         let mut ids = self.inspect(partition, |ledger| ledger.ids()).await?;
-        let mut lags = Lags::default();
         while !ids.is_empty() {
-            let ends = ends.clone();
-            let (more, rest) =
-                self.inspect(partition, move |ledger| (ledger.lags(&mut ids, &ends), ids)).await?;
-            lags.add(more);
+            let look = look.clone();
+            let step = move |ledger: &Ledger| (ledger.map_offsets(&mut ids, &*look), ids);
+            let (found, rest) = self.inspect(partition, step).await?;
+            take(found);
             ids = rest;
         }
-        Ok(lags)
+        Ok(())
     }
 }

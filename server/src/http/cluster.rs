@@ -47,7 +47,7 @@ pub fn replication(page: &mut Page, phase: &Phase, survey: &Survey) {
 }
 
 pub fn controller(page: &mut Page, phase: &Phase, elections: &Elections) {
-    let term = phase.leadership.as_ref().and_then(|it| *it.borrow());
+    let term = phase.cluster.as_ref().and_then(|it| *it.leadership().borrow());
     page.gauge("tailrace_controller", "Whether this node is the controller.")
         .add(&[], term.is_some());
     let terms = page.gauge("tailrace_raft_term", "The Raft term in which it is.");

@@ -6,13 +6,17 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
+use axum::middleware::from_fn_with_state;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
+use super::hosts::{Hosts, screen};
 use super::routes::routes;
+use crate::config::Settings;
 use crate::status::Status;
 
 /// One more closes the oldest, so that idle connections cannot keep a probe out.
@@ -28,13 +32,15 @@ const DONE_WITHIN: Duration = Duration::from_secs(30);
 const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 
 /// Serves until the current runtime ends.
-pub fn serve(socket: TcpListener, status: Arc<Status>) -> io::Result<()> {
-    tokio::spawn(accept(tokio::net::TcpListener::from_std(socket)?, status));
+pub fn serve(socket: TcpListener, status: Arc<Status>, settings: &Settings) -> io::Result<()> {
+    let hosts = Arc::new(Hosts::new(socket.local_addr()?.ip(), settings));
+    let routes = routes(status, settings).layer(from_fn_with_state(hosts, screen));
+    tokio::spawn(accept(tokio::net::TcpListener::from_std(socket)?, routes));
     Ok(())
 }
 
-async fn accept(socket: tokio::net::TcpListener, status: Arc<Status>) {
-    let service = TowerToHyperService::new(routes(status));
+async fn accept(socket: tokio::net::TcpListener, routes: Router) {
+    let service = TowerToHyperService::new(routes);
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN);
     http.max_buf_size(MAX_HEAD_BYTES).keep_alive(false).half_close(true);

@@ -11,8 +11,10 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::live::{Live, assets};
+use super::readiness::Readiness;
 use super::survey::Surveyor;
 use super::{health, scrape::scrape};
+use crate::config::Settings;
 use crate::status::Status;
 
 /// How many scrapes are worked on at once, and how long another waits for its turn.
@@ -24,14 +26,17 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 struct Shared {
     status: Arc<Status>,
     surveyor: Surveyor,
+    readiness: Arc<Readiness>,
     live: Arc<Live>,
     turns: Semaphore,
 }
 
-pub fn routes(status: Arc<Status>) -> Router {
+pub fn routes(status: Arc<Status>, settings: &Settings) -> Router {
     let surveyor = Surveyor::new(status.meters.all_timings().count());
-    let live = Live::start(status.clone());
-    let shared = Shared { status, surveyor, live, turns: Semaphore::new(SCRAPES_AT_ONCE) };
+    let readiness = Readiness::start(status.clone(), settings.broker().quorum.fetch_timeout);
+    let live = Live::start(status.clone(), readiness.clone());
+    let turns = Semaphore::new(SCRAPES_AT_ONCE);
+    let shared = Shared { status, surveyor, readiness, live, turns };
     assets()
         .route("/status.json", get(report))
         .route("/metrics", get(metrics))
@@ -70,7 +75,7 @@ async fn healthz(State(shared): State<Arc<Shared>>) -> Response {
 }
 
 async fn readyz(State(shared): State<Arc<Shared>>) -> Response {
-    verdict(health::readiness(&shared.status).await)
+    verdict(shared.readiness.verdict().await)
 }
 
 fn verdict(verdict: health::Verdict) -> Response {

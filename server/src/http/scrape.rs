@@ -8,6 +8,7 @@ use tailrace_engine::internal::{Budget, Counters, MemoryPool};
 use super::page::{Page, Value};
 use super::survey::Survey;
 use super::{cluster, devices, disk, tiering};
+use crate::group::Lag;
 use crate::observe::{Meters, RequestKind, Stages, ThrottleKind, label};
 use crate::status::{Phase, Status};
 
@@ -157,15 +158,22 @@ fn resident_bytes() -> Option<u64> {
 
 fn groups(page: &mut Page, survey: &Survey) {
     // Two names can have one label, and a series must not appear twice.
-    let mut by_label = BTreeMap::<_, u64>::new();
+    let mut by_label = BTreeMap::<_, &Lag>::new();
     for lag in survey.lags.iter().flat_map(|it| &it.largest) {
-        let records = by_label.entry((label(&lag.group), &*lag.topic)).or_default();
-        *records = lag.records.max(*records);
+        let worst = by_label.entry((label(&lag.group), &*lag.topic)).or_insert(lag);
+        *worst = std::cmp::min_by(*worst, lag, |a, b| a.worst_first(b));
     }
     let help = "Records after a group's committed offsets in a topic.";
     let lags = page.gauge("tailrace_group_lag_records", help);
-    for ((group, topic), records) in by_label {
-        lags.add(&[("group", &group), ("topic", topic)], records);
+    for ((group, topic), lag) in &by_label {
+        if let Some(records) = lag.records() {
+            lags.add(&[("group", group), ("topic", topic)], records);
+        }
+    }
+    let help = "Partitions whose leader did not answer, so that the lag is not given.";
+    let unknown = page.gauge("tailrace_group_lag_unknown_partitions", help);
+    for ((group, topic), lag) in &by_label {
+        unknown.add(&[("group", group), ("topic", topic)], lag.unknown_partitions);
     }
     page.gauge("tailrace_group_lags_omitted", "Pairs of group and topic that are not listed.")
         .add(&[], survey.lags.as_ref().map_or(0, |it| it.omitted));

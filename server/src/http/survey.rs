@@ -1,4 +1,4 @@
-//! The part of a scrape that shards and ledgers have to answer.
+//! The part of a scrape that shards, ledgers and other brokers have to answer.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -10,11 +10,12 @@ use tailrace_engine::internal::ShardHandle;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
+use super::ranges::log_ranges;
 use crate::group::Lags;
-use crate::partition::{Census, FollowerLags, Partitions, log_ends, topic_bytes};
+use crate::partition::{Census, FollowerLags, Partitions, topic_bytes};
 use crate::status::{Groups, Phase};
 
-const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+pub const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
 /// `None` stands for an answer that did not come.
 #[derive(Default)]
@@ -86,15 +87,17 @@ impl Surveyor {
     }
 }
 
+/// It takes three steps, each with a deadline of its own.
 pub async fn group_lags(phase: &Phase) -> Option<Lags> {
-    let deadline = Instant::now() + ANSWER_WITHIN;
     let Groups { coordinator, catalogs } = phase.groups.as_ref()?;
     if coordinator.partitions().is_empty() {
         return Some(Lags::default());
     }
-    let (shards, catalog) = (&phase.shards.as_ref()?.handle, catalogs.borrow().clone());
-    let ends = timeout_at(deadline, log_ends(shards, &catalog)).await.ok()??;
-    Some(coordinator.lags(ends, deadline).await)
+    let (shards, peers) = (&phase.shards.as_ref()?.handle, phase.peers.as_ref()?);
+    let reading = coordinator.reading(ANSWER_WITHIN).await;
+    let catalog = catalogs.borrow().clone();
+    let ranges = log_ranges(&reading.topics, &catalog, shards, peers).await?;
+    Some(coordinator.lags(reading, catalog.image, ranges, ANSWER_WITHIN).await)
 }
 
 async fn follower_lags(shards: &ShardHandle<Partitions>) -> Option<FollowerLags> {

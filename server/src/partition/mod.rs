@@ -49,7 +49,7 @@ pub use lookup::{Listed, OffsetQuery};
 pub use reconcile::Reconciler;
 pub use replication::Replication;
 pub use review::review_replicas;
-pub use survey::{Census, FollowerLags, LogEnds, log_ends, topic_bytes};
+pub use survey::{Census, FollowerLags, LogRanges, led_ranges, topic_bytes};
 pub use transactions::{MARKER_PATIENCE, Probe};
 #[cfg(test)]
 pub use {

@@ -1,22 +1,25 @@
 //! What a scrape asks of a shard. Each answer yields as it goes, however many logs there are.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use tailrace_engine::Offset;
 use tailrace_engine::internal::{ShardHandle, ShardLog};
 use tokio::task::coop::consume_budget;
 
-use super::catalog::{Catalog, PartitionKey};
+use super::catalog::{Catalog, PartitionKey, Place};
 use super::host::Partitions;
 use crate::cluster::NodeId;
 
 /// Logs that were written this recently are the live stream.
 const LIVE_WITHIN: Duration = Duration::from_secs(60);
 
-/// The high watermarks of each topic's partitions, by the topic's name. A log that is not open has none.
-pub type LogEnds = std::collections::HashMap<String, Vec<Option<Offset>>>;
+/// The offsets that consumers can read, from the log's start to its high watermark. A partition
+/// whose leader has not said has none.
+pub type LogRanges = FxHashMap<PartitionKey, Range<Offset>>;
 
 /// How far followers are behind the logs that are led here, by broker and by whether in the ISR.
 #[derive(Default)]
@@ -118,6 +121,15 @@ impl Partitions {
         }
     }
 
+    /// As ListOffsets would answer, so not while the high watermark may be below the last leader's.
+    fn led_range(&self, place: Place) -> Option<Range<Offset>> {
+        let replica = self.leader(place).ok()?;
+        replica.log.check().ok()?;
+        let bounds = replica.log.bounds();
+        let is_established = replica.leading(place.epoch, |it| it.is_established(bounds)).ok()?;
+        is_established.then_some(bounds.earliest..bounds.high_watermark)
+    }
+
     pub(super) async fn visit_logs(&self, mut visit: impl FnMut(PartitionKey, Rc<ShardLog>)) {
         // The catalog does not change under a task that yields, as the map of logs would.
         let catalog = self.catalog();
@@ -132,30 +144,28 @@ impl Partitions {
     }
 }
 
-/// `None` if a shard has stopped. It waits for as long as one is stuck.
-pub async fn log_ends(shards: &ShardHandle<Partitions>, catalog: &Catalog) -> Option<LogEnds> {
-    let list = async |shard: Rc<Partitions>| {
-        let mut ends = Vec::new();
-        shard.visit_logs(|key, log| ends.push((key, log.bounds().high_watermark))).await;
-        ends
-    };
-    let mut by_id = rustc_hash::FxHashMap::<_, Vec<_>>::default();
+/// Of partitions that are led here. `None` if a shard has stopped. It waits for as long as one is stuck.
+pub async fn led_ranges(shards: &ShardHandle<Partitions>, places: &[Place]) -> Option<LogRanges> {
+    let mut all = LogRanges::default();
     for shard in 0..shards.shard_count() {
-        for (key, end) in shards.run(shard, list).await.ok()? {
-            let (ends, index) = (by_id.entry(key.topic).or_default(), key.index as usize);
-            ends.resize(ends.len().max(index + 1), None);
-            ends[index] = Some(end);
-            consume_budget().await;
-        }
+        let share = Vec::from_iter(places.iter().copied().filter(|place| place.shard == shard));
+        let list = async move |owner: Rc<Partitions>| {
+            let mut ranges = Vec::new();
+            for place in share {
+                ranges.extend(owner.led_range(place).map(|range| (place.key, range)));
+                consume_budget().await;
+            }
+            ranges
+        };
+        all.extend(shards.run(shard, list).await.ok()?);
     }
-    let name = |(id, ends)| Some((catalog.image.topic_by_id(id)?.name.to_string(), ends));
-    Some(by_id.into_iter().filter_map(name).collect())
+    Some(all)
 }
 
 /// The size of this broker's logs of each topic. `None` if a shard has stopped.
 pub async fn topic_bytes(shards: &ShardHandle<Partitions>) -> Option<BTreeMap<String, u64>> {
     let measure = async |shard: Rc<Partitions>| {
-        let mut sizes = rustc_hash::FxHashMap::<_, u64>::default();
+        let mut sizes = FxHashMap::<_, u64>::default();
         shard.visit_logs(|key, log| *sizes.entry(key.topic).or_default() += log.size_bytes()).await;
         (sizes, shard.catalog().image.clone())
     };

@@ -1,91 +1,9 @@
-//! Connections from a coordinator, or to one, on other brokers. Each has one request in flight.
+//! What a transaction needs to reach other brokers, and to notice that their roles have moved.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use tokio::sync::watch;
 
-use kafka_protocol::protocol::Request;
-use tokio::sync::{Semaphore, watch};
-use tokio::time::timeout;
-
-use crate::client::Connection;
-use crate::cluster::{Complaints, Image, NodeId};
-use crate::partition::{Catalog, Replication};
-
-/// To each broker.
-const MAX_CONNECTIONS: usize = 32;
-
-pub struct Peers {
-    replication: Arc<Replication>,
-    client_id: String,
-    /// Bounds a whole call, with its wait for a connection.
-    patience: Duration,
-    pools: Mutex<HashMap<NodeId, Arc<Pool>>>,
-    complaints: Complaints,
-}
-
-struct Pool {
-    turns: Semaphore,
-    idle: Mutex<Vec<Connection>>,
-}
-
-impl Peers {
-    pub fn new(replication: Arc<Replication>, purpose: &str, patience: Duration) -> Peers {
-        let client_id = format!("broker-{}-{purpose}", replication.node);
-        Peers {
-            replication,
-            client_id,
-            patience,
-            pools: Mutex::default(),
-            complaints: Complaints::default(),
-        }
-    }
-
-    /// `None` if no answer came. The request may have been carried out, even twice.
-    pub async fn call<R: Request>(
-        &self,
-        (image, node): (&Image, NodeId),
-        request: &R,
-        version: i16,
-    ) -> Option<R::Response> {
-        let pool = {
-            let mut pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
-            pools.retain(|&node, _| image.broker(node).is_some());
-            let new = || {
-                Arc::new(Pool { turns: Semaphore::new(MAX_CONNECTIONS), idle: Mutex::default() })
-            };
-            pools.entry(node).or_insert_with(new).clone()
-        };
-        let idle = || pool.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let call = async {
-            let _turn = pool.turns.acquire().await;
-            let mut kept = idle().pop();
-            loop {
-                let is_new = kept.is_none();
-                let mut connection = match kept.take() {
-                    Some(connection) => connection,
-                    None => self.replication.dial(image, node, &self.client_id).await?,
-                };
-                match connection.call_version(request, version).await {
-                    Ok(response) => {
-                        idle().push(connection);
-                        return Ok(response);
-                    }
-                    Err(error) if is_new => return Err(error.to_string()),
-                    // The other broker has restarted, or found them idle.
-                    Err(_) => idle().clear(),
-                }
-            }
-        };
-        let answer =
-            timeout(self.patience, call).await.unwrap_or_else(|_| Err("it does not answer".into()));
-        answer
-            .map_err(|why| {
-                self.complaints.log(format!("a transaction cannot reach broker {node}: {why}"))
-            })
-            .ok()
-    }
-}
+use crate::partition::Catalog;
+pub use crate::peers::Peers;
 
 /// Finishes once `is_so` holds for the catalog, and never if the broker stops first.
 pub async fn until(catalogs: &watch::Receiver<Catalog>, is_so: impl FnMut(&Catalog) -> bool) {

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rustix::fs::{CWD, Mode, mkfifoat};
 use tailrace_tests::batches::of_size;
-use tailrace_tests::http::{LISTENER, Metrics, get};
+use tailrace_tests::http::{LISTENER, Metrics, get, get_as};
 use tailrace_tests::{
     Backend, PATIENCE, Server, TestBroker, eventually, on_both_backends, requests, serve,
 };
@@ -75,6 +75,31 @@ fn broker_is_ready_until_its_last_directory_is_offline() {
     assert_eq!(lose(&dirs[1]), (200, "serving, with 1 of 2 log directories online\n".into()));
     assert_eq!(lose(&dirs[0]), (503, "every log directory is offline\n".into()));
     assert_eq!(get(address, "/healthz").0, 200);
+}
+
+#[test]
+fn listener_on_loopback_refuses_foreign_names_unless_they_are_allowed() {
+    const KEY: &str = "tailrace.http.allowed.hosts";
+    let own = ["localhost", "LOCALHOST:9404", "a.localhost.", "127.0.0.1:1", "[::1]:2", "10.0.0.7"];
+    let foreign = ["rebound.test", "localhost.rebound.test:9404", "127.0.0.1.rebound.test", "a b"];
+    let plain = TestBroker::embedded(Backend::Epoll, &[LISTENER]);
+    let address = plain.inner().http_address().unwrap();
+    for path in ["/", "/status.json", "/metrics", "/readyz"] {
+        own.iter().for_each(|host| assert_eq!(get_as(address, host, path).0, 200, "{host}"));
+        for host in foreign {
+            let (status, body) = get_as(address, host, path);
+            assert!(status == 403 && body.contains(KEY), "{host}{path}: {status}");
+        }
+    }
+    for (allowed, statuses) in [("other.test, Proxy.test", [200, 403]), ("*", [200, 200])] {
+        let broker = TestBroker::embedded(Backend::Epoll, &[LISTENER, (KEY, allowed)]);
+        let status = |host| get_as(broker.inner().http_address().unwrap(), host, "/healthz").0;
+        assert_eq!(["proxy.test:443", "rebound.test"].map(status), statuses);
+    }
+    let directory = tempdir().unwrap();
+    let builder = tailrace_server::Broker::builder().data_dir(directory.path());
+    let refused = builder.listen("127.0.0.1:0").set(KEY, "http://proxy.test").start().unwrap_err();
+    assert!(refused.to_string().contains("host names"), "{refused}");
 }
 
 #[test]

@@ -40,7 +40,7 @@ pub enum Command {
     Acl(Family<acl::Command>),
     /// Manage SCRAM users and their passwords
     User(Family<user::Command>),
-    /// Show the brokers, the controller, the quorum and the cluster's health
+    /// Show the brokers, the controller, the quorum and the cluster's health, and give up lost records
     Cluster(Family<cluster::Command>),
 }
 

@@ -3,7 +3,7 @@
 //! [`Session::call`] makes one attempt. [`Session::retry`] repeats a step, looking up leaders and
 //! coordinators afresh, until `--timeout` has passed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::Write;
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -74,6 +74,8 @@ pub struct Session {
     /// The candidates for [`To::Any`]. The first is the one in use.
     seeds: Vec<Address>,
     brokers: BTreeMap<i32, Address>,
+    /// Addresses that have failed since the last metadata. Their brokers may be back at others.
+    doubted: HashSet<Address>,
     coordinators: HashMap<String, i32>,
     connections: HashMap<Address, Connection>,
     /// The end of the outermost [`Session::retry`].
@@ -113,6 +115,7 @@ impl Session {
             client_id: client_id.unwrap_or_else(|| "tailrace".into()),
             seeds: options::addresses(servers.as_deref().unwrap_or("127.0.0.1:9092"))?,
             brokers: BTreeMap::new(),
+            doubted: HashSet::new(),
             coordinators: HashMap::new(),
             connections: HashMap::new(),
             deadline: None,
@@ -160,6 +163,12 @@ impl Session {
         self.brokers.keys().copied().collect()
     }
 
+    /// Makes this broker the one for [`To::Any`].
+    pub fn prefer(&mut self, broker: i32) {
+        let place = self.seeds.iter().position(|seed| Some(seed) == self.brokers.get(&broker));
+        self.seeds.rotate_left(place.unwrap_or(0));
+    }
+
     /// One attempt. `None` asks for every topic.
     pub fn metadata(&mut self, topics: Option<&[String]>) -> Result<MetadataResponse> {
         let topic = |it: &String| MetadataRequestTopic::default().with_name(Some(topic_name(it)));
@@ -171,6 +180,7 @@ impl Session {
         let brokers = response.brokers.iter();
         self.brokers =
             brokers.map(|it| (it.node_id.0, (it.host.to_string(), it.port as u16))).collect();
+        self.doubted.clear();
         for address in self.brokers.values() {
             if !self.seeds.contains(address) {
                 self.seeds.push(address.clone());
@@ -197,8 +207,15 @@ impl Session {
             To::Broker(id) => id,
             To::Coordinator(group) => self.coordinator(group)?,
         };
-        if !self.brokers.contains_key(&id) {
-            self.metadata(Some(&[]))?;
+        match self.brokers.get(&id) {
+            None => {
+                _ = self
+                    .metadata(Some(&[]))
+                    .with_context(|| format!("cannot look up broker {id}"))?
+            }
+            // A failure here is another broker's, and the last address is then the best there is.
+            Some(address) if self.doubted.contains(address) => _ = self.metadata(Some(&[])),
+            Some(_) => {}
         }
         let absent =
             || refusal(ResponseError::BrokerNotAvailable, format!("broker {id} is not up"));
@@ -241,8 +258,7 @@ impl Session {
                 if self.seeds[0] == address {
                     self.seeds.rotate_left(1);
                 }
-                // It may come back at another address.
-                self.brokers.retain(|_, it| *it != address);
+                self.doubted.insert(address);
                 match error {
                     ClientError::Connect { .. } => Err(error.into()),
                     _ => Err(error).context(name),

@@ -1,6 +1,6 @@
 //! Lays a report out as lines. What matters most comes first, since a short terminal cuts the rest.
 
-use tailrace_server::internal::live::{ColdReader, Point, Report, Shard, Traffic};
+use tailrace_server::internal::live::{ColdReader, Overview, Point, Report, Shard, Traffic};
 
 use crate::output::{Table, plain};
 use crate::units::{bytes, time};
@@ -44,12 +44,17 @@ pub fn lines(address: &str, report: &Report) -> Vec<Line> {
 
     let now = report.now.clone().unwrap_or_default();
     let (readers, shards) = (cold_readers(&report.cold_readers), shards(&report.shards));
-    for table in [latency(&now), traffic(&now.bytes_per_second), readers, shards] {
+    let tables = [latency(&now), traffic(&now.bytes_per_second), readers, shards];
+    for table in tables.into_iter().chain(lags(overview)) {
         lines.push(line(Tone::Normal, ""));
         let tone = |row| if row == 0 { Tone::Heading } else { Tone::Normal };
         lines.extend(table.lines().iter().enumerate().map(|(row, text)| line(tone(row), text)));
     }
     lines
+}
+
+fn cut(name: &str) -> String {
+    console::truncate_str(&plain(name), NAME_WIDTH, "…").into_owned()
 }
 
 fn rate(bytes_per_second: u64) -> String {
@@ -78,7 +83,6 @@ fn traffic(it: &Traffic) -> Table {
 
 fn cold_readers(readers: &[ColdReader]) -> Table {
     let mut table = Table::new(&["COLD READER", "USER", "RATE", "TOTAL", "THROTTLED"]);
-    let cut = |name: &str| console::truncate_str(&plain(name), NAME_WIDTH, "…").into_owned();
     for reader in readers.iter().take(MAX_COLD_READERS) {
         let (id, user) = match &reader.client {
             Some(it) if it.client_id.is_empty() => ("(no client id)".into(), cut(&it.user)),
@@ -112,4 +116,21 @@ fn shards(shards: &[Shard]) -> Table {
         ]);
     }
     table
+}
+
+/// `None` on a node that is known to coordinate no group with offsets.
+fn lags(overview: &Overview) -> Option<Table> {
+    let mut table = Table::new(&["GROUP", "TOPIC", "LAG"]);
+    let Some(lags) = &overview.group_lags else {
+        table.row(["(all)", "", "unknown"]);
+        return overview.cluster.is_some().then_some(table);
+    };
+    for lag in lags {
+        let records = lag.records.map_or("unknown".into(), |it| it.to_string());
+        table.row([cut(&lag.group), cut(&lag.topic), records]);
+    }
+    if overview.group_lags_omitted > 0 {
+        table.row([format!("({} more)", overview.group_lags_omitted)]);
+    }
+    (!lags.is_empty()).then_some(table)
 }

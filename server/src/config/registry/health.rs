@@ -2,7 +2,8 @@
 
 use super::group::Group;
 use super::rules;
-use crate::config::setting::{Setting, Status, long, string};
+use crate::config::address::is_name;
+use crate::config::setting::{Setting, Status, items, list, long, string};
 
 pub(super) const GROUPS: &[Group] = &[
     Group { title: "Scrubbing", status: Status::Honoured, settings: SCRUBBING },
@@ -18,6 +19,16 @@ const SCRUBBING: &[Setting] = &[
         .help("How long after a segment's check it is due for the next."),
 ];
 
-const HTTP: &[Setting] = &[string("tailrace.http.listener", "127.0.0.1:9404")
-    .rule(rules::address_or_none)
-    .help("`HOST:PORT` for the status page, `/metrics`, `/healthz` and `/readyz`. Empty for none. An embedded broker serves them only if this is set.")];
+const HTTP: &[Setting] = &[
+    string("tailrace.http.listener", "127.0.0.1:9404")
+        .rule(rules::address_or_none)
+        .help("`HOST:PORT` for the status page, `/metrics`, `/healthz` and `/readyz`. Empty for none. An embedded broker serves them only if this is set."),
+    list("tailrace.http.allowed.hosts", "")
+        .rule(host_names)
+        .help("The names that a request's `Host` may have besides `localhost`, IP addresses and the listener's own, or `*` for any. Unset, a listener on loopback allows no others, and any other listener allows all."),
+];
+
+fn host_names(value: &str) -> Result<(), &'static str> {
+    let is_sound = items(value).all(|item| item == "*" || is_name(item));
+    is_sound.then_some(()).ok_or("a list of host names without ports, or *")
+}

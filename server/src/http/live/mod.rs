@@ -5,6 +5,7 @@
 //! to answer is asked only while someone does.
 
 mod assets;
+mod cluster;
 mod history;
 mod overview;
 mod reading;
@@ -23,6 +24,7 @@ use self::history::{History, Span};
 use self::overview::Overviews;
 use self::reading::Reading;
 use self::report::Report;
+use super::readiness::Readiness;
 use crate::status::Status;
 
 const READ_EVERY: Duration = Duration::from_secs(1);
@@ -35,9 +37,9 @@ pub struct Live {
 
 impl Live {
     /// Keeps history until the current runtime ends.
-    pub fn start(status: Arc<Status>) -> Arc<Live> {
+    pub fn start(status: Arc<Status>, readiness: Arc<Readiness>) -> Arc<Live> {
         let history = Mutex::new(History::new(Reading::of(&status)));
-        let overviews = Overviews::new(status.clone());
+        let overviews = Overviews::new(status.clone(), readiness);
         let live = Arc::new(Live { status, history, overviews });
         tokio::spawn(live.clone().keep_history());
         live

@@ -83,7 +83,7 @@ pub struct Overview {
     pub problems: Vec<String>,
     /// `None` unless the node serves clients.
     pub cluster: Option<Cluster>,
-    /// The largest first. `None` if the coordinators did not answer in time.
+    /// The unknown and then the largest first. `None` if the coordinators did not answer in time.
     pub group_lags: Option<Vec<GroupLag>>,
     pub group_lags_omitted: usize,
 }
@@ -98,6 +98,9 @@ pub struct Cluster {
     pub topics: usize,
     pub partitions: usize,
     pub offline: usize,
+    /// Those of `offline` that no replica can bring back.
+    #[serde(default)]
+    pub lost: usize,
     pub under_min_isr: usize,
     pub under_replicated: usize,
     pub reassigning: usize,
@@ -106,7 +109,7 @@ pub struct Cluster {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Broker {
     pub id: i32,
-    /// `active`, `fenced` or `stopped`
+    /// `active`, `unreachable`, `fenced` or `stopped`
     pub state: String,
     pub rack: Option<String>,
     pub endpoints: Vec<String>,
@@ -118,5 +121,6 @@ pub struct Broker {
 pub struct GroupLag {
     pub group: String,
     pub topic: String,
-    pub records: u64,
+    /// `None` if a partition's leader did not say where its log ends.
+    pub records: Option<u64>,
 }

@@ -4,6 +4,7 @@
 mod cli;
 mod cluster;
 mod groups;
+mod health;
 mod records;
 mod security;
 mod settings;

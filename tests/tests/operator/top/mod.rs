@@ -72,10 +72,10 @@ fn any_broker_shows_the_whole_clusters_trouble() {
     assert!(!printed(address, &[]).contains("partition"));
     cluster.stop(3);
     let problems = [
+        "Broker 3 is stopped.",
         "1 partition has no leader.",
         "1 partition has too few replicas in sync for acks=all.",
         "1 partition has a replica out of sync.",
-        "Broker 3 is stopped.",
     ];
     eventually("top lists the problems", || {
         printed(address, &[]).contains(&problems.join("\n")).then_some(())

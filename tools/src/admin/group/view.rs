@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{commits, protocol};
 use crate::admin::layout::{GLANCE, Layout, Partition};
-use crate::admin::offsets::{self, LATEST, Offsets};
+use crate::admin::offsets::{self, EARLIEST, LATEST, Offsets};
 use crate::admin::refusal::check;
 use crate::admin::session::{Session, To, text};
 use crate::admin::terminal;
@@ -83,9 +83,16 @@ impl Group {
         self.committed.keys().chain(self.owners.keys()).collect()
     }
 
-    fn lag_rows(&self, ends: &Offsets) -> Vec<Value> {
+    /// The sum over the partitions that it has offsets for, if each one's lag is known.
+    fn lag(&self, logs: &Logs) -> Option<i64> {
+        let committed = self.committed.iter().filter(|(it, _)| logs.existing.contains(it));
+        let lags = committed.map(|(partition, &offset)| logs.lag(partition, offset));
+        lags.reduce(|sum, lag| Some(sum?.saturating_add(lag?))).flatten()
+    }
+
+    fn lag_rows(&self, logs: &Logs) -> Vec<Value> {
         let row = |partition: &Partition| {
-            let (committed, end) = (self.committed.get(partition), ends.get(partition));
+            let (committed, end) = (self.committed.get(partition), logs.ends.get(partition));
             let owner = self.owners.get(partition).map(|&it| &self.described.members[it]);
             json!({
                 "group": **self.described.group_id,
@@ -93,7 +100,7 @@ impl Group {
                 "partition": partition.index,
                 "committed": committed,
                 "end": end,
-                "lag": end.zip(committed).map(|(end, committed)| end.saturating_sub(*committed).max(0)),
+                "lag": committed.and_then(|&offset| logs.lag(partition, offset)),
                 "client": owner.map(|it| it.client_id.as_str()),
                 "host": owner.map(host),
             })
@@ -106,17 +113,35 @@ fn host(member: &DescribedGroupMember) -> &str {
     member.client_host.trim_start_matches('/')
 }
 
-/// They are read after the commits, so that no lag is negative.
-fn ends(session: &mut Session, groups: &[Group]) -> Result<Offsets> {
-    let layout = Layout::existing(session, None)?;
-    let read = BTreeSet::from_iter(groups.iter().flat_map(Group::partitions));
-    let read = Vec::from_iter(read.into_iter().filter(|it| layout.get(it).is_some()).cloned());
-    Ok(offsets::glance(session, &read, LATEST))
+/// The partitions that some groups read, and those of their offsets that could be had.
+struct Logs {
+    existing: BTreeSet<Partition>,
+    starts: Offsets,
+    ends: Offsets,
+}
+
+impl Logs {
+    /// They are read after the commits, so that no lag is negative.
+    fn read(session: &mut Session, groups: &[Group]) -> Result<Logs> {
+        let layout = Layout::existing(session, None)?;
+        let read = groups.iter().flat_map(Group::partitions);
+        let existing = BTreeSet::from_iter(read.filter(|it| layout.get(it).is_some()).cloned());
+        let ends = offsets::glance(session, &Vec::from_iter(existing.iter().cloned()), LATEST);
+        let starts = offsets::glance(session, &Vec::from_iter(ends.keys().cloned()), EARLIEST);
+        Ok(Logs { existing, starts, ends })
+    }
+
+    /// Records that have been deleted are not left to read.
+    fn lag(&self, partition: &Partition, committed: i64) -> Option<i64> {
+        let next = committed.max(*self.starts.get(partition)?);
+        Some(self.ends.get(partition)?.saturating_sub(next).max(0))
+    }
 }
 
 pub fn describe(session: &mut Session, name: &str) -> Result<()> {
     let group = Group::read(session, name)?;
-    let mut offsets = group.lag_rows(&ends(session, std::slice::from_ref(&group))?);
+    let logs = Logs::read(session, std::slice::from_ref(&group))?;
+    let mut offsets = group.lag_rows(&logs);
     offsets
         .iter_mut()
         .filter_map(Value::as_object_mut)
@@ -136,7 +161,7 @@ pub fn describe(session: &mut Session, name: &str) -> Result<()> {
         "state": *group.described.group_state,
         "coordinator": coordinator,
         "assignor": *group.described.protocol_data,
-        "lag": offsets.iter().filter_map(|it| it["lag"].as_i64()).reduce(i64::saturating_add),
+        "lag": group.lag(&logs),
         "members": Value::from_iter(members),
         "offsets": offsets,
     }))
@@ -152,7 +177,7 @@ pub fn lag(session: &mut Session, mut names: Vec<String>) -> Result<()> {
     let read = Vec::from_iter(bar.wrap_iter(names.iter()).map(|name| Group::read(session, name)));
     session.progress = None;
     let groups = Vec::from_iter(read.into_iter().filter_map(|it| session.tolerate(it)));
-    let ends = ends(session, &groups)?;
-    let rows = Vec::from_iter(groups.iter().flat_map(|it| it.lag_rows(&ends)));
+    let logs = Logs::read(session, &groups)?;
+    let rows = Vec::from_iter(groups.iter().flat_map(|it| it.lag_rows(&logs)));
     session.report.rows(&rows, "There are no offsets to show.")
 }

@@ -103,9 +103,13 @@ function drawTables({ cluster, cold_readers, group_lags, group_lags_omitted, sha
   const headings = ["Rate", "Total", "Throttled"];
   show("cold", table(["Client id", "User"], headings, readers, "Nobody is reading cold data."));
 
-  const lags = (group_lags ?? []).map((it) => [it.group, it.topic, count(it.records)]);
+  const lags = (group_lags ?? []).map((it) => [
+    it.group,
+    it.topic,
+    it.records === null ? "unknown" : count(it.records),
+  ]);
   const noLags = group_lags ? "No group has offsets here." : "The coordinators have not answered.";
-  const more = group_lags_omitted > 0 ? [remark(`And ${count(group_lags_omitted)} smaller.`)] : [];
+  const more = group_lags_omitted > 0 ? [remark(`And ${count(group_lags_omitted)} more.`)] : [];
   show("lags", table(["Group", "Topic"], ["Records behind"], lags, noLags), ...more);
 
   const loads = shards.map((it, index) => [

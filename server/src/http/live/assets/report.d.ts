@@ -7,7 +7,7 @@ export interface Report {
   state: string;
   problems: string[];
   cluster: Cluster | null;
-  group_lags: { group: string; topic: string; records: number }[] | null;
+  group_lags: { group: string; topic: string; records: number | null }[] | null;
   group_lags_omitted: number;
   now: Point | null;
   shards: { busy: number; longest_stall_seconds: number; bytes_per_second: Traffic }[];

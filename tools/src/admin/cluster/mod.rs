@@ -1,23 +1,23 @@
 //! `tailrace cluster`.
 
+mod give_up;
+mod health;
+mod partitions;
+
 use anyhow::{Context, Result};
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
-use kafka_protocol::messages::describe_quorum_response::PartitionData as Quorum;
+use kafka_protocol::messages::describe_quorum_response::{PartitionData as Quorum, ReplicaState};
 use kafka_protocol::messages::{
-    DescribeClusterRequest, DescribeClusterResponse, DescribeLogDirsRequest, DescribeQuorumRequest,
+    DescribeClusterRequest, DescribeClusterResponse, DescribeQuorumRequest,
 };
 use serde_json::{Value, json};
 use tailrace_engine::internal::now_ms;
 use tailrace_server::internal::client::ClientError;
 
-use super::config;
-use super::layout::{GLANCE, Layout, ids, known};
+use super::layout::{GLANCE, Layout, known};
 use super::options::address_text;
-use super::refusal::{check, check_with};
+use super::refusal::check_with;
 use super::session::{Session, To, topic_name};
-
-/// A voter that the controller has not heard from for this long counts as down.
-const SILENCE_MS: i64 = 10_000;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -31,6 +31,8 @@ pub enum Command {
     Quorum,
     /// List what is wrong, and exit with 1 if anything is
     Health,
+    /// Bring partitions that have no leader back, without the records that their replicas lack
+    GiveUp(give_up::Args),
 }
 
 pub fn run(session: &mut Session, command: Command) -> Result<()> {
@@ -57,7 +59,8 @@ pub fn run(session: &mut Session, command: Command) -> Result<()> {
                 .object(&json!({ "controller": quorum.leader_id.0, "epoch": quorum.leader_epoch }))
         }
         Command::Quorum => report.object(&quorum_json(&quorum(session)?)),
-        Command::Health => health(session),
+        Command::Health => health::run(session),
+        Command::GiveUp(args) => give_up::run(session, args),
     }
 }
 
@@ -118,7 +121,7 @@ fn quorum_json(quorum: &Quorum) -> Value {
             "role": if it.replica_id == quorum.leader_id { "leader" } else { role },
             "end": known(it.log_end_offset),
             "lag": known(it.log_end_offset).map(|end| quorum.high_watermark.saturating_sub(end).max(0)),
-            "silent_ms": known(it.last_fetch_timestamp).map(|at| (clock_ms(quorum) - at).max(0)),
+            "silent_ms": silent_ms(quorum, it),
         })
     });
     json!({
@@ -129,82 +132,9 @@ fn quorum_json(quorum: &Quorum) -> Value {
     })
 }
 
-/// The controller's clock, which may differ from ours.
-fn clock_ms(quorum: &Quorum) -> i64 {
+/// By the controller's clock, which may differ from ours.
+fn silent_ms(quorum: &Quorum, node: &ReplicaState) -> Option<i64> {
     let leader = quorum.current_voters.iter().find(|it| it.replica_id == quorum.leader_id);
-    leader.and_then(|it| known(it.last_fetch_timestamp)).unwrap_or_else(now_ms)
-}
-
-fn problem(kind: &str, place: impl ToString, detail: impl ToString) -> Value {
-    json!({ "problem": kind, "where": place.to_string(), "detail": detail.to_string() })
-}
-
-fn health(session: &mut Session) -> Result<()> {
-    let (cluster, layout) = (describe(session)?, Layout::existing(session, None)?);
-    let mut problems = Vec::new();
-    let quorum = session.retry_within(GLANCE, quorum);
-    match &quorum {
-        Err(error) => problems.push(problem("no-controller", "cluster", crate::explain(error))),
-        Ok(quorum) => {
-            for it in quorum.current_voters.iter().filter(|it| it.replica_id != quorum.leader_id) {
-                if known(it.last_fetch_timestamp)
-                    .is_none_or(|at| clock_ms(quorum) - at > SILENCE_MS)
-                {
-                    let node = format!("node {}", it.replica_id.0);
-                    problems.push(problem(
-                        "voter-silent",
-                        node,
-                        "the controller does not hear from it",
-                    ));
-                }
-            }
-        }
-    }
-    for broker in &cluster.brokers {
-        let name = format!("broker {}", broker.broker_id.0);
-        if broker.is_fenced {
-            problems.push(problem("broker-fenced", name, address_text(&broker.host, broker.port)));
-            continue;
-        }
-        let request = DescribeLogDirsRequest::default().with_topics(Some(Vec::new()));
-        match session.retry_within(GLANCE, |it| it.call(To::Broker(broker.broker_id.0), &request)) {
-            Err(error) => {
-                problems.push(problem("broker-unreachable", name, crate::explain(&error)))
-            }
-            Ok(response) => {
-                let offline = response.results.iter().filter(|it| check(it.error_code).is_err());
-                problems.extend(offline.map(|it| problem("directory-offline", &name, &it.log_dir)));
-            }
-        }
-    }
-    problems.extend(partition_problems(session, &layout));
-    session.has_failed |= !problems.is_empty();
-    session.report.object(&json!({
-        "healthy": !session.has_failed,
-        "controller": quorum.ok().map(|it| it.leader_id.0),
-        "brokers": cluster.brokers.len(),
-        "partitions": layout.iter().count(),
-        "problems": problems,
-    }))
-}
-
-fn partition_problems(session: &mut Session, layout: &Layout) -> Vec<Value> {
-    let topics = Vec::from_iter(layout.0.keys().cloned());
-    let settings = session.retry_within(GLANCE, |it| {
-        config::of_topics(it, To::Any, &topics, &["min.insync.replicas"])
-    });
-    let settings =
-        session.tolerate(settings.context("cannot read min.insync.replicas")).unwrap_or_default();
-    let minimum = |topic: &str| settings.get(topic)?.first()?.value.as_ref()?.parse().ok();
-    let problems = layout.iter().filter_map(|(partition, it)| {
-        let (isr, replicas) = (ids(&it.isr_nodes), ids(&it.replica_nodes));
-        let kind = match isr.len() {
-            _ if it.leader_id.0 < 0 => "no-leader",
-            in_sync if in_sync >= replicas.len() => return None,
-            in_sync if in_sync < minimum(&partition.topic).unwrap_or(1) => "under-min-isr",
-            _ => "under-replicated",
-        };
-        Some(problem(kind, partition, format!("replicas {replicas:?}, in sync {isr:?}")))
-    });
-    problems.collect()
+    let clock_ms = leader.and_then(|it| known(it.last_fetch_timestamp)).unwrap_or_else(now_ms);
+    known(node.last_fetch_timestamp).map(|at| (clock_ms - at).max(0))
 }

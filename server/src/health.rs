@@ -1,0 +1,212 @@
+//! The one judgement of a cluster's health. The status page gathers the facts inside a broker, and
+//! `tailrace cluster health` over the wire.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+/// A voter that the controller has not heard from for this long counts as down.
+const SILENCE_MS: i64 = 10_000;
+
+/// What is known of the quorum and of the brokers.
+pub struct Nodes {
+    /// What came of asking the controller.
+    pub quorum: Quorum,
+    /// The registered brokers, by id.
+    pub brokers: BTreeMap<i32, Broker>,
+}
+
+/// What came of asking the controller.
+#[derive(Clone, Default)]
+pub enum Quorum {
+    /// It has not been asked, or the asker may not know.
+    #[default]
+    Unknown,
+    /// None answers.
+    Lost,
+    /// It answers, with the time since it heard from each voter, in milliseconds, if it ever has.
+    Led(BTreeMap<i32, Option<i64>>),
+}
+
+/// One registered broker.
+pub struct Broker {
+    /// Whether it takes part.
+    pub state: State,
+    /// The log directories that it says have failed.
+    pub offline_dirs: Vec<String>,
+}
+
+/// Whether a broker takes part in the cluster.
+#[derive(Clone, PartialEq, Eq)]
+pub enum State {
+    /// It is active, and answers.
+    Active,
+    /// The metadata has it active, but it does not answer, for this reason.
+    Unreachable(String),
+    /// It is starting or silent. Over the wire, one that has stopped looks the same.
+    Fenced,
+    /// It has handed over and shut down.
+    Stopped,
+}
+
+/// One partition, in broker ids.
+#[derive(Default)]
+pub struct Partition {
+    /// Its leader.
+    pub leader: Option<i32>,
+    /// All its replicas.
+    pub replicas: Vec<i32>,
+    /// Those in sync.
+    pub isr: Vec<i32>,
+    /// Those that a reassignment is adding.
+    pub adding: Vec<i32>,
+    /// Those that are out of service.
+    pub offline: Vec<i32>,
+    /// Its eligible and last known replicas, which are not in sync but may hold every committed
+    /// record. `None` if the cluster does not tell.
+    pub awaited: Option<Vec<i32>>,
+    /// `min.insync.replicas`
+    pub min_isr: usize,
+}
+
+/// What is wrong with the quorum or a broker. It displays as a sentence.
+pub enum NodeProblem<'a> {
+    /// No controller answers.
+    NoController,
+    /// The controller does not hear from this voter.
+    VoterSilent(i32),
+    /// This broker is not [`State::Active`].
+    BrokerAway(i32, &'a State),
+    /// This broker has lost this log directory.
+    DirectoryOffline(i32, &'a str),
+}
+
+/// What is wrong with a partition, the worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PartitionProblem {
+    /// No replica holds every committed record, so it has no leader until those are given up.
+    Lost,
+    /// It has no leader until a replica is back.
+    NoLeader,
+    /// It takes no write with `acks=all`.
+    UnderMinIsr,
+    /// A replica is out of sync.
+    UnderReplicated,
+}
+
+impl Nodes {
+    /// The quorum's problems, and then each broker's.
+    pub fn problems(&self) -> Vec<NodeProblem<'_>> {
+        let mut problems = match &self.quorum {
+            Quorum::Unknown => Vec::new(),
+            Quorum::Lost => vec![NodeProblem::NoController],
+            Quorum::Led(voters) => {
+                let silent = voters.iter().filter(|(_, ms)| ms.is_none_or(|ms| ms > SILENCE_MS));
+                silent.map(|(&id, _)| NodeProblem::VoterSilent(id)).collect()
+            }
+        };
+        for (&id, Broker { state, offline_dirs }) in &self.brokers {
+            problems
+                .extend((*state != State::Active).then_some(NodeProblem::BrokerAway(id, state)));
+            problems.extend(offline_dirs.iter().map(|dir| NodeProblem::DirectoryOffline(id, dir)));
+        }
+        problems
+    }
+
+    /// The partition's worst problem.
+    pub fn judge(&self, partition: &Partition) -> Option<PartitionProblem> {
+        let Partition { leader, replicas, isr, adding, offline, awaited, min_isr } = partition;
+        let state = |id: &i32| self.brokers.get(id).map(|broker| &broker.state);
+        // With no controller, nobody takes a dead broker's place or drops it from an ISR.
+        let is_stuck = |id: &i32| {
+            matches!((&self.quorum, state(id)), (Quorum::Lost, Some(State::Unreachable(_))))
+        };
+        // A lone broker shows a log that has failed as out of the ISR, though it may be whole.
+        let has_failed = |id: &i32| offline.contains(id) && state(id) == Some(&State::Active);
+        let factor = replicas.iter().filter(|id| !adding.contains(id)).count();
+        let is_awaiting = awaited.as_ref().map(|ids| !ids.is_empty());
+        if isr.is_empty() && is_awaiting == Some(false) && !replicas.iter().all(has_failed) {
+            Some(PartitionProblem::Lost)
+        } else if leader.as_ref().is_none_or(is_stuck) {
+            Some(PartitionProblem::NoLeader)
+        } else if isr.len() < factor.min(*min_isr)
+            || is_awaiting == Some(true)
+            || isr.iter().any(is_stuck)
+        {
+            Some(PartitionProblem::UnderMinIsr)
+        } else {
+            (isr.len() < factor).then_some(PartitionProblem::UnderReplicated)
+        }
+    }
+}
+
+impl State {
+    /// One word.
+    pub fn name(&self) -> &'static str {
+        match self {
+            State::Active => "active",
+            State::Unreachable(_) => "unreachable",
+            State::Fenced => "fenced",
+            State::Stopped => "stopped",
+        }
+    }
+}
+
+impl NodeProblem<'_> {
+    /// Its name, for scripts.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            NodeProblem::NoController => "no-controller",
+            NodeProblem::VoterSilent(_) => "voter-silent",
+            NodeProblem::BrokerAway(_, State::Unreachable(_)) => "broker-unreachable",
+            NodeProblem::BrokerAway(..) => "broker-fenced",
+            NodeProblem::DirectoryOffline(..) => "directory-offline",
+        }
+    }
+}
+
+impl fmt::Display for NodeProblem<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            NodeProblem::NoController => {
+                f.write_str("No controller answers: a majority of the voters is out of reach.")
+            }
+            NodeProblem::VoterSilent(id) => {
+                write!(f, "The controller does not hear from voter {id}.")
+            }
+            NodeProblem::BrokerAway(id, State::Unreachable(why)) => {
+                write!(f, "Broker {id} is unreachable: {why}.")
+            }
+            NodeProblem::BrokerAway(id, state) => write!(f, "Broker {id} is {}.", state.name()),
+            NodeProblem::DirectoryOffline(id, dir) => write!(f, "{dir} is offline on broker {id}."),
+        }
+    }
+}
+
+impl PartitionProblem {
+    /// Its name, for scripts.
+    pub fn kind(self) -> &'static str {
+        match self {
+            PartitionProblem::Lost => "lost",
+            PartitionProblem::NoLeader => "no-leader",
+            PartitionProblem::UnderMinIsr => "under-min-isr",
+            PartitionProblem::UnderReplicated => "under-replicated",
+        }
+    }
+
+    /// Says that `count` partitions have it.
+    pub fn sentence(self, count: usize) -> String {
+        let what = match self {
+            PartitionProblem::Lost => {
+                "lost every complete copy: `tailrace cluster health` names them, and \
+                 `tailrace cluster give-up` brings them back without the lost records"
+            }
+            PartitionProblem::NoLeader => "no leader",
+            PartitionProblem::UnderMinIsr => "too few replicas in sync for acks=all",
+            PartitionProblem::UnderReplicated => "a replica out of sync",
+        };
+        match count {
+            1 => format!("1 partition has {what}."),
+            _ => format!("{count} partitions have {what}."),
+        }
+    }
+}

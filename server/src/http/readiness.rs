@@ -1,0 +1,105 @@
+//! Whether the node serves, and the cluster can do without another.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, watch};
+use tokio::time::{sleep, timeout};
+
+use super::health::{Verdict, liveness};
+use super::rejoining::Rejoining;
+use crate::cluster::{NodeId, Roster};
+use crate::health::Quorum;
+use crate::partition::Catalog;
+use crate::status::{Stage, Status};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+
+/// An election takes about one `controller.quorum.fetch.timeout.ms`, and must not count as an outage.
+const LOST_AFTER_FETCH_TIMEOUTS: u32 = 2;
+
+pub struct Readiness {
+    status: Arc<Status>,
+    quorum: watch::Sender<Quorum>,
+    rejoining: Mutex<Rejoining>,
+}
+
+impl Readiness {
+    /// Keeps asking the controller until the current runtime ends, since a node that is cut off is
+    /// told nothing.
+    pub fn start(status: Arc<Status>, fetch_timeout: Duration) -> Arc<Readiness> {
+        let quorum = watch::Sender::default();
+        let readiness = Arc::new(Readiness { status, quorum, rejoining: Mutex::default() });
+        tokio::spawn(readiness.clone().watch(fetch_timeout * LOST_AFTER_FETCH_TIMEOUTS));
+        readiness
+    }
+
+    /// What last came of asking the controller.
+    pub fn quorum(&self) -> Quorum {
+        self.quorum.borrow().clone()
+    }
+
+    pub async fn verdict(&self) -> Verdict {
+        liveness(&self.status).await?;
+        let dirs = &self.status.dirs;
+        let (online, all) = (dirs.iter().filter(|it| it.is_online()).count(), dirs.len());
+        let phase = self.status.phase();
+        match phase.stage {
+            Stage::Recovering if phase.cluster.is_none() => {
+                Err("joining the metadata quorum".into())
+            }
+            Stage::Recovering => Err("recovering".into()),
+            Stage::Stopping => Err("stopping".into()),
+            Stage::Serving if online == 0 => Err("every log directory is offline".into()),
+            Stage::Serving if matches!(self.quorum(), Quorum::Lost) => {
+                Err("no metadata quorum".into())
+            }
+            Stage::Serving if online < all => {
+                self.check_in_step().await?;
+                Ok(format!("serving, with {online} of {all} log directories online"))
+            }
+            Stage::Serving => self.check_in_step().await.map(|()| "serving".into()),
+        }
+    }
+
+    async fn check_in_step(&self) -> Result<(), String> {
+        let mut rejoining = self.rejoining.lock().await;
+        let Some(catalog) = self.status.phase().catalog() else { return Ok(()) };
+        if !is_active(&catalog) {
+            return Err("not active in the cluster".into());
+        }
+        match rejoining.count(&catalog).await {
+            0 => Ok(()),
+            1 => Err("catching up on 1 partition".into()),
+            count => Err(format!("catching up on {count} partitions")),
+        }
+    }
+
+    async fn watch(self: Arc<Self>, patience: Duration) {
+        loop {
+            sleep(LOOK_EVERY).await;
+            let Some(cluster) = self.status.phase().cluster.filter(|it| !it.is_alone()) else {
+                continue;
+            };
+            // So that the verdict does not depend on when it was last asked for.
+            let _ = self.check_in_step().await;
+            self.quorum.send_replace(match timeout(patience, cluster.describe_quorum()).await {
+                Ok(Ok(roster)) => led(&roster),
+                _ => Quorum::Lost,
+            });
+        }
+    }
+}
+
+fn is_active(catalog: &Catalog) -> bool {
+    catalog.own_epoch.is_some()
+        && catalog.image.is_active(NodeId(catalog.settings.broker().node_id))
+}
+
+/// By the controller's clock, which may differ from this node's.
+fn led(roster: &Roster) -> Quorum {
+    let leader = roster.voters.iter().find(|voter| voter.node == roster.leader);
+    let Some(now_ms) = leader.and_then(|it| it.last_contact_ms) else { return Quorum::Unknown };
+    let voters = roster.voters.iter();
+    Quorum::Led(voters.map(|it| (it.node.0, it.last_contact_ms.map(|at| now_ms - at))).collect())
+}

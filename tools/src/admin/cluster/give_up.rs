@@ -1,0 +1,82 @@
+//! `tailrace cluster give-up`: an unclean election.
+
+use anyhow::{Context, Result, ensure};
+use kafka_protocol::messages::ElectLeadersRequest;
+use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
+use serde_json::json;
+use tailrace_server::internal::health::{self, Nodes, PartitionProblem, Quorum};
+
+use super::health::registered;
+use super::{describe, partitions};
+use crate::admin::layout::{Layout, Partition, nest};
+use crate::admin::options::Consent;
+use crate::admin::refusal::check_with;
+use crate::admin::session::{Session, To};
+use crate::admin::terminal::{confirm, count};
+
+const UNCLEAN: i8 = 1;
+
+#[derive(clap::Args)]
+pub struct Args {
+    topic: String,
+    /// Partitions with no leader [default: those of the topic that are lost]
+    #[arg(value_name = "PARTITION", value_delimiter = ',')]
+    partitions: Vec<i32>,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+pub fn run(session: &mut Session, args: Args) -> Result<()> {
+    let topics = std::slice::from_ref(&args.topic);
+    let layout = Layout::of(session, topics)?;
+    let named = layout.select(&args.partitions)?;
+    let mut chosen = partitions::outlined(&layout);
+    chosen.extend(partitions::detailed(session, topics)?);
+    chosen.retain(|place, _| named.binary_search(place).is_ok());
+    if args.partitions.is_empty() {
+        let listed = describe(session)?.brokers;
+        let brokers = listed.iter().map(|it| (it.broker_id.0, registered(it))).collect();
+        let nodes = Nodes { quorum: Quorum::Unknown, brokers };
+        chosen.retain(|_, facts| nodes.judge(facts) == Some(PartitionProblem::Lost));
+        ensure!(!chosen.is_empty(), "topic {} has no lost partition", args.topic);
+    }
+    for (place, facts) in &chosen {
+        ensure!(facts.leader.is_none(), "{place} has a leader, so there is nothing to give up");
+    }
+    let details = Vec::from_iter(chosen.iter().map(|(place, facts)| loss(place, facts)));
+    let action = format!(
+        "give up for good the records of {} that no running replica holds, and let new records \
+         take their offsets",
+        count(chosen.len(), "partition")
+    );
+    confirm(args.consent, &details, &action)?;
+
+    let topic = |name, all| TopicPartitions::default().with_topic(name).with_partitions(all);
+    let request = ElectLeadersRequest::default()
+        .with_election_type(UNCLEAN)
+        .with_topic_partitions(Some(nest(chosen.keys(), |it| it.index, topic)))
+        .with_timeout_ms(session.timeout_ms());
+    let results = session.ask(To::Any, &request, |response| {
+        check_with(response.error_code, &None).map(|()| response.replica_election_results)
+    })?;
+    let (mut rows, mut lines) = (Vec::new(), Vec::new());
+    for result in results.iter().flat_map(|topic| &topic.partition_result) {
+        let place = Partition::new(&args.topic, result.partition_id);
+        let elected = check_with(result.error_code, &result.error_message);
+        if session.tolerate(elected.with_context(|| format!("cannot give up {place}"))).is_some() {
+            rows.push(json!({ "topic": place.topic, "partition": place.index }));
+            lines.push(format!("Gave up the missing records of {place}. It has a leader again."));
+        }
+    }
+    session.report.either(&rows, &lines)
+}
+
+fn loss(place: &Partition, facts: &health::Partition) -> String {
+    let holders = [facts.isr.as_slice(), facts.awaited.as_deref().unwrap_or_default()].concat();
+    if holders.is_empty() {
+        return format!("{place}: no replica is known to hold every committed record.");
+    }
+    format!(
+        "{place}: brokers {holders:?} may hold every committed record. Starting them would save those."
+    )
+}
