@@ -138,6 +138,22 @@ def test_first_remote_fetch_takes_few_requests_and_not_the_whole_object(
     assert down_bytes < 6 * MIB
 
 
+@pytest.mark.parametrize("topic", ["InternalError.SlowDown", "n" * 249], ids=["echoed", "longest"])
+def test_any_topic_is_tiered_and_leaves_no_version_behind(
+    broker: Broker, store: Store, topic: str
+) -> None:
+    store.bucket.keep_versions()
+    create_topic(broker.bootstrap, topic, EAGER | {"segment.bytes": MIB})
+    records = bulk("versioned", 3 * MIB // RECORD_BYTES, RECORD_BYTES)
+    write(broker.bootstrap, topic, records)
+    assert wait_until_tiered(broker.bootstrap, broker.data_dir, topic) > 0
+    assert replay(broker.bootstrap, topic, len(records)) == in_order(records)
+    assert store.bucket.version_count() > 0
+
+    wire.delete_topic(broker.bootstrap, topic)
+    until("no version is left", lambda: store.bucket.version_count() == 0)
+
+
 def bytes_per_second(store: Store, call: Call, start_s: float) -> float:
     """From a moment before the first such request could be sent, so load can only lower it."""
     requests: list[Request] = [it for it in store.proxy.requests[:] if it.call is call]

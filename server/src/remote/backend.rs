@@ -9,9 +9,16 @@ use futures_util::stream::BoxStream;
 
 use super::error::StoreError;
 
+/// Linux's limit on a file's name, which a topic's name and id together can pass.
+const MAX_NAME_CHARS: usize = 255;
+
+/// Of a name that is too long, this much of the end is kept, which has the topic's id.
+const KEPT_END_CHARS: usize = 55;
+
 pub type Answer<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
 pub type Body = BoxStream<'static, Result<Bytes, StoreError>>;
 
+#[derive(Clone)]
 pub struct Part {
     /// From 0.
     pub number: usize,
@@ -36,4 +43,13 @@ pub trait Backend: Send + Sync {
     fn delete<'a>(&'a self, key: &'a str) -> Answer<'a, ()>;
     /// The body is short if the object is.
     fn get<'a>(&'a self, key: &'a str, range: Range<u64>) -> Answer<'a, Body>;
+}
+
+/// Cuts the middle out of each part of a key that is too long for a file's name. Keys are ASCII.
+pub fn shorten(key: &str) -> String {
+    let shorten = |name: &str| {
+        let cut = MAX_NAME_CHARS - KEPT_END_CHARS..name.len().saturating_sub(KEPT_END_CHARS);
+        String::from_iter(name.char_indices().filter(|it| !cut.contains(&it.0)).map(|it| it.1))
+    };
+    Vec::from_iter(key.split('/').map(shorten)).join("/")
 }

@@ -272,7 +272,7 @@ mod tests {
         let ((first, claim), (second, none)) =
             (cache.demand(key(0), SIZE).await, cache.demand(key(0), SIZE).await);
         assert!(none.is_none());
-        cache.settle(claim.unwrap(), Err(StoreError("down".into())));
+        cache.settle(claim.unwrap(), Err(StoreError::other("down")));
         assert!(first.wait().await.is_err() && second.wait().await.is_err());
         assert_eq!((cache.has(key(0)), cache.pool.used_bytes()), (false, 0));
     }

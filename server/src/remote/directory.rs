@@ -16,7 +16,7 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryFutureExt, stream};
 use tailrace_engine::internal::CHUNK_BYTES;
 
-use super::backend::{Answer, Backend, Body, Part};
+use super::backend::{Answer, Backend, Body, Part, shorten};
 use super::error::StoreError;
 
 const UPLOAD: &str = "upload";
@@ -38,7 +38,7 @@ impl Directory {
         key: &str,
         job: impl FnOnce(&Path, PathBuf) -> io::Result<T> + Send + 'static,
     ) -> Answer<'static, T> {
-        let (root, path) = (self.home(key), self.0.join(key));
+        let (root, path) = (self.home(key), self.0.join(shorten(key)));
         blocking(move || match root.is_dir() {
             true => job(&root, path),
             false => Err(io::Error::other(format!("the directory {} is missing", root.display()))),
@@ -50,7 +50,7 @@ fn blocking<T: Send + 'static>(
     job: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Answer<'static, T> {
     async { tokio::task::spawn_blocking(job).await? }
-        .map_err(|error| StoreError(error.to_string()))
+        .map_err(|error| StoreError::other(error.to_string()))
         .boxed()
 }
 

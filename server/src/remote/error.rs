@@ -2,19 +2,46 @@
 
 use tailrace_engine::internal::Flaw;
 
-/// One line, which is the same each time that the same thing goes wrong.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct StoreError(pub String);
+#[error("{reason}")]
+pub struct StoreError {
+    pub(super) kind: Failure,
+    /// One line, which is the same each time that the same thing goes wrong.
+    pub reason: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(not(feature = "tiering"), allow(dead_code))]
+pub(super) enum Failure {
+    /// The request was not carried out, and may be in a moment.
+    Busy,
+    /// Nobody knows whether it was carried out.
+    Interrupted,
+    /// The object or the upload is not there.
+    Missing,
+    Denied,
+    Unsupported,
+    /// The store cannot have a key of this form.
+    BadKey,
+    Other,
+}
 
 impl StoreError {
+    pub(super) fn new(kind: Failure, reason: impl Into<String>) -> StoreError {
+        StoreError { kind, reason: reason.into() }
+    }
+
+    pub(super) fn other(reason: impl Into<String>) -> StoreError {
+        StoreError::new(Failure::Other, reason)
+    }
+
     pub(super) fn stopped() -> StoreError {
-        StoreError("the broker is stopping".into())
+        StoreError::other("the broker is stopping")
     }
 }
 
 impl From<Flaw> for StoreError {
     fn from(flaw: Flaw) -> StoreError {
-        StoreError(flaw.to_string())
+        StoreError::other(flaw.to_string())
     }
 }

@@ -8,12 +8,11 @@ mod cache;
 mod directory;
 mod error;
 mod reads;
+mod retry;
 #[cfg(feature = "tiering")]
 mod s3;
 mod segment;
 mod service;
-#[cfg(feature = "tiering")]
-mod signing;
 mod store;
 mod throttle;
 

@@ -43,7 +43,7 @@ pub async fn download(access: &Access, key: &str, section: Section) -> Result<Ve
 }
 
 fn damaged(error: BatchError) -> StoreError {
-    StoreError(format!("a batch is damaged: {error}"))
+    StoreError::other(format!("a batch is damaged: {error}"))
 }
 
 impl OpenSegment {

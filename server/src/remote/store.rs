@@ -1,5 +1,6 @@
-//! The store's operations, each with a time limit, and counted.
+//! The store's operations, each retried within a time limit, and counted.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -8,10 +9,14 @@ use futures_util::StreamExt;
 use tailrace_engine::internal::{Histogram, Section};
 use tokio::time::{Instant, timeout};
 
-use super::backend::{Backend, Body, Part};
+use super::backend::{Answer, Backend, Body, Part};
 use super::directory::Directory;
 use super::error::StoreError;
+use super::retry::{Repeat, retry};
 use crate::config::{RemoteConfig, StoreConfig};
+
+/// The wait for the end of a body whose last byte has come.
+const END_WITHIN: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
 pub enum Operation {
@@ -45,10 +50,13 @@ pub struct Store {
     pub traffic: Traffic,
 }
 
-/// The answer to one ranged read.
+/// One ranged read. If its answer stalls or breaks off, the rest is asked for again.
 pub struct Download<'a> {
     store: &'a Store,
-    body: Body,
+    key: &'a str,
+    /// What has yet to come.
+    rest: Range<u64>,
+    body: Option<Body>,
     received: Bytes,
 }
 
@@ -58,11 +66,9 @@ impl Store {
         let backend: Result<Box<dyn Backend>, _> = match &config.store {
             StoreConfig::Directory(root) => Ok(Box::new(Directory::new(root))),
             #[cfg(feature = "tiering")]
-            StoreConfig::S3(s3) => {
-                super::s3::S3::new(s3, config.timeout).map(|it| Box::new(it) as _)
-            }
+            StoreConfig::S3(s3) => super::s3::S3::new(s3).map(|it| Box::new(it) as _),
             #[cfg(not(feature = "tiering"))]
-            StoreConfig::S3(_) => Err(StoreError("this build lacks the feature `tiering`".into())),
+            StoreConfig::S3(_) => Err(StoreError::other("this build lacks the feature `tiering`")),
         };
         if let Err(why) = &backend {
             tracing::error!("the remote store cannot be used: {why}");
@@ -70,45 +76,59 @@ impl Store {
         Store { backend, timeout: config.timeout, traffic: Traffic::default() }
     }
 
-    async fn bounded<T>(
-        &self,
-        operation: Operation,
-        work: impl Future<Output = Result<T, StoreError>>,
-    ) -> Result<T, StoreError> {
-        let late = |_| Err(StoreError(format!("timed out after {:?}", self.timeout)));
-        let result = timeout(self.timeout, work).await.unwrap_or_else(late);
-        result.inspect_err(|_| _ = self.traffic.errors[operation as usize].fetch_add(1, Relaxed))
+    fn count_error(&self, operation: Operation) {
+        self.traffic.errors[operation as usize].fetch_add(1, Relaxed);
     }
 
-    async fn call<'a, T, F: Future<Output = Result<T, StoreError>>>(
+    async fn send<'a, T>(
         &'a self,
         operation: Operation,
-        call: impl FnOnce(&'a dyn Backend) -> F,
+        repeat: Repeat,
+        mut request: impl FnMut(&'a dyn Backend) -> Answer<'a, T>,
     ) -> Result<T, StoreError> {
+        let result = match &self.backend {
+            Ok(backend) => retry(repeat, self.timeout, || request(&**backend)).await,
+            Err(why) => Err(why.clone()),
+        };
+        result.inspect_err(|_| self.count_error(operation))
+    }
+
+    async fn timed<T>(&self, operation: Operation, work: impl Future<Output = T>) -> T {
         let started = Instant::now();
-        let result = self
-            .bounded(operation, async {
-                call(self.backend.as_deref().map_err(Clone::clone)?).await
-            })
-            .await;
+        let result = work.await;
         self.traffic.times[operation as usize].record(started.elapsed());
         result
     }
 
+    async fn call<'a, T>(
+        &'a self,
+        operation: Operation,
+        repeat: Repeat,
+        request: impl FnMut(&'a dyn Backend) -> Answer<'a, T>,
+    ) -> Result<T, StoreError> {
+        self.timed(operation, self.send(operation, repeat, request)).await
+    }
+
     /// `is_first` says that the cluster has no segment in the store.
     pub async fn open(&self, key: &str, is_first: bool) -> Result<String, StoreError> {
-        self.call(Operation::Write, |it| async move {
-            if is_first {
-                it.prepare(key).await?;
-            }
-            it.open(key).await
+        // A second try after a lost answer would leave an upload whose id nobody learns.
+        self.call(Operation::Write, Repeat::IfBusy, |backend| {
+            Box::pin(async move {
+                if is_first {
+                    backend.prepare(key).await?;
+                }
+                backend.open(key).await
+            })
         })
         .await
     }
 
     pub async fn put(&self, key: &str, upload: &str, part: Part) -> Result<String, StoreError> {
         let size_bytes = part.pieces.iter().map(|it| it.len() as u64).sum();
-        let tag = self.call(Operation::Write, |it| it.put(key, upload, part)).await?;
+        // Silence may be a slow link, which a second copy would only slow further.
+        let tag = self
+            .call(Operation::Write, Repeat::IfFailed, |it| it.put(key, upload, part.clone()))
+            .await?;
         self.traffic.up_bytes.fetch_add(size_bytes, Relaxed);
         Ok(tag)
     }
@@ -119,27 +139,29 @@ impl Store {
         upload: &str,
         tags: Vec<String>,
     ) -> Result<(), StoreError> {
-        self.call(Operation::Write, |it| it.complete(key, upload, tags)).await
+        self.call(Operation::Write, Repeat::IfFailed, |it| it.complete(key, upload, tags.clone()))
+            .await
     }
 
     pub async fn abort(&self, key: &str, upload: Option<&str>) -> Result<(), StoreError> {
-        self.call(Operation::Delete, |it| it.abort(key, upload)).await
+        self.call(Operation::Delete, Repeat::IfSilent, |it| it.abort(key, upload)).await
     }
 
     pub async fn delete(&self, key: &str) -> Result<(), StoreError> {
-        self.call(Operation::Delete, |it| it.delete(key)).await
+        self.call(Operation::Delete, Repeat::IfSilent, |it| it.delete(key)).await
     }
 
     /// Asks for the sections from `first` to `last`, which lie back to back.
-    pub(super) async fn get(
-        &self,
-        key: &str,
+    pub(super) async fn get<'a>(
+        &'a self,
+        key: &'a str,
         first: Section,
         last: Section,
-    ) -> Result<Download<'_>, StoreError> {
-        let body =
-            self.call(Operation::Read, |it| it.get(key, first.position..last.range().end)).await?;
-        Ok(Download { store: self, body, received: Bytes::new() })
+    ) -> Result<Download<'a>, StoreError> {
+        let rest = first.position..last.range().end;
+        let mut download = Download { store: self, key, rest, body: None, received: Bytes::new() };
+        self.timed(Operation::Read, download.receive()).await?;
+        Ok(download)
     }
 }
 
@@ -156,20 +178,35 @@ impl Download<'_> {
             bytes.extend_from_slice(&self.received[..len]);
             self.received.advance(len);
         }
-        store.bounded(Operation::Read, async { Ok(section.verify(&bytes)?) }).await.map(|()| bytes)
+        section.verify(&bytes).inspect_err(|_| store.count_error(Operation::Read))?;
+        Ok(bytes)
     }
 
     /// Reads past the last section, or the connection would be closed rather than used again.
-    pub async fn finish(mut self) {
-        let _ = self.receive().await;
+    pub async fn finish(self) {
+        if let Some(mut body) = self.body {
+            let _ = timeout(END_WITHIN, body.next()).await;
+        }
     }
 
+    /// False if the object has ended.
     async fn receive(&mut self) -> Result<bool, StoreError> {
-        let next = async { self.body.next().await.transpose() };
-        let Some(piece) = self.store.bounded(Operation::Read, next).await? else {
-            return Ok(false);
-        };
+        let (key, rest) = (self.key, self.rest.clone());
+        let mut current = self.body.take();
+        let next = self.store.send(Operation::Read, Repeat::IfSilent, move |backend| {
+            let (current, rest) = (current.take(), rest.clone());
+            Box::pin(async move {
+                let mut body = match current {
+                    Some(body) => body,
+                    None => backend.get(key, rest).await?,
+                };
+                Ok(body.next().await.transpose()?.map(|piece| (piece, body)))
+            })
+        });
+        let Some((piece, body)) = next.await? else { return Ok(false) };
         self.store.traffic.down_bytes.fetch_add(piece.len() as u64, Relaxed);
+        self.rest.start = self.rest.end.min(self.rest.start + piece.len() as u64);
+        self.body = Some(body);
         self.received = piece;
         // With more always ready it would keep the core until the next tick, though a shard has woken.
         std::thread::yield_now();

@@ -1,6 +1,7 @@
 //! Deletes the objects that the ledger lists as garbage, and no others. One broker does it for all,
 //! and the others step in if it does not.
 
+use std::collections::HashSet;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::backoff::Backoff;
 use crate::cluster::{AttemptId, Garbage, Ledger, NodeId, RemoteChange, Stage};
+use crate::config::RemoteConfig;
 use crate::partition::Catalog;
 use crate::remote::{Access, Remote, StoreError};
 
@@ -20,8 +22,7 @@ const STEP_IN_AFTER: Duration = Duration::from_secs(300);
 
 /// Runs until it is dropped.
 pub async fn collect(remote: Arc<Remote>, access: Arc<Access>, catalogs: watch::Receiver<Catalog>) {
-    // Going round keeps one object that cannot be deleted from holding up the rest.
-    let (mut backoff, mut last, mut is_helping) = (Backoff::default(), None, false);
+    let (mut schedule, mut is_helping) = (Schedule::default(), false);
     let mut stuck: Option<(AttemptId, Instant)> = None;
     loop {
         let ledger = remote.ledger();
@@ -30,23 +31,64 @@ pub async fn collect(remote: Arc<Remote>, access: Arc<Access>, catalogs: watch::
         let is_overdue = stuck.is_some_and(|it| it.1.elapsed() > STEP_IN_AFTER);
         is_helping = first.is_some() && (is_helping || is_overdue);
         let batch = match is_helping || is_collector(&catalogs.borrow()) {
-            true => next_batch(&ledger, last),
+            true => schedule.next_batch(&ledger),
             false => Vec::new(),
         };
-        last = batch.last().map(|it| it.0);
         let deletions = batch.iter().map(async |(id, garbage)| {
             let deleted = delete(&access, garbage).await;
             let complain =
                 |why| access.complaints.log(format!("cannot delete from the remote store: {why}"));
-            deleted.map(|()| RemoteChange::Collected(*id)).map_err(complain).ok()
+            deleted.map(|()| *id).map_err(complain).ok()
         });
-        let collected = Vec::from_iter(join_all(deletions).await.into_iter().flatten());
-        if batch.is_empty() {
+        let mut collected = Vec::from_iter(join_all(deletions).await.into_iter().flatten());
+        let changes = Vec::from_iter(collected.iter().copied().map(RemoteChange::Collected));
+        if !changes.is_empty() && !remote.commit(changes).await.iter().any(Result::is_ok) {
+            collected.clear();
+        }
+        if !batch.is_empty() {
+            schedule.settle(&collected, &access.config);
+        }
+        if collected.is_empty() {
             sleep(LOOK_EVERY.min(access.config.task_interval)).await;
-        } else if remote.commit(collected).await.iter().any(Result::is_ok) {
-            backoff = Backoff::default();
-        } else {
-            sleep(backoff.fail(&access.config)).await;
+        }
+    }
+}
+
+/// What to delete next. New garbage goes first and never waits, and the rest is tried in a round, so
+/// objects that cannot be deleted hold up no others.
+#[derive(Default)]
+struct Schedule {
+    /// Garbage that has been in a batch, and is not known to be collected.
+    tried: HashSet<AttemptId>,
+    /// Whether the latest batch was one of the round.
+    is_retrying: bool,
+    last_retried: Option<AttemptId>,
+    retry_at: Option<Instant>,
+    backoff: Backoff,
+}
+
+impl Schedule {
+    fn next_batch(&mut self, ledger: &Ledger) -> Vec<(AttemptId, Garbage)> {
+        let garbage = ledger.garbage();
+        let untried = garbage.iter().filter(|(id, _)| !self.tried.contains(id));
+        let mut batch = Vec::from_iter(untried.take(AT_ONCE));
+        self.is_retrying = batch.is_empty() && self.retry_at.is_none_or(|at| at <= Instant::now());
+        if self.is_retrying {
+            self.tried.retain(|id| garbage.contains_key(id));
+            let later = garbage.range((self.last_retried.map_or(Unbounded, Excluded), Unbounded));
+            batch.extend(later.chain(garbage).take(AT_ONCE.min(garbage.len())));
+            self.last_retried = batch.last().map(|(id, _)| **id);
+        }
+        self.tried.extend(batch.iter().map(|(id, _)| **id));
+        batch.into_iter().map(|(id, garbage)| (*id, garbage.clone())).collect()
+    }
+
+    fn settle(&mut self, collected: &[AttemptId], config: &RemoteConfig) {
+        collected.iter().for_each(|id| _ = self.tried.remove(id));
+        match (self.is_retrying, collected.is_empty()) {
+            (true, true) => self.retry_at = Some(Instant::now() + self.backoff.fail(config)),
+            (true, false) => self.backoff = Backoff::default(),
+            (false, _) => {}
         }
     }
 }
@@ -55,12 +97,6 @@ pub async fn collect(remote: Arc<Remote>, access: Arc<Access>, catalogs: watch::
 fn is_collector(catalog: &Catalog) -> bool {
     let first = catalog.image.brokers().find(|it| catalog.image.is_active(it.id));
     first.is_some_and(|it| it.id == NodeId(catalog.settings.broker().node_id))
-}
-
-fn next_batch(ledger: &Ledger, last: Option<AttemptId>) -> Vec<(AttemptId, Garbage)> {
-    let later = ledger.garbage().range((last.map_or(Unbounded, Excluded), Unbounded));
-    let round = later.chain(ledger.garbage()).take(AT_ONCE.min(ledger.garbage().len()));
-    round.map(|(id, garbage)| (*id, garbage.clone())).collect()
 }
 
 /// The upload goes first, so that it cannot become the object afterwards.

@@ -1,12 +1,10 @@
 //! Looks over the partitions that this broker leads, drops what is due to go, and starts uploads.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
-use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tailrace_engine::internal::{Backlog, ShardHandle, now_ms};
 use tailrace_engine::{LeaderEpoch, Offset};
@@ -15,8 +13,8 @@ use tokio::task::JoinSet;
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::backoff::Backoff;
 use super::collect::collect;
+use super::pauses::{Pauses, Turn};
 use super::rules::{self, Retention};
 use super::upload::{Setback, Upload};
 use crate::cluster::{Ledger, PartitionKey, RemoteChange, Shelf, Step};
@@ -63,8 +61,9 @@ pub struct Keeper {
     queue: VecDeque<(Place, Arc<TopicEntry>)>,
     uploads: JoinSet<(Place, Arc<TopicEntry>, Result<bool, Setback>)>,
     uploading: HashSet<PartitionKey>,
-    /// The partitions whose last upload failed, or under `None` the store, and when to try again.
-    pauses: HashMap<Option<PartitionKey>, (Backoff, Instant)>,
+    /// The one upload of a topic that is failing.
+    probe: Option<PartitionKey>,
+    pauses: Pauses,
 }
 
 impl Keeper {
@@ -88,6 +87,7 @@ impl Keeper {
                 queue,
                 uploads,
                 uploading,
+                probe: None,
                 pauses,
             };
             tasks.spawn_on(keeper.run(), &runtime);
@@ -139,8 +139,8 @@ impl Keeper {
             self.queue.iter().zip(0..).map(|(it, turn)| (it.0.key, turn)).collect();
         let mut queue = Vec::from_iter(due.map(|it| (it.place, it.topic.clone())));
         let waiting: HashSet<_> = queue.iter().map(|it| it.0.key).collect();
-        self.pauses.retain(|key, _| key.is_none_or(|key| waiting.contains(&key)));
-        queue.retain(|it| !self.uploading.contains(&it.0.key) && !self.is_paused(Some(it.0.key)));
+        self.pauses.retain(&waiting);
+        queue.retain(|it| !self.uploading.contains(&it.0.key));
         queue.sort_by_key(|it| turns.get(&it.0.key).copied().unwrap_or(usize::MAX));
         self.queue = queue.into();
         seen.len()
@@ -214,39 +214,42 @@ impl Keeper {
         }
     }
 
-    fn is_paused(&self, key: Option<PartitionKey>) -> bool {
-        self.pauses.get(&key).is_some_and(|it| it.1 > Instant::now())
+    /// The place in the queue of the next to upload, and whether it is a probe.
+    fn next_turn(&self) -> Option<(usize, bool)> {
+        let now = Instant::now();
+        let turns = || self.queue.iter().map(|it| self.pauses.turn(it.0.key, now)).enumerate();
+        if self.probe.is_none() && self.pauses.has_failing_topics() {
+            let probes = turns().filter_map(|(at, turn)| match turn {
+                Turn::Probe(due) => Some((due, at)),
+                Turn::Free | Turn::Wait => None,
+            });
+            if let Some((_, at)) = probes.min() {
+                return Some((at, true));
+            }
+        }
+        turns().find(|(_, turn)| *turn == Turn::Free).map(|(at, _)| (at, false))
     }
 
     fn start_uploads(&mut self) {
-        // While the store fails, one at a time finds out when it is back.
-        let is_careful = self.pauses.contains_key(&None);
-        let most = if is_careful { 1 } else { self.access.part_count };
-        while self.uploads.len() < most
-            && !self.is_paused(None)
-            && let Some((place, topic)) = self.queue.pop_front()
+        while self.uploads.len() < self.access.part_count
+            && let Some((at, is_careful)) = self.next_turn()
+            && let Some((place, topic)) = self.queue.remove(at)
         {
             let (remote, access, shards) =
                 (self.remote.clone(), self.access.clone(), self.shards.clone());
             self.uploading.insert(place.key);
-            self.uploads.spawn(async move {
-                let upload = Upload { remote, access, shards, place, is_careful };
-                let outcome = AssertUnwindSafe(upload.run()).catch_unwind().await;
-                (
-                    place,
-                    topic,
-                    outcome.unwrap_or_else(|_| Err(Setback::Shared("it panicked".into()))),
-                )
-            });
+            self.probe = self.probe.or(is_careful.then_some(place.key));
+            let upload = Upload { remote, access, shards, place, is_careful };
+            self.uploads.spawn(async move { (place, topic, upload.run().await) });
         }
     }
 
     fn settle(&mut self, place: Place, topic: Arc<TopicEntry>, outcome: Result<bool, Setback>) {
         self.uploading.remove(&place.key);
+        self.probe.take_if(|key| *key == place.key);
         match outcome {
             Ok(true) => {
-                self.pauses.remove(&None);
-                self.pauses.remove(&Some(place.key));
+                self.pauses.succeed(place.key);
                 self.queue.push_back((place, topic));
             }
             Ok(false) | Err(Setback::Overtaken) => {}
@@ -254,10 +257,11 @@ impl Keeper {
                 let line =
                     format!("cannot upload {}-{}: {setback}", topic.meta.name, place.key.index);
                 self.access.complaints.log(line);
-                let key = matches!(setback, Setback::Log(_)).then_some(place.key);
-                let (backoff, until) =
-                    self.pauses.entry(key).or_insert((Backoff::default(), Instant::now()));
-                *until = Instant::now() + backoff.fail(&self.access.config);
+                let (config, now) = (&self.access.config, Instant::now());
+                match setback {
+                    Setback::Log(_) => self.pauses.fail_partition(place.key, config, now),
+                    _ => self.pauses.fail_topic(place.key, config, now),
+                }
             }
         }
     }

@@ -7,6 +7,7 @@
 mod backoff;
 mod collect;
 mod keeper;
+mod pauses;
 mod rules;
 mod upload;
 

@@ -21,7 +21,7 @@ pub enum Setback {
     Overtaken,
     #[error(transparent)]
     Log(Error),
-    /// Other partitions would fare no better.
+    /// The store's or the quorum's, so the topic's other partitions may fare no better.
     #[error("{0}")]
     Shared(String),
 }
@@ -34,7 +34,7 @@ impl From<Error> for Setback {
 
 impl From<StoreError> for Setback {
     fn from(error: StoreError) -> Setback {
-        Setback::Shared(error.0)
+        Setback::Shared(error.reason)
     }
 }
 

@@ -71,6 +71,15 @@ class Bucket:
         assert listing.findtext("{*}IsTruncated") == "false"
         return [key.text or "" for key in listing.iterfind("{*}Contents/{*}Key")]
 
+    def keep_versions(self) -> None:
+        body = b"<VersioningConfiguration><Status>Enabled</Status></VersioningConfiguration>"
+        self._call("PUT", query={"versioning": ""}, body=body)
+
+    def version_count(self) -> int:
+        """With the delete markers."""
+        listing = ElementTree.fromstring(self._call("GET", query={"versions": ""}))
+        return len(listing.findall("{*}Version") + listing.findall("{*}DeleteMarker"))
+
     def has_incomplete_upload(self, key: str) -> bool:
         """MinIO lists these reliably only for a whole key."""
         listing = ElementTree.fromstring(self._call("GET", query={"prefix": key, "uploads": ""}))

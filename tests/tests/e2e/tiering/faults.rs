@@ -2,6 +2,7 @@
 
 use kafka_protocol::ResponseError::KafkaStorageError;
 use tailrace_tests::batches;
+use tailrace_tests::requests::name;
 
 use super::*;
 use crate::storage::set_on_topic;
@@ -71,4 +72,17 @@ fn no_byte_of_a_damaged_object_is_served() {
     assert!(batches::values(&client.fetch(&topic, 0, 6).unwrap())[0] == value(6));
     std::fs::write(path, &sound).unwrap();
     assert_reads(&mut client, &topic, 0..10);
+}
+
+#[test]
+fn topic_whose_name_is_too_long_for_a_directory_is_tiered() {
+    let store = Store::new();
+    let broker = store.broker(Backend::Epoll);
+    let mut client = broker.client();
+    let topic = client.create_named(&name(&"n".repeat(249)), 1, &TIERED);
+    write(&mut client, &topic, 0..4);
+    await_marks(&mut client, &topic, [0, 3, 2]);
+    assert_reads(&mut client, &topic, 0..4);
+    client.delete_topic(&topic);
+    store.await_bases(&[]);
 }

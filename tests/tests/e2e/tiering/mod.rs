@@ -1,9 +1,13 @@
-//! Tiered storage, on a `file://` store. Kills, throttles and S3 itself are in `tests/interop`.
+//! Tiered storage, on a `file://` store and a mock of S3. Kills, throttles and MinIO are in
+//! `tests/interop`.
 
 mod cluster;
+mod credentials;
 mod faults;
+mod mock_s3;
 mod reading;
 mod retention;
+mod s3;
 
 use std::path::{Path, PathBuf};
 

@@ -1,0 +1,285 @@
+//! An `s3://` store, through object_store.
+
+mod bucket;
+mod credentials;
+mod http;
+mod signing;
+#[cfg(test)]
+mod tests;
+mod variables;
+mod xml;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use futures_util::{StreamExt, TryStreamExt};
+use object_store::aws::{AmazonS3, AmazonS3ConfigKey as Key, AwsAuthorizer};
+use object_store::client::HttpClient;
+use object_store::multipart::{MultipartStore, PartId};
+use object_store::path::Path;
+use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
+use reqwest::{Method, Url};
+
+use self::bucket::Bucket;
+use self::credentials::credentials;
+use self::http::{BucketService, Connector, explain, no_retries};
+use self::signing::Yielding;
+use self::variables::Variables;
+use self::xml::elements;
+use super::backend::{Answer, Backend, Body, Part, shorten};
+use super::error::{Failure, StoreError};
+use crate::config::S3Config;
+
+/// S3's own limit.
+const MAX_KEY_BYTES: usize = 1024;
+
+/// It goes in the ledger, and in each part's URL.
+const MAX_UPLOAD_ID_BYTES: usize = 4096;
+
+pub struct S3 {
+    store: AmazonS3,
+    bucket: Bucket,
+    prefix: String,
+    is_versioned: Arc<AtomicBool>,
+    takes_long_names: OnceLock<bool>,
+    /// These three are for the requests that object_store lacks.
+    http: HttpClient,
+    is_signed: bool,
+    requester_pays: bool,
+}
+
+impl S3 {
+    /// It reads the `AWS_*` variables and the system's certificates, and sends nothing.
+    pub fn new(config: &S3Config) -> Result<S3, StoreError> {
+        S3::over(http::network()?, config, &Variables::read(std::env::vars_os())?)
+    }
+
+    fn over(
+        network: HttpClient,
+        config: &S3Config,
+        variables: &Variables,
+    ) -> Result<S3, StoreError> {
+        let bucket = Bucket::locate(config, variables)?;
+        let credentials = credentials(config, variables, &bucket.region, network.clone())?;
+        let is_versioned = Arc::new(AtomicBool::new(false));
+        let http = HttpClient::new(BucketService { network, is_versioned: is_versioned.clone() });
+        let store = variables.build(|builder| {
+            builder
+                .with_bucket_name(&config.bucket)
+                .with_region(&bucket.region)
+                .with_credentials(credentials.clone())
+                // To object_store, this means that the endpoint is the bucket's.
+                .with_virtual_hosted_style_request(true)
+                .with_config(Key::S3Endpoint, bucket.url.as_str().trim_end_matches('/'))
+                .with_disable_bulk_delete(true)
+                .with_crypto_provider(Arc::new(Yielding))
+                .with_retry(no_retries())
+                .with_http_connector(Connector(http.clone()))
+        })?;
+        Ok(S3 {
+            store,
+            bucket,
+            prefix: config.prefix.clone(),
+            is_versioned,
+            takes_long_names: OnceLock::new(),
+            http,
+            is_signed: !variables.is_on(Key::SkipSignature),
+            requester_pays: variables.is_on(Key::RequestPayer),
+        })
+    }
+
+    /// A store that keeps objects as files, as MinIO does, gets a long key shortened.
+    async fn path(&self, key: &str) -> Result<Path, StoreError> {
+        let (whole, short) = (self.prefixed(key)?, shorten(key));
+        let fits = short == key || self.takes_long_name(&whole).await?;
+        if fits { Ok(whole) } else { self.prefixed(&short) }
+    }
+
+    async fn takes_long_name(&self, path: &Path) -> Result<bool, StoreError> {
+        if let Some(&known) = self.takes_long_names.get() {
+            return Ok(known);
+        }
+        let read = self.store.get_opts(path, GetOptions::new().with_range(Some(0..1))).await;
+        let takes = match read.map_err(|it| explain(&it)) {
+            Ok(_) => true,
+            Err(error) => match error.kind {
+                Failure::Missing => true,
+                Failure::BadKey => false,
+                // Amazon's answer for a missing key, but any store's for bad credentials.
+                Failure::Denied => return Ok(true),
+                _ => return Err(error),
+            },
+        };
+        Ok(*self.takes_long_names.get_or_init(|| takes))
+    }
+
+    fn prefixed(&self, key: &str) -> Result<Path, StoreError> {
+        let path = Path::parse(format!("{}/{key}", self.prefix)).map_err(|it| explain(&it))?;
+        if path.as_ref().len() > MAX_KEY_BYTES {
+            let why = format!("with the store's prefix, a key is over {MAX_KEY_BYTES} bytes");
+            return Err(StoreError::other(why));
+        }
+        Ok(path)
+    }
+
+    /// Returns the answer's body.
+    async fn send(&self, method: Method, url: Url) -> Result<String, StoreError> {
+        let mut request = http::request(method, &url)?;
+        if self.is_signed {
+            let keys =
+                self.store.credentials().get_credential().await.map_err(|it| explain(&it))?;
+            AwsAuthorizer::new(&keys, "s3", &self.bucket.region)
+                .with_request_payer(self.requester_pays)
+                .try_authorize(&mut request, None)
+                .map_err(|it| explain(&it))?;
+        }
+        http::text(self.http.execute(request).await.map_err(|it| explain(&it))?.into_body()).await
+    }
+
+    /// Lists the `uploads` or the `versions` of one key. A store that lacks the request has none.
+    async fn list(&self, what: &str, path: &Path) -> Result<String, StoreError> {
+        let mut url = self.bucket.url.clone();
+        url.set_query(Some(&format!("prefix={}&{what}=", escape(path.as_ref()))));
+        unless(Failure::Unsupported, self.send(Method::GET, url).await)
+    }
+
+    /// Deletes what a versioned bucket keeps of a deleted object. The markers go last, or the object
+    /// would come back.
+    async fn delete_versions(&self, path: &Path) -> Result<(), StoreError> {
+        let listing = needs("s3:ListBucketVersions", self.list("versions", path).await)?;
+        for id in version_ids(&listing, "Version", path) {
+            needs("s3:DeleteObjectVersion", self.delete_version(path, id).await)?;
+        }
+        let is_truncated = elements(&listing, "IsTruncated").any(|it| it == "true");
+        for id in version_ids(&listing, "DeleteMarker", path) {
+            // It holds no records, so one that must stay is left.
+            unless(Failure::Denied, self.delete_version(path, id).await)?;
+        }
+        match is_truncated {
+            true => Err(StoreError::new(Failure::Busy, "the object has more versions")),
+            false => Ok(()),
+        }
+    }
+
+    async fn delete_version(&self, path: &Path, id: &str) -> Result<(), StoreError> {
+        let mut url = self.bucket.url.clone();
+        url.set_path(&format!("{}/{}", url.path().trim_end_matches('/'), escape(path.as_ref())));
+        url.query_pairs_mut().append_pair("versionId", id);
+        unless(Failure::Missing, self.send(Method::DELETE, url).await.map(drop))
+    }
+}
+
+/// As a signature wants it, which is stricter than a URL does.
+fn escape(key: &str) -> String {
+    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    key.bytes().map(escape).collect()
+}
+
+/// Those of `path` itself, and not of a key that starts with it. Its last part is never escaped.
+fn version_ids<'a>(listing: &'a str, element: &str, path: &Path) -> Vec<&'a str> {
+    let name = path.filename().unwrap_or_default();
+    let is_ours = |entry: &&str| elements(entry, "Key").any(|key| key.ends_with(name));
+    let entries = elements(listing, element).filter(is_ours);
+    entries.filter_map(|entry| elements(entry, "VersionId").next()).collect()
+}
+
+/// Takes one kind of failure for an empty answer.
+fn unless<T: Default>(kind: Failure, result: Result<T, StoreError>) -> Result<T, StoreError> {
+    result.or_else(|error| if error.kind == kind { Ok(T::default()) } else { Err(error) })
+}
+
+fn needs<T>(permission: &str, result: Result<T, StoreError>) -> Result<T, StoreError> {
+    result.map_err(|error| match error.kind {
+        Failure::Denied => StoreError::other(format!(
+            "{error}; in a versioned bucket that needs {permission}, and no lock on the object"
+        )),
+        _ => error,
+    })
+}
+
+fn upload_id(id: &str) -> Result<String, StoreError> {
+    match id.len() <= MAX_UPLOAD_ID_BYTES {
+        true => Ok(id.to_owned()),
+        false => Err(StoreError::other("the store gives an upload an id that is too long")),
+    }
+}
+
+impl Backend for S3 {
+    fn open<'a>(&'a self, key: &'a str) -> Answer<'a, String> {
+        Box::pin(async move {
+            let id = self.store.create_multipart(&self.path(key).await?).await;
+            upload_id(&id.map_err(|it| explain(&it))?)
+        })
+    }
+
+    fn put<'a>(&'a self, key: &'a str, upload: &'a str, part: Part) -> Answer<'a, String> {
+        Box::pin(async move {
+            let (path, upload, payload) =
+                (self.path(key).await?, upload.to_owned(), part.pieces.into_iter().collect());
+            let put = self.store.put_part(&path, &upload, part.number, payload).await;
+            put.map(|it| it.content_id).map_err(|it| explain(&it))
+        })
+    }
+
+    fn complete<'a>(&'a self, key: &'a str, upload: &'a str, tags: Vec<String>) -> Answer<'a, ()> {
+        Box::pin(async move {
+            let parts = tags.into_iter().map(|content_id| PartId { content_id }).collect();
+            let completed = self
+                .store
+                .complete_multipart(&self.path(key).await?, &upload.to_owned(), parts)
+                .await;
+            completed.map(drop).map_err(|it| explain(&it))
+        })
+    }
+
+    fn abort<'a>(&'a self, key: &'a str, upload: Option<&'a str>) -> Answer<'a, ()> {
+        Box::pin(async move {
+            let path = self.path(key).await?;
+            let uploads = match upload {
+                Some(id) => vec![id.to_owned()],
+                None => {
+                    // One that was never committed has no parts, so it is left if it may not be listed.
+                    let listing = unless(Failure::Denied, self.list("uploads", &path).await)?;
+                    elements(&listing, "UploadId").map(str::to_owned).collect()
+                }
+            };
+            for id in uploads {
+                let aborted = self.store.abort_multipart(&path, &upload_id(&id)?).await;
+                unless(Failure::Missing, aborted.map_err(|it| explain(&it)))?;
+            }
+            Ok(())
+        })
+    }
+
+    fn delete<'a>(&'a self, key: &'a str) -> Answer<'a, ()> {
+        Box::pin(async move {
+            let path = self.path(key).await?;
+            // The marker lets a lifecycle rule free a version that we may not. One is enough, however
+            // often this is tried.
+            if !self.is_versioned.load(Relaxed) || self.store.head(&path).await.is_ok() {
+                let deleted = self.store.delete(&path).await;
+                unless(Failure::Missing, deleted.map_err(|it| explain(&it)))?;
+            }
+            match self.is_versioned.load(Relaxed) {
+                true => self.delete_versions(&path).await,
+                false => Ok(()),
+            }
+        })
+    }
+
+    fn get<'a>(&'a self, key: &'a str, range: Range<u64>) -> Answer<'a, Body> {
+        Box::pin(async move {
+            let options = GetOptions::new().with_range(Some(range));
+            let got = self
+                .store
+                .get_opts(&self.path(key).await?, options)
+                .await
+                .map_err(|it| explain(&it))?;
+            Ok(got.into_stream().map_err(|it| explain(&it)).boxed())
+        })
+    }
+}
