@@ -43,12 +43,12 @@ impl Store {
             path.context("--store-url is s3://BUCKET/PREFIX, in letters, digits and -._/")?;
         let (name, prefix) = path.split_once('/').unwrap_or((path, ""));
         ensure!(!name.is_empty(), "--store-url names no bucket");
-        let needed = |name| env::var(name).with_context(|| format!("--store-url needs {name}"));
+        let needed = |name| variable(name).with_context(|| format!("--store-url needs {name}"));
         let credentials = Credentials {
             key_id: needed("AWS_ACCESS_KEY_ID")?,
             secret: needed("AWS_SECRET_ACCESS_KEY")?,
-            session_token: env::var("AWS_SESSION_TOKEN").ok(),
-            region: env::var("AWS_REGION").unwrap_or_else(|_| DEFAULT_REGION.to_owned()),
+            session_token: variable("AWS_SESSION_TOKEN"),
+            region: variable("AWS_REGION").unwrap_or_else(|| DEFAULT_REGION.to_owned()),
         };
         let bucket = corner(endpoint, name, prefix, credentials);
         bucket.keys()?;
@@ -159,4 +159,9 @@ impl Launch for Tiered<'_> {
             .envs(credentials.session_token.iter().map(|token| ("AWS_SESSION_TOKEN", token)));
         Ok(serve)
     }
+}
+
+/// As the broker reads it: trimmed, and unset if blank.
+fn variable(name: &str) -> Option<String> {
+    Some(env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
 }
