@@ -172,3 +172,34 @@ fn reader_that_is_interrupted_before_its_stop_fails() {
     eventually("it has begun", || reader.stdout().find("one"));
     reader.signal().fails("interrupted");
 }
+
+#[test]
+fn line_ends_and_byte_order_mark_of_windows_are_no_part_of_a_record() {
+    let (_broker, cli, topic) = with_topic("");
+    cli.feed(&format!("produce {topic} -K : -Z"), "\u{feff}a:1\r\nb:\r\n\r\nc:x\ry\r\n \n\n");
+    cli.feed(&format!("produce {topic} --from-json"), "\u{feff}{\"value\":\"2\\r\"}\r\n\r\n");
+    cli.feed(&format!("produce {topic}"), "\u{feff}3\r\n\r\n4\r");
+    cli.feed(&format!("produce {topic}"), "\u{feff}");
+    let printed = cli.ok(&format!("consume {topic} -e --json"));
+    let records = printed.lines().map(|it| serde_json::from_str::<Value>(it).unwrap());
+    let (keys, values): (Vec<_>, Vec<_>) =
+        records.map(|it| (it["key"].clone(), it["value"].clone())).unzip();
+    assert_eq!(json!(keys), json!(["a", "b", "c", null, null, null, null]));
+    assert_eq!(json!(values), json!(["1", null, "x\ry", "2\r", "3", "", "4"]));
+}
+
+#[test]
+fn utf_16_is_refused_before_anything_is_stored() {
+    let (_broker, cli, topic) = with_topic("");
+    for input in [b"\xff\xfea\0\n\0", b"\xfe\xff\0a\0\n"] {
+        cli.start(&format!("produce {topic}"), input).fails("UTF-16");
+    }
+    assert_eq!(cli.ok(&format!("consume {topic} -e")), "");
+}
+
+#[test]
+fn failure_counts_the_blank_lines_before_it() {
+    let (_broker, cli, topic) = with_topic("-p 7 -c max.message.bytes=2KiB");
+    let input = format!("\nabc:0\n\nabc:{}\n\nabd:1\n", "x".repeat(3000));
+    cli.start(&format!("produce {topic} -K :"), input).fails("all before line 4, and 1 later line");
+}

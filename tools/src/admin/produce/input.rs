@@ -50,11 +50,19 @@ fn header(text: &str) -> Result<Header, &'static str> {
 }
 
 impl Syntax {
-    pub fn parse(&self, line: &[u8]) -> Result<Record> {
+    /// `None` for a blank line, where that cannot be a record.
+    pub fn parse(&self, line: &[u8]) -> Result<Option<Record>> {
+        let is_blank = || line.trim_ascii_start().is_empty();
+        if self.from_json && is_blank() {
+            return Ok(None);
+        }
         let (key, value) = match self.key_separator.as_deref() {
             Some(text) => {
                 let separator = if text == r"\t" { b"\t" } else { text.as_bytes() };
                 let at = line.windows(separator.len()).position(|it| it == separator);
+                if at.is_none() && is_blank() {
+                    return Ok(None);
+                }
                 let at = at.with_context(|| format!("it has no `{text}` after a key"))?;
                 (Some(&line[..at]), &line[at + separator.len()..])
             }
@@ -71,7 +79,7 @@ impl Syntax {
         } else if !(self.tombstones && value.is_empty()) {
             record.value = Some(value.into());
         }
-        Ok(record)
+        Ok(Some(record))
     }
 }
 

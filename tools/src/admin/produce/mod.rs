@@ -1,25 +1,24 @@
 //! `tailrace produce`. Records are sent whenever the input has no further line ready.
 
 mod input;
+mod lines;
 mod partitioner;
 mod writer;
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, IsTerminal, Read, Write};
+use std::io::{IsTerminal, Write};
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use serde_json::json;
 use tailrace_engine::Compression;
 
 use super::layout::Layout;
 use super::session::Session;
 use super::terminal::{self, count};
-use writer::Writer;
-
-const LINE_BYTES_MAX: usize = 64 << 20;
-const READ_BYTES: usize = 1 << 20;
+use lines::Lines;
+use writer::{Origin, Writer};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -72,13 +71,13 @@ pub fn run(session: &mut Session, args: Args) -> Result<()> {
     } else {
         session.progress = Some(terminal::progress("{spinner} {bytes}, {msg}"));
     }
-    let outcome = copy(session, &args, BufReader::with_capacity(READ_BYTES, file), &mut writer);
+    let outcome = copy(session, &args, Lines::new(file), &mut writer);
     session.progress = None;
     let records = count(writer.stored(), "record");
     outcome.with_context(|| match writer.first_waiting() {
         None => format!("stopped with {records} acknowledged"),
-        Some(line) => {
-            let later = count(writer.stored() + 1 - line, "later line");
+        Some(Origin { line, records_before }) => {
+            let later = count(writer.stored() - records_before, "later line");
             format!("stopped with {records} acknowledged: all before line {line}, and {later}")
         }
     })?;
@@ -87,37 +86,22 @@ pub fn run(session: &mut Session, args: Args) -> Result<()> {
     session.report.either(&json, &[format!("Produced {records} to {}.", args.topic)])
 }
 
-fn copy(
-    session: &mut Session,
-    args: &Args,
-    mut input: BufReader<File>,
-    writer: &mut Writer,
-) -> Result<()> {
-    let (mut line, mut read_bytes) = (Vec::new(), 0);
+fn copy(session: &mut Session, args: &Args, mut lines: Lines, writer: &mut Writer) -> Result<()> {
     for number in 1_u64.. {
-        line.clear();
-        read_bytes +=
-            input.by_ref().take(LINE_BYTES_MAX as u64 + 1).read_until(b'\n', &mut line)?;
-        if line.is_empty() {
-            break;
-        }
-        line.pop_if(|it| *it == b'\n');
-        let parse = || {
-            ensure!(line.len() <= LINE_BYTES_MAX, "it is longer than 64 MiB");
-            args.syntax.parse(&line)
-        };
-        match parse() {
-            Ok(record) => writer.push(args.partition, record),
+        let Some(line) = lines.read().transpose() else { break };
+        match line.and_then(|line| args.syntax.parse(line)) {
+            Ok(Some(record)) => writer.push(args.partition, number, record),
+            Ok(None) => {}
             Err(error) => {
                 // So that the user can go on from this line.
                 writer.flush(session)?;
                 return Err(error.context(format!("line {number}")));
             }
         }
-        if writer.is_full() || !input.buffer().contains(&b'\n') {
+        if writer.is_full() || !lines.has_more_ready() {
             writer.flush(session)?;
             if let Some(bar) = &session.progress {
-                bar.set_position(read_bytes as u64);
+                bar.set_position(lines.read_bytes());
                 bar.set_message(count(writer.stored(), "record"));
             }
         }

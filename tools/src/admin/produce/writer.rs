@@ -39,10 +39,17 @@ pub struct Writer {
     throttle: Duration,
 }
 
+/// A record's place in the input.
+#[derive(Clone, Copy)]
+pub struct Origin {
+    /// From 1.
+    pub line: u64,
+    pub records_before: u64,
+}
+
 #[derive(Default)]
 struct Queue {
-    /// Each with its place in the input, from 1.
-    records: VecDeque<(u64, Record)>,
+    records: VecDeque<(Origin, Record)>,
     /// How often the topic has refused a batch for its size.
     halvings: u32,
     stored: u64,
@@ -85,7 +92,7 @@ impl Queue {
         }
         let detail =
             answer.record_errors.first().and_then(|it| it.batch_index_error_message.clone());
-        check_with(answer.error_code, &detail.or_else(|| answer.error_message.clone()))?;
+        check_with(answer.error_code, &answer.error_message.clone().or(detail))?;
         self.records.drain(..count);
         self.stored += count as u64;
         let first = self.offsets.map_or(answer.base_offset, |it| it.0);
@@ -123,12 +130,13 @@ impl Writer {
         })
     }
 
-    pub fn push(&mut self, partition: Option<i32>, record: Record) {
+    pub fn push(&mut self, partition: Option<i32>, line: u64, record: Record) {
         let by_key = || record.key.as_ref().map(|key| partition_of(key, self.partitions));
         let index = partition.or_else(by_key).unwrap_or(self.turn as i32);
         self.queued_bytes += record.size_bytes();
+        let origin = Origin { line, records_before: self.pushed };
         self.pushed += 1;
-        self.queues.entry(index).or_default().records.push_back((self.pushed, record));
+        self.queues.entry(index).or_default().records.push_back((origin, record));
     }
 
     pub fn is_full(&self) -> bool {
@@ -189,8 +197,8 @@ impl Writer {
     }
 
     /// The place in the input of the first record that is not acknowledged.
-    pub fn first_waiting(&self) -> Option<u64> {
-        self.queues.values().filter_map(|it| Some(it.records.front()?.0)).min()
+    pub fn first_waiting(&self) -> Option<Origin> {
+        self.queues.values().filter_map(|it| Some(it.records.front()?.0)).min_by_key(|it| it.line)
     }
 
     pub fn summary(&self) -> Vec<Value> {
