@@ -1,5 +1,7 @@
 //! Look-ups by time.
 
+use std::cmp::Reverse;
+
 use super::cold::Patience;
 use super::context::SCAN_COST_BYTES;
 use super::{index::Which, names::Kind, scan::Scanner, state::ShardLog};
@@ -46,7 +48,8 @@ impl TimedOffset {
 }
 
 impl ShardLog {
-    /// The largest timestamp in the log, if any record has one.
+    /// The largest timestamp in the indexes, if any record has had one. That record may be gone: see
+    /// [`ShardLog::max_remaining_timestamp`].
     pub fn max_timestamp(&self) -> Option<i64> {
         self.state
             .borrow()
@@ -55,6 +58,53 @@ impl ShardLog {
             .map(|it| it.indexes.max_timestamp())
             .max()
             .filter(|&it| it >= 0)
+    }
+
+    /// The largest timestamp of the records that are neither before the log's start nor compacted
+    /// away. It reads the segments whose indexes leave room for that.
+    pub async fn max_remaining_timestamp(&self, reader: Reader) -> Result<Option<i64>> {
+        self.stable(Offset(0), async || {
+            let mut segments: Vec<_> = {
+                let state = self.state.borrow();
+                let remaining = state.segments_from(state.start).iter();
+                remaining.map(|it| (it.indexes.max_timestamp(), it.base)).collect()
+            };
+            segments.sort_unstable_by_key(|&(indexed, _)| Reverse(indexed));
+            let mut largest = -1;
+            for (indexed, segment) in segments {
+                if indexed <= largest {
+                    break;
+                }
+                largest = largest.max(self.max_remaining_in(segment, reader).await?);
+            }
+            Ok(Some(largest).filter(|&it| it >= 0))
+        })
+        .await
+    }
+
+    async fn max_remaining_in(&self, segment: Offset, reader: Reader) -> Result<i64> {
+        let start = self.bounds().start;
+        let from = Some(start).filter(|&it| it > segment);
+        self.scan_segment(segment, from, reader, move |scanner| {
+            let mut largest = -1;
+            while let Some(header) = scanner.next_header()? {
+                if header.record_count() == 0 || header.max_timestamp() <= largest {
+                    continue;
+                }
+                if header.base_offset() >= start {
+                    largest = header.max_timestamp();
+                    continue;
+                }
+                largest = scanner.with_verified(|batch| {
+                    batch.records()?.iter().try_fold(largest, |largest, record| {
+                        let Record { offset, timestamp, .. } = record?;
+                        Ok(if offset >= start { largest.max(timestamp) } else { largest })
+                    })
+                })?;
+            }
+            Ok(largest)
+        })
+        .await
     }
 
     /// The first record whose timestamp is at least `timestamp_ms`. It may be uncommitted.
@@ -89,21 +139,9 @@ impl ShardLog {
         let patience = Patience::Waits(reader);
         let (earlier, _) =
             self.search(segment, Which::Times, patience, |it| it.value < timestamp_ms).await?;
-        let from = match earlier {
-            Some(entry) => {
-                self.find(entry.offset, patience).await?.filter(|it| it.segment == segment)
-            }
-            None => None,
-        };
-        let file = self.file(segment, Kind::Log, Lane::Read).await?;
-        let (start, size_bytes) = {
-            let state = self.state.borrow();
-            (state.start, state.segment(segment)?.size_bytes)
-        };
-        let mut scanner =
-            Scanner::cold(&self.disk, reader, file, from.map_or(0, |it| it.position), size_bytes);
-        // Off the shard, because the batch may have to be decompressed.
-        let mut scan = move |_: &Disk| {
+        let start = self.bounds().start;
+        let from = earlier.map(|it| it.offset).max(Some(start).filter(|&it| it > segment));
+        self.scan_segment(segment, from, reader, move |scanner| {
             while let Some(header) = scanner.next_header()? {
                 if header.max_timestamp() < timestamp_ms {
                     continue;
@@ -115,8 +153,28 @@ impl ShardLog {
                 }
             }
             Ok(None)
+        })
+        .await
+    }
+
+    /// Has `look` walk a segment, from the batch that reaches `from` if it has one. That is off the
+    /// shard, because a batch may have to be decompressed.
+    async fn scan_segment<T: Send + 'static>(
+        &self,
+        segment: Offset,
+        from: Option<Offset>,
+        reader: Reader,
+        look: impl FnOnce(&mut Scanner) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let first = match from {
+            Some(offset) => self.find(offset, Patience::Waits(reader)).await?,
+            None => None,
         };
+        let position = first.filter(|it| it.segment == segment).map_or(0, |it| it.position);
+        let file = self.file(segment, Kind::Log, Lane::Read).await?;
+        let size_bytes = self.state.borrow().segment(segment)?.size_bytes;
+        let mut scanner = Scanner::cold(&self.disk, reader, file, position, size_bytes);
         let turn = self.context.scans.enter(reader, SCAN_COST_BYTES).await;
-        self.disk.run(Lane::Scan, move |disk| (scan(disk), turn).0).await
+        self.disk.run(Lane::Scan, move |_: &Disk| (look(&mut scanner), turn).0).await
     }
 }

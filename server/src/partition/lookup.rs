@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
 use tailrace_engine::internal::{Reader, ShardLog, Visibility};
-use tailrace_engine::{LeaderEpoch, Offset};
+use tailrace_engine::{LeaderEpoch, Offset, TimedOffset};
 
-use super::{catalog::Place, host::Partitions};
+use super::catalog::{PartitionKey, Place};
+use super::host::Partitions;
 
 #[derive(Clone, Copy, Debug)]
 pub enum OffsetQuery {
@@ -88,7 +89,7 @@ async fn list(
     let (limit, untimed) = (bounds.limit(visibility), |offset, epoch| {
         Ok(Some(Listed { offset, timestamp: None, epoch }))
     });
-    let timestamp_ms = match query {
+    let found = match query {
         OffsetQuery::Earliest => return untimed(bounds.earliest, log.epoch_at(bounds.earliest)),
         OffsetQuery::EarliestLocal => return untimed(bounds.start, log.epoch_at(bounds.start)),
         OffsetQuery::Latest => return untimed(limit, Some(place.epoch)),
@@ -96,14 +97,34 @@ async fn list(
             Some(it) => return untimed(Offset(it.end.0 - 1), it.last_epoch),
             None => None,
         },
-        OffsetQuery::Newest => owner.max_timestamp(place.key, log).await?,
-        OffsetQuery::AtTime(timestamp_ms) => Some(timestamp_ms),
+        OffsetQuery::Newest => find_newest(owner, (place.key, log), reader).await?,
+        OffsetQuery::AtTime(time) => owner.find_time((place.key, log), time, reader).await?,
     };
-    let Some(timestamp_ms) = timestamp_ms else { return Ok(None) };
-    let found = owner.find_time((place.key, log), timestamp_ms, reader).await?;
     Ok(found.filter(|it| it.offset < limit).map(|it| Listed {
         offset: it.offset,
         timestamp: Some(it.timestamp),
         epoch: Some(it.leader_epoch),
     }))
+}
+
+/// The first record with the largest timestamp. The indexes name it, unless it has been deleted.
+async fn find_newest(
+    owner: &Partitions,
+    (key, log): (PartitionKey, &ShardLog),
+    reader: Reader,
+) -> Result<Option<TimedOffset>, ResponseError> {
+    let Some(indexed) = owner.max_timestamp(key, log).await? else { return Ok(None) };
+    if let Some(found) = owner.find_time((key, log), indexed, reader).await? {
+        return Ok(Some(found));
+    }
+    let local = log.max_remaining_timestamp(reader).await.map_err(|error| owner.refuse(&error))?;
+    let bounds = log.bounds();
+    let remote = match bounds.earliest < bounds.start {
+        true => owner.remote.max_timestamp(key, bounds.start).await?,
+        false => None,
+    };
+    match local.max(remote) {
+        Some(largest) => owner.find_time((key, log), largest, reader).await,
+        None => Ok(None),
+    }
 }

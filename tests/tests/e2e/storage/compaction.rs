@@ -7,7 +7,10 @@ use tailrace_tests::{Backend, Client, Topic, eventually, on_both_backends};
 
 use super::{TOPIC, prompt_broker, set, start_offset};
 
-on_both_backends!(latest_value_of_each_key_stays_at_its_offset_and_tombstones_go_later);
+on_both_backends!(
+    latest_value_of_each_key_stays_at_its_offset_and_tombstones_go_later,
+    max_timestamp_is_not_that_of_a_batch_that_was_emptied,
+);
 
 fn keyed(codec: Compression, records: &[(&str, Option<&str>)]) -> Bytes {
     let mut builder = BatchBuilder::new().compression(codec);
@@ -71,4 +74,21 @@ fn latest_value_of_each_key_stays_at_its_offset_and_tombstones_go_later(backend:
     let mut client = broker.client();
     assert_eq!(contents(&mut client, &topic), ["4 a=3", "6 c=2"]);
     assert_eq!(client.end_offset(&topic, 0), 8);
+}
+
+fn max_timestamp_is_not_that_of_a_batch_that_was_emptied(backend: Backend) {
+    let broker = prompt_broker(backend);
+    let (mut client, t) = (broker.client(), now_ms());
+    let settings =
+        [("cleanup.policy", "compact"), ("segment.ms", "100"), ("min.cleanable.dirty.ratio", "0")];
+    let topic = client.create_topic(1, &settings);
+    // The header of a producer's last batch outlives its records.
+    let idempotent = BatchBuilder::new().producer(client.new_producer(), 0, 0);
+    for (mut builder, time) in [(idempotent, t - 10), (BatchBuilder::new(), t - 20)] {
+        builder.push(time, Some(b"a"), Some(b"1"));
+        client.produce(&topic, 0, builder.build().unwrap()).unwrap();
+    }
+    eventually("it is compacted", || (contents(&mut client, &topic) == ["1 a=1"]).then_some(()));
+    let found = client.list_offset(&topic, 0, -3).unwrap();
+    assert_eq!((found.offset, found.timestamp), (1, t - 20));
 }

@@ -5,7 +5,8 @@ use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_request::{
     DeleteRecordsPartition, DeleteRecordsTopic,
 };
-use tailrace_tests::batches::{self, batch, of_size};
+use tailrace_engine::Compression;
+use tailrace_tests::batches::{self, batch, now_ms, of_size, timed};
 use tailrace_tests::{
     Backend, Client, Server, TestBroker, Topic, eventually, on_both_backends, outcome, serve,
 };
@@ -17,6 +18,7 @@ on_both_backends!(
     unknown_and_compacted_partitions_are_refused,
     start_inside_a_batch_survives_a_kill,
     segments_before_the_start_are_removed,
+    max_timestamp_is_the_greatest_that_remains,
 );
 
 pub fn delete(
@@ -86,4 +88,30 @@ fn segments_before_the_start_are_removed(backend: Backend) {
     assert_eq!(delete(&mut client, &topic, 0, 2), Ok(2));
     let dir = broker.partition_dir(&topic, 0);
     eventually("one segment is left", || (segments(&dir) == [2]).then_some(()));
+}
+
+/// Kafka may answer with a record that is deleted.
+fn max_timestamp_is_the_greatest_that_remains(backend: Backend) {
+    let broker = TestBroker::embedded(backend, &[]);
+    let (mut client, t) = (broker.client(), now_ms());
+    let times = [90, 10, 80, 20, 70, 70, 30, 5, 60, 40, 50, 1].map(|ms| t + ms);
+    // The second limit gives each batch a segment of its own.
+    for index_bytes in ["10485760", "12"] {
+        let settings = [("segment.index.bytes", index_bytes), ("index.interval.bytes", "1")];
+        let topic = client.create_topic(1, &settings);
+        for (times, codec) in times.chunks(3).zip([Compression::None, Compression::Zstd].repeat(2))
+        {
+            client.produce(&topic, 0, timed(codec, times)).unwrap();
+        }
+        for start in 0..=times.len() {
+            delete(&mut client, &topic, 0, start as i64).unwrap();
+            let remaining = || times.into_iter().zip(0..).skip(start);
+            let greatest = remaining().map(|(time, _)| time).max().unwrap_or(0);
+            for (asked, least) in [(-3, greatest), (t + 55, t + 55)] {
+                let found = client.list_offset(&topic, 0, asked).unwrap();
+                let first = remaining().find(|&(time, _)| time >= least).unwrap_or((-1, -1));
+                assert_eq!((found.timestamp, found.offset), first, "{asked} from {start}");
+            }
+        }
+    }
 }
