@@ -62,7 +62,8 @@ pub use types::{LeaderEpoch, Offset};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::batch::{
-        BatchRules, Check, Decompressor, HEADER_BYTES, MAX_DECOMPRESSED_BYTES, Marker, ValidBatch,
+        BadRecord, BadRecords, BatchRules, Check, Decompressor, Fault, HEADER_BYTES,
+        MAX_DECOMPRESSED_BYTES, MAX_LISTED_RECORDS, Marker, ValidBatch, sequence_precedes,
     };
     pub use crate::boxed::boxed;
     pub use crate::counters::{Counter, Counters};

@@ -71,7 +71,7 @@ impl Compression {
     }
 }
 
-fn codec_error(error: impl ToString) -> BatchError {
+pub(super) fn codec_error(error: impl ToString) -> BatchError {
     BatchError::Codec(error.to_string())
 }
 
@@ -109,6 +109,12 @@ impl Decompressor {
         }
         self.check_size(self.out.len())?;
         Ok(&self.out)
+    }
+
+    /// The emptied buffer, and the most that it may be given.
+    pub(super) fn start_output(&mut self) -> (&mut Vec<u8>, usize) {
+        self.out.clear();
+        (&mut self.out, self.limit_bytes)
     }
 
     pub(super) fn into_output(self) -> Vec<u8> {

@@ -1,5 +1,7 @@
 //! What can be wrong with a batch.
 
+use super::bad_records::BadRecords;
+
 /// Why bytes are not an acceptable record batch.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -55,4 +57,8 @@ pub enum BatchError {
         /// Its timestamp.
         timestamp_ms: i64,
     },
+    /// The last two, for each record that they apply to. Only a broker's topics have such rules.
+    #[doc(hidden)]
+    #[error("{0}")]
+    Records(Box<BadRecords>),
 }

@@ -26,6 +26,11 @@ const TRANSACTIONAL: u8 = 0x10;
 const CONTROL: u8 = 0x20;
 const DELETE_HORIZON: u8 = 0x40;
 
+/// Whether a producer uses one sequence number before another. They wrap to 0 after `i32::MAX`.
+pub fn sequence_precedes(sequence: i32, other: i32) -> bool {
+    (1..1 << 30).contains(&(other.wrapping_sub(sequence) & i32::MAX))
+}
+
 /// A batch's header, with a plausible length and the right format version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchHeader([u8; HEADER_BYTES]);

@@ -116,13 +116,44 @@ fn topic_codec_replaces_the_producers() {
 #[test]
 fn rules_name_the_record_that_breaks_them() {
     let batch = three_records(Compression::None);
+    let cause = |rules| match stored(&rules, &batch) {
+        Err(BatchError::Records(bad)) => bad.cause,
+        other => panic!("{other:?}"),
+    };
     let keyed = BatchRules { require_keys: true, ..Default::default() };
-    assert_eq!(stored(&keyed, &batch), Err(BatchError::MissingKey(1)));
+    assert_eq!(cause(keyed), BatchError::MissingKey(1));
     let recent = BatchRules { before_max_ms: NOW_MS - 11, ..Default::default() };
-    assert_eq!(
-        stored(&recent, &batch),
-        Err(BatchError::BadTimestamp { index: 0, timestamp_ms: 10 })
-    );
+    assert_eq!(cause(recent), BatchError::BadTimestamp { index: 0, timestamp_ms: 10 });
+}
+
+#[test]
+fn no_more_bad_records_are_listed_than_the_batch_has_bytes() {
+    let mut builder = BatchBuilder::new().compression(Compression::Zstd);
+    (0..60).for_each(|_| builder.push(1, None, None));
+    let (batch, keyed) =
+        (builder.build().unwrap(), BatchRules { require_keys: true, ..Default::default() });
+    let Err(BatchError::Records(bad)) = stored(&keyed, &batch) else { panic!("it was stored") };
+    assert_eq!(bad.listed.len(), 60);
+    let mut found = None;
+    for record in bad.listed {
+        BadRecords::note(&mut found, record, 1, 10);
+    }
+    assert_eq!(found.unwrap().listed.len(), 10);
+}
+
+#[test]
+fn linked_lz4_blocks_are_refused_but_still_read_where_they_were_stored() {
+    use lz4_flex::frame::{BlockMode, FrameEncoder, FrameInfo};
+    let plain = three_records(Compression::None);
+    let info = FrameInfo::new().block_mode(BlockMode::Linked);
+    let mut encoder = FrameEncoder::with_frame_info(info, Vec::new());
+    std::io::Write::write_all(&mut encoder, &plain[61..]).unwrap();
+    let linked = resealed(&plain, |bytes| {
+        bytes.splice(61.., encoder.finish().unwrap());
+        bytes[22] = Compression::Lz4 as u8;
+    });
+    assert!(matches!(stored(&BatchRules::default(), &linked), Err(BatchError::Codec(_))));
+    assert_eq!(timestamps(&linked), [10, 30, 20]);
 }
 
 #[test]
@@ -159,6 +190,29 @@ proptest! {
         let read: Vec<_> = records.iter().map(Result::unwrap)
             .map(|r| (r.timestamp, r.key.map(Vec::from), r.value.map(Vec::from))).collect();
         prop_assert_eq!(read, sent);
+    }
+
+    #[test]
+    fn lz4_decoding_and_walking_agree_on_how_a_block_may_end(
+        sequences in prop::collection::vec((1..7u8, 0..4u8), 0..3),
+        last_literals in 1..9u8,
+        spare_bytes in 0..20usize,
+    ) {
+        // A long match, and then these, fill all but `spare_bytes` of 64 KiB.
+        let (mut end, mut end_bytes) = (Vec::new(), usize::from(last_literals));
+        for (literals, extra) in sequences {
+            end.extend([&[(literals - 1) << 4 | extra], &vec![7; literals as usize - 1][..], &[1, 0]].concat());
+            end_bytes += usize::from(literals + 3 + extra);
+        }
+        end.extend([&[last_literals << 4], &vec![0x55; last_literals.into()][..]].concat());
+        let extra = (64 << 10) - spare_bytes - end_bytes - 20;
+        let block = [&[0x1f, 7, 1, 0], &vec![255; extra / 255][..], &[(extra % 255) as u8], &end].concat();
+        let header = [0x04, 0x22, 0x4d, 0x18, 0x60, 0x40, 0x82];
+        let frame = [&header[..], &(block.len() as u32).to_le_bytes(), &block, &[0; 4]].concat();
+        let (open, mut out) = (|| lz4::Frame::open(&frame).unwrap(), Vec::new());
+        let is_decoded = open().decode(&mut out, 1 << 20).is_ok();
+        prop_assert_eq!(is_decoded, open().check_ends().is_ok());
+        prop_assert!(!is_decoded || out == lz4_flex::block::decompress(&block, 64 << 10).unwrap());
     }
 
     #[test]

@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 
+use super::bad_records::{BadRecord, BadRecords, Fault};
 use super::codec::{Compression, Decompressor};
-use super::header::{BatchHeader, HEADER_BYTES};
+use super::header::{BatchHeader, HEADER_BYTES, sequence_precedes};
 use super::{error::BatchError, records::RecordIter, view::Batch};
 use crate::memory::{Charge, charged};
 use crate::types::Offset;
@@ -57,7 +58,7 @@ impl BatchRules {
         let sent = *batch.header();
         self.check_header(&sent)?;
         let codec = sent.compression()?;
-        let records = decompressor.decompress(codec, &bytes[HEADER_BYTES..])?;
+        let records = decompressor.decompress_strictly(codec, &bytes[HEADER_BYTES..])?;
         // Only the log says whose clock counts.
         let mut header = sent;
         header.set_log_append_time(false);
@@ -76,7 +77,7 @@ impl BatchRules {
         if header != sent {
             header.seal(&body)?;
         }
-        Ok(ValidBatch { header, body, check: Check::Sequence })
+        Ok(ValidBatch { header, body, check: Check::Sequence, follows: None })
     }
 
     fn check_size(&self, size_bytes: usize) -> Result<(), BatchError> {
@@ -118,21 +119,24 @@ impl BatchRules {
         } else {
             now_ms.saturating_sub(self.before_max_ms)..=now_ms.saturating_add(self.after_max_ms)
         };
-        let mut max_timestamp = NO_TIMESTAMP;
+        let (mut max_timestamp, mut bad) = (NO_TIMESTAMP, None);
         for (index, record) in (0..).zip(RecordIter::new(header, records)) {
             let record = record?;
             if record.offset != Offset(index.into()) {
                 return Err(BatchError::Invalid("record offsets must count up from 0"));
             }
-            if self.require_keys && record.key.is_none() {
-                return Err(BatchError::MissingKey(index));
-            }
-            if !allowed.contains(&record.timestamp) && record.timestamp != NO_TIMESTAMP {
-                return Err(BatchError::BadTimestamp { index, timestamp_ms: record.timestamp });
-            }
             max_timestamp = max_timestamp.max(record.timestamp);
+            let fault = if self.require_keys && record.key.is_none() {
+                Fault::MissingKey
+            } else if !allowed.contains(&record.timestamp) && record.timestamp != NO_TIMESTAMP {
+                Fault::BadTimestamp
+            } else {
+                continue;
+            };
+            let batch_bytes = header.size_bytes();
+            BadRecords::note(&mut bad, BadRecord { index, fault }, record.timestamp, batch_bytes);
         }
-        Ok(max_timestamp)
+        bad.map_or(Ok(max_timestamp), |bad| Err(BatchError::Records(bad)))
     }
 }
 
@@ -164,6 +168,8 @@ pub struct ValidBatch {
     pub(crate) header: BatchHeader,
     pub(crate) body: Bytes,
     pub(crate) check: Check,
+    /// The sequence number of an earlier batch that was refused, and will be sent again.
+    pub(crate) follows: Option<i32>,
 }
 
 impl ValidBatch {
@@ -188,7 +194,14 @@ impl ValidBatch {
             return Err(BatchError::Invalid("the batch ends before it starts"));
         }
         let body = bytes.split_to(header.size_bytes()).slice(HEADER_BYTES..);
-        Ok(ValidBatch { header, body, check: Check::Sequence })
+        Ok(ValidBatch { header, body, check: Check::Sequence, follows: None })
+    }
+
+    /// Notes that its producer's batch at `sequence` has yet to be stored, so this one is no start.
+    pub fn follow(&mut self, sequence: i32) {
+        if self.follows.is_none_or(|known| sequence_precedes(sequence, known)) {
+            self.follows = Some(sequence);
+        }
     }
 
     /// Has a leader's log judge it by `check`.

@@ -55,6 +55,9 @@ impl ShardLog {
         if let Err(error) = self.check() {
             outcome.settle(Err(error));
         } else {
+            if let Some(sequence) = batch.follows {
+                self.expect_retry_at(&batch.header, sequence);
+            }
             self.queue.borrow_mut().push_back(Queued { batch, epoch, outcome });
             if !self.tasks.writer.replace(true) {
                 // It runs after the tasks that are ready now, so their batches join this one.
@@ -84,10 +87,7 @@ impl ShardLog {
 
     pub(super) fn fail_queued(&self, error: &Error) {
         for queued in self.queue.take() {
-            self.state
-                .borrow_mut()
-                .producers
-                .expect_retry(&queued.batch.header, self.context.now_ms());
+            self.expect_retry(&queued.batch.header);
             queued.outcome.settle(Err(error.clone()));
         }
     }
@@ -103,9 +103,8 @@ impl ShardLog {
         let mut group = self.take_group();
         let mut result = self.write(&mut group, turn).await;
         if result.is_err() {
-            let producers = &mut self.state.borrow_mut().producers;
             for (header, _) in &group.batches {
-                producers.expect_retry(header, self.context.now_ms());
+                self.expect_retry(header);
             }
         } else if group.has_gap {
             // Past the checkpoint, recovery would take the gap for the end of the log.
@@ -216,10 +215,9 @@ impl ShardLog {
             return Ok(Duration::ZERO);
         }
         let (io, tails) = (&self.context.io, &self.context.tails);
-        let uses_reserve = self.config.borrow().uses_reserve;
         let (start, size_bytes, mut turn) = (group.start, group.size_bytes(), Some(turn));
         let mut prepare = pin!(async {
-            self.disk.admit(size_bytes, uses_reserve).await?;
+            self.admit(size_bytes).await?;
             self.file(start.segment, Kind::Log, Lane::Append).await
         });
         let prepared = poll_fn(|context| {
@@ -250,6 +248,18 @@ impl ShardLog {
         }
         self.publish(group);
         Ok(disk_time)
+    }
+
+    /// Fails unless the disk has room for this write, and for the last one that found none. A smaller
+    /// batch would overtake that one, and only an idempotent producer's has a number that says so.
+    async fn admit(&self, size_bytes: u64) -> Result<()> {
+        if self.config.borrow().uses_reserve {
+            return self.disk.admit(size_bytes, true).await;
+        }
+        let needed_bytes = size_bytes.max(self.state.borrow().refused_bytes);
+        let admitted = self.disk.admit(needed_bytes, false).await;
+        self.state.borrow_mut().refused_bytes = if admitted.is_ok() { 0 } else { needed_bytes };
+        admitted
     }
 
     /// Cuts off what a failed write may have left. Returns the error to report.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use super::aborts::Entry;
-use crate::batch::{BatchHeader, Check, Marker};
+use crate::batch::{BatchHeader, Check, Marker, sequence_precedes};
 use crate::error::{Error, Result, Untimely};
 use crate::types::{Abort, Offset};
 
@@ -72,6 +72,14 @@ impl Producer {
         Producer::new(header.producer_epoch(), header.base_sequence().max(0), 0)
     }
 
+    /// Whether it has stored nothing here, and so may yet start as early as `sequence`.
+    fn may_start_at(&self, epoch: i16, sequence: i32) -> bool {
+        epoch == self.epoch
+            && sequence_precedes(sequence, self.next_sequence)
+            && self.coordinator_epoch.is_none()
+            && self.batches.iter().all(Option::is_none)
+    }
+
     pub fn remember(&mut self, batch: Written) {
         self.batches.copy_within(1.., 0);
         self.batches[REMEMBERED_BATCHES - 1] = Some(batch);
@@ -123,7 +131,7 @@ impl Producer {
         }?;
         let sequence = header.base_sequence();
         let expected = if epoch == self.epoch { self.next_sequence } else { 0 };
-        if header.is_control() || sequence == expected {
+        if header.is_control() || sequence == expected || self.may_start_at(epoch, sequence) {
             return Ok(None);
         }
         let key = |it: &Written| (it.last_sequence, it.offset_delta);
@@ -199,11 +207,14 @@ impl Producers {
         None
     }
 
-    /// Notes a batch that could not be written. If it was a producer's first, the batches pipelined
-    /// behind it must not be taken for a start.
-    pub fn expect_retry(&mut self, header: &BatchHeader, now_ms: i64) {
+    /// Notes that the batch at `sequence`, of this header's producer, could not be written. If it was
+    /// the producer's first, the batches pipelined behind it must not be taken for a start.
+    pub fn expect_retry(&mut self, header: &BatchHeader, sequence: i32, now_ms: i64) {
         if header.producer_id() >= 0 {
-            self.entry(header, now_ms);
+            let producer = self.entry(header, now_ms);
+            if sequence >= 0 && producer.may_start_at(header.producer_epoch(), sequence) {
+                producer.next_sequence = sequence;
+            }
         }
     }
 

@@ -142,6 +142,8 @@ pub struct State {
     pub epochs: Epochs,
     /// Set from the first attempt at a roll until one succeeds, since the new file may exist.
     pub must_roll: bool,
+    /// The largest write that the disk has had no room for since it last had, or 0.
+    pub refused_bytes: u64,
     pub untended_bytes: u64,
     pub is_writeback_due: bool,
     pub uncheckpointed_bytes: u64,
@@ -179,6 +181,7 @@ impl State {
             producers,
             epochs,
             must_roll: false,
+            refused_bytes: 0,
             untended_bytes: 0,
             is_writeback_due: false,
             uncheckpointed_bytes: scanned_bytes,

@@ -63,7 +63,11 @@ impl ShardLog {
 
     /// Notes a batch that was refused and will be sent again, so that those behind it wait for it.
     pub fn expect_retry(&self, header: &BatchHeader) {
-        self.state.borrow_mut().producers.expect_retry(header, self.context.now_ms());
+        self.expect_retry_at(header, header.base_sequence());
+    }
+
+    pub(super) fn expect_retry_at(&self, header: &BatchHeader, sequence: i32) {
+        self.state.borrow_mut().producers.expect_retry(header, sequence, self.context.now_ms());
     }
 
     /// For how long the oldest open transaction has been open, or known to this log.

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use tailrace_engine::internal::{Commit, Faults, FaultyDisk, OpenMode, ShardLog};
-use tailrace_engine::{Error, LeaderEpoch, Offset, Result};
+use tailrace_engine::{Batch, BatchBuilder, Error, LeaderEpoch, Offset, Result};
 
 use crate::rig::{self, RECORDS_PER_BATCH, Rig, nth_batch, small_segments, valid};
 
@@ -106,5 +106,44 @@ fn ballast_keeps_all_but_appends_working_when_another_process_fills_the_disk() {
         rig.disk.remove_file(Path::new("/data/filler")).unwrap();
         append(&privileged).await.unwrap();
         assert!(has_ballast(&rig));
+    });
+}
+
+#[test]
+fn small_batch_does_not_overtake_a_large_one_that_found_no_room() {
+    let disk = FaultyDisk::new(1);
+    resize(&disk, 100_000);
+    rig::run(async {
+        let (_rig, log, _) = start(&disk).await;
+        let append = async |size_bytes| {
+            let mut batch = BatchBuilder::new();
+            batch.push(1, None, Some(&vec![0; size_bytes]));
+            log.append(valid(batch.build().unwrap()), LeaderEpoch(0)).await
+        };
+        for size_bytes in [90_000, 10, 10] {
+            assert!(matches!(append(size_bytes).await, Err(Error::DiskFull(_))), "{size_bytes}");
+        }
+        resize(&disk, 150_000);
+        for size_bytes in [90_000, 10] {
+            append(size_bytes).await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn refusal_of_a_producers_second_batch_does_not_shut_out_its_first() {
+    let disk = FaultyDisk::new(1);
+    resize(&disk, 100_000);
+    rig::run(async {
+        let (_rig, log, _) = start(&disk).await;
+        let append =
+            |producer, number| log.append(valid(nth_batch(producer, number)), LeaderEpoch(0));
+        for (producer, number) in [(1, 1), (2, 1), (2, 0)] {
+            log.expect_retry(Batch::parse(&nth_batch(producer, number)).unwrap().header());
+        }
+        assert!(matches!(append(2, 1).await, Err(Error::OutOfOrderSequence { .. })));
+        for (producer, number) in [(1, 0), (1, 1), (2, 0), (2, 1)] {
+            append(producer, number).await.unwrap();
+        }
     });
 }

@@ -1,13 +1,16 @@
 //! Produce. It is split in two, so that a connection's pipelined requests overlap.
 
+mod record_errors;
+
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::produce_response::{
-    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
-};
+use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
+use kafka_protocol::protocol::StrBytes;
+use record_errors::RecordErrors;
+use tailrace_engine::internal::ValidBatch;
 use tailrace_engine::{Batch, BatchError, Compression};
 
 use super::context::{Caller, ShardContext};
@@ -18,7 +21,7 @@ use super::response::{Hangup, Outgoing, ReplyTo};
 use super::transactions;
 
 use crate::observe::{RequestKind, Stages};
-use crate::partition::{Acked, Acks, BatchRefusal, Gathering, TopicRef};
+use crate::partition::{Acked, Acks, BatchRefusal, Gathering, Place, TopicRef};
 
 const ZSTD_SINCE: i16 = 7;
 
@@ -27,8 +30,9 @@ pub struct Producing {
     to: ReplyTo,
     wants_answer: bool,
     started: Instant,
-    /// Complete but for the outcomes.
+    /// Complete but for the next two.
     topics: Vec<TopicProduceResponse>,
+    record_errors: RecordErrors,
     outcomes: Gathering<Acked>,
     pub throttle_time_ms: i32,
 }
@@ -52,13 +56,26 @@ pub async fn start(
     request: ProduceRequest,
 ) -> Producing {
     let (started, catalog) = (Instant::now(), shard.partitions.catalog());
-    let (mut batches, mut is_first) = (Vec::new(), true);
+    let acks = match request.acks {
+        -1 => Acks::All(Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0))),
+        _ => Acks::Leader,
+    };
+    let mut batches = Batches {
+        shard,
+        permit,
+        transactional_id: request.transactional_id.map(|it| it.0),
+        version: to.version,
+        acks,
+        checked: Vec::new(),
+        started: None,
+    };
+    let (mut record_errors, mut slot) = (RecordErrors::default(), 0);
     let mut topics = Vec::with_capacity(request.topic_data.len());
     for topic in request.topic_data {
         let named = topic_ref(&topic.name, topic.topic_id, to.version);
         let entry = permit.topic(&catalog, &named);
         let mut partitions = Vec::with_capacity(topic.partition_data.len());
-        batches.reserve(topic.partition_data.len());
+        batches.checked.reserve(topic.partition_data.len());
         for partition in topic.partition_data {
             let bytes = partition.records.unwrap_or_default();
 
@@ -73,13 +90,24 @@ pub async fn start(
                 Ok(entry) if entry.is_internal && entry.place(partition.index, None).is_ok() => {
                     Err(ResponseError::InvalidTopicException.into())
                 }
-                Ok(entry) => shard.appends.check(entry, partition.index, bytes, is_first).await,
+                Ok(entry) => {
+                    shard.appends.check(entry, partition.index, &bytes, batches.start_early()).await
+                }
             };
-            is_first &= checked.is_err();
             let mut response = PartitionProduceResponse::default()
                 .with_index(partition.index)
                 .with_base_offset(-1);
-            batches.push(checked.map_err(|refusal| explain(refusal, &mut response)));
+            batches.checked.push(checked.map_err(|BatchRefusal { code, cause }| {
+                if let Ok(batch) = Batch::parse(&bytes) {
+                    shard.appends.note_refusal(&named, partition.index, batch.header(), code);
+                }
+                if let Some(BatchError::Records(bad)) = &cause {
+                    record_errors.add(slot, &bad.listed);
+                }
+                response.error_message = cause.map(|cause| cause.to_string().into());
+                code
+            }));
+            slot += 1;
             partitions.push(response);
         }
         let response = TopicProduceResponse::default().with_partition_responses(partitions);
@@ -88,39 +116,51 @@ pub async fn start(
             TopicRef::Id(id) => response.with_topic_id(id.0),
         });
     }
-    if batches.iter().flatten().any(|(_, batch)| batch.header().is_transactional()) {
-        let id = request.transactional_id.as_ref().map(|it| it.as_str());
-        Box::pin(transactions::verify(shard, permit, (id, to.version), &mut batches)).await;
-    }
-    let acks = match request.acks {
-        -1 => Acks::All(Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0))),
-        _ => Acks::Leader,
-    };
     Producing {
         to,
         wants_answer: request.acks != 0,
         started,
         topics,
-        outcomes: shard.appends.start(batches, acks).await,
+        record_errors,
+        outcomes: batches.start().await,
         throttle_time_ms: 0,
+    }
+}
+
+/// A request's batches on their way to the logs. They start together, unless one must wait for memory.
+struct Batches<'a> {
+    shard: &'a ShardContext,
+    permit: &'a Permit,
+    transactional_id: Option<StrBytes>,
+    version: i16,
+    acks: Acks,
+    checked: Vec<Result<(Place, ValidBatch), ResponseError>>,
+    /// Those before `checked`.
+    started: Option<Gathering<Acked>>,
+}
+
+impl Batches<'_> {
+    /// Starts those that are checked, and returns all that have started.
+    async fn start(&mut self) -> Gathering<Acked> {
+        let mut batches = std::mem::take(&mut self.checked);
+        if batches.iter().flatten().any(|(_, batch)| batch.header().is_transactional()) {
+            let asker = (self.transactional_id.as_deref(), self.version);
+            Box::pin(transactions::verify(self.shard, self.permit, asker, &mut batches)).await;
+        }
+        let later = self.shard.appends.start(batches, self.acks).await;
+        match self.started.take() {
+            Some(earlier) => earlier.chain(later),
+            None => later,
+        }
+    }
+
+    async fn start_early(&mut self) {
+        self.started = Some(Box::pin(self.start()).await);
     }
 }
 
 fn is_zstd(bytes: &Bytes) -> bool {
     Batch::parse(bytes).is_ok_and(|batch| batch.header().compression() == Ok(Compression::Zstd))
-}
-
-fn explain(refusal: BatchRefusal, response: &mut PartitionProduceResponse) -> ResponseError {
-    response.error_message = refusal.cause.as_ref().map(|cause| cause.to_string().into());
-    if let Some(BatchError::MissingKey(index) | BatchError::BadTimestamp { index, .. }) =
-        refusal.cause
-    {
-        let record = BatchIndexAndErrorMessage::default().with_batch_index(index);
-        response
-            .record_errors
-            .push(record.with_batch_index_error_message(response.error_message.clone()));
-    }
-    refusal.code
 }
 
 impl Producing {
@@ -154,6 +194,8 @@ impl Producing {
             let hang_up = |code| Hangup(format!("a produce with acks=0 failed: {code}"));
             return refusal.map(hang_up).map_or(Ok(()), Err);
         }
+        let responses = self.topics.iter_mut().flat_map(|topic| &mut topic.partition_responses);
+        self.record_errors.fill(responses);
         let response = ProduceResponse::default().with_throttle_time_ms(self.throttle_time_ms);
         out.push(self.to, &response.with_responses(self.topics))
     }

@@ -9,7 +9,7 @@ use tailrace_engine::Offset;
 use tailrace_engine::internal::{Receipt, Reply, Tally, ValidBatch};
 use tokio::time::timeout_at;
 
-use super::catalog::Place;
+use super::catalog::{Place, TopicRef};
 use super::host::{Answers, Gathering, Partitions};
 use super::leadership::Leadership;
 use super::replica::Replica;
@@ -64,12 +64,17 @@ impl Partitions {
             uncommitted: RefCell::default(),
             reply: Cell::new(Some(reply)),
         });
-        for (slot, (place, batch)) in batches.into_iter().enumerate() {
+        for (slot, (place, mut batch)) in batches.into_iter().enumerate() {
+            let (topic, index) = (|| TopicRef::Id(place.key.topic), place.key.index);
             match self.appendable(place, acks) {
                 Ok(replica) => {
+                    self.retries.place_in_line(|| [topic()], index, &mut batch);
                     replica.log.append_to_tally(batch, place.epoch, (share.clone(), slot))
                 }
-                Err(code) => share.answer(slot, Err(code)),
+                Err(code) => {
+                    self.retries.expect(&topic(), index, batch.header(), code);
+                    share.answer(slot, Err(code));
+                }
             }
         }
     }

@@ -1,5 +1,7 @@
 //! Takes a producer's batches: checks each on the connection's shard, then has its owner append it.
 
+mod retries;
+
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -7,13 +9,14 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
+pub(super) use retries::Retries;
 use tailrace_engine::internal::{BatchRules, Decompressor, ValidBatch, now_ms};
-use tailrace_engine::{Batch, BatchError, Compression};
+use tailrace_engine::{Batch, BatchError, BatchHeader, Compression};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use super::acks::{Acked, Acks};
-use super::catalog::{Place, TopicEntry};
+use super::catalog::{Place, TopicEntry, TopicRef};
 use super::host::{Gathering, Partitions};
 use super::refusal::code_for_batch;
 
@@ -38,6 +41,12 @@ impl From<ResponseError> for BatchRefusal {
     }
 }
 
+impl From<BatchError> for BatchRefusal {
+    fn from(cause: BatchError) -> BatchRefusal {
+        BatchRefusal { code: code_for_batch(&cause), cause: Some(cause) }
+    }
+}
+
 /// One shard's way to append.
 pub struct Appends {
     partitions: Rc<Partitions>,
@@ -54,46 +63,67 @@ impl Appends {
         Appends { partitions, decompressor, spent: Cell::default(), control, bulk_turns }
     }
 
-    /// Checks what a producer sent for one partition. `is_first` says that no other batch of the
-    /// request has passed, so that it holds no memory and may wait for some.
+    /// Checks what a producer sent for one partition.
+    ///
+    /// A batch that is recompressed is charged to a pool until it is written. If that is full, the
+    /// batch waits, since a refusal would let the next one overtake it. `release` is awaited first,
+    /// and must start the caller's other batches, which may be what fills the pool.
     pub async fn check(
         &self,
         topic: &TopicEntry,
         index: i32,
-        bytes: Bytes,
-        is_first: bool,
+        bytes: &Bytes,
+        release: impl Future<Output = ()>,
     ) -> Result<(Place, ValidBatch), BatchRefusal> {
         let place = topic.place(index, None)?;
         let codec =
-            Batch::parse(&bytes).and_then(|batch| batch.header().compression()).unwrap_or_default();
+            Batch::parse(bytes).and_then(|batch| batch.header().compression()).unwrap_or_default();
         let is_rewritten = topic.rules.compression.is_some_and(|wanted| wanted != codec);
         if self.spent.get() >= YIELD_AFTER {
             self.spent.take();
             tokio::task::yield_now().await;
         }
-        let checked =
-            match (!is_rewritten).then(|| self.check_inline(&topic.rules, &bytes, codec)).flatten()
-            {
-                Some(checked) => checked,
-                None => Box::pin(self.check_elsewhere(topic.rules.clone(), bytes)).await?,
-            };
-        let mut batch = checked
-            .map_err(|cause| BatchRefusal { code: code_for_batch(&cause), cause: Some(cause) })?;
-        if is_rewritten {
-            let (pool, size_bytes) =
-                (&self.partitions.budget.rewrites, batch.header().size_bytes());
-            let charge = if is_first {
-                Some(Box::pin(pool.charge(size_bytes)).await)
-            } else {
-                pool.try_charge(size_bytes)
-            };
-            batch = batch.holding(charge.ok_or(ResponseError::RequestTimedOut)?);
-        }
-
-        if batch.header().size_bytes() as u64 > topic.log.segment_bytes {
+        let inline =
+            if is_rewritten { None } else { self.check_inline(&topic.rules, bytes, codec) };
+        let mut batch = match inline {
+            Some(checked) => checked?,
+            None => Box::pin(self.check_elsewhere(&topic.rules, bytes)).await?,
+        };
+        let size_bytes = batch.header().size_bytes();
+        if size_bytes as u64 > topic.log.segment_bytes {
             return Err(ResponseError::RecordListTooLarge.into());
         }
+        if is_rewritten {
+            let pool = &self.partitions.budget.rewrites;
+            batch = match pool.try_charge(size_bytes) {
+                Some(charge) => batch.holding(charge),
+                None => {
+                    // It is made again afterwards, so that a waiting connection holds nothing uncharged.
+                    drop(batch);
+                    Box::pin(async {
+                        release.await;
+                        let charge = pool.charge(size_bytes).await;
+                        self.check_elsewhere(&topic.rules, bytes).await.map(|it| it.holding(charge))
+                    })
+                    .await?
+                }
+            };
+        }
+        let names =
+            || [TopicRef::Id(topic.meta.id), TopicRef::Name(topic.meta.name.to_string().into())];
+        self.partitions.retries.place_in_line(names, index, &mut batch);
         Ok((place, batch))
+    }
+
+    /// Notes a batch that was refused before [`Appends::start`], so that none overtakes its retry.
+    pub fn note_refusal(
+        &self,
+        topic: &TopicRef,
+        index: i32,
+        header: &BatchHeader,
+        code: ResponseError,
+    ) {
+        self.partitions.retries.expect(topic, index, header, code);
     }
 
     /// `None` if the work is too long for a shard.
@@ -121,15 +151,17 @@ impl Appends {
 
     async fn check_elsewhere(
         &self,
-        rules: BatchRules,
-        bytes: Bytes,
-    ) -> Result<Result<ValidBatch, BatchError>, ResponseError> {
+        rules: &BatchRules,
+        bytes: &Bytes,
+    ) -> Result<ValidBatch, BatchRefusal> {
+        let (rules, bytes) = (rules.clone(), bytes.clone());
         let turn = self.bulk_turns.clone().acquire_owned().await;
         let validate = move || {
             let _turn = turn;
             rules.validate(&bytes, now_ms(), &mut Decompressor::default())
         };
-        self.control.spawn_blocking(validate).await.map_err(|_| ResponseError::UnknownServerError)
+        let checked = self.control.spawn_blocking(validate).await;
+        Ok(checked.map_err(|_| ResponseError::UnknownServerError)??)
     }
 
     /// Queues the batches behind those of earlier calls. The result does not need to be awaited for

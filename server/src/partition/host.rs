@@ -11,6 +11,7 @@ use tailrace_engine::Error;
 use tailrace_engine::internal::{Budget, Io, LogContext, Reply, Router, ShardParts};
 use tokio::sync::oneshot;
 
+use super::append::Retries;
 use super::catalog::{Catalog, PartitionKey, Place};
 use super::follow::feed::Feed;
 use super::log_dirs::LogDirs;
@@ -37,6 +38,7 @@ pub struct Partitions {
     /// Those among them that the controller may need to hear of.
     pub(super) reviewed: RefCell<FxHashMap<PartitionKey, Rc<Replica>>>,
     pub(super) feeds: RefCell<FxHashMap<(NodeId, Lane), Rc<Feed>>>,
+    pub(super) retries: Retries,
     last_report: Cell<Option<Instant>>,
 }
 
@@ -60,6 +62,7 @@ impl Partitions {
             catalog: RefCell::new(Rc::new(catalog)),
             logs: RefCell::default(),
             reviewed: RefCell::default(),
+            retries: Retries::new(),
             last_report: Cell::new(None),
         }
     }
@@ -174,6 +177,14 @@ enum Call<T> {
 }
 
 impl<O> Gathering<O> {
+    /// Its items, and then those of `later`.
+    pub fn chain(mut self, later: Gathering<O>) -> Gathering<O> {
+        let calls_before = self.calls.len();
+        self.slots.extend(later.slots.into_iter().map(|slot| slot.map(|call| calls_before + call)));
+        self.calls.extend(later.calls);
+        self
+    }
+
     /// Waits for every owner. It may be dropped and called again.
     pub async fn ready(&mut self) {
         for call in &mut self.calls {

@@ -9,6 +9,7 @@ pub fn code_for_batch(error: &BatchError) -> ResponseError {
         BatchError::TooLarge { .. } | BatchError::ExpandsTooFar(_) => {
             ResponseError::MessageTooLarge
         }
+        BatchError::Records(bad) => code_for_batch(&bad.cause),
         BatchError::BadTimestamp { .. } => ResponseError::InvalidTimestamp,
         BatchError::BadChecksum { .. } | BatchError::BadLength(..14) => {
             ResponseError::CorruptMessage

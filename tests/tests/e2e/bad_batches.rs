@@ -1,5 +1,8 @@
 //! A bad batch gets Kafka's error code, stores nothing and leaves the connection open.
 
+mod framing;
+mod record_errors;
+
 use std::io::Write;
 
 use bytes::Bytes;

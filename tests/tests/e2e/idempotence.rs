@@ -1,5 +1,7 @@
 //! InitProducerId, and the sequence checks on idempotent producers.
 
+mod order;
+
 use std::collections::HashSet;
 
 use kafka_protocol::ResponseError::*;

@@ -2,15 +2,15 @@
 //! did not would begin a transaction which no coordinator ever ends.
 
 use kafka_protocol::ResponseError::{self, *};
-use tailrace_engine::Offset;
 use tailrace_engine::internal::{Check, ValidBatch};
+use tailrace_engine::{BatchHeader, Offset};
 
 use crate::acl::Resource;
 use crate::api::context::ShardContext;
 use crate::api::fields::{MAX_VERIFICATIONS, abortable};
 use crate::api::needs::TRANSACT;
 use crate::api::permit::Permit;
-use crate::partition::{Place, Probe};
+use crate::partition::{Place, Probe, TopicRef};
 use crate::txn::Producer;
 
 const ABORTABLE_SINCE: i16 = 11;
@@ -45,12 +45,16 @@ pub async fn verify(
             *checked = Err(InvalidProducerIdMapping);
         }
     }
+    let refuse = |place: Place, header: &BatchHeader, code| {
+        shard.appends.note_refusal(&TopicRef::Id(place.key.topic), place.key.index, header, code);
+        Err(code)
+    };
     let (Some(producer), has_own_epoch) = (producer, version >= ADDS_SINCE) else { return };
     for round in 0.. {
         let probes =
             shard.partitions.probe(pending.iter().map(|it| (it.1, it.2)).collect(), !has_own_epoch);
         let mut probes = probes.await.into_iter();
-        pending.retain_mut(|(at, .., since)| {
+        pending.retain_mut(|(at, place, header, since)| {
             batches[*at] = match probes.next().unwrap_or(Err(TRY_AGAIN)) {
                 Ok(Probe { is_open, last_marker, end }) if is_open || last_marker < *since => {
                     let check = Check::Transaction { since: end, has_own_epoch };
@@ -61,7 +65,7 @@ pub async fn verify(
                     *since = Some(end);
                     return true;
                 }
-                other => Err(other.err().unwrap_or(TRY_AGAIN)),
+                other => refuse(*place, header, other.err().unwrap_or(TRY_AGAIN)),
             };
             false
         });
@@ -76,9 +80,11 @@ pub async fn verify(
         let enlist =
             async move { node.transactions.enlist(&id, producer, partitions, has_own_epoch).await };
         let mut outcomes = shard.node.control.spawn(enlist).await.unwrap_or_default().into_iter();
-        pending.retain(|&(at, ..)| {
+        pending.retain(|&(at, place, header, _)| {
             let outcome = outcomes.next().unwrap_or(Err(TRY_AGAIN));
-            outcome.map_err(|code| batches[at] = Err(explain(code, version))).is_ok()
+            outcome
+                .map_err(|code| batches[at] = refuse(place, &header, explain(code, version)))
+                .is_ok()
         });
     }
 }

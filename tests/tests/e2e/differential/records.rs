@@ -52,6 +52,7 @@ pub fn producing(side: &mut Side) {
     }
     let compacted = side.topic("compacted", 1, &[("cleanup.policy", "compact")]);
     side.ask("keyless", &one(&compacted, &batch(&["a"])));
+    side.ask("several keyless", &one(&compacted, &batch(&["a", "b", "c"])));
     let stamped = side.topic("stamped", 1, &[("message.timestamp.type", "LogAppendTime")]);
     side.ask("append time", &one(&stamped, &good));
 
