@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::hash::Hash;
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use kafka_protocol::ResponseError;
@@ -29,6 +30,18 @@ use crate::cluster::{
 use crate::config::{Edit, Objection, Settings, Target};
 
 type Outcome = Result<Arc<Topic>, Refusal>;
+
+/// The least and the most that a request waits for a forming cluster to say how many brokers it has.
+const FORM_WITHIN_MS: (i32, i32) = (1_500, 30_000);
+
+/// The replication factor of a topic that is given none.
+async fn default_factor(node: &Node, timeout_ms: i32) -> Result<i16, Refusal> {
+    let within = Duration::from_millis(timeout_ms.clamp(FORM_WITHIN_MS.0, FORM_WITHIN_MS.1) as u64);
+    match node.settings.broker().default_replication_factor {
+        Some(factor) => Ok(factor),
+        None => node.cluster.default_replication_factor(within).await,
+    }
+}
 
 fn invalid(message: &str) -> Refusal {
     Refusal::new(ResponseError::InvalidRequest, message)
@@ -99,18 +112,14 @@ fn plan(settings: &Settings, topic: &CreatableTopic) -> Result<(NewTopic, Vec<St
     let altered = settings.alter(Target::Topic, BTreeMap::new(), &edits);
     let altered =
         altered.map_err(|(Objection::Unknown(why) | Objection::Invalid(why))| bad_config(why))?;
-    let defaults = settings.broker();
     let planned = NewTopic {
         name: topic.name.to_string(),
         partitions: if topic.num_partitions == -1 {
-            defaults.num_partitions
+            settings.broker().num_partitions
         } else {
             topic.num_partitions
         },
-        replication_factor: match topic.replication_factor {
-            -1 => defaults.default_replication_factor,
-            factor => factor,
-        },
+        replication_factor: topic.replication_factor,
         assignments: topic
             .assignments
             .iter()
@@ -123,10 +132,21 @@ fn plan(settings: &Settings, topic: &CreatableTopic) -> Result<(NewTopic, Vec<St
 
 async fn create_all(
     node: &Node,
-    plans: Vec<Result<NewTopic, Refusal>>,
+    mut plans: Vec<Result<NewTopic, Refusal>>,
     validate_only: bool,
     timeout_ms: i32,
 ) -> Vec<Outcome> {
+    let lacks_factor = |it: &NewTopic| it.replication_factor == -1 && it.assignments.is_empty();
+    if plans.iter().flatten().any(lacks_factor) {
+        let factor = default_factor(node, timeout_ms).await;
+        for plan in plans.iter_mut().filter(|it| it.as_ref().is_ok_and(lacks_factor)) {
+            match (plan.as_mut(), &factor) {
+                (Ok(topic), Ok(factor)) => topic.replication_factor = *factor,
+                (_, Err(refusal)) => *plan = Err(refusal.clone()),
+                (Err(_), _) => {}
+            }
+        }
+    }
     let outcomes =
         commit(node, (!validate_only).then_some(timeout_ms), plans.into_iter(), async |it| {
             node.cluster.create_topics(it, validate_only).await
@@ -180,8 +200,10 @@ pub async fn create(
             return result
                 .with_topic_config_error_code(ResponseError::TopicAuthorizationFailed.code());
         }
-        let configs =
-            settings.describe_topic(&topic.configs, |_| true).into_iter().map(|setting| {
+        let configs = settings
+            .describe_topic(&topic.configs, topic.replication_factor(), |_| true)
+            .into_iter()
+            .map(|setting| {
                 CreatableTopicConfigs::default()
                     .with_name(StrBytes::from_static_str(setting.name))
                     .with_value(setting.value.map(StrBytes::from_string))

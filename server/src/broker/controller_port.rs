@@ -68,6 +68,7 @@ pub fn connect(settings: &Settings) -> Result<(Option<Reach>, Option<ControllerP
         let reach = Reach {
             voters: quorum.voters.iter().map(|(&id, at)| (NodeId(id), at.clone())).collect(),
             seeds: quorum.seeds.clone(),
+            is_broker: quorum.is_broker,
             listener: route.listener.clone(),
             dialer: dialer.map_err(Error::new)?,
         };

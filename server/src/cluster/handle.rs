@@ -2,10 +2,12 @@
 
 use std::net::IpAddr;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::sync::{Mutex, MutexGuard, mpsc, oneshot, watch};
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::acls::{Acl, MAX_ACL_BYTES, MAX_ACLS};
@@ -19,6 +21,7 @@ use super::ledger::{Ledger, MAX_REMOTE_OBJECTS, RemoteChange};
 use super::model::{
     ConfigChange, ConfigOwner, MorePartitions, NewTopic, NodeId, Topic, TopicId, random_id,
 };
+use super::placing::default_factor;
 use super::quotas::{MAX_QUOTA_ENTITIES, MAX_QUOTA_NAME_BYTES, QuotaChange};
 use super::raft::{Duplex, Permit, Quorum, Setup, TIMEOUT};
 use super::roster::Roster;
@@ -40,6 +43,7 @@ pub struct Cluster {
     producer_ids: Arc<Mutex<Range<i64>>>,
     /// Held from reading the image to the commit, by changes that build on what they read.
     editing: Arc<Mutex<()>>,
+    joined: Arc<OnceLock<Instant>>,
 }
 
 impl Cluster {
@@ -63,12 +67,26 @@ impl Cluster {
             quorum: Arc::new(Quorum::open(setup).await?),
             producer_ids: Arc::default(),
             editing: Arc::default(),
+            joined: Arc::default(),
         })
     }
 
     /// Forms the cluster or joins it, and returns once the image holds all that was committed.
     pub async fn join(&self) -> Result<(), ClusterError> {
-        self.quorum.join().await
+        self.quorum.join().await?;
+        self.joined.get_or_init(Instant::now);
+        Ok(())
+    }
+
+    /// The runtime that opened it, which is kept for the quorum, the controller and heartbeats.
+    pub fn runtime(&self) -> &Handle {
+        self.quorum.runtime()
+    }
+
+    /// The replication factor where `default.replication.factor` is not set. While the cluster forms,
+    /// it waits `within` this time for the brokers that are still to come.
+    pub async fn default_replication_factor(&self, within: Duration) -> Result<i16, Refusal> {
+        default_factor(&self.quorum, *self.joined.get_or_init(Instant::now), within).await
     }
 
     /// Serves a connection to the controller listener until it ends.
@@ -318,6 +336,11 @@ impl Cluster {
     /// As far as this node knows.
     pub fn voter_count(&self) -> usize {
         self.quorum.voter_count()
+    }
+
+    /// Whether no other node votes, or is listed to.
+    pub fn is_only_voter(&self) -> bool {
+        self.quorum.expected_voters().iter().all(|&voter| voter == self.node)
     }
 
     /// Stops the quorum and closes the store, for every clone. Later writes fail.

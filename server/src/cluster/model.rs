@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use tailrace_engine::LeaderEpoch;
 use uuid::Uuid;
 
+use crate::config::default_min_isr;
+
 /// A broker's `node.id`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub i32);
@@ -101,6 +103,11 @@ pub struct PartitionMeta {
     pub removing: Vec<NodeId>,
 }
 
+/// What `min.insync.replicas`, set or not, comes to among this many replicas.
+pub(super) fn min_isr_among(replicas: usize, configured: Option<usize>) -> usize {
+    configured.unwrap_or(default_min_isr(replicas)).min(replicas).max(1)
+}
+
 fn is_zero(number: &u64) -> bool {
     *number == 0
 }
@@ -138,13 +145,13 @@ impl PartitionMeta {
     }
 
     /// What `min.insync.replicas` comes to here.
-    pub fn min_isr(&self, configured: usize) -> usize {
-        configured.min(self.replication_factor()).max(1)
+    pub fn min_isr(&self, configured: Option<usize>) -> usize {
+        min_isr_among(self.replication_factor(), configured)
     }
 
     /// Whether records may be committed. The controller's promise to `eligible` replicas counts too,
     /// so nothing is lost if its `min.insync.replicas` is not the leader's.
-    pub fn can_commit(&self, configured_min_isr: usize) -> bool {
+    pub fn can_commit(&self, configured_min_isr: Option<usize>) -> bool {
         self.isr.len() >= self.min_isr(configured_min_isr)
             && self.eligible.is_empty()
             && self.last_known.is_empty()
@@ -165,6 +172,11 @@ pub struct Topic {
 impl Topic {
     pub fn partition(&self, index: i32) -> Option<&PartitionMeta> {
         self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    /// That of its first partition, which is what Kafka's tools show.
+    pub fn replication_factor(&self) -> usize {
+        self.partitions.first().map_or(0, PartitionMeta::replication_factor)
     }
 
     /// Each partition, with its key.

@@ -1,8 +1,12 @@
 //! Chooses the brokers of new partitions.
 
+mod forming;
+
 use std::collections::BTreeMap;
 
 use kafka_protocol::ResponseError;
+
+pub use forming::default_factor;
 
 use super::error::Refusal;
 use super::image::Image;

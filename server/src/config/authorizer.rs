@@ -7,6 +7,7 @@ use super::finding::Report;
 use super::layers::{Entry, Layers};
 
 const CLASS: &str = "authorizer.class.name";
+const RUN_OPEN: &str = "tailrace.acls.run.open";
 const STANDARD: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
 
 /// What decides access besides the ACLs.
@@ -46,6 +47,17 @@ pub(super) fn check(layers: &Layers, report: &mut Report) {
 }
 
 impl Settings {
+    /// Why this broker must not serve a cluster that has ACLs, if it must not.
+    pub(crate) fn objection_to_acls(&self) -> Option<String> {
+        let is_open = given(&self.layers, CLASS).is_none();
+        (is_open && !self.layers.value::<bool>(RUN_OPEN)).then(|| {
+            format!(
+                "the cluster has ACLs, and this broker would enforce none of them; set \
+                 {CLASS}={STANDARD}, or {RUN_OPEN}=true to let every client do everything"
+            )
+        })
+    }
+
     /// `None` if ACLs are off.
     pub(crate) fn authorizer(&self) -> Option<AuthorizerConfig> {
         given(&self.layers, CLASS)?;

@@ -8,7 +8,6 @@ use std::time::Duration;
 use tailrace_engine::Backend;
 
 use super::address::{cpu_list, host_and_port, is_name};
-use super::controller_listener;
 use super::finding::{Origin, Report};
 use super::inputs::Inputs;
 use super::layers::{Entry, Layers};
@@ -17,6 +16,7 @@ use super::peers::{self, Route};
 use super::quorum::{self, QuorumConfig};
 use super::replication::ReplicationConfig;
 use super::setting::items;
+use super::{bootstrap, controller_listener};
 
 /// Ten years. Stands for "never", and can still be added to an `Instant`.
 const NEVER_MS: u64 = 10 * 365 * 24 * 3_600_000;
@@ -53,8 +53,8 @@ pub struct BrokerConfig {
     pub delete_topic_enable: bool,
     /// `num.partitions`
     pub num_partitions: i32,
-    /// `default.replication.factor`
-    pub default_replication_factor: i16,
+    /// `default.replication.factor`. `None` leaves it to the number of brokers.
+    pub default_replication_factor: Option<i16>,
     /// `socket.request.max.bytes`
     pub socket_request_max_bytes: usize,
     /// `fetch.max.bytes`
@@ -169,6 +169,9 @@ impl BrokerConfig {
             Duration::from_millis(layers.optional(name).map_or(NEVER_MS, |ms| NEVER_MS.min(ms)))
         };
         let (quorum, listen) = (quorum::resolve(layers, report), inputs.listen.as_deref());
+        if quorum.can_run_alone {
+            bootstrap::check_is_own(layers, report);
+        }
         BrokerConfig {
             node_id: layers.value("node.id"),
             rack: layers.optional("broker.rack"),
@@ -190,7 +193,7 @@ impl BrokerConfig {
             auto_create_topics: layers.value("auto.create.topics.enable"),
             delete_topic_enable: layers.value("delete.topic.enable"),
             num_partitions: layers.value("num.partitions"),
-            default_replication_factor: layers.value("default.replication.factor"),
+            default_replication_factor: layers.optional("default.replication.factor"),
             socket_request_max_bytes: layers.value("socket.request.max.bytes"),
             fetch_max_bytes: layers.value("fetch.max.bytes"),
             socket_send_buffer_bytes: layers.optional("socket.send.buffer.bytes"),
@@ -278,6 +281,9 @@ fn log_dirs(layers: &Layers, inputs: &Inputs, report: &mut Report) -> Vec<PathBu
         } else if let Some(dir) = dirs.iter().find(|dir| !seen.insert(*dir)) {
             report.error(origin, format!("{key} names {} twice", dir.display()));
         }
+    } else if let Some(Entry { key, origin, .. }) = layers.find("metadata.log.dir") {
+        let why = "the metadata is kept in the first of log.dirs, so set that";
+        report.error(origin, format!("{key} cannot be honoured: {why}"));
     }
     dirs
 }

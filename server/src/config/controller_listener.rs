@@ -1,9 +1,11 @@
 //! Works out whether this node binds a controller listener, and with what protocol.
 
+use super::broker::BrokerConfig;
 use super::finding::Report;
 use super::layers::{Entry, Layers};
 use super::listeners::{Listener, Names, secure};
 use super::quorum::QuorumConfig;
+use super::registry;
 use super::scoped::Scoped;
 use super::setting::items;
 use super::tls::CLIENT_AUTH;
@@ -52,6 +54,26 @@ pub(super) fn resolve(
         report.error(&entry.origin, format!("this node is a voter, so listeners needs {name}"));
     }
     bound
+}
+
+/// Warns of the keys of a controller listener that this node neither binds nor calls.
+pub(super) fn note_idle_keys(
+    layers: &Layers,
+    overrides: &[Entry],
+    config: &BrokerConfig,
+    report: &mut Report,
+) {
+    if !config.quorum.can_run_alone || config.controller_listener.is_some() {
+        return;
+    }
+    let names = Names::of(layers).controllers;
+    for Entry { key, origin, .. } in overrides {
+        let listener = registry::split_listener(key).map(|(name, _)| name.to_ascii_uppercase());
+        if listener.is_some_and(|name| names.contains(&name)) {
+            let why = "a lone broker binds no controller listener";
+            report.warn(origin, format!("{key} has no effect: {why}"));
+        }
+    }
 }
 
 fn protect(

@@ -3,6 +3,7 @@
 use super::finding::Source;
 use super::layers::Layers;
 use super::registry;
+use super::replication::{DEFAULT_REPLICAS, default_min_isr};
 use super::setting::{Level, Scope, Setting, Status};
 use super::topic::{Overrides, Topic};
 
@@ -59,6 +60,21 @@ impl Described {
         }
     }
 
+    /// Fills in the default of a key that follows the number of replicas.
+    fn with_default_for(mut self, replicas: usize) -> Described {
+        let default = match self.name {
+            "default.replication.factor" => replicas,
+            "min.insync.replicas" => default_min_isr(replicas),
+            _ => return self,
+        };
+        let value = Some(default.to_string());
+        if self.source == Source::Default {
+            self.value.clone_from(&value);
+        }
+        self.synonyms.push(Synonym { name: self.name, value, source: Source::Default });
+        self
+    }
+
     /// What the key means, or why it does nothing.
     pub fn documentation(&self) -> String {
         let caveat = match self.status {
@@ -105,6 +121,7 @@ fn listed(mut described: Vec<Described>) -> Vec<Described> {
 pub(super) fn topic(
     layers: &Layers,
     overrides: &Overrides,
+    replicas: usize,
     wanted: impl Fn(&str) -> bool,
 ) -> Vec<Described> {
     let topic = Topic { layers, overrides };
@@ -116,12 +133,21 @@ pub(super) fn topic(
             synonyms.insert(0, Synonym { name, value: revealed(setting, &value), source });
         }
         let status = topic.idle_because(name).map_or(status, Status::NoEffect);
-        Some(Described::new(name, (setting, status), Some(&value), synonyms))
+        Some(
+            Described::new(name, (setting, status), Some(&value), synonyms)
+                .with_default_for(replicas),
+        )
     };
     listed(registry::all().filter_map(describe).collect())
 }
 
-pub(super) fn broker(layers: &Layers, wanted: impl Fn(&str) -> bool) -> Vec<Described> {
+pub(super) fn broker(
+    layers: &Layers,
+    brokers: usize,
+    wanted: impl Fn(&str) -> bool,
+) -> Vec<Described> {
+    let replicas = layers.optional("default.replication.factor");
+    let replicas = replicas.unwrap_or(brokers.clamp(1, DEFAULT_REPLICAS));
     let keys = registry::all().filter(|(it, _)| it.level == Level::Broker && wanted(it.name));
     let describe = |(setting, status): (&'static Setting, Status)| {
         let synonyms = synonyms(layers, setting);
@@ -138,7 +164,7 @@ pub(super) fn broker(layers: &Layers, wanted: impl Fn(&str) -> bool) -> Vec<Desc
         };
         let read_only = setting.scope == Scope::ReadOnly || setting.is_start_up_only(status);
         let described = Described::new(setting.name, (setting, status), value.as_deref(), synonyms);
-        Described { read_only, ..described }
+        Described { read_only, ..described.with_default_for(replicas) }
     };
     listed(keys.map(describe).collect())
 }

@@ -1,4 +1,4 @@
-//! Which environment variables are settings, by the rule of Kafka's container image.
+//! Which environment variables are settings, by the rule of Kafka's container image and of Bitnami's.
 
 /// Read by Kafka's start scripts and image, never by the broker.
 const LAUNCHER: &[&str] = &["VERSION", "HOME", "DEBUG", "OPTS", "CLUSTER_ID", "GC_LOG_FILE_NAME"];
@@ -13,6 +13,7 @@ pub(super) fn key_of(variable: &str, value: &str) -> Option<String> {
     if for_launcher || is_service_link(name, value) {
         return None;
     }
+    let name = name.strip_prefix("CFG_").unwrap_or(name);
     Some(name.to_ascii_lowercase().replace('_', ".").replace("...", "-").replace("..", "_"))
 }
 

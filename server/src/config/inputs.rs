@@ -44,8 +44,12 @@ impl Inputs {
         let mut entries = self.file.as_ref().map_or_else(Vec::new, |path| from_file(path, report));
         for (variable, value) in &self.env {
             if let Some(key) = environment::key_of(variable, value) {
-                let value = properties::trim(value).to_owned();
-                entries.push(Entry { key, value, origin: Origin::Variable(variable.clone()) });
+                let origin = Origin::Variable(variable.clone());
+                if value.contains(char::REPLACEMENT_CHARACTER) {
+                    report.error(&origin, "this holds bytes that are not UTF-8".to_owned());
+                    continue;
+                }
+                entries.push(Entry { key, value: properties::trim(value).to_owned(), origin });
             }
         }
         entries.extend(self.overrides.iter().map(|(key, value)| Entry {

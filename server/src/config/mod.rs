@@ -6,6 +6,7 @@
 mod address;
 mod alter;
 mod authorizer;
+mod bootstrap;
 mod broker;
 mod client_file;
 mod controller_listener;
@@ -34,6 +35,7 @@ mod sasl;
 mod scoped;
 mod screen;
 mod setting;
+mod stakes;
 mod suggest;
 #[cfg(test)]
 mod tests;
@@ -57,7 +59,7 @@ pub use listeners::Listener;
 pub use outgoing::{Outgoing, OutgoingTls};
 pub use protocol::SecurityProtocol;
 pub use remote::{RemoteConfig, S3Config, StoreConfig};
-pub use replication::{ReplicationConfig, Throttled};
+pub use replication::{DEFAULT_REPLICAS, ReplicationConfig, Throttled, default_min_isr};
 pub use sasl::SaslConfig;
 pub use tls::{ClientAuth, Place, Store, TlsConfig};
 pub use topic::TopicConfig;
@@ -80,7 +82,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Reads and checks the inputs. Opens nothing but the settings file.
+    /// Reads and checks the inputs. Opens no file but that of the settings.
     pub fn load(inputs: &Inputs) -> Result<Settings, ConfigError> {
         let mut report = Report::default();
         let entries = inputs.entries(&mut report);
@@ -95,6 +97,7 @@ impl Settings {
             &mut report,
         );
         authorizer::check(&layers, &mut report);
+        controller_listener::note_idle_keys(&layers, &overrides, &broker, &mut report);
         if let Err(why) =
             (topic::Topic { layers: &layers, overrides: &BTreeMap::new() }).check_lags()
             && let Some(entry) = layers.find("log.cleaner.min.compaction.lag.ms")
@@ -229,18 +232,19 @@ impl Settings {
         Ok(altered)
     }
 
-    /// The wanted topic keys, sorted by name.
+    /// The wanted keys of a topic with this many `replicas`, sorted by name.
     pub fn describe_topic(
         &self,
         overrides: &BTreeMap<String, String>,
+        replicas: usize,
         wanted: impl Fn(&str) -> bool,
     ) -> Vec<Described> {
-        describe::topic(&self.layers, overrides, wanted)
+        describe::topic(&self.layers, overrides, replicas, wanted)
     }
 
-    /// The wanted broker keys, sorted by name.
-    pub fn describe_broker(&self, wanted: impl Fn(&str) -> bool) -> Vec<Described> {
-        describe::broker(&self.layers, wanted)
+    /// The wanted keys of one of this many `brokers`, sorted by name.
+    pub fn describe_broker(&self, brokers: usize, wanted: impl Fn(&str) -> bool) -> Vec<Described> {
+        describe::broker(&self.layers, brokers, wanted)
     }
 
     /// The wanted keys that have a dynamic default for every broker, sorted by name.
@@ -249,7 +253,8 @@ impl Settings {
     }
 
     /// Sorted `key=value` lines in properties syntax: each honoured key, and each other known key
-    /// that was set, unless a synonym hides it. Secrets are masked.
+    /// that was set, unless a synonym hides it. Secrets are masked. A key that has no value, and
+    /// cannot be given a blank one, is commented out.
     pub fn effective(&self) -> Vec<String> {
         let mut values = BTreeMap::new();
         for (setting, status) in registry::all().filter(|(s, _)| s.level == Level::Broker) {
@@ -265,7 +270,11 @@ impl Settings {
                 values.insert(&entry.key, setting.shown(&entry.value).to_owned());
             }
         }
-        values.iter().map(|(key, value)| format!("{key}={}", properties::escape(value))).collect()
+        let line = |(key, value): (&&str, &String)| {
+            let is_unset = value.is_empty() && registry::get(key).parse(key, value).is_err();
+            format!("{}{key}={}", if is_unset { "#" } else { "" }, properties::escape(value))
+        };
+        values.iter().map(line).collect()
     }
 
     /// The text of `docs/settings.md`.

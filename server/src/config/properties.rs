@@ -1,6 +1,6 @@
 //! Java's properties syntax, as editors really save it.
 //!
-//! Beyond `java.util.Properties`, this reads UTF-8 and UTF-16, skips byte-order marks, and takes a
+//! Beyond `java.util.Properties`, this reads UTF-8, honours a byte-order mark, and takes a
 //! backslash with only blanks after it as a continuation. The `java-properties` crate is not used
 //! because it fails on `\u` in a comment, and drops a last line that ends in a backslash.
 
@@ -13,30 +13,16 @@ pub(super) struct Property {
     pub pair: Result<(String, String), &'static str>,
 }
 
-/// Decodes a file: UTF-16 if it looks so, else UTF-8, else Latin-1, which is what Kafka assumes.
-pub(super) fn decode(bytes: &[u8]) -> Result<String, &'static str> {
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0xff, 0, ..] => utf16(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0xff, ..] => utf16(bytes, u16::from_be_bytes)?,
-        _ => {
-            let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
-            match str::from_utf8(bytes) {
-                Ok(text) => text.to_owned(),
-                Err(_) => bytes.iter().copied().map(char::from).collect(),
-            }
-        }
-    };
-    if text.contains('\0') {
-        return Err("this is not a text file: it holds NUL bytes");
-    }
-    Ok(text)
-}
+/// Why a key or value cannot be read. Its bytes are not shown, since they may be a secret's.
+const NOT_UTF8: &str = "this holds bytes that are not UTF-8; save it as UTF-8";
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, &'static str> {
-    let (pairs, rest) = bytes.as_chunks::<2>();
-    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-    let text = String::from_utf16(&units).ok().filter(|_| rest.is_empty());
-    text.ok_or("this starts as UTF-16 but is not valid UTF-16")
+/// Decodes a file as UTF-8, or as its byte-order mark says. [`parse`] finds what did not decode.
+pub(super) fn decode(bytes: &[u8]) -> Result<String, &'static str> {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    if text.contains('\0') {
+        return Err("this is not a text file: it holds NUL bytes; save it as UTF-8");
+    }
+    Ok(text.into_owned())
 }
 
 /// Splits text into its properties, in order, duplicates included.
@@ -62,6 +48,9 @@ pub(super) fn parse(text: &str) -> Vec<Property> {
 }
 
 fn split(line: &str) -> Result<(String, String), &'static str> {
+    if line.contains(char::REPLACEMENT_CHARACTER) {
+        return Err(NOT_UTF8);
+    }
     let mut escaped = false;
     let ends_key = |c: char| {
         let ends = !escaped && (c == '=' || c == ':' || is_blank(c));

@@ -1,7 +1,6 @@
 //! Works out this node's roles, the voters, and the listener that carries their traffic.
 //!
-//! Settings that name no other node never stop a start: such a node can do without its controller
-//! listener.
+//! A node whose settings name no other can do without its controller listener.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,8 +10,8 @@ use super::finding::Report;
 use super::layers::{Entry, Layers};
 use super::setting::items;
 
-const VOTERS: &str = "controller.quorum.voters";
-const SERVERS: &str = "controller.quorum.bootstrap.servers";
+pub(super) const VOTERS: &str = "controller.quorum.voters";
+pub(super) const SERVERS: &str = "controller.quorum.bootstrap.servers";
 const ROLES: &str = "process.roles";
 const MIN_FETCH_TIMEOUT_MS: u64 = 200;
 
@@ -45,16 +44,11 @@ pub(super) fn resolve(layers: &Layers, report: &mut Report) -> QuorumConfig {
     let has_role = |role| listed(ROLES).map(|entry| items(&entry.value).any(|it| it == role));
     let voters = listed(VOTERS).map(|entry| voters(entry, report)).unwrap_or_default();
     let mut seeds = Vec::new();
-    if let Some(entry) = listed(SERVERS).filter(|_| voters.is_empty()) {
-        if has_role("controller") == Some(false) {
-            seeds = servers(entry, report);
-        } else if items(&entry.value).count() > 1 {
-            let message = format!(
-                "{SERVERS} is only for a node with {ROLES}=broker; list each controller as \
-                 ID@HOST:PORT in {VOTERS}"
-            );
-            report.error(&entry.origin, message);
-        }
+    if let Some(entry) = listed(SERVERS)
+        && voters.is_empty()
+        && has_role("controller") == Some(false)
+    {
+        seeds = servers(entry, report);
     }
     let is_broker = has_role("broker") != Some(false);
     let has_others = !seeds.is_empty() || voters.keys().any(|&it| it != node);
@@ -71,7 +65,7 @@ pub(super) fn resolve(layers: &Layers, report: &mut Report) -> QuorumConfig {
             }
             (false, _) if !has_others => {
                 let message = format!("{ROLES} lacks controller, but {VOTERS} names no other node");
-                report.warn(origin, format!("{message}, so this one is its own controller"));
+                report.error(origin, format!("{message}; list the voters, or add the role"));
             }
             _ => {}
         }

@@ -95,3 +95,11 @@ impl Throttled {
         }
     }
 }
+
+/// `default.replication.factor` where it is not set, and there are brokers enough.
+pub const DEFAULT_REPLICAS: usize = 3;
+
+/// `min.insync.replicas` where it is not set: two copies of each record, if one replica can be spared.
+pub fn default_min_isr(replicas: usize) -> usize {
+    if replicas >= DEFAULT_REPLICAS { 2 } else { 1 }
+}

@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 
-use super::finding::{Origin, Report};
+use super::finding::{Origin, Report, Source};
 use super::layers::{Entry, Layers, scaled};
-use super::setting::{Kind, Setting, Status, items, literal_hint};
-use super::{registry, suggest};
+use super::setting::{Kind, Setting, Status, literal_hint};
+use super::{registry, stakes, suggest};
 
 /// Reports on the entries and keeps those that set a known broker key to a sound value: the
 /// broker's, and those of single listeners.
 pub(super) fn screen(entries: Vec<Entry>, report: &mut Report) -> (Layers, Vec<Entry>) {
     let last: HashMap<&str, &Entry> = entries.iter().map(|e| (e.key.as_str(), e)).collect();
-    let controllers = last.get("controller.listener.names").map_or("", |entry| &entry.value);
+    let has_providers = last.get("config.providers").is_some_and(|it| !it.value.is_empty());
     let (mut kept, mut overrides) = (Vec::new(), Vec::new());
     let mut after_secret = false;
     for entry in &entries {
@@ -19,13 +19,11 @@ pub(super) fn screen(entries: Vec<Entry>, report: &mut Report) -> (Layers, Vec<E
         let winner = last[key.as_str()];
         let per_listener = registry::per_listener(key);
         let known = match per_listener {
-            Some((listener, setting, status)) => {
-                Some((setting, listener_status(listener, setting, status, controllers)))
-            }
+            Some((_, setting, status)) => Some((setting, listener_status(setting, status))),
             None => registry::broker_key(key),
         };
         let Some((setting, status)) = known else {
-            report.warn(origin, unknown(entry, after_secret));
+            judge_unknown(entry, after_secret, report);
             continue;
         };
         after_secret = setting.is_sensitive();
@@ -34,6 +32,11 @@ pub(super) fn screen(entries: Vec<Entry>, report: &mut Report) -> (Layers, Vec<E
             note_hidden(entry, winner, parsed.as_ref().err(), report);
         } else {
             match &parsed {
+                // Taken literally, it would be a password that anyone can read in the file.
+                Ok(value) if has_providers && setting.is_sensitive() && value.contains("${") => {
+                    let why = "config.providers are not loaded, so placeholders are not expanded";
+                    report.error(origin, format!("{key} cannot be honoured: {why}"));
+                }
                 Ok(value) => judge(entry, value, setting, status, report),
                 Err(why) => report.error(origin, why.clone()),
             }
@@ -48,10 +51,7 @@ pub(super) fn screen(entries: Vec<Entry>, report: &mut Report) -> (Layers, Vec<E
     (layers, overrides)
 }
 
-fn listener_status(listener: &str, setting: &Setting, status: Status, controllers: &str) -> Status {
-    if items(controllers).any(|name| name.eq_ignore_ascii_case(listener)) {
-        return Status::NoEffect("a lone broker binds no controller listener");
-    }
+fn listener_status(setting: &Setting, status: Status) -> Status {
     let is_security =
         ["ssl.", "sasl.", "connections.max.reauth."].iter().any(|it| setting.name.starts_with(it));
     match status {
@@ -62,28 +62,62 @@ fn listener_status(listener: &str, setting: &Setting, status: Status, controller
     }
 }
 
-fn unknown(entry: &Entry, after_secret: bool) -> String {
-    let key = &entry.key;
+/// A key that we cannot place stops the start if running without it could cost data.
+fn judge_unknown(entry: &Entry, after_secret: bool, report: &mut Report) {
+    let Entry { key, value, origin } = entry;
     if let Some(reason) = registry::foreign(key) {
-        return format!("{key} has no effect: {reason}");
+        if registry::PROTECTIONS.contains(&key.as_str()) && !["", "false"].contains(&&**value) {
+            report.error(origin, format!("{key} cannot be honoured: {reason}"));
+        } else {
+            report.warn(origin, format!("{key} has no effect: {reason}"));
+        }
+        return;
     }
+    // In `export KAFKA_X=1` or `- KAFKA_X=1`, what was meant for the key is read as the value.
+    let misplaced = value.split_once('=').filter(|_| !key.contains('.')).map(|(start, _)| start);
+    let subject = stakes::subject(key)
+        .or_else(|| stakes::subject(misplaced?))
+        .or_else(|| stakes::subject(suggest::misspelt(key)?));
     // A secret that spans lines and lacks a backslash turns into keys.
     let plain = |b: u8| b.is_ascii_lowercase() || b == b'.';
     let looks_like_key = key.contains('.') && key.bytes().all(plain);
-    if after_secret && !looks_like_key && matches!(entry.origin, Origin::File { .. }) {
-        return "unknown key, not shown because it may belong to the secret above it; \
-                to continue a value, end the line with a backslash"
-            .to_owned();
+    let message = if after_secret && !looks_like_key && matches!(origin, Origin::File { .. }) {
+        "unknown key, not shown because it may belong to the secret above it; \
+         to continue a value, end the line with a backslash"
+            .to_owned()
+    } else {
+        suggest::unknown_broker_key(key, if subject.is_some() { "refused" } else { "ignored" })
+    };
+    match subject {
+        Some(subject) => {
+            report.error(origin, format!("this looks meant for {subject}, but {message}"));
+        }
+        None => report.warn(origin, message),
     }
-    suggest::unknown_broker_key(key, "ignored")
 }
 
-/// A higher layer is meant to hide a lower one. A repeat within a layer is usually a mistake.
+/// A higher layer is meant to hide a lower one. A repeat within a layer is usually a mistake, and so
+/// is a blank, which is what a shell or Compose makes of a variable that is not set.
 fn note_hidden(entry: &Entry, winner: &Entry, fault: Option<&String>, report: &mut Report) {
     let Entry { key, origin, value } = entry;
+    let is_same_layer = origin.source() == winner.origin.source();
+    if *value == winner.value {
+        return;
+    }
     if let Some(fault) = fault {
         report.warn(origin, format!("{fault}; {} replaces it", winner.origin));
-    } else if origin.source() == winner.origin.source() && *value != winner.value {
+    } else if winner.value.is_empty() {
+        let message = format!("{key} is blank here, which hides its value at {origin}");
+        // A blank is the documented way to turn the HTTP listener off.
+        if stakes::subject(key).is_some() && key != "tailrace.http.listener" {
+            report.error(&winner.origin, format!("{message}; remove one of the two"));
+        } else {
+            report.warn(&winner.origin, message);
+        }
+    } else if is_same_layer && origin.source() == Source::Environment {
+        // Variables have no order.
+        report.error(origin, format!("{key} has another value in {}; unset one", winner.origin));
+    } else if is_same_layer {
         report.warn(origin, format!("{key} is set again at {}, which wins", winner.origin));
     }
 }

@@ -78,7 +78,7 @@ pub(super) type Rule = fn(&str) -> Result<(), &'static str>;
 pub(super) struct Setting {
     pub name: &'static str,
     pub kind: Kind,
-    /// Empty for none. Without a default, an empty value means that the key is not set.
+    /// Empty for none. Without a default, a blank value that is accepted leaves the key unset.
     pub default: &'static str,
     /// Kafka's default, where ours is another.
     pub kafka_default: Option<&'static str>,
@@ -99,6 +99,8 @@ pub(super) struct Setting {
     pub is_live: bool,
     /// Whether text that looks like a slip is left to the code that reads it, which only warns.
     pub is_lenient: bool,
+    /// Whether Kafka refuses a blank value, though the type would hold one.
+    pub is_never_blank: bool,
     pub help: &'static str,
 }
 
@@ -135,6 +137,7 @@ impl Setting {
             scope: Scope::ReadOnly,
             is_live: false,
             is_lenient: false,
+            is_never_blank: false,
             help: "",
         }
     }
@@ -201,6 +204,10 @@ impl Setting {
         Setting { is_lenient: true, ..self }
     }
 
+    pub const fn never_blank(self) -> Setting {
+        Setting { is_never_blank: true, ..self }
+    }
+
     pub const fn help(self, help: &'static str) -> Setting {
         Setting { help, ..self }
     }
@@ -227,10 +234,20 @@ impl Setting {
 
     /// Checks a trimmed value and returns its plain spelling. `key` is the name to blame.
     pub fn parse(&self, key: &str, value: &str) -> Result<String, String> {
-        if value.is_empty() && self.default.is_empty() {
-            return Ok(String::new());
+        match (value, self.default) {
+            ("", _) if self.refuses_blank() => {
+                Err(format!("{key} is blank; give it a value, or leave it out"))
+            }
+            ("", "") => Ok(String::new()),
+            _ => self.parse_given(key, value),
         }
-        self.parse_given(key, value)
+    }
+
+    /// As Kafka does. Keys of our own with no default may be blank.
+    fn refuses_blank(&self) -> bool {
+        let is_text = matches!(self.kind, Kind::String | Kind::List | Kind::Password);
+        let is_optional = self.name.starts_with("tailrace.") && self.default.is_empty();
+        self.is_never_blank || !(is_text || is_optional)
     }
 
     /// Like [`parse`](Self::parse), where an empty value does not unset the key.

@@ -50,8 +50,8 @@ pub struct TopicConfig {
     pub timestamp_after_max_ms: i64,
     /// `compression.type`. `None` keeps the producer's.
     pub compression: Option<Compression>,
-    /// `min.insync.replicas`
-    pub min_insync_replicas: usize,
+    /// `min.insync.replicas`. `None` leaves it to each partition's number of replicas.
+    pub min_insync_replicas: Option<usize>,
     /// `unclean.leader.election.enable`
     pub allows_unclean_election: bool,
     /// This broker's part of `leader.replication.throttled.replicas`.
@@ -191,7 +191,7 @@ impl TopicConfig {
                 "zstd" => Some(Compression::Zstd),
                 _ => None,
             },
-            min_insync_replicas: topic.value("min.insync.replicas"),
+            min_insync_replicas: topic.value::<String>("min.insync.replicas").parse().ok(),
             allows_unclean_election: topic.value("unclean.leader.election.enable"),
             throttled_leaders: throttled("leader.replication.throttled.replicas"),
             throttled_followers: throttled("follower.replication.throttled.replicas"),

@@ -131,7 +131,7 @@ impl BrokerSettings {
     ) {
         for key in KEEPING {
             let in_force = |settings: &Settings| {
-                settings.describe_topic(values, |it| it == key).pop().and_then(|it| it.value)
+                settings.describe_topic(values, 1, |it| it == key).pop().and_then(|it| it.value)
             };
             let config = kafkas.topic(values);
             let applies = match key {

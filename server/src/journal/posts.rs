@@ -157,16 +157,14 @@ impl<D: 'static> Posts<D> {
         let _creating = self.creating.lock().await;
         let (cluster, Stock { topic: name, partitions, replication_factor, configs, .. }) =
             (&self.cluster, &self.stock);
-        let image = cluster.images().borrow().clone();
-        if image.topic(name).is_some() {
+        if cluster.images().borrow().topic(name).is_some() {
             return Ok(());
         }
         let usual =
             [("cleanup.policy", "compact".to_owned()), ("compression.type", "producer".to_owned())];
-        // While a cluster forms, its first brokers must not settle for fewer replicas. A voter that is
-        // the only broker cannot tell whether others will come.
-        let is_only_node = cluster.voter_count() == 1
-            && image.brokers().all(|it| Some(it.id) == image.controller());
+        // While a cluster forms, its first brokers must not settle for fewer replicas.
+        let is_only_node = cluster.is_only_voter()
+            && cluster.default_replication_factor(self.stock.patience).await == Ok(1);
         if is_only_node && !cluster.is_alone() && *replication_factor > 1 {
             tracing::warn!("{name} gets one replica; reassign it if other brokers join");
         }

@@ -44,8 +44,8 @@ pub struct TopicEntry {
     pub is_internal: bool,
     /// Whether its `cleanup.policy` lets DeleteRecords drop records.
     pub may_delete: bool,
-    /// `min.insync.replicas`
-    pub min_isr: usize,
+    /// `min.insync.replicas`, if it is set.
+    pub min_isr: Option<usize>,
     pub throttled_leaders: Throttled,
     pub throttled_followers: Throttled,
     node: NodeId,

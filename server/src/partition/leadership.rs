@@ -52,7 +52,12 @@ pub struct Progress {
 }
 
 impl Leadership {
-    pub fn new(now: Duration, meta: &PartitionMeta, min_isr: usize, log_end: Offset) -> Leadership {
+    pub fn new(
+        now: Duration,
+        meta: &PartitionMeta,
+        min_isr: Option<usize>,
+        log_end: Offset,
+    ) -> Leadership {
         let mut leadership = Leadership {
             epoch_start: log_end,
             version: 0,
@@ -65,7 +70,7 @@ impl Leadership {
     }
 
     /// Takes in the partition's metadata, which must be of the same leader epoch.
-    pub fn update(&mut self, now: Duration, meta: &PartitionMeta, min_isr: usize) {
+    pub fn update(&mut self, now: Duration, meta: &PartitionMeta, min_isr: Option<usize>) {
         (self.version, self.can_commit) = (meta.version, meta.can_commit(min_isr));
         self.proposal.take_if(|it| it.version < meta.version);
         let known = std::mem::take(&mut self.followers);

@@ -154,7 +154,12 @@ impl Replica {
     }
 
     /// Begins to lead, in a new epoch.
-    pub async fn lead(&self, now: impl Fn() -> Duration, meta: &PartitionMeta, min_isr: usize) {
+    pub async fn lead(
+        &self,
+        now: impl Fn() -> Duration,
+        meta: &PartitionMeta,
+        min_isr: Option<usize>,
+    ) {
         self.resign();
         let _busy = self.busy.lock().await;
         self.log.drain_queue().await;

@@ -174,12 +174,14 @@ impl Broker {
             (min_isr, meta.eligible, meta.last_known) = (1, Vec::new(), Vec::new());
         }
         match &mut self.role {
-            Role::Leading(known, rules, _) if *known == epoch => rules.update(now, &meta, min_isr),
+            Role::Leading(known, rules, _) if *known == epoch => {
+                rules.update(now, &meta, Some(min_isr))
+            }
             _ => {
                 ledger.note(format_args!("{} leads in {epoch}: {:?}", self.node, self.log.values));
                 ledger.began_to_lead(self.node, epoch);
                 self.log.begin_epoch(epoch);
-                let rules = Leadership::new(now, &meta, min_isr, self.log.end());
+                let rules = Leadership::new(now, &meta, Some(min_isr), self.log.end());
                 self.role = Role::Leading(epoch, rules, Vec::new());
             }
         }

@@ -121,7 +121,7 @@ impl Quorum {
 
     fn policy(&self, setup: Setup) -> Policy {
         let min_isr = self.latest().min_isr.unwrap_or(self.own_min_isr);
-        Policy { min_isr, allows_unclean: setup.allows_unclean }
+        Policy { min_isr: Some(min_isr), allows_unclean: setup.allows_unclean }
     }
 
     fn propose(&mut self, plan: Plan, network: &mut Network, ledger: &mut Ledger) {

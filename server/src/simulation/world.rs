@@ -7,8 +7,8 @@ use super::consumer::Consumer;
 use super::ledger::{Breach, Ledger, Situation};
 use super::network::{Body, Message, Network, QUORUM};
 use super::quorum::Quorum;
-use super::setup::Setup;
-use crate::cluster::{Call, NodeId, PartitionMeta};
+use super::setup::{KEY, Setup};
+use crate::cluster::{Call, Election, NodeId, PartitionMeta};
 
 /// How many rounds anything that is bound to happen may take.
 const PATIENCE: u32 = 200;
@@ -116,6 +116,10 @@ impl World {
         while self.ledger.breach.is_none() {
             self.brokers.iter_mut().for_each(Broker::start);
             self.round();
+            // An operator gives the partition up, once it is plain that waiting will not help.
+            if self.meta().is_lost() && self.network.round + PATIENCE / 2 >= deadline {
+                self.ask(Call::Elect(Election::Unclean, vec![KEY]));
+            }
             if let Some(leader) = self.settled_leader() {
                 self.consume(leader);
                 if probe.is_some() && self.consumer.seen.values.last() == probe.as_ref() {

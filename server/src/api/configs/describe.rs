@@ -65,8 +65,10 @@ fn keys_of(catalog: &Catalog, asked: &DescribeConfigsResource) -> Result<Vec<Des
     let wanted = |key: &str| keys.is_empty() || keys.contains(key);
     let (settings, node) = (&catalog.settings, NodeId(catalog.settings.broker().node_id));
     Ok(match Resource::find(&catalog.image, node, asked.resource_type, &asked.resource_name)? {
-        Resource::Topic(topic) => settings.describe_topic(&topic.configs, wanted),
-        Resource::ThisBroker => settings.describe_broker(wanted),
+        Resource::Topic(topic) => {
+            settings.describe_topic(&topic.configs, topic.replication_factor(), wanted)
+        }
+        Resource::ThisBroker => settings.describe_broker(catalog.image.brokers().len(), wanted),
         Resource::Cluster => settings.describe_cluster_defaults(wanted),
         Resource::Bare(_) => Vec::new(),
     })

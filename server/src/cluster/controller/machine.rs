@@ -118,7 +118,7 @@ impl Controller {
         let is_unsettled = |it: &PartitionMeta| {
             it.leader.is_none()
                 || it.is_moving()
-                || !it.can_commit(1)
+                || !it.can_commit(Some(1))
                 || it.isr.iter().any(|&node| !image.is_active(node))
         };
         work.settle_all("its brokers or settings changed", is_unsettled, |_| ());

@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError::{InvalidReplicaAssignment, NoReassignmentInPr
 
 use super::partition::{Policy, set_isr, set_leader, without};
 use crate::cluster::error::Refusal;
-use crate::cluster::model::{NodeId, PartitionMeta};
+use crate::cluster::model::{NodeId, PartitionMeta, min_isr_among};
 
 /// Begins a move to `target`, or turns the one in progress towards it.
 pub fn start(
@@ -54,7 +54,7 @@ pub fn finish_if_ready(partition: &mut PartitionMeta, policy: Policy) {
         return;
     }
     let staying = |nodes| without(nodes, &partition.removing);
-    let needed = policy.min_isr.min(staying(&partition.replicas).len()).max(1);
+    let needed = min_isr_among(staying(&partition.replicas).len(), policy.min_isr);
     if without(&staying(&partition.adding), &partition.isr).is_empty()
         && staying(&partition.isr).len() >= needed
     {

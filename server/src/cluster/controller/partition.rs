@@ -2,7 +2,8 @@
 //!
 //! Every member of `isr` and of `eligible` holds every committed record, and a leader comes from them.
 //! Once crashes have emptied both, it is the replica that holds most, chosen only when all that might
-//! have been complete are back to say what they hold.
+//! have been complete are back to say what they hold. If all of those have lost their disks, the partition
+//! is lost, and only an unclean election gives it a leader.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +13,7 @@ use crate::cluster::model::{NodeId, PartitionMeta};
 /// A topic's settings, as the controller sees them.
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
-    pub min_isr: usize,
+    pub min_isr: Option<usize>,
     pub allows_unclean: bool,
 }
 
@@ -86,6 +87,20 @@ pub fn forget(partition: &mut PartitionMeta, node: NodeId) {
     }
 }
 
+/// Stops waiting for a broker that the operator says is gone. If it alone had every committed record,
+/// the partition goes on with what the running replicas have, or else with what any has.
+pub fn give_up(partition: &mut PartitionMeta, node: NodeId, is_active: impl Fn(NodeId) -> bool) {
+    let was_lost = partition.is_lost();
+    forget(partition, node);
+    if partition.is_lost() && !was_lost {
+        let others = without(&partition.replicas, &[node]);
+        let mut running = without(&others, &partition.offline);
+        running.retain(|&other| is_active(other));
+        let heirs = [running, others].into_iter().find(|nodes| !nodes.is_empty());
+        partition.last_known = heirs.unwrap_or_else(|| vec![node]);
+    }
+}
+
 /// Drops from the ISR those who cannot serve.
 ///
 /// Until one of the rest is heard from, they may all have crashed too. So `last_known` stays, however large
@@ -107,6 +122,7 @@ pub fn elect(partition: &mut PartitionMeta, facts: Facts) {
     let usable = usable(partition, facts);
     let first_of = |nodes: &[NodeId]| usable.iter().copied().find(|node| nodes.contains(node));
     let are_all_back = partition.eligible.is_empty()
+        && !partition.is_lost()
         && without(&partition.last_known, &usable).is_empty()
         && have_reported(partition, facts);
     let longest = || are_all_back.then(|| most_complete(partition, facts)).flatten();
@@ -163,7 +179,7 @@ mod tests {
         for (other_end, leader) in [(500, 2), (1200, 1)] {
             let end = |last_epoch, offset| LogEnd { seen_in: 0, last_epoch, offset };
             let ends = [(nodes[0], end(Some(3), other_end)), (nodes[1], end(None, 1000))].into();
-            let policy = Policy { min_isr: 2, allows_unclean: false };
+            let policy = Policy { min_isr: Some(2), allows_unclean: false };
             let mut partition = PartitionMeta::new(nodes.into(), Vec::new());
             partition.last_known = nodes.into();
             let (is_active, is_heard) = (&|_| true, &|_| true);

@@ -17,7 +17,7 @@ use crate::cluster::model::{Topic, TopicId};
 use crate::cluster::placing::place;
 
 const TIMING: Timing = Timing { session: Duration::from_secs(4), rebalance_every: None };
-const POLICY: Policy = Policy { min_isr: 2, allows_unclean: false };
+const POLICY: Policy = Policy { min_isr: Some(2), allows_unclean: false };
 const KEY: PartitionKey = PartitionKey { topic: TopicId(Uuid::from_u128(7)), index: 0 };
 
 struct Rig {
@@ -125,7 +125,7 @@ impl Rig {
     /// With a min ISR of 1, broker 1 is back from a crash, and a new controller has heard from no other.
     fn after_first_return() -> Rig {
         let mut rig = Rig::new(3, 1);
-        (rig.policy.min_isr, rig.controller) = (1, Controller::new(rig.now, TIMING));
+        (rig.policy.min_isr, rig.controller) = (Some(1), Controller::new(rig.now, TIMING));
         rig.ask(Call::Register(registration(1, 2))).unwrap();
         rig
     }
@@ -240,7 +240,7 @@ fn most_complete_log_wins_after_all_crash_with_a_min_isr_of_one() {
             rig.report_end(node, Some(last_epoch), offset);
         }
         assert_eq!(rig.meta().leader, Some(NodeId(intact)));
-        assert!(rig.meta().can_commit(1));
+        assert!(rig.meta().can_commit(Some(1)));
     }
 }
 
@@ -248,9 +248,9 @@ fn most_complete_log_wins_after_all_crash_with_a_min_isr_of_one() {
 fn commits_resume_once_a_replica_in_sync_is_heard_to_have_survived() {
     let mut rig = Rig::after_first_return();
     rig.pass(2, &[1]);
-    assert!(!rig.meta().can_commit(1));
+    assert!(!rig.meta().can_commit(Some(1)));
     rig.pass(1, &[1, 3]);
-    assert!(rig.meta().can_commit(1));
+    assert!(rig.meta().can_commit(Some(1)));
     assert_eq!((rig.meta().leader, &rig.meta().isr), (Some(NodeId(2)), &nodes(&[2, 3])));
 }
 
@@ -331,4 +331,23 @@ fn snapshot_keeps_standings_decisions_and_partition_state() {
     let PartitionMeta { eligible, last_known, offline, adding, removing, .. } = rig.meta();
     assert!([eligible, last_known, offline, adding, removing].iter().all(|it| it.len() == 1));
     assert_eq!(Image::decode(&rig.image.encode().unwrap()).unwrap(), rig.image);
+}
+
+#[test]
+fn partition_whose_whole_copies_were_on_replaced_disks_waits_for_an_operator() {
+    let mut rig = Rig::new(3, 1);
+    rig.policy.min_isr = Some(1);
+    [2, 3, 1].into_iter().for_each(|node| rig.leave(node));
+    let replaced = Registration { directory: Uuid::from_u128(99), ..registration(1, 2) };
+    rig.ask(Call::Register(replaced)).unwrap();
+    for (node, end) in [(2, 5), (3, 7)] {
+        rig.ask(Call::Register(registration(node, 2))).unwrap();
+        rig.report_end(node, Some(0), end);
+    }
+    rig.report_end(1, None, 0);
+    rig.pass(60, &[1, 2, 3]);
+    assert!(rig.meta().is_lost() && rig.meta().leader.is_none(), "{:?}", rig.meta());
+
+    rig.ask(Call::Elect(Election::Unclean, vec![KEY])).unwrap();
+    assert_eq!(rig.meta().leader, Some(NodeId(3)));
 }

@@ -43,23 +43,48 @@ impl Work<'_> {
         let standing = Standing { epoch, incarnation, directory, state, since };
         self.draft.set_broker(node, Some((broker, standing)));
         let is_clean = old.is_some_and(|old| Some(old.epoch) == stopped_cleanly_in);
+        // A broker that registered before there was a controller has no directory on record.
+        let is_replaced =
+            old.is_some_and(|old| !old.directory.is_nil() && old.directory != directory);
         let why = match old {
+            Some(_) if is_replaced => format!("broker {node} registered with another disk"),
             Some(_) if !is_clean => format!("broker {node} registered after an unclean stop"),
             _ => format!("broker {node} registered"),
         };
         let change = |partition: &mut PartitionMeta| {
             partition.offline.retain(|&it| it != node);
-            if !is_clean {
+            if is_replaced {
+                partition::forget(partition, node);
+            } else if !is_clean {
                 partition::distrust(partition, node);
             }
         };
         self.settle_all(&why, |it| it.replicas.contains(&node), change);
+        if is_replaced {
+            self.note_lost(node);
+        }
         if is_ready {
             self.activate(node);
         } else {
             self.draft.note(Note::Routine(why));
         }
         epoch
+    }
+
+    fn note_lost(&mut self, node: NodeId) {
+        for topic in self.draft.image.topics() {
+            let is_newly_lost = |(key, old): &(PartitionKey, &PartitionMeta)| {
+                !old.is_lost() && self.draft.partition(*key).is_some_and(PartitionMeta::is_lost)
+            };
+            let count = topic.keyed().filter(is_newly_lost).count();
+            if count > 0 {
+                self.draft.note(Note::Warning(format!(
+                    "{count} partition(s) of {} had their only whole copy on the last disk of broker \
+                     {node}, and stay offline until an unclean election gives their records up",
+                    topic.name
+                )));
+            }
+        }
     }
 
     pub fn heartbeat(&mut self, Heartbeat { node, version, .. }: Heartbeat) -> Reply {
@@ -90,8 +115,10 @@ impl Work<'_> {
     pub fn unregister(&mut self, node: NodeId) -> Reply {
         let why = format!("broker {node} was unregistered");
         self.draft.set_broker(node, None);
-        let forget = |it: &mut PartitionMeta| partition::forget(it, node);
-        self.settle_all(&why, |it| it.replicas.contains(&node), forget);
+        let image = self.draft.image;
+        let give_up =
+            |it: &mut PartitionMeta| partition::give_up(it, node, |other| image.is_active(other));
+        self.settle_all(&why, |it| it.replicas.contains(&node), give_up);
         self.draft.note(Note::Warning(why));
         Reply::Done
     }

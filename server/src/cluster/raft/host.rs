@@ -66,6 +66,7 @@ impl Host {
             cluster_id: stored.or_else(|| Some(node?.cluster_id.clone())),
             founders: running.as_ref().map(|it| it.founders.clone()).unwrap_or_default(),
             listed: peers.listed().collect(),
+            is_broker: peers.reach.as_ref().map(|it| it.is_broker),
             leads: node.is_some_and(|it| it.leads()),
             leader: leader.and_then(|it| Some((it, peers.address_of(it)?))),
         })

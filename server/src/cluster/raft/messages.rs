@@ -50,6 +50,9 @@ pub struct Card {
     pub leads: bool,
     /// Where it knows the leader to be, for those who list other voters.
     pub leader: Option<(NodeId, Address)>,
+    /// Whether its `process.roles` has `broker`. Older nodes do not say.
+    #[serde(default)]
+    pub is_broker: Option<bool>,
 }
 
 impl Message for Hello {}

@@ -26,6 +26,8 @@ pub struct Reach {
     /// The name of the controller listener.
     pub listener: String,
     pub dialer: Dialer,
+    /// Whether this node holds partitions.
+    pub is_broker: bool,
 }
 
 pub struct Peers {

@@ -1,10 +1,13 @@
 //! This node's part in the quorum, as the rest of `cluster` uses it.
 
+use std::collections::BTreeSet;
+use std::future::poll_fn;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 use uuid::Uuid;
@@ -73,9 +76,11 @@ pub struct Quorum {
     own_cluster_id: String,
     join_timeout: Duration,
     calls: Mutex<Option<mpsc::Receiver<Asked>>>,
+    runtime: Handle,
 }
 
 impl Quorum {
+    /// Its tasks and connections live on the calling runtime, whoever uses it later.
     pub async fn open(setup: Setup) -> Result<Self, ClusterError> {
         let Setup { dir, cluster_id, is_cluster_id_final, join_timeout, .. } = setup;
         let id = RaftId { node: setup.node, directory: setup.directory_id };
@@ -90,11 +95,26 @@ impl Quorum {
             calls,
             admission: watch::Sender::new(Admission::Pending),
         });
-        Ok(Self { host, own_cluster_id: cluster_id, join_timeout, calls: Some(untaken).into() })
+        let (calls, runtime) = (Some(untaken).into(), Handle::current());
+        Ok(Self { host, own_cluster_id: cluster_id, join_timeout, calls, runtime })
+    }
+
+    pub fn runtime(&self) -> &Handle {
+        &self.runtime
+    }
+
+    /// Runs `work` in the caller's task, with what it opens or spawns on the quorum's runtime. Heartbeats
+    /// reuse those connections, and must not depend on a runtime that clients keep busy.
+    fn at_home<T>(&self, work: impl Future<Output = T>) -> impl Future<Output = T> {
+        let mut work = Box::pin(work);
+        poll_fn(move |context| {
+            let _entered = self.runtime.enter();
+            work.as_mut().poll(context)
+        })
     }
 
     pub async fn join(&self) -> Result<(), ClusterError> {
-        Box::pin(join(&self.host, &self.own_cluster_id, self.join_timeout)).await
+        self.at_home(join(&self.host, &self.own_cluster_id, self.join_timeout)).await
     }
 
     pub async fn serve(&self, stream: Box<dyn Duplex>, from: IpAddr, permit: &Permit) {
@@ -116,13 +136,13 @@ impl Quorum {
     /// Has the leader commit `command`, and waits until it is applied here.
     pub async fn write(&self, command: Command) -> Result<Outcome, ClusterError> {
         let node = self.host.node()?;
-        bounded(&node, TIMEOUT, async {
+        let write = async {
             match to_leader(&node, Request::Write(command)).await? {
                 Response::Written { index, outcome } => node.applied(index).await.map(|()| outcome),
                 other => Err(other.into_error()),
             }
-        })
-        .await
+        };
+        self.at_home(bounded(&node, TIMEOUT, write)).await
     }
 
     pub async fn write_as_leader(&self, command: Command) -> Result<Outcome, ClusterError> {
@@ -146,12 +166,12 @@ impl Quorum {
         if self.is_alone() {
             return Ok(());
         }
-        bounded(&node, TIMEOUT, catch_up(&node)).await
+        self.at_home(bounded(&node, TIMEOUT, catch_up(&node))).await
     }
 
     pub async fn ask(&self, call: Call, within: Duration) -> Result<Answer, ClusterError> {
         let node = self.host.node()?;
-        match bounded(&node, within, to_leader(&node, Request::Call(call))).await? {
+        match self.at_home(bounded(&node, within, to_leader(&node, Request::Call(call)))).await? {
             Response::Answer(answer) => Ok(answer),
             other => Err(other.into_error()),
         }
@@ -163,13 +183,13 @@ impl Quorum {
 
     pub async fn hand_over(&self) {
         if let Ok(node) = self.host.node() {
-            hand_over(&node).await;
+            self.at_home(hand_over(&node)).await;
         }
     }
 
     pub async fn describe(&self) -> Result<Roster, ClusterError> {
         let node = self.host.node()?;
-        match bounded(&node, TIMEOUT, to_leader(&node, Request::Describe)).await? {
+        match self.at_home(bounded(&node, TIMEOUT, to_leader(&node, Request::Describe))).await? {
             Response::Roster(roster) => Ok(roster),
             other => Err(other.into_error()),
         }
@@ -181,6 +201,20 @@ impl Quorum {
 
     pub fn voter_count(&self) -> usize {
         self.host.node().map_or(0, |it| it.metrics().membership_config.voter_ids().count())
+    }
+
+    /// Those that vote, and those that this node lists, which may have yet to be taken in.
+    pub fn expected_voters(&self) -> BTreeSet<NodeId> {
+        let mut voters: BTreeSet<_> = self.host.process.peers.listed().collect();
+        if let Ok(node) = self.host.node() {
+            voters.extend(node.metrics().membership_config.voter_ids().map(|it| it.node));
+        }
+        voters
+    }
+
+    /// Asks a voter whether it holds partitions. `None` if it does not say.
+    pub async fn is_broker(&self, voter: NodeId, cluster_id: &str) -> Option<bool> {
+        self.host.process.peers.probe_node(voter, cluster_id).await?.is_broker
     }
 
     pub async fn shutdown(&self) -> Result<(), ClusterError> {

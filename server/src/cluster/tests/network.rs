@@ -71,7 +71,13 @@ impl Network {
             listed.insert(NodeId(voter), self.route(node, voter).await);
         }
         let dialer = Dialer::new(SecurityProtocol::Plaintext, None, None).unwrap();
-        let reach = Reach { voters: listed, seeds: Vec::new(), listener: "C".into(), dialer };
+        let reach = Reach {
+            voters: listed,
+            seeds: Vec::new(),
+            listener: "C".into(),
+            dialer,
+            is_broker: true,
+        };
         Setup { reach: Some(reach), join_timeout: PATIENCE, ..disk.alone(node) }
     }
 

@@ -40,7 +40,7 @@ pub(super) const GROUPS: &[Group] = &[
     },
     Group {
         title: "Metadata log",
-        status: Status::NoEffect("metadata is not kept in Kafka's log format"),
+        status: Status::NoEffect("metadata is kept in the first of log.dirs, and not in Kafka's log format"),
         settings: &[
             string("metadata.log.dir", ""),
             long("metadata.log.max.record.bytes.between.snapshots", "20971520").min(1),

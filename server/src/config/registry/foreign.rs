@@ -1,4 +1,8 @@
-//! Keys that real files hold though Kafka 4.4 does not declare them. Their values are not read.
+//! Keys that real files hold though Kafka 4.4 does not declare them.
+
+/// Those that ask for a protection, and so stop the start unless they are blank or `false`.
+pub(in crate::config) const PROTECTIONS: &[&str] =
+    &["rsm.config.encryption.enabled", "confluent.log.placement.constraints"];
 
 /// Each reason with its keys. A trailing `*` matches any ending. The first match counts.
 #[rustfmt::skip]

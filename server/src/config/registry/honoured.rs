@@ -19,17 +19,19 @@ const NODE: &[Setting] = &[
     int("broker.id", "-1").min(-1).help("The older name of `node.id`. -1 leaves it unset."),
     string("broker.rack", "").help("The rack that clients are told this broker is in."),
     list("log.dirs", "")
+        .never_blank()
         .or(&["log.dir"])
         .help("The data directories. A new broker keeps its metadata in the first."),
     list("log.dir", "/tmp/kafka-logs").ours("./tailrace-data").help("Stands in for `log.dirs`."),
     list("process.roles", "")
+        .never_blank()
         .of(&["broker", "controller"])
         .help("A `broker` holds partitions, and a `controller` votes. Unset: a broker, which votes if it is listed as a voter."),
     list("controller.quorum.voters", "")
         .rule(rules::voters)
         .help("`ID@HOST:PORT` of each voter's controller listener. Unset: the broker runs alone."),
     list("controller.quorum.bootstrap.servers", "")
-        .help("`HOST:PORT` of some voters. It stands in for the list of voters where `process.roles` is `broker`."),
+        .help("`HOST:PORT` of some voters. It stands in for the list of voters where `process.roles` is `broker`. A node that runs alone may name only itself."),
     int("controller.quorum.fetch.timeout.ms", "2000")
         .min(0)
         .help("A new leader is elected within this time of the last one falling silent. Less than 200 counts as 200."),
@@ -49,10 +51,12 @@ const NODE: &[Setting] = &[
 
 const NETWORK: &[Setting] = &[
     list("listeners", "PLAINTEXT://:9092")
+        .never_blank()
         .ours("PLAINTEXT://127.0.0.1:9092")
         .per_broker()
         .help("`NAME://HOST:PORT` to bind. An empty host is every interface; port 0 is any port."),
     list("advertised.listeners", "")
+        .never_blank()
         .help("The address that clients are given for each listener. Unset: the bound one."),
     string(
         "listener.security.protocol.map",
@@ -62,6 +66,7 @@ const NETWORK: &[Setting] = &[
     .per_broker()
     .help("`NAME:PROTOCOL` for each listener. "),
     list("controller.listener.names", "")
+        .never_blank()
         .help("The listeners that are not for clients. The first carries the quorum's traffic, and a voter binds it."),
     int("socket.request.max.bytes", "104857600")
         .min(1)
@@ -133,12 +138,14 @@ const TOPICS: &[Setting] = &[
         .min(1)
         .help("Partitions of a topic that is created without a count."),
     int("default.replication.factor", "1")
+        .ours("")
         .range(1, i16::MAX as i64)
-        .help("Replicas of a topic that is created without a factor. A lone broker can give 1."),
+        .help("Replicas of a topic that is created without a factor. Unset: 3, or the number of brokers if that is less."),
     int("min.insync.replicas", "1")
+        .ours("")
         .min(1)
         .topic("min.insync.replicas")
-        .help("How many replicas must be in sync for a write with `acks=all`."),
+        .help("How many replicas must be in sync for a write with `acks=all`. Unset: 2 for a partition with three or more replicas, and otherwise 1."),
     int("message.max.bytes", "1048588")
         .min(0)
         .topic("max.message.bytes")

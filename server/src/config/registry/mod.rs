@@ -23,7 +23,7 @@ mod upkeep;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
-pub(super) use foreign::FOREIGN;
+pub(super) use foreign::{FOREIGN, PROTECTIONS};
 pub(super) use group::Group;
 pub(super) use rules::PROTOCOLS;
 

@@ -44,7 +44,6 @@ pub(super) const GROUPS: &[Group] = &[
             list("kafka.metrics.reporters", ""),
             list("metric.reporters", "org.apache.kafka.common.metrics.JmxReporter").cluster_wide(),
             string("replica.selector.class", ""),
-            string("security.providers", ""),
         ],
     },
     Group {

@@ -10,6 +10,7 @@ pub(super) const GROUPS: &[Group] = &[
         status: Status::Refused("this version has no Java plug-ins"),
         settings: &[
             class("principal.builder.class", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder").per_broker(),
+            string("security.providers", ""),
         ],
     },
     Group {
@@ -30,6 +31,8 @@ pub(super) const GROUPS: &[Group] = &[
                 .help("The principals that no ACL binds, separated by semicolons: `User:admin;User:CN=ops,O=Example`."),
             boolean("allow.everyone.if.no.acl.found", "false")
                 .help("Whether everyone may use a resource that no ACL covers."),
+            boolean("tailrace.acls.run.open", "false")
+                .help("Lets a broker with no authorizer run although the cluster has ACLs. It enforces none of them."),
         ],
     },
     Group {

@@ -1,4 +1,4 @@
-//! Storage settings that this version checks but does not act on.
+//! Storage settings that this version checks but does not act on, or refuses.
 
 use super::group::Group;
 use super::rules;
@@ -25,12 +25,21 @@ pub(super) const GROUPS: &[Group] = &[
         title: "Cleaner threads and buffers",
         status: Status::NoEffect("the cleaner always runs, with threads and buffers of its own choosing and no rate limit"),
         settings: &[
-            boolean("log.cleaner.enable", "true"),
             double("log.cleaner.io.buffer.load.factor", "0.9").cluster_wide(),
             int("log.cleaner.io.buffer.size", "524288").min(0).cluster_wide(),
             double("log.cleaner.io.max.bytes.per.second", "1.7976931348623157E308").cluster_wide(),
-            int("log.cleaner.threads", "1").min(0).cluster_wide(),
+            int("log.cleaner.threads", "1").min(1).cluster_wide(),
         ],
+    },
+    Group {
+        title: "Turning the cleaner off",
+        status: Status::Refused("the cleaner always runs; to keep every record of a topic, change its cleanup.policy"),
+        settings: &[boolean("log.cleaner.enable", "true")],
+    },
+    Group {
+        title: "Cordoned directories",
+        status: Status::Refused("every directory takes new replicas"),
+        settings: &[list("cordoned.log.dirs", "").per_broker()],
     },
     Group {
         title: "Compression",
@@ -44,11 +53,10 @@ pub(super) const GROUPS: &[Group] = &[
     },
     Group {
         title: "Moves between data directories",
-        status: Status::NoEffect("this version neither moves partitions between directories, cordons one, nor stops when one fails"),
+        status: Status::NoEffect("this version neither moves partitions between directories nor stops when one fails"),
         settings: &[
             int("alter.log.dirs.replication.quota.window.num", "11").min(1),
             int("alter.log.dirs.replication.quota.window.size.seconds", "1").min(1),
-            list("cordoned.log.dirs", "").per_broker(),
             long("log.dir.failure.timeout.ms", "30000").min(1),
             int("num.replica.alter.log.dirs.threads", ""),
             long("replica.alter.log.dirs.io.max.bytes.per.second", "9223372036854775807").min(0).cluster_wide(),

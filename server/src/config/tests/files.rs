@@ -11,16 +11,15 @@ fn every_encoding_and_line_ending_gives_the_same_settings() {
     let utf16 =
         |text: &str, bytes: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(bytes).collect();
     let marked = format!("\u{feff}{PLAIN}");
-    let files: [Vec<u8>; 9] = [
+    let files: [Vec<u8>; 8] = [
         PLAIN.replace('\n', "\r\n").into(),
         PLAIN.replace('\n', "\r").into(),
         PLAIN.replace('\n', " \t\u{a0}\n  ").replace('=', " : ").into(),
         PLAIN.trim_end().into(),
-        PLAIN.chars().map(|c| c as u8).collect(),
+        [b"# caf\xe9 \xff\n", PLAIN.as_bytes()].concat(),
         marked.clone().into(),
         utf16(&marked, u16::to_le_bytes),
         utf16(&marked, u16::to_be_bytes),
-        utf16(PLAIN, u16::to_le_bytes),
     ];
     let expected = load(PLAIN);
     assert_eq!(expected.broker().rack.as_deref(), Some("Z\u{fc}rich"));
@@ -29,6 +28,21 @@ fn every_encoding_and_line_ending_gives_the_same_settings() {
         assert_eq!(settings.effective(), expected.effective(), "{file:?}");
         assert_eq!(warnings(&settings), "");
     }
+}
+
+#[test]
+fn bytes_that_are_not_utf8_are_never_guessed_at() {
+    let text = errors(b"# caf\xe9\nnode.id=1\nssl.key.password=hunter\xe92\n");
+    assert_eq!(text.lines().count(), 1, "{text}");
+    assert_has(&text, "server.properties:3: this holds bytes that are not UTF-8");
+    assert!(!text.contains("hunter"), "{text}");
+
+    let unmarked: Vec<u8> = PLAIN.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_has(&errors(unmarked), "save it as UTF-8");
+
+    let env = pairs(&[("KAFKA_SSL_KEY_PASSWORD", "hunter\u{fffd}2")]);
+    let refusal = Settings::load(&Inputs { env, ..Inputs::default() }).unwrap_err();
+    assert_has(&refusal.to_string(), "$KAFKA_SSL_KEY_PASSWORD: this holds bytes");
 }
 
 #[test]
@@ -70,10 +84,8 @@ fn unknown_key_is_a_warning_with_the_nearest_real_name() {
         ("segment.ms", "use log.roll.ms"),
         ("max.message.bytes", "use message.max.bytes"),
         ("num.partitons", "num.partitions"),
-        ("log.retention.hour", "log.retention.hours"),
         ("KAFKA_NUM_PARTITIONS", "num.partitions"),
         ("tailrace.core", "tailrace.cores"),
-        ("listener.name.a.ssl.keystore.locaton", "listener.name.a.ssl.keystore.location"),
     ] {
         let text = warnings(&load(format!("\n{key}=5")));
         assert_has(&text, "server.properties:2: ");

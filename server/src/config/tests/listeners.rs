@@ -60,7 +60,7 @@ fn listeners_that_cannot_work_are_errors() {
     for (file, why) in [
         ("listeners=localhost:9092", "must list NAME://HOST:PORT"),
         ("listeners=PLAINTEXT://:99999", "must list NAME://HOST:PORT"),
-        ("listeners=", "no listener for clients"),
+        ("listeners=,", "no listener for clients"),
         ("listeners=C://:1\ncontroller.listener.names=C", "no listener for clients"),
         ("listeners=OTHER://:1", "not in listener.security.protocol.map"),
         ("listeners=PLAINTEXT://:1,PLAINTEXT://:2", "names PLAINTEXT twice"),

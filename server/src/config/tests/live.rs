@@ -40,10 +40,10 @@ fn roll_time_follows_retention_unless_it_is_set() {
     ] {
         let (settings, overrides) = (load(file), pairs(overrides));
         assert_eq!(settings.topic(&overrides).segment_ms, expected, "{file} {overrides:?}");
-        let described = settings.describe_topic(&overrides, |key| key == "segment.ms");
+        let described = settings.describe_topic(&overrides, 1, |key| key == "segment.ms");
         assert_eq!(described[0].value, Some(expected.to_string()));
     }
-    let described = load("").describe_broker(|key| key == "log.roll.ms");
+    let described = load("").describe_broker(1, |key| key == "log.roll.ms");
     assert_eq!(described[0].value.as_deref(), Some("43200000"));
 }
 
@@ -58,7 +58,7 @@ fn topic_beats_broker_beats_cluster_beats_file_and_all_are_listed() {
     assert_eq!(both.with_dynamic(&none, &none).topic(&none).retention_ms, Some(3_600_000));
 
     let described =
-        both.describe_topic(&pairs(&[("retention.ms", "1")]), |it| it == "retention.ms");
+        both.describe_topic(&pairs(&[("retention.ms", "1")]), 1, |it| it == "retention.ms");
     let expected = [
         "Topic:retention.ms=1",
         "DynamicBroker:log.retention.ms=2",
@@ -158,7 +158,7 @@ fn key_without_effect_says_so_when_set_and_when_described() {
 
     let (settings, overrides) =
         (load(""), pairs(&[("cleanup.policy", "compact"), ("retention.ms", "1")]));
-    let help = |key| settings.describe_topic(&overrides, |it| it == key)[0].documentation();
+    let help = |key| settings.describe_topic(&overrides, 1, |it| it == key)[0].documentation();
     assert_has(&help("preallocate"), "No effect: segments grow");
     assert_has(&help("retention.ms"), "No effect: cleanup.policy lacks delete");
     assert!(!help("delete.retention.ms").contains("No effect"));
@@ -171,7 +171,7 @@ fn broker_description_shows_flags_and_no_secret() {
     let file =
         "ssl.key.password=hunter2\ntailrace.remote.endpoint=https://me:hunter2@s\nlog.dirs=/a";
     let inputs = Inputs { data_dir: Some("/flag".into()), ..Inputs::default() };
-    let described = load_with(file, inputs).unwrap().describe_broker(|_| true);
+    let described = load_with(file, inputs).unwrap().describe_broker(1, |_| true);
     assert!(!format!("{described:?}").contains("hunter2"));
     let find = |name| described.iter().find(|it| it.name == name).unwrap();
     assert!(find("ssl.key.password").sensitive && find("tailrace.remote.endpoint").sensitive);

@@ -1,5 +1,6 @@
 //! Tests through [`Settings`], as the server and `config check` use it.
 
+mod dropped;
 mod files;
 mod listeners;
 mod live;

@@ -62,7 +62,7 @@ fn settings_that_make_no_quorum_or_repeat_a_disk_stop_the_start() {
 
 #[test]
 fn secrets_are_in_no_output() {
-    let file = "ssl.key.password=hunter2\nssl.key.password=hunter2b\nssl.keystore.pasword=hunter2
+    let file = "ssl.key.password=hunter2\nssl.key.password=hunter2b\nstore.pin=hunter2
 listener.name.a.plain.sasl.jaas.config=Module required
   user_hunter2=\"hunter2\";
 ssl.keystore.key=-----BEGIN PRIVATE KEY-----
@@ -75,7 +75,9 @@ zookeeper.ssl.keystore.password=hunter2
     let settings = load(file);
     let listing = settings.effective().join("\n");
     assert_has(&listing, "ssl.key.password=[hidden]");
-    let failing = format!("{file}num.partitions=1\\\nssl.keystore.password=hunter2");
+    let failing = format!(
+        "{file}ssl.keystore.pasword=hunter2\nnum.partitions=1\\\nssl.keystore.password=hunter2"
+    );
     let refusal = load_with(failing, Inputs::default()).unwrap_err();
     let all = format!("{listing} {} {settings:?} {refusal} {refusal:?}", warnings(&settings));
     assert!(!all.contains("hunter2"), "{all}");

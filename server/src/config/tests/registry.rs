@@ -12,7 +12,9 @@ fn each_key_is_declared_once_with_a_default_that_passes_its_checks() {
         let name = setting.name;
         assert!(names.insert(name), "{name}");
         assert!(setting.topic_key.is_none_or(|key| topic_keys.insert(key)), "{name}");
-        assert_eq!(setting.parse(name, setting.default).as_deref(), Ok(setting.default));
+        if !setting.default.is_empty() {
+            assert_eq!(setting.parse(name, setting.default).as_deref(), Ok(setting.default));
+        }
         assert!(registry::foreign(name).is_none() || name.starts_with("rsm.config."), "{name}");
         assert!(status != Status::Honoured || !setting.help.is_empty(), "{name}");
         for synonym in setting.synonyms {

@@ -80,7 +80,7 @@ fn first_users_are_read_and_no_password_is_shown() {
     let users = settings.first_users();
     let read: Vec<_> = users.iter().map(|it| (&*it.name, &*it.password.0, it.iterations)).collect();
     assert_eq!(read, [("a", "hunter2", 4096), ("b", "x,]=", 8192)]);
-    let (effective, described) = (settings.effective(), settings.describe_broker(|_| true));
+    let (effective, described) = (settings.effective(), settings.describe_broker(1, |_| true));
     assert!(!format!("{settings:?} {users:?} {effective:?} {described:?}").contains("hunter2"));
 
     for bad in ["PLAIN=[name=a,", "SCRAM-SHA-256=[", "SCRAM-SHA-256=[name=a,iterations=1,"] {

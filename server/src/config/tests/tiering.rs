@@ -44,7 +44,7 @@ fn plug_in_keys_name_the_store_and_ours_win() {
     let settings = load(format!("{ON}{PLUG_IN}"));
     assert_eq!(settings.remote().unwrap().store, StoreConfig::S3(theirs.clone()));
     assert_has(&warnings(&settings), "objects that the plug-in wrote there are not read");
-    let (listing, described) = (settings.effective(), settings.describe_broker(|_| true));
+    let (listing, described) = (settings.effective(), settings.describe_broker(1, |_| true));
     assert!(!format!("{settings:?} {listing:?} {described:?}").contains("hunter2"));
 
     let own = "tailrace.remote.url=s3://ours/\ntailrace.remote.endpoint=https://ours";

@@ -44,7 +44,7 @@ fn tls_config_shows_no_secret() {
     let secrets: String =
         keys.map(|key| format!("listener.name.ssl.ssl.{key}=hunter2\n")).collect();
     let settings = load(format!("listeners=SSL://:9093\nssl.client.auth=required\n{secrets}"));
-    let described = settings.describe_broker(|_| true);
+    let described = settings.describe_broker(1, |_| true);
     let all = format!("{settings:?} {:?} {described:?}", settings.effective());
     assert_has(&all, "is_required: true");
     assert!(!all.contains("hunter2"), "{all}");

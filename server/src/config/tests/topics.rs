@@ -19,7 +19,7 @@ fn defaults_are_kafkas_but_for_the_roll_time() {
         timestamp_before_max_ms: i64::MAX,
         timestamp_after_max_ms: 3_600_000,
         compression: None,
-        min_insync_replicas: 1,
+        min_insync_replicas: None,
         allows_unclean_election: false,
         throttled_leaders: crate::config::Throttled::Listed(Vec::new()),
         throttled_followers: crate::config::Throttled::Listed(Vec::new()),
@@ -88,7 +88,7 @@ fn override_without_effect_is_accepted_with_a_finding() {
 #[test]
 fn description_has_every_key_with_its_source_and_can_be_set_back() {
     let settings = load("log.retention.minutes=2");
-    let described = settings.describe_topic(&pairs(&[("segment.ms", "5")]), |_| true);
+    let described = settings.describe_topic(&pairs(&[("segment.ms", "5")]), 1, |_| true);
     let find = |name| {
         let Described { value, source, .. } = described.iter().find(|d| d.name == name).unwrap();
         (value.as_deref().unwrap(), *source, source.wire_code())
