@@ -31,6 +31,7 @@
 //!
 //! The engine installs no signal handler, logger or allocator. It reports through `tracing`.
 
+mod alarm;
 mod batch;
 mod boxed;
 mod counters;
@@ -61,6 +62,7 @@ pub use types::{LeaderEpoch, Offset};
 /// What the Tailrace server builds on. It is not public API, and changes between releases.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::alarm::Alarm;
     pub use crate::batch::{
         BadRecord, BadRecords, BatchRules, Check, Decompressor, Fault, HEADER_BYTES,
         MAX_DECOMPRESSED_BYTES, MAX_LISTED_RECORDS, Marker, ValidBatch, sequence_precedes,
@@ -75,7 +77,7 @@ pub mod internal {
         Space, allow_huge_pages, available_memory_bytes, choose_cores, host_name, listen,
         lower_thread_priority, open_file_limit, raise_open_file_limit,
     };
-    pub use crate::io::{RWF_DONTCACHE, default_reserve_bytes, is_cached, try_rings};
+    pub use crate::io::{Port, RWF_DONTCACHE, default_reserve_bytes, is_cached, try_rings};
     pub use crate::log::{
         Appending, Backlog, Commit, Epochs, Export, Extent, Footprint, LogContext, ProducerState,
         Receipt, Scanner, ShardLog, Tally, Upkeep, Verified, Watcher, verify,

@@ -60,15 +60,19 @@ impl TestCluster {
         cluster
     }
 
+    /// `controller.quorum.voters`
+    pub fn voters(&self) -> String {
+        Vec::from_iter((1..).zip(&self.voters).map(|(id, at)| format!("{id}@{at}"))).join(",")
+    }
+
     /// The settings that a node starts with.
     pub fn builder(&self, node: i32) -> BrokerBuilder {
-        let voters: Vec<_> = (1..).zip(&self.voters).map(|(id, at)| format!("{id}@{at}")).collect();
         let own = self.voters.get(node as usize - 1);
         let mut builder = Broker::builder()
             .data_dir(self.data_dir(node))
             .set("node.id", node)
             .set("process.roles", if own.is_some() { "broker,controller" } else { "broker" })
-            .set("controller.quorum.voters", voters.join(","));
+            .set("controller.quorum.voters", self.voters());
         for (key, value) in &self.settings {
             builder = match own.filter(|_| key == "listeners") {
                 Some(own) => builder.set(key, format!("{value},CONTROLLER://{own}")),

@@ -2,11 +2,17 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::thread;
+use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tailrace_engine::internal::{allow_huge_pages, raise_open_file_limit};
+use tailrace_server::Broker;
 use tailrace_server::internal::{Inputs, start_dedicated};
+
+/// How soon the process ends after its broker has.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -37,6 +43,24 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.trim().to_owned(), value.to_owned()))
 }
 
+/// Returns at a signal, or when one of `brokers` has stopped by itself.
+pub fn await_end(signals: &mut Signals, brokers: &[Broker]) {
+    let (waiting, main) = (signals.handle(), thread::current());
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            if signals.forever().next().is_some() {
+                tracing::info!("stopping");
+            }
+            signals.handle().close();
+            main.unpark();
+        });
+        while !waiting.is_closed() && brokers.iter().all(Broker::is_running) {
+            thread::park_timeout(LOOK_EVERY);
+        }
+        waiting.close();
+    });
+}
+
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     crate::logging::init();
     raise_open_file_limit();
@@ -46,8 +70,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let inputs = args.inputs();
     if let Some(broker) = start_dedicated(&inputs, || signals.pending().next().is_some())? {
-        signals.forever().next();
-        tracing::info!("stopping");
+        await_end(&mut signals, std::slice::from_ref(&broker));
         broker.shutdown()?;
     }
     tracing::info!("stopped, with every log synced");

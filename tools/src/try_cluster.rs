@@ -39,9 +39,8 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let servers: Vec<_> = brokers.iter().map(Broker::bootstrap_servers).collect();
     let printed = writeln!(std::io::stdout(), "bootstrap.servers={}", servers.join(","));
     if printed.is_ok() {
-        signals.forever().next();
+        crate::serve::await_end(&mut signals, &brokers);
     }
-    tracing::info!("stopping");
     let stopping: Vec<_> = brokers.into_iter().map(|it| thread::spawn(|| it.shutdown())).collect();
     let stopped: Vec<_> = stopping.into_iter().map(thread::JoinHandle::join).collect();
     for (node, result) in (1..).zip(stopped) {
@@ -92,9 +91,6 @@ fn settings(data_dir: &Path, addresses: &[SocketAddr], node: usize) -> BrokerBui
         .set("controller.quorum.voters", voters.join(","))
         .set("controller.listener.names", "CONTROLLER")
         .set("listeners", format!("PLAINTEXT://{client},CONTROLLER://{controller}"))
-        .set("default.replication.factor", NODES)
-        .set("offsets.topic.replication.factor", NODES)
-        .set("min.insync.replicas", 2)
         // They stop together, so none is left to take over.
         .set("controlled.shutdown.enable", false)
         .set("tailrace.memory.bytes", MEMORY_BYTES_EACH)

@@ -46,6 +46,6 @@ pub use host::{
 pub use pool::Pool;
 pub use reserve::default_reserve_bytes;
 pub use shard_io::Io;
-pub use socket::{Socket, listen};
+pub use socket::{Port, Socket, listen};
 pub use sys::{RWF_DONTCACHE, enter_shard_thread, host_name, is_cached, lower_thread_priority};
 pub use wake::WakeFd;

@@ -8,6 +8,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
 use super::sys;
+use crate::alarm::Alarm;
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -17,6 +18,8 @@ pub struct Pool {
     max_threads: usize,
     cores: Vec<usize>,
     is_polite: bool,
+    /// That of the thread which made the pool.
+    alarm: Alarm,
     state: Mutex<State>,
     work: Condvar,
 }
@@ -47,7 +50,8 @@ impl Pool {
         is_polite: bool,
     ) -> Arc<Pool> {
         let (state, work) = Default::default();
-        Arc::new(Pool { name, max_threads, cores: cores.to_vec(), is_polite, state, work })
+        let (cores, alarm) = (cores.to_vec(), Alarm::current());
+        Arc::new(Pool { name, max_threads, cores, is_polite, alarm, state, work })
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -78,6 +82,7 @@ impl Pool {
     }
 
     fn serve(&self) {
+        self.alarm.join();
         sys::enter_pool_thread(&self.cores);
         if self.is_polite {
             sys::lower_thread_priority();
@@ -86,7 +91,7 @@ impl Pool {
         loop {
             if let Some(job) = state.jobs.pop_front() {
                 drop(state);
-                // Whoever waits for the job sees its reply dropped.
+                // A panic has raised the alarm. The thread stays for the jobs that stopping takes.
                 let _ = catch_unwind(AssertUnwindSafe(job));
                 state = self.lock();
             } else if state.stopped {

@@ -40,17 +40,52 @@ pub fn listen(
     send_buffer_bytes: Option<usize>,
     receive_buffer_bytes: Option<usize>,
 ) -> io::Result<TcpListener> {
-    let socket =
-        socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
-    socket.set_reuse_address(true)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
+    let port = Port::bind(address, send_buffer_bytes, receive_buffer_bytes)?;
+    port.listen(backlog)?;
+    Ok(port.into())
+}
+
+/// A port that no other socket can take, and that refuses connections until it listens.
+pub struct Port(socket2::Socket);
+
+impl Port {
+    /// The first half of [`listen`].
+    pub fn bind(
+        address: SocketAddr,
+        send_buffer_bytes: Option<usize>,
+        receive_buffer_bytes: Option<usize>,
+    ) -> io::Result<Port> {
+        let socket =
+            socket2::Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+        socket.set_reuse_address(true)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        send_buffer_bytes.map_or(Ok(()), |bytes| socket.set_send_buffer_size(bytes))?;
+        receive_buffer_bytes.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))?;
+        socket.bind(&address.into())?;
+        // Sockets that both have the option may share a port until one listens.
+        socket.set_reuse_address(false)?;
+        Ok(Port(socket))
     }
-    send_buffer_bytes.map_or(Ok(()), |bytes| socket.set_send_buffer_size(bytes))?;
-    receive_buffer_bytes.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))?;
-    socket.bind(&address.into())?;
-    socket.listen(backlog)?;
-    Ok(socket.into())
+
+    /// Where it is bound.
+    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+        self.0.local_addr()?.as_socket().ok_or_else(|| io::ErrorKind::AddrNotAvailable.into())
+    }
+
+    /// The second half.
+    pub fn listen(&self, backlog: i32) -> io::Result<()> {
+        // Connections of the last process may still be in TIME_WAIT.
+        self.0.set_reuse_address(true)?;
+        self.0.listen(backlog)
+    }
+}
+
+impl From<Port> for TcpListener {
+    fn from(port: Port) -> TcpListener {
+        port.0.into()
+    }
 }
 
 /// A connection. One future may receive while another sends.

@@ -5,7 +5,6 @@
 //! was admitted, so no shard ever has to stop draining its mailbox.
 
 use std::cell::RefCell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,11 +23,6 @@ const MAILBOX_MESSAGES: usize = 256;
 /// Work for a shard whose state is an `S`. It runs between tasks, so it must be short.
 pub type Job<S> = Box<dyn FnOnce(&Rc<S>) + Send>;
 
-pub(super) fn run_job<S>(job: Job<S>, state: &Rc<S>) {
-    // A bug in one job must not end the loop that delivers the others.
-    let _ = catch_unwind(AssertUnwindSafe(|| job(state)));
-}
-
 /// The receiving end of one shard.
 pub(super) struct Inbox<S> {
     mailbox: Mailbox<Vec<Job<S>>>,
@@ -45,7 +39,7 @@ impl<S> Inbox<S> {
         loop {
             while let Some(jobs) = self.mailbox.receive_or_sleep() {
                 for job in jobs {
-                    run_job(job, state);
+                    job(state);
                     tokio::task::coop::consume_budget().await;
                 }
             }

@@ -7,7 +7,8 @@ use std::thread::JoinHandle;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::spawn_local;
 
-use super::router::{Inbox, Job, Router, run_job};
+use super::router::{Inbox, Job, Router};
+use crate::alarm::Alarm;
 use crate::counters::Counters;
 use crate::error::{Error, Result};
 use crate::io::{self, Backend, Driver, Io};
@@ -43,7 +44,8 @@ pub struct ShardParts<S> {
     pub max_open_files: usize,
 }
 
-/// The running threads. Dropping this stops them, with whatever they were doing.
+/// The running threads. Dropping this stops them, with whatever they were doing. So does the
+/// [`Alarm`] of the thread that started them, which a panic on any of them raises.
 pub struct Shards<S> {
     handle: ShardHandle<S>,
     threads: Vec<(oneshot::Sender<()>, JoinHandle<()>)>,
@@ -118,7 +120,8 @@ impl<S: 'static> Shards<S> {
         let setup = |cause| Error::Setup(format!("cannot start a shard: {cause}"));
         let shard_bytes = shard_memory_bytes(options)?;
         let inboxes = (0..count).map(|_| Inbox::new()).collect::<Result<_, _>>().map_err(setup)?;
-        let plan = Arc::new(Plan { options: options.clone(), shard_bytes, inboxes, init });
+        let (options, alarm) = (options.clone(), Alarm::current());
+        let plan = Arc::new(Plan { options, shard_bytes, inboxes, alarm, init });
 
         let channels = (0..count).map(|_| mpsc::channel(OUTSIDE_JOBS));
         let (doors, queues): (Vec<_>, Vec<_>) =
@@ -130,6 +133,7 @@ impl<S: 'static> Shards<S> {
             let (plan, started) = (plan.clone(), started.clone());
             let counters = shards.handle.0[id].counters.clone();
             let thread = std::thread::Builder::new().name(format!("shard-{id}")).spawn(move || {
+                plan.alarm.join();
                 match plan.set_up(id, counters) {
                     Err(error) => drop(started.send(Err(error))),
                     Ok(mut driver) => {
@@ -191,6 +195,7 @@ struct Plan<S, I> {
     options: ShardOptions,
     shard_bytes: u64,
     inboxes: Arc<[Inbox<S>]>,
+    alarm: Alarm,
     init: I,
 }
 
@@ -222,15 +227,23 @@ impl<S: 'static, I: Fn(ShardParts<S>) -> S> Plan<S, I> {
         let (inboxes, shared) = (self.inboxes.clone(), state.clone());
         spawn_local(async move {
             if let Err(error) = inboxes[id].serve(&shared).await {
-                tracing::error!("shard {id} cannot watch its mailbox: {error}");
+                Alarm::current().raise(format!("shard {id} cannot watch its mailbox: {error}"));
             }
         });
         spawn_local(async move {
             while let Some(job) = jobs.recv().await {
-                run_job(job, &state);
+                job(&state);
             }
         });
-        let _ = stopped.await;
+        // In a task of its own, since this future is polled on every turn of the loop.
+        let alarm = self.alarm.clone();
+        let ending = spawn_local(async move {
+            tokio::select! {
+                _ = stopped => {}
+                () = alarm.raised() => {}
+            }
+        });
+        let _ = ending.await;
     }
 }
 
@@ -243,6 +256,25 @@ mod tests {
     struct Collector {
         router: Rc<Router<Collector>>,
         received: RefCell<Vec<u32>>,
+    }
+
+    #[tokio::test]
+    async fn panic_in_a_task_stops_every_shard_and_fails_those_who_wait() {
+        let core = io::choose_cores(None).unwrap()[0];
+        let options = ShardOptions {
+            cores: vec![core; 2],
+            pin: false,
+            backend: Backend::Auto,
+            memory_bytes: None,
+            replicates: false,
+        };
+        let shards = Shards::start(&options, |_| ()).unwrap();
+        let waiting = shards.handle().submit(1, |_| std::future::pending::<()>()).await.unwrap();
+        let _ =
+            shards.handle().run(0, async |_| drop(spawn_local(async { panic!("a bug") }))).await;
+        let ended = tokio::time::timeout(std::time::Duration::from_secs(60), waiting).await;
+        assert!(ended.expect("the other shard stops").is_err());
+        assert!(matches!(shards.handle().run(0, async |_| ()).await, Err(Error::Closed)));
     }
 
     #[tokio::test]

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::error::Error;
 use crate::cluster::{BrokerEpoch, Call, Cluster, Heartbeat, Refusal, Registration, Reply};
 use crate::config::ReplicationConfig;
 use crate::partition::Catalog;
@@ -57,7 +58,7 @@ impl Membership {
         let is_alone = cluster.is_alone();
         let (epoch, catalogs) = (watch::Sender::new(epoch), watch::Sender::new(None));
         let shared = Arc::new(Shared { cluster, config, registration, epoch, catalogs });
-        let heartbeats = (!is_alone).then(|| tokio::spawn(shared.clone().beat()));
+        let heartbeats = (!is_alone).then(|| shared.cluster.runtime().spawn(shared.clone().beat()));
         Ok(Membership { shared, heartbeats })
     }
 
@@ -66,13 +67,13 @@ impl Membership {
     }
 
     /// Tells the controller that the logs are open, and waits until it has made the broker active.
-    pub async fn ready(&self, mut catalogs: watch::Receiver<Catalog>) {
+    pub async fn ready(&self, mut catalogs: watch::Receiver<Catalog>) -> Result<(), Error> {
         self.shared.catalogs.send_replace(Some(catalogs.clone()));
         let node = self.shared.registration.broker.id;
         let active = catalogs.wait_for(|it| it.image.is_active(node));
-        if timeout(REGISTER_WITHIN, active).await.is_err() {
-            tracing::warn!("the controller has yet to make this broker active");
-        }
+        timeout(REGISTER_WITHIN, active).await.map(drop).map_err(|_| {
+            Error::new(format!("no controller has made this broker active in {REGISTER_WITHIN:?}"))
+        })
     }
 
     /// Has other brokers take over, and waits until the shards know. With no controller in reach

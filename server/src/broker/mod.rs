@@ -1,10 +1,14 @@
 //! The embedding API: build a broker, start it, stop it.
 
+mod acl_guard;
 mod controller_port;
 mod error;
 mod http_port;
 mod membership;
+#[cfg(test)]
+mod panic_tests;
 mod run;
+mod runtimes;
 #[cfg(all(test, feature = "http"))]
 mod tests;
 
@@ -16,7 +20,7 @@ use std::time::Duration;
 
 pub use error::Error;
 use run::{Launch, Started};
-use tailrace_engine::internal::FaultyDisk;
+use tailrace_engine::internal::{Alarm, FaultyDisk};
 use tokio::sync::oneshot;
 
 use crate::config::{Inputs, Settings};
@@ -72,6 +76,7 @@ impl BrokerBuilder {
 /// A running broker, on threads of its own. Dropping it is [`Broker::shutdown`] without the result.
 pub struct Broker {
     started: Started,
+    alarm: Alarm,
     /// `None` once stopped.
     main: Option<(oneshot::Sender<()>, MainThread)>,
 }
@@ -98,13 +103,23 @@ impl Broker {
         let pin = is_dedicated || settings.broker().cores.is_some();
         let ((stop, stopped), (report, started)) = (oneshot::channel(), mpsc::channel());
         // A thread of its own owns the runtime, so the caller's thread may be inside another.
-        let launch =
-            Launch { settings: settings.into(), pin, is_dedicated, faulty_disk, report, stopped };
+        let (settings, alarm) = (settings.into(), Alarm::default());
+        let launch = Launch {
+            settings,
+            pin,
+            is_dedicated,
+            faulty_disk,
+            alarm: alarm.clone(),
+            report,
+            stopped,
+        };
         let thread = std::thread::Builder::new().name("broker".into()).spawn(|| launch.run());
         let thread = thread.map_err(|cause| Error::during("start a thread", cause))?;
         loop {
             match started.recv_timeout(CANCEL_POLL) {
-                Ok(started) => return Ok(Some(Broker { started, main: Some((stop, thread)) })),
+                Ok(started) => {
+                    return Ok(Some(Broker { started, alarm, main: Some((stop, thread)) }));
+                }
                 Err(RecvTimeoutError::Timeout) if !is_cancelled() => {}
                 Err(_) => {
                     drop(stop);
@@ -129,6 +144,13 @@ impl Broker {
     /// Where `/metrics`, `/healthz` and `/readyz` are served, if `tailrace.http.listener` is set.
     pub fn http_address(&self) -> Option<SocketAddr> {
         self.started.http_address.map(reachable)
+    }
+
+    /// False once it has stopped by itself, as after a panic on one of its threads. The rest of the
+    /// process goes on, and [`Broker::shutdown`] gives the reason.
+    pub fn is_running(&self) -> bool {
+        let is_alive = self.main.as_ref().is_some_and(|(_, thread)| !thread.is_finished());
+        is_alive && self.alarm.reason().is_none()
     }
 
     /// Answers the requests in progress, syncs every log, and ends every thread. It blocks until then.

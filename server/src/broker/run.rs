@@ -1,17 +1,20 @@
 //! A broker's life, on its main thread: the order in which its parts start and stop.
 
 use std::net::SocketAddr;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, mpsc};
 
+use futures_util::FutureExt;
 use tailrace_engine::internal::{
-    Disk, FaultyDisk, ShardHandle, ShardOptions, Shards, choose_cores,
+    Alarm, Disk, FaultyDisk, ShardHandle, ShardOptions, Shards, choose_cores,
 };
 use tokio::sync::oneshot;
 
-use super::controller_port;
 use super::error::Error;
 use super::http_port::HttpPort;
 use super::membership::Membership;
+use super::runtimes::Runtimes;
+use super::{acl_guard, controller_port};
 use crate::api::Node;
 use crate::auth::create_first_users;
 use crate::cluster::{BrokerMeta, Cluster, NodeId, Registration, Setup, random_id, run_controller};
@@ -25,9 +28,6 @@ use crate::status::Status;
 use crate::tier::Keeper;
 use crate::tls::Acceptor;
 
-/// With two, Raft does not wait behind a large response being encoded.
-const CONTROL_THREADS: usize = 2;
-
 pub struct Launch {
     pub settings: Arc<Settings>,
     pub pin: bool,
@@ -35,6 +35,8 @@ pub struct Launch {
     pub is_dedicated: bool,
     /// Stands in for the disks of the partitions, in tests.
     pub faulty_disk: Option<FaultyDisk>,
+    /// Raised by a panic on any of its threads.
+    pub alarm: Alarm,
     pub report: mpsc::Sender<Started>,
     /// The broker stops when its sender is dropped.
     pub stopped: oneshot::Receiver<()>,
@@ -47,11 +49,15 @@ pub struct Started {
     pub http_address: Option<SocketAddr>,
     /// `None` on a node that is only a controller.
     pub shards: Option<ShardHandle<Partitions>>,
+    /// The control runtime, and the quorum's.
+    #[cfg(test)]
+    pub runtimes: [tokio::runtime::Handle; 2],
 }
 
 impl Launch {
     pub fn run(mut self) -> Result<(), Error> {
-        let settings = self.settings.clone();
+        let (settings, alarm) = (self.settings.clone(), self.alarm.clone());
+        alarm.join();
         let config = settings.broker();
         settings.findings().iter().for_each(|finding| tracing::warn!("{finding}"));
         let cores = choose_cores(config.cores.as_deref()).map_err(Error::new)?;
@@ -72,10 +78,7 @@ impl Launch {
         let node = NodeId(config.node_id);
         let mut data_dirs = DataDirs::open(&config.log_dirs, node).map_err(Error::new)?;
 
-        let mut control = tokio::runtime::Builder::new_multi_thread();
-        let control =
-            control.worker_threads(CONTROL_THREADS).thread_name("control").enable_all().build();
-        let control = control.map_err(|cause| Error::during("start the control threads", cause))?;
+        let Runtimes { control, quorum } = Runtimes::start()?;
         let new_disk =
             || self.faulty_disk.as_ref().map_or_else(|| Disk::real(&cores), FaultyDisk::threaded);
         let dirs = LogDirs::open(data_dirs.all(), new_disk, config.disk_reserve_bytes);
@@ -97,7 +100,7 @@ impl Launch {
             let make_room = Arc::new(move || {
                 !matches!(home.make_room(), Err(tailrace_engine::Error::DiskFull(_)))
             });
-            let cluster = Cluster::open(Setup {
+            let cluster = quorum.spawn(Cluster::open(Setup {
                 dir: data_dirs.store_dir(),
                 node,
                 directory_id: data_dirs.directory_id(),
@@ -107,13 +110,16 @@ impl Launch {
                 reach,
                 fetch_timeout: config.quorum.fetch_timeout,
                 join_timeout: config.quorum.join_timeout,
-            });
-            let cluster = cluster.await.map_err(Error::new)?;
+            }));
+            let cluster = cluster.await.map_err(Error::new)?.map_err(Error::new)?;
             let watching = tokio::spawn(dirs.clone().watch());
             let mut controller = None;
             let served = async {
                 let controller_address = controller_port.as_ref().map(|it| it.address);
-                controller_port.map(|port| port.serve(cluster.clone())).transpose()?;
+                if let Some(port) = controller_port {
+                    let _entered = quorum.enter();
+                    port.serve(cluster.clone())?;
+                }
                 tokio::select! {
                     joined = cluster.join() => joined.map_err(Error::new)?,
                     _ = &mut self.stopped => return Ok(()),
@@ -130,7 +136,7 @@ impl Launch {
                 data_dirs.adopt(image.cluster_id()).map_err(Error::new)?;
                 let controlling =
                     run_controller(cluster.clone(), settings.clone(), status.elections.clone());
-                controller = Some(tokio::spawn(controlling));
+                controller = Some(quorum.spawn(controlling));
                 if let Some(address) = controller_address.filter(|_| !config.quorum.is_broker) {
                     return self.vote(address, &http, &mut data_dirs, &cluster, &status).await;
                 }
@@ -138,16 +144,27 @@ impl Launch {
                 self.serve(sockets, &http, &mut data_dirs, &cluster, (&options, access), &status)
                     .await
             };
-            let served = served.await;
+            // After a panic nothing is trusted to close the logs. The next start recovers them.
+            let served = tokio::select! {
+                biased;
+                () = alarm.raised() => {
+                    tracing::error!("stopping, because {}", alarm.reason().unwrap_or_default());
+                    Ok(())
+                }
+                served = AssertUnwindSafe(served).catch_unwind() => served.unwrap_or(Ok(())),
+            };
+            status.draining();
             watching.abort();
-            cluster.hand_over().await;
+            if alarm.reason().is_none() {
+                cluster.hand_over().await;
+            }
             controller.iter().for_each(|it| it.abort());
             served.and(cluster.shutdown().await.map_err(Error::new))
         });
         drop(remote_threads);
-        drop(control);
+        drop((control, quorum));
         dirs.stop();
-        result
+        alarm.reason().map_or(result, |why| Err(Error::new(format!("the broker failed: {why}"))))
     }
 
     /// The life of a node that is only a controller.
@@ -166,7 +183,14 @@ impl Launch {
         tracing::info!("controller {} is listening on {address}", config.node_id);
         let listeners = config.controller_listener.iter().map(|it| (it.name.clone(), address));
         let (listeners, http_address) = (listeners.collect(), http.address());
-        let _ = self.report.send(Started { address, listeners, http_address, shards: None });
+        let _ = self.report.send(Started {
+            address,
+            listeners,
+            http_address,
+            shards: None,
+            #[cfg(test)]
+            runtimes: [tokio::runtime::Handle::current(), cluster.runtime().clone()],
+        });
         let mut images = cluster.images();
         let ended = tokio::select! {
             _ = self.stopped => Ok(()),
@@ -187,6 +211,7 @@ impl Launch {
     ) -> Result<(), Error> {
         let (config, dirs) = (self.settings.broker(), &status.dirs);
         data_dirs.record().map_err(Error::new)?;
+        acl_guard::check(&self.settings, cluster)?;
         let endpoints = listeners.iter().map(|bound| bound.advertised.clone()).collect();
         let broker =
             BrokerMeta { id: NodeId(config.node_id), rack: config.rack.clone(), endpoints };
@@ -243,7 +268,6 @@ impl Launch {
         status.tiering(remote, lags);
         let forecasting = status.forecaster.clone().watch(handle.clone(), node.catalogs.clone());
         let forecasting = tokio::spawn(forecasting);
-        status.serving(node.groups.clone(), node.catalogs.clone());
         let address = listeners.first().ok_or_else(|| Error::new("there is no listener"))?.address;
         let started = Started {
             address,
@@ -253,9 +277,11 @@ impl Launch {
                 .collect(),
             http_address: http.address(),
             shards: Some(handle.clone()),
+            #[cfg(test)]
+            runtimes: [node.control.clone(), cluster.runtime().clone()],
         };
         let announce = async {
-            membership.ready(node.catalogs.clone()).await;
+            status.serving(node.groups.clone(), node.catalogs.clone());
             for (_, address) in &started.listeners {
                 let (id, shards) = (config.node_id, options.cores.len());
                 tracing::info!("node {id} with {shards} shards is listening on {address}");
@@ -269,11 +295,31 @@ impl Launch {
         };
 
         let (drained, stop_following) = oneshot::channel::<()>();
+        let mut ended = Ok(());
         let serving = async {
+            // The ports open before others are told to use them, and are served only once this broker
+            // is among those that its own answers name.
+            let get_ready = async {
+                listeners.iter().try_for_each(|bound| {
+                    let during = |it| Error::during(format!("listen on {}", bound.address), it);
+                    bound.listen(config).map_err(during)
+                })?;
+                membership.ready(node.catalogs.clone()).await
+            };
+            let is_ready = tokio::select! {
+                ready = get_ready => ready.map_err(|error| ended = Err(error)).is_ok(),
+                _ = &mut self.stopped => false,
+            };
             let stop = async {
-                tokio::select! {
-                    _ = self.stopped => {}
-                    never = announce => never,
+                if is_ready {
+                    tokio::select! {
+                        _ = self.stopped => {}
+                        error = acl_guard::watch(&self.settings, cluster) => {
+                            tracing::error!("stopping, because {error}");
+                            ended = Err(error);
+                        }
+                        never = announce => never,
+                    }
                 }
                 status.draining();
                 forecasting.abort();
@@ -282,15 +328,19 @@ impl Launch {
                 node.transactions.stop().await;
                 node.groups.stop().await;
             };
-            net::serve(listeners, addresses, node.clone(), handle, stop).await;
+            match is_ready {
+                true => net::serve(listeners, addresses, node.clone(), handle, stop).await,
+                false => stop.await,
+            }
             drop(drained);
         };
         tokio::join!(serving, reconciler.follow(async { _ = stop_following.await }));
         let mut closed = reconciler.close_logs().await;
         status.shards_stopping();
-        if closed.is_ok() && !is_alone && dirs.iter().all(|dir| dir.is_online()) {
+        let is_sound = closed.is_ok() && self.alarm.reason().is_none();
+        if is_sound && !is_alone && dirs.iter().all(|dir| dir.is_online()) {
             closed = dirs.note_clean_stop(membership.epoch()).await;
         }
-        closed.map_err(Error::new)
+        ended.and(closed.map_err(Error::new))
     }
 }

@@ -3,14 +3,14 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use rustls::ServerConnection;
-use tailrace_engine::internal::{ShardHandle, Socket, host_name, listen};
+use tailrace_engine::internal::{Alarm, Port, ShardHandle, Socket, host_name};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
@@ -38,9 +38,10 @@ const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 /// A crowd of handshakes may take one thread for this many shards.
 const SHARDS_PER_HANDSHAKE_THREAD: usize = 4;
 
-/// A listener that has its port.
+/// A listener that has its port. Connections are refused until [`Bound::listen`], so that a client
+/// tries another broker while this one recovers, and what waits for the port waits for the broker.
 pub struct Bound {
-    socket: TcpListener,
+    socket: Port,
     pub address: SocketAddr,
     /// What clients are told.
     pub advertised: Endpoint,
@@ -55,9 +56,7 @@ impl Bound {
         config: &BrokerConfig,
     ) -> io::Result<Bound> {
         let (send, receive) = (config.socket_send_buffer_bytes, config.socket_receive_buffer_bytes);
-        let bind = |ip: IpAddr| {
-            listen((ip, listener.port).into(), config.socket_listen_backlog, send, receive)
-        };
+        let bind = |ip: IpAddr| Port::bind((ip, listener.port).into(), send, receive);
         let socket = if listener.host.is_empty() {
             bind(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| bind(Ipv4Addr::UNSPECIFIED.into()))?
         } else {
@@ -80,6 +79,10 @@ impl Bound {
             tls: tls.map(Arc::new),
             has_sasl: listener.sasl.is_some(),
         })
+    }
+
+    pub fn listen(&self, config: &BrokerConfig) -> io::Result<()> {
+        self.socket.listen(config.socket_listen_backlog)
     }
 }
 
@@ -141,7 +144,7 @@ pub async fn serve(
         let accept_all = join_all(listeners.into_iter().map(async |bound| {
             let address = bound.address;
             if let Err(error) = accept(bound, &lobby, &addresses, &strangers).await {
-                tracing::error!("cannot accept connections on {address}: {error}");
+                Alarm::current().raise(format!("cannot accept connections on {address}: {error}"));
             }
             std::future::pending::<()>().await;
         }));
@@ -161,7 +164,7 @@ async fn accept(
     addresses: &RefCell<Addresses>,
     strangers: &RefCell<Strangers>,
 ) -> io::Result<()> {
-    let socket = tokio::net::TcpListener::from_std(bound.socket)?;
+    let socket = tokio::net::TcpListener::from_std(bound.socket.into())?;
     let listener: Arc<str> = bound.advertised.listener.into();
     let mut tasks = JoinSet::new();
     if let Some(acceptor) = &bound.tls {

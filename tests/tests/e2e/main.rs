@@ -15,6 +15,7 @@ mod compression;
 mod configs;
 mod control;
 mod crash;
+mod defaults;
 mod dialer;
 mod differential;
 mod embedding;
