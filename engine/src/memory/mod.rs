@@ -14,12 +14,22 @@ pub const MIN_SHARD_BYTES: u64 = 2 << 20;
 /// One shard's share of the budget.
 #[derive(Clone)]
 pub struct Budget {
-    /// Large requests of any kind. Those with records are charged until the records are written.
+    /// Large requests with records, until those are written, and the largest of any other kind.
     pub large_requests: MemoryPool,
     /// Small requests with records, which a slow sender of a large request must not hold up.
     pub small_appends: MemoryPool,
-    /// Every other small request.
+    /// Fetch requests, as they came.
+    pub fetch_requests: MemoryPool,
+    /// Every other request, as it came.
     pub control: MemoryPool,
+    /// Produce requests, from when they are decoded until they are answered.
+    pub produce_work: MemoryPool,
+    /// The same for fetches, which may wait for records meanwhile.
+    pub fetch_work: MemoryPool,
+    /// The same for every other request.
+    pub control_work: MemoryPool,
+    /// What is remembered of consumers between their fetches.
+    pub sessions: MemoryPool,
     /// Batches that were recompressed, until they are written.
     pub rewrites: MemoryPool,
     /// Large responses, apart from their records, until they are sent.
@@ -41,12 +51,17 @@ impl Budget {
         let percent = |share: u64| ((shard_bytes - replication_bytes) / 100 * share) as usize;
         Budget {
             replication_bytes: replication_bytes as usize,
-            large_requests: MemoryPool::new(percent(25)),
+            large_requests: MemoryPool::new(percent(18)),
             small_appends: MemoryPool::new(percent(10)),
-            control: MemoryPool::new(percent(5)),
+            fetch_requests: MemoryPool::new(percent(1)),
+            control: MemoryPool::new(percent(2)),
+            produce_work: MemoryPool::new(percent(2)),
+            fetch_work: MemoryPool::new(percent(6)),
+            control_work: MemoryPool::new(percent(3)),
+            sessions: MemoryPool::new(percent(5)),
             rewrites: MemoryPool::new(percent(5)),
-            responses: MemoryPool::new(percent(5)),
-            tail: MemoryPool::new(percent(30)),
+            responses: MemoryPool::new(percent(3)),
+            tail: MemoryPool::new(percent(25)),
             cold: Gate::new(percent(15)),
             index_bytes: percent(5),
         }

@@ -66,7 +66,7 @@ impl MemoryPool {
         let _waiting = Waiting(&self.0.waiting);
         poll_fn(|context| {
             self.0.waiter.register(context.waker());
-            // Pairs with the fence in `Charge::drop`: we see its bytes, or it sees our flag.
+            // Pairs with the fence in `give_back`: we see its bytes, or it sees our flag.
             fence(Ordering::SeqCst);
             self.take(bytes).map_or(Poll::Pending, Poll::Ready)
         })
@@ -74,9 +74,22 @@ impl MemoryPool {
     }
 
     fn take(&self, bytes: usize) -> Option<Charge> {
-        let add = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= self.0.capacity_bytes);
-        self.0.used_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).ok()?;
-        Some(Charge { pool: self.0.clone(), bytes })
+        self.0.add(bytes).then(|| Charge { pool: self.0.clone(), bytes })
+    }
+}
+
+impl Shared {
+    fn add(&self, bytes: usize) -> bool {
+        let add = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= self.capacity_bytes);
+        self.used_bytes.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_ok()
+    }
+
+    fn give_back(&self, bytes: usize) {
+        self.used_bytes.fetch_sub(bytes, Ordering::Relaxed);
+        fence(Ordering::SeqCst);
+        if self.waiting.load(Ordering::Relaxed) {
+            self.waiter.wake();
+        }
     }
 }
 
@@ -86,12 +99,21 @@ pub struct Charge {
     bytes: usize,
 }
 
+impl Charge {
+    /// Makes it `bytes`, unless that is more than the pool has free.
+    pub fn try_resize(&mut self, bytes: usize) -> bool {
+        if bytes < self.bytes {
+            self.pool.give_back(self.bytes - bytes);
+        } else if bytes > self.bytes && !self.pool.add(bytes - self.bytes) {
+            return false;
+        }
+        self.bytes = bytes;
+        true
+    }
+}
+
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.pool.used_bytes.fetch_sub(self.bytes, Ordering::Relaxed);
-        fence(Ordering::SeqCst);
-        if self.pool.waiting.load(Ordering::Relaxed) {
-            self.pool.waiter.wake();
-        }
+        self.pool.give_back(self.bytes);
     }
 }

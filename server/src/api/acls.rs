@@ -215,7 +215,7 @@ pub async fn delete(node: Arc<Node>, request: DeleteAclsRequest) -> DeleteAclsRe
             room = room.checked_sub(found.len()).ok_or_else(too_many)?;
             Ok(found)
         }));
-        // Each filter reads every ACL, and Raft and the groups' timers share these threads.
+        // Each filter reads every ACL, and the groups' timers share these threads.
         tokio::task::yield_now().await;
     }
     let doomed: BTreeSet<&Acl> = plan.iter().flatten().flatten().copied().collect();

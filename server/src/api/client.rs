@@ -37,6 +37,8 @@ pub struct Client {
     muted_until: Option<Instant>,
     /// Whether the request in progress is a follower's fetch.
     is_exempt: bool,
+    /// Whether the last one was.
+    is_follower: bool,
 }
 
 impl Client {
@@ -61,11 +63,21 @@ impl Client {
             stopwatch: Rc::default(),
             muted_until: None,
             is_exempt: false,
+            is_follower: false,
         }
     }
 
     pub fn caller(&self) -> &Caller {
         &self.caller
+    }
+
+    pub fn is_follower(&self) -> bool {
+        self.is_follower
+    }
+
+    /// Reads no request for this long, or for as long as a quota says if that is longer.
+    pub(super) fn pause(&mut self, pause: Duration) {
+        self.muted_until = self.muted_until.max(Some(Instant::now() + pause));
     }
 
     /// Makes it the user that SASL has proven, with that user's quotas from its next request on.
@@ -169,7 +181,8 @@ impl Client {
         for_bytes: Option<(QuotaKind, Duration)>,
     ) -> i32 {
         let spent = self.stopwatch.lap();
-        if std::mem::take(&mut self.is_exempt) {
+        self.is_follower = std::mem::take(&mut self.is_exempt);
+        if self.is_follower {
             return 0;
         }
         let for_time = self.quotas.charge_time(spent);

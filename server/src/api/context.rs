@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use tailrace_engine::internal::{Reader, ShardHandle};
 use tokio::runtime::Handle;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Mutex, Semaphore, watch};
 
+use super::reservation::{OversizeTurns, RequestMemory};
 use crate::acl::{Access, Authorizer};
 use crate::cluster::{Cluster, Refusal};
 use crate::config::Settings;
@@ -44,6 +45,10 @@ pub struct Node {
     pub meters: Arc<Meters>,
     /// One for each large batch that may be decompressed at once, off the shards.
     bulk_turns: Arc<Semaphore>,
+    oversize_turns: OversizeTurns,
+    /// Held through each call that a client's request makes to the controller, so that few are ever
+    /// ahead of a heartbeat.
+    pub controller_turn: Mutex<()>,
 }
 
 impl Node {
@@ -78,6 +83,8 @@ impl Node {
             budgets,
             meters,
             bulk_turns,
+            oversize_turns: OversizeTurns::default(),
+            controller_turn: Mutex::default(),
         }
     }
 
@@ -122,6 +129,7 @@ pub struct ShardContext {
     pub partitions: Rc<Partitions>,
     pub appends: Appends,
     pub timings: Arc<Timings>,
+    pub memory: RequestMemory,
 }
 
 impl ShardContext {
@@ -129,7 +137,8 @@ impl ShardContext {
         let appends =
             Appends::new(partitions.clone(), node.control.clone(), node.bulk_turns.clone());
         let timings = node.meters.timings(partitions.shard()).clone();
-        ShardContext { node, partitions, appends, timings }
+        let memory = RequestMemory::new(&partitions.budget, &node.oversize_turns);
+        ShardContext { node, partitions, appends, timings, memory }
     }
 
     /// What a user may do from this address, by the ACLs now in effect.

@@ -9,10 +9,12 @@ use tokio::task::{JoinError, JoinHandle};
 use super::client::Client;
 use super::context::ShardContext;
 use super::permit::Permit;
+use super::reservation::Reservation;
 use super::response::{Hangup, Outgoing, ReplyTo};
 use super::{
-    acls, api_versions, configs, control, credentials, denied, fetch, groups, logs, metadata,
-    needs, offsets, produce, producer_id, quotas, replica_dirs, sasl, topics, transactions,
+    acls, api_versions, configs, control, credentials, denied, fetch, footprint, groups, logs,
+    metadata, needs, offsets, produce, producer_id, quotas, replica_dirs, sasl, topics,
+    transactions,
 };
 use crate::cluster::QuotaKind;
 use crate::quota::timed;
@@ -27,8 +29,8 @@ type Answered = Result<Outgoing, Hangup>;
 pub async fn answer(
     shard: &ShardContext,
     client: &mut Client,
-    header: RequestHeader,
-    request: Request,
+    (header, request): (RequestHeader, Request),
+    mut memory: Reservation,
     hurry: impl Future<Output = ()>,
 ) -> Result<Outgoing, Hangup> {
     let (to, key) = (ReplyTo::from(&header), header.request_api_key);
@@ -37,12 +39,19 @@ pub async fn answer(
     let caller = client.caller();
     let (mut out, for_bytes) =
         match needs::admit(shard.access(&caller.principal, caller.host), &request) {
-            Ok(permit) => handle(shard, client, permit, to, request, hurry).await?,
+            Ok(permit) => {
+                if !matches!(request, Request::Fetch(_)) {
+                    let listed_bytes = footprint::of_listing(&request, &shard.partitions.catalog());
+                    memory.grow(listed_bytes).await;
+                }
+                handle(shard, client, permit, (to, request), &mut memory, hurry).await?
+            }
             Err(code) => {
                 let work = async move { denied::answer(to, request, code) };
                 (collect(client, spawn(shard, client, work).await)?, None)
             }
         };
+    out.hold(memory);
     let throttle_time_ms = client.charge(shard, for_bytes);
     if throttle_time_ms > 0
         && let Ok(key) = ApiKey::try_from(key)
@@ -57,8 +66,8 @@ async fn handle(
     shard: &ShardContext,
     client: &mut Client,
     permit: Permit,
-    to: ReplyTo,
-    request: Request,
+    (to, request): (ReplyTo, Request),
+    memory: &mut Reservation,
     hurry: impl Future<Output = ()>,
 ) -> Result<(Outgoing, Option<(QuotaKind, Duration)>), Hangup> {
     let (node, caller) = (|| shard.node.clone(), client.caller());
@@ -70,10 +79,13 @@ async fn handle(
             producing.finish(&mut out)?;
         }
         Request::Fetch(it) => {
-            let wait =
-                fetch::answer(shard, client.fetcher(shard), &permit, to, it, hurry, &mut out)
-                    .await?;
-            for_bytes = Some((QuotaKind::ConsumerByteRate, wait));
+            let fetcher = client.fetcher(shard);
+            let asked = (to, it, memory);
+            match fetch::answer(shard, fetcher, &permit, asked, hurry, &mut out).await? {
+                fetch::Delay::None => {}
+                fetch::Delay::Quota(wait) => for_bytes = Some((QuotaKind::ConsumerByteRate, wait)),
+                fetch::Delay::Memory(pause) => client.pause(pause),
+            }
         }
         Request::ListOffsets(it) => {
             out.push(to, &offsets::list(shard, &permit, caller, it, version).await)?
@@ -113,8 +125,8 @@ async fn handle(
                 off_shard(shard, client, to, producer_id::init(node(), permit, it, version)).await?
         }
         Request::JoinGroup(_) | Request::SyncGroup(_) => {
-            let mut task =
-                spawn(shard, client, groups::answer(node(), permit, caller.clone(), to, request));
+            let work = groups::answer(node(), permit, caller.clone(), to, request, memory.take());
+            let mut task = spawn(shard, client, work);
             let given_up = async {
                 hurry.await;
                 tokio::time::sleep(LAST_ANSWER_WITHIN).await;
@@ -135,7 +147,7 @@ async fn handle(
         | Request::ListGroups(_)
         | Request::DescribeGroups(_)
         | Request::DeleteGroups(_) => {
-            let work = groups::answer(node(), permit, caller.clone(), to, request);
+            let work = groups::answer(node(), permit, caller.clone(), to, request, memory.take());
             out = collect(client, spawn(shard, client, work).await)?
         }
         Request::DescribeProducers(it) => {
@@ -147,12 +159,21 @@ async fn handle(
         | Request::WriteTxnMarkers(_)
         | Request::DescribeTransactions(_)
         | Request::ListTransactions(_) => {
+            if matches!(request, Request::DescribeTransactions(_) | Request::ListTransactions(_)) {
+                memory.grow_without_limit().await;
+            }
             let work = transactions::answer(node(), permit, to, request);
             out = collect(client, spawn(shard, client, work).await)?
         }
         Request::DescribeConfigs(it) => {
-            out =
-                off_shard(shard, client, to, configs::describe(node(), permit, it, version)).await?
+            let (node, mut memory) = (node(), memory.take());
+            let work = async move {
+                let response = configs::describe(node, permit, it, &mut memory).await;
+                let mut out = Outgoing::of(to, &response)?;
+                out.hold(memory);
+                Ok(out)
+            };
+            out = collect(client, spawn(shard, client, work).await)?
         }
         Request::AlterConfigs(it) => {
             out = off_shard(shard, client, to, configs::alter(node(), permit, it, version)).await?
@@ -235,11 +256,7 @@ fn off_shard<R: Encodable + HeaderVersion>(
     to: ReplyTo,
     handler: impl Future<Output = R> + Send + 'static,
 ) -> impl Future<Output = Answered> {
-    let work = async move {
-        let mut out = Outgoing::default();
-        out.push(to, &handler.await).map(|()| out)
-    };
-    let task = spawn(shard, client, work);
+    let task = spawn(shard, client, async move { Outgoing::of(to, &handler.await) });
     async move { collect(client, task.await) }
 }
 

@@ -135,7 +135,13 @@ pub async fn topics(
             topic.topic_authorized_operations = permit.access.operations(Resource::topic(name));
         }
     }
-    let active = endpoints(&catalog.image, &listener).filter(|it| catalog.image.is_active(it.0.id));
+    // A client that is told of no broker has nobody to ask again. So where none is active, as while the
+    // last one stops, this one names itself.
+    let is_active = |broker: &BrokerMeta| catalog.image.is_active(broker.id);
+    let stand_in = Some(NodeId(node.settings.broker().node_id))
+        .filter(|_| !catalog.image.brokers().any(is_active));
+    let active = endpoints(&catalog.image, &listener)
+        .filter(|(broker, _)| is_active(broker) || Some(broker.id) == stand_in);
     let brokers = active.map(|(broker, endpoint)| {
         MetadataResponseBroker::default()
             .with_node_id(BrokerId(broker.id.0))

@@ -11,6 +11,7 @@ mod denied;
 mod dispatch;
 mod fetch;
 mod fields;
+mod footprint;
 mod groups;
 mod logs;
 mod metadata;
@@ -22,9 +23,9 @@ mod produce;
 mod producer_id;
 mod quotas;
 mod replica_dirs;
+mod reservation;
 mod response;
 mod sasl;
-
 mod topics;
 mod transactions;
 
@@ -32,6 +33,8 @@ pub use api_versions::too_new as answer_too_new_api_versions;
 pub use client::Client;
 pub use context::{Node, ShardContext};
 pub use dispatch::answer;
+pub use footprint::of_frame as footprint;
 pub use produce::{Producing, start_pipelined as start_produce};
+pub use reservation::{FREE_BYTES, Reservation};
 pub use response::{Hangup, Outgoing, Piece};
 pub use sasl::SaslExchange;

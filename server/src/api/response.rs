@@ -8,6 +8,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use tailrace_engine::internal::{Downloaded, FileRange, Reader, Source, Staged};
 use tokio::task::JoinError;
 
+use super::reservation::Reservation;
 use crate::observe::{RequestKind, Stages};
 use crate::wire;
 
@@ -16,6 +17,9 @@ const COPY_BELOW_BYTES: usize = 1024;
 
 /// None is copied into a response that is this large already.
 const COPY_UNTIL_BYTES: usize = 256 << 10;
+
+/// Room for a response's length and header, and for the whole of most.
+const FRAMING_BYTES: usize = 128;
 
 /// Why a connection must be closed instead of answered.
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +55,8 @@ pub struct Outgoing {
     sent_bytes: usize,
     /// The requests to count once this is sent, with their times so far.
     timed: Vec<(RequestKind, Stages)>,
+    /// The memory of the requests that it answers, of which it is the last part.
+    held: Vec<Reservation>,
     /// Whose turn its records take, if they turn out to need the disk.
     pub reader: Option<Reader>,
 }
@@ -63,6 +69,25 @@ pub enum Piece {
 }
 
 impl Outgoing {
+    /// One response that may be large, in a buffer that does not have to grow.
+    pub fn of<R: Encodable + HeaderVersion>(to: ReplyTo, response: &R) -> Result<Outgoing, Hangup> {
+        let size_bytes = FRAMING_BYTES + response.compute_size(to.version).unwrap_or(0);
+        let mut out =
+            Outgoing { buffer: BytesMut::with_capacity(size_bytes), ..Outgoing::default() };
+        out.push(to, response).map(|()| out)
+    }
+
+    /// Keeps a request's memory until this has been sent, or is charged for itself.
+    pub fn hold(&mut self, memory: Reservation) {
+        if memory.is_charged() {
+            self.held.push(memory);
+        }
+    }
+
+    pub fn take_held(&mut self) -> Vec<Reservation> {
+        std::mem::take(&mut self.held)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.buffer.is_empty()
     }
@@ -109,7 +134,7 @@ impl Outgoing {
     ) -> Result<(), Hangup> {
         let (start, inserts, inserted_before) =
             (self.buffer.len(), self.inserts.len(), self.inserted_bytes);
-        self.buffer.reserve(128);
+        self.buffer.reserve(FRAMING_BYTES);
         self.buffer.put_i32(0);
         self.buffer.put_i32(to.correlation_id);
         if R::header_version(to.version) >= 1 {

@@ -13,4 +13,4 @@ mod tests;
 
 pub use credential::from_salted_password;
 pub use first_users::{create_first_users, first_credentials};
-pub use session::{Failure, Session};
+pub use session::{Failure, ScramUser, Session};

@@ -10,7 +10,7 @@ use super::credential::{hash_of, salt_from};
 use super::denial::Denial;
 use super::plain;
 use super::scram::Challenge;
-use crate::cluster::Credentials;
+use crate::cluster::{Credentials, ScramHash};
 use crate::config::{Mechanism, SaslConfig};
 
 /// The end of a connection. It displays as the line for the log.
@@ -39,6 +39,20 @@ impl Failure {
     }
 }
 
+/// The credential that a session was opened with. A new password is the same credential, so that a
+/// password can be changed under running clients.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ScramUser {
+    name: Arc<str>,
+    hash: ScramHash,
+}
+
+impl ScramUser {
+    pub fn exists_in(&self, credentials: &Credentials) -> bool {
+        credentials.of(&self.name).is_some_and(|own| own.contains_key(&self.hash))
+    }
+}
+
 enum State {
     Stranger,
     /// With the lifetime that the session will have.
@@ -64,6 +78,12 @@ impl<'a> Session<'a> {
     pub fn principal(&self) -> Option<&Arc<str>> {
         let (_, user) = self.identity.as_ref()?;
         matches!(self.state, State::Authenticated(_)).then_some(user)
+    }
+
+    /// Who has logged in, if that was by SCRAM.
+    pub fn scram_user(&self) -> Option<ScramUser> {
+        let (mechanism, name) = self.identity.as_ref()?;
+        Some(ScramUser { name: name.clone(), hash: hash_of(*mechanism)? })
     }
 
     /// Whether requests may be served. `now` is asked only for a session that can expire.

@@ -18,10 +18,10 @@ use super::error::Error;
 use super::http_port::bind;
 use crate::acl::{Authorizer, Resource};
 use crate::api::{Piece, SaslExchange};
-use crate::auth::{Session, first_credentials};
+use crate::auth::{ScramUser, Session, first_credentials};
 use crate::client::Dialer;
 use crate::cluster::{
-    Cluster, Complaints, CredentialChange, Duplex, Hidden, NodeId, Operation, Reach,
+    Cluster, Complaints, CredentialChange, Credentials, Duplex, Hidden, NodeId, Operation, Reach,
 };
 use crate::config::{AuthorizerConfig, Listener, SaslConfig, Settings};
 use crate::tls::Acceptor;
@@ -55,6 +55,8 @@ struct Peer {
     user: Arc<str>,
     /// When its SASL session ends.
     until: Option<Instant>,
+    /// Its credential, if that is in the metadata and so can be deleted.
+    stored: Option<ScramUser>,
 }
 
 /// How this node reaches its peers, and how they reach it. One that is alone has neither.
@@ -171,8 +173,12 @@ impl Gate {
                 (Box::new(stream), user)
             }
         };
-        let mut peer =
-            Peer { stream, user: user.unwrap_or_else(|| "ANONYMOUS".into()), until: None };
+        let mut peer = Peer {
+            stream,
+            user: user.unwrap_or_else(|| "ANONYMOUS".into()),
+            until: None,
+            stored: None,
+        };
         if let Some(config) = &self.sasl {
             self.log_in(&mut peer, config, cluster).await?;
         }
@@ -212,19 +218,29 @@ impl Gate {
             }
             if let Some(user) = session.principal() {
                 (peer.user, peer.until) = (user.clone(), session.ends_at());
+                let first = Credentials::default().with(&self.first_users, &self.decoy_key);
+                peer.stored = session.scram_user().filter(|it| !it.exists_in(&first));
                 return Ok(());
             }
         }
         Err(format!("it sent {MAX_LOGIN_FRAMES} requests without authenticating"))
     }
 
-    async fn admit(&self, Peer { stream, user, until }: Peer, from: IpAddr, cluster: &Cluster) {
+    async fn admit(
+        &self,
+        Peer { stream, user, until, stored }: Peer,
+        from: IpAddr,
+        cluster: &Cluster,
+    ) {
         let (authorizer, metadata) = (self.authorizer.clone(), cluster.clone());
         let permit = move || {
             if until.is_some_and(|it| Instant::now() >= it) {
                 return Err("its SASL session has ended".to_owned());
             }
             let image = metadata.images().borrow().clone();
+            if stored.as_ref().is_some_and(|it| !it.exists_in(image.credentials())) {
+                return Err("its user has been deleted".to_owned());
+            }
             let access = authorizer.as_ref().map(|it| it.access(&image, &user, from));
             match access.is_none_or(|it| it.allows(Operation::ClusterAction, Resource::CLUSTER)) {
                 true => Ok(()),

@@ -97,6 +97,11 @@ pub struct Acls {
 }
 
 impl Acls {
+    /// How many there are, and the bytes of their names.
+    pub fn extent(&self) -> (usize, usize) {
+        (self.count, self.size_bytes)
+    }
+
     /// In order.
     pub fn iter(&self) -> impl Iterator<Item = &Acl> {
         self.indexes.values().flat_map(ByName::values).flat_map(|list| list.iter().map(|it| &**it))

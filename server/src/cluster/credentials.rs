@@ -87,6 +87,10 @@ impl Credentials {
         self.users.get(user)
     }
 
+    pub fn user_count(&self) -> usize {
+        self.users.len()
+    }
+
     /// In order of name.
     pub fn iter(&self) -> impl Iterator<Item = (&String, &UserCredentials)> {
         self.users.iter()

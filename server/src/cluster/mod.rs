@@ -53,4 +53,4 @@ pub use quotas::{
 };
 pub use raft::{Duplex, Reach, Setup, store_exists};
 pub use roster::{Member, Roster};
-pub use topics::{check_topic_name, is_internal};
+pub use topics::{MAX_PARTITIONS_PER_REQUEST, check_topic_name, is_internal};

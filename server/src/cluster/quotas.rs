@@ -118,6 +118,11 @@ pub struct Quotas {
 }
 
 impl Quotas {
+    /// How many entities have quotas, and the bytes of their names.
+    pub fn extent(&self) -> (usize, usize) {
+        (self.entities.len(), self.name_bytes)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.entities.is_empty()
     }

@@ -4,7 +4,7 @@
 //! after those before it, so it sees what they did. A throttled connection is not read for a time.
 //! On a SASL listener, no request is served outside a live session.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
@@ -20,19 +20,20 @@ use futures_util::FutureExt;
 use kafka_protocol::messages::ApiKey;
 use tailrace_engine::internal::boxed;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::frames::{FrameError, Frames, SpareBuffer};
 use super::link::Link;
 use super::login::{LoginError, log_in};
 use super::refusals::Refusals;
 use super::strangers::{Pass, revoked};
+use super::users::{Deleted, Users};
 use super::watchdog::{Awaiting, Watchdog};
 use super::writer;
-use crate::api::{self, Client, Hangup, Outgoing, Producing, ShardContext};
+use crate::api::{self, Client, Hangup, Outgoing, Producing, Reservation, ShardContext};
 use crate::auth::Session;
 use crate::observe::Stages;
-use crate::wire::{self, Request, WireError};
+use crate::wire::{self, Checked, Request, WireError};
 
 /// Produce requests that one connection has in flight. Beyond them it is not read.
 const MAX_IN_FLIGHT: usize = 64;
@@ -50,11 +51,15 @@ const HOLD_RECHECK: Duration = Duration::from_millis(100);
 /// The least time between a connection's SASL exchanges, which no quota counts.
 const LOGIN_GAP: Duration = Duration::from_millis(100);
 
+/// How long the requests in progress have, once their user is deleted.
+const DELETED_GRACE: Duration = Duration::from_secs(1);
+
 /// What the connections of one shard share.
 pub struct Shared {
     pub context: ShardContext,
     spare: SpareBuffer,
     failed_logins: Refusals,
+    users: Users,
     is_draining: Cell<bool>,
     draining: Notify,
 }
@@ -65,6 +70,7 @@ impl Shared {
             context,
             spare: SpareBuffer::default(),
             failed_logins: Refusals::new(),
+            users: Users::default(),
             is_draining: Cell::new(false),
             draining: Notify::new(),
         }
@@ -74,6 +80,11 @@ impl Shared {
     pub fn drain(&self) {
         self.is_draining.set(true);
         self.draining.notify_waiters();
+    }
+
+    /// Has the connections of users whom this shard's metadata lacks close.
+    pub fn close_deleted_users(&self) {
+        self.users.follow(&self.context.partitions.catalog().image);
     }
 
     /// Registers no waker: [`serve`] is woken by the drain, and polls whoever waits here.
@@ -94,6 +105,8 @@ enum Close {
     Login(#[from] LoginError),
     #[error("it did not authenticate again within connections.max.reauth.ms")]
     Expired,
+    #[error("its user has been deleted")]
+    Deleted,
     #[error("cannot send a response: {0}")]
     Send(io::Error),
     #[error("it was idle for connections.max.idle.ms")]
@@ -147,6 +160,7 @@ pub async fn serve(shared: &Shared, link: Link, peer: Peer) {
         &shared.spare,
         config.socket_request_max_bytes,
     );
+    let deleted = OnceCell::new();
     let mut connection = Connection {
         shared,
         watchdog: &watchdog,
@@ -155,7 +169,16 @@ pub async fn serve(shared: &Shared, link: Link, peer: Peer) {
         session: own.sasl.as_ref().map(Session::new),
         pass: pass.filter(|_| own.sasl.is_some()),
         logged_in: None,
+        deleted: &deleted,
         producing: VecDeque::new(),
+        uncharged_bytes: 0,
+    };
+    let user_deleted = async {
+        // No waker is needed for this: the login is polled just before, by the same task.
+        let login = poll_fn(|_| deleted.get().map_or(Poll::Pending, Poll::Ready));
+        login.await.wait().await;
+        // For the answer to a user who has deleted itself. No further request is served meanwhile.
+        sleep(DELETED_GRACE).await;
     };
     let wake_on_drain = async {
         shared.draining.notified().await;
@@ -168,9 +191,12 @@ pub async fn serve(shared: &Shared, link: Link, peer: Peer) {
             biased;
             result = stopwatch.watch(run) => result,
             awaiting = watchdog.expired() => Err(if awaiting == Awaiting::NextRequest { Close::Idle } else { Close::Stalled }),
+            () = user_deleted => Err(Close::Deleted),
             never = wake_on_drain => never,
         }
     };
+    // A client that lingers must not keep their memory.
+    connection.producing.clear();
     let is_displaced = matches!(result, Err(Close::Login(LoginError::Displaced)));
     match result {
         Err(reason @ Close::Login(_)) if !reason.is_routine() => {
@@ -203,8 +229,14 @@ struct Connection<'a> {
     pass: Option<Pass>,
     /// When the last one did.
     logged_in: Option<Instant>,
-    producing: VecDeque<Producing>,
+    /// Set by a SCRAM login.
+    deleted: &'a OnceCell<Deleted>,
+    producing: InFlight,
+    /// What those take of the memory that a connection has for free.
+    uncharged_bytes: usize,
 }
+
+type InFlight = VecDeque<(Producing, Reservation)>;
 
 impl Connection<'_> {
     async fn run(&mut self) -> Result<(), Close> {
@@ -234,6 +266,10 @@ impl Connection<'_> {
             result = exchange => result,
         };
         self.client.authenticate(principal?);
+        if let Some(user) = session.scram_user() {
+            let catalog = self.shared.context.partitions.catalog();
+            self.deleted.get_or_init(|| self.shared.users.enter(user, &catalog.image));
+        }
         (self.pass, self.logged_in) = (None, Some(Instant::now()));
         Ok(())
     }
@@ -276,7 +312,11 @@ impl Connection<'_> {
 
     /// Keeps a produce request unstored until the mute or the broker ends. The request holds memory,
     /// so it gives way to those who need that. A client that leaves without its answer will retry.
-    async fn hold_produce(&mut self, wants_answer: bool) -> Result<(), Close> {
+    async fn hold_produce(
+        &mut self,
+        wants_answer: bool,
+        memory: &Reservation,
+    ) -> Result<(), Close> {
         self.answer_all_produces().await?;
         let budget = &self.shared.context.partitions.budget;
         while let Some(until) = self.client.muted_until(&self.shared.context).await? {
@@ -286,7 +326,9 @@ impl Connection<'_> {
                 () = self.frames.closed(), if wants_answer => return Err(Close::Left),
                 () = sleep_until(until.min(Instant::now() + HOLD_RECHECK)) => {}
             }
-            let is_scarce = budget.large_requests.has_waiter() || budget.small_appends.has_waiter();
+            let is_scarce = budget.large_requests.has_waiter()
+                || budget.small_appends.has_waiter()
+                || memory.is_wanted();
             if is_scarce && Instant::now() < until {
                 return Err(Close::InTheWay);
             }
@@ -303,10 +345,11 @@ impl Connection<'_> {
             if !session.is_live(std::time::Instant::now) {
                 return Err(Close::Expired);
             }
+            self.check_user()?;
         }
         let (context, size_bytes) = (&self.shared.context, frame.len());
-        let (header, request) = match wire::decode(frame) {
-            Ok(decoded) => decoded,
+        let checked = match wire::check(frame) {
+            Ok(checked) => checked,
             Err(WireError::UnsupportedVersion {
                 api_key: ApiKey::ApiVersions,
                 correlation_id,
@@ -317,18 +360,27 @@ impl Connection<'_> {
             }
             Err(error) => return Err(error.into()),
         };
+        let (mut memory, work_bytes) = (self.open_reservation(&checked), api::footprint(&checked));
+        if checked.api_key() != ApiKey::Produce || !memory.try_grow(work_bytes) {
+            // Its own produces may hold what it is about to wait for.
+            self.answer_all_produces().await?;
+            memory = self.open_reservation(&checked);
+            memory.grow(work_bytes).await;
+        }
+        let (header, request) = checked.decode()?;
         self.client.identify(context, &header).await?;
         if let Request::Produce(request) = request {
             if !self.client.admit_produce(context, size_bytes) {
-                Box::pin(self.hold_produce(request.acks != 0)).await?;
+                Box::pin(self.hold_produce(request.acks != 0, &memory)).await?;
             }
             let mut producing =
                 api::start_produce(context, self.client.caller(), (&header).into(), request).await;
             producing.throttle_time_ms = self.client.charge_produce(context, size_bytes);
-            self.producing.push_back(producing);
+            self.uncharged_bytes += memory.uncharged_bytes();
+            self.producing.push_back((producing, memory));
             return Ok(());
         }
-        self.answer_all_produces().await?;
+        let is_fetch = matches!(request, Request::Fetch(_));
         let hurry = async {
             tokio::select! {
                 biased;
@@ -337,8 +389,29 @@ impl Connection<'_> {
             }
         };
         let response =
-            boxed(|| api::answer(context, &mut self.client, header, request, hurry)).await?;
+            boxed(|| api::answer(context, &mut self.client, (header, request), memory, hurry))
+                .await?;
+        // It may have waited, and be answered with what was written after the deletion.
+        if is_fetch {
+            self.check_user()?;
+        }
+        self.frames.is_follower = self.client.is_follower();
         self.send(response).await
+    }
+
+    fn check_user(&self) -> Result<(), Close> {
+        let Some(deleted) = self.deleted.get() else { return Ok(()) };
+        self.shared.close_deleted_users();
+        if deleted.initialized() { Err(Close::Deleted) } else { Ok(()) }
+    }
+
+    /// What a follower's fetches take is bounded by its replicas, and they must not wait behind consumers.
+    fn open_reservation(&self, checked: &Checked) -> Reservation {
+        let free_bytes = match checked.api_key() {
+            ApiKey::Fetch if self.client.is_follower() => usize::MAX,
+            _ => api::FREE_BYTES.saturating_sub(self.uncharged_bytes),
+        };
+        self.shared.context.memory.open(checked.api_key(), free_bytes)
     }
 
     async fn answer_all_produces(&mut self) -> Result<(), Close> {
@@ -354,9 +427,11 @@ impl Connection<'_> {
     async fn answer_ready_produces(&mut self) -> Result<(), Close> {
         let (mut out, mut result) = (Outgoing::default(), Ok(()));
         while result.is_ok()
-            && let Some(done) =
-                self.producing.pop_front_if(|it| it.ready().now_or_never().is_some())
+            && let Some((done, memory)) =
+                self.producing.pop_front_if(|(it, _)| it.ready().now_or_never().is_some())
         {
+            self.uncharged_bytes -= memory.uncharged_bytes();
+            out.hold(memory);
             result = done.finish(&mut out);
         }
         self.send(out).await?;
@@ -386,9 +461,9 @@ impl Connection<'_> {
     }
 }
 
-async fn oldest_ready(producing: &mut VecDeque<Producing>) {
+async fn oldest_ready(producing: &mut InFlight) {
     match producing.front_mut() {
-        Some(oldest) => oldest.ready().await,
+        Some((oldest, _)) => oldest.ready().await,
         None => std::future::pending().await,
     }
 }

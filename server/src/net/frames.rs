@@ -15,16 +15,18 @@ use super::watchdog::{Awaiting, PROGRESS_BYTES, SCARCE_STALL, Watchdog};
 /// The most that is read ahead of the frames that have been charged.
 const READ_AHEAD_BYTES: usize = 64 << 10;
 
-/// A frame up to this size is not charged until all of it has come.
+/// A frame up to this size is not taken until all of it has come. It is then charged only if it has
+/// records, since other requests run one at a time. So heartbeats and commits never wait for memory.
 const SHORT_FRAME_BYTES: usize = 4 << 10;
 
-/// No frame of a client that has yet to authenticate is larger. Such a frame is not charged until
-/// all of it has come, so a stranger cannot hold on to a pool's memory.
+/// No frame of a client that has yet to authenticate is larger. Such a frame is not charged, so a
+/// stranger neither holds a pool's memory nor waits for it.
 const STRANGER_FRAME_BYTES: usize = 16 << 10;
 
-/// Larger frames are charged to a pool of their own.
+/// Larger frames with records are charged to a pool of their own.
 const SMALL_FRAME_BYTES: usize = 64 << 10;
 
+/// So is a frame of any kind from this size on.
 const HUGE_FRAME_BYTES: usize = 2 << 20;
 
 /// What handling any request takes beyond its bytes.
@@ -67,14 +69,15 @@ pub struct Frames<'a> {
     taken: usize,
     arriving: Option<Arriving<'a>>,
     is_at_end: bool,
+    /// Whether it is a follower's, whose fetches must not wait behind those of consumers.
+    pub is_follower: bool,
 }
 
 /// A frame that has its memory.
 struct Arriving<'a> {
     bytes: Vec<u8>,
     size_bytes: usize,
-    charge: Charge,
-    pool: &'a MemoryPool,
+    charge: Option<(Charge, &'a MemoryPool)>,
     /// When its pace is next judged, and how much must have come by then.
     due: Option<(Instant, usize)>,
 }
@@ -98,6 +101,7 @@ impl<'a> Frames<'a> {
             taken: 0,
             arriving: None,
             is_at_end: false,
+            is_follower: false,
         }
     }
 
@@ -116,7 +120,10 @@ impl<'a> Frames<'a> {
         loop {
             if let Some(frame) = self.arriving.take_if(|it| it.bytes.len() == it.size_bytes) {
                 self.watchdog.expect(Awaiting::Nothing);
-                return Ok(Some(charged(frame.bytes, frame.charge)));
+                return Ok(Some(match frame.charge {
+                    Some((charge, _)) => charged(frame.bytes, charge),
+                    None => frame.bytes.into(),
+                }));
             }
             if self.arriving.is_none() && self.admit().await? {
                 continue;
@@ -172,27 +179,34 @@ impl<'a> Frames<'a> {
         if held.len() < needed_bytes {
             return Ok(false);
         }
-        let pool = if size_bytes > SMALL_FRAME_BYTES {
-            &self.budget.large_requests
-        } else if !is_stranger && held[4..PREFIX_BYTES] == (ApiKey::Produce as i16).to_be_bytes() {
-            &self.budget.small_appends
-        } else {
-            &self.budget.control
+        let is = |key: ApiKey| held[4..PREFIX_BYTES] == (key as i16).to_be_bytes();
+        let pool = match size_bytes {
+            _ if is_stranger => None,
+            HUGE_FRAME_BYTES.. => Some(&self.budget.large_requests),
+            ..=SMALL_FRAME_BYTES if is(ApiKey::Produce) => Some(&self.budget.small_appends),
+            _ if is(ApiKey::Produce) => Some(&self.budget.large_requests),
+            ..=SHORT_FRAME_BYTES => None,
+            _ if is(ApiKey::Fetch) => (!self.is_follower).then_some(&self.budget.fetch_requests),
+            _ => Some(&self.budget.control),
         };
-        let charge = match pool.try_charge(size_bytes + REQUEST_OVERHEAD_BYTES) {
-            Some(charge) => charge,
-            None => {
-                self.watchdog.expect(Awaiting::Nothing);
-                Box::pin(pool.charge(size_bytes + REQUEST_OVERHEAD_BYTES)).await
-            }
-        };
+        let mut charge = None;
+        if let Some(pool) = pool {
+            let taken = match pool.try_charge(size_bytes + REQUEST_OVERHEAD_BYTES) {
+                Some(taken) => taken,
+                None => {
+                    self.watchdog.expect(Awaiting::Nothing);
+                    Box::pin(pool.charge(size_bytes + REQUEST_OVERHEAD_BYTES)).await
+                }
+            };
+            charge = Some((taken, pool));
+        }
         let mut bytes = Vec::with_capacity(size_bytes);
         bytes.extend_from_slice(&held[4..held.len().min(4 + size_bytes)]);
         self.taken += 4 + bytes.len();
         if self.taken == self.ahead.len() {
             self.release_buffer();
         }
-        self.arriving = Some(Arriving { bytes, size_bytes, charge, pool, due: None });
+        self.arriving = Some(Arriving { bytes, size_bytes, charge, due: None });
         Ok(true)
     }
 
@@ -244,7 +258,9 @@ impl Arriving<'_> {
         let (deadline, due_bytes) = *self.due.get_or_insert(next_due);
         if let Ok(ready) = tokio::time::timeout_at(deadline, link.readable()).await {
             ready?;
-        } else if self.bytes.len() < due_bytes && self.pool.has_waiter() {
+        } else if self.bytes.len() < due_bytes
+            && self.charge.as_ref().is_some_and(|(_, pool)| pool.has_waiter())
+        {
             return Err(FrameError::TooSlow);
         } else {
             self.due = None;

@@ -278,11 +278,16 @@ impl Lobby {
 
 /// Runs one shard's connections.
 async fn host(context: ShardContext, mut incoming: mpsc::Receiver<(Accepted, Arc<()>)>) {
+    let mut catalogs = context.node.catalogs.clone();
     let (shared, mut connections) = (Rc::new(Shared::new(context)), JoinSet::new());
     loop {
         let accepted = tokio::select! {
             accepted = incoming.recv() => accepted,
             Some(_) = connections.join_next() => continue,
+            Ok(()) = catalogs.changed() => {
+                shared.close_deleted_users();
+                continue;
+            }
         };
         let Some((Accepted { stream, session, peer, seats }, load)) = accepted else { break };
         let shared = shared.clone();

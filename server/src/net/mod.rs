@@ -10,6 +10,7 @@ mod listener;
 mod login;
 mod refusals;
 mod strangers;
+mod users;
 mod watchdog;
 mod writer;
 

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use super::link::Link;
 use super::watchdog::{PROGRESS_BYTES, SCARCE_STALL};
-use crate::api::{Outgoing, Piece};
+use crate::api::{Outgoing, Piece, Reservation};
 use crate::partition::Partitions;
 
 /// A response with more than this in its buffer is charged to the memory budget.
@@ -45,19 +45,23 @@ pub fn try_write(link: &Link, outgoing: &mut Outgoing) -> io::Result<bool> {
 }
 
 /// A large response that the budget has no room for is sent all the same, since it exists already.
-/// But its client gets little time to stall.
-pub async fn write(link: &Link, shard: &Partitions, outgoing: Outgoing) -> io::Result<()> {
+/// But it keeps its requests' memory, and its client gets little time to stall. The more it holds, the
+/// faster it must go while others wait for that.
+pub async fn write(link: &Link, shard: &Partitions, mut outgoing: Outgoing) -> io::Result<()> {
     let (socket, size_bytes) = (link.socket(), outgoing.buffered_bytes());
     let charge =
         (size_bytes > LARGE_RESPONSE_BYTES).then(|| shard.budget.responses.try_charge(size_bytes));
+    let held = Some(outgoing.take_held()).filter(|_| matches!(charge, Some(None)));
     let stalled = async {
-        if !matches!(charge, Some(None)) {
-            return std::future::pending().await;
-        }
-        let mut due_bytes = 0;
-        while socket.moved_bytes() >= due_bytes {
-            due_bytes = socket.moved_bytes() + PROGRESS_BYTES;
+        let Some(held) = &held else { return std::future::pending().await };
+        loop {
+            let before_bytes = socket.moved_bytes();
             Box::pin(sleep(SCARCE_STALL)).await;
+            let is_wanted = held.iter().any(Reservation::is_wanted);
+            let due_bytes = PROGRESS_BYTES.max(if is_wanted { size_bytes as u64 / 16 } else { 0 });
+            if socket.moved_bytes() < before_bytes + due_bytes {
+                return;
+            }
         }
     };
     tokio::select! {

@@ -10,10 +10,11 @@ mod samples;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod text;
 mod throttle;
 mod walk;
 
 pub use apis::{Request, advertised};
 pub use error::WireError;
-pub use request::decode;
+pub use request::{Checked, check, decode};
 pub use throttle::set_throttle_time;

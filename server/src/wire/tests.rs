@@ -42,7 +42,7 @@ fn frame(key: ApiKey, version: i16, body: &[u8]) -> Bytes {
 fn assert_round_trip(api: &Api, version: i16, header: RequestHeader, request: Request) {
     let frame = encode(api, version, &header, &request);
     let walked = walk(&frame, api.shape, version, is_flexible(api, version));
-    assert_eq!(walked, Ok(frame.len()), "{:?} v{version}", api.key);
+    assert_eq!(walked.map(|it| it.size_bytes), Ok(frame.len()), "{:?} v{version}", api.key);
     assert_eq!(decode(frame.into()), Ok((header, request)));
 }
 
@@ -67,7 +67,7 @@ fn nulls_pass_the_walk_and_are_judged_by_the_decoder() {
         for seed in 0..50 {
             let frame = sample_with_nulls(api, version, seed);
             assert_eq!(
-                walk(&frame, api.shape, version, is_flexible(api, version)),
+                walk(&frame, api.shape, version, is_flexible(api, version)).map(|it| it.size_bytes),
                 Ok(frame.len())
             );
             match decode(frame.into()) {

@@ -2,7 +2,9 @@
 //!
 //! kafka-protocol reserves memory for whatever count it reads. After a walk succeeds, every count
 //! that it will read is backed by that many elements, and their total is at most [`MAX_ELEMENTS`].
-//! What cannot make it allocate (a null where none may be, bad UTF-8) is left for it to refuse.
+//! What cannot make it allocate (a null where none may be) is left for it to refuse.
+
+use std::ops::Range;
 
 use super::error::MAX_ELEMENTS;
 use super::shape::{Field, Kind};
@@ -24,12 +26,37 @@ pub struct Fault {
     pub field: &'static str,
 }
 
-/// Walks a request's header and body, and returns how many bytes they take.
-pub fn walk(frame: &[u8], body: &[Field], version: i16, flexible: bool) -> Result<usize, Fault> {
-    let mut walker = Walker { rest: frame, version, flexible, elements_left: MAX_ELEMENTS };
-    walker.header().map_err(within("the header"))?;
+/// What a walk has measured.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub client_id: Range<usize>,
+    pub header_bytes: usize,
+    /// Of the header and the body.
+    pub size_bytes: usize,
+    pub elements: usize,
+}
+
+/// Where a string is.
+pub struct Text {
+    pub length_at: usize,
+    pub bytes: Range<usize>,
+    pub max_bytes: usize,
+}
+
+/// Walks a request's header and body.
+pub fn walk(frame: &[u8], body: &[Field], version: i16, flexible: bool) -> Result<Extent, Fault> {
+    let mut walker = Walker::new(frame, version, flexible);
+    let client_id = walker.header().map_err(within("the header"))?;
+    let header_bytes = walker.position();
     walker.structure(body)?;
-    Ok(frame.len() - walker.rest.len())
+    let elements = MAX_ELEMENTS - walker.elements_left;
+    Ok(Extent { client_id, header_bytes, size_bytes: walker.position(), elements })
+}
+
+/// The strings that are not UTF-8, in a body that has been walked. Those in tagged fields are left out.
+pub fn strays(body: &[u8], shape: &[Field], version: i16, flexible: bool) -> Vec<Text> {
+    let mut walker = Walker { strays: Some(Vec::new()), ..Walker::new(body, version, flexible) };
+    walker.structure(shape).ok().and(walker.strays).unwrap_or_default()
 }
 
 fn within(field: &'static str) -> impl Fn(Flaw) -> Fault {
@@ -37,19 +64,48 @@ fn within(field: &'static str) -> impl Fn(Flaw) -> Fault {
 }
 
 struct Walker<'a> {
+    all: &'a [u8],
     rest: &'a [u8],
     version: i16,
     flexible: bool,
     elements_left: usize,
+    /// Set while they are being looked for.
+    strays: Option<Vec<Text>>,
 }
 
 impl Walker<'_> {
-    fn header(&mut self) -> Result<(), Flaw> {
+    fn new(all: &[u8], version: i16, flexible: bool) -> Walker<'_> {
+        Walker { all, rest: all, version, flexible, elements_left: MAX_ELEMENTS, strays: None }
+    }
+
+    fn position(&self) -> usize {
+        self.all.len() - self.rest.len()
+    }
+
+    /// Returns where the client id is.
+    fn header(&mut self) -> Result<Range<usize>, Flaw> {
         self.skip(HEADER_PREFIX_BYTES)?;
         // The client id keeps its two-byte length in flexible versions.
         let client_id_bytes = nullable(i16::from_be_bytes(self.take()?).into())?;
+        let client_id = self.position()..self.position() + client_id_bytes;
         self.skip(client_id_bytes)?;
-        self.structure(&[]).map_err(|fault| fault.flaw)
+        self.structure(&[]).map(|()| client_id).map_err(|fault| fault.flaw)
+    }
+
+    fn string(&mut self, max_bytes: usize) -> Result<(), Flaw> {
+        let length_at = self.position();
+        let size_bytes = self.short_length()?;
+        if size_bytes > max_bytes {
+            return Err(Flaw::BadLength);
+        }
+        let bytes = self.position()..self.position() + size_bytes;
+        self.skip(size_bytes)?;
+        if let Some(strays) = &mut self.strays
+            && str::from_utf8(&self.all[bytes.clone()]).is_err()
+        {
+            strays.push(Text { length_at, bytes, max_bytes });
+        }
+        Ok(())
     }
 
     /// Recurses only as deep as the shape does, whatever the frame holds.
@@ -66,9 +122,7 @@ impl Walker<'_> {
     fn value(&mut self, kind: &Kind, name: &'static str) -> Result<(), Fault> {
         let size_bytes = match kind {
             Kind::Fixed(size_bytes) => Ok(*size_bytes),
-            Kind::String(max_bytes) => self
-                .short_length()
-                .and_then(|it| if it <= *max_bytes { Ok(it) } else { Err(Flaw::BadLength) }),
+            Kind::String(max_bytes) => return self.string(*max_bytes).map_err(within(name)),
             Kind::Bytes => self.length(),
             Kind::Array(element) => return self.array(element, name),
             Kind::Struct(fields) => return self.structure(fields),
@@ -96,8 +150,9 @@ impl Walker<'_> {
                 Some(field) => {
                     // The decoder ignores the stated size of a tag that it knows. If the two
                     // disagreed, it would go on to read counts from bytes that were never checked.
-                    let before = self.rest.len();
+                    let (before, strays) = (self.rest.len(), self.strays.take());
                     self.value(&field.kind, field.name)?;
+                    self.strays = strays;
                     if before - self.rest.len() != size_bytes {
                         return Err(Fault { flaw: Flaw::BadLength, field: field.name });
                     }

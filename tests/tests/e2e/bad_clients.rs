@@ -4,8 +4,11 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use kafka_protocol::messages::{FetchRequest, MetadataRequest, ProduceRequest};
-use kafka_protocol::protocol::{Request, StrBytes};
+use kafka_protocol::messages::{
+    FetchRequest, FindCoordinatorRequest, FindCoordinatorResponse, MetadataRequest, ProduceRequest,
+    ResponseHeader,
+};
+use kafka_protocol::protocol::{Decodable, Request, StrBytes};
 use tailrace_server::internal::client::{ClientError, encode_request};
 use tailrace_tests::batches::{batch, of_size, values};
 use tailrace_tests::requests::{FOREVER_MS, end_of_epoch, fetch, list_offsets, metadata, produce};
@@ -22,6 +25,7 @@ on_both_backends!(
     client_that_stalls_inside_a_request_is_closed,
     client_that_never_reads_is_no_longer_read,
     client_that_never_reads_is_closed,
+    text_in_latin_1_is_served,
 );
 
 fn encoded<R: Request>(request: &R, version: i16) -> Vec<u8> {
@@ -213,5 +217,25 @@ fn client_that_never_reads_is_closed(backend: Backend) {
             .find_map(|written| written.err().map(ClientError::from));
         assert!(matches!(refused, Some(ClientError::Closed)), "{refused:?}");
         broker.client().call(&metadata(&[]));
+    }
+}
+
+fn text_in_latin_1_is_served(backend: Backend) {
+    let broker = TestBroker::any(backend);
+    let mut client = broker.client();
+    let request = FindCoordinatorRequest::default();
+    for version in [3, 4] {
+        let request = match version {
+            3 => request.clone().with_key("caf?".into()),
+            _ => request.clone().with_coordinator_keys(vec!["caf?".into(), "tea".into()]),
+        };
+        let frame = encode_request(&request, version, 7, "caf?".into()).unwrap();
+        let latin = frame.iter().map(|&byte| if byte == b'?' { 0xe9 } else { byte });
+        client.send_raw(&Vec::from_iter(latin)).unwrap();
+        let mut frame = client.receive_frame().unwrap();
+        assert_eq!(ResponseHeader::decode(&mut frame, 1).unwrap().correlation_id, 7);
+        let answer = FindCoordinatorResponse::decode(&mut frame, version).unwrap();
+        let keys = Vec::from_iter(answer.coordinators.iter().map(|it| it.key.as_str()));
+        assert_eq!(keys, if version == 4 { &["caf\u{fffd}", "tea"][..] } else { &[] });
     }
 }

@@ -30,6 +30,7 @@ mod idempotence;
 mod leader_epochs;
 mod list_offsets;
 mod log_verify;
+mod memory;
 mod metadata;
 mod metrics;
 mod produce;

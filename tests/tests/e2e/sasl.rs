@@ -40,6 +40,7 @@ on_both_backends!(
     quota_follows_the_principal,
     first_user_is_made_once_and_credentials_outlast_a_restart,
     bad_credentials_are_refused,
+    deleting_a_user_closes_its_connections_and_no_others,
 );
 
 const SHA_256: &str = "SCRAM-SHA-256";
@@ -433,4 +434,23 @@ fn wrong_password_gives_one_line_and_no_secret_is_logged() {
     assert_eq!(lines.len(), 1, "{log}");
     assert!(lines[0].ends_with("PLAIN authentication failed for user \"alice\": wrong password"));
     assert!(!log.contains("-pw"), "{log}");
+}
+
+fn deleting_a_user_closes_its_connections_and_no_others(backend: Backend) {
+    let rig = start(backend, &[]);
+    let topic = alice(&rig.broker).create_topic(1, &[]);
+    let [mut idle, mut waiting, mut deleting, mut spared] = [SHA_256, SHA_256, SHA_256, SHA_512]
+        .map(|mechanism| {
+            let mut client = connect(&rig.broker);
+            log_in(&mut client, mechanism, "admin", "admin-pw").unwrap();
+            client
+        });
+    waiting.send(&requests::fetch(&topic, [(0, 0)]).with_max_wait_ms(requests::FOREVER_MS));
+    let deletion = ScramCredentialDeletion::default().with_name("admin".into()).with_mechanism(1);
+    let request = AlterUserScramCredentialsRequest::default().with_deletions(vec![deletion]);
+    // A user who deletes itself hears that it has.
+    assert_eq!(deleting.call(&request).results[0].error_code, 0);
+
+    assert!(idle.is_closed() && waiting.is_closed() && deleting.is_closed());
+    assert_eq!(spared.produce(&topic, 0, batch(&["still here"])), Ok(0));
 }

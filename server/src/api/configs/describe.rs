@@ -19,6 +19,7 @@ use super::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, Resource, TO
 use crate::acl;
 use crate::api::context::Node;
 use crate::api::permit::Permit;
+use crate::api::reservation::Reservation;
 use crate::cluster::{NodeId, Refusal};
 use crate::config::Described;
 use crate::partition::Catalog;
@@ -30,7 +31,7 @@ pub async fn describe(
     node: Arc<Node>,
     permit: Permit,
     request: DescribeConfigsRequest,
-    _version: i16,
+    memory: &mut Reservation,
 ) -> DescribeConfigsResponse {
     let catalog = node.catalogs.borrow().clone();
     let (mut results, mut used_bytes) = (Vec::new(), 0);
@@ -47,14 +48,17 @@ pub async fn describe(
         results.push(match described {
             Ok(keys) => {
                 let entries: Vec<_> = keys.into_iter().map(|key| entry(key, &request)).collect();
-                used_bytes += entries.iter().map(memory_bytes).sum::<usize>();
+                let size_bytes = entries.iter().map(memory_bytes).sum::<usize>();
+                used_bytes += size_bytes;
+                // Once more, for when it is encoded.
+                memory.grow(2 * size_bytes).await;
                 result.with_configs(entries)
             }
             Err(it) => {
                 result.with_error_code(it.code.code()).with_error_message(Some(it.message.into()))
             }
         });
-        // Raft and the groups' timers share these threads.
+        // The groups' timers share these threads.
         tokio::task::coop::consume_budget().await;
     }
     DescribeConfigsResponse::default().with_results(results)

@@ -28,8 +28,13 @@ impl Errand<'_> {
     }
 
     pub async fn ask(&self, call: Call) -> Result<Reply, Refusal> {
+        let busy =
+            |_| Refusal::new(RequestTimedOut, "Earlier requests still wait for the controller.");
+        let turn =
+            timeout_at(self.deadline, self.node.controller_turn.lock()).await.map_err(busy)?;
         let within = self.deadline.saturating_duration_since(Instant::now());
         let answer = self.node.cluster.ask(call, within).await?;
+        drop(turn);
         let mut catalogs = self.node.catalogs.clone();
         let shown = catalogs.wait_for(|it| it.image.version() >= answer.version);
         match timeout_at(self.deadline, shown).await {

@@ -16,6 +16,7 @@ use tailrace_engine::internal::{Source, Visibility};
 use super::context::ShardContext;
 use super::fields::visibility;
 use super::permit::Permit;
+use super::reservation::Reservation;
 use super::response::{Hangup, Outgoing, ReplyTo};
 use crate::observe::{RequestKind, Stages};
 use crate::partition::{Asking, ColdReader, ColdReads, FetchLimits, Fetched, Item, TopicRef};
@@ -23,6 +24,19 @@ use crate::quota::FetchQuota;
 use encode::Response;
 use follower::Treatment;
 use session::Session;
+
+/// The longest that a connection is not read after its fetch has given way to others. Without a
+/// pause, those that do not fit together would displace each other as fast as they can ask.
+const DISPLACED_PAUSE: Duration = Duration::from_millis(100);
+
+/// Why the client's next request must wait.
+pub enum Delay {
+    None,
+    /// `consumer_byte_rate` throttles it, and the response is empty.
+    Quota(Duration),
+    /// Its wait was cut short, because other fetches needed the memory.
+    Memory(Duration),
+}
 
 /// The connection that a fetch came on.
 pub struct Fetcher<'a> {
@@ -36,16 +50,14 @@ pub struct Fetcher<'a> {
     pub is_exempt: &'a mut bool,
 }
 
-/// Returns how long `consumer_byte_rate` throttles the client. If it does, the response is empty.
 pub async fn answer(
     shard: &ShardContext,
     fetcher: Fetcher<'_>,
     permit: &Permit,
-    to: ReplyTo,
-    request: FetchRequest,
+    (to, request, memory): (ReplyTo, FetchRequest, &mut Reservation),
     hurry: impl Future<Output = ()>,
     out: &mut Outgoing,
-) -> Result<Duration, Hangup> {
+) -> Result<Delay, Hangup> {
     let Fetcher { sessions, quota, cold, who, is_encrypted, listener, is_exempt } = fetcher;
     let started = Instant::now();
     let config = shard.node.settings.broker();
@@ -53,9 +65,9 @@ pub async fn answer(
     let identified = follower::identify(&request, (permit, listener), shard, &catalog);
     let follower = identified.unwrap_or(None);
     *is_exempt = follower.is_some();
-    let (mut quota, slots) = match follower {
-        Some(_) => (None, &shard.node.follower_slots),
-        None => (quota, &shard.node.session_slots),
+    let (mut quota, slots, pool) = match follower {
+        Some(_) => (None, &shard.node.follower_slots, None),
+        None => (quota, &shard.node.session_slots, Some(&shard.partitions.budget.sessions)),
     };
     let mut limits = FetchLimits {
         min_bytes: request.min_bytes.try_into().unwrap_or(0),
@@ -73,17 +85,24 @@ pub async fn answer(
         partitions: Vec::new(),
     };
     // The request is dropped here, so that its memory is not held through the wait.
-    let mut session = match sessions.open(request, to.version, slots, catalog.partition_count) {
-        Ok(session) => session,
-        Err(code) => {
-            return Response { error: Some(code), ..response }
-                .encode(to, out)
-                .map(|()| Duration::ZERO);
-        }
-    };
+    let mut session =
+        match sessions.open(request, to.version, (slots, pool), catalog.partition_count) {
+            Ok(session) => session,
+            Err(code) => {
+                return Response { error: Some(code), ..response }
+                    .encode(to, out)
+                    .map(|()| Delay::None);
+            }
+        };
+    match follower {
+        Some(_) => memory.release(),
+        None => memory.resize(session.fetch_bytes()).await,
+    }
     match quota.as_mut().map(|quota| quota.admit(Instant::now())) {
         Some(Err(wait)) => {
-            return throttled(sessions, session, response).encode(to, out).map(|()| wait);
+            return throttled(sessions, session, response)
+                .encode(to, out)
+                .map(|()| Delay::Quota(wait));
         }
         Some(Ok(max_bytes)) => limits.max_bytes = limits.max_bytes.min(max_bytes),
         None => {}
@@ -109,6 +128,14 @@ pub async fn answer(
         .map(|it| Treatment::apply(it.node, (&mut items, &mut limits), replication, &catalog));
     let who = treatment.as_ref().map_or(&who, |it| &it.who);
     let asking = Asking { items: &mut items, lookout: lookout.as_ref(), add_woken };
+    let mut is_displaced = false;
+    let hurry = async {
+        tokio::select! {
+            biased;
+            () = hurry => {}
+            () = memory.wanted() => is_displaced = true,
+        }
+    };
     let (mut answers, waits) = shard.partitions.fetch(asking, limits, (cold, who), hurry).await;
     treatment.iter().for_each(|it| it.charge(replication, &answers));
     if follower.is_none() && answers.iter().any(confirm::is_out_of_range) {
@@ -128,7 +155,7 @@ pub async fn answer(
     out.time(kind, Stages { queue, disk, wait, send: Duration::ZERO });
     out.reader = Some(who.reader);
     if let Some(Err(wait)) = quota.map(|it| settle(it, &answers)) {
-        return throttled(sessions, session, response).encode(to, out).map(|()| wait);
+        return throttled(sessions, session, response).encode(to, out).map(|()| Delay::Quota(wait));
     }
     for answer in &answers {
         if let Ok(Fetched::Records(plan)) = answer
@@ -140,9 +167,13 @@ pub async fn answer(
             counters.copied_bytes.add(bytes);
         }
     }
+    let delay = match is_displaced && record_bytes(&answers) == 0 {
+        true => Delay::Memory(DISPLACED_PAUSE.min(limits.max_wait.saturating_sub(wait))),
+        false => Delay::None,
+    };
     response.partitions = session.report(answers);
     response.session_id = sessions.keep(session);
-    response.encode(to, out).map(|()| Duration::ZERO)
+    response.encode(to, out).map(|()| delay)
 }
 
 /// Cold records are sent whatever the debt, since they would have to be read and charged again.

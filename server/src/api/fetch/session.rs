@@ -12,7 +12,7 @@ use indexmap::IndexMap;
 use indexmap::map::Entry::{Occupied, Vacant};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
-use tailrace_engine::internal::Bounds;
+use tailrace_engine::internal::{Bounds, Charge, MemoryPool};
 use tailrace_engine::{LeaderEpoch, Offset};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -27,6 +27,17 @@ const SESSIONS_PER_CONNECTION: usize = 4;
 /// A session is closed when it names this many more partitions than the broker has.
 const MAX_UNKNOWN_PARTITIONS: usize = 256;
 
+/// What a partition takes in a session: its entry, its hash and index, and its place in a lookout.
+const ENTRY_BYTES: usize = size_of::<((TopicRef, i32), Entry)>() + 32;
+/// What it takes besides while a fetch looks at it, waits for it and answers for it.
+const FETCHING_BYTES: usize = 256;
+
+/// A session up to this size is not charged. `max.incremental.fetch.session.cache.slots` bounds those.
+const FREE_SESSION_BYTES: usize = 16 << 10;
+
+/// The longest name of a topic that a request may hold.
+const MAX_NAME_BYTES: usize = 512;
+
 const NEW_SESSION: i32 = 0;
 const NO_SESSION: i32 = -1;
 
@@ -40,6 +51,9 @@ pub struct Session {
     next_epoch: i32,
     uses_topic_ids: bool,
     slot: Option<OwnedSemaphorePermit>,
+    charge: Option<Charge>,
+    /// Of the topics' names, or a little more.
+    name_bytes: usize,
     /// In the order in which they get room in a response.
     partitions: IndexMap<(TopicRef, i32), Entry>,
     choice: Choice,
@@ -54,12 +68,13 @@ struct Entry {
 }
 
 impl Sessions {
-    /// Takes out the session that `request` starts or goes on with, brought up to date.
+    /// Takes out the session that `request` starts or goes on with, brought up to date. One that has no
+    /// room in `pool` ends with this fetch. A follower's has no pool.
     pub fn open(
         &mut self,
         request: FetchRequest,
         version: i16,
-        slots: &Arc<Semaphore>,
+        (slots, pool): (&Arc<Semaphore>, Option<&MemoryPool>),
         partition_count: usize,
     ) -> Result<Session, ResponseError> {
         let uses_topic_ids = version >= TOPIC_IDS_SINCE;
@@ -69,8 +84,17 @@ impl Sessions {
             let slot = (request.session_epoch == NEW_SESSION)
                 .then(|| slots.clone().try_acquire_owned().ok())
                 .flatten();
-            let (partitions, choice) = Default::default();
-            Session { id: 0, next_epoch: 0, uses_topic_ids, slot, partitions, choice }
+            let (charge, name_bytes, partitions, choice) = Default::default();
+            Session {
+                id: 0,
+                next_epoch: 0,
+                uses_topic_ids,
+                slot,
+                charge,
+                name_bytes,
+                partitions,
+                choice,
+            }
         } else {
             let at = known.ok_or(ResponseError::FetchSessionIdNotFound)?;
             if self.0[at].next_epoch != request.session_epoch {
@@ -82,7 +106,9 @@ impl Sessions {
             self.0.remove(at)
         };
         session.update(request, version);
-        if session.partitions.len() > partition_count + MAX_UNKNOWN_PARTITIONS {
+        if session.partitions.len() > partition_count + MAX_UNKNOWN_PARTITIONS
+            || pool.is_some_and(|pool| session.slot.is_some() && !session.find_room(pool))
+        {
             session.slot = None;
         }
         Ok(session)
@@ -111,8 +137,35 @@ impl Session {
         self.id == 0
     }
 
+    fn size_bytes(&self) -> usize {
+        self.partitions.capacity() * ENTRY_BYTES + self.name_bytes
+    }
+
+    fn find_room(&mut self, pool: &MemoryPool) -> bool {
+        let size_bytes = self.size_bytes();
+        match &mut self.charge {
+            None if size_bytes <= FREE_SESSION_BYTES => true,
+            None => {
+                self.charge = pool.try_charge(size_bytes);
+                self.charge.is_some()
+            }
+            Some(charge) => charge.try_resize(size_bytes),
+        }
+    }
+
+    /// What a fetch of it takes that the pool of sessions does not count.
+    pub fn fetch_bytes(&self) -> usize {
+        let own_bytes = if self.slot.is_some() { 0 } else { self.size_bytes() };
+        own_bytes + self.partitions.len() * FETCHING_BYTES
+    }
+
     fn update(&mut self, request: FetchRequest, version: i16) {
+        if self.is_new() {
+            self.partitions
+                .reserve_exact(request.topics.iter().map(|it| it.partitions.len()).sum());
+        }
         for topic in &request.topics {
+            let count_before = self.partitions.len();
             let named = topic_ref(&topic.topic, topic.topic_id, version);
             for partition in &topic.partitions {
                 let believed_epoch = known_epoch(partition.current_leader_epoch);
@@ -140,6 +193,9 @@ impl Session {
                     }
                 }
             }
+            if self.partitions.len() > count_before {
+                self.name_bytes += topic.topic.len();
+            }
         }
         if self.id != 0 && !request.forgotten_topics_data.is_empty() {
             let forgotten = request.forgotten_topics_data.iter().flat_map(|topic| {
@@ -148,6 +204,7 @@ impl Session {
             });
             let forgotten: std::collections::HashSet<_> = forgotten.collect();
             self.partitions.retain(|key, _| !forgotten.contains(key));
+            self.name_bytes = self.name_bytes.min(self.partitions.len() * MAX_NAME_BYTES);
             self.choice.reset();
         }
     }

@@ -12,16 +12,19 @@ use kafka_protocol::messages::{
     DeleteGroupsRequest, DeleteGroupsResponse, DescribeGroupsRequest, DescribeGroupsResponse,
     ListGroupsRequest, ListGroupsResponse,
 };
-use kafka_protocol::protocol::Encodable;
 
-use super::fields::{ResponseSize, error_code, wire};
+use super::fields::{error_code, wire};
+use super::listing::Listing;
 use crate::acl::Resource;
 use crate::api::permit::Permit;
 use crate::api::response::Hangup;
-use crate::group::{Coordinator, Description};
+use crate::group::{Coordinator, Description, Text};
 
 const GROUP_TYPE: &str = "classic";
 const CONSUMER: &str = "consumer";
+
+/// What a member takes while it is described, apart from its texts and its two blobs.
+const MEMBER_BYTES: usize = 512;
 
 pub async fn list(
     groups: &Coordinator,
@@ -51,19 +54,19 @@ pub async fn list(
 }
 
 pub async fn describe(
-    groups: &Coordinator,
+    mut listing: Listing<'_>,
     permit: &Permit,
     request: DescribeGroupsRequest,
     version: i16,
 ) -> Result<DescribeGroupsResponse, Hangup> {
-    let (mut response, mut size) = (DescribeGroupsResponse::default(), ResponseSize::default());
+    let mut response = DescribeGroupsResponse::default();
     for id in request.groups {
         let dead = || DescribedGroup::default().with_group_state("Dead".into());
-        let found = async {
-            permit.check(Resource::group(&id))?;
-            groups.call(&id, |ledger, id, _| Ok(ledger.describe(id))).await
+        let found = match permit.check(Resource::group(&id)) {
+            Ok(()) => listing.read(&id, |ledger, id| ledger.describe(id), weigh).await?,
+            Err(code) => Err(code),
         };
-        let mut group = match found.await {
+        let mut group = match found {
             Ok(Some(description)) => described(permit, description),
             Ok(None) if version < 6 => dead(),
             Ok(None) => dead()
@@ -74,10 +77,21 @@ pub async fn describe(
         if request.include_authorized_operations && group.error_code == 0 {
             group.authorized_operations = permit.access.operations(Resource::group(&id));
         }
-        size.add(group.compute_size(version).unwrap_or(0))?;
         response.groups.push(group.with_group_id(id));
     }
     Ok(response)
+}
+
+/// Texts are copied into the response and then encoded. Blobs are shared until they are encoded.
+fn weigh(group: &Option<Description>) -> usize {
+    let Some(group) = group else { return 0 };
+    let length = |text: &Option<Text>| text.as_ref().map_or(0, |it| it.len());
+    let members = group.members.iter().map(|it| {
+        let ids = it.identity.member_id.len() + length(&it.identity.instance_id);
+        let texts = ids + it.client_id.len() + it.client_host.len();
+        MEMBER_BYTES + 2 * texts + it.metadata.len() + it.assignment.len()
+    });
+    2 * (length(&group.protocol_type) + length(&group.protocol)) + members.sum::<usize>()
 }
 
 fn described(permit: &Permit, group: Description) -> DescribedGroup {

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use super::listing::Listing;
 use super::{admin, find, membership, offsets, staging};
 use crate::api::context::{Caller, Node};
 use crate::api::permit::Permit;
+use crate::api::reservation::Reservation;
 use crate::api::response::{Hangup, Outgoing, ReplyTo};
 use crate::wire::Request;
 
@@ -14,34 +16,43 @@ pub async fn answer(
     caller: Caller,
     to: ReplyTo,
     request: Request,
+    mut memory: Reservation,
 ) -> Result<Outgoing, Hangup> {
-    let (mut out, version, groups) = (Outgoing::default(), to.version, &node.groups);
-    match request {
+    let (version, groups) = (to.version, &node.groups);
+    let mut out = match request {
         Request::FindCoordinator(it) => {
-            out.push(to, &find::coordinators(&node, &permit, &caller, it, version).await)
+            Outgoing::of(to, &find::coordinators(&node, &permit, &caller, it, version).await)
         }
         Request::JoinGroup(it) => {
-            out.push(to, &membership::join(groups, caller, it, version).await)
+            Outgoing::of(to, &membership::join(groups, caller, it, version, &mut memory).await)
         }
-        Request::SyncGroup(it) => out.push(to, &membership::sync(groups, it, version).await),
-        Request::Heartbeat(it) => out.push(to, &membership::heartbeat(groups, it).await),
-        Request::LeaveGroup(it) => out.push(to, &membership::leave(groups, it, version).await),
+        Request::SyncGroup(it) => {
+            Outgoing::of(to, &membership::sync(groups, it, version, &mut memory).await)
+        }
+        Request::Heartbeat(it) => Outgoing::of(to, &membership::heartbeat(groups, it).await),
+        Request::LeaveGroup(it) => Outgoing::of(to, &membership::leave(groups, it, version).await),
         Request::OffsetCommit(it) => {
-            out.push(to, &offsets::commit(&node, &permit, it, version).await)
+            Outgoing::of(to, &offsets::commit(&node, &permit, it, version).await)
         }
         Request::TxnOffsetCommit(it) => {
-            out.push(to, &staging::commit(&node, &permit, it, version).await)
+            Outgoing::of(to, &staging::commit(&node, &permit, it, version).await)
         }
         Request::OffsetFetch(it) => {
-            out.push(to, &offsets::fetch(groups, &permit, it, version).await?)
+            let listing = Listing::new(groups, &mut memory);
+            Outgoing::of(to, &offsets::fetch(listing, &permit, it, version).await?)
         }
-        Request::OffsetDelete(it) => out.push(to, &offsets::delete(&node, &permit, it).await),
-        Request::ListGroups(it) => out.push(to, &admin::list(groups, &permit, it).await),
+        Request::OffsetDelete(it) => Outgoing::of(to, &offsets::delete(&node, &permit, it).await),
+        Request::ListGroups(it) => {
+            memory.grow_without_limit().await;
+            Outgoing::of(to, &admin::list(groups, &permit, it).await)
+        }
         Request::DescribeGroups(it) => {
-            out.push(to, &admin::describe(groups, &permit, it, version).await?)
+            let listing = Listing::new(groups, &mut memory);
+            Outgoing::of(to, &admin::describe(listing, &permit, it, version).await?)
         }
-        Request::DeleteGroups(it) => out.push(to, &admin::delete(groups, &permit, it).await),
+        Request::DeleteGroups(it) => Outgoing::of(to, &admin::delete(groups, &permit, it).await),
         _ => Err(Hangup("the request is not one for a group coordinator".into())),
     }?;
+    out.hold(memory);
     Ok(out)
 }

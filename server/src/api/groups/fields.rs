@@ -3,11 +3,7 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 
-use crate::api::response::Hangup;
 use crate::group::{Identity, Text};
-
-/// A small request can name a large group many times.
-const MAX_RESPONSE_BYTES: usize = 128 << 20;
 
 pub fn owned(text: &StrBytes) -> Text {
     text.as_str().into()
@@ -28,18 +24,4 @@ pub fn error_code<T>(result: &Result<T, ResponseError>) -> i16 {
 /// A group with members needs a name. One that only stores offsets has never needed one.
 pub fn named(id: &StrBytes) -> Result<&str, ResponseError> {
     if id.is_empty() { Err(ResponseError::InvalidGroupId) } else { Ok(id) }
-}
-
-/// About how large a response has grown.
-#[derive(Default)]
-pub struct ResponseSize(usize);
-
-impl ResponseSize {
-    pub fn add(&mut self, size_bytes: usize) -> Result<(), Hangup> {
-        self.0 += size_bytes;
-        if self.0 > MAX_RESPONSE_BYTES {
-            return Err(Hangup(format!("a response would pass {MAX_RESPONSE_BYTES} bytes")));
-        }
-        Ok(())
-    }
 }

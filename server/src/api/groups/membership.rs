@@ -1,6 +1,8 @@
 //! JoinGroup, SyncGroup, Heartbeat and LeaveGroup.
 //!
-//! A join or a sync may wait for minutes, so it lets go of its request's frame before that.
+//! A join or a sync may wait for minutes, so it lets go of its request's frame and memory before that.
+
+use std::pin::pin;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
@@ -12,7 +14,30 @@ use kafka_protocol::messages::{
 
 use super::fields::{error_code, identity, named, owned, wire};
 use crate::api::context::Caller;
+use crate::api::reservation::Reservation;
 use crate::group::{Coordinator, Identity, Join, JoinRefusal, Protocol, SyncRequest, Text};
+
+/// What a member takes in its leader's response, apart from its ids and its metadata.
+const MEMBER_BYTES: usize = 256;
+
+/// Waits for the `answer` of group `id`, and releases `memory` once the group has taken the request in.
+async fn await_group<T>(
+    groups: &Coordinator,
+    id: &str,
+    answer: impl Future<Output = T>,
+    memory: &mut Reservation,
+) -> T {
+    let mut answer = pin!(answer);
+    if memory.is_charged() {
+        // A group takes requests in order, so this one is answered after the other has been read.
+        tokio::select! {
+            biased;
+            answer = &mut answer => return answer,
+            _ = groups.call(id, |_, _, _| Ok(())) => memory.release(),
+        }
+    }
+    answer.await
+}
 
 fn read_join(caller: Caller, request: JoinGroupRequest, version: i16) -> (Text, Join) {
     let protocols = request.protocols.into_iter();
@@ -41,13 +66,20 @@ pub async fn join(
     caller: Caller,
     request: JoinGroupRequest,
     version: i16,
+    memory: &mut Reservation,
 ) -> JoinGroupResponse {
     let (id, join) = read_join(caller, request, version);
     let result = if id.is_empty() {
         Err(JoinRefusal { code: ResponseError::InvalidGroupId, member_id: join.identity.member_id })
     } else {
-        groups.join(id, join).await
+        await_group(groups, &id, groups.join(id.clone(), join), memory).await
     };
+    let sizes = result.iter().flat_map(|joined| &joined.members).map(|(who, metadata)| {
+        let ids_bytes = who.member_id.len() + who.instance_id.as_ref().map_or(0, |it| it.len());
+        MEMBER_BYTES + 2 * ids_bytes + metadata.len()
+    });
+    let listed_bytes = sizes.sum();
+    memory.resize(listed_bytes).await;
     let member = |(who, metadata): (Identity, _)| {
         JoinGroupResponseMember::default()
             .with_member_id(wire(&who.member_id))
@@ -92,11 +124,13 @@ pub async fn sync(
     groups: &Coordinator,
     request: SyncGroupRequest,
     version: i16,
+    memory: &mut Reservation,
 ) -> SyncGroupResponse {
     let result = match read_sync(request, version) {
-        Ok((id, sync)) => groups.sync(id, sync).await,
+        Ok((id, sync)) => await_group(groups, &id, groups.sync(id.clone(), sync), memory).await,
         Err(code) => Err(code),
     };
+    memory.resize(result.as_ref().map_or(0, |it| it.assignment.len())).await;
     let response = SyncGroupResponse::default();
     match result {
         Ok(synced) => response

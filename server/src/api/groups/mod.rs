@@ -4,6 +4,7 @@ mod admin;
 mod dispatch;
 mod fields;
 mod find;
+mod listing;
 mod membership;
 mod offsets;
 mod staging;

@@ -1,6 +1,10 @@
 //! OffsetCommit, OffsetFetch and OffsetDelete.
 
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::TopicName;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
@@ -16,16 +20,17 @@ use kafka_protocol::messages::{
     OffsetFetchRequest, OffsetFetchResponse,
 };
 
-use super::fields::{ResponseSize, error_code, identity, named, owned, wire};
+use super::fields::{error_code, identity, named, owned, wire};
+use super::listing::Listing;
 use crate::acl::Resource;
 use crate::api::context::Node;
 use crate::api::permit::Permit;
 use crate::api::response::Hangup;
 use crate::cluster::Image;
-use crate::group::{Commit, Coordinator, OffsetToCommit, Text, TopicOffsets};
+use crate::group::{Commit, Ledger, OffsetToCommit, Text, TopicOffsets};
 
 /// What a partition takes while its response is built, apart from its metadata.
-const PARTITION_BYTES: usize = 96;
+const PARTITION_BYTES: usize = 256;
 
 const UNKNOWN: Result<(), ResponseError> = Err(ResponseError::UnknownTopicOrPartition);
 
@@ -105,27 +110,38 @@ pub async fn commit(
     OffsetCommitResponse::default().with_topics(topics.collect())
 }
 
+/// A partition that is named twice is answered once, so a small request cannot make a large response.
+fn once_each(topics: impl Iterator<Item = (TopicName, Vec<i32>)>) -> Vec<(Text, Vec<i32>)> {
+    let mut seen: HashMap<TopicName, HashSet<i32>> = HashMap::new();
+    let unseen = |(name, mut indexes): (TopicName, Vec<i32>)| {
+        let seen = seen.entry(name.clone()).or_default();
+        indexes.retain(|&index| seen.insert(index));
+        (owned(&name), indexes)
+    };
+    topics.map(unseen).collect()
+}
+
 pub async fn fetch(
-    groups: &Coordinator,
+    mut listing: Listing<'_>,
     permit: &Permit,
     request: OffsetFetchRequest,
     version: i16,
 ) -> Result<OffsetFetchResponse, Hangup> {
-    let mut size = ResponseSize::default();
     if version < 8 {
-        return fetch_one(groups, permit, request, version, &mut size).await;
+        return fetch_one(&mut listing, permit, request, version).await;
     }
     let mut answers = Vec::new();
     for group in request.groups {
-        let wanted = group.topics.map(|topics| {
-            topics.into_iter().map(|it| (owned(&it.name), it.partition_indexes)).collect()
-        });
-        let found = look_up(groups, permit, &group.group_id, wanted, request.require_stable).await;
+        let wanted = group
+            .topics
+            .map(|topics| once_each(topics.into_iter().map(|it| (it.name, it.partition_indexes))));
+        let found =
+            look_up(&mut listing, permit, &group.group_id, wanted, request.require_stable).await?;
         answers.push(
             OffsetFetchResponseGroup::default()
                 .with_group_id(group.group_id)
                 .with_error_code(error_code(&found))
-                .with_topics(describe(found.unwrap_or_default(), &mut size)?),
+                .with_topics(describe(found.unwrap_or_default())),
         );
     }
     Ok(OffsetFetchResponse::default().with_groups(answers))
@@ -133,23 +149,22 @@ pub async fn fetch(
 
 /// The versions that name one group.
 async fn fetch_one(
-    groups: &Coordinator,
+    listing: &mut Listing<'_>,
     permit: &Permit,
     request: OffsetFetchRequest,
     version: i16,
-    size: &mut ResponseSize,
 ) -> Result<OffsetFetchResponse, Hangup> {
-    let wanted: Wanted = request.topics.map(|topics| {
-        topics.into_iter().map(|it| (owned(&it.name), it.partition_indexes)).collect()
-    });
+    let wanted: Wanted = request
+        .topics
+        .map(|topics| once_each(topics.into_iter().map(|it| (it.name, it.partition_indexes))));
     // Version 1 has nowhere to put an error but in each partition.
     let echoed = if version < 2 { wanted.clone() } else { None };
-    let found = look_up(groups, permit, &request.group_id, wanted, request.require_stable).await;
+    let found = look_up(listing, permit, &request.group_id, wanted, request.require_stable).await?;
     let code = error_code(&found);
     let found = found.unwrap_or_else(|error| {
         echoed.into_iter().flatten().map(|topic| (blank(topic), Err(error), Vec::new())).collect()
     });
-    let topics = describe(found, size)?.into_iter().map(|topic| {
+    let topics = describe(found).into_iter().map(|topic| {
         let partitions = topic.partitions.into_iter().map(|it| {
             OffsetFetchResponsePartition::default()
                 .with_partition_index(it.partition_index)
@@ -166,26 +181,41 @@ async fn fetch_one(
     Ok(response.with_error_code(if version < 2 { 0 } else { code }))
 }
 
+/// A group's offsets, and the partitions whose offset an open transaction may yet change.
+type Stored = (Vec<TopicOffsets>, BTreeSet<(Text, i32)>);
+
+/// Names and metadata are copied into the response, and then encoded.
+fn weigh((topics, unstable): &Stored) -> usize {
+    let topics = topics.iter().map(|(name, offsets)| {
+        let metadata = offsets.iter().filter_map(|(_, it)| Some(it.as_ref()?.metadata.len()));
+        (1 + offsets.len()) * PARTITION_BYTES + 2 * (name.len() + metadata.sum::<usize>())
+    });
+    topics.sum::<usize>() + unstable.len() * PARTITION_BYTES
+}
+
 async fn look_up(
-    groups: &Coordinator,
+    listing: &mut Listing<'_>,
     permit: &Permit,
     id: &str,
     wanted: Wanted,
     needs_stable: bool,
-) -> Result<Vec<Found>, ResponseError> {
-    permit.check(Resource::group(id))?;
-    let is_listing = wanted.is_none();
-    let found = groups.call(id, move |ledger, id, _| {
-        Ok((
-            ledger.fetch(id, wanted),
-            if needs_stable { ledger.unstable(id) } else { Default::default() },
-        ))
-    });
-    let (found, unstable) = match found.await {
+) -> Result<Result<Vec<Found>, ResponseError>, Hangup> {
+    if let Err(code) = permit.check(Resource::group(id)) {
+        return Ok(Err(code));
+    }
+    let (is_listing, wanted) = (wanted.is_none(), Arc::new(wanted));
+    let look = move |ledger: &Ledger, id: &str| {
+        let unstable = if needs_stable { ledger.unstable(id) } else { BTreeSet::new() };
+        (ledger.fetch(id, Wanted::clone(&wanted)), unstable)
+    };
+    let (found, unstable) = match listing.read(id, look, weigh).await? {
+        Ok(stored) => stored,
         // Older Java clients give up on the first, and look for the coordinator again on the second.
-        Err(ResponseError::CoordinatorNotAvailable) => Err(ResponseError::NotCoordinator),
-        result => result,
-    }?;
+        Err(ResponseError::CoordinatorNotAvailable) => {
+            return Ok(Err(ResponseError::NotCoordinator));
+        }
+        Err(code) => return Ok(Err(code)),
+    };
     let found =
         found.into_iter().filter(|(name, _)| !is_listing || permit.shows(Resource::topic(name)));
     let screen = |(name, offsets): TopicOffsets| match permit.check(Resource::topic(&name)) {
@@ -202,20 +232,16 @@ async fn look_up(
             Vec::new(),
         ),
     };
-    Ok(found.map(screen).collect())
+    Ok(Ok(found.map(screen).collect()))
 }
 
 fn blank((topic, indexes): (Text, Vec<i32>)) -> TopicOffsets {
     (topic, indexes.into_iter().map(|index| (index, None)).collect())
 }
 
-fn describe(
-    found: Vec<Found>,
-    size: &mut ResponseSize,
-) -> Result<Vec<OffsetFetchResponseTopics>, Hangup> {
+fn describe(found: Vec<Found>) -> Vec<OffsetFetchResponseTopics> {
     let mut topics = Vec::with_capacity(found.len());
     for ((name, offsets), outcome, unstable) in found {
-        size.add(PARTITION_BYTES + name.len())?;
         let mut topic = OffsetFetchResponseTopics::default().with_name(wire(&name).into());
         for (index, committed) in offsets {
             let outcome = match unstable.binary_search(&index) {
@@ -227,7 +253,6 @@ fn describe(
                 Some(it) => (it.offset, it.leader_epoch, &*it.metadata),
                 None => (-1, None, ""),
             };
-            size.add(PARTITION_BYTES + metadata.len())?;
             topic.partitions.push(
                 OffsetFetchResponsePartitions::default()
                     .with_partition_index(index)
@@ -239,7 +264,7 @@ fn describe(
         }
         topics.push(topic);
     }
-    Ok(topics)
+    topics
 }
 
 pub async fn delete(
