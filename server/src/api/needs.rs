@@ -40,6 +40,7 @@ fn needs(request: &Request) -> (Gate<'_>, Each) {
             (Open, NONE.or_cluster(ClusterAction))
         }
         Request::Fetch(_) => (Open, READ),
+        Request::ListOffsets(it) if is_replica(it.replica_id) => (Open, DESCRIBED.or_cluster(ClusterAction)),
         Request::ListOffsets(_) => (Open, DESCRIBED),
         Request::OffsetForLeaderEpoch(_) => (Open, DESCRIBED.or_cluster(ClusterAction)),
         Request::InitProducerId(it) => match &it.transactional_id {

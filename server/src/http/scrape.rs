@@ -124,7 +124,12 @@ type PoolOf = fn(&Budget) -> &MemoryPool;
 const POOLS: &[(&str, PoolOf)] = &[
     ("large_requests", |it| &it.large_requests),
     ("small_appends", |it| &it.small_appends),
+    ("fetch_requests", |it| &it.fetch_requests),
     ("control", |it| &it.control),
+    ("produce_work", |it| &it.produce_work),
+    ("fetch_work", |it| &it.fetch_work),
+    ("control_work", |it| &it.control_work),
+    ("sessions", |it| &it.sessions),
     ("rewrites", |it| &it.rewrites),
     ("responses", |it| &it.responses),
     ("tail", |it| &it.tail),

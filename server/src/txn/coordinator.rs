@@ -14,7 +14,7 @@ use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
 use super::markers::{Ending, Markers};
-use super::peers::{Peers, until};
+use super::roles::until;
 use super::runner::{Desk, Runner, Shared, WRITE_PATIENCE};
 use super::transaction::{Objection, Partition, Producer, Transaction};
 use crate::cluster::{Cluster, NodeId};
@@ -23,6 +23,7 @@ use crate::group;
 use crate::journal::codec::MAX_TEXT_BYTES;
 use crate::journal::{Job, Posts, Stock, Text, locate, submit};
 use crate::partition::{Catalog, Partitions, Replication};
+use crate::peers::Peers;
 
 pub const TOPIC: &str = "__transaction_state";
 

@@ -17,11 +17,12 @@ use tailrace_engine::internal::{Marker, ShardHandle};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
-use super::peers::{Peers, until};
+use super::roles::until;
 use super::transaction::Partition;
 use crate::cluster::{Complaints, NodeId};
 use crate::group::{self, OFFSETS_TOPIC};
 use crate::partition::{Catalog, MARKER_PATIENCE, Partitions, Replication, TopicRef};
+use crate::peers::Peers;
 
 /// A tagged field of ours on a marker, with no content. Version 2 of the request has a field for it.
 pub const RAISES_EPOCH_TAG: i32 = 10_000;

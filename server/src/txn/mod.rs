@@ -8,8 +8,8 @@
 mod book;
 mod coordinator;
 mod markers;
-mod peers;
 mod record;
+mod roles;
 mod runner;
 #[cfg(test)]
 mod tests;

@@ -5,9 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use kafka_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
 };
-use kafka_protocol::messages::{
-    AlterPartitionReassignmentsRequest, BrokerId, UnregisterBrokerRequest,
-};
+use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, BrokerId};
 use serde_json::{Value, json};
 use tailrace_tests::batches::{batch, of_size};
 use tailrace_tests::http::{LISTENER, get};
@@ -212,10 +210,13 @@ fn reassignment_is_no_problem() {
 fn lost_partition_is_told_from_one_whose_replicas_are_away() {
     let mut cluster = TestCluster::start(Backend::Epoll, 1, 3, &[LISTENER]);
     let [away, lost] = [2, 3].map(|node| cluster.create_topic(&[node], &[]));
+    let (operator, name) = (cli(&cluster, 1), lost.name.as_str());
+    operator.feed(&format!("produce {name}"), numbers(0..10));
+    operator.ok(&format!("group reset readers --topic {name} --to end --yes"));
     cluster.stop(2);
     cluster.stop(3);
-    let unregister = UnregisterBrokerRequest::default().with_broker_id(BrokerId(3));
-    assert_eq!(cluster.client(1).call(&unregister).error_code, 0);
+    std::fs::remove_dir_all(cluster.data_dir(3)).unwrap();
+    cluster.start_nodes(&[3]);
     await_top(http(&cluster, 1), &["1 partition has lost", "tailrace cluster give-up"]);
     await_top(http(&cluster, 1), &["1 partition has no leader."]);
 
@@ -224,8 +225,11 @@ fn lost_partition_is_told_from_one_whose_replicas_are_away() {
     let way_out = format!("tailrace cluster give-up {} 0", *lost.name);
     assert!(detail(&problems, "lost", &format!("{}-0", *lost.name)).contains(&way_out));
     cli(&cluster, 1).fails(&format!("cluster give-up {} --yes", *away.name), "no lost partition");
-    cli(&cluster, 1)
-        .fails(&format!("cluster give-up {} --yes", *lost.name), "No replica is active");
+
+    let said = operator.ok(&format!("cluster give-up {name} --yes"));
+    assert!(said.contains("Moved group readers back to 0."), "{said}");
+    operator.feed(&format!("produce {name}"), numbers(10..30));
+    assert_eq!(operator.ok(&format!("consume {name} --group readers --exit")), numbers(10..30));
 }
 
 #[test]

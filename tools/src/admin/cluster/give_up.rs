@@ -1,4 +1,4 @@
-//! `tailrace cluster give-up`: an unclean election.
+//! `tailrace cluster give-up`: an unclean election, after which no group skips a new record.
 
 use anyhow::{Context, Result, ensure};
 use kafka_protocol::messages::ElectLeadersRequest;
@@ -8,6 +8,7 @@ use tailrace_server::internal::health::{self, Nodes, PartitionProblem, Quorum};
 
 use super::health::registered;
 use super::{describe, partitions};
+use crate::admin::group::rewind::Readers;
 use crate::admin::layout::{Layout, Partition, nest};
 use crate::admin::options::Consent;
 use crate::admin::refusal::check_with;
@@ -51,6 +52,7 @@ pub fn run(session: &mut Session, args: Args) -> Result<()> {
     );
     confirm(args.consent, &details, &action)?;
 
+    let readers = Readers::of(session, |it| chosen.contains_key(it));
     let topic = |name, all| TopicPartitions::default().with_topic(name).with_partitions(all);
     let request = ElectLeadersRequest::default()
         .with_election_type(UNCLEAN)
@@ -64,8 +66,14 @@ pub fn run(session: &mut Session, args: Args) -> Result<()> {
         let place = Partition::new(&args.topic, result.partition_id);
         let elected = check_with(result.error_code, &result.error_message);
         if session.tolerate(elected.with_context(|| format!("cannot give up {place}"))).is_some() {
-            rows.push(json!({ "topic": place.topic, "partition": place.index }));
+            let last_epoch = layout.get(&place).map_or(-1, |it| it.leader_epoch);
+            let moved = readers.rewind(session, &place, last_epoch);
+            let groups = Vec::from_iter(moved.iter().map(|(group, _)| group));
+            rows.push(json!({ "topic": place.topic, "partition": place.index, "rewound": groups }));
             lines.push(format!("Gave up the missing records of {place}. It has a leader again."));
+            lines.extend(
+                moved.iter().map(|(group, to)| format!("Moved group {group} back to {to}.")),
+            );
         }
     }
     session.report.either(&rows, &lines)

@@ -3,6 +3,7 @@
 mod change;
 pub mod commits;
 pub mod protocol;
+pub mod rewind;
 mod view;
 
 use anyhow::Result;

@@ -16,7 +16,7 @@ use crate::admin::session::{Session, To, text};
 use crate::admin::terminal;
 
 /// Each group with its coordinator. It complains of a coordinator that is missing.
-fn all(session: &mut Session) -> BTreeMap<String, (i32, ListedGroup)> {
+pub fn all(session: &mut Session) -> BTreeMap<String, (i32, ListedGroup)> {
     let mut groups = BTreeMap::new();
     // Seeing this topic takes a right that listing groups does not.
     if let Ok(layout) = Layout::existing(session, Some(&["__consumer_offsets".into()])) {

@@ -1,9 +1,8 @@
-//! What a transaction needs to reach other brokers, and to notice that their roles have moved.
+//! Notices that the role of another broker has moved.
 
 use tokio::sync::watch;
 
 use crate::partition::Catalog;
-pub use crate::peers::Peers;
 
 /// Finishes once `is_so` holds for the catalog, and never if the broker stops first.
 pub async fn until(catalogs: &watch::Receiver<Catalog>, is_so: impl FnMut(&Catalog) -> bool) {
