@@ -164,6 +164,11 @@ fn is_zstd(bytes: &Bytes) -> bool {
 }
 
 impl Producing {
+    /// The memory for the bad records that it will list.
+    pub fn listing_bytes(&self) -> usize {
+        self.record_errors.memory_bytes()
+    }
+
     /// Waits until every batch has an outcome. It may be dropped and called again.
     pub async fn ready(&mut self) {
         self.outcomes.ready().await;

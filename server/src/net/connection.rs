@@ -376,6 +376,10 @@ impl Connection<'_> {
             let mut producing =
                 api::start_produce(context, self.client.caller(), (&header).into(), request).await;
             producing.throttle_time_ms = self.client.charge_produce(context, size_bytes);
+            if !memory.try_grow(producing.listing_bytes()) {
+                Box::pin(self.answer_all_produces()).await?;
+                memory.grow(producing.listing_bytes()).await;
+            }
             self.uncharged_bytes += memory.uncharged_bytes();
             self.producing.push_back((producing, memory));
             return Ok(());

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_engine::internal::{ShardOptions, lower_thread_priority};
+use tailrace_engine::internal::{Alarm, ShardOptions, lower_thread_priority};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Semaphore;
 
@@ -61,11 +61,15 @@ impl Access {
     ) -> io::Result<(Arc<Access>, Threads)> {
         let own_bytes = take_tiering_memory(shards);
         let part_count = (own_bytes as usize / 3 / PART_BYTES).min(MAX_PARTS);
+        let alarm = Alarm::current();
         let runtime = Builder::new_multi_thread()
             .worker_threads((shards.cores.len() / 4).clamp(2, 8))
             .max_blocking_threads(BLOCKING_THREADS)
             .thread_name("remote")
-            .on_thread_start(lower_thread_priority)
+            .on_thread_start(move || {
+                alarm.join();
+                lower_thread_priority();
+            })
             .enable_all()
             .build()?;
         let access = Access {

@@ -12,6 +12,9 @@ use tailrace_engine::internal::{BadRecord, Fault, MAX_LISTED_RECORDS};
 /// Later entries have no message, and clients show the batch's.
 const MAX_EXPLAINED_RECORDS: usize = 1000;
 
+/// An entry with its message, and the compact form that it is made from.
+const ENCODED_BYTES: usize = 80;
+
 #[derive(Default)]
 pub struct RecordErrors {
     /// Each with its batch's place in the request, in order.
@@ -22,6 +25,11 @@ impl RecordErrors {
     pub fn add(&mut self, slot: u32, records: &[BadRecord]) {
         let room = MAX_LISTED_RECORDS.saturating_sub(self.listed.len()).max(1);
         self.listed.extend(records.iter().take(room).map(|&record| (slot, record)));
+    }
+
+    /// What they take at most, which is while they are handed out and encoded.
+    pub fn memory_bytes(&self) -> usize {
+        self.listed.len() * (size_of::<BatchIndexAndErrorMessage>() + ENCODED_BYTES)
     }
 
     /// Hands them out to the answers for all the request's batches.

@@ -90,7 +90,7 @@ fn keys_from_elsewhere_are_answered_with_ours() {
         ("log.remote.storage.enable", "remote.log.storage.system.enable"),
         ("s3.bucket.name", "tailrace.remote.url"),
         ("s3.endpoint.url", "tailrace.remote.endpoint"),
-        ("rsm.config.encryption.enabled", "does not encrypt"),
+        ("rsm.config.encryption.key.pairs", "does not encrypt"),
         ("rsm.config.compression.enabled", "does not compress"),
         ("rsm.config.chunk.size", "has no effect"),
     ] {

@@ -27,7 +27,7 @@ fn worst_request_of_every_api_stays_within_the_bounds() {
     let mut client = rig.client();
     let topic = state::fill(&mut client);
     let rows = table::worst_requests(&topic, elements());
-    let advertised = client.call(&ApiVersionsRequest::default()).api_keys;
+    let advertised = client.call_version(&ApiVersionsRequest::default(), 0).api_keys;
     assert_eq!(
         BTreeSet::from_iter(rows.iter().map(|it| it.key as i16)),
         BTreeSet::from_iter(advertised.iter().map(|it| it.api_key)),

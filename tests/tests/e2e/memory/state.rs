@@ -15,7 +15,7 @@ pub const MEMBERS_GROUP: &str = "members";
 pub const TRANSACTION: &str = "transaction";
 
 fn long_name(number: usize) -> StrBytes {
-    format!("{number:0200}").into()
+    format!("{number:050}").into()
 }
 
 pub fn fill(client: &mut Client) -> Topic {
