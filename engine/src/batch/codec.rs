@@ -2,6 +2,7 @@
 
 use std::io::{self, Read, Write};
 
+use flate2::Decompress;
 use zstd::zstd_safe::{self, zstd_sys::ZSTD_ErrorCode};
 
 use super::error::BatchError;
@@ -80,6 +81,7 @@ pub struct Decompressor {
     limit_bytes: usize,
     out: Vec<u8>,
     zstd: Option<zstd_safe::DCtx<'static>>,
+    inflater: Option<Decompress>,
 }
 
 impl Default for Decompressor {
@@ -91,7 +93,7 @@ impl Default for Decompressor {
 impl Decompressor {
     /// One that gives up with [`BatchError::ExpandsTooFar`] past `limit_bytes` of output.
     pub fn with_limit(limit_bytes: usize) -> Decompressor {
-        Decompressor { limit_bytes, out: Vec::new(), zstd: None }
+        Decompressor { limit_bytes, out: Vec::new(), zstd: None, inflater: None }
     }
 
     pub(super) fn decompress<'a>(
@@ -115,6 +117,13 @@ impl Decompressor {
     pub(super) fn start_output(&mut self) -> (&mut Vec<u8>, usize) {
         self.out.clear();
         (&mut self.out, self.limit_bytes)
+    }
+
+    /// [`Decompressor::start_output`], with an inflater that must be reset before each use.
+    pub(super) fn start_inflating(&mut self) -> (&mut Decompress, &mut Vec<u8>, usize) {
+        self.out.clear();
+        let inflater = self.inflater.get_or_insert_with(|| Decompress::new(false));
+        (inflater, &mut self.out, self.limit_bytes)
     }
 
     pub(super) fn into_output(self) -> Vec<u8> {

@@ -1,13 +1,14 @@
 //! The LZ4 frames that Java's consumer can read, which are fewer than our decoder can.
 
-use std::io::Read;
-
 use lz4_flex::block::{DecompressError, decompress_into};
-use lz4_flex::frame::FrameDecoder;
 
 use super::{codec::codec_error, error::BatchError};
 
 const MAGIC: &[u8] = &[0x04, 0x22, 0x4d, 0x18];
+
+/// In the flags, the version and a reserved bit, and the only value that they may have.
+const FIXED_FLAGS: u8 = 0xc2;
+const VERSION_1: u8 = 0x40;
 
 const INDEPENDENT_BLOCKS: u8 = 0x20;
 const BLOCK_CHECKSUMS: u8 = 0x10;
@@ -50,8 +51,13 @@ impl<'a> Frame<'a> {
         let size = sizes.first_chunk().filter(|_| flags & CONTENT_SIZE != 0);
         let header_bytes = if flags & CONTENT_SIZE == 0 { 7 } else { 15 };
         let (header, rest) = input.split_at_checked(header_bytes).ok_or_else(cut_short)?;
-        // This checks the header's other fields and its checksum.
-        FrameDecoder::new(header).read_to_end(&mut Vec::new()).map_err(codec_error)?;
+        if flags & FIXED_FLAGS != VERSION_1 || !matches!(block_code, 0x40 | 0x50 | 0x60 | 0x70) {
+            return Err(codec_error("the LZ4 frame has an unknown version, flag or block size"));
+        }
+        let (fields, checksum) = header[MAGIC.len()..].split_at(header_bytes - MAGIC.len() - 1);
+        if checksum != [header_checksum(fields)] {
+            return Err(codec_error("the LZ4 frame's header does not match its checksum"));
+        }
         Ok(Frame {
             flags,
             block_limit_bytes: 256 << (2 * (block_code >> 4 & 7)),
@@ -149,6 +155,25 @@ impl<'a> Frame<'a> {
         }
         Ok(())
     }
+}
+
+/// The second byte of XXH32, for under 16 bytes. lz4_flex checks it only in a decoder, which allocates
+/// room for two blocks.
+fn header_checksum(fields: &[u8]) -> u8 {
+    const PRIMES: [u32; 5] = [0x9e37_79b1, 0x85eb_ca77, 0xc2b2_ae3d, 0x27d4_eb2f, 0x1656_67b1];
+    let (words, bytes) = fields.as_chunks();
+    let mut hash = PRIMES[4] + fields.len() as u32;
+    for &word in words {
+        hash = hash.wrapping_add(u32::from_le_bytes(word).wrapping_mul(PRIMES[2]));
+        hash = hash.rotate_left(17).wrapping_mul(PRIMES[3]);
+    }
+    for &byte in bytes {
+        hash = hash.wrapping_add(u32::from(byte).wrapping_mul(PRIMES[4]));
+        hash = hash.rotate_left(11).wrapping_mul(PRIMES[0]);
+    }
+    hash = (hash ^ (hash >> 15)).wrapping_mul(PRIMES[1]);
+    hash = (hash ^ (hash >> 13)).wrapping_mul(PRIMES[2]);
+    ((hash ^ (hash >> 16)) >> 8) as u8
 }
 
 fn cut_short() -> BatchError {

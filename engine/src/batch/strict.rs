@@ -14,6 +14,9 @@ use super::{error::BatchError, lz4};
 /// Java takes a stack frame for each empty gzip member in a row.
 const MAX_EMPTY_MEMBERS: usize = 100;
 
+/// Without optional fields.
+const GZIP_HEADER_BYTES: usize = 10;
+
 /// Deflate's densest code makes 258 bytes from 2 bits.
 const MAX_DEFLATE_RATIO: usize = 1032;
 
@@ -55,16 +58,15 @@ impl Decompressor {
     }
 
     fn gzip_members(&mut self, mut input: &[u8]) -> Result<&[u8], BatchError> {
-        let (out, limit_bytes) = self.start_output();
+        let (inflater, out, limit_bytes) = self.start_inflating();
         // Nearly always there is one member, which ends in its size.
         let stated_bytes = input.last_chunk().map_or(0, |size| u32::from_le_bytes(*size) as usize);
         let mut guess_bytes = stated_bytes.min(input.len().saturating_mul(MAX_DEFLATE_RATIO));
         let mut empty_members = 0;
         while !input.is_empty() {
-            let (start, member) = (out.len(), GzDecoder::new(input));
-            member.header().ok_or_else(|| codec_error("a gzip header is missing or damaged"))?;
-            input = member.into_inner();
-            inflate(&mut input, out, std::mem::take(&mut guess_bytes), limit_bytes)?;
+            let start = out.len();
+            input = skip_gzip_header(input)?;
+            inflate(inflater, &mut input, out, std::mem::take(&mut guess_bytes), limit_bytes)?;
             let mut crc = Crc::new();
             crc.update(&out[start..]);
             let trailer = [crc.sum(), crc.amount()].map(u32::to_le_bytes);
@@ -80,9 +82,20 @@ impl Decompressor {
     }
 }
 
+/// Only a header with optional fields, which clients do not write, costs a decoder.
+fn skip_gzip_header(input: &[u8]) -> Result<&[u8], BatchError> {
+    if let Some(([0x1f, 0x8b, 8, 0, ..], rest)) = input.split_first_chunk::<GZIP_HEADER_BYTES>() {
+        return Ok(rest);
+    }
+    let member = GzDecoder::new(input);
+    member.header().ok_or_else(|| codec_error("a gzip header is missing or damaged"))?;
+    Ok(member.into_inner())
+}
+
 /// Moves one deflate stream from `input` to `out`. It takes one call with room for it all, since a
 /// streaming inflater reads zeros where a distance reaches before the start, and zlib fails.
 fn inflate(
+    inflater: &mut Decompress,
     input: &mut &[u8],
     out: &mut Vec<u8>,
     guess_bytes: usize,
@@ -92,7 +105,7 @@ fn inflate(
     loop {
         // A spare byte tells output that is complete from output that was cut off.
         out.resize((start + room_bytes).min(limit_bytes) + 1, 0);
-        let mut inflater = Decompress::new(false);
+        inflater.reset(false);
         let status = inflater.decompress(input, &mut out[start..], FlushDecompress::Finish);
         let (status, end) = (status.map_err(codec_error)?, start + inflater.total_out() as usize);
         if end > limit_bytes {

@@ -142,6 +142,33 @@ fn no_more_bad_records_are_listed_than_the_batch_has_bytes() {
 }
 
 #[test]
+fn lz4_header_is_judged_as_a_decoder_would() {
+    let check = |flags: u8, block_code: u8, checksum: u8| {
+        let size: &[u8] = if flags & 0x08 == 0 { &[] } else { &[1, 2, 3, 4, 5, 6, 7, 200] };
+        let header = [&[0x04, 0x22, 0x4d, 0x18, flags, block_code], size, &[checksum]].concat();
+        let mut decoder = lz4_flex::frame::FrameDecoder::new(&header[..]);
+        let is_read = std::io::Read::read_to_end(&mut decoder, &mut Vec::new()).is_ok();
+        let is_independent = flags & 0x20 != 0;
+        assert_eq!(lz4::Frame::open(&header).is_ok(), is_read && is_independent, "{header:x?}");
+    };
+    for (byte, checksum) in (0..=u16::MAX).map(|both| both.to_be_bytes().into()) {
+        check(byte, 0x40, checksum);
+        check(0x68, byte, checksum);
+    }
+}
+
+#[test]
+fn inflater_keeps_nothing_from_one_gzip_member_to_the_next() {
+    let plain = Compression::Gzip.compress(b"plain").unwrap();
+    let mut named = flate2::GzBuilder::new().filename("a").write(Vec::new(), Default::default());
+    std::io::Write::write_all(&mut named, b"named").unwrap();
+    let both = [&named.finish().unwrap()[..], &plain].concat();
+    let mut decompressor = Decompressor::default();
+    assert!(decompressor.decompress_strictly(Compression::Gzip, &plain[..13]).is_err());
+    assert_eq!(decompressor.decompress_strictly(Compression::Gzip, &both).unwrap(), b"namedplain");
+}
+
+#[test]
 fn linked_lz4_blocks_are_refused_but_still_read_where_they_were_stored() {
     use lz4_flex::frame::{BlockMode, FrameEncoder, FrameInfo};
     let plain = three_records(Compression::None);
