@@ -149,6 +149,24 @@ tests:
 
   - interval: 1m
     input_series:
+      - { series: 'tailrace_remote_kept_objects_total{instance="bad"}', values: 0+1x90 }
+      - { series: 'tailrace_remote_kept_objects_total{instance="good"}', values: 5+0x90 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="TailraceRemoteVersionsKept",instance="bad"}', value: 1 }]
+
+  - interval: 1m
+    input_series:
+      - { series: 'tailrace_remote_garbage_objects{instance="bad"}', values: 20000+0x90 }
+      - { series: 'tailrace_remote_garbage_objects{instance="good"}', values: 20000-200x90 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 70m
+        exp_samples: [{ labels: '{alertname="TailraceRemoteGarbageStuck",instance="bad"}', value: 1 }]
+
+  - interval: 1m
+    input_series:
       - { series: 'tailrace_request_duration_seconds_bucket{instance="bad",request="produce",le="0.01"}', values: 0+50x90 }
       - { series: 'tailrace_request_duration_seconds_bucket{instance="bad",request="produce",le="1.0"}', values: 0+100x90 }
       - { series: 'tailrace_request_duration_seconds_bucket{instance="bad",request="produce",le="+Inf"}', values: 0+100x90 }

@@ -99,6 +99,19 @@ groups:
         annotations:
           summary: "{{ $labels.topic }} on {{ $labels.instance }} has waited {{ $value | humanizeDuration }} for an upload"
           description: Look at tailrace_remote_errors_total, and at the copy throttle.
+      - alert: TailraceRemoteVersionsKept
+        expr: increase(tailrace_remote_kept_objects_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: The bucket keeps the versions of objects that {{ $labels.instance }} has deleted
+          description: Grant s3:ListBucketVersions and s3:DeleteObjectVersion, or have a lifecycle rule expire them and drop this alert.
+      - alert: TailraceRemoteGarbageStuck
+        expr: tailrace_remote_garbage_objects > 10000
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} knows of {{ $value }} objects that await deletion"
+          description: They count towards the limit at which uploads stop. The log says why they cannot be deleted.
 
   - name: tailrace-clients
     rules:

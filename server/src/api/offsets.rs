@@ -1,6 +1,7 @@
 //! ListOffsets and OffsetForLeaderEpoch.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_response::{
@@ -14,11 +15,21 @@ use kafka_protocol::messages::{
     OffsetForLeaderEpochResponse,
 };
 use tailrace_engine::LeaderEpoch;
+use tokio::time::Instant;
 
 use super::context::{Caller, ShardContext};
 use super::fields::{known_epoch, visibility};
 use super::permit::Permit;
 use crate::partition::{Listed, OffsetQuery, TopicRef};
+
+/// How long all of a ListOffsets may wait for the remote store: half of Java's `request.timeout.ms`.
+const REMOTE_WITHIN: Duration = Duration::from_secs(15);
+
+/// Early enough for the client to hear of a failure. Before version 10 it states no timeout.
+fn remote_deadline(timeout_ms: i32) -> Instant {
+    let stated = u64::try_from(timeout_ms).ok().filter(|&ms| ms > 0).map(Duration::from_millis);
+    Instant::now() + stated.map_or(REMOTE_WITHIN, |timeout| REMOTE_WITHIN.min(timeout / 2))
+}
 
 fn query(timestamp: i64, version: i16) -> Result<OffsetQuery, ResponseError> {
     match (timestamp, version) {
@@ -62,9 +73,15 @@ pub async fn list(
         let query = query(it.timestamp, version)?;
         Ok((topic?.place(it.partition_index, known_epoch(it.current_leader_epoch))?, query))
     });
+    let deadline = remote_deadline(request.timeout_ms);
     let answers = shard
         .partitions
-        .list_offsets(queries.collect(), visibility(request.isolation_level), caller.reader())
+        .list_offsets(
+            queries.collect(),
+            visibility(request.isolation_level),
+            caller.reader(),
+            deadline,
+        )
         .await;
 
     let mut answers = answers.into_iter();

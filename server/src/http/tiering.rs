@@ -54,6 +54,8 @@ fn traffic(page: &mut Page, traffic: Option<&Traffic>) {
     for (traffic, kind) in each() {
         errors.add(&[("operation", kind.name())], traffic.errors[kind as usize].load(Relaxed));
     }
+    page.counter("tailrace_remote_kept_objects", "Deleted objects whose versions it keeps.")
+        .add(&[], traffic.map_or(0, |it| it.kept_objects.load(Relaxed)));
     let moved = page.counter("tailrace_remote_bytes", "Bytes to and from it.");
     if let Some(Traffic { up_bytes, down_bytes, .. }) = traffic {
         moved.add(&[("direction", "up")], up_bytes.load(Relaxed));

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use kafka_protocol::ResponseError;
 use tailrace_engine::internal::{Reader, ShardLog, Visibility};
 use tailrace_engine::{LeaderEpoch, Offset, TimedOffset};
+use tokio::time::Instant;
 
 use super::catalog::{PartitionKey, Place};
 use super::host::Partitions;
@@ -30,12 +31,14 @@ pub struct Listed {
 }
 
 impl Partitions {
-    /// `None` where no visible record answers the query.
+    /// `None` where no visible record answers the query. A query that still needs the remote store at
+    /// `remote_deadline` fails, and the others are answered.
     pub async fn list_offsets(
         self: &Rc<Self>,
         queries: Vec<Result<(Place, OffsetQuery), ResponseError>>,
         visibility: Visibility,
         reader: Reader,
+        remote_deadline: Instant,
     ) -> Vec<Result<Option<Listed>, ResponseError>> {
         let list = move |owner: Rc<Partitions>, share: Vec<(Place, OffsetQuery)>| async move {
             let mut answers = Vec::with_capacity(share.len());
@@ -50,7 +53,15 @@ impl Partitions {
                 });
                 answers.push(match leader {
                     Ok(replica) => {
-                        list(&owner, (place, &replica.log), query, visibility, reader).await
+                        list(
+                            &owner,
+                            (place, &replica.log),
+                            query,
+                            visibility,
+                            reader,
+                            remote_deadline,
+                        )
+                        .await
                     }
                     Err(code) => Err(code),
                 });
@@ -83,6 +94,7 @@ async fn list(
     query: OffsetQuery,
     visibility: Visibility,
     reader: Reader,
+    remote_deadline: Instant,
 ) -> Result<Option<Listed>, ResponseError> {
     log.check().map_err(|error| owner.refuse(&error))?;
     let bounds = log.bounds();
@@ -97,8 +109,12 @@ async fn list(
             Some(it) => return untimed(Offset(it.end.0 - 1), it.last_epoch),
             None => None,
         },
-        OffsetQuery::Newest => find_newest(owner, (place.key, log), reader).await?,
-        OffsetQuery::AtTime(time) => owner.find_time((place.key, log), time, reader).await?,
+        OffsetQuery::Newest => {
+            find_newest(owner, (place.key, log), reader, remote_deadline).await?
+        }
+        OffsetQuery::AtTime(time) => {
+            owner.find_time((place.key, log), time, reader, remote_deadline).await?
+        }
     };
     Ok(found.filter(|it| it.offset < limit).map(|it| Listed {
         offset: it.offset,
@@ -112,19 +128,22 @@ async fn find_newest(
     owner: &Partitions,
     (key, log): (PartitionKey, &ShardLog),
     reader: Reader,
+    remote_deadline: Instant,
 ) -> Result<Option<TimedOffset>, ResponseError> {
-    let Some(indexed) = owner.max_timestamp(key, log).await? else { return Ok(None) };
-    if let Some(found) = owner.find_time((key, log), indexed, reader).await? {
+    let Some(indexed) = owner.max_timestamp(key, log, remote_deadline).await? else {
+        return Ok(None);
+    };
+    if let Some(found) = owner.find_time((key, log), indexed, reader, remote_deadline).await? {
         return Ok(Some(found));
     }
     let local = log.max_remaining_timestamp(reader).await.map_err(|error| owner.refuse(&error))?;
     let bounds = log.bounds();
     let remote = match bounds.earliest < bounds.start {
-        true => owner.remote.max_timestamp(key, bounds.start).await?,
+        true => owner.remote.max_timestamp(key, bounds.start, remote_deadline).await?,
         false => None,
     };
     match local.max(remote) {
-        Some(largest) => owner.find_time((key, log), largest, reader).await,
+        Some(largest) => owner.find_time((key, log), largest, reader, remote_deadline).await,
         None => Ok(None),
     }
 }

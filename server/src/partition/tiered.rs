@@ -7,7 +7,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use tailrace_engine::internal::{History, ReadPlan, ReadRequest, Reader, ShardLog, Source, Tiered};
 use tailrace_engine::{Error, Offset, TimedOffset};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::catalog::{PartitionKey, Place};
 use super::host::Partitions;
@@ -111,10 +111,11 @@ impl Partitions {
         &self,
         key: PartitionKey,
         log: &ShardLog,
+        remote_deadline: Instant,
     ) -> Result<Option<i64>, ResponseError> {
         let (local, bounds) = (log.max_timestamp(), log.bounds());
         Ok(match bounds.earliest < bounds.start {
-            true => local.max(self.remote.max_timestamp(key, bounds.start).await?),
+            true => local.max(self.remote.max_timestamp(key, bounds.start, remote_deadline).await?),
             false => local,
         })
     }
@@ -125,11 +126,13 @@ impl Partitions {
         (key, log): (PartitionKey, &ShardLog),
         timestamp_ms: i64,
         reader: Reader,
+        remote_deadline: Instant,
     ) -> Result<Option<TimedOffset>, ResponseError> {
         loop {
             let bounds = log.bounds();
             if bounds.earliest < bounds.start
-                && let Some(found) = self.remote.find_time(key, timestamp_ms, bounds.start).await?
+                && let Some(found) =
+                    self.remote.find_time(key, timestamp_ms, bounds.start, remote_deadline).await?
             {
                 return Ok(Some(found));
             }

@@ -26,8 +26,18 @@ pub struct Part {
     pub pieces: Vec<Bytes>,
 }
 
+/// What is left of an object that can no longer be read.
+#[cfg_attr(not(feature = "tiering"), allow(dead_code))]
+pub enum Remains {
+    Nothing,
+    /// A versioned bucket keeps it behind a delete marker, and refuses to let it go.
+    Versions(StoreError),
+}
+
 /// Removing what is not there succeeds.
 pub trait Backend: Send + Sync {
+    /// Whether a second try can overtake one that is silent, and the loser be cancelled.
+    fn can_hedge(&self) -> bool;
     /// Called before an upload while the cluster has nothing in the store.
     fn prepare(&self, _key: &str) -> Answer<'static, ()> {
         Box::pin(async { Ok(()) })
@@ -40,7 +50,7 @@ pub trait Backend: Send + Sync {
     fn complete<'a>(&'a self, key: &'a str, upload: &'a str, tags: Vec<String>) -> Answer<'a, ()>;
     /// With no id, aborts whatever upload the key has.
     fn abort<'a>(&'a self, key: &'a str, upload: Option<&'a str>) -> Answer<'a, ()>;
-    fn delete<'a>(&'a self, key: &'a str) -> Answer<'a, ()>;
+    fn delete<'a>(&'a self, key: &'a str) -> Answer<'a, Remains>;
     /// The body is short if the object is.
     fn get<'a>(&'a self, key: &'a str, range: Range<u64>) -> Answer<'a, Body>;
 }

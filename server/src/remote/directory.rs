@@ -16,7 +16,7 @@ use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryFutureExt, stream};
 use tailrace_engine::internal::CHUNK_BYTES;
 
-use super::backend::{Answer, Backend, Body, Part, shorten};
+use super::backend::{Answer, Backend, Body, Part, Remains, shorten};
 use super::error::StoreError;
 
 const UPLOAD: &str = "upload";
@@ -70,6 +70,11 @@ fn remove(root: &Path, path: &Path) -> io::Result<()> {
 }
 
 impl Backend for Directory {
+    /// Each try would hold one more thread, in the same mount.
+    fn can_hedge(&self) -> bool {
+        false
+    }
+
     fn prepare(&self, key: &str) -> Answer<'static, ()> {
         let home = self.home(key);
         blocking(move || {
@@ -109,8 +114,8 @@ impl Backend for Directory {
         self.at(key, |root, path| remove(root, &path.with_added_extension(UPLOAD)))
     }
 
-    fn delete<'a>(&'a self, key: &'a str) -> Answer<'a, ()> {
-        self.at(key, |root, path| remove(root, &path))
+    fn delete<'a>(&'a self, key: &'a str) -> Answer<'a, Remains> {
+        self.at(key, |root, path| remove(root, &path).map(|()| Remains::Nothing))
     }
 
     fn get<'a>(&'a self, key: &'a str, range: Range<u64>) -> Answer<'a, Body> {

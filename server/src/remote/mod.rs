@@ -17,7 +17,7 @@ mod store;
 mod throttle;
 
 pub use access::{Access, PART_BYTES, take_tiering_memory};
-pub use backend::Part;
+pub use backend::{Part, Remains};
 pub use error::StoreError;
 pub use segment::RemoteBatches;
 pub use service::Remote;

@@ -7,6 +7,7 @@ use kafka_protocol::ResponseError;
 use tailrace_engine::internal::History;
 use tailrace_engine::{Offset, TimedOffset};
 use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
 
 use super::access::Access;
 use super::error::StoreError;
@@ -15,6 +16,14 @@ use super::service::Remote;
 use crate::cluster::{PartitionKey, RemoteSegment};
 
 const UNAVAILABLE: ResponseError = ResponseError::KafkaStorageError;
+
+async fn look_up_by<T>(
+    deadline: Instant,
+    work: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    let late = |_| StoreError::other("a look-up by time got no answer before its deadline");
+    timeout_at(deadline, work).await.map_err(late)?
+}
 
 impl Remote {
     /// Runs `work` on the remote threads, for as long as the caller waits.
@@ -76,12 +85,15 @@ impl Remote {
         &self,
         key: PartitionKey,
         end: Offset,
+        deadline: Instant,
     ) -> Result<Option<i64>, ResponseError> {
         let (shelf, mut largest) = (self.ledger().shelf(key).cloned().unwrap_or_default(), -1);
         for &segment in shelf.segments.iter().rev().filter(|it| it.start < end) {
             tokio::task::coop::consume_budget().await;
-            let scan = |access, object| async move {
-                OpenSegment::open(access, object, segment).await?.max_timestamp().await
+            let scan = |access, object| {
+                look_up_by(deadline, async move {
+                    OpenSegment::open(access, object, segment).await?.max_timestamp().await
+                })
             };
             let is_whole = segment.start == segment.id.base && !segment.is_cut;
             largest = match segment.max_timestamp {
@@ -98,12 +110,15 @@ impl Remote {
         key: PartitionKey,
         timestamp_ms: i64,
         end: Offset,
+        deadline: Instant,
     ) -> Result<Option<TimedOffset>, ResponseError> {
         let Some(shelf) = self.ledger().shelf(key).cloned() else { return Ok(None) };
         for &segment in shelf.segments.iter().take_while(|it| it.start < end) {
             tokio::task::coop::consume_budget().await;
-            let find = |access, object| async move {
-                OpenSegment::open(access, object, segment).await?.find_time(timestamp_ms).await
+            let find = |access, object| {
+                look_up_by(deadline, async move {
+                    OpenSegment::open(access, object, segment).await?.find_time(timestamp_ms).await
+                })
             };
             if segment.max_timestamp >= timestamp_ms
                 && let Some(found) = self.on_segment((key, segment), find).await?

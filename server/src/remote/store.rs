@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use tailrace_engine::internal::{Histogram, Section};
 use tokio::time::{Instant, timeout};
 
-use super::backend::{Answer, Backend, Body, Part};
+use super::backend::{Answer, Backend, Body, Part, Remains};
 use super::directory::Directory;
 use super::error::StoreError;
 use super::retry::{Repeat, retry};
@@ -41,6 +41,8 @@ pub struct Traffic {
     pub errors: [AtomicU64; 3],
     pub up_bytes: AtomicU64,
     pub down_bytes: AtomicU64,
+    /// Deletions that left [`Remains::Versions`].
+    pub kept_objects: AtomicU64,
 }
 
 pub struct Store {
@@ -87,7 +89,13 @@ impl Store {
         mut request: impl FnMut(&'a dyn Backend) -> Answer<'a, T>,
     ) -> Result<T, StoreError> {
         let result = match &self.backend {
-            Ok(backend) => retry(repeat, self.timeout, || request(&**backend)).await,
+            Ok(backend) => {
+                let repeat = match repeat {
+                    Repeat::IfSilent if !backend.can_hedge() => Repeat::IfFailed,
+                    repeat => repeat,
+                };
+                retry(repeat, self.timeout, || request(&**backend)).await
+            }
             Err(why) => Err(why.clone()),
         };
         result.inspect_err(|_| self.count_error(operation))
@@ -147,8 +155,12 @@ impl Store {
         self.call(Operation::Delete, Repeat::IfSilent, |it| it.abort(key, upload)).await
     }
 
-    pub async fn delete(&self, key: &str) -> Result<(), StoreError> {
-        self.call(Operation::Delete, Repeat::IfSilent, |it| it.delete(key)).await
+    pub async fn delete(&self, key: &str) -> Result<Remains, StoreError> {
+        let remains = self.call(Operation::Delete, Repeat::IfSilent, |it| it.delete(key)).await?;
+        if let Remains::Versions(_) = remains {
+            self.traffic.kept_objects.fetch_add(1, Relaxed);
+        }
+        Ok(remains)
     }
 
     /// Asks for the sections from `first` to `last`, which lie back to back.
@@ -211,5 +223,26 @@ impl Download<'_> {
         // With more always ready it would keep the core until the next tick, though a shard has woken.
         std::thread::yield_now();
         Ok(true)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn directory_that_hangs_is_asked_only_once() {
+        let store = Store {
+            backend: Ok(Box::new(Directory::new("/store".as_ref()))),
+            timeout: Duration::from_secs(30),
+            traffic: Traffic::default(),
+        };
+        let mut tries = 0;
+        let hanging = store.send::<()>(Operation::Read, Repeat::IfSilent, |_| {
+            tries += 1;
+            Box::pin(std::future::pending())
+        });
+        assert_eq!(hanging.await.unwrap_err().reason, "timed out after 30s");
+        assert_eq!(tries, 1);
     }
 }

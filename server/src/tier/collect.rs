@@ -14,7 +14,7 @@ use super::backoff::Backoff;
 use crate::cluster::{AttemptId, Garbage, Ledger, NodeId, RemoteChange, Stage};
 use crate::config::RemoteConfig;
 use crate::partition::Catalog;
-use crate::remote::{Access, Remote, StoreError};
+use crate::remote::{Access, Remains, Remote, StoreError};
 
 const AT_ONCE: usize = 32;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -106,5 +106,9 @@ async fn delete(access: &Access, Garbage { key, stage }: &Garbage) -> Result<(),
         Stage::Opened(upload) => access.store.abort(key, Some(upload)).await?,
         Stage::Finished => {}
     }
-    access.store.delete(key).await
+    // To wait for those would fill the ledger, and then uploads would stop.
+    if let Remains::Versions(why) = access.store.delete(key).await? {
+        access.complaints.log(format!("the remote store keeps a deleted object's versions: {why}"));
+    }
+    Ok(())
 }

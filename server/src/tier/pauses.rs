@@ -2,7 +2,7 @@
 //!
 //! A failure counts against its own topic, since one topic's keys may be refused while the store is
 //! well. Topics that are failing take turns at a single upload, so they neither crowd out the others
-//! nor flood a store that is down.
+//! nor flood a store that is down. Once one of them gets through, each of the rest has a free turn.
 
 use std::collections::{HashMap, HashSet};
 
@@ -27,6 +27,7 @@ pub enum Turn {
 #[derive(Default)]
 struct Pause {
     backoff: Backoff,
+    /// `None` for a topic that has a free turn, which lasts until it next fails.
     until: Option<Instant>,
     failures: u32,
 }
@@ -55,10 +56,11 @@ impl Pauses {
             return Turn::Wait;
         }
         let Some(topic) = self.topics.get(&key.topic) else { return Turn::Free };
+        let Some(due) = topic.until else { return Turn::Free };
         if topic.holds(now) || (topic.failures >= FAILURES_TO_SHARE && self.shared.holds(now)) {
             return Turn::Wait;
         }
-        topic.until.map_or(Turn::Free, Turn::Probe)
+        Turn::Probe(due)
     }
 
     pub fn has_failing_topics(&self) -> bool {
@@ -67,7 +69,10 @@ impl Pauses {
 
     pub fn succeed(&mut self, key: PartitionKey) {
         self.partitions.remove(&key);
-        self.topics.remove(&key.topic);
+        // A topic that was not paused says nothing new of the store.
+        if self.topics.remove(&key.topic).is_some_and(|pause| pause.until.is_some()) {
+            self.topics.values_mut().for_each(|pause| pause.until = None);
+        }
         self.shared = Pause::default();
     }
 
@@ -143,6 +148,25 @@ mod tests {
         }
         assert!((300..=320).contains(&attempts), "{attempts}");
         pauses.succeed(keys[0]);
-        assert!(matches!(pauses.turn(keys[99], now), Turn::Probe(_)));
+        assert_eq!(pauses.turn(keys[99], now), Turn::Free);
+    }
+
+    #[test]
+    fn probe_that_succeeds_gives_every_failing_topic_one_free_turn() {
+        let (mut pauses, start) = (Pauses::default(), Instant::now());
+        for topic in (0..5).cycle().take(5 * 10) {
+            pauses.fail_topic(key(topic, 0), &config(), start);
+        }
+        let now = start + 30 * SECOND;
+        pauses.succeed(key(9, 0));
+        assert!(matches!(pauses.turn(key(1, 0), now), Turn::Probe(_)));
+        pauses.succeed(key(0, 0));
+        assert!((1..5).all(|topic| pauses.turn(key(topic, 0), now) == Turn::Free));
+
+        // One that still fails is back at its long pause, and takes no other's turn away.
+        pauses.fail_topic(key(1, 0), &config(), now);
+        assert_eq!(pauses.turn(key(2, 0), now), Turn::Free);
+        pauses.succeed(key(2, 0));
+        assert_eq!(pauses.turn(key(1, 1), now + 10 * SECOND), Turn::Wait);
     }
 }

@@ -19,7 +19,7 @@ use reqwest::{Method, StatusCode, Url};
 use rustls::{ClientConfig, RootCertStore};
 use tailrace_engine::internal::Flaw;
 
-use super::xml::elements;
+use super::xml::Outcome;
 use crate::remote::error::{Failure, StoreError};
 use crate::tls::server_config::provider;
 
@@ -119,11 +119,12 @@ impl BucketService {
         }
         let mut body = text(body).await?;
         // S3 sends a completion's status before it knows the outcome.
-        if elements(&body, "Code").next().is_some() {
+        let outcome = Outcome::read(&body);
+        if outcome.code().is_some() {
             return Err(refusal("the store", head.status, &body));
         }
         if is_completion {
-            if elements(&body, "ETag").next().is_none() {
+            if outcome.e_tag.is_none() {
                 return Err(StoreError::new(Failure::Interrupted, "the store's answer broke off"));
             }
             body = COMPLETED.to_owned();
@@ -175,7 +176,8 @@ pub fn refusal(speaker: &str, status: StatusCode, body: &str) -> StoreError {
     let is_code = |code: &&str| {
         code.len() <= 64 && code.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'.')
     };
-    let code = elements(body, "Code").next().filter(is_code);
+    let outcome = Outcome::read(body);
+    let code = outcome.code().filter(is_code);
     let kind = match (status.as_u16(), code.unwrap_or_default()) {
         (416, _) => return Flaw::Truncated.into(),
         (429 | 503, _) | (_, "SlowDown" | "ServiceUnavailable" | "Throttling") => Failure::Busy,

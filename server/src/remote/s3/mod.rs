@@ -19,6 +19,7 @@ use object_store::client::HttpClient;
 use object_store::multipart::{MultipartStore, PartId};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, Url};
 
 use self::bucket::Bucket;
@@ -26,8 +27,8 @@ use self::credentials::credentials;
 use self::http::{BucketService, Connector, explain, no_retries};
 use self::signing::Yielding;
 use self::variables::Variables;
-use self::xml::elements;
-use super::backend::{Answer, Backend, Body, Part, shorten};
+use self::xml::Listing;
+use super::backend::{Answer, Backend, Body, Part, Remains, shorten};
 use super::error::{Failure, StoreError};
 use crate::config::S3Config;
 
@@ -36,6 +37,10 @@ const MAX_KEY_BYTES: usize = 1024;
 
 /// It goes in the ledger, and in each part's URL.
 const MAX_UPLOAD_ID_BYTES: usize = 4096;
+
+/// What a signature wants escaped in a key, which is more than a URL does.
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
 
 pub struct S3 {
     store: AmazonS3,
@@ -138,25 +143,31 @@ impl S3 {
     }
 
     /// Lists the `uploads` or the `versions` of one key. A store that lacks the request has none.
-    async fn list(&self, what: &str, path: &Path) -> Result<String, StoreError> {
+    async fn list(&self, what: &str, path: &Path) -> Result<Listing, StoreError> {
         let mut url = self.bucket.url.clone();
-        url.set_query(Some(&format!("prefix={}&{what}=", escape(path.as_ref()))));
-        unless(Failure::Unsupported, self.send(Method::GET, url).await)
+        let prefix = utf8_percent_encode(path.as_ref(), ESCAPED);
+        url.set_query(Some(&format!("prefix={prefix}&{what}=")));
+        let body = self.send(Method::GET, url).await;
+        unless(Failure::Unsupported, body.and_then(|body| Listing::read(&body, path)))
+    }
+
+    /// A denial is no proof: it is Amazon's answer for a missing key, but also for bad credentials.
+    async fn is_missing(&self, path: &Path) -> bool {
+        self.store.head(path).await.is_err_and(|it| explain(&it).kind == Failure::Missing)
     }
 
     /// Deletes what a versioned bucket keeps of a deleted object. The markers go last, or the object
     /// would come back.
     async fn delete_versions(&self, path: &Path) -> Result<(), StoreError> {
         let listing = needs("s3:ListBucketVersions", self.list("versions", path).await)?;
-        for id in version_ids(&listing, "Version", path) {
-            needs("s3:DeleteObjectVersion", self.delete_version(path, id).await)?;
+        for version in &listing.versions {
+            needs("s3:DeleteObjectVersion", self.delete_version(path, &version.id).await)?;
         }
-        let is_truncated = elements(&listing, "IsTruncated").any(|it| it == "true");
-        for id in version_ids(&listing, "DeleteMarker", path) {
+        for marker in &listing.markers {
             // It holds no records, so one that must stay is left.
-            unless(Failure::Denied, self.delete_version(path, id).await)?;
+            unless(Failure::Denied, self.delete_version(path, &marker.id).await)?;
         }
-        match is_truncated {
+        match listing.is_truncated {
             true => Err(StoreError::new(Failure::Busy, "the object has more versions")),
             false => Ok(()),
         }
@@ -164,27 +175,11 @@ impl S3 {
 
     async fn delete_version(&self, path: &Path, id: &str) -> Result<(), StoreError> {
         let mut url = self.bucket.url.clone();
-        url.set_path(&format!("{}/{}", url.path().trim_end_matches('/'), escape(path.as_ref())));
+        let key = utf8_percent_encode(path.as_ref(), ESCAPED);
+        url.set_path(&format!("{}/{key}", url.path().trim_end_matches('/')));
         url.query_pairs_mut().append_pair("versionId", id);
         unless(Failure::Missing, self.send(Method::DELETE, url).await.map(drop))
     }
-}
-
-/// As a signature wants it, which is stricter than a URL does.
-fn escape(key: &str) -> String {
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("%{byte:02X}"),
-    };
-    key.bytes().map(escape).collect()
-}
-
-/// Those of `path` itself, and not of a key that starts with it. Its last part is never escaped.
-fn version_ids<'a>(listing: &'a str, element: &str, path: &Path) -> Vec<&'a str> {
-    let name = path.filename().unwrap_or_default();
-    let is_ours = |entry: &&str| elements(entry, "Key").any(|key| key.ends_with(name));
-    let entries = elements(listing, element).filter(is_ours);
-    entries.filter_map(|entry| elements(entry, "VersionId").next()).collect()
 }
 
 /// Takes one kind of failure for an empty answer.
@@ -194,9 +189,12 @@ fn unless<T: Default>(kind: Failure, result: Result<T, StoreError>) -> Result<T,
 
 fn needs<T>(permission: &str, result: Result<T, StoreError>) -> Result<T, StoreError> {
     result.map_err(|error| match error.kind {
-        Failure::Denied => StoreError::other(format!(
-            "{error}; in a versioned bucket that needs {permission}, and no lock on the object"
-        )),
+        Failure::Denied => StoreError::new(
+            Failure::Denied,
+            format!(
+                "{error}; in a versioned bucket that needs {permission}, and no lock on the object"
+            ),
+        ),
         _ => error,
     })
 }
@@ -209,6 +207,10 @@ fn upload_id(id: &str) -> Result<String, StoreError> {
 }
 
 impl Backend for S3 {
+    fn can_hedge(&self) -> bool {
+        true
+    }
+
     fn open<'a>(&'a self, key: &'a str) -> Answer<'a, String> {
         Box::pin(async move {
             let id = self.store.create_multipart(&self.path(key).await?).await;
@@ -244,7 +246,7 @@ impl Backend for S3 {
                 None => {
                     // One that was never committed has no parts, so it is left if it may not be listed.
                     let listing = unless(Failure::Denied, self.list("uploads", &path).await)?;
-                    elements(&listing, "UploadId").map(str::to_owned).collect()
+                    listing.uploads.into_iter().map(|upload| upload.id).collect()
                 }
             };
             for id in uploads {
@@ -255,18 +257,21 @@ impl Backend for S3 {
         })
     }
 
-    fn delete<'a>(&'a self, key: &'a str) -> Answer<'a, ()> {
+    fn delete<'a>(&'a self, key: &'a str) -> Answer<'a, Remains> {
         Box::pin(async move {
             let path = self.path(key).await?;
             // The marker lets a lifecycle rule free a version that we may not. One is enough, however
             // often this is tried.
-            if !self.is_versioned.load(Relaxed) || self.store.head(&path).await.is_ok() {
+            if !self.is_versioned.load(Relaxed) || !self.is_missing(&path).await {
                 let deleted = self.store.delete(&path).await;
                 unless(Failure::Missing, deleted.map_err(|it| explain(&it)))?;
             }
-            match self.is_versioned.load(Relaxed) {
-                true => self.delete_versions(&path).await,
-                false => Ok(()),
+            if !self.is_versioned.load(Relaxed) {
+                return Ok(Remains::Nothing);
+            }
+            match self.delete_versions(&path).await {
+                Err(why) if why.kind == Failure::Denied => Ok(Remains::Versions(why)),
+                deleted => deleted.map(|()| Remains::Nothing),
             }
         })
     }

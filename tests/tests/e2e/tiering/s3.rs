@@ -1,8 +1,10 @@
 //! What S3 may answer: echoes, refusals, silence, nonsense, and delete markers.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use tailrace_tests::requests::name;
+use kafka_protocol::ResponseError::KafkaStorageError;
+use tailrace_tests::requests::{list_offsets, name};
 use tailrace_tests::{Server, batches};
 
 use super::mock_s3::{Call, Fault, MockS3, answer, error};
@@ -145,7 +147,7 @@ fn versioned_bucket_keeps_nothing_of_deleted_records() {
 }
 
 #[test]
-fn versions_that_may_not_be_deleted_get_no_pile_of_markers_and_go_when_they_may() {
+fn versions_that_may_not_be_deleted_are_reported_and_are_no_garbage() {
     for (call, permission) in [
         (Call::ListVersions, "s3:ListBucketVersions"),
         (Call::DeleteVersion, "s3:DeleteObjectVersion"),
@@ -153,18 +155,82 @@ fn versions_that_may_not_be_deleted_get_no_pile_of_markers_and_go_when_they_may(
         let s3 = MockS3::start();
         s3.state().is_versioned = true;
         s3.set_rule(move |request| (request.call == call).then(|| error(403, "AccessDenied")));
-        let mut broker = Server::spawn(&mut s3.broker(&[]));
+        let mut broker = Server::spawn(&mut s3.broker(&[http::LISTENER]));
         let mut client = broker.client();
         let topic = tiered_topic(&mut client);
         client.delete_topic(&topic);
         await_line(&broker, permission);
-        eventually("each has been tried again", || (s3.count(call) >= 12).then_some(()));
-        let markers = s3.state().versions.values().filter(|it| it.is_none()).count();
-        // A request that is slow to be answered is sent twice.
-        assert!((3..9).contains(&markers), "{markers}");
-        s3.set_rule(|_| None);
-        eventually("the bucket is empty", || s3.state().versions.is_empty().then_some(()));
+        let address = broker.http_address();
+        eventually("they count as collected", || {
+            let metrics = http::Metrics::scrape(address);
+            let figure = |name| metrics.sum(name, &[]);
+            (figure("tailrace_remote_kept_objects_total") >= 3.0
+                && figure("tailrace_remote_garbage_objects") == 0.0)
+                .then_some(())
+        });
+        assert_eq!(marked(&s3), 3);
     }
+}
+
+#[test]
+fn object_gets_its_marker_though_the_store_will_not_say_whether_it_is_there() {
+    for refusal in [error(503, "SlowDown"), error(403, "AccessDenied")] {
+        let s3 = MockS3::start();
+        s3.state().is_versioned = true;
+        s3.set_rule(move |request| match request.call {
+            Call::Head => Some(refusal.clone()),
+            Call::ListVersions => Some(error(403, "AccessDenied")),
+            _ => None,
+        });
+        let mut broker = Server::spawn(&mut s3.broker(&[]));
+        let mut client = broker.client();
+        let topic = tiered_topic(&mut client);
+        // The first deletion shows that the bucket is versioned.
+        delete(&mut client, &topic, 0, 3).unwrap();
+        await_line(&broker, "s3:ListBucketVersions");
+        client.delete_topic(&topic);
+        eventually("each has a marker", || (marked(&s3) == 3).then_some(()));
+    }
+}
+
+#[test]
+fn deletion_that_keeps_failing_leaves_no_pile_of_markers() {
+    let s3 = MockS3::start();
+    s3.state().is_versioned = true;
+    s3.set_rule(|it| (it.call == Call::DeleteVersion).then(|| error(400, "InvalidRequest")));
+    let mut broker = Server::spawn(&mut s3.broker(&[]));
+    let mut client = broker.client();
+    let topic = tiered_topic(&mut client);
+    client.delete_topic(&topic);
+    eventually("each has a marker", || (marked(&s3) == 3).then_some(()));
+    let count_after_more_tries = || {
+        let tries = s3.count(Call::DeleteVersion) + 9;
+        eventually("each is tried again", || {
+            (s3.count(Call::DeleteVersion) >= tries).then_some(())
+        });
+        s3.state().versions.len()
+    };
+    let settled = count_after_more_tries();
+    assert_eq!(count_after_more_tries(), settled);
+    s3.set_rule(|_| None);
+    eventually("the bucket is empty", || s3.state().versions.is_empty().then_some(()));
+}
+
+#[test]
+fn look_up_by_time_fails_before_its_client_gives_up_and_spares_local_ones() {
+    let s3 = MockS3::start();
+    let mut broker = Server::spawn(&mut s3.broker(&[("tailrace.remote.timeout.ms", "3600000")]));
+    let mut client = broker.client();
+    let topics =
+        [tiered_topic(&mut client), tiered_topic(&mut client), client.create_topic(1, &[])];
+    write(&mut client, &topics[2], 0..1);
+    s3.set_rule(|request| (request.call == Call::Read).then(|| error(503, "SlowDown")));
+    let asked = topics.iter().flat_map(|topic| list_offsets(topic, 0, 0).topics).collect();
+    let request = list_offsets(&topics[0], 0, 0).with_topics(asked).with_timeout_ms(1000);
+    let answers = client.call(&request).topics;
+    let codes = Vec::from_iter(answers.iter().map(|topic| topic.partitions[0].error_code));
+    assert_eq!(codes, [KafkaStorageError.code(), KafkaStorageError.code(), 0]);
+    await_line(&broker, "no answer before its deadline");
 }
 
 #[test]
@@ -186,6 +252,13 @@ fn nonsense_from_the_store_is_an_error_and_no_more() {
     s3.set_rule(|_| None);
     assert_fetches(&mut client, &topic, 0);
     broker.stop();
+}
+
+/// How many objects have a delete marker. A request that is slow to be answered leaves two.
+fn marked(s3: &MockS3) -> usize {
+    let state = s3.state();
+    let markers = state.versions.iter().filter(|(_, content)| content.is_none());
+    BTreeSet::from_iter(markers.map(|((path, _), _)| path)).len()
 }
 
 fn named(client: &mut Client, text: &str) -> Topic {
