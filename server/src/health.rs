@@ -4,6 +4,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::DescribeLogDirsResponse;
+
 /// A voter that the controller has not heard from for this long counts as down.
 const SILENCE_MS: i64 = 10_000;
 
@@ -31,8 +34,8 @@ pub enum Quorum {
 pub struct Broker {
     /// Whether it takes part.
     pub state: State,
-    /// The log directories that it says have failed.
-    pub offline_dirs: Vec<String>,
+    /// The log directories that it says have failed, or its refusal to say.
+    pub offline_dirs: Result<Vec<String>, ResponseError>,
 }
 
 /// Whether a broker takes part in the cluster.
@@ -78,6 +81,8 @@ pub enum NodeProblem<'a> {
     BrokerAway(i32, &'a State),
     /// This broker has lost this log directory.
     DirectoryOffline(i32, &'a str),
+    /// This broker refuses to describe its log directories.
+    DirectoriesUnknown(i32, ResponseError),
 }
 
 /// What is wrong with a partition, the worst first.
@@ -91,6 +96,15 @@ pub enum PartitionProblem {
     UnderMinIsr,
     /// A replica is out of sync.
     UnderReplicated,
+}
+
+/// What a broker's answer gives for [`Broker::offline_dirs`].
+pub fn offline_dirs(response: &DescribeLogDirsResponse) -> Result<Vec<String>, ResponseError> {
+    let offline = response.results.iter().filter(|dir| dir.error_code != 0);
+    match ResponseError::try_from_code(response.error_code) {
+        Some(refusal) => Err(refusal),
+        None => Ok(offline.map(|dir| dir.log_dir.to_string()).collect()),
+    }
 }
 
 impl Nodes {
@@ -107,7 +121,12 @@ impl Nodes {
         for (&id, Broker { state, offline_dirs }) in &self.brokers {
             problems
                 .extend((*state != State::Active).then_some(NodeProblem::BrokerAway(id, state)));
-            problems.extend(offline_dirs.iter().map(|dir| NodeProblem::DirectoryOffline(id, dir)));
+            match offline_dirs {
+                Ok(dirs) => {
+                    problems.extend(dirs.iter().map(|dir| NodeProblem::DirectoryOffline(id, dir)))
+                }
+                Err(refusal) => problems.push(NodeProblem::DirectoriesUnknown(id, *refusal)),
+            }
         }
         problems
     }
@@ -134,7 +153,8 @@ impl Nodes {
         {
             Some(PartitionProblem::UnderMinIsr)
         } else {
-            (isr.len() < factor).then_some(PartitionProblem::UnderReplicated)
+            let is_behind = |id: &i32| !isr.contains(id) && !adding.contains(id);
+            replicas.iter().any(is_behind).then_some(PartitionProblem::UnderReplicated)
         }
     }
 }
@@ -160,6 +180,7 @@ impl NodeProblem<'_> {
             NodeProblem::BrokerAway(_, State::Unreachable(_)) => "broker-unreachable",
             NodeProblem::BrokerAway(..) => "broker-fenced",
             NodeProblem::DirectoryOffline(..) => "directory-offline",
+            NodeProblem::DirectoriesUnknown(..) => "directories-unknown",
         }
     }
 }
@@ -178,6 +199,9 @@ impl fmt::Display for NodeProblem<'_> {
             }
             NodeProblem::BrokerAway(id, state) => write!(f, "Broker {id} is {}.", state.name()),
             NodeProblem::DirectoryOffline(id, dir) => write!(f, "{dir} is offline on broker {id}."),
+            NodeProblem::DirectoriesUnknown(id, refusal) => {
+                write!(f, "Broker {id} does not describe its log directories: {refusal}.")
+            }
         }
     }
 }
@@ -208,5 +232,37 @@ impl PartitionProblem {
             1 => format!("1 partition has {what}."),
             _ => format!("{count} partitions have {what}."),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn replica_that_is_being_added_does_not_stand_in_for_one_that_is_out_of_sync() {
+        let nodes = Nodes { quorum: Quorum::Unknown, brokers: BTreeMap::new() };
+        let judge = |isr: &[i32]| {
+            nodes.judge(&Partition {
+                leader: Some(1),
+                replicas: vec![1, 2, 3, 4],
+                isr: isr.into(),
+                adding: vec![3, 4],
+                min_isr: 2,
+                ..Partition::default()
+            })
+        };
+        assert_eq!(judge(&[1, 2]), None);
+        assert_eq!(judge(&[1, 3]), Some(PartitionProblem::UnderReplicated));
+    }
+
+    #[test]
+    fn broker_that_refuses_to_describe_its_directories_is_not_taken_for_sound() {
+        let code = ResponseError::ClusterAuthorizationFailed.code();
+        let denial = DescribeLogDirsResponse::default().with_error_code(code);
+        let broker = Broker { state: State::Active, offline_dirs: offline_dirs(&denial) };
+        let nodes = Nodes { quorum: Quorum::Unknown, brokers: [(2, broker)].into() };
+        let kinds = Vec::from_iter(nodes.problems().iter().map(NodeProblem::kind));
+        assert_eq!(kinds, ["directories-unknown"]);
     }
 }

@@ -16,6 +16,8 @@ use crate::wire::Request;
 enum Gate<'a> {
     Open,
     On(Operation, Resource<'a>),
+    /// This operation on the cluster, or the one that brokers have.
+    OnClusterOrBroker(Operation),
 }
 
 /// Pipelined produce requests take this without [`admit`].
@@ -23,7 +25,7 @@ pub const PRODUCE: Each = Each::of(&[(Topic, Write)]);
 
 #[rustfmt::skip]
 fn needs(request: &Request) -> (Gate<'_>, Each) {
-    use Gate::{On, Open};
+    use Gate::{On, OnClusterOrBroker, Open};
     const NONE: Each = Each::of(&[]);
     const DESCRIBED: Each = Each::of(&[(Topic, Describe)]);
     const READ: Each = Each::of(&[(Topic, Read)]);
@@ -65,7 +67,7 @@ fn needs(request: &Request) -> (Gate<'_>, Each) {
         Request::DeleteTopics(_) => (Open, Each::of(&[(Topic, Delete)]).or_cluster(Delete)),
         Request::CreatePartitions(_) => (Open, Each::of(&[(Topic, Alter)])),
         Request::DeleteRecords(_) => (Open, Each::of(&[(Topic, Delete)])),
-        Request::DescribeLogDirs(_) => (cluster(Describe), DESCRIBED),
+        Request::DescribeLogDirs(_) => (OnClusterOrBroker(Describe), DESCRIBED),
         Request::AlterReplicaLogDirs(_) => (cluster(Alter), NONE),
 
         Request::FindCoordinator(_) => {
@@ -122,6 +124,8 @@ pub fn admit(access: Access, request: &Request) -> Result<Permit, ResponseError>
     match gate {
         Gate::Open => {}
         Gate::On(operation, resource) => access.check(operation, resource)?,
+        Gate::OnClusterOrBroker(_) if access.allows(ClusterAction, Resource::CLUSTER) => {}
+        Gate::OnClusterOrBroker(operation) => access.check(operation, Resource::CLUSTER)?,
     }
     Ok(Permit::new(access, each))
 }

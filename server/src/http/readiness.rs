@@ -1,6 +1,7 @@
 //! Whether the node serves, and the cluster can do without another.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::sync::{Mutex, watch};
@@ -9,6 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::health::{Verdict, liveness};
 use super::rejoining::Rejoining;
 use crate::cluster::{NodeId, Roster};
+use crate::config::Settings;
 use crate::health::Quorum;
 use crate::partition::Catalog;
 use crate::status::{Stage, Status};
@@ -18,7 +20,13 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// An election takes about one `controller.quorum.fetch.timeout.ms`, and must not count as an outage.
 const LOST_AFTER_FETCH_TIMEOUTS: u32 = 2;
 
+/// How long a verdict waits to hear whether this node votes.
+const ROSTER_WITHIN: Duration = Duration::from_secs(2);
+
 pub struct Readiness {
+    node: NodeId,
+    /// It is listed as a voter, and has not yet been seen to be one.
+    awaits_vote: AtomicBool,
     status: Arc<Status>,
     quorum: watch::Sender<Quorum>,
     rejoining: Mutex<Rejoining>,
@@ -27,10 +35,17 @@ pub struct Readiness {
 impl Readiness {
     /// Keeps asking the controller until the current runtime ends, since a node that is cut off is
     /// told nothing.
-    pub fn start(status: Arc<Status>, fetch_timeout: Duration) -> Arc<Readiness> {
-        let quorum = watch::Sender::default();
-        let readiness = Arc::new(Readiness { status, quorum, rejoining: Mutex::default() });
-        tokio::spawn(readiness.clone().watch(fetch_timeout * LOST_AFTER_FETCH_TIMEOUTS));
+    pub fn start(status: Arc<Status>, settings: &Settings) -> Arc<Readiness> {
+        let config = settings.broker();
+        let readiness = Arc::new(Readiness {
+            node: NodeId(config.node_id),
+            awaits_vote: config.quorum.voters.contains_key(&config.node_id).into(),
+            status,
+            quorum: watch::Sender::default(),
+            rejoining: Mutex::default(),
+        });
+        let patience = config.quorum.fetch_timeout * LOST_AFTER_FETCH_TIMEOUTS;
+        tokio::spawn(readiness.clone().watch(patience));
         readiness
     }
 
@@ -54,12 +69,29 @@ impl Readiness {
             Stage::Serving if matches!(self.quorum(), Quorum::Lost) => {
                 Err("no metadata quorum".into())
             }
+            Stage::Serving if self.lacks_vote().await => Err("not yet a voter".into()),
             Stage::Serving if online < all => {
                 self.check_in_step().await?;
                 Ok(format!("serving, with {online} of {all} log directories online"))
             }
             Stage::Serving => self.check_in_step().await.map(|()| "serving".into()),
         }
+    }
+
+    async fn lacks_vote(&self) -> bool {
+        let Some(cluster) = self.status.phase().cluster.filter(|it| !it.is_alone()) else {
+            return false;
+        };
+        if self.awaits_vote.load(Relaxed)
+            && let Ok(Ok(roster)) = timeout(ROSTER_WITHIN, cluster.describe_quorum()).await
+        {
+            self.note_vote(&roster);
+        }
+        self.awaits_vote.load(Relaxed)
+    }
+
+    fn note_vote(&self, roster: &Roster) {
+        self.awaits_vote.fetch_and(!roster.has_vote(self.node), Relaxed);
     }
 
     async fn check_in_step(&self) -> Result<(), String> {
@@ -84,7 +116,10 @@ impl Readiness {
             // So that the verdict does not depend on when it was last asked for.
             let _ = self.check_in_step().await;
             self.quorum.send_replace(match timeout(patience, cluster.describe_quorum()).await {
-                Ok(Ok(roster)) => led(&roster),
+                Ok(Ok(roster)) => {
+                    self.note_vote(&roster);
+                    led(&roster)
+                }
                 _ => Quorum::Lost,
             });
         }

@@ -33,7 +33,7 @@ struct Shared {
 
 pub fn routes(status: Arc<Status>, settings: &Settings) -> Router {
     let surveyor = Surveyor::new(status.meters.all_timings().count());
-    let readiness = Readiness::start(status.clone(), settings.broker().quorum.fetch_timeout);
+    let readiness = Readiness::start(status.clone(), settings);
     let live = Live::start(status.clone(), readiness.clone());
     let turns = Semaphore::new(SCRAPES_AT_ONCE);
     let shared = Shared { status, surveyor, readiness, live, turns };

@@ -78,17 +78,14 @@ async fn probe(status: &Status, catalog: &Catalog, peers: &Peers, id: NodeId) ->
         Some(BrokerState::Stopped) => State::Stopped,
         Some(BrokerState::Fenced) | None => State::Fenced,
     };
-    let mut offline_dirs = Vec::new();
+    let mut offline_dirs = Ok(Vec::new());
     if id.0 == catalog.settings.broker().node_id {
         let offline = status.dirs.iter().filter(|dir| !dir.is_online());
-        offline_dirs.extend(offline.map(|dir| dir.path.display().to_string()));
+        offline_dirs = Ok(offline.map(|dir| dir.path.display().to_string()).collect());
     } else if state == State::Active {
         let request = DescribeLogDirsRequest::default().with_topics(Some(Vec::new()));
         match peers.try_call((&catalog.image, id), &request, DESCRIBE_LOG_DIRS_VERSION).await {
-            Ok(response) => {
-                let offline = response.results.iter().filter(|dir| dir.error_code != 0);
-                offline_dirs.extend(offline.map(|dir| dir.log_dir.to_string()));
-            }
+            Ok(response) => offline_dirs = health::offline_dirs(&response),
             Err(why) => state = State::Unreachable(why),
         }
     }

@@ -321,7 +321,7 @@ fn of_cluster(topic: &Topic) -> Vec<Row> {
         fixed(&[], ApiVersionsRequest::default()).only(0..=2),
         fixed(&[], DescribeClusterRequest::default()),
         // Versions 1 and 2 have no field for the error.
-        fixed(&[&cluster(DESCRIBE)], dirs).only(3..=4),
+        fixed(&[&cluster(DESCRIBE)], dirs).only(3..=4).or(CLUSTER_ACTION),
         fixed(&[&cluster(ALTER_CONFIGS)], quota),
         fixed(&[&cluster(DESCRIBE_CONFIGS)], DescribeClientQuotasRequest::default()),
         fixed(&[&cluster(ALTER)], sasl::change(&[], vec![sasl::upsertion(user, "password")])),
@@ -457,4 +457,15 @@ fn caller_needs_each_acl_of_a_row_and_no_other() {
 /// Whether [`all_but`] this leaves the caller unable to describe the topic.
 fn hides_topic(missing: &AclCreation) -> bool {
     missing.resource_type != TOPIC || missing.operation == DESCRIBE
+}
+
+/// Not a row, since Kafka denies it.
+#[test]
+fn broker_may_ask_for_log_directories_and_learns_of_no_topic() {
+    let Rig { broker: _broker, mut root, mut alice } = Rig::start(Backend::Epoll);
+    root.create_topic(1, &[]);
+    create(&mut root, &[on_cluster(CLUSTER_ACTION)]);
+    let answer = alice.call(&DescribeLogDirsRequest::default().with_topics(None));
+    assert_eq!((answer.error_code, answer.results.len()), (0, 1), "{answer:?}");
+    assert!(answer.results[0].topics.is_empty(), "{answer:?}");
 }

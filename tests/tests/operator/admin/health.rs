@@ -198,6 +198,28 @@ fn restarted_broker_is_ready_once_it_is_in_every_isr_that_it_can_rejoin() {
 }
 
 #[test]
+fn listed_voter_is_ready_once_the_quorum_has_taken_it_in() {
+    let mut cluster = TestCluster::start(Backend::Epoll, 1, 2, &[]);
+    let host = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
+    let address = TcpListener::bind((host, 0)).unwrap().local_addr().unwrap();
+    let voters = format!("{},2@{address}", cluster.voters());
+    cluster.stop(2);
+    let controller = cluster
+        .builder(2)
+        .set("process.roles", "controller")
+        .set("listeners", format!("CONTROLLER://{address}"))
+        .set("controller.quorum.voters", &voters)
+        .set(LISTENER.0, LISTENER.1);
+    let controller = controller.start().unwrap();
+    let http = controller.http_address().unwrap();
+    assert_eq!(get(http, "/readyz"), (503, "not yet a voter\n".into()));
+
+    cluster.stop(1);
+    let _leader = cluster.builder(1).set("controller.quorum.voters", &voters).start().unwrap();
+    await_ready(http);
+}
+
+#[test]
 fn reassignment_is_no_problem() {
     let cluster = TestCluster::start(Backend::Epoll, 1, 2, &[LISTENER]);
     start_slow_move(&cluster);

@@ -59,7 +59,7 @@ pub fn run(session: &mut Session) -> Result<()> {
 /// What the metadata says of a broker.
 pub fn registered(broker: &DescribeClusterBroker) -> Broker {
     let state = if broker.is_fenced { State::Fenced } else { State::Active };
-    Broker { state, offline_dirs: Vec::new() }
+    Broker { state, offline_dirs: Ok(Vec::new()) }
 }
 
 fn probe(session: &mut Session, listed: &DescribeClusterBroker) -> Broker {
@@ -69,10 +69,7 @@ fn probe(session: &mut Session, listed: &DescribeClusterBroker) -> Broker {
         // One attempt, so that each dead broker does not add its retries.
         let once = |it: &mut Session| Ok(it.call(To::Broker(listed.broker_id.0), &request));
         match session.retry_within(GLANCE, once).flatten() {
-            Ok(response) => {
-                let offline = response.results.iter().filter(|dir| dir.error_code != 0);
-                broker.offline_dirs.extend(offline.map(|dir| dir.log_dir.to_string()));
-            }
+            Ok(response) => broker.offline_dirs = health::offline_dirs(&response),
             Err(error) => broker.state = State::Unreachable(crate::explain(&error)),
         }
     }
@@ -126,6 +123,7 @@ fn node_row(problem: &NodeProblem<'_>, brokers: &[DescribeClusterBroker]) -> Val
             (format!("broker {id}"), address.unwrap_or_default())
         }
         NodeProblem::DirectoryOffline(id, dir) => (format!("broker {id}"), dir.to_owned()),
+        NodeProblem::DirectoriesUnknown(id, _) => (format!("broker {id}"), problem.to_string()),
     };
     row(problem.kind(), place, detail)
 }
