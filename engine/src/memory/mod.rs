@@ -20,14 +20,18 @@ pub struct Budget {
     pub small_appends: MemoryPool,
     /// Fetch requests, as they came.
     pub fetch_requests: MemoryPool,
-    /// Every other request, as it came.
+    /// The other requests of running clients, as they came.
     pub control: MemoryPool,
+    /// Those of operators' tools.
+    pub admin_requests: MemoryPool,
     /// Produce requests, from when they are decoded until they are answered.
     pub produce_work: MemoryPool,
     /// The same for fetches, which may wait for records meanwhile.
     pub fetch_work: MemoryPool,
-    /// The same for every other request.
-    pub control_work: MemoryPool,
+    /// The same for the other requests of running clients.
+    pub client_work: MemoryPool,
+    /// The same for those of operators' tools.
+    pub admin_work: MemoryPool,
     /// What is remembered of consumers between their fetches.
     pub sessions: MemoryPool,
     /// Batches that were recompressed, until they are written.
@@ -51,14 +55,16 @@ impl Budget {
         let percent = |share: u64| ((shard_bytes - replication_bytes) / 100 * share) as usize;
         Budget {
             replication_bytes: replication_bytes as usize,
-            large_requests: MemoryPool::new(percent(18)),
+            large_requests: MemoryPool::new(percent(17)),
             small_appends: MemoryPool::new(percent(10)),
             fetch_requests: MemoryPool::new(percent(1)),
-            control: MemoryPool::new(percent(2)),
-            produce_work: MemoryPool::new(percent(2)),
+            control: MemoryPool::new(percent(1)),
+            admin_requests: MemoryPool::new(percent(1)),
+            produce_work: MemoryPool::new(percent(3)),
             fetch_work: MemoryPool::new(percent(6)),
-            control_work: MemoryPool::new(percent(3)),
-            sessions: MemoryPool::new(percent(5)),
+            client_work: MemoryPool::new(percent(2)),
+            admin_work: MemoryPool::new(percent(2)),
+            sessions: MemoryPool::new(percent(4)),
             rewrites: MemoryPool::new(percent(5)),
             responses: MemoryPool::new(percent(3)),
             tail: MemoryPool::new(percent(25)),

@@ -100,6 +100,11 @@ pub struct Charge {
 }
 
 impl Charge {
+    /// How much it takes.
+    pub fn size_bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Makes it `bytes`, unless that is more than the pool has free.
     pub fn try_resize(&mut self, bytes: usize) -> bool {
         if bytes < self.bytes {

@@ -10,7 +10,7 @@ use super::client::Client;
 use super::context::ShardContext;
 use super::permit::Permit;
 use super::reservation::Reservation;
-use super::response::{Hangup, Outgoing, ReplyTo};
+use super::response::{Hangup, Outgoing, ReplyTo, Unanswered};
 use super::{
     acls, api_versions, configs, control, credentials, denied, fetch, footprint, groups, logs,
     metadata, needs, offsets, produce, producer_id, quotas, replica_dirs, sasl, topics,
@@ -23,7 +23,7 @@ use crate::wire::Request;
 /// How long a waiting group request has to be answered, once its connection is ending.
 const LAST_ANSWER_WITHIN: Duration = Duration::from_millis(100);
 
-type Answered = Result<Outgoing, Hangup>;
+type Answered = Result<Outgoing, Unanswered>;
 
 /// Answers one request. A request that waits, for records or for its group, stops when `hurry` finishes.
 pub async fn answer(
@@ -32,7 +32,7 @@ pub async fn answer(
     (header, request): (RequestHeader, Request),
     mut memory: Reservation,
     hurry: impl Future<Output = ()>,
-) -> Result<Outgoing, Hangup> {
+) -> Answered {
     let (to, key) = (ReplyTo::from(&header), header.request_api_key);
     // It is a slice of the frame, which must not stay in memory through a wait.
     drop(header);
@@ -40,14 +40,11 @@ pub async fn answer(
     let (mut out, for_bytes) =
         match needs::admit(shard.access(&caller.principal, caller.host), &request) {
             Ok(permit) => {
-                if !matches!(request, Request::Fetch(_)) {
-                    let listed_bytes = footprint::of_listing(&request, &shard.partitions.catalog());
-                    memory.grow(listed_bytes).await;
-                }
+                memory.try_grow(footprint::of_listing(&request, &shard.partitions.catalog()))?;
                 handle(shard, client, permit, (to, request), &mut memory, hurry).await?
             }
             Err(code) => {
-                let work = async move { denied::answer(to, request, code) };
+                let work = async move { Ok(denied::answer(to, request, code)?) };
                 (collect(client, spawn(shard, client, work).await)?, None)
             }
         };
@@ -69,7 +66,7 @@ async fn handle(
     (to, request): (ReplyTo, Request),
     memory: &mut Reservation,
     hurry: impl Future<Output = ()>,
-) -> Result<(Outgoing, Option<(QuotaKind, Duration)>), Hangup> {
+) -> Result<(Outgoing, Option<(QuotaKind, Duration)>), Unanswered> {
     let (node, caller) = (|| shard.node.clone(), client.caller());
     let (mut out, version, mut for_bytes) = (Outgoing::default(), to.version, None);
     match request {
@@ -151,7 +148,7 @@ async fn handle(
             out = collect(client, spawn(shard, client, work).await)?
         }
         Request::DescribeProducers(it) => {
-            out.push(to, &transactions::describe_producers(shard, &permit, it).await)?
+            out.push(to, &transactions::describe_producers(shard, &permit, it, memory).await?)?
         }
         Request::AddPartitionsToTxn(_)
         | Request::AddOffsetsToTxn(_)
@@ -159,16 +156,13 @@ async fn handle(
         | Request::WriteTxnMarkers(_)
         | Request::DescribeTransactions(_)
         | Request::ListTransactions(_) => {
-            if matches!(request, Request::DescribeTransactions(_) | Request::ListTransactions(_)) {
-                memory.grow_without_limit().await;
-            }
-            let work = transactions::answer(node(), permit, to, request);
+            let work = transactions::answer(node(), permit, to, request, memory.take());
             out = collect(client, spawn(shard, client, work).await)?
         }
         Request::DescribeConfigs(it) => {
             let (node, mut memory) = (node(), memory.take());
             let work = async move {
-                let response = configs::describe(node, permit, it, &mut memory).await;
+                let response = configs::describe(node, permit, it, &mut memory).await?;
                 let mut out = Outgoing::of(to, &response)?;
                 out.hold(memory);
                 Ok(out)
@@ -256,7 +250,7 @@ fn off_shard<R: Encodable + HeaderVersion>(
     to: ReplyTo,
     handler: impl Future<Output = R> + Send + 'static,
 ) -> impl Future<Output = Answered> {
-    let task = spawn(shard, client, async move { Outgoing::of(to, &handler.await) });
+    let task = spawn(shard, client, async move { Ok(Outgoing::of(to, &handler.await)?) });
     async move { collect(client, task.await) }
 }
 
@@ -270,7 +264,7 @@ fn spawn(
 }
 
 fn collect(client: &Client, joined: Result<(Answered, Duration), JoinError>) -> Answered {
-    let (answered, spent) = joined?;
+    let (answered, spent) = joined.map_err(Hangup::from)?;
     client.stopwatch().add(spent);
     answered
 }

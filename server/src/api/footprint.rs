@@ -22,8 +22,6 @@ const LISTED_NAME_BYTES: usize = 768;
 const CHANGED_PARTITION_BYTES: usize = 1024;
 /// Its response lists its settings.
 const CREATED_TOPIC_BYTES: usize = 16 << 10;
-/// With as many producers as a log remembers.
-const PRODUCERS_BYTES: usize = 10_000 * 192;
 
 /// A shard looks up this many topics of a request. More are taken for all that there are.
 const LOOK_UPS: usize = 1024;
@@ -38,7 +36,7 @@ pub fn of_frame(checked: &Checked) -> usize {
     checked.elements() * element_bytes + checked.size_bytes() * copies
 }
 
-/// What follows from the size of the cluster. Handlers that list a coordinator's state, or settings,
+/// What follows from the size of the cluster. Handlers that list a coordinator's state, producers or settings
 /// reserve for that themselves.
 pub fn of_listing(request: &Request, catalog: &Catalog) -> usize {
     let (image, partitions) = (&*catalog.image, catalog.partition_count);
@@ -76,10 +74,7 @@ pub fn of_listing(request: &Request, catalog: &Catalog) -> usize {
             let most = partitions + MAX_PARTITIONS_PER_REQUEST;
             total(it.topics.iter().map(|topic| topic.count)).min(most) * CHANGED_PARTITION_BYTES
         }
-        Request::DescribeProducers(it) => {
-            let asked: usize = it.topics.iter().map(|topic| topic.partition_indexes.len()).sum();
-            asked.min(partitions) * PRODUCERS_BYTES
-        }
+
         Request::DescribeAcls(_) | Request::DeleteAcls(_) => listed(image.acls().extent()),
         Request::DescribeClientQuotas(_) => listed(image.quotas().extent()),
         Request::DescribeUserScramCredentials(_) => users_bytes(image),
@@ -91,8 +86,8 @@ fn total(counts: impl Iterator<Item = i32>) -> usize {
     counts.map(|count| usize::try_from(count).unwrap_or(0)).sum()
 }
 
-/// Names are copied into the response, and again as it is encoded.
-fn listed((count, name_bytes): (usize, usize)) -> usize {
+/// A list of this many things with this many bytes of names, which are copied and then encoded.
+pub fn listed((count, name_bytes): (usize, usize)) -> usize {
     count * LISTED_NAME_BYTES + 2 * name_bytes
 }
 

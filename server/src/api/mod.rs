@@ -35,6 +35,6 @@ pub use context::{Node, ShardContext};
 pub use dispatch::answer;
 pub use footprint::of_frame as footprint;
 pub use produce::{Producing, start_pipelined as start_produce};
-pub use reservation::{FREE_BYTES, Reservation};
-pub use response::{Hangup, Outgoing, Piece};
+pub use reservation::{Kind, Reservation};
+pub use response::{Hangup, Outgoing, Piece, Unanswered};
 pub use sasl::SaslExchange;

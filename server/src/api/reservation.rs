@@ -2,7 +2,7 @@
 //!
 //! A request reserves before it allocates. Little is free, since a connection runs one request at a
 //! time. More comes from its shard's pool. What no pool can hold takes the broker's one oversize turn,
-//! and so keeps nobody from the pool. The holder of that turn never waits for memory, and whoever waits
+//! and gives its part of the pool back. The holder of that turn never waits for memory, and whoever waits
 //! for a pool holds none of it, so there is no deadlock.
 
 use std::pin::pin;
@@ -12,9 +12,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use kafka_protocol::messages::ApiKey;
 use tailrace_engine::internal::{Budget, Charge, MemoryPool};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
-
-/// What a connection's requests may take between them without a charge.
-pub const FREE_BYTES: usize = 32 << 10;
 
 /// Those who wait for some memory.
 #[derive(Default)]
@@ -48,16 +45,54 @@ struct Oversize {
     line: Line,
 }
 
-/// A broker's oversize turns. Produces, fetches and other requests each have their own, as they have
-/// pools of their own: a produce waits for fetches, and neither should wait for an operator's tool.
-pub struct OversizeTurns([Arc<Oversize>; 3]);
+/// Each kind of request has memory of its own. A produce waits for fetches, and no client should wait
+/// for an operator's tool, which may itself be waiting for a quorum.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Produce,
+    Fetch,
+    /// What else producers, consumers and other brokers send as they run.
+    Client,
+    Admin,
+}
+
+impl Kind {
+    pub fn of(key: i16) -> Kind {
+        use ApiKey::*;
+        match ApiKey::try_from(key) {
+            Ok(Produce) => Kind::Produce,
+            Ok(Fetch) => Kind::Fetch,
+            Ok(
+                ApiVersions | Metadata | ListOffsets | OffsetForLeaderEpoch | FindCoordinator
+                | JoinGroup | SyncGroup | Heartbeat | LeaveGroup | OffsetCommit | OffsetFetch
+                | InitProducerId | AddPartitionsToTxn | AddOffsetsToTxn | TxnOffsetCommit | EndTxn
+                | WriteTxnMarkers,
+            ) => Kind::Client,
+            _ => Kind::Admin,
+        }
+    }
+
+    /// What a connection's requests of this kind may take between them without a charge. Produces
+    /// overlap, and wait for followers.
+    pub fn free_bytes(self) -> usize {
+        if self == Kind::Produce { 128 << 10 } else { 32 << 10 }
+    }
+}
+
+/// A broker's oversize turns, one for each [`Kind`].
+pub struct OversizeTurns([Arc<Oversize>; 4]);
 
 impl Default for OversizeTurns {
     fn default() -> OversizeTurns {
         let one = |()| Arc::new(Oversize { turn: Semaphore::new(1).into(), line: Line::default() });
-        OversizeTurns([(); 3].map(one))
+        OversizeTurns([(); 4].map(one))
     }
 }
+
+/// A request has found that it needs at least this many bytes, and cannot have them now. It has changed
+/// nothing, so it lets go of all that it holds, waits, and starts again.
+#[derive(Debug)]
+pub struct Outgrown(usize);
 
 /// Where one kind of request on one shard gets its memory.
 struct Source {
@@ -67,11 +102,12 @@ struct Source {
 }
 
 /// One shard's sources.
-pub struct RequestMemory([Arc<Source>; 3]);
+pub struct RequestMemory([Arc<Source>; 4]);
 
 impl RequestMemory {
     pub fn new(budget: &Budget, turns: &OversizeTurns) -> RequestMemory {
-        let pools = [&budget.produce_work, &budget.fetch_work, &budget.control_work];
+        let pools =
+            [&budget.produce_work, &budget.fetch_work, &budget.client_work, &budget.admin_work];
         RequestMemory(std::array::from_fn(|kind| {
             let (pool, oversize) = (pools[kind].clone(), turns.0[kind].clone());
             Arc::new(Source { pool, line: Line::default(), oversize })
@@ -79,13 +115,9 @@ impl RequestMemory {
     }
 
     /// An empty reservation, whose first `free_bytes` are not charged.
-    pub fn open(&self, key: ApiKey, free_bytes: usize) -> Reservation {
-        let kind = match key {
-            ApiKey::Produce => 0,
-            ApiKey::Fetch => 1,
-            _ => 2,
-        };
-        Reservation { source: self.0[kind].clone(), size_bytes: 0, free_bytes, held: Held::Nothing }
+    pub fn open(&self, kind: Kind, free_bytes: usize) -> Reservation {
+        let source = self.0[kind as usize].clone();
+        Reservation { source, size_bytes: 0, free_bytes, held: Held::Nothing }
     }
 }
 
@@ -98,6 +130,7 @@ enum Held {
 /// One request's memory, until it is dropped.
 pub struct Reservation {
     source: Arc<Source>,
+    /// What the request has asked for. It may hold more.
     size_bytes: usize,
     free_bytes: usize,
     held: Held,
@@ -105,40 +138,45 @@ pub struct Reservation {
 
 impl Reservation {
     /// Adds `bytes` if that takes no waiting.
-    pub fn try_grow(&mut self, bytes: usize) -> bool {
+    pub fn try_grow(&mut self, bytes: usize) -> Result<(), Outgrown> {
         let (total_bytes, Source { pool, line, oversize }) =
             (self.size_bytes.saturating_add(bytes), &*self.source);
+        let outgrown = Outgrown(total_bytes);
         match &mut self.held {
             Held::Turn { .. } => {}
             Held::Nothing if total_bytes <= self.free_bytes => {}
-            Held::Nothing if total_bytes > pool.capacity_bytes() => {
-                let Ok(_permit) = oversize.turn.clone().try_acquire_owned() else { return false };
-                self.held = Held::Turn { _permit };
+            Held::Nothing if total_bytes <= pool.capacity_bytes() => {
+                let charge = pool.try_charge(total_bytes).filter(|_| line.is_empty());
+                self.held = Held::Pooled(charge.ok_or(outgrown)?);
             }
-            Held::Nothing => match pool.try_charge(total_bytes).filter(|_| line.is_empty()) {
-                Some(charge) => self.held = Held::Pooled(charge),
-                None => return false,
-            },
-            Held::Pooled(charge) => {
-                if !charge.try_resize(total_bytes) {
-                    return false;
+            Held::Pooled(charge) if total_bytes <= pool.capacity_bytes() => {
+                if total_bytes > charge.size_bytes() && !charge.try_resize(total_bytes) {
+                    return Err(outgrown);
                 }
+            }
+            _ => {
+                let _permit = oversize.turn.clone().try_acquire_owned().map_err(|_| outgrown)?;
+                self.held = Held::Turn { _permit };
             }
         }
         self.size_bytes = total_bytes;
-        true
+        Ok(())
     }
 
-    /// Adds `bytes`, waiting in turn for them.
+    /// Adds `bytes`, waiting in turn for them. What it holds stays held meanwhile, so a request that
+    /// can start again should rather do that.
     pub async fn grow(&mut self, bytes: usize) {
-        if !self.try_grow(bytes) {
-            Box::pin(self.wait_for(self.size_bytes.saturating_add(bytes))).await;
+        if let Err(Outgrown(total_bytes)) = self.try_grow(bytes) {
+            Box::pin(self.wait_for(total_bytes)).await;
+            self.size_bytes = total_bytes;
         }
     }
 
-    /// For a request that cannot tell how much it will take.
-    pub async fn grow_without_limit(&mut self) {
-        self.grow(usize::MAX).await;
+    /// Waits, holding nothing, for enough that a request which starts again gets further this time.
+    pub async fn make_room(&mut self, Outgrown(bytes): Outgrown) {
+        assert!(!self.is_charged(), "a request starts again with nothing");
+        let capacity_bytes = self.source.pool.capacity_bytes();
+        self.wait_for(bytes.saturating_mul(2).min(capacity_bytes).max(bytes)).await;
     }
 
     async fn wait_for(&mut self, total_bytes: usize) {
@@ -149,7 +187,6 @@ impl Reservation {
             let turn = oversize.line.wait(oversize.turn.clone().acquire_owned()).await;
             Held::Turn { _permit: turn.expect("the semaphore is never closed") }
         };
-        self.size_bytes = total_bytes;
     }
 
     /// Makes it `bytes` in all, and waits only if that is more than it has.
@@ -184,7 +221,7 @@ impl Reservation {
         std::mem::replace(self, empty)
     }
 
-    /// What it takes of the connection's [`FREE_BYTES`].
+    /// What it takes of the connection's [`Kind::free_bytes`].
     pub fn uncharged_bytes(&self) -> usize {
         if self.is_charged() { 0 } else { self.size_bytes }
     }
@@ -222,25 +259,27 @@ mod tests {
 
     use super::*;
 
+    const FREE_BYTES: usize = 1000;
+
     fn memory() -> (RequestMemory, MemoryPool) {
         let budget = Budget::new(100 << 20, false);
         (RequestMemory::new(&budget, &OversizeTurns::default()), budget.fetch_work)
     }
 
-    fn reserve(memory: &RequestMemory, key: ApiKey, bytes: usize) -> Option<Reservation> {
-        let mut reservation = memory.open(key, FREE_BYTES);
-        reservation.try_grow(bytes).then_some(reservation)
+    fn reserve(memory: &RequestMemory, kind: Kind, bytes: usize) -> Option<Reservation> {
+        let mut reservation = memory.open(kind, FREE_BYTES);
+        reservation.try_grow(bytes).ok().map(|()| reservation)
     }
 
     #[test]
     fn oversize_requests_take_turns_and_keep_nobody_else_waiting() {
         let (memory, pool) = memory();
-        let first = reserve(&memory, ApiKey::Fetch, usize::MAX).unwrap();
-        let mut second = memory.open(ApiKey::Fetch, FREE_BYTES);
+        let first = reserve(&memory, Kind::Fetch, usize::MAX).unwrap();
+        let mut second = memory.open(Kind::Fetch, FREE_BYTES);
         let mut waiting = Box::pin(second.grow(pool.capacity_bytes() + 1));
         assert!(waiting.as_mut().now_or_never().is_none() && first.is_wanted());
-        assert!(reserve(&memory, ApiKey::Fetch, pool.capacity_bytes()).is_some());
-        assert!(reserve(&memory, ApiKey::Produce, usize::MAX).is_some());
+        assert!(reserve(&memory, Kind::Fetch, pool.capacity_bytes()).is_some());
+        assert!(reserve(&memory, Kind::Produce, usize::MAX).is_some());
         drop(first);
         assert!(waiting.now_or_never().is_some());
     }
@@ -248,7 +287,7 @@ mod tests {
     #[test]
     fn holders_that_both_outgrow_a_full_pool_do_not_wait_for_each_other() {
         let (memory, pool) = memory();
-        let half = || reserve(&memory, ApiKey::Fetch, pool.capacity_bytes() / 2).unwrap();
+        let half = || reserve(&memory, Kind::Fetch, pool.capacity_bytes() / 2).unwrap();
         let [mut first, mut second] = [half(), half()];
         assert!(first.grow(FREE_BYTES).now_or_never().is_some());
         assert!(second.grow(FREE_BYTES).now_or_never().is_some());
@@ -259,13 +298,13 @@ mod tests {
     #[test]
     fn holder_hears_of_a_waiter_and_little_is_always_free() {
         let (memory, pool) = memory();
-        let holder = reserve(&memory, ApiKey::Fetch, pool.capacity_bytes()).unwrap();
+        let holder = reserve(&memory, Kind::Fetch, pool.capacity_bytes()).unwrap();
         let mut wanted = Box::pin(holder.wanted());
         assert!(wanted.as_mut().now_or_never().is_none());
-        let mut waiter = memory.open(ApiKey::Fetch, FREE_BYTES);
+        let mut waiter = memory.open(Kind::Fetch, FREE_BYTES);
         let mut waiting = Box::pin(waiter.grow(FREE_BYTES + 1));
         assert!(waiting.as_mut().now_or_never().is_none());
         assert!(wanted.now_or_never().is_some());
-        assert!(reserve(&memory, ApiKey::Fetch, FREE_BYTES).is_some());
+        assert!(reserve(&memory, Kind::Fetch, FREE_BYTES).is_some());
     }
 }

@@ -8,7 +8,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use tailrace_engine::internal::{Downloaded, FileRange, Reader, Source, Staged};
 use tokio::task::JoinError;
 
-use super::reservation::Reservation;
+use super::reservation::{Outgrown, Reservation};
 use crate::observe::{RequestKind, Stages};
 use crate::wire;
 
@@ -29,6 +29,25 @@ pub struct Hangup(pub String);
 impl From<JoinError> for Hangup {
     fn from(error: JoinError) -> Hangup {
         Hangup(format!("a request failed: {error}"))
+    }
+}
+
+/// Why a request has no response.
+#[derive(Debug)]
+pub enum Unanswered {
+    Hangup(Hangup),
+    Outgrown(Outgrown),
+}
+
+impl From<Hangup> for Unanswered {
+    fn from(hangup: Hangup) -> Unanswered {
+        Unanswered::Hangup(hangup)
+    }
+}
+
+impl From<Outgrown> for Unanswered {
+    fn from(outgrown: Outgrown) -> Unanswered {
+        Unanswered::Outgrown(outgrown)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Keeps a broker with no authorizer from serving a cluster that has ACLs.
+//! Keeps a node with no authorizer from serving a cluster that has ACLs.
 
 use super::error::Error;
 use crate::cluster::{Cluster, Image};

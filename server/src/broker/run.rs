@@ -178,6 +178,12 @@ impl Launch {
     ) -> Result<(), Error> {
         let config = self.settings.broker();
         data_dirs.record().map_err(Error::new)?;
+        // A listener that knows nobody by name is open with an authorizer too.
+        let knows_peers =
+            config.controller_listener.iter().any(|it| it.tls.is_some() || it.sasl.is_some());
+        if knows_peers {
+            acl_guard::check(&self.settings, cluster)?;
+        }
         http.announce();
         status.voting(cluster);
         tracing::info!("controller {} is listening on {address}", config.node_id);
@@ -194,6 +200,7 @@ impl Launch {
         let mut images = cluster.images();
         let ended = tokio::select! {
             _ = self.stopped => Ok(()),
+            error = acl_guard::watch(&self.settings, cluster), if knows_peers => Err(error),
             _ = images.wait_for(|_| false) => Err(Error::new("the metadata store has failed")),
         };
         status.draining();

@@ -52,7 +52,7 @@ impl Settings {
         let is_open = given(&self.layers, CLASS).is_none();
         (is_open && !self.layers.value::<bool>(RUN_OPEN)).then(|| {
             format!(
-                "the cluster has ACLs, and this broker would enforce none of them; set \
+                "the cluster has ACLs, and this node would enforce none of them; set \
                  {CLASS}={STANDARD}, or {RUN_OPEN}=true to let every client do everything"
             )
         })

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::address::{Address, host_and_port};
-use super::finding::Report;
+use super::finding::{Report, Source};
 use super::layers::{Entry, Layers};
 use super::setting::items;
 
@@ -71,6 +71,14 @@ pub(super) fn resolve(layers: &Layers, report: &mut Report) -> QuorumConfig {
         }
     }
     let can_run_alone = is_broker && !has_others;
+    let is_blank_variable =
+        |it: &&Entry| it.value.is_empty() && it.origin.source() == Source::Environment;
+    if let Some(entry) = layers.0.iter().rfind(|it| it.key == VOTERS).filter(is_blank_variable)
+        && listed(ROLES).is_some()
+        && listed(SERVERS).is_none()
+    {
+        report.error(&entry.origin, format!("{VOTERS} is blank, and {ROLES} asks for a quorum"));
+    }
     if let Some(entry) = listed(VOTERS).or(listed(SERVERS))
         && !can_run_alone
         && listed("controller.listener.names").is_none()

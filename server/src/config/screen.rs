@@ -145,7 +145,9 @@ fn compare_synonyms(layers: &Layers, report: &mut Report) {
     for (setting, _) in registry::all().filter(|(setting, _)| !setting.synonyms.is_empty()) {
         let Some(winner) = layers.winner(setting) else { continue };
         let value = layers.resolve(setting).0;
+        let mut is_stronger = true;
         for member in registry::family(setting) {
+            is_stronger &= member.name != winner.key;
             let Some(Entry { key, origin, value: own }) = layers.entry(member) else { continue };
             if value == Some(scaled(member, own)) {
                 continue;
@@ -153,6 +155,12 @@ fn compare_synonyms(layers: &Layers, report: &mut Report) {
             let other = format!("{} at {}", winner.key, winner.origin);
             if setting.name == "node.id" && origin.source() == winner.origin.source() {
                 report.error(origin, format!("{key} differs from {other}; set only node.id"));
+            } else if is_stronger
+                && winner.origin.source() == Source::Environment
+                && stakes::subject(key) == Some("retention")
+            {
+                // Kafka would go by this key, and the variable may have stood unnoticed beside it.
+                report.error(origin, format!("{key} differs from {other}; remove one of the two"));
             } else {
                 report.warn(origin, format!("{key} is overridden by {other}"));
             }

@@ -125,6 +125,21 @@ impl Coordinator {
         Ok(all)
     }
 
+    /// How many groups [`Coordinator::list`] would give, and the bytes of their texts.
+    pub async fn extent(&self) -> (usize, usize) {
+        let measure = |ledger: &Ledger| {
+            let listed = ledger.list();
+            let size =
+                |it: &Listing| it.id.len() + it.protocol_type.as_ref().map_or(0, |it| it.len());
+            (listed.len(), listed.iter().map(size).sum::<usize>())
+        };
+        let each =
+            join_all(self.partitions().into_iter().map(|it| self.inspect(it, measure))).await;
+        each.into_iter()
+            .flatten()
+            .fold((0, 0), |sum, (count, bytes)| (sum.0 + count, sum.1 + bytes))
+    }
+
     /// The partitions of `__consumer_offsets` that this broker leads.
     pub fn partitions(&self) -> Vec<i32> {
         self.0.queues().into_iter().map(|it| it.0).collect()

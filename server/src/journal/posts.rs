@@ -163,7 +163,9 @@ impl<D: 'static> Posts<D> {
         let usual =
             [("cleanup.policy", "compact".to_owned()), ("compression.type", "producer".to_owned())];
         // While a cluster forms, its first brokers must not settle for fewer replicas.
+        let wanted = self.catalogs.borrow().settings.broker().default_replication_factor;
         let is_only_node = cluster.is_only_voter()
+            && (cluster.is_alone() || wanted.is_none_or(|factor| factor == 1))
             && cluster.default_replication_factor(self.stock.patience).await == Ok(1);
         if is_only_node && !cluster.is_alone() && *replication_factor > 1 {
             tracing::warn!("{name} gets one replica; reassign it if other brokers join");

@@ -30,7 +30,9 @@ use super::strangers::{Pass, revoked};
 use super::users::{Deleted, Users};
 use super::watchdog::{Awaiting, Watchdog};
 use super::writer;
-use crate::api::{self, Client, Hangup, Outgoing, Producing, Reservation, ShardContext};
+use crate::api::{
+    self, Client, Hangup, Kind, Outgoing, Producing, Reservation, ShardContext, Unanswered,
+};
 use crate::auth::Session;
 use crate::observe::Stages;
 use crate::wire::{self, Checked, Request, WireError};
@@ -347,7 +349,6 @@ impl Connection<'_> {
             }
             self.check_user()?;
         }
-        let (context, size_bytes) = (&self.shared.context, frame.len());
         let checked = match wire::check(frame) {
             Ok(checked) => checked,
             Err(WireError::UnsupportedVersion {
@@ -360,47 +361,79 @@ impl Connection<'_> {
             }
             Err(error) => return Err(error.into()),
         };
-        let (mut memory, work_bytes) = (self.open_reservation(&checked), api::footprint(&checked));
-        if checked.api_key() != ApiKey::Produce || !memory.try_grow(work_bytes) {
-            // Its own produces may hold what it is about to wait for.
-            self.answer_all_produces().await?;
-            memory = self.open_reservation(&checked);
-            memory.grow(work_bytes).await;
+        if checked.api_key() == ApiKey::Produce {
+            return self.start_produce(checked).await;
         }
-        let (header, request) = checked.decode()?;
-        self.client.identify(context, &header).await?;
-        if let Request::Produce(request) = request {
-            if !self.client.admit_produce(context, size_bytes) {
-                Box::pin(self.hold_produce(request.acks != 0, &memory)).await?;
-            }
-            let mut producing =
-                api::start_produce(context, self.client.caller(), (&header).into(), request).await;
-            producing.throttle_time_ms = self.client.charge_produce(context, size_bytes);
-            if !memory.try_grow(producing.listing_bytes()) {
-                Box::pin(self.answer_all_produces()).await?;
-                memory.grow(producing.listing_bytes()).await;
-            }
-            self.uncharged_bytes += memory.uncharged_bytes();
-            self.producing.push_back((producing, memory));
-            return Ok(());
-        }
-        let is_fetch = matches!(request, Request::Fetch(_));
-        let hurry = async {
-            tokio::select! {
-                biased;
-                () = self.shared.drained() => {}
-                () = self.frames.closed() => {}
-            }
-        };
-        let response =
-            boxed(|| api::answer(context, &mut self.client, (header, request), memory, hurry))
-                .await?;
+        self.answer_all_produces().await?;
+        let is_fetch = checked.api_key() == ApiKey::Fetch;
+        let response = self.answer(checked).await?;
         // It may have waited, and be answered with what was written after the deletion.
         if is_fetch {
             self.check_user()?;
         }
         self.frames.is_follower = self.client.is_follower();
         self.send(response).await
+    }
+
+    async fn start_produce(&mut self, checked: Checked) -> Result<(), Close> {
+        let (context, size_bytes) = (&self.shared.context, checked.size_bytes());
+        let mut memory = self.open_reservation(ApiKey::Produce);
+        if memory.try_grow(api::footprint(&checked)).is_err() {
+            // Its own produces may hold what it is about to wait for.
+            Box::pin(self.answer_all_produces()).await?;
+            memory = self.open_reservation(ApiKey::Produce);
+            memory.grow(api::footprint(&checked)).await;
+        }
+        let (header, Request::Produce(request)) = checked.decode()? else {
+            unreachable!("a frame decodes to a request of its own API")
+        };
+        self.client.identify(context, &header).await?;
+        if !self.client.admit_produce(context, size_bytes) {
+            Box::pin(self.hold_produce(request.acks != 0, &memory)).await?;
+        }
+        let mut producing =
+            api::start_produce(context, self.client.caller(), (&header).into(), request).await;
+        drop(header);
+        producing.throttle_time_ms = self.client.charge_produce(context, size_bytes);
+        if memory.try_grow(producing.listing_bytes()).is_err() {
+            Box::pin(self.answer_all_produces()).await?;
+            memory.grow(producing.listing_bytes()).await;
+        }
+        self.uncharged_bytes += memory.uncharged_bytes();
+        self.producing.push_back((producing, memory));
+        Ok(())
+    }
+
+    /// Runs any other request, again if it outgrows its memory.
+    async fn answer(&mut self, mut checked: Checked) -> Result<Outgoing, Close> {
+        let (context, key) = (&self.shared.context, checked.api_key());
+        // These never start again, and their frames must not stay in memory through their waits.
+        let may_wait_long = matches!(key, ApiKey::Fetch | ApiKey::JoinGroup | ApiKey::SyncGroup);
+        let mut memory = self.open_reservation(key);
+        loop {
+            memory.grow(api::footprint(&checked)).await;
+            let spare = (!may_wait_long).then(|| checked.clone());
+            let (header, request) = checked.decode()?;
+            self.client.identify(context, &header).await?;
+            let hurry = async {
+                tokio::select! {
+                    biased;
+                    () = self.shared.drained() => {}
+                    () = self.frames.closed() => {}
+                }
+            };
+            let answer =
+                || api::answer(context, &mut self.client, (header, request), memory, hurry);
+            match boxed(answer).await {
+                Ok(response) => return Ok(response),
+                Err(Unanswered::Hangup(hangup)) => return Err(hangup.into()),
+                Err(Unanswered::Outgrown(outgrown)) => {
+                    checked = spare.expect("a request that may wait long does not start again");
+                    memory = self.open_reservation(key);
+                    Box::pin(memory.make_room(outgrown)).await;
+                }
+            }
+        }
     }
 
     fn check_user(&self) -> Result<(), Close> {
@@ -410,12 +443,13 @@ impl Connection<'_> {
     }
 
     /// What a follower's fetches take is bounded by its replicas, and they must not wait behind consumers.
-    fn open_reservation(&self, checked: &Checked) -> Reservation {
-        let free_bytes = match checked.api_key() {
-            ApiKey::Fetch if self.client.is_follower() => usize::MAX,
-            _ => api::FREE_BYTES.saturating_sub(self.uncharged_bytes),
+    fn open_reservation(&self, key: ApiKey) -> Reservation {
+        let kind = Kind::of(key as i16);
+        let free_bytes = match kind {
+            Kind::Fetch if self.client.is_follower() => usize::MAX,
+            _ => kind.free_bytes().saturating_sub(self.uncharged_bytes),
         };
-        self.shared.context.memory.open(checked.api_key(), free_bytes)
+        self.shared.context.memory.open(kind, free_bytes)
     }
 
     async fn answer_all_produces(&mut self) -> Result<(), Close> {

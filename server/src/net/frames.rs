@@ -5,18 +5,18 @@ use std::cell::RefCell;
 use std::io;
 
 use bytes::Bytes;
-use kafka_protocol::messages::ApiKey;
 use tailrace_engine::internal::{Budget, Charge, MemoryPool, charged};
 use tokio::time::Instant;
 
 use super::link::Link;
 use super::watchdog::{Awaiting, PROGRESS_BYTES, SCARCE_STALL, Watchdog};
+use crate::api::Kind;
 
 /// The most that is read ahead of the frames that have been charged.
 const READ_AHEAD_BYTES: usize = 64 << 10;
 
 /// A frame up to this size is not taken until all of it has come. It is then charged only if it has
-/// records, since other requests run one at a time. So heartbeats and commits never wait for memory.
+/// records, since other requests run one at a time. So a heartbeat never waits for memory.
 const SHORT_FRAME_BYTES: usize = 4 << 10;
 
 /// No frame of a client that has yet to authenticate is larger. Such a frame is not charged, so a
@@ -179,16 +179,16 @@ impl<'a> Frames<'a> {
         if held.len() < needed_bytes {
             return Ok(false);
         }
-        let is = |key: ApiKey| held[4..PREFIX_BYTES] == (key as i16).to_be_bytes();
-        let pool = match size_bytes {
-            _ if is_stranger => None,
-            HUGE_FRAME_BYTES.. => Some(&self.budget.large_requests),
-            ..=SMALL_FRAME_BYTES if is(ApiKey::Produce) => Some(&self.budget.small_appends),
-            _ if is(ApiKey::Produce) => Some(&self.budget.large_requests),
-            ..=SHORT_FRAME_BYTES => None,
-            _ if is(ApiKey::Fetch) => (!self.is_follower).then_some(&self.budget.fetch_requests),
-            _ => Some(&self.budget.control),
-        };
+        // A stranger's frame may be too short to have an API key.
+        let kind = (!is_stranger).then(|| Kind::of(i16::from_be_bytes([held[4], held[5]])));
+        let pool = kind.and_then(|kind| match (kind, size_bytes) {
+            (Kind::Produce, ..=SMALL_FRAME_BYTES) => Some(&self.budget.small_appends),
+            (Kind::Produce, _) | (_, HUGE_FRAME_BYTES..) => Some(&self.budget.large_requests),
+            (_, ..=SHORT_FRAME_BYTES) => None,
+            (Kind::Fetch, _) => (!self.is_follower).then_some(&self.budget.fetch_requests),
+            (Kind::Client, _) => Some(&self.budget.control),
+            (Kind::Admin, _) => Some(&self.budget.admin_requests),
+        });
         let mut charge = None;
         if let Some(pool) = pool {
             let taken = match pool.try_charge(size_bytes + REQUEST_OVERHEAD_BYTES) {

@@ -228,6 +228,19 @@ impl Coordinator {
         Ok(all)
     }
 
+    /// How many transactional ids this broker coordinates, and their bytes.
+    pub async fn extent(&self) -> (usize, usize) {
+        let add = |sum: (usize, usize), (count, bytes)| (sum.0 + count, sum.1 + bytes);
+        let ask = |(_, queue)| {
+            submit(
+                queue,
+                job(move |desk| desk.book.iter().map(|it| (1, it.0.len())).fold((0, 0), add)),
+            )
+        };
+        let each = join_all(self.0.posts.queues().into_iter().map(ask)).await;
+        each.into_iter().flatten().flatten().fold((0, 0), add)
+    }
+
     /// Writes a marker to partitions that this broker leads.
     pub async fn write_marker(&self, ending: Ending, partitions: &[Partition]) -> Outcomes {
         self.0.shared.markers.write(ending, partitions).await

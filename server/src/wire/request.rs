@@ -13,6 +13,7 @@ use super::walk::{Extent, Fault, Flaw, walk};
 pub const FLEXIBLE_HEADER_VERSION: i16 = 2;
 
 /// A frame that holds what its counts claim. Nothing has been allocated for it yet.
+#[derive(Clone)]
 pub struct Checked {
     frame: Bytes,
     api: &'static Api,

@@ -19,7 +19,7 @@ use super::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, Resource, TO
 use crate::acl;
 use crate::api::context::Node;
 use crate::api::permit::Permit;
-use crate::api::reservation::Reservation;
+use crate::api::reservation::{Outgrown, Reservation};
 use crate::cluster::{NodeId, Refusal};
 use crate::config::Described;
 use crate::partition::Catalog;
@@ -32,7 +32,7 @@ pub async fn describe(
     permit: Permit,
     request: DescribeConfigsRequest,
     memory: &mut Reservation,
-) -> DescribeConfigsResponse {
+) -> Result<DescribeConfigsResponse, Outgrown> {
     let catalog = node.catalogs.borrow().clone();
     let (mut results, mut used_bytes) = (Vec::new(), 0);
     for resource in &request.resources {
@@ -51,7 +51,7 @@ pub async fn describe(
                 let size_bytes = entries.iter().map(memory_bytes).sum::<usize>();
                 used_bytes += size_bytes;
                 // Once more, for when it is encoded.
-                memory.grow(2 * size_bytes).await;
+                memory.try_grow(2 * size_bytes)?;
                 result.with_configs(entries)
             }
             Err(it) => {
@@ -61,7 +61,7 @@ pub async fn describe(
         // The groups' timers share these threads.
         tokio::task::coop::consume_budget().await;
     }
-    DescribeConfigsResponse::default().with_results(results)
+    Ok(DescribeConfigsResponse::default().with_results(results))
 }
 
 fn keys_of(catalog: &Catalog, asked: &DescribeConfigsResource) -> Result<Vec<Described>, Refusal> {

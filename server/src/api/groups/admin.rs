@@ -17,7 +17,7 @@ use super::fields::{error_code, wire};
 use super::listing::Listing;
 use crate::acl::Resource;
 use crate::api::permit::Permit;
-use crate::api::response::Hangup;
+use crate::api::response::Unanswered;
 use crate::group::{Coordinator, Description, Text};
 
 const GROUP_TYPE: &str = "classic";
@@ -58,7 +58,7 @@ pub async fn describe(
     permit: &Permit,
     request: DescribeGroupsRequest,
     version: i16,
-) -> Result<DescribeGroupsResponse, Hangup> {
+) -> Result<DescribeGroupsResponse, Unanswered> {
     let mut response = DescribeGroupsResponse::default();
     for id in request.groups {
         let dead = || DescribedGroup::default().with_group_state("Dead".into());

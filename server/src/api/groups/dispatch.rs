@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::listing::Listing;
 use super::{admin, find, membership, offsets, staging};
 use crate::api::context::{Caller, Node};
+use crate::api::footprint;
 use crate::api::permit::Permit;
 use crate::api::reservation::Reservation;
-use crate::api::response::{Hangup, Outgoing, ReplyTo};
+use crate::api::response::{Hangup, Outgoing, ReplyTo, Unanswered};
 use crate::wire::Request;
 
 pub async fn answer(
@@ -17,7 +18,7 @@ pub async fn answer(
     to: ReplyTo,
     request: Request,
     mut memory: Reservation,
-) -> Result<Outgoing, Hangup> {
+) -> Result<Outgoing, Unanswered> {
     let (version, groups) = (to.version, &node.groups);
     let mut out = match request {
         Request::FindCoordinator(it) => {
@@ -43,7 +44,7 @@ pub async fn answer(
         }
         Request::OffsetDelete(it) => Outgoing::of(to, &offsets::delete(&node, &permit, it).await),
         Request::ListGroups(it) => {
-            memory.grow_without_limit().await;
+            memory.try_grow(footprint::listed(groups.extent().await))?;
             Outgoing::of(to, &admin::list(groups, &permit, it).await)
         }
         Request::DescribeGroups(it) => {

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError;
 
 use crate::api::reservation::Reservation;
-use crate::api::response::Hangup;
+use crate::api::response::{Hangup, Unanswered};
 use crate::group::{Coordinator, Ledger};
 
 /// A small request can name a large group many times.
@@ -25,13 +25,13 @@ impl<'a> Listing<'a> {
     }
 
     /// What `look` finds in group `id`. `weigh` says how much memory that will take, up to its being
-    /// encoded. A large find is dropped while that is waited for, and looked up again.
+    /// encoded. A large find is dropped until that is reserved, and looked up again.
     pub async fn read<T: Send + 'static>(
         &mut self,
         id: &str,
         look: impl FnOnce(&Ledger, &str) -> T + Clone + Send + 'static,
         weigh: fn(&T) -> usize,
-    ) -> Result<Result<T, ResponseError>, Hangup> {
+    ) -> Result<Result<T, ResponseError>, Unanswered> {
         let mut reserved_bytes = 0;
         loop {
             let look = look.clone();
@@ -50,9 +50,11 @@ impl<'a> Listing<'a> {
             (reserved_bytes, self.size_bytes) =
                 (reserved_bytes + more_bytes, self.size_bytes + more_bytes);
             if self.size_bytes > MAX_RESPONSE_BYTES {
-                return Err(Hangup(format!("a response would pass {MAX_RESPONSE_BYTES} bytes")));
+                return Err(
+                    Hangup(format!("a response would pass {MAX_RESPONSE_BYTES} bytes")).into()
+                );
             }
-            self.memory.grow(more_bytes).await;
+            self.memory.try_grow(more_bytes)?;
             if let Some(found) = found {
                 return Ok(Ok(found));
             }

@@ -79,7 +79,8 @@ pub async fn join(
         MEMBER_BYTES + 2 * ids_bytes + metadata.len()
     });
     let listed_bytes = sizes.sum();
-    memory.resize(listed_bytes).await;
+    memory.release();
+    memory.grow(listed_bytes).await;
     let member = |(who, metadata): (Identity, _)| {
         JoinGroupResponseMember::default()
             .with_member_id(wire(&who.member_id))
@@ -130,7 +131,8 @@ pub async fn sync(
         Ok((id, sync)) => await_group(groups, &id, groups.sync(id.clone(), sync), memory).await,
         Err(code) => Err(code),
     };
-    memory.resize(result.as_ref().map_or(0, |it| it.assignment.len())).await;
+    memory.release();
+    memory.grow(result.as_ref().map_or(0, |it| it.assignment.len())).await;
     let response = SyncGroupResponse::default();
     match result {
         Ok(synced) => response

@@ -25,7 +25,7 @@ use super::listing::Listing;
 use crate::acl::Resource;
 use crate::api::context::Node;
 use crate::api::permit::Permit;
-use crate::api::response::Hangup;
+use crate::api::response::Unanswered;
 use crate::cluster::Image;
 use crate::group::{Commit, Ledger, OffsetToCommit, Text, TopicOffsets};
 
@@ -126,7 +126,7 @@ pub async fn fetch(
     permit: &Permit,
     request: OffsetFetchRequest,
     version: i16,
-) -> Result<OffsetFetchResponse, Hangup> {
+) -> Result<OffsetFetchResponse, Unanswered> {
     if version < 8 {
         return fetch_one(&mut listing, permit, request, version).await;
     }
@@ -153,7 +153,7 @@ async fn fetch_one(
     permit: &Permit,
     request: OffsetFetchRequest,
     version: i16,
-) -> Result<OffsetFetchResponse, Hangup> {
+) -> Result<OffsetFetchResponse, Unanswered> {
     let wanted: Wanted = request
         .topics
         .map(|topics| once_each(topics.into_iter().map(|it| (it.name, it.partition_indexes))));
@@ -199,7 +199,7 @@ async fn look_up(
     id: &str,
     wanted: Wanted,
     needs_stable: bool,
-) -> Result<Result<Vec<Found>, ResponseError>, Hangup> {
+) -> Result<Result<Vec<Found>, ResponseError>, Unanswered> {
     if let Err(code) = permit.check(Resource::group(id)) {
         return Ok(Err(code));
     }

@@ -15,6 +15,7 @@ use tailrace_engine::internal::{ProducerState, now_ms};
 use crate::acl::Resource;
 use crate::api::context::{Node, ShardContext};
 use crate::api::permit::Permit;
+use crate::api::reservation::{Outgrown, Reservation};
 use crate::partition::TopicRef;
 use crate::txn::{State, Transaction};
 
@@ -27,11 +28,15 @@ const MAX_PATTERN_BYTES: (usize, usize) = (1 << 10, 1 << 16);
 /// Other tasks get a turn each time this much has been matched.
 const YIELD_AFTER_BYTES: usize = 4 << 10;
 
+/// A producer, or a transaction's partition, as it is read, put in a response and encoded.
+const ENTRY_BYTES: usize = 256;
+
 pub async fn describe_producers(
     shard: &ShardContext,
     permit: &Permit,
     request: DescribeProducersRequest,
-) -> DescribeProducersResponse {
+    memory: &mut Reservation,
+) -> Result<DescribeProducersResponse, Outgrown> {
     // A partition that is named twice is answered once, so a small request cannot make a large response.
     let mut asked: IndexMap<TopicName, IndexSet<i32>> = IndexMap::new();
     request
@@ -45,7 +50,15 @@ pub async fn describe_producers(
             .iter()
             .map(move |&index| entry?.replica(index).map_or_else(|| entry?.place(index, None), Ok))
     });
-    let mut answers = shard.partitions.producers(places.collect()).await.into_iter();
+    // One at a time, since nothing is reserved for a partition until its producers are counted.
+    let mut answers = Vec::new();
+    for place in Vec::from_iter(places) {
+        let answer = shard.partitions.producers(vec![place]).await;
+        memory.try_grow(answer.iter().flatten().map(Vec::len).sum::<usize>() * ENTRY_BYTES)?;
+        answers.extend(answer);
+        tokio::task::coop::consume_budget().await;
+    }
+    let mut answers = answers.into_iter();
     let topics = asked.into_iter().map(|(name, indexes)| {
         let partitions = indexes.into_iter().zip(&mut answers).map(|(index, answer)| {
             let response = PartitionResponse::default().with_partition_index(index);
@@ -56,7 +69,7 @@ pub async fn describe_producers(
         });
         TopicResponse::default().with_name(name).with_partitions(partitions.collect())
     });
-    DescribeProducersResponse::default().with_topics(topics.collect())
+    Ok(DescribeProducersResponse::default().with_topics(topics.collect()))
 }
 
 fn producer(it: ProducerState) -> producers::ProducerState {
@@ -73,20 +86,23 @@ pub async fn describe(
     node: &Node,
     permit: &Permit,
     request: DescribeTransactionsRequest,
-) -> DescribeTransactionsResponse {
+    memory: &mut Reservation,
+) -> Result<DescribeTransactionsResponse, Outgrown> {
     let mut states = Vec::new();
     for id in IndexSet::<_>::from_iter(request.transactional_ids) {
         let found = async {
             permit.check(Resource::transactional_id(&id))?;
             node.transactions.describe(&id).await
         };
-        let state = found.await.map_or_else(
+        let found = found.await;
+        memory.try_grow(found.as_ref().map_or(0, |it| it.partitions.len()) * ENTRY_BYTES)?;
+        let state = found.map_or_else(
             |code| TransactionState::default().with_error_code(code.code()),
             |it| state(permit, it),
         );
         states.push(state.with_transactional_id(id));
     }
-    DescribeTransactionsResponse::default().with_transaction_states(states)
+    Ok(DescribeTransactionsResponse::default().with_transaction_states(states))
 }
 
 fn state(permit: &Permit, transaction: Transaction) -> TransactionState {

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use super::{admin, course};
 use crate::api::context::Node;
+use crate::api::footprint;
 use crate::api::permit::Permit;
-use crate::api::response::{Hangup, Outgoing, ReplyTo};
+use crate::api::reservation::Reservation;
+use crate::api::response::{Hangup, Outgoing, ReplyTo, Unanswered};
 use crate::wire::Request;
 
 pub async fn answer(
@@ -13,7 +15,8 @@ pub async fn answer(
     permit: Permit,
     to: ReplyTo,
     request: Request,
-) -> Result<Outgoing, Hangup> {
+    mut memory: Reservation,
+) -> Result<Outgoing, Unanswered> {
     let (mut out, node, permit, version) = (Outgoing::default(), &*node, &permit, to.version);
     match request {
         Request::AddPartitionsToTxn(it) => {
@@ -26,9 +29,15 @@ pub async fn answer(
         Request::WriteTxnMarkers(it) => {
             out.push(to, &course::write_markers(node, permit, it).await)
         }
-        Request::DescribeTransactions(it) => out.push(to, &admin::describe(node, permit, it).await),
-        Request::ListTransactions(it) => out.push(to, &admin::list(node, permit, it).await),
+        Request::DescribeTransactions(it) => {
+            out.push(to, &admin::describe(node, permit, it, &mut memory).await?)
+        }
+        Request::ListTransactions(it) => {
+            memory.try_grow(footprint::listed(node.transactions.extent().await))?;
+            out.push(to, &admin::list(node, permit, it).await)
+        }
         _ => Err(Hangup("the request is not one for a transaction coordinator".into())),
     }?;
+    out.hold(memory);
     Ok(out)
 }

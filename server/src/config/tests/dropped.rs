@@ -21,6 +21,7 @@ fn blank_variable_that_would_hide_a_guard_stops_the_start() {
         ("log.dirs=/data", "KAFKA_LOG_DIRS"),
         ("broker.rack=a", "KAFKA_BROKER_RACK"),
         ("controller.quorum.voters=2@b:9093", "KAFKA_CONTROLLER_QUORUM_VOTERS"),
+        ("process.roles=broker,controller", "KAFKA_CONTROLLER_QUORUM_VOTERS"),
         ("ssl.cipher.suites=TLS_AES_256_GCM_SHA384", "KAFKA_SSL_CIPHER_SUITES"),
         (&authorizer, "KAFKA_AUTHORIZER_CLASS_NAME"),
     ] {
@@ -29,6 +30,14 @@ fn blank_variable_that_would_hide_a_guard_stops_the_start() {
         assert_has(&text, "is blank");
     }
     assert_has(&errors(format!("{authorizer}\nauthorizer.class.name=")), ":2: ");
+}
+
+#[test]
+fn variable_does_not_cut_a_retention_that_kafka_would_keep() {
+    let refusal = with_env("log.retention.ms=-1", &[("KAFKA_CFG_LOG_RETENTION_HOURS", "168")]);
+    assert_has(&refusal.unwrap_err().to_string(), ":1: log.retention.ms differs from");
+    let settings = with_env("log.retention.hours=168", &[("KAFKA_LOG_RETENTION_MS", "-1")]);
+    assert_eq!(settings.unwrap().topic(&pairs(&[])).retention_ms, None);
 }
 
 #[test]

@@ -99,7 +99,9 @@ fn acls_outlast_a_restart_and_a_time_without_the_authorizer() {
     );
     root.call(&deletion(every_acl().with_resource_type_filter(CLUSTER)));
 
-    let broker = broker.restart(Backend::Epoll).restart_with(Backend::Epoll, &SETTINGS);
+    let broker = broker
+        .restart_with(Backend::Epoll, &[("tailrace.acls.run.open", "true")])
+        .restart_with(Backend::Epoll, &SETTINGS);
     let Rig { root, alice, .. } = &mut Rig::on(broker);
     assert_eq!(count(root), 2);
     assert!(alice.describe(&open.name).is_ok());

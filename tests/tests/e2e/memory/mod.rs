@@ -8,9 +8,10 @@ mod table;
 
 use std::collections::BTreeSet;
 
-use kafka_protocol::messages::ApiVersionsRequest;
+use kafka_protocol::messages::{ApiVersionsRequest, ListGroupsRequest, MetadataRequest};
 use tailrace_engine::internal::raise_open_file_limit;
 use tailrace_tests::batches::batch;
+use tailrace_tests::eventually;
 use tailrace_tests::requests::fetch;
 
 use rig::{Frame, Rig};
@@ -18,7 +19,7 @@ use rig::{Frame, Rig};
 const CONNECTIONS: usize = 40;
 
 fn elements() -> usize {
-    std::env::var("TAILRACE_MEMORY_ELEMENTS").map_or(8_000, |it| it.parse().unwrap())
+    std::env::var("TAILRACE_MEMORY_ELEMENTS").map_or(3_000, |it| it.parse().unwrap())
 }
 
 #[test]
@@ -39,6 +40,21 @@ fn worst_request_of_every_api_stays_within_the_bounds() {
 }
 
 #[test]
+fn large_answers_that_nobody_reads_keep_no_other_client_waiting() {
+    let rig = Rig::start(elements());
+    let mut client = rig.client();
+    let topic = state::fill(&mut client);
+    let unread = rig.send_from(&table::unreadable(), CONNECTIONS);
+    eventually("an answer is on its way", || unread.iter().any(rig::has_input).then_some(()));
+
+    state::commit_offsets(&mut client, &topic);
+    assert_eq!(client.describe(&topic.name).unwrap().partitions.len(), state::PARTITIONS as usize);
+    assert_eq!(client.call(&ListGroupsRequest::default()).groups.len(), 2);
+    assert!(!unread.iter().all(rig::has_input), "those came after all the large answers");
+    rig.check("unread answers");
+}
+
+#[test]
 fn waiting_fetches_stay_within_the_bounds_and_still_get_their_records() {
     const PARTITIONS: i32 = 2000;
     raise_open_file_limit();
@@ -48,7 +64,7 @@ fn waiting_fetches_stay_within_the_bounds_and_still_get_their_records() {
     let request = fetch(&topic, (0..PARTITIONS).map(|index| (index, 0)));
     let request = request.with_min_bytes(1).with_max_wait_ms(600_000).with_session_epoch(0);
     let frame = Frame::of(&request, 12);
-    let connections = (elements() / 16).min(1500);
+    let connections = (elements() / 10).min(1500);
     let waiting = rig.send_from(&frame, connections);
     // It queues for memory behind those of its shard.
     client.call_version(&request.clone().with_max_wait_ms(0), 12);
@@ -59,5 +75,6 @@ fn waiting_fetches_stay_within_the_bounds_and_still_get_their_records() {
     let answer = client.call_version(&request, 12);
     assert!(answer.responses[0].partitions[7].records.as_ref().is_some_and(|it| !it.is_empty()));
     rig.check("woken fetches");
+    rig.flood(&Frame::of(&MetadataRequest::default().with_topics(None), 12), CONNECTIONS);
     rig.stop();
 }

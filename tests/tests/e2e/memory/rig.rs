@@ -13,8 +13,9 @@ use tailrace_tests::{Client, Server, tailrace};
 use tempfile::TempDir;
 
 const BUDGET_BYTES: usize = 64 << 20;
-/// As `docs/durability.md` states them, with what the allocator keeps of freed memory.
+/// What `docs/durability.md` allows an oversize request for each element.
 const ELEMENT_BYTES: usize = 1 << 10;
+/// And for what it lists. These list far less than its limit, so they are held to less.
 const LISTING_BYTES: usize = 64 << 20;
 const CAP_BYTES: usize = 512 << 20;
 
@@ -152,6 +153,11 @@ fn skip_answer(mut stream: &TcpStream) -> io::Result<()> {
     let size_bytes = u32::from_be_bytes(length).into();
     let skipped_bytes = io::copy(&mut stream.take(size_bytes), &mut io::sink())?;
     if skipped_bytes == size_bytes { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+}
+
+pub fn has_input(stream: &TcpStream) -> bool {
+    stream.set_nonblocking(true).unwrap();
+    stream.peek(&mut [0]).is_ok()
 }
 
 pub fn await_answers(streams: Vec<TcpStream>) {

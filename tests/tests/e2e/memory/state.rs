@@ -40,7 +40,7 @@ pub fn fill(client: &mut Client) -> Topic {
     topic
 }
 
-fn commit_offsets(client: &mut Client, topic: &Topic) {
+pub fn commit_offsets(client: &mut Client, topic: &Topic) {
     use offset_commit_request::*;
     let partition = |index| {
         OffsetCommitRequestPartition::default()

@@ -41,6 +41,12 @@ pub fn worst_requests(topic: &Topic, elements: usize) -> Vec<Frame> {
     families.into_iter().flat_map(|family| family(&rows)).collect()
 }
 
+/// Its answer is larger than a socket's buffers.
+pub fn unreadable() -> Frame {
+    let groups = vec![group(MEMBERS_GROUP); LISTED_BYTES / 200_000];
+    Frame::of(&new!(DescribeGroupsRequest { groups: groups }), 6)
+}
+
 /// No topic can have it, so each is refused with a message.
 fn bad_name(number: i32) -> StrBytes {
     format!("{number:x}!").into()
