@@ -258,16 +258,20 @@ mod tests {
         received: RefCell<Vec<u32>>,
     }
 
-    #[tokio::test]
-    async fn panic_in_a_task_stops_every_shard_and_fails_those_who_wait() {
+    fn two_shards() -> ShardOptions {
         let core = io::choose_cores(None).unwrap()[0];
-        let options = ShardOptions {
+        ShardOptions {
             cores: vec![core; 2],
             pin: false,
             backend: Backend::Auto,
             memory_bytes: None,
             replicates: false,
-        };
+        }
+    }
+
+    #[tokio::test]
+    async fn panic_in_a_task_stops_every_shard_and_fails_those_who_wait() {
+        let options = two_shards();
         let shards = Shards::start(&options, |_| ()).unwrap();
         let waiting = shards.handle().submit(1, |_| std::future::pending::<()>()).await.unwrap();
         let _ =
@@ -280,14 +284,7 @@ mod tests {
     #[tokio::test]
     async fn flood_in_both_directions_arrives_whole_and_in_order() {
         const CALLS: u32 = 50_000;
-        let core = io::choose_cores(None).unwrap()[0];
-        let options = ShardOptions {
-            cores: vec![core; 2],
-            pin: false,
-            backend: Backend::Auto,
-            memory_bytes: None,
-            replicates: false,
-        };
+        let options = two_shards();
         let init =
             |parts: ShardParts<_>| Collector { router: parts.router, received: RefCell::default() };
         let shards = Shards::start(&options, init).unwrap();

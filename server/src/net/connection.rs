@@ -4,10 +4,9 @@
 //! after those before it, so it sees what they did. A throttled connection is not read for a time.
 //! On a SASL listener, no request is served outside a live session.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::OnceCell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::io;
 use std::net::SocketAddr;
 use std::ops::ControlFlow;
 use std::pin::pin;
@@ -19,20 +18,18 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use kafka_protocol::messages::ApiKey;
 use tailrace_engine::internal::boxed;
-use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::frames::{FrameError, Frames, SpareBuffer};
+use super::close::Close;
+use super::frames::Frames;
 use super::link::Link;
 use super::login::{LoginError, log_in};
-use super::refusals::Refusals;
+use super::shared::Shared;
 use super::strangers::{Pass, revoked};
-use super::users::{Deleted, Users};
+use super::users::Deleted;
 use super::watchdog::{Awaiting, Watchdog};
 use super::writer;
-use crate::api::{
-    self, Client, Hangup, Kind, Outgoing, Producing, Reservation, ShardContext, Unanswered,
-};
+use crate::api::{self, Client, Kind, Outgoing, Producing, Reservation, Unanswered};
 use crate::auth::Session;
 use crate::observe::Stages;
 use crate::wire::{self, Checked, Request, WireError};
@@ -55,85 +52,6 @@ const LOGIN_GAP: Duration = Duration::from_millis(100);
 
 /// How long the requests in progress have, once their user is deleted.
 const DELETED_GRACE: Duration = Duration::from_secs(1);
-
-/// What the connections of one shard share.
-pub struct Shared {
-    pub context: ShardContext,
-    spare: SpareBuffer,
-    failed_logins: Refusals,
-    users: Users,
-    is_draining: Cell<bool>,
-    draining: Notify,
-}
-
-impl Shared {
-    pub fn new(context: ShardContext) -> Shared {
-        Shared {
-            context,
-            spare: SpareBuffer::default(),
-            failed_logins: Refusals::new(),
-            users: Users::default(),
-            is_draining: Cell::new(false),
-            draining: Notify::new(),
-        }
-    }
-
-    /// Has every connection answer what it has started, and close.
-    pub fn drain(&self) {
-        self.is_draining.set(true);
-        self.draining.notify_waiters();
-    }
-
-    /// Has the connections of users whom this shard's metadata lacks close.
-    pub fn close_deleted_users(&self) {
-        self.users.follow(&self.context.partitions.catalog().image);
-    }
-
-    /// Registers no waker: [`serve`] is woken by the drain, and polls whoever waits here.
-    async fn drained(&self) {
-        poll_fn(|_| if self.is_draining.get() { Poll::Ready(()) } else { Poll::Pending }).await;
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Close {
-    #[error(transparent)]
-    Frame(#[from] FrameError),
-    #[error(transparent)]
-    Wire(#[from] WireError),
-    #[error(transparent)]
-    Hangup(#[from] Hangup),
-    #[error(transparent)]
-    Login(#[from] LoginError),
-    #[error("it did not authenticate again within connections.max.reauth.ms")]
-    Expired,
-    #[error("its user has been deleted")]
-    Deleted,
-    #[error("cannot send a response: {0}")]
-    Send(io::Error),
-    #[error("it was idle for connections.max.idle.ms")]
-    Idle,
-    #[error("it stalled for tailrace.socket.stall.timeout.ms")]
-    Stalled,
-    #[error("it left while a produce waited for producer_byte_rate")]
-    Left,
-    #[error("a produce waited for producer_byte_rate while others waited for memory")]
-    InTheWay,
-}
-
-impl Close {
-    /// Whether this is just how clients leave.
-    fn is_routine(&self) -> bool {
-        match self {
-            Close::Idle | Close::Left => true,
-            Close::Login(LoginError::Left | LoginError::Frame(FrameError::Io(_))) => true,
-            Close::Frame(FrameError::Io(error)) | Close::Send(error) => {
-                error.raw_os_error().is_some()
-            }
-            _ => false,
-        }
-    }
-}
 
 /// Who is at the other end, as far as is known before the first request.
 pub struct Peer {

@@ -15,10 +15,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
 use super::addresses::Addresses;
-use super::connection::{self, Peer, Shared};
+use super::connection::{self, Peer};
 use super::link::Link;
 use super::login::LoginError;
 use super::refusals::Refusals;
+use super::shared::Shared;
 use super::strangers::{Strangers, revoked};
 use crate::api::{Node, ShardContext};
 use crate::cluster::Endpoint;

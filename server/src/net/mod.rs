@@ -1,6 +1,7 @@
 //! Listeners and connections: frames in, responses out, and a bound on what any client can hold.
 
 mod addresses;
+mod close;
 mod connection;
 mod encrypted;
 mod frames;
@@ -9,6 +10,7 @@ mod link;
 mod listener;
 mod login;
 mod refusals;
+mod shared;
 mod strangers;
 mod users;
 mod watchdog;
