@@ -157,23 +157,9 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// The second byte of XXH32, for under 16 bytes. lz4_flex checks it only in a decoder, which allocates
-/// room for two blocks.
+/// lz4_flex checks it only in a decoder, which allocates room for two blocks.
 fn header_checksum(fields: &[u8]) -> u8 {
-    const PRIMES: [u32; 5] = [0x9e37_79b1, 0x85eb_ca77, 0xc2b2_ae3d, 0x27d4_eb2f, 0x1656_67b1];
-    let (words, bytes) = fields.as_chunks();
-    let mut hash = PRIMES[4] + fields.len() as u32;
-    for &word in words {
-        hash = hash.wrapping_add(u32::from_le_bytes(word).wrapping_mul(PRIMES[2]));
-        hash = hash.rotate_left(17).wrapping_mul(PRIMES[3]);
-    }
-    for &byte in bytes {
-        hash = hash.wrapping_add(u32::from(byte).wrapping_mul(PRIMES[4]));
-        hash = hash.rotate_left(11).wrapping_mul(PRIMES[0]);
-    }
-    hash = (hash ^ (hash >> 15)).wrapping_mul(PRIMES[1]);
-    hash = (hash ^ (hash >> 13)).wrapping_mul(PRIMES[2]);
-    ((hash ^ (hash >> 16)) >> 8) as u8
+    (twox_hash::XxHash32::oneshot(0, fields) >> 8) as u8
 }
 
 fn cut_short() -> BatchError {

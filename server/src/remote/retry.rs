@@ -22,28 +22,28 @@ const MAX_TRIES_AT_ONCE: usize = 8;
 
 /// When a request may be sent again.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Repeat {
+pub enum RepeatIf {
     /// Once it is known not to have been carried out.
-    IfBusy,
+    Refused,
     /// Once it has failed for a reason that may pass.
-    IfFailed,
+    Failed,
     /// Also while it is unanswered. The earlier try goes on, so a store that is only slow succeeds.
-    IfSilent,
+    Silent,
 }
 
-impl Repeat {
+impl RepeatIf {
     fn follows(self, failure: Failure) -> bool {
-        failure == Failure::Busy || (failure == Failure::Interrupted && self != Repeat::IfBusy)
+        failure == Failure::Busy || (failure == Failure::Interrupted && self != RepeatIf::Refused)
     }
 }
 
 /// When the time is up, the error is the last try's, if any has failed.
 pub async fn retry<'a, T>(
-    repeat: Repeat,
+    repeat: RepeatIf,
     timeout: Duration,
     mut send: impl FnMut() -> Answer<'a, T>,
 ) -> Result<T, StoreError> {
-    let most = if repeat == Repeat::IfSilent { MAX_TRIES_AT_ONCE } else { 1 };
+    let most = if repeat == RepeatIf::Silent { MAX_TRIES_AT_ONCE } else { 1 };
     let mut deadline = pin!(sleep(timeout));
     let mut tries = FuturesUnordered::from_iter([send()]);
     let mut next_try = Instant::now() + FIRST_SILENCE;
@@ -80,7 +80,7 @@ mod tests {
 
     /// Each try ends in the same way, after the same time. Returns how many there were.
     async fn run(
-        repeat: Repeat,
+        repeat: RepeatIf,
         delay: Duration,
         failure: Option<Failure>,
     ) -> (Result<(), String>, usize) {
@@ -98,22 +98,22 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn busy_store_is_asked_for_all_the_time_there_is_and_its_answer_is_the_error() {
         let started = Instant::now();
-        let (result, tries) = run(Repeat::IfBusy, Duration::ZERO, Some(Failure::Busy)).await;
+        let (result, tries) = run(RepeatIf::Refused, Duration::ZERO, Some(Failure::Busy)).await;
         assert_eq!((result, started.elapsed()), (Err("no".into()), TIMEOUT));
         assert!((15..40).contains(&tries), "{tries}");
     }
 
     #[tokio::test(start_paused = true)]
     async fn refusal_is_final_and_so_is_doubt_about_what_must_not_happen_twice() {
-        assert_eq!(run(Repeat::IfSilent, Duration::ZERO, Some(Failure::Denied)).await.1, 1);
-        assert_eq!(run(Repeat::IfBusy, Duration::ZERO, Some(Failure::Interrupted)).await.1, 1);
+        assert_eq!(run(RepeatIf::Silent, Duration::ZERO, Some(Failure::Denied)).await.1, 1);
+        assert_eq!(run(RepeatIf::Refused, Duration::ZERO, Some(Failure::Interrupted)).await.1, 1);
     }
 
     #[tokio::test(start_paused = true)]
     async fn slow_answer_is_still_taken_and_the_tries_beside_it_are_bounded() {
         let slow = TIMEOUT - Duration::from_millis(500);
-        assert_eq!(run(Repeat::IfSilent, slow, None).await, (Ok(()), MAX_TRIES_AT_ONCE));
+        assert_eq!(run(RepeatIf::Silent, slow, None).await, (Ok(()), MAX_TRIES_AT_ONCE));
         let timed_out = Err("timed out after 30s".into());
-        assert_eq!(run(Repeat::IfFailed, 2 * TIMEOUT, None).await, (timed_out, 1));
+        assert_eq!(run(RepeatIf::Failed, 2 * TIMEOUT, None).await, (timed_out, 1));
     }
 }

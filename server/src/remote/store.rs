@@ -12,7 +12,7 @@ use tokio::time::{Instant, timeout};
 use super::backend::{Answer, Backend, Body, Part, Remains};
 use super::directory::Directory;
 use super::error::StoreError;
-use super::retry::{Repeat, retry};
+use super::retry::{RepeatIf, retry};
 use crate::config::{RemoteConfig, StoreConfig};
 
 /// The wait for the end of a body whose last byte has come.
@@ -85,13 +85,13 @@ impl Store {
     async fn send<'a, T>(
         &'a self,
         operation: Operation,
-        repeat: Repeat,
+        repeat: RepeatIf,
         mut request: impl FnMut(&'a dyn Backend) -> Answer<'a, T>,
     ) -> Result<T, StoreError> {
         let result = match &self.backend {
             Ok(backend) => {
                 let repeat = match repeat {
-                    Repeat::IfSilent if !backend.can_hedge() => Repeat::IfFailed,
+                    RepeatIf::Silent if !backend.can_hedge() => RepeatIf::Failed,
                     repeat => repeat,
                 };
                 retry(repeat, self.timeout, || request(&**backend)).await
@@ -111,7 +111,7 @@ impl Store {
     async fn call<'a, T>(
         &'a self,
         operation: Operation,
-        repeat: Repeat,
+        repeat: RepeatIf,
         request: impl FnMut(&'a dyn Backend) -> Answer<'a, T>,
     ) -> Result<T, StoreError> {
         self.timed(operation, self.send(operation, repeat, request)).await
@@ -120,7 +120,7 @@ impl Store {
     /// `is_first` says that the cluster has no segment in the store.
     pub async fn open(&self, key: &str, is_first: bool) -> Result<String, StoreError> {
         // A second try after a lost answer would leave an upload whose id nobody learns.
-        self.call(Operation::Write, Repeat::IfBusy, |backend| {
+        self.call(Operation::Write, RepeatIf::Refused, |backend| {
             Box::pin(async move {
                 if is_first {
                     backend.prepare(key).await?;
@@ -135,7 +135,7 @@ impl Store {
         let size_bytes = part.pieces.iter().map(|it| it.len() as u64).sum();
         // Silence may be a slow link, which a second copy would only slow further.
         let tag = self
-            .call(Operation::Write, Repeat::IfFailed, |it| it.put(key, upload, part.clone()))
+            .call(Operation::Write, RepeatIf::Failed, |it| it.put(key, upload, part.clone()))
             .await?;
         self.traffic.up_bytes.fetch_add(size_bytes, Relaxed);
         Ok(tag)
@@ -147,16 +147,16 @@ impl Store {
         upload: &str,
         tags: Vec<String>,
     ) -> Result<(), StoreError> {
-        self.call(Operation::Write, Repeat::IfFailed, |it| it.complete(key, upload, tags.clone()))
+        self.call(Operation::Write, RepeatIf::Failed, |it| it.complete(key, upload, tags.clone()))
             .await
     }
 
     pub async fn abort(&self, key: &str, upload: Option<&str>) -> Result<(), StoreError> {
-        self.call(Operation::Delete, Repeat::IfSilent, |it| it.abort(key, upload)).await
+        self.call(Operation::Delete, RepeatIf::Silent, |it| it.abort(key, upload)).await
     }
 
     pub async fn delete(&self, key: &str) -> Result<Remains, StoreError> {
-        let remains = self.call(Operation::Delete, Repeat::IfSilent, |it| it.delete(key)).await?;
+        let remains = self.call(Operation::Delete, RepeatIf::Silent, |it| it.delete(key)).await?;
         if let Remains::Versions(_) = remains {
             self.traffic.kept_objects.fetch_add(1, Relaxed);
         }
@@ -205,7 +205,7 @@ impl Download<'_> {
     async fn receive(&mut self) -> Result<bool, StoreError> {
         let (key, rest) = (self.key, self.rest.clone());
         let mut current = self.body.take();
-        let next = self.store.send(Operation::Read, Repeat::IfSilent, move |backend| {
+        let next = self.store.send(Operation::Read, RepeatIf::Silent, move |backend| {
             let (current, rest) = (current.take(), rest.clone());
             Box::pin(async move {
                 let mut body = match current {
@@ -238,7 +238,7 @@ mod tests {
             traffic: Traffic::default(),
         };
         let mut tries = 0;
-        let hanging = store.send::<()>(Operation::Read, Repeat::IfSilent, |_| {
+        let hanging = store.send::<()>(Operation::Read, RepeatIf::Silent, |_| {
             tries += 1;
             Box::pin(std::future::pending())
         });
