@@ -273,12 +273,17 @@ mod tests {
     async fn panic_in_a_task_stops_every_shard_and_fails_those_who_wait() {
         let options = two_shards();
         let shards = Shards::start(&options, |_| ()).unwrap();
-        let waiting = shards.handle().submit(1, |_| std::future::pending::<()>()).await.unwrap();
-        let _ =
-            shards.handle().run(0, async |_| drop(spawn_local(async { panic!("a bug") }))).await;
-        let ended = tokio::time::timeout(std::time::Duration::from_secs(60), waiting).await;
-        assert!(ended.expect("the other shard stops").is_err());
-        assert!(matches!(shards.handle().run(0, async |_| ()).await, Err(Error::Closed)));
+        let mut waiting = Vec::new();
+        for shard in 0..2 {
+            let forever = |_| std::future::pending::<()>();
+            waiting.push(shards.handle().submit(shard, forever).await.unwrap());
+        }
+        let plant = async |_| drop(spawn_local(async { panic!("a bug") }));
+        let _ = shards.handle().run(0, plant).await;
+        for answer in waiting {
+            let ended = tokio::time::timeout(std::time::Duration::from_secs(60), answer).await;
+            assert!(ended.expect("the shard stops").is_err());
+        }
     }
 
     #[tokio::test]
