@@ -94,7 +94,7 @@ def test_page_draws_the_broker_and_keeps_names_as_text(
         expect(page.locator("#bytes svg")).to_contain_text(re.compile("[KM]iB/s"))
 
         with page.expect_response(re.compile("history=12h")):
-            page.get_by_text("12 hours").click()
+            page.get_by_role("link", name="12 hours").click()
         assert not faults
         assert all(it.startswith(f"http://{http}/") for it in requests)
 

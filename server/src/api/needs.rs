@@ -67,7 +67,8 @@ fn needs(request: &Request) -> (Gate<'_>, Each) {
         Request::DeleteTopics(_) => (Open, Each::of(&[(Topic, Delete)]).or_cluster(Delete)),
         Request::CreatePartitions(_) => (Open, Each::of(&[(Topic, Alter)])),
         Request::DeleteRecords(_) => (Open, Each::of(&[(Topic, Delete)])),
-        Request::DescribeLogDirs(_) => (OnClusterOrBroker(Describe), DESCRIBED),
+        Request::DescribeLogDirs(it) if it.topics.as_ref().is_some_and(Vec::is_empty) => (OnClusterOrBroker(Describe), NONE),
+        Request::DescribeLogDirs(_) => (cluster(Describe), DESCRIBED),
         Request::AlterReplicaLogDirs(_) => (cluster(Alter), NONE),
 
         Request::FindCoordinator(_) => {

@@ -44,13 +44,12 @@ pub async fn answer(node: &Node, request: Request) -> Result<Response, ClusterEr
             let (index, outcome) = node.write(command).await?;
             Ok(Response::Written { index, outcome })
         }
-        Request::Barrier => {
-            check_leads(node)?;
-            let read = node.raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
-            Ok(Response::Index(read.map_err(|_| ClusterError::NotLeader)?.index()))
-        }
+        Request::Barrier => confirm_lead(node).await.map(Response::Index),
         Request::Call(call) => deliver(node, call).await.map(Response::Answer),
-        Request::Describe => roster(node).map(Response::Roster),
+        // A leader that has just lost its majority would otherwise report a sound quorum.
+        Request::Describe => {
+            confirm_lead(node).await.and_then(|_| roster(node)).map(Response::Roster)
+        }
         Request::Fetch(_) => Err(ClusterError::NotLeader),
     }
 }
@@ -62,6 +61,13 @@ fn check_leads(node: &Node) -> Result<(), ClusterError> {
         return Err(ClusterError::NotLeader);
     }
     Ok(())
+}
+
+/// Has a majority confirm that this node leads. Returns an index that covers every answered write.
+async fn confirm_lead(node: &Node) -> Result<u64, ClusterError> {
+    check_leads(node)?;
+    let read = node.raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
+    Ok(read.map_err(|_| ClusterError::NotLeader)?.index())
 }
 
 async fn deliver(node: &Node, call: Call) -> Result<Answer, ClusterError> {

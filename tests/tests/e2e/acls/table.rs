@@ -465,7 +465,7 @@ fn broker_may_ask_for_log_directories_and_learns_of_no_topic() {
     let Rig { broker: _broker, mut root, mut alice } = Rig::start(Backend::Epoll);
     root.create_topic(1, &[]);
     create(&mut root, &[on_cluster(CLUSTER_ACTION)]);
-    let answer = alice.call(&DescribeLogDirsRequest::default().with_topics(None));
+    let answer = alice.call(&DescribeLogDirsRequest::default().with_topics(Some(Vec::new())));
     assert_eq!((answer.error_code, answer.results.len()), (0, 1), "{answer:?}");
     assert!(answer.results[0].topics.is_empty(), "{answer:?}");
 }
