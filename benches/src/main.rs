@@ -1,5 +1,5 @@
 //! `tailrace-bench`: a load generator for any Kafka-protocol broker, and Tailrace measured beside
-//! Apache Kafka. docs/benchmarks.md has the method.
+//! Apache Kafka. docs/benchmarks/README.md has the method.
 //!
 //! `load` has the clients, `scenario` combines them into workloads, `measure` reads what those
 //! cost, `broker` starts brokers and `report` presents the results. `storm` is the

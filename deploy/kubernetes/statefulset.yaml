@@ -1,5 +1,5 @@
 # Three brokers that all vote, for clients inside the cluster, without TLS or SASL.
-# Set the image, the size of the volumes and the resources. docs/deploying.md has the rest.
+# Set the image, the size of the volumes and the resources. docs/guide/deploying.md has the rest.
 apiVersion: v1
 kind: Service
 metadata:

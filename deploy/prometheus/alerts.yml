@@ -148,7 +148,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: A transaction on {{ $labels.instance }} has been open for {{ $value | humanizeDuration }}
-          description: It holds back read_committed consumers. docs/transactions.md says how to end it.
+          description: It holds back read_committed consumers. docs/guide/transactions.md says how to end it.
       - alert: TailraceGroupFallsBehind
         expr: tailrace_group_lag_records > 100000 and deriv(tailrace_group_lag_records[15m]) > 0
         for: 15m

@@ -10,16 +10,18 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
+use tailrace_runtime::{
+    Backend, BlockingPool, Devices, Disk, IoOwner, ShardHandle, ShardOptions, ShardParts, Shards,
+    block_on, now_ms,
+};
 use tokio::sync::{Notify, OnceCell, Semaphore, oneshot};
 
 use crate::batch::{BatchError, BatchRules, Batches, Decompressor};
-use crate::device::Reader;
+use crate::budget::Budget;
 use crate::error::{Error, Result};
-use crate::io::{self, Backend, Devices, Disk, Lane};
 use crate::log::{Appended, Commit, LogConfig, LogContext, ShardLog, TimedOffset, Upkeep, Watcher};
 use crate::read::{ReadRequest, Visibility};
-use crate::shard::{ShardHandle, ShardOptions, ShardParts, Shards, block_on};
-use crate::types::{Offset, now_ms};
+use crate::types::Offset;
 
 /// Appends that one log has in flight. More wait their turn, in order.
 const APPENDS_IN_FLIGHT: usize = 1024;
@@ -72,11 +74,11 @@ impl EngineBuilder {
             cleaner_backoff: interval,
             cleaner_map_bytes: CLEANER_MAP_BYTES,
         };
-        let cores = io::choose_cores(cores.as_deref())?;
-        let options =
-            ShardOptions { cores: cores.clone(), pin, backend, memory_bytes, replicates: false };
+        let cores = tailrace_runtime::choose_cores(cores.as_deref())?;
+        let options = ShardOptions { cores: cores.clone(), pin, backend, memory_bytes };
         let shards = Shards::start(&options, move |parts: ShardParts<Shard>| {
-            let context = LogContext::new(parts.io, &parts.budget, parts.max_open_files);
+            let context =
+                LogContext::new(parts.io, &Budget::new(parts.memory_bytes), parts.max_open_files);
             context.start_upkeep(upkeep);
             Shard { context, logs: RefCell::default() }
         })?;
@@ -155,7 +157,7 @@ impl Engine {
                 disk.sync_ancestors(&path)?;
                 disk.lock_dir(&path)
             };
-            let _lock = disk.run(Lane::Recovery, lock).await?;
+            let _lock = disk.run(BlockingPool::Recovery, lock).await?;
             let log = ShardLog::open(&shard.context, &disk, &dir, config, Commit::OnAppend).await?;
             shard
                 .logs
@@ -247,7 +249,7 @@ impl Log {
             let task = log.map(start);
             async move { task.ok_or(Error::Closed)?.await }
         };
-        self.shards.submit(id % self.shards.shard_count(), start).await
+        Ok(self.shards.submit(id % self.shards.shard_count(), start).await?)
     }
 
     /// Checks one batch, as [`BatchBuilder`](crate::BatchBuilder) or a Kafka producer makes it, and
@@ -290,7 +292,7 @@ impl Log {
             visibility: Visibility::HighWatermark,
         };
         let bytes =
-            self.on_shard(async move |log| log.read(request, Reader::EMBEDDER).await).await?;
+            self.on_shard(async move |log| log.read(request, IoOwner::EMBEDDER).await).await?;
         let mut sound_bytes = 0;
         for batch in Batches::new(&bytes) {
             match batch.and_then(|batch| batch.verify_crc().map(|()| batch.as_bytes().len())) {
@@ -335,7 +337,7 @@ impl Log {
 
     /// The first record whose timestamp is at least `timestamp_ms`.
     pub async fn find_time(&self, timestamp_ms: i64) -> Result<Option<TimedOffset>> {
-        self.on_shard(async move |log| log.find_time(timestamp_ms, Reader::EMBEDDER).await).await
+        self.on_shard(async move |log| log.find_time(timestamp_ms, IoOwner::EMBEDDER).await).await
     }
 
     /// Makes `offset` the start of the log, durably, unless it starts later already. Returns the start.

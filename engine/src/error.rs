@@ -4,7 +4,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::{batch::BatchError, types::Offset};
+use crate::batch::BatchError;
+use crate::types::Offset;
 
 /// The result of an engine call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -114,6 +115,27 @@ pub enum Untimely {
     /// It is a marker.
     #[error("a later coordinator has written a marker for the producer")]
     StaleCoordinator,
+}
+
+impl From<tailrace_runtime::Error> for Error {
+    fn from(error: tailrace_runtime::Error) -> Error {
+        use tailrace_runtime::Error as Runtime;
+        match error {
+            Runtime::Io { action, path, cause } => Error::Io { action, path, cause },
+            Runtime::EndsEarly { path, position } => {
+                Error::corrupt(&path, position, "the file ends early")
+            }
+            Runtime::Offline(cause) => {
+                let ours = cause.downcast_ref::<Error>().cloned();
+                let first = ours.or_else(|| Some(cause.downcast_ref::<Runtime>()?.clone().into()));
+                Error::Offline(Arc::new(first.unwrap_or_else(|| Error::Setup(cause.to_string()))))
+            }
+            Runtime::DiskFull(dir) => Error::DiskFull(dir),
+            Runtime::InUse(dir) => Error::InUse(dir),
+            Runtime::Stopped => Error::Closed,
+            Runtime::Setup(problem) => Error::Setup(problem),
+        }
+    }
 }
 
 impl Error {

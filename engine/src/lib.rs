@@ -31,22 +31,15 @@
 //!
 //! The engine installs no signal handler, logger or allocator. It reports through `tracing`.
 
-mod alarm;
-mod batch;
-mod boxed;
-mod counters;
-mod device;
+pub mod batch;
+mod budget;
 mod engine;
 mod error;
-mod histogram;
-mod io;
+pub mod format;
+pub mod local;
 mod log;
-mod memory;
 mod read;
-mod shard;
-mod sync;
 mod tier;
-mod turns;
 mod types;
 
 pub use batch::{
@@ -55,40 +48,6 @@ pub use batch::{
 pub use bytes::Bytes;
 pub use engine::{Engine, EngineBuilder, Log};
 pub use error::{Error, Result};
-pub use io::Backend;
 pub use log::{Appended, CompactionConfig, LogConfig, TimedOffset};
+pub use tailrace_runtime::Backend;
 pub use types::{LeaderEpoch, Offset};
-
-/// What the Tailrace server builds on. It is not public API, and changes between releases.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::alarm::Alarm;
-    pub use crate::batch::{
-        BadRecord, BadRecords, BatchRules, Check, Decompressor, Fault, HEADER_BYTES,
-        MAX_DECOMPRESSED_BYTES, MAX_LISTED_RECORDS, Marker, ValidBatch, sequence_precedes,
-    };
-    pub use crate::boxed::boxed;
-    pub use crate::counters::{Counter, Counters};
-    pub use crate::device::{Class, Device, DeviceLoad, Gate, Reader};
-    pub use crate::error::Untimely;
-    pub use crate::histogram::{FineHistogram, Histogram};
-    pub use crate::io::{
-        Devices, Disk, Faults, FaultyDisk, File, FileRange, Io, Lane, OpenMode, Pool, Socket,
-        Space, allow_huge_pages, available_memory_bytes, choose_cores, host_name, listen,
-        lower_thread_priority, open_file_limit, raise_open_file_limit,
-    };
-    pub use crate::io::{Port, RWF_DONTCACHE, default_reserve_bytes, is_cached, try_rings};
-    pub use crate::log::{
-        Appending, Backlog, Commit, Epochs, Export, Extent, Footprint, LogContext, ProducerState,
-        Receipt, Scanner, ShardLog, Tally, Upkeep, Verified, Watcher, verify,
-    };
-    pub use crate::memory::{Budget, Charge, MIN_SHARD_BYTES, MemoryPool, charged};
-    pub use crate::read::{Bounds, ReadPlan, ReadRequest, Source, Staged, Visibility};
-    pub use crate::shard::{
-        Reply, Router, ShardHandle, ShardOptions, ShardParts, Shards, block_on,
-    };
-    pub use crate::tier::{
-        CHUNK_BYTES, Chunk, ChunkIndex, Downloaded, Flaw, History, Layout, Object, Section, Tiered,
-    };
-    pub use crate::types::{Abort, now_ms};
-}

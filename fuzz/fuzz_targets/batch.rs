@@ -6,7 +6,7 @@
 #![no_main]
 
 use bytes::Bytes;
-use tailrace_engine::internal::{BatchRules, Decompressor, HEADER_BYTES};
+use tailrace_engine::batch::{BatchRules, Decompressor, HEADER_BYTES};
 use tailrace_engine::{Batch, Compression};
 
 fn check(rules: &BatchRules, bytes: Bytes) {

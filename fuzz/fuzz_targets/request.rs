@@ -6,7 +6,7 @@
 #![no_main]
 
 use bytes::Bytes;
-use tailrace_server::internal::wire::decode;
+use tailrace_protocol::wire::decode;
 
 libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
     if let Ok((header, _)) = decode(Bytes::copy_from_slice(frame)) {

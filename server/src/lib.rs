@@ -24,13 +24,9 @@
 // Without `http`, nothing reads what is measured.
 #![cfg_attr(not(feature = "http"), allow(dead_code, unused_imports))]
 
-mod acl;
 mod api;
-mod auth;
 mod broker;
-mod client;
-mod cluster;
-mod config;
+mod budget;
 mod data_dir;
 mod forecast;
 mod group;
@@ -45,13 +41,12 @@ mod partition;
 mod peers;
 mod quota;
 mod remote;
+mod security;
 #[cfg(test)]
 mod simulation;
 mod status;
 mod tier;
-mod tls;
 mod txn;
-mod wire;
 
 pub use broker::{Broker, BrokerBuilder, Error};
 
@@ -60,14 +55,8 @@ pub use broker::{Broker, BrokerBuilder, Error};
 #[doc(hidden)]
 pub mod internal {
     pub use crate::broker::{Totals, counters, start_dedicated, start_on_faulty_disk};
-    pub use crate::config::{ConfigError, Finding, Inputs, Settings};
     pub use crate::net::unusable_keys;
     pub use crate::remote::take_tiering_memory;
-
-    /// The wire client.
-    pub mod client {
-        pub use crate::client::*;
-    }
 
     /// The disk forecast's report.
     pub mod forecast {
@@ -89,10 +78,5 @@ pub mod internal {
     #[cfg(feature = "http")]
     pub mod live {
         pub use crate::http::report::*;
-    }
-
-    /// Request decoding, for the fuzz target.
-    pub mod wire {
-        pub use crate::wire::{Request, WireError, decode};
     }
 }

@@ -5,11 +5,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use kafka_protocol::protocol::Request;
+use tailrace_metadata::{Image, NodeId};
+use tailrace_protocol::client::Connection;
+use tailrace_runtime::LogLimit;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::client::Connection;
-use crate::cluster::{Complaints, Image, NodeId};
 use crate::partition::Replication;
 
 /// To each broker.
@@ -21,7 +22,7 @@ pub struct Peers {
     /// Bounds a whole call, with its wait for a connection.
     patience: Duration,
     pools: Mutex<HashMap<NodeId, Arc<Pool>>>,
-    complaints: Complaints,
+    complaints: LogLimit,
 }
 
 struct Pool {
@@ -37,7 +38,7 @@ impl Peers {
             client_id,
             patience,
             pools: Mutex::default(),
-            complaints: Complaints::default(),
+            complaints: LogLimit::default(),
         }
     }
 
@@ -49,7 +50,7 @@ impl Peers {
         version: i16,
     ) -> Option<R::Response> {
         let complain = |why| {
-            self.complaints.log(format!("{} cannot reach broker {node}: {why}", self.client_id))
+            self.complaints.warn(format!("{} cannot reach broker {node}: {why}", self.client_id))
         };
         self.try_call((image, node), request, version).await.map_err(complain).ok()
     }

@@ -4,10 +4,11 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tailrace_engine::internal::{Budget, ShardHandle};
+use tailrace_quorum::{Cluster, Elections};
+use tailrace_runtime::ShardHandle;
 use tokio::sync::watch;
 
-use crate::cluster::{Cluster, Elections};
+use crate::budget::Budget;
 use crate::forecast::Forecaster;
 use crate::group::Coordinator;
 use crate::observe::Meters;

@@ -1,4 +1,4 @@
-"""Gives the scripts in tests/tests/e2e/differential a Kafka to compare Tailrace with."""
+"""Gives the scripts in tests/e2e/differential a Kafka to compare Tailrace with."""
 
 import re
 from pathlib import Path

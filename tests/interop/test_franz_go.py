@@ -12,7 +12,7 @@ from support import programs
 from support.brokers import QUICK_GROUPS, StartBroker, free_port
 from support.process import Argument, run
 
-# docs/compatibility.md lists these.
+# docs/reference/compatibility.md lists these.
 LEFT_OUT = {"TestOAuthAuth"}
 # They have brokers of their own.
 SCRAM = {"TestSCRAMAuth", "TestSCRAMAuthBadCredentials"}
@@ -123,5 +123,5 @@ def test_franz_gos_scram_tests_pass(
 
 
 def test_the_manual_lists_the_tests_that_do_not_run() -> None:
-    manual = (programs.ROOT / "docs/compatibility.md").read_text()
+    manual = (programs.ROOT / "docs/reference/compatibility.md").read_text()
     assert set(re.findall(r"`(Test[\w/]+)`", manual)) >= LEFT_OUT.union(*SKIP_THEMSELVES.values())

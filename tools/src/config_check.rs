@@ -6,7 +6,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use tailrace_server::internal::{Inputs, Settings, unusable_keys};
+use tailrace_config::{Inputs, Settings};
+use tailrace_server::internal::unusable_keys;
 
 /// Prints findings on stderr and, if none is an error, the effective settings on stdout.
 pub fn run(file: &Path) -> anyhow::Result<ExitCode> {

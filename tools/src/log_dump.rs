@@ -7,8 +7,9 @@ use std::process::ExitCode;
 use anyhow::bail;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use tailrace_engine::internal::{Disk, OpenMode, Scanner};
+use tailrace_engine::format::Scanner;
 use tailrace_engine::{Batch, BatchError, Record};
+use tailrace_runtime::{Disk, OpenMode};
 
 pub fn run(path: &Path, as_json: bool) -> anyhow::Result<ExitCode> {
     if path

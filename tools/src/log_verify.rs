@@ -5,7 +5,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use tailrace_engine::internal::{Disk, Verified, verify};
+use tailrace_engine::format::{Verified, verify};
+use tailrace_runtime::Disk;
 
 pub fn run(dir: &Path) -> anyhow::Result<ExitCode> {
     let Verified { logs, segments, batches, records, size_bytes, problems } =

@@ -3,8 +3,11 @@
 use std::fmt::{self, Write};
 
 use tracing::{Level, Subscriber};
-use tracing_subscriber::fmt::{MakeWriter, format::debug_fn};
-use tracing_subscriber::{field::MakeExt, filter::Targets, prelude::*};
+use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::MakeWriter;
+use tracing_subscriber::fmt::format::debug_fn;
+use tracing_subscriber::prelude::*;
 
 use crate::output::is_unprintable;
 

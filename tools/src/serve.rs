@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tailrace_engine::internal::{allow_huge_pages, raise_open_file_limit};
+use tailrace_config::Inputs;
+use tailrace_runtime::{allow_huge_pages, raise_open_file_limit};
 use tailrace_server::Broker;
-use tailrace_server::internal::{Inputs, start_dedicated};
+use tailrace_server::internal::start_dedicated;
 
 /// How soon the process ends after its broker has.
 const LOOK_EVERY: Duration = Duration::from_millis(250);

@@ -10,7 +10,7 @@ use std::thread;
 use anyhow::anyhow;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use tailrace_engine::internal::raise_open_file_limit;
+use tailrace_runtime::raise_open_file_limit;
 use tailrace_server::{Broker, BrokerBuilder};
 
 const NODES: u16 = 3;

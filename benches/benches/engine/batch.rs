@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use bytes::Bytes;
 use criterion::{Criterion, Throughput};
-use tailrace_engine::internal::{BatchRules, Decompressor};
+use tailrace_engine::batch::{BatchRules, Decompressor};
 use tailrace_engine::{BatchBuilder, Compression};
 
 const CODECS: [Compression; 5] = [

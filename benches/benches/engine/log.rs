@@ -8,8 +8,8 @@ use std::time::Instant;
 use bytes::Bytes;
 use criterion::{Criterion, SamplingMode, Throughput};
 use futures_util::future::try_join_all;
-use tailrace_engine::internal::block_on;
 use tailrace_engine::{Compression, Engine, Log, LogConfig, Offset};
+use tailrace_runtime::block_on;
 use tempfile::TempDir;
 
 use crate::batch::batch;

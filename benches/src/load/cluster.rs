@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::Request;
 use serde::Serialize;
-use tailrace_server::internal::client::Connection;
+use tailrace_protocol::client::Connection;
 use uuid::Uuid;
 
 use super::link::{self, Address};

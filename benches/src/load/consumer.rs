@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
-use tailrace_server::internal::client::Connection;
+use tailrace_protocol::client::Connection;
 use tokio::task::JoinSet;
 
 use super::check::{Checker, Ledger};

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest};
-use tailrace_server::internal::client::Connection;
+use tailrace_protocol::client::Connection;
 
 use super::cluster::{CLIENT_ID, Topic, succeeded};
 use super::link;

@@ -11,7 +11,7 @@ use bytes::{Bytes, BytesMut};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 use serde::Serialize;
-use tailrace_server::internal::client::{Connection, decode_response, encode_request};
+use tailrace_protocol::client::{Connection, decode_response, encode_request};
 use tokio::task::JoinSet;
 
 use super::check::Ledger;

@@ -6,7 +6,7 @@ use kafka_protocol::messages::alter_partition_reassignments_request::{
 };
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, BrokerId, MetadataRequest};
-use tailrace_server::internal::client::Connection;
+use tailrace_protocol::client::Connection;
 
 use super::cluster::{Cluster, PATIENCE_MS, Topic, succeeded};
 

@@ -19,7 +19,8 @@ use rustls::{
     CipherSuite, ClientConfig, NamedGroup, RootCertStore, ServerConfig, ServerConnection,
 };
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio_rustls::{TlsConnector, client::TlsStream};
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
 
 /// For reports.
 pub const TLS_TERMS: &str = "TLS 1.3, TLS_AES_256_GCM_SHA384, X25519, ECDSA on P-256";

@@ -1,5 +1,5 @@
 //! `tailrace-bench cold-storm`: a live stream, timed while consumers replay history from the disk.
-//! docs/cold-storm.md has the method.
+//! docs/benchmarks/cold-storm.md has the method.
 //!
 //! `rounds` starts the brokers and gives them turns, `trial` makes a variant's figures out of
 //! `phase`s, and `verdict` holds them against the targets. `cluster` is the storm on four brokers.

@@ -2,7 +2,10 @@
 
 use bytes::Bytes;
 
-use super::{codec::Compression, error::BatchError, header::BatchHeader, varint};
+use super::codec::Compression;
+use super::error::BatchError;
+use super::header::BatchHeader;
+use super::varint;
 
 /// Collects records into one batch, ready to append.
 #[derive(Clone, Debug, Default)]

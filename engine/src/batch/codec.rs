@@ -3,7 +3,8 @@
 use std::io::{self, Read, Write};
 
 use flate2::Decompress;
-use zstd::zstd_safe::{self, zstd_sys::ZSTD_ErrorCode};
+use zstd::zstd_safe;
+use zstd::zstd_safe::zstd_sys::ZSTD_ErrorCode;
 
 use super::error::BatchError;
 

@@ -1,6 +1,7 @@
 //! The 61 bytes that start every batch.
 
-use super::{codec::Compression, error::BatchError};
+use super::codec::Compression;
+use super::error::BatchError;
 use crate::types::{LeaderEpoch, Offset};
 
 /// The size of a batch header.

@@ -2,7 +2,8 @@
 
 use lz4_flex::block::{DecompressError, decompress_into};
 
-use super::{codec::codec_error, error::BatchError};
+use super::codec::codec_error;
+use super::error::BatchError;
 
 const MAGIC: &[u8] = &[0x04, 0x22, 0x4d, 0x18];
 

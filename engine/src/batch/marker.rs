@@ -2,7 +2,10 @@
 
 use bytes::{Buf, Bytes};
 
-use super::{builder::BatchBuilder, error::BatchError, header::BatchHeader, records::RecordIter};
+use super::builder::BatchBuilder;
+use super::error::BatchError;
+use super::header::BatchHeader;
+use super::records::RecordIter;
 
 const ABORT: i16 = 0;
 const COMMIT: i16 = 1;

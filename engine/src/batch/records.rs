@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use super::{error::BatchError, header::BatchHeader, varint};
+use super::error::BatchError;
+use super::header::BatchHeader;
+use super::varint;
 use crate::types::Offset;
 
 /// A batch's records, decompressed if they needed it.

@@ -1,8 +1,10 @@
 //! Rewrites a batch with fewer records, for compaction. Offsets and producer fields stay as they were.
 
+use super::codec::Compression;
+use super::error::BatchError;
 use super::header::BatchHeader;
 use super::records::{Record, Records};
-use super::{codec::Compression, error::BatchError, varint};
+use super::varint;
 
 impl Records<'_> {
     /// The batch with only the records that `keep` accepts, which may be none.

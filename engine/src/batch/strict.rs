@@ -5,11 +5,13 @@
 
 use std::io::Read;
 
-use flate2::{Crc, Decompress, FlushDecompress, Status, bufread::GzDecoder};
+use flate2::bufread::GzDecoder;
+use flate2::{Crc, Decompress, FlushDecompress, Status};
 use zstd::zstd_safe;
 
 use super::codec::{Compression, Decompressor, codec_error};
-use super::{error::BatchError, lz4};
+use super::error::BatchError;
+use super::lz4;
 
 /// Java takes a stack frame for each empty gzip member in a row.
 const MAX_EMPTY_MEMBERS: usize = 100;

@@ -1,12 +1,14 @@
 //! The checks that stand between a producer's bytes and the log.
 
 use bytes::Bytes;
+use tailrace_runtime::{Charge, charged};
 
 use super::bad_records::{BadRecord, BadRecords, Fault};
 use super::codec::{Compression, Decompressor};
+use super::error::BatchError;
 use super::header::{BatchHeader, HEADER_BYTES, sequence_precedes};
-use super::{error::BatchError, records::RecordIter, view::Batch};
-use crate::memory::{Charge, charged};
+use super::records::RecordIter;
+use super::view::Batch;
 use crate::types::Offset;
 
 const NO_TIMESTAMP: i64 = -1;

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 
 use super::codec::{Compression, Decompressor};
+use super::error::BatchError;
 use super::header::{BatchHeader, HEADER_BYTES};
-use super::{error::BatchError, records::Records};
+use super::records::Records;
 
 /// One whole batch. Only its framing has been checked.
 #[derive(Clone, Copy, Debug)]

@@ -5,10 +5,11 @@
 use std::path::Path;
 
 use bytes::{Buf, BufMut};
+use tailrace_runtime::{Disk, OpenMode};
 
-use super::{index::Entries, names::Kind};
+use super::index::Entries;
+use super::names::Kind;
 use crate::error::Result;
-use crate::io::{Disk, OpenMode};
 use crate::types::{Abort, Offset};
 
 pub const ENTRY_BYTES: usize = 34;

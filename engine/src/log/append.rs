@@ -8,17 +8,17 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use tailrace_runtime::{BlockingPool, File};
 use tokio::sync::SemaphorePermit;
 
 use super::config::LogConfig;
-use super::group::Group;
+use super::group::WriteGroup;
 use super::names::Kind;
 use super::outcome::{Appending, Outcome, Receipt, Tally};
 use super::segment::{MAX_SEGMENT_BYTES, Segment};
 use super::state::{Queued, ShardLog, State};
 use crate::batch::{BatchHeader, Check, ValidBatch};
 use crate::error::{Error, Result};
-use crate::io::{File, Lane};
 use crate::types::{LeaderEpoch, Mark, Offset, millis};
 
 /// One write takes at most this many batches, and stops growing at this size.
@@ -110,9 +110,12 @@ impl ShardLog {
             // Past the checkpoint, recovery would take the gap for the end of the log.
             let checkpointed = Box::pin(async {
                 let _tending = self.tending.lock().await;
-                self.checkpoint_on(Lane::Recovery).await
+                self.checkpoint_on(BlockingPool::Recovery).await
             });
-            result = checkpointed.await.map_err(|error| self.disk.take_offline(error)).and(result);
+            result = checkpointed
+                .await
+                .map_err(|error| self.disk.take_offline(error).into())
+                .and(result);
         }
         let bounds = self.bounds();
         for (outcome, appended) in group.outcomes {
@@ -165,7 +168,7 @@ impl ShardLog {
         let dir = self.dir.clone();
         let file = self
             .disk
-            .run(Lane::Append, move |disk| Segment::create_files(disk, &dir, base))
+            .run(BlockingPool::Append, move |disk| Segment::create_files(disk, &dir, base))
             .await?;
 
         {
@@ -180,10 +183,10 @@ impl ShardLog {
     }
 
     /// Takes from the queue what goes in the next write, and answers those that are refused.
-    fn take_group(&self) -> Group {
+    fn take_group(&self) -> WriteGroup {
         let (state, mut queue) = (self.state.borrow(), self.queue.borrow_mut());
         let count = queue.len().min(GROUP_BATCHES);
-        let mut group = Group::new(state.end, count);
+        let mut group = WriteGroup::new(state.end, count);
         group.bytes.reserve_for(
             queue.iter().take(count).map(|it| (size_of::<BatchHeader>(), it.batch.body.len())),
         );
@@ -208,7 +211,7 @@ impl ShardLog {
     /// Returns how long it took, with the sync if one was due.
     async fn write(
         self: &Rc<Self>,
-        group: &mut Group,
+        group: &mut WriteGroup,
         turn: SemaphorePermit<'_>,
     ) -> Result<Duration> {
         if group.batches.is_empty() {
@@ -218,7 +221,7 @@ impl ShardLog {
         let (start, size_bytes, mut turn) = (group.start, group.size_bytes(), Some(turn));
         let mut prepare = pin!(async {
             self.admit(size_bytes).await?;
-            self.file(start.segment, Kind::Log, Lane::Append).await
+            self.file(start.segment, Kind::Log, BlockingPool::Append).await
         });
         let prepared = poll_fn(|context| {
             let poll = prepare.as_mut().poll(context);
@@ -233,10 +236,11 @@ impl ShardLog {
         // A reader that arrives during the write finds this group in the file.
         let for_tail = tails.wants(&self.tail).then(|| pieces.clone());
         let started = Instant::now();
-        let mut result = io.write(&self.disk, &file, pieces, group.start.position).await;
+        let mut result =
+            io.write(&self.disk, &file, pieces, group.start.position).await.map_err(Error::from);
         drop(turn);
         if result.is_ok() && sync_due {
-            result = Box::pin(self.sync_through(group.end, Lane::Sync)).await;
+            result = Box::pin(self.sync_through(group.end, BlockingPool::Sync)).await;
         }
         if let Err(error) = result {
             return Err(Box::pin(self.undo_write(file, group.start.position, error)).await);
@@ -254,26 +258,26 @@ impl ShardLog {
     /// batch would overtake that one, and only an idempotent producer's has a number that says so.
     async fn admit(&self, size_bytes: u64) -> Result<()> {
         if self.config.borrow().uses_reserve {
-            return self.disk.admit(size_bytes, true).await;
+            return Ok(self.disk.admit(size_bytes, true).await?);
         }
         let needed_bytes = size_bytes.max(self.state.borrow().refused_bytes);
         let admitted = self.disk.admit(needed_bytes, false).await;
         self.state.borrow_mut().refused_bytes = if admitted.is_ok() { 0 } else { needed_bytes };
-        admitted
+        Ok(admitted?)
     }
 
     /// Cuts off what a failed write may have left. Returns the error to report.
     async fn undo_write(&self, file: File, position: u64, error: Error) -> Error {
         let _syncing = self.syncing.lock().await;
-        let cut = self.disk.run(Lane::Sync, move |disk| {
+        let cut = self.disk.run(BlockingPool::Sync, move |disk| {
             // The write may have met a disk that another process has filled. A look ends the allowance.
             let _ = disk.refresh_space();
             disk.check().and_then(|()| file.cut_to(position))
         });
-        cut.await.map_or_else(|cause| self.disk.take_offline(cause), |()| error)
+        cut.await.map_or_else(|cause| self.disk.take_offline(cause).into(), |()| error)
     }
 
-    fn publish(self: &Rc<Self>, group: &Group) {
+    fn publish(self: &Rc<Self>, group: &WriteGroup) {
         let grown_bytes = group.size_bytes();
         {
             let (state, now_ms) = (&mut *self.state.borrow_mut(), self.context.now_ms());

@@ -1,12 +1,12 @@
-//! `tailrace.checkpoint`: how far a log is known to be on the disk. docs/formats.md has the layout.
+//! `tailrace.checkpoint`: how far a log is known to be on the disk. docs/reference/formats.md has the layout.
 
 use std::path::Path;
 
 use bytes::{Buf, BufMut};
+use tailrace_runtime::Disk;
 
 use super::names;
 use crate::error::{Error, Result};
-use crate::io::Disk;
 use crate::types::{Mark, Offset};
 
 const MAGIC: &[u8; 4] = b"TRCP";
@@ -50,7 +50,7 @@ impl Checkpoint {
         bytes.put_i64(self.cleaned.next_horizon_ms.unwrap_or(-1));
         bytes.put_u32(crc_fast::crc32_iscsi(&bytes));
         disk.replace_file(&dir.join(names::CHECKPOINT), &bytes)?;
-        disk.sync_dir(dir)
+        Ok(disk.sync_dir(dir)?)
     }
 
     pub fn read(disk: &Disk, dir: &Path) -> Result<Option<Checkpoint>> {

@@ -9,13 +9,15 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use tailrace_runtime::{Disk, File, IoOwner, OpenMode};
+
 use super::aborts::Entry;
 use super::names::Kind;
-use super::{scan::Scanner, segment::Segment, swap};
+use super::scan::Scanner;
+use super::segment::Segment;
+use super::swap;
 use crate::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES, Record};
-use crate::device::Reader;
 use crate::error::{Error, Result};
-use crate::io::{Disk, File, OpenMode};
 use crate::types::{Abort, Offset};
 
 /// A slot of the key map: a 128-bit hash, an offset and a control byte.
@@ -90,7 +92,7 @@ impl Pass {
     ) -> Result<()> {
         for &(base, size_bytes) in inputs {
             let file = disk.open(&Kind::Log.path(&self.dir, base), OpenMode::Read)?;
-            let mut scanner = Scanner::cold(disk, Reader::BACKGROUND, file, 0, size_bytes);
+            let mut scanner = Scanner::cold(disk, IoOwner::BACKGROUND, file, 0, size_bytes);
             while let Some(header) = scanner.next_header()? {
                 self.check_cancelled()?;
                 if !visit(&mut scanner, header)? {
@@ -304,7 +306,7 @@ impl Draft<'_> {
         for position in (0..unchanged_bytes).step_by(WRITE_BYTES) {
             self.pass.check_cancelled()?;
             piece.resize(WRITE_BYTES.min((unchanged_bytes - position) as usize), 0);
-            self.disk.read_cold(&old, Reader::BACKGROUND, &mut piece, position)?;
+            self.disk.read_cold(&old, IoOwner::BACKGROUND, &mut piece, position)?;
             self.put(&file, &piece, position)?;
         }
         Ok(file)

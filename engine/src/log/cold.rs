@@ -3,12 +3,14 @@
 use std::io;
 
 use bytes::Bytes;
+use tailrace_runtime::{BlockingPool, File, FileRange, IoOwner, OpenMode, Residency};
 
-use super::{locate::Found, names::Kind, scan::PLAUSIBLE_BATCH_BYTES, state::ShardLog};
+use super::locate::Found;
+use super::names::Kind;
+use super::scan::PLAUSIBLE_BATCH_BYTES;
+use super::state::ShardLog;
 use crate::batch::{BatchHeader, HEADER_BYTES};
-use crate::device::Reader;
 use crate::error::{Error, Result};
-use crate::io::{File, FileRange, Lane, OpenMode, Residency};
 use crate::read::Staged;
 use crate::types::Offset;
 
@@ -23,11 +25,11 @@ const HEADERS_AT_ONCE: usize = 2048;
 
 /// What a read does when it needs the disk.
 #[derive(Clone, Copy)]
-pub enum Patience {
+pub enum ReadMode {
     /// It fails with [`needs_disk`].
     None,
     /// It takes the cold lane.
-    Waits(Reader),
+    Waits(IoOwner),
 }
 
 pub fn needs_disk(file: &File) -> Error {
@@ -62,9 +64,9 @@ impl ShardLog {
         (segment, kind): (Offset, Kind),
         position: u64,
         size_bytes: usize,
-        patience: Patience,
+        patience: ReadMode,
     ) -> Result<Bytes> {
-        let (io, file) = (&self.context.io, self.file(segment, kind, Lane::Read).await?);
+        let (io, file) = (&self.context.io, self.file(segment, kind, BlockingPool::Read).await?);
         let mut buffer = vec![0; size_bytes];
         if size_bytes == 0 || file.read_resident(&mut buffer, position) {
             return Ok(buffer.into());
@@ -76,10 +78,10 @@ impl ShardLog {
             known => known == Residency::Cached,
         };
         match patience {
-            _ if is_hot => io.read(&self.disk, &file, position, size_bytes).await.map(Bytes::from),
-            Patience::None => Err(needs_disk(&file)),
-            Patience::Waits(reader) => {
-                io.read_uncached(&self.disk, &file, reader, position, size_bytes).await
+            _ if is_hot => Ok(io.read(&self.disk, &file, position, size_bytes).await?.into()),
+            ReadMode::None => Err(needs_disk(&file)),
+            ReadMode::Waits(reader) => {
+                Ok(io.read_uncached(&self.disk, &file, reader, position, size_bytes).await?)
             }
         }
     }
@@ -90,7 +92,7 @@ impl ShardLog {
         &self,
         segment: Offset,
         mut range: FileRange,
-        reader: Reader,
+        reader: IoOwner,
         generation: u64,
     ) -> Result<Staged> {
         // The positions are of other files, and the caller will plan again.
@@ -139,7 +141,7 @@ impl ShardLog {
         &self,
         batch: &Found,
         stop: u64,
-        patience: Patience,
+        patience: ReadMode,
     ) -> Result<()> {
         let end = batch.end_position();
         if batch.header.size_bytes() <= PLAUSIBLE_BATCH_BYTES || end == stop {
@@ -167,10 +169,17 @@ impl ShardLog {
             return known;
         }
         let (path, generation) = (Kind::Log.path(&self.dir, segment), self.generation.get());
-        let file = match self.disk.run(Lane::Read, move |it| it.open(&path, OpenMode::Direct)).await
+        let file = match self
+            .disk
+            .run(BlockingPool::Read, move |it| it.open(&path, OpenMode::Direct))
+            .await
         {
             Ok(file) => Some(file),
-            Err(Error::Io { cause, .. }) if cause.kind() == io::ErrorKind::InvalidInput => None,
+            Err(tailrace_runtime::Error::Io { cause, .. })
+                if cause.kind() == io::ErrorKind::InvalidInput =>
+            {
+                None
+            }
             Err(_) => return None,
         };
         if self.may_cache(segment, generation) {

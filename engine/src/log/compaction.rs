@@ -6,15 +6,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use tailrace_runtime::{BlockingPool, Disk, IoOwner};
+
 use super::cleaner::{Cleaned, Input, Pass};
-use super::cold::Patience;
+use super::cold::ReadMode;
 use super::config::{CompactionConfig, LogConfig};
 use super::segment::{MAX_SEGMENT_BYTES, Segment};
 use super::state::{ShardLog, State};
 use super::swap;
-use crate::device::Reader;
 use crate::error::{Error, Result};
-use crate::io::{Disk, Lane};
 use crate::types::{Offset, millis};
 
 /// Segments that become one.
@@ -74,7 +74,7 @@ impl ShardLog {
         self.check()?;
         let Some((mut pass, dirty, runs)) = self.plan_pass() else { return Ok(()) };
         let (covered, patience) =
-            (runs[0].offsets.start..dirty.end, Patience::Waits(Reader::BACKGROUND));
+            (runs[0].offsets.start..dirty.end, ReadMode::Waits(IoOwner::BACKGROUND));
         let aborts =
             self.stable(covered.start, || self.aborts_in(covered.clone(), patience)).await?;
         pass.aborts = aborts.into_iter().map(|it| ((it.producer_id, it.last), it.first)).collect();
@@ -86,7 +86,7 @@ impl ShardLog {
         let map = move |disk: &Disk| {
             pass.map_keys(disk, &inputs, dirty.start, dirty.end, map_bytes).map(|()| pass)
         };
-        let mapped = self.disk.run(Lane::Compaction, map).await;
+        let mapped = self.disk.run(BlockingPool::Compaction, map).await;
         self.position_of(&runs[0])?;
         let pass = Arc::new(mapped?);
 
@@ -97,8 +97,10 @@ impl ShardLog {
         for (at, run) in runs.iter().enumerate() {
             let result = self.clean_run(&pass, run, at + 1 == runs.len()).await;
             let (dir, base) = (self.dir.clone(), run.offsets.start);
-            let abandoned =
-                self.disk.run(Lane::Compaction, move |disk| swap::abandon(disk, &dir, base)).await;
+            let abandoned = self
+                .disk
+                .run(BlockingPool::Compaction, move |disk| swap::abandon(disk, &dir, base))
+                .await;
             next_horizon_ms = next_horizon_ms.into_iter().chain(result?).min();
             abandoned?;
         }
@@ -147,8 +149,10 @@ impl ShardLog {
     /// Returns when the first of the run's remaining tombstones may go.
     async fn clean_run(&self, pass: &Arc<Pass>, run: &Run, is_last: bool) -> Result<Option<i64>> {
         let (pass, inputs) = (pass.clone(), run.inputs.clone());
-        let cleaned =
-            self.disk.run(Lane::Compaction, move |disk| pass.clean(disk, &inputs, is_last)).await;
+        let cleaned = self
+            .disk
+            .run(BlockingPool::Compaction, move |disk| pass.clean(disk, &inputs, is_last))
+            .await;
         let _tending = self.tending.lock().await;
         self.check()?;
         let first = self.position_of(run)?;
@@ -165,9 +169,9 @@ impl ShardLog {
             // Only recovery can tell how far any other failure got.
             committed => committed
                 .and_then(|()| swap::install(disk, &dir, &offsets, has_aborts))
-                .map_err(|it| disk.take_offline(it)),
+                .map_err(|it| disk.take_offline(it).into()),
         };
-        self.disk.run(Lane::Recovery, swap).await?;
+        self.disk.run(BlockingPool::Recovery, swap).await?;
         self.replace_segments(first..first + run.inputs.len(), Some(segment));
         Ok(next_horizon_ms)
     }

@@ -8,16 +8,16 @@ use std::rc::{Rc, Weak};
 
 use lru::LruCache;
 use rustc_hash::FxBuildHasher;
+use tailrace_runtime::{Disk, FairSemaphore, File, Io, WeakFile, now_ms};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::{names::Kind, segment::Segment};
+use super::names::Kind;
+use super::segment::Segment;
 use crate::batch::BatchHeader;
-use crate::device::Gate;
-use crate::io::{Disk, File, Io, WeakFile};
-use crate::memory::Budget;
+use crate::budget::Budget;
 use crate::read::{ColdLane, TailCache};
-use crate::types::{Offset, millis, now_ms};
+use crate::types::{Offset, millis};
 
 /// Index files are read and cached in pages of this many entries.
 pub const PAGE_ENTRIES: usize = 256;
@@ -51,7 +51,7 @@ pub struct LogContext {
     pub(super) resumes: Cache<(FileKey, Offset), (u64, BatchHeader)>,
     pub(super) cold: ColdLane,
     /// Shares out the threads that look-ups by time run on.
-    pub(super) scans: Gate,
+    pub(super) scans: FairSemaphore,
     pub(super) index_pages: Cache<(FileKey, usize), Rc<[u8]>>,
     pub(super) tails: Rc<TailCache>,
     /// Its `ShardLog`s, which this module cannot name, since they are built on it.
@@ -71,7 +71,7 @@ impl LogContext {
             lent_files: RefCell::default(),
             direct_files: Cache::new(max_open_files / 8),
             resumes: Cache::new(MAX_RESUMES),
-            scans: Gate::new(2 * SCAN_COST_BYTES),
+            scans: FairSemaphore::new(2 * SCAN_COST_BYTES),
             cold: ColdLane::new(budget.cold.clone()),
             index_pages: Cache::new(budget.index_bytes / PAGE_COST_BYTES),
             tails: TailCache::new(budget.tail.clone()),

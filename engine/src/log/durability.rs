@@ -9,6 +9,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
+use tailrace_runtime::{BlockingPool, Disk, OpenMode};
 use tokio::task::spawn_local;
 use tokio::time::Instant;
 
@@ -18,7 +19,6 @@ use super::names::{self, Kind};
 use super::snapshot;
 use super::state::{Capture, Commit, ShardLog, State, Tasks};
 use crate::error::{Error, Result};
-use crate::io::{Disk, Lane, OpenMode};
 use crate::types::{Mark, Offset, millis};
 
 /// Index entries are stored each time this much has been appended.
@@ -45,7 +45,7 @@ impl ShardLog {
 
     async fn sync_to_end(&self) -> Result<()> {
         let end = self.state.borrow().end;
-        self.sync_through(end, Lane::Background).await
+        self.sync_through(end, BlockingPool::Background).await
     }
 
     pub(super) fn is_sync_due(&self, end: Mark) -> bool {
@@ -54,9 +54,10 @@ impl ShardLog {
             || self.config.borrow().flush_interval == Some(Duration::ZERO)
     }
 
-    pub(super) async fn sync_through(&self, mark: Mark, lane: Lane) -> Result<()> {
+    pub(super) async fn sync_through(&self, mark: Mark, lane: BlockingPool) -> Result<()> {
         // An append may come to wait for this sync, and so must not wait for the background.
-        let lane = if self.config.borrow().flush_messages.is_some() { Lane::Sync } else { lane };
+        let lane =
+            if self.config.borrow().flush_messages.is_some() { BlockingPool::Sync } else { lane };
         let _syncing = self.syncing.lock().await;
         self.disk.check()?;
         let synced = self.state.borrow().synced;
@@ -79,7 +80,7 @@ impl ShardLog {
             let file = self.file(base, Kind::Log, lane).await?;
             self.context.io.counters().syncs.add(1);
             match lane {
-                Lane::Sync => self.context.io.sync(&self.disk, &file).await?,
+                BlockingPool::Sync => self.context.io.sync(&self.disk, &file).await?,
                 _ => self.disk.run(lane, move |_| file.sync()).await?,
             }
         }
@@ -126,9 +127,9 @@ impl ShardLog {
             || self.until_checkpoint(since),
             async |log| {
                 if log.state.borrow().uncheckpointed_bytes >= CHECKPOINT_MIN_BYTES {
-                    return log.checkpoint_on(Lane::Background).await;
+                    return log.checkpoint_on(BlockingPool::Background).await;
                 }
-                log.store_indexes(false, Lane::Background).await
+                log.store_indexes(false, BlockingPool::Background).await
             },
         );
     }
@@ -209,7 +210,7 @@ impl ShardLog {
         self.check().ok()?;
         let capture = self.state.borrow_mut().capture.take();
         if let Some(capture) = capture {
-            return Some(self.store(capture, Lane::Background).await);
+            return Some(self.store(capture, BlockingPool::Background).await);
         }
         let (end, has_entries) = {
             let state = &mut *self.state.borrow_mut();
@@ -221,8 +222,11 @@ impl ShardLog {
             Some(end) => self.write_back(end).await,
             None => has_entries.then_some(Ok(()))?,
         };
-        let stored =
-            if has_entries { self.store_indexes(false, Lane::Background).await } else { Ok(()) };
+        let stored = if has_entries {
+            self.store_indexes(false, BlockingPool::Background).await
+        } else {
+            Ok(())
+        };
         Some(written.and(stored))
     }
 
@@ -231,16 +235,16 @@ impl ShardLog {
         if size_bytes == 0 {
             return Ok(());
         }
-        let file = self.file(end.segment, Kind::Log, Lane::Background).await?;
+        let file = self.file(end.segment, Kind::Log, BlockingPool::Background).await?;
         let start = move |_: &Disk| {
             file.start_writeback(0, size_bytes);
             Ok(())
         };
-        self.disk.run(Lane::Background, start).await
+        self.disk.run(BlockingPool::Background, start).await
     }
 
     /// Writes the pending entries of every segment since the checkpoint. The caller holds `tending`.
-    async fn store_indexes(&self, sync: bool, lane: Lane) -> Result<()> {
+    async fn store_indexes(&self, sync: bool, lane: BlockingPool) -> Result<()> {
         let mut writes = Vec::new();
         {
             let state = self.state.borrow();
@@ -257,7 +261,7 @@ impl ShardLog {
             return Ok(());
         }
         let dir = self.dir.clone();
-        let write = move |disk: &Disk| {
+        let write = move |disk: &Disk| -> Result<_> {
             for (base, kind, position, pending) in &writes {
                 let file = disk.open(&kind.path(&dir, *base), OpenMode::Create)?;
                 file.write_all_at(pending, *position)?;
@@ -298,7 +302,7 @@ impl ShardLog {
     }
 
     /// Moves the recovery point to the end of the log. The caller holds `tending`.
-    pub(super) async fn checkpoint_on(&self, lane: Lane) -> Result<()> {
+    pub(super) async fn checkpoint_on(&self, lane: BlockingPool) -> Result<()> {
         let earlier = self.state.borrow_mut().capture.take();
         let now = self.capture();
         for capture in earlier.into_iter().chain([now]) {
@@ -310,10 +314,10 @@ impl ShardLog {
     /// Stores the checkpoint again, for a change that does not move it. The caller holds `tending`.
     pub(super) async fn rewrite_checkpoint(&self) -> Result<()> {
         let (checkpoint, dir) = (self.state.borrow().checkpoint, self.dir.clone());
-        self.disk.run(Lane::Background, move |disk| checkpoint.write(disk, &dir)).await
+        self.disk.run(BlockingPool::Background, move |disk| checkpoint.write(disk, &dir)).await
     }
 
-    async fn store(&self, capture: Capture, lane: Lane) -> Result<()> {
+    async fn store(&self, capture: Capture, lane: BlockingPool) -> Result<()> {
         let Capture { mut checkpoint, snapshot, epochs } = capture;
         let previous = self.state.borrow().checkpoint;
         // A pass may have ended since the capture.
@@ -333,12 +337,14 @@ impl ShardLog {
             state.old_snapshots.extend((checkpoint.mark.position > 0).then_some(offset));
             replaced
         };
-        let write = move |disk: &Disk| {
+        let write = move |disk: &Disk| -> Result<_> {
             disk.replace_file(&Kind::Snapshot.path(&dir, offset), &snapshot)?;
             disk.replace_file(&dir.join(names::EPOCHS), epochs.encode().as_bytes())?;
             disk.sync_dir(&dir)?;
             checkpoint.write(disk, &dir)?;
-            replaced.iter().try_for_each(|&old| disk.remove_file(&Kind::Snapshot.path(&dir, old)))
+            Ok(replaced
+                .iter()
+                .try_for_each(|&old| disk.remove_file(&Kind::Snapshot.path(&dir, old)))?)
         };
         self.disk.run(lane, write).await?;
         let mut state = self.state.borrow_mut();

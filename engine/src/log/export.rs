@@ -1,16 +1,17 @@
 //! A log's side of tiering: what is due for upload, and a sealed segment as the bytes of an object.
 
 use bytes::Bytes;
+use tailrace_runtime::{BlockingPool, Disk, IoOwner, OpenMode};
 
-use super::cold::Patience;
+use super::cold::ReadMode;
 use super::names::Kind;
 use super::producers::{Producer, Producers};
+use super::replay::Replay;
+use super::scan::Scanner;
+use super::snapshot;
 use super::state::ShardLog;
-use super::{replay::Replay, scan::Scanner, snapshot};
 use crate::batch::BatchHeader;
-use crate::device::Reader;
 use crate::error::{Error, Result};
-use crate::io::{Disk, Lane, OpenMode};
 use crate::tier::{CHUNK_BYTES, Chunk, ChunkIndex, History, Layout, Section, Tiered};
 use crate::types::{LeaderEpoch, Offset};
 
@@ -94,7 +95,7 @@ impl ShardLog {
     pub async fn export(&self, from: Offset) -> Result<Option<Export>> {
         self.stable(from, async || {
             let start = from.max(self.bounds().start);
-            let Some(first) = self.find(start, Patience::Waits(Reader::BACKGROUND)).await? else {
+            let Some(first) = self.find(start, ReadMode::Waits(IoOwner::BACKGROUND)).await? else {
                 return Ok(None);
             };
             let (end, size_bytes, newest_ms, mut epochs) = {
@@ -107,16 +108,19 @@ impl ShardLog {
                 (end, segment.size_bytes, segment.newest_ms(), state.epochs.clone())
             };
             epochs.truncate_from(end);
-            let aborts = self.aborts_in(start..end, Patience::Waits(Reader::BACKGROUND)).await?;
+            let aborts = self.aborts_in(start..end, ReadMode::Waits(IoOwner::BACKGROUND)).await?;
             let (dir, now_ms) = (self.dir.clone(), self.context.now_ms());
             let open = move |disk: &Disk| {
                 let file = disk.open(&Kind::Log.path(&dir, first.segment), OpenMode::Read)?;
                 // When rolls outpace the disk, the snapshot there is missing.
-                Ok((file, snapshot::encode(&Replay { disk, dir: &dir, now_ms }.producers_at(end)?)))
+                Ok::<_, Error>((
+                    file,
+                    snapshot::encode(&Replay { disk, dir: &dir, now_ms }.producers_at(end)?),
+                ))
             };
-            let (file, producers) = self.disk.run(Lane::Upload, open).await?;
+            let (file, producers) = self.disk.run(BlockingPool::Upload, open).await?;
             let scanner =
-                Scanner::cold(&self.disk, Reader::BACKGROUND, file, first.position, size_bytes);
+                Scanner::cold(&self.disk, IoOwner::BACKGROUND, file, first.position, size_bytes);
             let (left_bytes, due) = (size_bytes - first.position, first.header.base_offset());
             Ok(Some(Export {
                 start,
@@ -152,8 +156,8 @@ impl Export {
     pub async fn next_chunk(&mut self) -> Result<Option<Bytes>> {
         let mut cursor = self.cursor.take().ok_or(Error::Closed)?;
         let (position, end) = (self.index.size_bytes(), self.end);
-        let read = move |_: &Disk| Ok((cursor.read_chunk(position, end)?, cursor));
-        let (read, cursor) = self.disk.run(Lane::Upload, read).await?;
+        let read = move |_: &Disk| Ok::<_, Error>((cursor.read_chunk(position, end)?, cursor));
+        let (read, cursor) = self.disk.run(BlockingPool::Upload, read).await?;
         self.cursor = Some(cursor);
         Ok(read.map(|(chunk, bytes)| {
             self.index.chunks.push(chunk);

@@ -3,14 +3,15 @@
 use std::ops::Range;
 
 use bytes::Bytes;
+use tailrace_runtime::{BlockingPool, FileRange, IoOwner, boxed};
 
-use super::cold::{Patience, needs_disk};
-use super::{damage::Damaged, locate::Found, names::Kind, state::ShardLog};
+use super::cold::{ReadMode, needs_disk};
+use super::damage::Damaged;
+use super::locate::Found;
+use super::names::Kind;
+use super::state::ShardLog;
 use crate::batch::{BatchError, HEADER_BYTES};
-use crate::boxed::boxed;
-use crate::device::Reader;
 use crate::error::{Error, Result};
-use crate::io::{FileRange, Lane};
 use crate::read::{ReadPlan, ReadRequest, Source, Visibility};
 use crate::types::Offset;
 
@@ -39,7 +40,7 @@ impl ShardLog {
         if self.is_in_rewrite(request.offset) {
             return Ok(None);
         }
-        match self.stable(request.offset, || self.plan(request, Patience::None)).await {
+        match self.stable(request.offset, || self.plan(request, ReadMode::None)).await {
             Err(error) if error.would_block() => Ok(None),
             other => other.map(Some),
         }
@@ -47,14 +48,14 @@ impl ShardLog {
 
     /// The same, wherever they are. Those on the disk are staged, in the turn of `reader`. It gives
     /// at most [`LogContext::stage_bytes`](super::LogContext::stage_bytes), or one batch.
-    pub async fn read_cold(&self, request: ReadRequest, reader: Reader) -> Result<ReadPlan> {
+    pub async fn read_cold(&self, request: ReadRequest, reader: IoOwner) -> Result<ReadPlan> {
         let max_bytes = request.max_bytes.min(self.context.stage_bytes());
         let request = ReadRequest { max_bytes, ..request };
-        self.stable(request.offset, || self.plan(request, Patience::Waits(reader))).await
+        self.stable(request.offset, || self.plan(request, ReadMode::Waits(reader))).await
     }
 
     /// The requested batches, in a buffer of the caller's own.
-    pub async fn read(&self, request: ReadRequest, reader: Reader) -> Result<Bytes> {
+    pub async fn read(&self, request: ReadRequest, reader: IoOwner) -> Result<Bytes> {
         let plan = match self.read_hot(request).await? {
             Some(plan) => plan,
             None => self.read_cold(request, reader).await?,
@@ -62,7 +63,7 @@ impl ShardLog {
         self.load(plan.source).await
     }
 
-    async fn plan(&self, request: ReadRequest, patience: Patience) -> Result<ReadPlan> {
+    async fn plan(&self, request: ReadRequest, patience: ReadMode) -> Result<ReadPlan> {
         let (offset, bounds, generation) = (request.offset, self.bounds(), self.generation.get());
         if offset < bounds.start || offset > bounds.end {
             return Err(self.state.borrow().out_of_range(offset));
@@ -143,7 +144,7 @@ impl ShardLog {
         &self,
         segment: Offset,
         positions: Range<u64>,
-        patience: Patience,
+        patience: ReadMode,
         generation: u64,
     ) -> Result<Source> {
         let (position, to) = (positions.start, positions.end);
@@ -160,11 +161,11 @@ impl ShardLog {
             });
         }
         boxed(|| async {
-            let range = range(self.file(segment, Kind::Log, Lane::Read).await?);
+            let range = range(self.file(segment, Kind::Log, BlockingPool::Read).await?);
             match patience {
                 _ if self.is_hot(segment, &range).await => Ok(Source::File(range)),
-                Patience::None => Err(needs_disk(&range.file)),
-                Patience::Waits(reader) => {
+                ReadMode::None => Err(needs_disk(&range.file)),
+                ReadMode::Waits(reader) => {
                     self.stage(segment, range, reader, generation).await.map(Source::Staged)
                 }
             }
@@ -183,6 +184,6 @@ impl ShardLog {
                 self.context.io.read(&self.disk, &file, position, size_bytes).await?.into()
             }
         };
-        self.disk.check().map(|()| bytes)
+        Ok(self.disk.check().map(|()| bytes)?)
     }
 }

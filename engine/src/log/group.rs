@@ -1,16 +1,16 @@
 //! The batches of one write, with the offsets and producer state that they will have after it.
 
 use bytes::Bytes;
+use tailrace_runtime::Gather;
 
 use super::outcome::Outcome;
 use super::producers::{Producer, Written};
 use super::state::{Appended, State};
 use crate::batch::{BatchHeader, Check, Marker};
 use crate::error::Result;
-use crate::io::Gather;
 use crate::types::{Mark, Offset};
 
-pub struct Group {
+pub struct WriteGroup {
     pub start: Mark,
     pub end: Mark,
     pub bytes: Gather,
@@ -23,9 +23,9 @@ pub struct Group {
     repeaters: Vec<(i64, Producer)>,
 }
 
-impl Group {
-    pub fn new(start: Mark, capacity: usize) -> Group {
-        Group {
+impl WriteGroup {
+    pub fn new(start: Mark, capacity: usize) -> WriteGroup {
+        WriteGroup {
             start,
             end: start,
             bytes: Gather::default(),

@@ -5,7 +5,8 @@
 use bytes::{Buf, BufMut};
 
 use super::names::Kind;
-use crate::{batch::BatchHeader, types::Offset};
+use crate::batch::BatchHeader;
+use crate::types::Offset;
 
 /// An entry of either index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

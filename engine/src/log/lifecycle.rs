@@ -5,16 +5,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use tailrace_runtime::{BlockingPool, Disk, IoOwner, OpenMode};
 use tokio::sync::MutexGuard;
 
 use super::checkpoint::Checkpoint;
+use super::config::LogConfig;
+use super::context::LogContext;
+use super::durability;
 use super::names::{self, Kind};
 use super::recovery::{Recovered, recover};
+use super::segment::Segment;
 use super::state::{Commit, ShardLog, State};
-use super::{config::LogConfig, context::LogContext, durability, segment::Segment};
-use crate::device::Reader;
 use crate::error::{Error, Result};
-use crate::io::{Disk, Lane, OpenMode};
 use crate::tier::History;
 use crate::types::{Mark, Offset};
 
@@ -34,7 +36,7 @@ impl ShardLog {
         let (path, interval_bytes, now_ms) =
             (dir.clone(), config.index_interval_bytes, context.now_ms());
         let recovered = disk
-            .run(Lane::Recovery, move |disk| recover(disk, &path, interval_bytes, now_ms))
+            .run(BlockingPool::Recovery, move |disk| recover(disk, &path, interval_bytes, now_ms))
             .await?;
         let log = Rc::new(ShardLog {
             context: context.clone(),
@@ -113,7 +115,7 @@ impl ShardLog {
             // The segment will be copied. Once that has begun, a full disk would take the directory offline.
             self.disk.admit(cut.position, false).await?;
         }
-        self.sync_through(cut, Lane::Recovery).await?;
+        self.sync_through(cut, BlockingPool::Recovery).await?;
         // A checkpoint that failed late may be in the file all the same, so it is always rewritten.
         if lowered.mark > end {
             (lowered.mark, lowered.index_entries) = (end, Checkpoint::UNKNOWN_ENTRIES);
@@ -137,11 +139,11 @@ impl ShardLog {
             recover(disk, &dir, interval_bytes, now_ms)
         };
         let result = async {
-            let recovered = self.disk.run(Lane::Recovery, rewrite).await?;
+            let recovered = self.disk.run(BlockingPool::Recovery, rewrite).await?;
             self.state.replace(State::new(self.context.new_key(), recovered));
             self.resume(committed).await
         };
-        result.await.map_err(|cause| self.disk.take_offline(cause))
+        result.await.map_err(|cause| self.disk.take_offline(cause).into())
     }
 
     /// Removes every record, durably, and has the log go on from `offset`. A crash leaves the start
@@ -163,7 +165,7 @@ impl ShardLog {
         self.unlink_doomed().await?;
         // With no checkpoint, recovery trusts all but the last segment.
         let end = self.state.borrow().end;
-        self.sync_through(end, Lane::Recovery).await?;
+        self.sync_through(end, BlockingPool::Recovery).await?;
 
         let _rewriting = self.begin_rewrite(Offset(i64::MAX)).await;
         self.forget_files();
@@ -180,11 +182,11 @@ impl ShardLog {
             recover(disk, &dir, interval_bytes, now_ms)
         };
         let result = async {
-            let recovered = self.disk.run(Lane::Recovery, rewrite).await?;
+            let recovered = self.disk.run(BlockingPool::Recovery, rewrite).await?;
             self.state.replace(State::new(self.context.new_key(), recovered));
             self.resume(offset).await
         };
-        result.await.map_err(|cause| self.disk.take_offline(cause))
+        result.await.map_err(|cause| self.disk.take_offline(cause).into())
     }
 
     /// Ends a pass that is running, and keeps another from starting until the result is dropped.
@@ -204,11 +206,14 @@ impl ShardLog {
         let _compacting = self.stop_compaction().await;
         self.drain_queue().await;
         let _tending = self.tending.lock().await;
-        self.disk.run(Lane::Recovery, Disk::release_space_if_short).await.unwrap_or_default();
-        let result = self.checkpoint_on(Lane::Recovery).await;
+        self.disk
+            .run(BlockingPool::Recovery, Disk::release_space_if_short)
+            .await
+            .unwrap_or_default();
+        let result = self.checkpoint_on(BlockingPool::Recovery).await;
         drop(self.unlinking.lock().await);
         self.forget_files();
-        result.and_then(|()| self.disk.check())
+        result.and_then(|()| Ok(self.disk.check()?))
     }
 
     /// Closes a log that is about to be deleted. Once this returns, it changes no file again.
@@ -240,13 +245,18 @@ fn remove_all(disk: &Disk, dir: &Path) -> Result<()> {
     bases.sort_unstable();
     bases.into_iter().rev().try_for_each(|base| {
         Segment::remove_files(disk, dir, base)?;
-        disk.sync_dir(dir)
+        Ok(disk.sync_dir(dir)?)
     })
 }
 
 /// The kernel sends pages, not copies, so bytes that may be queued on a socket are left in the old
 /// file, and the log goes on in a `copy`.
-fn cut_segment(disk: &Disk, path: &Path, size_bytes: u64, copy: bool) -> Result<()> {
+fn cut_segment(
+    disk: &Disk,
+    path: &Path,
+    size_bytes: u64,
+    copy: bool,
+) -> tailrace_runtime::Result<()> {
     let old = disk.open(path, OpenMode::Write)?;
     if !copy {
         return old.cut_to(size_bytes);
@@ -255,7 +265,7 @@ fn cut_segment(disk: &Disk, path: &Path, size_bytes: u64, copy: bool) -> Result<
         let mut buffer = Vec::new();
         (0..size_bytes).step_by(COPY_STEP_BYTES as usize).try_for_each(|position| {
             buffer.resize((size_bytes - position).min(COPY_STEP_BYTES) as usize, 0);
-            disk.read_cold(&old, Reader::CATCH_UP, &mut buffer, position)?;
+            disk.read_cold(&old, IoOwner::CATCH_UP, &mut buffer, position)?;
             new.write_all_at(&buffer, position)
         })
     })

@@ -6,14 +6,14 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
+use tailrace_runtime::{IoOwner, boxed};
 
-use super::cold::Patience;
+use super::cold::ReadMode;
 use super::context::PAGE_ENTRIES;
 use super::index::{Entry, Which};
-use super::{names::Kind, state::ShardLog};
+use super::names::Kind;
+use super::state::ShardLog;
 use crate::batch::{BatchError, BatchHeader, HEADER_BYTES};
-use crate::boxed::boxed;
-use crate::device::Reader;
 use crate::error::{Error, Result};
 use crate::types::{Mark, Offset};
 
@@ -67,10 +67,10 @@ impl ShardLog {
 
     /// The last batch boundary at or before `offset`.
     pub(super) async fn mark_at(&self, offset: Offset) -> Result<Mark> {
-        self.mark_with(offset, Patience::Waits(Reader::CATCH_UP)).await
+        self.mark_with(offset, ReadMode::Waits(IoOwner::CATCH_UP)).await
     }
 
-    pub(super) async fn mark_with(&self, offset: Offset, patience: Patience) -> Result<Mark> {
+    pub(super) async fn mark_with(&self, offset: Offset, patience: ReadMode) -> Result<Mark> {
         let (end, high_watermark) = {
             let state = self.state.borrow();
             (state.end, state.high_watermark)
@@ -87,14 +87,14 @@ impl ShardLog {
     }
 
     /// The first batch that reaches `offset`.
-    pub(super) async fn find(&self, offset: Offset, patience: Patience) -> Result<Option<Found>> {
+    pub(super) async fn find(&self, offset: Offset, patience: ReadMode) -> Result<Option<Found>> {
         match self.tail.find(offset) {
             Some((segment, position, header)) => Ok(Some(Found { segment, position, header })),
             None => boxed(|| self.find_in_files(offset, patience)).await,
         }
     }
 
-    async fn find_in_files(&self, offset: Offset, patience: Patience) -> Result<Option<Found>> {
+    async fn find_in_files(&self, offset: Offset, patience: ReadMode) -> Result<Option<Found>> {
         let mut next = self.state.borrow().segments_from(offset).first().map(|it| it.base);
         while let Some(segment) = next {
             if let Some(found) = self.find_in_segment(segment, offset, patience).await? {
@@ -109,7 +109,7 @@ impl ShardLog {
         &self,
         segment: Offset,
         offset: Offset,
-        patience: Patience,
+        patience: ReadMode,
     ) -> Result<Option<Found>> {
         if let Some((position, header)) =
             self.context.resumes.get(&(self.file_key(segment, Kind::Log), offset))
@@ -135,7 +135,7 @@ impl ShardLog {
         &self,
         segment: Offset,
         entry: Option<Entry>,
-        patience: Patience,
+        patience: ReadMode,
     ) -> Result<Option<Found>> {
         let Some(entry) = entry.filter(|it| it.value > 0) else { return Ok(None) };
         match self.walk(segment, entry.value as u64, patience, |_| true).await {
@@ -152,7 +152,7 @@ impl ShardLog {
         &self,
         first: &Found,
         limit: u64,
-        patience: Patience,
+        patience: ReadMode,
     ) -> Result<u64> {
         if let Some(position) = self.tail.batch_start(first.segment, limit) {
             return Ok(position);
@@ -182,7 +182,7 @@ impl ShardLog {
         &self,
         segment: Offset,
         mut position: u64,
-        patience: Patience,
+        patience: ReadMode,
         mut stop: impl FnMut(&Found) -> bool,
     ) -> Result<Option<Found>> {
         let size_bytes = self.state.borrow().segment(segment)?.size_bytes;
@@ -219,7 +219,7 @@ impl ShardLog {
         &self,
         segment: Offset,
         which: Which,
-        patience: Patience,
+        patience: ReadMode,
         is_before: impl Fn(&Entry) -> bool,
     ) -> Result<(Option<Entry>, Option<Entry>)> {
         let (mut low, mut high) =
@@ -272,7 +272,7 @@ impl ShardLog {
         segment: Offset,
         which: Which,
         at: usize,
-        patience: Patience,
+        patience: ReadMode,
     ) -> Result<Option<Entry>> {
         let key = (self.file_key(segment, which.kind()), at / PAGE_ENTRIES);
         let stored = self.state.borrow().segment(segment)?.indexes.entries(which).stored as usize;

@@ -15,16 +15,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use tailrace_runtime::{DirEntry, Disk, OpenMode};
+
 use super::aborts::{self, Aborts};
 use super::checkpoint::Checkpoint;
+use super::epochs::Epochs;
 use super::index::Which;
 use super::names::{self, Kind};
+use super::producers::Producers;
 use super::replay::Replay;
+use super::scan::Scanner;
 use super::segment::{MAX_SEGMENT_BYTES, Segment};
-use super::{epochs::Epochs, producers::Producers, scan::Scanner, snapshot, swap};
+use super::{snapshot, swap};
 use crate::batch::BatchHeader;
 use crate::error::{Error, Result};
-use crate::io::{DirEntry, Disk, OpenMode};
 use crate::types::{Mark, Offset};
 
 pub struct Recovered {
@@ -161,7 +165,8 @@ impl Recovery<'_> {
             indexes.iter().filter(|it| it.0 == Kind::Aborts && self.sizes.contains_key(&it.1));
         self.with_aborts = aborts.map(|it| it.1).collect();
         let mut orphans = indexes.into_iter().filter(|(_, base)| !self.sizes.contains_key(base));
-        orphans.try_for_each(|(kind, base)| self.disk.remove_file(&kind.path(self.dir, base)))
+        Ok(orphans
+            .try_for_each(|(kind, base)| self.disk.remove_file(&kind.path(self.dir, base)))?)
     }
 
     /// Where trust ends and the scan starts. That segment exists, and is long enough.

@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
+use tailrace_runtime::{Disk, IoOwner, OpenMode};
+
 use super::aborts::{Aborts, ENTRY_BYTES};
 use super::names::{self, Kind};
-use super::{producers::Producers, scan::Scanner, snapshot};
-use crate::device::Reader;
+use super::producers::Producers;
+use super::scan::Scanner;
+use super::snapshot;
 use crate::error::Result;
-use crate::io::{Disk, OpenMode};
 use crate::types::Offset;
 
 pub struct Replay<'a> {
@@ -47,7 +49,7 @@ impl Replay<'_> {
 
     fn segment(&self, base: Offset, size_bytes: u64, producers: &mut Producers) -> Result<Aborts> {
         let file = self.disk.open(&Kind::Log.path(self.dir, base), OpenMode::Read)?;
-        let mut scanner = Scanner::cold(self.disk, Reader::BACKGROUND, file, 0, size_bytes);
+        let mut scanner = Scanner::cold(self.disk, IoOwner::BACKGROUND, file, 0, size_bytes);
         let mut aborts = Aborts::default();
         while let Some(header) = scanner.next_header()? {
             producers

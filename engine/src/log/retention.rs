@@ -4,12 +4,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use tailrace_runtime::{BlockingPool, Disk};
+
 use super::durability::report;
 use super::names::Kind;
 use super::segment::Segment;
 use super::state::{ShardLog, State};
 use crate::error::Result;
-use crate::io::{Disk, Lane};
 use crate::types::{Offset, millis};
 
 /// How long one round of unlinks may give way to other threads. A truncation waits for the round.
@@ -26,8 +27,8 @@ impl ShardLog {
             }
             self.raise_start(offset);
             self.wake_watchers();
-            self.disk.run(Lane::Recovery, Disk::release_space_if_short).await?;
-            self.checkpoint_on(Lane::Recovery).await?;
+            self.disk.run(BlockingPool::Recovery, Disk::release_space_if_short).await?;
+            self.checkpoint_on(BlockingPool::Recovery).await?;
         }
         let log = self.clone();
         tokio::task::spawn_local(async move { report(log.enforce_retention().await) });
@@ -52,8 +53,8 @@ impl ShardLog {
         if is_behind(&self.state.borrow()) {
             let _tending = self.tending.lock().await;
             self.check()?;
-            self.disk.run(Lane::Background, Disk::release_space_if_short).await?;
-            self.checkpoint_on(Lane::Background).await?;
+            self.disk.run(BlockingPool::Background, Disk::release_space_if_short).await?;
+            self.checkpoint_on(BlockingPool::Background).await?;
         }
         rolled.and(deleted).and(self.delete_expired().await)
     }
@@ -138,9 +139,11 @@ impl ShardLog {
                 let given = if is_held { Duration::ZERO } else { disk.shed_pages(&path, patience) };
                 Segment::remove_files(disk, &dir, base)?;
                 disk.remove_file(&Kind::Snapshot.path(&dir, base))?;
-                disk.sync_dir(&dir).map(|()| given)
+                disk.sync_dir(&dir)?;
+                Ok::<_, crate::Error>(given)
             };
-            patience = patience.saturating_sub(self.disk.run(Lane::Background, remove).await?);
+            patience =
+                patience.saturating_sub(self.disk.run(BlockingPool::Background, remove).await?);
             self.doomed.borrow_mut().pop_front();
         }
     }

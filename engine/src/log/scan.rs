@@ -1,9 +1,9 @@
 //! Walks the batches of a segment file. It blocks.
 
+use tailrace_runtime::{Disk, File, IoOwner};
+
 use crate::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES, Marker};
-use crate::device::Reader;
 use crate::error::{Error, Result};
-use crate::io::{Disk, File};
 
 /// Reads start small, for a look at one header, and double up to this.
 const MAX_READ_AHEAD_BYTES: usize = 1 << 20;
@@ -15,7 +15,7 @@ pub const PLAUSIBLE_BATCH_BYTES: usize = 4 << 20;
 pub struct Scanner {
     file: File,
     /// Set if it reads through the cold lane.
-    lane: Option<(Disk, Reader)>,
+    lane: Option<(Disk, IoOwner)>,
     end: u64,
     /// Where the current batch starts and ends.
     position: u64,
@@ -46,7 +46,7 @@ impl Scanner {
     }
 
     /// As [`Scanner::new`], through the cold lane.
-    pub(super) fn cold(disk: &Disk, reader: Reader, file: File, from: u64, end: u64) -> Scanner {
+    pub(super) fn cold(disk: &Disk, reader: IoOwner, file: File, from: u64, end: u64) -> Scanner {
         Scanner { lane: Some((disk.clone(), reader)), ..Scanner::new(file, from, end) }
     }
 
@@ -125,8 +125,8 @@ impl Scanner {
 
     fn read(&self, buffer: &mut [u8], position: u64) -> Result<()> {
         match &self.lane {
-            Some((disk, reader)) => disk.read_cold(&self.file, *reader, buffer, position),
-            None => self.file.read_exact_at(buffer, position),
+            Some((disk, reader)) => Ok(disk.read_cold(&self.file, *reader, buffer, position)?),
+            None => Ok(self.file.read_exact_at(buffer, position)?),
         }
     }
 

@@ -6,11 +6,15 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::cold::Patience;
-use super::{damage::Damaged, index::Which, names::Kind, scan::Scanner, state::ShardLog};
-use crate::device::Reader;
+use tailrace_runtime::{BlockingPool, Disk, File, IoOwner};
+
+use super::cold::ReadMode;
+use super::damage::Damaged;
+use super::index::Which;
+use super::names::Kind;
+use super::scan::Scanner;
+use super::state::ShardLog;
 use crate::error::{Error, Result};
-use crate::io::{Disk, File, Lane};
 use crate::types::Offset;
 
 /// How much is checked between two rests.
@@ -56,7 +60,7 @@ impl ShardLog {
 
     async fn scrub_segment(&self, base: Offset, bytes_per_second: u64) -> Result<()> {
         let identify = async || {
-            let file = self.file(base, Kind::Log, Lane::Scrub).await?;
+            let file = self.file(base, Kind::Log, BlockingPool::Scrub).await?;
             let state = self.state.borrow();
             let end = state.segments_from(base).get(1).map_or(state.end.offset, |next| next.base);
             Ok(Extent { base, file, size_bytes: state.segment(base)?.size_bytes, end })
@@ -137,12 +141,12 @@ impl ShardLog {
             if let Some(position) = candidate.filter(|&it| it < stop.0) {
                 let start = Cursor { position, offset: cursor.offset, before_gap: None };
                 if let (_, None) = self.scan(extent, start, stop, 1).await? {
-                    let patience = Patience::Waits(Reader::BACKGROUND);
+                    let patience = ReadMode::Waits(IoOwner::BACKGROUND);
                     let found = self.walk(extent.base, position, patience, |_| true).await?;
                     return Ok(found.map_or(stop, |it| (position, it.header.base_offset())));
                 }
             }
-            let patience = Patience::Waits(Reader::BACKGROUND);
+            let patience = ReadMode::Waits(IoOwner::BACKGROUND);
             match self
                 .search(extent.base, Which::Offsets, patience, |it| it.value <= passed)
                 .await?
@@ -167,7 +171,7 @@ impl ShardLog {
         let (file, enough) = (extent.file.clone(), stop.0.min(cursor.position + bytes));
         let scan = move |disk: &Disk| {
             let mut scanner =
-                Scanner::cold(disk, Reader::BACKGROUND, file, cursor.position, stop.0);
+                Scanner::cold(disk, IoOwner::BACKGROUND, file, cursor.position, stop.0);
             while cursor.position < enough {
                 let mut claimed_end = None;
                 match check_next(&mut scanner, &mut cursor, stop.1, &mut claimed_end) {
@@ -179,7 +183,7 @@ impl ShardLog {
             }
             Ok((cursor, None))
         };
-        self.disk.run(Lane::Scrub, scan).await
+        self.disk.run(BlockingPool::Scrub, scan).await
     }
 }
 

@@ -2,12 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use tailrace_runtime::{Disk, File, OpenMode};
+
 use super::aborts::{self, Aborts};
+use super::damage::Damage;
 use super::index::{Entries, Indexes, Which};
-use super::{damage::Damage, names::Kind, scan::Scanner};
+use super::names::Kind;
+use super::scan::Scanner;
 use crate::batch::BatchHeader;
 use crate::error::{Error, Result};
-use crate::io::{Disk, File, OpenMode};
 use crate::types::Offset;
 
 /// Indexes hold positions, and offsets from the base, in 31 bits.
@@ -99,11 +102,13 @@ impl Segment {
         for which in Which::BOTH {
             disk.open(&which.kind().path(dir, base), OpenMode::Replace)?;
         }
-        disk.open(&Kind::Log.path(dir, base), OpenMode::Replace)
+        Ok(disk.open(&Kind::Log.path(dir, base), OpenMode::Replace)?)
     }
 
     pub fn remove_files(disk: &Disk, dir: &Path, base: Offset) -> Result<()> {
-        Kind::OF_A_SEGMENT.iter().try_for_each(|kind| disk.remove_file(&kind.path(dir, base)))
+        Ok(Kind::OF_A_SEGMENT
+            .iter()
+            .try_for_each(|kind| disk.remove_file(&kind.path(dir, base)))?)
     }
 
     /// Loads the synced first `size_bytes` of a segment from the ends of its indexes, which hold

@@ -8,17 +8,22 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use tailrace_runtime::{BlockingPool, Disk, File, OpenMode};
 use tokio::sync::{Mutex, MutexGuard, Semaphore};
 use tokio::time::Instant;
 
+use super::checkpoint::Checkpoint;
+use super::config::LogConfig;
 use super::context::{FileKey, LogContext};
+use super::epochs::Epochs;
+use super::names::Kind;
 use super::outcome::Outcome;
+use super::producers::Producers;
+use super::recovery::Recovered;
+use super::segment::Segment;
 use super::watchers::Watchers;
-use super::{checkpoint::Checkpoint, config::LogConfig, epochs::Epochs, names::Kind};
-use super::{producers::Producers, recovery::Recovered, segment::Segment};
 use crate::batch::ValidBatch;
 use crate::error::{Error, Result};
-use crate::io::{Disk, File, Lane, OpenMode};
 use crate::read::{Bounds, Recent, Tail};
 use crate::tier::Tiered;
 use crate::types::{LeaderEpoch, Mark, Offset};
@@ -258,7 +263,7 @@ impl ShardLog {
 
     /// Fails if the log is closed or its directory is offline.
     pub fn check(&self) -> Result<()> {
-        if self.is_closed.get() { Err(Error::Closed) } else { self.disk.check() }
+        if self.is_closed.get() { Err(Error::Closed) } else { Ok(self.disk.check()?) }
     }
 
     /// Finishes once the log's directory is offline, which its watchers are not told.
@@ -323,7 +328,7 @@ impl ShardLog {
     }
 
     /// One of this log's files, from the shard's cache or opened on `lane`.
-    pub(super) async fn file(&self, base: Offset, kind: Kind, lane: Lane) -> Result<File> {
+    pub(super) async fn file(&self, base: Offset, kind: Kind, lane: BlockingPool) -> Result<File> {
         self.state.borrow().segment(base)?;
         let key = self.file_key(base, kind);
         if let Some(file) = self.context.cached_file(&key) {

@@ -6,10 +6,11 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use tailrace_runtime::{DirEntry, Disk};
+
 use super::index::Which;
 use super::names::{self, Kind};
 use crate::error::Result;
-use crate::io::{DirEntry, Disk};
 use crate::types::Offset;
 
 const EXTENSION: &str = ".tailrace-swap";
@@ -24,13 +25,15 @@ fn swap_path(dir: &Path, run: &Range<Offset>) -> PathBuf {
 }
 
 pub fn abandon(disk: &Disk, dir: &Path, base: Offset) -> Result<()> {
-    Kind::OF_A_SEGMENT.iter().try_for_each(|&kind| disk.remove_file(&draft_path(dir, base, kind)))
+    Ok(Kind::OF_A_SEGMENT
+        .iter()
+        .try_for_each(|&kind| disk.remove_file(&draft_path(dir, base, kind)))?)
 }
 
 /// Commits the synced drafts to replace the segments whose base offsets are in `run`. If this
 /// fails for lack of space, nothing has changed.
 pub fn commit(disk: &Disk, dir: &Path, run: &Range<Offset>) -> Result<()> {
-    disk.rename(&draft_path(dir, run.start, Kind::Log), &swap_path(dir, run))
+    Ok(disk.rename(&draft_path(dir, run.start, Kind::Log), &swap_path(dir, run))?)
 }
 
 /// Follows [`commit`].
@@ -44,7 +47,7 @@ pub fn install(disk: &Disk, dir: &Path, run: &Range<Offset>, has_aborts: bool) -
     for kind in Which::BOTH.map(Which::kind) {
         disk.rename(&draft_path(dir, run.start, kind), &kind.path(dir, run.start))?;
     }
-    disk.sync_dir(dir)
+    Ok(disk.sync_dir(dir)?)
 }
 
 /// Completes a swap that a crash interrupted. The new segment is left without indexes. Returns what
@@ -59,7 +62,7 @@ pub fn finish_any(disk: &Disk, dir: &Path) -> Result<Vec<DirEntry>> {
             has_changed = true;
         }
     }
-    if has_changed { disk.list(dir) } else { Ok(entries) }
+    if has_changed { Ok(disk.list(dir)?) } else { Ok(entries) }
 }
 
 fn finish(disk: &Disk, dir: &Path, run: &Range<Offset>) -> Result<()> {
@@ -76,5 +79,5 @@ fn finish(disk: &Disk, dir: &Path, run: &Range<Offset>) -> Result<()> {
     }
     // Once the name that states the run is gone, nothing would remove what is left of it.
     disk.sync_dir(dir)?;
-    disk.rename(&swap_path(dir, run), &Kind::Log.path(dir, run.start))
+    Ok(disk.rename(&swap_path(dir, run), &Kind::Log.path(dir, run.start))?)
 }

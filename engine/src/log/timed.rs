@@ -2,13 +2,16 @@
 
 use std::cmp::Reverse;
 
-use super::cold::Patience;
+use tailrace_runtime::{BlockingPool, Disk, IoOwner};
+
+use super::cold::ReadMode;
 use super::context::SCAN_COST_BYTES;
-use super::{index::Which, names::Kind, scan::Scanner, state::ShardLog};
+use super::index::Which;
+use super::names::Kind;
+use super::scan::Scanner;
+use super::state::ShardLog;
 use crate::batch::{Batch, BatchError, Record};
-use crate::device::Reader;
 use crate::error::Result;
-use crate::io::{Disk, Lane};
 use crate::types::{LeaderEpoch, Offset};
 
 /// A record found by its time.
@@ -62,7 +65,7 @@ impl ShardLog {
 
     /// The largest timestamp of the records that are neither before the log's start nor compacted
     /// away. It reads the segments whose indexes leave room for that.
-    pub async fn max_remaining_timestamp(&self, reader: Reader) -> Result<Option<i64>> {
+    pub async fn max_remaining_timestamp(&self, reader: IoOwner) -> Result<Option<i64>> {
         self.stable(Offset(0), async || {
             let mut segments: Vec<_> = {
                 let state = self.state.borrow();
@@ -82,7 +85,7 @@ impl ShardLog {
         .await
     }
 
-    async fn max_remaining_in(&self, segment: Offset, reader: Reader) -> Result<i64> {
+    async fn max_remaining_in(&self, segment: Offset, reader: IoOwner) -> Result<i64> {
         let start = self.bounds().start;
         let from = Some(start).filter(|&it| it > segment);
         self.scan_segment(segment, from, reader, move |scanner| {
@@ -111,7 +114,7 @@ impl ShardLog {
     pub async fn find_time(
         &self,
         timestamp_ms: i64,
-        reader: Reader,
+        reader: IoOwner,
     ) -> Result<Option<TimedOffset>> {
         self.stable(Offset(0), async || {
             let segments: Vec<Offset> = {
@@ -134,9 +137,9 @@ impl ShardLog {
         &self,
         segment: Offset,
         timestamp_ms: i64,
-        reader: Reader,
+        reader: IoOwner,
     ) -> Result<Option<TimedOffset>> {
-        let patience = Patience::Waits(reader);
+        let patience = ReadMode::Waits(reader);
         let (earlier, _) =
             self.search(segment, Which::Times, patience, |it| it.value < timestamp_ms).await?;
         let start = self.bounds().start;
@@ -163,18 +166,18 @@ impl ShardLog {
         &self,
         segment: Offset,
         from: Option<Offset>,
-        reader: Reader,
+        reader: IoOwner,
         look: impl FnOnce(&mut Scanner) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let first = match from {
-            Some(offset) => self.find(offset, Patience::Waits(reader)).await?,
+            Some(offset) => self.find(offset, ReadMode::Waits(reader)).await?,
             None => None,
         };
         let position = first.filter(|it| it.segment == segment).map_or(0, |it| it.position);
-        let file = self.file(segment, Kind::Log, Lane::Read).await?;
+        let file = self.file(segment, Kind::Log, BlockingPool::Read).await?;
         let size_bytes = self.state.borrow().segment(segment)?.size_bytes;
         let mut scanner = Scanner::cold(&self.disk, reader, file, position, size_bytes);
         let turn = self.context.scans.enter(reader, SCAN_COST_BYTES).await;
-        self.disk.run(Lane::Scan, move |_: &Disk| (look(&mut scanner), turn).0).await
+        self.disk.run(BlockingPool::Scan, move |_: &Disk| (look(&mut scanner), turn).0).await
     }
 }

@@ -5,7 +5,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::aborts::{ENTRY_BYTES, Entry};
-use super::{cold::Patience, index::Which, names::Kind, producers::Producer, state::ShardLog};
+use super::cold::ReadMode;
+use super::index::Which;
+use super::names::Kind;
+use super::producers::Producer;
+use super::state::ShardLog;
 use crate::batch::BatchHeader;
 use crate::error::{Error, Result};
 use crate::types::{Abort, Offset};
@@ -85,7 +89,7 @@ impl ShardLog {
         &self,
         offsets: Range<Offset>,
         (segment, position): (Offset, u64),
-        patience: Patience,
+        patience: ReadMode,
     ) -> Result<Vec<Abort>> {
         let (_, after) =
             self.search(segment, Which::Offsets, patience, |it| it.value < position as i64).await?;
@@ -98,7 +102,7 @@ impl ShardLog {
     pub(super) async fn aborts_in(
         &self,
         offsets: Range<Offset>,
-        patience: Patience,
+        patience: ReadMode,
     ) -> Result<Vec<Abort>> {
         let (mut found, mut from) = (Vec::new(), offsets.start);
         'segments: while let Some((segment, count, last)) = self.next_aborts(from) {
@@ -133,7 +137,7 @@ impl ShardLog {
     }
 
     /// Unlike the other indexes this is no hint, so a fault in it fails the read.
-    async fn abort_entry(&self, segment: Offset, at: usize, patience: Patience) -> Result<Entry> {
+    async fn abort_entry(&self, segment: Offset, at: usize, patience: ReadMode) -> Result<Entry> {
         let (key, first) =
             ((self.file_key(segment, Kind::Aborts), at / PAGE_ENTRIES), at - at % PAGE_ENTRIES);
         let (stored, held) = {

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::{context::LogContext, durability::report, state::ShardLog};
+use super::context::LogContext;
+use super::durability::report;
+use super::state::ShardLog;
 use crate::error::Error;
 use crate::types::millis;
 

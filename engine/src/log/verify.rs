@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use tailrace_runtime::{Disk, OpenMode};
+
 use super::checkpoint::Checkpoint;
+use super::epochs::Epochs;
 use super::index::{Entry, Which};
 use super::names::{self, Kind};
-use super::{epochs::Epochs, scan::Scanner, snapshot};
+use super::scan::Scanner;
+use super::snapshot;
 use crate::batch::BatchHeader;
 use crate::error::{Error, Result};
-use crate::io::{Disk, OpenMode};
 use crate::types::Offset;
 
 /// Deeper than any data directory, and an end to loops of links.

@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
-use super::{context::LogContext, names::Kind, state::ShardLog};
+use tailrace_runtime::BlockingPool;
+
+use super::context::LogContext;
+use super::names::Kind;
+use super::state::ShardLog;
 use crate::error::Result;
-use crate::io::Lane;
 use crate::types::Offset;
 
 /// The page cache's reach is found to within this share of it.
@@ -48,7 +51,7 @@ impl ShardLog {
             };
             let grown_bytes = self.size_bytes().saturating_sub(size_bytes);
             let Some(spot) = self.spot(distance + grown_bytes) else { break };
-            let file = self.file(spot.segment, Kind::Log, Lane::Background).await?;
+            let file = self.file(spot.segment, Kind::Log, BlockingPool::Background).await?;
             if file.is_resident(spot.position, 1) {
                 (cached, oldest) = (distance, Some(spot));
             } else {

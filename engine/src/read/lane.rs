@@ -11,12 +11,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rustc_hash::FxHashMap;
+use tailrace_runtime::{
+    ALIGN_BYTES, Buffers, Disk, FairSemaphore, File, FileRange, Io, IoOwner, PIECE_BYTES, Permit,
+    STUCK_AFTER, aligned, unstuck,
+};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep;
 
-use crate::device::{Gate, PIECE_BYTES, Permit, Reader, STUCK_AFTER};
 use crate::error::{Error, Result};
-use crate::io::{ALIGN_BYTES, Buffers, Disk, File, FileRange, Io, aligned, unstuck};
 
 /// The least and the most that is staged at once, unless one batch is larger.
 const STAGE_BYTES: (usize, usize) = (128 << 10, 4 << 20);
@@ -28,12 +30,12 @@ const SHRINK_AFTER: Duration = Duration::from_secs(30);
 
 /// See the module.
 pub struct ColdLane {
-    pool: Gate,
+    pool: FairSemaphore,
     stage_bytes: usize,
     /// The most that one reader holds, in pages.
     share_pages: u32,
     /// The shares that are in use.
-    shares: RefCell<FxHashMap<Reader, Weak<Semaphore>>>,
+    shares: RefCell<FxHashMap<IoOwner, Weak<Semaphore>>>,
     /// Since the task that shrinks the buffers last looked. `None` while there is no such task.
     was_used: Rc<Cell<Option<bool>>>,
 }
@@ -51,7 +53,7 @@ impl AsRef<[u8]> for Piece {
 }
 
 impl ColdLane {
-    pub fn new(pool: Gate) -> ColdLane {
+    pub fn new(pool: FairSemaphore) -> ColdLane {
         let share_bytes = pool.capacity_bytes() / 2;
         ColdLane {
             pool,
@@ -71,7 +73,7 @@ impl ColdLane {
     pub async fn stage(
         &self,
         (io, disk): (&Io, &Disk),
-        reader: Reader,
+        reader: IoOwner,
         range: &FileRange,
         direct: Option<&File>,
     ) -> Result<Vec<Bytes>> {
@@ -98,7 +100,7 @@ impl ColdLane {
         &self,
         io: &Io,
         disk: &Disk,
-        reader: Reader,
+        reader: IoOwner,
         range: &FileRange,
         direct: Option<&File>,
     ) -> Result<Vec<Bytes>> {
@@ -145,7 +147,7 @@ impl ColdLane {
         });
     }
 
-    fn share(&self, reader: Reader) -> Arc<Semaphore> {
+    fn share(&self, reader: IoOwner) -> Arc<Semaphore> {
         let mut shares = self.shares.borrow_mut();
         if let Some(share) = shares.get(&reader).and_then(Weak::upgrade) {
             return share;

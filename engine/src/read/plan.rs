@@ -2,12 +2,10 @@
 //! sends them.
 
 use bytes::Bytes;
+use tailrace_runtime::FileRange;
 
-use crate::{
-    io::FileRange,
-    tier::Downloaded,
-    types::{Abort, Offset},
-};
+use crate::tier::Downloaded;
+use crate::types::{Abort, Offset};
 
 /// How far a reader may see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

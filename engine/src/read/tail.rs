@@ -10,10 +10,10 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use tailrace_runtime::{MemoryPool, charged};
 use tokio::time::Instant;
 
 use crate::batch::{BatchHeader, Batches};
-use crate::memory::{MemoryPool, charged};
 use crate::types::{Mark, Offset};
 
 /// How long a write is kept at most, and how long after a read a log counts as being read.

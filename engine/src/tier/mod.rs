@@ -1,5 +1,5 @@
 //! Remote segments: the layout of their objects, and what a log knows of them. The store itself, and
-//! the record of what it holds, are the broker's. docs/formats.md has the layout.
+//! the record of what it holds, are the broker's. docs/reference/formats.md has the layout.
 
 mod index;
 mod layout;

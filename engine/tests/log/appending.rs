@@ -4,8 +4,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tailrace_engine::internal::{Commit, Faults, FaultyDisk, LogContext, ShardLog};
+use tailrace_engine::local::{Commit, LogContext, ShardLog};
 use tailrace_engine::{BatchBuilder, Error, LeaderEpoch, LogConfig, Offset};
+use tailrace_runtime::{Faults, FaultyDisk};
 
 use crate::rig::{self, DIR, Rig, nth_batch, valid};
 

@@ -8,10 +8,12 @@ use std::time::Duration;
 use futures_util::future::join;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tailrace_engine::internal::{Commit, Faults, FaultyDisk, LogContext, ShardLog, Upkeep, verify};
+use tailrace_engine::format::verify;
+use tailrace_engine::local::{Commit, LogContext, ShardLog, Upkeep};
 use tailrace_engine::{
     BatchBuilder, Batches, CompactionConfig, Compression, LeaderEpoch, LogConfig, Result,
 };
+use tailrace_runtime::{Faults, FaultyDisk};
 use tokio::time::sleep;
 
 use crate::rig::{self, DIR, Rig, valid};

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use tailrace_engine::internal::{Disk, FaultyDisk, Reader, verify};
+use tailrace_engine::format::verify;
 use tailrace_engine::{Error, LeaderEpoch};
+use tailrace_runtime::{Disk, FaultyDisk, IoOwner};
 
 use crate::rig::{self, DIR, RECORDS_PER_BATCH, Rig, nth_batch, small_segments, valid};
 
@@ -126,7 +127,7 @@ pub fn recover_from(edits: &[u8]) {
         for offset in (0..BATCHES * RECORDS_PER_BATCH).step_by(7) {
             let results = [
                 rig::read(&log, offset, 500).await.err(),
-                log.find_time(offset * 5, Reader::EMBEDDER).await.err(),
+                log.find_time(offset * 5, IoOwner::EMBEDDER).await.err(),
             ];
             let is_expected =
                 |it: &Error| matches!(it, Error::Corrupt { .. } | Error::OffsetOutOfRange { .. });

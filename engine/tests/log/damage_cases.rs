@@ -4,8 +4,9 @@ use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tailrace_engine::internal::{OpenMode, verify};
+use tailrace_engine::format::verify;
 use tailrace_engine::{Error, LeaderEpoch, Offset};
+use tailrace_runtime::OpenMode;
 
 use crate::damage::{BATCHES, Files, SAMPLE, SYNCED_BATCHES, disk_with, files_of, recover_from};
 use crate::rig::{self, DIR, RECORDS_PER_BATCH, Rig, small_segments};

@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use tailrace_engine::internal::{Commit, Faults, FaultyDisk, OpenMode, ShardLog};
+use tailrace_engine::local::{Commit, ShardLog};
 use tailrace_engine::{Batch, BatchBuilder, Error, LeaderEpoch, Offset, Result};
+use tailrace_runtime::{Faults, FaultyDisk, OpenMode};
 
 use crate::rig::{self, RECORDS_PER_BATCH, Rig, nth_batch, small_segments, valid};
 

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use tailrace_engine::internal::{Budget, Faults, FaultyDisk, Source};
+use tailrace_engine::local::{Budget, Source};
 use tailrace_engine::{Error, LeaderEpoch, LogConfig};
+use tailrace_runtime::{Faults, FaultyDisk};
 
 use crate::rig::{self, RECORDS_PER_BATCH, Rig, identify, nth_batch, valid};
 
@@ -18,8 +19,7 @@ fn read_gives_the_whole_batches_that_fit_from_the_tail_and_from_the_file() {
     const BATCHES: i64 = 1500;
     for (keeps_tail, interval_bytes) in [(true, 4096), (false, 4096), (false, 0), (false, 1 << 30)]
     {
-        let rig =
-            Rig { budget: Budget::new(8 << 20, false), ..Rig::new(FaultyDisk::new(1).simulated()) };
+        let rig = Rig { budget: Budget::new(8 << 20), ..Rig::new(FaultyDisk::new(1).simulated()) };
         let mut config = LogConfig::default();
         config.index_interval_bytes = interval_bytes;
         rig::run(async {

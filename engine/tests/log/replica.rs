@@ -2,10 +2,10 @@
 //! their offsets, truncation, and a last stable offset.
 
 use bytes::Bytes;
-use tailrace_engine::internal::{
-    Commit, FaultyDisk, ReadRequest, Reader, ShardLog, ValidBatch, Visibility,
-};
+use tailrace_engine::batch::ValidBatch;
+use tailrace_engine::local::{Commit, ReadRequest, ShardLog, Visibility};
 use tailrace_engine::{Error, LeaderEpoch, LogConfig, Offset};
+use tailrace_runtime::{FaultyDisk, IoOwner};
 
 use crate::reading::without_copy;
 use crate::rig::{self, Rig, identify, nth_batch, small_segments, valid};
@@ -23,7 +23,7 @@ fn request(visibility: Visibility) -> ReadRequest {
 }
 
 async fn visible_batches(log: &ShardLog, visibility: Visibility) -> usize {
-    let bytes = log.read(request(visibility), Reader::EMBEDDER).await.unwrap();
+    let bytes = log.read(request(visibility), IoOwner::EMBEDDER).await.unwrap();
     tailrace_engine::Batches::new(&bytes).count()
 }
 
@@ -90,7 +90,7 @@ fn truncation_leaves_bytes_that_a_consumer_may_be_receiving() {
             log.append(valid(nth_batch(0, number)), LeaderEpoch(number as i32)).await.unwrap();
         }
         let sending =
-            log.read_cold(request(Visibility::HighWatermark), Reader::EMBEDDER).await.unwrap();
+            log.read_cold(request(Visibility::HighWatermark), IoOwner::EMBEDDER).await.unwrap();
         let sending = without_copy(sending.source);
         log.truncate_to(Offset(3)).await.unwrap();
         assert_eq!((log.bounds().high_watermark, log.latest_epoch()), (Offset(2), Some(EPOCH)));

@@ -4,11 +4,12 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tailrace_engine::internal::{
-    Commit, Faults, FaultyDisk, LogContext, ReadRequest, Reader, ShardLog, Source, Upkeep,
-    Visibility, verify,
+use tailrace_engine::format::verify;
+use tailrace_engine::local::{
+    Commit, LogContext, ReadRequest, ShardLog, Source, Upkeep, Visibility,
 };
 use tailrace_engine::{BatchBuilder, Error, LeaderEpoch, LogConfig, Offset};
+use tailrace_runtime::{Faults, FaultyDisk, IoOwner};
 use tokio::time::sleep;
 
 use crate::damage::files_of;
@@ -54,7 +55,7 @@ async fn start_sending(log: &Rc<ShardLog>, offset: i64) -> Source {
         will_copy: false,
         visibility: Visibility::HighWatermark,
     };
-    without_copy(log.read_cold(request, Reader::EMBEDDER).await.unwrap().source)
+    without_copy(log.read_cold(request, IoOwner::EMBEDDER).await.unwrap().source)
 }
 
 fn segment_bases(rig: &Rig) -> Vec<i64> {

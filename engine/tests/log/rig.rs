@@ -6,11 +6,10 @@ use std::path::Path;
 use std::rc::Rc;
 
 use bytes::Bytes;
-use tailrace_engine::internal::{
-    BatchRules, Budget, Commit, Decompressor, Disk, FaultyDisk, Io, LogContext, ReadRequest,
-    Reader, ShardLog, ValidBatch, Visibility,
-};
+use tailrace_engine::batch::{BatchRules, Decompressor, ValidBatch};
+use tailrace_engine::local::{Budget, Commit, LogContext, ReadRequest, ShardLog, Visibility};
 use tailrace_engine::{BatchBuilder, Batches, LogConfig, Offset, Result};
+use tailrace_runtime::{Disk, FaultyDisk, Io, IoOwner};
 
 pub const DIR: &str = "/data/log-0";
 
@@ -37,7 +36,7 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(disk: Disk) -> Rig {
-        Rig { disk, io: Io::without_ring(Default::default()), budget: Budget::new(64 << 10, false) }
+        Rig { disk, io: Io::without_ring(Default::default()), budget: Budget::new(64 << 10) }
     }
 
     pub fn context(&self) -> Rc<LogContext> {
@@ -105,7 +104,7 @@ pub async fn read(log: &ShardLog, offset: i64, max_bytes: usize) -> Result<Bytes
         will_copy: false,
         visibility,
     };
-    log.read(request, Reader::EMBEDDER).await
+    log.read(request, IoOwner::EMBEDDER).await
 }
 
 /// Panics unless `bytes` are whole batches made by [`nth_batch`].

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use tailrace_engine::internal::{Disk, OpenMode};
 use tailrace_engine::{Batches, Error, LeaderEpoch};
+use tailrace_runtime::{Disk, OpenMode};
 
 use crate::rig::{self, DIR, RECORDS_PER_BATCH, Rig, identify, nth_batch, small_segments, valid};
 

@@ -12,8 +12,10 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_util::future::{join_all, join3};
-use tailrace_engine::internal::{Faults, Reader, ShardLog, verify};
+use tailrace_engine::format::verify;
+use tailrace_engine::local::ShardLog;
 use tailrace_engine::{Batch, Error, LeaderEpoch, LogConfig, Offset};
+use tailrace_runtime::{Faults, IoOwner};
 
 use crate::rig::{self, RECORDS_PER_BATCH, Rig, Stored, nth_batch, valid};
 
@@ -216,7 +218,7 @@ impl Life<'_> {
         assert_eq!(self.log.max_timestamp(), found.iter().map(newest).max());
         if let Some(time) = found.get(found.len() / 2).map(newest) {
             let offset =
-                self.log.find_time(time, Reader::EMBEDDER).await.unwrap().unwrap().offset.0;
+                self.log.find_time(time, IoOwner::EMBEDDER).await.unwrap().unwrap().offset.0;
             let first = found.iter().find(|it| newest(it) >= time).unwrap();
             assert_eq!(offset - offset % RECORDS_PER_BATCH, first.offset);
         }

@@ -5,13 +5,13 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tailrace_engine::internal::{
-    Abort, Check, ChunkIndex, Commit, FaultyDisk, HEADER_BYTES, History, Marker, ReadRequest,
-    Reader, ShardLog, Untimely, ValidBatch, Visibility,
-};
+use tailrace_engine::batch::{Check, HEADER_BYTES, Marker, ValidBatch};
+use tailrace_engine::format::{Abort, ChunkIndex, History};
+use tailrace_engine::local::{Commit, ReadRequest, ShardLog, Untimely, Visibility};
 use tailrace_engine::{
     BatchBuilder, Batches, CompactionConfig, Error, LeaderEpoch, LogConfig, Offset,
 };
+use tailrace_runtime::{FaultyDisk, IoOwner};
 
 use crate::rig::{self, DIR, Rig, valid};
 
@@ -105,7 +105,7 @@ async fn consume(
         let visibility = Visibility::LastStable;
         let request =
             ReadRequest { offset, max_bytes, at_least_one: true, will_copy: false, visibility };
-        let plan = log.read_cold(request, Reader::EMBEDDER).await.unwrap();
+        let plan = log.read_cold(request, IoOwner::EMBEDDER).await.unwrap();
         assert!(plan.aborts.is_sorted_by_key(|it| it.first));
         let (mut aborts, mut aborting) = (plan.aborts.into_iter().peekable(), HashSet::new());
         for batch in Batches::new(&log.load(plan.source).await.unwrap()) {

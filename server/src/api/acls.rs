@@ -16,10 +16,10 @@ use kafka_protocol::messages::{
     DescribeAclsRequest, DescribeAclsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
+use tailrace_metadata::{Acl, Operation, Pattern, Permission, Refusal, ResourceKind};
 
 use super::context::Node;
-use crate::acl::{CLUSTER_NAME, Filter, NameMatch, host_range};
-use crate::cluster::{Acl, Operation, Pattern, Permission, Refusal, ResourceKind};
+use crate::security::acl::{CLUSTER_NAME, Filter, NameMatch, host_range};
 
 /// How many ACLs one request may create or delete, and how many filters it may have.
 const MAX_PER_REQUEST: usize = 10_000;

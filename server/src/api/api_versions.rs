@@ -5,9 +5,9 @@ use kafka_protocol::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
 };
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+use tailrace_protocol::wire::advertised;
 
 use super::response::{Hangup, Outgoing, ReplyTo};
-use crate::wire::advertised;
 
 /// Clients that know it raise their epoch with each transaction (KIP-890).
 const TRANSACTION_VERSION: i16 = 2;

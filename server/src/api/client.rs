@@ -6,15 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::messages::RequestHeader;
-use tailrace_engine::internal::Reader;
+use tailrace_metadata::QuotaKind;
+use tailrace_runtime::IoOwner;
 use tokio::time::Instant;
 
 use super::context::{Caller, ShardContext};
 use super::fetch::{Fetcher, Sessions};
 use super::pace::ClientPace;
 use super::response::Hangup;
-
-use crate::cluster::QuotaKind;
 use crate::observe::ThrottleKind;
 use crate::partition::{ColdReader, ColdReads};
 use crate::quota::{ClientQuotas, Stopwatch, Terms};
@@ -29,7 +28,7 @@ pub struct Client {
     sessions: Sessions,
     cold: ColdReads,
     /// Made from `caller` and `quotas` when it is first needed.
-    pace: Option<(Reader, Rc<ClientPace>)>,
+    pace: Option<(IoOwner, Rc<ClientPace>)>,
     quotas: ClientQuotas,
     /// The version of the metadata that `quotas` come from. Whatever changes `caller` must clear it.
     quotas_version: Option<u64>,
@@ -107,7 +106,7 @@ impl Client {
         }
     }
 
-    fn pace(&mut self, shard: &ShardContext) -> &(Reader, Rc<ClientPace>) {
+    fn pace(&mut self, shard: &ShardContext) -> &(IoOwner, Rc<ClientPace>) {
         self.pace.get_or_insert_with(|| {
             let (quota, meters) = (self.quotas.cold.clone(), shard.node.meters.clone());
             if meters.clients.claim_settling() {

@@ -6,18 +6,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
-use tailrace_engine::internal::{Reader, ShardHandle};
+use tailrace_config::Settings;
+use tailrace_metadata::Refusal;
+use tailrace_quorum::Cluster;
+use tailrace_runtime::{IoOwner, ShardHandle};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, Semaphore, watch};
 
 use super::reservation::{OversizeTurns, RequestMemory};
-use crate::acl::{Access, Authorizer};
-use crate::cluster::{Cluster, Refusal};
-use crate::config::Settings;
 use crate::group::Coordinator;
 use crate::observe::{Meters, Timings};
 use crate::partition::{Appends, Catalog, Partitions, Replication};
 use crate::quota::Budgets;
+use crate::security::acl::{Access, Authorizer};
 use crate::txn;
 
 /// The least and the most that a change of metadata is given to reach the shards.
@@ -118,8 +119,8 @@ pub struct Caller {
 
 impl Caller {
     /// Whose share of a disk its reads take.
-    pub fn reader(&self) -> Reader {
-        Reader::client(&self.principal, self.host, &self.client_id)
+    pub fn reader(&self) -> IoOwner {
+        IoOwner::client(&self.principal, self.host, &self.client_id)
     }
 }
 

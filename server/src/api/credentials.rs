@@ -17,11 +17,11 @@ use kafka_protocol::messages::{
     DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
+use tailrace_config::{MAX_USER_NAME_BYTES, SCRAM_ITERATIONS};
+use tailrace_metadata::{CredentialChange, MAX_SCRAM_USERS, Refusal, ScramHash};
 
 use super::context::Node;
-use crate::auth::from_salted_password;
-use crate::cluster::{CredentialChange, MAX_SCRAM_USERS, Refusal, ScramHash};
-use crate::config::{MAX_USER_NAME_BYTES, SCRAM_ITERATIONS};
+use crate::security::auth::from_salted_password;
 
 const MAX_SALT_BYTES: usize = 256;
 

@@ -9,11 +9,11 @@ use kafka_protocol::messages::offset_commit_response::{
 };
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
+use tailrace_protocol::wire::Request;
 
 use super::permit::denial;
 use super::response::{Hangup, Outgoing, ReplyTo};
 use super::{acls, control, groups, replica_dirs, transactions};
-use crate::wire::Request;
 
 pub fn answer(to: ReplyTo, request: Request, error: ResponseError) -> Result<Outgoing, Hangup> {
     let (mut out, code, refusal) = (Outgoing::default(), error.code(), denial(error));

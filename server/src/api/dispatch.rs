@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
+use tailrace_metadata::QuotaKind;
+use tailrace_protocol::wire::Request;
 use tokio::task::{JoinError, JoinHandle};
 
 use super::client::Client;
@@ -16,9 +18,7 @@ use super::{
     metadata, needs, offsets, produce, producer_id, quotas, replica_dirs, sasl, topics,
     transactions,
 };
-use crate::cluster::QuotaKind;
 use crate::quota::timed;
-use crate::wire::Request;
 
 /// How long a waiting group request has to be answered, once its connection is ending.
 const LAST_ANSWER_WITHIN: Duration = Duration::from_millis(100);

@@ -3,10 +3,11 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::TopicName;
 use tailrace_engine::LeaderEpoch;
-use tailrace_engine::internal::Visibility;
+use tailrace_engine::local::Visibility;
+use tailrace_metadata::TopicId;
 use uuid::Uuid;
 
-use crate::{cluster::TopicId, partition::TopicRef};
+use crate::partition::TopicRef;
 
 /// Produce and Fetch name topics by id from this version on.
 pub const TOPIC_IDS_SINCE: i16 = 13;

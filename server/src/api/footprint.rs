@@ -1,14 +1,14 @@
 //! How much memory a request may take, worked out before it takes any.
 //!
 //! The figures are upper estimates of a decoded element, the handler's copies of it, and its part of
-//! the response, built and encoded. `tests/tests/e2e/memory` holds them against the process's RSS.
+//! the response, built and encoded. `tests/e2e/memory` holds them against the process's RSS.
 
 use kafka_protocol::messages::ApiKey;
+use tailrace_config::MAX_USER_NAME_BYTES;
+use tailrace_metadata::{Image, MAX_PARTITIONS_PER_REQUEST, TopicId};
+use tailrace_protocol::wire::{Checked, Request};
 
-use crate::cluster::{Image, MAX_PARTITIONS_PER_REQUEST, TopicId};
-use crate::config::MAX_USER_NAME_BYTES;
 use crate::partition::Catalog;
-use crate::wire::{Checked, Request};
 
 const PRODUCE_ELEMENT_BYTES: usize = 384;
 const FETCH_ELEMENT_BYTES: usize = 448;

@@ -19,8 +19,8 @@ use tailrace_engine::Offset;
 
 use super::context::ShardContext;
 use super::permit::Permit;
-use crate::acl::Resource;
 use crate::partition::{LogDir, TopicRef};
+use crate::security::acl::Resource;
 
 /// The offset that stands for a partition's high watermark.
 const ALL_RECORDS: i64 = -1;

@@ -17,16 +17,17 @@ use kafka_protocol::messages::{
     DescribeTopicPartitionsResponse, MetadataRequest, MetadataResponse,
 };
 use kafka_protocol::protocol::StrBytes;
+use tailrace_metadata::{
+    BrokerMeta, Endpoint, Image, NodeId, PartitionMeta, Topic, TopicId, check_topic_name,
+    is_internal,
+};
 
+use super::context::Node;
 use super::needs::CREATE_TOPICS;
 use super::permit::Permit;
-use super::{context::Node, topics::auto_create};
-use crate::acl::Resource;
-use crate::cluster::is_internal;
-use crate::cluster::{
-    BrokerMeta, Endpoint, Image, NodeId, PartitionMeta, Topic, TopicId, check_topic_name,
-};
+use super::topics::auto_create;
 use crate::partition::{Catalog, TopicRef};
+use crate::security::acl::Resource;
 
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;

@@ -5,12 +5,12 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::BrokerId;
+use tailrace_metadata::Operation::{self, *};
+use tailrace_metadata::ResourceKind::{Cluster, Group, Topic, TransactionalId};
+use tailrace_protocol::wire::Request;
 
 use super::permit::{Each, Permit};
-use crate::acl::{Access, Resource};
-use crate::cluster::Operation::{self, *};
-use crate::cluster::ResourceKind::{Cluster, Group, Topic, TransactionalId};
-use crate::wire::Request;
+use crate::security::acl::{Access, Resource};
 
 /// What the request as a whole needs.
 enum Gate<'a> {

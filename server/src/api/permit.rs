@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use tailrace_metadata::{Image, Operation, Refusal, ResourceKind};
 
-use crate::acl::{Access, Resource};
-use crate::cluster::{Image, Operation, Refusal, ResourceKind};
 use crate::partition::{Catalog, TopicEntry, TopicRef};
+use crate::security::acl::{Access, Resource};
 
 /// All that a denied caller is told.
 pub const DENIED: &str = "Authorization failed.";

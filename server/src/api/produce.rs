@@ -10,7 +10,7 @@ use kafka_protocol::messages::produce_response::{PartitionProduceResponse, Topic
 use kafka_protocol::messages::{ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
 use record_errors::RecordErrors;
-use tailrace_engine::internal::ValidBatch;
+use tailrace_engine::batch::ValidBatch;
 use tailrace_engine::{Batch, BatchError, Compression};
 
 use super::context::{Caller, ShardContext};
@@ -19,7 +19,6 @@ use super::needs::PRODUCE;
 use super::permit::Permit;
 use super::response::{Hangup, Outgoing, ReplyTo};
 use super::transactions;
-
 use crate::observe::{RequestKind, Stages};
 use crate::partition::{Acked, Acks, BatchRefusal, Gathering, Place, TopicRef};
 

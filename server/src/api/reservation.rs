@@ -7,11 +7,14 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 
 use kafka_protocol::messages::ApiKey;
-use tailrace_engine::internal::{Budget, Charge, MemoryPool};
+use tailrace_runtime::{Charge, MemoryPool};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+
+use crate::budget::Budget;
 
 /// Those who wait for some memory.
 #[derive(Default)]

@@ -5,12 +5,14 @@ use std::io::IoSlice;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
-use tailrace_engine::internal::{Downloaded, FileRange, Reader, Source, Staged};
+use tailrace_engine::format::Downloaded;
+use tailrace_engine::local::{Source, Staged};
+use tailrace_protocol::wire;
+use tailrace_runtime::{FileRange, IoOwner};
 use tokio::task::JoinError;
 
 use super::reservation::{Outgrown, Reservation};
 use crate::observe::{RequestKind, Stages};
-use crate::wire;
 
 /// Records smaller than this are copied into the response, which is cheaper than a piece of their own.
 const COPY_BELOW_BYTES: usize = 1024;
@@ -77,7 +79,7 @@ pub struct Outgoing {
     /// The memory of the requests that it answers, of which it is the last part.
     held: Vec<Reservation>,
     /// Whose turn its records take, if they turn out to need the disk.
-    pub reader: Option<Reader>,
+    pub reader: Option<IoOwner>,
 }
 
 pub enum Piece {

@@ -5,12 +5,12 @@ use std::time::Instant;
 use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, SaslAuthenticateResponse, SaslHandshakeResponse};
+use tailrace_metadata::Credentials;
+use tailrace_protocol::wire::{self, Request, WireError};
 
 use super::api_versions;
 use super::response::{Hangup, Outgoing, ReplyTo};
-use crate::auth::{Failure, Session};
-use crate::cluster::Credentials;
-use crate::wire::{self, Request, WireError};
+use crate::security::auth::{Failure, Session};
 
 /// The frames of one authentication.
 #[derive(Default)]

@@ -18,16 +18,16 @@ use kafka_protocol::messages::{
     CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
+use tailrace_config::{Edit, Objection, Settings, Target};
+use tailrace_metadata::{
+    MorePartitions, NewTopic, NodeId, Refusal, Topic, TopicId, check_topic_name, is_internal,
+};
 use uuid::Uuid;
 
 use super::context::Node;
 use super::needs::{SEE_DELETED, SHOW_CREATED};
 use super::permit::{Permit, denial};
-use crate::acl::Resource;
-use crate::cluster::{
-    MorePartitions, NewTopic, NodeId, Refusal, Topic, TopicId, check_topic_name, is_internal,
-};
-use crate::config::{Edit, Objection, Settings, Target};
+use crate::security::acl::Resource;
 
 type Outcome = Result<Arc<Topic>, Refusal>;
 

@@ -1,8 +1,10 @@
 //! Keeps a node with no authorizer from serving a cluster that has ACLs.
 
+use tailrace_config::Settings;
+use tailrace_metadata::Image;
+use tailrace_quorum::Cluster;
+
 use super::error::Error;
-use crate::cluster::{Cluster, Image};
-use crate::config::Settings;
 
 /// Fails if the broker must not serve the metadata as it is now.
 pub fn check(settings: &Settings, cluster: &Cluster) -> Result<(), Error> {

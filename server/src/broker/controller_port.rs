@@ -7,6 +7,12 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tailrace_config::{AuthorizerConfig, Listener, SaslConfig, Settings};
+use tailrace_metadata::{CredentialChange, Credentials, Hidden, NodeId, Operation};
+use tailrace_protocol::client::Dialer;
+use tailrace_protocol::tls::Acceptor;
+use tailrace_quorum::{Cluster, Duplex, Reach};
+use tailrace_runtime::LogLimit;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
@@ -16,15 +22,9 @@ use uuid::Uuid;
 
 use super::error::Error;
 use super::http_port::bind;
-use crate::acl::{Authorizer, Resource};
 use crate::api::{Piece, SaslExchange};
-use crate::auth::{ScramUser, Session, first_credentials};
-use crate::client::Dialer;
-use crate::cluster::{
-    Cluster, Complaints, CredentialChange, Credentials, Duplex, Hidden, NodeId, Operation, Reach,
-};
-use crate::config::{AuthorizerConfig, Listener, SaslConfig, Settings};
-use crate::tls::Acceptor;
+use crate::security::acl::{Authorizer, Resource};
+use crate::security::auth::{ScramUser, Session, first_credentials};
 
 const MAX_CONNECTIONS: usize = 2048;
 /// Connections in TLS or SASL. One more displaces the oldest.
@@ -47,7 +47,7 @@ struct Gate {
     decoy_key: Hidden,
     authorizer: Option<Arc<Authorizer>>,
     handshake_timeout: Duration,
-    complaints: Complaints,
+    complaints: LogLimit,
 }
 
 struct Peer {
@@ -100,7 +100,7 @@ impl ControllerPort {
                 Arc::new(Authorizer::new(AuthorizerConfig { allows_uncovered: false, ..it }))
             }),
             handshake_timeout: settings.broker().handshake_timeout,
-            complaints: Complaints::default(),
+            complaints: LogLimit::default(),
         };
         let bound = bind(host, *port).and_then(|socket| {
             socket.set_nonblocking(true)?;
@@ -128,7 +128,7 @@ async fn accept(socket: TcpListener, gate: Arc<Gate>, cluster: Cluster) {
         let (stream, from) = match socket.accept().await {
             Ok((stream, from)) => (stream, from.ip().to_canonical()),
             Err(error) => {
-                gate.complaints.log(format!("the controller listener cannot accept: {error}"));
+                gate.complaints.warn(format!("the controller listener cannot accept: {error}"));
                 sleep(ACCEPT_BACKOFF).await;
                 continue;
             }
@@ -161,7 +161,7 @@ async fn accept(socket: TcpListener, gate: Arc<Gate>, cluster: Cluster) {
 
 impl Gate {
     fn refuse(&self, from: IpAddr, why: &str) {
-        self.complaints.log(format!("the controller listener refused {from}: {why}"));
+        self.complaints.warn(format!("the controller listener refused {from}: {why}"));
     }
 
     async fn identify(&self, socket: TcpStream, cluster: &Cluster) -> Result<Peer, String> {

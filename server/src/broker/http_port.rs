@@ -4,10 +4,10 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
 
-use tailrace_engine::internal::listen;
+use tailrace_config::Settings;
+use tailrace_runtime::listen;
 
 use super::error::Error;
-use crate::config::Settings;
 use crate::status::Status;
 
 const KEY: &str = "tailrace.http.listener";

@@ -7,13 +7,14 @@ use std::time::Duration;
 use kafka_protocol::ResponseError::{
     BrokerIdNotRegistered, DuplicateBrokerRegistration, StaleBrokerEpoch,
 };
+use tailrace_config::ReplicationConfig;
+use tailrace_metadata::{BrokerEpoch, Call, Heartbeat, Refusal, Registration, Reply};
+use tailrace_quorum::Cluster;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::error::Error;
-use crate::cluster::{BrokerEpoch, Call, Cluster, Heartbeat, Refusal, Registration, Reply};
-use crate::config::ReplicationConfig;
 use crate::partition::Catalog;
 
 /// How long the controller has to take a registration.

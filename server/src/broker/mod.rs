@@ -20,10 +20,9 @@ use std::time::Duration;
 
 pub use error::Error;
 use run::{Launch, Started};
-use tailrace_engine::internal::{Alarm, FaultyDisk};
+use tailrace_config::{Inputs, Settings};
+use tailrace_runtime::{Alarm, FaultyDisk};
 use tokio::sync::oneshot;
-
-use crate::config::{Inputs, Settings};
 
 /// How often a start asks whether it is still wanted.
 const CANCEL_POLL: Duration = Duration::from_millis(50);
@@ -202,7 +201,7 @@ pub fn start_on_faulty_disk(builder: BrokerBuilder, disk: FaultyDisk) -> Result<
     Broker::launch_embedded(&builder.0, Some(disk))
 }
 
-/// The sums of the shards' counters, which [`tailrace_engine::internal::Counters`] describes.
+/// The sums of the shards' counters, which [`tailrace_runtime::Counters`] describes.
 #[derive(Clone, Copy, Debug, Default)]
 #[allow(missing_docs)]
 pub struct Totals {

@@ -3,7 +3,7 @@
 use std::net::TcpStream;
 use std::time::{Duration, Instant};
 
-use tailrace_engine::internal::{Disk, Lane, block_on};
+use tailrace_runtime::{BlockingPool, Disk, block_on};
 
 use super::{Broker, BrokerBuilder};
 
@@ -25,9 +25,9 @@ fn on_a_disks_thread(broker: &Broker) {
     let _ = block_on(shards.run(0, async |shard| {
         let job = |_: &Disk| {
             bug();
-            Ok(())
+            tailrace_runtime::Result::<()>::Ok(())
         };
-        let _ = shard.dirs[0].disk.run(Lane::Recovery, job).await;
+        let _ = shard.dirs[0].disk.run(BlockingPool::Recovery, job).await;
     }));
 }
 

@@ -5,9 +5,11 @@ use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, mpsc};
 
 use futures_util::FutureExt;
-use tailrace_engine::internal::{
-    Alarm, Disk, FaultyDisk, ShardHandle, ShardOptions, Shards, choose_cores,
-};
+use tailrace_config::{Listener, Settings};
+use tailrace_metadata::{BrokerMeta, NodeId, Registration, random_id};
+use tailrace_protocol::tls::Acceptor;
+use tailrace_quorum::{Cluster, Setup, run_controller};
+use tailrace_runtime::{Alarm, Disk, FaultyDisk, ShardHandle, ShardOptions, Shards, choose_cores};
 use tokio::sync::oneshot;
 
 use super::error::Error;
@@ -16,17 +18,15 @@ use super::membership::Membership;
 use super::runtimes::Runtimes;
 use super::{acl_guard, controller_port};
 use crate::api::Node;
-use crate::auth::create_first_users;
-use crate::cluster::{BrokerMeta, Cluster, NodeId, Registration, Setup, random_id, run_controller};
-use crate::config::{Listener, Settings};
+use crate::budget::Budget;
 use crate::data_dir::DataDirs;
 use crate::net::{self, Addresses, Bound};
 use crate::observe::Meters;
 use crate::partition::{Catalog, LogDirs, Partitions, Reconciler, Replication, review_replicas};
 use crate::remote::{Access, Remote};
+use crate::security::auth::create_first_users;
 use crate::status::Status;
 use crate::tier::Keeper;
-use crate::tls::Acceptor;
 
 pub struct Launch {
     pub settings: Arc<Settings>,
@@ -88,7 +88,6 @@ impl Launch {
             pin: self.pin,
             backend: config.io_backend,
             memory_bytes: config.memory_bytes,
-            replicates: false,
         };
         let remote = settings.remote().map(|it| Access::start(it, &mut options)).transpose();
         let remote = remote.map_err(|cause| Error::during("start the remote threads", cause))?;
@@ -98,7 +97,7 @@ impl Launch {
             let home = dirs.disk_at(data_dirs.home()).clone();
             // If the disk cannot be measured, the write may still succeed.
             let make_room = Arc::new(move || {
-                !matches!(home.make_room(), Err(tailrace_engine::Error::DiskFull(_)))
+                !matches!(home.make_room(), Err(tailrace_runtime::Error::DiskFull(_)))
             });
             let cluster = quorum.spawn(Cluster::open(Setup {
                 dir: data_dirs.store_dir(),
@@ -243,10 +242,10 @@ impl Launch {
         let catalog = Catalog::new(cluster.images().borrow().clone(), self.settings.clone());
         let remote = Arc::new(Remote::new(cluster.clone(), access));
         let for_shards = (dirs.clone(), catalog, replication.clone(), remote.clone());
-        let options = &ShardOptions { replicates: !is_alone, ..options.clone() };
         let shards = Shards::start(options, move |parts| {
             let (dirs, catalog, replication, remote) = for_shards.clone();
-            Partitions::new(parts, dirs, catalog, replication, remote)
+            let budget = Budget::new(parts.memory_bytes, !is_alone);
+            Partitions::new(parts, budget, dirs, catalog, replication, remote)
         });
         let shards = shards.map_err(Error::new)?;
         let handle = shards.handle();
@@ -346,7 +345,7 @@ impl Launch {
         status.shards_stopping();
         let is_sound = closed.is_ok() && self.alarm.reason().is_none();
         if is_sound && !is_alone && dirs.iter().all(|dir| dir.is_online()) {
-            closed = dirs.note_clean_stop(membership.epoch()).await;
+            closed = dirs.note_clean_stop(membership.epoch()).await.map_err(Into::into);
         }
         ended.and(closed.map_err(Error::new))
     }

@@ -1,7 +1,7 @@
 //! A broker's two runtimes beside its shards. They are apart so that nothing a client asks for can
 //! hold up an election or a heartbeat.
 
-use tailrace_engine::internal::Alarm;
+use tailrace_runtime::Alarm;
 use tokio::runtime::{Builder, Runtime};
 
 use super::error::Error;

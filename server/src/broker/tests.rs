@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::sync::mpsc;
 
-use tailrace_engine::internal::block_on;
+use tailrace_runtime::block_on;
 
 use super::Broker;
 

@@ -4,8 +4,12 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{error::Problem, identity::Identity, lock::Lock};
-use crate::cluster::{NodeId, store_exists};
+use tailrace_metadata::NodeId;
+use tailrace_quorum::store_exists;
+
+use super::error::Problem;
+use super::identity::Identity;
+use super::lock::Lock;
 
 /// No partition's directory can have this name: theirs end in `-` and a number.
 pub const STORE_NAME: &str = "metadata";

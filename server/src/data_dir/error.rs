@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::cluster::NodeId;
+use tailrace_metadata::NodeId;
 
 /// One line, for the operator.
 #[derive(Debug, thiserror::Error)]

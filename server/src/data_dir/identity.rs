@@ -5,10 +5,11 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::Path;
 
+use tailrace_metadata::{NodeId, format_id, parse_id};
 use uuid::Uuid;
 
-use super::{error::Problem, lock::Lock};
-use crate::cluster::{NodeId, format_id, parse_id};
+use super::error::Problem;
+use super::lock::Lock;
 
 const FORMAT_VERSION: u32 = 2;
 pub const IDENTITY_NAME: &str = "tailrace.identity";

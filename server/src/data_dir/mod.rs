@@ -22,9 +22,8 @@ pub use error::DataDirError;
 use error::Problem;
 pub use identity::IDENTITY_NAME;
 use identity::{Identity, recorded};
+use tailrace_metadata::{NodeId, format_id, random_id};
 use uuid::Uuid;
-
-use crate::cluster::{NodeId, format_id, random_id};
 
 /// A directory that may hold partitions.
 #[derive(Debug)]

@@ -2,12 +2,12 @@
 
 use rustc_hash::FxHashMap;
 use tailrace_engine::LogConfig;
+use tailrace_metadata::TopicId;
 
 use super::course::{Compaction, Course, Policy, course};
 use super::shared::{Report, Topic};
 use super::survey::{Log, Survey};
 use super::{HOUR, NEVER, volume};
-use crate::cluster::TopicId;
 
 /// Segments are never larger, whatever the setting.
 const MAX_SEGMENT_BYTES: u64 = i32::MAX as u64;

@@ -1,4 +1,4 @@
-//! The forecast as `/disk.json` gives it. `docs/operating.md` describes each field.
+//! The forecast as `/disk.json` gives it. `docs/guide/operating.md` describes each field.
 
 use serde::{Deserialize, Serialize};
 

@@ -3,13 +3,13 @@
 use std::os::unix::fs::MetadataExt;
 
 use rustc_hash::FxHashMap;
-use tailrace_engine::internal::{Extent, Footprint};
+use tailrace_engine::local::{Extent, Footprint};
+use tailrace_metadata::{PartitionKey, TopicId};
 
 use super::DAY;
 use super::course::{Checks, Segment};
 use super::rates::{Pace, Past, Trace, busiest};
 use super::shared::Volume;
-use crate::cluster::{PartitionKey, TopicId};
 use crate::partition::{Catalog, Holdings, LogDirs};
 
 /// A segment that is past local retention, and was written this long ago, should have been uploaded.

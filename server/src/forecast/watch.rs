@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_engine::internal::{ShardHandle, now_ms};
+use tailrace_runtime::{ShardHandle, now_ms};
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 

@@ -6,13 +6,13 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use tailrace_config::{Edit, Objection, Settings, Target};
 use tailrace_engine::LogConfig;
+use tailrace_metadata::{NodeId, Topic, TopicId};
 
 use super::report::report;
 use super::shared::Report;
 use super::survey::Survey;
-use crate::cluster::{NodeId, Topic, TopicId};
-use crate::config::{Edit, Objection, Settings, Target};
 use crate::partition::{Catalog, TopicEntry};
 
 const GROWTH: RangeInclusive<f64> = 0.0..=1e6;

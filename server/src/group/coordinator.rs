@@ -7,8 +7,11 @@ use futures_util::future::join_all;
 use kafka_protocol::ResponseError::{
     self, CoordinatorNotAvailable, NotCoordinator, NotLeaderOrFollower,
 };
+use tailrace_config::Settings;
 use tailrace_engine::Offset;
-use tailrace_engine::internal::{Marker, ShardHandle};
+use tailrace_engine::batch::Marker;
+use tailrace_quorum::Cluster;
+use tailrace_runtime::ShardHandle;
 use tokio::sync::watch;
 
 use super::desk::{self, Desk};
@@ -16,8 +19,6 @@ use super::ledger::Ledger;
 use super::model::{Join, JoinResult, Listing, SyncRequest, SyncResult, Text};
 use super::runner::{Host, Memory, Metadata, Runner};
 use super::turn::{Rules, Turn};
-use crate::cluster::Cluster;
-use crate::config::Settings;
 use crate::journal::{Posts, Stock, submit};
 use crate::partition::{Catalog, InternalLog, Partitions, TopicRef};
 

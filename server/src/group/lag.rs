@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
+use tailrace_metadata::Image;
 use tokio::time::timeout;
 
 use super::coordinator::Coordinator;
 use super::ledger::{Lag, Ledger};
 use super::model::{Committed, Text};
-use crate::cluster::Image;
 use crate::partition::LogRanges;
 
 /// How many pairs of group and topic are reported.

@@ -23,8 +23,7 @@ mod turn;
 
 pub use coordinator::{Coordinator, TOPIC as OFFSETS_TOPIC};
 pub use lag::Lags;
-pub use ledger::Lag;
-pub use ledger::Ledger;
+pub use ledger::{Lag, Ledger};
 pub use model::{
     Commit, Description, Identity, Join, JoinRefusal, OffsetToCommit, Protocol, SyncRequest, Text,
     TopicOffsets,

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use kafka_protocol::ResponseError::{self, InvalidProducerEpoch, TransactionCoordinatorFenced};
-use tailrace_engine::internal::Marker;
+use tailrace_engine::batch::Marker;
 
 use super::model::Text;
 

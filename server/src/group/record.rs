@@ -4,7 +4,7 @@
 //! written, except for an offset with its own expiry time, which only version 1 can hold.
 
 use bytes::{BufMut, Bytes};
-use tailrace_engine::internal::{HEADER_BYTES, Marker};
+use tailrace_engine::batch::{HEADER_BYTES, Marker};
 use tailrace_engine::{BatchBuilder, BatchError};
 
 use super::model::{Committed, Identity, MemberSummary, Text};

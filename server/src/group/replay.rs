@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tailrace_engine::internal::{HEADER_BYTES, Marker};
+use tailrace_engine::batch::{HEADER_BYTES, Marker};
 use tailrace_engine::{Batch, BatchError, Offset};
 
 use super::classic::Group;

@@ -6,13 +6,14 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError::{self, CoordinatorNotAvailable, NotCoordinator};
 use tailrace_engine::Offset;
-use tailrace_engine::internal::now_ms;
+use tailrace_runtime::now_ms;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use tailrace_config::GroupConfig;
+
 use super::model::{JoinResult, SyncResult};
 use super::record::{Record, Write};
-use crate::config::GroupConfig;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {

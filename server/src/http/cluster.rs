@@ -2,9 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use tailrace_metadata::BrokerState;
+use tailrace_quorum::Elections;
+
 use super::page::Page;
 use super::survey::Survey;
-use crate::cluster::{BrokerState, Elections};
 use crate::partition::Census;
 use crate::status::Phase;
 

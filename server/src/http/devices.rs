@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tailrace_engine::internal::Class;
+use tailrace_runtime::Class;
 
 use super::page::{Page, Value};
 use crate::partition::LogDirs;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tailrace_engine::internal::ShardHandle;
+use tailrace_runtime::ShardHandle;
 use tokio::time::timeout;
 
 use crate::status::Status;

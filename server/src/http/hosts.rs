@@ -7,12 +7,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
+use axum::http::header::HOST;
 use axum::http::uri::Authority;
-use axum::http::{HeaderValue, StatusCode, header::HOST};
+use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-
-use crate::config::Settings;
+use tailrace_config::Settings;
 
 pub enum Hosts {
     Any,
@@ -57,8 +57,9 @@ pub async fn screen(State(hosts): State<Arc<Hosts>>, request: Request, next: Nex
 
 #[cfg(test)]
 mod tests {
+    use tailrace_config::Inputs;
+
     use super::*;
-    use crate::config::Inputs;
 
     #[test]
     fn listener_on_the_network_allows_any_name_until_some_are_listed() {

@@ -11,12 +11,12 @@ use axum::middleware::from_fn_with_state;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use tailrace_config::Settings;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::hosts::{Hosts, screen};
 use super::routes::routes;
-use crate::config::Settings;
 use crate::status::Status;
 
 /// One more closes the oldest, so that idle connections cannot keep a probe out.

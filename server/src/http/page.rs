@@ -6,7 +6,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet, text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
-use tailrace_engine::internal::Histogram;
+use tailrace_runtime::Histogram;
 
 #[derive(Debug, Default)]
 pub struct Page(Vec<Family>);

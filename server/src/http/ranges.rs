@@ -7,12 +7,12 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::{BrokerId, ListOffsetsRequest, TopicName};
 use rustc_hash::FxHashMap;
 use tailrace_engine::Offset;
-use tailrace_engine::internal::ShardHandle;
+use tailrace_metadata::{NodeId, PartitionKey};
+use tailrace_runtime::ShardHandle;
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
 use super::survey::ANSWER_WITHIN;
-use crate::cluster::{NodeId, PartitionKey};
 use crate::group::Text;
 use crate::partition::{Catalog, LogRanges, Partitions, TopicRef, led_ranges};
 use crate::peers::Peers;

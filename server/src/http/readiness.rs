@@ -1,16 +1,18 @@
 //! Whether the node serves, and the cluster can do without another.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use tailrace_config::Settings;
+use tailrace_metadata::NodeId;
+use tailrace_quorum::Roster;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, timeout};
 
 use super::health::{Verdict, liveness};
 use super::rejoining::Rejoining;
-use crate::cluster::{NodeId, Roster};
-use crate::config::Settings;
 use crate::health::Quorum;
 use crate::partition::Catalog;
 use crate::status::{Stage, Status};

@@ -3,9 +3,9 @@
 //! One that it leaves later does not count: a slow leader would otherwise take all its followers out
 //! of service.
 
+use tailrace_metadata::{NodeId, PartitionKey, PartitionMeta};
 use tokio::task::coop::consume_budget;
 
-use crate::cluster::{NodeId, PartitionKey, PartitionMeta};
 use crate::partition::Catalog;
 
 #[derive(Default)]

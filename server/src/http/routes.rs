@@ -3,18 +3,21 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use axum::extract::{RawQuery, State};
-use axum::http::{StatusCode, header::CONTENT_TYPE};
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use axum::{Router, routing::get};
+use axum::routing::get;
+use tailrace_config::Settings;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
+use super::health;
 use super::live::{Live, assets};
 use super::readiness::Readiness;
+use super::scrape::scrape;
 use super::survey::Surveyor;
-use super::{health, scrape::scrape};
-use crate::config::Settings;
 use crate::status::Status;
 
 /// How many scrapes are worked on at once, and how long another waits for its turn.

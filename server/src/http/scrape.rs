@@ -1,13 +1,14 @@
-//! Names the broker's figures. `docs/metrics.md` describes each, and a test keeps it in step.
+//! Names the broker's figures. `docs/reference/metrics.md` describes each, and a test keeps it in step.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use tailrace_engine::internal::{Budget, Counters, MemoryPool};
+use tailrace_runtime::{Counters, MemoryPool};
 
 use super::page::{Page, Value};
 use super::survey::Survey;
 use super::{cluster, devices, disk, tiering};
+use crate::budget::Budget;
 use crate::group::Lag;
 use crate::observe::{Meters, RequestKind, Stages, ThrottleKind, label};
 use crate::status::{Phase, Status};
@@ -134,7 +135,7 @@ const POOLS: &[(&str, PoolOf)] = &[
     ("sessions", |it| &it.sessions),
     ("rewrites", |it| &it.rewrites),
     ("responses", |it| &it.responses),
-    ("tail", |it| &it.tail),
+    ("tail", |it| &it.logs.tail),
 ];
 
 fn memory(page: &mut Page, budgets: &[Budget]) {
@@ -143,13 +144,13 @@ fn memory(page: &mut Page, budgets: &[Budget]) {
     for (name, pool) in POOLS {
         used.add(&[("pool", name)], sum(&|it| pool(it).used_bytes()));
     }
-    used.add(&[("pool", "cold")], sum(&|it| it.cold.used_bytes()));
+    used.add(&[("pool", "cold")], sum(&|it| it.logs.cold.used_bytes()));
     let capacity = page.gauge("tailrace_memory_capacity_bytes", "A pool's part of the budget.");
     for (name, pool) in POOLS {
         capacity.add(&[("pool", name)], sum(&|it| pool(it).capacity_bytes()));
     }
-    capacity.add(&[("pool", "cold")], sum(&|it| it.cold.capacity_bytes()));
-    capacity.add(&[("pool", "index")], sum(&|it| it.index_bytes));
+    capacity.add(&[("pool", "cold")], sum(&|it| it.logs.cold.capacity_bytes()));
+    capacity.add(&[("pool", "index")], sum(&|it| it.logs.index_bytes));
 
     let resident = page.gauge("process_resident_memory_bytes", "The process's resident memory.");
     if let Some(bytes) = resident_bytes() {

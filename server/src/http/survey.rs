@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tailrace_engine::internal::ShardHandle;
+use tailrace_runtime::ShardHandle;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tailrace_engine::internal::now_ms;
+use tailrace_runtime::now_ms;
 
 use super::page::{Page, Value};
 use super::survey::Survey;

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use tailrace_engine::Batch;
-use tailrace_engine::internal::{HEADER_BYTES, Marker};
+use tailrace_engine::batch::{HEADER_BYTES, Marker};
 
 use super::report::Remarks;
 use crate::group::{GroupRecord, Text};

@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use tailrace_engine::internal::{Disk, OpenMode, Scanner};
+use tailrace_engine::format::Scanner;
 use tailrace_engine::{BatchHeader, Error, Offset};
+use tailrace_runtime::{Disk, OpenMode};
 
 use super::census::Census;
 use super::error::{During, Result, refuse};

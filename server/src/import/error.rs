@@ -33,6 +33,12 @@ pub enum ImportError {
     Store(Box<dyn std::error::Error + Send + Sync>),
 }
 
+impl From<tailrace_runtime::Error> for ImportError {
+    fn from(error: tailrace_runtime::Error) -> ImportError {
+        ImportError::Log(error.into())
+    }
+}
+
 pub fn refuse<T>(why: impl Into<String>) -> Result<T> {
     Err(ImportError::Refused(why.into()))
 }

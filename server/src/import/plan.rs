@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
+use tailrace_metadata::{
+    Acl, CredentialChange, MAX_ACLS, MAX_QUOTA_ENTITIES, MAX_SCRAM_USERS, QuotaChange, QuotaEntity,
+    QuotaKind, QuotaName, QuotaValue, TopicId, check_topic_name, format_id, parse_id,
+};
+
 use super::error::{Result, refuse};
 use super::kraft::{Entity, Metadata, Resource};
 use super::report::{Options, Remarks};
 use super::settings::{BrokerSettings, Values, Verdicts};
 use super::source::{Source, SourceLog};
-use crate::cluster::{Acl, CredentialChange, TopicId, check_topic_name, format_id, parse_id};
-use crate::cluster::{MAX_ACLS, MAX_QUOTA_ENTITIES, MAX_SCRAM_USERS};
-use crate::cluster::{QuotaChange, QuotaEntity, QuotaKind, QuotaName, QuotaValue};
 
 /// Kafka's topics for what Tailrace does not have, or keeps elsewhere.
 const LEFT_OUT: [(&str, &str); 2] = [

@@ -4,11 +4,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use tailrace_config::{Edit, Inputs, Objection, Settings, Target};
+use tailrace_metadata::NodeId;
+
 use super::error::{ImportError, Result, refuse};
 use super::kraft::{Metadata, Resource};
 use super::report::Remarks;
-use crate::cluster::NodeId;
-use crate::config::{Edit, Inputs, Objection, Settings, Target};
 
 pub type Values = BTreeMap<String, String>;
 

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 use tailrace_engine::Offset;
+use tailrace_metadata::{NodeId, TopicId, parse_id};
 
 use super::error::{During, LET_KAFKA_RECOVER, Result, refuse};
 use super::files::{self, Listing};
-use crate::cluster::{NodeId, TopicId, parse_id};
 
 const METADATA_LOG: &str = "__cluster_metadata-0";
 

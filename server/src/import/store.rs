@@ -5,9 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tailrace_engine::LeaderEpoch;
+use tailrace_metadata::{ConfigChange, ConfigOwner, NodeId, PartitionMeta, Topic};
+use tailrace_quorum::{Cluster, Setup};
 
 use super::plan::Plan;
-use crate::cluster::{Cluster, ConfigChange, ConfigOwner, NodeId, PartitionMeta, Setup, Topic};
 use crate::data_dir::DataDirs;
 
 type Outcome = Result<(), Box<dyn Error + Send + Sync>>;

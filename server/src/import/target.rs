@@ -5,7 +5,8 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
-use std::path::{Component::ParentDir, Path, PathBuf};
+use std::path::Component::ParentDir;
+use std::path::{Path, PathBuf};
 
 use super::error::{During, Result, refuse};
 use super::files;

@@ -7,12 +7,13 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, join_all};
 use kafka_protocol::ResponseError::{self, CoordinatorNotAvailable, NotCoordinator};
 use tailrace_engine::LeaderEpoch;
-use tailrace_engine::internal::ShardHandle;
+use tailrace_metadata::{NewTopic, NodeId, TopicId};
+use tailrace_quorum::Cluster;
+use tailrace_runtime::ShardHandle;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
 use super::job::{Job, QUEUE_JOBS};
-use crate::cluster::{Cluster, NewTopic, NodeId, TopicId};
 use crate::partition::{Catalog, InternalLog, Partitions, Place, TopicRef};
 
 /// How the topic is made.

@@ -5,7 +5,7 @@ use std::io;
 use std::net::{IpAddr, ToSocketAddrs};
 use std::sync::{Arc, Weak};
 
-use crate::config::BrokerConfig;
+use tailrace_config::BrokerConfig;
 
 /// Addresses without connections are not swept from a smaller table.
 const SWEEP_FROM: usize = 1024;

@@ -2,10 +2,11 @@
 
 use std::io;
 
+use tailrace_protocol::wire::WireError;
+
 use super::frames::FrameError;
 use super::login::LoginError;
 use crate::api::Hangup;
-use crate::wire::WireError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Close {

@@ -17,7 +17,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use kafka_protocol::messages::ApiKey;
-use tailrace_engine::internal::boxed;
+use tailrace_protocol::wire::{self, Checked, Request, WireError};
+use tailrace_runtime::boxed;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::close::Close;
@@ -30,9 +31,8 @@ use super::users::Deleted;
 use super::watchdog::{Awaiting, Watchdog};
 use super::writer;
 use crate::api::{self, Client, Kind, Outgoing, Producing, Reservation, Unanswered};
-use crate::auth::Session;
 use crate::observe::Stages;
-use crate::wire::{self, Checked, Request, WireError};
+use crate::security::auth::Session;
 
 /// Produce requests that one connection has in flight. Beyond them it is not read.
 const MAX_IN_FLIGHT: usize = 64;
@@ -120,7 +120,7 @@ pub async fn serve(shared: &Shared, link: Link, peer: Peer) {
     let is_displaced = matches!(result, Err(Close::Login(LoginError::Displaced)));
     match result {
         Err(reason @ Close::Login(_)) if !reason.is_routine() => {
-            shared.failed_logins.log(format_args!("closing the connection from {peer}: {reason}"))
+            shared.failed_logins.warn(format_args!("closing the connection from {peer}: {reason}"))
         }
         Err(reason) if !reason.is_routine() => {
             tracing::warn!("closing the connection from {peer}: {reason}")

@@ -8,7 +8,7 @@ use std::io::{self, BufRead, IoSlice, Write};
 
 use bytes::{Buf, Bytes};
 use rustls::ServerConnection;
-use tailrace_engine::internal::{Counter, Disk, FileRange, Io, Reader, Socket};
+use tailrace_runtime::{Counter, Disk, FileRange, Io, IoOwner, Socket};
 
 /// The most that is encrypted at once.
 const STEP_BYTES: usize = 128 << 10;
@@ -213,7 +213,7 @@ impl Encrypted {
         &self,
         socket: &Socket,
         io: &Io,
-        (reader, source): (Reader, &Counter),
+        (reader, source): (IoOwner, &Counter),
         lead: &mut Vec<Bytes>,
         records: &mut Vec<Bytes>,
     ) -> io::Result<()> {
@@ -238,7 +238,7 @@ impl Encrypted {
         socket: &Socket,
         io: &Io,
         disk: &Disk,
-        reader: Reader,
+        reader: IoOwner,
         mut range: FileRange,
     ) -> io::Result<()> {
         while range.size_bytes > 0 {

@@ -5,12 +5,13 @@ use std::cell::RefCell;
 use std::io;
 
 use bytes::Bytes;
-use tailrace_engine::internal::{Budget, Charge, MemoryPool, charged};
+use tailrace_runtime::{Charge, MemoryPool, charged};
 use tokio::time::Instant;
 
 use super::link::Link;
 use super::watchdog::{Awaiting, PROGRESS_BYTES, SCARCE_STALL, Watchdog};
 use crate::api::Kind;
+use crate::budget::Budget;
 
 /// The most that is read ahead of the frames that have been charged.
 const READ_AHEAD_BYTES: usize = 64 << 10;

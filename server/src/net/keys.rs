@@ -1,7 +1,7 @@
 //! Tries the listeners' key stores, without binding a port.
 
-use crate::config::Settings;
-use crate::tls::Acceptor;
+use tailrace_config::Settings;
+use tailrace_protocol::tls::Acceptor;
 
 /// A line for each listener whose key store or trust store would stop the start. It blocks.
 pub fn unusable_keys(settings: &Settings) -> Vec<String> {

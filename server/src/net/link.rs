@@ -4,7 +4,7 @@ use std::io;
 
 use bytes::Bytes;
 use rustls::ServerConnection;
-use tailrace_engine::internal::{Counter, Disk, FileRange, Io, Reader, Socket};
+use tailrace_runtime::{Counter, Disk, FileRange, Io, IoOwner, Socket};
 
 use super::encrypted::Encrypted;
 
@@ -61,7 +61,7 @@ impl Link {
     pub async fn send_cold(
         &self,
         io: &Io,
-        from: (Reader, &Counter),
+        from: (IoOwner, &Counter),
         lead: &mut Vec<Bytes>,
         records: &mut Vec<Bytes>,
     ) -> io::Result<()> {
@@ -75,7 +75,7 @@ impl Link {
         &self,
         io: &Io,
         disk: &Disk,
-        reader: Reader,
+        reader: IoOwner,
         range: FileRange,
     ) -> io::Result<()> {
         match &self.tls {

@@ -10,7 +10,10 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use rustls::ServerConnection;
-use tailrace_engine::internal::{Alarm, Port, ShardHandle, Socket, host_name};
+use tailrace_config::{BrokerConfig, Listener};
+use tailrace_metadata::Endpoint;
+use tailrace_protocol::tls::{Acceptor, Handshakes, linger};
+use tailrace_runtime::{Alarm, LogLimit, Port, ShardHandle, Socket, host_name};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
@@ -18,14 +21,10 @@ use super::addresses::Addresses;
 use super::connection::{self, Peer};
 use super::link::Link;
 use super::login::LoginError;
-use super::refusals::Refusals;
 use super::shared::Shared;
 use super::strangers::{Strangers, revoked};
 use crate::api::{Node, ShardContext};
-use crate::cluster::Endpoint;
-use crate::config::{BrokerConfig, Listener};
 use crate::partition::Partitions;
-use crate::tls::{Acceptor, Handshakes, linger};
 
 /// Accepted connections that may wait for one shard to take them.
 const HANDOVER_CONNECTIONS: usize = 128;
@@ -110,8 +109,8 @@ struct Lobby {
     seats: Arc<Semaphore>,
     handshakes: Handshakes,
     /// Apart, so that a flood of one kind does not hide the other.
-    crowded: Refusals,
-    failed_handshakes: Refusals,
+    crowded: LogLimit,
+    failed_handshakes: LogLimit,
 }
 
 /// Serves connections until `stop` finishes, and then until they have drained.
@@ -137,8 +136,8 @@ pub async fn serve(
         doors,
         seats: Arc::new(Semaphore::new(config.max_connections.min(Semaphore::MAX_PERMITS))),
         handshakes: Handshakes::new(threads, config.handshake_timeout),
-        crowded: Refusals::new(),
-        failed_handshakes: Refusals::new(),
+        crowded: super::refusal_log(),
+        failed_handshakes: super::refusal_log(),
     });
     let (addresses, strangers) = (RefCell::new(addresses), RefCell::new(Strangers::new(config)));
     let accepting = async move {
@@ -188,7 +187,7 @@ async fn accept(
         let place = match addresses.borrow_mut().admit(address.ip()) {
             Ok(place) => place,
             Err(limit) => {
-                lobby.crowded.log(format_args!(
+                lobby.crowded.warn(format_args!(
                     "refused a connection from {address}: max.connections.per.ip allows it {limit}"
                 ));
                 continue;
@@ -199,7 +198,7 @@ async fn accept(
         let pass = match pass.transpose() {
             Ok(pass) => pass,
             Err(limit) => {
-                lobby.crowded.log(format_args!(
+                lobby.crowded.warn(format_args!(
                     "refused a connection from {address}: {limit} others have yet to authenticate; \
                      see tailrace.handshake.max.connections"
                 ));
@@ -230,7 +229,7 @@ impl Lobby {
             outcome = self.handshakes.run(&acceptor, &stream) => outcome,
             () = revoked(&mut peer.pass) => {
                 let why = LoginError::Displaced;
-                return self.crowded.log(format_args!("closing the connection from {address}: {why}"));
+                return self.crowded.warn(format_args!("closing the connection from {address}: {why}"));
             }
         };
         match outcome {
@@ -242,7 +241,7 @@ impl Lobby {
                 }
             }
             Err(Some(why)) => {
-                self.failed_handshakes.log(format_args!(
+                self.failed_handshakes.warn(format_args!(
                     "the TLS handshake with {address} on listener {} failed: {why}",
                     peer.listener
                 ));

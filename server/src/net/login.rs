@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::frames::{FrameError, Frames};
 use super::writer;
 use crate::api::{Hangup, Outgoing, SaslExchange, ShardContext};
-use crate::auth::{Failure, Session};
+use crate::security::auth::{Failure, Session};
 
 /// An exchange takes five at most. A stranger gets no more of the shard's time than this.
 const MAX_FRAMES: usize = 16;

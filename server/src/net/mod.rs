@@ -9,7 +9,6 @@ mod keys;
 mod link;
 mod listener;
 mod login;
-mod refusals;
 mod shared;
 mod strangers;
 mod users;
@@ -19,3 +18,8 @@ mod writer;
 pub use addresses::Addresses;
 pub use keys::unusable_keys;
 pub use listener::{Bound, serve};
+
+/// For why connections were refused. It has a lock, so each shard needs one of its own.
+fn refusal_log() -> tailrace_runtime::LogLimit {
+    tailrace_runtime::LogLimit::new(20, std::time::Duration::from_secs(10))
+}

@@ -4,17 +4,17 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::task::Poll;
 
+use tailrace_runtime::LogLimit;
 use tokio::sync::Notify;
 
 use super::frames::SpareBuffer;
-use super::refusals::Refusals;
 use super::users::Users;
 use crate::api::ShardContext;
 
 pub struct Shared {
     pub context: ShardContext,
     pub spare: SpareBuffer,
-    pub failed_logins: Refusals,
+    pub failed_logins: LogLimit,
     pub users: Users,
     is_draining: Cell<bool>,
     pub draining: Notify,
@@ -25,7 +25,7 @@ impl Shared {
         Shared {
             context,
             spare: SpareBuffer::default(),
-            failed_logins: Refusals::new(),
+            failed_logins: super::refusal_log(),
             users: Users::default(),
             is_draining: Cell::new(false),
             draining: Notify::new(),

@@ -7,10 +7,9 @@ use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
-use tailrace_engine::internal::open_file_limit;
+use tailrace_config::BrokerConfig;
+use tailrace_runtime::open_file_limit;
 use tokio::sync::oneshot;
-
-use crate::config::BrokerConfig;
 
 /// A connection this young gives way only to a network that holds fewer.
 const GRACE: Duration = Duration::from_secs(2);

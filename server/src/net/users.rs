@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 
+use tailrace_metadata::Image;
 use tokio::sync::SetOnce;
 
-use crate::auth::ScramUser;
-use crate::cluster::Image;
+use crate::security::auth::ScramUser;
 
 /// Shared by one user's connections. It is set once the user's credential is gone.
 pub type Deleted = Rc<SetOnce<()>>;

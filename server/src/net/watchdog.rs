@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use tailrace_engine::internal::Socket;
+use tailrace_runtime::Socket;
 use tokio::time::Instant;
 
 /// A request or response that moves less than this in the time allowed has stalled.

@@ -8,7 +8,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tailrace_engine::internal::{Downloaded, FileRange, Reader, Socket, Staged, boxed};
+use tailrace_engine::format::Downloaded;
+use tailrace_engine::local::Staged;
+use tailrace_runtime::{FileRange, IoOwner, Socket, boxed};
 use tokio::time::sleep;
 
 use super::link::Link;
@@ -72,7 +74,7 @@ pub async fn write(link: &Link, shard: &Partitions, mut outgoing: Outgoing) -> i
 }
 
 async fn write_pieces(link: &Link, shard: &Partitions, outgoing: Outgoing) -> io::Result<()> {
-    let reader = outgoing.reader.unwrap_or(Reader::BACKGROUND);
+    let reader = outgoing.reader.unwrap_or(IoOwner::BACKGROUND);
     let mut writer = Writer { link, shard, reader, buffers: Vec::new(), unsent: None };
     if outgoing.has_staged() {
         return Box::pin(writer.write_staged(outgoing)).await;
@@ -101,7 +103,7 @@ fn let_go(unsent: &RefCell<VecDeque<Piece>>) {
 struct Writer<'a> {
     link: &'a Link,
     shard: &'a Partitions,
-    reader: Reader,
+    reader: IoOwner,
     /// Collected for one vectored send.
     buffers: Vec<Bytes>,
     /// The pieces after the present one, in a response that has cold ones.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tailrace_engine::internal::{FineHistogram, Histogram};
+use tailrace_runtime::{FineHistogram, Histogram};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequestKind {

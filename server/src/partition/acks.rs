@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use tailrace_engine::Offset;
-use tailrace_engine::internal::{Receipt, Reply, Tally, ValidBatch};
+use tailrace_engine::batch::ValidBatch;
+use tailrace_engine::local::{Receipt, Tally};
+use tailrace_runtime::Reply;
 use tokio::time::timeout_at;
 
 use super::catalog::{Place, TopicRef};

@@ -6,10 +6,12 @@ use std::time::Duration;
 use futures_util::stream::{self, StreamExt};
 use kafka_protocol::ResponseError;
 use tailrace_engine::{LeaderEpoch, Offset};
+use tailrace_metadata::Refusal;
 use tokio::time::{Instant, sleep};
 
-use super::{catalog::Place, host::Partitions, replica::Replica};
-use crate::cluster::Refusal;
+use super::catalog::Place;
+use super::host::Partitions;
+use super::replica::Replica;
 
 /// How many logs one shard moves the start of at once. Each waits for a sync.
 const LOGS_AT_ONCE: usize = 8;

@@ -10,8 +10,9 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 pub(super) use retries::Retries;
-use tailrace_engine::internal::{BatchRules, Decompressor, ValidBatch, now_ms};
+use tailrace_engine::batch::{BatchRules, Decompressor, ValidBatch};
 use tailrace_engine::{Batch, BatchError, BatchHeader, Compression};
+use tailrace_runtime::now_ms;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 

@@ -4,13 +4,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kafka_protocol::{ResponseError, protocol::StrBytes};
-use tailrace_engine::internal::BatchRules;
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::StrBytes;
+use tailrace_config::{Settings, Throttled};
+use tailrace_engine::batch::BatchRules;
 use tailrace_engine::{CompactionConfig, LeaderEpoch, LogConfig};
-
-pub use crate::cluster::PartitionKey;
-use crate::cluster::{BrokerEpoch, Image, NodeId, Topic, TopicId, is_internal};
-use crate::config::{Settings, Throttled};
+pub use tailrace_metadata::PartitionKey;
+use tailrace_metadata::{BrokerEpoch, Image, NodeId, Topic, TopicId, is_internal};
 
 /// How a request names a topic.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

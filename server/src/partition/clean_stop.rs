@@ -3,11 +3,10 @@
 //! It is never removed. The next registration has another epoch, which makes it void.
 
 use futures_util::future::join_all;
-use tailrace_engine::Result;
-use tailrace_engine::internal::{Disk, Lane};
+use tailrace_metadata::BrokerEpoch;
+use tailrace_runtime::{BlockingPool, Disk, Result};
 
 use super::log_dirs::{LogDir, LogDirs};
-use crate::cluster::BrokerEpoch;
 
 const NAME: &str = "tailrace.stopped";
 const PREFIX: &str = "format.version=1\nbroker.epoch=";
@@ -18,7 +17,8 @@ impl LogDirs {
         let read = async |dir: &LogDir| {
             let path = dir.path.join(NAME);
             let read = move |disk: &Disk| disk.check().and_then(|()| disk.read_file(&path));
-            let text = String::from_utf8(dir.disk.run(Lane::Recovery, read).await.ok()??).ok()?;
+            let text =
+                String::from_utf8(dir.disk.run(BlockingPool::Recovery, read).await.ok()??).ok()?;
             text.strip_prefix(PREFIX)?.strip_suffix('\n')?.parse().ok().map(BrokerEpoch)
         };
         let epochs = join_all(self.iter().map(read)).await;
@@ -34,7 +34,7 @@ impl LogDirs {
                 disk.replace_file(&root.join(NAME), text.as_bytes())?;
                 disk.sync_dir(&root)
             };
-            dir.disk.run(Lane::Recovery, write).await
+            dir.disk.run(BlockingPool::Recovery, write).await
         };
         join_all(self.iter().map(write)).await.into_iter().collect()
     }

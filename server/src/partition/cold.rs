@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use rustc_hash::FxHashMap;
-use tailrace_engine::internal::{ReadPlan, ReadRequest, Reader, Source, Visibility};
+use tailrace_engine::local::{ReadPlan, ReadRequest, Source, Visibility};
 use tailrace_engine::{LeaderEpoch, Offset};
+use tailrace_runtime::IoOwner;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
@@ -51,7 +52,7 @@ pub trait Pace {
 /// Who reads.
 #[derive(Clone)]
 pub struct ColdReader {
-    pub reader: Reader,
+    pub reader: IoOwner,
     pub pace: Rc<dyn Pace>,
 }
 
@@ -285,7 +286,7 @@ impl Drop for Charge {
 
 async fn read(
     shard: &Rc<Partitions>,
-    reader: Reader,
+    reader: IoOwner,
     mut charge: Charge,
     want: ColdWant,
 ) -> Outcome {

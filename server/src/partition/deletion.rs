@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use tailrace_engine::Result;
-use tailrace_engine::internal::{Disk, Lane};
+use tailrace_metadata::{Image, NodeId, PartitionKey, TopicId};
+use tailrace_quorum::Cluster;
+use tailrace_runtime::{BlockingPool, Disk};
 use tokio::task::JoinHandle;
 
+use super::directories;
 use super::log_dirs::{LogDir, LogDirs};
-use super::{directories, placement::Placement};
-use crate::cluster::{Cluster, Image, NodeId, PartitionKey, TopicId};
+use super::placement::Placement;
 
 pub struct Deletions {
     node: NodeId,
@@ -79,7 +81,7 @@ impl Deletions {
             };
             directories::doom(disk, &root, &deleted, moved)
         };
-        let doomed = dir.disk.run(Lane::Recovery, doom).await?;
+        let doomed = dir.disk.run(BlockingPool::Recovery, doom).await?;
         self.unswept.remove(&index);
         self.holders.values_mut().for_each(|dirs| _ = dirs.remove(&index));
         // This list includes what an earlier removal has not reached.
@@ -97,7 +99,9 @@ impl Drop for Deletions {
 
 async fn remove(disk: Disk, doomed: Vec<PathBuf>) {
     for dir in doomed {
-        if let Err(error) = disk.run(Lane::Background, move |disk| disk.remove_tree(&dir)).await {
+        if let Err(error) =
+            disk.run(BlockingPool::Background, move |disk| disk.remove_tree(&dir)).await
+        {
             tracing::warn!("{error}");
         }
     }

@@ -7,10 +7,11 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use tailrace_engine::Result;
-use tailrace_engine::internal::Disk;
+use tailrace_metadata::{TopicId, parse_id, random_id};
+use tailrace_runtime::Disk;
 
-use super::{catalog::PartitionKey, placement::Listing};
-use crate::cluster::{TopicId, parse_id, random_id};
+use super::catalog::PartitionKey;
+use super::placement::Listing;
 
 const METADATA: &str = "partition.metadata";
 const DOOMED_SUFFIX: &str = ".tailrace-delete";

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_engine::internal::ReadPlan;
+use tailrace_engine::local::ReadPlan;
 use tokio::time::{Instant, sleep_until};
 
 use super::cold::{ColdReader, ColdReads, ColdWant, Progress};

@@ -1,6 +1,6 @@
 //! What the disk forecast asks of a shard. It yields as it goes, and touches no disk.
 
-use tailrace_engine::internal::Footprint;
+use tailrace_engine::local::Footprint;
 use tokio::task::coop::consume_budget;
 
 use super::catalog::PartitionKey;

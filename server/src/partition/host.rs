@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use rustc_hash::FxHashMap;
 use tailrace_engine::Error;
-use tailrace_engine::internal::{Budget, Io, LogContext, Reply, Router, ShardParts};
+use tailrace_engine::local::LogContext;
+use tailrace_metadata::NodeId;
+use tailrace_runtime::{Io, Reply, Router, ShardParts};
 use tokio::sync::oneshot;
 
 use super::append::Retries;
@@ -16,9 +18,9 @@ use super::catalog::{Catalog, PartitionKey, Place};
 use super::follow::feed::Feed;
 use super::log_dirs::LogDirs;
 use super::refusal::code_for;
-use super::replica::{Lane, Replica};
+use super::replica::{FetchClass, Replica};
 use super::replication::Replication;
-use crate::cluster::NodeId;
+use crate::budget::Budget;
 use crate::remote::Remote;
 
 /// A failing disk fails every request, and one line in this time says so well enough.
@@ -37,7 +39,7 @@ pub struct Partitions {
     pub(super) logs: RefCell<FxHashMap<PartitionKey, Option<Rc<Replica>>>>,
     /// Those among them that the controller may need to hear of.
     pub(super) reviewed: RefCell<FxHashMap<PartitionKey, Rc<Replica>>>,
-    pub(super) feeds: RefCell<FxHashMap<(NodeId, Lane), Rc<Feed>>>,
+    pub(super) feeds: RefCell<FxHashMap<(NodeId, FetchClass), Rc<Feed>>>,
     pub(super) retries: Retries,
     last_report: Cell<Option<Instant>>,
 }
@@ -45,6 +47,7 @@ pub struct Partitions {
 impl Partitions {
     pub fn new(
         parts: ShardParts<Partitions>,
+        budget: Budget,
         dirs: LogDirs,
         catalog: Catalog,
         replication: Arc<Replication>,
@@ -54,10 +57,10 @@ impl Partitions {
             replication,
             remote,
             feeds: RefCell::default(),
-            context: LogContext::new(parts.io.clone(), &parts.budget, parts.max_open_files),
+            context: LogContext::new(parts.io.clone(), &budget.logs, parts.max_open_files),
             io: parts.io,
             dirs,
-            budget: parts.budget,
+            budget,
             router: parts.router,
             catalog: RefCell::new(Rc::new(catalog)),
             logs: RefCell::default(),

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
 use kafka_protocol::ResponseError;
-use tailrace_engine::internal::{
-    Bounds, ReadPlan, ReadRequest, Reply, Router, Source, Visibility, Watcher, boxed,
-};
+use tailrace_engine::local::{Bounds, ReadPlan, ReadRequest, Source, Visibility, Watcher};
 use tailrace_engine::{Error, LeaderEpoch, Offset};
+use tailrace_metadata::{BrokerEpoch, NodeId};
+use tailrace_runtime::{Reply, Router, boxed};
 
 use super::catalog::{PartitionKey, Place};
 use super::divergence;
@@ -19,7 +19,6 @@ use super::leadership::Progress;
 use super::lookout::Lookout;
 use super::replica::Replica;
 use super::tiered::is_remote;
-use crate::cluster::{BrokerEpoch, NodeId};
 
 /// How many partitions an owner looks up at once, so that their reads share a submit.
 const WAVE_PARTITIONS: usize = 16;

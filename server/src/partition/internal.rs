@@ -5,7 +5,9 @@ use std::rc::Rc;
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use tailrace_engine::Offset;
-use tailrace_engine::internal::{Check, ReadRequest, Reader, ShardHandle, ValidBatch, Visibility};
+use tailrace_engine::batch::{Check, ValidBatch};
+use tailrace_engine::local::{ReadRequest, Visibility};
+use tailrace_runtime::{IoOwner, ShardHandle};
 
 use super::catalog::Place;
 use super::host::Partitions;
@@ -45,7 +47,7 @@ impl InternalLog {
             }
             replica.committed(place.epoch, end.map_err(|error| owner.refuse(&error))?).await
         };
-        self.shards.run(place.shard, append).await.map_err(|error| code_for(&error))?
+        self.shards.run(place.shard, append).await.map_err(|error| code_for(&error.into()))?
     }
 
     /// Committed batches from `offset` on, or from the log's start if that is later: at least one,
@@ -64,8 +66,8 @@ impl InternalLog {
                 will_copy: true,
                 visibility: Visibility::HighWatermark,
             };
-            log.read(request, Reader::CATCH_UP).await.map_err(|error| owner.refuse(&error))
+            log.read(request, IoOwner::CATCH_UP).await.map_err(|error| owner.refuse(&error))
         };
-        self.shards.run(self.place.shard, read).await.map_err(|error| code_for(&error))?
+        self.shards.run(self.place.shard, read).await.map_err(|error| code_for(&error.into()))?
     }
 }

@@ -6,9 +6,8 @@
 use std::time::Duration;
 
 use tailrace_engine::Offset;
-use tailrace_engine::internal::Bounds;
-
-use crate::cluster::{BrokerEpoch, IsrChange, NodeId, PartitionMeta, Proposal};
+use tailrace_engine::local::Bounds;
+use tailrace_metadata::{BrokerEpoch, IsrChange, NodeId, PartitionMeta, Proposal};
 
 /// How long the high watermark waits for a follower that is one fetch behind. Under steady writes it
 /// could not otherwise reach a high watermark that does not wait for it.

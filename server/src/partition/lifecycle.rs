@@ -4,8 +4,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::stream::{self, StreamExt};
-use tailrace_engine::internal::{Commit, Disk, Lane, ShardLog, Tiered};
+use tailrace_engine::local::{Commit, ShardLog, Tiered};
 use tailrace_engine::{Error, Result};
+use tailrace_runtime::{BlockingPool, Disk};
 
 use super::catalog::{PartitionKey, Place, TopicEntry};
 use super::directories;
@@ -80,7 +81,7 @@ impl Partitions {
             }
             directories::claim(disk, &root, &meta.name, place.key)
         };
-        let path = disk.run(Lane::Recovery, claim).await?;
+        let path = disk.run(BlockingPool::Recovery, claim).await?;
         let is_only =
             topic.meta.partition(place.key.index).is_some_and(|it| it.replicas.len() == 1);
         let commit = if is_only { Commit::OnAppend } else { Commit::ByCaller };

@@ -5,8 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
-use tailrace_engine::Error;
-use tailrace_engine::internal::{Devices, Disk, Lane, Space};
+use tailrace_runtime::{BlockingPool, Devices, Disk, Error, Space};
 
 use crate::data_dir::{DataDir, IDENTITY_NAME};
 
@@ -50,7 +49,7 @@ impl LogDir {
                     Err(disk.take_offline(Error::Setup(cause)))
                 }
             };
-            let space = self.disk.run(Lane::Recovery, look).await.ok();
+            let space = self.disk.run(BlockingPool::Recovery, look).await.ok();
             *self.space.lock().unwrap_or_else(PoisonError::into_inner) = space;
             tokio::time::sleep(LOOK_EVERY).await;
         }

@@ -3,8 +3,9 @@
 use std::rc::Rc;
 
 use kafka_protocol::ResponseError;
-use tailrace_engine::internal::{Reader, ShardLog, Visibility};
+use tailrace_engine::local::{ShardLog, Visibility};
 use tailrace_engine::{LeaderEpoch, Offset, TimedOffset};
+use tailrace_runtime::IoOwner;
 use tokio::time::Instant;
 
 use super::catalog::{PartitionKey, Place};
@@ -37,7 +38,7 @@ impl Partitions {
         self: &Rc<Self>,
         queries: Vec<Result<(Place, OffsetQuery), ResponseError>>,
         visibility: Visibility,
-        reader: Reader,
+        reader: IoOwner,
         remote_deadline: Instant,
     ) -> Vec<Result<Option<Listed>, ResponseError>> {
         let list = move |owner: Rc<Partitions>, share: Vec<(Place, OffsetQuery)>| async move {
@@ -93,7 +94,7 @@ async fn list(
     (place, log): (Place, &ShardLog),
     query: OffsetQuery,
     visibility: Visibility,
-    reader: Reader,
+    reader: IoOwner,
     remote_deadline: Instant,
 ) -> Result<Option<Listed>, ResponseError> {
     log.check().map_err(|error| owner.refuse(&error))?;
@@ -127,7 +128,7 @@ async fn list(
 async fn find_newest(
     owner: &Partitions,
     (key, log): (PartitionKey, &ShardLog),
-    reader: Reader,
+    reader: IoOwner,
     remote_deadline: Instant,
 ) -> Result<Option<TimedOffset>, ResponseError> {
     let Some(indexed) = owner.max_timestamp(key, log, remote_deadline).await? else {

@@ -38,11 +38,21 @@ pub use acks::{Acked, Acks};
 pub use append::{Appends, BatchRefusal};
 pub use catalog::{Catalog, Place, TopicEntry, TopicRef};
 pub use cold::{ColdReader, ColdReads, Pace};
+#[cfg(test)]
+pub use divergence::EpochEnd;
+#[cfg(test)]
+pub use divergence::cut_at;
+#[cfg(test)]
+pub use divergence::detect;
 pub use fetch::Asking;
 pub use holdings::Holdings;
 pub use host::{Gathering, Partitions};
 pub use hot::{Answer, FetchLimits, Fetched, Follower, Item, Wanted};
 pub use internal::*;
+#[cfg(test)]
+pub use leadership::Leadership;
+#[cfg(test)]
+pub use leadership::Progress;
 pub use log_dirs::{LogDir, LogDirs};
 pub use lookout::Lookout;
 pub use lookup::{Listed, OffsetQuery};
@@ -51,8 +61,3 @@ pub use replication::Replication;
 pub use review::review_replicas;
 pub use survey::{Census, FollowerLags, LogRanges, led_ranges, topic_bytes};
 pub use transactions::{MARKER_PATIENCE, Probe};
-#[cfg(test)]
-pub use {
-    divergence::{EpochEnd, cut_at, detect},
-    leadership::{Leadership, Progress},
-};

@@ -5,8 +5,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use tailrace_metadata::TopicId;
+
 use super::catalog::PartitionKey;
-use crate::cluster::TopicId;
 
 /// One directory's partitions by directory name, each with its topic's id if that could be read.
 pub type Listing = HashMap<String, Option<TopicId>>;
@@ -99,8 +100,9 @@ impl Placement {
 
 #[cfg(test)]
 mod tests {
+    use tailrace_metadata::random_id;
+
     use super::*;
-    use crate::cluster::random_id;
 
     #[test]
     fn new_partitions_fill_up_the_candidate_with_fewest() {

@@ -7,18 +7,23 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use imbl::ordmap::DiffItem;
+use tailrace_config::Settings;
 use tailrace_engine::Result;
-use tailrace_engine::internal::{Disk, Lane, ShardHandle, Upkeep};
+use tailrace_engine::local::Upkeep;
+use tailrace_metadata::{Image, NodeId, RemoteSegments, TopicId};
+use tailrace_quorum::Cluster;
+use tailrace_runtime::{BlockingPool, Disk, ShardHandle};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::catalog::{Catalog, PartitionKey, TopicEntry};
+use super::deletion::Deletions;
+use super::directories;
+use super::host::Partitions;
+use super::lifecycle::Opening;
 use super::log_dirs::{LogDir, LogDirs};
 use super::placement::{Home, Listing, Placement};
 use super::replication::Replication;
-use super::{deletion::Deletions, directories, host::Partitions, lifecycle::Opening};
-use crate::cluster::{Cluster, Image, Ledger, NodeId, TopicId};
-use crate::config::Settings;
 use crate::remote::Remote;
 
 /// How often work that failed, such as opening a log on a full disk, is tried again.
@@ -33,7 +38,7 @@ pub struct Reconciler {
     replication: Arc<Replication>,
     remote: Arc<Remote>,
     /// The ledger that the shards' logs reflect.
-    ledger: Arc<Ledger>,
+    ledger: Arc<RemoteSegments>,
     shards: ShardHandle<Partitions>,
     dirs: LogDirs,
     /// Which directories were online at the last step.
@@ -277,8 +282,8 @@ impl Reconciler {
         T: Send + 'static,
         F: Future<Output = T> + 'static,
     {
-        join_all((0..self.shards.shard_count()).map(|shard| self.shards.run(shard, start.clone())))
-            .await
+        let run = async |shard| Ok(self.shards.run(shard, start.clone()).await?);
+        join_all((0..self.shards.shard_count()).map(run)).await
     }
 
     /// Syncs and closes every log. Returns the first failure.
@@ -310,6 +315,13 @@ async fn find_partitions(image: &Image, node: NodeId, dirs: &LogDirs) -> Placeme
 
 async fn list(dir: &LogDir) -> Option<Listing> {
     let root = dir.path.clone();
-    let list = move |disk: &Disk| disk.check().and_then(|()| directories::list(disk, &root));
-    dir.disk.run(Lane::Recovery, list).await.map_err(|cause| dir.disk.take_offline(cause)).ok()
+    let list = move |disk: &Disk| {
+        disk.check()?;
+        directories::list(disk, &root)
+    };
+    dir.disk
+        .run(BlockingPool::Recovery, list)
+        .await
+        .map_err(|cause| dir.disk.take_offline(cause))
+        .ok()
 }

@@ -1,7 +1,7 @@
 //! Kafka's error code for each of the engine's errors.
 
 use kafka_protocol::ResponseError;
-use tailrace_engine::internal::Untimely;
+use tailrace_engine::local::Untimely;
 use tailrace_engine::{BatchError, Error};
 
 pub fn code_for_batch(error: &BatchError) -> ResponseError {

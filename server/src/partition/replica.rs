@@ -9,12 +9,12 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError::{self, NotEnoughReplicasAfterAppend, NotLeaderOrFollower};
-use tailrace_engine::internal::{Commit, ShardLog};
+use tailrace_engine::local::{Commit, ShardLog};
 use tailrace_engine::{LeaderEpoch, Offset};
+use tailrace_metadata::{LogEnd, NodeId, PartitionMeta};
 use tokio::sync::{Mutex, oneshot};
 
 use super::leadership::Leadership;
-use crate::cluster::{LogEnd, NodeId, PartitionMeta};
 
 pub struct Replica {
     pub log: Rc<ShardLog>,
@@ -43,12 +43,12 @@ enum Role {
 pub struct Origin {
     pub leader: NodeId,
     pub epoch: LeaderEpoch,
-    pub lane: Lane,
+    pub lane: FetchClass,
 }
 
 /// Each has its own connection, so that none waits behind another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Lane {
+pub enum FetchClass {
     InSync,
     CatchingUp,
     Throttled,

@@ -3,12 +3,13 @@
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
+use tailrace_config::{ReplicationConfig, Settings};
+use tailrace_metadata::{Image, NodeId};
+use tailrace_protocol::client::{Connection, Dialer, Limits};
+use tailrace_quorum::Cluster;
 use tokio::sync::Notify;
 use uuid::Uuid;
 
-use crate::client::{Connection, Dialer, Limits};
-use crate::cluster::{Cluster, Image, NodeId};
-use crate::config::{ReplicationConfig, Settings};
 use crate::quota::ReplicationThrottle;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tailrace_engine::internal::ShardHandle;
+use tailrace_metadata::{Call, LogEnd, Proposal, ReplicaReport};
+use tailrace_quorum::Cluster;
+use tailrace_runtime::ShardHandle;
 use tokio::sync::watch;
 use tokio::task::coop::consume_budget;
 use tokio::time::{sleep, timeout};
@@ -16,7 +18,6 @@ use tokio::time::{sleep, timeout};
 use super::catalog::{Catalog, PartitionKey};
 use super::host::Partitions;
 use super::replication::Replication;
-use crate::cluster::{Call, Cluster, LogEnd, Proposal, ReplicaReport};
 
 const REVIEW_EVERY: Duration = Duration::from_millis(250);
 

@@ -3,11 +3,12 @@
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tailrace_metadata::{IsrChange, PartitionMeta};
+
 use super::catalog::{PartitionKey, TopicEntry};
 use super::host::Partitions;
 use super::leadership::Leadership;
-use super::replica::{Lane, Origin, Replica};
-use crate::cluster::{IsrChange, PartitionMeta};
+use super::replica::{FetchClass, Origin, Replica};
 
 impl Partitions {
     /// With no `meta`, the replica takes no part.
@@ -22,11 +23,11 @@ impl Partitions {
             None => replica.resign(),
             Some(meta) if meta.leader != Some(shared.node) => {
                 let lane = if meta.isr.contains(&shared.node) {
-                    Lane::InSync
+                    FetchClass::InSync
                 } else if topic.throttled_followers.has(key.index) {
-                    Lane::Throttled
+                    FetchClass::Throttled
                 } else {
-                    Lane::CatchingUp
+                    FetchClass::CatchingUp
                 };
                 let epoch = meta.leader_epoch;
                 replica

@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use tailrace_engine::Offset;
-use tailrace_engine::internal::{ShardHandle, ShardLog};
+use tailrace_engine::local::ShardLog;
+use tailrace_metadata::NodeId;
+use tailrace_runtime::ShardHandle;
 use tokio::task::coop::consume_budget;
 
 use super::catalog::{Catalog, PartitionKey, Place};
 use super::host::Partitions;
-use crate::cluster::NodeId;
 
 /// Logs that were written this recently are the live stream.
 const LIVE_WITHIN: Duration = Duration::from_secs(60);

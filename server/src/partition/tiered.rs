@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use tailrace_engine::internal::{History, ReadPlan, ReadRequest, Reader, ShardLog, Source, Tiered};
+use tailrace_engine::format::History;
+use tailrace_engine::local::{ReadPlan, ReadRequest, ShardLog, Source, Tiered};
 use tailrace_engine::{Error, Offset, TimedOffset};
+use tailrace_runtime::IoOwner;
 use tokio::time::{Instant, timeout};
 
 use super::catalog::{PartitionKey, Place};
@@ -74,7 +76,7 @@ impl Partitions {
         &self,
         place: Place,
         mut request: ReadRequest,
-        reader: Reader,
+        reader: IoOwner,
     ) -> Result<ReadPlan, ResponseError> {
         let log = self.led_log(place)?;
         loop {
@@ -125,7 +127,7 @@ impl Partitions {
         &self,
         (key, log): (PartitionKey, &ShardLog),
         timestamp_ms: i64,
-        reader: Reader,
+        reader: IoOwner,
         remote_deadline: Instant,
     ) -> Result<Option<TimedOffset>, ResponseError> {
         loop {

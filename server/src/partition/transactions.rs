@@ -4,8 +4,10 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use tailrace_engine::internal::{Check, Marker, ProducerState, ValidBatch, now_ms};
+use tailrace_engine::batch::{Check, Marker, ValidBatch};
+use tailrace_engine::local::ProducerState;
 use tailrace_engine::{BatchHeader, Offset};
+use tailrace_runtime::now_ms;
 
 use super::acks::Acks;
 use super::catalog::Place;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tailrace_metadata::QuotaKind;
 use tokio::runtime::Handle;
 use tokio::task::JoinError;
 
@@ -12,7 +13,6 @@ use super::limit::Limit;
 use super::precedence::Terms;
 use super::produce::ProduceQuota;
 use super::table::{Budgets, SWEEP_EVERY};
-use crate::cluster::QuotaKind;
 
 /// The default has none.
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::cluster::{QuotaEntity, QuotaKind, QuotaName, QuotaValue, Quotas};
+use tailrace_metadata::{QuotaEntity, QuotaKind, QuotaName, QuotaValue, Quotas};
 
 /// One quota of one client. Clients whose terms are equal share a budget.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -5,10 +5,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use tailrace_metadata::QuotaKind;
+
 use super::budget::{Budget, Rule};
 use super::limit::Limit;
 use super::precedence::Term;
-use crate::cluster::QuotaKind;
 
 /// While this many are in use, further clients under a default share one budget of each kind.
 pub const MAX_BUDGETS: usize = 65_536;

@@ -4,12 +4,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tailrace_metadata::QuotaKind::{self, *};
+use tailrace_metadata::{QuotaEntity, QuotaName, QuotaValue, Quotas};
+
 use super::limit::Limit;
 use super::produce::ProduceQuota;
 use super::table::{MAX_BUDGETS, MAX_WAIT};
 use super::*;
-use crate::cluster::QuotaKind::{self, *};
-use crate::cluster::{QuotaEntity, QuotaName, QuotaValue, Quotas};
 
 const SECOND: Duration = Duration::from_secs(1);
 

@@ -4,13 +4,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_engine::internal::{Alarm, ShardOptions, lower_thread_priority};
+use tailrace_config::RemoteConfig;
+use tailrace_runtime::{Alarm, LogLimit, ShardOptions, lower_thread_priority};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Semaphore;
 
-use super::{cache::Cache, store::Store, throttle::Throttle};
-use crate::cluster::Complaints;
-use crate::config::RemoteConfig;
+use super::cache::Cache;
+use super::store::Store;
+use super::throttle::Throttle;
 
 /// The least that S3 takes. Some stores want all but the last of one size.
 pub const PART_BYTES: usize = 5 << 20;
@@ -35,7 +36,7 @@ pub struct Access {
     /// One permit for each part that may be in memory.
     pub parts: Arc<Semaphore>,
     pub part_count: usize,
-    pub complaints: Complaints,
+    pub complaints: LogLimit,
     pub(super) cache: Cache,
 }
 
@@ -80,7 +81,7 @@ impl Access {
             fetch_throttle: Throttle::default(),
             parts: Arc::new(Semaphore::new(part_count)),
             part_count,
-            complaints: Complaints::default(),
+            complaints: LogLimit::default(),
             cache: Cache::new(own_bytes as usize - part_count * PART_BYTES),
         };
         Ok((Arc::new(access), Threads(Some(runtime))))

@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use lru::LruCache;
-use tailrace_engine::internal::{Charge, ChunkIndex, MemoryPool, charged};
+use tailrace_engine::format::ChunkIndex;
+use tailrace_metadata::AttemptId;
+use tailrace_runtime::{Charge, MemoryPool, charged};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{Instant, sleep};
 
 use super::error::StoreError;
-use crate::cluster::AttemptId;
 
 /// What an entry costs beside its content.
 const ENTRY_BYTES: usize = 512;

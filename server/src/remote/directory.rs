@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryFutureExt, stream};
-use tailrace_engine::internal::CHUNK_BYTES;
+use tailrace_engine::format::CHUNK_BYTES;
 
 use super::backend::{Answer, Backend, Body, Part, Remains, shorten};
 use super::error::StoreError;

@@ -1,6 +1,6 @@
 //! Why the store did not give what was asked for.
 
-use tailrace_engine::internal::Flaw;
+use tailrace_engine::format::Flaw;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{reason}")]

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use tailrace_engine::internal::History;
+use tailrace_engine::format::History;
 use tailrace_engine::{Offset, TimedOffset};
+use tailrace_metadata::{PartitionKey, RemoteSegment};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
@@ -13,7 +14,6 @@ use super::access::Access;
 use super::error::StoreError;
 use super::segment::{OpenSegment, RemoteBatches, download};
 use super::service::Remote;
-use crate::cluster::{PartitionKey, RemoteSegment};
 
 const UNAVAILABLE: ResponseError = ResponseError::KafkaStorageError;
 
@@ -44,7 +44,9 @@ impl Remote {
         result.map_err(|why| {
             // It may have expired under its reader.
             if self.first_from(key, segment.start).is_some_and(|it| it.id == segment.id) {
-                access.complaints.log(format!("cannot read {object} from the remote store: {why}"));
+                access
+                    .complaints
+                    .warn(format!("cannot read {object} from the remote store: {why}"));
             }
             UNAVAILABLE
         })

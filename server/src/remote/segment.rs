@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use tailrace_engine::internal::{Abort, ChunkIndex, Downloaded, Object, Section};
+use tailrace_engine::format::{Abort, ChunkIndex, Downloaded, Object, Section};
 use tailrace_engine::{Batch, BatchError, Batches, Offset, TimedOffset};
+use tailrace_metadata::RemoteSegment;
 
 use super::access::Access;
 use super::cache::Claim;
 use super::error::StoreError;
-use crate::cluster::RemoteSegment;
 
 /// How many chunks are kept coming for a reader that reads on.
 const AHEAD_CHUNKS: usize = 16;

@@ -2,15 +2,16 @@
 
 use std::sync::Arc;
 
+use tailrace_config::Settings;
 use tailrace_engine::{LeaderEpoch, Offset};
+use tailrace_metadata::{
+    AttemptId, Image, PartitionKey, Refusal, RemoteChange, RemoteSegments, Step,
+};
+use tailrace_quorum::Cluster;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::access::Access;
-use crate::cluster::{
-    AttemptId, Cluster, Image, Ledger, PartitionKey, Refusal, RemoteChange, Step,
-};
-use crate::config::Settings;
 
 /// A broker with no store has one too, since topics that were tiered before may still be.
 pub struct Remote {
@@ -18,7 +19,7 @@ pub struct Remote {
     pub(super) cluster: Cluster,
     /// Raft's connections must belong to its own threads.
     pub(super) control: Handle,
-    ledgers: watch::Receiver<Arc<Ledger>>,
+    ledgers: watch::Receiver<Arc<RemoteSegments>>,
     images: watch::Receiver<Arc<Image>>,
 }
 
@@ -29,7 +30,7 @@ impl Remote {
         Remote { access, cluster, control: Handle::current(), ledgers, images }
     }
 
-    pub fn ledger(&self) -> Arc<Ledger> {
+    pub fn ledger(&self) -> Arc<RemoteSegments> {
         self.ledgers.borrow().clone()
     }
 

@@ -1,19 +1,21 @@
 //! The store's operations, each retried within a time limit, and counted.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_util::StreamExt;
-use tailrace_engine::internal::{Histogram, Section};
+use tailrace_config::{RemoteConfig, StoreConfig};
+use tailrace_engine::format::Section;
+use tailrace_runtime::Histogram;
 use tokio::time::{Instant, timeout};
 
 use super::backend::{Answer, Backend, Body, Part, Remains};
 use super::directory::Directory;
 use super::error::StoreError;
 use super::retry::{RepeatIf, retry};
-use crate::config::{RemoteConfig, StoreConfig};
 
 /// The wait for the end of a body whose last byte has come.
 const END_WITHIN: Duration = Duration::from_millis(100);

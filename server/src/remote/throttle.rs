@@ -1,7 +1,8 @@
 //! A limit on the bytes that go to the store, or come from it. Callers take turns, and a new rate
 //! applies to those who are waiting too.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::Mutex;

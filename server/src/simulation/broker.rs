@@ -3,6 +3,10 @@
 use std::rc::Rc;
 
 use tailrace_engine::{LeaderEpoch, Offset};
+use tailrace_metadata::{
+    BrokerEpoch, BrokerMeta, BrokerState, Call, Heartbeat, LogEnd, NodeId, PartitionMeta,
+    Registration, ReplicaReport,
+};
 use uuid::Uuid;
 
 use super::ledger::{Ledger, Situation};
@@ -10,8 +14,6 @@ use super::log::Log;
 use super::network::{Body, Fetch, Fetched, Network, QUORUM};
 use super::quorum::View;
 use super::setup::{Flaw, KEY, MAX_LAG, ROUND};
-use crate::cluster::{BrokerEpoch, BrokerMeta, BrokerState, Call, Heartbeat, LogEnd, NodeId};
-use crate::cluster::{PartitionMeta, Registration, ReplicaReport};
 use crate::partition::{Leadership, Progress, cut_at, detect};
 
 const RECORDS_PER_FETCH: i64 = 6;

@@ -1,12 +1,12 @@
 //! Turns a seed into a history: a cluster, its clients, and what goes wrong.
 
 use fastrand::Rng;
+use tailrace_metadata::{Call, Election, IsrChange, NodeId};
 
 use super::broker::{Acks, Loss, Outage};
 use super::ledger::{Ledger, Situation};
 use super::setup::{Flaw, KEY, Setup};
 use super::world::World;
-use crate::cluster::{Call, Election, IsrChange, NodeId};
 
 const ROUNDS: u32 = 70;
 

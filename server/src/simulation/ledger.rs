@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt::Arguments;
 
 use tailrace_engine::LeaderEpoch;
+use tailrace_metadata::NodeId;
 
 use super::log::Log;
 use super::setup::Setup;
-use crate::cluster::NodeId;
 
 /// Declares the enum and the list of its variants.
 macro_rules! situations {

@@ -1,6 +1,7 @@
 //! A log in memory, with the engine's own record of epochs. Each record's value is unique.
 
-use tailrace_engine::internal::{Bounds, Epochs};
+use tailrace_engine::format::Epochs;
+use tailrace_engine::local::Bounds;
 use tailrace_engine::{LeaderEpoch, Offset};
 
 use crate::partition::EpochEnd;

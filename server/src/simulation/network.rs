@@ -2,9 +2,9 @@
 
 use fastrand::Rng;
 use tailrace_engine::{LeaderEpoch, Offset};
+use tailrace_metadata::{BrokerEpoch, Call, NodeId};
 
 use super::log::Record;
-use crate::cluster::{BrokerEpoch, Call, NodeId};
 use crate::partition::EpochEnd;
 
 /// The address of the quorum and its controller.

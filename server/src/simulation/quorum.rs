@@ -3,12 +3,14 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use tailrace_metadata::{
+    Call, Command, ConfigChange, ConfigOwner, Controller, Decision, Election, Image, IsrChange,
+    NodeId, Note, Outcome, PartitionMeta, Plan, Policy, Reply, Timing, Topic,
+};
+
 use super::ledger::{Breach, Ledger, Situation};
 use super::network::Network;
 use super::setup::{Flaw, KEY, ROUND, SESSION, Setup};
-use crate::cluster::pure::{self, Command, Controller, Decision, Note, Plan, Policy, Timing};
-use crate::cluster::{Call, ConfigChange, ConfigOwner, Election, Image, IsrChange, NodeId};
-use crate::cluster::{PartitionMeta, Reply, Topic};
 
 const MIN_ISR: &str = "min.insync.replicas";
 
@@ -148,7 +150,7 @@ impl Quorum {
 
     fn apply(&mut self, command: Command, ledger: &mut Ledger) -> bool {
         let mut image = self.latest().image.clone();
-        let is_applied = pure::apply(&mut image, command);
+        let is_applied = !matches!(image.apply(command), Outcome::Configs(results) if results.iter().any(Result::is_err));
         let topic = image.topic_by_id(KEY.topic);
         let meta = topic.map(|it| it.partitions[0].clone());
         let min_isr = topic.and_then(|it| it.configs.get(MIN_ISR)?.parse().ok());

@@ -1,12 +1,12 @@
 //! Known ways to lose records, step by step. Each is safe, and is not without its safeguard.
 
 use fastrand::Rng;
+use tailrace_metadata::{Call, Election, NodeId};
 
 use super::broker::{Acks, Loss};
 use super::ledger::{Breach, Situation};
 use super::setup::{Flaw, KEY, Setup};
 use super::world::World;
-use crate::cluster::{Call, Election, NodeId};
 
 const PAIR: Setup =
     Setup { brokers: 3, replicas: 2, min_isr: 1, allows_unclean: false, flaw: None };

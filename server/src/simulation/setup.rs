@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use tailrace_metadata::{NodeId, PartitionKey, TopicId};
 use uuid::Uuid;
-
-use crate::cluster::{NodeId, PartitionKey, TopicId};
 
 pub const KEY: PartitionKey = PartitionKey { topic: TopicId(Uuid::from_u128(7)), index: 0 };
 

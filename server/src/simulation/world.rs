@@ -1,6 +1,7 @@
 //! The whole cluster, a round at a time, with a check after every step.
 
 use fastrand::Rng;
+use tailrace_metadata::{Call, Election, NodeId, PartitionMeta};
 
 use super::broker::{Acks, Broker, Loss, Outage};
 use super::consumer::Consumer;
@@ -8,7 +9,6 @@ use super::ledger::{Breach, Ledger, Situation};
 use super::network::{Body, Message, Network, QUORUM};
 use super::quorum::Quorum;
 use super::setup::{KEY, Setup};
-use crate::cluster::{Call, Election, NodeId, PartitionMeta};
 
 /// How many rounds anything that is bound to happen may take.
 const PATIENCE: u32 = 200;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::config::RemoteConfig;
+use tailrace_config::RemoteConfig;
 
 #[derive(Clone, Copy, Default)]
 pub struct Backoff(Duration);

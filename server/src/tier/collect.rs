@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tailrace_config::RemoteConfig;
+use tailrace_metadata::{AttemptId, Garbage, NodeId, RemoteChange, RemoteSegments, Stage};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::backoff::Backoff;
-use crate::cluster::{AttemptId, Garbage, Ledger, NodeId, RemoteChange, Stage};
-use crate::config::RemoteConfig;
 use crate::partition::Catalog;
 use crate::remote::{Access, Remains, Remote, StoreError};
 
@@ -37,7 +37,7 @@ pub async fn collect(remote: Arc<Remote>, access: Arc<Access>, catalogs: watch::
         let deletions = batch.iter().map(async |(id, garbage)| {
             let deleted = delete(&access, garbage).await;
             let complain =
-                |why| access.complaints.log(format!("cannot delete from the remote store: {why}"));
+                |why| access.complaints.warn(format!("cannot delete from the remote store: {why}"));
             deleted.map(|()| *id).map_err(complain).ok()
         });
         let mut collected = Vec::from_iter(join_all(deletions).await.into_iter().flatten());
@@ -68,7 +68,7 @@ struct Schedule {
 }
 
 impl Schedule {
-    fn next_batch(&mut self, ledger: &Ledger) -> Vec<(AttemptId, Garbage)> {
+    fn next_batch(&mut self, ledger: &RemoteSegments) -> Vec<(AttemptId, Garbage)> {
         let garbage = ledger.garbage();
         let untried = garbage.iter().filter(|(id, _)| !self.tried.contains(id));
         let mut batch = Vec::from_iter(untried.take(AT_ONCE));
@@ -108,7 +108,9 @@ async fn delete(access: &Access, Garbage { key, stage }: &Garbage) -> Result<(),
     }
     // To wait for those would fill the ledger, and then uploads would stop.
     if let Remains::Versions(why) = access.store.delete(key).await? {
-        access.complaints.log(format!("the remote store keeps a deleted object's versions: {why}"));
+        access
+            .complaints
+            .warn(format!("the remote store keeps a deleted object's versions: {why}"));
     }
     Ok(())
 }

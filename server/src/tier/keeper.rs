@@ -6,8 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tailrace_engine::internal::{Backlog, ShardHandle, now_ms};
+use tailrace_engine::local::Backlog;
 use tailrace_engine::{LeaderEpoch, Offset};
+use tailrace_metadata::{PartitionKey, PartitionSegments, RemoteChange, RemoteSegments, Step};
+use tailrace_runtime::{ShardHandle, now_ms};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::task::coop::consume_budget;
@@ -17,7 +19,6 @@ use super::collect::collect;
 use super::pauses::{Pauses, Turn};
 use super::rules::{self, Retention};
 use super::upload::{Setback, Upload};
-use crate::cluster::{Ledger, PartitionKey, RemoteChange, Shelf, Step};
 use crate::partition::{Catalog, Partitions, Place, TopicEntry};
 use crate::remote::{Access, Remote};
 
@@ -146,7 +147,7 @@ impl Keeper {
         seen.len()
     }
 
-    async fn survey(&self, catalog: &Catalog, ledger: &Arc<Ledger>) -> Vec<Seen> {
+    async fn survey(&self, catalog: &Catalog, ledger: &Arc<RemoteSegments>) -> Vec<Seen> {
         let mut shares = vec![Vec::new(); self.shards.shard_count()];
         for topic in catalog.entries() {
             let first = PartitionKey { topic: topic.meta.id, index: 0 };
@@ -168,7 +169,7 @@ impl Keeper {
         &self,
         topic: &TopicEntry,
         place: Place,
-        shelf: &Shelf,
+        shelf: &PartitionSegments,
         backlog: &Backlog,
         cut: &Option<Step>,
     ) -> Option<RemoteChange> {
@@ -256,7 +257,7 @@ impl Keeper {
             Err(setback) => {
                 let line =
                     format!("cannot upload {}-{}: {setback}", topic.meta.name, place.key.index);
-                self.access.complaints.log(line);
+                self.access.complaints.warn(line);
                 let (config, now) = (&self.access.config, Instant::now());
                 match setback {
                     Setback::Log(_) => self.pauses.fail_partition(place.key, config, now),
@@ -270,7 +271,7 @@ impl Keeper {
 async fn survey(
     shard: Rc<Partitions>,
     share: Vec<(Place, Arc<TopicEntry>)>,
-    ledger: Arc<Ledger>,
+    ledger: Arc<RemoteSegments>,
 ) -> Vec<Seen> {
     let mut seen = Vec::with_capacity(share.len());
     for (place, topic) in share {
@@ -284,7 +285,7 @@ async fn survey(
             end,
             last_epoch: log.epoch_at(Offset(end.0 - 1)).map(|it| it.0),
         });
-        let backlog = log.backlog(shelf.and_then(Shelf::end).unwrap_or(Offset(0)));
+        let backlog = log.backlog(shelf.and_then(PartitionSegments::end).unwrap_or(Offset(0)));
         seen.push(Seen { topic, place, backlog, cut });
     }
     seen

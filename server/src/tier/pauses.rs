@@ -6,11 +6,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use tailrace_config::RemoteConfig;
+use tailrace_metadata::{PartitionKey, TopicId};
 use tokio::time::Instant;
 
 use super::backoff::Backoff;
-use crate::cluster::{PartitionKey, TopicId};
-use crate::config::RemoteConfig;
 
 /// Topics that have failed this often in a row also share one pause. That bounds the attempts, and so
 /// the garbage, of an outage, however many topics there are.
@@ -102,10 +102,10 @@ impl Pauses {
 mod tests {
     use std::time::Duration;
 
+    use tailrace_config::StoreConfig;
     use uuid::Uuid;
 
     use super::*;
-    use crate::config::StoreConfig;
 
     const SECOND: Duration = Duration::from_secs(1);
 

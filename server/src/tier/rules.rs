@@ -1,8 +1,7 @@
 //! What a leader drops from the remote store. There is no I/O here, and no clock.
 
 use tailrace_engine::Offset;
-
-use crate::cluster::Shelf;
+use tailrace_metadata::PartitionSegments;
 
 /// A topic's limits on all that it keeps, here and in the store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,7 +13,7 @@ pub struct Retention {
 /// Where the partition should start, if remote segments have expired. They go whole, oldest first.
 /// `later_bytes` are those that are only local.
 pub fn expired_before(
-    shelf: &Shelf,
+    shelf: &PartitionSegments,
     limits: Retention,
     later_bytes: u64,
     now_ms: i64,
@@ -32,7 +31,7 @@ pub fn expired_before(
 /// Where the store and a log that starts at `local_start` part, if they do. That takes an unclean
 /// election. `agrees` says whether the log has this epoch just before this offset.
 pub fn parting(
-    shelf: &Shelf,
+    shelf: &PartitionSegments,
     local_start: Offset,
     agrees: impl Fn(Offset, Option<i32>) -> bool,
 ) -> Option<Offset> {
@@ -43,11 +42,12 @@ pub fn parting(
 
 #[cfg(test)]
 mod tests {
+    use tailrace_metadata::{AttemptId, RemoteSegment};
+
     use super::*;
-    use crate::cluster::{AttemptId, RemoteSegment};
 
     /// Segment `n` has the offsets from `10 n`, epoch `n`, 100 bytes and the given time.
-    fn shelf(times: &[i64]) -> Shelf {
+    fn shelf(times: &[i64]) -> PartitionSegments {
         let segments = (0..).zip(times).map(|(number, &newest_ms)| RemoteSegment {
             id: AttemptId { id: uuid::Uuid::nil(), base: Offset(10 * number) },
             start: Offset(10 * number),
@@ -60,7 +60,11 @@ mod tests {
             history: (0, 0),
             is_cut: false,
         });
-        Shelf { segments: segments.collect(), size_bytes: 100 * times.len() as u64, attempt: None }
+        PartitionSegments {
+            segments: segments.collect(),
+            size_bytes: 100 * times.len() as u64,
+            attempt: None,
+        }
     }
 
     #[test]

@@ -5,12 +5,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use tailrace_engine::internal::{Export, ShardHandle};
+use tailrace_engine::local::Export;
 use tailrace_engine::{Error, Offset};
+use tailrace_metadata::{
+    AttemptId, PartitionSegments, Refusal, RemoteChange, RemoteSegment, Step, random_id,
+};
+use tailrace_runtime::ShardHandle;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
 
-use crate::cluster::{AttemptId, Refusal, RemoteChange, RemoteSegment, Shelf, Step, random_id};
 use crate::partition::{Partitions, Place};
 use crate::remote::{Access, PART_BYTES, Part, Remote, StoreError};
 
@@ -29,6 +32,12 @@ pub enum Setback {
 impl From<Error> for Setback {
     fn from(error: Error) -> Setback {
         if matches!(error, Error::Closed) { Setback::Overtaken } else { Setback::Log(error) }
+    }
+}
+
+impl From<tailrace_runtime::Error> for Setback {
+    fn from(error: tailrace_runtime::Error) -> Setback {
+        Error::from(error).into()
     }
 }
 
@@ -66,7 +75,8 @@ impl Upload {
         let Upload { remote, place, .. } = self;
         let (place, ledger) = (*place, remote.ledger());
         let shelf = ledger.shelf(place.key);
-        let (after, tiered) = (shelf.and_then(Shelf::end), shelf.and_then(Shelf::tiered));
+        let (after, tiered) =
+            (shelf.and_then(PartitionSegments::end), shelf.and_then(PartitionSegments::tiered));
         drop(ledger);
         let export = async move |shard: Rc<Partitions>| {
             let log = shard.led_log(place).map_err(|_| Error::Closed)?;

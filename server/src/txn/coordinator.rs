@@ -9,7 +9,10 @@ use kafka_protocol::messages::add_partitions_to_txn_request::{
     AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
 };
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, ProducerId, TopicName, TransactionalId};
-use tailrace_engine::internal::ShardHandle;
+use tailrace_config::Settings;
+use tailrace_metadata::NodeId;
+use tailrace_quorum::Cluster;
+use tailrace_runtime::ShardHandle;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
@@ -17,8 +20,6 @@ use super::markers::{Ending, Markers};
 use super::roles::until;
 use super::runner::{Desk, Runner, Shared, WRITE_PATIENCE};
 use super::transaction::{Objection, Partition, Producer, Transaction};
-use crate::cluster::{Cluster, NodeId};
-use crate::config::Settings;
 use crate::group;
 use crate::journal::codec::MAX_TEXT_BYTES;
 use crate::journal::{Job, Posts, Stock, Text, locate, submit};

@@ -13,13 +13,14 @@ use kafka_protocol::messages::write_txn_markers_request::{
     WritableTxnMarker, WritableTxnMarkerTopic,
 };
 use kafka_protocol::messages::{ProducerId, TopicName, WriteTxnMarkersRequest};
-use tailrace_engine::internal::{Marker, ShardHandle};
+use tailrace_engine::batch::Marker;
+use tailrace_metadata::NodeId;
+use tailrace_runtime::{LogLimit, ShardHandle};
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::roles::until;
 use super::transaction::Partition;
-use crate::cluster::{Complaints, NodeId};
 use crate::group::{self, OFFSETS_TOPIC};
 use crate::partition::{Catalog, MARKER_PATIENCE, Partitions, Replication, TopicRef};
 use crate::peers::Peers;
@@ -47,7 +48,7 @@ pub struct Markers {
     shards: ShardHandle<Partitions>,
     groups: group::Coordinator,
     peers: Peers,
-    complaints: Complaints,
+    complaints: LogLimit,
 }
 
 fn leader_of(catalog: &Catalog, (topic, index): &Partition) -> Option<NodeId> {
@@ -63,7 +64,7 @@ impl Markers {
     ) -> Markers {
         let (node, peers) =
             (replication.node, Peers::new(replication, "markers", 2 * MARKER_PATIENCE));
-        Markers { node, catalogs, shards, groups, peers, complaints: Complaints::default() }
+        Markers { node, catalogs, shards, groups, peers, complaints: LogLimit::default() }
     }
 
     /// Tries until every partition that still exists has the marker committed. It does not end if a
@@ -85,7 +86,7 @@ impl Markers {
                     Ok(()) | Err(InvalidProducerEpoch) => false,
                     Err(code) => {
                         if pause == RETRY_PAUSE.1 && code != TransactionCoordinatorFenced {
-                            self.complaints.log(format!(
+                            self.complaints.warn(format!(
                                 "a transaction cannot end in {topic}-{index}: {code}"
                             ));
                         }

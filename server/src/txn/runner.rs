@@ -7,15 +7,17 @@
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError::{
     self, CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator,
 };
-use tailrace_engine::internal::{HEADER_BYTES, Marker, now_ms};
+use tailrace_engine::batch::{HEADER_BYTES, Marker};
 use tailrace_engine::{Batch, BatchBuilder, BatchError};
+use tailrace_runtime::{LogLimit, now_ms};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -24,7 +26,6 @@ use super::book::{Book, Context};
 use super::markers::{Ending, Markers};
 use super::record;
 use super::transaction::{State, Transaction};
-use crate::cluster::Complaints;
 use crate::journal::{Job, QUEUE_JOBS, Text, read_all, refusing};
 use crate::partition::{Catalog, InternalLog, Place, TopicRef};
 
@@ -46,7 +47,7 @@ pub struct Shared {
     pub markers: Markers,
     pub expiration_ms: i64,
     pub used_bytes: AtomicUsize,
-    pub complaints: Complaints,
+    pub complaints: LogLimit,
 }
 
 type HeldAnswer = Box<dyn FnOnce(Result<(), ResponseError>) + Send>;
@@ -100,7 +101,7 @@ impl Runner {
             let index = self.place.key.index;
             self.shared
                 .complaints
-                .log(format!("loading __transaction_state-{index} again: {failure}"));
+                .warn(format!("loading __transaction_state-{index} again: {failure}"));
         }
         self.charge(0);
     }
@@ -226,7 +227,7 @@ impl Runner {
             let line = format!(
                 "transactional ids hold 90% of their {MEMORY_BYTES} bytes; at the limit new ones are refused"
             );
-            self.shared.complaints.log(line);
+            self.shared.complaints.warn(line);
         }
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use chrono::DateTime;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{BrokerId, ListOffsetsRequest};
-use tailrace_engine::internal::now_ms;
+use tailrace_runtime::now_ms;
 
 use super::layout::{GLANCE, Layout, Partition, nest};
 use super::refusal::check;

@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-use tailrace_server::internal::client::ClientError;
+use tailrace_protocol::client::ClientError;
 
 #[derive(Debug)]
 pub struct Refusal {

@@ -18,7 +18,7 @@ use kafka_protocol::messages::{
     ApiKey, FindCoordinatorRequest, MetadataRequest, MetadataResponse, TopicName,
 };
 use kafka_protocol::protocol::{Request, StrBytes};
-use tailrace_server::internal::client::{
+use tailrace_protocol::client::{
     ClientError, ClientFile, Connection, Dialer, Limits, SecurityProtocol,
 };
 use tokio::io::Interest;

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest,
 };
 use serde_json::json;
-use tailrace_server::internal::client::{Mechanism, salted_password};
+use tailrace_protocol::client::{Mechanism, salted_password};
 
 use super::options::Consent;
 use super::refusal::check_with;

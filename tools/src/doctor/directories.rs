@@ -5,7 +5,7 @@ use std::path::Path;
 
 use rustix::fs::{StatVfs, statfs, statvfs};
 use rustix::io::Errno;
-use tailrace_engine::internal::default_reserve_bytes;
+use tailrace_runtime::default_reserve_bytes;
 
 use super::check::{Check, Status};
 use super::kernel::REFUSE_INSTEAD;

@@ -13,8 +13,9 @@ use std::io::{self, ErrorKind};
 use std::process::ExitCode;
 
 use check::{Check, Status};
-use tailrace_engine::internal::{allow_huge_pages, raise_open_file_limit};
-use tailrace_server::internal::{Inputs, Settings, unusable_keys};
+use tailrace_config::{Inputs, Settings};
+use tailrace_runtime::{allow_huge_pages, raise_open_file_limit};
+use tailrace_server::internal::unusable_keys;
 
 use crate::output::write_json;
 

@@ -1,9 +1,10 @@
 //! Cores, memory and descriptors, by the same sums as the broker's.
 
-use tailrace_engine::internal::{
+use tailrace_config::Settings;
+use tailrace_runtime::{
     MIN_SHARD_BYTES, ShardOptions, available_memory_bytes, choose_cores, open_file_limit,
 };
-use tailrace_server::internal::{Settings, take_tiering_memory};
+use tailrace_server::internal::take_tiering_memory;
 
 use super::check::Check;
 use crate::units::bytes;
@@ -48,7 +49,7 @@ pub fn memory(settings: &Settings, cores: Vec<usize>) -> Check {
     const NAME: &str = "memory";
     let (config, shards) = (settings.broker(), cores.len());
     let (backend, memory_bytes) = (config.io_backend, config.memory_bytes);
-    let mut options = ShardOptions { cores, pin: true, backend, memory_bytes, replicates: false };
+    let mut options = ShardOptions { cores, pin: true, backend, memory_bytes };
     let (budget_bytes, available_bytes) = (options.budget_bytes(), available_memory_bytes());
     if settings.remote().is_some() {
         take_tiering_memory(&mut options);

@@ -16,7 +16,7 @@ use rustix::fs::{MemfdFlags, OFlags, fcntl_setfl, memfd_create};
 use rustix::io::{Errno, ReadWriteFlags, preadv2};
 use rustix::process::{DumpableBehavior, Signal, set_dumpable_behavior};
 use serde::{Deserialize, Serialize};
-use tailrace_engine::internal::{RWF_DONTCACHE, is_cached, try_rings};
+use tailrace_runtime::{RWF_DONTCACHE, is_cached, try_rings};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(2);

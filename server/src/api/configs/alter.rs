@@ -10,12 +10,12 @@ use kafka_protocol::messages::{
     IncrementalAlterConfigsResponse, alter_configs_response, incremental_alter_configs_response,
 };
 use kafka_protocol::protocol::StrBytes;
+use tailrace_config::{Edit, Objection, Settings, Target};
+use tailrace_metadata::{ConfigChange, ConfigOwner, Image, NodeId, Refusal, is_internal};
 
 use super::resource::{Resource, invalid, require};
 use crate::api::context::Node;
 use crate::api::permit::Permit;
-use crate::cluster::{ConfigChange, ConfigOwner, Image, NodeId, Refusal, is_internal};
-use crate::config::{Edit, Objection, Settings, Target};
 
 /// Bounds the size of a log entry, and the time for which other changes wait.
 const RESOURCES_MAX: usize = 10_000;

@@ -14,15 +14,15 @@ use kafka_protocol::messages::{
     ListConfigResourcesResponse,
 };
 use kafka_protocol::protocol::StrBytes;
+use tailrace_config::Described;
+use tailrace_metadata::{NodeId, Refusal};
 
 use super::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, Resource, TOPIC, require};
-use crate::acl;
 use crate::api::context::Node;
 use crate::api::permit::Permit;
 use crate::api::reservation::{Outgrown, Reservation};
-use crate::cluster::{NodeId, Refusal};
-use crate::config::Described;
 use crate::partition::Catalog;
+use crate::security::acl;
 
 /// A few bytes of request ask for hundreds of keys. This holds every key of over 10,000 topics.
 const RESPONSE_MEMORY_BYTES_MAX: usize = 128 << 20;

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use tailrace_metadata::{Image, NodeId, Refusal, Topic, check_topic_name};
 
-use crate::acl;
 use crate::api::permit::Permit;
-use crate::cluster::{Image, NodeId, Refusal, Topic, check_topic_name};
+use crate::security::acl;
 
 pub const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;

@@ -6,10 +6,10 @@ use kafka_protocol::ResponseError::{ElectionNotNeeded, InvalidRequest};
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
+use tailrace_metadata::{Call, Election, Image, PartitionMeta, Refusal};
 
 use super::errand::{Errand, code_and_message, find};
 use crate::api::context::Node;
-use crate::cluster::{Call, Election, Image, PartitionMeta, Refusal};
 
 pub async fn elect(
     node: Arc<Node>,

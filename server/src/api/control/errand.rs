@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError::{RequestTimedOut, UnknownServerError, UnknownTopicOrPartition};
 use kafka_protocol::protocol::StrBytes;
+use tailrace_metadata::{Call, Image, PartitionKey, PartitionMeta, Refusal, Reply};
 use tokio::time::{Instant, timeout_at};
 
 use crate::api::context::Node;
-use crate::cluster::{Call, Image, PartitionKey, PartitionMeta, Refusal, Reply};
 
 /// Bounds the size of a call, and the time for which heartbeats wait behind it.
 const PARTITIONS_PER_CALL: usize = 1000;

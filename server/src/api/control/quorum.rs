@@ -10,9 +10,10 @@ use kafka_protocol::messages::describe_quorum_response::{
 use kafka_protocol::messages::{
     BrokerId, DescribeQuorumRequest, DescribeQuorumResponse, TopicName,
 };
+use tailrace_metadata::Refusal;
+use tailrace_quorum::{Member, Roster};
 
 use crate::api::context::Node;
-use crate::cluster::{Member, Refusal, Roster};
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
 

@@ -16,10 +16,10 @@ use kafka_protocol::messages::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, BrokerId,
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse, TopicName,
 };
+use tailrace_metadata::{Call, Image, NodeId, PartitionKey, Refusal, Topic};
 
 use super::errand::{Errand, code_and_message, find};
 use crate::api::context::Node;
-use crate::cluster::{Call, Image, NodeId, PartitionKey, Refusal, Topic};
 
 pub async fn reassign(
     node: Arc<Node>,

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use kafka_protocol::messages::{UnregisterBrokerRequest, UnregisterBrokerResponse};
+use tailrace_metadata::{Call, NodeId, Refusal};
 
 use super::errand::Errand;
 use crate::api::context::Node;
-use crate::cluster::{Call, NodeId, Refusal};
 
 /// The request has no timeout of its own.
 const WITHIN_MS: i32 = 30_000;

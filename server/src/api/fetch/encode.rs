@@ -3,7 +3,7 @@
 use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchResponse;
-use tailrace_engine::internal::{Bounds, Source, Visibility};
+use tailrace_engine::local::{Bounds, Source, Visibility};
 
 use crate::api::fields::understood;
 use crate::api::response::{Hangup, Outgoing, ReplyTo};

@@ -5,16 +5,16 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
-use tailrace_engine::internal::Reader;
+use tailrace_metadata::{BrokerEpoch, NodeId, Operation};
+use tailrace_runtime::IoOwner;
 
-use crate::acl::Resource;
 use crate::api::context::ShardContext;
 use crate::api::permit::Permit;
-use crate::cluster::{BrokerEpoch, NodeId, Operation};
 use crate::observe::RequestKind;
 use crate::partition::{
     Answer, Catalog, ColdReader, FetchLimits, Fetched, Follower, Item, Pace, Replication, TopicRef,
 };
+use crate::security::acl::Resource;
 
 /// The broker that a fetch is from, or `None` for a consumer's.
 ///
@@ -80,7 +80,7 @@ impl Treatment {
         // A replica that has just joined the ISR is still fetched with those that are behind, for a moment.
         let is_in_sync = !is_behind;
         let who =
-            ColdReader { reader: Reader::follower(node.0, is_in_sync), pace: Rc::new(Unpaced) };
+            ColdReader { reader: IoOwner::follower(node.0, is_in_sync), pace: Rc::new(Unpaced) };
         Treatment { who, is_in_sync, throttled: rate.map(|rate| (rate, throttled)) }
     }
 

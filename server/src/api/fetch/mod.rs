@@ -8,10 +8,13 @@ mod session;
 
 use std::time::{Duration, Instant};
 
+use encode::Response;
+use follower::Treatment;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
+use session::Session;
 pub use session::Sessions;
-use tailrace_engine::internal::{Source, Visibility};
+use tailrace_engine::local::{Source, Visibility};
 
 use super::context::ShardContext;
 use super::fields::visibility;
@@ -21,9 +24,6 @@ use super::response::{Hangup, Outgoing, ReplyTo};
 use crate::observe::{RequestKind, Stages};
 use crate::partition::{Asking, ColdReader, ColdReads, FetchLimits, Fetched, Item, TopicRef};
 use crate::quota::FetchQuota;
-use encode::Response;
-use follower::Treatment;
-use session::Session;
 
 /// The longest that a connection is not read after its fetch has given way to others. Without a
 /// pause, those that do not fit together would displace each other as fast as they can ask.

@@ -12,8 +12,9 @@ use indexmap::IndexMap;
 use indexmap::map::Entry::{Occupied, Vacant};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
-use tailrace_engine::internal::{Bounds, Charge, MemoryPool};
+use tailrace_engine::local::Bounds;
 use tailrace_engine::{LeaderEpoch, Offset};
+use tailrace_runtime::{Charge, MemoryPool};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::choice::Choice;

@@ -15,10 +15,10 @@ use kafka_protocol::messages::{
 
 use super::fields::{error_code, wire};
 use super::listing::Listing;
-use crate::acl::Resource;
 use crate::api::permit::Permit;
 use crate::api::response::Unanswered;
 use crate::group::{Coordinator, Description, Text};
+use crate::security::acl::Resource;
 
 const GROUP_TYPE: &str = "classic";
 const CONSUMER: &str = "consumer";

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tailrace_protocol::wire::Request;
+
 use super::listing::Listing;
 use super::{admin, find, membership, offsets, staging};
 use crate::api::context::{Caller, Node};
@@ -9,7 +11,6 @@ use crate::api::footprint;
 use crate::api::permit::Permit;
 use crate::api::reservation::Reservation;
 use crate::api::response::{Hangup, Outgoing, ReplyTo, Unanswered};
-use crate::wire::Request;
 
 pub async fn answer(
     node: Arc<Node>,

@@ -6,11 +6,11 @@ use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinator
 use kafka_protocol::protocol::StrBytes;
 
 use super::fields::wire;
-use crate::acl::Resource;
 use crate::api::context::{Caller, Node};
 use crate::api::permit::{DENIED, Permit};
 use crate::group::OFFSETS_TOPIC;
 use crate::journal;
+use crate::security::acl::Resource;
 use crate::txn::STATE_TOPIC;
 
 const GROUP_KEY: i8 = 0;

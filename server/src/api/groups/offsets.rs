@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::TopicName;
 use kafka_protocol::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
 };
@@ -17,17 +16,17 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
-    OffsetFetchRequest, OffsetFetchResponse,
+    OffsetFetchRequest, OffsetFetchResponse, TopicName,
 };
+use tailrace_metadata::Image;
 
 use super::fields::{error_code, identity, named, owned, wire};
 use super::listing::Listing;
-use crate::acl::Resource;
 use crate::api::context::Node;
 use crate::api::permit::Permit;
 use crate::api::response::Unanswered;
-use crate::cluster::Image;
 use crate::group::{Commit, Ledger, OffsetToCommit, Text, TopicOffsets};
+use crate::security::acl::Resource;
 
 /// What a partition takes while its response is built, apart from its metadata.
 const PARTITION_BYTES: usize = 256;

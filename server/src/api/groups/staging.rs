@@ -8,11 +8,11 @@ use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 
 use super::fields::{error_code, identity, owned};
 use super::offsets::{partition_count, usable};
-use crate::acl::Resource;
 use crate::api::context::Node;
 use crate::api::fields::{MAX_VERIFICATIONS, abortable};
 use crate::api::permit::Permit;
 use crate::group::{Commit, OFFSETS_TOPIC, OffsetToCommit};
+use crate::security::acl::Resource;
 use crate::txn::Producer;
 
 const ABORTABLE_SINCE: i16 = 4;
@@ -74,7 +74,7 @@ async fn stage(
     let (group, (id, epoch)) = (&request.group_id, (request.producer_id.0, request.producer_epoch));
     let commit = Commit {
         identity: identity(&request.member_id, &request.group_instance_id),
-        generation: Some(request.generation_id).filter(|&it| it >= 0),
+        generation: Some(request.generation_id_or_member_epoch).filter(|&it| it >= 0),
         producer: Some((id, epoch)),
         retention_ms: None,
         offsets,

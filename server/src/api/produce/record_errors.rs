@@ -7,7 +7,7 @@ use kafka_protocol::messages::produce_response::{
     BatchIndexAndErrorMessage, PartitionProduceResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use tailrace_engine::internal::{BadRecord, Fault, MAX_LISTED_RECORDS};
+use tailrace_engine::batch::{BadRecord, Fault, MAX_LISTED_RECORDS};
 
 /// Later entries have no message, and clients show the batch's.
 const MAX_EXPLAINED_RECORDS: usize = 1000;

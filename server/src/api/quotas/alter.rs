@@ -8,10 +8,10 @@ use kafka_protocol::messages::alter_client_quotas_request::OpData;
 use kafka_protocol::messages::alter_client_quotas_response::{EntityData, EntryData};
 use kafka_protocol::messages::{AlterClientQuotasRequest, AlterClientQuotasResponse};
 use kafka_protocol::protocol::StrBytes;
+use tailrace_metadata::{QuotaChange, QuotaEntity, QuotaKind, QuotaName, QuotaValue, Refusal};
 
 use super::entity::{CLIENT_ID, IP, USER, invalid};
 use crate::api::context::Node;
-use crate::cluster::{QuotaChange, QuotaEntity, QuotaKind, QuotaName, QuotaValue, Refusal};
 
 const MAX_NAME_BYTES: usize = 1024;
 

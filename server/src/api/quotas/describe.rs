@@ -7,10 +7,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::describe_client_quotas_response::{EntityData, EntryData, ValueData};
 use kafka_protocol::messages::{DescribeClientQuotasRequest, DescribeClientQuotasResponse};
+use tailrace_metadata::{QuotaEntity, QuotaName, QuotaValues, Refusal};
 
 use super::entity::{CLIENT_ID, IP, USER, invalid};
 use crate::api::context::Node;
-use crate::cluster::{QuotaEntity, QuotaName, QuotaValues, Refusal};
 
 const MATCH_EXACT: i8 = 0;
 const MATCH_DEFAULT: i8 = 1;

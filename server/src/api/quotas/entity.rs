@@ -1,8 +1,7 @@
 //! The parts that name a quota's entity in requests.
 
 use kafka_protocol::ResponseError;
-
-use crate::cluster::Refusal;
+use tailrace_metadata::Refusal;
 
 pub const USER: &str = "user";
 pub const CLIENT_ID: &str = "client-id";

@@ -10,13 +10,14 @@ use kafka_protocol::messages::describe_producers_response::{
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use kafka_protocol::messages::*;
 use regex_lite::RegexBuilder;
-use tailrace_engine::internal::{ProducerState, now_ms};
+use tailrace_engine::local::ProducerState;
+use tailrace_runtime::now_ms;
 
-use crate::acl::Resource;
 use crate::api::context::{Node, ShardContext};
 use crate::api::permit::Permit;
 use crate::api::reservation::{Outgrown, Reservation};
 use crate::partition::TopicRef;
+use crate::security::acl::Resource;
 use crate::txn::{State, Transaction};
 
 /// States that Kafka has and never stores.

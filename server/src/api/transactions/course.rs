@@ -11,14 +11,14 @@ use kafka_protocol::messages::write_txn_markers_response::{
     WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
 };
 use kafka_protocol::messages::*;
-use tailrace_engine::internal::Marker;
+use tailrace_engine::batch::Marker;
+use tailrace_metadata::is_internal;
 
-use crate::acl::Resource;
 use crate::api::context::Node;
 use crate::api::fields::fenced;
 use crate::api::permit::Permit;
-use crate::cluster::is_internal;
 use crate::group::OFFSETS_TOPIC;
+use crate::security::acl::Resource;
 use crate::txn::{Ending, Partition, Producer, RAISES_EPOCH_TAG};
 
 /// Of AddPartitionsToTxn, AddOffsetsToTxn and EndTxn.

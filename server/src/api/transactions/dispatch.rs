@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use tailrace_protocol::wire::Request;
+
 use super::{admin, course};
 use crate::api::context::Node;
 use crate::api::footprint;
 use crate::api::permit::Permit;
 use crate::api::reservation::Reservation;
 use crate::api::response::{Hangup, Outgoing, ReplyTo, Unanswered};
-use crate::wire::Request;
 
 pub async fn answer(
     node: Arc<Node>,

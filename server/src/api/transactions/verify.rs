@@ -2,15 +2,15 @@
 //! did not would begin a transaction which no coordinator ever ends.
 
 use kafka_protocol::ResponseError::{self, *};
-use tailrace_engine::internal::{Check, ValidBatch};
+use tailrace_engine::batch::{Check, ValidBatch};
 use tailrace_engine::{BatchHeader, Offset};
 
-use crate::acl::Resource;
 use crate::api::context::ShardContext;
 use crate::api::fields::{MAX_VERIFICATIONS, abortable};
 use crate::api::needs::TRANSACT;
 use crate::api::permit::Permit;
 use crate::partition::{Place, Probe, TopicRef};
+use crate::security::acl::Resource;
 use crate::txn::Producer;
 
 const ABORTABLE_SINCE: i16 = 11;

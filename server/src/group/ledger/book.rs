@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use kafka_protocol::ResponseError;
+use tailrace_metadata::TopicId;
 
-use crate::cluster::TopicId;
 use crate::group::classic::Group;
 use crate::group::model::Text;
 use crate::group::offsets::Offsets;

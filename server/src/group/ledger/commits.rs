@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError;
-use tailrace_engine::internal::Marker;
+use tailrace_engine::batch::Marker;
 
 use super::book::{Entry, Ledger};
 use crate::group::classic::Subscriptions;

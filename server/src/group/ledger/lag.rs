@@ -3,8 +3,9 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
+use tailrace_metadata::{PartitionKey, Topic};
+
 use super::book::Ledger;
-use crate::cluster::{PartitionKey, Topic};
 use crate::group::model::{Committed, Text};
 use crate::partition::LogRanges;
 

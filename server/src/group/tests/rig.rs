@@ -2,9 +2,9 @@
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
+use tailrace_metadata::TopicId;
 use uuid::Uuid;
 
-use crate::cluster::TopicId;
 use crate::group::ledger::{Ledger, TopicIds};
 use crate::group::model::*;
 use crate::group::record::pack;

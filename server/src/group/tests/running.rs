@@ -1,14 +1,15 @@
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError::{self, *};
 use tailrace_engine::{Batch, Offset};
+use tailrace_metadata::TopicId;
 use tokio::sync::{mpsc, oneshot};
 
 use super::rig::{GROUP, RULES, newcomer, offset, usual_topics};
-use crate::cluster::TopicId;
 use crate::group::desk::{self, Job};
 use crate::group::runner::{Host, Memory, Metadata, Runner};
 use crate::group::turn::Rules;

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
 use kafka_protocol::messages::DescribeLogDirsRequest;
+use tailrace_config::Address;
+use tailrace_metadata::{BrokerMeta, BrokerState, NodeId, PartitionKey, PartitionMeta};
 use tokio::task::coop::consume_budget;
 
 use super::report::{Broker, Cluster};
-use crate::cluster::{BrokerMeta, BrokerState, NodeId, PartitionKey, PartitionMeta};
-use crate::config::Address;
 use crate::health::{self, Nodes, PartitionProblem, Quorum, State};
 use crate::partition::{Catalog, TopicEntry};
 use crate::peers::Peers;

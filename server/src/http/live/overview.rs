@@ -9,7 +9,8 @@ use tokio::sync::{Semaphore, watch};
 use super::cluster::{Judged, judge};
 use super::report::{GroupLag, Overview};
 use crate::group::{Lag, Lags};
-use crate::http::{readiness::Readiness, survey::group_lags};
+use crate::http::readiness::Readiness;
+use crate::http::survey::group_lags;
 use crate::observe::label;
 use crate::status::Status;
 

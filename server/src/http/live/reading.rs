@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
-use tailrace_engine::internal::{Counters, Histogram};
+use tailrace_runtime::{Counters, Histogram};
 
 use super::report::{Client, ColdReader, Latency, Point, Shard, Traffic};
 use crate::observe::{ClientTotals, ThrottleKind, Timings};

@@ -1,5 +1,5 @@
 //! The document at `/status.json`. Fields may be added, but scripts rely on those that are here.
-//! `docs/status.md` describes them.
+//! `docs/guide/status.md` describes them.
 
 #![expect(missing_docs, reason = "the manual describes the fields")]
 

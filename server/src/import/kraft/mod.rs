@@ -8,8 +8,9 @@ use std::path::Path;
 
 use records::Replay;
 pub use records::{Entity, Metadata, Resource};
-use tailrace_engine::internal::{Disk, OpenMode, Scanner};
+use tailrace_engine::format::Scanner;
 use tailrace_engine::{Batch, Offset};
+use tailrace_runtime::{Disk, OpenMode};
 
 use super::error::{ImportError, Result, refuse};
 use super::files::{self, parse_offset};

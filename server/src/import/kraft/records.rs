@@ -5,10 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tailrace_metadata::{
+    Acl, Credential, Hidden, NodeId, Operation, Pattern, Permission, ResourceKind, ScramHash,
+    TopicId,
+};
 use uuid::Uuid;
 
-use crate::cluster::{Acl, Credential, Hidden, NodeId, ScramHash, TopicId};
-use crate::cluster::{Operation, Pattern, Permission, ResourceKind};
 use crate::journal::codec::{Malformed, Reader};
 
 const FRAME_VERSION: usize = 1;

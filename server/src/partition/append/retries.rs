@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use lru::LruCache;
 use tailrace_engine::BatchHeader;
-use tailrace_engine::internal::{ValidBatch, sequence_precedes};
+use tailrace_engine::batch::{ValidBatch, sequence_precedes};
 
 use crate::partition::TopicRef;
 

@@ -3,15 +3,15 @@
 use std::rc::Rc;
 
 use bytes::Bytes;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
-use tailrace_engine::internal::{Bounds, ValidBatch};
+use tailrace_engine::batch::ValidBatch;
+use tailrace_engine::local::Bounds;
 use tailrace_engine::{BatchError, LeaderEpoch, Offset};
+use tailrace_metadata::PartitionKey;
 use tokio::task::{spawn_local, yield_now};
 
 use super::session::Position;
-use crate::cluster::PartitionKey;
 use crate::partition::divergence;
 use crate::partition::replica::Replica;
 use crate::remote::Remote;

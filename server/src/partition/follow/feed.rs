@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use tailrace_metadata::{NodeId, PartitionKey};
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use crate::cluster::{NodeId, PartitionKey};
-use crate::partition::replica::{Lane, Replica};
+use crate::partition::replica::{FetchClass, Replica};
 
 /// The first pause after an error. Most are a leader that has yet to see the newest metadata.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Feed {
     pub leader: NodeId,
-    pub lane: Lane,
+    pub lane: FetchClass,
     /// In order of key, which keeps each topic's together.
     pub members: RefCell<BTreeMap<PartitionKey, Rc<Member>>>,
     /// Rung when a member has come, or the last has gone.

@@ -8,16 +8,16 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use kafka_protocol::messages::fetch_request::ReplicaState;
 use kafka_protocol::messages::{BrokerId, FetchRequest, FetchResponse};
+use tailrace_metadata::{PartitionKey, TopicId};
+use tailrace_protocol::client::Connection;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::copy::{self, Cut, Setback};
 use super::feed::{Backoff, Feed, Member};
 use super::session::{Position, Session};
-use crate::client::Connection;
-use crate::cluster::{PartitionKey, TopicId};
 use crate::partition::host::Partitions;
-use crate::partition::replica::{Lane, Origin, Replica};
+use crate::partition::replica::{FetchClass, Origin, Replica};
 
 /// The first version that carries the follower's broker epoch.
 const FETCH_VERSION: i16 = 15;
@@ -174,7 +174,7 @@ impl Fetcher {
     }
 
     fn throttle(&self) -> Option<u64> {
-        let is_throttled = self.feed.lane == Lane::Throttled;
+        let is_throttled = self.feed.lane == FetchClass::Throttled;
         is_throttled.then(|| self.shard.catalog().settings.follower_throttle()).flatten()
     }
 

@@ -6,8 +6,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use tailrace_engine::{LeaderEpoch, Offset};
-
-use crate::cluster::PartitionKey;
+use tailrace_metadata::PartitionKey;
 
 /// Where one follower is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -17,11 +17,12 @@ use std::sync::{Arc, Weak};
 use std::task::Poll;
 
 use futures_util::task::AtomicWaker;
+use reports::Reports;
 use tailrace_engine::Offset;
-use tailrace_engine::internal::{Router, ShardLog, Visibility, Watcher};
+use tailrace_engine::local::{ShardLog, Visibility, Watcher};
+use tailrace_runtime::Router;
 
 use super::host::Partitions;
-use reports::Reports;
 
 /// What the sentries of one session report to. It has a slot for each partition.
 pub struct Lookout {

@@ -1,6 +1,7 @@
 //! The flags that a session shares with its sentries. `server/tests/loom.rs` checks this file.
 
-use super::sync::{AtomicBool, Ordering::SeqCst};
+use super::sync::AtomicBool;
+use super::sync::Ordering::SeqCst;
 
 pub struct Reports {
     is_watched: Box<[AtomicBool]>,

@@ -2,10 +2,10 @@
 
 use object_store::aws::AmazonS3ConfigKey as Key;
 use reqwest::Url;
+use tailrace_config::S3Config;
 
 use super::http::usable_url;
 use super::variables::Variables;
-use crate::config::S3Config;
 use crate::remote::error::StoreError;
 
 pub struct Bucket {

@@ -11,11 +11,11 @@ use object_store::aws::{AmazonS3ConfigKey as Key, AwsCredential, AwsCredentialPr
 use object_store::client::{HttpClient, HttpError, HttpRequest, HttpResponse, HttpService};
 use object_store::{CredentialProvider, StaticCredentialProvider};
 use reqwest::{Method, StatusCode, Url};
+use tailrace_config::S3Config;
 use tokio::time::timeout;
 
 use super::http::{self, Connector, carry, explain, no_retries, refusal, text, usable_url};
 use super::variables::{MAX_TOKEN_BYTES, Variables, clean};
-use crate::config::S3Config;
 use crate::remote::error::{Failure, StoreError};
 
 /// All requests to the store wait for the one that fetches keys, so that is given up sooner.

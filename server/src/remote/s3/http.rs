@@ -6,7 +6,8 @@
 
 use std::error::Error;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
@@ -17,11 +18,11 @@ use object_store::client::{
 use object_store::{ClientOptions, RetryConfig};
 use reqwest::{Method, StatusCode, Url};
 use rustls::{ClientConfig, RootCertStore};
-use tailrace_engine::internal::Flaw;
+use tailrace_engine::format::Flaw;
+use tailrace_protocol::tls::server_config::provider;
 
 use super::xml::Outcome;
 use crate::remote::error::{Failure, StoreError};
-use crate::tls::server_config::provider;
 
 /// Of any answer but an object's content.
 const MAX_BODY_BYTES: usize = 1 << 20;

@@ -10,7 +10,8 @@ mod variables;
 mod xml;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use futures_util::{StreamExt, TryStreamExt};
@@ -21,6 +22,7 @@ use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, Url};
+use tailrace_config::S3Config;
 
 use self::bucket::Bucket;
 use self::credentials::credentials;
@@ -30,7 +32,6 @@ use self::variables::Variables;
 use self::xml::Listing;
 use super::backend::{Answer, Backend, Body, Part, Remains, shorten};
 use super::error::{Failure, StoreError};
-use crate::config::S3Config;
 
 /// S3's own limit.
 const MAX_KEY_BYTES: usize = 1024;

@@ -4,9 +4,9 @@ use std::sync::Mutex;
 
 use futures_util::future::BoxFuture;
 use object_store::client::{HttpError, HttpRequest, HttpResponse, HttpService};
+use tailrace_config::Hidden;
 
 use super::*;
-use crate::config::Hidden;
 
 const KEYS: [(&str, &str); 2] = [("AWS_ACCESS_KEY_ID", "me"), ("AWS_SECRET_ACCESS_KEY", "hunter2")];
 const ISSUED: &str = r#"{"AccessKeyId": "issued", "SecretAccessKey": "s", "Token": "t\n",

@@ -11,8 +11,8 @@ use kafka_protocol::messages::{
     DescribeClusterRequest, DescribeClusterResponse, DescribeQuorumRequest,
 };
 use serde_json::{Value, json};
-use tailrace_engine::internal::now_ms;
-use tailrace_server::internal::client::ClientError;
+use tailrace_protocol::client::ClientError;
+use tailrace_runtime::now_ms;
 
 use super::layout::{GLANCE, Layout, known};
 use super::options::address_text;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result, ensure};
 use kafka_protocol::messages::describe_topic_partitions_request::{Cursor, TopicRequest};
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, ListPartitionReassignmentsRequest};
-use tailrace_server::internal::client::ClientError;
+use tailrace_protocol::client::ClientError;
 use tailrace_server::internal::health;
 
 use crate::admin::layout::{Layout, Partition, ids, known};

@@ -1,7 +1,7 @@
 //! Whether a change of retention, cleanup policy or tiering puts stored records up for deletion.
 
 use anyhow::Result;
-use tailrace_engine::internal::now_ms;
+use tailrace_runtime::now_ms;
 
 use super::Edit;
 use super::owner::{self, Owner, Setting};

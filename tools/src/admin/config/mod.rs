@@ -10,7 +10,10 @@ use kafka_protocol::messages::IncrementalAlterConfigsRequest;
 use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
+use owner::Owner;
+pub use owner::of_topics;
 use serde_json::json;
+pub use view::{get, overrides};
 
 use super::Single;
 use super::layout::GLANCE;
@@ -18,9 +21,6 @@ use super::options::{Consent, setting};
 use super::refusal::check_with;
 use super::session::{Session, text};
 use super::terminal::confirm;
-use owner::Owner;
-pub use owner::of_topics;
-pub use view::{get, overrides};
 
 /// A key and its new value, or `None` to unset it.
 type Edit = (String, Option<String>);

@@ -10,6 +10,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
+use member::Member;
+use printer::{Format, Printer};
+use reader::Reader;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::group::commits;
@@ -17,9 +20,6 @@ use super::layout::{Layout, Partition};
 use super::offsets::{Offsets, POSITIONS, Position};
 use super::session::{Interrupted, Session};
 use super::terminal;
-use member::Member;
-use printer::{Format, Printer};
-use reader::Reader;
 
 /// How often to look for new partitions.
 const REFRESH: Duration = Duration::from_secs(5);

@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError::OffsetOutOfRange;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
-use tailrace_engine::internal::{HEADER_BYTES, Marker};
+use tailrace_engine::batch::{HEADER_BYTES, Marker};
 use tailrace_engine::{BatchError, Batches};
 
 use super::printer::Printer;

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use serde_json::Value;
-use tailrace_engine::internal::now_ms;
+use tailrace_runtime::now_ms;
 
 use crate::admin::content;
 

@@ -11,14 +11,14 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use lines::Lines;
 use serde_json::json;
 use tailrace_engine::Compression;
+use writer::{Origin, Writer};
 
 use super::layout::Layout;
 use super::session::Session;
 use super::terminal::{self, count};
-use lines::Lines;
-use writer::{Origin, Writer};
 
 #[derive(clap::Args)]
 pub struct Args {

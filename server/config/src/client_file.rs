@@ -1,0 +1,115 @@
+//! A Kafka client's properties file, as far as it says how to connect. No message holds a secret.
+
+use std::io::Read;
+use std::path::Path;
+
+use super::finding::Origin;
+use super::layers::{Entry, Layers};
+use super::outgoing::{self, Outgoing};
+use super::properties::{self, Property};
+use super::protocol::SecurityProtocol;
+use super::scoped::Scoped;
+use super::users::{Login, Mechanism};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+const GENERAL_KEYS: [&str; 3] = ["bootstrap.servers", "client.id", "security.protocol"];
+const SASL_KEYS: [&str; 4] =
+    ["sasl.mechanism", "sasl.jaas.config", "sasl.username", "sasl.password"];
+/// A store's type is known from its content.
+const TLS_KEYS: [&str; 13] = [
+    "ssl.cipher.suites",
+    "ssl.enabled.protocols",
+    "ssl.endpoint.identification.algorithm",
+    "ssl.key.password",
+    "ssl.keystore.certificate.chain",
+    "ssl.keystore.key",
+    "ssl.keystore.location",
+    "ssl.keystore.password",
+    "ssl.keystore.type",
+    "ssl.truststore.certificates",
+    "ssl.truststore.location",
+    "ssl.truststore.password",
+    "ssl.truststore.type",
+];
+
+/// What a client's properties file says.
+#[non_exhaustive]
+pub struct ClientFile {
+    /// `bootstrap.servers`
+    pub bootstrap_servers: Option<String>,
+    /// `client.id`
+    pub client_id: Option<String>,
+    /// A line for each key that has no effect.
+    pub warnings: Vec<String>,
+    pub outgoing: Outgoing,
+}
+
+impl ClientFile {
+    /// Reads the file, and none of the stores that it names.
+    pub fn read(path: &Path) -> Result<ClientFile, String> {
+        let read = || resolve(&Layers(entries(path)?));
+        read().map_err(|why| format!("{}: {why}", path.display()))
+    }
+}
+
+fn entries(path: &Path) -> Result<Vec<Entry>, String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| error.to_string())?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err("it is larger than 1 MiB".into());
+    }
+    let entry = |Property { line, pair }| {
+        let (key, value) = pair.map_err(|why| format!("line {line}: {why}"))?;
+        Ok(Entry { key, value, origin: Origin::File { path: path.into(), line: Some(line) } })
+    };
+    properties::parse(&properties::decode(&bytes)?).into_iter().map(entry).collect()
+}
+
+fn value<'a>(layers: &'a Layers, key: &str) -> Option<&'a str> {
+    layers.0.iter().rfind(|it| it.key == key).map(|it| &*it.value).filter(|it| !it.is_empty())
+}
+
+fn resolve(layers: &Layers) -> Result<ClientFile, String> {
+    let name = value(layers, "security.protocol").unwrap_or("PLAINTEXT").to_ascii_uppercase();
+    let protocol = SecurityProtocol::named(&name)
+        .ok_or("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")?;
+    let values = Scoped { listener: "the client", layers, overrides: &[] };
+    let tls = protocol.has_tls().then(|| outgoing::outgoing_tls(&values)).transpose()?;
+    let login = protocol.has_sasl().then(|| login(layers)).transpose()?;
+    let warning = |Entry { key, origin, .. }: &Entry| {
+        let applies = match key.as_str() {
+            key if GENERAL_KEYS.contains(&key) => true,
+            key if TLS_KEYS.contains(&key) => protocol.has_tls(),
+            key if SASL_KEYS.contains(&key) => protocol.has_sasl(),
+            // It may be a piece of a secret whose line lacks its backslash.
+            key if !key.contains('.') => return Some(format!("{origin}: this line is ignored")),
+            key => return Some(format!("{origin}: {key} is ignored")),
+        };
+        (!applies).then(|| format!("{origin}: {key} is ignored, as security.protocol is {name}"))
+    };
+    Ok(ClientFile {
+        bootstrap_servers: value(layers, "bootstrap.servers").map(str::to_owned),
+        client_id: value(layers, "client.id").map(str::to_owned),
+        warnings: layers.0.iter().filter_map(warning).collect(),
+        outgoing: Outgoing { protocol, tls, login },
+    })
+}
+
+fn login(layers: &Layers) -> Result<Login, String> {
+    const MISSING: &str = "SASL needs a username and a password in sasl.jaas.config, \
+                           or sasl.username and sasl.password";
+    let mechanism = value(layers, "sasl.mechanism")
+        .and_then(|it| Mechanism::named(&it.to_ascii_uppercase()))
+        .ok_or("sasl.mechanism must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")?;
+    match ["sasl.jaas.config", "sasl.username", "sasl.password"].map(|key| value(layers, key)) {
+        [Some(text), None, None] => {
+            outgoing::jaas_login(mechanism, "sasl.jaas.config", text, || MISSING.into())
+        }
+        [None, Some(user), Some(password)] => Ok(Login::new(mechanism, user, password)),
+        [Some(_), ..] => Err("sasl.jaas.config excludes sasl.username and sasl.password".into()),
+        _ => Err(MISSING.into()),
+    }
+}

@@ -1,0 +1,362 @@
+//! Works out the client listeners, and the protocol of each.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use super::address::{host_and_port, is_name};
+use super::finding::{Origin, Report, Source};
+use super::layers::{Entry, Layers};
+use super::protocol::SecurityProtocol;
+use super::registry::{self, PROTOCOLS};
+use super::sasl::{self, SaslConfig};
+use super::scoped::Scoped;
+use super::setting::items;
+use super::tls::{self, CLIENT_AUTH, TlsConfig};
+use super::users::Mechanism;
+
+const PLAINTEXT: &str = "PLAINTEXT";
+
+/// A listener for clients, or for other controllers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listener {
+    /// In upper case.
+    pub name: String,
+    /// Empty for all interfaces. An IPv6 address has no brackets.
+    pub host: String,
+    /// 0 lets the kernel choose.
+    pub port: u16,
+    /// The host that clients are told to use. `None` is the bound address.
+    pub advertised_host: Option<String>,
+    /// The port that clients are told to use. `None` is the bound port.
+    pub advertised_port: Option<u16>,
+    /// Set if its protocol is `SSL` or `SASL_SSL`.
+    pub tls: Option<TlsConfig>,
+    /// Set if its protocol is `SASL_PLAINTEXT` or `SASL_SSL`.
+    pub sasl: Option<SaslConfig>,
+}
+
+impl Listener {
+    fn new(name: &str, (host, port): (&str, u16)) -> Listener {
+        let (name, host) = (name.to_ascii_uppercase(), host.to_owned());
+        Listener {
+            name,
+            host,
+            port,
+            advertised_host: None,
+            advertised_port: None,
+            tls: None,
+            sasl: None,
+        }
+    }
+
+    pub(super) fn parse(item: &str) -> Option<Listener> {
+        let (name, address) = item.split_once("://")?;
+        let address = host_and_port(address)?;
+        (!name.is_empty() && is_name(name)).then(|| Listener::new(name, address))
+    }
+}
+
+/// The client listeners to bind: for a broker at least one, unless an error was reported.
+pub(super) fn resolve(
+    layers: &Layers,
+    overrides: &[Entry],
+    listen: Option<&str>,
+    is_broker: bool,
+    report: &mut Report,
+) -> Vec<Listener> {
+    let names = Names::read(layers, report);
+    let configured = layers.find("listeners");
+
+    if !is_broker {
+        let clients = configured.filter(|entry| !names.clients(entry, report).is_empty());
+        let flag = listen.map(|_| &Origin::Flag("--listen"));
+        if let Some(origin) = flag.or(clients.map(|entry| &entry.origin)) {
+            let message = "a node without broker in process.roles has no listener for clients";
+            report.error(origin, message.to_owned());
+        }
+        return Vec::new();
+    }
+    let mut listeners = match configured {
+        Some(entry) => names.clients(entry, report),
+        None => items(registry::get("listeners").default).filter_map(Listener::parse).collect(),
+    };
+    if let Some(listen) = listen {
+        // An address is no request to give up TLS or SASL.
+        if let (Some(entry), Some(secure)) =
+            (configured, listeners.iter().find(|it| names.is_secure(it)))
+        {
+            let message = format!(
+                "listeners cannot be honoured: --listen would replace {} with a {PLAINTEXT} listener",
+                secure.name
+            );
+            report.error(&entry.origin, message);
+        }
+        listeners = from_flag(listen, report).into_iter().collect();
+    } else if let Some(entry) = configured {
+        check_bindable(entry, &listeners, &names, report);
+    }
+    if let Some(entry) = configured.or(layers.find("listener.security.protocol.map")) {
+        for listener in &mut listeners {
+            secure(listener, layers, overrides, entry, report);
+        }
+    }
+    check_client_auth(layers, overrides, &listeners, &names, report);
+    check_overrides(overrides, &listeners, &names, report);
+    if let Some(entry) = layers.find("advertised.listeners") {
+        let advertised = names.clients(entry, report);
+        if listen.is_none() || entry.origin.source() > Source::File {
+            advertise(entry, advertised, &mut listeners, listen.is_some(), report);
+        }
+        let is_local = |host: &str| {
+            host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+        };
+        let remote =
+            listeners.iter().filter_map(|l| l.advertised_host.as_ref()).find(|h| !is_local(h));
+        if let (Some(host), None, None) = (remote, configured, listen) {
+            let message = format!(
+                "{host} is advertised, but without listeners the broker binds only 127.0.0.1:9092"
+            );
+            report.warn(&entry.origin, message);
+        }
+    }
+    listeners
+}
+
+/// Gives `listener` the TLS and SASL of its protocol. `entry` is blamed if that fails.
+pub(super) fn secure(
+    listener: &mut Listener,
+    layers: &Layers,
+    overrides: &[Entry],
+    entry: &Entry,
+    report: &mut Report,
+) {
+    let names = Names::of(layers);
+    if listener.name.contains('.') && names.is_secure(listener) {
+        let message =
+            format!("listener {} needs a name with no dot, for its own settings", listener.name);
+        report.error(&entry.origin, message);
+    }
+    let values = Scoped { listener: &listener.name, layers, overrides };
+    let protocol = names.protocol(listener);
+    let (has_tls, has_sasl) = (protocol.has_tls(), protocol.has_sasl());
+    let tls = has_tls.then(|| tls::resolve(&values, has_sasl, &entry.origin, report));
+    let sasl = has_sasl.then(|| sasl::resolve(&values, &entry.origin, report));
+    if (matches!(tls, Some(None)) || matches!(sasl, Some(None))) {
+        report.error(
+            &entry.origin,
+            format!(
+                "listener {} is not started, since its security could not be set up",
+                listener.name
+            ),
+        );
+    }
+    (listener.tls, listener.sasl) = (tls.flatten(), sasl.flatten());
+}
+
+/// Whoever asks one listener for client certificates must not find it open to all. The shared key
+/// may be there for the controller, or for other brokers that use the same file.
+fn check_client_auth(
+    layers: &Layers,
+    overrides: &[Entry],
+    listeners: &[Listener],
+    names: &Names,
+    report: &mut Report,
+) {
+    let plain: Vec<_> = listeners.iter().filter(|it| !names.protocol(it).has_tls()).collect();
+    let own = plain
+        .iter()
+        .filter_map(|it| Scoped { listener: &it.name, layers, overrides }.own(CLIENT_AUTH));
+    let asks = |entry: &&Entry| entry.value != "none";
+    for Entry { key, origin, .. } in own.filter(asks) {
+        report.error(origin, format!("{key} cannot be honoured: it reaches no listener with TLS"));
+    }
+    if let Some(Entry { key, origin, .. }) = layers.find(CLIENT_AUTH).filter(asks)
+        && plain.len() == listeners.len()
+        && !names
+            .controllers
+            .iter()
+            .filter_map(|it| names.protocol_of(it))
+            .any(SecurityProtocol::has_tls)
+    {
+        report.warn(origin, format!("{key} has no effect: no listener for clients uses TLS"));
+    }
+}
+
+/// A TLS or SASL key that reaches no listener would leave one less secure than was meant.
+fn check_overrides(
+    overrides: &[Entry],
+    listeners: &[Listener],
+    names: &Names,
+    report: &mut Report,
+) {
+    for Entry { key, origin, .. } in overrides {
+        let Some((name, setting, _)) = registry::per_listener(key) else { continue };
+        let name = name.to_ascii_uppercase();
+        let is_security = ["ssl.", "sasl.", "connections.max.reauth."]
+            .iter()
+            .any(|it| setting.name.starts_with(it));
+        if !is_security || names.controllers.contains(&name) {
+            continue;
+        }
+        let Some(listener) = listeners.iter().find(|it| it.name == name) else {
+            let message = format!("{key} has no effect: there is no listener named {name}");
+            match listeners.iter().any(|it| names.is_secure(it)) {
+                true => report.error(origin, message),
+                false => report.warn(origin, message),
+            }
+            continue;
+        };
+        let (protocol, family) = (
+            names.protocol(listener).name(),
+            if setting.name.starts_with("ssl.") { "SSL" } else { "SASL" },
+        );
+        let mechanism = registry::split_listener(key)
+            .and_then(|(_, rest)| rest.strip_suffix(setting.name)?.strip_suffix('.'));
+        let is_enabled = |prefix: &str| {
+            let named = Mechanism::named(&prefix.to_ascii_uppercase());
+            listener
+                .sasl
+                .as_ref()
+                .is_none_or(|it| it.mechanisms.iter().any(|it| Some(it.0) == named))
+        };
+        if !protocol.contains(family) {
+            report.warn(origin, format!("{key} has no effect: listener {name} uses {protocol}"));
+        } else if mechanism.is_some_and(|it| !is_enabled(it)) {
+            report.warn(
+                origin,
+                format!("{key} has no effect: listener {name} has no such mechanism"),
+            );
+        }
+    }
+}
+
+fn from_flag(listen: &str, report: &mut Report) -> Option<Listener> {
+    let address = host_and_port(listen.trim());
+    if address.is_none() {
+        let message =
+            format!("expected HOST:PORT, such as 0.0.0.0:9092 or [::1]:0, not `{listen}`");
+        report.error(&Origin::Flag("--listen"), message);
+    }
+    address.map(|address| Listener::new(PLAINTEXT, address))
+}
+
+fn check_bindable(entry: &Entry, listeners: &[Listener], names: &Names, report: &mut Report) {
+    let all: Vec<_> = items(&entry.value).map(Listener::parse).collect();
+    if all.iter().all(|it| it.as_ref().is_some_and(|it| names.is_controller(it))) {
+        report.error(&entry.origin, "listeners has no listener for clients".to_owned());
+    }
+    let mut bound = HashMap::new();
+    for Listener { name, host, port, .. } in listeners.iter().filter(|l| l.port != 0) {
+        if let Some(other) = bound.insert((host, port), name) {
+            report.error(&entry.origin, format!("listeners {other} and {name} share port {port}"));
+        }
+    }
+}
+
+fn advertise(
+    entry: &Entry,
+    advertised: Vec<Listener>,
+    listeners: &mut [Listener],
+    replaced_by_flag: bool,
+    report: &mut Report,
+) {
+    for Listener { name, host, port, .. } in advertised {
+        if host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
+            let message = format!("advertised.listeners: clients cannot connect to {host}");
+            report.error(&entry.origin, message);
+        } else if let Some(listener) = listeners.iter_mut().find(|l| l.name == name) {
+            listener.advertised_host = Some(host).filter(|host| !host.is_empty());
+            listener.advertised_port = Some(port).filter(|&port| port != 0);
+        } else if replaced_by_flag {
+            let message = format!("{name} is not advertised: --listen leaves only {PLAINTEXT}");
+            report.warn(&entry.origin, message);
+        } else {
+            let message = format!("advertised.listeners names {name}, which is not in listeners");
+            report.error(&entry.origin, message);
+        }
+    }
+}
+
+/// What listener names mean.
+pub(super) struct Names {
+    pub controllers: Vec<String>,
+    protocols: HashMap<String, SecurityProtocol>,
+}
+
+impl Names {
+    /// For layers whose faults are reported elsewhere.
+    pub fn of(layers: &Layers) -> Names {
+        Names::read(layers, &mut Report::default())
+    }
+
+    pub fn is_mapped(&self, name: &str) -> bool {
+        self.protocols.contains_key(name)
+    }
+
+    /// A controller's listener is plaintext unless it is mapped, which it must be beside a secure one.
+    pub fn protocol_of(&self, name: &str) -> Option<SecurityProtocol> {
+        let is_controller = self.controllers.iter().any(|it| it == name);
+        self.protocols.get(name).copied().or(is_controller.then_some(SecurityProtocol::Plaintext))
+    }
+
+    fn read(layers: &Layers, report: &mut Report) -> Names {
+        let controllers: String = layers.optional("controller.listener.names").unwrap_or_default();
+        let controllers = items(&controllers).map(str::to_ascii_uppercase).collect();
+        let mut protocols: HashMap<_, _> = PROTOCOLS
+            .iter()
+            .filter_map(|&name| Some((name.to_owned(), SecurityProtocol::named(name)?)))
+            .collect();
+        if let Some(entry) = layers.find("listener.security.protocol.map") {
+            let map = entry.value.to_ascii_uppercase();
+            let mut mapped = HashMap::new();
+            for (name, protocol) in items(&map).filter_map(|item| item.split_once(':')) {
+                let (name, protocol) = (name.trim(), protocol.trim());
+                if mapped.insert(name, protocol).is_some_and(|earlier| earlier != protocol) {
+                    report
+                        .error(&entry.origin, format!("{} gives {name} two protocols", entry.key));
+                }
+                protocols.extend(SecurityProtocol::named(protocol).map(|it| (name.to_owned(), it)));
+            }
+        }
+        Names { controllers, protocols }
+    }
+
+    fn is_controller(&self, listener: &Listener) -> bool {
+        self.controllers.contains(&listener.name)
+    }
+
+    fn protocol(&self, listener: &Listener) -> SecurityProtocol {
+        self.protocol_of(&listener.name).unwrap_or(SecurityProtocol::Plaintext)
+    }
+
+    fn is_secure(&self, listener: &Listener) -> bool {
+        self.protocol(listener) != SecurityProtocol::Plaintext
+    }
+
+    /// The client listeners in a list.
+    fn clients(&self, entry: &Entry, report: &mut Report) -> Vec<Listener> {
+        let Entry { key, value, origin } = entry;
+        let mut clients: Vec<Listener> = Vec::new();
+        for item in items(value) {
+            let Some(listener) = Listener::parse(item) else {
+                let item = registry::get(key).shown(item);
+                report.error(origin, format!("{key} must list NAME://HOST:PORT, not `{item}`"));
+                continue;
+            };
+            if self.is_controller(&listener) {
+                continue;
+            }
+            let name = &listener.name;
+            if !self.protocols.contains_key(name) {
+                let message =
+                    format!("{key} names {name}, which is not in listener.security.protocol.map");
+                report.error(origin, message);
+            }
+            if clients.iter().any(|earlier| earlier.name == *name) {
+                report.error(origin, format!("{key} names {name} twice"));
+            }
+            clients.push(listener);
+        }
+        clients
+    }
+}

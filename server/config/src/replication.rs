@@ -1,0 +1,105 @@
+//! The settings of replication and leadership, in the types that the server uses.
+
+use std::time::Duration;
+
+use super::finding::Report;
+use super::layers::Layers;
+use super::setting::items;
+
+/// `docs/reference/settings.md` gives each key's meaning. Every duration is above zero.
+#[derive(Clone, Copy, Debug)]
+pub struct ReplicationConfig {
+    /// `replica.lag.time.max.ms`
+    pub max_lag: Duration,
+    /// `replica.fetch.wait.max.ms`
+    pub fetch_wait: Duration,
+    /// `replica.fetch.min.bytes`
+    pub fetch_min_bytes: i32,
+    /// `replica.fetch.max.bytes`
+    pub partition_max_bytes: i32,
+    /// `replica.fetch.response.max.bytes`
+    pub response_max_bytes: usize,
+    /// `replica.fetch.backoff.ms`
+    pub max_backoff: Duration,
+    /// `replica.socket.timeout.ms`
+    pub socket_timeout: Duration,
+    /// `broker.heartbeat.interval.ms`
+    pub heartbeat_interval: Duration,
+    /// `broker.session.timeout.ms`
+    pub session_timeout: Duration,
+    /// `controlled.shutdown.enable`
+    pub hands_over: bool,
+    /// `leader.imbalance.check.interval.seconds`, if `auto.leader.rebalance.enable` is on.
+    pub rebalance_every: Option<Duration>,
+}
+
+impl ReplicationConfig {
+    pub(super) fn resolve(layers: &Layers, report: &mut Report) -> ReplicationConfig {
+        let count = |name| layers.value::<i64>(name).clamp(1, i32::MAX.into()).unsigned_abs();
+        let duration = |name| Duration::from_millis(count(name));
+        let [beat, session] = ["broker.heartbeat.interval.ms", "broker.session.timeout.ms"];
+        if let Some(entry) = layers.find(beat).or(layers.find(session))
+            && 2 * count(beat) > count(session)
+        {
+            let (beat_ms, session_ms) = (count(beat), count(session));
+            let message = format!(
+                "{beat} is {beat_ms} and {session} is {session_ms}, so one late heartbeat fences a broker"
+            );
+            report.warn(&entry.origin, message);
+        }
+        let max_lag = duration("replica.lag.time.max.ms");
+        ReplicationConfig {
+            max_lag,
+            fetch_wait: duration("replica.fetch.wait.max.ms").min(max_lag / 2),
+            fetch_min_bytes: layers.value("replica.fetch.min.bytes"),
+            partition_max_bytes: layers.value("replica.fetch.max.bytes"),
+            response_max_bytes: layers.value("replica.fetch.response.max.bytes"),
+            max_backoff: duration("replica.fetch.backoff.ms"),
+            socket_timeout: duration("replica.socket.timeout.ms"),
+            heartbeat_interval: duration(beat),
+            session_timeout: duration(session),
+            hands_over: layers.value("controlled.shutdown.enable"),
+            rebalance_every: layers
+                .value::<bool>("auto.leader.rebalance.enable")
+                .then(|| Duration::from_secs(count("leader.imbalance.check.interval.seconds"))),
+        }
+    }
+}
+
+/// The partitions of a topic whose replicas on one broker are throttled.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Throttled {
+    /// `*`
+    All,
+    /// Sorted.
+    Listed(Vec<i32>),
+}
+
+impl Throttled {
+    pub(super) fn parse(list: &str, node_id: i32) -> Throttled {
+        if list == "*" {
+            return Throttled::All;
+        }
+        let pairs = items(list).filter_map(|item| item.split_once(':'));
+        let own = pairs.filter(|(_, broker)| broker.parse() == Ok(node_id));
+        let mut indexes: Vec<i32> = own.filter_map(|(index, _)| index.parse().ok()).collect();
+        indexes.sort_unstable();
+        Throttled::Listed(indexes)
+    }
+
+    /// Whether this partition is one of them.
+    pub fn has(&self, index: i32) -> bool {
+        match self {
+            Throttled::All => true,
+            Throttled::Listed(indexes) => indexes.binary_search(&index).is_ok(),
+        }
+    }
+}
+
+/// `default.replication.factor` where it is not set, and there are brokers enough.
+pub const DEFAULT_REPLICAS: usize = 3;
+
+/// `min.insync.replicas` where it is not set: two copies of each record, if one replica can be spared.
+pub fn default_min_isr(replicas: usize) -> usize {
+    if replicas >= DEFAULT_REPLICAS { 2 } else { 1 }
+}

@@ -1,0 +1,162 @@
+//! The changes that the metadata log records, and what applying one gives back.
+//!
+//! A command carries every choice already made (ids, placement, limits), so replaying it gives the
+//! same result on every node and in every release.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::acls::Acl;
+use super::credentials::{CredentialChange, Hidden};
+use super::error::Refusal;
+use super::model::{
+    BrokerMeta, BrokerStatus, ConfigChange, Growth, NodeId, PartitionKey, PartitionMeta, Topic,
+    TopicId,
+};
+use super::quotas::QuotaChange;
+use super::remote_segments::RemoteChange;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Command {
+    /// A node has become the controller. The first such command also names the cluster.
+    TakeOver {
+        controller: NodeId,
+        cluster_id: String,
+    },
+    /// Only in the logs of releases that had no controller. It raises the epochs that the broker leads.
+    RegisterBroker(BrokerMeta),
+    Decide(Decision),
+    /// `partition_limit` bounds the cluster's total.
+    CreateTopics {
+        topics: Vec<Topic>,
+        partition_limit: usize,
+    },
+    DeleteTopics {
+        ids: Vec<TopicId>,
+    },
+    /// `node` has removed its files of these deleted topics.
+    ForgetDeleted {
+        node: NodeId,
+        ids: Vec<TopicId>,
+    },
+    AllocateProducerIds {
+        count: u32,
+    },
+    AddPartitions {
+        growths: Vec<Growth>,
+        partition_limit: usize,
+    },
+    /// Does nothing unless each owner still has what `expected` says.
+    SetConfigs {
+        changes: Vec<ConfigChange>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        expected: Vec<ConfigChange>,
+    },
+    /// `entity_limit` bounds how many entities have quotas, and `name_bytes_limit` their names.
+    ChangeQuotas {
+        changes: Vec<QuotaChange>,
+        entity_limit: usize,
+        #[serde(default)]
+        name_bytes_limit: Option<usize>,
+    },
+    /// `user_limit` bounds how many users have credentials. The first `decoy_key` to come with one
+    /// is kept.
+    ChangeCredentials {
+        changes: Vec<CredentialChange>,
+        user_limit: usize,
+        decoy_key: Hidden,
+    },
+    /// `count_limit` bounds how many ACLs there are, and `bytes_limit` their names.
+    CreateAcls {
+        acls: Vec<Acl>,
+        count_limit: usize,
+        bytes_limit: usize,
+    },
+    DeleteAcls {
+        acls: Vec<Acl>,
+    },
+    /// Changes the ledger, not the image. `object_limit` bounds what it lists.
+    ChangeRemote {
+        changes: Vec<RemoteChange>,
+        object_limit: usize,
+    },
+}
+
+/// The controller's changes to brokers and partitions. They are applied only if `number` is the next,
+/// so a controller that has missed a decision cannot make one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Decision {
+    pub number: u64,
+    /// `None` removes the broker.
+    pub brokers: Vec<(NodeId, Option<(BrokerMeta, BrokerStatus)>)>,
+    /// In order of key. Those of deleted topics are skipped.
+    pub partitions: Vec<(PartitionKey, PartitionMeta)>,
+}
+
+impl Command {
+    /// Whether logging it twice does no harm.
+    pub fn can_repeat(&self) -> bool {
+        matches!(self, Self::AllocateProducerIds { .. } | Self::ForgetDeleted { .. })
+    }
+}
+
+impl fmt::Display for Command {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::TakeOver { controller, .. } => write!(f, "make node {controller} the controller"),
+            Self::RegisterBroker(broker) => write!(f, "register broker {}", broker.id),
+            Self::Decide(Decision { brokers, partitions, .. }) => {
+                write!(f, "change {} brokers and {} partitions", brokers.len(), partitions.len())
+            }
+            Self::CreateTopics { topics, .. } => write!(f, "create {} topics", topics.len()),
+            Self::DeleteTopics { ids } => write!(f, "delete {} topics", ids.len()),
+            Self::ForgetDeleted { node, ids } => {
+                write!(f, "forget {} deleted topics on node {node}", ids.len())
+            }
+            Self::AllocateProducerIds { count } => write!(f, "allocate {count} producer ids"),
+            Self::AddPartitions { growths, .. } => write!(f, "grow {} topics", growths.len()),
+            Self::SetConfigs { changes, .. } => write!(f, "configure {} resources", changes.len()),
+            Self::ChangeCredentials { changes, .. } => {
+                write!(f, "change {} credentials", changes.len())
+            }
+            Self::ChangeRemote { changes, .. } => {
+                write!(f, "change {} remote segments", changes.len())
+            }
+            Self::CreateAcls { acls, .. } => write!(f, "create {} ACLs", acls.len()),
+            Self::DeleteAcls { acls } => write!(f, "delete {} ACLs", acls.len()),
+            Self::ChangeQuotas { changes, .. } => {
+                write!(f, "change the quotas of {} entities", changes.len())
+            }
+        }
+    }
+}
+
+pub type TopicResult = Result<Arc<Topic>, Refusal>;
+
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Done,
+    /// What the command was planned from has changed, so it did nothing.
+    Stale,
+    /// One result for each topic of the command, in its order.
+    #[serde(serialize_with = "write_topics", deserialize_with = "read_topics")]
+    Topics(Vec<TopicResult>),
+    /// One result for each change of the command, in its order.
+    Configs(Vec<Result<(), Refusal>>),
+    ProducerIds(Range<i64>),
+}
+
+fn write_topics<S: Serializer>(results: &[TopicResult], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(results.iter().map(Result::as_deref))
+}
+
+fn read_topics<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<TopicResult>, D::Error> {
+    let results = Vec::<Result<Topic, Refusal>>::deserialize(from)?;
+    Ok(results.into_iter().map(|result| result.map(Arc::new)).collect())
+}

@@ -1,0 +1,22 @@
+//! The controller: which brokers are alive, and who leads and is in sync for each partition.
+//!
+//! It runs on the Raft leader. `machine` takes a call or the time and drafts decisions, through `work`
+//! and the rules of `partition` and `moves`. The quorum commits them, one at a time.
+
+mod call;
+mod draft;
+mod machine;
+mod moves;
+mod partition;
+#[cfg(test)]
+mod tests;
+mod work;
+
+pub use call::{
+    Answer, Call, Election, Heartbeat, IsrChange, LogEnd, Proposal, Registration, ReplicaReport,
+    Reply,
+};
+pub use draft::{Note, Plan};
+pub use machine::{Controller, Timing};
+pub use partition::Policy;
+pub use work::Policies;

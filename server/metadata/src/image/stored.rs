@@ -1,0 +1,109 @@
+//! An image as a snapshot holds it.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Image;
+use crate::acls::Acl;
+use crate::credentials::{Credentials, Hidden, UserCredentials};
+use crate::encoding;
+use crate::model::{BrokerMeta, BrokerStatus, NodeId, Topic, TopicId};
+use crate::quotas::{QuotaEntity, QuotaValues};
+
+impl Image {
+    pub fn encode(&self) -> io::Result<Vec<u8>> {
+        encoding::encode(&StoredImage {
+            version: self.version,
+            cluster_id: self.cluster_id.clone(),
+            controller: self.controller,
+            brokers: self.brokers().cloned().collect(),
+            standings: self.standings.iter().map(|(node, it)| (*node, *it)).collect(),
+            decisions: Some(self.decisions).filter(|&count| count > 0),
+            topics: self.topics().map(|topic| Cow::Borrowed(&**topic)).collect(),
+            deleted: self
+                .deleted
+                .iter()
+                .map(|(id, (name, nodes))| (*id, name.clone(), nodes.clone()))
+                .collect(),
+            next_producer_id: self.next_producer_id,
+            broker_configs: self
+                .broker_configs
+                .iter()
+                .map(|(node, configs)| (*node, BTreeMap::clone(configs)))
+                .collect(),
+            quotas: self.quotas.iter().map(|(entity, it)| (entity.clone(), it.clone())).collect(),
+            credentials: self
+                .credentials
+                .iter()
+                .map(|(user, it)| (user.clone(), it.clone()))
+                .collect(),
+            decoy_key: self.credentials.decoy_key.clone(),
+            acls: self.acls.iter().map(Cow::Borrowed).collect(),
+        })
+    }
+
+    pub fn decode(bytes: &[u8]) -> io::Result<Self> {
+        let stored: StoredImage<'_> = encoding::decode(bytes)?;
+        let mut image = Self {
+            version: stored.version,
+            cluster_id: stored.cluster_id,
+            controller: stored.controller,
+            brokers: stored.brokers.into_iter().map(|broker| (broker.id, broker)).collect(),
+            standings: stored.standings.into_iter().collect(),
+            decisions: stored.decisions.unwrap_or(0),
+            deleted: stored
+                .deleted
+                .into_iter()
+                .map(|(id, name, nodes)| (id, (name, nodes)))
+                .collect(),
+            next_producer_id: stored.next_producer_id,
+            broker_configs: stored
+                .broker_configs
+                .into_iter()
+                .map(|(node, configs)| (node, Arc::new(configs)))
+                .collect(),
+            quotas: stored.quotas.into_iter().collect(),
+            credentials: Credentials {
+                users: stored.credentials.into_iter().collect(),
+                decoy_key: stored.decoy_key,
+            },
+            acls: stored.acls.into_iter().map(Cow::into_owned).collect(),
+            ..Self::default()
+        };
+        for topic in stored.topics {
+            image.put(topic.into_owned());
+        }
+        Ok(image)
+    }
+}
+
+/// An image without its indexes.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoredImage<'a> {
+    version: u64,
+    cluster_id: String,
+    controller: Option<NodeId>,
+    brokers: Vec<BrokerMeta>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    standings: Vec<(NodeId, BrokerStatus)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    decisions: Option<u64>,
+    topics: Vec<Cow<'a, Topic>>,
+    deleted: Vec<(TopicId, String, BTreeSet<NodeId>)>,
+    next_producer_id: i64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    broker_configs: Vec<(Option<NodeId>, BTreeMap<String, String>)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    quotas: Vec<(QuotaEntity, QuotaValues)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    credentials: Vec<(String, UserCredentials)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    decoy_key: Option<Hidden>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    acls: Vec<Cow<'a, Acl>>,
+}

@@ -1,0 +1,21 @@
+mod acls;
+mod credentials;
+mod quotas;
+mod rules;
+
+use super::{BrokerMeta, Endpoint, NewTopic, NodeId};
+
+fn broker(id: i32) -> BrokerMeta {
+    let endpoint = Endpoint { listener: "PLAINTEXT".into(), host: "localhost".into(), port: 9092 };
+    BrokerMeta { id: NodeId(id), rack: None, endpoints: vec![endpoint] }
+}
+
+fn new_topic(name: &str, partitions: i32) -> NewTopic {
+    NewTopic {
+        name: name.to_owned(),
+        partitions,
+        replication_factor: 1,
+        assignments: Vec::new(),
+        configs: [("retention.ms".to_owned(), "1000".to_owned())].into(),
+    }
+}

@@ -1,0 +1,27 @@
+//! The one wire client, on tokio and `kafka-protocol`'s message types.
+//!
+//! A [`Connection`] talks to one broker and knows nothing of leaders or retries. Every wait has a
+//! timeout and every response a size limit. Error codes inside a response are the caller's to read.
+//! A [`Dialer`] opens connections through TLS and SASL.
+
+mod connection;
+mod counts;
+mod dialer;
+mod error;
+mod receiver;
+mod sasl;
+mod scram;
+mod sender;
+mod stream;
+#[cfg(test)]
+mod tests;
+mod trust;
+
+pub use connection::{Connection, Limits};
+pub use dialer::Dialer;
+pub use error::ClientError;
+pub use receiver::{Receiver, decode_response};
+pub use scram::salted_password;
+pub use sender::{Sender, encode_request};
+pub use stream::Stream;
+pub use tailrace_config::{ClientFile, Login, Mechanism, SecurityProtocol};

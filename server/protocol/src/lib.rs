@@ -1,0 +1,9 @@
+//! Kafka's wire protocol: safe decoding of requests, the one client, and TLS.
+//!
+//! This crate is a part of Tailrace. It is not public API, and changes between releases.
+
+#![allow(missing_docs, reason = "it is not public API")]
+
+pub mod client;
+pub mod tls;
+pub mod wire;

@@ -1,0 +1,23 @@
+//! The quorum that makes the metadata durable: Raft from openraft, stored in redb.
+//!
+//! [`Cluster`] is a node's handle on it. `controller` runs the controller on the leader. A lone broker
+//! is a quorum of one voter.
+//!
+//! This crate is a part of Tailrace. It is not public API, and changes between releases.
+
+#![allow(missing_docs, reason = "it is not public API")]
+
+mod controller;
+mod default_factor;
+mod error;
+mod handle;
+mod raft;
+mod roster;
+#[cfg(test)]
+mod tests;
+
+pub use controller::{Elections, run_controller};
+pub use error::ClusterError;
+pub use handle::Cluster;
+pub use raft::{Duplex, Reach, Setup, store_exists};
+pub use roster::{Member, Roster};

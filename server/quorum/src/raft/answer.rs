@@ -1,0 +1,78 @@
+//! Answers one request, from a peer or from this node itself.
+
+use openraft::ReadPolicy;
+use openraft::raft::{AppendEntriesResponse, TransferLeaderRequest, VoteRequest};
+use tailrace_metadata::{Answer, Call};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::lead::roster;
+use super::links::lock;
+use super::messages::{Request, Response, Sent};
+use super::node::{Node, failed};
+use crate::error::ClusterError;
+
+/// A fetch is `feed`'s to answer. The caller bounds the time.
+pub async fn answer(node: &Node, request: Request) -> Result<Response, ClusterError> {
+    match request {
+        Request::Append(append) => {
+            let response = node.append(append).await?;
+            if !matches!(response, AppendEntriesResponse::HigherVote(_)) {
+                *lock(&node.pushed_at) = Some(Instant::now());
+            }
+            Ok(response.into())
+        }
+        Request::Install(install) => Ok(Response::Vote(Sent(node.install(install).await?))),
+        Request::Vote { vote, last, is_trial, is_handed } => {
+            let last_log_id = last.map(|it| it.0);
+            let request = VoteRequest { vote: vote.0, last_log_id, leadership_transfer: is_handed };
+            let ballot = match is_trial {
+                true => node.raft.pre_vote(request).await,
+                false => node.raft.vote(request).await,
+            };
+            let ballot = ballot.map_err(failed)?;
+            let (vote, last) = (Sent(ballot.vote), ballot.last_log_id.map(Sent));
+            Ok(Response::Ballot { vote, last, is_granted: ballot.vote_granted })
+        }
+        Request::HandOver { vote, to, last } => {
+            let request = TransferLeaderRequest::new(vote.0, to, last.map(|it| it.0));
+            node.raft.handle_transfer_leader(request).await.map_err(failed)?.map_err(failed)?;
+            Ok(Response::Done)
+        }
+        Request::Write(command) => {
+            check_leads(node)?;
+            let (index, outcome) = node.write(command).await?;
+            Ok(Response::Written { index, outcome })
+        }
+        Request::Barrier => confirm_lead(node).await.map(Response::Index),
+        Request::Call(call) => deliver(node, call).await.map(Response::Answer),
+        // A leader that has just lost its majority would otherwise report a sound quorum.
+        Request::Describe => {
+            confirm_lead(node).await.and_then(|_| roster(node)).map(Response::Roster)
+        }
+        Request::Fetch(_) => Err(ClusterError::NotLeader),
+    }
+}
+
+/// A storage failure ends the leadership too, and is the better thing to report.
+fn check_leads(node: &Node) -> Result<(), ClusterError> {
+    if !node.leads() {
+        node.metrics().running_state.map_err(failed)?;
+        return Err(ClusterError::NotLeader);
+    }
+    Ok(())
+}
+
+/// Has a majority confirm that this node leads. Returns an index that covers every answered write.
+async fn confirm_lead(node: &Node) -> Result<u64, ClusterError> {
+    check_leads(node)?;
+    let read = node.raft.ensure_linearizable(ReadPolicy::ReadIndex).await;
+    Ok(read.map_err(|_| ClusterError::NotLeader)?.index())
+}
+
+async fn deliver(node: &Node, call: Call) -> Result<Answer, ClusterError> {
+    check_leads(node)?;
+    let (answer, answered) = oneshot::channel();
+    node.process.calls.send((call, answer)).await.map_err(|_| ClusterError::NotLeader)?;
+    answered.await.map_err(|_| ClusterError::NotLeader)
+}

@@ -1,0 +1,115 @@
+//! Carries openraft's requests to the other voters.
+
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::RPCOption;
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+use openraft::{AnyError, EmptyNode, RaftNetworkFactory, RaftNetworkV2};
+
+use super::links::Links;
+use super::messages::{Install, Request, Response, Sent};
+use super::types::{RaftId, Snapshot, Types, Vote};
+
+pub struct Voter {
+    links: Links,
+    id: RaftId,
+}
+
+impl RaftNetworkFactory<Types> for Links {
+    type Network = Voter;
+
+    async fn new_client(&mut self, id: RaftId, _: &EmptyNode) -> Voter {
+        Voter { links: self.clone(), id }
+    }
+}
+
+fn unreachable(why: impl ToString) -> Unreachable<Types> {
+    Unreachable::new(&AnyError::error(why))
+}
+
+impl Voter {
+    async fn call(&self, request: Request) -> Result<Response, Unreachable<Types>> {
+        self.links.call(self.id, request).await.map_err(unreachable)
+    }
+
+    async fn canvass(
+        &self,
+        request: VoteRequest<Types>,
+        is_trial: bool,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        let (vote, last) = (Sent(request.vote), request.last_log_id.map(Sent));
+        let is_handed = request.leadership_transfer;
+        match self.call(Request::Vote { vote, last, is_trial, is_handed }).await? {
+            Response::Ballot { vote, last, is_granted } => {
+                Ok(VoteResponse::new(vote.0, last.map(|it| it.0), is_granted))
+            }
+            other => Err(unreachable(other.into_error()).into()),
+        }
+    }
+}
+
+impl RaftNetworkV2<Types> for Voter {
+    type SnapshotData = Vec<u8>;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        let can_conflict = request.prev_log_id.is_some();
+        match self.call(Request::Append(request.into())).await? {
+            Response::Done => Ok(AppendEntriesResponse::Success),
+            Response::Conflict if can_conflict => Ok(AppendEntriesResponse::Conflict),
+            Response::Vote(vote) => Ok(AppendEntriesResponse::HigherVote(vote.0)),
+            other => Err(unreachable(other.into_error()).into()),
+        }
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.canvass(request, false).await
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        self.canvass(request, true).await
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        Snapshot { meta, snapshot: image }: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let request = Request::Install(Install { vote: Sent(vote), meta: Sent(meta), image });
+        tokio::select! {
+            closed = cancel => Err(closed.into()),
+            response = self.call(request) => match response? {
+                Response::Vote(vote) => Ok(SnapshotResponse::new(vote.0)),
+                other => Err(unreachable(other.into_error()).into()),
+            },
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let (vote, to) = (Sent(*request.from_leader()), *request.to_node_id());
+        let last = request.last_log_id().copied().map(Sent);
+        match self.call(Request::HandOver { vote, to, last }).await? {
+            Response::Done => Ok(Ok(())),
+            other => Err(unreachable(other.into_error()).into()),
+        }
+    }
+}

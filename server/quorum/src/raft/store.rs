@@ -1,0 +1,278 @@
+//! The redb file that holds the Raft log, the vote and the newest snapshot.
+//!
+//! Every call runs on a blocking thread, and a write is synced when it returns. The file gets its
+//! name only once it has its tables and its owner, so a crash leaves a whole store or none.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, PoisonError, RwLock};
+
+use openraft::EntryPayload;
+use redb::{
+    Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
+};
+
+use super::records::{Owner, Record};
+use super::types::{Entry, LogId, Membership, RaftId, Vote};
+use super::unsynced::Unsynced;
+
+const FILE_NAME: &str = "raft.redb";
+const UNFINISHED_NAME: &str = "raft.redb.tmp";
+/// The store holds credentials.
+const PRIVATE: u32 = 0o600;
+/// The state machine lives in memory, so the store is read little after start-up.
+const CACHE_BYTES: usize = 1 << 20;
+
+/// Entries by index.
+pub const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
+/// Single values, under the keys below.
+pub const STATE: TableDefinition<&str, &[u8]> = TableDefinition::new("state");
+const OWNER: &str = "owner";
+pub const VOTE: &str = "vote";
+pub const PURGED: &str = "purged";
+pub const SNAPSHOT_META: &str = "snapshot_meta";
+pub const SNAPSHOT_IMAGE: &str = "snapshot_image";
+
+/// Whether a metadata store has been created in `dir`. It blocks.
+pub fn store_exists(dir: &Path) -> io::Result<bool> {
+    dir.join(FILE_NAME).try_exists()
+}
+
+/// Called on a blocking thread before each write, to make room on the disk. False if there is none.
+pub type BeforeWrite = Arc<dyn Fn() -> bool + Send + Sync>;
+
+#[derive(Clone)]
+pub struct Store {
+    /// `None` once closed. Transactions share the lock, so closing waits for them.
+    database: Arc<RwLock<Option<Database>>>,
+    path: Arc<PathBuf>,
+    before_write: BeforeWrite,
+    pub unsynced: Arc<Unsynced>,
+}
+
+impl Store {
+    /// Opens the store in `dir`, creating both if needed. The cluster that it names must be the
+    /// owner's only if that `is_final`.
+    pub async fn open(
+        dir: &Path,
+        owner: Owner,
+        is_final: bool,
+        before_write: BeforeWrite,
+    ) -> io::Result<Self> {
+        let dir = std::path::absolute(dir)?;
+        let path = Arc::new(dir.join(FILE_NAME));
+        let make_room = before_write.clone();
+        let database = blocking(move || {
+            make_room();
+            open_database(&dir, &owner, is_final).map_err(to_io)
+        })
+        .await?;
+        let database = Arc::new(RwLock::new(Some(database)));
+        Ok(Self { database, path, before_write, unsynced: Arc::default() })
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// The store's cluster, once it holds something that a leader wrote.
+    pub async fn cluster_with_data(&self) -> io::Result<Option<String>> {
+        self.read(|transaction| {
+            let state = transaction.open_table(STATE)?;
+            let has_data = has_data(&transaction.open_table(LOG)?, &state)?;
+            Ok(get::<Owner>(&state, OWNER)?.filter(|_| has_data).map(|it| it.cluster_id))
+        })
+        .await
+    }
+
+    /// Gives a store with no data to a cluster, and with `founders` writes that cluster's first entry.
+    /// Returns the cluster that the store now belongs to. Raft must not be running.
+    pub async fn enlist(&self, cluster_id: &str, founders: Vec<RaftId>) -> io::Result<String> {
+        if let Some(settled) = self.cluster_with_data().await? {
+            return Ok(settled);
+        }
+        let wanted = cluster_id.to_owned();
+        self.write(move |transaction| {
+            let mut log = transaction.open_table(LOG)?;
+            let owner: Option<Owner> = get(&transaction.open_table(STATE)?, OWNER)?;
+            let Owner { id, cluster_id } =
+                owner.ok_or_else(|| io::Error::other("it has no owner"))?;
+            if cluster_id != wanted {
+                log.remove(0)?;
+                put(transaction, OWNER, &Owner { id, cluster_id: wanted })?;
+                // The promise is kept, in case the node goes back. Its leader is of no use here.
+                let vote: Option<Vote> = get(&transaction.open_table(STATE)?, VOTE)?;
+                if let Some(vote) = vote {
+                    put(transaction, VOTE, &Vote { committed: false, ..vote })?;
+                }
+            }
+            if !founders.is_empty() {
+                let voters =
+                    Membership::new_with_defaults(vec![founders.into_iter().collect()], []);
+                let log_id = LogId::new(Vote::new(0, id).leader_id, 0);
+                let entry = Entry { log_id, payload: EntryPayload::Membership(voters) };
+                log.insert(0, entry.encode()?.as_slice())?;
+            }
+            Ok(())
+        })
+        .await?;
+        Ok(cluster_id.to_owned())
+    }
+
+    /// Syncs every entry that has been appended, and tells Raft how that went.
+    pub async fn settle(&self) {
+        let write = async |entries: Vec<Arc<Entry>>| {
+            self.write(move |transaction| {
+                let mut log = transaction.open_table(LOG)?;
+                for entry in entries {
+                    log.insert(entry.log_id.index, entry.encode()?.as_slice())?;
+                }
+                Ok(())
+            })
+            .await
+        };
+        self.unsynced.flush(write).await;
+    }
+
+    pub async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&ReadTransaction) -> Result<T, redb::Error> + Send + 'static,
+    ) -> io::Result<T> {
+        self.with_database(|database| read(&database.begin_read()?)).await
+    }
+
+    /// Whether the disk can take a write now.
+    pub async fn has_room(&self) -> bool {
+        let before_write = self.before_write.clone();
+        tokio::task::spawn_blocking(move || before_write()).await.unwrap_or(false)
+    }
+
+    /// Makes all of `write`'s changes durable, or none.
+    pub async fn write(
+        &self,
+        write: impl FnOnce(&WriteTransaction) -> Result<(), redb::Error> + Send + 'static,
+    ) -> io::Result<()> {
+        let before_write = self.before_write.clone();
+        self.with_database(move |database| {
+            before_write();
+            let transaction = database.begin_write()?;
+            write(&transaction)?;
+            Ok(transaction.commit()?)
+        })
+        .await
+    }
+
+    /// Closes the file for every clone.
+    pub async fn close(&self) -> io::Result<()> {
+        let database = self.database.clone();
+        blocking(move || {
+            *database.write().unwrap_or_else(PoisonError::into_inner) = None;
+            Ok(())
+        })
+        .await
+    }
+
+    async fn with_database<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Database) -> Result<T, redb::Error> + Send + 'static,
+    ) -> io::Result<T> {
+        let database = self.database.clone();
+        blocking(move || match &*database.read().unwrap_or_else(PoisonError::into_inner) {
+            Some(database) => work(database).map_err(to_io),
+            None => Err(io::Error::other("the store is closed")),
+        })
+        .await
+        .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", self.path.display())))
+    }
+}
+
+/// Entry 0 is written before there is a leader, so nothing rests on it.
+fn has_data(
+    log: &impl ReadableTable<u64, &'static [u8]>,
+    state: &impl ReadableTable<&'static str, &'static [u8]>,
+) -> Result<bool, redb::Error> {
+    Ok(log.range(1..)?.next().is_some() || state.get(SNAPSHOT_META)?.is_some())
+}
+
+/// Reads one value of the [`STATE`] table.
+pub fn get<T: Record>(
+    state: &impl ReadableTable<&'static str, &'static [u8]>,
+    key: &str,
+) -> Result<Option<T>, redb::Error> {
+    Ok(state.get(key)?.map(|bytes| T::decode(bytes.value())).transpose()?)
+}
+
+/// Sets one value of the [`STATE`] table.
+pub fn put(
+    transaction: &WriteTransaction,
+    key: &str,
+    value: &impl Record,
+) -> Result<(), redb::Error> {
+    transaction.open_table(STATE)?.insert(key, value.encode()?.as_slice())?;
+    Ok(())
+}
+
+/// Keeps disk waits and long computations off the threads that run Raft.
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+fn open_database(dir: &Path, owner: &Owner, is_final: bool) -> Result<Database, redb::Error> {
+    let mut builder = Database::builder();
+    // Without the check redb trusts a cleanly closed file, and may panic on a damaged page.
+    builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
+    let database = if store_exists(dir)? {
+        builder.open(dir.join(FILE_NAME))?
+    } else {
+        create(&builder, dir, owner)?
+    };
+    // On every start, because the process that created the store may have died before this line.
+    for dir in dir.ancestors().take(2) {
+        File::open(dir)?.sync_all()?;
+    }
+    let found: Option<Owner> = get(&database.begin_read()?.open_table(STATE)?, OWNER)?;
+    let problem = match found {
+        Some(found) if found == *owner || (found.id == owner.id && !is_final) => {
+            make_private(&dir.join(FILE_NAME));
+            return Ok(database);
+        }
+        Some(found) => format!(
+            "it belongs to {} of cluster {}, not to {} of cluster {}",
+            found.id, found.cluster_id, owner.id, owner.cluster_id
+        ),
+        None => "it does not say whom it belongs to".to_owned(),
+    };
+    Err(io::Error::new(io::ErrorKind::InvalidData, problem).into())
+}
+
+fn create(builder: &redb::Builder, dir: &Path, owner: &Owner) -> Result<Database, redb::Error> {
+    fs::create_dir_all(dir)?;
+    let unfinished = dir.join(UNFINISHED_NAME);
+    // Empties whatever an interrupted first start left.
+    File::options().write(true).create(true).truncate(true).mode(PRIVATE).open(&unfinished)?;
+    let database = builder.create(&unfinished)?;
+    let transaction = database.begin_write()?;
+    transaction.open_table(LOG)?;
+    put(&transaction, OWNER, owner)?;
+    transaction.commit()?;
+    fs::rename(unfinished, dir.join(FILE_NAME))?;
+    Ok(database)
+}
+
+/// Only a file's owner can do this, and a broker that is not the owner must still start.
+fn make_private(path: &Path) {
+    if let Err(error) = fs::set_permissions(path, Permissions::from_mode(PRIVATE)) {
+        tracing::warn!("cannot make {} private to its owner: {error}", path.display());
+    }
+}
+
+fn to_io(error: redb::Error) -> io::Error {
+    match error {
+        redb::Error::Io(error) => error,
+        other => io::Error::other(other.to_string()),
+    }
+}

@@ -1,0 +1,54 @@
+//! A data directory of each format version opens, whole. The directories are never regenerated.
+
+use std::path::Path;
+use std::process::Command;
+
+use kafka_protocol::ResponseError;
+use tailrace_kit::batches::{batch, of_size};
+use tailrace_kit::{Client, Topic, requests};
+use tailrace_server::Broker;
+
+/// It was stopped cleanly once, and then killed with one record past its checkpoint.
+#[test]
+fn version_1_opens_with_its_records_settings_and_producer_ids() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (stored, dir) =
+        (Path::new(env!("CARGO_MANIFEST_DIR")).join("data/version-1"), scratch.path().join("data"));
+    assert!(Command::new("cp").arg("-r").args([&stored, &dir]).status().unwrap().success());
+    let broker = Broker::builder().data_dir(&dir).listen("127.0.0.1:0").start().unwrap();
+    let mut client = Client::connect(&broker.bootstrap_servers());
+    let name = requests::name("events");
+    let topic = Topic { id: client.describe(&name).unwrap().topic_id, name };
+
+    let mut expected: Vec<_> = (1..=6).map(|number| format!("synced {number}")).collect();
+    expected.push("past the checkpoint".into());
+    assert_eq!(client.read_all(&topic, 0), expected);
+    assert_eq!(client.read_all(&topic, 1), ["other"]);
+    assert_eq!(client.leader_epoch(&topic), 2);
+    assert!(client.new_producer() > 1000, "a producer id in the log was given out again");
+    assert_eq!(client.produce(&topic, 0, of_size(5001)), Err(ResponseError::MessageTooLarge));
+    assert_eq!(client.produce(&topic, 0, batch(&["new"])), Ok(7));
+    broker.shutdown().unwrap();
+}
+
+/// The only voter of a cluster wrote it, with the controller's decisions and an ACL in its metadata.
+#[test]
+fn voters_directory_opens_with_its_records_and_acls() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (stored, dir) =
+        (Path::new(env!("CARGO_MANIFEST_DIR")).join("data/voter-1"), scratch.path().join("data"));
+    assert!(Command::new("cp").arg("-r").args([&stored, &dir]).status().unwrap().success());
+    let broker = (Broker::builder().data_dir(&dir).listen("127.0.0.1:0"))
+        .set("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
+        .set("super.users", "User:ANONYMOUS");
+    let broker = broker.start().unwrap();
+    let mut client = Client::connect(&broker.bootstrap_servers());
+    let name = requests::name("events");
+    let topic = Topic { id: client.describe(&name).unwrap().topic_id, name };
+
+    assert_eq!(client.read_all(&topic, 0), ["stored"]);
+    // One epoch began with the hand-over at its stop, and one with this start.
+    assert_eq!(client.leader_epoch(&topic), 2);
+    assert_eq!(crate::acls::rig::count(&mut client), 1);
+    broker.shutdown().unwrap();
+}
