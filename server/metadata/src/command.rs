@@ -79,7 +79,7 @@ pub enum Command {
     DeleteAcls {
         acls: Vec<Acl>,
     },
-    /// Changes the ledger, not the image. `object_limit` bounds what it lists.
+    /// Changes the remote segments, not the image. `object_limit` bounds how many objects are listed.
     ChangeRemote {
         changes: Vec<RemoteChange>,
         object_limit: usize,

@@ -1,4 +1,4 @@
-//! All that the metadata log adds up to: the image, and the ledger of remote segments.
+//! All that the metadata log adds up to: the image, and the remote segments.
 
 use std::io;
 
@@ -12,29 +12,29 @@ const SEPARATOR: u8 = b'\n';
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct State {
     pub image: Image,
-    pub ledger: RemoteSegments,
+    pub remote: RemoteSegments,
 }
 
 impl State {
     pub fn apply(&mut self, command: Command) -> Outcome {
-        let State { image, ledger } = self;
+        let State { image, remote } = self;
         if let Command::ChangeRemote { changes, object_limit } = command {
-            let results = changes.into_iter().map(|it| ledger.apply(it, image, object_limit));
+            let results = changes.into_iter().map(|it| remote.apply(it, image, object_limit));
             return Outcome::Configs(results.collect());
         }
         let is_deletion = matches!(command, Command::DeleteTopics { .. });
         let outcome = image.apply(command);
         if let (true, Outcome::Topics(deleted)) = (is_deletion, &outcome) {
-            deleted.iter().flatten().for_each(|topic| ledger.drop_topic(topic, image));
+            deleted.iter().flatten().for_each(|topic| remote.drop_topic(topic, image));
         }
         outcome
     }
 
     pub fn encode(&self) -> io::Result<Vec<u8>> {
         let mut bytes = self.image.encode()?;
-        if !self.ledger.is_empty() {
+        if !self.remote.is_empty() {
             bytes.push(SEPARATOR);
-            bytes.append(&mut self.ledger.encode()?);
+            bytes.append(&mut self.remote.encode()?);
         }
         Ok(bytes)
     }
@@ -44,7 +44,7 @@ impl State {
         let image = Image::decode(parts.next().unwrap_or_default())?;
         Ok(State {
             image,
-            ledger: parts.next().map(RemoteSegments::decode).transpose()?.unwrap_or_default(),
+            remote: parts.next().map(RemoteSegments::decode).transpose()?.unwrap_or_default(),
         })
     }
 }

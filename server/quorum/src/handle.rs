@@ -245,12 +245,12 @@ impl Cluster {
         self.quorum.write(Command::DeleteAcls { acls }).await.map(drop)
     }
 
-    /// The newest ledger of remote segments. It is at least as new as any image seen before.
-    pub fn ledgers(&self) -> watch::Receiver<Arc<RemoteSegments>> {
-        self.quorum.ledgers()
+    /// The newest record of remote segments. It is at least as new as any image seen before.
+    pub fn remote_segments(&self) -> watch::Receiver<Arc<RemoteSegments>> {
+        self.quorum.remote_segments()
     }
 
-    /// Changes the ledger in one log entry. The results are in the order of `changes`.
+    /// Changes the remote segments in one log entry. The results are in the order of `changes`.
     pub async fn change_remote(&self, changes: Vec<RemoteChange>) -> Vec<Result<(), Refusal>> {
         if changes.is_empty() {
             return Vec::new();

@@ -26,7 +26,7 @@ impl Rejoining {
                 && !partition.isr.contains(&node)
                 && !partition.adding.contains(&node)
         };
-        let active_since = image.standing(node).map(|it| it.since);
+        let active_since = image.status(node).map(|it| it.since);
         if self.active_since != active_since {
             let mut awaited = Vec::new();
             for (key, partition) in image.topics().flat_map(|topic| topic.keyed()) {

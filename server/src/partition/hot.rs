@@ -237,7 +237,7 @@ impl Partitions {
             let image = &self.catalog().image;
             image.is_active(node)
                 && self.leaves_no_gap(key, &replica.log, wanted.log_start)
-                && image.standing(node).is_some_and(|it| it.epoch == epoch)
+                && image.status(node).is_some_and(|it| it.epoch == epoch)
                 && image.partition(key).is_some_and(|it| !it.offline.contains(&node))
         };
         let progress = Progress { node, epoch, start: wanted.log_start, end: wanted.offset };

@@ -114,7 +114,7 @@ impl Reconciler {
     pub async fn follow(&mut self, stop: impl Future<Output = ()>) {
         let (mut images, mut stop) = (self.cluster.images(), std::pin::pin!(stop));
         images.mark_changed();
-        let (mut ledgers, mut is_alive) = (self.cluster.ledgers(), true);
+        let (mut ledgers, mut is_alive) = (self.cluster.remote_segments(), true);
         let mut retry_at = Instant::now() + RETRY_EVERY;
         loop {
             tokio::select! {
@@ -164,7 +164,7 @@ impl Reconciler {
     async fn follow_ledger(&mut self) {
         let ledger = self.remote.ledger();
         let changes =
-            self.ledger.shelves().diff(ledger.shelves()).filter_map(|change| match change {
+            self.ledger.partitions().diff(ledger.partitions()).filter_map(|change| match change {
                 DiffItem::Update { old, new } if old.1.tiered() == new.1.tiered() => None,
                 DiffItem::Add(key, shelf) | DiffItem::Update { new: (key, shelf), .. } => {
                     Some((*key, shelf.tiered()))
@@ -207,7 +207,7 @@ impl Reconciler {
     /// Returns the topics whose logs need a look.
     fn update_entries(&mut self, image: &Image, catalog: &mut Catalog) -> Vec<Arc<TopicEntry>> {
         let node = self.replication.node;
-        let own = image.standing(node).filter(|it| it.incarnation == self.replication.incarnation);
+        let own = image.status(node).filter(|it| it.incarnation == self.replication.incarnation);
         let own_epoch = own.map(|it| it.epoch);
         let is_same_self = std::mem::replace(&mut catalog.own_epoch, own_epoch) == own_epoch;
         let dynamic = [None, Some(node)].map(|level| image.broker_configs(level).clone());
@@ -253,7 +253,7 @@ impl Reconciler {
                     Home::Unknown | Home::Twice(..) => None,
                 };
                 catalog.offline.remove(&place.key);
-                let tiered = self.ledger.shelf(place.key).and_then(|it| it.tiered());
+                let tiered = self.ledger.partition(place.key).and_then(|it| it.tiered());
                 logs.push(Opening { topic: topic.clone(), place, dir, takes_part, tiered });
             }
         }

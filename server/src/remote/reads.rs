@@ -53,7 +53,7 @@ impl Remote {
     }
 
     fn first_from(&self, key: PartitionKey, offset: Offset) -> Option<RemoteSegment> {
-        self.ledger().shelf(key)?.from(offset).next().copied()
+        self.ledger().partition(key)?.from(offset).next().copied()
     }
 
     /// Whole batches from the one that reaches the first of `offsets`, and within them: up to
@@ -65,7 +65,7 @@ impl Remote {
         Range { start: mut offset, end }: Range<Offset>,
         max_bytes: usize,
     ) -> Result<Option<RemoteBatches>, ResponseError> {
-        let tiered = self.ledger().shelf(key).and_then(|it| it.tiered());
+        let tiered = self.ledger().partition(key).and_then(|it| it.tiered());
         if tiered.is_none_or(|it| offset < it.start) {
             return Err(ResponseError::OffsetOutOfRange);
         }
@@ -89,7 +89,7 @@ impl Remote {
         end: Offset,
         deadline: Instant,
     ) -> Result<Option<i64>, ResponseError> {
-        let (shelf, mut largest) = (self.ledger().shelf(key).cloned().unwrap_or_default(), -1);
+        let (shelf, mut largest) = (self.ledger().partition(key).cloned().unwrap_or_default(), -1);
         for &segment in shelf.segments.iter().rev().filter(|it| it.start < end) {
             tokio::task::coop::consume_budget().await;
             let scan = |access, object| {
@@ -114,7 +114,7 @@ impl Remote {
         end: Offset,
         deadline: Instant,
     ) -> Result<Option<TimedOffset>, ResponseError> {
-        let Some(shelf) = self.ledger().shelf(key).cloned() else { return Ok(None) };
+        let Some(shelf) = self.ledger().partition(key).cloned() else { return Ok(None) };
         for &segment in shelf.segments.iter().take_while(|it| it.start < end) {
             tokio::task::coop::consume_budget().await;
             let find = |access, object| {
@@ -143,7 +143,7 @@ impl Remote {
         caught_up.ok().and_then(Result::ok).ok_or(ResponseError::RequestTimedOut)?;
         let ledger = self.ledger();
         let usable =
-            ledger.shelf(key).and_then(|it| it.from(Offset(least.0 - 1)).find(|it| !it.is_cut));
+            ledger.partition(key).and_then(|it| it.from(Offset(least.0 - 1)).find(|it| !it.is_cut));
         let Some(&segment) = usable else { return Ok((least, None)) };
         let load = |access: Arc<Access>, object: String| async move {
             Ok(History::decode(&download(&access, &object, segment.layout().history).await?)?)

@@ -26,7 +26,7 @@ pub struct Remote {
 impl Remote {
     /// Must be called on the control runtime, once the node has joined.
     pub fn new(cluster: Cluster, access: Option<Arc<Access>>) -> Remote {
-        let (ledgers, images) = (cluster.ledgers(), cluster.images());
+        let (ledgers, images) = (cluster.remote_segments(), cluster.images());
         Remote { access, cluster, control: Handle::current(), ledgers, images }
     }
 
@@ -84,7 +84,7 @@ impl Remote {
         epoch: LeaderEpoch,
         start: Offset,
     ) -> Result<(), Refusal> {
-        match self.ledger().shelf(key).is_some_and(|it| it.reaches_below(start)) {
+        match self.ledger().partition(key).is_some_and(|it| it.reaches_below(start)) {
             true => self.step(key, epoch, Step::Trim(start)).await,
             false => Ok(()),
         }

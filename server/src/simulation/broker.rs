@@ -142,7 +142,7 @@ impl Broker {
 
     /// Takes the role that `view` has for it.
     pub fn learn(&mut self, view: Rc<View>, round: u32, ledger: &mut Ledger) {
-        let own = view.image.standing(self.node).filter(|it| it.incarnation == self.incarnation());
+        let own = view.image.status(self.node).filter(|it| it.incarnation == self.incarnation());
         (self.view, self.own_epoch) = (view.clone(), own.map(|it| it.epoch));
         self.registered_in = self.own_epoch.or(self.registered_in);
         let (Some(meta), Some(_), None) = (&view.meta, own, self.outage) else {
@@ -219,7 +219,7 @@ impl Broker {
         let mut call = |call| network.send(node, QUORUM, Body::Call(call));
         if let Some(until) = self.leaving_until {
             let has_left = self.own_epoch.is_some()
-                && self.view.image.standing(node).unwrap().state == BrokerState::Stopped;
+                && self.view.image.status(node).unwrap().state == BrokerState::Stopped;
             ledger.count_if(has_left, Situation::HandedOver);
             if has_left || round >= until {
                 return self.stop(ledger);
@@ -314,7 +314,7 @@ impl Broker {
         let View { image, meta, .. } = &*self.view;
         let may_join = || {
             image.is_active(node)
-                && image.standing(node).is_some_and(|it| it.epoch == fetch.broker_epoch)
+                && image.status(node).is_some_and(|it| it.epoch == fetch.broker_epoch)
                 && meta.as_ref().is_some_and(|it| !it.offline.contains(&node))
         };
         let progress =

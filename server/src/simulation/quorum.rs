@@ -82,7 +82,7 @@ impl Quorum {
         if let Call::Report(report) = &mut call
             && let Some((_, proposal)) = report.proposals.first_mut()
             && let IsrChange::Add(node, epoch) = &mut proposal.change
-            && let Some(standing) = view.image.standing(*node)
+            && let Some(standing) = view.image.status(*node)
         {
             let is_current = view.meta.as_ref().is_some_and(|it| it.version == proposal.version);
             let is_stale = is_current && standing.epoch != *epoch;

@@ -52,7 +52,7 @@ fn await_isr(world: &mut World, isr: &[i32]) {
 }
 
 fn restart(world: &mut World, node: i32, loss: Loss) {
-    let standing = |it: &World| it.quorum.latest().image.standing(NodeId(node)).unwrap();
+    let standing = |it: &World| it.quorum.latest().image.status(NodeId(node)).unwrap();
     let before = standing(world).epoch;
     world.crash(node, loss);
     world.broker(node).start();

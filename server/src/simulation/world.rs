@@ -215,7 +215,7 @@ impl World {
             for &node in nodes {
                 let broker = &mut self.brokers[node.0 as usize - 1];
                 if let Some(damaged_in) = broker.damaged_in {
-                    if view.image.standing(node).is_some_and(|it| it.incarnation <= damaged_in) {
+                    if view.image.status(node).is_some_and(|it| it.incarnation <= damaged_in) {
                         continue;
                     }
                     broker.damaged_in.take_if(|_| is_isr);

@@ -116,7 +116,7 @@ impl Keeper {
         let seen = self.survey(&catalog, &ledger).await;
         let (mut lags, mut changes) = (Lags::new(), Vec::new());
         for Seen { topic, place, backlog, cut } in &seen {
-            let shelf = ledger.shelf(place.key);
+            let shelf = ledger.partition(place.key);
             changes.extend(
                 shelf
                     .and_then(|it| self.change_for(topic, *place, it, backlog, cut))
@@ -152,7 +152,7 @@ impl Keeper {
         for topic in catalog.entries() {
             let first = PartitionKey { topic: topic.meta.id, index: 0 };
             let has_shelves =
-                ledger.shelves().get_next(&first).is_some_and(|it| it.0.topic == first.topic);
+                ledger.partitions().get_next(&first).is_some_and(|it| it.0.topic == first.topic);
             if topic.tiering.is_some() || has_shelves {
                 topic.places().for_each(|place| shares[place.shard].push((place, topic.clone())));
             }
@@ -277,7 +277,7 @@ async fn survey(
     for (place, topic) in share {
         consume_budget().await;
         let Ok(log) = shard.led_log(place) else { continue };
-        let shelf = ledger.shelf(place.key);
+        let shelf = ledger.partition(place.key);
         let agrees =
             |end, last_epoch: Option<i32>| log.agrees_with(end, last_epoch.map(LeaderEpoch));
         let cut = shelf.and_then(|it| rules::parting(it, log.bounds().start, agrees));

@@ -74,7 +74,7 @@ impl Upload {
     pub async fn run(&self) -> Result<bool, Setback> {
         let Upload { remote, place, .. } = self;
         let (place, ledger) = (*place, remote.ledger());
-        let shelf = ledger.shelf(place.key);
+        let shelf = ledger.partition(place.key);
         let (after, tiered) =
             (shelf.and_then(PartitionSegments::end), shelf.and_then(PartitionSegments::tiered));
         drop(ledger);
@@ -115,7 +115,7 @@ impl Upload {
         if !self.shards.run(place.shard, start).await?.is_ok_and(|start| start <= id.base) {
             return Err(Setback::Overtaken);
         }
-        let is_first = self.remote.ledger().shelves().values().all(|it| it.segments.is_empty());
+        let is_first = self.remote.ledger().partitions().values().all(|it| it.segments.is_empty());
         let upload = store.open(&key, is_first).await?;
         if let Err(setback) = self.step(Step::Open { id, upload: upload.clone() }).await {
             // The attempt may have been collected before the store had this upload.
@@ -130,7 +130,7 @@ impl Upload {
     fn check_wanted(&self, id: AttemptId) -> Result<(), Setback> {
         let (Place { key, epoch, .. }, ledger) = (self.place, self.remote.ledger());
         let is_listed =
-            ledger.shelf(key).and_then(|it| it.attempt.as_ref()).is_some_and(|it| it.id == id);
+            ledger.partition(key).and_then(|it| it.attempt.as_ref()).is_some_and(|it| it.id == id);
         if is_listed && self.remote.is_current(key, epoch) {
             Ok(())
         } else {

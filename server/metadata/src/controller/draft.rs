@@ -39,15 +39,15 @@ impl<'a> Draft<'a> {
         Draft { image, brokers: BTreeMap::new(), partitions: BTreeMap::new(), notes: Vec::new() }
     }
 
-    pub fn standing(&self, node: NodeId) -> Option<BrokerStatus> {
+    pub fn status(&self, node: NodeId) -> Option<BrokerStatus> {
         match self.brokers.get(&node) {
-            Some(changed) => changed.as_ref().map(|(_, standing)| *standing),
-            None => self.image.standing(node),
+            Some(changed) => changed.as_ref().map(|(_, status)| *status),
+            None => self.image.status(node),
         }
     }
 
     pub fn is_active(&self, node: NodeId) -> bool {
-        self.standing(node).is_some_and(|it| it.state == BrokerState::Active)
+        self.status(node).is_some_and(|it| it.state == BrokerState::Active)
     }
 
     pub fn set_broker(&mut self, node: NodeId, registered: Option<(BrokerMeta, BrokerStatus)>) {
@@ -55,9 +55,9 @@ impl<'a> Draft<'a> {
     }
 
     pub fn set_state(&mut self, node: NodeId, state: BrokerState) {
-        let registered = || self.image.broker(node).cloned().zip(self.image.standing(node));
-        if let Some((_, standing)) = self.brokers.entry(node).or_insert_with(registered) {
-            (standing.state, standing.since) = (state, self.image.version() + 1);
+        let registered = || self.image.broker(node).cloned().zip(self.image.status(node));
+        if let Some((_, status)) = self.brokers.entry(node).or_insert_with(registered) {
+            (status.state, status.since) = (state, self.image.version() + 1);
         }
     }
 

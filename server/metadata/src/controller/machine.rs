@@ -138,7 +138,7 @@ impl Controller {
     /// A registration may commit without this controller, and its broker may hold less than it reported.
     fn forget_void_ends(&mut self, image: &Image) {
         self.reported_in.retain(|node, epoch| {
-            let is_current = image.standing(*node).is_some_and(|it| it.epoch == *epoch);
+            let is_current = image.status(*node).is_some_and(|it| it.epoch == *epoch);
             if !is_current {
                 self.ends.values_mut().for_each(|ends| _ = ends.remove(node));
             }
@@ -160,8 +160,8 @@ impl Controller {
 
     /// Checks who calls, and notes what need not be committed.
     fn admit(&mut self, now: Duration, image: &Image, call: &Call) -> Result<(), Refusal> {
-        let check = |node, epoch| match image.standing(node) {
-            Some(standing) if standing.epoch == epoch => Ok(()),
+        let check = |node, epoch| match image.status(node) {
+            Some(status) if status.epoch == epoch => Ok(()),
             Some(_) => Err(Refusal::new(StaleBrokerEpoch, "The broker has registered again.")),
             None => Err(Refusal::new(BrokerIdNotRegistered, "The broker is not registered.")),
         };
@@ -185,7 +185,7 @@ impl Controller {
                 }
             }
             Call::Unregister(node) => {
-                check(*node, image.standing(*node).unwrap_or_default().epoch)?;
+                check(*node, image.status(*node).unwrap_or_default().epoch)?;
                 if image.is_active(*node) {
                     let message = format!("Broker {node} is running. Stop it first.");
                     return Err(Refusal::new(InvalidRequest, message));
@@ -203,7 +203,7 @@ impl Controller {
         new: &Registration,
     ) -> Result<(), Refusal> {
         let node = new.broker.id;
-        let Some(old) = image.standing(node).filter(|it| it.incarnation != new.incarnation) else {
+        let Some(old) = image.status(node).filter(|it| it.incarnation != new.incarnation) else {
             return Ok(());
         };
         let session = self.session(now, node);

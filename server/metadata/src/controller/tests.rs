@@ -61,7 +61,7 @@ impl Rig {
     }
 
     fn epoch(&self, node: i32) -> BrokerEpoch {
-        self.image.standing(NodeId(node)).unwrap().epoch
+        self.image.status(NodeId(node)).unwrap().epoch
     }
 
     fn plan(&mut self, call: Call) -> Plan {

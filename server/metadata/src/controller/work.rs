@@ -36,14 +36,14 @@ pub struct Work<'a> {
 impl Work<'_> {
     pub fn register(&mut self, new: Registration) -> BrokerEpoch {
         let Registration { broker, incarnation, directory, stopped_cleanly_in, is_ready } = new;
-        let (node, old) = (broker.id, self.draft.standing(broker.id));
+        let (node, old) = (broker.id, self.draft.status(broker.id));
         if let Some(old) = old.filter(|old| old.incarnation == incarnation) {
             return old.epoch;
         }
         let since = self.draft.image.version() + 1;
         let (epoch, state) = (BrokerEpoch(since as i64), BrokerState::Fenced);
-        let standing = BrokerStatus { epoch, incarnation, directory, state, since };
-        self.draft.set_broker(node, Some((broker, standing)));
+        let status = BrokerStatus { epoch, incarnation, directory, state, since };
+        self.draft.set_broker(node, Some((broker, status)));
         let is_clean = old.is_some_and(|old| Some(old.epoch) == stopped_cleanly_in);
         // A broker that registered before there was a controller has no directory on record.
         let is_replaced =
@@ -92,7 +92,7 @@ impl Work<'_> {
     pub fn heartbeat(&mut self, Heartbeat { node, version, .. }: Heartbeat) -> Reply {
         let is_due =
             |it: BrokerStatus| it.state == BrokerState::Fenced && version >= Some(it.since);
-        if self.draft.standing(node).is_some_and(is_due) {
+        if self.draft.status(node).is_some_and(is_due) {
             self.activate(node);
             self.draft.note(Note::Routine(format!("broker {node} is active")));
         }
@@ -106,7 +106,7 @@ impl Work<'_> {
     }
 
     pub fn leave(&mut self, node: NodeId) -> Reply {
-        if self.draft.standing(node).is_some_and(|it| it.state != BrokerState::Stopped) {
+        if self.draft.status(node).is_some_and(|it| it.state != BrokerState::Stopped) {
             let why = format!("broker {node} is shutting down");
             self.draft.set_state(node, BrokerState::Stopped);
             self.settle_all(&why, |it| it.isr.contains(&node), |_| ());
@@ -154,7 +154,7 @@ impl Work<'_> {
                 (without(&unchanged.isr, &without(&nodes, &[leader])), "a follower fell behind")
             }
             IsrChange::Add(node, epoch) => {
-                let is_same = self.draft.standing(node).is_some_and(|it| it.epoch == epoch);
+                let is_same = self.draft.status(node).is_some_and(|it| it.epoch == epoch);
                 let may_join = is_same
                     && self.draft.is_active(node)
                     && without(&unchanged.replicas, &unchanged.offline).contains(&node)

@@ -29,7 +29,7 @@ pub struct Image {
     controller: Option<NodeId>,
     brokers: OrdMap<NodeId, BrokerMeta>,
     /// A broker that registered before there was a controller has none.
-    standings: OrdMap<NodeId, BrokerStatus>,
+    statuses: OrdMap<NodeId, BrokerStatus>,
     /// How many of the controller's decisions have been applied.
     decisions: u64,
     by_name: OrdMap<Arc<str>, Arc<Topic>>,
@@ -48,7 +48,7 @@ pub struct Image {
 }
 
 impl Image {
-    /// Grows with every command that is not the ledger's, across restarts too.
+    /// Grows with every command but those for remote segments, across restarts too.
     pub fn version(&self) -> u64 {
         self.version
     }
@@ -71,12 +71,12 @@ impl Image {
     }
 
     /// `None` unless the broker is registered.
-    pub fn standing(&self, node: NodeId) -> Option<BrokerStatus> {
-        self.broker(node).map(|_| self.standings.get(&node).copied().unwrap_or_default())
+    pub fn status(&self, node: NodeId) -> Option<BrokerStatus> {
+        self.broker(node).map(|_| self.statuses.get(&node).copied().unwrap_or_default())
     }
 
     pub fn is_active(&self, node: NodeId) -> bool {
-        self.standing(node).is_some_and(|it| it.state == BrokerState::Active)
+        self.status(node).is_some_and(|it| it.state == BrokerState::Active)
     }
 
     pub fn partition(&self, key: PartitionKey) -> Option<&PartitionMeta> {
@@ -332,13 +332,13 @@ impl Image {
         self.decisions = number;
         for (node, registered) in brokers {
             match registered {
-                Some((broker, standing)) => {
+                Some((broker, status)) => {
                     self.brokers.insert(node, broker);
-                    self.standings.insert(node, standing);
+                    self.statuses.insert(node, status);
                 }
                 None => {
                     self.brokers.remove(&node);
-                    self.standings.remove(&node);
+                    self.statuses.remove(&node);
                     self.deleted.clone().keys().for_each(|&id| self.forget(id, node));
                 }
             }

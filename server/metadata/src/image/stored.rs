@@ -21,7 +21,7 @@ impl Image {
             cluster_id: self.cluster_id.clone(),
             controller: self.controller,
             brokers: self.brokers().cloned().collect(),
-            standings: self.standings.iter().map(|(node, it)| (*node, *it)).collect(),
+            statuses: self.statuses.iter().map(|(node, it)| (*node, *it)).collect(),
             decisions: Some(self.decisions).filter(|&count| count > 0),
             topics: self.topics().map(|topic| Cow::Borrowed(&**topic)).collect(),
             deleted: self
@@ -53,7 +53,7 @@ impl Image {
             cluster_id: stored.cluster_id,
             controller: stored.controller,
             brokers: stored.brokers.into_iter().map(|broker| (broker.id, broker)).collect(),
-            standings: stored.standings.into_iter().collect(),
+            statuses: stored.statuses.into_iter().collect(),
             decisions: stored.decisions.unwrap_or(0),
             deleted: stored
                 .deleted
@@ -90,7 +90,8 @@ struct StoredImage<'a> {
     controller: Option<NodeId>,
     brokers: Vec<BrokerMeta>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    standings: Vec<(NodeId, BrokerStatus)>,
+    #[serde(rename = "standings")]
+    statuses: Vec<(NodeId, BrokerStatus)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     decisions: Option<u64>,
     topics: Vec<Cow<'a, Topic>>,

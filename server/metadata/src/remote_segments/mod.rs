@@ -22,14 +22,14 @@ use super::error::Refusal;
 use super::image::Image;
 use super::model::{PartitionKey, Topic};
 
-/// Bounds the memory that the ledger takes on each node, and the size of a snapshot.
+/// Bounds the memory that the record takes on each node, and the size of a snapshot.
 pub const MAX_REMOTE_OBJECTS: usize = 500_000;
 
 /// A clone shares its structure with the original.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RemoteSegments {
     /// None is empty.
-    shelves: OrdMap<PartitionKey, PartitionSegments>,
+    partitions: OrdMap<PartitionKey, PartitionSegments>,
     garbage: OrdMap<AttemptId, Garbage>,
     /// Segments, attempts and garbage.
     object_count: usize,
@@ -44,7 +44,7 @@ pub struct PartitionSegments {
     pub attempt: Option<Attempt>,
 }
 
-/// What a shelf has let go of.
+/// What a partition has let go of.
 type Dropped = Vec<(AttemptId, Stage)>;
 
 impl PartitionSegments {
@@ -137,12 +137,12 @@ impl PartitionSegments {
 }
 
 impl RemoteSegments {
-    pub fn shelves(&self) -> &OrdMap<PartitionKey, PartitionSegments> {
-        &self.shelves
+    pub fn partitions(&self) -> &OrdMap<PartitionKey, PartitionSegments> {
+        &self.partitions
     }
 
-    pub fn shelf(&self, key: PartitionKey) -> Option<&PartitionSegments> {
-        self.shelves.get(&key)
+    pub fn partition(&self, key: PartitionKey) -> Option<&PartitionSegments> {
+        self.partitions.get(&key)
     }
 
     pub fn garbage(&self) -> &OrdMap<AttemptId, Garbage> {
@@ -173,13 +173,15 @@ impl RemoteSegments {
                     );
                     return Err(Refusal::new(PolicyViolation, message));
                 }
-                self.edit(image, topic, key, |shelf, dropped| shelf.take(step, epoch, dropped))?;
+                self.edit(image, topic, key, |partition, dropped| {
+                    partition.take(step, epoch, dropped)
+                })?;
                 self.object_count += added;
             }
             RemoteChange::Abort(key, id) => {
                 if let Some(topic) = image.topic_by_id(key.topic) {
-                    self.edit(image, topic, key, |shelf, dropped| {
-                        shelf.abort_if(|it| it.id == id, dropped)
+                    self.edit(image, topic, key, |partition, dropped| {
+                        partition.abort_if(|it| it.id == id, dropped)
                     });
                 }
             }
@@ -193,7 +195,9 @@ impl RemoteSegments {
     /// Makes garbage of all that a deleted topic has.
     pub(super) fn drop_topic(&mut self, topic: &Topic, image: &Image) {
         for (key, _) in topic.keyed() {
-            self.edit(image, topic, key, |shelf, dropped| shelf.trim(Offset(i64::MAX), dropped));
+            self.edit(image, topic, key, |partition, dropped| {
+                partition.trim(Offset(i64::MAX), dropped)
+            });
         }
     }
 
@@ -204,10 +208,11 @@ impl RemoteSegments {
         key: PartitionKey,
         edit: impl FnOnce(&mut PartitionSegments, &mut Dropped) -> T,
     ) -> T {
-        let (mut shelf, mut dropped) = (self.shelves.remove(&key).unwrap_or_default(), Vec::new());
-        let result = edit(&mut shelf, &mut dropped);
-        if shelf.attempt.is_some() || !shelf.segments.is_empty() {
-            self.shelves.insert(key, shelf);
+        let (mut partition, mut dropped) =
+            (self.partitions.remove(&key).unwrap_or_default(), Vec::new());
+        let result = edit(&mut partition, &mut dropped);
+        if partition.attempt.is_some() || !partition.segments.is_empty() {
+            self.partitions.insert(key, partition);
         }
         for (id, stage) in dropped {
             self.garbage
@@ -217,35 +222,36 @@ impl RemoteSegments {
     }
 
     pub(super) fn encode(&self) -> io::Result<Vec<u8>> {
-        let shelves = self
-            .shelves
+        let partitions = self
+            .partitions
             .iter()
             .map(|(key, it)| (*key, it.segments.iter().copied().collect(), it.attempt.clone()));
         let garbage = self.garbage.iter().map(|(id, it)| (*id, it.clone())).collect();
-        encoding::encode(&StoredLedger { shelves: shelves.collect(), garbage })
+        encoding::encode(&StoredSegments { partitions: partitions.collect(), garbage })
     }
 
     pub(super) fn decode(bytes: &[u8]) -> io::Result<RemoteSegments> {
-        let StoredLedger { shelves, garbage } = encoding::decode(bytes)?;
-        let mut ledger = RemoteSegments {
+        let StoredSegments { partitions, garbage } = encoding::decode(bytes)?;
+        let mut remote = RemoteSegments {
             object_count: garbage.len(),
             garbage: garbage.into(),
             ..RemoteSegments::default()
         };
-        for (key, segments, attempt) in shelves {
-            ledger.object_count += segments.len() + usize::from(attempt.is_some());
+        for (key, segments, attempt) in partitions {
+            remote.object_count += segments.len() + usize::from(attempt.is_some());
             let size_bytes = segments.iter().map(|it| it.size_bytes).sum();
-            ledger
-                .shelves
+            remote
+                .partitions
                 .insert(key, PartitionSegments { segments: segments.into(), size_bytes, attempt });
         }
-        Ok(ledger)
+        Ok(remote)
     }
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct StoredLedger {
-    shelves: Vec<(PartitionKey, Vec<RemoteSegment>, Option<Attempt>)>,
+struct StoredSegments {
+    #[serde(rename = "shelves")]
+    partitions: Vec<(PartitionKey, Vec<RemoteSegment>, Option<Attempt>)>,
     garbage: Vec<(AttemptId, Garbage)>,
 }

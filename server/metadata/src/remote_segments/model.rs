@@ -1,4 +1,4 @@
-//! The plain values of the ledger. They are stored under their field names.
+//! The plain values of the record of remote segments. They are stored under their field names.
 
 use serde::{Deserialize, Serialize};
 use tailrace_engine::format::{Layout, Section};

@@ -60,7 +60,7 @@ fn segment(number: u128, start: i64, end: i64) -> RemoteSegment {
 }
 
 fn start(state: &mut State, epoch: i32, segment: RemoteSegment) -> Result<(), ResponseError> {
-    let after = state.ledger.shelf(KEY).and_then(PartitionSegments::end).map(|it| it.0);
+    let after = state.remote.partition(KEY).and_then(PartitionSegments::end).map(|it| it.0);
     step(state, epoch, Step::Start { id: segment.id, after })
 }
 
@@ -70,12 +70,12 @@ fn upload(state: &mut State, segment: RemoteSegment) {
 }
 
 fn spans(state: &State) -> Vec<(i64, i64)> {
-    let segments = state.ledger.shelf(KEY).into_iter().flat_map(|it| &it.segments);
+    let segments = state.remote.partition(KEY).into_iter().flat_map(|it| &it.segments);
     segments.map(|it| (it.start.0, it.end.0)).collect()
 }
 
 fn stages(state: &State) -> Vec<Stage> {
-    state.ledger.garbage().values().map(|it| it.stage.clone()).collect()
+    state.remote.garbage().values().map(|it| it.stage.clone()).collect()
 }
 
 #[test]
@@ -121,9 +121,9 @@ fn trim_and_cut_drop_whole_objects_and_hide_parts_of_others() {
     step(&mut state, 0, Step::Trim(Offset(15))).unwrap();
     step(&mut state, 0, Step::Cut { end: Offset(25), last_epoch: Some(0) }).unwrap();
     assert_eq!((spans(&state), stages(&state).len()), (vec![(15, 20), (20, 25)], 2));
-    let shelf = state.ledger.shelf(KEY).unwrap();
-    assert_eq!([19, 20, 25].map(|at| shelf.from(Offset(at)).count()), [2, 1, 0]);
-    assert_eq!(shelf.size_bytes, 200);
+    let partition = state.remote.partition(KEY).unwrap();
+    assert_eq!([19, 20, 25].map(|at| partition.from(Offset(at)).count()), [2, 1, 0]);
+    assert_eq!(partition.size_bytes, 200);
 }
 
 #[test]
@@ -154,7 +154,7 @@ fn deleted_topic_leaves_only_garbage_and_the_image_never_changes_for_the_ledger(
     assert_eq!(state.image, image);
     state.apply(Command::DeleteTopics { ids: vec![KEY.topic] });
     assert_eq!((spans(&state), stages(&state)), (vec![], vec![Stage::Finished, Stage::Started]));
-    let key = &state.ledger.garbage()[&segment(2, 10, 20).id].key;
+    let key = &state.remote.garbage()[&segment(2, 10, 20).id].key;
     assert_eq!(
         key,
         "c/t-AAAAAAAAAAAAAAAAAAAABw/0/00000000000000000010-AAAAAAAAAAAAAAAAAAAAAg.segment"
@@ -170,5 +170,5 @@ fn stored_form_stays_readable() {
         format!("\x01{{\"shelves\":[[{key},[{{\"id\":{id},{rest}}}],null]],\"garbage\":[]}}");
     let mut state = state();
     upload(&mut state, segment(1, 0, 10));
-    assert_eq!(RemoteSegments::decode(stored.as_bytes()).unwrap(), state.ledger);
+    assert_eq!(RemoteSegments::decode(stored.as_bytes()).unwrap(), state.remote);
 }

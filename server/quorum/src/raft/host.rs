@@ -22,7 +22,7 @@ pub struct Host {
     running: Mutex<Option<Running>>,
     /// Of the last node to start. Closed until then.
     images: Mutex<watch::Receiver<Arc<Image>>>,
-    ledgers: Mutex<watch::Receiver<Arc<RemoteSegments>>>,
+    remote_segments: Mutex<watch::Receiver<Arc<RemoteSegments>>>,
 }
 
 struct Running {
@@ -35,8 +35,8 @@ struct Running {
 impl Host {
     pub fn new(process: Process) -> Host {
         let images = Mutex::new(watch::channel(Arc::default()).1);
-        let ledgers = Mutex::new(watch::channel(Arc::default()).1);
-        Host { process: Arc::new(process), running: Mutex::default(), images, ledgers }
+        let remote_segments = Mutex::new(watch::channel(Arc::default()).1);
+        Host { process: Arc::new(process), running: Mutex::default(), images, remote_segments }
     }
 
     pub fn node(&self) -> Result<Arc<Node>, ClusterError> {
@@ -49,8 +49,8 @@ impl Host {
         images
     }
 
-    pub fn ledgers(&self) -> watch::Receiver<Arc<RemoteSegments>> {
-        lock(&self.ledgers).clone()
+    pub fn remote_segments(&self) -> watch::Receiver<Arc<RemoteSegments>> {
+        lock(&self.remote_segments).clone()
     }
 
     pub async fn card(&self) -> io::Result<Card> {
@@ -85,7 +85,7 @@ impl Host {
         let cluster_id = store.enlist(cluster_id, founders.clone()).await.map_err(cannot_open)?;
         let machine = Machine::load(store.clone()).await.map_err(cannot_open)?;
         *lock(&self.images) = machine.images();
-        *lock(&self.ledgers) = machine.ledgers();
+        *lock(&self.remote_segments) = machine.remote_segments();
         let node = Arc::new(Node::start(self.process.clone(), &cluster_id, machine).await?);
         let (mut tasks, leading) = (JoinSet::new(), node.clone());
         tasks.spawn(async move { lead(&leading).await });

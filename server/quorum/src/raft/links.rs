@@ -1,7 +1,7 @@
 //! The connections to the other nodes of one cluster.
 //!
-//! A connection carries one exchange at a time, and each lane has its own allowance of them, so a
-//! small message never waits behind a large one. Dialling and exchanging outlive a caller that gives
+//! A connection carries one exchange at a time, and each class of request has its own allowance of them,
+//! so a small message never waits behind a large one. Dialling and exchanging outlive a caller that gives
 //! up: Raft gives a heartbeat less time than a TLS handshake may take.
 
 use std::collections::HashMap;
@@ -18,12 +18,12 @@ use super::peers::{Opened, Peers};
 use super::timing::TIMEOUT;
 use super::types::RaftId;
 
-const EXCHANGES_PER_LANE: usize = 8;
+const EXCHANGES_PER_CLASS: usize = 8;
 /// The other end closes a connection that is idle for twice as long.
 pub const MAX_IDLE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy)]
-enum Lane {
+enum RequestClass {
     Raft,
     Election,
     Heartbeat,
@@ -31,17 +31,17 @@ enum Lane {
     Write,
 }
 
-impl Lane {
+impl RequestClass {
     const COUNT: usize = 5;
 
-    fn of(request: &Request) -> Lane {
+    fn of(request: &Request) -> RequestClass {
         use tailrace_metadata::Call;
         match request {
-            Request::Append(_) | Request::Install(_) | Request::Fetch(_) => Lane::Raft,
-            Request::Vote { .. } | Request::HandOver { .. } => Lane::Election,
-            Request::Call(Call::Heartbeat(_)) => Lane::Heartbeat,
-            Request::Call(_) => Lane::Call,
-            Request::Write(_) | Request::Barrier | Request::Describe => Lane::Write,
+            Request::Append(_) | Request::Install(_) | Request::Fetch(_) => RequestClass::Raft,
+            Request::Vote { .. } | Request::HandOver { .. } => RequestClass::Election,
+            Request::Call(Call::Heartbeat(_)) => RequestClass::Heartbeat,
+            Request::Call(_) => RequestClass::Call,
+            Request::Write(_) | Request::Barrier | Request::Describe => RequestClass::Write,
         }
     }
 }
@@ -54,7 +54,7 @@ pub struct Links {
 }
 
 struct Pool {
-    lanes: [Arc<Semaphore>; Lane::COUNT],
+    allowances: [Arc<Semaphore>; RequestClass::COUNT],
     /// Each with the time at which it is too old.
     idle: Mutex<Vec<(Opened, Instant)>>,
 }
@@ -65,7 +65,7 @@ pub struct Line {
     opened: Option<Opened>,
     pool: Arc<Pool>,
     silence: Duration,
-    _turn: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Links {
@@ -77,12 +77,13 @@ impl Links {
         self.line(to, &request).await?.exchange(request).await
     }
 
-    /// A connection in the lane of `request`.
+    /// A connection from the allowance of the class of `request`.
     pub async fn line(&self, to: RaftId, request: &Request) -> io::Result<Line> {
         let pool = lock(&self.pools).entry(to).or_insert_with(Pool::new).clone();
-        let turn = pool.lanes[Lane::of(request) as usize].clone().acquire_owned().await;
-        let (_turn, silence) = (turn.map_err(io::Error::other)?, self.peers.timing.silence());
-        let mut line = Line { opened: pool.take(), pool, silence, _turn };
+        let permit =
+            pool.allowances[RequestClass::of(request) as usize].clone().acquire_owned().await;
+        let (_permit, silence) = (permit.map_err(io::Error::other)?, self.peers.timing.silence());
+        let mut line = Line { opened: pool.take(), pool, silence, _permit };
         if line.opened.is_some() {
             return Ok(line);
         }
@@ -102,8 +103,8 @@ impl Links {
 
 impl Pool {
     fn new() -> Arc<Pool> {
-        let lanes = std::array::from_fn(|_| Arc::new(Semaphore::new(EXCHANGES_PER_LANE)));
-        Arc::new(Pool { lanes, idle: Mutex::default() })
+        let allowances = std::array::from_fn(|_| Arc::new(Semaphore::new(EXCHANGES_PER_CLASS)));
+        Arc::new(Pool { allowances, idle: Mutex::default() })
     }
 
     fn take(&self) -> Option<Opened> {

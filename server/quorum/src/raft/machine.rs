@@ -25,7 +25,7 @@ pub struct Machine {
     state: State,
     /// Closes when the last clone is gone, which is how shutdown knows that Raft's workers are.
     published: watch::Sender<Arc<Image>>,
-    ledgers: watch::Sender<Arc<RemoteSegments>>,
+    remote_segments: watch::Sender<Arc<RemoteSegments>>,
 }
 
 impl Machine {
@@ -37,22 +37,22 @@ impl Machine {
             None => Default::default(),
         };
         let published = watch::Sender::new(Arc::new(state.image.clone()));
-        let ledgers = watch::Sender::new(Arc::new(state.ledger.clone()));
-        Ok(Self { store, position, state, published, ledgers })
+        let remote_segments = watch::Sender::new(Arc::new(state.remote.clone()));
+        Ok(Self { store, position, state, published, remote_segments })
     }
 
     pub fn images(&self) -> watch::Receiver<Arc<Image>> {
         self.published.subscribe()
     }
 
-    pub fn ledgers(&self) -> watch::Receiver<Arc<RemoteSegments>> {
-        self.ledgers.subscribe()
+    pub fn remote_segments(&self) -> watch::Receiver<Arc<RemoteSegments>> {
+        self.remote_segments.subscribe()
     }
 
-    /// The ledger goes first, so that it is never older than an image.
-    fn publish(&self, has_ledger: bool, has_image: bool) {
-        if has_ledger {
-            self.ledgers.send_replace(Arc::new(self.state.ledger.clone()));
+    /// The remote segments go first, so that they are never older than an image.
+    fn publish(&self, has_remote: bool, has_image: bool) {
+        if has_remote {
+            self.remote_segments.send_replace(Arc::new(self.state.remote.clone()));
         }
         if has_image {
             self.published.send_replace(Arc::new(self.state.image.clone()));

@@ -120,8 +120,8 @@ impl Quorum {
         self.host.images()
     }
 
-    pub fn ledgers(&self) -> watch::Receiver<Arc<RemoteSegments>> {
-        self.host.ledgers()
+    pub fn remote_segments(&self) -> watch::Receiver<Arc<RemoteSegments>> {
+        self.host.remote_segments()
     }
 
     pub fn leadership(&self) -> watch::Receiver<Option<u64>> {

@@ -34,7 +34,7 @@ pub fn identify(
     {
         return Ok(None);
     }
-    let is_registered = catalog.image.standing(node).is_some_and(|it| it.epoch == epoch);
+    let is_registered = catalog.image.status(node).is_some_and(|it| it.epoch == epoch);
     if !is_registered || listener != shared.listener {
         return Err(ResponseError::NotLeaderOrFollower);
     }

@@ -73,7 +73,7 @@ pub async fn judge(status: &Status, phase: &Phase, quorum: Quorum) -> Judged {
 }
 
 async fn probe(status: &Status, catalog: &Catalog, peers: &Peers, id: NodeId) -> health::Broker {
-    let mut state = match catalog.image.standing(id).map(|it| it.state) {
+    let mut state = match catalog.image.status(id).map(|it| it.state) {
         Some(BrokerState::Active) => State::Active,
         Some(BrokerState::Stopped) => State::Stopped,
         Some(BrokerState::Fenced) | None => State::Fenced,
