@@ -1,12 +1,11 @@
 //! Starting the binary, in good surroundings and bad.
 
-use std::collections::BTreeMap;
 use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tailrace_kit::batches::batch;
+use tailrace_kit::seccomp::Filter;
 use tailrace_kit::{Backend, Server, on_both_backends, serve, tailrace};
 use tempfile::tempdir;
 
@@ -124,19 +123,7 @@ fn properties_file_as_people_save_it_is_served_from() {
 fn spawn_without_io_uring(data_dir: &Path, backend: &str) -> Server {
     let mut command = bare_serve(data_dir);
     command.args(["--listen=127.0.0.1:0", &format!("--override=tailrace.io.backend={backend}")]);
-    let filter = SeccompFilter::new(
-        BTreeMap::from([(libc::SYS_io_uring_setup, vec![])]),
-        SeccompAction::Allow,
-        SeccompAction::Errno(libc::EPERM as u32),
-        std::env::consts::ARCH.try_into().unwrap(),
-    );
-    let program: BpfProgram = filter.unwrap().try_into().unwrap();
-    // A filter binds only the thread that applies it, and that thread's children.
-    let confined = std::thread::spawn(move || {
-        seccompiler::apply_filter(&program).unwrap();
-        Server::spawn(&mut command)
-    });
-    confined.join().unwrap()
+    Filter::failing(libc::SYS_io_uring_setup, libc::EPERM).run(|| Server::spawn(&mut command))
 }
 
 #[test]

@@ -1,10 +1,9 @@
 //! What reading the disk leaves behind, and what it is counted as.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tailrace_kit::requests::list_offsets;
+use tailrace_kit::seccomp::{Filter, SYS_CACHESTAT};
 use tailrace_kit::{Backend, Client, TestBroker, on_both_backends};
 
 use super::{HTTP, assert_replays, cached_bytes, evict, evict_all, fill, metric, unread_topic};
@@ -18,7 +17,6 @@ on_both_backends!(
 );
 
 const SEGMENTS: &[(&str, &str)] = &[("segment.bytes", "4194304")];
-const SYS_CACHESTAT: i64 = 451;
 
 fn source_bytes(broker: &TestBroker, client: &mut Client, source: &str) -> u64 {
     // The last send is counted by the time that the next request is answered.
@@ -48,19 +46,8 @@ fn without_cachestat_only_recent_writes_are_spliced(backend: Backend) {
     let broker = TestBroker::embedded(backend, &[]);
     let topic = broker.client().create_topic(2, SEGMENTS);
     let old = fill(&mut broker.client(), &topic, 0, 100, 100_000);
-    let filter = SeccompFilter::new(
-        BTreeMap::from([(SYS_CACHESTAT, vec![])]),
-        SeccompAction::Allow,
-        SeccompAction::Errno(libc::ENOSYS as u32),
-        std::env::consts::ARCH.try_into().unwrap(),
-    );
-    let program: BpfProgram = filter.unwrap().try_into().unwrap();
-    // A filter binds only the thread that applies it, and that thread's children.
-    let confined = std::thread::spawn(move || {
-        seccompiler::apply_filter(&program).unwrap();
-        broker.restart_with(backend, &[HTTP])
-    });
-    let broker = confined.join().unwrap();
+    let filter = Filter::failing(SYS_CACHESTAT, libc::ENOSYS);
+    let broker = filter.run(|| broker.restart_with(backend, &[HTTP]));
     let (mut client, dir) = (broker.client(), broker.partition_dir(&topic, 0));
     evict(&dir);
     assert_replays(&mut client, &topic, 0, &old);

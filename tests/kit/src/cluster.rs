@@ -1,7 +1,7 @@
 //! Several embedded brokers that form one cluster.
 
 use std::collections::BTreeMap;
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use kafka_protocol::messages::BrokerId;
@@ -13,15 +13,15 @@ use tempfile::TempDir;
 use crate::backend::Backend;
 use crate::client::Client;
 use crate::http::Metrics;
+use crate::launch::Voters;
 use crate::requests::{self, Topic};
 use crate::wait::eventually;
 
 /// Nodes are numbered from 1. The first few are voters, and all are brokers.
 pub struct TestCluster {
     running: BTreeMap<i32, Broker>,
-    /// Each voter's controller listener.
-    voters: Vec<SocketAddr>,
-    settings: Vec<(String, String)>,
+    voters: Voters,
+    settings: BTreeMap<String, String>,
     directory: TempDir,
 }
 
@@ -30,13 +30,11 @@ impl TestCluster {
     pub fn start(backend: Backend, voters: i32, brokers: i32, settings: &[(&str, &str)]) -> Self {
         // An address of its own, so that no other test takes a port while its node is down.
         let host = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
-        let held: Vec<_> = (0..voters).map(|_| TcpListener::bind((host, 0)).unwrap()).collect();
-        let voters = held.into_iter().map(|it| it.local_addr().unwrap()).collect();
+        let voters = Voters::on(host, voters as usize).unwrap();
         let defaults = [
             ("tailrace.io.backend", backend.name()),
             ("listeners", "PLAINTEXT://127.0.0.1:0"),
             ("listener.security.protocol.map", "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT"),
-            ("controller.listener.names", "CONTROLLER"),
             ("offsets.topic.num.partitions", "2"),
             // No broker is fenced for being on a busy machine.
             ("broker.session.timeout.ms", "20000"),
@@ -44,8 +42,8 @@ impl TestCluster {
             ("replica.fetch.wait.max.ms", "100"),
             ("replica.fetch.backoff.ms", "100"),
         ];
-        let settings: BTreeMap<_, _> = defaults.iter().chain(settings).copied().collect();
-        let settings = settings.into_iter().map(|(key, it)| (key.into(), it.into())).collect();
+        let settings = defaults.iter().chain(settings);
+        let settings = settings.map(|&(key, value)| (key.into(), value.into())).collect();
         let beside = std::env::current_exe().unwrap().with_file_name("");
         let directory = TempDir::with_prefix_in("cluster-", beside).unwrap();
         let mut cluster = TestCluster { running: BTreeMap::new(), voters, settings, directory };
@@ -62,22 +60,17 @@ impl TestCluster {
 
     /// `controller.quorum.voters`
     pub fn voters(&self) -> String {
-        Vec::from_iter((1..).zip(&self.voters).map(|(id, at)| format!("{id}@{at}"))).join(",")
+        self.voters.list()
     }
 
     /// The settings that a node starts with.
     pub fn builder(&self, node: i32) -> BrokerBuilder {
-        let own = self.voters.get(node as usize - 1);
-        let mut builder = Broker::builder()
-            .data_dir(self.data_dir(node))
-            .set("node.id", node)
-            .set("process.roles", if own.is_some() { "broker,controller" } else { "broker" })
-            .set("controller.quorum.voters", self.voters());
-        for (key, value) in &self.settings {
-            builder = match own.filter(|_| key == "listeners") {
-                Some(own) => builder.set(key, format!("{value},CONTROLLER://{own}")),
-                None => builder.set(key, value),
-            };
+        let mut builder = Broker::builder().data_dir(self.data_dir(node));
+        for (key, value) in self.voters.settings(node as usize, &self.settings["listeners"]) {
+            builder = builder.set(key, value);
+        }
+        for (key, value) in self.settings.iter().filter(|(key, _)| *key != "listeners") {
+            builder = builder.set(key, value);
         }
         builder
     }
@@ -172,7 +165,7 @@ impl TestCluster {
 impl Drop for TestCluster {
     /// Voters stop last, and together, so that nobody waits for a quorum that has gone.
     fn drop(&mut self) {
-        let others = self.running.split_off(&(self.voters.len() as i32 + 1));
+        let others = self.running.split_off(&(self.voters.count() as i32 + 1));
         for brokers in [others, std::mem::take(&mut self.running)] {
             let stopping = brokers.into_values().map(|it| std::thread::spawn(|| it.shutdown()));
             for stopped in stopping.collect::<Vec<_>>().into_iter().map(|it| it.join()) {

@@ -1,146 +1,138 @@
-//! Runs the real `tailrace` binary, and never leaves it running.
+//! A child process with a log. It is killed on drop.
 
-use std::io::Read;
-use std::net::SocketAddr;
+use std::fs::{self, File};
+use std::io::{self, Error};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
-use tempfile::NamedTempFile;
+use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
-use crate::backend::Backend;
-use crate::client::Client;
-use crate::wait::eventually;
+const LOG_LINES_SHOWN: usize = 15;
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Cargo builds a binary only for the tests of its own package, so we ask for this one.
-static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
-    let mut cargo = Command::new(env!("CARGO"));
-    // Examples bring in the dev-dependencies' features, so that the libraries which
-    // `cargo test --workspace` built are reused.
-    cargo.args(["build", "--workspace", "--bin=tailrace", "--examples"]);
-    cargo.args((!cfg!(debug_assertions)).then_some("--release"));
-    cargo.arg("--message-format=json-render-diagnostics").current_dir(env!("CARGO_MANIFEST_DIR"));
-    // Build scripts that watch these would otherwise run again, here and in the next build.
-    for (key, _) in std::env::vars_os() {
-        let set_for_tests = ["CARGO_PKG_", "CARGO_MANIFEST_"];
-        if set_for_tests.iter().any(|prefix| key.to_string_lossy().starts_with(prefix)) {
-            cargo.env_remove(key);
-        }
-    }
-    let built = cargo.output().unwrap();
-    assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    serde_json::Deserializer::from_slice(&built.stdout)
-        .into_iter::<serde_json::Value>()
-        .filter_map(|message| message.unwrap()["executable"].as_str().map(PathBuf::from))
-        .find(|executable| executable.ends_with("tailrace"))
-        .expect("cargo names the binary")
-});
-
-/// The `tailrace` command, with no arguments and none of our environment's `KAFKA_*` settings.
-pub fn tailrace() -> Command {
-    let mut command = Command::new(&*BINARY);
-    for (key, _) in std::env::vars_os() {
-        if key.to_string_lossy().starts_with("KAFKA_") {
-            command.env_remove(key);
-        }
-    }
-    command
-}
-
-/// `tailrace serve` on free loopback ports.
-pub fn serve(data_dir: &Path, backend: Backend) -> Command {
-    let mut command = tailrace();
-    command.args(["serve", "--listen", "127.0.0.1:0", "--data-dir"]).arg(data_dir);
-    command.arg(format!("--override=tailrace.io.backend={}", backend.name()));
-    command.arg("--override=tailrace.http.listener=127.0.0.1:0");
-    command
-}
-
-/// A broker process. It is killed on drop.
-pub struct Server {
+/// A broker, or any other program that a test or a benchmark keeps running.
+pub struct Process {
     child: Child,
-    stderr: NamedTempFile,
+    log: PathBuf,
 }
 
-impl Server {
-    /// Starts the process, without waiting for it to be ready.
-    pub fn spawn(command: &mut Command) -> Server {
-        let stderr = NamedTempFile::new().unwrap();
-        let child = command.stdin(Stdio::null()).stderr(stderr.reopen().unwrap()).spawn().unwrap();
-        Server { child, stderr }
+impl Process {
+    /// Starts it with its stderr in `log`, and does not wait.
+    pub fn spawn(command: &mut Command, log: PathBuf) -> io::Result<Process> {
+        command.stdin(Stdio::null()).stderr(create(&log)?);
+        Process::start(command, log)
     }
 
-    /// Waits until it listens, and returns `HOST:PORT`.
-    pub fn address(&mut self) -> String {
-        eventually("the broker listens", || {
-            assert_eq!(self.child.try_wait().unwrap(), None, "the broker has exited");
-            let log = self.stderr();
-            let (line, _) = log.split_once("listening on ")?.1.split_once('\n')?;
-            Some(line.chars().take_while(|&c| c.is_ascii_digit() || ".:".contains(c)).collect())
-        })
+    /// The same with its stdout in `log` too, and under [`die_with_parent`]. It has a process group
+    /// of its own, where it does not see Ctrl-C, so that it is stopped in one way only.
+    pub fn spawn_tied(command: &mut Command, log: PathBuf) -> io::Result<Process> {
+        let output = create(&log)?;
+        command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).process_group(0);
+        Process::start(die_with_parent(command), log)
     }
 
-    /// Waits until it serves HTTP, which is before it recovers its logs.
-    pub fn http_address(&mut self) -> SocketAddr {
-        eventually("the broker serves HTTP", || {
-            assert_eq!(self.child.try_wait().unwrap(), None, "the broker has exited");
-            let log = self.stderr();
-            log.split_once("metrics are at http://")?.1.split_once("/metrics\n")?.0.parse().ok()
-        })
-    }
-
-    /// A new connection, once it listens.
-    pub fn client(&mut self) -> Client {
-        Client::connect(&self.address())
+    fn start(command: &mut Command, log: PathBuf) -> io::Result<Process> {
+        let child = command.spawn().map_err(|error| cannot_run(command, error))?;
+        Ok(Process { child, log })
     }
 
     /// The process id.
-    pub fn pid(&self) -> u32 {
-        self.child.id()
+    pub fn pid(&self) -> Pid {
+        Pid::from_child(&self.child)
     }
 
-    /// All that it has written to stderr.
-    pub fn stderr(&self) -> String {
-        let mut bytes = Vec::new();
-        self.stderr.reopen().unwrap().read_to_end(&mut bytes).unwrap();
-        String::from_utf8_lossy(&bytes).into_owned()
+    /// How it ended, if it has.
+    pub fn status(&mut self) -> io::Result<Option<ExitStatus>> {
+        self.child.try_wait()
     }
 
-    /// Waits for it to exit.
-    pub fn wait(&mut self) -> ExitStatus {
-        let status = eventually("the broker exits", || self.child.try_wait().unwrap());
-        assert!(!self.stderr().contains("panicked"));
-        status
+    /// Fails if it has ended.
+    pub fn ensure_running(&mut self) -> io::Result<()> {
+        self.status()?.map_or(Ok(()), |status| Err(Error::other(format!("it ended with {status}"))))
     }
 
-    /// Sends SIGTERM, and does not wait.
-    pub fn terminate(&mut self) {
-        assert_eq!(self.child.try_wait().unwrap(), None, "the broker has exited");
-        kill_process(Pid::from_child(&self.child), Signal::TERM).unwrap();
+    /// Fails if it has ended: once it has been waited for, its id may be another process's.
+    pub fn signal(&mut self, signal: Signal) -> io::Result<()> {
+        self.ensure_running()?;
+        Ok(kill_process(self.pid(), signal)?)
     }
 
-    /// Sends SIGTERM, and requires exit status 0.
-    pub fn stop(&mut self) {
-        self.terminate();
-        assert_eq!(self.wait().code(), Some(0));
+    /// Asks it to end, even if it is paused, and waits a while for that.
+    pub fn shut_down(&mut self) {
+        let _ = self.signal(Signal::CONT).and_then(|()| self.signal(Signal::TERM));
+        let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
+        while self.ensure_running().is_ok() && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(5));
+        }
     }
 
-    /// `kill -9`
-    pub fn kill(&mut self) {
-        assert_eq!(self.child.try_wait().unwrap(), None, "the broker has exited");
-        self.child.kill().unwrap();
-        self.wait();
+    /// The file of all that it has printed.
+    pub fn log(&self) -> &Path {
+        &self.log
+    }
+
+    /// All that it has printed.
+    pub fn output(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    /// The end of that.
+    pub fn last_output(&self) -> String {
+        let output = self.output();
+        let lines = Vec::from_iter(output.lines());
+        lines[lines.len().saturating_sub(LOG_LINES_SHOWN)..].join("\n")
     }
 }
 
-impl Drop for Server {
+impl Drop for Process {
     fn drop(&mut self) {
         // These fail only if it is already gone.
         let _ = self.child.kill();
         let _ = self.child.wait();
-        if std::thread::panicking() {
-            eprintln!("The broker's stderr:\n{}", self.stderr());
+    }
+}
+
+/// Has the kernel kill the child when the *thread* that spawns it ends, even by SIGKILL.
+///
+/// Tests do without it. It makes the spawn a full `fork`, and until its `exec` the child would hold
+/// the locks and ports of every other test's embedded broker.
+#[allow(unsafe_code)]
+pub fn die_with_parent(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes one async-signal-safe system call and allocates nothing.
+    unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) }
+}
+
+/// Keeps from the child those of our environment's variables whose names start so.
+pub fn hide_variables<'a>(command: &'a mut Command, prefix: &str) -> &'a mut Command {
+    for (name, _) in std::env::vars_os() {
+        if name.as_encoded_bytes().starts_with(prefix.as_bytes()) {
+            command.env_remove(name);
         }
     }
+    command
+}
+
+/// Runs a command to its end, which must be a success, and returns its trimmed stdout.
+pub fn output_of(command: &mut Command) -> io::Result<String> {
+    let output = command.output().map_err(|error| cannot_run(command, error))?;
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    if !output.status.success() {
+        let program = command.get_program().display();
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        let status = output.status;
+        return Err(Error::other(format!("{program} ended with {status}:\n{stdout}{stderr}")));
+    }
+    Ok(stdout.trim().to_owned())
+}
+
+fn create(log: &Path) -> io::Result<File> {
+    File::create(log).map_err(|error| {
+        Error::new(error.kind(), format!("cannot create {}: {error}", log.display()))
+    })
+}
+
+fn cannot_run(command: &Command, error: Error) -> Error {
+    Error::new(error.kind(), format!("cannot run {}: {error}", command.get_program().display()))
 }

@@ -1,6 +1,6 @@
-//! A certificate authority for one test, and the settings and clients that go with it.
+//! Certificates: an authority for one test, and the settings and clients that go with it.
 
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use rcgen::{
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ALL_VERSIONS, ClientConfig, RootCertStore, SupportedProtocolVersion};
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir};
 
 /// A key and its certificate, in PEM.
 pub struct Identity {
@@ -21,6 +21,23 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// One on P-256 that is its own authority, for a broker on loopback.
+    pub fn self_signed(name: &str) -> Identity {
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+        let certificate = named(name).self_signed(&key).unwrap().pem();
+        Identity { key: key.serialize_pem(), certificate }
+    }
+
+    /// The certificate, for rustls.
+    pub fn chain(&self) -> Vec<CertificateDer<'static>> {
+        vec![CertificateDer::from_pem_slice(self.certificate.as_bytes()).unwrap()]
+    }
+
+    /// The key, for rustls.
+    pub fn private_key(&self) -> PrivateKeyDer<'static> {
+        PrivateKeyDer::from_pem_slice(self.key.as_bytes()).unwrap()
+    }
+
     /// Both, as a PEM key store holds them.
     pub fn pem(&self) -> String {
         format!("{}{}", self.key, self.certificate)
@@ -87,10 +104,8 @@ impl Pki {
 
     /// Replaces a private file in one step, and returns its path.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
-        let (draft, path) = (self.directory().join("draft"), self.directory().join(name));
-        std::fs::write(&draft, content).unwrap();
-        std::fs::set_permissions(&draft, PermissionsExt::from_mode(0o600)).unwrap();
-        std::fs::rename(draft, &path).unwrap();
+        let path = self.directory().join(name);
+        write_private(&path, content).unwrap();
         path.to_str().unwrap().to_owned()
     }
 
@@ -117,6 +132,14 @@ impl Pki {
     }
 }
 
+/// Replaces a file in one step, with one that only its owner can read.
+pub fn write_private(path: &Path, content: impl AsRef<[u8]>) -> io::Result<()> {
+    let mut draft = NamedTempFile::new_in(path.with_file_name(""))?;
+    draft.write_all(content.as_ref())?;
+    draft.persist(path)?;
+    Ok(())
+}
+
 fn named(name: &str) -> CertificateParams {
     let hosts = ["localhost", "127.0.0.1", "::1"].map(String::from);
     let mut params = CertificateParams::new(hosts).unwrap();
@@ -131,14 +154,12 @@ pub fn client_config(
     identity: Option<&Identity>,
     versions: &[&'static SupportedProtocolVersion],
 ) -> ClientConfig {
-    let certificate = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes()).unwrap();
     let mut roots = RootCertStore::empty();
-    roots.add(certificate(authority)).unwrap();
+    roots.add(CertificateDer::from_pem_slice(authority.as_bytes()).unwrap()).unwrap();
     #[allow(deprecated, reason = "the broker uses ring too")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let builder = ClientConfig::builder_with_provider(provider).with_protocol_versions(versions);
     let builder = builder.unwrap().with_root_certificates(roots);
     let Some(identity) = identity else { return builder.with_no_client_auth() };
-    let key = PrivateKeyDer::from_pem_slice(identity.key.as_bytes()).unwrap();
-    builder.with_client_auth_cert(vec![certificate(&identity.certificate)], key).unwrap()
+    builder.with_client_auth_cert(identity.chain(), identity.private_key()).unwrap()
 }

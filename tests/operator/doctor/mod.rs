@@ -1,18 +1,15 @@
 //! `tailrace doctor`, under real filters and limits.
 
-use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use serde_json::Value;
 use tailrace_kit::batches::batch;
+use tailrace_kit::seccomp::{Filter, SYS_CACHESTAT, SeccompAction};
 use tailrace_kit::{Backend, Server, serve, tailrace};
 use tempfile::{TempDir, tempdir, tempdir_in};
-
-const SYS_CACHESTAT: i64 = 451;
 
 #[derive(Debug)]
 struct Report {
@@ -62,15 +59,7 @@ fn with_settings(settings: &[&str]) -> Report {
 }
 
 fn filtered(call: i64, action: SeccompAction, mut command: Command) -> Report {
-    let (rules, arch) = (BTreeMap::from([(call, vec![])]), std::env::consts::ARCH);
-    let filter = SeccompFilter::new(rules, SeccompAction::Allow, action, arch.try_into().unwrap());
-    let program: BpfProgram = filter.unwrap().try_into().unwrap();
-    // A filter binds only the thread that applies it, and that thread's children.
-    let confined = std::thread::spawn(move || {
-        seccompiler::apply_filter(&program).unwrap();
-        run(&mut command)
-    });
-    confined.join().unwrap()
+    Filter::new(call, action).run(|| run(&mut command))
 }
 
 fn limited(ulimit: &str, settings: &[&str]) -> Report {
