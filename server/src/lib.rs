@@ -27,14 +27,13 @@
 mod api;
 mod broker;
 mod budget;
+mod coordinators;
 mod data_dir;
 mod forecast;
-mod group;
 mod health;
 #[cfg(feature = "http")]
 mod http;
 mod import;
-mod journal;
 mod net;
 mod observe;
 mod partition;
@@ -46,7 +45,6 @@ mod security;
 mod simulation;
 mod status;
 mod tier;
-mod txn;
 
 pub use broker::{Broker, BrokerBuilder, Error};
 

@@ -4,13 +4,13 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use tailrace_coordinator::group::Coordinator;
 use tailrace_quorum::{Cluster, Elections};
 use tailrace_runtime::ShardHandle;
 use tokio::sync::watch;
 
 use crate::budget::Budget;
 use crate::forecast::Forecaster;
-use crate::group::Coordinator;
 use crate::observe::Meters;
 use crate::partition::{Catalog, LogDirs, Partitions, Replication};
 use crate::peers::Peers;

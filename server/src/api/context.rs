@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use tailrace_config::Settings;
+use tailrace_coordinator::group::Coordinator;
+use tailrace_coordinator::txn;
 use tailrace_metadata::Refusal;
 use tailrace_quorum::Cluster;
 use tailrace_runtime::{IoOwner, ShardHandle};
@@ -14,12 +16,11 @@ use tokio::runtime::Handle;
 use tokio::sync::{Mutex, Semaphore, watch};
 
 use super::reservation::{OversizeTurns, RequestMemory};
-use crate::group::Coordinator;
+use crate::coordinators;
 use crate::observe::{Meters, Timings};
 use crate::partition::{Appends, Catalog, Partitions, Replication};
 use crate::quota::Budgets;
 use crate::security::acl::{Access, Authorizer};
-use crate::txn;
 
 /// The least and the most that a change of metadata is given to reach the shards.
 const APPLY_WITHIN_MS: (i32, i32) = (1_000, 120_000);
@@ -64,10 +65,8 @@ impl Node {
     ) -> Node {
         let session_slots = Arc::new(Semaphore::new(settings.broker().fetch_session_slots));
         let bulk_turns = Arc::new(Semaphore::new(shards.shard_count()));
-        let groups =
-            Coordinator::start(settings.clone(), cluster.clone(), catalogs.clone(), shards.clone());
-        let parts = (cluster.clone(), catalogs.clone(), shards);
-        let transactions = txn::Coordinator::start(&settings, parts, replication, groups.clone());
+        let (groups, transactions) =
+            coordinators::start(&settings, cluster.clone(), catalogs.clone(), shards, replication);
         let budgets = Arc::new(Budgets::new(Instant::now(), settings.broker().quota_burst));
         let control = Handle::current();
         let authorizer = settings.authorizer().map(Authorizer::new).map(Arc::new);

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
+use tailrace_coordinator::txn::Producer;
 
 use super::context::Node;
 use super::fields::fenced;
 use super::permit::Permit;
-use crate::txn::Producer;
 
 pub async fn init(
     node: Arc<Node>,

@@ -6,6 +6,7 @@ use futures_util::future::join_all;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{BrokerId, ListOffsetsRequest, TopicName};
 use rustc_hash::FxHashMap;
+use tailrace_coordinator::Text;
 use tailrace_engine::Offset;
 use tailrace_metadata::{NodeId, PartitionKey};
 use tailrace_runtime::ShardHandle;
@@ -13,7 +14,6 @@ use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
 use super::survey::ANSWER_WITHIN;
-use crate::group::Text;
 use crate::partition::{Catalog, LogRanges, Partitions, TopicRef, led_ranges};
 use crate::peers::Peers;
 

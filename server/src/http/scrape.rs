@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
+use tailrace_coordinator::group::Lag;
 use tailrace_runtime::{Counters, MemoryPool};
 
 use super::page::{Page, Value};
 use super::survey::Survey;
 use super::{cluster, devices, disk, tiering};
 use crate::budget::Budget;
-use crate::group::Lag;
 use crate::observe::{Meters, RequestKind, Stages, ThrottleKind, label};
 use crate::status::{Phase, Status};
 

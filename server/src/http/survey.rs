@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tailrace_coordinator::group::Lags;
 use tailrace_runtime::ShardHandle;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use super::ranges::log_ranges;
-use crate::group::Lags;
 use crate::partition::{Census, FollowerLags, Partitions, topic_bytes};
 use crate::status::{Groups, Phase};
 

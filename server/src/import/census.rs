@@ -2,12 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
+use tailrace_coordinator::Text;
+use tailrace_coordinator::codec::Reader;
+use tailrace_coordinator::group::GroupRecord;
 use tailrace_engine::Batch;
 use tailrace_engine::batch::{HEADER_BYTES, Marker};
 
 use super::report::Remarks;
-use crate::group::{GroupRecord, Text};
-use crate::journal::codec::Reader;
 
 /// No allocator gets this far. A higher id was made up by a client, and is never given out.
 pub const PRODUCER_ID_CEILING: i64 = 1 << 40;

@@ -25,11 +25,10 @@ use plan::{Plan, PlannedTopic};
 use report::{Options, Progress, Remarks, Report, TopicReport};
 use source::{Source, SourceLog};
 use store::Firsts;
+use tailrace_coordinator::group::OFFSETS_TOPIC;
 use tailrace_engine::{Backend, Engine, LeaderEpoch, LogConfig, Offset};
 use tailrace_runtime::{Disk, block_on, now_ms};
 use target::Target;
-
-use crate::group::OFFSETS_TOPIC;
 
 /// What the `tailrace` command uses.
 pub mod shared {

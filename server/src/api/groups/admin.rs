@@ -12,12 +12,13 @@ use kafka_protocol::messages::{
     DeleteGroupsRequest, DeleteGroupsResponse, DescribeGroupsRequest, DescribeGroupsResponse,
     ListGroupsRequest, ListGroupsResponse,
 };
+use tailrace_coordinator::Text;
+use tailrace_coordinator::group::{Coordinator, Description};
 
 use super::fields::{error_code, wire};
 use super::listing::Listing;
 use crate::api::permit::Permit;
 use crate::api::response::Unanswered;
-use crate::group::{Coordinator, Description, Text};
 use crate::security::acl::Resource;
 
 const GROUP_TYPE: &str = "classic";
@@ -63,7 +64,7 @@ pub async fn describe(
     for id in request.groups {
         let dead = || DescribedGroup::default().with_group_state("Dead".into());
         let found = match permit.check(Resource::group(&id)) {
-            Ok(()) => listing.read(&id, |ledger, id| ledger.describe(id), weigh).await?,
+            Ok(()) => listing.read(&id, |table, id| table.describe(id), weigh).await?,
             Err(code) => Err(code),
         };
         let mut group = match found {
@@ -142,7 +143,7 @@ pub async fn delete(
     let mut response = DeleteGroupsResponse::default();
     for id in request.groups_names.into_iter().collect::<IndexSet<_>>() {
         let outcome = match permit.check(Resource::group(&id)) {
-            Ok(()) => groups.call(&id, |ledger, id, turn| ledger.delete(id, turn)).await,
+            Ok(()) => groups.call(&id, |table, id, step| table.delete(id, step)).await,
             Err(code) => Err(code),
         };
         let result = DeletableGroupResult::default().with_error_code(error_code(&outcome));

@@ -2,8 +2,8 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-
-use crate::group::{Identity, Text};
+use tailrace_coordinator::Text;
+use tailrace_coordinator::group::Identity;
 
 pub fn owned(text: &StrBytes) -> Text {
     text.as_str().into()

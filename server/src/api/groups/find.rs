@@ -4,14 +4,14 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator as Found;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
+use tailrace_coordinator::group::OFFSETS_TOPIC;
+use tailrace_coordinator::locate;
+use tailrace_coordinator::txn::STATE_TOPIC;
 
 use super::fields::wire;
 use crate::api::context::{Caller, Node};
 use crate::api::permit::{DENIED, Permit};
-use crate::group::OFFSETS_TOPIC;
-use crate::journal;
 use crate::security::acl::Resource;
-use crate::txn::STATE_TOPIC;
 
 const GROUP_KEY: i8 = 0;
 const TRANSACTION_KEY: i8 = 1;
@@ -51,7 +51,7 @@ pub async fn coordinators(
     let catalog = node.catalogs.borrow().clone();
     let locate = |key: &str| {
         let topic = if request.key_type == GROUP_KEY { OFFSETS_TOPIC } else { STATE_TOPIC };
-        let id = journal::locate(&catalog, topic, key)?;
+        let id = locate(&catalog.image, topic, key)?;
         let broker = catalog.image.brokers().find(|it| it.id == id)?;
         Some((id, broker.endpoints.iter().find(|it| *it.listener == *caller.listener)?))
     };

@@ -11,11 +11,14 @@ use kafka_protocol::messages::{
     HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest,
     LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
 };
+use tailrace_coordinator::Text;
+use tailrace_coordinator::group::{
+    Coordinator, Identity, Join, JoinRefusal, Protocol, SyncRequest,
+};
 
 use super::fields::{error_code, identity, named, owned, wire};
 use crate::api::context::Caller;
 use crate::api::reservation::Reservation;
-use crate::group::{Coordinator, Identity, Join, JoinRefusal, Protocol, SyncRequest, Text};
 
 /// What a member takes in its leader's response, apart from its ids and its metadata.
 const MEMBER_BYTES: usize = 256;
@@ -152,7 +155,7 @@ pub async fn heartbeat(groups: &Coordinator, request: HeartbeatRequest) -> Heart
     let generation = request.generation_id;
     let result = async {
         let id = named(&request.group_id)?;
-        groups.call(id, move |ledger, id, turn| ledger.heartbeat(id, &who, generation, turn)).await
+        groups.call(id, move |table, id, step| table.heartbeat(id, &who, generation, step)).await
     };
     HeartbeatResponse::default().with_error_code(match result.await {
         // Its session starts anew when the load ends, so the member may carry on.
@@ -174,7 +177,7 @@ pub async fn leave(
     };
     let result = async {
         let id = named(&request.group_id)?;
-        groups.call(id, move |ledger, id, turn| Ok(ledger.leave(id, &leaving, turn))).await
+        groups.call(id, move |table, id, step| Ok(table.leave(id, &leaving, step))).await
     };
     let response = LeaveGroupResponse::default();
     match result.await {

@@ -18,6 +18,8 @@ use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
     OffsetFetchRequest, OffsetFetchResponse, TopicName,
 };
+use tailrace_coordinator::Text;
+use tailrace_coordinator::group::{Commit, GroupTable, OffsetToCommit, TopicOffsets};
 use tailrace_metadata::Image;
 
 use super::fields::{error_code, identity, named, owned, wire};
@@ -25,7 +27,6 @@ use super::listing::Listing;
 use crate::api::context::Node;
 use crate::api::permit::Permit;
 use crate::api::response::Unanswered;
-use crate::group::{Commit, Ledger, OffsetToCommit, Text, TopicOffsets};
 use crate::security::acl::Resource;
 
 /// What a partition takes while its response is built, apart from its metadata.
@@ -87,7 +88,7 @@ pub async fn commit(
         Ok(Vec::new())
     } else {
         let id = &request.group_id;
-        node.groups.call(id, move |ledger, id, turn| ledger.commit(id, &commit, turn)).await
+        node.groups.call(id, move |table, id, step| table.commit(id, &commit, step)).await
     };
     let outcomes = result.unwrap_or_else(|code| match code {
         ResponseError::GroupIdNotFound if version < 9 => {
@@ -203,9 +204,9 @@ async fn look_up(
         return Ok(Err(code));
     }
     let (is_listing, wanted) = (wanted.is_none(), Arc::new(wanted));
-    let look = move |ledger: &Ledger, id: &str| {
-        let unstable = if needs_stable { ledger.unstable(id) } else { BTreeSet::new() };
-        (ledger.fetch(id, Wanted::clone(&wanted)), unstable)
+    let look = move |table: &GroupTable, id: &str| {
+        let unstable = if needs_stable { table.unstable(id) } else { BTreeSet::new() };
+        (table.fetch(id, Wanted::clone(&wanted)), unstable)
     };
     let (found, unstable) = match listing.read(id, look, weigh).await? {
         Ok(stored) => stored,
@@ -282,7 +283,7 @@ pub async fn delete(
     }
     let result = async {
         let id = named(&request.group_id)?;
-        node.groups.call(id, move |ledger, id, turn| ledger.delete_offsets(id, &known, turn)).await
+        node.groups.call(id, move |table, id, step| table.delete_offsets(id, &known, step)).await
     };
     let mut outcomes = match result.await {
         Ok(outcomes) => outcomes.into_iter(),

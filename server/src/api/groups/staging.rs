@@ -1,19 +1,21 @@
 //! TxnOffsetCommit.
 
-use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::ResponseError::{
+    *, {self},
+};
 use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
+use tailrace_coordinator::group::{Commit, OFFSETS_TOPIC, OffsetToCommit};
+use tailrace_coordinator::txn::Producer;
 
 use super::fields::{error_code, identity, owned};
 use super::offsets::{partition_count, usable};
 use crate::api::context::Node;
 use crate::api::fields::{MAX_VERIFICATIONS, abortable};
 use crate::api::permit::Permit;
-use crate::group::{Commit, OFFSETS_TOPIC, OffsetToCommit};
 use crate::security::acl::Resource;
-use crate::txn::Producer;
 
 const ABORTABLE_SINCE: i16 = 4;
 
@@ -83,9 +85,9 @@ async fn stage(
     for _ in 0..MAX_VERIFICATIONS {
         let commit = commit.clone();
         let attempt =
-            node.groups.call(group, move |ledger, group, turn| match ledger.guard((id, epoch)) {
+            node.groups.call(group, move |table, group, step| match table.guard((id, epoch)) {
                 (guard, is_open) if is_open || verified == Some(guard) => {
-                    ledger.commit(group, &commit, turn).map(Ok)
+                    table.commit(group, &commit, step).map(Ok)
                 }
                 (guard, _) => Ok(Err(guard)),
             });

@@ -5,11 +5,12 @@ use std::collections::HashSet;
 use indexmap::{IndexMap, IndexSet};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_producers_response::{
-    self as producers, PartitionResponse, TopicResponse,
+    PartitionResponse, TopicResponse, {self as producers},
 };
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState};
 use kafka_protocol::messages::*;
 use regex_lite::RegexBuilder;
+use tailrace_coordinator::txn::{State, Transaction};
 use tailrace_engine::local::ProducerState;
 use tailrace_runtime::now_ms;
 
@@ -18,7 +19,6 @@ use crate::api::permit::Permit;
 use crate::api::reservation::{Outgrown, Reservation};
 use crate::partition::TopicRef;
 use crate::security::acl::Resource;
-use crate::txn::{State, Transaction};
 
 /// States that Kafka has and never stores.
 const UNSEEN_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];

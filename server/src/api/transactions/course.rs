@@ -1,6 +1,8 @@
 //! A transaction's course: AddPartitionsToTxn, AddOffsetsToTxn, EndTxn and WriteTxnMarkers.
 
-use kafka_protocol::ResponseError::{self, OperationNotAttempted, UnknownTopicOrPartition};
+use kafka_protocol::ResponseError::{
+    OperationNotAttempted, UnknownTopicOrPartition, {self},
+};
 use kafka_protocol::messages::add_partitions_to_txn_request::{
     AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
 };
@@ -11,15 +13,15 @@ use kafka_protocol::messages::write_txn_markers_response::{
     WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
 };
 use kafka_protocol::messages::*;
+use tailrace_coordinator::group::OFFSETS_TOPIC;
+use tailrace_coordinator::txn::{Ending, Partition, Producer, RAISES_EPOCH_TAG};
 use tailrace_engine::batch::Marker;
 use tailrace_metadata::is_internal;
 
 use crate::api::context::Node;
 use crate::api::fields::fenced;
 use crate::api::permit::Permit;
-use crate::group::OFFSETS_TOPIC;
 use crate::security::acl::Resource;
-use crate::txn::{Ending, Partition, Producer, RAISES_EPOCH_TAG};
 
 /// Of AddPartitionsToTxn, AddOffsetsToTxn and EndTxn.
 const FENCED_SINCE: i16 = 2;

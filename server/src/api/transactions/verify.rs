@@ -1,7 +1,10 @@
 //! Makes sure that a produce's transactional batches belong to an open transaction (KIP-890). One that
 //! did not would begin a transaction which no coordinator ever ends.
 
-use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::ResponseError::{
+    *, {self},
+};
+use tailrace_coordinator::txn::Producer;
 use tailrace_engine::batch::{Check, ValidBatch};
 use tailrace_engine::{BatchHeader, Offset};
 
@@ -11,7 +14,6 @@ use crate::api::needs::TRANSACT;
 use crate::api::permit::Permit;
 use crate::partition::{Place, Probe, TopicRef};
 use crate::security::acl::Resource;
-use crate::txn::Producer;
 
 const ABORTABLE_SINCE: i16 = 11;
 

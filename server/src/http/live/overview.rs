@@ -4,11 +4,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tailrace_coordinator::group::{Lag, Lags};
 use tokio::sync::{Semaphore, watch};
 
 use super::cluster::{Judged, judge};
 use super::report::{GroupLag, Overview};
-use crate::group::{Lag, Lags};
 use crate::http::readiness::Readiness;
 use crate::http::survey::group_lags;
 use crate::observe::label;

@@ -5,13 +5,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tailrace_coordinator::codec::{Malformed, Reader};
 use tailrace_metadata::{
     Acl, Credential, Hidden, NodeId, Operation, Pattern, Permission, ResourceKind, ScramHash,
     TopicId,
 };
 use uuid::Uuid;
-
-use crate::journal::codec::{Malformed, Reader};
 
 const FRAME_VERSION: usize = 1;
 const LEADER_TAG: usize = 1;

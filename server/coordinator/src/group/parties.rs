@@ -1,0 +1,97 @@
+//! The producers that have committed offsets in a transaction, in one partition of `__consumer_offsets`.
+//!
+//! These are the rules that a log keeps for other topics. A log's refusal would come after the table
+//! had acted, so the table keeps them itself.
+
+use std::collections::{HashMap, HashSet};
+
+use kafka_protocol::ResponseError::{self, InvalidProducerEpoch, TransactionCoordinatorFenced};
+use tailrace_engine::batch::Marker;
+
+use super::model::Text;
+
+/// An estimate.
+const PARTY_BYTES: usize = 256;
+
+/// One with no transaction open is forgotten after this.
+const IDLE_MS: i64 = 86_400_000;
+
+#[derive(Default)]
+struct Party {
+    epoch: i16,
+    coordinator_epoch: Option<i32>,
+    /// Those that it has staged offsets for since its last marker.
+    groups: HashSet<Text>,
+    last_marker: Option<Guard>,
+    seen_ms: i64,
+}
+
+/// Changes with each of a producer's markers, and with each load.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Guard(u64);
+
+pub struct Parties {
+    by_id: HashMap<i64, Party>,
+    /// That of a producer with no marker, and the last that was given out.
+    guards: (Guard, Guard),
+}
+
+impl Default for Parties {
+    fn default() -> Parties {
+        let first = Guard(fastrand::u64(..));
+        Parties { by_id: HashMap::new(), guards: (first, first) }
+    }
+}
+
+impl Parties {
+    pub fn size_bytes(&self) -> usize {
+        self.by_id.len() * PARTY_BYTES
+    }
+
+    /// With whether it has a transaction open in this epoch.
+    pub fn guard(&self, (id, epoch): (i64, i16)) -> (Guard, bool) {
+        let party = self.by_id.get(&id);
+        let is_open = party.is_some_and(|it| it.epoch == epoch && !it.groups.is_empty());
+        (party.and_then(|it| it.last_marker).unwrap_or(self.guards.0), is_open)
+    }
+
+    pub fn check_epoch(&self, (id, epoch): (i64, i16)) -> Result<(), ResponseError> {
+        if self.by_id.get(&id).is_some_and(|it| epoch < it.epoch) {
+            Err(InvalidProducerEpoch)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn check_marker(&self, marker: &Marker, raises_epoch: bool) -> Result<(), ResponseError> {
+        let producer = (marker.producer_id, marker.producer_epoch);
+        self.check_epoch(producer)?;
+        match self.by_id.get(&marker.producer_id) {
+            _ if raises_epoch && self.guard(producer).1 => Err(InvalidProducerEpoch),
+            Some(it) if it.coordinator_epoch > Some(marker.coordinator_epoch) => {
+                Err(TransactionCoordinatorFenced)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn stage(&mut self, (id, epoch): (i64, i16), group: Text, wall_ms: i64) {
+        let party = self.by_id.entry(id).or_default();
+        (party.epoch, party.seen_ms) = (epoch, wall_ms);
+        party.groups.insert(group);
+    }
+
+    /// Returns the groups whose offsets it decides.
+    pub fn end(&mut self, marker: &Marker, wall_ms: i64) -> HashSet<Text> {
+        let party = self.by_id.entry(marker.producer_id).or_default();
+        self.guards.1.0 = self.guards.1.0.wrapping_add(1);
+        (party.epoch, party.seen_ms) = (marker.producer_epoch, wall_ms);
+        (party.coordinator_epoch, party.last_marker) =
+            (Some(marker.coordinator_epoch), Some(self.guards.1));
+        std::mem::take(&mut party.groups)
+    }
+
+    pub fn forget_idle(&mut self, wall_ms: i64) {
+        self.by_id.retain(|_, it| !it.groups.is_empty() || it.seen_ms > wall_ms - IDLE_MS);
+    }
+}

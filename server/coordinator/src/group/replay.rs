@@ -1,0 +1,97 @@
+//! Rebuilds a partition's groups from its log, a batch at a time.
+
+use std::collections::{HashMap, HashSet};
+
+use tailrace_engine::batch::{HEADER_BYTES, Marker};
+use tailrace_engine::{Batch, BatchError, Offset};
+
+use super::classic::Group;
+use super::model::Text;
+use super::parties::Parties;
+use super::record::{Record, StoredGroup};
+use super::table::Entry;
+use crate::codec::Malformed;
+
+#[derive(Default)]
+pub struct Replay {
+    /// How many records could not be read, and the first of them.
+    pub skipped: Option<(usize, Offset, Malformed)>,
+    entries: HashMap<Text, Entry>,
+    /// The groups that have a record of their own. The others exist through their offsets.
+    recorded: HashSet<Text>,
+    parties: Parties,
+}
+
+impl Replay {
+    /// Compaction may have left a gap before it, or emptied it.
+    pub fn take(&mut self, batch: Batch<'_>) -> Result<(), BatchError> {
+        let header = batch.header();
+        if let Some(marker) = Marker::of(header, &batch.as_bytes()[HEADER_BYTES..]) {
+            for id in self.parties.end(&marker, header.max_timestamp()) {
+                self.change(id, |entry, _| {
+                    entry.offsets.decide(marker.producer_id, marker.is_commit)
+                });
+            }
+        }
+        if header.is_control() {
+            return Ok(());
+        }
+        let producer =
+            header.is_transactional().then(|| (header.producer_id(), header.producer_epoch()));
+        for record in batch.records()?.iter() {
+            let record = record?;
+            match (Record::decode(record.key.unwrap_or_default(), record.value), producer) {
+                (Ok(None), _) => {}
+                (
+                    Ok(Some(Record::Offset { group, topic, partition, value: Some(value) })),
+                    Some(producer),
+                ) => {
+                    self.parties.stage(producer, group.clone(), record.timestamp);
+                    self.change(group, |entry, _| {
+                        entry.offsets.stage(producer.0, topic, partition, value)
+                    });
+                }
+                (Ok(Some(record)), _) => self.apply(record),
+                (Err(flaw), _) => self.skipped.get_or_insert((0, record.offset, flaw)).0 += 1,
+            }
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, record: Record) {
+        let (Record::Offset { group: id, .. } | Record::Group { group: id, .. }) = &record;
+        self.change(id.clone(), |entry, recorded| match record {
+            Record::Offset { topic, partition, value: Some(value), .. } => {
+                entry.offsets.set(topic, partition, value);
+            }
+            Record::Offset { topic, partition, .. } => _ = entry.offsets.remove(&topic, partition),
+            Record::Group { group, value: Some(stored) } => {
+                entry.group = Group::restore(group.clone(), stored);
+                recorded.insert(group);
+            }
+            Record::Group { group, value: None } => {
+                recorded.remove(&group);
+                entry.group = Group::restore(group, StoredGroup::default());
+            }
+        });
+    }
+
+    fn change(&mut self, id: Text, change: impl FnOnce(&mut Entry, &mut HashSet<Text>)) {
+        let entry = self.entries.entry(id.clone()).or_insert_with(|| Entry::new(id.clone()));
+        change(entry, &mut self.recorded);
+        if entry.offsets.is_empty() && !self.recorded.contains(&id) {
+            self.entries.remove(&id);
+        }
+    }
+
+    /// Takes whole batches.
+    #[cfg(test)]
+    pub fn feed(&mut self, bytes: &[u8]) -> Result<(), BatchError> {
+        tailrace_engine::Batches::new(bytes)
+            .try_for_each(|it| it.and_then(|it| it.verify_crc().and(self.take(it))))
+    }
+
+    pub fn finish(self) -> (HashMap<Text, Entry>, Parties) {
+        (self.entries, self.parties)
+    }
+}

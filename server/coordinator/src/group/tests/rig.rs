@@ -1,0 +1,216 @@
+//! A table with one group in it, a clock to move, and the log that it has written.
+
+use bytes::{BufMut, Bytes};
+use kafka_protocol::ResponseError;
+use tailrace_metadata::TopicId;
+use uuid::Uuid;
+
+use crate::codec::put_text;
+use crate::group::model::*;
+use crate::group::record::pack;
+use crate::group::replay::Replay;
+use crate::group::step::{Rules, Step, Ticket};
+use crate::group::table::{GroupTable, TopicIds};
+
+pub const GROUP: &str = "group";
+pub const SESSION_MS: i64 = 10_000;
+pub const REBALANCE_MS: i64 = 60_000;
+
+pub const RULES: Rules = Rules {
+    min_session_timeout_ms: 6_000,
+    max_session_timeout_ms: 1_800_000,
+    initial_delay_ms: 3_000,
+    retention_ms: 1_000_000,
+    retention_check_ms: 1_000,
+    max_members: usize::MAX,
+    max_metadata_length: 10,
+};
+
+/// Topics by name and id.
+pub fn topics(known: &'static [(&str, u128)]) -> TopicIds {
+    Box::new(|name| known.iter().find(|it| it.0 == name).map(|it| TopicId(Uuid::from_u128(it.1))))
+}
+
+pub fn usual_topics() -> TopicIds {
+    topics(&[("read", 1), ("other", 2)])
+}
+
+/// A consumer's protocol, subscribed to the topic `read`.
+pub fn protocol(name: &str, user_data: &[u8]) -> Protocol {
+    let mut metadata = vec![0, 0, 0, 0, 0, 1];
+    put_text(&mut metadata, "read");
+    metadata.put_slice(user_data);
+    Protocol { name: name.into(), metadata: metadata.into() }
+}
+
+pub fn newcomer() -> Join {
+    Join {
+        identity: Identity::default(),
+        client_id: "client".into(),
+        client_host: "/127.0.0.1".into(),
+        session_timeout_ms: SESSION_MS as i32,
+        rebalance_timeout_ms: REBALANCE_MS as i32,
+        protocol_type: "consumer".into(),
+        protocols: vec![protocol("range", b"")],
+        nonce: Uuid::new_v4(),
+        can_retry_with_id: false,
+        can_skip_assignment: true,
+    }
+}
+
+pub fn instance(name: &str) -> Join {
+    let identity = Identity { member_id: "".into(), instance_id: Some(name.into()) };
+    Join { identity, can_retry_with_id: true, ..newcomer() }
+}
+
+pub fn again(who: &Identity) -> Join {
+    Join { identity: who.clone(), ..newcomer() }
+}
+
+pub fn offset(topic: &str, offset: i64) -> Commit {
+    let (topic, metadata) = (topic.into(), "note".into());
+    let offset = OffsetToCommit { topic, partition: 0, offset, leader_epoch: Some(7), metadata };
+    Commit { offsets: vec![offset], ..Commit::default() }
+}
+
+pub struct Rig {
+    pub table: GroupTable,
+    /// Its records are never taken, so they are the log.
+    pub step: Step,
+    tickets_issued: u64,
+}
+
+impl Rig {
+    pub fn new() -> Rig {
+        let mut step = Step::new(RULES);
+        Rig {
+            table: GroupTable::open(Default::default(), usual_topics(), &mut step),
+            step,
+            tickets_issued: 0,
+        }
+    }
+
+    /// A group in generation 1, whose first member leads. Each is assigned its own id.
+    pub fn stable<const N: usize>(joins: [Join; N]) -> (Rig, [Identity; N]) {
+        let mut rig = Rig::new();
+        let tickets = joins.map(|join| (rig.join(&join), join.identity));
+        rig.wait(2 * RULES.initial_delay_ms);
+        let members = tickets.map(|(ticket, who)| Identity {
+            member_id: rig.joined(ticket).unwrap().unwrap().member_id,
+            ..who
+        });
+        for who in &members {
+            let ticket = rig.sync(who, 1, &members);
+            assert_eq!(rig.synced(ticket), Some(Ok(part_of(who))));
+        }
+        (rig, members)
+    }
+
+    /// Moves the clock, and ticks only when the table asks for it.
+    pub fn wait(&mut self, ms: i64) {
+        let until_ms = self.step.now_ms + ms;
+        while let Some(wake_ms) = self.table.wake_ms().filter(|&it| it <= until_ms) {
+            (self.step.now_ms, self.step.wall_ms) = (wake_ms, wake_ms);
+            self.table.tick(&mut self.step);
+        }
+        (self.step.now_ms, self.step.wall_ms) = (until_ms, until_ms);
+    }
+
+    /// [`Rig::wait`], while `who` sends heartbeats.
+    pub fn wait_alive(&mut self, ms: i64, who: &Identity, generation: i32) {
+        for step_ms in (0..ms).step_by(1000) {
+            let _ = self.heartbeat(who, generation);
+            self.wait((ms - step_ms).min(1000));
+        }
+    }
+
+    /// Replaces the table with what its log holds.
+    pub fn restart(&mut self) {
+        let mut replay = Replay::default();
+        for batch in pack(&self.step.records, 0, 1000).unwrap() {
+            replay.feed(&batch).unwrap();
+        }
+        assert_eq!(replay.skipped, None);
+        self.table = GroupTable::open(replay.finish(), usual_topics(), &mut self.step);
+    }
+
+    fn ticket(&mut self) -> Ticket {
+        self.tickets_issued += 1;
+        Ticket(self.tickets_issued)
+    }
+
+    pub fn join(&mut self, join: &Join) -> Ticket {
+        let ticket = self.ticket();
+        self.table.join(GROUP, join, ticket, &mut self.step);
+        ticket
+    }
+
+    pub fn joined(&self, ticket: Ticket) -> Option<JoinResult> {
+        only_answer(&self.step.joins, ticket)
+    }
+
+    /// A join that is answered at once.
+    #[track_caller]
+    pub fn join_now(&mut self, join: &Join) -> Result<Joined, ResponseError> {
+        let ticket = self.join(join);
+        self.joined(ticket).expect("an answer").map_err(|it| it.code)
+    }
+
+    pub fn sync(&mut self, who: &Identity, generation: i32, assigned: &[Identity]) -> Ticket {
+        let assignments = assigned.iter().map(|it| (it.member_id.clone(), part_of(it))).collect();
+        let sync =
+            SyncRequest { identity: who.clone(), generation, assignments, ..Default::default() };
+        let ticket = self.ticket();
+        self.table.sync(GROUP, &sync, ticket, &mut self.step);
+        ticket
+    }
+
+    pub fn synced(&self, ticket: Ticket) -> Option<Result<Bytes, ResponseError>> {
+        only_answer(&self.step.syncs, ticket).map(|result| result.map(|it| it.assignment))
+    }
+
+    pub fn heartbeat(&mut self, who: &Identity, generation: i32) -> Result<(), ResponseError> {
+        self.table.heartbeat(GROUP, who, generation, &mut self.step)
+    }
+
+    pub fn leave(&mut self, who: &Identity) -> Result<(), ResponseError> {
+        self.table.leave(GROUP, std::slice::from_ref(who), &mut self.step)[0]
+    }
+
+    pub fn commit(&mut self, commit: &Commit) -> Result<(), ResponseError> {
+        self.table.commit(GROUP, commit, &mut self.step)?[0]
+    }
+
+    pub fn commit_as(
+        &mut self,
+        who: &Identity,
+        generation: i32,
+        topic: &str,
+    ) -> Result<(), ResponseError> {
+        self.commit(&Commit {
+            identity: who.clone(),
+            generation: Some(generation),
+            ..offset(topic, 1)
+        })
+    }
+
+    /// The topics for which the group has offsets.
+    pub fn committed(&self) -> Vec<String> {
+        self.table.fetch(GROUP, None).iter().map(|(topic, _)| topic.to_string()).collect()
+    }
+
+    pub fn state(&self) -> Option<(State, usize)> {
+        self.table.describe(GROUP).map(|it| (it.state, it.members.len()))
+    }
+}
+
+pub fn part_of(who: &Identity) -> Bytes {
+    Bytes::copy_from_slice(who.member_id.as_bytes())
+}
+
+fn only_answer<T: Clone>(answers: &[(Ticket, T)], ticket: Ticket) -> Option<T> {
+    let mut matching = answers.iter().filter(|it| it.0 == ticket);
+    let first = matching.next().map(|it| it.1.clone());
+    assert!(matching.next().is_none(), "a request was answered twice");
+    first
+}

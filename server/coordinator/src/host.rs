@@ -1,0 +1,67 @@
+//! What every coordinator needs of the broker that it runs in.
+
+use std::future::ready;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::BoxStream;
+use kafka_protocol::ResponseError;
+use tailrace_engine::{LeaderEpoch, Offset};
+use tailrace_metadata::{Image, NewTopic, PartitionKey, Refusal};
+
+pub trait Host: Send + Sync {
+    /// The newest metadata that the broker has acted on.
+    fn image(&self) -> Arc<Image>;
+
+    /// Gives an item at once, and another after each change in what this trait shows. It ends when
+    /// the broker stops.
+    fn changes(&self) -> BoxStream<'static, ()>;
+
+    /// Whether the topic exists, and the broker has opened its logs.
+    fn is_open(&self, topic: &str) -> bool;
+
+    /// `None` unless it is open.
+    fn topic(&self, topic: &str) -> Option<OpenTopic>;
+
+    /// Asks the controller for a topic, unless it exists. A broker that is its whole cluster settles
+    /// for one replica, and may take `timeout` to find out whether it is.
+    fn create_topic(
+        &self,
+        topic: NewTopic,
+        timeout: Duration,
+    ) -> BoxFuture<'_, Result<(), Refusal>>;
+}
+
+pub struct OpenTopic {
+    pub partition_count: usize,
+    pub led: Vec<LedPartition>,
+}
+
+/// A partition of an internal topic, for as long as this broker leads it in one epoch.
+pub struct LedPartition {
+    pub key: PartitionKey,
+    pub epoch: LeaderEpoch,
+    pub log: Box<dyn StateLog>,
+}
+
+/// The log in which a coordinator keeps the state of one partition.
+pub trait StateLog: Send + Sync {
+    /// Finishes when the batches are committed, or when no more of them can be. After an error the
+    /// log may hold the first few.
+    fn append(&self, batches: Vec<Bytes>) -> BoxFuture<'_, Result<(), ResponseError>>;
+
+    /// Whole, committed batches from `offset` on. There are none only at the end of the log.
+    fn read(&self, offset: Offset, max_bytes: usize)
+    -> BoxFuture<'_, Result<Bytes, ResponseError>>;
+
+    /// The topic's `max.message.bytes`, as it is set at this moment.
+    fn max_batch_bytes(&self) -> usize;
+}
+
+/// Waits until `is_so` holds. False if the broker stops first.
+pub async fn until(host: &dyn Host, mut is_so: impl FnMut() -> bool) -> bool {
+    host.changes().any(|()| ready(is_so())).await
+}

@@ -1,0 +1,322 @@
+//! [`Coordinator`]: takes each request about a transaction to the runner that has its id.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use kafka_protocol::ResponseError::{self, *};
+use kafka_protocol::messages::add_partitions_to_txn_request::{
+    AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
+};
+use kafka_protocol::messages::{AddPartitionsToTxnRequest, ProducerId, TopicName, TransactionalId};
+use tailrace_config::Settings;
+use tailrace_metadata::NodeId;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use super::host::{Ending, TxnHost};
+use super::markers::Markers;
+use super::runner::{Desk, Runner, Shared, WRITE_TIMEOUT};
+use super::transaction::{Objection, Partition, Producer, Transaction};
+use crate::codec::{MAX_TEXT_BYTES, Text};
+use crate::host::{Host, until};
+use crate::job::{Job, Outcomes, submit};
+use crate::runtime::{Posts, Stock, locate};
+
+pub const TOPIC: &str = "__transaction_state";
+
+/// How long a request waits for the last transaction's markers. A client that is told to try again
+/// would pause for longer than they take.
+const MARKERS_WITHIN: Duration = Duration::from_millis(500);
+
+/// The version of AddPartitionsToTxn that brokers send each other.
+const ENLIST_VERSION: i16 = 5;
+
+/// This broker's part in transactions. Its methods run on the control runtime.
+#[derive(Clone)]
+pub struct Coordinator(Arc<Inner>);
+
+struct Inner {
+    posts: Arc<Posts<Desk>>,
+    host: Arc<dyn Host>,
+    txn_host: Arc<dyn TxnHost>,
+    max_timeout_ms: i32,
+}
+
+impl Coordinator {
+    pub fn start(
+        settings: &Settings,
+        host: Arc<dyn Host>,
+        txn_host: Arc<dyn TxnHost>,
+    ) -> Coordinator {
+        let config = &settings.broker().transactions;
+        let stock = Stock {
+            topic: TOPIC,
+            partitions: config.partitions,
+            replication_factor: config.replication_factor,
+            configs: vec![
+                ("segment.bytes", config.segment_bytes.to_string()),
+                ("min.insync.replicas", config.min_isr.to_string()),
+                ("unclean.leader.election.enable", "false".to_owned()),
+            ],
+            patience: WRITE_TIMEOUT,
+        };
+        let shared = Arc::new(Shared {
+            markers: Markers::new(host.clone(), txn_host.clone()),
+            expiration_ms: config.id_expiration_ms,
+            used_bytes: 0.into(),
+            complaints: Default::default(),
+        });
+        let posts = Posts::start(stock, host.clone(), move |place, jobs| {
+            Box::pin(Runner::new(shared.clone(), place, jobs).run())
+        });
+        Coordinator(Arc::new(Inner {
+            posts,
+            host,
+            txn_host,
+            max_timeout_ms: config.max_timeout_ms,
+        }))
+    }
+
+    /// Answers every waiting request, and refuses later ones.
+    pub async fn stop(&self) {
+        self.0.posts.stop().await;
+    }
+
+    /// Creates `__transaction_state` unless it exists, and waits until this broker has opened it.
+    pub async fn ensure_topic(&self) -> Result<(), ResponseError> {
+        self.0.posts.ensure_topic().await
+    }
+
+    /// Runs `rule` on an id, with the time and perhaps a new producer id, until it has what it needs.
+    /// Returns once all that it saw is committed.
+    async fn change<T: Send + 'static>(
+        &self,
+        id: &str,
+        rule: impl Fn(&mut Option<Transaction>, i64, Option<i64>) -> Result<T, Objection>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Result<T, ResponseError> {
+        if id.is_empty() || id.len() > MAX_TEXT_BYTES {
+            return Err(InvalidRequest);
+        }
+        let (id, rule, mut spare_id, mut deadline) = (Text::from(id), Arc::new(rule), None, None);
+        loop {
+            let (queue, id, rule) = (self.0.posts.queue_for(&id)?, id.clone(), rule.clone());
+            let work = move |desk: &mut Desk| {
+                let now_ms = desk.context.now_ms;
+                let result =
+                    desk.book.change(&id, &mut desk.context, |it| rule(it, now_ms, spare_id));
+                result.map_err(|it| (it, (it == Objection::Busy).then(|| desk.ended(&id))))
+            };
+            match submit(queue, job(work)).await?? {
+                Ok(value) => return Ok(value),
+                Err((Objection::Refused(code), _)) => return Err(code),
+                Err((_, Some(mut ended))) => {
+                    let deadline = *deadline.get_or_insert_with(|| Instant::now() + MARKERS_WITHIN);
+                    let _ = timeout_at(deadline, ended.changed())
+                        .await
+                        .map_err(|_| ConcurrentTransactions)?;
+                }
+                Err((_, None)) => {
+                    let given = self.0.txn_host.next_producer_id().await;
+                    spare_id = Some(given.ok_or(CoordinatorLoadInProgress)?);
+                }
+            }
+        }
+    }
+
+    /// Gives the id to a new producer, which fences the last, or a new epoch to `claimed`.
+    pub async fn init(
+        &self,
+        id: &str,
+        claimed: Option<Producer>,
+        timeout_ms: i32,
+    ) -> Result<Producer, ResponseError> {
+        if !id.is_empty() && !(1..=self.0.max_timeout_ms).contains(&timeout_ms) {
+            return Err(InvalidTransactionTimeout);
+        }
+        self.change(id, move |entry, _, spare_id| match entry {
+            Some(known) => known.init(claimed, timeout_ms, spare_id),
+            None => {
+                let new = Transaction::new(spare_id.ok_or(Objection::NeedsId)?, timeout_ms);
+                Ok(entry.insert(Transaction { previous: claimed, ..new }).producer)
+            }
+        })
+        .await
+    }
+
+    /// Adds partitions to the producer's transaction, and so may begin one.
+    pub async fn add(
+        &self,
+        id: &str,
+        producer: Producer,
+        partitions: Vec<Partition>,
+    ) -> Result<(), ResponseError> {
+        self.change(id, move |entry, now_ms, _| known(entry)?.add(producer, &partitions, now_ms))
+            .await
+    }
+
+    /// Whether each partition is in the producer's open transaction.
+    pub async fn verify(
+        &self,
+        id: &str,
+        producer: Producer,
+        partitions: Vec<Partition>,
+    ) -> Result<Outcomes, ResponseError> {
+        self.change(id, move |entry, _, _| {
+            let transaction = known(entry)?;
+            transaction.admit(producer)?;
+            let check =
+                |it| transaction.partitions.contains(it).then_some(()).ok_or(TransactionAbortable);
+            Ok(partitions.iter().map(check).collect())
+        })
+        .await
+    }
+
+    /// Returns once the decision is committed. The markers follow.
+    pub async fn end(
+        &self,
+        id: &str,
+        producer: Producer,
+        is_commit: bool,
+        raises_epoch: bool,
+    ) -> Result<Producer, ResponseError> {
+        self.change(id, move |entry, _, spare_id| {
+            known(entry)?.end(producer, is_commit, raises_epoch, spare_id)
+        })
+        .await
+    }
+
+    pub async fn describe(&self, id: &str) -> Result<Transaction, ResponseError> {
+        self.change(id, |entry, _, _| Ok(entry.clone().ok_or(TransactionalIdNotFound)?)).await
+    }
+
+    /// What `pick` makes of each id that this broker coordinates.
+    pub async fn list<T: Send + 'static>(
+        &self,
+        pick: impl Fn(&Text, &Transaction) -> Option<T> + Send + Sync + 'static,
+    ) -> Result<Vec<T>, ResponseError> {
+        let pick = Arc::new(pick);
+        let ask = |(_, queue)| {
+            let pick = pick.clone();
+            submit(
+                queue,
+                job(move |desk| Vec::from_iter(desk.book.iter().filter_map(|it| pick(it.0, it.1)))),
+            )
+        };
+        let mut all = Vec::new();
+        for answer in join_all(self.0.posts.queues().into_iter().map(ask)).await {
+            all.extend(answer.flatten().map_err(|_| CoordinatorLoadInProgress)?);
+        }
+        Ok(all)
+    }
+
+    /// How many transactional ids this broker coordinates, and their bytes.
+    pub async fn extent(&self) -> (usize, usize) {
+        let add = |sum: (usize, usize), (count, bytes)| (sum.0 + count, sum.1 + bytes);
+        let ask = |(_, queue)| {
+            submit(
+                queue,
+                job(move |desk| desk.book.iter().map(|it| (1, it.0.len())).fold((0, 0), add)),
+            )
+        };
+        let each = join_all(self.0.posts.queues().into_iter().map(ask)).await;
+        each.into_iter().flatten().flatten().fold((0, 0), add)
+    }
+
+    /// Writes a marker to partitions that this broker leads.
+    pub async fn write_marker(&self, ending: Ending, partitions: &[Partition]) -> Outcomes {
+        self.0.txn_host.write_marker(ending, partitions).await
+    }
+
+    /// For a leader that has been sent a transaction's first write to some partitions: asks the id's
+    /// coordinator, wherever that is, whether they are in it. With `may_add`, they are added.
+    pub async fn enlist(
+        &self,
+        id: &str,
+        producer: Producer,
+        partitions: Vec<Partition>,
+        may_add: bool,
+    ) -> Outcomes {
+        let count = partitions.len();
+        let coordinator = || locate(&self.0.host.image(), TOPIC, id);
+        let outcomes = match coordinator() {
+            None => Err(CoordinatorNotAvailable),
+            Some(node) if node != self.0.txn_host.node() => tokio::select! {
+                outcomes = self.ask(node, enlisting(id, producer, &partitions, may_add)) => outcomes,
+                true = until(&*self.0.host, || coordinator() != Some(node)) => Err(NotCoordinator),
+            },
+            Some(_) if may_add => {
+                self.add(id, producer, partitions).await.map(|()| vec![Ok(()); count])
+            }
+            Some(_) => self.verify(id, producer, partitions).await,
+        };
+        let outcomes =
+            outcomes.and_then(|it| if it.len() == count { Ok(it) } else { Err(NotCoordinator) });
+        let explain = |code| match code {
+            ProducerFenced => InvalidProducerEpoch,
+            ClusterAuthorizationFailed => InvalidTxnState,
+            // Another of the partitions is unknown to the coordinator as yet.
+            OperationNotAttempted => CoordinatorNotAvailable,
+            code => code,
+        };
+        let outcomes = outcomes.unwrap_or_else(|code| vec![Err(code); count]);
+        outcomes.into_iter().map(|it| it.map_err(explain)).collect()
+    }
+
+    async fn ask(
+        &self,
+        node: NodeId,
+        request: AddPartitionsToTxnRequest,
+    ) -> Result<Outcomes, ResponseError> {
+        let outcome = |code| ResponseError::try_from_code(code).map_or(Ok(()), Err);
+        let response = self.0.txn_host.send_partitions(node, request, ENLIST_VERSION).await;
+        let response = response.ok_or(CoordinatorNotAvailable)?;
+        outcome(response.error_code)?;
+        let topics = response.results_by_transaction.iter().flat_map(|it| &it.topic_results);
+        Ok(topics
+            .flat_map(|it| &it.results_by_partition)
+            .map(|it| outcome(it.partition_error_code))
+            .collect())
+    }
+}
+
+fn known(entry: &mut Option<Transaction>) -> Result<&mut Transaction, ResponseError> {
+    entry.as_mut().ok_or(InvalidProducerIdMapping)
+}
+
+fn job<T: Send + 'static>(
+    work: impl FnOnce(&mut Desk) -> T + Send + 'static,
+) -> (Job<Desk>, oneshot::Receiver<Result<T, ResponseError>>) {
+    let (caller, answer) = oneshot::channel();
+    let job: Job<Desk> = Box::new(move |desk| match desk {
+        Ok(desk) => {
+            let result = work(desk);
+            desk.held.push(Box::new(move |written| _ = caller.send(written.map(|()| result))));
+        }
+        Err(code) => _ = caller.send(Err(code)),
+    });
+    (job, answer)
+}
+
+fn enlisting(
+    id: &str,
+    producer: Producer,
+    partitions: &[Partition],
+    may_add: bool,
+) -> AddPartitionsToTxnRequest {
+    let topics = partitions.chunk_by(|a, b| a.0 == b.0).map(|run| {
+        AddPartitionsToTxnTopic::default()
+            .with_name(TopicName(run[0].0.to_string().into()))
+            .with_partitions(run.iter().map(|it| it.1).collect())
+    });
+    let transaction = AddPartitionsToTxnTransaction::default()
+        .with_transactional_id(TransactionalId(id.to_owned().into()))
+        .with_producer_id(ProducerId(producer.id))
+        .with_producer_epoch(producer.epoch)
+        .with_verify_only(!may_add)
+        .with_topics(topics.collect());
+    AddPartitionsToTxnRequest::default().with_transactions(vec![transaction])
+}
