@@ -61,7 +61,7 @@ fn container_token_may_end_with_a_newline_and_what_it_buys_is_checked() {
                 r#"{{"AccessKeyId": "{id}", "SecretAccessKey": "hunter2", "Token": "hunter2",
                     "Expiration": "{year}-01-01T00:00:00Z"}}"#
             );
-            Fault::Answer(answer(200, "", keys))
+            Fault::Answer(answer(200, &[], keys))
         })
     });
     let file = s3.directory.path().join("token");

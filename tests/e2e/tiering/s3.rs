@@ -76,7 +76,7 @@ fn longest_name_is_whole_in_its_keys_unless_the_store_refuses_that() {
 #[test]
 fn error_in_an_answer_of_200_does_not_complete_an_upload() {
     let s3 = MockS3::start();
-    let unfinished = Fault::Answer(answer(200, "", "  \n"));
+    let unfinished = Fault::Answer(answer(200, &[], "  \n"));
     s3.spoil(Call::Complete, [error(200, "InternalError"), unfinished, error(200, "InvalidPart")]);
     let mut broker = Server::spawn(&mut s3.broker(&[]));
     let mut client = broker.client();
@@ -238,16 +238,17 @@ fn nonsense_from_the_store_is_an_error_and_no_more() {
     let s3 = MockS3::start();
     let opened = |id: &str| {
         let root = "InitiateMultipartUploadResult";
-        Fault::Answer(answer(200, "", format!("<{root}><UploadId>{id}</UploadId></{root}>")))
+        Fault::Answer(answer(200, &[], format!("<{root}><UploadId>{id}</UploadId></{root}>")))
     };
-    let endless = format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", u64::MAX - 2);
-    let endless = Fault::Answer([endless.into_bytes(), vec![b' '; 2 << 20]].concat());
+    let length = (u64::MAX - 2).to_string();
+    let endless =
+        Fault::Unfinished(answer(200, &[("content-length", &length)], vec![b' '; 2 << 20]));
     s3.spoil(Call::Open, [opened(&"x".repeat(70_000)), opened("a<!DOCTYPE b>c"), endless]);
     let mut broker = Server::spawn(&mut s3.broker(&[]));
     let mut client = broker.client();
     let topic = tiered_topic(&mut client);
-    let range = format!("Content-Range: bytes 0-{}/1\r\n", u64::MAX);
-    s3.set_rule(move |it| (it.call == Call::Read).then(|| Fault::Answer(answer(206, &range, "x"))));
+    let range = answer(206, &[("content-range", &format!("bytes 0-{}/1", u64::MAX))], "x");
+    s3.set_rule(move |it| (it.call == Call::Read).then(|| Fault::Answer(range.clone())));
     eventually("a fetch fails", || client.fetch(&topic, 0, 0).err());
     s3.set_rule(|_| None);
     assert_fetches(&mut client, &topic, 0);

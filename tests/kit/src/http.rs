@@ -1,8 +1,7 @@
 //! Asks a broker's HTTP listener, and reads its metrics more strictly than Prometheus would.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 
 use crate::wait::PATIENCE;
 
@@ -16,14 +15,16 @@ pub fn get(address: SocketAddr, path: &str) -> (u16, String) {
 
 /// The same, with this `Host`.
 pub fn get_as(address: SocketAddr, host: &str, path: &str) -> (u16, String) {
-    let mut stream = TcpStream::connect(address).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes()).unwrap();
-    let mut response = String::new();
-    stream.read_to_string(&mut response).unwrap();
-    let (head, body) = response.split_once("\r\n\r\n").unwrap();
-    assert!(head.contains(&format!("content-length: {}\r", body.len())), "{head}");
-    (head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned())
+    let config = ureq::Agent::config_builder()
+        .timeout_global(Some(PATIENCE))
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .proxy(None);
+    let request = config.build().new_agent().get(format!("http://{address}{path}"));
+    let (head, body) = request.header("host", host).call().unwrap().into_parts();
+    let text = std::io::read_to_string(body.into_reader()).unwrap();
+    assert_eq!(head.headers["content-length"], text.len().to_string());
+    (head.status.as_u16(), text)
 }
 
 /// One line of figures.
