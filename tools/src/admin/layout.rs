@@ -66,7 +66,7 @@ impl Layout {
             match names.iter().find(|it| !layout.0.contains_key(*it)) {
                 None => return Ok(layout),
                 Some(name) if tries == 0 => bail!("topic {name} does not exist"),
-                Some(_) => session.pause(Duration::from_millis(100))?,
+                Some(_) => session.waiter.pause(Duration::from_millis(100))?,
             }
             tries -= 1;
         }

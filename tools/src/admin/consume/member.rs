@@ -70,7 +70,7 @@ impl Member {
                     if code_of(&error) == Some(UnknownMemberId) {
                         self.id = StrBytes::default();
                     }
-                    session.pause(Duration::from_millis(10))?;
+                    session.waiter.pause(Duration::from_millis(10))?;
                 }
                 outcome => {
                     return outcome.with_context(|| format!("cannot join group {}", self.group));

@@ -5,7 +5,6 @@ mod printer;
 mod reader;
 
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -72,13 +71,13 @@ pub fn run(session: &mut Session, args: Args) -> Result<()> {
         Some(until) => Some(until.resolve(session, &partitions, args.read_committed)?),
     };
     for signal in [SIGINT, SIGTERM] {
-        // A second signal ends the process, even if it is stuck in a write.
-        signal_hook::flag::register_conditional_default(signal, session.interrupt.clone())?;
-        signal_hook::flag::register(signal, session.interrupt.clone())?;
+        session.waiter.interrupt_on(signal)?;
     }
     // A pipe may end on the terminal, where progress would be mixed with the records.
     if std::fs::File::from(std::io::stdout().as_fd().try_clone_to_owned()?).metadata()?.is_file() {
-        session.progress = Some(terminal::progress("{spinner} {elapsed}, {human_pos} records"));
+        session
+            .waiter
+            .show_progress(terminal::progress("{spinner} {elapsed}, {human_pos} records"));
     }
     let is_endless = ends.is_none() && args.count.is_none();
     let mut consumer = Consumer {
@@ -91,12 +90,12 @@ pub fn run(session: &mut Session, args: Args) -> Result<()> {
         args,
     };
     let outcome = consumer.follow(session);
-    session.interrupt = Arc::default();
+    session.waiter.ignore_interrupt();
     let left = match &mut consumer.member {
         Some(member) => member.leave(session, &consumer.written),
         None => Ok(()),
     };
-    session.progress = None;
+    session.waiter.clear_progress();
     session.tolerate(left);
     // A script must not take a part for the whole.
     outcome.or_else(|it| if is_endless && it.is::<Interrupted>() { Ok(()) } else { Err(it) })
@@ -128,10 +127,12 @@ impl Consumer {
             }
             polled?;
             // So that `| head` ends on a quiet topic too.
-            if self.printer.printed == printed_before && session.is_output_closed() {
+            if self.printer.printed == printed_before && session.waiter.is_output_closed() {
                 break;
             }
-            session.progress.iter().for_each(|bar| bar.set_position(self.printer.printed));
+            if let Some(bar) = session.waiter.progress() {
+                bar.set_position(self.printer.printed);
+            }
             let mut must_rejoin = false;
             if refreshed.elapsed() > REFRESH {
                 must_rejoin = self.discover(session)?;

@@ -77,13 +77,13 @@ impl Reader {
         if self.failing_since.get_or_insert_with(Instant::now).elapsed() >= session.timeout {
             return Err(error.context(format!("gave up after {:?}", session.timeout)));
         }
-        session.pause(Duration::from_millis(100))
+        session.waiter.pause(Duration::from_millis(100))
     }
 
     fn round(&mut self, session: &mut Session, printer: &mut Printer) -> Result<()> {
         let mut wanted = Vec::from_iter(self.unfinished().cloned());
         if wanted.is_empty() {
-            return session.pause(IDLE_WAIT);
+            return session.waiter.pause(IDLE_WAIT);
         }
         let layout = self.layout.take().map_or_else(|| Layout::around(session, &wanted), Ok)?;
         // A broker fills its response from the front.

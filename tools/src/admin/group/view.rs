@@ -173,9 +173,9 @@ pub fn lag(session: &mut Session, mut names: Vec<String>) -> Result<()> {
     }
     let bar = terminal::progress("{bar:30} {pos} of {len} groups");
     bar.set_length(names.len() as u64);
-    session.progress = Some(bar.clone());
+    session.waiter.show_progress(bar.clone());
     let read = Vec::from_iter(bar.wrap_iter(names.iter()).map(|name| Group::read(session, name)));
-    session.progress = None;
+    session.waiter.clear_progress();
     let groups = Vec::from_iter(read.into_iter().filter_map(|it| session.tolerate(it)));
     let logs = Logs::read(session, &groups)?;
     let rows = Vec::from_iter(groups.iter().flat_map(|it| it.lag_rows(&logs)));
