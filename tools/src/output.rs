@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use unicode_width::UnicodeWidthStr;
+use tabwriter::TabWriter;
 
 /// Whether a character ends a line, commands a terminal or reverses the text.
 pub fn is_unprintable(character: char) -> bool {
@@ -44,31 +44,28 @@ pub fn write_json(mut out: impl Write, value: &impl serde::Serialize) -> io::Res
 
 /// Columns under headings. Every cell goes through [`plain`].
 pub struct Table {
-    rows: Vec<Vec<String>>,
+    /// A line for each row, and a tab after each cell. No cell holds either.
+    text: String,
 }
 
 impl Table {
     pub fn new(headings: &[&str]) -> Table {
-        Table { rows: vec![headings.iter().map(|it| it.to_string()).collect()] }
+        let mut table = Table { text: String::new() };
+        table.row(headings);
+        table
     }
 
     pub fn row(&mut self, cells: impl IntoIterator<Item = impl AsRef<str>>) {
-        self.rows.push(cells.into_iter().map(|it| plain(it.as_ref()).into_owned()).collect());
+        self.text.extend(cells.into_iter().map(|cell| format!("{}\t", plain(cell.as_ref()))));
+        self.text.push('\n');
     }
 
     pub fn lines(&self) -> Vec<String> {
-        let width_of = |column: usize| {
-            self.rows.iter().filter_map(|row| row.get(column)).map(|it| it.width()).max()
-        };
-        let widths = Vec::from_iter((0..).map_while(width_of));
-        let line_of = |row: &Vec<String>| {
-            let padded = row
-                .iter()
-                .zip(&widths)
-                .map(|(cell, width)| format!("{cell}{}", " ".repeat(width + 2 - cell.width())));
-            padded.collect::<String>().trim_end().to_owned()
-        };
-        self.rows.iter().map(line_of).collect()
+        let mut aligned = Vec::new();
+        let mut writer = TabWriter::new(&mut aligned).minwidth(0).padding(2);
+        let written = writer.write_all(self.text.as_bytes()).and_then(|()| writer.flush());
+        written.expect("a write to memory succeeds");
+        String::from_utf8_lossy(&aligned).lines().map(|line| line.trim_end().into()).collect()
     }
 
     pub fn write(&self, mut out: impl Write) -> io::Result<()> {
@@ -86,6 +83,14 @@ mod tests {
         table.row(["日本語", "1"]);
         table.row(["\x1b[2J", "22"]);
         assert_eq!(table.lines(), ["NAME       N", "日本語     1", r"\u{1b}[2J  22"]);
+    }
+
+    #[test]
+    fn rows_may_be_short_or_empty() {
+        let mut table = Table::new(&[]);
+        table.row(["a", "", "b"]);
+        table.row(["(more)"]);
+        assert_eq!(table.lines(), ["", "a         b", "(more)"]);
     }
 
     #[test]

@@ -2,43 +2,43 @@
 
 use std::time::Duration;
 
-const SIZES: [(&str, u64); 11] = [
-    ("PiB", 1 << 50),
-    ("TiB", 1 << 40),
-    ("GiB", 1 << 30),
-    ("MiB", 1 << 20),
-    ("KiB", 1 << 10),
-    ("B", 1),
-    ("PB", 1_000_000_000_000_000),
-    ("TB", 1_000_000_000_000),
-    ("GB", 1_000_000_000),
-    ("MB", 1_000_000),
-    ("kB", 1_000),
+use bytesize::ByteSize;
+use fundu::TimeUnit::{Day, Hour, MilliSecond, Minute, Second, Week};
+use fundu::{CustomDurationParser, CustomTimeUnit};
+
+/// Case counts, since `M` could be a month.
+const TIME_UNITS: [CustomTimeUnit; 6] = [
+    CustomTimeUnit::with_default(MilliSecond, &["ms"]),
+    CustomTimeUnit::with_default(Second, &["s"]),
+    CustomTimeUnit::with_default(Minute, &["m", "min"]),
+    CustomTimeUnit::with_default(Hour, &["h"]),
+    CustomTimeUnit::with_default(Day, &["d"]),
+    CustomTimeUnit::with_default(Week, &["w"]),
 ];
 
-/// In milliseconds.
-const TIMES: [(&str, u64); 7] = [
-    ("ms", 1),
-    ("s", 1_000),
-    ("m", 60_000),
-    ("min", 60_000),
-    ("h", 3_600_000),
-    ("d", 86_400_000),
-    ("w", 604_800_000),
-];
-
-/// A bare number is bytes.
-pub fn parse_bytes(text: &str) -> Result<u64, String> {
-    scaled(text, |unit| SIZES.iter().find(|it| it.0.eq_ignore_ascii_case(unit)))
+/// The unit is one from `B` to `PiB`, with its `B`: `50m` could be a time.
+fn parse_bytes(text: &str) -> Result<u64, String> {
+    let has_unit = text.ends_with(['b', 'B']) && !text.contains(['e', 'E']);
+    // The parser gives the largest number for one that is too large.
+    let size = text.parse().ok().map(|ByteSize(count)| count).filter(|&count| count < u64::MAX);
+    size.filter(|&count| has_unit && !is_rounded_away(text, count))
         .ok_or_else(|| format!("`{text}` is not a size, such as 1048576, 50MiB or 1.5GB"))
 }
 
-/// A bare number is milliseconds, as in Kafka's settings.
+/// In whole milliseconds, which is also what a bare number counts, as in Kafka's settings.
 pub fn parse_time(text: &str) -> Result<Duration, String> {
-    // `M` could be a month.
-    scaled(text, |unit| TIMES.iter().find(|it| it.0 == unit))
+    let parser = CustomDurationParser::builder().time_units(&TIME_UNITS).default_unit(MilliSecond);
+    let parser = parser.allow_time_unit_delimiter().disable_exponent().disable_infinity().build();
+    let time = parser.parse(text.trim()).ok().and_then(|time| Duration::try_from(time).ok());
+    time.and_then(|time| u64::try_from(time.as_millis()).ok())
+        .filter(|&ms| !is_rounded_away(text, ms))
         .map(Duration::from_millis)
         .ok_or_else(|| format!("`{text}` is not a time, such as 500ms, 90s, 15m, 12h or 7d"))
+}
+
+/// Rounding may lose part of a byte or a millisecond, but must not turn something into nothing.
+fn is_rounded_away(text: &str, count: u64) -> bool {
+    count == 0 && text.contains(|digit| matches!(digit, '1'..='9'))
 }
 
 /// A setting's value as the broker takes it: `7d` becomes milliseconds for a key in `ms`, and
@@ -64,26 +64,10 @@ pub fn setting_value(key: &str, value: &str) -> Result<String, String> {
     }
 }
 
-fn scaled<'a>(text: &str, unit_of: impl Fn(&str) -> Option<&'a (&'a str, u64)>) -> Option<u64> {
-    let number = text.trim().trim_end_matches(|it: char| it.is_ascii_alphabetic());
-    let factor = match &text.trim()[number.len()..] {
-        "" => 1,
-        unit => unit_of(unit)?.1,
-    };
-    let (whole, fraction) = number.trim_end().split_once('.').unwrap_or((number.trim_end(), ""));
-    let digits = format!("{whole}{fraction}").parse::<u128>().ok()?;
-    let divisor = 10_u128.checked_pow(u32::try_from(fraction.len()).ok()?)?;
-    let product = digits.checked_mul(factor.into())?;
-    // Rounding may lose part of a byte, but must not turn something into nothing.
-    u64::try_from(product / divisor).ok().filter(|&it| it > 0 || product == 0)
-}
-
 /// `1.5 GiB`
 pub fn bytes(count: f64) -> String {
-    match SIZES[..5].iter().find(|it| count >= it.1 as f64) {
-        Some((unit, size)) => format!("{:.1} {unit}", count / *size as f64),
-        None => format!("{count:.0} B"),
-    }
+    // A rate may have a fraction, and a broker says -1 for a size that it does not know.
+    if count < 1024.0 { format!("{count:.0} B") } else { ByteSize(count as u64).to_string() }
 }
 
 /// `250 µs`, `1.2 ms`, `45 s`, `17.8 h`, `7.0 d`
@@ -122,6 +106,27 @@ mod tests {
     }
 
     #[test]
+    fn time_is_one_decimal_number_and_at_most_one_unit() {
+        let ms = |text| parse_time(text).ok().map(|time| time.as_millis());
+        for (text, expected) in [
+            ("250", 250),
+            ("1.9", 1),
+            ("0s", 0),
+            (" 2 min ", 120_000),
+            (".5s", 500),
+            ("1.s", 1_000),
+            ("+1s", 1_000),
+            ("0.001h", 3_600),
+            ("0.29d", 25_056_000),
+        ] {
+            assert_eq!(ms(text), Some(expected), "{text}");
+        }
+        for text in ["", "s", "-1s", "1h30m", "1e3", "inf", "5us", "1y", "1S", "99999999999w"] {
+            assert_eq!(ms(text), None, "{text}");
+        }
+    }
+
+    #[test]
     fn unclear_values_are_refused() {
         for (key, value) in [
             ("retention.ms", "1M"),
@@ -130,6 +135,10 @@ mod tests {
             ("retention.bytes", "7d"),
             ("retention.bytes", "1,5GiB"),
             ("retention.bytes", "99999PiB"),
+            ("retention.bytes", "50M"),
+            ("retention.bytes", "50Mi"),
+            ("retention.bytes", "1EiB"),
+            ("retention.bytes", "0.1B"),
             ("log.retention.hours", "90m"),
         ] {
             assert!(setting_value(key, value).unwrap_err().contains(value), "{key}={value}");

@@ -66,7 +66,7 @@ fn watch(args: &Args, mut report: Report) -> io::Result<()> {
         let mut lines = Vec::from_iter(failure.as_ref().map(frame::failure));
         lines.extend(frame::lines(&args.listener.address, &report));
         screen.draw(&lines)?;
-        if screen.wait_for_quit()? {
+        if screen.wait_for_quit() {
             return Ok(());
         }
     }

@@ -1,110 +1,97 @@
 //! Takes over the terminal, and gives it back as it was.
 
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
 use std::time::Duration;
 
-use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
+use console::{Style, Term, truncate_str};
+use crossterm::cursor::{Hide, MoveTo, Show};
+use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use crossterm::style::Print;
+use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen};
+use crossterm::{execute, queue};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
 use super::frame::{Line, Tone};
 
-/// The alternate screen, with no cursor.
-const ENTER: &str = "\x1b[?1049h\x1b[?25l";
-const LEAVE: &str = "\x1b[?25h\x1b[?1049l";
-
-/// `q`, Ctrl-C and Ctrl-D
-const QUIT_KEYS: &[u8] = b"qQ\x03\x04";
-
 pub struct Screen {
-    /// How the keyboard was set up, if there is one.
-    keyboard: Option<Termios>,
-    is_signalled: Arc<AtomicBool>,
-    drawn: String,
+    /// Set by a key or a signal.
+    must_quit: Arc<AtomicBool>,
+    drawn: Vec<u8>,
 }
 
 impl Screen {
     pub fn open() -> io::Result<Screen> {
-        let is_signalled = Arc::new(AtomicBool::new(false));
+        let screen = Screen { must_quit: Arc::default(), drawn: Vec::new() };
         for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM] {
-            signal_hook::flag::register(signal, is_signalled.clone())?;
+            signal_hook::flag::register(signal, screen.must_quit.clone())?;
         }
-        let stdin = io::stdin();
-        let keyboard = stdin.is_terminal().then(|| termios::tcgetattr(&stdin)).transpose()?;
-        let screen = Screen { keyboard, is_signalled, drawn: String::new() };
-        if let Some(mut keys) = screen.keyboard.clone() {
-            keys.local_modes -= LocalModes::ICANON | LocalModes::ECHO | LocalModes::ISIG;
-            // A read returns with the first key, or with nothing after a tenth of a second.
-            keys.special_codes[SpecialCodeIndex::VMIN] = 0;
-            keys.special_codes[SpecialCodeIndex::VTIME] = 1;
-            termios::tcsetattr(&stdin, OptionalActions::Now, &keys)?;
+        if io::stdin().is_terminal() {
+            terminal::enable_raw_mode()?;
+            // On a thread of its own, since a read never returns once the terminal has hung up.
+            let (must_quit, main) = (screen.must_quit.clone(), thread::current());
+            thread::spawn(move || {
+                while event::read().is_ok_and(|event| !is_quit_key(&event)) {}
+                must_quit.store(true, Relaxed);
+                main.unpark();
+            });
         }
-        write(ENTER)?;
+        execute!(io::stdout(), EnterAlternateScreen, Hide)?;
         Ok(screen)
     }
 
     /// Cuts the lines to fit. It writes only if they or the terminal's size have changed.
     pub fn draw(&mut self, lines: &[Line]) -> io::Result<()> {
-        let size =
-            termios::tcgetwinsize(io::stdout()).ok().filter(|it| it.ws_row > 0 && it.ws_col > 0);
-        let (rows, columns) = size.map_or((24, 80), |it| (it.ws_row.into(), it.ws_col.into()));
-        let mut text = String::new();
+        let (rows, columns) = Term::stdout().size();
+        let mut frame = Vec::new();
         for row in 0..rows {
-            text.push_str(&format!("\x1b[{};1H\x1b[2K", row + 1));
-            let (content, tone) = match lines.get(row) {
-                Some(_) if row + 1 == rows && lines.len() > rows => ("…", Tone::Normal),
+            queue!(frame, MoveTo(0, row), Clear(ClearType::CurrentLine))?;
+            let (text, tone) = match lines.get(usize::from(row)) {
+                Some(_) if row + 1 == rows && lines.len() > rows.into() => ("…", Tone::Normal),
                 Some(line) => (line.text.as_str(), line.tone),
                 None if row + 1 == rows => ("q quits", Tone::Normal),
                 None => continue,
             };
-            let content = console::truncate_str(content, columns, "…");
             let style = match tone {
-                Tone::Normal => console::Style::new(),
-                Tone::Heading => console::Style::new().bold(),
-                Tone::Alarm => console::Style::new().red().bold(),
+                Tone::Normal => Style::new(),
+                Tone::Heading => Style::new().bold(),
+                Tone::Alarm => Style::new().red().bold(),
             };
-            text.push_str(&style.apply_to(content).to_string());
+            queue!(frame, Print(style.apply_to(truncate_str(text, columns.into(), "…"))))?;
         }
-        if text != self.drawn {
-            write(&text)?;
-            self.drawn = text;
+        if frame != self.drawn {
+            io::stdout().write_all(&frame)?;
+            io::stdout().flush()?;
+            self.drawn = frame;
         }
         Ok(())
     }
 
-    /// Whether the user asks to quit within a tenth of a second.
-    pub fn wait_for_quit(&self) -> io::Result<bool> {
-        let mut keys = [0; 64];
-        let count = if self.keyboard.is_some() {
-            match io::stdin().read(&mut keys) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => 0,
-                read => read?,
-            }
-        } else {
-            std::thread::sleep(Duration::from_millis(100));
-            0
-        };
-        // A terminal that has hung up reads as empty, at once and for ever.
-        let is_gone = !io::stdout().is_terminal();
-        let has_quit = keys[..count].iter().any(|key| QUIT_KEYS.contains(key));
-        Ok(has_quit || is_gone || self.is_signalled.load(Relaxed))
+    /// Whether the user asks to quit, or the terminal hangs up, within a tenth of a second.
+    pub fn wait_for_quit(&self) -> bool {
+        thread::park_timeout(Duration::from_millis(100));
+        self.must_quit.load(Relaxed) || !io::stdout().is_terminal()
     }
 }
 
 impl Drop for Screen {
     fn drop(&mut self) {
         // These fail only if the terminal is gone.
-        let _ = write(LEAVE);
-        if let Some(keyboard) = &self.keyboard {
-            let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, keyboard);
-        }
+        let _ = execute!(io::stdout(), Show, LeaveAlternateScreen);
+        let _ = terminal::disable_raw_mode();
     }
 }
 
-fn write(text: &str) -> io::Result<()> {
-    let mut out = io::stdout().lock();
-    out.write_all(text.as_bytes())?;
-    out.flush()
+/// `q`, Ctrl-C or Ctrl-D
+fn is_quit_key(event: &Event) -> bool {
+    let Event::Key(KeyEvent { code: KeyCode::Char(key), modifiers, .. }) = event else {
+        return false;
+    };
+    matches!(
+        (modifiers.contains(KeyModifiers::CONTROL), key),
+        (false, 'q' | 'Q') | (true, 'c' | 'd')
+    )
 }
