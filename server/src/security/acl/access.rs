@@ -1,31 +1,30 @@
 //! One caller's rights at one point of the metadata log, and the log of what was denied.
 
+use std::fmt::{self, Display};
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use tailrace_config::AuthorizerConfig;
 use tailrace_metadata::{Image, Operation, ResourceKind};
+use tailrace_runtime::LogLimit;
 
 use super::rules::{Resource, Rules};
 
-const LINES_PER_SECOND: u64 = 10;
+const LINES_PER_SECOND: usize = 10;
 /// How much of a name a line shows.
 const SHOWN_BYTES: usize = 256;
 
 /// A broker has one if ACLs are on.
 pub struct Authorizer {
     config: AuthorizerConfig,
-    started: Instant,
-    denials: LineLimit,
+    denials: LogLimit,
 }
 
 impl Authorizer {
     pub fn new(config: AuthorizerConfig) -> Authorizer {
-        Authorizer { config, started: Instant::now(), denials: LineLimit::default() }
+        Authorizer { config, denials: denial_log() }
     }
 
     /// `user` has no `User:`.
@@ -87,13 +86,7 @@ impl Access {
         else {
             return Ok(());
         };
-        let Authorizer { started, denials, .. } = &*bound.authorizer;
-        if let Some(skipped) = denials.admit(started.elapsed().as_secs()) {
-            tracing::warn!(
-                "{}",
-                denial_line(&bound.user, bound.host, operation, resource, skipped)
-            );
-        }
+        bound.authorizer.denials.warn(denial_line(&bound.user, bound.host, operation, resource));
         Err(resource.denial())
     }
 
@@ -134,40 +127,20 @@ impl Resource<'_> {
     }
 }
 
+/// Shards share it. With repeats, a flood takes its lock only for the few lines that are logged.
+pub(super) fn denial_log() -> LogLimit {
+    LogLimit::new(LINES_PER_SECOND, Duration::from_secs(1)).with_repeats()
+}
+
 /// The names are the client's, so they are cut and escaped.
 pub(super) fn denial_line(
     user: &str,
     host: IpAddr,
     operation: Operation,
     Resource { kind, name }: Resource<'_>,
-    skipped: u64,
-) -> String {
-    let [user, name] = [user, name].map(|it| &it[..it.floor_char_boundary(SHOWN_BYTES)]);
-    let line = format!("denied {operation:?} on {kind:?} {name:?} to user {user:?} from {host}");
-    match skipped {
-        0 => line,
-        _ => format!("{line} ({skipped} earlier denials were not logged)"),
-    }
-}
-
-/// Shards share it, so it has no lock. A race at the turn of a second costs a line or two.
-#[derive(Default)]
-pub(super) struct LineLimit {
-    second: AtomicU64,
-    lines: AtomicU64,
-    skipped: AtomicU64,
-}
-
-impl LineLimit {
-    /// If a line may be logged in this second, how many were not since the last.
-    pub(super) fn admit(&self, second: u64) -> Option<u64> {
-        if self.second.fetch_max(second, Relaxed) < second {
-            self.lines.store(0, Relaxed);
-        }
-        if self.lines.fetch_add(1, Relaxed) < LINES_PER_SECOND {
-            return Some(self.skipped.swap(0, Relaxed));
-        }
-        self.skipped.fetch_add(1, Relaxed);
-        None
-    }
+) -> impl Display {
+    fmt::from_fn(move |line| {
+        let [user, name] = [user, name].map(|it| &it[..it.floor_char_boundary(SHOWN_BYTES)]);
+        write!(line, "denied {operation:?} on {kind:?} {name:?} to user {user:?} from {host}")
+    })
 }

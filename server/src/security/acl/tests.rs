@@ -1,11 +1,12 @@
 use std::net::IpAddr;
+use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 use tailrace_metadata::Operation::{self, *};
 use tailrace_metadata::Permission::{self, Allow, Deny};
 use tailrace_metadata::{Acl, Acls, Pattern, ResourceKind};
 
-use super::access::{LineLimit, denial_line};
+use super::access::{denial_line, denial_log};
 use super::rules::Rules;
 use super::{Filter, NameMatch, Resource, host_range, hosts};
 
@@ -169,13 +170,15 @@ proptest! {
 #[test]
 fn logged_names_are_escaped_and_cut() {
     let group = "é".repeat(10_000);
-    let line = denial_line("a\nb", address("::1"), Read, Resource::group(&group), 3);
-    assert!(line.contains(r#"to user "a\nb" from ::1 (3 earlier"#) && line.len() < 400, "{line}");
+    let line = denial_line("a\nb", address("::1"), Read, Resource::group(&group)).to_string();
+    assert!(line.ends_with(r#"to user "a\nb" from ::1"#) && line.len() < 400, "{line}");
 }
 
 #[test]
 fn flood_of_denials_is_cut_to_a_few_lines_and_counted() {
-    let limit = LineLimit::default();
-    assert_eq!((0..100).filter_map(|_| limit.admit(0)).count(), 10);
-    assert_eq!([limit.admit(1), limit.admit(1)], [Some(90), Some(0)]);
+    let (log, now) = (denial_log(), Instant::now());
+    assert_eq!((0..100).filter_map(|_| log.admit("denied", now)).count(), 10);
+    let next = || log.admit("denied", now + Duration::from_secs(1)).unwrap();
+    assert!(next().starts_with("denied (90 earlier"));
+    assert_eq!(next(), "denied");
 }
