@@ -22,17 +22,18 @@ use tailrace_quorum::Cluster;
 use tailrace_runtime::ShardHandle;
 use tokio::sync::watch;
 
-use crate::partition::{
-    Catalog, InternalLog, MARKER_PATIENCE, Partitions, Place, Replication, TopicEntry, TopicRef,
-};
+use crate::catalog::{Catalog, Place, TopicEntry, TopicRef};
+use crate::partition::{self, InternalLog, MARKER_PATIENCE};
 use crate::peers::Peers;
+use crate::replication::Replication;
+use crate::shard::Shard;
 
 /// Must be called on the control runtime.
 pub fn start(
     settings: &Settings,
     cluster: Cluster,
     catalogs: watch::Receiver<Catalog>,
-    shards: ShardHandle<Partitions>,
+    shards: ShardHandle<Shard>,
     replication: Arc<Replication>,
 ) -> (group::Coordinator, txn::Coordinator) {
     let host = Arc::new(BrokerHost { cluster, catalogs, shards });
@@ -50,7 +51,7 @@ pub fn start(
 struct BrokerHost {
     cluster: Cluster,
     catalogs: watch::Receiver<Catalog>,
-    shards: ShardHandle<Partitions>,
+    shards: ShardHandle<Shard>,
 }
 
 impl BrokerHost {
@@ -166,8 +167,8 @@ impl BrokerTxnHost {
         let shares = shares.into_iter().enumerate().filter(|(_, share)| !share.is_empty());
         let to_logs = shares.map(|(shard, share)| async move {
             let (slots, places): (Vec<_>, _) = share.into_iter().unzip();
-            let written =
-                shards.run(shard, move |it| it.write_marker(places, marker, raises_epoch));
+            let written = shards
+                .run(shard, move |it| partition::write_marker(it, places, marker, raises_epoch));
             slots.into_iter().zip(written.await.unwrap_or_default())
         });
         let (in_groups, in_logs) = tokio::join!(join_all(to_groups), join_all(to_logs));

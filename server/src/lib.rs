@@ -27,20 +27,28 @@
 mod api;
 mod broker;
 mod budget;
+mod catalog;
 mod coordinators;
 mod data_dir;
+mod fetch;
 mod forecast;
 mod health;
 #[cfg(feature = "http")]
 mod http;
 mod import;
+mod log_dirs;
 mod net;
 mod observe;
 mod partition;
 mod peers;
+mod produce;
 mod quota;
+mod reconcile;
 mod remote;
+mod replica;
+mod replication;
 mod security;
+mod shard;
 #[cfg(test)]
 mod simulation;
 mod status;

@@ -11,7 +11,7 @@ use tailrace_runtime::LogLimit;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use crate::partition::Replication;
+use crate::replication::Replication;
 
 /// To each broker.
 const MAX_CONNECTIONS: usize = 32;

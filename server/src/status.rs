@@ -10,11 +10,14 @@ use tailrace_runtime::ShardHandle;
 use tokio::sync::watch;
 
 use crate::budget::Budget;
+use crate::catalog::Catalog;
 use crate::forecast::Forecaster;
+use crate::log_dirs::LogDirs;
 use crate::observe::Meters;
-use crate::partition::{Catalog, LogDirs, Partitions, Replication};
 use crate::peers::Peers;
 use crate::remote::Remote;
+use crate::replication::Replication;
+use crate::shard::Shard;
 use crate::tier::Lags;
 
 /// How long another broker has to answer a question for the page or the metrics.
@@ -51,7 +54,7 @@ pub enum Stage {
 
 #[derive(Clone)]
 pub struct RunningShards {
-    pub handle: ShardHandle<Partitions>,
+    pub handle: ShardHandle<Shard>,
     /// Kept here so that they can be read while a shard is stuck.
     pub budgets: Arc<[Budget]>,
 }
@@ -87,7 +90,7 @@ impl Status {
         phase.replication = Some(replication);
     }
 
-    pub async fn shards_started(&self, handle: &ShardHandle<Partitions>) {
+    pub async fn shards_started(&self, handle: &ShardHandle<Shard>) {
         let mut budgets = Vec::new();
         for shard in 0..handle.shard_count() {
             budgets.extend(handle.run(shard, async |it| it.budget.clone()).await);

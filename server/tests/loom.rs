@@ -3,7 +3,7 @@
 
 #[path = "../src/quota/budget.rs"]
 mod budget;
-#[path = "../src/partition/lookout/reports.rs"]
+#[path = "../src/fetch/watch/reports.rs"]
 mod reports;
 
 mod sync {
@@ -88,14 +88,14 @@ fn session_sees_each_report_or_is_woken_for_it() {
             let reports = Arc::new(Reports::new(3));
             assert!((0..3).all(|slot| reports.watch(slot)) && !reports.watch(0));
             assert!(!has_old_news || reports.report(2));
-            let sentries = [0, 1].map(|slot| {
+            let watches = [0, 1].map(|slot| {
                 let reports = reports.clone();
                 thread::spawn(move || reports.report(slot))
             });
             reports.forget_news();
             let has_passed_over = reports.is_watched(0) || reports.is_watched(1);
             let sleeps = !reports.has_news();
-            let wakes = sentries.map(|sentry| sentry.join().unwrap());
+            let wakes = watches.map(|watch| watch.join().unwrap());
             if has_passed_over {
                 assert!(reports.has_news());
                 assert!(!sleeps || wakes.contains(&true));

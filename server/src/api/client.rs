@@ -14,8 +14,8 @@ use super::context::{Caller, ShardContext};
 use super::fetch::{Fetcher, Sessions};
 use super::pace::ClientPace;
 use super::response::Hangup;
+use crate::fetch::{ColdReader, ColdReads};
 use crate::observe::ThrottleKind;
-use crate::partition::{ColdReader, ColdReads};
 use crate::quota::{ClientQuotas, Stopwatch, Terms};
 
 /// The principal of a connection that has not authenticated.

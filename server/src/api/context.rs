@@ -16,11 +16,14 @@ use tokio::runtime::Handle;
 use tokio::sync::{Mutex, Semaphore, watch};
 
 use super::reservation::{OversizeTurns, RequestMemory};
+use crate::catalog::Catalog;
 use crate::coordinators;
 use crate::observe::{Meters, Timings};
-use crate::partition::{Appends, Catalog, Partitions, Replication};
+use crate::produce::BatchChecker;
 use crate::quota::Budgets;
+use crate::replication::Replication;
 use crate::security::acl::{Access, Authorizer};
+use crate::shard::Shard;
 
 /// The least and the most that a change of metadata is given to reach the shards.
 const APPLY_WITHIN_MS: (i32, i32) = (1_000, 120_000);
@@ -46,7 +49,7 @@ pub struct Node {
     pub budgets: Arc<Budgets>,
     pub meters: Arc<Meters>,
     /// One for each large batch that may be decompressed at once, off the shards.
-    bulk_turns: Arc<Semaphore>,
+    bulk_slots: Arc<Semaphore>,
     oversize_turns: OversizeTurns,
     /// Held through each call that a client's request makes to the controller, so that few are ever
     /// ahead of a heartbeat.
@@ -59,12 +62,12 @@ impl Node {
         settings: Arc<Settings>,
         cluster: Cluster,
         catalogs: watch::Receiver<Catalog>,
-        shards: ShardHandle<Partitions>,
+        shards: ShardHandle<Shard>,
         replication: Arc<Replication>,
         meters: Arc<Meters>,
     ) -> Node {
         let session_slots = Arc::new(Semaphore::new(settings.broker().fetch_session_slots));
-        let bulk_turns = Arc::new(Semaphore::new(shards.shard_count()));
+        let bulk_slots = Arc::new(Semaphore::new(shards.shard_count()));
         let (groups, transactions) =
             coordinators::start(&settings, cluster.clone(), catalogs.clone(), shards, replication);
         let budgets = Arc::new(Budgets::new(Instant::now(), settings.broker().quota_burst));
@@ -82,7 +85,7 @@ impl Node {
             follower_slots: Arc::new(Semaphore::new(FOLLOWER_SESSIONS)),
             budgets,
             meters,
-            bulk_turns,
+            bulk_slots,
             oversize_turns: OversizeTurns::default(),
             controller_turn: Mutex::default(),
         }
@@ -126,19 +129,19 @@ impl Caller {
 /// What the connections of one shard share.
 pub struct ShardContext {
     pub node: Arc<Node>,
-    pub partitions: Rc<Partitions>,
-    pub appends: Appends,
+    pub partitions: Rc<Shard>,
+    pub checker: BatchChecker,
     pub timings: Arc<Timings>,
     pub memory: RequestMemory,
 }
 
 impl ShardContext {
-    pub fn new(node: Arc<Node>, partitions: Rc<Partitions>) -> ShardContext {
-        let appends =
-            Appends::new(partitions.clone(), node.control.clone(), node.bulk_turns.clone());
-        let timings = node.meters.timings(partitions.shard()).clone();
+    pub fn new(node: Arc<Node>, partitions: Rc<Shard>) -> ShardContext {
+        let checker =
+            BatchChecker::new(partitions.clone(), node.control.clone(), node.bulk_slots.clone());
+        let timings = node.meters.timings(partitions.id()).clone();
         let memory = RequestMemory::new(&partitions.budget, &node.oversize_turns);
-        ShardContext { node, partitions, appends, timings, memory }
+        ShardContext { node, partitions, checker, timings, memory }
     }
 
     /// What a user may do from this address, by the ACLs now in effect.

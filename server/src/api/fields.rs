@@ -7,7 +7,7 @@ use tailrace_engine::local::Visibility;
 use tailrace_metadata::TopicId;
 use uuid::Uuid;
 
-use crate::partition::TopicRef;
+use crate::catalog::TopicRef;
 
 /// Produce and Fetch name topics by id from this version on.
 pub const TOPIC_IDS_SINCE: i16 = 13;

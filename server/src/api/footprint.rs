@@ -8,7 +8,7 @@ use tailrace_config::MAX_USER_NAME_BYTES;
 use tailrace_metadata::{Image, MAX_PARTITIONS_PER_REQUEST, TopicId};
 use tailrace_protocol::wire::{Checked, Request};
 
-use crate::partition::Catalog;
+use crate::catalog::Catalog;
 
 const PRODUCE_ELEMENT_BYTES: usize = 384;
 const FETCH_ELEMENT_BYTES: usize = 448;

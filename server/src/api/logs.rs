@@ -19,7 +19,9 @@ use tailrace_engine::Offset;
 
 use super::context::ShardContext;
 use super::permit::Permit;
-use crate::partition::{LogDir, TopicRef};
+use crate::catalog::TopicRef;
+use crate::log_dirs::LogDir;
+use crate::partition;
 use crate::security::acl::Resource;
 
 /// The offset that stands for a partition's high watermark.
@@ -51,7 +53,8 @@ pub async fn delete_records(
         })
     });
     let patience = Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
-    let mut starts = shard.partitions.delete_records(cuts.collect(), patience).await.into_iter();
+    let mut starts =
+        partition::delete_records(&shard.partitions, cuts.collect(), patience).await.into_iter();
 
     let topics = asked.into_iter().map(|(name, offsets)| {
         let partitions = offsets.into_keys().zip(&mut starts).map(|(index, start)| {
@@ -92,7 +95,7 @@ pub async fn describe_dirs(
             names.resize(places.len(), name);
         }
     }
-    let footprints = shard.partitions.footprints(&places).await;
+    let footprints = partition::footprints(&shard.partitions, &places).await;
 
     let mut results: Vec<_> = shard.partitions.dirs.iter().map(describe_dir).collect();
     for ((name, place), footprint) in names.into_iter().zip(places).zip(footprints) {

@@ -26,7 +26,7 @@ use super::context::Node;
 use super::needs::CREATE_TOPICS;
 use super::permit::Permit;
 use super::topics::auto_create;
-use crate::partition::{Catalog, TopicRef};
+use crate::catalog::{Catalog, TopicRef};
 use crate::security::acl::Resource;
 
 const BROKER_ENDPOINTS: i8 = 1;

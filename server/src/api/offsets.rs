@@ -20,7 +20,8 @@ use tokio::time::Instant;
 use super::context::{Caller, ShardContext};
 use super::fields::{known_epoch, visibility};
 use super::permit::Permit;
-use crate::partition::{Listed, OffsetQuery, TopicRef};
+use crate::catalog::TopicRef;
+use crate::partition::{self, Listed, OffsetQuery};
 
 /// How long all of a ListOffsets may wait for the remote store: half of Java's `request.timeout.ms`.
 const REMOTE_WITHIN: Duration = Duration::from_secs(15);
@@ -74,15 +75,14 @@ pub async fn list(
         Ok((topic?.place(it.partition_index, known_epoch(it.current_leader_epoch))?, query))
     });
     let deadline = remote_deadline(request.timeout_ms);
-    let answers = shard
-        .partitions
-        .list_offsets(
-            queries.collect(),
-            visibility(request.isolation_level),
-            caller.reader(),
-            deadline,
-        )
-        .await;
+    let answers = partition::list_offsets(
+        &shard.partitions,
+        queries.collect(),
+        visibility(request.isolation_level),
+        caller.reader(),
+        deadline,
+    )
+    .await;
 
     let mut answers = answers.into_iter();
     let topics = request.topics.iter().map(|topic| {
@@ -123,7 +123,8 @@ pub async fn for_leader_epoch(
             ))
         })
     });
-    let mut answers = shard.partitions.ends_of_epochs(queries.collect()).await.into_iter();
+    let mut answers =
+        partition::ends_of_epochs(&shard.partitions, queries.collect()).await.into_iter();
 
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, answer)| {

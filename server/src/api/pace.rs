@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::context::Caller;
+use crate::fetch::Pace;
 use crate::observe::{ClientMeter, Meters, ThrottleKind};
-use crate::partition::Pace;
 use crate::quota::ColdQuota;
 
 pub struct ClientPace {

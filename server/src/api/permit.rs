@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use tailrace_metadata::{Image, Operation, Refusal, ResourceKind};
 
-use crate::partition::{Catalog, TopicEntry, TopicRef};
+use crate::catalog::{Catalog, TopicEntry, TopicRef};
 use crate::security::acl::{Access, Resource};
 
 /// All that a denied caller is told.

@@ -19,8 +19,10 @@ use super::needs::PRODUCE;
 use super::permit::Permit;
 use super::response::{Hangup, Outgoing, ReplyTo};
 use super::transactions;
+use crate::catalog::{Place, TopicRef};
 use crate::observe::{RequestKind, Stages};
-use crate::partition::{Acked, Acks, BatchRefusal, Gathering, Place, TopicRef};
+use crate::produce::{Acked, Acks, BatchRefusal, append};
+use crate::shard::Gathering;
 
 const ZSTD_SINCE: i16 = 7;
 
@@ -90,7 +92,7 @@ pub async fn start(
                     Err(ResponseError::InvalidTopicException.into())
                 }
                 Ok(entry) => {
-                    shard.appends.check(entry, partition.index, &bytes, batches.start_early()).await
+                    shard.checker.check(entry, partition.index, &bytes, batches.start_early()).await
                 }
             };
             let mut response = PartitionProduceResponse::default()
@@ -98,7 +100,7 @@ pub async fn start(
                 .with_base_offset(-1);
             batches.checked.push(checked.map_err(|BatchRefusal { code, cause }| {
                 if let Ok(batch) = Batch::parse(&bytes) {
-                    shard.appends.note_refusal(&named, partition.index, batch.header(), code);
+                    shard.checker.note_refusal(&named, partition.index, batch.header(), code);
                 }
                 if let Some(BatchError::Records(bad)) = &cause {
                     record_errors.add(slot, &bad.listed);
@@ -146,7 +148,7 @@ impl Batches<'_> {
             let asker = (self.transactional_id.as_deref(), self.version);
             Box::pin(transactions::verify(self.shard, self.permit, asker, &mut batches)).await;
         }
-        let later = self.shard.appends.start(batches, self.acks).await;
+        let later = append(&self.shard.partitions, batches, self.acks).await;
         match self.started.take() {
             Some(earlier) => earlier.chain(later),
             None => later,

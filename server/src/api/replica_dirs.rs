@@ -15,7 +15,9 @@ use kafka_protocol::messages::{
 };
 
 use super::context::ShardContext;
-use crate::partition::{LogDirs, TopicRef};
+use crate::catalog::TopicRef;
+use crate::log_dirs::LogDirs;
+use crate::partition;
 
 /// What is wanted for each partition.
 type Asked<T> = IndexMap<TopicName, IndexMap<i32, T>>;
@@ -36,7 +38,7 @@ pub async fn alter(
         })
     }));
     let places = Vec::from_iter(wishes.iter().flatten().map(|&(place, _)| place));
-    let mut footprints = shard.partitions.footprints(&places).await.into_iter();
+    let mut footprints = partition::footprints(&shard.partitions, &places).await.into_iter();
     let results = wishes.into_iter().map(|wish| {
         let (_, dir) = wish?;
         match footprints.next() {

@@ -15,7 +15,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::error::Error;
-use crate::partition::Catalog;
+use crate::catalog::Catalog;
 
 /// How long the controller has to take a registration.
 const REGISTER_WITHIN: Duration = Duration::from_secs(60);

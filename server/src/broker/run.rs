@@ -19,12 +19,16 @@ use super::runtimes::Runtimes;
 use super::{acl_guard, controller_port};
 use crate::api::Node;
 use crate::budget::Budget;
+use crate::catalog::Catalog;
 use crate::data_dir::DataDirs;
+use crate::log_dirs::LogDirs;
 use crate::net::{self, Addresses, Bound};
 use crate::observe::Meters;
-use crate::partition::{Catalog, LogDirs, Partitions, Reconciler, Replication, review_replicas};
+use crate::reconcile::{Reconciler, review_replicas};
 use crate::remote::{Access, Remote};
+use crate::replication::Replication;
 use crate::security::auth::create_first_users;
+use crate::shard::Shard;
 use crate::status::Status;
 use crate::tier::Keeper;
 
@@ -48,7 +52,7 @@ pub struct Started {
     pub listeners: Vec<(String, SocketAddr)>,
     pub http_address: Option<SocketAddr>,
     /// `None` on a node that is only a controller.
-    pub shards: Option<ShardHandle<Partitions>>,
+    pub shards: Option<ShardHandle<Shard>>,
     /// The control runtime, and the quorum's.
     #[cfg(test)]
     pub runtimes: [tokio::runtime::Handle; 2],
@@ -245,7 +249,7 @@ impl Launch {
         let shards = Shards::start(options, move |parts| {
             let (dirs, catalog, replication, remote) = for_shards.clone();
             let budget = Budget::new(parts.memory_bytes, !is_alone);
-            Partitions::new(parts, budget, dirs, catalog, replication, remote)
+            Shard::new(parts, budget, dirs, catalog, replication, remote)
         });
         let shards = shards.map_err(Error::new)?;
         let handle = shards.handle();

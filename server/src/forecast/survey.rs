@@ -10,7 +10,9 @@ use super::DAY;
 use super::course::{Checks, Segment};
 use super::rates::{Pace, Past, Trace, busiest};
 use super::shared::Volume;
-use crate::partition::{Catalog, Holdings, LogDirs};
+use crate::catalog::Catalog;
+use crate::log_dirs::LogDirs;
+use crate::partition::Holdings;
 
 /// A segment that is past local retention, and was written this long ago, should have been uploaded.
 const UPLOAD_WITHIN: f64 = 900.0;

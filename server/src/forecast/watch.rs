@@ -15,7 +15,10 @@ use super::report::report;
 use super::shared::Report;
 use super::survey::{Survey, Surveyor};
 use super::what_if::WhatIf;
-use crate::partition::{Catalog, LogDirs, Partitions};
+use crate::catalog::Catalog;
+use crate::log_dirs::LogDirs;
+use crate::partition;
+use crate::shard::Shard;
 
 /// A forecast this young answers a request.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -80,7 +83,7 @@ impl Forecaster {
     /// Runs until a shard stops.
     pub async fn watch(
         self: Arc<Self>,
-        shards: ShardHandle<Partitions>,
+        shards: ShardHandle<Shard>,
         catalogs: watch::Receiver<Catalog>,
     ) {
         let appended = || shards.counters().map(|it| it.bytes_appended.get()).sum::<u64>();
@@ -90,7 +93,7 @@ impl Forecaster {
             let (began, appended_before) = (Instant::now(), appended());
             let mut holdings = Vec::new();
             for shard in 0..shards.shard_count() {
-                let ask = async |it: Rc<Partitions>| it.holdings().await;
+                let ask = async |it: Rc<Shard>| partition::holdings(&it).await;
                 let Ok(answer) = shards.run(shard, ask).await else { return };
                 holdings.push(answer);
             }

@@ -13,7 +13,7 @@ use tailrace_metadata::{NodeId, Topic, TopicId};
 use super::report::report;
 use super::shared::Report;
 use super::survey::Survey;
-use crate::partition::{Catalog, TopicEntry};
+use crate::catalog::{Catalog, TopicEntry};
 
 const GROWTH: RangeInclusive<f64> = 0.0..=1e6;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tailrace_runtime::Class;
 
 use super::page::{Page, Value};
-use crate::partition::LogDirs;
+use crate::log_dirs::LogDirs;
 
 pub fn directories(page: &mut Page, dirs: &LogDirs) {
     let named = || dirs.iter().map(|dir| (dir.path.to_string_lossy(), dir));

@@ -14,8 +14,10 @@ use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
 use super::survey::ANSWER_WITHIN;
-use crate::partition::{Catalog, LogRanges, Partitions, TopicRef, led_ranges};
+use crate::catalog::{Catalog, TopicRef};
+use crate::partition::{LogRanges, led_ranges};
 use crate::peers::Peers;
+use crate::shard::Shard;
 
 const LIST_OFFSETS_VERSION: i16 = 6;
 const LATEST: i64 = -1;
@@ -28,7 +30,7 @@ type Share<'a> = BTreeMap<&'a str, Vec<i32>>;
 pub async fn log_ranges(
     topics: &BTreeSet<Text>,
     catalog: &Catalog,
-    shards: &ShardHandle<Partitions>,
+    shards: &ShardHandle<Shard>,
     peers: &Peers,
 ) -> Option<LogRanges> {
     let mut places = Vec::new();

@@ -13,8 +13,8 @@ use tokio::time::{sleep, timeout};
 
 use super::health::{Verdict, liveness};
 use super::rejoining::Rejoining;
+use crate::catalog::Catalog;
 use crate::health::Quorum;
-use crate::partition::Catalog;
 use crate::status::{Stage, Status};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);

@@ -6,7 +6,7 @@
 use tailrace_metadata::{NodeId, PartitionKey, PartitionMeta};
 use tokio::task::coop::consume_budget;
 
-use crate::partition::Catalog;
+use crate::catalog::Catalog;
 
 #[derive(Default)]
 pub struct Rejoining {

@@ -12,7 +12,8 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
 use super::ranges::log_ranges;
-use crate::partition::{Census, FollowerLags, Partitions, topic_bytes};
+use crate::partition::{self, Census, FollowerLags, topic_bytes};
+use crate::shard::Shard;
 use crate::status::{Groups, Phase};
 
 pub const ANSWER_WITHIN: Duration = Duration::from_secs(2);
@@ -68,16 +69,16 @@ impl Surveyor {
 
     async fn spans(
         &self,
-        shards: &ShardHandle<Partitions>,
+        shards: &ShardHandle<Shard>,
         shard: usize,
         deadline: Instant,
     ) -> [Option<Duration>; 2] {
-        let tail = shards.run(shard, async |it| it.tail_span());
+        let tail = shards.run(shard, async |it| it.logs.tail_span());
         let page_cache = async {
             let turn = self.probing[shard].clone().acquire_owned().await;
-            let probe = async move |it: Rc<Partitions>| {
+            let probe = async move |it: Rc<Shard>| {
                 let _turn = turn;
-                it.page_cache_span().await
+                partition::page_cache_span(&it.replicas).await
             };
             shards.run(shard, probe).await.ok()?
         };
@@ -100,19 +101,23 @@ pub async fn group_lags(phase: &Phase) -> Option<Lags> {
     Some(coordinator.lags(reading, catalog.image, ranges, ANSWER_WITHIN).await)
 }
 
-async fn follower_lags(shards: &ShardHandle<Partitions>) -> Option<FollowerLags> {
+async fn follower_lags(shards: &ShardHandle<Shard>) -> Option<FollowerLags> {
     let mut all = FollowerLags::default();
     for shard in 0..shards.shard_count() {
-        all.merge(shards.run(shard, async |it| it.follower_lags().await).await.ok()?);
+        all.merge(shards.run(shard, async |it| partition::follower_lags(&it).await).await.ok()?);
     }
     Some(all)
 }
 
-async fn oldest_transaction(shards: &ShardHandle<Partitions>) -> Option<Duration> {
+async fn oldest_transaction(shards: &ShardHandle<Shard>) -> Option<Duration> {
     let mut oldest = Duration::ZERO;
     for shard in 0..shards.shard_count() {
-        oldest =
-            oldest.max(shards.run(shard, async |it| it.oldest_transaction().await).await.ok()?);
+        oldest = oldest.max(
+            shards
+                .run(shard, async |it| partition::oldest_transaction(&it.replicas).await)
+                .await
+                .ok()?,
+        );
     }
     Some(oldest)
 }

@@ -24,7 +24,7 @@ use super::login::LoginError;
 use super::shared::Shared;
 use super::strangers::{Strangers, revoked};
 use crate::api::{Node, ShardContext};
-use crate::partition::Partitions;
+use crate::shard::Shard;
 
 /// Accepted connections that may wait for one shard to take them.
 const HANDOVER_CONNECTIONS: usize = 128;
@@ -118,7 +118,7 @@ pub async fn serve(
     listeners: Vec<Bound>,
     addresses: Addresses,
     node: Arc<Node>,
-    shards: &ShardHandle<Partitions>,
+    shards: &ShardHandle<Shard>,
     stop: impl Future<Output = ()>,
 ) {
     let (mut doors, mut hosts) = (Vec::new(), Vec::new());

@@ -16,7 +16,7 @@ use tokio::time::sleep;
 use super::link::Link;
 use super::watchdog::{PROGRESS_BYTES, SCARCE_STALL};
 use crate::api::{Outgoing, Piece, Reservation};
-use crate::partition::Partitions;
+use crate::shard::Shard;
 
 /// A response with more than this in its buffer is charged to the memory budget.
 const LARGE_RESPONSE_BYTES: usize = 64 << 10;
@@ -49,7 +49,7 @@ pub fn try_write(link: &Link, outgoing: &mut Outgoing) -> io::Result<bool> {
 /// A large response that the budget has no room for is sent all the same, since it exists already.
 /// But it keeps its requests' memory, and its client gets little time to stall. The more it holds, the
 /// faster it must go while others wait for that.
-pub async fn write(link: &Link, shard: &Partitions, mut outgoing: Outgoing) -> io::Result<()> {
+pub async fn write(link: &Link, shard: &Shard, mut outgoing: Outgoing) -> io::Result<()> {
     let (socket, size_bytes) = (link.socket(), outgoing.buffered_bytes());
     let charge =
         (size_bytes > LARGE_RESPONSE_BYTES).then(|| shard.budget.responses.try_charge(size_bytes));
@@ -73,7 +73,7 @@ pub async fn write(link: &Link, shard: &Partitions, mut outgoing: Outgoing) -> i
     }
 }
 
-async fn write_pieces(link: &Link, shard: &Partitions, outgoing: Outgoing) -> io::Result<()> {
+async fn write_pieces(link: &Link, shard: &Shard, outgoing: Outgoing) -> io::Result<()> {
     let reader = outgoing.reader.unwrap_or(IoOwner::BACKGROUND);
     let mut writer = Writer { link, shard, reader, buffers: Vec::new(), unsent: None };
     if outgoing.has_staged() {
@@ -102,7 +102,7 @@ fn let_go(unsent: &RefCell<VecDeque<Piece>>) {
 
 struct Writer<'a> {
     link: &'a Link,
-    shard: &'a Partitions,
+    shard: &'a Shard,
     reader: IoOwner,
     /// Collected for one vectored send.
     buffers: Vec<Bytes>,

@@ -9,19 +9,18 @@ use tailrace_engine::batch::{Check, ValidBatch};
 use tailrace_engine::local::{ReadRequest, Visibility};
 use tailrace_runtime::{IoOwner, ShardHandle};
 
-use super::catalog::Place;
-use super::host::Partitions;
-use super::leadership::Leadership;
-use super::refusal::{code_for, code_for_batch};
+use crate::catalog::Place;
+use crate::replica::{Leadership, code_for, code_for_batch};
+use crate::shard::Shard;
 
 /// One partition, for as long as this broker leads it in one epoch.
 pub struct InternalLog {
-    shards: ShardHandle<Partitions>,
+    shards: ShardHandle<Shard>,
     place: Place,
 }
 
 impl InternalLog {
-    pub fn new(shards: ShardHandle<Partitions>, place: Place) -> InternalLog {
+    pub fn new(shards: ShardHandle<Shard>, place: Place) -> InternalLog {
         InternalLog { shards, place }
     }
 
@@ -34,8 +33,8 @@ impl InternalLog {
         };
         let batches: Result<Vec<_>, _> = batches.into_iter().map(check).collect();
         let batches = batches.map_err(|error| code_for_batch(&error))?;
-        let append = move |owner: Rc<Partitions>| async move {
-            let replica = owner.leader(place)?;
+        let append = move |owner: Rc<Shard>| async move {
+            let replica = owner.replicas.leader(place)?;
             if !replica.leading(place.epoch, Leadership::can_commit)? {
                 return Err(ResponseError::NotEnoughReplicas);
             }
@@ -45,7 +44,9 @@ impl InternalLog {
             for appending in started {
                 end = end.and(appending.await.map(|it| it.last_offset.next()));
             }
-            replica.committed(place.epoch, end.map_err(|error| owner.refuse(&error))?).await
+            replica
+                .committed(place.epoch, end.map_err(|error| owner.replicas.refuse(&error))?)
+                .await
         };
         self.shards.run(place.shard, append).await.map_err(|error| code_for(&error.into()))?
     }
@@ -55,8 +56,8 @@ impl InternalLog {
     /// until all that the log holds is committed, since an earlier leader may have answered for it.
     pub async fn read(&self, offset: Offset, max_bytes: usize) -> Result<Bytes, ResponseError> {
         let place = self.place;
-        let read = move |owner: Rc<Partitions>| async move {
-            let replica = owner.leader(place)?;
+        let read = move |owner: Rc<Shard>| async move {
+            let replica = owner.replicas.leader(place)?;
             let log = &replica.log;
             replica.committed(place.epoch, log.bounds().end).await?;
             let request = ReadRequest {
@@ -66,7 +67,9 @@ impl InternalLog {
                 will_copy: true,
                 visibility: Visibility::HighWatermark,
             };
-            log.read(request, IoOwner::CATCH_UP).await.map_err(|error| owner.refuse(&error))
+            log.read(request, IoOwner::CATCH_UP)
+                .await
+                .map_err(|error| owner.replicas.refuse(&error))
         };
         self.shards.run(self.place.shard, read).await.map_err(|error| code_for(&error.into()))?
     }

@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use tailrace_engine::Offset;
-use tailrace_engine::local::ShardLog;
-use tailrace_metadata::NodeId;
+use tailrace_metadata::{NodeId, PartitionKey};
 use tailrace_runtime::ShardHandle;
 use tokio::task::coop::consume_budget;
 
-use super::catalog::{Catalog, PartitionKey, Place};
-use super::host::Partitions;
+use crate::catalog::{Catalog, Place};
+use crate::replica::Replicas;
+use crate::shard::Shard;
 
 /// Logs that were written this recently are the live stream.
 const LIVE_WITHIN: Duration = Duration::from_secs(60);
@@ -62,7 +62,7 @@ pub struct Census {
 impl Census {
     pub async fn of(catalog: &Catalog) -> Census {
         let (node, mut census) = (NodeId(catalog.settings.broker().node_id), Census::default());
-        for topic in catalog.topics.values() {
+        for topic in catalog.entries() {
             for partition in &topic.meta.partitions {
                 census.held += usize::from(partition.replicas.contains(&node));
                 census.offline += usize::from(partition.leader.is_none());
@@ -80,35 +80,30 @@ impl Census {
     }
 }
 
-impl Partitions {
-    /// A follower that has not fetched from this leader yet adds nothing.
-    pub async fn follower_lags(&self) -> FollowerLags {
-        let (catalog, mut lags) = (self.catalog(), FollowerLags::default());
-        for (key, replica) in self.open_replicas() {
-            let Some(partition) = catalog.image.partition(key) else { continue };
-            let _ = replica.leading(partition.leader_epoch, |rules| {
-                for (node, is_in_sync, lag) in rules.lags(replica.log.bounds().end) {
-                    let lag = lag.unwrap_or(0).unsigned_abs();
-                    lags.add((node, is_in_sync), Lag { total: lag, largest: lag });
-                    // So that a series does not come and go with the ISR.
-                    lags.add((node, !is_in_sync), Lag::default());
-                }
-            });
-            consume_budget().await;
-        }
-        lags
+/// A follower that has not fetched from this leader yet adds nothing.
+pub async fn follower_lags(shard: &Shard) -> FollowerLags {
+    let (catalog, mut lags) = (shard.catalog(), FollowerLags::default());
+    for (key, replica) in shard.replicas.open() {
+        let Some(partition) = catalog.image.partition(key) else { continue };
+        let _ = replica.leading(partition.leader_epoch, |rules| {
+            for (node, is_in_sync, lag) in rules.lags(replica.log.bounds().end) {
+                let lag = lag.unwrap_or(0).unsigned_abs();
+                lags.add((node, is_in_sync), Lag { total: lag, largest: lag });
+                // So that a series does not come and go with the ISR.
+                lags.add((node, !is_in_sync), Lag::default());
+            }
+        });
+        consume_budget().await;
     }
+    lags
+}
 
-    /// How many seconds of the stream the memory tail holds.
-    pub fn tail_span(&self) -> Duration {
-        self.context.tail_span()
-    }
-
-    /// How far back the page cache holds this shard's largest live log, or else the one written
-    /// last. The cache drops the oldest pages of all files first, so one log stands for the rest.
-    pub async fn page_cache_span(&self) -> Option<Duration> {
-        let mut best = None;
-        self.visit_logs(|_, log| {
+/// How far back the page cache holds this shard's largest live log, or else the one written
+/// last. The cache drops the oldest pages of all files first, so one log stands for the rest.
+pub async fn page_cache_span(replicas: &Replicas) -> Option<Duration> {
+    let mut best = None;
+    replicas
+        .visit_logs(|_, log| {
             let Some(idle) = log.idle_time() else { return };
             let rank = (std::cmp::Reverse(idle.max(LIVE_WITHIN)), log.size_bytes());
             if best.as_ref().is_none_or(|(best, _)| rank > *best) {
@@ -116,44 +111,37 @@ impl Partitions {
             }
         })
         .await;
-        match best {
-            Some((_, log)) => log.page_cache_span().await.ok(),
-            None => Some(Duration::ZERO),
-        }
-    }
-
-    /// As ListOffsets would answer, so not while the high watermark may be below the last leader's.
-    fn led_range(&self, place: Place) -> Option<Range<Offset>> {
-        let replica = self.leader(place).ok()?;
-        replica.log.check().ok()?;
-        let bounds = replica.log.bounds();
-        let is_established = replica.leading(place.epoch, |it| it.is_established(bounds)).ok()?;
-        is_established.then_some(bounds.earliest..bounds.high_watermark)
-    }
-
-    pub(super) async fn visit_logs(&self, mut visit: impl FnMut(PartitionKey, Rc<ShardLog>)) {
-        // The catalog does not change under a task that yields, as the map of logs would.
-        let catalog = self.catalog();
-        for place in catalog.topics.values().flat_map(|topic| topic.replicas()) {
-            if place.shard == self.shard()
-                && let Ok(replica) = self.replica(place.key)
-            {
-                visit(place.key, replica.log.clone());
-            }
-            consume_budget().await;
-        }
+    match best {
+        Some((_, log)) => log.page_cache_span().await.ok(),
+        None => Some(Duration::ZERO),
     }
 }
 
+/// As ListOffsets would answer, so not while the high watermark may be below the last leader's.
+fn led_range(replicas: &Replicas, place: Place) -> Option<Range<Offset>> {
+    let replica = replicas.leader(place).ok()?;
+    replica.log.check().ok()?;
+    let bounds = replica.log.bounds();
+    let is_established = replica.leading(place.epoch, |it| it.is_established(bounds)).ok()?;
+    is_established.then_some(bounds.earliest..bounds.high_watermark)
+}
+
+/// The age of the oldest open transaction in this shard's logs.
+pub async fn oldest_transaction(replicas: &Replicas) -> Duration {
+    let mut oldest = None;
+    replicas.visit_logs(|_, log| oldest = oldest.max(log.oldest_transaction())).await;
+    oldest.unwrap_or_default()
+}
+
 /// Of partitions that are led here. `None` if a shard has stopped. It waits for as long as one is stuck.
-pub async fn led_ranges(shards: &ShardHandle<Partitions>, places: &[Place]) -> Option<LogRanges> {
+pub async fn led_ranges(shards: &ShardHandle<Shard>, places: &[Place]) -> Option<LogRanges> {
     let mut all = LogRanges::default();
     for shard in 0..shards.shard_count() {
         let share = Vec::from_iter(places.iter().copied().filter(|place| place.shard == shard));
-        let list = async move |owner: Rc<Partitions>| {
+        let list = async move |owner: Rc<Shard>| {
             let mut ranges = Vec::new();
             for place in share {
-                ranges.extend(owner.led_range(place).map(|range| (place.key, range)));
+                ranges.extend(led_range(&owner.replicas, place).map(|range| (place.key, range)));
                 consume_budget().await;
             }
             ranges
@@ -164,10 +152,13 @@ pub async fn led_ranges(shards: &ShardHandle<Partitions>, places: &[Place]) -> O
 }
 
 /// The size of this broker's logs of each topic. `None` if a shard has stopped.
-pub async fn topic_bytes(shards: &ShardHandle<Partitions>) -> Option<BTreeMap<String, u64>> {
-    let measure = async |shard: Rc<Partitions>| {
+pub async fn topic_bytes(shards: &ShardHandle<Shard>) -> Option<BTreeMap<String, u64>> {
+    let measure = async |shard: Rc<Shard>| {
         let mut sizes = FxHashMap::<_, u64>::default();
-        shard.visit_logs(|key, log| *sizes.entry(key.topic).or_default() += log.size_bytes()).await;
+        shard
+            .replicas
+            .visit_logs(|key, log| *sizes.entry(key.topic).or_default() += log.size_bytes())
+            .await;
         (sizes, shard.catalog().image.clone())
     };
     let mut by_name = BTreeMap::new();

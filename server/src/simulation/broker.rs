@@ -14,7 +14,8 @@ use super::log::Log;
 use super::network::{Body, Fetch, Fetched, Network, QUORUM};
 use super::quorum::View;
 use super::setup::{Flaw, KEY, MAX_LAG, ROUND};
-use crate::partition::{Leadership, Progress, cut_at, detect};
+use crate::replica::divergence::{cut_at, detect};
+use crate::replica::{Leadership, Progress};
 
 const RECORDS_PER_FETCH: i64 = 6;
 

@@ -6,7 +6,7 @@ use super::broker::Broker;
 use super::ledger::{Breach, Ledger, Situation};
 use super::log::Log;
 use super::setup::Flaw;
-use crate::partition::{cut_at, detect};
+use crate::replica::divergence::{cut_at, detect};
 
 #[derive(Default)]
 pub struct Consumer {

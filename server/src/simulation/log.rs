@@ -4,7 +4,7 @@ use tailrace_engine::format::Epochs;
 use tailrace_engine::local::Bounds;
 use tailrace_engine::{LeaderEpoch, Offset};
 
-use crate::partition::EpochEnd;
+use crate::replica::divergence::EpochEnd;
 
 pub type Record = (LeaderEpoch, u32);
 

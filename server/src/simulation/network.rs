@@ -5,7 +5,7 @@ use tailrace_engine::{LeaderEpoch, Offset};
 use tailrace_metadata::{BrokerEpoch, Call, NodeId};
 
 use super::log::Record;
-use crate::partition::EpochEnd;
+use crate::replica::divergence::EpochEnd;
 
 /// The address of the quorum and its controller.
 pub const QUORUM: NodeId = NodeId(0);

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::backoff::Backoff;
-use crate::partition::Catalog;
+use crate::catalog::Catalog;
 use crate::remote::{Access, Remains, Remote, StoreError};
 
 const AT_ONCE: usize = 32;

@@ -19,8 +19,9 @@ use super::collect::collect;
 use super::pauses::{Pauses, Turn};
 use super::rules::{self, Retention};
 use super::upload::{Setback, Upload};
-use crate::partition::{Catalog, Partitions, Place, TopicEntry};
+use crate::catalog::{Catalog, Place, TopicEntry};
 use crate::remote::{Access, Remote};
+use crate::shard::Shard;
 
 /// The time between looks grows with what a look costs.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -55,7 +56,7 @@ struct Seen {
 pub struct Keeper {
     remote: Arc<Remote>,
     access: Arc<Access>,
-    shards: ShardHandle<Partitions>,
+    shards: ShardHandle<Shard>,
     catalogs: watch::Receiver<Catalog>,
     lags: watch::Sender<Lags>,
     /// Partitions take turns, a segment each.
@@ -71,7 +72,7 @@ impl Keeper {
     /// It runs on the remote threads until the set is dropped. With no store it does nothing.
     pub fn start(
         remote: Arc<Remote>,
-        shards: ShardHandle<Partitions>,
+        shards: ShardHandle<Shard>,
         catalogs: watch::Receiver<Catalog>,
     ) -> (JoinSet<()>, watch::Receiver<Lags>) {
         let (mut tasks, (lags, shown)) = (JoinSet::new(), watch::channel(Lags::new()));
@@ -269,14 +270,14 @@ impl Keeper {
 }
 
 async fn survey(
-    shard: Rc<Partitions>,
+    shard: Rc<Shard>,
     share: Vec<(Place, Arc<TopicEntry>)>,
     ledger: Arc<RemoteSegments>,
 ) -> Vec<Seen> {
     let mut seen = Vec::with_capacity(share.len());
     for (place, topic) in share {
         consume_budget().await;
-        let Ok(log) = shard.led_log(place) else { continue };
+        let Ok(log) = shard.replicas.led_log(place) else { continue };
         let shelf = ledger.partition(place.key);
         let agrees =
             |end, last_epoch: Option<i32>| log.agrees_with(end, last_epoch.map(LeaderEpoch));
@@ -291,8 +292,8 @@ async fn survey(
     seen
 }
 
-async fn drop_before(shard: Rc<Partitions>, place: Place, start: Offset) -> Option<()> {
-    let log = shard.led_log(place).ok()?;
+async fn drop_before(shard: Rc<Shard>, place: Place, start: Offset) -> Option<()> {
+    let log = shard.replicas.led_log(place).ok()?;
     if start > log.bounds().start {
         log.delete_before(start).await.ok()?;
     }

@@ -14,8 +14,9 @@ use tailrace_runtime::ShardHandle;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
 
-use crate::partition::{Partitions, Place};
+use crate::catalog::Place;
 use crate::remote::{Access, PART_BYTES, Part, Remote, StoreError};
+use crate::shard::Shard;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Setback {
@@ -63,7 +64,7 @@ impl From<Refusal> for Setback {
 pub struct Upload {
     pub remote: Arc<Remote>,
     pub access: Arc<Access>,
-    pub shards: ShardHandle<Partitions>,
+    pub shards: ShardHandle<Shard>,
     pub place: Place,
     /// Whether it sends one part at a time, because parts that share a slow link may all time out.
     pub is_careful: bool,
@@ -78,8 +79,8 @@ impl Upload {
         let (after, tiered) =
             (shelf.and_then(PartitionSegments::end), shelf.and_then(PartitionSegments::tiered));
         drop(ledger);
-        let export = async move |shard: Rc<Partitions>| {
-            let log = shard.led_log(place).map_err(|_| Error::Closed)?;
+        let export = async move |shard: Rc<Shard>| {
+            let log = shard.replicas.led_log(place).map_err(|_| Error::Closed)?;
             if tiered.is_some_and(|it| {
                 it.end > log.bounds().start && !log.agrees_with(it.end, it.last_epoch)
             }) {
@@ -111,7 +112,7 @@ impl Upload {
         self.step(Step::Start { id, after: after.map(|it| it.0) }).await?;
         // A DeleteRecords that ends after this look finds the attempt, and aborts it.
         let start =
-            async move |shard: Rc<Partitions>| shard.led_log(place).map(|it| it.bounds().start);
+            async move |shard: Rc<Shard>| shard.replicas.led_log(place).map(|it| it.bounds().start);
         if !self.shards.run(place.shard, start).await?.is_ok_and(|start| start <= id.base) {
             return Err(Setback::Overtaken);
         }

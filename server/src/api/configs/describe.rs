@@ -21,7 +21,7 @@ use super::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, Resource, TO
 use crate::api::context::Node;
 use crate::api::permit::Permit;
 use crate::api::reservation::{Outgrown, Reservation};
-use crate::partition::Catalog;
+use crate::catalog::Catalog;
 use crate::security::acl;
 
 /// A few bytes of request ask for hundreds of keys. This holds every key of over 10,000 topics.

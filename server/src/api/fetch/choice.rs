@@ -7,7 +7,8 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::partition::{Catalog, Lookout};
+use crate::catalog::Catalog;
+use crate::fetch::SessionWatch;
 
 /// How often a quiet partition is looked at all the same. That finds where retention has moved its
 /// start, and keeps its memory tail in use.
@@ -26,7 +27,7 @@ pub struct Choice {
 
 /// Holds for one order of the partitions, and for one catalog, which has their leaders and ACLs.
 struct Watch {
-    lookout: Arc<Lookout>,
+    lookout: Arc<SessionWatch>,
     catalog: Weak<Catalog>,
     looked_at_all: Instant,
     standings: Vec<Standing>,
@@ -66,13 +67,13 @@ impl Choice {
         count: usize,
         (shard, catalog): (usize, &Rc<Catalog>),
         now: Instant,
-    ) -> Option<Arc<Lookout>> {
+    ) -> Option<Arc<SessionWatch>> {
         if !std::mem::replace(&mut self.is_settled, true) {
             return None;
         }
         self.watch.take_if(|it| it.catalog.as_ptr() != Rc::as_ptr(catalog));
         let watch = self.watch.get_or_insert_with(|| Watch {
-            lookout: Lookout::new(shard, count),
+            lookout: SessionWatch::new(shard, count),
             catalog: Rc::downgrade(catalog),
             looked_at_all: now,
             standings: vec![Standing::Due; count],

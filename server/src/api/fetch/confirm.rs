@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError::{NotLeaderOrFollower, OffsetOutOfRange};
 use tokio::time::timeout;
 
 use crate::api::context::Node;
-use crate::partition::{Answer, Item};
+use crate::fetch::{Answer, Item};
 
 const CONFIRM_WITHIN: Duration = Duration::from_secs(1);
 

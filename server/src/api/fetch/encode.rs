@@ -7,7 +7,8 @@ use tailrace_engine::local::{Bounds, Source, Visibility};
 
 use crate::api::fields::understood;
 use crate::api::response::{Hangup, Outgoing, ReplyTo};
-use crate::partition::{Fetched, TopicRef};
+use crate::catalog::TopicRef;
+use crate::fetch::Fetched;
 
 const FLEXIBLE_SINCE: i16 = 12;
 const DIVERGING_EPOCH_TAG: u8 = 0;

@@ -10,10 +10,10 @@ use tailrace_runtime::IoOwner;
 
 use crate::api::context::ShardContext;
 use crate::api::permit::Permit;
+use crate::catalog::{Catalog, TopicRef};
+use crate::fetch::{Answer, ColdReader, FetchLimits, Fetched, Follower, Item, Pace};
 use crate::observe::RequestKind;
-use crate::partition::{
-    Answer, Catalog, ColdReader, FetchLimits, Fetched, Follower, Item, Pace, Replication, TopicRef,
-};
+use crate::replication::Replication;
 use crate::security::acl::Resource;
 
 /// The broker that a fetch is from, or `None` for a consumer's.

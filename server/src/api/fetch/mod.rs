@@ -21,8 +21,9 @@ use super::fields::visibility;
 use super::permit::Permit;
 use super::reservation::Reservation;
 use super::response::{Hangup, Outgoing, ReplyTo};
+use crate::catalog::TopicRef;
+use crate::fetch::{Asking, ColdReader, ColdReads, FetchLimits, Fetched, Item, fetch};
 use crate::observe::{RequestKind, Stages};
-use crate::partition::{Asking, ColdReader, ColdReads, FetchLimits, Fetched, Item, TopicRef};
 use crate::quota::FetchQuota;
 
 /// The longest that a connection is not read after its fetch has given way to others. Without a
@@ -110,7 +111,7 @@ pub async fn answer(
 
     // A follower's fetch is news in itself, and a sentry does not count bytes.
     let may_skip = matches!(identified, Ok(None)) && limits.min_bytes <= 1;
-    let lookout = session.begin((shard.partitions.shard(), &catalog), may_skip, started);
+    let lookout = session.begin((shard.partitions.id(), &catalog), may_skip, started);
     let mut add_woken = |items: &mut Vec<Item>| {
         let mut last: Option<(&TopicRef, Result<_, ResponseError>)> = None;
         session.choose(|topic, index, believed, wanted| {
@@ -127,7 +128,7 @@ pub async fn answer(
     let treatment = follower
         .map(|it| Treatment::apply(it.node, (&mut items, &mut limits), replication, &catalog));
     let who = treatment.as_ref().map_or(&who, |it| &it.who);
-    let asking = Asking { items: &mut items, lookout: lookout.as_ref(), add_woken };
+    let asking = Asking { items: &mut items, watch: lookout.as_ref(), add_woken };
     let mut is_displaced = false;
     let hurry = async {
         tokio::select! {
@@ -136,7 +137,7 @@ pub async fn answer(
             () = memory.wanted() => is_displaced = true,
         }
     };
-    let (mut answers, waits) = shard.partitions.fetch(asking, limits, (cold, who), hurry).await;
+    let (mut answers, waits) = fetch(&shard.partitions, asking, limits, (cold, who), hurry).await;
     treatment.iter().for_each(|it| it.charge(replication, &answers));
     if follower.is_none() && answers.iter().any(confirm::is_out_of_range) {
         Box::pin(confirm::confirm(&shard.node, &items, &mut answers)).await;

@@ -20,7 +20,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::choice::Choice;
 use super::encode::PartitionAnswer;
 use crate::api::fields::{TOPIC_IDS_SINCE, known_epoch, topic_ref};
-use crate::partition::{Catalog, Fetched, Lookout, TopicRef, Wanted};
+use crate::catalog::{Catalog, TopicRef};
+use crate::fetch::{Fetched, SessionWatch, Wanted};
 
 /// Clients use one. More make room by closing the least recently used.
 const SESSIONS_PER_CONNECTION: usize = 4;
@@ -216,7 +217,7 @@ impl Session {
         home: (usize, &Rc<Catalog>),
         may_skip: bool,
         now: Instant,
-    ) -> Option<Arc<Lookout>> {
+    ) -> Option<Arc<SessionWatch>> {
         if !may_skip || self.partitions.is_empty() {
             self.choice.reset();
             return None;

@@ -17,7 +17,8 @@ use tailrace_runtime::now_ms;
 use crate::api::context::{Node, ShardContext};
 use crate::api::permit::Permit;
 use crate::api::reservation::{Outgrown, Reservation};
-use crate::partition::TopicRef;
+use crate::catalog::TopicRef;
+use crate::partition;
 use crate::security::acl::Resource;
 
 /// States that Kafka has and never stores.
@@ -54,7 +55,7 @@ pub async fn describe_producers(
     // One at a time, since nothing is reserved for a partition until its producers are counted.
     let mut answers = Vec::new();
     for place in Vec::from_iter(places) {
-        let answer = shard.partitions.producers(vec![place]).await;
+        let answer = partition::producers(&shard.partitions, vec![place]).await;
         memory.try_grow(answer.iter().flatten().map(Vec::len).sum::<usize>() * ENTRY_BYTES)?;
         answers.extend(answer);
         tokio::task::coop::consume_budget().await;

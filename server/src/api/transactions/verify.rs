@@ -12,7 +12,8 @@ use crate::api::context::ShardContext;
 use crate::api::fields::{MAX_VERIFICATIONS, abortable};
 use crate::api::needs::TRANSACT;
 use crate::api::permit::Permit;
-use crate::partition::{Place, Probe, TopicRef};
+use crate::catalog::{Place, TopicRef};
+use crate::partition::{self, Probe};
 use crate::security::acl::Resource;
 
 const ABORTABLE_SINCE: i16 = 11;
@@ -48,13 +49,16 @@ pub async fn verify(
         }
     }
     let refuse = |place: Place, header: &BatchHeader, code| {
-        shard.appends.note_refusal(&TopicRef::Id(place.key.topic), place.key.index, header, code);
+        shard.checker.note_refusal(&TopicRef::Id(place.key.topic), place.key.index, header, code);
         Err(code)
     };
     let (Some(producer), has_own_epoch) = (producer, version >= ADDS_SINCE) else { return };
     for round in 0.. {
-        let probes =
-            shard.partitions.probe(pending.iter().map(|it| (it.1, it.2)).collect(), !has_own_epoch);
+        let probes = partition::probe(
+            &shard.partitions,
+            pending.iter().map(|it| (it.1, it.2)).collect(),
+            !has_own_epoch,
+        );
         let mut probes = probes.await.into_iter();
         pending.retain_mut(|(at, place, header, since)| {
             batches[*at] = match probes.next().unwrap_or(Err(TRY_AGAIN)) {

@@ -9,8 +9,8 @@ use tailrace_metadata::{BrokerMeta, BrokerState, NodeId, PartitionKey, Partition
 use tokio::task::coop::consume_budget;
 
 use super::report::{Broker, Cluster};
+use crate::catalog::{Catalog, TopicEntry};
 use crate::health::{self, Nodes, PartitionProblem, Quorum, State};
-use crate::partition::{Catalog, TopicEntry};
 use crate::peers::Peers;
 use crate::status::{Phase, Status};
 

@@ -1,0 +1,193 @@
+//! One fetch over many partitions: when to answer, and what goes in the response.
+//!
+//! Records that are hot never wait for those that are cold.
+
+use std::pin::pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_engine::local::ReadPlan;
+use tokio::time::{Instant, sleep_until};
+
+use super::cold::{ColdReader, ColdReads, ColdWant, Progress};
+use super::hot::{Answer, FetchLimits, Fetched, Item, grown, read_hot};
+use super::watch::SessionWatch;
+use crate::shard::Shard;
+
+/// How long a fetch with nothing else to return waits for the disk, even if it asked for less.
+const COLD_PATIENCE: Duration = Duration::from_secs(2);
+
+/// Once a response has this many cold bytes, the rest wait for the next.
+const MAX_COLD_BYTES: usize = 4 << 20;
+
+/// How long cold records wait for those of the fetch's other partitions.
+const GATHER_FOR: Duration = Duration::from_millis(20);
+
+/// What a fetch has waited for.
+#[derive(Clone, Copy, Default)]
+pub struct FetchWaits {
+    pub disk: Duration,
+    pub records: Duration,
+}
+
+/// The partitions of a fetch.
+pub struct Asking<'a, F> {
+    pub items: &'a mut Vec<Item>,
+    /// Set if some may have been left out, because nothing has happened to them.
+    pub watch: Option<&'a Arc<SessionWatch>>,
+    /// Adds those of them to which something now has.
+    pub add_woken: F,
+}
+
+/// One answer for each item, in order. It comes when `min_bytes` are there, cold records are
+/// ready, a partition has an error to report, `max_wait` has passed, or `hurry` finishes.
+pub async fn fetch(
+    shard: &Rc<Shard>,
+    Asking { items, watch, mut add_woken }: Asking<'_, impl FnMut(&mut Vec<Item>)>,
+    limits: FetchLimits,
+    (cold, who): (&mut ColdReads, &ColdReader),
+    hurry: impl Future<Output = ()>,
+) -> (Vec<Answer>, FetchWaits) {
+    let (started, mut hurry, mut waits) = (Instant::now(), pin!(hurry), FetchWaits::default());
+    let (mut is_hurried, mut is_gathered) = (items.is_empty() && watch.is_none(), false);
+    cold.begin_fetch();
+    loop {
+        let mut answers = read_hot(shard, items, limits, watch).await;
+        let wants = cold_wants(items, &answers, limits);
+        if !wants.is_empty() {
+            cold.start(shard, who, &wants, limits.max_bytes);
+        }
+        let missing_bytes = missing_bytes(items, &answers, limits);
+        let (progress, has_hot) = (cold.progress(&wants), answers.iter().any(is_news));
+        let mut patience = if missing_bytes == 0 { Duration::ZERO } else { limits.max_wait };
+        match progress {
+            Progress { running: 0, done: 0, .. } => {}
+            Progress { running: 0, .. } => patience = Duration::ZERO,
+            Progress { done: 1.., .. } if is_gathered || has_hot => patience = Duration::ZERO,
+            _ if !has_hot => patience = patience.max(COLD_PATIENCE),
+            _ => {}
+        }
+        let now = Instant::now();
+        if is_hurried || now >= started + patience {
+            let ahead = assemble(items, &mut answers, limits, cold);
+            cold.read_ahead(shard, who, &ahead, limits.max_bytes);
+            return (answers, waits);
+        }
+        tokio::select! {
+            biased;
+            () = &mut hurry => is_hurried = true,
+            () = gathered(cold, &wants), if progress.running > 0 => is_gathered = true,
+            () = news(watch) => {}
+            () = sleep_until(started + patience) => {}
+            () = grown(shard, (items, answers), limits.visibility, watch, missing_bytes.max(1)) => {}
+        }
+        *(if progress.running > progress.held { &mut waits.disk } else { &mut waits.records }) +=
+            now.elapsed();
+        add_woken(items);
+    }
+}
+
+async fn news(watch: Option<&Arc<SessionWatch>>) {
+    match watch {
+        Some(watch) => watch.news().await,
+        None => std::future::pending().await,
+    }
+}
+
+/// Waits for the first of the reads, and a little for the rest.
+async fn gathered(cold: &ColdReads, wants: &[ColdWant]) {
+    while let Progress { running: 1.., done: 0, .. } = cold.progress(wants) {
+        cold.finished().await;
+    }
+    let rest = async {
+        while cold.progress(wants).running > 0 {
+            cold.finished().await;
+        }
+    };
+    let _ = tokio::time::timeout(GATHER_FOR, rest).await;
+}
+
+fn is_news(answer: &Answer) -> bool {
+    match answer {
+        Ok(Fetched::Records(plan)) => plan.source.size_bytes() > 0,
+        Ok(Fetched::Cold(_)) => false,
+        _ => true,
+    }
+}
+
+fn cold_want(item: &Item, limits: FetchLimits) -> Option<ColdWant> {
+    let (place, wanted) = (*item).ok()?;
+    let (offset, max_bytes) = (wanted.offset, wanted.max_bytes);
+    Some(ColdWant { place, offset, max_bytes, visibility: limits.visibility })
+}
+
+fn cold_wants(items: &[Item], answers: &[Answer], limits: FetchLimits) -> Vec<ColdWant> {
+    let cold = items.iter().zip(answers).filter(|(_, it)| matches!(it, Ok(Fetched::Cold(_))));
+    cold.filter_map(|(item, _)| cold_want(item, limits)).collect()
+}
+
+/// How many more hot bytes a fetch should wait for. It does not wait with an error to report.
+fn missing_bytes(items: &[Item], answers: &[Answer], limits: FetchLimits) -> u64 {
+    let available = items.iter().zip(answers).map(|pair| match pair {
+        (Ok((_, wanted)), Ok(Fetched::Records(_))) if wanted.is_held => 0,
+        (_, Ok(Fetched::Records(plan))) if plan.available_bytes == u64::MAX => u64::MAX,
+        (Ok((_, wanted)), Ok(Fetched::Records(plan))) => {
+            plan.available_bytes.min(wanted.max_bytes.max(plan.source.size_bytes()) as u64)
+        }
+        (_, Ok(Fetched::Cold(_))) => 0,
+        _ => u64::MAX,
+    });
+    available.fold(limits.min_bytes.min(limits.max_bytes.max(1)) as u64, u64::saturating_sub)
+}
+
+/// Puts in the cold records that are ready, and applies the limits, since each owner planned as if it
+/// had the response to itself. Only the first partition with records may pass a limit, and only so that
+/// a large batch cannot stop its reader for good. Returns the cold reads that would come next.
+fn assemble(
+    items: &[Item],
+    answers: &mut [Answer],
+    limits: FetchLimits,
+    cold: &mut ColdReads,
+) -> Vec<ColdWant> {
+    let (mut total_bytes, mut cold_bytes, mut ahead) = (0, 0, Vec::new());
+    for (item, answer) in items.iter().zip(answers) {
+        let Some(want) = cold_want(item, limits) else { continue };
+        let room_bytes = match total_bytes {
+            0 => usize::MAX,
+            _ => want.max_bytes.min(limits.max_bytes.saturating_sub(total_bytes)),
+        };
+        if let Ok(Fetched::Cold(bounds)) = *answer {
+            match (cold_bytes < MAX_COLD_BYTES).then(|| cold.take(&want, room_bytes)).flatten() {
+                Some(Ok(mut plan)) => {
+                    // It was read for an earlier fetch, whose limits may have been higher.
+                    plan.trim(want.max_bytes.min(limits.max_bytes).max(plan.first_batch_bytes));
+                    cold_bytes += plan.source.size_bytes();
+                    // The log may have grown between the two looks, and each showed a part of it.
+                    let bounds = if plan.bounds.high_watermark > bounds.high_watermark
+                        || plan.bounds.end > bounds.end
+                    {
+                        plan.bounds
+                    } else {
+                        bounds
+                    };
+                    *answer = Ok(Fetched::Records(ReadPlan { bounds, ..plan }));
+                }
+                Some(Err(code)) => *answer = Err(code),
+                None => ahead.push(want),
+            }
+        } else if is_news(answer) {
+            cold.forget(want.place.key);
+        }
+        if let Ok(Fetched::Records(plan)) = answer {
+            plan.trim(room_bytes);
+            total_bytes += plan.source.size_bytes();
+            if let Some(offset) = plan.source.next_offset()
+                && offset < plan.bounds.limit(limits.visibility)
+            {
+                ahead.push(ColdWant { offset, ..want });
+            }
+        }
+    }
+    ahead
+}

@@ -1,0 +1,41 @@
+//! `tailrace.stopped`: the proof, in each data directory, that a registration ended with every log synced.
+//!
+//! It is never removed. The next registration has another epoch, which makes it void.
+
+use futures_util::future::join_all;
+use tailrace_metadata::BrokerEpoch;
+use tailrace_runtime::{BlockingPool, Disk, Result};
+
+use super::dirs::{LogDir, LogDirs};
+
+const NAME: &str = "tailrace.stopped";
+const PREFIX: &str = "format.version=1\nbroker.epoch=";
+
+impl LogDirs {
+    /// The epoch that all the directories vouch for.
+    pub async fn stopped_cleanly_in(&self) -> Option<BrokerEpoch> {
+        let read = async |dir: &LogDir| {
+            let path = dir.path.join(NAME);
+            let read = move |disk: &Disk| disk.check().and_then(|()| disk.read_file(&path));
+            let text =
+                String::from_utf8(dir.disk.run(BlockingPool::Recovery, read).await.ok()??).ok()?;
+            text.strip_prefix(PREFIX)?.strip_suffix('\n')?.parse().ok().map(BrokerEpoch)
+        };
+        let epochs = join_all(self.iter().map(read)).await;
+        epochs[0].filter(|_| epochs.iter().all(|epoch| *epoch == epochs[0]))
+    }
+
+    /// Call once every log is closed.
+    pub async fn note_clean_stop(&self, epoch: BrokerEpoch) -> Result<()> {
+        let write = async |dir: &LogDir| {
+            let (root, text) = (dir.path.clone(), format!("{PREFIX}{}\n", epoch.0));
+            let write = move |disk: &Disk| {
+                disk.check()?;
+                disk.replace_file(&root.join(NAME), text.as_bytes())?;
+                disk.sync_dir(&root)
+            };
+            dir.disk.run(BlockingPool::Recovery, write).await
+        };
+        join_all(self.iter().map(write)).await.into_iter().collect()
+    }
+}

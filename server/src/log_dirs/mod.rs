@@ -1,0 +1,11 @@
+//! The data directories, and the partitions' directories in them.
+
+mod clean_stop;
+mod deletion;
+mod dirs;
+pub mod partition_dirs;
+mod placement;
+
+pub use deletion::Deletions;
+pub use dirs::{LogDir, LogDirs};
+pub use placement::{Home, Listing, Placement};

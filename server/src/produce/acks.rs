@@ -1,0 +1,189 @@
+//! An owner's part in a produce request: it queues the batches, and answers when they are safe.
+
+use std::cell::{Cell, RefCell};
+use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use tailrace_engine::Offset;
+use tailrace_engine::batch::ValidBatch;
+use tailrace_engine::local::{Receipt, Tally};
+use tailrace_runtime::{Reply, Router};
+use tokio::time::timeout_at;
+
+use crate::catalog::{Place, TopicRef};
+use crate::replica::{Leadership, Replica, Replicas};
+use crate::shard::{Answers, Gathering, Shard, share_out};
+
+/// A batch that is in its log.
+pub struct Acked {
+    pub base_offset: Offset,
+    pub log_append_time: Option<i64>,
+    pub log_start: Offset,
+    /// How long its write took, with the sync if one was due. Zero for a retry.
+    pub disk_time: Duration,
+    /// How long it then waited for followers.
+    pub commit_time: Duration,
+}
+
+/// When a batch is acknowledged.
+#[derive(Clone, Copy)]
+pub enum Acks {
+    /// Once it is written.
+    Leader,
+    /// Once it is committed, if that takes no longer than this.
+    All(Duration),
+}
+
+/// Queues the batches behind those of earlier calls. The result does not need to be awaited for
+/// them to be written.
+pub async fn append(
+    shard: &Rc<Shard>,
+    batches: Vec<Result<(Place, ValidBatch), ResponseError>>,
+    acks: Acks,
+) -> Gathering<Acked> {
+    share_out(shard, batches, move |owner, share, reply| queue(owner, share, acks, reply)).await
+}
+
+fn queue(
+    shard: &Rc<Shard>,
+    batches: Vec<(Place, ValidBatch)>,
+    acks: Acks,
+    reply: Reply<Answers<Acked>>,
+) {
+    let asked = |(place, batch): &(Place, ValidBatch)| Asked {
+        place: *place,
+        is_stamped: batch.header().is_log_append_time(),
+    };
+    let unanswered = |_| Err(ResponseError::UnknownServerError);
+    let share = Rc::new(Share {
+        replicas: Rc::downgrade(&shard.replicas),
+        router: shard.router.clone(),
+        acks,
+        asked: batches.iter().map(asked).collect(),
+        answers: RefCell::new(batches.iter().map(unanswered).collect()),
+        unanswered: Cell::new(batches.len()),
+        uncommitted: RefCell::default(),
+        reply: Cell::new(Some(reply)),
+    });
+    for (slot, (place, mut batch)) in batches.into_iter().enumerate() {
+        let (topic, index) = (|| TopicRef::Id(place.key.topic), place.key.index);
+        match appendable(&shard.replicas, place, acks) {
+            Ok(replica) => {
+                shard.retries.place_in_line(|| [topic()], index, &mut batch);
+                replica.log.append_to_tally(batch, place.epoch, (share.clone(), slot))
+            }
+            Err(code) => {
+                shard.retries.expect(&topic(), index, batch.header(), code);
+                share.answer(slot, Err(code));
+            }
+        }
+    }
+}
+
+fn appendable(replicas: &Replicas, place: Place, acks: Acks) -> Result<Rc<Replica>, ResponseError> {
+    let replica = replicas.leader(place)?;
+    if matches!(acks, Acks::All(_)) && !replica.leading(place.epoch, Leadership::can_commit)? {
+        return Err(ResponseError::NotEnoughReplicas);
+    }
+    Ok(replica)
+}
+
+/// Waits for the followers, and takes back the answer of each batch that they do not get in time.
+async fn await_commits(
+    replicas: &Replicas,
+    uncommitted: Vec<Uncommitted>,
+    patience: Duration,
+    answers: &mut Answers<Acked>,
+) {
+    let Some(since) = uncommitted.first().map(|it| it.written) else { return };
+    for Uncommitted { slot, place, end, .. } in uncommitted {
+        let committed = async { replicas.leader(place)?.committed(place.epoch, end).await };
+        match timeout_at((since + patience).into(), committed).await {
+            Ok(Ok(())) => answers[slot].iter_mut().for_each(|it| it.commit_time = since.elapsed()),
+            Ok(Err(code)) => answers[slot] = Err(code),
+            Err(_) => answers[slot] = Err(ResponseError::RequestTimedOut),
+        }
+    }
+}
+
+/// The batches of one request that one shard owns. It needs a task only to wait for followers.
+struct Share {
+    /// Its logs hold this.
+    replicas: Weak<Replicas>,
+    router: Rc<Router<Shard>>,
+    acks: Acks,
+    asked: Vec<Asked>,
+    answers: RefCell<Answers<Acked>>,
+    unanswered: Cell<usize>,
+    uncommitted: RefCell<Vec<Uncommitted>>,
+    reply: Cell<Option<Reply<Answers<Acked>>>>,
+}
+
+#[derive(Clone, Copy)]
+struct Asked {
+    place: Place,
+    is_stamped: bool,
+}
+
+/// A batch that is written, and whose answer holds only once `end` is committed.
+struct Uncommitted {
+    slot: usize,
+    place: Place,
+    end: Offset,
+    written: Instant,
+}
+
+impl Tally for Share {
+    fn settle(&self, slot: usize, outcome: tailrace_engine::Result<Receipt>) {
+        let Receipt { appended, bounds, disk_time } = match outcome {
+            Ok(receipt) => receipt,
+            Err(error) => {
+                let code = self.replicas.upgrade().map(|it| it.refuse(&error));
+                return self.answer(slot, Err(code.unwrap_or(ResponseError::NotLeaderOrFollower)));
+            }
+        };
+        let (Asked { place, is_stamped }, end) = (self.asked[slot], appended.last_offset.next());
+        // This high watermark is not that of a later role, since none begins until the queue is empty.
+        if matches!(self.acks, Acks::All(_)) && bounds.high_watermark < end {
+            self.uncommitted.borrow_mut().push(Uncommitted {
+                slot,
+                place,
+                end,
+                written: Instant::now(),
+            });
+        }
+        let acked = Acked {
+            base_offset: appended.base_offset,
+            log_append_time: is_stamped.then_some(appended.max_timestamp),
+            log_start: bounds.earliest,
+            disk_time,
+            commit_time: Duration::ZERO,
+        };
+        self.answer(slot, Ok(acked));
+    }
+}
+
+impl Share {
+    fn answer(&self, slot: usize, answer: Result<Acked, ResponseError>) {
+        self.answers.borrow_mut()[slot] = answer;
+        self.unanswered.update(|count| count - 1);
+        if self.unanswered.get() > 0 {
+            return;
+        }
+        let (Some(replicas), Some(reply)) = (self.replicas.upgrade(), self.reply.take()) else {
+            return;
+        };
+        let (mut answers, uncommitted) = (self.answers.take(), self.uncommitted.take());
+        match self.acks {
+            Acks::All(patience) if !uncommitted.is_empty() => {
+                let router = self.router.clone();
+                tokio::task::spawn_local(async move {
+                    await_commits(&replicas, uncommitted, patience, &mut answers).await;
+                    router.reply(reply, answers);
+                });
+            }
+            _ => self.router.reply(reply, answers),
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! The task behind a feed: it keeps a connection to the leader, and one fetch in flight on it.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use kafka_protocol::messages::fetch_request::ReplicaState;
+use kafka_protocol::messages::{BrokerId, FetchRequest, FetchResponse};
+use rustc_hash::FxHashMap;
+use tailrace_metadata::{NodeId, PartitionKey, TopicId};
+use tailrace_protocol::client::Connection;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::copy::{self, Cut, Setback};
+use super::feed::{Backoff, Feed, Member};
+use super::session::{Position, Session};
+use crate::catalog::CurrentCatalog;
+use crate::remote::Remote;
+use crate::replica::{FetchClass, Origin, Replica};
+use crate::replication::shared::Replication;
+
+/// The first version that carries the follower's broker epoch.
+const FETCH_VERSION: i16 = 15;
+
+/// A fetch that is still waiting this long after its feed has changed is given up with its connection,
+/// so that a new member does not keep producers waiting for the rest of `replica.fetch.wait.max.ms`.
+const GIVE_UP_AFTER: Duration = Duration::from_millis(20);
+
+/// How soon a replica that is busy is looked at again.
+const BUSY_RECHECK: Duration = Duration::from_millis(20);
+
+type Failure = Box<dyn std::error::Error>;
+
+/// One shard's feeds.
+pub struct Feeds {
+    feeds: RefCell<FxHashMap<(NodeId, FetchClass), Rc<Feed>>>,
+    replication: Arc<Replication>,
+    catalog: CurrentCatalog,
+    remote: Arc<Remote>,
+    /// For what they have all fetched and not yet written.
+    budget_bytes: usize,
+}
+
+impl Feeds {
+    pub fn new(
+        replication: Arc<Replication>,
+        catalog: CurrentCatalog,
+        remote: Arc<Remote>,
+        budget_bytes: usize,
+    ) -> Feeds {
+        Feeds { feeds: RefCell::default(), replication, catalog, remote, budget_bytes }
+    }
+
+    /// Takes a replica out of the feed of its origin `before`, and puts it in that of its present one.
+    pub fn move_follower(
+        self: &Rc<Self>,
+        key: PartitionKey,
+        replica: &Rc<Replica>,
+        before: Option<Origin>,
+    ) {
+        let (now, mut feeds) = (replica.origin(), self.feeds.borrow_mut());
+        if now == before {
+            return;
+        }
+        if let Some(feed) = before.and_then(|it| feeds.get(&(it.leader, it.class))) {
+            feed.members.borrow_mut().remove(&key);
+            if feed.members.borrow().is_empty() {
+                feed.changed.notify_one();
+            }
+        }
+        let Some(Origin { leader, class, .. }) = now else { return };
+        let feed = feeds.entry((leader, class)).or_insert_with(|| {
+            let (members, task) = Default::default();
+            let feed = Rc::new(Feed { leader, class, members, changed: Notify::new(), task });
+            let fetcher = Fetcher { all: self.clone(), feed: feed.clone() };
+            feed.task.set(Some(tokio::task::spawn_local(fetcher.run()).abort_handle()));
+            feed
+        });
+        let member = Member {
+            replica: replica.clone(),
+            backoff: Backoff::default(),
+            is_cutting: false.into(),
+        };
+        feed.members.borrow_mut().insert(key, Rc::new(member));
+        feed.changed.notify_one();
+    }
+
+    pub fn stop(&self) {
+        self.feeds
+            .take()
+            .into_values()
+            .filter_map(|feed| feed.task.take())
+            .for_each(|it| it.abort());
+    }
+}
+
+struct Fetcher {
+    all: Rc<Feeds>,
+    feed: Rc<Feed>,
+}
+
+impl Fetcher {
+    async fn run(self) {
+        let (feed, backoff) = (&self.feed, Backoff::default());
+        while !feed.members.borrow().is_empty() {
+            let Err(failure) = self.serve(&backoff).await else { continue };
+            if backoff.fail(self.max_backoff()) {
+                tracing::warn!("cannot fetch from broker {}: {failure}", feed.leader);
+            }
+            if let Some(until) = backoff.until(Instant::now()) {
+                let _ = timeout_at(until, feed.changed.notified()).await;
+            }
+        }
+        self.all.feeds.borrow_mut().remove(&(feed.leader, feed.class));
+    }
+
+    /// One connection's life.
+    async fn serve(&self, backoff: &Backoff) -> Result<(), Failure> {
+        let (feed, mut session) = (&self.feed, Session::default());
+        let emptied = async {
+            while !feed.members.borrow().is_empty() {
+                feed.changed.notified().await;
+            }
+        };
+        let mut connection = tokio::select! {
+            connection = self.connect() => connection?,
+            () = emptied => return Ok(()),
+        };
+        while !feed.members.borrow().is_empty() {
+            feed.changed.notified().now_or_never();
+            let request = match self.next_request(&mut session) {
+                Ok(request) => request,
+                Err(until) => {
+                    let _ = timeout_at(until, feed.changed.notified()).await;
+                    continue;
+                }
+            };
+            let given_up = feed.changed.notified().then(|()| sleep(GIVE_UP_AFTER));
+            let response = tokio::select! {
+                biased;
+                response = connection.call_version(&request, FETCH_VERSION) => response?,
+                () = given_up => break,
+            };
+            session.take_in(&response)?;
+            backoff.succeed();
+            self.copy(&session, response).await;
+        }
+        Ok(())
+    }
+
+    async fn connect(&self) -> Result<Connection, Failure> {
+        let (shared, catalog) = (&self.all.replication, self.all.catalog.get());
+        let name = format!("broker-{}-fetcher", shared.node);
+        let mut connection = shared.dial(&catalog.image, self.feed.leader, &name).await?;
+        connection.set_timeout(shared.config.socket_timeout + shared.config.fetch_wait);
+        Ok(connection)
+    }
+
+    /// The next fetch, or when to try again.
+    fn next_request(&self, session: &mut Session) -> Result<FetchRequest, Instant> {
+        let (shared, catalog, now) =
+            (&self.all.replication, self.all.catalog.get(), Instant::now());
+        let epoch = catalog.own_epoch.ok_or(now + BUSY_RECHECK)?;
+        let mut wake = now + shared.config.fetch_wait;
+        let share_bytes = self.all.budget_bytes / self.all.feeds.borrow().len().max(1);
+        let mut max_bytes = shared.config.response_max_bytes.min(share_bytes);
+        if let Some(rate) = self.throttle() {
+            let allowance = shared.follower_throttle.allowance(rate);
+            max_bytes = max_bytes.min(allowance.map_err(|wait| wake.min(now + wait))?);
+        }
+        let mut wanted: BTreeMap<PartitionKey, Position> = BTreeMap::new();
+        for (key, member) in self.feed.members.borrow().iter() {
+            let is_busy = member.is_cutting.get() || member.replica.busy.try_lock().is_err();
+            match member.backoff.until(now).or(is_busy.then_some(now + BUSY_RECHECK)) {
+                Some(until) => wake = wake.min(until),
+                None if member.replica.log.check().is_err() => {}
+                None => wanted.extend(copy::position(&member.replica).map(|it| (*key, it))),
+            }
+        }
+        if wanted.is_empty() {
+            return Err(wake);
+        }
+        let follower = ReplicaState::default()
+            .with_replica_id(BrokerId(shared.node.0))
+            .with_replica_epoch(epoch.0);
+        Ok(session
+            .request(wanted, shared.config.partition_max_bytes)
+            .with_replica_state(follower)
+            .with_max_wait_ms((wake - now).as_millis().max(1) as i32)
+            .with_min_bytes(shared.config.fetch_min_bytes)
+            .with_max_bytes(max_bytes as i32))
+    }
+
+    fn throttle(&self) -> Option<u64> {
+        let is_throttled = self.feed.class == FetchClass::Throttled;
+        is_throttled.then(|| self.all.catalog.get().settings.follower_throttle()).flatten()
+    }
+
+    /// Checks every partition's records, and then writes them all at once.
+    async fn copy(&self, session: &Session, response: FetchResponse) {
+        let (mut copies, mut unyielded_bytes, mut total_bytes) = (Vec::new(), 0, 0);
+        for topic in response.responses {
+            for mut answer in topic.partitions {
+                let key =
+                    PartitionKey { topic: TopicId(topic.topic_id), index: answer.partition_index };
+                let member = self.feed.members.borrow().get(&key).cloned();
+                let Some((member, asked)) = member.zip(session.asked(key)) else { continue };
+                let records = answer.records.take().unwrap_or_default();
+                total_bytes += records.len();
+                let batches = copy::check(records, asked, &mut unyielded_bytes).await;
+                copies.push(async move {
+                    let applied =
+                        async { copy::apply(&member.replica, asked, &answer, batches?).await };
+                    match applied.await {
+                        Ok(Some(cut)) => self.start_cut((key, member), asked, cut),
+                        outcome => settle(&member, outcome.map(drop), self.max_backoff()),
+                    }
+                });
+            }
+        }
+        if let Some(rate) = self.throttle() {
+            self.all.replication.follower_throttle.charge(rate, total_bytes);
+        }
+        join_all(copies).await;
+    }
+
+    /// The other members do not wait for it.
+    fn start_cut(&self, (key, member): (PartitionKey, Rc<Member>), asked: Position, cut: Cut) {
+        let (max_backoff, remote) = (self.max_backoff(), self.all.remote.clone());
+        member.is_cutting.set(true);
+        tokio::task::spawn_local(async move {
+            settle(
+                &member,
+                copy::cut((key, &member.replica), &remote, asked, cut).await,
+                max_backoff,
+            );
+            member.is_cutting.set(false);
+        });
+    }
+
+    fn max_backoff(&self) -> Duration {
+        self.all.replication.config.max_backoff
+    }
+}
+
+fn settle(member: &Member, outcome: Result<(), Setback>, max_backoff: Duration) {
+    match outcome {
+        Ok(()) => member.backoff.succeed(),
+        Err(setback) if member.backoff.fail(max_backoff) => {
+            tracing::warn!("{} cannot follow its leader: {setback}", member.replica.name);
+        }
+        Err(_) => {}
+    }
+}

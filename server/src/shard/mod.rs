@@ -1,0 +1,79 @@
+//! One shard's state, and the calls between shards.
+//!
+//! Each replica has one shard as its *owner*. A request is checked on the shard that read it, and only
+//! the calls to a log cross to the owner.
+
+mod calls;
+mod retries;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use calls::{Answers, Gathering, scatter, share_out};
+use retries::Retries;
+use tailrace_engine::local::LogContext;
+use tailrace_runtime::{Io, Router, ShardParts};
+
+use crate::budget::Budget;
+use crate::catalog::{Catalog, CurrentCatalog};
+use crate::log_dirs::LogDirs;
+use crate::remote::Remote;
+use crate::replica::{Replicas, Tiers};
+use crate::replication::{Replication, Roles};
+
+/// The parts of one shard. Each keeps its own state, and none knows of this whole.
+pub struct Shard {
+    pub io: Io,
+    pub dirs: LogDirs,
+    pub budget: Budget,
+    pub router: Rc<Router<Shard>>,
+    pub catalog: CurrentCatalog,
+    /// What the engine's logs on this shard share.
+    pub logs: Rc<LogContext>,
+    pub replicas: Rc<Replicas>,
+    pub tiers: Tiers,
+    pub roles: Roles,
+    pub retries: Retries,
+    pub replication: Arc<Replication>,
+}
+
+impl Shard {
+    pub fn new(
+        parts: ShardParts<Shard>,
+        budget: Budget,
+        dirs: LogDirs,
+        catalog: Catalog,
+        replication: Arc<Replication>,
+        remote: Arc<Remote>,
+    ) -> Shard {
+        let catalog = CurrentCatalog::new(catalog);
+        let replicas = Rc::new(Replicas::new(parts.router.id(), catalog.clone()));
+        Shard {
+            logs: LogContext::new(parts.io.clone(), &budget.logs, parts.max_open_files),
+            tiers: Tiers::new(replicas.clone(), remote.clone()),
+            roles: Roles::new(
+                replication.clone(),
+                catalog.clone(),
+                remote,
+                budget.replication_bytes,
+            ),
+            retries: Retries::new(),
+            io: parts.io,
+            router: parts.router,
+            dirs,
+            budget,
+            catalog,
+            replicas,
+            replication,
+        }
+    }
+
+    /// This shard's number.
+    pub fn id(&self) -> usize {
+        self.router.id()
+    }
+
+    pub fn catalog(&self) -> Rc<Catalog> {
+        self.catalog.get()
+    }
+}
