@@ -17,13 +17,16 @@ use tailrace_runtime::{
 use tokio::sync::{Notify, OnceCell, Semaphore, oneshot};
 
 use crate::batch::{BatchError, BatchRules, Batches, Decompressor};
-use crate::budget::Budget;
 use crate::error::{Error, Result};
-use crate::log::{Appended, Commit, LogConfig, LogContext, ShardLog, TimedOffset, Upkeep, Watcher};
-use crate::read::{ReadRequest, Visibility};
+use crate::local::{
+    Budget, Commit, LogContext, ReadRequest, ShardLog, Upkeep, Visibility, Watcher,
+};
+use crate::log::append::Appended;
+use crate::log::config::LogConfig;
+use crate::log::read::timed::TimedOffset;
 use crate::types::Offset;
 
-/// Appends that one log has in flight. More wait their turn, in order.
+/// Appends that one log has in flight. More wait, in order.
 const APPENDS_IN_FLIGHT: usize = 1024;
 
 /// The key map of a compaction pass: about 900,000 keys.
@@ -121,7 +124,12 @@ impl Shard {
     /// A log stays listed until it is synced, so that a shutdown waits for a close in progress.
     async fn close(&self, id: usize) -> Result<()> {
         let open = self.logs.borrow().get(&id).cloned().ok_or(Error::Closed)?;
-        let result = open.closed.get_or_init(|| open.log.close()).await.clone();
+        let close = async || match open.log.close().await {
+            // A call on the shard has closed it, and had the result.
+            Err(Error::Closed) => Ok(()),
+            result => result,
+        };
+        let result = open.closed.get_or_init(close).await.clone();
         self.logs.borrow_mut().remove(&id);
         result
     }
@@ -133,28 +141,20 @@ impl Engine {
         EngineBuilder::default()
     }
 
-    /// Opens the log in `dir`, recovering it if need be, or creates it. Logs go to the shards in turn.
+    /// Opens the log in `dir`, recovering it if need be, or creates it. Logs go round the shards.
     ///
     /// `dir` may be a partition of a stopped Kafka broker. Opening one adds files to it, and may
     /// replace its indexes and snapshots. If Kafka then writes to it again, delete its
     /// `tailrace.checkpoint` before opening it here.
     pub async fn open_log(&self, dir: impl AsRef<Path>, config: LogConfig) -> Result<Log> {
-        let dir =
-            std::path::absolute(&dir).map_err(|cause| Error::io("open", dir.as_ref(), cause))?;
-        let disk = {
-            let mut disks = self.disks.lock().unwrap_or_else(PoisonError::into_inner);
-            let parent = dir.parent().unwrap_or(&dir).to_owned();
-            disks.entry(parent).or_insert_with(|| self.threads.sibling()).clone()
-        };
-        let shards = self.shards.as_ref().ok_or(Error::Closed)?.handle().clone();
+        let dir = absolute(dir.as_ref())?;
+        let (disk, shards) = (self.disk_of(dir.parent().unwrap_or(&dir)), self.shards()?.clone());
         let id = self.opened.fetch_add(1, Ordering::Relaxed);
         let ((received, is_received), devices) = (oneshot::channel(), self.devices.clone());
         let open = async move |shard: Rc<Shard>| -> Result<()> {
             let path = dir.clone();
             let lock = move |disk: &Disk| {
-                disk.create_dir(&path)?;
-                disk.find_device(&devices, &path);
-                disk.sync_ancestors(&path)?;
+                prepare(disk, &devices, &path)?;
                 disk.lock_dir(&path)
             };
             let _lock = disk.run(BlockingPool::Recovery, lock).await?;
@@ -173,11 +173,50 @@ impl Engine {
         };
         shards.run(id % shards.shard_count(), open).await??;
         let _ = received.send(());
-        Ok(Log {
-            shards,
-            id,
-            turns: Arc::new(tokio::sync::Mutex::new(Arc::new(Semaphore::new(APPENDS_IN_FLIGHT)))),
-        })
+        let slots = Arc::new(Semaphore::new(APPENDS_IN_FLIGHT));
+        Ok(Log { shards, id, slots: Arc::new(tokio::sync::Mutex::new(slots)) })
+    }
+
+    /// How many shards it runs.
+    pub fn shard_count(&self) -> usize {
+        self.shards().map_or(0, ShardHandle::shard_count)
+    }
+
+    /// Runs `call` on one of the shards, which are numbered from 0. It must not block. Once the shard
+    /// has it, it runs to its end even if this future is dropped.
+    ///
+    /// A log that it opens with [`ShardLog::open`] is the caller's to close.
+    pub async fn on_shard<T, F>(
+        &self,
+        shard: usize,
+        call: impl FnOnce(Rc<LogContext>) -> F + Send + 'static,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + 'static,
+    {
+        if shard >= self.shard_count() {
+            return Err(Error::Setup(format!("there is no shard {shard}")));
+        }
+        Ok(self.shards()?.run(shard, |shard: Rc<Shard>| call(shard.context.clone())).await?)
+    }
+
+    /// The disk for [`ShardLog::open`] of the logs in `dir`, which is made, durably, if it is missing.
+    /// Those logs go offline together.
+    pub async fn disk(&self, dir: impl AsRef<Path>) -> Result<Disk> {
+        let (dir, devices) = (absolute(dir.as_ref())?, self.devices.clone());
+        let disk = self.disk_of(&dir);
+        disk.run(BlockingPool::Recovery, move |disk| prepare(disk, &devices, &dir)).await?;
+        Ok(disk)
+    }
+
+    fn disk_of(&self, dir: &Path) -> Disk {
+        let mut disks = self.disks.lock().unwrap_or_else(PoisonError::into_inner);
+        disks.entry(dir.to_owned()).or_insert_with(|| self.threads.sibling()).clone()
+    }
+
+    fn shards(&self) -> Result<&ShardHandle<Shard>> {
+        self.shards.as_ref().map(Shards::handle).ok_or(Error::Closed)
     }
 
     /// Closes every log and ends every thread. It blocks until all that was appended is synced.
@@ -206,6 +245,16 @@ impl Engine {
     }
 }
 
+fn absolute(dir: &Path) -> Result<PathBuf> {
+    std::path::absolute(dir).map_err(|cause| Error::io("open", dir, cause))
+}
+
+fn prepare(disk: &Disk, devices: &Devices, dir: &Path) -> tailrace_runtime::Result<()> {
+    disk.create_dir(dir)?;
+    disk.find_device(devices, dir);
+    disk.sync_ancestors(dir)
+}
+
 impl Drop for Engine {
     fn drop(&mut self) {
         if let Err(error) = self.stop() {
@@ -220,34 +269,36 @@ pub struct Log {
     shards: ShardHandle<Shard>,
     id: usize,
     /// An append holds the lock, which is fair, until the shard has it.
-    turns: Arc<tokio::sync::Mutex<Arc<Semaphore>>>,
+    slots: Arc<tokio::sync::Mutex<Arc<Semaphore>>>,
 }
 
 impl Log {
-    async fn on_shard<T, F>(
+    /// Runs `call` on the log's shard, where all of [`local`](crate::local) is at hand. It must not
+    /// block. Once the shard has it, it runs to its end even if this future is dropped.
+    pub async fn on_shard<T, F>(
         &self,
-        start: impl FnOnce(Rc<ShardLog>) -> F + Send + 'static,
+        call: impl FnOnce(Rc<ShardLog>) -> F + Send + 'static,
     ) -> Result<T>
     where
         T: Send + 'static,
-        F: Future<Output = Result<T>> + 'static,
+        F: Future<Output = T> + 'static,
     {
-        self.submit(start).await?.await.map_err(|_| Error::Closed)?
+        self.submit(call).await?.await.map_err(|_| Error::Closed)?
     }
 
     async fn submit<T, F>(
         &self,
-        start: impl FnOnce(Rc<ShardLog>) -> F + Send + 'static,
+        call: impl FnOnce(Rc<ShardLog>) -> F + Send + 'static,
     ) -> Result<oneshot::Receiver<Result<T>>>
     where
         T: Send + 'static,
-        F: Future<Output = Result<T>> + 'static,
+        F: Future<Output = T> + 'static,
     {
         let id = self.id;
         let start = move |shard: Rc<Shard>| {
             let log = shard.logs.borrow().get(&id).map(|open| open.log.clone());
-            let task = log.map(start);
-            async move { task.ok_or(Error::Closed)?.await }
+            let task = log.map(call);
+            async move { Ok(task.ok_or(Error::Closed)?.await) }
         };
         Ok(self.shards.submit(id % self.shards.shard_count(), start).await?)
     }
@@ -266,15 +317,15 @@ impl Log {
         if batch.header().is_transactional() {
             return Err(BatchError::Invalid("a transaction needs a broker to end it").into());
         }
-        let turns = self.turns.lock().await;
-        let turn = turns.clone().acquire_owned().await.map_err(|_| Error::Closed)?;
+        let slots = self.slots.lock().await;
+        let slot = slots.clone().acquire_owned().await.map_err(|_| Error::Closed)?;
         let append = move |log: Rc<ShardLog>| {
             let appending = log.append(batch, log.latest_epoch().unwrap_or_default());
-            async move { (appending.await, turn).0 }
+            async move { (appending.await, slot).0 }
         };
         let outcome = self.submit(append).await?;
-        drop(turns);
-        outcome.await.map_err(|_| Error::Closed)?
+        drop(slots);
+        outcome.await.map_err(|_| Error::Closed)??
     }
 
     /// Whole batches, starting with the one that holds `offset`: up to `max_bytes` of them, but at
@@ -284,15 +335,9 @@ impl Log {
     /// Checksums are verified. The result stops before a damaged batch, and a read that starts at one
     /// fails.
     pub async fn read(&self, offset: Offset, max_bytes: usize) -> Result<Bytes> {
-        let request = ReadRequest {
-            offset,
-            max_bytes,
-            at_least_one: true,
-            will_copy: true,
-            visibility: Visibility::HighWatermark,
-        };
+        let request = ReadRequest { will_copy: true, ..ReadRequest::new(offset, max_bytes) };
         let bytes =
-            self.on_shard(async move |log| log.read(request, IoOwner::EMBEDDER).await).await?;
+            self.on_shard(async move |log| log.read(request, IoOwner::EMBEDDER).await).await??;
         let mut sound_bytes = 0;
         for batch in Batches::new(&bytes) {
             match batch.and_then(|batch| batch.verify_crc().map(|()| batch.as_bytes().len())) {
@@ -327,27 +372,28 @@ impl Log {
                 }
             }
         })
-        .await
+        .await?
     }
 
     /// From the first offset kept to the one that the next record will get.
     pub async fn offsets(&self) -> Result<Range<Offset>> {
-        self.on_shard(async |log| log.check().map(|()| log.bounds().start..log.bounds().end)).await
+        self.on_shard(async |log| log.check().map(|()| log.bounds().start..log.bounds().end))
+            .await?
     }
 
     /// The first record whose timestamp is at least `timestamp_ms`.
     pub async fn find_time(&self, timestamp_ms: i64) -> Result<Option<TimedOffset>> {
-        self.on_shard(async move |log| log.find_time(timestamp_ms, IoOwner::EMBEDDER).await).await
+        self.on_shard(async move |log| log.find_time(timestamp_ms, IoOwner::EMBEDDER).await).await?
     }
 
     /// Makes `offset` the start of the log, durably, unless it starts later already. Returns the start.
     pub async fn delete_before(&self, offset: Offset) -> Result<Offset> {
-        self.on_shard(async move |log| log.delete_before(offset).await).await
+        self.on_shard(async move |log| log.delete_before(offset).await).await?
     }
 
     /// Makes every append that has returned survive a power cut.
     pub async fn flush(&self) -> Result<()> {
-        self.on_shard(async |log| log.flush().await).await
+        self.on_shard(async |log| log.flush().await).await?
     }
 
     /// Syncs the log and releases its directory. Every handle then gives [`Error::Closed`].

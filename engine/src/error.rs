@@ -89,7 +89,6 @@ pub enum Error {
         current: i16,
     },
     /// Only a broker's transactions meet this.
-    #[doc(hidden)]
     #[error(transparent)]
     Transaction(#[from] Untimely),
     /// The log in this directory is open already, here or in another process.
@@ -158,5 +157,14 @@ impl Error {
 
     pub(crate) fn is_not_found(&self) -> bool {
         matches!(self, Error::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
+}
+
+/// For background work, which the next round does again. A disk that is offline or full reports that
+/// itself.
+pub(crate) fn report(result: Result<()>) {
+    match result {
+        Ok(()) | Err(Error::Offline(_) | Error::DiskFull(_) | Error::Closed) => {}
+        Err(error) => tracing::warn!("{error}"),
     }
 }

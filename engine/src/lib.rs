@@ -29,17 +29,21 @@
 //! # }
 //! ```
 //!
+//! | Module | For |
+//! |---|---|
+//! | [`local`] | Calls on a log's own shard: zero-copy reads, read classes, truncation, statistics, the scrubber |
+//! | [`batch`] | Building, checking and reading record batches |
+//! | [`format`](mod@format) | Reading and verifying the files of a log that is not open |
+//!
 //! The engine installs no signal handler, logger or allocator. It reports through `tracing`.
 
 pub mod batch;
-mod budget;
 mod engine;
 mod error;
 pub mod format;
 pub mod local;
 mod log;
-mod read;
-mod tier;
+mod resources;
 mod types;
 
 pub use batch::{
@@ -48,6 +52,8 @@ pub use batch::{
 pub use bytes::Bytes;
 pub use engine::{Engine, EngineBuilder, Log};
 pub use error::{Error, Result};
-pub use log::{Appended, CompactionConfig, LogConfig, TimedOffset};
+pub use log::append::Appended;
+pub use log::config::{CompactionConfig, LogConfig};
+pub use log::read::timed::TimedOffset;
 pub use tailrace_runtime::Backend;
 pub use types::{LeaderEpoch, Offset};

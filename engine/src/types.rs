@@ -47,24 +47,6 @@ impl Mark {
     }
 }
 
-/// A transaction that was aborted in one log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Abort {
-    /// Its producer.
-    pub producer_id: i64,
-    /// The offset of its first record.
-    pub first: Offset,
-    /// The offset of its marker.
-    pub last: Offset,
-}
-
-impl Abort {
-    /// Whether a reader of these offsets must know of it.
-    pub fn overlaps(&self, offsets: &std::ops::Range<Offset>) -> bool {
-        self.last >= offsets.start && self.first < offsets.end
-    }
-}
-
 pub fn millis(duration: std::time::Duration) -> i64 {
     i64::try_from(duration.as_millis()).unwrap_or(i64::MAX)
 }

@@ -44,7 +44,6 @@ impl BatchBuilder {
     }
 
     /// Only a broker can end a transaction.
-    #[doc(hidden)]
     #[must_use]
     pub fn transactional(mut self, control: bool) -> BatchBuilder {
         self.control = Some(control);

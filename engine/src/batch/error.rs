@@ -58,7 +58,6 @@ pub enum BatchError {
         timestamp_ms: i64,
     },
     /// The last two, for each record that they apply to. Only a broker's topics have such rules.
-    #[doc(hidden)]
     #[error("{0}")]
     Records(Box<BadRecords>),
 }

@@ -1,7 +1,30 @@
-//! The files of a log, and the object that holds a segment in a remote store.
+//! The files of a log, and the object that holds a segment in a remote store. Nothing here knows of
+//! an open log. `docs/reference/formats.md` has the layouts.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Walk the batches of a segment file | [`Scanner`] |
+//! | Check every file under a directory | [`verify()`] |
+//! | Read or write a `leader-epoch-checkpoint` | [`Epochs`] |
+//! | Find the way in a remote object | [`Layout`], [`ChunkIndex`], [`History`] |
 
-pub use crate::log::{Epochs, Scanner, Verified, verify};
-pub use crate::tier::{
+pub(crate) mod aborts;
+pub(crate) mod checkpoint;
+mod epochs;
+pub(crate) mod index;
+pub(crate) mod names;
+pub(crate) mod producers;
+mod remote;
+pub(crate) mod scan;
+pub(crate) mod segment;
+pub(crate) mod snapshot;
+pub(crate) mod swap;
+mod verify;
+
+pub use aborts::Abort;
+pub use epochs::Epochs;
+pub use remote::{
     CHUNK_BYTES, Chunk, ChunkIndex, Downloaded, Flaw, History, Layout, Object, Section,
 };
-pub use crate::types::Abort;
+pub use scan::Scanner;
+pub use verify::{Verified, verify};

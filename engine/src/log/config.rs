@@ -34,10 +34,8 @@ pub struct LogConfig {
     /// If set, only the latest record of each key is kept. Records with no key are dropped.
     pub compaction: Option<CompactionConfig>,
     /// Whether appends may go below the disk's free-space floor. Only the broker sets a floor.
-    #[doc(hidden)]
     pub uses_reserve: bool,
     /// Whether retention spares what is not in the remote store. Only the broker has one.
-    #[doc(hidden)]
     pub awaits_upload: bool,
 }
 

@@ -1,18 +1,18 @@
 //! A log's side of tiering: what is due for upload, and a sealed segment as the bytes of an object.
 
+use std::path::Path;
+
 use bytes::Bytes;
 use tailrace_runtime::{BlockingPool, Disk, IoOwner, OpenMode};
 
-use super::cold::ReadMode;
-use super::names::Kind;
-use super::producers::{Producer, Producers};
-use super::replay::Replay;
-use super::scan::Scanner;
-use super::snapshot;
-use super::state::ShardLog;
+use super::flush::Flusher;
+use super::read::{Access, aborts_in, find};
+use super::recover::Replay;
+use super::state::LogState;
 use crate::batch::BatchHeader;
 use crate::error::{Error, Result};
-use crate::tier::{CHUNK_BYTES, Chunk, ChunkIndex, History, Layout, Section, Tiered};
+use crate::format::names::Kind;
+use crate::format::{CHUNK_BYTES, Chunk, ChunkIndex, History, Layout, Scanner, Section, snapshot};
 use crate::types::{LeaderEpoch, Offset};
 
 /// What a log holds from some offset on.
@@ -53,105 +53,67 @@ struct Cursor {
     due: Offset,
 }
 
-impl ShardLog {
-    /// Says how much of the partition is in the remote store.
-    pub fn set_tiered(&self, tiered: Option<Tiered>) {
-        self.tiered.set(tiered);
-    }
-
-    /// What was last said of that.
-    pub fn tiered(&self) -> Option<Tiered> {
-        self.tiered.get()
-    }
-
-    /// Whether this log's records before `end` are those of a log whose last one had `last_epoch`.
-    pub fn agrees_with(&self, end: Offset, last_epoch: Option<LeaderEpoch>) -> bool {
-        end <= self.bounds().end && self.epoch_at(Offset(end.0 - 1)) == last_epoch
-    }
-
-    /// Segments that end here or before are decided, and have their producer snapshot.
-    fn export_limit(&self) -> Offset {
-        self.bounds().last_stable.min(self.state.borrow().checkpoint.mark.segment)
-    }
-
-    /// What it holds from `from` on.
-    pub fn backlog(&self, from: Offset) -> Backlog {
-        let (limit, state, mut backlog) =
-            (self.export_limit(), self.state.borrow(), Backlog::default());
-        let from = from.max(state.start);
-        for (segment, end) in state.segments_with_ends().filter(|it| it.1 > from) {
-            backlog.later_bytes += if segment.base >= from { segment.size_bytes } else { 0 };
-            if end <= limit && segment.size_bytes > 0 {
-                backlog.segments += 1;
-                backlog.size_bytes += segment.size_bytes;
-                backlog.since_ms.get_or_insert(segment.written_ms);
-            }
-        }
-        backlog
-    }
-
-    /// From `from`, or the start of the log, to the end of that segment, if it is due for upload.
-    /// Replicas roll at different offsets, so `from` may lie inside one.
-    pub async fn export(&self, from: Offset) -> Result<Option<Export>> {
-        self.stable(from, async || {
-            let start = from.max(self.bounds().start);
-            let Some(first) = self.find(start, ReadMode::Waits(IoOwner::BACKGROUND)).await? else {
-                return Ok(None);
-            };
-            let (end, size_bytes, newest_ms, mut epochs) = {
-                let state = self.state.borrow();
-                let segment = state.segment(first.segment)?;
-                let next = state.segments_from(first.segment).get(1).map(|it| it.base);
-                let Some(end) = next.filter(|&it| it <= self.export_limit()) else {
-                    return Ok(None);
-                };
-                (end, segment.size_bytes, segment.newest_ms(), state.epochs.clone())
-            };
-            epochs.truncate_from(end);
-            let aborts = self.aborts_in(start..end, ReadMode::Waits(IoOwner::BACKGROUND)).await?;
-            let (dir, now_ms) = (self.dir.clone(), self.context.now_ms());
-            let open = move |disk: &Disk| {
-                let file = disk.open(&Kind::Log.path(&dir, first.segment), OpenMode::Read)?;
-                // When rolls outpace the disk, the snapshot there is missing.
-                Ok::<_, Error>((
-                    file,
-                    snapshot::encode(&Replay { disk, dir: &dir, now_ms }.producers_at(end)?),
-                ))
-            };
-            let (file, producers) = self.disk.run(BlockingPool::Upload, open).await?;
-            let scanner =
-                Scanner::cold(&self.disk, IoOwner::BACKGROUND, file, first.position, size_bytes);
-            let (left_bytes, due) = (size_bytes - first.position, first.header.base_offset());
-            Ok(Some(Export {
-                start,
-                end,
-                last_epoch: epochs.at(Offset(end.0 - 1)),
-                newest_ms,
-                disk: self.disk.clone(),
-                cursor: Some(Cursor { scanner, held: None, left_bytes, due }),
-                index: ChunkIndex { chunks: Vec::new(), aborts },
-                history: History { epochs: epochs.encode().into_bytes(), producers },
-            }))
-        })
-        .await
-    }
+/// Segments that end here or before have their producer snapshot, and are decided, so the object's
+/// index can list every aborted transaction that overlaps them.
+fn export_limit(state: &LogState, flusher: &Flusher) -> Offset {
+    state.bounds().last_stable.min(flusher.checkpoint().mark.segment)
 }
 
-impl History {
-    /// For a log that will never see the markers. Only decided transactions are uploaded, and the
-    /// remote indexes list those that were aborted.
-    #[must_use]
-    pub fn without_open_transactions(self) -> History {
-        let mut settled = Producers::default();
-        for (id, producer) in snapshot::decode(&self.producers, 0).iter().flat_map(Producers::iter)
-        {
-            settled.insert(id, Producer { transaction: None, ..*producer });
+pub fn backlog(state: &LogState, flusher: &Flusher, from: Offset) -> Backlog {
+    let (limit, list, mut backlog) =
+        (export_limit(state, flusher), state.list(), Backlog::default());
+    let from = from.max(list.start());
+    for (segment, end) in list.with_ends().filter(|it| it.1 > from) {
+        backlog.later_bytes += if segment.base >= from { segment.size_bytes } else { 0 };
+        if end <= limit && segment.size_bytes > 0 {
+            backlog.segments += 1;
+            backlog.size_bytes += segment.size_bytes;
+            backlog.since_ms.get_or_insert(segment.written_ms);
         }
-        History { producers: snapshot::encode(&settled), ..self }
     }
+    backlog
 }
 
 impl Export {
+    /// Of the segment that holds `from`, if it is due.
+    pub(crate) async fn begin(
+        state: &LogState,
+        flusher: &Flusher,
+        from: Offset,
+    ) -> Result<Option<Export>> {
+        let (access, disk) = (Access::cold(state, IoOwner::BACKGROUND), state.segments().disk());
+        let start = from.max(state.list().start());
+        let Some(first) = find(&access, start).await? else { return Ok(None) };
+        let (size_bytes, newest_ms) =
+            state.list().get(first.segment).map(|it| (it.size_bytes, it.newest_ms()))?;
+        let next = state.list().next_base(first.segment);
+        let Some(end) = next.filter(|&it| it <= export_limit(state, flusher)) else {
+            return Ok(None);
+        };
+        let mut epochs = state.epochs().clone();
+        epochs.truncate_from(end);
+        let aborts = aborts_in(&access, start..end).await?;
+        let now_ms = state.now_ms();
+        let open = move |disk: &Disk, dir: &Path| {
+            let file = disk.open(&Kind::Log.path(dir, first.segment), OpenMode::Read)?;
+            // When rolls outpace the disk, the snapshot there is missing.
+            Ok((file, snapshot::encode(&Replay { disk, dir, now_ms }.producers_at(end)?)))
+        };
+        let (file, producers) = state.segments().run(BlockingPool::Upload, open).await?;
+        let scanner = Scanner::cold(disk, IoOwner::BACKGROUND, file, first.position, size_bytes);
+        let (left_bytes, due) = (size_bytes - first.position, first.header.base_offset());
+        Ok(Some(Export {
+            start,
+            end,
+            last_epoch: epochs.at(Offset(end.0 - 1)),
+            newest_ms,
+            disk: disk.clone(),
+            cursor: Some(Cursor { scanner, held: None, left_bytes, due }),
+            index: ChunkIndex { chunks: Vec::new(), aborts },
+            history: History { epochs: epochs.encode().into_bytes(), producers },
+        }))
+    }
+
     /// The next chunk, with every batch checked. It can be awaited on any runtime.
     pub async fn next_chunk(&mut self) -> Result<Option<Bytes>> {
         let mut cursor = self.cursor.take().ok_or(Error::Closed)?;

@@ -1,58 +1,30 @@
-//! One partition's log: segments in Kafka's file format, owned by one shard.
+//! One partition's log, as parts that each own their fields. A part uses only those above it.
 //!
-//! [`ShardLog`] is declared in `state`. Its behaviour is added, a job to a file, by `lifecycle`,
-//! `append`, `durability`, `locate`, `fetch`, `cold`, `timed`, `commit`, `retention`, `compaction`,
-//! `transactions`, `export`, `footprint` and `scrub`. The other files are formats and rules that know
-//! nothing of it.
+//! | Part | Owns |
+//! |---|---|
+//! | `recover` | Nothing: it finds what a directory holds after a stop or a crash, and cuts it |
+//! | `segments` | The list of segments, the log's two ends, and the way to the segments' bytes |
+//! | `state` | What the records add up to: the high watermark, producers and epochs |
+//! | `read` | Nothing: it makes plans for reads, by offset or by time |
+//! | `flush` | What is durable: the write, the sync, the checkpoint, and when each is due |
+//! | `append` | The queue of batches, their offsets, and rolls |
+//! | `clean` | Retention and compaction |
+//! | `export`, `scrub`, `stats` | Nothing: they read for tiering, for damage and for reports |
+//! | `lifecycle` | The parts, and what stops them all: truncating and closing |
+//!
+//! Locks are taken in this order: the compactor's, the appender's, the checkpoint's, and then
+//! retention's or the durable mark's. Reads take none.
 
-mod aborts;
-mod append;
-mod checkpoint;
-mod cleaner;
-mod cold;
-mod commit;
-mod compaction;
-mod config;
-mod context;
-mod damage;
-mod durability;
-mod epochs;
-mod export;
-mod fetch;
-mod footprint;
-mod group;
-mod index;
-mod lifecycle;
-mod locate;
-mod names;
-mod outcome;
-mod producers;
-mod recovery;
-mod replay;
-mod retention;
-mod scan;
-mod scrub;
-mod segment;
-mod snapshot;
-mod state;
-mod swap;
-mod timed;
-mod transactions;
-mod upkeep;
-mod verify;
-mod warmth;
-mod watchers;
-
-pub use config::{CompactionConfig, LogConfig};
-pub use context::LogContext;
-pub use epochs::Epochs;
-pub use export::{Backlog, Export};
-pub use footprint::{Extent, Footprint};
-pub use outcome::{Appending, Receipt, Tally};
-pub use scan::Scanner;
-pub use state::{Appended, Commit, ShardLog};
-pub use timed::TimedOffset;
-pub use transactions::ProducerState;
-pub use upkeep::Upkeep;
-pub use verify::{Verified, verify};
-pub use watchers::Watcher;
+pub mod append;
+pub mod clean;
+pub mod config;
+pub mod export;
+pub mod flush;
+pub mod lifecycle;
+mod phase;
+pub mod read;
+mod recover;
+pub mod scrub;
+mod segments;
+pub mod state;
+pub mod stats;

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use tailrace_runtime::{BlockingPool, Disk, File, IoOwner};
 
-use super::cold::ReadMode;
-use super::damage::Damaged;
-use super::index::Which;
-use super::names::Kind;
-use super::scan::Scanner;
-use super::state::ShardLog;
+use super::read::{Access, search, walk};
+use super::segments::Damaged;
+use super::state::LogState;
 use crate::error::{Error, Result};
+use crate::format::Scanner;
+use crate::format::index::Which;
+use crate::format::names::Kind;
 use crate::types::Offset;
 
 /// How much is checked between two rests.
@@ -31,128 +31,119 @@ struct Cursor {
     before_gap: Option<(u64, Offset)>,
 }
 
-/// What one segment held when its check began.
-struct Extent {
-    base: Offset,
-    file: File,
-    size_bytes: u64,
-    end: Offset,
+impl Cursor {
+    fn at(position: u64, offset: Offset) -> Cursor {
+        Cursor { position, offset, before_gap: None }
+    }
 }
 
-/// Where a step stopped, and the fault that stopped it, with where that batch claims to end.
-type Step = (Cursor, Option<(Error, Option<u64>)>);
+/// What stopped a step, and where that batch claims to end.
+struct Fault {
+    cause: Error,
+    claimed_end: Option<u64>,
+}
 
-impl ShardLog {
-    /// Checks every segment, at no more than `bytes_per_second`. It starts anywhere, so that a broker
-    /// which restarts often still gets round them all.
-    pub async fn scrub(&self, bytes_per_second: u64) {
-        let mut bases: Vec<Offset> =
-            self.state.borrow().segments.iter().map(|it| it.base).collect();
-        let first = fastrand::usize(..bases.len());
-        bases.rotate_left(first);
-        for base in bases {
-            if let Err(error @ Error::Io { .. }) = self.scrub_segment(base, bytes_per_second).await
-            {
-                tracing::error!("the scrubber cannot finish a segment: {error}");
-            }
+/// Checks every segment. It starts anywhere, so that a broker which restarts often still gets round
+/// them all.
+pub async fn scrub(state: &LogState, bytes_per_second: u64) {
+    let mut bases: Vec<Offset> = state.list().all().iter().map(|it| it.base).collect();
+    let first = fastrand::usize(..bases.len());
+    bases.rotate_left(first);
+    for base in bases {
+        let scrubbed = match state.segments().stable(base, || SegmentScrub::of(state, base)).await {
+            Ok(segment) => segment.run(bytes_per_second).await,
+            Err(error) => Err(error),
+        };
+        if let Err(error @ Error::Io { .. }) = scrubbed {
+            tracing::error!("the scrubber cannot finish a segment: {error}");
         }
     }
+}
 
-    async fn scrub_segment(&self, base: Offset, bytes_per_second: u64) -> Result<()> {
-        let identify = async || {
-            let file = self.file(base, Kind::Log, BlockingPool::Scrub).await?;
-            let state = self.state.borrow();
-            let end = state.segments_from(base).get(1).map_or(state.end.offset, |next| next.base);
-            Ok(Extent { base, file, size_bytes: state.segment(base)?.size_bytes, end })
-        };
-        let extent = self.stable(base, identify).await?;
-        let key = self.file_key(base, Kind::Log);
+/// The check of what one segment held when it began.
+struct SegmentScrub<'a> {
+    state: &'a LogState,
+    base: Offset,
+    file: File,
+    end: Cursor,
+}
+
+impl SegmentScrub<'_> {
+    async fn of(state: &LogState, base: Offset) -> Result<SegmentScrub<'_>> {
+        let file = state.segments().file(base, Kind::Log, BlockingPool::Scrub).await?;
+        let list = state.list();
+        let end = list.next_base(base).unwrap_or(list.end().offset);
+        Ok(SegmentScrub { state, base, file, end: Cursor::at(list.get(base)?.size_bytes, end) })
+    }
+
+    async fn run(&self, bytes_per_second: u64) -> Result<()> {
+        let segments = self.state.segments();
+        let key = segments.file_key(self.base, Kind::Log);
         // Its files may be deleted, compacted or cut at any wait.
         let check_same = || {
-            let is_same = self.file_key(base, Kind::Log) == key;
-            self.check().and(if is_same { Ok(()) } else { Err(Error::Closed) })
+            let is_same = segments.file_key(self.base, Kind::Log) == key;
+            segments.check().and(if is_same { Ok(()) } else { Err(Error::Closed) })
         };
-        let mut cursor = Cursor { position: 0, offset: base, before_gap: None };
-        while cursor.position < extent.size_bytes {
+        let mut cursor = Cursor::at(0, self.base);
+        while cursor.position < self.end.position {
             check_same()?;
-            let known = self.state.borrow().segment(base)?.damage.after(cursor.position).cloned();
-            let stop = match &known {
-                Some(it) if it.positions.start <= cursor.position => {
-                    cursor = Cursor {
-                        position: it.positions.end,
-                        offset: it.offsets.end,
-                        before_gap: None,
-                    };
+            let stop = match segments.list().damage(self.base).after(cursor.position) {
+                Some(known) if known.positions.start <= cursor.position => {
+                    cursor = Cursor::at(known.positions.end, known.offsets.end);
                     continue;
                 }
-                Some(it) => (it.positions.start, it.offsets.start),
-                None => (extent.size_bytes, extent.end),
+                Some(known) => Cursor::at(known.positions.start, known.offsets.start),
+                None => self.end,
             };
             let from = cursor.position;
             let fault;
-            (cursor, fault) = self.scan(&extent, cursor, stop, STEP_BYTES).await?;
-            if let Some((cause, claimed_end)) = fault {
-                let (position, offset) =
-                    self.next_sound(&extent, cursor, claimed_end, stop).await?;
+            (cursor, fault) = self.step(cursor, stop, STEP_BYTES).await?;
+            if let Some(Fault { cause, claimed_end }) = fault {
+                let sound = self.next_sound(cursor, claimed_end, stop).await?;
                 check_same()?;
-                self.note_damage(base, cursor.position..position, cursor.offset..offset, &cause);
-                cursor = Cursor { position, offset, before_gap: None };
+                self.note_damage(cursor..sound, &cause);
+                cursor = sound;
             }
             let checked_bytes = cursor.position.saturating_sub(from);
-            self.context.io.counters().scrubbed_bytes.add(checked_bytes);
+            segments.resources().io.counters().scrubbed_bytes.add(checked_bytes);
             let rest = checked_bytes as f64 / bytes_per_second.max(1) as f64;
             tokio::time::sleep(Duration::from_secs_f64(rest)).await;
         }
         Ok(())
     }
 
-    fn note_damage(
-        &self,
-        base: Offset,
-        positions: Range<u64>,
-        offsets: Range<Offset>,
-        cause: &Error,
-    ) {
-        let (first, last) = (offsets.start, offsets.end.0 - 1);
-        self.context.io.counters().damaged_ranges.add(1);
+    fn note_damage(&self, Range { start, end }: Range<Cursor>, cause: &Error) {
+        let (segments, first, last) = (self.state.segments(), start.offset, end.offset.0 - 1);
+        segments.resources().io.counters().damaged_ranges.add(1);
         // A fetch meets this by itself, for as long as it lasts.
         if matches!(cause, Error::Io { .. }) {
             return tracing::error!("{cause}; offsets {first} to {last} could not be checked");
         }
         tracing::error!("{cause}; offsets {first} to {last} are answered with CORRUPT_MESSAGE");
-        if let Some(segment) =
-            self.state.borrow_mut().segments.iter_mut().find(|it| it.base == base)
-        {
-            segment.damage.add(Damaged { positions, offsets });
-        }
+        let damaged =
+            Damaged { positions: start.position..end.position, offsets: first..end.offset };
+        segments.list_mut().note_damage(self.base, damaged);
     }
 
     /// The first sound batch after the damage at `cursor`: where the damaged one claims to end, or at
     /// an index entry. Searching the bytes for one could find a batch that a record holds as its value.
     async fn next_sound(
         &self,
-        extent: &Extent,
         cursor: Cursor,
         claimed_end: Option<u64>,
-        stop: (u64, Offset),
-    ) -> Result<(u64, Offset)> {
+        stop: Cursor,
+    ) -> Result<Cursor> {
+        let access = Access::cold(self.state, IoOwner::BACKGROUND);
         let (mut candidate, mut passed) = (claimed_end, cursor.position as i64);
         loop {
-            if let Some(position) = candidate.filter(|&it| it < stop.0) {
-                let start = Cursor { position, offset: cursor.offset, before_gap: None };
-                if let (_, None) = self.scan(extent, start, stop, 1).await? {
-                    let patience = ReadMode::Waits(IoOwner::BACKGROUND);
-                    let found = self.walk(extent.base, position, patience, |_| true).await?;
-                    return Ok(found.map_or(stop, |it| (position, it.header.base_offset())));
-                }
-            }
-            let patience = ReadMode::Waits(IoOwner::BACKGROUND);
-            match self
-                .search(extent.base, Which::Offsets, patience, |it| it.value <= passed)
-                .await?
-                .1
+            if let Some(position) = candidate.filter(|&it| it < stop.position)
+                && let (_, None) = self.step(Cursor::at(position, cursor.offset), stop, 1).await?
             {
-                Some(entry) if (entry.value as u64) < stop.0 => {
+                let found = walk(&access, self.base, position, |_| true).await?;
+                return Ok(found.map_or(stop, |it| Cursor::at(position, it.header.base_offset())));
+            }
+            match search(&access, self.base, Which::Offsets, |it| it.value <= passed).await? {
+                (_, Some(entry)) if (entry.value as u64) < stop.position => {
                     (candidate, passed) = (Some(entry.value as u64), entry.value);
                 }
                 _ => return Ok(stop),
@@ -161,29 +152,28 @@ impl ShardLog {
     }
 
     /// Checks batches from `cursor` until `bytes` are done, `stop` is reached, or one is damaged.
-    async fn scan(
+    async fn step(
         &self,
-        extent: &Extent,
         mut cursor: Cursor,
-        stop: (u64, Offset),
+        stop: Cursor,
         bytes: u64,
-    ) -> Result<Step> {
-        let (file, enough) = (extent.file.clone(), stop.0.min(cursor.position + bytes));
+    ) -> Result<(Cursor, Option<Fault>)> {
+        let (file, enough) = (self.file.clone(), stop.position.min(cursor.position + bytes));
         let scan = move |disk: &Disk| {
             let mut scanner =
-                Scanner::cold(disk, IoOwner::BACKGROUND, file, cursor.position, stop.0);
+                Scanner::cold(disk, IoOwner::BACKGROUND, file, cursor.position, stop.position);
             while cursor.position < enough {
                 let mut claimed_end = None;
-                match check_next(&mut scanner, &mut cursor, stop.1, &mut claimed_end) {
-                    Err(fault @ (Error::Corrupt { .. } | Error::Io { .. })) => {
-                        return Ok((cursor, Some((fault, claimed_end))));
+                match check_next(&mut scanner, &mut cursor, stop.offset, &mut claimed_end) {
+                    Err(cause @ (Error::Corrupt { .. } | Error::Io { .. })) => {
+                        return Ok((cursor, Some(Fault { cause, claimed_end })));
                     }
                     other => other?,
                 }
             }
             Ok((cursor, None))
         };
-        self.disk.run(BlockingPool::Scrub, scan).await
+        self.state.segments().disk().run(BlockingPool::Scrub, scan).await
     }
 }
 

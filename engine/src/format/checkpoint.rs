@@ -1,0 +1,99 @@
+//! `tailrace.checkpoint`: how far a log is known to be on the disk. docs/reference/formats.md has the layout.
+//!
+//! Each log has its own, where Kafka has one file for a data directory. That makes a log's directory
+//! complete by itself, and lets the checkpoint hold a position, so recovery can start inside a segment.
+
+use std::path::Path;
+
+use bytes::{Buf, BufMut};
+use tailrace_runtime::Disk;
+
+use super::names;
+use crate::error::{Error, Result};
+use crate::types::{Mark, Offset};
+
+const MAGIC: &[u8; 4] = b"TRCP";
+const VERSION: u16 = 2;
+
+/// How far compaction has come. Version 1 has no such field.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Progress {
+    /// No key has two records below this.
+    pub to: Offset,
+    /// When the first of the tombstones there may go.
+    pub next_horizon_ms: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Checkpoint {
+    /// The recovery point. All before it is synced, with its indexes, epochs and producer snapshot.
+    pub mark: Mark,
+    /// How many entries of that segment's offset index and time index are synced.
+    pub index_entries: [u32; 2],
+    pub log_start: Offset,
+    pub high_watermark: Offset,
+    pub cleaned: Progress,
+}
+
+impl Checkpoint {
+    /// More than any index has, so that recovery rebuilds them.
+    pub const UNKNOWN_ENTRIES: [u32; 2] = [u32::MAX; 2];
+
+    /// What is left of it in a log that has been cut to `end`.
+    pub fn lowered_to(mut self, end: Mark) -> Checkpoint {
+        if self.mark > end {
+            (self.mark, self.index_entries) = (end, Checkpoint::UNKNOWN_ENTRIES);
+        }
+        self.cleaned.to = self.cleaned.to.min(end.offset);
+        self.high_watermark = self.high_watermark.min(end.offset);
+        self
+    }
+
+    /// Replaces the file, durably.
+    pub fn write(&self, disk: &Disk, dir: &Path) -> Result<()> {
+        let mut bytes = MAGIC.to_vec();
+        bytes.put_u16(VERSION);
+        bytes.put_i64(self.mark.offset.0);
+        bytes.put_i64(self.mark.segment.0);
+        bytes.put_u64(self.mark.position);
+        self.index_entries.iter().for_each(|&count| bytes.put_u32(count));
+        bytes.put_i64(self.log_start.0);
+        bytes.put_i64(self.high_watermark.0);
+        bytes.put_i64(self.cleaned.to.0);
+        bytes.put_i64(self.cleaned.next_horizon_ms.unwrap_or(-1));
+        bytes.put_u32(crc_fast::crc32_iscsi(&bytes));
+        disk.replace_file(&dir.join(names::CHECKPOINT), &bytes)?;
+        Ok(disk.sync_dir(dir)?)
+    }
+
+    pub fn read(disk: &Disk, dir: &Path) -> Result<Option<Checkpoint>> {
+        let path = dir.join(names::CHECKPOINT);
+        let Some(bytes) = disk.read_file(&path)? else { return Ok(None) };
+        let damaged = || Error::corrupt(&path, 0, "this is not a whole checkpoint");
+        let (content, crc) = bytes.split_last_chunk().ok_or_else(damaged)?;
+        let sound = crc_fast::crc32_iscsi(content) == u32::from_be_bytes(*crc);
+        let mut body = content.strip_prefix(MAGIC).filter(|_| sound).ok_or_else(damaged)?;
+        match body.try_get_u16() {
+            Ok(version) if version > VERSION => return Err(Error::NewerFormat { path, version }),
+            Ok(1) if body.len() == 48 => {}
+            Ok(2) if body.len() == 64 => {}
+            _ => return Err(damaged()),
+        }
+        let (offset, segment) = (Offset(body.get_i64()), Offset(body.get_i64()));
+        let checkpoint = Checkpoint {
+            mark: Mark { offset, segment, position: body.get_u64() },
+            index_entries: [body.get_u32(), body.get_u32()],
+            log_start: Offset(body.get_i64()),
+            high_watermark: Offset(body.get_i64()),
+            cleaned: Progress {
+                to: Offset(body.try_get_i64().unwrap_or(0)),
+                next_horizon_ms: body.try_get_i64().ok().filter(|&it| it >= 0),
+            },
+        };
+        let is_empty = checkpoint.mark.position == 0;
+        if segment.0 < 0 || offset < segment || is_empty != (offset == segment) {
+            return Err(damaged());
+        }
+        Ok(Some(checkpoint))
+    }
+}

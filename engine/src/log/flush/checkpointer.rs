@@ -1,0 +1,216 @@
+//! Moves the recovery point: stores indexes, producers and epochs, and then the checkpoint.
+
+use std::cell::{Cell, RefCell};
+use std::path::Path;
+use std::rc::Rc;
+
+use tailrace_runtime::{BlockingPool, Disk, OpenMode};
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::Instant;
+
+use super::writer::SegmentWriter;
+use crate::error::Result;
+use crate::format::checkpoint::{Checkpoint, Progress};
+use crate::format::index::Which;
+use crate::format::names::{self, Kind};
+use crate::format::{Epochs, snapshot};
+use crate::log::recover::RecoveryPoint;
+use crate::log::state::{Commit, LogState};
+use crate::types::{Mark, Offset};
+
+/// All that a checkpoint stores, as it was at one moment.
+struct Capture {
+    checkpoint: Checkpoint,
+    snapshot: Vec<u8>,
+    epochs: Epochs,
+}
+
+/// See the module.
+pub struct Checkpointer {
+    state: Rc<LogState>,
+    /// What the file says. Only a [`CheckpointLock`] changes it.
+    stored: Cell<Checkpoint>,
+    /// The snapshots that the next checkpoint replaces.
+    old_snapshots: Mutex<Vec<Offset>>,
+    /// Taken at a roll, and not yet stored.
+    waiting: RefCell<Option<Capture>>,
+    /// What has been written since the last capture, and when the first of it was.
+    uncaptured_bytes: Cell<u64>,
+    uncaptured_since: Cell<Option<Instant>>,
+}
+
+impl Checkpointer {
+    pub fn new(state: Rc<LogState>, point: RecoveryPoint) -> Checkpointer {
+        Checkpointer {
+            state,
+            stored: point.checkpoint.into(),
+            old_snapshots: point.old_snapshots.into(),
+            waiting: RefCell::new(None),
+            uncaptured_bytes: point.scanned_bytes.into(),
+            uncaptured_since: Cell::new(None),
+        }
+    }
+
+    pub fn stored(&self) -> Checkpoint {
+        self.stored.get()
+    }
+
+    pub fn uncaptured_bytes(&self) -> u64 {
+        self.uncaptured_bytes.get()
+    }
+
+    /// Returns when the first write since the last capture was.
+    pub fn note_written(&self, bytes: u64) -> Instant {
+        self.uncaptured_bytes.update(|sum| sum + bytes);
+        let since = self.uncaptured_since.get().unwrap_or_else(Instant::now);
+        self.uncaptured_since.set(Some(since));
+        since
+    }
+
+    /// Leaves the log as it is now for [`CheckpointLock::store_waiting`]. If rolls outpace the disk,
+    /// this replaces a capture whose snapshot nothing depends on.
+    pub fn capture_for_later(&self) {
+        self.waiting.replace(Some(self.capture()));
+    }
+
+    fn capture(&self) -> Capture {
+        let state = &self.state;
+        state.forget_idle_producers();
+        state.segments().list_mut().close_time_index();
+        self.uncaptured_bytes.set(0);
+        self.uncaptured_since.set(None);
+        let list = state.list();
+        let checkpoint = Checkpoint {
+            mark: list.end(),
+            index_entries: Which::BOTH.map(|which| list.active().indexes.count(which)),
+            log_start: list.start(),
+            high_watermark: state.high_watermark().offset,
+            cleaned: self.stored().cleaned,
+        };
+        let snapshot = snapshot::encode(&state.producers());
+        Capture { checkpoint, snapshot, epochs: state.epochs().clone() }
+    }
+
+    pub async fn lock<'a>(&'a self, writer: &'a SegmentWriter) -> CheckpointLock<'a> {
+        let old_snapshots = self.old_snapshots.lock().await;
+        CheckpointLock { checkpointer: self, state: &self.state, writer, old_snapshots }
+    }
+}
+
+/// The right to write a log's files, other than by appending. Whoever takes segments out of the log
+/// holds it too, so that no sync or checkpoint meets a file that is going.
+pub struct CheckpointLock<'a> {
+    checkpointer: &'a Checkpointer,
+    state: &'a LogState,
+    writer: &'a SegmentWriter,
+    old_snapshots: MutexGuard<'a, Vec<Offset>>,
+}
+
+impl CheckpointLock<'_> {
+    /// Makes the log durable up to `mark`, and leaves the recovery point where it is.
+    pub async fn sync_through(&self, mark: Mark, pool: BlockingPool) -> Result<()> {
+        assert!(mark <= self.state.list().end(), "only what is written is synced");
+        self.writer.sync_through(mark, pool).await
+    }
+
+    pub async fn sync_to_end(&self, pool: BlockingPool) -> Result<()> {
+        let end = self.state.list().end();
+        self.sync_through(end, pool).await
+    }
+
+    /// Moves the recovery point to the end of the log.
+    pub async fn checkpoint(&mut self, pool: BlockingPool) -> Result<()> {
+        let earlier = self.checkpointer.waiting.take();
+        for capture in earlier.into_iter().chain([self.checkpointer.capture()]) {
+            self.store(capture, pool).await?;
+        }
+        Ok(())
+    }
+
+    /// Stores how far compaction has come.
+    pub async fn note_cleaned(&mut self, cleaned: Progress) -> Result<()> {
+        let checkpoint = Checkpoint { cleaned, ..self.checkpointer.stored() };
+        self.checkpointer.stored.set(checkpoint);
+        let write = move |disk: &Disk, dir: &Path| checkpoint.write(disk, dir);
+        self.state.segments().run(BlockingPool::Background, write).await
+    }
+
+    /// Goes on after another recovery.
+    pub(super) fn reset(&mut self, point: RecoveryPoint) {
+        *self.old_snapshots = point.old_snapshots;
+        self.checkpointer.stored.set(point.checkpoint);
+        self.checkpointer.waiting.take();
+        self.checkpointer.uncaptured_bytes.set(point.scanned_bytes);
+        self.checkpointer.uncaptured_since.set(None);
+    }
+
+    /// `None` if no capture is waiting.
+    pub(super) async fn store_waiting(&mut self) -> Option<Result<()>> {
+        let capture = self.checkpointer.waiting.take()?;
+        Some(self.store(capture, BlockingPool::Background).await)
+    }
+
+    async fn store(&mut self, capture: Capture, pool: BlockingPool) -> Result<()> {
+        let Capture { mut checkpoint, snapshot, epochs } = capture;
+        let previous = self.checkpointer.stored();
+        assert!(previous.mark <= checkpoint.mark, "only a truncation lowers the recovery point");
+        // A pass may have ended since the capture.
+        checkpoint.cleaned = previous.cleaned;
+        let key = |it: &Checkpoint| (it.mark, it.index_entries, it.log_start);
+        let by_caller = self.state.commit() == Commit::ByCaller;
+        if key(&checkpoint) == key(&previous) && (!by_caller || checkpoint == previous) {
+            return Ok(());
+        }
+        self.sync_through(checkpoint.mark, pool).await?;
+        self.store_indexes(true, pool).await?;
+        let offset = checkpoint.mark.offset;
+        self.old_snapshots.retain(|&old| old != offset);
+        let replaced = self.old_snapshots.clone();
+        self.old_snapshots.extend((checkpoint.mark.position > 0).then_some(offset));
+        let write = move |disk: &Disk, dir: &Path| {
+            disk.replace_file(&Kind::Snapshot.path(dir, offset), &snapshot)?;
+            disk.replace_file(&dir.join(names::EPOCHS), epochs.encode().as_bytes())?;
+            disk.sync_dir(dir)?;
+            checkpoint.write(disk, dir)?;
+            for old in replaced {
+                disk.remove_file(&Kind::Snapshot.path(dir, old))?;
+            }
+            Ok(())
+        };
+        self.state.segments().run(pool, write).await?;
+        self.checkpointer.stored.set(checkpoint);
+        self.old_snapshots.retain(|&old| old == offset);
+        Ok(())
+    }
+
+    /// Writes the pending entries of every segment since the checkpoint.
+    pub(super) async fn store_indexes(&mut self, sync: bool, pool: BlockingPool) -> Result<()> {
+        let mut writes = Vec::new();
+        for segment in self.state.list().from(self.checkpointer.stored().mark.segment) {
+            for (kind, entries, entry_bytes) in segment.index_files() {
+                if !entries.pending.is_empty() || sync && entries.stored > 0 {
+                    let position = u64::from(entries.stored) * entry_bytes as u64;
+                    writes.push((segment.base, kind, position, entries.pending.clone()));
+                }
+            }
+        }
+        if writes.is_empty() {
+            return Ok(());
+        }
+        let write = move |disk: &Disk, dir: &Path| {
+            for (base, kind, position, pending) in &writes {
+                let file = disk.open(&kind.path(dir, *base), OpenMode::Create)?;
+                file.write_all_at(pending, *position)?;
+                if sync {
+                    file.sync()?;
+                }
+            }
+            Ok(writes)
+        };
+        let segments = self.state.segments();
+        for (base, kind, _, pending) in segments.run(pool, write).await? {
+            segments.list_mut().note_stored(base, kind, pending.len());
+        }
+        Ok(())
+    }
+}

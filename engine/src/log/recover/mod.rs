@@ -1,0 +1,418 @@
+//! Opens a log's directory after a clean stop, a crash or a power cut. It blocks.
+//!
+//! | What is found | What happens |
+//! |---|---|
+//! | Bytes before the checkpoint | Trusted, and not read |
+//! | A missing or implausible index, snapshot or epoch file | Rebuilt from the batches |
+//! | Damage before the checkpoint | Reported and kept |
+//! | A bad batch or a gap past the checkpoint | The log ends there, and all after it is removed |
+//! | No checkpoint that fits the files, as in a directory from Kafka | All but the last segment is trusted |
+//! | A compacted segment that was being swapped in | The swap is finished |
+//! | A read error | The open fails, and nothing is cut |
+//!
+//! When it returns, all that the log holds is durable.
+
+mod cut;
+mod replay;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+pub use cut::{Cut, start_again};
+pub use replay::Replay;
+use tailrace_runtime::{DirEntry, Disk, OpenMode};
+
+use crate::batch::BatchHeader;
+use crate::error::{Error, Result};
+use crate::format::aborts::{self, Aborts};
+use crate::format::checkpoint::Checkpoint;
+use crate::format::index::Which;
+use crate::format::names::{self, Kind};
+use crate::format::producers::Producers;
+use crate::format::segment::{MAX_SEGMENT_BYTES, Segment};
+use crate::format::{Epochs, Scanner, snapshot, swap};
+use crate::types::{Mark, Offset};
+
+pub struct Recovered {
+    /// In order, and never empty.
+    pub segments: Vec<Segment>,
+    pub end: Mark,
+    pub producers: Producers,
+    pub epochs: Epochs,
+    pub point: RecoveryPoint,
+}
+
+/// Where the next recovery would start.
+pub struct RecoveryPoint {
+    /// What the checkpoint file now says.
+    pub checkpoint: Checkpoint,
+    /// Snapshots that the next checkpoint replaces. Those at the start of a segment are kept.
+    pub old_snapshots: Vec<Offset>,
+    /// How many bytes lay past the checkpoint and were kept.
+    pub scanned_bytes: u64,
+}
+
+struct Recovery<'a> {
+    disk: &'a Disk,
+    dir: &'a Path,
+    index_interval_bytes: u32,
+    now_ms: i64,
+    /// Each segment's base offset and file size.
+    sizes: BTreeMap<Offset, u64>,
+    modified_ms: BTreeMap<Offset, i64>,
+    snapshots: Vec<Offset>,
+    /// The segments that have a `.txnindex`.
+    with_aborts: BTreeSet<Offset>,
+    producers: Producers,
+    epochs: Epochs,
+    scanned_bytes: u64,
+}
+
+pub fn recover(
+    disk: &Disk,
+    dir: &Path,
+    index_interval_bytes: u32,
+    now_ms: i64,
+) -> Result<Recovered> {
+    let stored = match Checkpoint::read(disk, dir) {
+        Err(damage @ Error::Corrupt { .. }) => {
+            report(&damage);
+            None
+        }
+        other => other?,
+    };
+    if stored.is_none() {
+        disk.create_dir(dir)?;
+    }
+    let entries = swap::finish_any(disk, dir)?;
+    let (sizes, modified_ms, snapshots, producers, epochs, scanned_bytes) = Default::default();
+    let mut recovery = Recovery {
+        disk,
+        dir,
+        index_interval_bytes,
+        now_ms,
+        sizes,
+        modified_ms,
+        snapshots,
+        with_aborts: BTreeSet::new(),
+        producers,
+        epochs,
+        scanned_bytes,
+    };
+    recovery.sort_out(entries)?;
+    let mut checkpoint = recovery.resume_point(stored)?;
+    let mut segments = recovery.load_trusted(&checkpoint)?;
+    recovery.load_history(&segments, checkpoint.mark.offset)?;
+    let is_foreign = stored.is_none_or(|stored| stored.mark != checkpoint.mark);
+    let end = recovery.scan(&mut segments, checkpoint.mark, is_foreign)?;
+
+    for segment in &mut segments {
+        segment.written_ms = recovery.modified_ms.get(&segment.base).copied().unwrap_or(now_ms);
+        segment.opened_ms =
+            segment.first_timestamp.filter(|&it| it >= 0).unwrap_or(segment.newest_ms());
+    }
+
+    // A run that was killed may have left any of this in the page cache only.
+    let unsynced_from = if is_foreign { Offset(0) } else { checkpoint.mark.segment };
+    for segment in segments.iter().filter(|it| it.base >= unsynced_from) {
+        disk.open(&Kind::Log.path(dir, segment.base), OpenMode::Read)?.sync()?;
+    }
+    disk.sync_dir(dir)?;
+
+    let Recovery { sizes, snapshots, producers, epochs, scanned_bytes, .. } = recovery;
+    let mut old_snapshots: Vec<_> =
+        snapshots.into_iter().filter(|it| !sizes.contains_key(it)).collect();
+    checkpoint.log_start = checkpoint.log_start.clamp(segments[0].base, end.offset);
+    if is_foreign {
+        // Nothing else says how far to trust these files, and Kafka's may hold gaps that the next
+        // recovery would take for the end. So the recovery point moves to the end now.
+        checkpoint.mark = end;
+        if end.offset > Offset(0) {
+            segments.iter_mut().try_for_each(|it| {
+                let base = it.base;
+                it.store_indexes(disk, |kind| kind.path(dir, base))
+            })?;
+            disk.replace_file(
+                &Kind::Snapshot.path(dir, end.offset),
+                &snapshot::encode(&producers),
+            )?;
+            disk.replace_file(&dir.join(names::EPOCHS), epochs.encode().as_bytes())?;
+            disk.sync_dir(dir)?;
+            old_snapshots.extend((end.position > 0).then_some(end.offset));
+        }
+        checkpoint.index_entries =
+            Which::BOTH.map(|which| segments[segments.len() - 1].indexes.count(which));
+        checkpoint.write(disk, dir)?;
+    }
+    let point = RecoveryPoint { checkpoint, old_snapshots, scanned_bytes };
+    Ok(Recovered { segments, end, producers, epochs, point })
+}
+
+fn report(damage: &Error) {
+    tracing::error!("{damage}; it is left as it is");
+}
+
+impl Recovery<'_> {
+    fn sort_out(&mut self, entries: Vec<DirEntry>) -> Result<()> {
+        let mut indexes = Vec::new();
+        for entry in entries.into_iter().filter(|entry| !entry.is_dir) {
+            match names::parse(&entry.name) {
+                Some((Kind::Log, base)) => {
+                    self.sizes.insert(base, entry.size_bytes);
+                    self.modified_ms.extend(entry.modified_ms.map(|it| (base, it)));
+                }
+                Some((Kind::Snapshot, offset)) => self.snapshots.push(offset),
+                Some(index) => indexes.push(index),
+                None if names::is_leftover(&entry.name) => {
+                    self.disk.remove_file(&self.dir.join(entry.name))?;
+                }
+                None => {}
+            }
+        }
+        let aborts =
+            indexes.iter().filter(|it| it.0 == Kind::Aborts && self.sizes.contains_key(&it.1));
+        self.with_aborts = aborts.map(|it| it.1).collect();
+        let mut orphans = indexes.into_iter().filter(|(_, base)| !self.sizes.contains_key(base));
+        Ok(orphans
+            .try_for_each(|(kind, base)| self.disk.remove_file(&kind.path(self.dir, base)))?)
+    }
+
+    /// Where trust ends and the scan starts. That segment exists, and is long enough.
+    fn resume_point(&mut self, stored: Option<Checkpoint>) -> Result<Checkpoint> {
+        let base = match stored {
+            None => self.sizes.keys().next_back().copied().unwrap_or_default(),
+            Some(checkpoint @ Checkpoint { mark, .. }) => {
+                let size = self.sizes.get(&mark.segment).copied();
+                if size >= Some(mark.position) {
+                    return Ok(checkpoint);
+                }
+                let detail =
+                    format!("{} bytes were synced, up to offset {}", mark.position, mark.offset);
+                report(&Error::corrupt(
+                    &Kind::Log.path(self.dir, mark.segment),
+                    size.unwrap_or(0),
+                    detail,
+                ));
+                // The lost offsets are never given out again.
+                self.sizes.range(mark.offset..).next_back().map_or(mark.offset, |(&base, _)| base)
+            }
+        };
+        if !self.sizes.contains_key(&base) {
+            Segment::create_files(self.disk, self.dir, base)?;
+            self.sizes.insert(base, 0);
+        }
+        Ok(Checkpoint {
+            mark: Mark::start_of(base),
+            index_entries: [0, 0],
+            log_start: stored.map_or(Offset(0), |it| it.log_start),
+            high_watermark: stored.map_or(Offset(0), |it| it.high_watermark),
+            cleaned: Default::default(),
+        })
+    }
+
+    fn load_trusted(&self, checkpoint: &Checkpoint) -> Result<Vec<Segment>> {
+        let sealed =
+            self.sizes.range(..checkpoint.mark.segment).map(|(&base, &size)| (base, size, None));
+        let last =
+            (checkpoint.mark.segment, checkpoint.mark.position, Some(checkpoint.index_entries));
+        let mut carried = None;
+        let load = |(base, size_bytes, counts): (Offset, u64, Option<[u32; 2]>)| {
+            let (end, carried_in) = (counts.map(|_| checkpoint.mark.offset), carried.take());
+            if let Some(segment) = Segment::load(self.disk, self.dir, base, size_bytes, counts)?
+                && let Some(aborts) = self.load_aborts(base, end)?
+            {
+                return Ok(Segment { aborts, ..segment });
+            }
+            let aborts = |has_marker: bool| {
+                if !has_marker && !self.with_aborts.contains(&base) {
+                    return Ok(Aborts::default());
+                }
+                let replay = Replay { disk: self.disk, dir: self.dir, now_ms: self.now_ms };
+                let rebuilt = carried_in.map_or_else(|| replay.producers_at(base), Ok).and_then(
+                    |mut producers| {
+                        let aborts = replay.rebuild_aborts(base, size_bytes, &mut producers)?;
+                        carried = Some(producers);
+                        Ok(Some(aborts))
+                    },
+                );
+                // Past damage, the old file knows more.
+                until_damage(rebuilt, report)?
+                    .map_or_else(|| Ok(self.load_aborts(base, end)?.unwrap_or_default()), Ok)
+            };
+            let (segment, damage) = Segment::rebuild(
+                self.disk,
+                self.dir,
+                base,
+                size_bytes,
+                self.index_interval_bytes,
+                aborts,
+            )?;
+            damage.inspect(report);
+            Ok(segment)
+        };
+        sealed.chain([last]).map(load).collect()
+    }
+
+    /// Of a sealed segment, or with `end` of the checkpoint's. `None` if they must be rebuilt.
+    fn load_aborts(&self, base: Offset, end: Option<Offset>) -> Result<Option<Aborts>> {
+        match end {
+            _ if !self.with_aborts.contains(&base) => Ok(Some(Aborts::default())),
+            None => Aborts::load(self.disk, self.dir, base),
+            Some(end) => Aborts::load_before(self.disk, self.dir, base, end),
+        }
+    }
+
+    /// Finds the producers and epochs as they were at `offset`, where `segments` end.
+    fn load_history(&mut self, segments: &[Segment], offset: Offset) -> Result<()> {
+        while let Some(later) = self.snapshots.pop_if(|it| *it > offset) {
+            self.disk.remove_file(&Kind::Snapshot.path(self.dir, later))?;
+        }
+        let mut producers_from = Offset(0);
+        for &taken_at in self.snapshots.iter().rev() {
+            let bytes = self.disk.read_file(&Kind::Snapshot.path(self.dir, taken_at))?;
+            if let Some(producers) = bytes.and_then(|bytes| snapshot::decode(&bytes, self.now_ms)) {
+                (self.producers, producers_from) = (producers, taken_at);
+                break;
+            }
+        }
+        let epochs =
+            self.disk.read_file(&self.dir.join(names::EPOCHS))?.and_then(|it| Epochs::decode(&it));
+        let epochs_from = if epochs.is_some() { offset } else { Offset(0) };
+        self.epochs = epochs.unwrap_or_default();
+        self.epochs.truncate_from(offset);
+
+        let from = producers_from.min(epochs_from);
+        let first = segments.partition_point(|it| it.base <= from).saturating_sub(1);
+        for segment in segments[first..].iter().filter(|_| from < offset) {
+            let mut scanner = self.scanner(segment.base, 0, segment.size_bytes)?;
+            while let Some(header) = until_damage(scanner.next_header(), report)? {
+                if header.base_offset() >= producers_from {
+                    let marker = until_damage(scanner.marker(&header), report)?;
+                    self.producers.apply(&header, marker, self.now_ms);
+                }
+                if header.base_offset() >= epochs_from {
+                    self.epochs.assign(header.leader_epoch(), header.base_offset());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn scanner(&self, base: Offset, from: u64, to: u64) -> Result<Scanner> {
+        Ok(Scanner::new(self.disk.open(&Kind::Log.path(self.dir, base), OpenMode::Read)?, from, to))
+    }
+
+    /// Extends `segments` with all that is sound after `end`, and removes the rest.
+    fn scan(
+        &mut self,
+        segments: &mut Vec<Segment>,
+        mut end: Mark,
+        allow_gaps: bool,
+    ) -> Result<Mark> {
+        let mut segment = segments.pop().unwrap_or_else(|| Segment::empty(end.segment));
+        loop {
+            self.scan_segment(&mut segment, &mut end, allow_gaps)?;
+            let is_whole = self.sizes.get(&segment.base) == Some(&segment.size_bytes);
+            let next = self.sizes.keys().find(|&&base| base > segment.base);
+            if !is_whole || next != Some(&end.offset) {
+                break;
+            }
+            segment.indexes.close_time_index();
+            segments.push(std::mem::replace(&mut segment, Segment::empty(end.offset)));
+            end = Mark::start_of(end.offset);
+        }
+        let later: Vec<Offset> =
+            self.sizes.keys().copied().filter(|&base| base > segment.base).collect();
+        for &base in &later {
+            tracing::warn!(
+                "removing {}: it is past the end of the log",
+                Kind::Log.path(self.dir, base).display()
+            );
+            Segment::remove_files(self.disk, self.dir, base)?;
+            self.sizes.remove(&base);
+        }
+        if self.sizes.get(&segment.base) != Some(&segment.size_bytes) {
+            // Were the cut to outlive the removals, a later segment could look like the next one.
+            self.disk.sync_dir(self.dir)?;
+            self.disk
+                .open(&Kind::Log.path(self.dir, segment.base), OpenMode::Write)?
+                .cut_to(segment.size_bytes)?;
+        }
+        let first =
+            until_damage(self.scanner(segment.base, 0, segment.size_bytes)?.next_header(), report)?;
+        segment.first_timestamp = first.map(|header| header.max_timestamp());
+        segments.push(segment);
+        Ok(end)
+    }
+
+    fn scan_segment(
+        &mut self,
+        segment: &mut Segment,
+        end: &mut Mark,
+        allow_gaps: bool,
+    ) -> Result<()> {
+        for which in Which::BOTH {
+            let file =
+                self.disk.open(&which.kind().path(self.dir, segment.base), OpenMode::Create)?;
+            let trusted_bytes =
+                u64::from(segment.indexes.entries(which).stored) * which.entry_bytes() as u64;
+            if file.size_bytes()? > trusted_bytes {
+                file.cut_to(trusted_bytes)?;
+            }
+        }
+        if self.with_aborts.contains(&segment.base) {
+            let file =
+                self.disk.open(&Kind::Aborts.path(self.dir, segment.base), OpenMode::Create)?;
+            let trusted_bytes = (segment.aborts.count() * aborts::ENTRY_BYTES) as u64;
+            if file.size_bytes()? > trusted_bytes {
+                file.cut_to(trusted_bytes)?;
+            }
+        }
+        let file_bytes = self.sizes.get(&segment.base).copied().unwrap_or_default();
+        let mut scanner = self.scanner(segment.base, end.position, file_bytes)?.whole();
+        let now_ms = self.now_ms;
+        let note_end =
+            |damage: &Error| tracing::warn!("{damage}; it was never synced, so the log ends there");
+        while let Some(header) =
+            until_damage(next_sound(&mut scanner, segment, end.offset, allow_gaps), note_end)?
+        {
+            segment.add(&header, self.index_interval_bytes);
+            let abort = self.producers.apply(&header, scanner.marker(&header)?, now_ms);
+            abort.into_iter().for_each(|it| segment.aborts.add(it));
+            self.epochs.assign(header.leader_epoch(), header.base_offset());
+            self.scanned_bytes += header.size_bytes() as u64;
+            (end.offset, end.position) = (header.last_offset().next(), segment.size_bytes);
+        }
+        Ok(())
+    }
+}
+
+/// The next batch, if it is intact and belongs at `due`. The checksum does not cover the offset.
+fn next_sound(
+    scanner: &mut Scanner,
+    segment: &Segment,
+    due: Offset,
+    allow_gaps: bool,
+) -> Result<Option<BatchHeader>> {
+    let Some(header) = scanner.next_header()? else { return Ok(None) };
+    let (base, last) = (header.base_offset(), header.last_offset());
+    let fits =
+        segment.can_index(last) && last.next() > last && scanner.position() <= MAX_SEGMENT_BYTES;
+    if !(base == due || allow_gaps && base > due) || last < base || !fits {
+        return Err(
+            scanner.damage(format!("a batch has offsets {base} to {last} where {due} is due"))
+        );
+    }
+    scanner.with_verified(|_| Ok(Some(header)))
+}
+
+/// Treats damage as the end of the scan. Any other error says nothing about the bytes.
+fn until_damage<T>(result: Result<Option<T>>, note: impl FnOnce(&Error)) -> Result<Option<T>> {
+    match result {
+        Err(damage @ Error::Corrupt { .. }) => {
+            note(&damage);
+            Ok(None)
+        }
+        other => other,
+    }
+}

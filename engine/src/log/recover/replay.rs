@@ -1,0 +1,80 @@
+//! Works out from a log's files what is otherwise kept up batch by batch. It blocks.
+
+use std::path::Path;
+
+use tailrace_runtime::{Disk, IoOwner, OpenMode};
+
+use crate::error::Result;
+use crate::format::aborts::{Aborts, ENTRY_BYTES};
+use crate::format::names::{self, Kind};
+use crate::format::producers::Producers;
+use crate::format::{Scanner, snapshot};
+use crate::types::Offset;
+
+pub struct Replay<'a> {
+    pub disk: &'a Disk,
+    pub dir: &'a Path,
+    pub now_ms: i64,
+}
+
+impl Replay<'_> {
+    /// The producers at the segment boundary `end`, from the last snapshot at a boundary up to there.
+    pub fn producers_at(&self, end: Offset) -> Result<Producers> {
+        if let Some(producers) = self.snapshot(end)? {
+            return Ok(producers);
+        }
+        let entries = self.disk.list(self.dir)?;
+        let logs = entries.iter().filter_map(|entry| match names::parse(&entry.name)? {
+            (Kind::Log, base) if base < end => Some((base, entry.size_bytes)),
+            _ => None,
+        });
+        let (logs, mut producers, mut first) = (Vec::from_iter(logs), Producers::default(), 0);
+        for (at, &(base, _)) in logs.iter().enumerate().rev() {
+            if let Some(found) = self.snapshot(base)? {
+                (producers, first) = (found, at);
+                break;
+            }
+        }
+        for &(base, size_bytes) in &logs[first..] {
+            self.segment(base, size_bytes, &mut producers)?;
+        }
+        Ok(producers)
+    }
+
+    fn snapshot(&self, offset: Offset) -> Result<Option<Producers>> {
+        let bytes = self.disk.read_file(&Kind::Snapshot.path(self.dir, offset))?;
+        Ok(bytes.and_then(|it| snapshot::decode(&it, self.now_ms)))
+    }
+
+    fn segment(&self, base: Offset, size_bytes: u64, producers: &mut Producers) -> Result<Aborts> {
+        let file = self.disk.open(&Kind::Log.path(self.dir, base), OpenMode::Read)?;
+        let mut scanner = Scanner::cold(self.disk, IoOwner::BACKGROUND, file, 0, size_bytes);
+        let mut aborts = Aborts::default();
+        while let Some(header) = scanner.next_header()? {
+            producers
+                .apply(&header, scanner.marker(&header)?, self.now_ms)
+                .into_iter()
+                .for_each(|it| aborts.add(it));
+            producers.commit_through(header.last_offset().next());
+        }
+        Ok(aborts)
+    }
+
+    /// Writes a segment's `.txnindex` anew, durably, and takes `producers` from its start to its end.
+    pub fn rebuild_aborts(
+        &self,
+        base: Offset,
+        size_bytes: u64,
+        producers: &mut Producers,
+    ) -> Result<Aborts> {
+        let mut aborts = self.segment(base, size_bytes, producers)?;
+        let path = Kind::Aborts.path(self.dir, base);
+        match aborts.count() {
+            0 => self.disk.remove_file(&path)?,
+            _ => self.disk.replace_file(&path, &aborts.entries.pending)?,
+        }
+        self.disk.sync_dir(self.dir)?;
+        aborts.entries.note_stored(aborts.entries.pending.len(), ENTRY_BYTES);
+        Ok(aborts)
+    }
+}

@@ -1,0 +1,259 @@
+//! A log's segments, and the way to their bytes: open files, and the memory tail.
+//!
+//! A read takes no lock. If segments are deleted, swapped or cut under it, it notices and starts again.
+
+mod damage;
+mod list;
+mod recent;
+
+use std::cell::{Cell, Ref, RefCell, RefMut};
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+pub use damage::Damaged;
+pub use list::SegmentList;
+use recent::Recent;
+use tailrace_runtime::{BlockingPool, Disk, File, OpenMode};
+use tokio::sync::Notify;
+
+use crate::error::{Error, Result};
+use crate::format::names::Kind;
+use crate::format::segment::Segment;
+use crate::resources::{FileKey, Resources, Tail};
+use crate::types::{Mark, Offset};
+
+/// See the module.
+pub struct Segments {
+    resources: Rc<Resources>,
+    disk: Disk,
+    dir: Arc<Path>,
+    list: RefCell<SegmentList>,
+    tail: Rc<Tail>,
+    recent: Recent,
+    /// This log's part of a [`FileKey`].
+    key: Cell<u64>,
+    /// Rises whenever segments are removed or replaced.
+    generation: Cell<u64>,
+    /// While files are being rewritten, reads below this offset wait for `rewritten`.
+    rewriting_below: Cell<Option<Offset>>,
+    rewritten: Notify,
+    is_closed: Cell<bool>,
+}
+
+/// See [`Segments::begin_rewrite`].
+pub struct Rewrite<'a>(&'a Segments);
+
+impl Drop for Rewrite<'_> {
+    fn drop(&mut self) {
+        self.0.rewriting_below.set(None);
+        self.0.generation.update(|it| it + 1);
+        self.0.rewritten.notify_waiters();
+    }
+}
+
+impl Segments {
+    pub fn new(resources: Rc<Resources>, disk: Disk, dir: Arc<Path>, list: SegmentList) -> Self {
+        Segments {
+            key: resources.files.new_log_key().into(),
+            resources,
+            disk,
+            dir,
+            list: list.into(),
+            tail: Rc::default(),
+            recent: Recent::default(),
+            generation: Cell::new(0),
+            rewriting_below: Cell::new(None),
+            rewritten: Notify::new(),
+            is_closed: Cell::new(false),
+        }
+    }
+
+    pub fn resources(&self) -> &Resources {
+        &self.resources
+    }
+
+    pub fn disk(&self) -> &Disk {
+        &self.disk
+    }
+
+    pub fn dir(&self) -> &Arc<Path> {
+        &self.dir
+    }
+
+    /// Of the log file of the segment at `base`.
+    pub fn path(&self, base: Offset) -> PathBuf {
+        Kind::Log.path(&self.dir, base)
+    }
+
+    pub fn list(&self) -> Ref<'_, SegmentList> {
+        self.list.borrow()
+    }
+
+    pub fn list_mut(&self) -> RefMut<'_, SegmentList> {
+        self.list.borrow_mut()
+    }
+
+    pub fn tail(&self) -> &Tail {
+        &self.tail
+    }
+
+    /// Runs `job` on the log's directory, where it may block.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        pool: BlockingPool,
+        job: impl FnOnce(&Disk, &Path) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let dir = self.dir.clone();
+        self.disk.run(pool, move |disk| job(disk, &dir)).await
+    }
+
+    /// Fails if the log is closed or its directory is offline.
+    pub fn check(&self) -> Result<()> {
+        if self.is_closed.get() { Err(Error::Closed) } else { Ok(self.disk.check()?) }
+    }
+
+    /// Refuses new work. Returns whether the log was open.
+    pub fn close(&self) -> bool {
+        !self.is_closed.replace(true)
+    }
+
+    pub fn file_key(&self, base: Offset, kind: Kind) -> FileKey {
+        FileKey { log: self.key.get(), base, edition: self.list().edition(base), kind }
+    }
+
+    /// One of a segment's files, from the shard's cache or opened on `pool`.
+    pub async fn file(&self, base: Offset, kind: Kind, pool: BlockingPool) -> Result<File> {
+        self.list().get(base)?;
+        let key = self.file_key(base, kind);
+        if let Some(file) = self.resources.files.get(&key) {
+            return Ok(file);
+        }
+        let (path, generation) = (kind.path(&self.dir, base), self.generation());
+        let open = self.disk.run(pool, move |disk| disk.open(&path, OpenMode::Write));
+        let file = Box::pin(open).await?;
+        if self.may_cache(base, generation) {
+            self.resources.files.put(key, file.clone());
+        }
+        Ok(file)
+    }
+
+    /// A handle to a log file for direct reads, if its filesystem has them.
+    pub async fn direct_file(&self, base: Offset) -> Option<File> {
+        let key = self.file_key(base, Kind::Log);
+        if let Some(known) = self.resources.files.get_direct(&key) {
+            return known;
+        }
+        let (path, generation) = (self.path(base), self.generation());
+        let open = move |disk: &Disk, _: &Path| Ok(disk.open(&path, OpenMode::Direct)?);
+        let file = match self.run(BlockingPool::Read, open).await {
+            Ok(file) => Some(file),
+            Err(Error::Io { cause, .. }) if cause.kind() == io::ErrorKind::InvalidInput => None,
+            Err(_) => return None,
+        };
+        if self.may_cache(base, generation) {
+            self.resources.files.put_direct(key, file.clone());
+        }
+        file
+    }
+
+    /// Whether a handle that was asked for in `generation` is still the segment's. One that is not
+    /// would keep a deleted file's blocks in use.
+    fn may_cache(&self, base: Offset, generation: u64) -> bool {
+        !self.is_closed.get() && generation == self.generation() && !self.is_in_rewrite(base)
+    }
+
+    /// Notes a write that has ended, and keeps a `copy` of it in the memory tail if there is one.
+    pub fn note_write(&self, write: &Range<Mark>, copy: Option<Vec<Bytes>>, now_ms: i64) {
+        match copy {
+            Some(pieces) => self.resources.tails.push(&self.tail, write.start, &pieces),
+            None => self.tail.clear(),
+        }
+        self.recent.note_write(now_ms, write.start, write.end.position - write.start.position);
+    }
+
+    /// Whether this byte was just written, and so is taken to be cached when the kernel cannot say.
+    pub fn is_recent(&self, base: Offset, position: u64) -> bool {
+        let start = self.recent.start(self.resources.clock.now_ms());
+        start.is_some_and(|start| (base, position) >= (start.segment, start.position))
+    }
+
+    /// Starts a new segment at the end. That only creates files: nothing is synced.
+    pub async fn roll(&self) -> Result<()> {
+        let end = self.list().end();
+        let create = move |disk: &Disk, dir: &Path| Segment::create_files(disk, dir, end.offset);
+        let file = self.run(BlockingPool::Append, create).await?;
+        assert_eq!(self.list().end(), end, "nothing is written during a roll");
+        self.list_mut().roll();
+        self.resources.files.put(self.file_key(end.offset, Kind::Log), file);
+        Ok(())
+    }
+
+    /// See [`SegmentList::replace`]. Returns where the segment after them begins.
+    pub fn replace(&self, range: Range<usize>, with: Option<Segment>) -> Offset {
+        let next = self.list().all()[range.end].base;
+        self.close_files(&self.list().all()[range.clone()]);
+        self.list_mut().replace(range, with);
+        self.tail.drop_before(next);
+        self.generation.update(|it| it + 1);
+        next
+    }
+
+    /// Goes on with what a recovery has found.
+    pub fn reset(&self, list: SegmentList) {
+        assert!(self.rewriting_below.get().is_some(), "reads are held back");
+        self.key.set(self.resources.files.new_log_key());
+        self.list.replace(list);
+    }
+
+    /// Lets go of everything cached for this log.
+    pub fn forget_files(&self) {
+        self.close_files(self.list().all());
+        self.key.set(self.resources.files.new_log_key());
+        self.generation.update(|it| it + 1);
+        self.tail.clear();
+    }
+
+    fn close_files(&self, segments: &[Segment]) {
+        for segment in segments {
+            self.resources.files.close_segment(self.file_key(segment.base, Kind::Log));
+        }
+    }
+
+    pub fn generation(&self) -> u64 {
+        self.generation.get()
+    }
+
+    /// Holds back the reads below `end` until the result is dropped.
+    pub fn begin_rewrite(&self, end: Offset) -> Rewrite<'_> {
+        let other = self.rewriting_below.replace(Some(end));
+        assert_eq!(other, None, "the checkpoint's lock keeps rewrites apart");
+        Rewrite(self)
+    }
+
+    pub fn is_in_rewrite(&self, offset: Offset) -> bool {
+        self.rewriting_below.get().is_some_and(|end| offset < end)
+    }
+
+    /// Runs `look`, which reads from `offset` on, and again if the files were changed under it.
+    pub async fn stable<T, F: Future<Output = Result<T>>>(
+        &self,
+        offset: Offset,
+        look: impl Fn() -> F,
+    ) -> Result<T> {
+        loop {
+            while self.is_in_rewrite(offset) {
+                self.rewritten.notified().await;
+            }
+            self.check()?;
+            let generation = self.generation();
+            let result = look().await;
+            if generation == self.generation() && !self.is_in_rewrite(offset) {
+                return self.check().and(result);
+            }
+        }
+    }
+}
