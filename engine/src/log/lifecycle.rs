@@ -65,11 +65,13 @@ impl Parts {
 
     /// Picks up after a recovery.
     async fn resume(&self, committed: Offset) -> Result<()> {
+        let end = self.state.list().end();
         let mark = match self.state.commit() {
-            Commit::OnAppend => self.state.list().end(),
+            Commit::OnAppend => end,
             Commit::ByCaller => self.mark_at(committed).await?,
         };
-        self.state.restore_high_watermark(mark);
+        // The offset may be from a damaged header, since no checksum covers it.
+        self.state.restore_high_watermark(Mark { offset: mark.offset.min(end.offset), ..mark });
         self.flusher.note_recovered();
         Ok(())
     }

@@ -1,6 +1,8 @@
 //! What replication and transactions ask of a log: a high watermark that lags, appends that keep
 //! their offsets, truncation, and a last stable offset.
 
+use std::path::Path;
+
 use bytes::Bytes;
 use tailrace_engine::batch::ValidBatch;
 use tailrace_engine::local::{Commit, ReadRequest, ShardLog, Visibility};
@@ -40,6 +42,26 @@ fn in_transaction(batch: Bytes) -> ValidBatch {
     let crc = crc32c::crc32c(&bytes[21..]);
     bytes[17..21].copy_from_slice(&crc.to_be_bytes());
     valid(bytes.into())
+}
+
+#[test]
+fn damaged_offset_does_not_take_the_high_watermark_past_the_end() {
+    let rig = Rig::new(FaultyDisk::new(1).simulated());
+    rig::run(async {
+        let log = rig.open_as(&LogConfig::default(), Commit::ByCaller).await.unwrap();
+        for number in 0..3 {
+            log.append(valid(nth_batch(0, number)), EPOCH).await.unwrap();
+        }
+        log.commit_through(Offset(2));
+        log.close().await.unwrap();
+        let path = Path::new(rig::DIR).join("00000000000000000000.log");
+        let mut content = rig.disk.read_file(&path).unwrap().unwrap();
+        content[nth_batch(0, 0).len() + 2] ^= 1;
+        rig.disk.replace_file(&path, &content).unwrap();
+
+        let bounds = rig.open_as(&LogConfig::default(), Commit::ByCaller).await.unwrap().bounds();
+        assert!(bounds.high_watermark <= bounds.end, "{bounds:?}");
+    });
 }
 
 #[test]
