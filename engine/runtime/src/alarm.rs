@@ -1,4 +1,4 @@
-//! Turns a panic on any thread of a broker or an engine into a reason for all of it to stop.
+//! Makes a panic on any thread of a broker or an engine a reason for all of it to stop.
 //!
 //! A runtime catches its tasks' panics and carries on, which would leave a process that looks alive
 //! and never answers. Only a panic hook sees them all, those of other crates' tasks too. The hook

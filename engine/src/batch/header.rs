@@ -108,7 +108,7 @@ impl BatchHeader {
         LeaderEpoch(i32::from_be_bytes(self.get(LEADER_EPOCH)))
     }
 
-    /// Checks a batch whose records come in parts. `parts` hands over each in turn.
+    /// Checks a batch whose records come in parts. `parts` hands over each, in order.
     pub(crate) fn verify_crc_of_parts<E>(
         &self,
         parts: impl FnOnce(&mut dyn FnMut(&[u8])) -> Result<(), E>,

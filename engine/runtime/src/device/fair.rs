@@ -1,6 +1,6 @@
-//! A queue that shares bytes evenly at each level of the tree of readers.
+//! A queue that shares bytes evenly at each level of the tree of owners.
 //!
-//! At every level the branch that has been served least goes next. Within one reader, order is kept.
+//! At every level the branch that has been served least goes next. Within one owner, order is kept.
 //! In-sync followers have a tree of their own, which goes first.
 
 use std::collections::{BTreeSet, VecDeque};
@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::owner::IoOwner;
 
-/// How far behind the others a branch may start. A reader with one request at a time leaves the
+/// How far behind the others a branch may start. An owner with one request at a time leaves the
 /// queue between requests, and would otherwise lose its place each time.
 const CREDIT_BYTES: u64 = 8 << 20;
 
@@ -41,22 +41,22 @@ impl<T> FairQueue<T> {
         FairQueue { first: Node::new(1), rest: Node::new(1) }
     }
 
-    fn tree(&mut self, reader: IoOwner) -> &mut Node<T> {
-        if reader.is_in_sync() { &mut self.first } else { &mut self.rest }
+    fn tree(&mut self, owner: IoOwner) -> &mut Node<T> {
+        if owner.is_in_sync() { &mut self.first } else { &mut self.rest }
     }
 
-    pub fn push(&mut self, reader: IoOwner, bytes: usize, item: T) {
-        self.tree(reader).push(&reader.path(), bytes, item);
+    pub fn push(&mut self, owner: IoOwner, bytes: usize, item: T) {
+        self.tree(owner).push(&owner.path(), bytes, item);
     }
 
-    /// The item whose turn it is, with its size, if that `fits`.
+    /// The item that is next, with its size, if that `fits`.
     pub fn pop_if(&mut self, fits: impl Fn(usize) -> bool) -> Option<(usize, T)> {
         if self.first.is_idle() { self.rest.pop_if(&fits) } else { self.first.pop_if(&fits) }
     }
 
-    /// Takes out one of a reader's items, at no cost to it.
-    pub fn remove(&mut self, reader: IoOwner, is_it: impl Fn(&T) -> bool) -> Option<T> {
-        self.tree(reader).remove(&reader.path(), &is_it)
+    /// Takes out one of an owner's items, at no cost to it.
+    pub fn remove(&mut self, owner: IoOwner, is_it: impl Fn(&T) -> bool) -> Option<T> {
+        self.tree(owner).remove(&owner.path(), &is_it)
     }
 }
 
@@ -126,16 +126,16 @@ mod tests {
         IoOwner::client(principal, [10, 0, 0, host].into(), id)
     }
 
-    /// Each reader keeps so many requests of such a size waiting. Returns its percentage of the bytes.
-    fn shares(readers: &[(IoOwner, usize, usize)]) -> Vec<usize> {
-        let (mut queue, mut served) = (FairQueue::new(), vec![0; readers.len()]);
-        for (at, &(reader, connections, bytes)) in readers.iter().enumerate() {
-            (0..connections).for_each(|_| queue.push(reader, bytes, at));
+    /// Each owner keeps so many requests of such a size waiting. Returns its percentage of the bytes.
+    fn shares(owners: &[(IoOwner, usize, usize)]) -> Vec<usize> {
+        let (mut queue, mut served) = (FairQueue::new(), vec![0; owners.len()]);
+        for (at, &(owner, connections, bytes)) in owners.iter().enumerate() {
+            (0..connections).for_each(|_| queue.push(owner, bytes, at));
         }
         for _ in 0..20_000 {
             let (bytes, at) = queue.pop_if(|_| true).unwrap();
             served[at] += bytes;
-            queue.push(readers[at].0, bytes, at);
+            queue.push(owners[at].0, bytes, at);
         }
         let total: usize = served.iter().sum();
         served.iter().map(|bytes| (100 * bytes + total / 2) / total).collect()
@@ -149,31 +149,31 @@ mod tests {
 
     #[test]
     fn shares_go_by_principal_then_host_then_client_id() {
-        let readers =
+        let owners =
             [client("a", 1, "x"), client("b", 1, "x"), client("b", 2, "x"), client("b", 2, "y")];
-        let [a, b, c, d] = shares(&readers.map(|it| (it, 4, BYTES)))[..] else { panic!() };
+        let [a, b, c, d] = shares(&owners.map(|it| (it, 4, BYTES)))[..] else { panic!() };
         assert!((a, b) == (50, 25) && c.abs_diff(d) <= 1, "{a} {b} {c} {d}");
     }
 
     #[test]
     fn every_class_keeps_its_share() {
-        let readers = [IoOwner::CATCH_UP, client("u", 1, "x"), IoOwner::BACKGROUND];
-        assert_eq!(shares(&readers.map(|it| (it, 50, BYTES))), [60, 30, 10]);
+        let owners = [IoOwner::CATCH_UP, client("u", 1, "x"), IoOwner::BACKGROUND];
+        assert_eq!(shares(&owners.map(|it| (it, 50, BYTES))), [60, 30, 10]);
     }
 
     #[test]
     fn in_sync_followers_go_before_everyone_and_share_evenly() {
         let (first, second) = (IoOwner::follower(1, true), IoOwner::follower(2, true));
-        let readers = [IoOwner::follower(3, false), client("u", 1, "x"), first, second];
-        assert_eq!(shares(&readers.map(|it| (it, 4, BYTES))), [0, 0, 50, 50]);
+        let owners = [IoOwner::follower(3, false), client("u", 1, "x"), first, second];
+        assert_eq!(shares(&owners.map(|it| (it, 4, BYTES))), [0, 0, 50, 50]);
     }
 
     #[test]
     fn long_absence_earns_only_a_bounded_credit() {
         let (mut queue, busy, absent) =
             (FairQueue::new(), client("u", 1, "a"), client("u", 1, "b"));
-        for reader in [absent].into_iter().chain([busy; 1000]) {
-            queue.push(reader, BYTES, reader);
+        for owner in [absent].into_iter().chain([busy; 1000]) {
+            queue.push(owner, BYTES, owner);
             queue.pop_if(|_| true).unwrap();
         }
         [absent; 1000].into_iter().chain([busy]).for_each(|it| queue.push(it, BYTES, it));
@@ -185,10 +185,10 @@ mod tests {
     fn names_that_come_and_go_are_forgotten() {
         let mut queue = FairQueue::new();
         for number in 0..1000 {
-            let reader = client(&number.to_string(), 1, "x");
-            queue.push(reader, BYTES, number);
+            let owner = client(&number.to_string(), 1, "x");
+            queue.push(owner, BYTES, number);
             match number % 2 {
-                0 => assert_eq!(queue.remove(reader, |it| *it == number), Some(number)),
+                0 => assert_eq!(queue.remove(owner, |it| *it == number), Some(number)),
                 _ => assert_eq!(queue.pop_if(|_| true), Some((BYTES, number))),
             }
         }

@@ -1,7 +1,7 @@
 //! The scheduler of one storage device, shared by all shards.
 //!
 //! Appends, their syncs and reads of cached data are never queued: they only report how long they
-//! took. Every other read waits here for a [`Permit`], and the lane backs off when the live stream
+//! took. Every other read waits here for a [`Permit`], and the cold lane backs off when the live stream
 //! slows down.
 
 mod fair;
@@ -27,7 +27,7 @@ pub const STUCK_AFTER: Duration = Duration::from_millis(500);
 /// See the module.
 pub struct Device {
     name: String,
-    gate: FairSemaphore,
+    semaphore: FairSemaphore,
     window: Mutex<Window>,
     /// How many reads have begun and ended.
     begun: AtomicU64,
@@ -80,7 +80,7 @@ impl Device {
     pub fn new(name: String) -> Device {
         Device {
             name,
-            gate: FairSemaphore::new(PIECE_BYTES),
+            semaphore: FairSemaphore::new(PIECE_BYTES),
             window: Mutex::new(Window::new(Instant::now())),
             begun: AtomicU64::new(0),
             ended: AtomicU64::new(0),
@@ -103,36 +103,37 @@ impl Device {
         &self.sync_times
     }
 
-    /// How long the reads of a class waited for their turn.
+    /// How long the reads of a class waited to be admitted.
     pub fn waits(&self, class: Class) -> &Histogram {
         &self.waits[class as usize]
     }
 
     /// Its state now.
     pub fn load(&self) -> DeviceLoad {
-        let (waiting, admitted_bytes) = self.gate.by_class();
-        let (window_bytes, in_flight_bytes) = (self.gate.capacity_bytes(), self.gate.used_bytes());
+        let (waiting, admitted_bytes) = self.semaphore.by_class();
+        let (window_bytes, in_flight_bytes) =
+            (self.semaphore.capacity_bytes(), self.semaphore.used_bytes());
         DeviceLoad { window_bytes, in_flight_bytes, waiting, admitted_bytes }
     }
 
-    /// Waits for the turn of a read of at most one piece.
-    pub(crate) async fn admit(self: &Arc<Self>, reader: IoOwner, bytes: usize) -> Admission {
+    /// Waits until a read of at most one piece is admitted.
+    pub(crate) async fn admit(self: &Arc<Self>, owner: IoOwner, bytes: usize) -> Admission {
         let asked = Instant::now();
-        let permit = self.gate.enter_past_stuck(reader, bytes, STUCK_AFTER).await;
-        if let Some(rest) = self.rest().filter(|_| !reader.is_in_sync()) {
+        let permit = self.semaphore.enter_past_stuck(owner, bytes, STUCK_AFTER).await;
+        if let Some(rest) = self.rest().filter(|_| !owner.is_in_sync()) {
             tokio::time::sleep(rest).await;
         }
-        self.admitted(reader, asked, permit)
+        self.admitted(owner, asked, permit)
     }
 
     /// The same, on a thread that may block.
-    pub(crate) fn admit_blocking(self: &Arc<Self>, reader: IoOwner, bytes: usize) -> Admission {
+    pub(crate) fn admit_blocking(self: &Arc<Self>, owner: IoOwner, bytes: usize) -> Admission {
         let asked = Instant::now();
-        let permit = self.gate.enter_blocking(reader, bytes, STUCK_AFTER);
+        let permit = self.semaphore.enter_blocking(owner, bytes, STUCK_AFTER);
         if let Some(rest) = self.rest() {
             std::thread::sleep(rest);
         }
-        self.admitted(reader, asked, permit)
+        self.admitted(owner, asked, permit)
     }
 
     fn window(&self) -> MutexGuard<'_, Window> {
@@ -143,8 +144,8 @@ impl Device {
         Some(self.window().rest(Instant::now())).filter(|rest| !rest.is_zero())
     }
 
-    fn admitted(self: &Arc<Self>, reader: IoOwner, asked: Instant, _permit: Permit) -> Admission {
-        self.waits(reader.class).record(asked.elapsed());
+    fn admitted(self: &Arc<Self>, owner: IoOwner, asked: Instant, _permit: Permit) -> Admission {
+        self.waits(owner.class).record(asked.elapsed());
         self.begun.fetch_add(1, Relaxed);
         Admission { device: self.clone(), _permit }
     }
@@ -186,7 +187,7 @@ impl Drop for Admission {
         let (signs, mut window) =
             (Signs { is_live, slowed, unharmed, has_stalled }, device.window());
         if let Some(bytes) = window.adjust(Instant::now(), signs) {
-            device.gate.resize(bytes);
+            device.semaphore.resize(bytes);
         }
     }
 }

@@ -64,7 +64,7 @@ impl IoOwner {
         self.class == Class::InSync
     }
 
-    /// Each branch from the root to this reader, and what a byte costs on it.
+    /// Each branch from the root to this owner, and what a byte costs on it.
     pub(super) fn path(&self) -> [(u64, u64); 4] {
         let [principal, host, client_id] = self.client;
         [(self.class as u64, self.class.cost()), (principal, 1), (host, 1), (client_id, 1)]

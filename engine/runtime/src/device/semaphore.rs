@@ -1,6 +1,6 @@
-//! A number of bytes that readers take and give back, from any thread, in fair order.
+//! A number of bytes that owners take and give back, from any thread, in fair order.
 //!
-//! Only cold work passes through a gate, so the live stream never meets its lock.
+//! Only cold work passes through a semaphore, so the live stream never meets its lock.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::time::Duration;
@@ -29,7 +29,7 @@ struct State {
 
 struct Waiter {
     ticket: u64,
-    reader: IoOwner,
+    owner: IoOwner,
     grant: Grant,
 }
 
@@ -38,24 +38,24 @@ enum Grant {
     Thread(mpsc::SyncSender<Permit>),
 }
 
-/// Bytes taken from a gate until this is dropped.
+/// Bytes taken from a semaphore until this is dropped.
 pub struct Permit {
-    gate: FairSemaphore,
+    semaphore: FairSemaphore,
     bytes: usize,
     era: u64,
 }
 
 /// A place in the queue, which is given up when this is dropped.
 struct Ticket<'a> {
-    gate: &'a FairSemaphore,
-    reader: IoOwner,
+    semaphore: &'a FairSemaphore,
+    owner: IoOwner,
     number: u64,
-    /// The gate's `progress` when it was last looked at.
+    /// The semaphore's `progress` when it was last looked at.
     seen: u64,
 }
 
 impl FairSemaphore {
-    /// An unused gate.
+    /// An unused semaphore.
     pub fn new(capacity_bytes: usize) -> FairSemaphore {
         FairSemaphore(Arc::new(Mutex::new(State {
             capacity_bytes,
@@ -94,23 +94,23 @@ impl FairSemaphore {
     }
 
     /// Waits for `bytes`.
-    pub async fn enter(&self, reader: IoOwner, bytes: usize) -> Permit {
+    pub async fn enter(&self, owner: IoOwner, bytes: usize) -> Permit {
         let (grant, granted) = oneshot::channel();
-        let _ticket = self.join(reader, bytes, Grant::Task(grant));
+        let _ticket = self.join(owner, bytes, Grant::Task(grant));
         granted.await.expect("a waiter leaves the queue only with a permit")
     }
 
-    /// The same, but permits that stay out for `patience`, with none coming back, are written off.
+    /// The same, but permits that stay out for `stuck_after`, with none coming back, are written off.
     pub(super) async fn enter_past_stuck(
         &self,
-        reader: IoOwner,
+        owner: IoOwner,
         bytes: usize,
-        patience: Duration,
+        stuck_after: Duration,
     ) -> Permit {
         let (grant, mut granted) = oneshot::channel();
-        let mut ticket = self.join(reader, bytes, Grant::Task(grant));
+        let mut ticket = self.join(owner, bytes, Grant::Task(grant));
         loop {
-            match tokio::time::timeout(patience, &mut granted).await {
+            match tokio::time::timeout(stuck_after, &mut granted).await {
                 Ok(permit) => return permit.expect("a waiter leaves the queue only with a permit"),
                 Err(_) => ticket.write_off_if_stuck(),
             }
@@ -120,26 +120,26 @@ impl FairSemaphore {
     /// The same, on a thread that may block.
     pub(super) fn enter_blocking(
         &self,
-        reader: IoOwner,
+        owner: IoOwner,
         bytes: usize,
-        patience: Duration,
+        stuck_after: Duration,
     ) -> Permit {
         let (grant, granted) = mpsc::sync_channel(1);
-        let mut ticket = self.join(reader, bytes, Grant::Thread(grant));
+        let mut ticket = self.join(owner, bytes, Grant::Thread(grant));
         loop {
-            match granted.recv_timeout(patience) {
+            match granted.recv_timeout(stuck_after) {
                 Ok(permit) => return permit,
                 Err(_) => ticket.write_off_if_stuck(),
             }
         }
     }
 
-    fn join(&self, reader: IoOwner, bytes: usize, grant: Grant) -> Ticket<'_> {
+    fn join(&self, owner: IoOwner, bytes: usize, grant: Grant) -> Ticket<'_> {
         self.change(|state| {
             state.next_ticket += 1;
-            state.waiting[reader.class as usize] += 1;
-            state.queue.push(reader, bytes, Waiter { ticket: state.next_ticket, reader, grant });
-            Ticket { gate: self, reader, number: state.next_ticket, seen: state.progress }
+            state.waiting[owner.class as usize] += 1;
+            state.queue.push(owner, bytes, Waiter { ticket: state.next_ticket, owner, grant });
+            Ticket { semaphore: self, owner, number: state.next_ticket, seen: state.progress }
         })
     }
 
@@ -152,9 +152,9 @@ impl FairSemaphore {
             let fits = |bytes| used == 0 || used + bytes <= capacity;
             let Some((bytes, waiter)) = state.queue.pop_if(fits) else { break };
             state.used_bytes += bytes;
-            state.waiting[waiter.reader.class as usize] -= 1;
-            state.admitted_bytes[waiter.reader.class as usize] += bytes as u64;
-            grants.push((waiter.grant, Permit { gate: self.clone(), bytes, era: state.era }));
+            state.waiting[waiter.owner.class as usize] -= 1;
+            state.admitted_bytes[waiter.owner.class as usize] += bytes as u64;
+            grants.push((waiter.grant, Permit { semaphore: self.clone(), bytes, era: state.era }));
         }
         // A permit that nobody takes comes straight back, through the lock.
         drop(state);
@@ -170,7 +170,7 @@ impl FairSemaphore {
 
 impl Ticket<'_> {
     fn write_off_if_stuck(&mut self) {
-        self.seen = self.gate.change(|state| {
+        self.seen = self.semaphore.change(|state| {
             if state.progress == self.seen {
                 (state.used_bytes, state.era) = (0, state.era + 1);
                 state.progress += 1;
@@ -182,9 +182,9 @@ impl Ticket<'_> {
 
 impl Drop for Ticket<'_> {
     fn drop(&mut self) {
-        self.gate.change(|state| {
-            if state.queue.remove(self.reader, |it| it.ticket == self.number).is_some() {
-                state.waiting[self.reader.class as usize] -= 1;
+        self.semaphore.change(|state| {
+            if state.queue.remove(self.owner, |it| it.ticket == self.number).is_some() {
+                state.waiting[self.owner.class as usize] -= 1;
             }
         });
     }
@@ -195,13 +195,13 @@ impl Permit {
     pub fn split(&mut self, bytes: usize) -> Permit {
         let bytes = bytes.min(self.bytes);
         self.bytes -= bytes;
-        Permit { gate: self.gate.clone(), bytes, era: self.era }
+        Permit { semaphore: self.semaphore.clone(), bytes, era: self.era }
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.gate.change(|state| {
+        self.semaphore.change(|state| {
             if state.era == self.era {
                 state.used_bytes -= self.bytes;
                 state.progress += 1;
@@ -216,14 +216,14 @@ mod tests {
 
     use super::*;
 
-    const READER: IoOwner = IoOwner::EMBEDDER;
+    const OWNER: IoOwner = IoOwner::EMBEDDER;
 
     #[test]
     fn oversize_request_runs_alone_and_is_not_overtaken() {
-        let gate = FairSemaphore::new(100);
-        let held = gate.enter(READER, 1).now_or_never().unwrap();
+        let semaphore = FairSemaphore::new(100);
+        let held = semaphore.enter(OWNER, 1).now_or_never().unwrap();
         let (mut large, mut small) =
-            (gate.enter(READER, 500).boxed(), gate.enter(READER, 1).boxed());
+            (semaphore.enter(OWNER, 500).boxed(), semaphore.enter(OWNER, 1).boxed());
         assert!(large.as_mut().now_or_never().is_none() && small.as_mut().now_or_never().is_none());
         drop(held);
         let large = large.now_or_never().unwrap();
@@ -234,28 +234,28 @@ mod tests {
 
     #[test]
     fn waiter_that_gives_up_holds_nothing_whether_or_not_it_was_granted() {
-        let gate = FairSemaphore::new(100);
-        let held = gate.enter(READER, 60).now_or_never().unwrap();
+        let semaphore = FairSemaphore::new(100);
+        let held = semaphore.enter(OWNER, 60).now_or_never().unwrap();
         let (mut first, mut second) =
-            (gate.enter(READER, 60).boxed(), gate.enter(READER, 30).boxed());
+            (semaphore.enter(OWNER, 60).boxed(), semaphore.enter(OWNER, 30).boxed());
         assert!(
             first.as_mut().now_or_never().is_none() && second.as_mut().now_or_never().is_none()
         );
         drop(first);
-        assert_eq!(gate.used_bytes(), 90);
+        assert_eq!(semaphore.used_bytes(), 90);
         drop((second, held));
-        assert_eq!((gate.used_bytes(), gate.by_class().0), (0, [0; 4]));
+        assert_eq!((semaphore.used_bytes(), semaphore.by_class().0), (0, [0; 4]));
     }
 
     #[tokio::test(start_paused = true)]
     async fn stuck_permit_holds_the_others_back_only_for_a_while() {
-        let (gate, patience) = (FairSemaphore::new(100), Duration::from_secs(1));
-        let (stuck, started) = (gate.enter(READER, 100).await, tokio::time::Instant::now());
-        let next = gate.enter_past_stuck(READER, 70, patience).await;
-        assert_eq!(started.elapsed(), patience);
+        let (semaphore, stuck_after) = (FairSemaphore::new(100), Duration::from_secs(1));
+        let (stuck, started) = (semaphore.enter(OWNER, 100).await, tokio::time::Instant::now());
+        let next = semaphore.enter_past_stuck(OWNER, 70, stuck_after).await;
+        assert_eq!(started.elapsed(), stuck_after);
         drop(stuck);
-        assert_eq!(gate.used_bytes(), 70);
+        assert_eq!(semaphore.used_bytes(), 70);
         drop(next);
-        assert_eq!(gate.used_bytes(), 0);
+        assert_eq!(semaphore.used_bytes(), 0);
     }
 }

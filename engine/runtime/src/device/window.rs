@@ -3,7 +3,7 @@
 //!
 //! The live stream is harmed in two ways, and each has its cure. A deep queue slows most of its
 //! operations, and then fewer pieces may be in flight. A cap, such as a cloud volume's or a CPU quota,
-//! stalls a few of them for long at any depth, and then the lane must rest.
+//! stalls a few of them for long at any depth, and then the cold lane must rest.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;

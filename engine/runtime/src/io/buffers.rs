@@ -1,7 +1,7 @@
 //! Memory for direct reads.
 //!
 //! A piece in one huge page is one segment to the device, where scattered pages are 64. That decides
-//! how fast the lane is: see `kernel-notes/cold-reads.md`. So pieces are cut from huge pages, and reused.
+//! how fast the cold lane is: see `kernel-notes/cold-reads.md`. So pieces are cut from huge pages, and reused.
 
 use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -33,12 +33,12 @@ pub async fn unstuck(file: &File) {
 async fn admit(
     disk: &Disk,
     file: &File,
-    reader: IoOwner,
+    owner: IoOwner,
     size_bytes: usize,
 ) -> (Admission, ColdRead) {
     loop {
         unstuck(file).await;
-        let admission = disk.device().admit(reader, size_bytes).await;
+        let admission = disk.device().admit(owner, size_bytes).await;
         if !file.is_stuck() {
             return (admission, file.cold_read());
         }
@@ -51,11 +51,11 @@ impl Io {
         &self,
         disk: &Disk,
         file: &File,
-        reader: IoOwner,
+        owner: IoOwner,
         position: u64,
         size_bytes: usize,
     ) -> Result<Bytes> {
-        let flight = admit(disk, file, reader, aligned(position, size_bytes).1).await;
+        let flight = admit(disk, file, owner, aligned(position, size_bytes).1).await;
         // Not on the ring, where it would copy on the shard and delay reads of cached pages.
         let file = file.clone();
         let read = move |_: &Disk| {
@@ -70,14 +70,14 @@ impl Io {
         &self,
         disk: &Disk,
         (file, direct): (&File, Option<&File>),
-        reader: IoOwner,
+        owner: IoOwner,
         position: u64,
         size_bytes: usize,
     ) -> Result<Bytes> {
         let (from, len) = aligned(position, size_bytes);
         let wanted = (position - from) as usize..(position - from) as usize + size_bytes;
         let mut buffer = self.buffers().take(disk, len).await;
-        let mut flight = admit(disk, file, reader, len).await;
+        let mut flight = admit(disk, file, owner, len).await;
         // Whatever makes a direct read fail, the other kind either works or reports it.
         let mut direct = direct.cloned();
         if let Some(ring) = self.ring()

@@ -30,19 +30,19 @@ impl Io {
     pub async fn copy_start(
         &self,
         disk: &Disk,
-        reader: IoOwner,
+        owner: IoOwner,
         range: &FileRange,
     ) -> Result<(Bytes, bool)> {
         let (file, position, len) =
             (&range.file, range.position, range.size_bytes.min(REREAD_BYTES));
         if range.is_cold || file.residency(position, len) == Residency::Cold {
-            return Ok((self.read_uncached(disk, file, reader, position, len).await?, true));
+            return Ok((self.read_uncached(disk, file, owner, position, len).await?, true));
         }
         Ok((self.read(disk, file, position, len).await?.into(), false))
     }
 
-    /// Waits until `reader` may spend this shard's core on `bytes` of cold records.
-    pub async fn cold_turn(&self, reader: IoOwner, bytes: usize) -> ColdStep {
-        self.turns().take_to_encrypt(reader, bytes).await
+    /// Waits until `owner` may spend this shard's core on `bytes` of cold records.
+    pub async fn cold_turn(&self, owner: IoOwner, bytes: usize) -> ColdStep {
+        self.cpu_share().take_to_encrypt(owner, bytes).await
     }
 }

@@ -58,9 +58,9 @@ impl CpuShare {
         LiveSync(self)
     }
 
-    /// Waits until `reader` may spend the core on `bytes`.
-    pub async fn take(&self, reader: IoOwner, bytes: usize) -> ColdStep {
-        let permit = self.steps.enter(reader, bytes).await;
+    /// Waits until `owner` may spend the core on `bytes`.
+    pub async fn take(&self, owner: IoOwner, bytes: usize) -> ColdStep {
+        let permit = self.steps.enter(owner, bytes).await;
         // A buffered write runs on another thread of this core, which a busy shard would keep waiting.
         if self.live_writes.get() > 0 {
             let _ = tokio::time::timeout(YIELD_TO_WRITES_FOR, self.written.notified()).await;
@@ -74,16 +74,16 @@ impl CpuShare {
     }
 
     /// [`CpuShare::take`], for a step that costs several times what sending alone does.
-    pub async fn take_to_encrypt(&self, reader: IoOwner, bytes: usize) -> ColdStep {
-        let turn = self.take(reader, bytes).await;
-        if self.unrested_bytes.get() >= REST_AFTER_BYTES && !reader.is_in_sync() {
+    pub async fn take_to_encrypt(&self, owner: IoOwner, bytes: usize) -> ColdStep {
+        let step = self.take(owner, bytes).await;
+        if self.unrested_bytes.get() >= REST_AFTER_BYTES && !owner.is_in_sync() {
             self.unrested_bytes.set(0);
             if self.has_written.take() {
                 tokio::time::sleep(Duration::from_micros(1)).await;
             }
         }
         self.unrested_bytes.update(|sum| sum.saturating_add(bytes));
-        turn
+        step
     }
 }
 

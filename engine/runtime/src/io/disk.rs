@@ -133,7 +133,7 @@ impl Disk {
     pub fn read_cold(
         &self,
         file: &File,
-        reader: IoOwner,
+        owner: IoOwner,
         buffer: &mut [u8],
         position: u64,
     ) -> Result<()> {
@@ -145,7 +145,7 @@ impl Disk {
             }
             // In a simulation this is the shard's thread, whose own reads may hold the permits.
             let _admission = (self.0.simulated.is_none())
-                .then(|| self.device().admit_blocking(reader, piece.len()));
+                .then(|| self.device().admit_blocking(owner, piece.len()));
             file.read_uncached(piece, position)?;
         }
         Ok(())
@@ -158,15 +158,15 @@ impl Disk {
         job: impl FnOnce(&Disk) -> Result<T, E> + Send + 'static,
     ) -> Result<T, E> {
         if let Some(rng) = &self.0.simulated {
-            let turns = || rng.lock().unwrap_or_else(PoisonError::into_inner).u8(..4);
-            let pass = async |turns| {
-                for _ in 0..turns {
+            let delay = || rng.lock().unwrap_or_else(PoisonError::into_inner).u8(..4);
+            let pass = async |yields| {
+                for _ in 0..yields {
                     tokio::task::yield_now().await;
                 }
             };
-            pass(turns()).await;
+            pass(delay()).await;
             let result = job(self);
-            pass(turns()).await;
+            pass(delay()).await;
             return result;
         }
         let (reply, result) = tokio::sync::oneshot::channel();
@@ -350,9 +350,9 @@ impl Disk {
     }
 
     /// Drops a synced file from the page cache in small steps, so that removing it is quick.
-    /// Between them it gives way to other threads for about `patience` at most, and returns how long.
-    pub fn shed_pages(&self, path: &Path, patience: Duration) -> Duration {
-        self.0.filesystem.shed_pages(path, patience)
+    /// Between them it gives way to other threads for about `allowance` at most, and returns how long.
+    pub fn shed_pages(&self, path: &Path, allowance: Duration) -> Duration {
+        self.0.filesystem.shed_pages(path, allowance)
     }
 
     /// Removes a directory and all that it holds, if it is there.

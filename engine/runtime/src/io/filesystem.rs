@@ -50,7 +50,7 @@ pub trait Filesystem: Send + Sync {
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove_file(&self, path: &Path) -> io::Result<()>;
     /// Frees the cached pages of a synced file that is about to be removed, without hogging a CPU.
-    fn shed_pages(&self, path: &Path, patience: Duration) -> Duration;
+    fn shed_pages(&self, path: &Path, allowance: Duration) -> Duration;
     fn remove_tree(&self, dir: &Path) -> io::Result<()>;
     fn space(&self, dir: &Path) -> io::Result<Space>;
     fn open_dir(&self, dir: &Path) -> io::Result<Box<dyn RawDir>>;

@@ -39,14 +39,14 @@ pub fn available_memory_bytes() -> u64 {
 
 fn cgroup_memory_limit(root: &Path, membership: &str) -> Option<u64> {
     let limits = membership.lines().filter_map(|line| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(":/")?;
+        let (controllers, cgroup) = line.split_once(':')?.1.split_once(":/")?;
         let (mount, file) = match controllers {
             "" => (root.to_owned(), "memory.max"),
             "memory" => (root.join("memory"), "memory.limit_in_bytes"),
             _ => return None,
         };
-        let read = |group| std::fs::read_to_string(mount.join(group).join(file)).ok();
-        Path::new(group).ancestors().filter_map(|group| read(group)?.trim().parse().ok()).min()
+        let read = |cgroup| std::fs::read_to_string(mount.join(cgroup).join(file)).ok();
+        Path::new(cgroup).ancestors().filter_map(|cgroup| read(cgroup)?.trim().parse().ok()).min()
     });
     limits.min()
 }

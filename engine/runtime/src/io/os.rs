@@ -57,8 +57,8 @@ impl Filesystem for OsFilesystem {
         fs::remove_file(path)
     }
 
-    fn shed_pages(&self, path: &Path, patience: Duration) -> Duration {
-        super::shed::shed_pages(path, patience)
+    fn shed_pages(&self, path: &Path, allowance: Duration) -> Duration {
+        super::shed::shed_pages(path, allowance)
     }
 
     fn remove_tree(&self, dir: &Path) -> io::Result<()> {

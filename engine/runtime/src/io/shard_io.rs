@@ -33,7 +33,7 @@ struct Inner {
     ring: Option<Ring>,
     syncs: Semaphore,
     splices: Semaphore,
-    turns: CpuShare,
+    cpu_share: CpuShare,
     buffers: Buffers,
     counters: Arc<Counters>,
 }
@@ -50,7 +50,7 @@ impl Io {
             ring,
             syncs,
             splices,
-            turns: CpuShare::new(),
+            cpu_share: CpuShare::new(),
             buffers: Buffers::default(),
             counters,
         }))
@@ -60,8 +60,8 @@ impl Io {
         self.0.ring.as_ref()
     }
 
-    pub(super) fn turns(&self) -> &CpuShare {
-        &self.0.turns
+    pub(super) fn cpu_share(&self) -> &CpuShare {
+        &self.0.cpu_share
     }
 
     pub fn buffers(&self) -> &Buffers {
@@ -85,7 +85,7 @@ impl Io {
         pieces: Vec<Bytes>,
         position: u64,
     ) -> Result<()> {
-        let (_writing, operation) = (self.0.turns.live_write(), disk.device().begin_live());
+        let (_writing, operation) = (self.0.cpu_share.live_write(), disk.device().begin_live());
         let result = self.write_all(disk, file, pieces, position).await;
         disk.device().end_live(Live::Write, operation);
         result
@@ -156,7 +156,7 @@ impl Io {
 
     /// A sync that a producer waits for. A failure takes the directory offline.
     pub async fn sync(&self, disk: &Disk, file: &File) -> Result<()> {
-        let (_syncing, operation) = (self.0.turns.live_sync(), disk.device().begin_live());
+        let (_syncing, operation) = (self.0.cpu_share.live_sync(), disk.device().begin_live());
         let result = self.sync_file(disk, file).await;
         disk.device().end_live(Live::Sync, operation);
         result
@@ -167,7 +167,7 @@ impl Io {
         let Some(ring) = self.ring_for(&file) else {
             return disk.run(BlockingPool::Sync, move |_| file.sync()).await;
         };
-        let _turn = self.0.syncs.acquire().await;
+        let _permit = self.0.syncs.acquire().await;
         disk.check()?;
         let started = Instant::now();
         let result = ring.sync(&file).await;
@@ -188,7 +188,7 @@ impl Io {
         len: usize,
     ) -> Result<usize> {
         let moved = if let Some(ring) = self.ring() {
-            let _turn = self.0.splices.acquire().await;
+            let _permit = self.0.splices.acquire().await;
             ring.splice(file.reading(position, len), position, pipe, len).await
         } else {
             let file = file.clone();

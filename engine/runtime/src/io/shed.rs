@@ -13,16 +13,16 @@ use super::sys;
 /// A folio that is larger stays for the unlink, which frees such folios quickly.
 const STEP_BYTES: u64 = 512 << 10;
 
-/// Returns how long it gave way to other threads: about `patience` at most, and 1 ms a megabyte.
+/// Returns how long it gave way to other threads: about `allowance` at most, and 1 ms a megabyte.
 /// It leaves the content as it is. A failure only leaves the work to the unlink.
-pub(super) fn shed_pages(path: &Path, patience: Duration) -> Duration {
+pub(super) fn shed_pages(path: &Path, allowance: Duration) -> Duration {
     let mut given = Duration::ZERO;
     let size_bytes = fs::metadata(path).map_or(0, |it| it.len());
     if size_bytes <= STEP_BYTES {
         return given;
     }
     let Ok(file) = fs::File::open(path) else { return given };
-    let patience = patience.min(Duration::from_nanos(size_bytes));
+    let allowance = allowance.min(Duration::from_nanos(size_bytes));
     for position in (0..size_bytes).step_by(STEP_BYTES as usize) {
         if sys::cached_pages(file.as_fd(), position, STEP_BYTES) == Some(0) {
             continue;
@@ -30,7 +30,7 @@ pub(super) fn shed_pages(path: &Path, patience: Duration) -> Duration {
         sys::evict(file.as_fd(), position, STEP_BYTES);
         // A busy shard keeps the CPU for a whole slice each time, and deletion must keep up with it.
         let done_bytes = size_bytes.min(position + STEP_BYTES);
-        if given < patience.mul_f64(done_bytes as f64 / size_bytes as f64) {
+        if given < allowance.mul_f64(done_bytes as f64 / size_bytes as f64) {
             let started = Instant::now();
             std::thread::yield_now();
             given += started.elapsed();

@@ -22,7 +22,7 @@ use super::{gather, sys};
 use crate::counters::Counter;
 use crate::device::{IoOwner, PIECE_BYTES};
 
-/// The most that is sent before other tasks get a turn: about 200 µs of work.
+/// The most that is sent before other tasks may run: about 200 µs of work.
 const STEP_BYTES: usize = 1 << 20;
 
 /// The few bytes that end a response are not worth giving way for: its reader is waiting for them.
@@ -95,7 +95,7 @@ pub struct Socket {
     stream: AsyncFd<TcpStream>,
     moved_bytes: Cell<u64>,
     /// What `moved_bytes` was when its task last let others run.
-    turn_started_at: Cell<u64>,
+    step_started_at: Cell<u64>,
     /// Whether a send is waiting for the peer to read.
     is_full: Cell<bool>,
 }
@@ -111,7 +111,7 @@ impl Socket {
         Ok(Socket {
             stream,
             moved_bytes: Cell::new(0),
-            turn_started_at: Cell::new(0),
+            step_started_at: Cell::new(0),
             is_full: Cell::new(false),
         })
     }
@@ -161,7 +161,7 @@ impl Socket {
                 _ => Ok(()),
             }
         });
-        self.turn_started_at.set(self.moved_bytes());
+        self.step_started_at.set(self.moved_bytes());
         outcome
     }
 
@@ -198,9 +198,9 @@ impl Socket {
 
     /// Lets other tasks run if this socket has sent a step since it last received or gave way.
     async fn give_way(&self) {
-        if self.moved_bytes() - self.turn_started_at.get() >= STEP_BYTES as u64 {
+        if self.moved_bytes() - self.step_started_at.get() >= STEP_BYTES as u64 {
             tokio::task::yield_now().await;
-            self.turn_started_at.set(self.moved_bytes());
+            self.step_started_at.set(self.moved_bytes());
         }
     }
 
@@ -229,7 +229,7 @@ impl Socket {
     pub async fn send_cold(
         &self,
         io: &Io,
-        (reader, source): (IoOwner, &Counter),
+        (owner, source): (IoOwner, &Counter),
         lead: &mut Vec<Bytes>,
         records: &mut Vec<Bytes>,
     ) -> io::Result<()> {
@@ -238,7 +238,7 @@ impl Socket {
             let mut guard = poll_fn(|context| self.poll_room(context)).await?;
             let lead_bytes = size(lead);
             let step_bytes = (lead_bytes + size(records)).min(PIECE_BYTES);
-            let turn = io.turns().take(reader, step_bytes).await;
+            let cold_step = io.cpu_share().take(owner, step_bytes).await;
             let sent = guard.try_io(|stream| {
                 let step = first_step(lead.iter().chain(&*records), step_bytes);
                 SockRef::from(stream.get_ref()).send_vectored_with_flags(&step, libc::MSG_NOSIGNAL)
@@ -251,9 +251,9 @@ impl Socket {
                 source.add(record_bytes as u64);
                 io.counters().copied_bytes.add(record_bytes as u64);
             }
-            turn.end().await;
+            cold_step.end().await;
         }
-        self.turn_started_at.set(self.moved_bytes());
+        self.step_started_at.set(self.moved_bytes());
         Ok(())
     }
 
@@ -263,7 +263,7 @@ impl Socket {
         &self,
         io: &Io,
         disk: &Disk,
-        reader: IoOwner,
+        owner: IoOwner,
         range: &FileRange,
     ) -> io::Result<()> {
         let (file, mut position) = (&range.file, range.position);
@@ -297,9 +297,9 @@ impl Socket {
                 }
                 _ => {
                     let len = len.min(REREAD_BYTES);
-                    let read = Box::pin(io.read_uncached(disk, file, reader, position, len));
+                    let read = Box::pin(io.read_uncached(disk, file, owner, position, len));
                     let mut pieces = vec![read.await.map_err(io::Error::other)?];
-                    let from = (reader, &io.counters().disk_bytes);
+                    let from = (owner, &io.counters().disk_bytes);
                     Box::pin(self.send_cold(io, from, &mut Vec::new(), &mut pieces)).await?;
                     position += len as u64;
                     continue;
@@ -327,9 +327,9 @@ impl Socket {
 }
 
 fn new_pipe() -> io::Result<(io::PipeReader, Arc<io::PipeWriter>)> {
-    let (reader, writer) = io::pipe()?;
-    sys::grow_pipe(writer.as_fd(), PIPE_BYTES);
-    Ok((reader, Arc::new(writer)))
+    let (outlet, inlet) = io::pipe()?;
+    sys::grow_pipe(inlet.as_fd(), PIPE_BYTES);
+    Ok((outlet, Arc::new(inlet)))
 }
 
 fn first_step<'a>(

@@ -191,12 +191,12 @@ impl Filesystem for FaultyDisk {
         machine.tree.remove(path)
     }
 
-    fn shed_pages(&self, path: &Path, patience: Duration) -> Duration {
+    fn shed_pages(&self, path: &Path, allowance: Duration) -> Duration {
         let mut machine = self.lock();
         if machine.tree.find(path).is_ok() {
-            machine.shed.push((path.to_owned(), patience));
+            machine.shed.push((path.to_owned(), allowance));
         }
-        patience / 2
+        allowance / 2
     }
 
     fn remove_tree(&self, dir: &Path) -> io::Result<()> {
