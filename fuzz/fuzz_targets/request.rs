@@ -9,7 +9,7 @@ use bytes::Bytes;
 use tailrace_protocol::wire::decode;
 
 libfuzzer_sys::fuzz_target!(|frame: &[u8]| {
-    if let Ok((header, _)) = decode(Bytes::copy_from_slice(frame)) {
+    if let Ok(header) = decode(Bytes::copy_from_slice(frame)) {
         assert_eq!(header.correlation_id.to_be_bytes(), frame[4..8]);
     }
 });

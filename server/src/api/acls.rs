@@ -1,7 +1,6 @@
 //! CreateAcls, DescribeAcls and DeleteAcls. A change is answered once it is in effect.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use kafka_protocol::ResponseError::{InvalidRequest, PolicyViolation, SecurityDisabled};
 use kafka_protocol::messages::create_acls_request::AclCreation;
@@ -17,8 +16,14 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use tailrace_metadata::{Acl, Operation, Pattern, Permission, Refusal, ResourceKind};
+use tailrace_protocol::wire::ThrottleField;
 
 use super::context::Node;
+use super::declaration::{Api, Declaration};
+use super::footprint;
+use super::needs::Needs;
+use super::reservation::MemoryKind;
+use super::threads::{OnControl, infallible};
 use crate::security::acl::{CLUSTER_NAME, Filter, NameMatch, host_range};
 
 /// How many ACLs one request may create or delete, and how many filters it may have.
@@ -115,12 +120,26 @@ fn created(outcome: Result<(), Refusal>) -> AclCreationResult {
         .with_error_message(Some(refusal.map(|it| it.message.into()).unwrap_or_default()))
 }
 
-pub fn refuse_create(request: &CreateAclsRequest, refusal: Refusal) -> CreateAclsResponse {
+fn refuse_create(request: &CreateAclsRequest, refusal: Refusal) -> CreateAclsResponse {
     CreateAclsResponse::default().with_results(vec![created(Err(refusal)); request.creations.len()])
 }
 
-pub async fn create(node: Arc<Node>, request: CreateAclsRequest) -> CreateAclsResponse {
-    if let Err(refusal) = check_request(&node, request.creations.len()) {
+impl Api for CreateAclsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 1..=3,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| {
+            Needs::cluster(Operation::Alter, |request, _, refusal| refuse_create(&request, refusal))
+        },
+        handler: |call, request| infallible(create(call.context, request)),
+    };
+}
+
+async fn create(node: &Node, request: CreateAclsRequest) -> CreateAclsResponse {
+    if let Err(refusal) = check_request(node, request.creations.len()) {
         return refuse_create(&request, refusal);
     }
     let plan: Vec<_> = request.creations.iter().map(read_acl).collect();
@@ -136,13 +155,25 @@ pub async fn create(node: Arc<Node>, request: CreateAclsRequest) -> CreateAclsRe
     CreateAclsResponse::default().with_results(results.map(created).collect())
 }
 
-pub fn refuse_describe(Refusal { code, message }: Refusal) -> DescribeAclsResponse {
+fn refuse_describe(Refusal { code, message }: Refusal) -> DescribeAclsResponse {
     DescribeAclsResponse::default()
         .with_error_code(code.code())
         .with_error_message(Some(message.into()))
 }
 
-pub async fn describe(node: Arc<Node>, request: DescribeAclsRequest) -> DescribeAclsResponse {
+impl Api for DescribeAclsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 1..=3,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, catalog| footprint::listed(catalog.image.acls().extent()),
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::cluster(Operation::Describe, |_, _, refusal| refuse_describe(refusal)),
+        handler: |call, request| infallible(describe(call.context, request)),
+    };
+}
+
+async fn describe(node: &Node, request: DescribeAclsRequest) -> DescribeAclsResponse {
     let wanted = DeleteAclsFilter::default()
         .with_resource_type_filter(request.resource_type_filter)
         .with_resource_name_filter(request.resource_name_filter)
@@ -151,7 +182,7 @@ pub async fn describe(node: Arc<Node>, request: DescribeAclsRequest) -> Describe
         .with_host_filter(request.host_filter)
         .with_operation(request.operation)
         .with_permission_type(request.permission_type);
-    let filter = match check_request(&node, 1).and_then(|()| read_filter(&wanted)) {
+    let filter = match check_request(node, 1).and_then(|()| read_filter(&wanted)) {
         Ok(filter) => filter,
         Err(refusal) => return refuse_describe(refusal),
     };
@@ -197,13 +228,27 @@ fn deleted(outcome: Result<Vec<&Acl>, Refusal>) -> DeleteAclsFilterResult {
     }
 }
 
-pub fn refuse_delete(request: &DeleteAclsRequest, refusal: Refusal) -> DeleteAclsResponse {
+fn refuse_delete(request: &DeleteAclsRequest, refusal: Refusal) -> DeleteAclsResponse {
     DeleteAclsResponse::default()
         .with_filter_results(vec![deleted(Err(refusal)); request.filters.len()])
 }
 
-pub async fn delete(node: Arc<Node>, request: DeleteAclsRequest) -> DeleteAclsResponse {
-    if let Err(refusal) = check_request(&node, request.filters.len()) {
+impl Api for DeleteAclsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 1..=3,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, catalog| footprint::listed(catalog.image.acls().extent()),
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| {
+            Needs::cluster(Operation::Alter, |request, _, refusal| refuse_delete(&request, refusal))
+        },
+        handler: |call, request| infallible(delete(call.context, request)),
+    };
+}
+
+async fn delete(node: &Node, request: DeleteAclsRequest) -> DeleteAclsResponse {
+    if let Err(refusal) = check_request(node, request.filters.len()) {
         return refuse_delete(&request, refusal);
     }
     let image = node.cluster.images().borrow().clone();

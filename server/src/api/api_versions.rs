@@ -1,25 +1,44 @@
 //! ApiVersions.
 
+use std::future::ready;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
 };
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
-use tailrace_protocol::wire::advertised;
+use tailrace_protocol::wire::ThrottleField;
 
+use super::declaration::{Api, Declaration};
+use super::needs::{NONE, Needs};
+use super::reservation::MemoryKind;
 use super::response::{Hangup, Outgoing, ReplyTo};
+use super::served::{KEYS, Served};
+use super::threads::{OnShard, infallible};
 
 /// Clients that know it raise their epoch with each transaction (KIP-890).
 const TRANSACTION_VERSION: i16 = 2;
 
-fn listed(include: impl Fn(ApiKey) -> bool) -> ApiVersionsResponse {
-    let apis = advertised().filter(|&(key, _)| include(key)).map(|(key, versions)| {
-        ApiVersion::default()
-            .with_api_key(key as i16)
-            .with_min_version(versions.min)
-            .with_max_version(versions.max)
+fn listed(keys: &[i16]) -> ApiVersionsResponse {
+    let apis = keys.iter().map(|&key| {
+        let (min, max) = Served::find(key).expect("a listed API is served").versions.into_inner();
+        // librdkafka stops compressing unless Produce v0 is listed, though it never sends it.
+        let min = if key == ApiKey::Produce as i16 { 0 } else { min };
+        ApiVersion::default().with_api_key(key).with_min_version(min).with_max_version(max)
     });
     ApiVersionsResponse::default().with_api_keys(apis.collect())
+}
+
+impl Api for ApiVersionsRequest {
+    type Thread = OnShard;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=4,
+        memory: MemoryKind::Client,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::AfterApiKeys,
+        needs: |_| Needs::each(NONE),
+        handler: |call, request| infallible(ready(answer(&request, call.version))),
+    };
 }
 
 pub fn answer(request: &ApiVersionsRequest, version: i16) -> ApiVersionsResponse {
@@ -45,8 +64,8 @@ pub fn answer(request: &ApiVersionsRequest, version: i16) -> ApiVersionsResponse
         .with_min_version_level(TRANSACTION_VERSION)
         .with_max_version_level(TRANSACTION_VERSION);
     match version {
-        ..3 => listed(|_| true),
-        _ => listed(|_| true)
+        ..3 => listed(KEYS),
+        _ => listed(KEYS)
             .with_supported_features(vec![supported])
             .with_finalized_features(vec![finalized])
             .with_finalized_features_epoch(0),
@@ -55,7 +74,7 @@ pub fn answer(request: &ApiVersionsRequest, version: i16) -> ApiVersionsResponse
 
 /// Tells a newer client, in the one version that all can read, which versions to try.
 pub fn too_new(correlation_id: i32) -> Result<Outgoing, Hangup> {
-    let response = listed(|key| key == ApiKey::ApiVersions)
+    let response = listed(&[ApiKey::ApiVersions as i16])
         .with_error_code(ResponseError::UnsupportedVersion.code());
     let mut out = Outgoing::default();
     out.push(ReplyTo { correlation_id, version: 0 }, &response).map(|()| out)

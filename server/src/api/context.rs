@@ -15,7 +15,7 @@ use tailrace_runtime::{IoOwner, ShardHandle};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, Semaphore, watch};
 
-use super::reservation::{OversizeTurns, RequestMemory};
+use super::reservation::{OversizeSlots, RequestMemory};
 use crate::catalog::Catalog;
 use crate::coordinators;
 use crate::observe::{Meters, Timings};
@@ -50,10 +50,10 @@ pub struct Node {
     pub meters: Arc<Meters>,
     /// One for each large batch that may be decompressed at once, off the shards.
     bulk_slots: Arc<Semaphore>,
-    oversize_turns: OversizeTurns,
+    oversize_slots: OversizeSlots,
     /// Held through each call that a client's request makes to the controller, so that few are ever
     /// ahead of a heartbeat.
-    pub controller_turn: Mutex<()>,
+    pub controller_slot: Mutex<()>,
 }
 
 impl Node {
@@ -86,8 +86,8 @@ impl Node {
             budgets,
             meters,
             bulk_slots,
-            oversize_turns: OversizeTurns::default(),
-            controller_turn: Mutex::default(),
+            oversize_slots: OversizeSlots::default(),
+            controller_slot: Mutex::default(),
         }
     }
 
@@ -140,7 +140,7 @@ impl ShardContext {
         let checker =
             BatchChecker::new(partitions.clone(), node.control.clone(), node.bulk_slots.clone());
         let timings = node.meters.timings(partitions.id()).clone();
-        let memory = RequestMemory::new(&partitions.budget, &node.oversize_turns);
+        let memory = RequestMemory::new(&partitions.budget, &node.oversize_slots);
         ShardContext { node, partitions, checker, timings, memory }
     }
 

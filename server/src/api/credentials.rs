@@ -1,8 +1,6 @@
 //! DescribeUserScramCredentials and AlterUserScramCredentials.
 
-use std::sync::Arc;
-
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use kafka_protocol::ResponseError::{
     DuplicateResource, PolicyViolation, ResourceNotFound, UnacceptableCredential,
     UnsupportedSaslMechanism,
@@ -18,9 +16,15 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use tailrace_config::{MAX_USER_NAME_BYTES, SCRAM_ITERATIONS};
-use tailrace_metadata::{CredentialChange, MAX_SCRAM_USERS, Refusal, ScramHash};
+use tailrace_metadata::{CredentialChange, MAX_SCRAM_USERS, Operation, Refusal, ScramHash};
+use tailrace_protocol::wire::ThrottleField;
 
 use super::context::Node;
+use super::declaration::{Api, Declaration};
+use super::footprint;
+use super::needs::Needs;
+use super::reservation::MemoryKind;
+use super::threads::{OnControl, infallible};
 use crate::security::auth::from_salted_password;
 
 const MAX_SALT_BYTES: usize = 256;
@@ -47,8 +51,38 @@ fn once_each<T>(
     results
 }
 
-pub async fn describe(
-    node: Arc<Node>,
+impl Api for DescribeUserScramCredentialsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=0,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, catalog| {
+            let count = catalog.image.credentials().user_count();
+            footprint::listed((count, count * MAX_USER_NAME_BYTES))
+        },
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::cluster(Operation::Describe, refuse_describe),
+        handler: |call, request| infallible(describe(call.context, request)),
+    };
+}
+
+fn refuse_describe(
+    request: DescribeUserScramCredentialsRequest,
+    _: i16,
+    refusal: Refusal,
+) -> DescribeUserScramCredentialsResponse {
+    let (code, message) = (refusal.code.code(), Some(StrBytes::from(refusal.message)));
+    let result = DescribeUserScramCredentialsResult::default()
+        .with_error_code(code)
+        .with_error_message(message.clone());
+    DescribeUserScramCredentialsResponse::default()
+        .with_results(vec![result; request.users.map_or(0, |users| users.len())])
+        .with_error_code(code)
+        .with_error_message(message)
+}
+
+async fn describe(
+    node: &Node,
     request: DescribeUserScramCredentialsRequest,
 ) -> DescribeUserScramCredentialsResponse {
     let image = node.cluster.images().borrow().clone();
@@ -80,8 +114,35 @@ pub async fn describe(
     DescribeUserScramCredentialsResponse::default().with_results(results.collect())
 }
 
-pub async fn alter(
-    node: Arc<Node>,
+impl Api for AlterUserScramCredentialsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=0,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::cluster(Operation::Alter, refuse_alter),
+        handler: |call, request| infallible(alter(call.context, request)),
+    };
+}
+
+fn refuse_alter(
+    request: AlterUserScramCredentialsRequest,
+    _: i16,
+    refusal: Refusal,
+) -> AlterUserScramCredentialsResponse {
+    let refused = AlterUserScramCredentialsResult::default()
+        .with_error_code(refusal.code.code())
+        .with_error_message(Some(refusal.message.into()));
+    let deleted = request.deletions.into_iter().map(|it| it.name);
+    let users =
+        IndexSet::<_>::from_iter(deleted.chain(request.upsertions.into_iter().map(|it| it.name)));
+    let results = users.into_iter().map(|user| refused.clone().with_user(user));
+    AlterUserScramCredentialsResponse::default().with_results(results.collect())
+}
+
+async fn alter(
+    node: &Node,
     request: AlterUserScramCredentialsRequest,
 ) -> AlterUserScramCredentialsResponse {
     let deletions =

@@ -16,9 +16,16 @@ use kafka_protocol::messages::{
     TopicName,
 };
 use tailrace_engine::Offset;
+use tailrace_metadata::{Operation, ResourceKind};
+use tailrace_protocol::wire::ThrottleField;
 
 use super::context::ShardContext;
-use super::permit::Permit;
+use super::declaration::{Api, Declaration};
+use super::footprint;
+use super::needs::{DESCRIBE_TOPICS, Needs};
+use super::permit::{Each, Permit};
+use super::reservation::MemoryKind;
+use super::threads::{OnShard, infallible};
 use crate::catalog::TopicRef;
 use crate::log_dirs::LogDir;
 use crate::partition;
@@ -27,7 +34,19 @@ use crate::security::acl::Resource;
 /// The offset that stands for a partition's high watermark.
 const ALL_RECORDS: i64 = -1;
 
-pub async fn delete_records(
+impl Api for DeleteRecordsRequest {
+    type Thread = OnShard;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=2,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::each(Each::of(&[(ResourceKind::Topic, Operation::Delete)])),
+        handler: |call, request| infallible(delete_records(call.context, call.permit, request)),
+    };
+}
+
+async fn delete_records(
     shard: &ShardContext,
     permit: &Permit,
     request: DeleteRecordsRequest,
@@ -68,7 +87,27 @@ pub async fn delete_records(
     DeleteRecordsResponse::default().with_topics(topics.collect())
 }
 
-pub async fn describe_dirs(
+impl Api for DescribeLogDirsRequest {
+    type Thread = OnShard;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 1..=4,
+        memory: MemoryKind::Admin,
+        listing_bytes: |request, catalog| footprint::of_all_unless(&request.topics, catalog),
+        throttle: ThrottleField::First { since: 0 },
+        needs: |request| {
+            let needs = Needs::cluster(Operation::Describe, |_, _, refusal| {
+                DescribeLogDirsResponse::default().with_error_code(refusal.code.code())
+            });
+            match request.topics.as_deref() {
+                Some([]) => needs.or_broker(),
+                _ => needs.and_each(DESCRIBE_TOPICS),
+            }
+        },
+        handler: |call, request| infallible(describe_dirs(call.context, call.permit, request)),
+    };
+}
+
+async fn describe_dirs(
     shard: &ShardContext,
     permit: &Permit,
     request: DescribeLogDirsRequest,

@@ -1,7 +1,7 @@
 //! Metadata, DescribeTopicPartitions and DescribeCluster.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::future::ready;
 
 use indexmap::IndexSet;
 use kafka_protocol::ResponseError;
@@ -21,13 +21,21 @@ use tailrace_metadata::{
     BrokerMeta, Endpoint, Image, NodeId, PartitionMeta, Topic, TopicId, check_topic_name,
     is_internal,
 };
+use tailrace_protocol::wire::ThrottleField;
 
 use super::context::Node;
-use super::needs::CREATE_TOPICS;
+use super::declaration::{Api, Declaration};
+use super::footprint;
+use super::needs::{DESCRIBE_TOPICS, NONE, Needs};
 use super::permit::Permit;
-use super::topics::auto_create;
+use super::reservation::MemoryKind;
+use super::threads::{OnControl, OnShard, infallible};
+use super::topics::{CREATE_TOPICS, auto_create};
 use crate::catalog::{Catalog, TopicRef};
 use crate::security::acl::Resource;
+
+/// A shard looks up this many topics of a request. More are taken for all that there are.
+const MAX_LOOK_UPS: usize = 1024;
 
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
@@ -71,10 +79,43 @@ async fn current_catalog(node: &Node) -> Catalog {
     node.catalogs.borrow().clone()
 }
 
-pub async fn topics(
-    node: Arc<Node>,
-    permit: Permit,
-    listener: Arc<str>,
+impl Api for MetadataRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=13,
+        memory: MemoryKind::Client,
+        listing_bytes: listing_bytes,
+        throttle: ThrottleField::First { since: 3 },
+        needs: |_| Needs::each(DESCRIBE_TOPICS),
+        handler: |call, request| {
+            infallible(topics(
+                call.context,
+                call.permit,
+                &call.caller.listener,
+                request,
+                call.version,
+            ))
+        },
+    };
+}
+
+fn listing_bytes(request: &MetadataRequest, catalog: &Catalog) -> usize {
+    match request.topics.as_deref() {
+        Some(topics) if (1..=MAX_LOOK_UPS).contains(&topics.len()) => {
+            let found = topics.iter().filter_map(|topic| {
+                let by_id = catalog.image.topic_by_id(TopicId(topic.topic_id));
+                by_id.or_else(|| catalog.image.topic(topic.name.as_ref()?))
+            });
+            found.map(|topic| topic.partitions.len() * footprint::LISTED_PARTITION_BYTES).sum()
+        }
+        _ => footprint::of_all_topics(catalog),
+    }
+}
+
+async fn topics(
+    node: &Node,
+    permit: &Permit,
+    listener: &str,
     request: MetadataRequest,
     version: i16,
 ) -> MetadataResponse {
@@ -88,7 +129,7 @@ pub async fn topics(
             .map(|it| refer(it.name.map(|name| name.0), it.topic_id))
             .collect::<IndexSet<_>>()
     });
-    let mut catalog = current_catalog(&node).await;
+    let mut catalog = current_catalog(node).await;
     let mut refused = Default::default();
     if request.allow_auto_topic_creation && node.settings.broker().auto_create_topics {
         let missing = named.iter().flatten().filter_map(|topic| match topic {
@@ -99,7 +140,7 @@ pub async fn topics(
             }
             _ => None,
         });
-        refused = auto_create(&node, &permit.to(CREATE_TOPICS), missing.collect()).await;
+        refused = auto_create(node, &permit.to(CREATE_TOPICS), missing.collect()).await;
         catalog = node.catalogs.borrow().clone();
     }
 
@@ -141,7 +182,7 @@ pub async fn topics(
     let is_active = |broker: &BrokerMeta| catalog.image.is_active(broker.id);
     let stand_in = Some(NodeId(node.settings.broker().node_id))
         .filter(|_| !catalog.image.brokers().any(is_active));
-    let active = endpoints(&catalog.image, &listener)
+    let active = endpoints(&catalog.image, listener)
         .filter(|(broker, _)| is_active(broker) || Some(broker.id) == stand_in);
     let brokers = active.map(|(broker, endpoint)| {
         MetadataResponseBroker::default()
@@ -194,12 +235,29 @@ fn describe(catalog: &Catalog, topic: &Topic) -> MetadataResponseTopic {
         .with_partitions(partitions.collect())
 }
 
+impl Api for DescribeTopicPartitionsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=0,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, catalog| {
+            let most = catalog.settings.broker().described_partitions_max;
+            catalog.partition_count.min(most)
+                * (footprint::LISTED_PARTITION_BYTES + footprint::LISTED_NAME_BYTES)
+        },
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::each(DESCRIBE_TOPICS),
+        handler: |call, request| {
+            infallible(describe_partitions(call.context, call.permit, request))
+        },
+    };
+}
+
 /// Answers in order of name, from the request's cursor up to its limit or the broker's.
-pub async fn describe_partitions(
-    node: Arc<Node>,
-    permit: Permit,
+async fn describe_partitions(
+    node: &Node,
+    permit: &Permit,
     request: DescribeTopicPartitionsRequest,
-    _version: i16,
 ) -> DescribeTopicPartitionsResponse {
     let catalog = node.catalogs.borrow().clone();
     let named: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
@@ -278,7 +336,22 @@ fn paged(
         .with_offline_replicas(partition.offline_replicas)
 }
 
-pub fn cluster(
+impl Api for DescribeClusterRequest {
+    type Thread = OnShard;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=2,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::each(NONE),
+        handler: |call, request| {
+            let catalog = call.context.partitions.catalog();
+            infallible(ready(cluster(&catalog, call.permit, &call.caller.listener, &request)))
+        },
+    };
+}
+
+fn cluster(
     catalog: &Catalog,
     permit: &Permit,
     listener: &str,

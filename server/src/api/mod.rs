@@ -1,4 +1,7 @@
 //! Kafka's requests, a family to a file: decode, call, encode. The rules live elsewhere.
+//!
+//! Each API has one `Declaration`, beside its handler. `served` finds that by the request's key, and
+//! `exchange` takes the request through the steps that all have in common.
 
 mod acls;
 mod api_versions;
@@ -7,8 +10,8 @@ mod configs;
 mod context;
 mod control;
 mod credentials;
-mod denied;
-mod dispatch;
+mod declaration;
+mod exchange;
 mod fetch;
 mod fields;
 mod footprint;
@@ -26,15 +29,18 @@ mod replica_dirs;
 mod reservation;
 mod response;
 mod sasl;
+mod served;
+mod threads;
 mod topics;
 mod transactions;
 
 pub use api_versions::too_new as answer_too_new_api_versions;
 pub use client::Client;
 pub use context::{Node, ShardContext};
-pub use dispatch::answer;
-pub use footprint::of_frame as footprint;
-pub use produce::{Producing, start_pipelined as start_produce};
-pub use reservation::{Kind, Reservation};
-pub use response::{Hangup, Outgoing, Piece, Unanswered};
+pub use declaration::{Answering, Exchange, Route};
+pub use exchange::{decode, try_decode};
+pub use produce::{Producing, start as start_produce};
+pub use reservation::{MemoryKind, Reservation};
+pub use response::{Hangup, Outgoing, Piece};
 pub use sasl::SaslExchange;
+pub use served::{Arrival, Served};

@@ -15,11 +15,17 @@ use kafka_protocol::messages::{
     OffsetForLeaderEpochResponse,
 };
 use tailrace_engine::LeaderEpoch;
+use tailrace_metadata::Operation;
+use tailrace_protocol::wire::ThrottleField;
 use tokio::time::Instant;
 
 use super::context::{Caller, ShardContext};
+use super::declaration::{Api, Declaration};
 use super::fields::{known_epoch, visibility};
+use super::needs::{DESCRIBE_TOPICS, Needs};
 use super::permit::Permit;
+use super::reservation::MemoryKind;
+use super::threads::{OnShard, infallible};
 use crate::catalog::TopicRef;
 use crate::partition::{self, Listed, OffsetQuery};
 
@@ -44,7 +50,24 @@ fn query(timestamp: i64, version: i16) -> Result<OffsetQuery, ResponseError> {
     }
 }
 
-pub async fn list(
+impl Api for ListOffsetsRequest {
+    type Thread = OnShard;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 1..=10,
+        memory: MemoryKind::Client,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 2 },
+        needs: |request| match request.replica_id.0 {
+            0.. => Needs::each(DESCRIBE_TOPICS.or_cluster(Operation::ClusterAction)),
+            _ => Needs::each(DESCRIBE_TOPICS),
+        },
+        handler: |call, request| {
+            infallible(list(call.context, call.permit, call.caller, request, call.version))
+        },
+    };
+}
+
+async fn list(
     shard: &ShardContext,
     permit: &Permit,
     caller: &Caller,
@@ -108,7 +131,19 @@ pub async fn list(
     ListOffsetsResponse::default().with_topics(topics.collect())
 }
 
-pub async fn for_leader_epoch(
+impl Api for OffsetForLeaderEpochRequest {
+    type Thread = OnShard;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 2..=4,
+        memory: MemoryKind::Client,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::each(DESCRIBE_TOPICS.or_cluster(Operation::ClusterAction)),
+        handler: |call, request| infallible(for_leader_epoch(call.context, call.permit, request)),
+    };
+}
+
+async fn for_leader_epoch(
     shard: &ShardContext,
     permit: &Permit,
     request: OffsetForLeaderEpochRequest,

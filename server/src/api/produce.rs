@@ -12,12 +12,16 @@ use kafka_protocol::protocol::StrBytes;
 use record_errors::RecordErrors;
 use tailrace_engine::batch::ValidBatch;
 use tailrace_engine::{Batch, BatchError, Compression};
+use tailrace_protocol::wire::ThrottleField;
 
 use super::context::{Caller, ShardContext};
+use super::declaration::{Api, Declaration, Route};
 use super::fields::{topic_ref, understood};
-use super::needs::PRODUCE;
+use super::needs::{Needs, WRITE_TOPICS};
 use super::permit::Permit;
+use super::reservation::MemoryKind;
 use super::response::{Hangup, Outgoing, ReplyTo};
+use super::threads::FastPath;
 use super::transactions;
 use crate::catalog::{Place, TopicRef};
 use crate::observe::{RequestKind, Stages};
@@ -38,24 +42,29 @@ pub struct Producing {
     pub throttle_time_ms: i32,
 }
 
-/// [`start`], for a request that has not been through `needs::admit`.
-pub async fn start_pipelined(
-    shard: &ShardContext,
-    caller: &Caller,
-    to: ReplyTo,
-    request: ProduceRequest,
-) -> Producing {
-    let permit = Permit::new(shard.access(&caller.principal, caller.host), PRODUCE);
-    start(shard, &permit, to, request).await
+impl Api for ProduceRequest {
+    type Thread = FastPath;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 3..=13,
+        memory: MemoryKind::Produce,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::Last { since: 1 },
+        needs: |_| Needs::each(WRITE_TOPICS),
+        handler: Route::Pipelined,
+    };
 }
 
 /// Checks the batches and queues them, behind those of the requests started before.
 pub async fn start(
     shard: &ShardContext,
-    permit: &Permit,
+    caller: &Caller,
     to: ReplyTo,
     request: ProduceRequest,
 ) -> Producing {
+    let access = shard.access(&caller.principal, caller.host);
+    let Ok(permit) = &(ProduceRequest::DECLARATION.needs)(&request).admit(access) else {
+        unreachable!("a produce needs nothing as a whole")
+    };
     let (started, catalog) = (Instant::now(), shard.partitions.catalog());
     let acks = match request.acks {
         -1 => Acks::All(Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0))),

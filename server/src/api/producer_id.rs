@@ -1,18 +1,44 @@
 //! InitProducerId.
 
-use std::sync::Arc;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 use tailrace_coordinator::txn::Producer;
+use tailrace_metadata::Operation;
+use tailrace_protocol::wire::ThrottleField;
 
 use super::context::Node;
+use super::declaration::{Api, Declaration};
 use super::fields::fenced;
+use super::needs::{Needs, WRITE_TOPICS};
 use super::permit::Permit;
+use super::reservation::MemoryKind;
+use super::threads::{OnControl, infallible};
 
-pub async fn init(
-    node: Arc<Node>,
-    permit: Permit,
+impl Api for InitProducerIdRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=5,
+        memory: MemoryKind::Client,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |request| match &request.transactional_id {
+            Some(id) => Needs::transaction(id, |_, _, refusal| refuse(refusal.code)),
+            None => Needs::each(WRITE_TOPICS.or_cluster(Operation::IdempotentWrite)),
+        },
+        handler: |call, request| infallible(init(call.context, call.permit, request, call.version)),
+    };
+}
+
+fn refuse(code: ResponseError) -> InitProducerIdResponse {
+    InitProducerIdResponse::default()
+        .with_error_code(code.code())
+        .with_producer_id(ProducerId(-1))
+        .with_producer_epoch(-1)
+}
+
+async fn init(
+    node: &Node,
+    permit: &Permit,
     request: InitProducerIdRequest,
     version: i16,
 ) -> InitProducerIdResponse {
@@ -35,12 +61,9 @@ pub async fn init(
             },
         ),
     };
-    let response = InitProducerIdResponse::default();
-    match id {
-        Ok(it) => response.with_producer_id(ProducerId(it.id)).with_producer_epoch(it.epoch),
-        Err(code) => response
-            .with_error_code(code.code())
-            .with_producer_id(ProducerId(-1))
-            .with_producer_epoch(-1),
-    }
+    id.map_or_else(refuse, |producer| {
+        InitProducerIdResponse::default()
+            .with_producer_id(ProducerId(producer.id))
+            .with_producer_epoch(producer.epoch)
+    })
 }

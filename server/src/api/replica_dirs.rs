@@ -13,8 +13,14 @@ use kafka_protocol::messages::alter_replica_log_dirs_response::{
 use kafka_protocol::messages::{
     AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse, TopicName,
 };
+use tailrace_metadata::Operation;
+use tailrace_protocol::wire::ThrottleField;
 
 use super::context::ShardContext;
+use super::declaration::{Api, Declaration};
+use super::needs::Needs;
+use super::reservation::MemoryKind;
+use super::threads::{OnShard, infallible};
 use crate::catalog::TopicRef;
 use crate::log_dirs::LogDirs;
 use crate::partition;
@@ -22,7 +28,21 @@ use crate::partition;
 /// What is wanted for each partition.
 type Asked<T> = IndexMap<TopicName, IndexMap<i32, T>>;
 
-pub async fn alter(
+impl Api for AlterReplicaLogDirsRequest {
+    type Thread = OnShard;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 1..=2,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| {
+            Needs::cluster(Operation::Alter, |request, _, refusal| refuse(request, refusal.code))
+        },
+        handler: |call, request| infallible(alter(call.context, request)),
+    };
+}
+
+async fn alter(
     shard: &ShardContext,
     request: AlterReplicaLogDirsRequest,
 ) -> AlterReplicaLogDirsResponse {
@@ -51,10 +71,7 @@ pub async fn alter(
     respond(asked, results)
 }
 
-pub fn refuse(
-    request: AlterReplicaLogDirsRequest,
-    code: ResponseError,
-) -> AlterReplicaLogDirsResponse {
+fn refuse(request: AlterReplicaLogDirsRequest, code: ResponseError) -> AlterReplicaLogDirsResponse {
     respond(by_partition(request, |_| ()), std::iter::repeat(Err(code)))
 }
 

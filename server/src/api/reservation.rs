@@ -1,8 +1,8 @@
 //! The memory that a request takes beyond its frame: decoded, while it waits, and as its response is built.
 //!
 //! A request reserves before it allocates. Little is free, since a connection runs one request at a
-//! time. More comes from its shard's pool. What no pool can hold takes the broker's one oversize turn,
-//! and gives its part of the pool back. The holder of that turn never waits for memory, and whoever waits
+//! time. More comes from its shard's pool. What no pool can hold takes the broker's one oversize slot,
+//! and gives its part of the pool back. The holder of that slot never waits for memory, and whoever waits
 //! for a pool holds none of it, so there is no deadlock.
 
 use std::pin::pin;
@@ -10,7 +10,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use kafka_protocol::messages::ApiKey;
 use tailrace_runtime::{Charge, MemoryPool};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
@@ -44,14 +43,20 @@ impl Line {
 }
 
 struct Oversize {
-    turn: Arc<Semaphore>,
+    slot: Arc<Semaphore>,
     line: Line,
+}
+
+impl Oversize {
+    fn try_take(&self) -> Option<OwnedSemaphorePermit> {
+        self.slot.clone().try_acquire_owned().ok()
+    }
 }
 
 /// Each kind of request has memory of its own. A produce waits for fetches, and no client should wait
 /// for an operator's tool, which may itself be waiting for a quorum.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum MemoryKind {
     Produce,
     Fetch,
     /// What else producers, consumers and other brokers send as they run.
@@ -59,43 +64,32 @@ pub enum Kind {
     Admin,
 }
 
-impl Kind {
-    pub fn of(key: i16) -> Kind {
-        use ApiKey::*;
-        match ApiKey::try_from(key) {
-            Ok(Produce) => Kind::Produce,
-            Ok(Fetch) => Kind::Fetch,
-            Ok(
-                ApiVersions | Metadata | ListOffsets | OffsetForLeaderEpoch | FindCoordinator
-                | JoinGroup | SyncGroup | Heartbeat | LeaveGroup | OffsetCommit | OffsetFetch
-                | InitProducerId | AddPartitionsToTxn | AddOffsetsToTxn | TxnOffsetCommit | EndTxn
-                | WriteTxnMarkers,
-            ) => Kind::Client,
-            _ => Kind::Admin,
-        }
-    }
-
+impl MemoryKind {
     /// What a connection's requests of this kind may take between them without a charge. Produces
     /// overlap, and wait for followers.
     pub fn free_bytes(self) -> usize {
-        if self == Kind::Produce { 128 << 10 } else { 32 << 10 }
+        if self == MemoryKind::Produce { 128 << 10 } else { 32 << 10 }
     }
 }
 
-/// A broker's oversize turns, one for each [`Kind`].
-pub struct OversizeTurns([Arc<Oversize>; 4]);
+/// A broker's oversize slots, one for each [`MemoryKind`].
+pub struct OversizeSlots([Arc<Oversize>; 4]);
 
-impl Default for OversizeTurns {
-    fn default() -> OversizeTurns {
-        let one = |()| Arc::new(Oversize { turn: Semaphore::new(1).into(), line: Line::default() });
-        OversizeTurns([(); 4].map(one))
+impl Default for OversizeSlots {
+    fn default() -> OversizeSlots {
+        let one = |()| Arc::new(Oversize { slot: Semaphore::new(1).into(), line: Line::default() });
+        OversizeSlots([(); 4].map(one))
     }
 }
 
 /// A request has found that it needs at least this many bytes, and cannot have them now. It has changed
 /// nothing, so it lets go of all that it holds, waits, and starts again.
 #[derive(Debug)]
-pub struct Outgrown(usize);
+pub struct Outgrown {
+    needed_bytes: usize,
+    /// Whether that is all that it needs.
+    is_exact: bool,
+}
 
 /// Where one kind of request on one shard gets its memory.
 struct Source {
@@ -108,17 +102,17 @@ struct Source {
 pub struct RequestMemory([Arc<Source>; 4]);
 
 impl RequestMemory {
-    pub fn new(budget: &Budget, turns: &OversizeTurns) -> RequestMemory {
+    pub fn new(budget: &Budget, slots: &OversizeSlots) -> RequestMemory {
         let pools =
             [&budget.produce_work, &budget.fetch_work, &budget.client_work, &budget.admin_work];
         RequestMemory(std::array::from_fn(|kind| {
-            let (pool, oversize) = (pools[kind].clone(), turns.0[kind].clone());
+            let (pool, oversize) = (pools[kind].clone(), slots.0[kind].clone());
             Arc::new(Source { pool, line: Line::default(), oversize })
         }))
     }
 
     /// An empty reservation, whose first `free_bytes` are not charged.
-    pub fn open(&self, kind: Kind, free_bytes: usize) -> Reservation {
+    pub fn open(&self, kind: MemoryKind, free_bytes: usize) -> Reservation {
         let source = self.0[kind as usize].clone();
         Reservation { source, size_bytes: 0, free_bytes, held: Held::Nothing }
     }
@@ -127,7 +121,7 @@ impl RequestMemory {
 enum Held {
     Nothing,
     Pooled(Charge),
-    Turn { _permit: OwnedSemaphorePermit },
+    Oversize { _slot: OwnedSemaphorePermit },
 }
 
 /// One request's memory, until it is dropped.
@@ -144,9 +138,9 @@ impl Reservation {
     pub fn try_grow(&mut self, bytes: usize) -> Result<(), Outgrown> {
         let (total_bytes, Source { pool, line, oversize }) =
             (self.size_bytes.saturating_add(bytes), &*self.source);
-        let outgrown = Outgrown(total_bytes);
+        let outgrown = Outgrown { needed_bytes: total_bytes, is_exact: false };
         match &mut self.held {
-            Held::Turn { .. } => {}
+            Held::Oversize { .. } => {}
             Held::Nothing if total_bytes <= self.free_bytes => {}
             Held::Nothing if total_bytes <= pool.capacity_bytes() => {
                 let charge = pool.try_charge(total_bytes).filter(|_| line.is_empty());
@@ -157,29 +151,59 @@ impl Reservation {
                     return Err(outgrown);
                 }
             }
-            _ => {
-                let _permit = oversize.turn.clone().try_acquire_owned().map_err(|_| outgrown)?;
-                self.held = Held::Turn { _permit };
-            }
+            _ => self.held = Held::Oversize { _slot: oversize.try_take().ok_or(outgrown)? },
         }
         self.size_bytes = total_bytes;
         Ok(())
     }
 
-    /// Adds `bytes`, waiting in turn for them. What it holds stays held meanwhile, so a request that
+    /// Adds `bytes`, waiting in line for them. What it holds stays held meanwhile, so a request that
     /// can start again should rather do that.
     pub async fn grow(&mut self, bytes: usize) {
-        if let Err(Outgrown(total_bytes)) = self.try_grow(bytes) {
-            Box::pin(self.wait_for(total_bytes)).await;
-            self.size_bytes = total_bytes;
+        if let Err(Outgrown { needed_bytes, .. }) = self.try_grow(bytes) {
+            Box::pin(self.wait_for(needed_bytes)).await;
+            self.size_bytes = needed_bytes;
         }
     }
 
     /// Waits, holding nothing, for enough that a request which starts again gets further this time.
-    pub async fn make_room(&mut self, Outgrown(bytes): Outgrown) {
+    pub async fn make_room(&mut self, Outgrown { needed_bytes, is_exact }: Outgrown) {
         assert!(!self.is_charged(), "a request starts again with nothing");
         let capacity_bytes = self.source.pool.capacity_bytes();
-        self.wait_for(bytes.saturating_mul(2).min(capacity_bytes).max(bytes)).await;
+        let guess_bytes = if is_exact { 0 } else { needed_bytes.saturating_mul(2) };
+        self.wait_for(guess_bytes.min(capacity_bytes).max(needed_bytes)).await;
+    }
+
+    /// Runs work that does not wait, and that finds out what it needs as it goes. It asks for each part
+    /// before it allocates that, and stops if one is refused. After an error, nothing is held.
+    ///
+    /// Where the pool is short, the work finishes in the oversize slot if that is free. So the request
+    /// learns its whole size, and an oversize one does not first wait for the pool to empty.
+    pub fn try_in_parts<T>(
+        &mut self,
+        work: impl FnOnce(&mut dyn FnMut(usize) -> bool) -> T,
+    ) -> Result<T, Outgrown> {
+        let (mut reserved, mut is_borrowing) = (Ok(()), false);
+        let made = work(&mut |bytes| {
+            reserved = self.try_grow(bytes).or_else(|outgrown| {
+                let Some(_slot) = self.source.oversize.try_take() else { return Err(outgrown) };
+                (self.size_bytes, self.held) = (outgrown.needed_bytes, Held::Oversize { _slot });
+                is_borrowing = true;
+                Ok(())
+            });
+            reserved.is_ok()
+        });
+        if is_borrowing && self.size_bytes <= self.source.pool.capacity_bytes() {
+            reserved = Err(Outgrown { needed_bytes: self.size_bytes, is_exact: true });
+        }
+        reserved.map(|()| made).inspect_err(|_| self.release())
+    }
+
+    /// Gives back what [`Reservation::make_room`] took beyond the request's needs.
+    pub fn trim(&mut self) {
+        if let Held::Pooled(charge) = &mut self.held {
+            assert!(charge.try_resize(self.size_bytes), "a charge can shrink");
+        }
     }
 
     async fn wait_for(&mut self, total_bytes: usize) {
@@ -187,8 +211,8 @@ impl Reservation {
         self.held = if !self.is_charged() && total_bytes <= pool.capacity_bytes() {
             Held::Pooled(line.wait(pool.charge(total_bytes)).await)
         } else {
-            let turn = oversize.line.wait(oversize.turn.clone().acquire_owned()).await;
-            Held::Turn { _permit: turn.expect("the semaphore is never closed") }
+            let slot = oversize.line.wait(oversize.slot.clone().acquire_owned()).await;
+            Held::Oversize { _slot: slot.expect("the semaphore is never closed") }
         };
     }
 
@@ -224,7 +248,7 @@ impl Reservation {
         std::mem::replace(self, empty)
     }
 
-    /// What it takes of the connection's [`Kind::free_bytes`].
+    /// What it takes of the connection's [`MemoryKind::free_bytes`].
     pub fn uncharged_bytes(&self) -> usize {
         if self.is_charged() { 0 } else { self.size_bytes }
     }
@@ -237,7 +261,7 @@ impl Reservation {
         match self.held {
             Held::Nothing => None,
             Held::Pooled(_) => Some(&self.source.line),
-            Held::Turn { .. } => Some(&self.source.oversize.line),
+            Held::Oversize { .. } => Some(&self.source.oversize.line),
         }
     }
 
@@ -266,31 +290,50 @@ mod tests {
 
     fn memory() -> (RequestMemory, MemoryPool) {
         let budget = Budget::new(100 << 20, false);
-        (RequestMemory::new(&budget, &OversizeTurns::default()), budget.fetch_work)
+        (RequestMemory::new(&budget, &OversizeSlots::default()), budget.fetch_work)
     }
 
-    fn reserve(memory: &RequestMemory, kind: Kind, bytes: usize) -> Option<Reservation> {
+    fn reserve(memory: &RequestMemory, kind: MemoryKind, bytes: usize) -> Option<Reservation> {
         let mut reservation = memory.open(kind, FREE_BYTES);
         reservation.try_grow(bytes).ok().map(|()| reservation)
     }
 
     #[test]
-    fn oversize_requests_take_turns_and_keep_nobody_else_waiting() {
+    fn oversize_requests_run_one_at_a_time_and_keep_nobody_else_waiting() {
         let (memory, pool) = memory();
-        let first = reserve(&memory, Kind::Fetch, usize::MAX).unwrap();
-        let mut second = memory.open(Kind::Fetch, FREE_BYTES);
+        let first = reserve(&memory, MemoryKind::Fetch, usize::MAX).unwrap();
+        let mut second = memory.open(MemoryKind::Fetch, FREE_BYTES);
         let mut waiting = Box::pin(second.grow(pool.capacity_bytes() + 1));
         assert!(waiting.as_mut().now_or_never().is_none() && first.is_wanted());
-        assert!(reserve(&memory, Kind::Fetch, pool.capacity_bytes()).is_some());
-        assert!(reserve(&memory, Kind::Produce, usize::MAX).is_some());
+        assert!(reserve(&memory, MemoryKind::Fetch, pool.capacity_bytes()).is_some());
+        assert!(reserve(&memory, MemoryKind::Produce, usize::MAX).is_some());
         drop(first);
         assert!(waiting.now_or_never().is_some());
+    }
+
+    fn in_parts(reservation: &mut Reservation, parts: [usize; 2]) -> Result<bool, Outgrown> {
+        reservation.try_in_parts(|grow| parts.into_iter().all(grow))
+    }
+
+    #[test]
+    fn request_that_meets_a_busy_pool_learns_its_size_before_it_waits() {
+        let (memory, pool) = memory();
+        let quarter = pool.capacity_bytes() / 4;
+        let _holder = reserve(&memory, MemoryKind::Fetch, 3 * quarter).unwrap();
+        let open = || memory.open(MemoryKind::Fetch, FREE_BYTES);
+        let (mut small, mut oversize) = (open(), open());
+        let outgrown = in_parts(&mut small, [2 * quarter, quarter]).unwrap_err();
+        assert_eq!((outgrown.needed_bytes, outgrown.is_exact), (3 * quarter, true));
+        assert!(in_parts(&mut oversize, [2 * quarter, 3 * quarter]).unwrap());
+        // With the slot taken, it can only guess.
+        assert!(!in_parts(&mut small, [quarter, quarter]).unwrap_err().is_exact);
+        assert_eq!(pool.used_bytes(), 3 * quarter);
     }
 
     #[test]
     fn holders_that_both_outgrow_a_full_pool_do_not_wait_for_each_other() {
         let (memory, pool) = memory();
-        let half = || reserve(&memory, Kind::Fetch, pool.capacity_bytes() / 2).unwrap();
+        let half = || reserve(&memory, MemoryKind::Fetch, pool.capacity_bytes() / 2).unwrap();
         let [mut first, mut second] = [half(), half()];
         assert!(first.grow(FREE_BYTES).now_or_never().is_some());
         assert!(second.grow(FREE_BYTES).now_or_never().is_some());
@@ -301,13 +344,13 @@ mod tests {
     #[test]
     fn holder_hears_of_a_waiter_and_little_is_always_free() {
         let (memory, pool) = memory();
-        let holder = reserve(&memory, Kind::Fetch, pool.capacity_bytes()).unwrap();
+        let holder = reserve(&memory, MemoryKind::Fetch, pool.capacity_bytes()).unwrap();
         let mut wanted = Box::pin(holder.wanted());
         assert!(wanted.as_mut().now_or_never().is_none());
-        let mut waiter = memory.open(Kind::Fetch, FREE_BYTES);
+        let mut waiter = memory.open(MemoryKind::Fetch, FREE_BYTES);
         let mut waiting = Box::pin(waiter.grow(FREE_BYTES + 1));
         assert!(waiting.as_mut().now_or_never().is_none());
         assert!(wanted.now_or_never().is_some());
-        assert!(reserve(&memory, Kind::Fetch, FREE_BYTES).is_some());
+        assert!(reserve(&memory, MemoryKind::Fetch, FREE_BYTES).is_some());
     }
 }

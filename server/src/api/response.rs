@@ -3,11 +3,10 @@
 use std::io::IoSlice;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use kafka_protocol::messages::{ApiKey, RequestHeader};
-use kafka_protocol::protocol::{Encodable, HeaderVersion};
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Request};
 use tailrace_engine::format::Downloaded;
 use tailrace_engine::local::{Source, Staged};
-use tailrace_protocol::wire;
+use tailrace_protocol::wire::{Frame, ThrottleField, WireError};
 use tailrace_runtime::{FileRange, IoOwner};
 use tokio::task::JoinError;
 
@@ -31,6 +30,12 @@ pub struct Hangup(pub String);
 impl From<JoinError> for Hangup {
     fn from(error: JoinError) -> Hangup {
         Hangup(format!("a request failed: {error}"))
+    }
+}
+
+impl From<WireError> for Hangup {
+    fn from(error: WireError) -> Hangup {
+        Hangup(error.to_string())
     }
 }
 
@@ -60,9 +65,9 @@ pub struct ReplyTo {
     pub version: i16,
 }
 
-impl From<&RequestHeader> for ReplyTo {
-    fn from(header: &RequestHeader) -> ReplyTo {
-        ReplyTo { correlation_id: header.correlation_id, version: header.request_api_version }
+impl From<&Frame> for ReplyTo {
+    fn from(frame: &Frame) -> ReplyTo {
+        ReplyTo { correlation_id: frame.correlation_id, version: frame.version }
     }
 }
 
@@ -179,10 +184,15 @@ impl Outgoing {
     }
 
     /// Sets `throttle_time_ms` in the one response that it holds, if that has the field.
-    pub(super) fn set_throttle_time(&mut self, key: ApiKey, version: i16, time_ms: i32) {
-        let header_bytes = 8 + usize::from(key.response_header_version(version) >= 1);
+    pub(super) fn set_throttle_time<R: Request>(
+        &mut self,
+        field: ThrottleField,
+        version: i16,
+        time_ms: i32,
+    ) {
+        let header_bytes = 8 + usize::from(R::Response::header_version(version) >= 1);
         if let Some(body) = self.buffer.get_mut(header_bytes..) {
-            wire::set_throttle_time(body, key, version, time_ms);
+            field.set(body, version, R::header_version(version) >= 2, time_ms);
         }
     }
 

@@ -1,15 +1,24 @@
 //! SaslHandshake and SaslAuthenticate, and the little else that a client may send during them.
 
+use std::future::ready;
 use std::time::Instant;
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{ApiKey, SaslAuthenticateResponse, SaslHandshakeResponse};
+use kafka_protocol::messages::{
+    ApiKey, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
+    SaslHandshakeResponse,
+};
 use tailrace_metadata::Credentials;
-use tailrace_protocol::wire::{self, Request, WireError};
+use tailrace_protocol::wire::{Frame, ThrottleField, WireError};
 
 use super::api_versions;
+use super::declaration::{Api, Declaration};
+use super::needs::{NONE, Needs};
+use super::reservation::MemoryKind;
 use super::response::{Hangup, Outgoing, ReplyTo};
+use super::served::Arrival;
+use super::threads::{OnShard, infallible};
 use crate::security::auth::{Failure, Session};
 
 /// The frames of one authentication.
@@ -37,23 +46,21 @@ impl SaslExchange {
             return Ok((out, step.err()));
         }
 
-        let (header, request) = match wire::decode(frame) {
-            Ok(decoded) => decoded,
-            Err(WireError::UnsupportedVersion {
-                api_key: ApiKey::ApiVersions,
-                correlation_id,
-                ..
-            }) => return Ok((api_versions::too_new(correlation_id)?, None)),
-            Err(error) => return Err(Hangup(error.to_string())),
+        let frame = match Arrival::of(frame)? {
+            Arrival::Request(frame, _) => frame,
+            Arrival::TooNewApiVersions { correlation_id } => {
+                return Ok((api_versions::too_new(correlation_id)?, None));
+            }
         };
-        let to = ReplyTo::from(&header);
-        let failure = match request {
-            Request::ApiVersions(it) => {
-                out.push(to, &api_versions::answer(&it, to.version))?;
+        let to = ReplyTo::from(&frame);
+        let failure = match frame.api_key {
+            ApiKey::ApiVersions => {
+                out.push(to, &api_versions::answer(&decode(&frame)?, to.version))?;
                 None
             }
-            Request::SaslHandshake(it) => {
-                let failure = session.handshake(&it.mechanism).err();
+            ApiKey::SaslHandshake => {
+                let request: SaslHandshakeRequest = decode(&frame)?;
+                let failure = session.handshake(&request.mechanism).err();
                 let enabled = session.config.mechanisms.iter().map(|(it, _)| it.name().into());
                 let response = SaslHandshakeResponse::default()
                     .with_error_code(failure.as_ref().map_or(0, |it| it.code.code()))
@@ -62,8 +69,9 @@ impl SaslExchange {
                 self.is_raw = to.version == 0;
                 failure
             }
-            Request::SaslAuthenticate(it) => {
-                let step = session.step(Instant::now(), &it.auth_bytes, credentials);
+            ApiKey::SaslAuthenticate => {
+                let request: SaslAuthenticateRequest = decode(&frame)?;
+                let step = session.step(Instant::now(), &request.auth_bytes, credentials);
                 let response = match &step {
                     Ok((answer, lifetime)) => SaslAuthenticateResponse::default()
                         .with_error_message(None)
@@ -80,18 +88,47 @@ impl SaslExchange {
     }
 }
 
+/// A frame before authentication is small, and is charged to no pool.
+fn decode<A: Api>(frame: &Frame) -> Result<A, WireError> {
+    frame.decode(&mut |_| true).map(|(_, request)| request)
+}
+
 fn refusal(code: ResponseError, message: &str) -> SaslAuthenticateResponse {
     SaslAuthenticateResponse::default()
         .with_error_code(code.code())
         .with_error_message(Some(message.to_owned().into()))
 }
 
+impl Api for SaslHandshakeRequest {
+    type Thread = OnShard;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=1,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::Absent,
+        needs: |_| Needs::each(NONE),
+        handler: |_, _| infallible(ready(needless_handshake())),
+    };
+}
+
 /// The answer on a listener without SASL.
-pub(super) fn needless_handshake() -> SaslHandshakeResponse {
+fn needless_handshake() -> SaslHandshakeResponse {
     SaslHandshakeResponse::default().with_error_code(ResponseError::IllegalSaslState.code())
 }
 
+impl Api for SaslAuthenticateRequest {
+    type Thread = OnShard;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=2,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::Absent,
+        needs: |_| Needs::each(NONE),
+        handler: |_, _| infallible(ready(needless_authenticate())),
+    };
+}
+
 /// The answer outside an exchange.
-pub(super) fn needless_authenticate() -> SaslAuthenticateResponse {
+fn needless_authenticate() -> SaslAuthenticateResponse {
     refusal(ResponseError::IllegalSaslState, "No authentication is under way.")
 }

@@ -20,16 +20,37 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use tailrace_config::{Edit, Objection, Settings, Target};
 use tailrace_metadata::{
-    MorePartitions, NewTopic, NodeId, Refusal, Topic, TopicId, check_topic_name, is_internal,
+    MAX_PARTITIONS_PER_REQUEST, MorePartitions, NewTopic, NodeId, Operation, Refusal, ResourceKind,
+    Topic, TopicId, check_topic_name, is_internal,
 };
+use tailrace_protocol::wire::ThrottleField;
 use uuid::Uuid;
 
 use super::context::Node;
-use super::needs::{SEE_DELETED, SHOW_CREATED};
-use super::permit::{Permit, denial};
+use super::declaration::{Api, Declaration};
+use super::needs::{DESCRIBE_TOPICS, Needs};
+use super::permit::{Each, Permit, denial};
+use super::reservation::MemoryKind;
+use super::threads::{OnControl, infallible};
 use crate::security::acl::Resource;
 
 type Outcome = Result<Arc<Topic>, Refusal>;
+
+/// Also what a Metadata request needs in order to create a topic.
+pub const CREATE_TOPICS: Each =
+    Each::of(&[(ResourceKind::Topic, Operation::Create)]).or_cluster(Operation::Create);
+
+/// What DeleteTopics needs before it looks a name up.
+const SEE_DELETED: Each = DESCRIBE_TOPICS.or_cluster(Operation::Delete);
+
+/// What CreateTopics needs in order to show a new topic's size and settings.
+const SHOW_CREATED: Each = Each::of(&[(ResourceKind::Topic, Operation::DescribeConfigs)]);
+
+/// It is planned, logged and sent to the quorum's leader.
+const CHANGED_PARTITION_BYTES: usize = 1024;
+
+/// Its response lists its settings.
+const CREATED_TOPIC_BYTES: usize = 16 << 10;
 
 /// The least and the most that a request waits for a forming cluster to say how many brokers it has.
 const FORM_WITHIN_MS: (i32, i32) = (1_500, 30_000);
@@ -53,6 +74,10 @@ fn reserved() -> Refusal {
 
 fn nodes(ids: &[BrokerId]) -> Vec<NodeId> {
     ids.iter().map(|id| NodeId(id.0)).collect()
+}
+
+fn total(counts: impl Iterator<Item = i32>) -> usize {
+    counts.map(|count| usize::try_from(count).unwrap_or(0)).sum()
 }
 
 /// One entry for each key, in order. A key that comes twice is refused.
@@ -162,9 +187,28 @@ async fn create_all(
     outcomes
 }
 
-pub async fn create(
-    node: Arc<Node>,
-    permit: Permit,
+impl Api for CreateTopicsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 2..=7,
+        memory: MemoryKind::Admin,
+        listing_bytes: |request, catalog| {
+            let asked = request.topics.iter().map(|topic| match topic.num_partitions {
+                -1 => catalog.settings.broker().num_partitions,
+                count => count,
+            });
+            request.topics.len().min(MAX_PARTITIONS_PER_REQUEST) * CREATED_TOPIC_BYTES
+                + total(asked).min(MAX_PARTITIONS_PER_REQUEST) * CHANGED_PARTITION_BYTES
+        },
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::each(CREATE_TOPICS),
+        handler: |call, request| infallible(create(call.context, call.permit, request)),
+    };
+}
+
+async fn create(
+    node: &Node,
+    permit: &Permit,
     request: CreateTopicsRequest,
 ) -> CreateTopicsResponse {
     let settings = node.catalogs.borrow().settings.clone();
@@ -179,11 +223,11 @@ pub async fn create(
             Err(refusal) => ((name, Vec::new()), Err(refusal)),
         })
         .unzip();
-    let outcomes = create_all(&node, plans, request.validate_only, request.timeout_ms).await;
+    let outcomes = create_all(node, plans, request.validate_only, request.timeout_ms).await;
     let may_show = permit.to(SHOW_CREATED);
     let results = names.into_iter().zip(outcomes).map(|((name, remarks), outcome)| {
         let is_shown = may_show.shows(Resource::topic(&name));
-        let outcome = outcome.map_err(|refusal| discreet(&permit, &name, refusal));
+        let outcome = outcome.map_err(|refusal| discreet(permit, &name, refusal));
         let result = CreatableTopicResult::default().with_name(StrBytes::from(name).into());
         let topic = match outcome {
             Ok(topic) => topic,
@@ -262,11 +306,26 @@ pub async fn auto_create(
         .collect()
 }
 
-pub async fn create_partitions(
-    node: Arc<Node>,
-    permit: Permit,
+impl Api for CreatePartitionsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=3,
+        memory: MemoryKind::Admin,
+        listing_bytes: |request, catalog| {
+            let most = catalog.partition_count + MAX_PARTITIONS_PER_REQUEST;
+            total(request.topics.iter().map(|topic| topic.count)).min(most)
+                * CHANGED_PARTITION_BYTES
+        },
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::each(Each::of(&[(ResourceKind::Topic, Operation::Alter)])),
+        handler: |call, request| infallible(create_partitions(call.context, call.permit, request)),
+    };
+}
+
+async fn create_partitions(
+    node: &Node,
+    permit: &Permit,
     request: CreatePartitionsRequest,
-    _version: i16,
 ) -> CreatePartitionsResponse {
     let plans = once_each(request.topics.into_iter().map(|topic| {
         let name = topic.name.to_string();
@@ -279,7 +338,7 @@ pub async fn create_partitions(
     let (names, plans): (Vec<_>, Vec<_>) = plans.into_iter().unzip();
     let validate_only = request.validate_only;
     let timeout_ms = (!validate_only).then_some(request.timeout_ms);
-    let outcomes = commit(&node, timeout_ms, plans.into_iter(), async |it| {
+    let outcomes = commit(node, timeout_ms, plans.into_iter(), async |it| {
         node.cluster.add_partitions(it, validate_only).await
     })
     .await;
@@ -296,9 +355,25 @@ pub async fn create_partitions(
     CreatePartitionsResponse::default().with_results(results.collect())
 }
 
-pub async fn delete(
-    node: Arc<Node>,
-    permit: Permit,
+impl Api for DeleteTopicsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 1..=6,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| {
+            Needs::each(
+                Each::of(&[(ResourceKind::Topic, Operation::Delete)]).or_cluster(Operation::Delete),
+            )
+        },
+        handler: |call, request| infallible(delete(call.context, call.permit, request)),
+    };
+}
+
+async fn delete(
+    node: &Node,
+    permit: &Permit,
     request: DeleteTopicsRequest,
 ) -> DeleteTopicsResponse {
     let image = node.cluster.images().borrow().clone();
@@ -338,7 +413,7 @@ pub async fn delete(
         ((name, id), target)
     }));
     let (named, targets): (Vec<_>, Vec<_>) = targets.into_iter().unzip();
-    let outcomes = commit(&node, Some(request.timeout_ms), targets.into_iter(), async |ids| {
+    let outcomes = commit(node, Some(request.timeout_ms), targets.into_iter(), async |ids| {
         node.cluster.delete_topics(ids).await
     })
     .await;

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::link::Link;
 use super::watchdog::{Awaiting, PROGRESS_BYTES, SCARCE_STALL, Watchdog};
-use crate::api::Kind;
+use crate::api::{MemoryKind, Served};
 use crate::budget::Budget;
 
 /// The most that is read ahead of the frames that have been charged.
@@ -20,9 +20,9 @@ const READ_AHEAD_BYTES: usize = 64 << 10;
 /// records, since other requests run one at a time. So a heartbeat never waits for memory.
 const SHORT_FRAME_BYTES: usize = 4 << 10;
 
-/// No frame of a client that has yet to authenticate is larger. Such a frame is not charged, so a
-/// stranger neither holds a pool's memory nor waits for it.
-const STRANGER_FRAME_BYTES: usize = 16 << 10;
+/// No frame of a client that has yet to authenticate is larger. Such a frame is not charged, so the
+/// client neither holds a pool's memory nor waits for it.
+const LOGIN_FRAME_BYTES: usize = 16 << 10;
 
 /// Larger frames with records are charged to a pool of their own.
 const SMALL_FRAME_BYTES: usize = 64 << 10;
@@ -46,7 +46,7 @@ pub enum FrameError {
     #[error("a request claims {0} bytes, and socket.request.max.bytes is {1}")]
     BadLength(i32, usize),
     #[error("a request claims {0} bytes, and the limit before authentication is {1}")]
-    TooLongForStranger(i32, usize),
+    TooLongForLogin(i32, usize),
     #[error("a request arrives too slowly while others wait for memory")]
     TooSlow,
     #[error(transparent)]
@@ -64,7 +64,7 @@ pub struct Frames<'a> {
     spare: &'a SpareBuffer,
     max_bytes: usize,
     /// The limit instead, while the client authenticates.
-    stranger_max_bytes: Option<usize>,
+    login_max_bytes: Option<usize>,
     /// What has been read and is not yet in a frame is `ahead[taken..]`.
     ahead: Vec<u8>,
     taken: usize,
@@ -97,7 +97,7 @@ impl<'a> Frames<'a> {
             budget,
             spare,
             max_bytes,
-            stranger_max_bytes: None,
+            login_max_bytes: None,
             ahead: Vec::new(),
             taken: 0,
             arriving: None,
@@ -108,11 +108,11 @@ impl<'a> Frames<'a> {
 
     /// Takes only frames up to `max_bytes`, and bare SASL messages too, until [`Frames::trust`].
     pub fn distrust(&mut self, max_bytes: usize) {
-        self.stranger_max_bytes = Some(max_bytes.min(self.max_bytes).min(STRANGER_FRAME_BYTES));
+        self.login_max_bytes = Some(max_bytes.min(self.max_bytes).min(LOGIN_FRAME_BYTES));
     }
 
     pub fn trust(&mut self) {
-        self.stranger_max_bytes = None;
+        self.login_max_bytes = None;
     }
 
     /// The next frame, without its length, or `None` once the client has closed. Dropping the future
@@ -158,21 +158,21 @@ impl<'a> Frames<'a> {
         let Some(claimed) = held.first_chunk().map(|&bytes| i32::from_be_bytes(bytes)) else {
             return Ok(false);
         };
-        let (allowed, is_stranger) = match self.stranger_max_bytes {
+        let (allowed, is_logging_in) = match self.login_max_bytes {
             Some(max_bytes) => (0..=max_bytes, true),
             None => (MIN_FRAME_BYTES..=self.max_bytes, false),
         };
         let size_bytes = match usize::try_from(claimed) {
             Ok(size_bytes) if allowed.contains(&size_bytes) => size_bytes,
             _ if held.starts_with(&[0x16, 0x03]) => return Err(FrameError::Tls),
-            _ if is_stranger => {
-                return Err(FrameError::TooLongForStranger(claimed, *allowed.end()));
+            _ if is_logging_in => {
+                return Err(FrameError::TooLongForLogin(claimed, *allowed.end()));
             }
             _ => return Err(FrameError::BadLength(claimed, self.max_bytes)),
         };
         let needed_bytes = match size_bytes {
             ..=SHORT_FRAME_BYTES => 4 + size_bytes,
-            _ if is_stranger => 4 + size_bytes,
+            _ if is_logging_in => 4 + size_bytes,
             // A length alone must not be enough to take much of a pool.
             HUGE_FRAME_BYTES.. => READ_AHEAD_BYTES,
             _ => PREFIX_BYTES,
@@ -180,15 +180,18 @@ impl<'a> Frames<'a> {
         if held.len() < needed_bytes {
             return Ok(false);
         }
-        // A stranger's frame may be too short to have an API key.
-        let kind = (!is_stranger).then(|| Kind::of(i16::from_be_bytes([held[4], held[5]])));
+        // A bare SASL message may be too short to have an API key.
+        let kind = (!is_logging_in).then(|| {
+            Served::find(i16::from_be_bytes([held[4], held[5]]))
+                .map_or(MemoryKind::Admin, |api| api.memory)
+        });
         let pool = kind.and_then(|kind| match (kind, size_bytes) {
-            (Kind::Produce, ..=SMALL_FRAME_BYTES) => Some(&self.budget.small_appends),
-            (Kind::Produce, _) | (_, HUGE_FRAME_BYTES..) => Some(&self.budget.large_requests),
+            (MemoryKind::Produce, ..=SMALL_FRAME_BYTES) => Some(&self.budget.small_appends),
+            (MemoryKind::Produce, _) | (_, HUGE_FRAME_BYTES..) => Some(&self.budget.large_requests),
             (_, ..=SHORT_FRAME_BYTES) => None,
-            (Kind::Fetch, _) => (!self.is_follower).then_some(&self.budget.fetch_requests),
-            (Kind::Client, _) => Some(&self.budget.control),
-            (Kind::Admin, _) => Some(&self.budget.admin_requests),
+            (MemoryKind::Fetch, _) => (!self.is_follower).then_some(&self.budget.fetch_requests),
+            (MemoryKind::Client, _) => Some(&self.budget.control),
+            (MemoryKind::Admin, _) => Some(&self.budget.admin_requests),
         });
         let mut charge = None;
         if let Some(pool) = pool {

@@ -22,7 +22,7 @@ use super::connection::{self, Peer};
 use super::link::Link;
 use super::login::LoginError;
 use super::shared::Shared;
-use super::strangers::{Strangers, revoked};
+use super::unauthenticated::{Unauthenticated, revoked};
 use crate::api::{Node, ShardContext};
 use crate::shard::Shard;
 
@@ -139,11 +139,12 @@ pub async fn serve(
         crowded: super::refusal_log(),
         failed_handshakes: super::refusal_log(),
     });
-    let (addresses, strangers) = (RefCell::new(addresses), RefCell::new(Strangers::new(config)));
+    let (addresses, unauthenticated) =
+        (RefCell::new(addresses), RefCell::new(Unauthenticated::new(config)));
     let accepting = async move {
         let accept_all = join_all(listeners.into_iter().map(async |bound| {
             let address = bound.address;
-            if let Err(error) = accept(bound, &lobby, &addresses, &strangers).await {
+            if let Err(error) = accept(bound, &lobby, &addresses, &unauthenticated).await {
                 Alarm::current().raise(format!("cannot accept connections on {address}: {error}"));
             }
             std::future::pending::<()>().await;
@@ -162,7 +163,7 @@ async fn accept(
     bound: Bound,
     lobby: &Arc<Lobby>,
     addresses: &RefCell<Addresses>,
-    strangers: &RefCell<Strangers>,
+    unauthenticated: &RefCell<Unauthenticated>,
 ) -> io::Result<()> {
     let socket = tokio::net::TcpListener::from_std(bound.socket.into())?;
     let listener: Arc<str> = bound.advertised.listener.into();
@@ -194,9 +195,10 @@ async fn accept(
             }
         };
         let is_secure = bound.tls.is_some() || bound.has_sasl;
-        let pass = is_secure.then(|| strangers.borrow_mut().admit(address.ip(), Instant::now()));
-        let pass = match pass.transpose() {
-            Ok(pass) => pass,
+        let slot =
+            is_secure.then(|| unauthenticated.borrow_mut().admit(address.ip(), Instant::now()));
+        let slot = match slot.transpose() {
+            Ok(slot) => slot,
             Err(limit) => {
                 lobby.crowded.warn(format_args!(
                     "refused a connection from {address}: {limit} others have yet to authenticate; \
@@ -207,7 +209,7 @@ async fn accept(
         };
         // At max.connections this one waits, and the rest stay in the kernel's backlog.
         let seat = lobby.seats.clone().acquire_owned().await.map_err(io::Error::other)?;
-        let peer = Peer { address, listener: listener.clone(), principal: None, pass };
+        let peer = Peer { address, listener: listener.clone(), principal: None, slot };
         match bound.tls.clone() {
             Some(tls) => _ = tasks.spawn(lobby.clone().secure(tls, stream, peer, (seat, place))),
             None => lobby.hand_over(stream, None, peer, (seat, place)).await?,
@@ -227,7 +229,7 @@ impl Lobby {
 
         let outcome = tokio::select! {
             outcome = self.handshakes.run(&acceptor, &stream) => outcome,
-            () = revoked(&mut peer.pass) => {
+            () = revoked(&mut peer.slot) => {
                 let why = LoginError::Displaced;
                 return self.crowded.warn(format_args!("closing the connection from {address}: {why}"));
             }
@@ -247,7 +249,7 @@ impl Lobby {
                 ));
                 tokio::select! {
                     () = linger(stream) => {}
-                    () = revoked(&mut peer.pass) => {}
+                    () = revoked(&mut peer.slot) => {}
                 }
             }
             Err(None) => {}

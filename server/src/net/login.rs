@@ -12,7 +12,7 @@ use super::writer;
 use crate::api::{Hangup, Outgoing, SaslExchange, ShardContext};
 use crate::security::auth::{Failure, Session};
 
-/// An exchange takes five at most. A stranger gets no more of the shard's time than this.
+/// An exchange takes five at most. No unauthenticated client gets more of the shard's time.
 const MAX_FRAMES: usize = 16;
 
 #[derive(Debug, thiserror::Error)]

@@ -5,7 +5,6 @@
 //! A [`Dialer`] opens connections through TLS and SASL.
 
 mod connection;
-mod counts;
 mod dialer;
 mod error;
 mod receiver;

@@ -8,7 +8,6 @@ use kafka_protocol::messages::ResponseHeader;
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::counts::{Guarded, check_fixed_width};
 use super::error::ClientError;
 
 const PREFIX_BYTES: usize = size_of::<i32>();
@@ -81,14 +80,12 @@ pub(super) fn correlate<T>(expected: i32, (found, response): (i32, T)) -> Result
 }
 
 /// Decodes a frame from `receive_frame` into its correlation id and response, with no copy of
-/// record data. Bytes left over are an error.
+/// record data. Bytes left over are an error, and so is a count that the frame cannot hold.
 pub fn decode_response<R: Request>(
-    frame: Bytes,
+    mut frame: Bytes,
     version: i16,
 ) -> Result<(i32, R::Response), ClientError> {
     let failed = |reason: String| ClientError::Decode { api_key: R::KEY, version, reason };
-    check_fixed_width(&frame, R::KEY, version).map_err(failed)?;
-    let mut frame = Guarded::new(frame);
     let decoded = ResponseHeader::decode(&mut frame, R::Response::header_version(version))
         .and_then(|header| Ok((header.correlation_id, R::Response::decode(&mut frame, version)?)))
         .map_err(|error| failed(error.to_string()))?;

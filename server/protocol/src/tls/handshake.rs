@@ -23,7 +23,7 @@ pub struct Handshakes {
     /// At a low priority, so that a crowd of new clients takes little of a core that a shard wants.
     threads: Arc<Pool>,
     /// One for each thread, which bounds the pool's queue.
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     timeout: Duration,
 }
 
@@ -35,8 +35,8 @@ pub struct Established {
 
 impl Handshakes {
     pub fn new(threads: usize, timeout: Duration) -> Handshakes {
-        let turns = Arc::new(Semaphore::new(threads));
-        Handshakes { threads: Pool::polite("handshake", threads, &[]), turns, timeout }
+        let permits = Arc::new(Semaphore::new(threads));
+        Handshakes { threads: Pool::polite("handshake", threads, &[]), permits, timeout }
     }
 
     /// The error is `None` for a peer that never sent anything.
@@ -62,12 +62,12 @@ impl Handshakes {
         let mut session = acceptor.session()?;
         loop {
             receive(&mut session, stream).await?;
-            let turn = self.turns.clone().acquire_owned().await.map_err(io::Error::other)?;
+            let permit = self.permits.clone().acquire_owned().await.map_err(io::Error::other)?;
             let acceptor = acceptor.clone();
             let (done, step) = oneshot::channel();
             self.threads.submit(Box::new(move || {
                 let progress = advance(&mut session, &acceptor);
-                drop(turn);
+                drop(permit);
                 let _ = done.send((session, progress));
             }));
             let progress;

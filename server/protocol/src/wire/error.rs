@@ -2,23 +2,17 @@
 
 use kafka_protocol::messages::ApiKey;
 
-/// The most array elements and tagged fields that one request may hold, at all depths together.
-///
-/// An element of a few bytes decodes to a struct of a hundred or more, so the frame's size alone
-/// does not bound the memory.
-pub const MAX_ELEMENTS: usize = 262_144;
+use super::limits::MAX_ELEMENTS;
 
 /// A frame that cannot be decoded.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "each variant's message explains its fields")]
 pub enum WireError {
     #[error("a frame of {size_bytes} bytes is too short for a request header")]
     NoHeader { size_bytes: usize },
     #[error("API key {api_key} is not supported")]
     UnsupportedApi { api_key: i16 },
     #[error("version {version} of {api_key:?} is not supported")]
-    UnsupportedVersion { api_key: ApiKey, version: i16, correlation_id: i32 },
+    UnsupportedVersion { api_key: ApiKey, version: i16 },
     #[error("a {api_key:?} request holds more than {MAX_ELEMENTS} elements")]
     TooManyElements { api_key: ApiKey },
     #[error("malformed {api_key:?} v{version} request: {reason}")]

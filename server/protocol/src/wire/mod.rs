@@ -1,20 +1,20 @@
-//! Safe decoding of Kafka requests.
+//! Decodes Kafka's requests, within limits that the generated decoders lack.
 //!
-//! No frame makes [`decode`] panic or allocate for elements that are not there.
+//! No frame makes [`Frame::decode`] panic, or allocate for more than its caller has agreed to.
 
-mod apis;
+mod bounded;
 mod error;
-mod request;
+mod frame;
+mod limits;
+mod requests;
 #[cfg(test)]
 mod samples;
-mod shape;
 #[cfg(test)]
 mod tests;
-mod text;
 mod throttle;
-mod walk;
 
-pub use apis::{Request, advertised};
+pub use bounded::Claim;
 pub use error::WireError;
-pub use request::{Checked, check, decode};
-pub use throttle::set_throttle_time;
+pub use frame::{Frame, decode};
+pub use requests::Request;
+pub use throttle::ThrottleField;

@@ -1,121 +1,107 @@
-//! Seeded random requests for every row of the API table.
-//!
-//! A sample is written from its shape, so it proves nothing until kafka-protocol has read it. The
-//! tests make it do so, and walk what its encoder writes back.
+//! Seeded random requests of any API and version, made up as its generated decoder asks for them.
 
+use std::ops::Range;
+
+use bytes::{Buf, Bytes, TryGetError};
 use fastrand::Rng;
+use kafka_protocol::messages::RequestHeader;
+use kafka_protocol::protocol::Encodable;
+use kafka_protocol::protocol::buf::ByteBuf;
 
-use super::apis::{APIS, Api};
-use super::request::FLEXIBLE_HEADER_VERSION;
-use super::shape::{Field, Kind};
+use super::Request;
 
-/// Every version of every API.
-pub fn versions() -> impl Iterator<Item = (&'static Api, i16)> {
-    APIS.iter().flat_map(|api| (api.versions.min..=api.versions.max).map(move |v| (api, v)))
+/// A valid request.
+pub struct Sample<R> {
+    pub seed: u64,
+    pub request: R,
+    pub frame: Vec<u8>,
+    /// Where its strings, its fields of bytes and the values of its unknown tags are.
+    pub values: Vec<Range<usize>>,
 }
 
-pub fn is_flexible(api: &Api, version: i16) -> bool {
-    (api.header_version)(version) >= FLEXIBLE_HEADER_VERSION
+pub fn header<R: Request>(version: i16) -> RequestHeader {
+    RequestHeader::default()
+        .with_request_api_key(R::KEY)
+        .with_request_api_version(version)
+        .with_correlation_id(7)
 }
 
-/// A valid frame.
-pub fn sample(api: &Api, version: i16, seed: u64) -> Vec<u8> {
-    write(api, version, seed, false)
+/// A frame with a valid header and the given body.
+pub fn frame<R: Request>(version: i16, body: &[u8]) -> Vec<u8> {
+    let mut frame = Vec::new();
+    header::<R>(version).encode(&mut frame, R::header_version(version)).unwrap();
+    frame.extend(body);
+    frame
 }
 
-/// A frame with some nulls, which is valid only if they all fall on nullable fields.
-pub fn sample_with_nulls(api: &Api, version: i16, seed: u64) -> Vec<u8> {
-    write(api, version, seed, true)
+pub fn samples<R: Request>(version: i16) -> impl Iterator<Item = Sample<R>> {
+    (0..).filter_map(move |seed| sample(version, seed, &|_, size_bytes| vec![b'a'; size_bytes]))
 }
 
-pub fn varint(out: &mut Vec<u8>, mut value: usize) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-fn write(api: &Api, version: i16, seed: u64, nulls: bool) -> Vec<u8> {
-    let mut writer = Writer { rng: Rng::with_seed(seed), version, flexible: false, nulls };
-    let mut out = [(api.key as i16).to_be_bytes(), version.to_be_bytes()].concat();
-    writer.value(&mut out, &Kind::Fixed(4));
-    writer.value(&mut out, &Kind::String(0));
-    writer.flexible = is_flexible(api, version);
-    writer.structure(&mut out, &[]);
-    writer.structure(&mut out, api.shape);
-    out
-}
-
-struct Writer {
-    rng: Rng,
+/// `value` makes each of [`Sample::values`] from its index and size. `None` if the decoder refuses one,
+/// or the seed gives it a null or a tag where none may be.
+pub fn sample<R: Request>(
     version: i16,
-    flexible: bool,
-    nulls: bool,
+    seed: u64,
+    value: &dyn Fn(usize, usize) -> Vec<u8>,
+) -> Option<Sample<R>> {
+    let frame = frame::<R>(version, &[]);
+    let mut source = Source { rng: Rng::with_seed(seed), frame, values: Vec::new(), value };
+    let request = R::decode(&mut source, version).ok()?;
+    Some(Sample { seed, request, frame: source.frame, values: source.values })
 }
 
-impl Writer {
-    fn value(&mut self, out: &mut Vec<u8>, kind: &Kind) {
-        match kind {
-            Kind::Fixed(size) => out.extend((0..*size).map(|_| self.rng.u8(..))),
-            Kind::String(_) | Kind::Bytes => {
-                let width = if matches!(kind, Kind::String(_)) { 2 } else { 4 };
-                // Sometimes long enough for a two-byte varint.
-                let most = if self.rng.u8(..8) == 0 { 300 } else { 8 };
-                let size = self.length(out, width, most);
-                out.extend((0..size).map(|_| self.rng.alphanumeric() as u8));
-            }
-            Kind::Array(element) => {
-                for _ in 0..self.length(out, 4, 3) {
-                    self.value(out, element);
-                }
-            }
-            Kind::Struct(fields) => self.structure(out, fields),
-            Kind::Optional(fields) if self.rng.bool() => {
-                out.push(1);
-                self.structure(out, fields);
-            }
-            Kind::Optional(_) => out.push(0xff),
-        }
+/// Gives small numbers, since any may be a count, and writes down what it gave.
+struct Source<'a> {
+    rng: Rng,
+    frame: Vec<u8>,
+    values: Vec<Range<usize>>,
+    value: &'a dyn Fn(usize, usize) -> Vec<u8>,
+}
+
+impl Buf for Source<'_> {
+    fn remaining(&self) -> usize {
+        usize::MAX
     }
 
-    fn length(&mut self, out: &mut Vec<u8>, width: usize, most: usize) -> usize {
-        let length =
-            if self.nulls && self.rng.u8(..6) == 0 { -1 } else { self.rng.i32(0..=most as i32) };
-        if self.flexible {
-            varint(out, (length + 1) as usize);
-        } else {
-            out.extend(&length.to_be_bytes()[4 - width..]);
-        }
-        length.max(0) as usize
+    fn chunk(&self) -> &[u8] {
+        &[0; 16]
     }
 
-    fn structure(&mut self, out: &mut Vec<u8>, fields: &[Field]) {
-        let version = self.version;
-        for field in fields.iter().filter(|field| field.tag.is_none() && field.is_in(version)) {
-            self.value(out, &field.kind);
-        }
-        if !self.flexible {
-            return;
-        }
-        let mut tagged = Vec::new();
-        // Junk under the low tags trips the decoder if it knows one that the shape leaves out.
-        for tag in (0..6).chain([200]) {
-            let mut value = Vec::new();
-            match fields.iter().find(|field| field.tag == Some(tag)) {
-                Some(field) if field.is_in(version) && self.rng.bool() => {
-                    self.value(&mut value, &field.kind);
-                }
-                None if self.rng.u8(..8) == 0 => value.resize(self.rng.usize(..4), 0x7f),
-                _ => continue,
-            }
-            tagged.push((tag, value));
-        }
-        varint(out, tagged.len());
-        for (tag, value) in tagged {
-            varint(out, tag as usize);
-            varint(out, value.len());
-            out.extend(value);
-        }
+    fn advance(&mut self, size_bytes: usize) {
+        self.frame.extend(&[0; 16][..size_bytes]);
+    }
+
+    fn try_get_u8(&mut self) -> Result<u8, TryGetError> {
+        let number = if self.rng.u8(..20) == 0 { 0 } else { self.rng.u8(1..=3) };
+        self.frame.push(number);
+        Ok(number)
+    }
+
+    fn try_get_i8(&mut self) -> Result<i8, TryGetError> {
+        self.try_get_u8().map(|number| number as i8)
+    }
+
+    fn try_get_i16(&mut self) -> Result<i16, TryGetError> {
+        self.advance(1);
+        self.try_get_u8().map(i16::from)
+    }
+
+    fn try_get_i32(&mut self) -> Result<i32, TryGetError> {
+        self.advance(3);
+        self.try_get_u8().map(i32::from)
+    }
+}
+
+impl ByteBuf for Source<'_> {
+    fn peek_bytes(&mut self, _: Range<usize>) -> Bytes {
+        unreachable!("no request's decoder peeks")
+    }
+
+    fn get_bytes(&mut self, size_bytes: usize) -> Bytes {
+        let value = (self.value)(self.values.len(), size_bytes);
+        self.values.push(self.frame.len()..self.frame.len() + value.len());
+        self.frame.extend(&value);
+        value.into()
     }
 }

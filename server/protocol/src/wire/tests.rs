@@ -1,181 +1,257 @@
+use std::fmt::Debug;
 use std::path::Path;
 
 use allocation_counter::measure;
 use bytes::Bytes;
 use fastrand::Rng;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{ApiKey, ProduceRequest, RequestHeader};
-use kafka_protocol::protocol::{Decodable, Encodable};
+use kafka_protocol::messages::{self, *};
+use kafka_protocol::protocol::{Decodable, StrBytes};
 
-use super::apis::{APIS, Api};
-use super::error::MAX_ELEMENTS;
-use super::samples::{is_flexible, sample, sample_with_nulls, varint, versions};
-use super::walk::walk;
-use super::{Request, WireError, advertised, decode, set_throttle_time};
+use super::limits::{MAX_ELEMENTS, MAX_STRING_BYTES, MAX_TOPIC_NAME_BYTES, MAX_VARINTS};
+use super::samples::{Sample, frame, header, sample, samples};
+use super::{Frame, Request, WireError};
 
-fn api(key: ApiKey) -> &'static Api {
-    APIS.iter().find(|api| api.key == key).unwrap()
+/// Room for the decoder's error, and a backtrace in it.
+const ERROR_BYTES: u64 = 16 << 10;
+
+/// Calls a generic function with every version of every request.
+macro_rules! in_every_version {
+    ($check:ident) => {
+        macro_rules! call {
+            ($name:ident) => {
+                let versions = <messages::$name as kafka_protocol::protocol::Message>::VERSIONS;
+                (versions.min..=versions.max).for_each($check::<messages::$name>);
+            };
+        }
+        crate::with_requests!(call_each);
+    };
 }
 
-fn encode(api: &Api, version: i16, header: &RequestHeader, request: &Request) -> Vec<u8> {
-    let mut frame = Vec::new();
-    header.encode(&mut frame, (api.header_version)(version)).unwrap();
-    request.encode(&mut frame, version);
+macro_rules! call_each {
+    ($($name:ident $({ $($fields:tt)* })?,)*) => { $(call!($name);)* };
+}
+
+fn decode<R: Request>(frame: impl Into<Bytes>) -> Result<R, WireError> {
+    Ok(Frame::new(frame.into())?.decode(&mut |_| true)?.1)
+}
+
+fn encode<R: Request>(request: &R, version: i16) -> Vec<u8> {
+    let mut frame = frame::<R>(version, &[]);
+    request.encode(&mut frame, version).unwrap();
     frame
 }
 
-fn header(key: ApiKey, version: i16) -> RequestHeader {
-    RequestHeader::default()
-        .with_request_api_key(key as i16)
-        .with_request_api_version(version)
-        .with_correlation_id(7)
+fn varint(mut value: usize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    while value >= 0x80 {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    bytes.push(value as u8);
+    bytes
 }
 
-/// A frame with a valid header and the given body.
-fn frame(key: ApiKey, version: i16, body: &[u8]) -> Bytes {
-    let mut frame = Vec::new();
-    header(key, version).encode(&mut frame, key.request_header_version(version)).unwrap();
-    frame.extend(body);
-    frame.into()
+fn text(size_bytes: usize) -> StrBytes {
+    "a".repeat(size_bytes).into()
 }
 
-fn assert_round_trip(api: &Api, version: i16, header: RequestHeader, request: Request) {
-    let frame = encode(api, version, &header, &request);
-    let walked = walk(&frame, api.shape, version, is_flexible(api, version));
-    assert_eq!(walked.map(|it| it.size_bytes), Ok(frame.len()), "{:?} v{version}", api.key);
-    assert_eq!(decode(frame.into()), Ok((header, request)));
+fn produce(name: StrBytes, records: Bytes) -> ProduceRequest {
+    let partition = PartitionProduceData::default().with_records(Some(records));
+    let topic = TopicProduceData::default().with_name(name.into());
+    ProduceRequest::default().with_topic_data(vec![topic.with_partition_data(vec![partition])])
+}
+
+/// The peak of what the generated decoder alone allocates for a body that it refuses.
+fn unaided_bytes<M: Decodable>(version: i16, body: &[&[u8]]) -> u64 {
+    let mut body = Bytes::from(body.concat());
+    measure(|| assert!(M::decode(&mut body, version).is_err())).bytes_max
 }
 
 #[test]
-fn walk_ends_where_the_encoder_did_in_every_api_and_version() {
-    for (api, version) in versions() {
-        for seed in 0..100 {
-            let context = format!("{:?} v{version} seed {seed}", api.key);
-            let mut frame = Bytes::from(sample(api, version, seed));
-            let header = RequestHeader::decode(&mut frame, (api.header_version)(version)).unwrap();
-            let request = (api.decode_body)(&mut frame, version).expect(&context);
-            assert!(frame.is_empty(), "{context}");
-            assert_round_trip(api, version, header, request);
-        }
+fn generated_decoders_allocate_nothing_for_a_length_that_the_frame_cannot_hold() {
+    let (fixed, compact) = (&i32::MAX.to_be_bytes()[..], &varint(i32::MAX as usize)[..]);
+    let one_topic: &[u8] = &[0, 0, 0, 1, 0, 0];
+    let peaks = [
+        ("array", unaided_bytes::<MetadataRequest>(1, &[fixed])),
+        ("compact array", unaided_bytes::<MetadataRequest>(12, &[compact])),
+        ("nested array", unaided_bytes::<ProduceRequest>(3, &[&[0; 8], one_topic, fixed])),
+        ("string", unaided_bytes::<SaslHandshakeRequest>(1, &[fixed])),
+        ("compact string", unaided_bytes::<ApiVersionsRequest>(3, &[compact])),
+        ("bytes", unaided_bytes::<SaslAuthenticateRequest>(1, &[fixed])),
+        ("compact bytes", unaided_bytes::<SaslAuthenticateRequest>(2, &[compact])),
+        ("count of tags", unaided_bytes::<ApiVersionsRequest>(3, &[&[1, 1], compact])),
+        ("tag's size", unaided_bytes::<ApiVersionsRequest>(3, &[&[1, 1, 1, 9], compact])),
+        ("response's array", unaided_bytes::<MetadataResponse>(1, &[fixed])),
+        ("response's compact array", unaided_bytes::<MetadataResponse>(12, &[&[0; 4], compact])),
+    ];
+    for (what, peak_bytes) in peaks {
+        assert!(peak_bytes < ERROR_BYTES, "{what}: {peak_bytes}");
     }
 }
 
+/// The reason for `Bounded`.
 #[test]
-fn nulls_pass_the_walk_and_are_judged_by_the_decoder() {
-    let (mut accepted, mut refused) = (0, 0);
-    for (api, version) in versions() {
-        for seed in 0..50 {
-            let frame = sample_with_nulls(api, version, seed);
-            assert_eq!(
-                walk(&frame, api.shape, version, is_flexible(api, version)).map(|it| it.size_bytes),
-                Ok(frame.len())
-            );
-            match decode(frame.into()) {
-                Ok((header, request)) => {
-                    assert_round_trip(api, version, header, request);
-                    accepted += 1;
-                }
-                Err(_) => refused += 1,
+fn generated_decoders_allocate_many_times_a_frame_that_has_a_byte_for_each_element() {
+    let body: [&[u8]; 3] = [&[0; 8], &(1_i32 << 20).to_be_bytes(), &[0xff; 1 << 20]];
+    assert!(unaided_bytes::<ProduceRequest>(3, &body) > 64 << 20);
+    let frame = Bytes::from(frame::<ProduceRequest>(3, &body.concat()));
+    let too_many = Err(WireError::TooManyElements { api_key: ApiKey::Produce });
+    let used = measure(|| assert_eq!(decode::<ProduceRequest>(frame), too_many));
+    assert!(used.bytes_max < ERROR_BYTES, "{used:?}");
+}
+
+#[test]
+fn requests_decode_as_they_do_without_limits() {
+    fn check<R: Request + Debug + PartialEq>(version: i16) {
+        for Sample { request, frame, .. } in samples::<R>(version).take(20) {
+            let decoded = Frame::new(frame.into()).unwrap().decode(&mut |_| true);
+            assert_eq!(decoded, Ok((header::<R>(version), request)));
+        }
+    }
+    in_every_version!(check);
+}
+
+#[test]
+fn nothing_is_allocated_before_it_is_granted() {
+    fn check<R: Request + Debug>(version: i16) {
+        for Sample { request, frame, .. } in samples::<R>(version).take(10) {
+            let frame = Frame::new(Bytes::from(frame).clone()).unwrap();
+            let (mut claims, mut is_decoded) = (0, false);
+            let used = measure(|| {
+                let mut grant = |_| {
+                    claims += 1;
+                    true
+                };
+                is_decoded = frame.decode::<R>(&mut grant).is_ok();
+            });
+            // Each array, and each struct's first unknown tag, is one allocation.
+            assert!(is_decoded && used.count_total <= claims, "v{version} {request:?}: {used:?}");
+            if claims > 0 {
+                let refusal = frame.decode::<R>(&mut |_| false).unwrap_err();
+                assert_eq!(refusal, WireError::TooManyElements { api_key: frame.api_key });
             }
         }
     }
-    assert!(accepted > 0 && refused > 0);
-}
-
-#[test]
-fn table_has_every_version_that_the_crate_has() {
-    for (api, (request, versions)) in APIS.iter().zip(Request::defaults()) {
-        assert_eq!(api.versions, versions, "{:?}", api.key);
-        for version in versions.min..=versions.max {
-            assert_round_trip(api, version, header(api.key, version), request.clone());
-        }
-    }
-}
-
-#[test]
-fn throttle_time_is_set_where_the_encoder_puts_it() {
-    for (api, (request, versions)) in APIS.iter().zip(Request::defaults()) {
-        for version in versions.min..=versions.max {
-            let mut body = request.response(version, 0);
-            set_throttle_time(&mut body, api.key, version, 0x0102_0304);
-            assert_eq!(body, request.response(version, 0x0102_0304), "{:?} v{version}", api.key);
-        }
-    }
-}
-
-#[test]
-fn walk_allocates_nothing() {
-    for (api, version) in versions() {
-        let frame = sample(api, version, 1);
-        let used = measure(|| {
-            walk(&frame, api.shape, version, is_flexible(api, version)).unwrap();
-            walk(&frame[..9], api.shape, version, is_flexible(api, version)).unwrap_err();
-        });
-        assert_eq!(used.count_total, 0);
-    }
+    in_every_version!(check);
 }
 
 #[test]
 fn every_truncated_frame_is_refused() {
-    for (api, version) in versions() {
-        for seed in 0..4 {
-            let frame = Bytes::from(sample(api, version, seed));
+    fn check<R: Request>(version: i16) {
+        for sample in samples::<R>(version).take(2) {
+            let frame = Bytes::from(sample.frame);
             for end in 0..frame.len() {
-                assert!(decode(frame.slice(..end)).is_err(), "{:?} v{version} at {end}", api.key);
+                assert!(decode::<R>(frame.slice(..end)).is_err(), "{} v{version} at {end}", R::KEY);
             }
         }
     }
+    in_every_version!(check);
 }
 
 #[test]
-fn mutated_frames_allocate_in_proportion_to_their_size() {
-    const SPLICES: [&[u8]; 6] = [
+fn mutated_frames_allocate_in_proportion_to_their_claims() {
+    const SPLICES: [&[u8]; 7] = [
         &[0x7f, 0xff, 0xff, 0xff],
         &[0x00, 0x03, 0xff, 0xff],
         &[0xff, 0xff, 0xff, 0xff, 0x0f],
         &[0xff, 0xff, 0x0f],
+        &[0x80],
         &[0x00],
         &[0x01],
     ];
-    let (mut accepted, mut refused) = (0, 0);
-    for (api, version) in versions() {
-        for seed in 0..500 {
-            let mut rng = Rng::with_seed(seed);
-            let mut frame = sample(api, version, seed / 10);
+    fn check<R: Request>(version: i16) {
+        // So that a large count has the bytes which the decoder asks for.
+        let padding = vec![0xff; 1 << 18];
+        let mut rng = Rng::with_seed(version as u64);
+        for sample in samples::<R>(version).take(10).flat_map(|it| vec![it.frame; 20]) {
+            let mut frame = sample;
             for _ in 0..rng.usize(1..4) {
-                let at = rng.usize(2..frame.len());
+                let at = rng.usize(4..frame.len());
                 let end = (at + rng.usize(..5)).min(frame.len());
                 let random = [rng.u8(..)];
                 let splice = if rng.bool() { &random } else { SPLICES[rng.usize(..SPLICES.len())] };
                 frame.splice(at..end, splice.iter().copied());
             }
-            // The constant leaves room for a backtrace in the decoder's error.
-            let allowed = 16_384 + 200 * frame.len() as u64;
-            let used = measure(|| match decode(frame.into()) {
-                Ok(_) => accepted += 1,
-                Err(_) => refused += 1,
+            let frame = Frame::new([&frame[..], &padding].concat().into()).unwrap();
+            // Text is mended just before it is claimed.
+            let mut allowed_bytes = ERROR_BYTES as usize + 6 * MAX_STRING_BYTES;
+            let used = measure(|| {
+                let _ = frame.decode::<R>(&mut |claim| {
+                    allowed_bytes += 448 * claim.elements + claim.copied_bytes;
+                    true
+                });
             });
-            assert!(used.bytes_max <= allowed, "{:?} v{version} seed {seed}: {used:?}", api.key);
+            assert!(used.bytes_max <= allowed_bytes as u64, "{} v{version}: {used:?}", R::KEY);
         }
     }
-    assert!(accepted > 1000 && refused > 1000, "{accepted} accepted, {refused} refused");
+    in_every_version!(check);
+}
+
+/// This fails for a request whose fields of bytes are not all in the list.
+#[test]
+fn every_string_is_mended_and_nothing_else_is() {
+    fn check<R: Request + Debug + PartialEq>(version: i16) {
+        for Sample { seed, mut frame, values, .. } in samples::<R>(version).take(10) {
+            let is_string = |stray| {
+                let value = |index, size| vec![if index == stray { 0xff } else { b'a' }; size];
+                sample::<R>(version, seed, &value).is_none()
+            };
+            let expected = sample::<R>(version, seed, &|index, size| match is_string(index) {
+                true => "\u{fffd}".repeat(size).into(),
+                false => vec![0xff; size],
+            });
+            values.into_iter().for_each(|value| frame[value].fill(0xff));
+            assert_eq!(decode(frame), Ok(expected.unwrap().request), "v{version}");
+        }
+    }
+    in_every_version!(check);
 }
 
 #[test]
-fn huge_count_in_a_tiny_frame_is_refused_by_name() {
-    let error = decode(frame(ApiKey::Metadata, 1, &i32::MAX.to_be_bytes())).unwrap_err();
-    assert_eq!(error.to_string(), "malformed Metadata v1 request: the frame ends inside topics");
+fn string_that_mending_makes_too_long_is_refused_but_a_client_id_is_cut() {
+    let strays = [0xff; MAX_STRING_BYTES / 3 + 1];
+    let string = [&(strays.len() as i16).to_be_bytes(), &strays[..]].concat();
+    assert!(decode::<SaslHandshakeRequest>(frame::<SaslHandshakeRequest>(1, &string)).is_err());
+    let frame = Frame::new([&[0, 18, 0, 0, 0, 0, 0, 7], &string[..]].concat().into()).unwrap();
+    let (header, _) = frame.decode::<ApiVersionsRequest>(&mut |_| true).unwrap();
+    assert_eq!(header.client_id.unwrap().as_str(), "\u{fffd}".repeat(strays.len() - 1));
+}
+
+/// The reason for the list's `bytes`: a flexible version writes both in the same way.
+#[test]
+fn strings_have_a_limit_and_bytes_have_none() {
+    let long = text(MAX_STRING_BYTES + 1);
+    for (id, is_served) in [(text(MAX_STRING_BYTES), true), (long.clone(), false)] {
+        let request = produce(text(1), long.clone().into()).with_transactional_id(Some(id.into()));
+        assert_eq!(decode::<ProduceRequest>(encode(&request, 9)).is_ok(), is_served);
+    }
+}
+
+/// The reason for the list's `topic_names`: other strings may be longer.
+#[test]
+fn name_of_a_topic_with_partitions_has_a_lower_limit() {
+    for (extra_bytes, is_served) in [(0, true), (1, false)] {
+        let request = produce(text(MAX_TOPIC_NAME_BYTES + extra_bytes), Bytes::new());
+        for version in [3, 9] {
+            assert_eq!(decode::<ProduceRequest>(encode(&request, version)).is_ok(), is_served);
+        }
+    }
+}
+
+#[test]
+fn huge_count_in_a_tiny_frame_is_malformed() {
+    let frame = frame::<MetadataRequest>(1, &i32::MAX.to_be_bytes());
+    let error = decode::<MetadataRequest>(frame).unwrap_err();
+    assert!(error.to_string().starts_with("malformed Metadata v1 request: "), "{error}");
 }
 
 #[test]
 fn elements_are_capped_across_the_whole_request() {
     let topics = |count: usize| {
-        let mut body = Vec::new();
-        varint(&mut body, count + 1);
         // Each topic has an empty name and one empty tagged field, so it counts twice.
-        body.extend([1, 1, 9, 0].repeat(count));
-        body.extend([0, 0, 0, 0]);
-        decode(frame(ApiKey::Metadata, 9, &body)).map(drop)
+        let body = [varint(count + 1), [1, 1, 9, 0].repeat(count), vec![0; 4]].concat();
+        decode::<MetadataRequest>(frame::<MetadataRequest>(9, &body)).map(drop)
     };
     let used = measure(|| assert_eq!(topics(MAX_ELEMENTS / 2), Ok(())));
     assert!(used.bytes_max < 80 << 20, "{used:?}");
@@ -184,26 +260,41 @@ fn elements_are_capped_across_the_whole_request() {
 }
 
 #[test]
-fn known_tag_with_a_false_size_is_refused() {
-    let fetch = |stated_size: u8| {
-        // The fixed fields, no topics, none forgotten, no rack, then the cluster id "c".
-        let body = [&[0; 25][..], &[1, 1, 1], &[1, 0, stated_size, 2, b'c', 0]].concat();
-        decode(frame(ApiKey::Fetch, 12, &body))
-    };
-    assert!(fetch(2).is_ok());
-    for size in [1, 3] {
-        assert!(fetch(size).unwrap_err().to_string().contains("cluster_id"));
+fn elements_are_claimed_once_though_mending_reads_them_twice() {
+    // Three keys, of which the second is not UTF-8.
+    let frame = frame::<FindCoordinatorRequest>(4, &[0, 4, 2, b'a', 2, 0xe9, 1, 0]);
+    let mut elements = 0;
+    let decoded =
+        Frame::new(frame.into()).unwrap().decode::<FindCoordinatorRequest>(&mut |claim| {
+            elements += claim.elements;
+            true
+        });
+    assert!(decoded.is_ok());
+    assert_eq!(elements, 3);
+}
+
+#[test]
+fn known_tag_cannot_be_repeated_without_end() {
+    // The fixed fields, no topics, none forgotten, no rack, and then null cluster ids.
+    let count = MAX_VARINTS / 3;
+    let body = [vec![0; 25], vec![1; 3], varint(count), [0, 1, 0].repeat(count)].concat();
+    let too_many = WireError::TooManyElements { api_key: ApiKey::Fetch };
+    assert_eq!(decode::<FetchRequest>(frame::<FetchRequest>(12, &body)), Err(too_many));
+}
+
+#[test]
+fn varint_of_more_than_32_bits_is_refused() {
+    for last in [0x10, 0x80] {
+        let frame = frame::<ListGroupsRequest>(3, &[0x80, 0x80, 0x80, 0x80, last, 0]);
+        assert!(decode::<ListGroupsRequest>(frame).is_err());
     }
 }
 
 #[test]
 fn records_are_a_slice_of_the_frame() {
-    let records = Bytes::from(vec![7; 1000]);
-    let partition = PartitionProduceData::default().with_records(Some(records.clone()));
-    let topic = TopicProduceData::default().with_partition_data(vec![partition]);
-    let request = Request::Produce(ProduceRequest::default().with_topic_data(vec![topic]));
-    let frame = Bytes::from(encode(api(ApiKey::Produce), 9, &header(ApiKey::Produce, 9), &request));
-    let Ok((_, Request::Produce(decoded))) = decode(frame.clone()) else { panic!() };
+    let records = Bytes::from(vec![0xf7; 1000]);
+    let frame = Bytes::from(encode(&produce(text(1), records.clone()), 9));
+    let decoded = decode::<ProduceRequest>(frame.clone()).unwrap();
     let decoded = decoded.topic_data[0].partition_data[0].records.as_ref().unwrap();
     assert_eq!(*decoded, records);
     assert!(frame.as_ptr_range().contains(&decoded.as_ptr()));
@@ -211,43 +302,24 @@ fn records_are_a_slice_of_the_frame() {
 
 #[test]
 fn bytes_after_the_request_are_ignored() {
-    assert!(decode(frame(ApiKey::Metadata, 12, &[0; 7])).is_ok());
-}
-
-#[test]
-fn unsupported_version_keeps_the_correlation_id() {
-    for (api_key, version) in [(ApiKey::ApiVersions, 5), (ApiKey::Produce, 2), (ApiKey::Fetch, -1)]
-    {
-        let error = WireError::UnsupportedVersion { api_key, version, correlation_id: 7 };
-        assert_eq!(decode(frame(api_key, version, &[]).slice(..8)), Err(error));
-    }
+    assert!(decode::<MetadataRequest>(frame::<MetadataRequest>(12, &[0; 7])).is_ok());
 }
 
 #[test]
 fn unknown_api_is_refused() {
     let error = WireError::UnsupportedApi { api_key: 0x4745 };
-    assert_eq!(decode(Bytes::from_static(b"GET / HTTP/1.1")), Err(error));
-}
-
-#[test]
-fn only_produce_is_advertised_wider_than_it_is_served() {
-    assert_eq!(advertised().count(), APIS.len());
-    for (key, range) in advertised() {
-        let served = api(key).versions;
-        let min = if key == ApiKey::Produce { 0 } else { served.min };
-        assert_eq!((range.min, range.max), (min, served.max));
-    }
+    assert_eq!(Frame::new(Bytes::from_static(b"GET / HTTP/1.1")).err(), Some(error));
 }
 
 #[test]
 #[ignore = "writes into the source tree; fuzz/seed runs it"]
 fn seed_the_fuzz_corpus() {
-    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fuzz/corpus/request");
-    std::fs::create_dir_all(&dir).unwrap();
-    for (api, version) in versions() {
-        for seed in 0..4 {
-            let name = format!("{:?}-v{version}-{seed}", api.key);
-            std::fs::write(dir.join(name), sample(api, version, seed)).unwrap();
+    fn write<R: Request>(version: i16) {
+        let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fuzz/corpus/request");
+        std::fs::create_dir_all(&dir).unwrap();
+        for Sample { seed, frame, .. } in samples::<R>(version).take(4) {
+            std::fs::write(dir.join(format!("{}-v{version}-{seed}", R::KEY)), frame).unwrap();
         }
     }
+    in_every_version!(write);
 }

@@ -2,7 +2,6 @@
 //! answer comes once they are in effect.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
@@ -11,11 +10,18 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use tailrace_config::{Edit, Objection, Settings, Target};
-use tailrace_metadata::{ConfigChange, ConfigOwner, Image, NodeId, Refusal, is_internal};
+use tailrace_metadata::{
+    ConfigChange, ConfigOwner, Image, NodeId, Operation, Refusal, ResourceKind, is_internal,
+};
+use tailrace_protocol::wire::ThrottleField;
 
 use super::resource::{Resource, invalid, require};
 use crate::api::context::Node;
-use crate::api::permit::Permit;
+use crate::api::declaration::{Api, Declaration};
+use crate::api::needs::Needs;
+use crate::api::permit::{Each, Permit};
+use crate::api::reservation::MemoryKind;
+use crate::api::threads::{OnControl, infallible};
 
 /// Bounds the size of a log entry, and the time for which other changes wait.
 const RESOURCES_MAX: usize = 10_000;
@@ -26,6 +32,12 @@ const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
+
+const ALTER_EACH: Each = Each::of(&[
+    (ResourceKind::Topic, Operation::AlterConfigs),
+    (ResourceKind::Group, Operation::AlterConfigs),
+    (ResourceKind::Cluster, Operation::AlterConfigs),
+]);
 
 /// One resource of either request, copied so that the frame is not held through the wait.
 struct Asked {
@@ -44,12 +56,19 @@ struct Answer {
     message: Option<StrBytes>,
 }
 
-pub async fn alter(
-    node: Arc<Node>,
-    permit: Permit,
-    request: AlterConfigsRequest,
-    _: i16,
-) -> AlterConfigsResponse {
+impl Api for AlterConfigsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=2,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::each(ALTER_EACH),
+        handler: |call, request| infallible(alter(call.context, call.permit, request)),
+    };
+}
+
+async fn alter(node: &Node, permit: &Permit, request: AlterConfigsRequest) -> AlterConfigsResponse {
     let asked = request.resources.into_iter().map(|resource| Asked {
         kind: resource.resource_type,
         name: resource.resource_name.to_string(),
@@ -58,22 +77,34 @@ pub async fn alter(
     });
     let asked = asked.collect();
     drop(request.unknown_tagged_fields);
-    let answers =
-        change(&node, &permit, asked, request.validate_only).await.into_iter().map(|it| {
-            alter_configs_response::AlterConfigsResourceResponse::default()
-                .with_resource_type(it.kind)
-                .with_resource_name(it.name)
-                .with_error_code(it.code)
-                .with_error_message(it.message)
-        });
+    let answers = change(node, permit, asked, request.validate_only).await.into_iter().map(|it| {
+        alter_configs_response::AlterConfigsResourceResponse::default()
+            .with_resource_type(it.kind)
+            .with_resource_name(it.name)
+            .with_error_code(it.code)
+            .with_error_message(it.message)
+    });
     AlterConfigsResponse::default().with_responses(answers.collect())
 }
 
-pub async fn alter_incrementally(
-    node: Arc<Node>,
-    permit: Permit,
+impl Api for IncrementalAlterConfigsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=1,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::each(ALTER_EACH),
+        handler: |call, request| {
+            infallible(alter_incrementally(call.context, call.permit, request))
+        },
+    };
+}
+
+async fn alter_incrementally(
+    node: &Node,
+    permit: &Permit,
     request: IncrementalAlterConfigsRequest,
-    _version: i16,
 ) -> IncrementalAlterConfigsResponse {
     let asked = request.resources.into_iter().map(|resource| Asked {
         kind: resource.resource_type,
@@ -85,14 +116,13 @@ pub async fn alter_incrementally(
     });
     let asked = asked.collect();
     drop(request.unknown_tagged_fields);
-    let answers =
-        change(&node, &permit, asked, request.validate_only).await.into_iter().map(|it| {
-            incremental_alter_configs_response::AlterConfigsResourceResponse::default()
-                .with_resource_type(it.kind)
-                .with_resource_name(it.name)
-                .with_error_code(it.code)
-                .with_error_message(it.message)
-        });
+    let answers = change(node, permit, asked, request.validate_only).await.into_iter().map(|it| {
+        incremental_alter_configs_response::AlterConfigsResourceResponse::default()
+            .with_resource_type(it.kind)
+            .with_resource_name(it.name)
+            .with_error_code(it.code)
+            .with_error_message(it.message)
+    });
     IncrementalAlterConfigsResponse::default().with_responses(answers.collect())
 }
 

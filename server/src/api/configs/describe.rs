@@ -1,7 +1,6 @@
 //! DescribeConfigs and ListConfigResources. Both answer from the catalog, which is what is in force.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -15,24 +14,50 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use tailrace_config::Described;
-use tailrace_metadata::{NodeId, Refusal};
+use tailrace_metadata::{NodeId, Operation, Refusal, ResourceKind};
+use tailrace_protocol::wire::ThrottleField;
 
 use super::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, Resource, TOPIC, require};
 use crate::api::context::Node;
-use crate::api::permit::Permit;
-use crate::api::reservation::{Outgrown, Reservation};
+use crate::api::declaration::{Api, Declaration};
+use crate::api::footprint;
+use crate::api::needs::{DESCRIBE_TOPICS, Needs};
+use crate::api::permit::{Each, Permit};
+use crate::api::reservation::{MemoryKind, Reservation};
+use crate::api::response::Unanswered;
+use crate::api::threads::{OnControl, infallible};
 use crate::catalog::Catalog;
 use crate::security::acl;
 
 /// A few bytes of request ask for hundreds of keys. This holds every key of over 10,000 topics.
 const RESPONSE_MEMORY_BYTES_MAX: usize = 128 << 20;
 
-pub async fn describe(
-    node: Arc<Node>,
-    permit: Permit,
+impl Api for DescribeConfigsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 1..=4,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| {
+            Needs::each(Each::of(&[
+                (ResourceKind::Topic, Operation::DescribeConfigs),
+                (ResourceKind::Group, Operation::DescribeConfigs),
+                (ResourceKind::Cluster, Operation::DescribeConfigs),
+            ]))
+        },
+        handler: |call, request| {
+            Box::pin(describe(call.context, call.permit, request, call.memory))
+        },
+    };
+}
+
+async fn describe(
+    node: &Node,
+    permit: &Permit,
     request: DescribeConfigsRequest,
     memory: &mut Reservation,
-) -> Result<DescribeConfigsResponse, Outgrown> {
+) -> Result<DescribeConfigsResponse, Unanswered> {
     let catalog = node.catalogs.borrow().clone();
     let (mut results, mut used_bytes) = (Vec::new(), 0);
     for resource in &request.resources {
@@ -40,7 +65,7 @@ pub async fn describe(
             .with_resource_type(resource.resource_type)
             .with_resource_name(resource.resource_name.clone());
         let described = if used_bytes < RESPONSE_MEMORY_BYTES_MAX {
-            require(&permit, resource.resource_type, &resource.resource_name)
+            require(permit, resource.resource_type, &resource.resource_name)
                 .and_then(|()| keys_of(&catalog, resource))
         } else {
             Err(Refusal::new(ResponseError::PolicyViolation, "Ask about fewer resources at once."))
@@ -107,9 +132,28 @@ fn memory_bytes(entry: &DescribeConfigsResourceResult) -> usize {
         + synonyms.sum::<usize>()
 }
 
-pub async fn list_resources(
-    node: Arc<Node>,
-    permit: Permit,
+impl Api for ListConfigResourcesRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=1,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, catalog| catalog.image.topics().len() * footprint::LISTED_NAME_BYTES,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| {
+            Needs::cluster(Operation::DescribeConfigs, |_, _, refusal| {
+                ListConfigResourcesResponse::default().with_error_code(refusal.code.code())
+            })
+            .and_each(DESCRIBE_TOPICS)
+        },
+        handler: |call, request| {
+            infallible(list_resources(call.context, call.permit, request, call.version))
+        },
+    };
+}
+
+async fn list_resources(
+    node: &Node,
+    permit: &Permit,
     request: ListConfigResourcesRequest,
     version: i16,
 ) -> ListConfigResourcesResponse {

@@ -3,6 +3,3 @@
 mod alter;
 mod describe;
 mod resource;
-
-pub use alter::{alter, alter_incrementally};
-pub use describe::{describe, list_resources};

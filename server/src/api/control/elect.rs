@@ -1,21 +1,35 @@
 //! ElectLeaders.
 
-use std::sync::Arc;
-
 use kafka_protocol::ResponseError::{ElectionNotNeeded, InvalidRequest};
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
-use tailrace_metadata::{Call, Election, Image, PartitionMeta, Refusal};
+use tailrace_metadata::{Call, Election, Image, Operation, PartitionMeta, Refusal};
+use tailrace_protocol::wire::ThrottleField;
 
-use super::errand::{Errand, code_and_message, find};
+use super::call::{ControllerCall, code_and_message, find};
 use crate::api::context::Node;
+use crate::api::declaration::{Api, Declaration};
+use crate::api::footprint;
+use crate::api::needs::Needs;
+use crate::api::reservation::MemoryKind;
+use crate::api::threads::{OnControl, infallible};
 
-pub async fn elect(
-    node: Arc<Node>,
-    request: ElectLeadersRequest,
-    version: i16,
-) -> ElectLeadersResponse {
+impl Api for ElectLeadersRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=2,
+        memory: MemoryKind::Admin,
+        listing_bytes: |request, catalog| {
+            footprint::of_all_unless(&request.topic_partitions, catalog)
+        },
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::cluster(Operation::Alter, refuse_elect),
+        handler: |call, request| infallible(elect(call.context, request, call.version)),
+    };
+}
+
+async fn elect(node: &Node, request: ElectLeadersRequest, version: i16) -> ElectLeadersResponse {
     let election = match request.election_type {
         0 => Election::Preferred,
         1 => Election::Unclean,
@@ -24,8 +38,8 @@ pub async fn elect(
             return refuse_elect(request, version, Refusal::new(InvalidRequest, message));
         }
     };
-    let errand = Errand::new(&node, request.timeout_ms);
-    let image = match errand.fresh_image().await {
+    let controller = ControllerCall::new(node, request.timeout_ms);
+    let image = match controller.fresh_image().await {
         Ok(image) => image,
         Err(refusal) => return refuse_elect(request, version, refusal),
     };
@@ -34,7 +48,7 @@ pub async fn elect(
     let keys = topics.iter().flat_map(|it| {
         it.partitions.iter().map(|&index| find(&image, &it.topic, index).map(|(key, _)| key))
     });
-    let results = errand.ask_each(keys.collect(), |keys| Call::Elect(election, keys)).await;
+    let results = controller.ask_each(keys.collect(), |keys| Call::Elect(election, keys)).await;
     let mut results = by_topic(topics, results.into_iter());
     for topic in results.iter_mut().filter(|_| is_of_all) {
         topic.partition_result.retain(|it| it.error_code != ElectionNotNeeded.code());
@@ -42,7 +56,7 @@ pub async fn elect(
     ElectLeadersResponse::default().with_replica_election_results(results)
 }
 
-pub fn refuse_elect(
+fn refuse_elect(
     request: ElectLeadersRequest,
     version: i16,
     refusal: Refusal,

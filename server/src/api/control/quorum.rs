@@ -1,6 +1,5 @@
 //! DescribeQuorum. The Raft log stands in for Kafka's metadata partition, and an entry for a record.
 
-use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use kafka_protocol::ResponseError::UnknownTopicOrPartition;
@@ -10,15 +9,34 @@ use kafka_protocol::messages::describe_quorum_response::{
 use kafka_protocol::messages::{
     BrokerId, DescribeQuorumRequest, DescribeQuorumResponse, TopicName,
 };
-use tailrace_metadata::Refusal;
+use tailrace_metadata::{Operation, Refusal};
+use tailrace_protocol::wire::ThrottleField;
 use tailrace_quorum::{Member, Roster};
 
 use crate::api::context::Node;
+use crate::api::declaration::{Api, Declaration};
+use crate::api::needs::Needs;
+use crate::api::reservation::MemoryKind;
+use crate::api::threads::{OnControl, infallible};
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
 
-pub async fn describe_quorum(
-    node: Arc<Node>,
+impl Api for DescribeQuorumRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=2,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::Absent,
+        needs: |_| {
+            Needs::cluster(Operation::Describe, |_, _, refusal| refuse_describe_quorum(refusal))
+        },
+        handler: |call, request| infallible(describe_quorum(call.context, request, call.version)),
+    };
+}
+
+async fn describe_quorum(
+    node: &Node,
     request: DescribeQuorumRequest,
     version: i16,
 ) -> DescribeQuorumResponse {
@@ -47,7 +65,7 @@ pub async fn describe_quorum(
     DescribeQuorumResponse::default().with_topics(vec![topic]).with_nodes(nodes.collect())
 }
 
-pub fn refuse_describe_quorum(refusal: Refusal) -> DescribeQuorumResponse {
+fn refuse_describe_quorum(refusal: Refusal) -> DescribeQuorumResponse {
     DescribeQuorumResponse::default()
         .with_error_code(refusal.code.code())
         .with_error_message(Some(refusal.message.into()))

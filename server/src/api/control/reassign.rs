@@ -1,7 +1,6 @@
 //! AlterPartitionReassignments and ListPartitionReassignments.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use indexmap::IndexMap;
 use kafka_protocol::ResponseError::{InvalidReplicaAssignment, InvalidReplicationFactor};
@@ -16,17 +15,39 @@ use kafka_protocol::messages::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, BrokerId,
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse, TopicName,
 };
-use tailrace_metadata::{Call, Image, NodeId, PartitionKey, Refusal, Topic};
+use tailrace_metadata::{Call, Image, NodeId, Operation, PartitionKey, Refusal, Topic};
+use tailrace_protocol::wire::ThrottleField;
 
-use super::errand::{Errand, code_and_message, find};
+use super::call::{ControllerCall, code_and_message, find};
 use crate::api::context::Node;
+use crate::api::declaration::{Api, Declaration};
+use crate::api::footprint;
+use crate::api::needs::Needs;
+use crate::api::reservation::MemoryKind;
+use crate::api::threads::{OnControl, infallible};
 
-pub async fn reassign(
-    node: Arc<Node>,
+impl Api for AlterPartitionReassignmentsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=1,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| {
+            Needs::cluster(Operation::Alter, |request, _, refusal| {
+                refuse_reassign(request, refusal)
+            })
+        },
+        handler: |call, request| infallible(reassign(call.context, request)),
+    };
+}
+
+async fn reassign(
+    node: &Node,
     request: AlterPartitionReassignmentsRequest,
 ) -> AlterPartitionReassignmentsResponse {
-    let errand = Errand::new(&node, request.timeout_ms);
-    let image = match errand.fresh_image().await {
+    let controller = ControllerCall::new(node, request.timeout_ms);
+    let image = match controller.fresh_image().await {
         Ok(image) => image,
         Err(refusal) => return refuse_reassign(request, refusal),
     };
@@ -34,7 +55,7 @@ pub async fn reassign(
     let moves = request.topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|it| judge(&image, &topic.name, it, may_resize))
     });
-    let results = errand.ask_each(moves.collect(), Call::Reassign).await;
+    let results = controller.ask_each(moves.collect(), Call::Reassign).await;
     // As in Kafka.
     let message = request.topics.is_empty().then(Default::default);
     respond(request, results.into_iter())
@@ -42,7 +63,7 @@ pub async fn reassign(
         .with_error_message(message)
 }
 
-pub fn refuse_reassign(
+fn refuse_reassign(
     request: AlterPartitionReassignmentsRequest,
     refusal: Refusal,
 ) -> AlterPartitionReassignmentsResponse {
@@ -93,11 +114,27 @@ fn respond(
     AlterPartitionReassignmentsResponse::default().with_responses(topics.collect())
 }
 
-pub async fn list_moves(
-    node: Arc<Node>,
+impl Api for ListPartitionReassignmentsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=0,
+        memory: MemoryKind::Admin,
+        listing_bytes: |request, catalog| footprint::of_all_unless(&request.topics, catalog),
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| {
+            Needs::cluster(Operation::Describe, |request, _, refusal| {
+                refuse_list_moves(request, refusal)
+            })
+        },
+        handler: |call, request| infallible(list_moves(call.context, request)),
+    };
+}
+
+async fn list_moves(
+    node: &Node,
     request: ListPartitionReassignmentsRequest,
 ) -> ListPartitionReassignmentsResponse {
-    let image = match Errand::new(&node, request.timeout_ms).fresh_image().await {
+    let image = match ControllerCall::new(node, request.timeout_ms).fresh_image().await {
         Ok(image) => image,
         Err(refusal) => return refuse_list_moves(request, refusal),
     };
@@ -138,7 +175,7 @@ fn moves(
     })
 }
 
-pub fn refuse_list_moves(
+fn refuse_list_moves(
     request: ListPartitionReassignmentsRequest,
     refusal: Refusal,
 ) -> ListPartitionReassignmentsResponse {

@@ -1,26 +1,38 @@
 //! UnregisterBroker.
 
-use std::sync::Arc;
-
 use kafka_protocol::messages::{UnregisterBrokerRequest, UnregisterBrokerResponse};
-use tailrace_metadata::{Call, NodeId, Refusal};
+use tailrace_metadata::{Call, NodeId, Operation, Refusal};
+use tailrace_protocol::wire::ThrottleField;
 
-use super::errand::Errand;
+use super::call::ControllerCall;
 use crate::api::context::Node;
+use crate::api::declaration::{Api, Declaration};
+use crate::api::needs::Needs;
+use crate::api::reservation::MemoryKind;
+use crate::api::threads::{OnControl, infallible};
 
 /// The request has no timeout of its own.
 const WITHIN_MS: i32 = 30_000;
 
-pub async fn unregister(
-    node: Arc<Node>,
-    request: UnregisterBrokerRequest,
-) -> UnregisterBrokerResponse {
+impl Api for UnregisterBrokerRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=0,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::cluster(Operation::Alter, |_, _, refusal| refuse_unregister(refusal)),
+        handler: |call, request| infallible(unregister(call.context, request)),
+    };
+}
+
+async fn unregister(node: &Node, request: UnregisterBrokerRequest) -> UnregisterBrokerResponse {
     let call = Call::Unregister(NodeId(request.broker_id.0));
-    let reply = Errand::new(&node, WITHIN_MS).ask(call).await;
+    let reply = ControllerCall::new(node, WITHIN_MS).ask(call).await;
     reply.map_or_else(refuse_unregister, |_| UnregisterBrokerResponse::default())
 }
 
-pub fn refuse_unregister(refusal: Refusal) -> UnregisterBrokerResponse {
+fn refuse_unregister(refusal: Refusal) -> UnregisterBrokerResponse {
     UnregisterBrokerResponse::default()
         .with_error_code(refusal.code.code())
         .with_error_message(Some(refusal.message.into()))

@@ -15,12 +15,18 @@ use kafka_protocol::messages::FetchRequest;
 use session::Session;
 pub use session::Sessions;
 use tailrace_engine::local::{Source, Visibility};
+use tailrace_metadata::{Operation, QuotaKind};
+use tailrace_protocol::wire::ThrottleField;
 
 use super::context::ShardContext;
+use super::declaration::{Api, Declaration, Route};
+use super::exchange::{Admitted, Answer, Answered, Wait, run};
 use super::fields::visibility;
+use super::needs::{NONE, Needs, READ_TOPICS};
 use super::permit::Permit;
-use super::reservation::Reservation;
+use super::reservation::{MemoryKind, Reservation};
 use super::response::{Hangup, Outgoing, ReplyTo};
+use super::threads::FastPath;
 use crate::catalog::TopicRef;
 use crate::fetch::{Asking, ColdReader, ColdReads, FetchLimits, Fetched, Item, fetch};
 use crate::observe::{RequestKind, Stages};
@@ -31,7 +37,7 @@ use crate::quota::FetchQuota;
 const DISPLACED_PAUSE: Duration = Duration::from_millis(100);
 
 /// Why the client's next request must wait.
-pub enum Delay {
+enum Delay {
     None,
     /// `consumer_byte_rate` throttles it, and the response is empty.
     Quota(Duration),
@@ -51,7 +57,34 @@ pub struct Fetcher<'a> {
     pub is_exempt: &'a mut bool,
 }
 
-pub async fn answer(
+impl Api for FetchRequest {
+    type Thread = FastPath;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 4..=18,
+        memory: MemoryKind::Fetch,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |request| match request.replica_id.max(request.replica_state.replica_id).0 {
+            0.. => Needs::each(NONE.or_cluster(Operation::ClusterAction)),
+            _ => Needs::each(READ_TOPICS),
+        },
+        handler: Route::Alone(|exchange| run(exchange, Wait::Long, serve)),
+    };
+}
+
+async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {
+    let Admitted { shard, client, permit, to, memory, hurry } = admitted;
+    let (mut out, mut for_bytes) = (Outgoing::default(), None);
+    let fetcher = client.fetcher(shard);
+    match answer(shard, fetcher, &permit, (to, request, memory), hurry, &mut out).await? {
+        Delay::None => {}
+        Delay::Quota(wait) => for_bytes = Some((QuotaKind::ConsumerByteRate, wait)),
+        Delay::Memory(pause) => client.pause(pause),
+    }
+    Ok(Answer { out, for_bytes })
+}
+
+async fn answer(
     shard: &ShardContext,
     fetcher: Fetcher<'_>,
     permit: &Permit,

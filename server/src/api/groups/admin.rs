@@ -14,11 +14,18 @@ use kafka_protocol::messages::{
 };
 use tailrace_coordinator::Text;
 use tailrace_coordinator::group::{Coordinator, Description};
+use tailrace_metadata::{Operation, ResourceKind};
+use tailrace_protocol::wire::ThrottleField;
 
 use super::fields::{error_code, wire};
 use super::listing::Listing;
-use crate::api::permit::Permit;
+use crate::api::declaration::{Api, Declaration};
+use crate::api::footprint;
+use crate::api::needs::Needs;
+use crate::api::permit::{Each, Permit};
+use crate::api::reservation::{MemoryKind, Reservation};
 use crate::api::response::Unanswered;
+use crate::api::threads::{OnControl, infallible};
 use crate::security::acl::Resource;
 
 const GROUP_TYPE: &str = "classic";
@@ -27,16 +34,37 @@ const CONSUMER: &str = "consumer";
 /// What a member takes while it is described, apart from its texts and its two blobs.
 const MEMBER_BYTES: usize = 512;
 
-pub async fn list(
+impl Api for ListGroupsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=5,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 1 },
+        needs: |_| {
+            Needs::each(
+                Each::of(&[(ResourceKind::Group, Operation::Describe)])
+                    .or_cluster(Operation::Describe),
+            )
+        },
+        handler: |call, request| {
+            Box::pin(list(&call.context.groups, call.permit, request, call.memory))
+        },
+    };
+}
+
+async fn list(
     groups: &Coordinator,
     permit: &Permit,
     request: ListGroupsRequest,
-) -> ListGroupsResponse {
+    memory: &mut Reservation,
+) -> Result<ListGroupsResponse, Unanswered> {
+    memory.try_grow(footprint::listed(groups.extent().await))?;
     let listed = groups.list().await;
     let response = ListGroupsResponse::default().with_error_code(error_code(&listed));
     let types = &request.types_filter;
     if !types.is_empty() && !types.iter().any(|it| it.eq_ignore_ascii_case(GROUP_TYPE)) {
-        return response;
+        return Ok(response);
     }
     let states: HashSet<String> =
         request.states_filter.iter().map(|it| it.trim().to_ascii_lowercase()).collect();
@@ -51,10 +79,30 @@ pub async fn list(
             .with_group_state(it.state.name().into())
             .with_group_type(GROUP_TYPE.into())
     });
-    response.with_groups(groups.collect())
+    Ok(response.with_groups(groups.collect()))
 }
 
-pub async fn describe(
+impl Api for DescribeGroupsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=6,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 1 },
+        needs: |_| {
+            Needs::each(Each::of(&[
+                (ResourceKind::Group, Operation::Describe),
+                (ResourceKind::Topic, Operation::Describe),
+            ]))
+        },
+        handler: |call, request| {
+            let listing = Listing::new(&call.context.groups, call.memory);
+            Box::pin(describe(listing, call.permit, request, call.version))
+        },
+    };
+}
+
+async fn describe(
     mut listing: Listing<'_>,
     permit: &Permit,
     request: DescribeGroupsRequest,
@@ -135,7 +183,19 @@ fn shows_all_topics(permit: &Permit, mut bytes: &[u8], has_partitions: bool) -> 
     Some(true)
 }
 
-pub async fn delete(
+impl Api for DeleteGroupsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=2,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::each(Each::of(&[(ResourceKind::Group, Operation::Delete)])),
+        handler: |call, request| infallible(delete(&call.context.groups, call.permit, request)),
+    };
+}
+
+async fn delete(
     groups: &Coordinator,
     permit: &Permit,
     request: DeleteGroupsRequest,

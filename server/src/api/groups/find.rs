@@ -7,10 +7,16 @@ use kafka_protocol::protocol::StrBytes;
 use tailrace_coordinator::group::OFFSETS_TOPIC;
 use tailrace_coordinator::locate;
 use tailrace_coordinator::txn::STATE_TOPIC;
+use tailrace_metadata::{Operation, ResourceKind};
+use tailrace_protocol::wire::ThrottleField;
 
 use super::fields::wire;
 use crate::api::context::{Caller, Node};
-use crate::api::permit::{DENIED, Permit};
+use crate::api::declaration::{Api, Declaration};
+use crate::api::needs::Needs;
+use crate::api::permit::{DENIED, Each, Permit};
+use crate::api::reservation::MemoryKind;
+use crate::api::threads::{OnControl, infallible};
 use crate::security::acl::Resource;
 
 const GROUP_KEY: i8 = 0;
@@ -22,7 +28,27 @@ const BATCHED_SINCE: i16 = 4;
 const NOT_AVAILABLE: (ResponseError, &str) =
     (ResponseError::CoordinatorNotAvailable, "The coordinator's partition has no leader yet.");
 
-pub async fn coordinators(
+impl Api for FindCoordinatorRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=6,
+        memory: MemoryKind::Client,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 1 },
+        needs: |_| {
+            Needs::each(Each::of(&[
+                (ResourceKind::Group, Operation::Describe),
+                (ResourceKind::TransactionalId, Operation::Describe),
+                (ResourceKind::Cluster, Operation::ClusterAction),
+            ]))
+        },
+        handler: |call, request| {
+            infallible(coordinators(call.context, call.permit, call.caller, request, call.version))
+        },
+    };
+}
+
+async fn coordinators(
     node: &Node,
     permit: &Permit,
     caller: &Caller,

@@ -15,10 +15,15 @@ use tailrace_coordinator::Text;
 use tailrace_coordinator::group::{
     Coordinator, Identity, Join, JoinRefusal, Protocol, SyncRequest,
 };
+use tailrace_metadata::Operation;
+use tailrace_protocol::wire::ThrottleField;
 
 use super::fields::{error_code, identity, named, owned, wire};
 use crate::api::context::Caller;
-use crate::api::reservation::Reservation;
+use crate::api::declaration::{Api, Declaration};
+use crate::api::needs::Needs;
+use crate::api::reservation::{MemoryKind, Reservation};
+use crate::api::threads::{OnControl, OnControlWaiting, infallible};
 
 /// What a member takes in its leader's response, apart from its ids and its metadata.
 const MEMBER_BYTES: usize = 256;
@@ -42,7 +47,7 @@ async fn await_group<T>(
     answer.await
 }
 
-fn read_join(caller: Caller, request: JoinGroupRequest, version: i16) -> (Text, Join) {
+fn read_join(caller: &Caller, request: JoinGroupRequest, version: i16) -> (Text, Join) {
     let protocols = request.protocols.into_iter();
     let protocols = protocols.map(|it| Protocol { name: owned(&it.name), metadata: it.metadata });
     let join = Join {
@@ -64,9 +69,33 @@ fn read_join(caller: Caller, request: JoinGroupRequest, version: i16) -> (Text, 
     (owned(&request.group_id), join)
 }
 
-pub async fn join(
+impl Api for JoinGroupRequest {
+    type Thread = OnControlWaiting;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=9,
+        memory: MemoryKind::Client,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 2 },
+        needs: |request| {
+            Needs::group(Operation::Read, &request.group_id, |_, version, refusal| {
+                refuse_join(version, refusal.code)
+            })
+        },
+        handler: |call, request| {
+            infallible(join(&call.context.groups, call.caller, request, call.version, call.memory))
+        },
+    };
+}
+
+fn refuse_join(version: i16, code: ResponseError) -> JoinGroupResponse {
+    JoinGroupResponse::default()
+        .with_error_code(code.code())
+        .with_protocol_name((version < 7).then(Default::default))
+}
+
+async fn join(
     groups: &Coordinator,
-    caller: Caller,
+    caller: &Caller,
     request: JoinGroupRequest,
     version: i16,
     memory: &mut Reservation,
@@ -99,10 +128,7 @@ pub async fn join(
             .with_skip_assignment(joined.skip_assignment)
             .with_member_id(wire(&joined.member_id))
             .with_members(joined.members.into_iter().map(member).collect()),
-        Err(refusal) => JoinGroupResponse::default()
-            .with_error_code(refusal.code.code())
-            .with_protocol_name((version < 7).then(Default::default))
-            .with_member_id(wire(&refusal.member_id)),
+        Err(refusal) => refuse_join(version, refusal.code).with_member_id(wire(&refusal.member_id)),
     }
 }
 
@@ -124,7 +150,25 @@ fn read_sync(
     Ok((named(&request.group_id)?.into(), sync))
 }
 
-pub async fn sync(
+impl Api for SyncGroupRequest {
+    type Thread = OnControlWaiting;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=5,
+        memory: MemoryKind::Client,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 1 },
+        needs: |request| {
+            Needs::group(Operation::Read, &request.group_id, |_, _, refusal| {
+                SyncGroupResponse::default().with_error_code(refusal.code.code())
+            })
+        },
+        handler: |call, request| {
+            infallible(sync(&call.context.groups, request, call.version, call.memory))
+        },
+    };
+}
+
+async fn sync(
     groups: &Coordinator,
     request: SyncGroupRequest,
     version: i16,
@@ -150,7 +194,23 @@ pub async fn sync(
     }
 }
 
-pub async fn heartbeat(groups: &Coordinator, request: HeartbeatRequest) -> HeartbeatResponse {
+impl Api for HeartbeatRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=4,
+        memory: MemoryKind::Client,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 1 },
+        needs: |request| {
+            Needs::group(Operation::Read, &request.group_id, |_, _, refusal| {
+                HeartbeatResponse::default().with_error_code(refusal.code.code())
+            })
+        },
+        handler: |call, request| infallible(heartbeat(&call.context.groups, request)),
+    };
+}
+
+async fn heartbeat(groups: &Coordinator, request: HeartbeatRequest) -> HeartbeatResponse {
     let who = identity(&request.member_id, &request.group_instance_id);
     let generation = request.generation_id;
     let result = async {
@@ -164,7 +224,23 @@ pub async fn heartbeat(groups: &Coordinator, request: HeartbeatRequest) -> Heart
     })
 }
 
-pub async fn leave(
+impl Api for LeaveGroupRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=5,
+        memory: MemoryKind::Client,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 1 },
+        needs: |request| {
+            Needs::group(Operation::Read, &request.group_id, |_, _, refusal| {
+                LeaveGroupResponse::default().with_error_code(refusal.code.code())
+            })
+        },
+        handler: |call, request| infallible(leave(&call.context.groups, request, call.version)),
+    };
+}
+
+async fn leave(
     groups: &Coordinator,
     request: LeaveGroupRequest,
     version: i16,

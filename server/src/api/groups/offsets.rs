@@ -20,13 +20,18 @@ use kafka_protocol::messages::{
 };
 use tailrace_coordinator::Text;
 use tailrace_coordinator::group::{Commit, GroupTable, OffsetToCommit, TopicOffsets};
-use tailrace_metadata::Image;
+use tailrace_metadata::{Image, Operation, Refusal, ResourceKind};
+use tailrace_protocol::wire::ThrottleField;
 
 use super::fields::{error_code, identity, named, owned, wire};
 use super::listing::Listing;
 use crate::api::context::Node;
-use crate::api::permit::Permit;
+use crate::api::declaration::{Api, Declaration};
+use crate::api::needs::{Needs, READ_TOPICS};
+use crate::api::permit::{Each, Permit};
+use crate::api::reservation::MemoryKind;
 use crate::api::response::Unanswered;
+use crate::api::threads::{OnControl, infallible};
 use crate::security::acl::Resource;
 
 /// What a partition takes while its response is built, apart from its metadata.
@@ -55,7 +60,36 @@ pub(super) fn usable(
     if (0..count? as i32).contains(&partition) { Ok(()) } else { UNKNOWN }
 }
 
-pub async fn commit(
+impl Api for OffsetCommitRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 2..=9,
+        memory: MemoryKind::Client,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 3 },
+        needs: |request| {
+            Needs::group(Operation::Read, &request.group_id, refuse_commit).and_each(READ_TOPICS)
+        },
+        handler: |call, request| {
+            infallible(commit(call.context, call.permit, request, call.version))
+        },
+    };
+}
+
+fn refuse_commit(request: OffsetCommitRequest, _: i16, refusal: Refusal) -> OffsetCommitResponse {
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|it| {
+            OffsetCommitResponsePartition::default()
+                .with_partition_index(it.partition_index)
+                .with_error_code(refusal.code.code())
+        });
+        let response = OffsetCommitResponseTopic::default().with_partitions(partitions.collect());
+        response.with_name(topic.name)
+    });
+    OffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+async fn commit(
     node: &Node,
     permit: &Permit,
     request: OffsetCommitRequest,
@@ -121,7 +155,27 @@ fn once_each(topics: impl Iterator<Item = (TopicName, Vec<i32>)>) -> Vec<(Text, 
     topics.map(unseen).collect()
 }
 
-pub async fn fetch(
+impl Api for OffsetFetchRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 1..=9,
+        memory: MemoryKind::Client,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 3 },
+        needs: |_| {
+            Needs::each(Each::of(&[
+                (ResourceKind::Group, Operation::Describe),
+                (ResourceKind::Topic, Operation::Describe),
+            ]))
+        },
+        handler: |call, request| {
+            let listing = Listing::new(&call.context.groups, call.memory);
+            Box::pin(fetch(listing, call.permit, request, call.version))
+        },
+    };
+}
+
+async fn fetch(
     mut listing: Listing<'_>,
     permit: &Permit,
     request: OffsetFetchRequest,
@@ -267,7 +321,24 @@ fn describe(found: Vec<Found>) -> Vec<OffsetFetchResponseTopics> {
     topics
 }
 
-pub async fn delete(
+impl Api for OffsetDeleteRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=0,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::AfterErrorCode,
+        needs: |request| {
+            Needs::group(Operation::Delete, &request.group_id, |_, _, refusal| {
+                OffsetDeleteResponse::default().with_error_code(refusal.code.code())
+            })
+            .and_each(READ_TOPICS)
+        },
+        handler: |call, request| infallible(delete(call.context, call.permit, request)),
+    };
+}
+
+async fn delete(
     node: &Node,
     permit: &Permit,
     request: OffsetDeleteRequest,

@@ -9,12 +9,18 @@ use kafka_protocol::messages::txn_offset_commit_response::{
 use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 use tailrace_coordinator::group::{Commit, OFFSETS_TOPIC, OffsetToCommit};
 use tailrace_coordinator::txn::Producer;
+use tailrace_metadata::{Operation, ResourceKind};
+use tailrace_protocol::wire::ThrottleField;
 
 use super::fields::{error_code, identity, owned};
 use super::offsets::{partition_count, usable};
 use crate::api::context::Node;
+use crate::api::declaration::{Api, Declaration};
 use crate::api::fields::{MAX_VERIFICATIONS, abortable};
-use crate::api::permit::Permit;
+use crate::api::needs::Needs;
+use crate::api::permit::{Each, Permit};
+use crate::api::reservation::MemoryKind;
+use crate::api::threads::{OnControl, infallible};
 use crate::security::acl::Resource;
 
 const ABORTABLE_SINCE: i16 = 4;
@@ -24,7 +30,29 @@ const ADDS_SINCE: i16 = 5;
 
 type Outcome = Result<(), ResponseError>;
 
-pub async fn commit(
+impl Api for TxnOffsetCommitRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=5,
+        memory: MemoryKind::Client,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |request| {
+            Needs::transaction(&request.transactional_id, |request, _, refusal| {
+                refuse(request, refusal.code)
+            })
+            .and_each(Each::of(&[
+                (ResourceKind::Group, Operation::Read),
+                (ResourceKind::Topic, Operation::Read),
+            ]))
+        },
+        handler: |call, request| {
+            infallible(commit(call.context, call.permit, request, call.version))
+        },
+    };
+}
+
+async fn commit(
     node: &Node,
     permit: &Permit,
     request: TxnOffsetCommitRequest,
@@ -113,7 +141,7 @@ async fn stage(
     Err(CoordinatorLoadInProgress)
 }
 
-pub fn refuse(request: TxnOffsetCommitRequest, code: ResponseError) -> TxnOffsetCommitResponse {
+fn refuse(request: TxnOffsetCommitRequest, code: ResponseError) -> TxnOffsetCommitResponse {
     respond(request, std::iter::repeat(Err(code)))
 }
 

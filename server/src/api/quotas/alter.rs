@@ -1,17 +1,23 @@
 //! AlterClientQuotas. Each entity takes all of its changes or none.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
 
 use indexmap::IndexMap;
 use kafka_protocol::messages::alter_client_quotas_request::OpData;
 use kafka_protocol::messages::alter_client_quotas_response::{EntityData, EntryData};
 use kafka_protocol::messages::{AlterClientQuotasRequest, AlterClientQuotasResponse};
 use kafka_protocol::protocol::StrBytes;
-use tailrace_metadata::{QuotaChange, QuotaEntity, QuotaKind, QuotaName, QuotaValue, Refusal};
+use tailrace_metadata::{
+    Operation, QuotaChange, QuotaEntity, QuotaKind, QuotaName, QuotaValue, Refusal,
+};
+use tailrace_protocol::wire::ThrottleField;
 
 use super::entity::{CLIENT_ID, IP, USER, invalid};
 use crate::api::context::Node;
+use crate::api::declaration::{Api, Declaration};
+use crate::api::needs::Needs;
+use crate::api::reservation::MemoryKind;
+use crate::api::threads::{OnControl, infallible};
 
 const MAX_NAME_BYTES: usize = 1024;
 
@@ -24,10 +30,36 @@ const TOLERANCE: f64 = 1e-6;
 /// Names by entity type. As in Kafka, the last of a type counts.
 type Parts = BTreeMap<StrBytes, Option<StrBytes>>;
 
-pub async fn alter(
-    node: Arc<Node>,
+impl Api for AlterClientQuotasRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=1,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::cluster(Operation::AlterConfigs, refuse),
+        handler: |call, request| infallible(alter(call.context, request)),
+    };
+}
+
+fn refuse(
     request: AlterClientQuotasRequest,
+    _: i16,
+    refusal: Refusal,
 ) -> AlterClientQuotasResponse {
+    let refused = EntryData::default()
+        .with_error_code(refusal.code.code())
+        .with_error_message(Some(refusal.message.into()));
+    let entries = request.entries.into_iter().map(|entry| {
+        let entity = entry.entity.into_iter().map(|it| {
+            EntityData::default().with_entity_type(it.entity_type).with_entity_name(it.entity_name)
+        });
+        refused.clone().with_entity(entity.collect())
+    });
+    AlterClientQuotasResponse::default().with_entries(entries.collect())
+}
+
+async fn alter(node: &Node, request: AlterClientQuotasRequest) -> AlterClientQuotasResponse {
     let mut plan: IndexMap<Parts, Result<QuotaChange, Refusal>> = IndexMap::new();
     for entry in request.entries {
         let parts = entry.entity.into_iter().map(|it| (it.entity_type, it.entity_name)).collect();

@@ -1,16 +1,21 @@
 //! DescribeClientQuotas.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::describe_client_quotas_response::{EntityData, EntryData, ValueData};
 use kafka_protocol::messages::{DescribeClientQuotasRequest, DescribeClientQuotasResponse};
-use tailrace_metadata::{QuotaEntity, QuotaName, QuotaValues, Refusal};
+use tailrace_metadata::{Operation, QuotaEntity, QuotaName, QuotaValues, Refusal};
+use tailrace_protocol::wire::ThrottleField;
 
 use super::entity::{CLIENT_ID, IP, USER, invalid};
 use crate::api::context::Node;
+use crate::api::declaration::{Api, Declaration};
+use crate::api::footprint;
+use crate::api::needs::Needs;
+use crate::api::reservation::MemoryKind;
+use crate::api::threads::{OnControl, infallible};
 
 const MATCH_EXACT: i8 = 0;
 const MATCH_DEFAULT: i8 = 1;
@@ -19,17 +24,32 @@ const MATCH_ANY: i8 = 2;
 /// For each type that an entity must have, the name that it must have, if any.
 type Filter<'a> = HashMap<&'a str, Option<QuotaName>>;
 
-pub async fn describe(
-    node: Arc<Node>,
+impl Api for DescribeClientQuotasRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=1,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, catalog| footprint::listed(catalog.image.quotas().extent()),
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::cluster(Operation::DescribeConfigs, |_, _, refusal| refuse(refusal)),
+        handler: |call, request| infallible(describe(call.context, request)),
+    };
+}
+
+fn refuse(refusal: Refusal) -> DescribeClientQuotasResponse {
+    DescribeClientQuotasResponse::default()
+        .with_error_code(refusal.code.code())
+        .with_error_message(Some(refusal.message.into()))
+        .with_entries(None)
+}
+
+async fn describe(
+    node: &Node,
     request: DescribeClientQuotasRequest,
 ) -> DescribeClientQuotasResponse {
-    let response = DescribeClientQuotasResponse::default();
     let filter = match read_filter(&request.components) {
         Ok(filter) => filter,
-        Err(Refusal { code, message }) => {
-            let response = response.with_error_code(code.code()).with_entries(None);
-            return response.with_error_message(Some(message.into()));
-        }
+        Err(refusal) => return refuse(refusal),
     };
     let is_wanted = |entity: &QuotaEntity| {
         let fits = |(kind, name): &(&str, &QuotaName)| {
@@ -40,7 +60,7 @@ pub async fn describe(
     };
     let image = node.cluster.images().borrow().clone();
     let entries = image.quotas().iter().filter(|(entity, _)| is_wanted(entity)).map(entry);
-    response.with_entries(Some(entries.collect()))
+    DescribeClientQuotasResponse::default().with_entries(Some(entries.collect()))
 }
 
 fn read_filter(components: &[ComponentData]) -> Result<Filter<'_>, Refusal> {

@@ -3,6 +3,3 @@
 mod alter;
 mod describe;
 mod entity;
-
-pub use alter::alter;
-pub use describe::describe;

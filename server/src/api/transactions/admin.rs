@@ -12,14 +12,26 @@ use kafka_protocol::messages::*;
 use regex_lite::RegexBuilder;
 use tailrace_coordinator::txn::{State, Transaction};
 use tailrace_engine::local::ProducerState;
+use tailrace_metadata::{Operation, ResourceKind};
+use tailrace_protocol::wire::ThrottleField;
 use tailrace_runtime::now_ms;
 
 use crate::api::context::{Node, ShardContext};
-use crate::api::permit::Permit;
-use crate::api::reservation::{Outgrown, Reservation};
+use crate::api::declaration::{Api, Declaration};
+use crate::api::footprint;
+use crate::api::needs::{Needs, READ_TOPICS};
+use crate::api::permit::{Each, Permit};
+use crate::api::reservation::{MemoryKind, Reservation};
+use crate::api::response::Unanswered;
+use crate::api::threads::{OnControl, OnShard};
 use crate::catalog::TopicRef;
 use crate::partition;
 use crate::security::acl::Resource;
+
+const DESCRIBE_EACH: Each = Each::of(&[
+    (ResourceKind::TransactionalId, Operation::Describe),
+    (ResourceKind::Topic, Operation::Describe),
+]);
 
 /// States that Kafka has and never stores.
 const UNSEEN_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
@@ -33,12 +45,26 @@ const YIELD_AFTER_BYTES: usize = 4 << 10;
 /// A producer, or a transaction's partition, as it is read, put in a response and encoded.
 const ENTRY_BYTES: usize = 256;
 
-pub async fn describe_producers(
+impl Api for DescribeProducersRequest {
+    type Thread = OnShard;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=0,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::each(READ_TOPICS),
+        handler: |call, request| {
+            Box::pin(describe_producers(call.context, call.permit, request, call.memory))
+        },
+    };
+}
+
+async fn describe_producers(
     shard: &ShardContext,
     permit: &Permit,
     request: DescribeProducersRequest,
     memory: &mut Reservation,
-) -> Result<DescribeProducersResponse, Outgrown> {
+) -> Result<DescribeProducersResponse, Unanswered> {
     // A partition that is named twice is answered once, so a small request cannot make a large response.
     let mut asked: IndexMap<TopicName, IndexSet<i32>> = IndexMap::new();
     request
@@ -84,12 +110,26 @@ fn producer(it: ProducerState) -> producers::ProducerState {
         .with_current_txn_start_offset(it.transaction.map_or(-1, |it| it.0))
 }
 
-pub async fn describe(
+impl Api for DescribeTransactionsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=0,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::each(DESCRIBE_EACH),
+        handler: |call, request| {
+            Box::pin(describe(call.context, call.permit, request, call.memory))
+        },
+    };
+}
+
+async fn describe(
     node: &Node,
     permit: &Permit,
     request: DescribeTransactionsRequest,
     memory: &mut Reservation,
-) -> Result<DescribeTransactionsResponse, Outgrown> {
+) -> Result<DescribeTransactionsResponse, Unanswered> {
     let mut states = Vec::new();
     for id in IndexSet::<_>::from_iter(request.transactional_ids) {
         let found = async {
@@ -126,7 +166,25 @@ fn state(permit: &Permit, transaction: Transaction) -> TransactionState {
         .with_topics(topics.collect())
 }
 
-pub async fn list(
+impl Api for ListTransactionsRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=2,
+        memory: MemoryKind::Admin,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |_| Needs::each(DESCRIBE_EACH),
+        handler: |call, request| {
+            Box::pin(async move {
+                call.memory
+                    .try_grow(footprint::listed(call.context.transactions.extent().await))?;
+                Ok(list(call.context, call.permit, request).await)
+            })
+        },
+    };
+}
+
+async fn list(
     node: &Node,
     permit: &Permit,
     request: ListTransactionsRequest,

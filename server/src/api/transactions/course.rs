@@ -16,11 +16,16 @@ use kafka_protocol::messages::*;
 use tailrace_coordinator::group::OFFSETS_TOPIC;
 use tailrace_coordinator::txn::{Ending, Partition, Producer, RAISES_EPOCH_TAG};
 use tailrace_engine::batch::Marker;
-use tailrace_metadata::is_internal;
+use tailrace_metadata::{Operation, Refusal, ResourceKind, is_internal};
+use tailrace_protocol::wire::ThrottleField;
 
 use crate::api::context::Node;
+use crate::api::declaration::{Api, Declaration};
 use crate::api::fields::fenced;
-use crate::api::permit::Permit;
+use crate::api::needs::{NONE, Needs, WRITE_TOPICS};
+use crate::api::permit::{Each, Permit};
+use crate::api::reservation::MemoryKind;
+use crate::api::threads::{OnControl, infallible};
 use crate::security::acl::Resource;
 
 /// Of AddPartitionsToTxn, AddOffsetsToTxn and EndTxn.
@@ -45,7 +50,27 @@ fn partitions<'a>(topics: impl Iterator<Item = (&'a TopicName, &'a Vec<i32>)>) -
     topics.flat_map(each).collect()
 }
 
-pub async fn add_partitions(
+impl Api for AddPartitionsToTxnRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=5,
+        memory: MemoryKind::Client,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |request| match request.transactions[..] {
+            [] => Needs::transaction(&request.v3_and_below_transactional_id, refuse_add)
+                .and_each(WRITE_TOPICS),
+            // Only brokers send the versions that have a list.
+            _ => Needs::cluster(Operation::ClusterAction, refuse_add)
+                .and_each(NONE.or_cluster(Operation::ClusterAction)),
+        },
+        handler: |call, request| {
+            infallible(add_partitions(call.context, call.permit, request, call.version))
+        },
+    };
+}
+
+async fn add_partitions(
     node: &Node,
     permit: &Permit,
     request: AddPartitionsToTxnRequest,
@@ -110,10 +135,10 @@ async fn add(
     results(asked.topics, outcomes.into_iter().map(|it| it.map_err(explain)))
 }
 
-pub fn refuse_add(
+fn refuse_add(
     request: AddPartitionsToTxnRequest,
     version: i16,
-    code: ResponseError,
+    Refusal { code, .. }: Refusal,
 ) -> AddPartitionsToTxnResponse {
     let response = AddPartitionsToTxnResponse::default();
     match version {
@@ -142,7 +167,26 @@ fn results(
     topics.into_iter().map(result).collect()
 }
 
-pub async fn add_offsets(
+impl Api for AddOffsetsToTxnRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=4,
+        memory: MemoryKind::Client,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |request| {
+            Needs::transaction(&request.transactional_id, |_, _, refusal| {
+                AddOffsetsToTxnResponse::default().with_error_code(refusal.code.code())
+            })
+            .and_each(Each::of(&[(ResourceKind::Group, Operation::Read)]))
+        },
+        handler: |call, request| {
+            infallible(add_offsets(call.context, call.permit, request, call.version))
+        },
+    };
+}
+
+async fn add_offsets(
     node: &Node,
     permit: &Permit,
     request: AddOffsetsToTxnRequest,
@@ -159,7 +203,23 @@ pub async fn add_offsets(
         .with_error_code(code_of(added.await.map_err(|it| fenced(it, version >= FENCED_SINCE))))
 }
 
-pub async fn end(node: &Node, request: EndTxnRequest, version: i16) -> EndTxnResponse {
+impl Api for EndTxnRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 0..=5,
+        memory: MemoryKind::Client,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::First { since: 0 },
+        needs: |request| {
+            Needs::transaction(&request.transactional_id, |_, _, refusal| {
+                EndTxnResponse::default().with_error_code(refusal.code.code())
+            })
+        },
+        handler: |call, request| infallible(end(call.context, request, call.version)),
+    };
+}
+
+async fn end(node: &Node, request: EndTxnRequest, version: i16) -> EndTxnResponse {
     let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
     let (response, raises_epoch) = (EndTxnResponse::default(), version >= RAISES_EPOCH_SINCE);
     match node
@@ -175,7 +235,24 @@ pub async fn end(node: &Node, request: EndTxnRequest, version: i16) -> EndTxnRes
     }
 }
 
-pub async fn write_markers(
+impl Api for WriteTxnMarkersRequest {
+    type Thread = OnControl;
+    const DECLARATION: Declaration<Self> = Declaration {
+        versions: 1..=1,
+        memory: MemoryKind::Client,
+        listing_bytes: |_, _| 0,
+        throttle: ThrottleField::Absent,
+        needs: |_| {
+            Needs::each(
+                Each::of(&[(ResourceKind::Cluster, Operation::ClusterAction)])
+                    .or_cluster(Operation::Alter),
+            )
+        },
+        handler: |call, request| infallible(write_markers(call.context, call.permit, request)),
+    };
+}
+
+async fn write_markers(
     node: &Node,
     permit: &Permit,
     request: WriteTxnMarkersRequest,

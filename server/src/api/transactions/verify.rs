@@ -7,11 +7,11 @@ use kafka_protocol::ResponseError::{
 use tailrace_coordinator::txn::Producer;
 use tailrace_engine::batch::{Check, ValidBatch};
 use tailrace_engine::{BatchHeader, Offset};
+use tailrace_metadata::{Operation, ResourceKind};
 
 use crate::api::context::ShardContext;
 use crate::api::fields::{MAX_VERIFICATIONS, abortable};
-use crate::api::needs::TRANSACT;
-use crate::api::permit::Permit;
+use crate::api::permit::{Each, Permit};
 use crate::catalog::{Place, TopicRef};
 use crate::partition::{self, Probe};
 use crate::security::acl::Resource;
@@ -25,6 +25,9 @@ const ADDS_SINCE: i16 = 12;
 const TRY_AGAIN: ResponseError = NotEnoughReplicas;
 
 type Checked = Result<(Place, ValidBatch), ResponseError>;
+
+/// What a produce with a transactional batch needs too.
+const TRANSACT: Each = Each::of(&[(ResourceKind::TransactionalId, Operation::Write)]);
 
 /// Turns the transactional ones among `batches` into errors, or has their logs refuse them if the
 /// transaction ends before they are written.

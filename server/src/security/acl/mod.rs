@@ -1,7 +1,7 @@
 //! Who may do what, by the rules of Kafka's `StandardAuthorizer`.
 //!
 //! `rules` decides, from values alone. `access` binds it to one caller and logs the denials. `filter`
-//! selects ACLs for the admin APIs. What each API needs is in `api::needs`.
+//! selects ACLs for the admin APIs. What each API needs is in its declaration.
 
 mod access;
 mod filter;

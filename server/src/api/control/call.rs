@@ -16,25 +16,25 @@ const PARTITIONS_PER_CALL: usize = 1000;
 /// The least and the most that a request is given, whatever it asks for.
 const WITHIN_MS: (i32, i32) = (1_000, 120_000);
 
-pub struct Errand<'a> {
+pub struct ControllerCall<'a> {
     node: &'a Node,
     deadline: Instant,
 }
 
-impl Errand<'_> {
-    pub fn new(node: &Node, timeout_ms: i32) -> Errand<'_> {
+impl ControllerCall<'_> {
+    pub fn new(node: &Node, timeout_ms: i32) -> ControllerCall<'_> {
         let within = Duration::from_millis(timeout_ms.clamp(WITHIN_MS.0, WITHIN_MS.1) as u64);
-        Errand { node, deadline: Instant::now() + within }
+        ControllerCall { node, deadline: Instant::now() + within }
     }
 
     pub async fn ask(&self, call: Call) -> Result<Reply, Refusal> {
         let busy =
             |_| Refusal::new(RequestTimedOut, "Earlier requests still wait for the controller.");
-        let turn =
-            timeout_at(self.deadline, self.node.controller_turn.lock()).await.map_err(busy)?;
+        let slot =
+            timeout_at(self.deadline, self.node.controller_slot.lock()).await.map_err(busy)?;
         let within = self.deadline.saturating_duration_since(Instant::now());
         let answer = self.node.cluster.ask(call, within).await?;
-        drop(turn);
+        drop(slot);
         let mut catalogs = self.node.catalogs.clone();
         let shown = catalogs.wait_for(|it| it.image.version() >= answer.version);
         match timeout_at(self.deadline, shown).await {
