@@ -67,7 +67,7 @@ pub(super) fn apply(
         if matches!(edit, Edit::Delete) && values.remove(key).is_some() {
             continue;
         }
-        let (setting, status) = look_up(target, key)?;
+        let setting = look_up(target, key)?;
         let in_force = || values.get(key).cloned().or_else(|| below.resolve(setting).0);
         let value = match edit {
             Edit::Delete => continue,
@@ -86,10 +86,10 @@ pub(super) fn apply(
             }
         };
         if target != Target::Topic {
-            check_changeable(target, setting, status).map_err(Objection::Invalid)?;
+            check_changeable(target, setting).map_err(Objection::Invalid)?;
         }
-        let value = setting.parse_live(key, &value, status).map_err(Objection::Invalid)?;
-        if let Status::NoEffect(reason) = status
+        let value = setting.parse_live(key, &value).map_err(Objection::Invalid)?;
+        if let Status::NoEffect(reason) = setting.status
             && value != setting.default
         {
             remarks.push(format!("{key} has no effect: {reason}"));
@@ -130,7 +130,7 @@ fn joined<'a>(items: impl Iterator<Item = &'a str>) -> String {
     Vec::from_iter(items.collect::<IndexSet<_>>()).join(",")
 }
 
-fn look_up(target: Target, key: &str) -> Result<(&'static Setting, Status), Objection> {
+fn look_up(target: Target, key: &str) -> Result<&'static Setting, Objection> {
     if target == Target::Topic {
         return topic::look_up(key).map_err(Objection::Unknown);
     }
@@ -146,17 +146,13 @@ fn look_up(target: Target, key: &str) -> Result<(&'static Setting, Status), Obje
     })
 }
 
-fn check_changeable(
-    target: Target,
-    setting: &'static Setting,
-    status: Status,
-) -> Result<(), String> {
+fn check_changeable(target: Target, setting: &'static Setting) -> Result<(), String> {
     let (key, main) = (setting.name, registry::principal(setting));
     Err(if setting.scope == Scope::ReadOnly && main.scope != Scope::ReadOnly {
         format!("{key} is read-only; while the broker runs, set {} instead", main.name)
     } else if setting.scope == Scope::ReadOnly {
         format!("{key} is read-only; set it in the settings file and restart the broker")
-    } else if setting.is_start_up_only(status) {
+    } else if setting.is_start_up_only() {
         format!("{key} is read only at start-up here; set it in the settings file and restart")
     } else if setting.scope == Scope::PerBroker && target == Target::Cluster {
         format!("{key} cannot have a cluster default; name a broker")

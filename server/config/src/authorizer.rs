@@ -4,10 +4,11 @@ use std::collections::HashSet;
 
 use super::Settings;
 use super::finding::Report;
+use super::keys::{
+    ACLS_RUN_OPEN, ALLOW_EVERYONE_IF_NO_ACL_FOUND, AUTHORIZER_CLASS_NAME, SUPER_USERS,
+};
 use super::layers::{Entry, Layers};
 
-const CLASS: &str = "authorizer.class.name";
-const RUN_OPEN: &str = "tailrace.acls.run.open";
 const STANDARD: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
 
 /// What decides access besides the ACLs.
@@ -23,15 +24,11 @@ fn principals(list: &str) -> impl Iterator<Item = &str> {
     list.split(';').map(str::trim).filter(|it| !it.is_empty())
 }
 
-fn given<'a>(layers: &'a Layers, key: &'static str) -> Option<&'a Entry> {
-    layers.find(key).filter(|entry| !entry.value.is_empty())
-}
-
 pub(super) fn check(layers: &Layers, report: &mut Report) {
-    let Some(Entry { key, origin, value }) = given(layers, CLASS) else {
-        let idle = ["super.users", "allow.everyone.if.no.acl.found"].map(|key| given(layers, key));
+    let Some(Entry { key, origin, value }) = layers.find(AUTHORIZER_CLASS_NAME) else {
+        let idle = [layers.find(SUPER_USERS), layers.find(ALLOW_EVERYONE_IF_NO_ACL_FOUND)];
         for Entry { key, origin, .. } in idle.into_iter().flatten() {
-            report.warn(origin, format!("{key} has no effect: {CLASS} is not set"));
+            report.warn(origin, format!("{key} has no effect: {AUTHORIZER_CLASS_NAME} is not set"));
         }
         return;
     };
@@ -39,7 +36,7 @@ pub(super) fn check(layers: &Layers, report: &mut Report) {
         let why = format!("Java plug-ins cannot be loaded; for ACLs, set it to {STANDARD}");
         report.error(origin, format!("{key} cannot be honoured: {why}"));
     }
-    if let Some(Entry { key, origin, value }) = given(layers, "super.users")
+    if let Some(Entry { key, origin, value }) = layers.find(SUPER_USERS)
         && principals(value).any(|it| !it.starts_with("User:"))
     {
         report.error(origin, format!("{key} must be a list like User:admin;User:ops"));
@@ -49,25 +46,25 @@ pub(super) fn check(layers: &Layers, report: &mut Report) {
 impl Settings {
     /// Why this broker must not serve a cluster that has ACLs, if it must not.
     pub fn objection_to_acls(&self) -> Option<String> {
-        let is_open = given(&self.layers, CLASS).is_none();
-        (is_open && !self.layers.value::<bool>(RUN_OPEN)).then(|| {
+        let is_open = self.layers.find(AUTHORIZER_CLASS_NAME).is_none();
+        (is_open && !self.layers.get(ACLS_RUN_OPEN)).then(|| {
             format!(
                 "the cluster has ACLs, and this node would enforce none of them; set \
-                 {CLASS}={STANDARD}, or {RUN_OPEN}=true to let every client do everything"
+                 {AUTHORIZER_CLASS_NAME}={STANDARD}, or {ACLS_RUN_OPEN}=true to let every client do everything"
             )
         })
     }
 
     /// `None` if ACLs are off.
     pub fn authorizer(&self) -> Option<AuthorizerConfig> {
-        given(&self.layers, CLASS)?;
-        let list = given(&self.layers, "super.users").map_or("", |entry| &entry.value);
+        self.layers.find(AUTHORIZER_CLASS_NAME)?;
+        let list = self.layers.get(SUPER_USERS);
         Some(AuthorizerConfig {
-            super_users: principals(list)
+            super_users: principals(&list)
                 .filter_map(|it| it.strip_prefix("User:"))
                 .map(Into::into)
                 .collect(),
-            allows_uncovered: self.layers.value("allow.everyone.if.no.acl.found"),
+            allows_uncovered: self.layers.get(ALLOW_EVERYONE_IF_NO_ACL_FOUND),
         })
     }
 }
@@ -76,6 +73,8 @@ impl Settings {
 mod tests {
     use super::*;
     use crate::{ConfigError, Inputs};
+
+    const CLASS: &str = "authorizer.class.name";
 
     fn load(pairs: &[(&str, &str)]) -> Result<Settings, ConfigError> {
         let overrides = pairs.iter().map(|&(key, value)| (key.into(), value.into())).collect();

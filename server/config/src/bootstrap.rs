@@ -7,9 +7,12 @@ use std::net::{IpAddr, ToSocketAddrs, UdpSocket};
 
 use super::address::host_and_port;
 use super::finding::Report;
+use super::keys::{
+    ADVERTISED_LISTENERS, CONTROLLER_QUORUM_BOOTSTRAP_SERVERS as SERVERS,
+    CONTROLLER_QUORUM_VOTERS as VOTERS, LISTENERS,
+};
 use super::layers::{Entry, Layers};
 use super::listeners::{Listener, Names};
-use super::quorum::{SERVERS, VOTERS};
 use super::setting::items;
 
 /// It looks a host up only where the text does not tell.
@@ -20,7 +23,7 @@ pub(super) fn check_is_own(layers: &Layers, report: &mut Report) {
         let all = layers.find(key).into_iter().flat_map(|entry| items(&entry.value));
         all.filter_map(Listener::parse).filter(|it| names.contains(&it.name)).collect()
     };
-    let (bound, advertised) = (controllers("listeners"), controllers("advertised.listeners"));
+    let (bound, advertised) = (controllers(LISTENERS), controllers(ADVERTISED_LISTENERS));
     let is_own = |(host, port): (&str, u16)| {
         let is_named = |it: &Listener| it.port == port && it.host.eq_ignore_ascii_case(host);
         bound.iter().chain(&advertised).any(is_named)

@@ -10,6 +10,7 @@ use tailrace_engine::Backend;
 use super::address::{cpu_list, host_and_port, is_name};
 use super::finding::{Origin, Report};
 use super::inputs::Inputs;
+use super::keys::*;
 use super::layers::{Entry, Layers};
 use super::listeners::{self, Listener};
 use super::peers::{self, Route};
@@ -164,17 +165,15 @@ impl BrokerConfig {
         inputs: &Inputs,
         report: &mut Report,
     ) -> BrokerConfig {
-        // -1 does not parse as an unsigned number, and so becomes `None`.
-        let duration = |name| {
-            Duration::from_millis(layers.optional(name).map_or(NEVER_MS, |ms| NEVER_MS.min(ms)))
-        };
+        let millis = |ms| Duration::from_millis(NEVER_MS.min(ms));
+        let duration = |key| millis(layers.get(key));
         let (quorum, listen) = (quorum::resolve(layers, report), inputs.listen.as_deref());
         if quorum.can_run_alone {
             bootstrap::check_is_own(layers, report);
         }
         BrokerConfig {
-            node_id: layers.value("node.id"),
-            rack: layers.optional("broker.rack"),
+            node_id: layers.get(NODE_ID),
+            rack: layers.get(BROKER_RACK),
             log_dirs: log_dirs(layers, inputs, report),
             listeners: listeners::resolve(layers, overrides, listen, quorum.is_broker, report),
             controller_listener: controller_listener::resolve(
@@ -183,75 +182,71 @@ impl BrokerConfig {
             quorum,
             inter_broker: peers::inter_broker(layers, overrides, report),
             controller: peers::controller(layers),
-            cores: layers.optional::<String>("tailrace.cores").and_then(|list| cpu_list(&list)),
-            io_backend: match layers.value::<String>("tailrace.io.backend").as_str() {
+            cores: cpu_list(&layers.get(CORES)),
+            io_backend: match layers.get(IO_BACKEND).as_str() {
                 "io_uring" => Backend::IoUring,
                 "epoll" => Backend::Epoll,
                 _ => Backend::Auto,
             },
-            memory_bytes: layers.optional("tailrace.memory.bytes"),
-            auto_create_topics: layers.value("auto.create.topics.enable"),
-            delete_topic_enable: layers.value("delete.topic.enable"),
-            num_partitions: layers.value("num.partitions"),
-            default_replication_factor: layers.optional("default.replication.factor"),
-            socket_request_max_bytes: layers.value("socket.request.max.bytes"),
-            fetch_max_bytes: layers.value("fetch.max.bytes"),
-            socket_send_buffer_bytes: layers.optional("socket.send.buffer.bytes"),
-            socket_receive_buffer_bytes: layers.optional("socket.receive.buffer.bytes"),
-            socket_listen_backlog: layers.value("socket.listen.backlog.size"),
-            connections_max_idle: duration("connections.max.idle.ms"),
-            max_connections: layers.value("max.connections"),
-            max_connections_per_ip: layers.value("max.connections.per.ip"),
+            memory_bytes: layers.get(MEMORY_BYTES),
+            auto_create_topics: layers.get(AUTO_CREATE_TOPICS_ENABLE),
+            delete_topic_enable: layers.get(DELETE_TOPIC_ENABLE),
+            num_partitions: layers.get(NUM_PARTITIONS),
+            default_replication_factor: layers.get(DEFAULT_REPLICATION_FACTOR),
+            socket_request_max_bytes: layers.get(SOCKET_REQUEST_MAX_BYTES),
+            fetch_max_bytes: layers.get(FETCH_MAX_BYTES),
+            socket_send_buffer_bytes: layers.get(SOCKET_SEND_BUFFER_BYTES),
+            socket_receive_buffer_bytes: layers.get(SOCKET_RECEIVE_BUFFER_BYTES),
+            socket_listen_backlog: layers.get(SOCKET_LISTEN_BACKLOG_SIZE),
+            connections_max_idle: millis(layers.get(CONNECTIONS_MAX_IDLE_MS).unwrap_or(NEVER_MS)),
+            max_connections: layers.get(MAX_CONNECTIONS),
+            max_connections_per_ip: layers.get(MAX_CONNECTIONS_PER_IP),
             max_connections_overrides: connection_overrides(layers, report),
-            socket_stall_timeout: duration("tailrace.socket.stall.timeout.ms"),
-            handshake_timeout: duration("tailrace.handshake.timeout.ms"),
-            max_strangers: layers.value("tailrace.handshake.max.connections"),
-            fetch_session_slots: layers.value("max.incremental.fetch.session.cache.slots"),
-            quota_burst: Duration::from_secs(layers.value("quota.window.size.seconds")),
-            producer_id_expiration: duration("producer.id.expiration.ms"),
-            checkpoint_interval: duration("log.flush.offset.checkpoint.interval.ms"),
-            retention_check_interval: duration("log.retention.check.interval.ms"),
-            cleaner_backoff: duration("log.cleaner.backoff.ms").max(Duration::from_millis(1)),
-            cleaner_map_bytes: layers.value("log.cleaner.dedupe.buffer.size"),
-            disk_reserve_bytes: layers.optional("tailrace.disk.reserve.bytes"),
-            described_partitions_max: layers.value("max.request.partition.size.limit"),
-            scrub_bytes_per_second: layers.value("tailrace.scrub.bytes.per.second"),
-            scrub_interval: duration("tailrace.scrub.interval.ms"),
-            http_listener: host_and_port(&layers.value::<String>("tailrace.http.listener"))
+            socket_stall_timeout: duration(SOCKET_STALL_TIMEOUT_MS),
+            handshake_timeout: duration(HANDSHAKE_TIMEOUT_MS),
+            max_strangers: layers.get(HANDSHAKE_MAX_CONNECTIONS),
+            fetch_session_slots: layers.get(MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS),
+            quota_burst: Duration::from_secs(layers.get(QUOTA_WINDOW_SIZE_SECONDS)),
+            producer_id_expiration: duration(PRODUCER_ID_EXPIRATION_MS),
+            checkpoint_interval: duration(LOG_FLUSH_OFFSET_CHECKPOINT_INTERVAL_MS),
+            retention_check_interval: duration(LOG_RETENTION_CHECK_INTERVAL_MS),
+            cleaner_backoff: duration(LOG_CLEANER_BACKOFF_MS).max(Duration::from_millis(1)),
+            cleaner_map_bytes: layers.get(LOG_CLEANER_DEDUPE_BUFFER_SIZE),
+            disk_reserve_bytes: layers.get(DISK_RESERVE_BYTES),
+            described_partitions_max: layers.get(MAX_REQUEST_PARTITION_SIZE_LIMIT),
+            scrub_bytes_per_second: layers.get(SCRUB_BYTES_PER_SECOND),
+            scrub_interval: duration(SCRUB_INTERVAL_MS),
+            http_listener: host_and_port(&layers.get(HTTP_LISTENER))
                 .map(|(host, port)| (host.to_owned(), port)),
-            http_listener_is_set: layers.find("tailrace.http.listener").is_some(),
+            http_listener_is_set: layers.find(HTTP_LISTENER).is_some(),
             replication: ReplicationConfig::resolve(layers, report),
             transactions: TransactionConfig {
-                max_timeout_ms: layers.value("transaction.max.timeout.ms"),
-                id_expiration_ms: layers.value("transactional.id.expiration.ms"),
-                partitions: layers.value("transaction.state.log.num.partitions"),
-                replication_factor: layers.value("transaction.state.log.replication.factor"),
-                min_isr: layers.value("transaction.state.log.min.isr"),
-                segment_bytes: layers
-                    .value::<u64>("transaction.state.log.segment.bytes")
-                    .max(1 << 20),
+                max_timeout_ms: layers.get(TRANSACTION_MAX_TIMEOUT_MS),
+                id_expiration_ms: layers.get(TRANSACTIONAL_ID_EXPIRATION_MS),
+                partitions: layers.get(TRANSACTION_STATE_LOG_NUM_PARTITIONS),
+                replication_factor: layers.get(TRANSACTION_STATE_LOG_REPLICATION_FACTOR),
+                min_isr: layers.get(TRANSACTION_STATE_LOG_MIN_ISR),
+                segment_bytes: layers.get(TRANSACTION_STATE_LOG_SEGMENT_BYTES).max(1 << 20),
             },
             groups: GroupConfig {
-                min_session_timeout: duration("group.min.session.timeout.ms"),
-                max_session_timeout: duration("group.max.session.timeout.ms"),
-                initial_rebalance_delay: duration("group.initial.rebalance.delay.ms"),
-                offsets_retention: Duration::from_millis(
-                    NEVER_MS.min(layers.value::<u64>("offsets.retention.minutes") * 60_000),
-                ),
-                offsets_retention_check_interval: duration("offsets.retention.check.interval.ms"),
-                commit_timeout: duration("offsets.commit.timeout.ms"),
-                max_size: layers.value("group.max.size"),
-                offset_metadata_max_bytes: layers.value("offset.metadata.max.bytes"),
-                offsets_partitions: layers.value("offsets.topic.num.partitions"),
-                offsets_replication_factor: layers.value("offsets.topic.replication.factor"),
-                offsets_segment_bytes: layers.value("offsets.topic.segment.bytes"),
+                min_session_timeout: duration(GROUP_MIN_SESSION_TIMEOUT_MS),
+                max_session_timeout: duration(GROUP_MAX_SESSION_TIMEOUT_MS),
+                initial_rebalance_delay: duration(GROUP_INITIAL_REBALANCE_DELAY_MS),
+                offsets_retention: millis(layers.get(OFFSETS_RETENTION_MINUTES) * 60_000),
+                offsets_retention_check_interval: duration(OFFSETS_RETENTION_CHECK_INTERVAL_MS),
+                commit_timeout: duration(OFFSETS_COMMIT_TIMEOUT_MS),
+                max_size: layers.get(GROUP_MAX_SIZE),
+                offset_metadata_max_bytes: layers.get(OFFSET_METADATA_MAX_BYTES),
+                offsets_partitions: layers.get(OFFSETS_TOPIC_NUM_PARTITIONS),
+                offsets_replication_factor: layers.get(OFFSETS_TOPIC_REPLICATION_FACTOR),
+                offsets_segment_bytes: layers.get(OFFSETS_TOPIC_SEGMENT_BYTES),
             },
         }
     }
 }
 
 fn connection_overrides(layers: &Layers, report: &mut Report) -> Vec<(String, usize)> {
-    let Some(Entry { key, value, origin }) = layers.find("max.connections.per.ip.overrides") else {
+    let Some(Entry { key, value, origin }) = layers.find(MAX_CONNECTIONS_PER_IP_OVERRIDES) else {
         return Vec::new();
     };
     let parse = |item: &str| {
@@ -273,15 +268,15 @@ fn log_dirs(layers: &Layers, inputs: &Inputs, report: &mut Report) -> Vec<PathBu
         }
         return vec![dir.clone()];
     }
-    let dirs: Vec<PathBuf> = items(&layers.value::<String>("log.dirs")).map(Into::into).collect();
-    if let Some(Entry { key, origin, .. }) = layers.find("log.dirs") {
+    let dirs: Vec<PathBuf> = items(&layers.get(LOG_DIRS)).map(Into::into).collect();
+    if let Some(Entry { key, origin, .. }) = layers.find(LOG_DIRS) {
         let mut seen = HashSet::new();
         if dirs.is_empty() {
             report.error(origin, format!("{key} names no directory"));
         } else if let Some(dir) = dirs.iter().find(|dir| !seen.insert(*dir)) {
             report.error(origin, format!("{key} names {} twice", dir.display()));
         }
-    } else if let Some(Entry { key, origin, .. }) = layers.find("metadata.log.dir") {
+    } else if let Some(Entry { key, origin, .. }) = layers.find(METADATA_LOG_DIR) {
         let why = "the metadata is kept in the first of log.dirs, so set that";
         report.error(origin, format!("{key} cannot be honoured: {why}"));
     }

@@ -4,10 +4,12 @@ use std::io::Read;
 use std::path::Path;
 
 use super::finding::Origin;
+use super::keys::*;
 use super::layers::{Entry, Layers};
 use super::outgoing::{self, Outgoing};
 use super::properties::{self, Property};
 use super::protocol::SecurityProtocol;
+use super::registry::Key;
 use super::scoped::Scoped;
 use super::users::{Login, Mechanism};
 
@@ -17,20 +19,20 @@ const GENERAL_KEYS: [&str; 3] = ["bootstrap.servers", "client.id", "security.pro
 const SASL_KEYS: [&str; 4] =
     ["sasl.mechanism", "sasl.jaas.config", "sasl.username", "sasl.password"];
 /// A store's type is known from its content.
-const TLS_KEYS: [&str; 13] = [
-    "ssl.cipher.suites",
-    "ssl.enabled.protocols",
-    "ssl.endpoint.identification.algorithm",
-    "ssl.key.password",
-    "ssl.keystore.certificate.chain",
-    "ssl.keystore.key",
-    "ssl.keystore.location",
-    "ssl.keystore.password",
-    "ssl.keystore.type",
-    "ssl.truststore.certificates",
-    "ssl.truststore.location",
-    "ssl.truststore.password",
-    "ssl.truststore.type",
+const TLS_KEYS: [Key<String>; 13] = [
+    SSL_CIPHER_SUITES,
+    SSL_ENABLED_PROTOCOLS,
+    SSL_ENDPOINT_IDENTIFICATION_ALGORITHM,
+    SSL_KEY_PASSWORD,
+    SSL_KEYSTORE_CERTIFICATE_CHAIN,
+    SSL_KEYSTORE_KEY,
+    SSL_KEYSTORE_LOCATION,
+    SSL_KEYSTORE_PASSWORD,
+    SSL_KEYSTORE_TYPE,
+    SSL_TRUSTSTORE_CERTIFICATES,
+    SSL_TRUSTSTORE_LOCATION,
+    SSL_TRUSTSTORE_PASSWORD,
+    SSL_TRUSTSTORE_TYPE,
 ];
 
 /// What a client's properties file says.
@@ -82,7 +84,7 @@ fn resolve(layers: &Layers) -> Result<ClientFile, String> {
     let warning = |Entry { key, origin, .. }: &Entry| {
         let applies = match key.as_str() {
             key if GENERAL_KEYS.contains(&key) => true,
-            key if TLS_KEYS.contains(&key) => protocol.has_tls(),
+            key if TLS_KEYS.map(Key::name).contains(&key) => protocol.has_tls(),
             key if SASL_KEYS.contains(&key) => protocol.has_sasl(),
             // It may be a piece of a secret whose line lacks its backslash.
             key if !key.contains('.') => return Some(format!("{origin}: this line is ignored")),

@@ -2,13 +2,13 @@
 
 use super::broker::BrokerConfig;
 use super::finding::Report;
+use super::keys::{CONTROLLER_QUORUM_VOTERS, LISTENERS, NODE_ID, SSL_CLIENT_AUTH};
 use super::layers::{Entry, Layers};
 use super::listeners::{Listener, Names, secure};
 use super::quorum::QuorumConfig;
 use super::registry;
 use super::scoped::Scoped;
 use super::setting::items;
-use super::tls::CLIENT_AUTH;
 
 pub(super) fn resolve(
     layers: &Layers,
@@ -18,9 +18,9 @@ pub(super) fn resolve(
     report: &mut Report,
 ) -> Option<Listener> {
     let names = Names::of(layers).controllers;
-    let is_voter = quorum.voters.contains_key(&layers.value("node.id"));
+    let is_voter = quorum.voters.contains_key(&layers.get(NODE_ID));
     let mut bound = None;
-    if let Some(entry) = layers.find("listeners") {
+    if let Some(entry) = layers.find(LISTENERS) {
         let all = items(&entry.value).filter_map(Listener::parse);
         for mut listener in all.filter(|it| names.contains(&it.name)) {
             let why = if quorum.can_run_alone && listen.is_some() {
@@ -46,7 +46,7 @@ pub(super) fn resolve(
             report.warn(&entry.origin, format!("listener {} is not bound: {why}", listener.name));
         }
     }
-    if let (Some(name), Some(entry)) = (names.first(), layers.find("controller.quorum.voters"))
+    if let (Some(name), Some(entry)) = (names.first(), layers.find(CONTROLLER_QUORUM_VOTERS))
         && is_voter
         && !quorum.can_run_alone
         && bound.is_none()
@@ -100,7 +100,7 @@ fn protect(
             ),
         }
     }
-    let asked = Scoped { listener: &listener.name, layers, overrides }.own(CLIENT_AUTH);
+    let asked = Scoped { listener: &listener.name, layers, overrides }.own(SSL_CLIENT_AUTH);
     if let Some(Entry { key, origin, .. }) = asked.filter(|it| it.value != "none")
         && Names::of(layers).protocol_of(&listener.name).is_some_and(|it| !it.has_tls())
     {

@@ -1,6 +1,7 @@
 //! Settings as admin responses give them: each with its value, its source and what it hides.
 
 use super::finding::Source;
+use super::keys::*;
 use super::layers::Layers;
 use super::registry;
 use super::replication::{DEFAULT_REPLICAS, default_min_isr};
@@ -42,7 +43,7 @@ pub struct Synonym {
 impl Described {
     fn new(
         name: &'static str,
-        (setting, status): (&'static Setting, Status),
+        setting: &'static Setting,
         value: Option<&str>,
         synonyms: Vec<Synonym>,
     ) -> Described {
@@ -56,15 +57,15 @@ impl Described {
             wire_type: setting.kind.wire_code(),
             synonyms,
             help: setting.help,
-            status,
+            status: setting.status,
         }
     }
 
     /// Fills in the default of a key that follows the number of replicas.
     fn with_default_for(mut self, replicas: usize) -> Described {
         let default = match self.name {
-            "default.replication.factor" => replicas,
-            "min.insync.replicas" => default_min_isr(replicas),
+            name if name == DEFAULT_REPLICATION_FACTOR.name() => replicas,
+            name if name == MIN_INSYNC_REPLICAS.name() => default_min_isr(replicas),
             _ => return self,
         };
         let value = Some(default.to_string());
@@ -94,7 +95,7 @@ fn revealed(setting: &Setting, value: &str) -> Option<String> {
 /// the keys that stand in for it, such as `log.retention.hours`. We list those that are set.
 fn synonyms(layers: &Layers, setting: &'static Setting) -> Vec<Synonym> {
     let mut found: Vec<Synonym> = Vec::new();
-    for member in registry::family(setting) {
+    for member in setting.family() {
         let synonym =
             |value, source| Synonym { name: member.name, value: revealed(member, value), source };
         // Kafka's protocol has one source for all that is read at start-up.
@@ -125,18 +126,16 @@ pub(super) fn topic(
     wanted: impl Fn(&str) -> bool,
 ) -> Vec<Described> {
     let topic = Topic { layers, overrides };
-    let describe = |(setting, status): (&'static Setting, Status)| {
+    let describe = |setting: &'static Setting| {
         let name = setting.topic_key.filter(|name| wanted(name))?;
-        let (value, source) = topic.resolve(name, setting);
+        let (value, source) = topic.shown(setting);
         let mut synonyms = synonyms(layers, setting);
         if source == Source::Topic {
             synonyms.insert(0, Synonym { name, value: revealed(setting, &value), source });
         }
-        let status = topic.idle_because(name).map_or(status, Status::NoEffect);
-        Some(
-            Described::new(name, (setting, status), Some(&value), synonyms)
-                .with_default_for(replicas),
-        )
+        let status = topic.idle_because(name).map_or(setting.status, Status::NoEffect);
+        let described = Described::new(name, setting, Some(&value), synonyms);
+        Some(Described { status, ..described.with_default_for(replicas) })
     };
     listed(registry::all().filter_map(describe).collect())
 }
@@ -146,24 +145,24 @@ pub(super) fn broker(
     brokers: usize,
     wanted: impl Fn(&str) -> bool,
 ) -> Vec<Described> {
-    let replicas = layers.optional("default.replication.factor");
+    let replicas = layers.get(DEFAULT_REPLICATION_FACTOR).map(|it| it as usize);
     let replicas = replicas.unwrap_or(brokers.clamp(1, DEFAULT_REPLICAS));
-    let keys = registry::all().filter(|(it, _)| it.level == Level::Broker && wanted(it.name));
-    let describe = |(setting, status): (&'static Setting, Status)| {
+    let keys = registry::broker_keys().filter(|it| wanted(it.name));
+    let describe = |setting: &'static Setting| {
         let synonyms = synonyms(layers, setting);
-        let value = if setting.topic_key == Some("segment.ms") && synonyms.is_empty() {
-            Some(Topic { layers, overrides: &Overrides::new() }.value("segment.ms"))
+        let value = if setting.topic_key == Some(SEGMENT_MS.name()) && synonyms.is_empty() {
+            Some(Topic { layers, overrides: &Overrides::new() }.roll_ms().to_string())
         } else if !setting.synonyms.is_empty() && !synonyms.is_empty() {
             layers.resolve(setting).0
         } else if let Some(own) = layers.entry(setting) {
             Some(own.value.clone())
-        } else if setting.name == "broker.id" {
-            layers.optional("node.id")
+        } else if setting.name == BROKER_ID.name() {
+            Some(layers.get(NODE_ID).to_string())
         } else {
             Some(setting.default.to_owned()).filter(|default| !default.is_empty())
         };
-        let read_only = setting.scope == Scope::ReadOnly || setting.is_start_up_only(status);
-        let described = Described::new(setting.name, (setting, status), value.as_deref(), synonyms);
+        let read_only = setting.scope == Scope::ReadOnly || setting.is_start_up_only();
+        let described = Described::new(setting.name, setting, value.as_deref(), synonyms);
         Described { read_only, ..described.with_default_for(replicas) }
     };
     listed(keys.map(describe).collect())
@@ -172,10 +171,10 @@ pub(super) fn broker(
 /// Only the keys that have a dynamic value for every broker.
 pub(super) fn cluster_defaults(layers: &Layers, wanted: impl Fn(&str) -> bool) -> Vec<Described> {
     let own = layers.0.iter().filter(|entry| entry.origin.source() == Source::DynamicCluster);
-    let describe = |(setting, status): (&'static Setting, Status), value: &str| {
+    let describe = |setting: &'static Setting, value: &str| {
         let (name, source) = (setting.name, Source::DynamicCluster);
         let synonyms = vec![Synonym { name, value: revealed(setting, value), source }];
-        Described::new(name, (setting, status), Some(value), synonyms)
+        Described::new(name, setting, Some(value), synonyms)
     };
     let own = own.filter(|entry| wanted(&entry.key));
     listed(own.filter_map(|it| Some(describe(registry::broker_key(&it.key)?, &it.value))).collect())

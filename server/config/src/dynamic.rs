@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::finding::{Finding, Origin, Source};
-use super::layers::{Entry, Layers, scaled};
+use super::layers::{Entry, Layers};
 use super::registry;
 
 /// `layers` with `values` as the whole of one layer. A value that fails its checks is skipped.
@@ -15,7 +15,7 @@ pub(super) fn replaced(
     let mut entries: Vec<Entry> =
         layers.0.iter().filter(|it| it.origin != origin).cloned().collect();
     entries.extend(values.iter().filter_map(|(key, value)| {
-        let value = registry::broker_key(key)?.0.parse_given(key, value.trim()).ok()?;
+        let value = registry::broker_key(key)?.parse_given(key, value.trim()).ok()?;
         Some(Entry { key: key.clone(), value, origin: origin.clone() })
     }));
     entries.sort_by_key(|entry| entry.origin.source());
@@ -27,7 +27,7 @@ pub(super) fn hidden(layers: &Layers) -> Vec<Finding> {
     let below = layers.up_to(Source::Flag);
     let dynamic = layers.0.iter().filter(|entry| entry.origin.source() > Source::Flag);
     let hides = |entry: &Entry| {
-        let setting = registry::get(&entry.key);
+        let setting = registry::broker_key(&entry.key)?;
         layers.winner(setting).filter(|winner| std::ptr::eq(*winner, entry))?;
         let hidden = below.winner(setting)?;
         let message = format!(
@@ -38,7 +38,7 @@ pub(super) fn hidden(layers: &Layers) -> Vec<Finding> {
             entry.key,
             setting.shown(&entry.value),
         );
-        let differs = scaled(registry::get(&hidden.key), &hidden.value) != entry.value;
+        let differs = below.resolve(setting).0.as_ref() != Some(&entry.value);
         differs.then(|| Finding::new(&hidden.origin, message))
     };
     dynamic.filter_map(hides).collect()

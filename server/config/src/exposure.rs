@@ -5,13 +5,17 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::finding::{Origin, Report};
+use super::keys::{
+    SSL_KEYSTORE_CERTIFICATE_CHAIN, SSL_KEYSTORE_LOCATION, SSL_TRUSTSTORE_CERTIFICATES,
+};
 use super::layers::{Entry, Layers};
 use super::listeners::Listener;
 use super::registry;
 use super::scoped::Scoped;
 
 /// Kafka types these as passwords, but they are public.
-const CERTIFICATES: [&str; 2] = ["ssl.keystore.certificate.chain", "ssl.truststore.certificates"];
+const CERTIFICATES: [&str; 2] =
+    [SSL_KEYSTORE_CERTIFICATE_CHAIN.name(), SSL_TRUSTSTORE_CERTIFICATES.name()];
 
 /// Takes every entry, since one that is overridden is in the file all the same.
 pub(super) fn check_settings_file(entries: &[Entry], report: &mut Report) {
@@ -32,7 +36,7 @@ pub(super) fn check_key_files(
     let mut seen = HashSet::new();
     for listener in listeners.iter().filter(|it| it.tls.is_some()) {
         let values = Scoped { listener: &listener.name, layers, overrides };
-        if let Some(Entry { key, value, origin }) = values.find("ssl.keystore.location")
+        if let Some(Entry { key, value, origin }) = values.find(SSL_KEYSTORE_LOCATION)
             && seen.insert(value)
             && is_exposed(Path::new(value))
         {
@@ -42,8 +46,8 @@ pub(super) fn check_key_files(
 }
 
 fn is_secret(Entry { key, value, .. }: &Entry) -> bool {
-    let own = registry::per_listener(key).map(|(_, setting, _)| setting);
-    let setting = own.or_else(|| Some(registry::broker_key(key)?.0));
+    let own = registry::per_listener(key).map(|(_, setting)| setting);
+    let setting = own.or_else(|| registry::broker_key(key));
     !value.is_empty()
         && setting.is_some_and(|it| it.is_sensitive() && !CERTIFICATES.contains(&it.name))
 }

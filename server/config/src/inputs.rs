@@ -5,7 +5,9 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::finding::{Origin, Report, Source};
+use super::keys::{ADVERTISED_LISTENERS, LISTENERS, LOG_DIRS};
 use super::layers::{Entry, Layers};
+use super::registry::Key;
 use super::{environment, properties};
 
 /// Far above any real file, even one with certificates inline.
@@ -62,19 +64,19 @@ impl Inputs {
 
     /// Adds `data_dir` and `listen` to checked layers, so that listings show what is in force.
     pub(super) fn record_flags(&self, layers: &mut Layers) {
-        let flag = |name, key: &str, value| Entry {
-            key: key.to_owned(),
+        let flag = |name, key: Key<String>, value| Entry {
+            key: key.to_string(),
             value,
             origin: Origin::Flag(name),
         };
         if let Some(dir) = &self.data_dir {
-            layers.0.push(flag("--data-dir", "log.dirs", dir.display().to_string()));
+            layers.0.push(flag("--data-dir", LOG_DIRS, dir.display().to_string()));
         }
         if let Some(address) = &self.listen {
-            layers.0.retain(|it| {
-                it.key != "advertised.listeners" || it.origin.source() != Source::File
-            });
-            layers.0.push(flag("--listen", "listeners", format!("PLAINTEXT://{address}")));
+            layers
+                .0
+                .retain(|it| !it.is(ADVERTISED_LISTENERS) || it.origin.source() != Source::File);
+            layers.0.push(flag("--listen", LISTENERS, format!("PLAINTEXT://{address}")));
         }
     }
 }

@@ -4,10 +4,10 @@
 //! synonym wins, as in Kafka. Hidden values are kept.
 
 use std::fmt;
-use std::str::FromStr;
 
 use super::finding::{Origin, Source};
-use super::registry;
+use super::keys::BROKER_ID;
+use super::registry::{Key, Value};
 use super::setting::Setting;
 
 /// One `key=value` and the place that set it.
@@ -19,11 +19,15 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    pub fn is<T>(&self, key: Key<T>) -> bool {
+        self.key == key.name()
+    }
+
     /// Whether it gives its key a value, rather than unsetting it.
     pub fn sets(&self, setting: &Setting) -> bool {
         let unset = self.value.is_empty() && setting.default.is_empty();
         // Kafka's way to say that the id comes from elsewhere.
-        let no_id = self.key == "broker.id" && self.value == "-1";
+        let no_id = self.is(BROKER_ID) && self.value == "-1";
         !unset && !no_id
     }
 }
@@ -53,39 +57,28 @@ impl Layers {
 
     /// The entry that decides a setting, which may be a synonym's.
     pub fn winner(&self, setting: &'static Setting) -> Option<&Entry> {
-        let entries = registry::family(setting).filter_map(|member| self.entry(member));
+        let entries = setting.family().filter_map(|member| self.entry(member));
         entries.min_by_key(|entry| std::cmp::Reverse(entry.origin.source()))
     }
 
     /// A setting's value in its own unit, if it has one, and the layer that it came from.
     pub fn resolve(&self, setting: &'static Setting) -> (Option<String>, Source) {
-        if let Some(entry) = self.winner(setting) {
-            return (Some(scaled(registry::get(&entry.key), &entry.value)), entry.origin.source());
-        }
-        let default = registry::family(setting).find(|member| !member.default.is_empty());
-        (default.map(|member| scaled(member, member.default)), Source::Default)
+        let winner = self.winner(setting);
+        let member = setting.family().find(|member| match winner {
+            Some(entry) => entry.key == member.name,
+            None => !member.default.is_empty(),
+        });
+        let value = member.map(|it| it.scaled(winner.map_or(it.default, |entry| &entry.value)));
+        (value, winner.map_or(Source::Default, |entry| entry.origin.source()))
     }
 
-    /// The entry that decides the named key.
-    pub fn find(&self, name: &str) -> Option<&Entry> {
-        self.winner(registry::get(name))
+    /// The entry that decides a key.
+    pub fn find<T>(&self, key: Key<T>) -> Option<&Entry> {
+        self.winner(key.setting)
     }
 
-    /// The value of a key that need not have one.
-    pub fn optional<T: FromStr>(&self, name: &str) -> Option<T> {
-        self.resolve(registry::get(name)).0?.parse().ok()
-    }
-
-    /// The value of a key that has a default, in a type that holds its whole range.
-    pub fn value<T: FromStr>(&self, name: &str) -> T {
-        self.optional(name).unwrap_or_else(|| panic!("{name} is read as a type it does not have"))
-    }
-}
-
-/// Converts hours or minutes to milliseconds. Any negative time means "no limit", which is -1.
-pub(super) fn scaled(setting: &Setting, value: &str) -> String {
-    match value.parse::<i64>() {
-        Ok(number) if setting.scale > 1 => number.saturating_mul(setting.scale).max(-1).to_string(),
-        _ => value.to_owned(),
+    /// The value of a key, or its default.
+    pub fn get<T: Value>(&self, key: Key<T>) -> T {
+        key.read(self.resolve(key.setting).0.as_deref())
     }
 }

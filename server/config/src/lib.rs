@@ -3,6 +3,15 @@
 //! [`Settings::load`] reports every fault that it can find at once, each with the place that set
 //! it. What it returns has been checked, and no message or listing holds a secret.
 //!
+//! Each setting is declared once, in `registry`, with its default, its rules and its help. To add one:
+//!
+//! 1. Give it a line in an honoured group there, as `pub NAME: Key<TYPE> = int("name", "default")`. A
+//!    topic's is a `TopicKey`, with `.topic("name")` or `.topic_only()`. Kafka's own keys all have a
+//!    line already, which moves from its group without effect.
+//! 2. Read it into a field: with `layers.get(NAME)` in `broker.rs`, or `topic.get(NAME)` in `topic.rs`.
+//!    One that changes while the broker runs is `.live()`, and has a method of [`Settings`] instead.
+//! 3. Run `TAILRACE_UPDATE_DOCS=1 cargo test --workspace --lib manual`.
+//!
 //! This crate is a part of Tailrace. It is not public API, and changes between releases.
 
 #![allow(missing_docs, reason = "it is not public API")]
@@ -20,7 +29,6 @@ mod environment;
 mod exposure;
 mod finding;
 mod hidden;
-mod http;
 mod inputs;
 mod jaas;
 mod layers;
@@ -60,15 +68,18 @@ pub use finding::{ConfigError, Finding};
 use finding::{Origin, Report};
 pub use hidden::Hidden;
 pub use inputs::Inputs;
+use keys::*;
 use layers::{Entry, Layers};
 pub use listeners::Listener;
 pub use outgoing::{Outgoing, OutgoingTls};
 pub use protocol::SecurityProtocol;
+pub use registry::{Key, TopicKey, keys};
 pub use remote::{RemoteConfig, S3Config, StoreConfig};
 pub use replication::{DEFAULT_REPLICAS, ReplicationConfig, Throttled, default_min_isr};
 pub use sasl::SaslConfig;
 use scoped::Scoped;
-use setting::{Level, Status};
+pub use setting::Setting;
+use setting::{Status, items};
 pub use tls::{ClientAuth, Place, Store, TlsConfig};
 pub use topic::TopicConfig;
 pub use users::{FirstUser, Login, MAX_USER_NAME_BYTES, Mechanism, SCRAM_ITERATIONS};
@@ -103,7 +114,7 @@ impl Settings {
         controller_listener::note_idle_keys(&layers, &overrides, &broker, &mut report);
         if let Err(why) =
             (topic::Topic { layers: &layers, overrides: &BTreeMap::new() }).check_lags()
-            && let Some(entry) = layers.find("log.cleaner.min.compaction.lag.ms")
+            && let Some(entry) = layers.winner(MIN_COMPACTION_LAG_MS.setting)
         {
             report.error(&entry.origin, why);
         }
@@ -141,7 +152,7 @@ impl Settings {
 
     /// `tailrace.cold.byte.rate`, which follows the dynamic values.
     pub fn cold_byte_rate(&self) -> Option<u64> {
-        self.layers.optional("tailrace.cold.byte.rate")
+        self.layers.get(COLD_BYTE_RATE)
     }
 
     /// What connecting to another node's `listener` takes, or what the operator must put right.
@@ -152,12 +163,12 @@ impl Settings {
 
     /// `leader.replication.throttled.rate`, which follows the dynamic values. `None` is no limit.
     pub fn leader_throttle(&self) -> Option<u64> {
-        self.throttle("leader.replication.throttled.rate")
+        self.throttle(LEADER_REPLICATION_THROTTLED_RATE)
     }
 
     /// The same for `follower.replication.throttled.rate`.
     pub fn follower_throttle(&self) -> Option<u64> {
-        self.throttle("follower.replication.throttled.rate")
+        self.throttle(FOLLOWER_REPLICATION_THROTTLED_RATE)
     }
 
     /// The settings of tiered storage, if it is turned on and has a store.
@@ -167,22 +178,26 @@ impl Settings {
 
     /// Bytes a second to the store, which follows the dynamic values. `None` is no limit.
     pub fn copy_throttle(&self) -> Option<u64> {
-        self.throttle(remote::COPY_RATE)
+        self.throttle(REMOTE_COPY_RATE)
     }
 
     /// The same for bytes from the store.
     pub fn fetch_throttle(&self) -> Option<u64> {
-        self.throttle(remote::FETCH_RATE)
+        self.throttle(REMOTE_FETCH_RATE)
     }
 
-    fn throttle(&self, name: &str) -> Option<u64> {
-        self.layers.optional(name).filter(|&rate| rate != i64::MAX as u64)
+    fn throttle(&self, key: Key<u64>) -> Option<u64> {
+        Some(self.layers.get(key)).filter(|&rate| rate != i64::MAX as u64)
     }
 
     /// `tailrace.scram.bootstrap.users`
     pub fn first_users(&self) -> Vec<FirstUser> {
-        let list = self.layers.optional::<String>("tailrace.scram.bootstrap.users");
-        list.and_then(|list| users::first_users(&list)).unwrap_or_default()
+        users::first_users(&self.layers.get(SCRAM_BOOTSTRAP_USERS)).unwrap_or_default()
+    }
+
+    /// `tailrace.http.allowed.hosts`
+    pub fn http_allowed_hosts(&self) -> Vec<String> {
+        items(&self.layers.get(HTTP_ALLOWED_HOSTS)).map(str::to_owned).collect()
     }
 
     /// The settings of a topic. An override that does not pass
@@ -259,25 +274,28 @@ impl Settings {
     /// that was set, unless a synonym hides it. Secrets are masked. A key that has no value, and
     /// cannot be given a blank one, is commented out.
     pub fn effective(&self) -> Vec<String> {
-        let mut values = BTreeMap::new();
-        for (setting, status) in registry::all().filter(|(s, _)| s.level == Level::Broker) {
-            if registry::principal(setting).name != setting.name {
-                continue;
-            }
+        let mut lines = BTreeMap::new();
+        let mut add = |setting: &Setting, value: &str| {
+            let (key, value) = (setting.name, setting.shown(value));
+            let is_unset = value.is_empty() && setting.parse(key, value).is_err();
+            let mark = if is_unset { "#" } else { "" };
+            lines.insert(key, format!("{mark}{key}={}", properties::escape(value)));
+        };
+        for setting in registry::broker_keys().filter(|it| registry::principal(it).name == it.name)
+        {
             let winner = self.layers.winner(setting);
-            if winner.is_some() || status == Status::Honoured {
-                let value = self.layers.resolve(setting).0.unwrap_or_default();
-                values.insert(setting.name, setting.shown(&value).to_owned());
+            if winner.is_some() || setting.status == Status::Honoured {
+                add(setting, &self.layers.resolve(setting).0.unwrap_or_default());
             }
             if let Some(entry) = winner {
-                values.insert(&entry.key, setting.shown(&entry.value).to_owned());
+                setting
+                    .synonyms
+                    .iter()
+                    .filter(|it| it.name == entry.key)
+                    .for_each(|it| add(it, &entry.value));
             }
         }
-        let line = |(key, value): (&&str, &String)| {
-            let is_unset = value.is_empty() && registry::get(key).parse(key, value).is_err();
-            format!("{}{key}={}", if is_unset { "#" } else { "" }, properties::escape(value))
-        };
-        values.iter().map(line).collect()
+        lines.into_values().collect()
     }
 
     /// The text of `docs/reference/settings.md`.

@@ -5,13 +5,14 @@ use std::net::IpAddr;
 
 use super::address::{host_and_port, is_name};
 use super::finding::{Origin, Report, Source};
+use super::keys::*;
 use super::layers::{Entry, Layers};
 use super::protocol::SecurityProtocol;
 use super::registry::{self, PROTOCOLS};
 use super::sasl::{self, SaslConfig};
 use super::scoped::Scoped;
 use super::setting::items;
-use super::tls::{self, CLIENT_AUTH, TlsConfig};
+use super::tls::{self, TlsConfig};
 use super::users::Mechanism;
 
 const PLAINTEXT: &str = "PLAINTEXT";
@@ -65,7 +66,7 @@ pub(super) fn resolve(
     report: &mut Report,
 ) -> Vec<Listener> {
     let names = Names::read(layers, report);
-    let configured = layers.find("listeners");
+    let configured = layers.find(LISTENERS);
 
     if !is_broker {
         let clients = configured.filter(|entry| !names.clients(entry, report).is_empty());
@@ -78,7 +79,7 @@ pub(super) fn resolve(
     }
     let mut listeners = match configured {
         Some(entry) => names.clients(entry, report),
-        None => items(registry::get("listeners").default).filter_map(Listener::parse).collect(),
+        None => items(LISTENERS.setting.default).filter_map(Listener::parse).collect(),
     };
     if let Some(listen) = listen {
         // An address is no request to give up TLS or SASL.
@@ -95,14 +96,14 @@ pub(super) fn resolve(
     } else if let Some(entry) = configured {
         check_bindable(entry, &listeners, &names, report);
     }
-    if let Some(entry) = configured.or(layers.find("listener.security.protocol.map")) {
+    if let Some(entry) = configured.or(layers.find(LISTENER_SECURITY_PROTOCOL_MAP)) {
         for listener in &mut listeners {
             secure(listener, layers, overrides, entry, report);
         }
     }
     check_client_auth(layers, overrides, &listeners, &names, report);
     check_overrides(overrides, &listeners, &names, report);
-    if let Some(entry) = layers.find("advertised.listeners") {
+    if let Some(entry) = layers.find(ADVERTISED_LISTENERS) {
         let advertised = names.clients(entry, report);
         if listen.is_none() || entry.origin.source() > Source::File {
             advertise(entry, advertised, &mut listeners, listen.is_some(), report);
@@ -165,12 +166,12 @@ fn check_client_auth(
     let plain: Vec<_> = listeners.iter().filter(|it| !names.protocol(it).has_tls()).collect();
     let own = plain
         .iter()
-        .filter_map(|it| Scoped { listener: &it.name, layers, overrides }.own(CLIENT_AUTH));
+        .filter_map(|it| Scoped { listener: &it.name, layers, overrides }.own(SSL_CLIENT_AUTH));
     let asks = |entry: &&Entry| entry.value != "none";
     for Entry { key, origin, .. } in own.filter(asks) {
         report.error(origin, format!("{key} cannot be honoured: it reaches no listener with TLS"));
     }
-    if let Some(Entry { key, origin, .. }) = layers.find(CLIENT_AUTH).filter(asks)
+    if let Some(Entry { key, origin, .. }) = layers.find(SSL_CLIENT_AUTH).filter(asks)
         && plain.len() == listeners.len()
         && !names
             .controllers
@@ -190,12 +191,9 @@ fn check_overrides(
     report: &mut Report,
 ) {
     for Entry { key, origin, .. } in overrides {
-        let Some((name, setting, _)) = registry::per_listener(key) else { continue };
+        let Some((name, setting)) = registry::per_listener(key) else { continue };
         let name = name.to_ascii_uppercase();
-        let is_security = ["ssl.", "sasl.", "connections.max.reauth."]
-            .iter()
-            .any(|it| setting.name.starts_with(it));
-        if !is_security || names.controllers.contains(&name) {
+        if !setting.is_security() || names.controllers.contains(&name) {
             continue;
         }
         let Some(listener) = listeners.iter().find(|it| it.name == name) else {
@@ -300,13 +298,13 @@ impl Names {
     }
 
     fn read(layers: &Layers, report: &mut Report) -> Names {
-        let controllers: String = layers.optional("controller.listener.names").unwrap_or_default();
+        let controllers = layers.get(CONTROLLER_LISTENER_NAMES);
         let controllers = items(&controllers).map(str::to_ascii_uppercase).collect();
         let mut protocols: HashMap<_, _> = PROTOCOLS
             .iter()
             .filter_map(|&name| Some((name.to_owned(), SecurityProtocol::named(name)?)))
             .collect();
-        if let Some(entry) = layers.find("listener.security.protocol.map") {
+        if let Some(entry) = layers.find(LISTENER_SECURITY_PROTOCOL_MAP) {
             let map = entry.value.to_ascii_uppercase();
             let mut mapped = HashMap::new();
             for (name, protocol) in items(&map).filter_map(|item| item.split_once(':')) {
@@ -339,7 +337,7 @@ impl Names {
         let mut clients: Vec<Listener> = Vec::new();
         for item in items(value) {
             let Some(listener) = Listener::parse(item) else {
-                let item = registry::get(key).shown(item);
+                let item = LISTENERS.setting.shown(item);
                 report.error(origin, format!("{key} must list NAME://HOST:PORT, not `{item}`"));
                 continue;
             };

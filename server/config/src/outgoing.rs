@@ -5,13 +5,13 @@
 use super::finding::{Origin, Report};
 use super::hidden::Hidden;
 use super::jaas;
+use super::keys::SSL_ENDPOINT_IDENTIFICATION_ALGORITHM as NAME_CHECK;
+use super::keys::{SASL_JAAS_CONFIG, SSL_KEY_PASSWORD};
 use super::listeners::Names;
 use super::protocol::SecurityProtocol;
 use super::scoped::Scoped;
 use super::tls::{self, Store, TlsConfig};
 use super::users::{Login, Mechanism};
-
-const NAME_CHECK: &str = "ssl.endpoint.identification.algorithm";
 
 pub struct Outgoing {
     pub protocol: SecurityProtocol,
@@ -57,7 +57,7 @@ pub(super) fn outgoing_tls(values: &Scoped<'_>) -> Result<OutgoingTls, String> {
     report.finish().map_err(|error| error.to_string())?;
     let own = own.map(|identity| TlsConfig {
         identity,
-        key_password: tls::hidden(values, "ssl.key.password"),
+        key_password: tls::hidden(values, SSL_KEY_PASSWORD),
         client_auth: None,
         suites: suites.clone(),
     });
@@ -68,10 +68,10 @@ fn login(values: &Scoped<'_>, name: &str) -> Result<Login, String> {
     let mechanism = Mechanism::named(name).ok_or_else(|| {
         format!("the mechanism {name:.20} is not PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
     })?;
-    let own = format!("{}.sasl.jaas.config", name.to_ascii_lowercase());
+    let own = format!("{}.{SASL_JAAS_CONFIG}", name.to_ascii_lowercase());
     let key = format!("listener.name.{}.{own}", values.listener.to_ascii_lowercase());
     let missing = || format!("{key} needs a username and a password, to log in to other nodes");
-    let text = &values.own(&own).ok_or_else(missing)?.value;
+    let text = &values.of_mechanism(mechanism, SASL_JAAS_CONFIG).ok_or_else(missing)?.value;
     jaas_login(mechanism, &key, text, missing)
 }
 

@@ -3,17 +3,17 @@
 //! The checks are Kafka's. A lone broker calls nobody, so it only warns of what fails them.
 
 use super::finding::Report;
+use super::keys::{
+    ADVERTISED_LISTENERS, INTER_BROKER_LISTENER_NAME as NAME, LISTENERS, SASL_ENABLED_MECHANISMS,
+    SASL_MECHANISM_CONTROLLER_PROTOCOL, SASL_MECHANISM_INTER_BROKER_PROTOCOL as MECHANISM,
+    SECURITY_INTER_BROKER_PROTOCOL as PROTOCOL,
+};
 use super::layers::{Entry, Layers};
 use super::listeners::{Listener, Names};
 use super::protocol::SecurityProtocol;
 use super::quorum;
 use super::scoped::Scoped;
 use super::setting::items;
-
-const NAME: &str = "inter.broker.listener.name";
-const PROTOCOL: &str = "security.inter.broker.protocol";
-const MECHANISM: &str = "sasl.mechanism.inter.broker.protocol";
-const CONTROLLER_MECHANISM: &str = "sasl.mechanism.controller.protocol";
 
 /// How this node reaches others of one kind.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,19 +30,19 @@ pub(super) fn controller(layers: &Layers) -> Option<Route> {
     let names = Names::of(layers);
     let listener = names.controllers.first()?.clone();
     let protocol = names.protocol_of(&listener)?;
-    Some(Route { listener, protocol, mechanism: layers.value(CONTROLLER_MECHANISM) })
+    Some(Route { listener, protocol, mechanism: layers.get(SASL_MECHANISM_CONTROLLER_PROTOCOL) })
 }
 
 pub(super) fn inter_broker(layers: &Layers, overrides: &[Entry], report: &mut Report) -> Route {
     let names = Names::of(layers);
-    let listener = layers.optional::<String>(NAME).unwrap_or_else(|| layers.value(PROTOCOL));
+    let listener = layers.get(NAME).unwrap_or_else(|| layers.get(PROTOCOL));
     let listener = listener.to_ascii_uppercase();
     let protocol = names.protocol_of(&listener).unwrap_or(SecurityProtocol::Plaintext);
-    let route = Route { listener, protocol, mechanism: layers.value(MECHANISM) };
+    let route = Route { listener, protocol, mechanism: layers.get(MECHANISM) };
 
     let is_alone = quorum::is_alone(layers);
     let asked = layers.find(NAME).or(layers.find(PROTOCOL));
-    if let Some(Entry { origin, .. }) = asked.or(layers.find("listeners").filter(|_| !is_alone))
+    if let Some(Entry { origin, .. }) = asked.or(layers.find(LISTENERS).filter(|_| !is_alone))
         && let Err(why) = check(&route, &names, layers, overrides)
     {
         match is_alone {
@@ -65,13 +65,12 @@ fn check(route: &Route, names: &Names, layers: &Layers, overrides: &[Entry]) -> 
     if names.controllers.contains(listener) {
         return fault("is in controller.listener.names");
     }
-    let list = layers.optional::<String>("advertised.listeners");
-    let list = list.unwrap_or_else(|| layers.value("listeners"));
+    let list = layers.find(ADVERTISED_LISTENERS).map(|entry| entry.value.clone());
+    let list = list.unwrap_or_else(|| layers.get(LISTENERS));
     if !items(&list).filter_map(Listener::parse).any(|it| it.name == *listener) {
         return fault("is not among the advertised listeners");
     }
-    let enabled = Scoped { listener, layers, overrides }.optional("sasl.enabled.mechanisms");
-    let enabled: String = enabled.unwrap_or_default();
+    let enabled = Scoped { listener, layers, overrides }.get(SASL_ENABLED_MECHANISMS);
     if protocol.has_sasl() && !items(&enabled).any(|it| it == mechanism) {
         return Err(format!("{MECHANISM} is {mechanism:.20}, which {listener} has not enabled"));
     }

@@ -7,12 +7,15 @@ use std::time::Duration;
 
 use super::address::{Address, host_and_port};
 use super::finding::{Report, Source};
+use super::keys::{
+    CONTROLLER_LISTENER_NAMES, CONTROLLER_QUORUM_BOOTSTRAP_SERVERS as SERVERS,
+    CONTROLLER_QUORUM_FETCH_TIMEOUT_MS, CONTROLLER_QUORUM_VOTERS as VOTERS,
+    DEFAULT_REPLICATION_FACTOR, INITIAL_BROKER_REGISTRATION_TIMEOUT_MS, NODE_ID,
+    PROCESS_ROLES as ROLES,
+};
 use super::layers::{Entry, Layers};
 use super::setting::items;
 
-pub(super) const VOTERS: &str = "controller.quorum.voters";
-pub(super) const SERVERS: &str = "controller.quorum.bootstrap.servers";
-const ROLES: &str = "process.roles";
 const MIN_FETCH_TIMEOUT_MS: u64 = 200;
 
 /// This node's part in the metadata quorum.
@@ -39,7 +42,7 @@ pub(super) fn is_alone(layers: &Layers) -> bool {
 }
 
 pub(super) fn resolve(layers: &Layers, report: &mut Report) -> QuorumConfig {
-    let node: i32 = layers.value("node.id");
+    let node = layers.get(NODE_ID);
     let listed = |key| layers.find(key).filter(|entry| items(&entry.value).next().is_some());
     let has_role = |role| listed(ROLES).map(|entry| items(&entry.value).any(|it| it == role));
     let voters = listed(VOTERS).map(|entry| voters(entry, report)).unwrap_or_default();
@@ -73,7 +76,7 @@ pub(super) fn resolve(layers: &Layers, report: &mut Report) -> QuorumConfig {
     let can_run_alone = is_broker && !has_others;
     let is_blank_variable =
         |it: &&Entry| it.value.is_empty() && it.origin.source() == Source::Environment;
-    if let Some(entry) = layers.0.iter().rfind(|it| it.key == VOTERS).filter(is_blank_variable)
+    if let Some(entry) = layers.0.iter().rfind(|it| it.is(VOTERS)).filter(is_blank_variable)
         && listed(ROLES).is_some()
         && listed(SERVERS).is_none()
     {
@@ -81,26 +84,26 @@ pub(super) fn resolve(layers: &Layers, report: &mut Report) -> QuorumConfig {
     }
     if let Some(entry) = listed(VOTERS).or(listed(SERVERS))
         && !can_run_alone
-        && listed("controller.listener.names").is_none()
+        && listed(CONTROLLER_LISTENER_NAMES).is_none()
     {
         report.error(&entry.origin, format!("{} needs controller.listener.names", entry.key));
     }
-    if let Some(entry) = layers.find("default.replication.factor")
+    if let Some(entry) = layers.find(DEFAULT_REPLICATION_FACTOR)
         && entry.value != "1"
         && can_run_alone
     {
         let message = format!("topics that use {}={} cannot be created", entry.key, entry.value);
         report.warn(&entry.origin, format!("{message} while this is the only broker"));
     }
-    let millis = |key| layers.optional::<u64>(key).unwrap_or(0);
-    let fetch_timeout_ms = millis("controller.quorum.fetch.timeout.ms").max(MIN_FETCH_TIMEOUT_MS);
+    let fetch_timeout_ms = layers.get(CONTROLLER_QUORUM_FETCH_TIMEOUT_MS).max(MIN_FETCH_TIMEOUT_MS);
+    let join_timeout_ms = layers.get(INITIAL_BROKER_REGISTRATION_TIMEOUT_MS).unwrap_or(0);
     QuorumConfig {
         voters,
         seeds,
         is_broker,
         can_run_alone,
         fetch_timeout: Duration::from_millis(fetch_timeout_ms),
-        join_timeout: Duration::from_millis(millis("initial.broker.registration.timeout.ms")),
+        join_timeout: Duration::from_millis(join_timeout_ms),
     }
 }
 

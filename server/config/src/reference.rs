@@ -32,12 +32,8 @@ fn table(group: &Group) -> String {
     text += "| Key | Values | Default | Scope |";
     text += if has_help { " Meaning |\n|---|---|---|---|---|\n" } else { "\n|---|---|---|---|\n" };
     for setting in group.settings {
-        let mut cells = vec![
-            key(setting),
-            values(setting),
-            default(setting),
-            scope(setting, group.status).into(),
-        ];
+        let mut cells =
+            vec![key(setting), values(setting), default(setting), scope(setting).into()];
         cells.extend(has_help.then(|| setting.help.to_owned()));
         text += &format!("| {} |\n", cells.join(" | "));
     }
@@ -71,17 +67,18 @@ fn default(setting: &Setting) -> String {
         "" => "none".to_owned(),
         _ => format!("`{}`", value.replace(',', ", ")),
     };
+    let synonyms = Vec::from_iter(setting.synonyms.iter().map(|it| it.name));
     match setting.kafka_default {
         Some(kafka) => format!("{} (Kafka: {})", code(setting.default), code(kafka)),
-        None if setting.synonyms.is_empty() => code(setting.default),
-        None => format!("from {}", code_list(setting.synonyms)),
+        None if synonyms.is_empty() => code(setting.default),
+        None => format!("from {}", code_list(&synonyms)),
     }
 }
 
-fn scope(setting: &Setting, status: Status) -> &'static str {
+fn scope(setting: &Setting) -> &'static str {
     match (setting.level, setting.scope) {
         (Level::Topic, _) => "topic only",
-        _ if setting.is_start_up_only(status) => "start-up",
+        _ if setting.is_start_up_only() => "start-up",
         (_, Scope::ReadOnly) => "read-only",
         (_, Scope::PerBroker) => "per-broker",
         (_, Scope::ClusterWide) => "cluster-wide",

@@ -7,22 +7,10 @@ use std::time::Duration;
 
 use super::finding::Report;
 use super::hidden::Hidden;
+use super::keys::*;
 use super::layers::{Entry, Layers};
+use super::registry::Key;
 use super::setting::literal_hint;
-
-const ENABLE: &str = "remote.log.storage.system.enable";
-const URL: &str = "tailrace.remote.url";
-const ENDPOINT: &str = "tailrace.remote.endpoint";
-const BUCKET: &str = "rsm.config.storage.s3.bucket.name";
-const ROOT: &str = "rsm.config.storage.root";
-const PREFIX: &str = "rsm.config.key.prefix";
-const PLUG_IN_ENDPOINT: &str = "rsm.config.storage.s3.endpoint.url";
-const REGION: &str = "rsm.config.storage.s3.region";
-const PATH_STYLE: &str = "rsm.config.storage.s3.path.style.access.enabled";
-const KEY_ID: &str = "rsm.config.storage.aws.access.key.id";
-const SECRET_KEY: &str = "rsm.config.storage.aws.secret.access.key";
-pub(super) const COPY_RATE: &str = "remote.log.manager.copy.max.bytes.per.second";
-pub(super) const FETCH_RATE: &str = "remote.log.manager.fetch.max.bytes.per.second";
 
 /// The settings of tiered storage. Every duration is above zero and under 25 days.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -72,15 +60,19 @@ struct Fault<'a>(&'a Entry, String);
 
 impl RemoteConfig {
     pub(super) fn resolve(layers: &Layers, report: &mut Report) -> Option<RemoteConfig> {
-        let flag = layers.find(ENABLE).filter(|flag| flag.value == "true");
-        let named = [URL, BUCKET, ROOT].into_iter().find_map(|name| layers.find(name));
+        let flag = layers.find(REMOTE_SYSTEM_ENABLE).filter(|flag| flag.value == "true");
+        let named =
+            [REMOTE_URL, RSM_BUCKET, RSM_ROOT].into_iter().find_map(|name| layers.find(name));
         let Some((flag, named)) = flag.zip(named) else {
             if let Some(Entry { origin, .. }) = flag {
-                report.warn(origin, format!("tiering stays off: name a store in {URL}"));
+                report.warn(origin, format!("tiering stays off: name a store in {REMOTE_URL}"));
             } else {
-                let keys = [URL, BUCKET, ROOT, ENDPOINT, PLUG_IN_ENDPOINT];
+                let keys = [REMOTE_URL, RSM_BUCKET, RSM_ROOT, REMOTE_ENDPOINT, RSM_ENDPOINT];
                 let Entry { key, origin, .. } = keys.into_iter().find_map(|it| layers.find(it))?;
-                report.warn(origin, format!("{key} has no effect: {ENABLE} is not true"));
+                report.warn(
+                    origin,
+                    format!("{key} has no effect: {REMOTE_SYSTEM_ENABLE} is not true"),
+                );
             }
             return None;
         };
@@ -90,15 +82,17 @@ impl RemoteConfig {
             })
             .ok()?;
         note_unused(layers, named, &store, report);
-        if named.key != URL {
+        if !named.is(REMOTE_URL) {
             let message = format!(
                 "{} names the store, but objects that the plug-in wrote there are not read",
                 named.key
             );
             report.warn(&named.origin, message);
         }
-        for (name, what) in [(COPY_RATE, "uploading a topic's history"), (FETCH_RATE, "a replay")] {
-            if layers.value::<i64>(name) == i64::MAX {
+        for (name, what) in
+            [(REMOTE_COPY_RATE, "uploading a topic's history"), (REMOTE_FETCH_RATE, "a replay")]
+        {
+            if layers.get(name) == i64::MAX as u64 {
                 let message = format!(
                     "tiering has no throttle in {name}, so {what} can fill the network; \
                      set it here or while the broker runs"
@@ -106,13 +100,13 @@ impl RemoteConfig {
                 report.warn(&flag.origin, message);
             }
         }
-        let duration = |name| Duration::from_millis(layers.value::<u64>(name).min(i32::MAX as u64));
-        let max_backoff = duration("remote.log.manager.task.retry.backoff.max.ms");
+        let duration = |key: Key<u64>| Duration::from_millis(layers.get(key).min(i32::MAX as u64));
+        let max_backoff = duration(REMOTE_TASK_RETRY_BACKOFF_MAX_MS);
         Some(RemoteConfig {
             store,
-            timeout: duration("tailrace.remote.timeout.ms"),
-            task_interval: duration("remote.log.manager.task.interval.ms"),
-            backoff: duration("remote.log.manager.task.retry.backoff.ms").min(max_backoff),
+            timeout: duration(REMOTE_TIMEOUT_MS),
+            task_interval: duration(REMOTE_TASK_INTERVAL_MS),
+            backoff: duration(REMOTE_TASK_RETRY_BACKOFF_MS).min(max_backoff),
             max_backoff,
         })
     }
@@ -120,9 +114,9 @@ impl RemoteConfig {
 
 fn store<'a>(layers: &'a Layers, named: &'a Entry) -> Result<StoreConfig, Fault<'a>> {
     let value = text(named)?;
-    let (bucket, prefix) = if named.key != URL {
-        let prefix = layers.find(PREFIX).map(|it| folder(it, text(it)?)).transpose()?;
-        if named.key == ROOT {
+    let (bucket, prefix) = if !named.is(REMOTE_URL) {
+        let prefix = layers.find(RSM_PREFIX).map(|it| folder(it, text(it)?)).transpose()?;
+        if named.is(RSM_ROOT) {
             let path = [value].into_iter().chain(prefix.filter(|it| !it.is_empty()));
             return Ok(StoreConfig::Directory(path.collect()));
         }
@@ -138,15 +132,15 @@ fn store<'a>(layers: &'a Layers, named: &'a Entry) -> Result<StoreConfig, Fault<
         let why = "needs a bucket's name, of letters, digits, dots, hyphens and underscores";
         return Err(Fault(named, why.to_owned()));
     }
-    let service = layers.find(ENDPOINT).or(layers.find(PLUG_IN_ENDPOINT));
+    let service = layers.find(REMOTE_ENDPOINT).or(layers.find(RSM_ENDPOINT));
     Ok(StoreConfig::S3(S3Config {
         bucket: bucket.to_owned(),
         prefix: prefix.to_owned(),
         endpoint: service.map(endpoint).transpose()?,
-        region: layers.find(REGION).map(region).transpose()?,
-        is_path_style: layers.find(PATH_STYLE).map(boolean).transpose()?,
+        region: layers.find(RSM_REGION).map(region).transpose()?,
+        is_path_style: layers.find(RSM_PATH_STYLE).map(boolean).transpose()?,
         keys: keys(layers)?,
-        asks_instance: layers.value("tailrace.remote.instance.credentials"),
+        asks_instance: layers.get(REMOTE_INSTANCE_CREDENTIALS),
     }))
 }
 
@@ -192,30 +186,34 @@ fn boolean(entry: &Entry) -> Result<bool, Fault<'_>> {
 }
 
 fn keys(layers: &Layers) -> Result<Option<(String, Hidden)>, Fault<'_>> {
-    match (layers.find(KEY_ID), layers.find(SECRET_KEY)) {
+    match (layers.find(RSM_KEY_ID), layers.find(RSM_SECRET_KEY)) {
         (Some(id), Some(secret)) => Ok(Some((text(id)?.into(), Hidden(text(secret)?.into())))),
-        (Some(id), None) => Err(Fault(id, format!("needs {SECRET_KEY}"))),
-        (None, Some(secret)) => Err(Fault(secret, format!("needs {KEY_ID}"))),
+        (Some(id), None) => Err(Fault(id, format!("needs {RSM_SECRET_KEY}"))),
+        (None, Some(secret)) => Err(Fault(secret, format!("needs {RSM_KEY_ID}"))),
         (None, None) => Ok(None),
     }
 }
 
 /// Warns of each key that the chosen store makes idle.
 fn note_unused(layers: &Layers, named: &Entry, store: &StoreConfig, report: &mut Report) {
-    let mut overridden = |names: &[&str], winner: &Entry| {
-        let entries = names.iter().filter_map(|name| layers.find(name));
+    let mut overridden = |names: &[Key<String>], winner: &Entry| {
+        let entries = names.iter().filter_map(|&name| layers.find(name));
         for Entry { key, origin, .. } in entries.filter(|entry| entry.key != winner.key) {
             let message = format!("{key} is overridden by {} at {}", winner.key, winner.origin);
             report.warn(origin, message);
         }
     };
-    overridden(if named.key == URL { &[BUCKET, ROOT, PREFIX] } else { &[ROOT] }, named);
+    overridden(
+        if named.is(REMOTE_URL) { &[RSM_BUCKET, RSM_ROOT, RSM_PREFIX] } else { &[RSM_ROOT] },
+        named,
+    );
     if let StoreConfig::Directory(_) = store {
-        let names = [ENDPOINT, PLUG_IN_ENDPOINT, REGION, PATH_STYLE, KEY_ID, SECRET_KEY];
+        let names =
+            [REMOTE_ENDPOINT, RSM_ENDPOINT, RSM_REGION, RSM_PATH_STYLE, RSM_KEY_ID, RSM_SECRET_KEY];
         for Entry { key, origin, .. } in names.into_iter().filter_map(|name| layers.find(name)) {
             report.warn(origin, format!("{key} has no effect: the store is a directory"));
         }
-    } else if let Some(ours) = layers.find(ENDPOINT) {
-        overridden(&[PLUG_IN_ENDPOINT], ours);
+    } else if let Some(ours) = layers.find(REMOTE_ENDPOINT) {
+        overridden(&[RSM_ENDPOINT], ours);
     }
 }

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::finding::Report;
+use super::keys::*;
 use super::layers::Layers;
+use super::registry::Key;
 use super::setting::items;
 
 /// `docs/reference/settings.md` gives each key's meaning. Every duration is above zero.
@@ -35,9 +37,9 @@ pub struct ReplicationConfig {
 
 impl ReplicationConfig {
     pub(super) fn resolve(layers: &Layers, report: &mut Report) -> ReplicationConfig {
-        let count = |name| layers.value::<i64>(name).clamp(1, i32::MAX.into()).unsigned_abs();
-        let duration = |name| Duration::from_millis(count(name));
-        let [beat, session] = ["broker.heartbeat.interval.ms", "broker.session.timeout.ms"];
+        let count = |key: Key<i64>| layers.get(key).clamp(1, i32::MAX.into()).unsigned_abs();
+        let duration = |key| Duration::from_millis(count(key));
+        let [beat, session] = [BROKER_HEARTBEAT_INTERVAL_MS, BROKER_SESSION_TIMEOUT_MS];
         if let Some(entry) = layers.find(beat).or(layers.find(session))
             && 2 * count(beat) > count(session)
         {
@@ -47,21 +49,21 @@ impl ReplicationConfig {
             );
             report.warn(&entry.origin, message);
         }
-        let max_lag = duration("replica.lag.time.max.ms");
+        let max_lag = duration(REPLICA_LAG_TIME_MAX_MS);
         ReplicationConfig {
             max_lag,
-            fetch_wait: duration("replica.fetch.wait.max.ms").min(max_lag / 2),
-            fetch_min_bytes: layers.value("replica.fetch.min.bytes"),
-            partition_max_bytes: layers.value("replica.fetch.max.bytes"),
-            response_max_bytes: layers.value("replica.fetch.response.max.bytes"),
-            max_backoff: duration("replica.fetch.backoff.ms"),
-            socket_timeout: duration("replica.socket.timeout.ms"),
+            fetch_wait: duration(REPLICA_FETCH_WAIT_MAX_MS).min(max_lag / 2),
+            fetch_min_bytes: layers.get(REPLICA_FETCH_MIN_BYTES),
+            partition_max_bytes: layers.get(REPLICA_FETCH_MAX_BYTES),
+            response_max_bytes: layers.get(REPLICA_FETCH_RESPONSE_MAX_BYTES),
+            max_backoff: duration(REPLICA_FETCH_BACKOFF_MS),
+            socket_timeout: duration(REPLICA_SOCKET_TIMEOUT_MS),
             heartbeat_interval: duration(beat),
             session_timeout: duration(session),
-            hands_over: layers.value("controlled.shutdown.enable"),
+            hands_over: layers.get(CONTROLLED_SHUTDOWN_ENABLE),
             rebalance_every: layers
-                .value::<bool>("auto.leader.rebalance.enable")
-                .then(|| Duration::from_secs(count("leader.imbalance.check.interval.seconds"))),
+                .get(AUTO_LEADER_REBALANCE_ENABLE)
+                .then(|| Duration::from_secs(count(LEADER_IMBALANCE_CHECK_INTERVAL_SECONDS))),
         }
     }
 }

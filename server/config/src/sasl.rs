@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::finding::{Origin, Report};
 use super::hidden::Hidden;
 use super::jaas;
+use super::keys::*;
 use super::layers::Entry;
+use super::registry::Key;
 use super::scoped::Scoped;
 use super::setting::items;
 use super::users::Mechanism;
@@ -14,7 +16,7 @@ use super::users::Mechanism;
 const PLAIN_MODULE: &str = "org.apache.kafka.common.security.plain.PlainLoginModule";
 
 /// Keys with which Java code would decide who gets in.
-const PLUG_INS: [&str; 2] = ["sasl.server.callback.handler.class", "sasl.login.class"];
+const PLUG_INS: [Key<String>; 2] = [SASL_SERVER_CALLBACK_HANDLER_CLASS, SASL_LOGIN_CLASS];
 
 /// How the clients of one listener authenticate.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,7 +44,7 @@ type Fault = (Origin, String);
 
 fn read(values: &Scoped<'_>, origin: &Origin, report: &mut Report) -> Result<SaslConfig, Fault> {
     let listener = values.listener;
-    let origin = values.find("sasl.enabled.mechanisms").map_or(origin, |entry| &entry.origin);
+    let origin = values.find(SASL_ENABLED_MECHANISMS).map_or(origin, |entry| &entry.origin);
     let unusable = |what: &str| {
         let message = format!(
             "listeners cannot be honoured: {listener} would use {what}; set \
@@ -53,16 +55,15 @@ fn read(values: &Scoped<'_>, origin: &Origin, report: &mut Report) -> Result<Sas
     let mut config = SaslConfig {
         mechanisms: Vec::new(),
         plain_users: BTreeMap::new(),
-        max_receive_bytes: values.optional("sasl.server.max.receive.size").unwrap_or_default(),
+        max_receive_bytes: values.get(SASL_SERVER_MAX_RECEIVE_SIZE),
         failure_delay: Duration::from_millis(
-            values.layers.value("connection.failed.authentication.delay.ms"),
+            values.layers.get(CONNECTION_FAILED_AUTHENTICATION_DELAY_MS),
         ),
     };
-    for name in items(&values.optional::<String>("sasl.enabled.mechanisms").unwrap_or_default()) {
+    for name in items(&values.get(SASL_ENABLED_MECHANISMS)) {
         let mechanism = Mechanism::named(name)
             .ok_or_else(|| unusable(&format!("{name:.20}, which this version lacks")))?;
-        let own = |key: &str| values.own(&format!("{}.{key}", name.to_ascii_lowercase()));
-        let find = |key: &str| own(key).or_else(|| values.find(key));
+        let find = |key| values.of_mechanism(mechanism, key).or_else(|| values.find(key));
         if let Some(Entry { key, origin, .. }) =
             PLUG_INS.into_iter().filter_map(find).find(|entry| !entry.value.is_empty())
         {
@@ -70,7 +71,7 @@ fn read(values: &Scoped<'_>, origin: &Origin, report: &mut Report) -> Result<Sas
             return Err((origin.clone(), message));
         }
         if mechanism == Mechanism::Plain {
-            let entry = own("sasl.jaas.config").ok_or_else(|| {
+            let entry = values.of_mechanism(mechanism, SASL_JAAS_CONFIG).ok_or_else(|| {
                 let prefix = format!("listener.name.{}", listener.to_ascii_lowercase());
                 let message =
                     format!("{listener} has no PLAIN users: set {prefix}.plain.sasl.jaas.config");
@@ -79,14 +80,16 @@ fn read(values: &Scoped<'_>, origin: &Origin, report: &mut Report) -> Result<Sas
             config.plain_users = plain_users(&entry.value)
                 .map_err(|why| (entry.origin.clone(), format!("{}: {why}", entry.key)))?;
         }
-        let lifetime_ms = find("connections.max.reauth.ms").and_then(|it| it.value.parse().ok());
+        let key = CONNECTIONS_MAX_REAUTH_MS;
+        let own = values.of_mechanism(mechanism, key);
+        let lifetime_ms = own.map_or_else(|| values.get(key), |entry| key.read(Some(&entry.value)));
         let lifetime = lifetime_ms.filter(|&ms| ms > 0).map(Duration::from_millis);
         config.mechanisms.push((mechanism, lifetime));
     }
     if config.mechanisms.is_empty() {
         return Err(unusable("no mechanism"));
     }
-    if let Some(Entry { key, origin, .. }) = values.find("sasl.jaas.config") {
+    if let Some(Entry { key, origin, .. }) = values.find(SASL_JAAS_CONFIG) {
         let message = format!("{key} has no effect on {listener}: it needs a mechanism's prefix");
         report.warn(origin, message);
     }

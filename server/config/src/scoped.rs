@@ -1,9 +1,8 @@
 //! The settings of one listener: its `listener.name.NAME.` keys, over the broker's.
 
-use std::str::FromStr;
-
 use super::layers::{Entry, Layers};
-use super::registry;
+use super::registry::{self, Key, Value};
+use super::users::Mechanism;
 
 pub(super) struct Scoped<'a> {
     pub listener: &'a str,
@@ -13,28 +12,37 @@ pub(super) struct Scoped<'a> {
 }
 
 impl<'a> Scoped<'a> {
-    /// The entry for `listener.name.NAME.` and then `key`, which may begin with a SASL mechanism.
-    pub fn own(&self, key: &str) -> Option<&'a Entry> {
+    /// The entry for `listener.name.NAME.KEY`.
+    pub fn own<T>(&self, key: Key<T>) -> Option<&'a Entry> {
+        self.ending_in(key.name())
+    }
+
+    /// The entry for `listener.name.NAME.MECHANISM.KEY`.
+    pub fn of_mechanism<T>(&self, mechanism: Mechanism, key: Key<T>) -> Option<&'a Entry> {
+        self.ending_in(&format!("{}.{key}", mechanism.name().to_ascii_lowercase()))
+    }
+
+    fn ending_in(&self, ending: &str) -> Option<&'a Entry> {
         self.overrides.iter().rfind(|entry| {
             registry::split_listener(&entry.key).is_some_and(|(listener, rest)| {
-                listener.eq_ignore_ascii_case(self.listener) && rest == key
+                listener.eq_ignore_ascii_case(self.listener) && rest == ending
             })
         })
     }
 
     /// The entry that decides a key, unless it is unset.
-    pub fn find(&self, key: &str) -> Option<&'a Entry> {
+    pub fn find<T>(&self, key: Key<T>) -> Option<&'a Entry> {
         match self.own(key) {
-            Some(entry) => entry.sets(registry::get(key)).then_some(entry),
+            Some(entry) => entry.sets(key.setting).then_some(entry),
             None => self.layers.find(key),
         }
     }
 
-    /// The value of a key, or its default, if it has either.
-    pub fn optional<T: FromStr>(&self, key: &str) -> Option<T> {
+    /// The value of a key, or its default.
+    pub fn get<T: Value>(&self, key: Key<T>) -> T {
         match self.own(key) {
-            Some(_) => self.find(key)?.value.parse().ok(),
-            None => self.layers.optional(key),
+            Some(_) => key.read(self.find(key).map(|entry| entry.value.as_str())),
+            None => self.layers.get(key),
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use super::finding::{Origin, Report, Source};
-use super::layers::{Entry, Layers, scaled};
+use super::keys::{CONFIG_PROVIDERS, HTTP_LISTENER, NODE_ID};
+use super::layers::{Entry, Layers};
 use super::setting::{Kind, Setting, Status, literal_hint};
 use super::{registry, stakes, suggest};
 
@@ -11,20 +12,22 @@ use super::{registry, stakes, suggest};
 /// broker's, and those of single listeners.
 pub(super) fn screen(entries: Vec<Entry>, report: &mut Report) -> (Layers, Vec<Entry>) {
     let last: HashMap<&str, &Entry> = entries.iter().map(|e| (e.key.as_str(), e)).collect();
-    let has_providers = last.get("config.providers").is_some_and(|it| !it.value.is_empty());
+    let has_providers = last.get(CONFIG_PROVIDERS.name()).is_some_and(|it| !it.value.is_empty());
     let (mut kept, mut overrides) = (Vec::new(), Vec::new());
     let mut after_secret = false;
     for entry in &entries {
         let Entry { key, origin, .. } = entry;
         let winner = last[key.as_str()];
-        let per_listener = registry::per_listener(key);
-        let known = match per_listener {
-            Some((_, setting, status)) => Some((setting, listener_status(setting, status))),
-            None => registry::broker_key(key),
-        };
-        let Some((setting, status)) = known else {
+        let per_listener = registry::per_listener(key).map(|(_, setting)| setting);
+        let Some(setting) = per_listener.or_else(|| registry::broker_key(key)) else {
             judge_unknown(entry, after_secret, report);
             continue;
+        };
+        let status = match setting.status {
+            Status::Honoured if per_listener.is_some() && !setting.is_security() => {
+                Status::NoEffect("only TLS and SASL settings apply to single listeners")
+            }
+            status => status,
         };
         after_secret = setting.is_sensitive();
         let parsed = setting.parse(key, &entry.value);
@@ -49,17 +52,6 @@ pub(super) fn screen(entries: Vec<Entry>, report: &mut Report) -> (Layers, Vec<E
     let layers = Layers(kept);
     compare_synonyms(&layers, report);
     (layers, overrides)
-}
-
-fn listener_status(setting: &Setting, status: Status) -> Status {
-    let is_security =
-        ["ssl.", "sasl.", "connections.max.reauth."].iter().any(|it| setting.name.starts_with(it));
-    match status {
-        Status::Honoured if !is_security => {
-            Status::NoEffect("only TLS and SASL settings apply to single listeners")
-        }
-        other => other,
-    }
 }
 
 /// A key that we cannot place stops the start if running without it could cost data.
@@ -109,7 +101,7 @@ fn note_hidden(entry: &Entry, winner: &Entry, fault: Option<&String>, report: &m
     } else if winner.value.is_empty() {
         let message = format!("{key} is blank here, which hides its value at {origin}");
         // A blank is the documented way to turn the HTTP listener off.
-        if stakes::subject(key).is_some() && key != "tailrace.http.listener" {
+        if stakes::subject(key).is_some() && key != HTTP_LISTENER.name() {
             report.error(&winner.origin, format!("{message}; remove one of the two"));
         } else {
             report.warn(&winner.origin, message);
@@ -142,18 +134,18 @@ fn judge(entry: &Entry, value: &str, setting: &Setting, status: Status, report: 
 }
 
 fn compare_synonyms(layers: &Layers, report: &mut Report) {
-    for (setting, _) in registry::all().filter(|(setting, _)| !setting.synonyms.is_empty()) {
+    for setting in registry::all().filter(|setting| !setting.synonyms.is_empty()) {
         let Some(winner) = layers.winner(setting) else { continue };
         let value = layers.resolve(setting).0;
         let mut is_stronger = true;
-        for member in registry::family(setting) {
+        for member in setting.family() {
             is_stronger &= member.name != winner.key;
             let Some(Entry { key, origin, value: own }) = layers.entry(member) else { continue };
-            if value == Some(scaled(member, own)) {
+            if value == Some(member.scaled(own)) {
                 continue;
             }
             let other = format!("{} at {}", winner.key, winner.origin);
-            if setting.name == "node.id" && origin.source() == winner.origin.source() {
+            if setting.name == NODE_ID.name() && origin.source() == winner.origin.source() {
                 report.error(origin, format!("{key} differs from {other}; set only node.id"));
             } else if is_stronger
                 && winner.origin.source() == Source::Environment

@@ -22,7 +22,7 @@ pub(super) enum Kind {
 
 impl Kind {
     /// The `ConfigType` of Kafka's protocol.
-    pub const fn wire_code(self) -> i8 {
+    pub(crate) const fn wire_code(self) -> i8 {
         match self {
             Kind::Boolean => 1,
             Kind::String => 2,
@@ -37,7 +37,7 @@ impl Kind {
     }
 
     /// What an integer type can hold.
-    pub const fn limits(self) -> (i64, i64) {
+    pub(crate) const fn limits(self) -> (i64, i64) {
         match self {
             Kind::Short => (i16::MIN as i64, i16::MAX as i64),
             Kind::Int => (i32::MIN as i64, i32::MAX as i64),
@@ -75,33 +75,34 @@ pub(super) type Rule = fn(&str) -> Result<(), &'static str>;
 
 /// One setting. A broker key and the topic key that inherits from it are one setting.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Setting {
+pub struct Setting {
     pub name: &'static str,
-    pub kind: Kind,
+    pub(crate) kind: Kind,
     /// Empty for none. Without a default, a blank value that is accepted leaves the key unset.
     pub default: &'static str,
     /// Kafka's default, where ours is another.
-    pub kafka_default: Option<&'static str>,
-    pub min: i64,
-    pub max: i64,
+    pub(crate) kafka_default: Option<&'static str>,
+    pub(crate) min: i64,
+    pub(crate) max: i64,
     /// The allowed values, or list items. Empty allows any.
-    pub choices: &'static [&'static str],
-    pub ignore_case: bool,
-    pub rule: Option<Rule>,
+    pub(crate) choices: &'static [&'static str],
+    pub(crate) ignore_case: bool,
+    pub(crate) rule: Option<Rule>,
     /// Broker keys that stand in for this one, strongest first.
-    pub synonyms: &'static [&'static str],
+    pub synonyms: &'static [&'static Setting],
     /// What converts a value to the unit of the key that this one is a synonym of.
-    pub scale: i64,
-    pub level: Level,
+    pub(crate) scale: i64,
+    pub(crate) level: Level,
     pub topic_key: Option<&'static str>,
-    pub scope: Scope,
+    pub(crate) scope: Scope,
+    pub(crate) status: Status,
     /// Whether the broker follows changes to it, though no topic inherits it.
-    pub is_live: bool,
+    pub(crate) is_live: bool,
     /// Whether text that looks like a slip is left to the code that reads it, which only warns.
-    pub is_lenient: bool,
+    pub(crate) is_lenient: bool,
     /// Whether Kafka refuses a blank value, though the type would hold one.
-    pub is_never_blank: bool,
-    pub help: &'static str,
+    pub(crate) is_never_blank: bool,
+    pub(crate) help: &'static str,
 }
 
 macro_rules! constructors {
@@ -135,6 +136,7 @@ impl Setting {
             level: Level::Broker,
             topic_key: None,
             scope: Scope::ReadOnly,
+            status: Status::Honoured,
             is_live: false,
             is_lenient: false,
             is_never_blank: false,
@@ -142,89 +144,111 @@ impl Setting {
         }
     }
 
-    pub const fn min(self, min: i64) -> Setting {
+    pub(crate) const fn min(self, min: i64) -> Setting {
         Setting { min, ..self }
     }
 
-    pub const fn range(self, min: i64, max: i64) -> Setting {
+    pub(crate) const fn range(self, min: i64, max: i64) -> Setting {
         Setting { min, max, ..self }
     }
 
-    pub const fn of(self, choices: &'static [&'static str]) -> Setting {
+    pub(crate) const fn of(self, choices: &'static [&'static str]) -> Setting {
         Setting { choices, ..self }
     }
 
-    pub const fn any_case(self) -> Setting {
+    pub(crate) const fn any_case(self) -> Setting {
         Setting { ignore_case: true, ..self }
     }
 
-    pub const fn rule(self, rule: Rule) -> Setting {
+    pub(crate) const fn rule(self, rule: Rule) -> Setting {
         Setting { rule: Some(rule), ..self }
     }
 
     /// Replaces the default, which was Kafka's.
-    pub const fn ours(self, default: &'static str) -> Setting {
+    pub(crate) const fn ours(self, default: &'static str) -> Setting {
         Setting { default, kafka_default: Some(self.default), ..self }
     }
 
-    pub const fn or(self, synonyms: &'static [&'static str]) -> Setting {
+    pub(crate) const fn or(self, synonyms: &'static [&'static Setting]) -> Setting {
         Setting { synonyms, ..self }
     }
 
-    pub const fn minutes(self) -> Setting {
+    pub(crate) const fn minutes(self) -> Setting {
         Setting { scale: 60_000, ..self }
     }
 
-    pub const fn hours(self) -> Setting {
+    pub(crate) const fn hours(self) -> Setting {
         Setting { scale: 3_600_000, ..self }
     }
 
     /// Names the topic key that overrides this one. Kafka makes all such keys cluster-wide.
-    pub const fn topic(self, key: &'static str) -> Setting {
+    pub(crate) const fn topic(self, key: &'static str) -> Setting {
         Setting { topic_key: Some(key), ..self.cluster_wide() }
     }
 
-    pub const fn topic_only(self) -> Setting {
+    pub(crate) const fn topic_only(self) -> Setting {
         Setting { level: Level::Topic, topic_key: Some(self.name), ..self }
     }
 
-    pub const fn per_broker(self) -> Setting {
+    pub(crate) const fn per_broker(self) -> Setting {
         Setting { scope: Scope::PerBroker, ..self }
     }
 
-    pub const fn cluster_wide(self) -> Setting {
+    pub(crate) const fn cluster_wide(self) -> Setting {
         Setting { scope: Scope::ClusterWide, ..self }
     }
 
-    pub const fn live(self) -> Setting {
+    pub(crate) const fn live(self) -> Setting {
         Setting { is_live: true, ..self.cluster_wide() }
     }
 
-    pub const fn lenient(self) -> Setting {
+    pub(crate) const fn lenient(self) -> Setting {
         Setting { is_lenient: true, ..self }
     }
 
-    pub const fn never_blank(self) -> Setting {
+    pub(crate) const fn never_blank(self) -> Setting {
         Setting { is_never_blank: true, ..self }
     }
 
-    pub const fn help(self, help: &'static str) -> Setting {
+    pub(crate) const fn help(self, help: &'static str) -> Setting {
         Setting { help, ..self }
     }
 
-    pub fn is_sensitive(&self) -> bool {
+    pub(crate) const fn status(self, status: Status) -> Setting {
+        Setting { status, ..self }
+    }
+
+    /// It and then its synonyms, strongest first.
+    pub fn family(&'static self) -> impl Iterator<Item = &'static Setting> {
+        std::iter::once(self).chain(self.synonyms.iter().copied())
+    }
+
+    /// Converts hours or minutes to milliseconds. Any negative time means "no limit", which is -1.
+    pub fn scaled(&self, value: &str) -> String {
+        match value.parse::<i64>() {
+            Ok(number) if self.scale > 1 => number.saturating_mul(self.scale).max(-1).to_string(),
+            _ => value.to_owned(),
+        }
+    }
+
+    /// Whether it is one of TLS or SASL, which alone can differ between listeners.
+    pub(crate) fn is_security(&self) -> bool {
+        ["ssl.", "sasl.", "connections.max.reauth."].iter().any(|it| self.name.starts_with(it))
+    }
+
+    pub(crate) fn is_sensitive(&self) -> bool {
         self.kind == Kind::Password
     }
 
     /// Whether Kafka lets it change at run time though we read it once. What topics inherit is live.
-    pub fn is_start_up_only(&self, status: Status) -> bool {
+    pub(crate) fn is_start_up_only(&self) -> bool {
         let is_live = self.is_live || self.topic_key.is_some();
-        self.scope != Scope::ReadOnly && status == Status::Honoured && !is_live
+        self.scope != Scope::ReadOnly && self.status == Status::Honoured && !is_live
     }
 
     /// The value as it may be printed. Secrets also turn up under harmless keys: in a URL, or
     /// because a stray backslash joined two lines.
-    pub fn shown<'a>(&self, value: &'a str) -> &'a str {
+    pub(crate) fn shown<'a>(&self, value: &'a str) -> &'a str {
         let lower = value.to_ascii_lowercase();
         let words = ["password", "passphrase", "secret", "jaas", "keystore.key"];
         let joined = lower.contains('=') && words.iter().any(|word| lower.contains(word));
@@ -233,7 +257,7 @@ impl Setting {
     }
 
     /// Checks a trimmed value and returns its plain spelling. `key` is the name to blame.
-    pub fn parse(&self, key: &str, value: &str) -> Result<String, String> {
+    pub(crate) fn parse(&self, key: &str, value: &str) -> Result<String, String> {
         match (value, self.default) {
             ("", _) if self.refuses_blank() => {
                 Err(format!("{key} is blank; give it a value, or leave it out"))
@@ -251,7 +275,7 @@ impl Setting {
     }
 
     /// Like [`parse`](Self::parse), where an empty value does not unset the key.
-    pub fn parse_given(&self, key: &str, value: &str) -> Result<String, String> {
+    pub(crate) fn parse_given(&self, key: &str, value: &str) -> Result<String, String> {
         let checked = match (self.canonical(value), self.rule) {
             (None, _) => Err(self.expected()),
             (Some(plain), Some(rule)) => rule(&plain).map(|()| plain).map_err(str::to_owned),
@@ -265,7 +289,7 @@ impl Setting {
     }
 
     /// Checks a value from a request, which is to be stored, and returns its plain spelling.
-    pub fn parse_live(&self, key: &str, value: &str, status: Status) -> Result<String, String> {
+    pub(crate) fn parse_live(&self, key: &str, value: &str) -> Result<String, String> {
         if value.len() > VALUE_BYTES_MAX {
             return Err(format!("{key} can be at most {VALUE_BYTES_MAX} bytes long"));
         }
@@ -273,7 +297,7 @@ impl Setting {
             return Err(format!("{key} holds a secret, which would be stored unencrypted"));
         }
         let value = self.parse_given(key, value.trim())?;
-        match status {
+        match self.status {
             Status::Refused(reason) if value != self.default => {
                 Err(format!("{key} cannot be honoured: {reason}"))
             }

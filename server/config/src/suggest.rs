@@ -21,14 +21,13 @@ pub(super) fn misspelt(key: &str) -> Option<&'static str> {
 }
 
 fn broker_keys() -> impl Iterator<Item = (&'static Setting, &'static str)> {
-    let settings = registry::all().map(|(s, _)| s).filter(|s| s.level == Level::Broker);
-    settings.map(|setting| (setting, setting.name))
+    registry::broker_keys().map(|setting| (setting, setting.name))
 }
 
 /// `fate` is what becomes of the key, such as "ignored".
 pub(super) fn unknown_broker_key(key: &str, fate: &str) -> String {
     match registry::topic_key(key) {
-        Some((setting, _)) if setting.level == Level::Broker => {
+        Some(setting) if setting.level == Level::Broker => {
             return format!("{key} is a topic key and is {fate} here; use {}", setting.name);
         }
         Some(_) => return format!("{key} is a topic key and is {fate} here; set it on a topic"),
@@ -45,9 +44,8 @@ pub(super) fn unknown_broker_key(key: &str, fate: &str) -> String {
 
 pub(super) fn unknown_topic_key(key: &str) -> String {
     let key = shortened(key);
-    let settings =
-        registry::all().filter_map(|(s, _)| Some((s, registry::principal(s).topic_key?)));
-    match registry::broker_key(&key).map(|(setting, _)| registry::principal(setting).topic_key) {
+    let settings = registry::all().filter_map(|s| Some((s, registry::principal(s).topic_key?)));
+    match registry::broker_key(&key).map(|setting| registry::principal(setting).topic_key) {
         Some(Some(topic_key)) => format!("{key} is a broker key; on a topic, use {topic_key}"),
         Some(None) => format!("{key} is a broker key and cannot be set on a topic"),
         None => {

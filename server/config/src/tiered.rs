@@ -1,11 +1,13 @@
 //! The rules that a tiered topic's settings must keep. They are Kafka's.
 
+use super::keys::{REMOTE_LOG_COPY_DISABLE, REMOTE_LOG_DELETE_ON_DISABLE};
+use super::registry::TopicKey;
 use super::topic::{LOCAL_LIMITS, SAME_AS_TOTAL, Topic};
 
 /// Whether a topic may go from `before` to `after`. A new topic starts from no overrides.
 pub(super) fn check(before: &Topic, after: &Topic, has_store: bool) -> Result<(), String> {
     let why = match (before.is_tiered(), after.is_tiered()) {
-        (true, false) if !after.value::<bool>("remote.log.delete.on.disable") => {
+        (true, false) if !after.get(REMOTE_LOG_DELETE_ON_DISABLE) => {
             "turning remote.storage.enable off deletes what the topic has in the store, so it needs \
              remote.log.delete.on.disable=true; to keep that and only stop uploads, set \
              remote.log.copy.disable=true instead"
@@ -24,15 +26,15 @@ pub(super) fn check(before: &Topic, after: &Topic, has_store: bool) -> Result<()
     Err(why.to_owned())
 }
 
-fn check_limit(topic: &Topic, [local_key, total_key]: [&str; 2]) -> Result<(), String> {
-    let (local, total): (i64, i64) = (topic.value(local_key), topic.value(total_key));
+fn check_limit(topic: &Topic, [local_key, total_key]: [TopicKey<i64>; 2]) -> Result<(), String> {
+    let (local, total) = (topic.get(local_key), topic.get(total_key));
     if local == SAME_AS_TOTAL || local == total.max(-1) {
         Ok(())
     } else if total >= 0 && local == -1 {
         Err(format!("{local_key} would be -1, which is no limit, above {total_key} of {total}"))
     } else if total >= 0 && local > total {
         Err(format!("{local_key} would be {local}, above {total_key} of {total}"))
-    } else if topic.value("remote.log.copy.disable") {
+    } else if topic.get(REMOTE_LOG_COPY_DISABLE) {
         Err(format!(
             "with remote.log.copy.disable=true new records stay on disk, so {local_key} must be \
              -2 or equal {total_key} of {total}, not {local}"

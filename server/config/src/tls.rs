@@ -9,15 +9,16 @@ use rustls::{SupportedCipherSuite, SupportedProtocolVersion};
 
 use super::finding::{Origin, Report};
 use super::hidden::Hidden;
+use super::keys::*;
 use super::layers::Entry;
 use super::name_rules::NameRules;
+use super::registry::Key;
 use super::scoped::Scoped;
 use super::setting::items;
 
-pub(super) const CLIENT_AUTH: &str = "ssl.client.auth";
-pub(super) const KEY_STORE: [&str; 3] =
-    ["ssl.keystore.location", "ssl.keystore.key", "ssl.keystore.certificate.chain"];
-const TRUST_STORE: [&str; 2] = ["ssl.truststore.location", "ssl.truststore.certificates"];
+pub(super) const KEY_STORE: [Key<String>; 3] =
+    [SSL_KEYSTORE_LOCATION, SSL_KEYSTORE_KEY, SSL_KEYSTORE_CERTIFICATE_CHAIN];
+const TRUST_STORE: [Key<String>; 2] = [SSL_TRUSTSTORE_LOCATION, SSL_TRUSTSTORE_CERTIFICATES];
 
 /// How one listener speaks TLS.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,16 +82,16 @@ pub(super) fn resolve(
         Some(entry) => Some(client_auth(values, entry, report)?),
         None => None,
     };
-    let key_password = hidden(values, "ssl.key.password");
+    let key_password = hidden(values, SSL_KEY_PASSWORD);
     Some(TlsConfig { identity: identity?, key_password, client_auth, suites: suites? })
 }
 
-pub(super) fn hidden(values: &Scoped<'_>, key: &str) -> Option<Hidden> {
+pub(super) fn hidden(values: &Scoped<'_>, key: Key<String>) -> Option<Hidden> {
     values.find(key).map(|entry| Hidden(entry.value.clone()))
 }
 
 pub(super) fn identity(values: &Scoped<'_>, origin: &Origin, report: &mut Report) -> Option<Store> {
-    let (name, password_key) = (values.listener, "ssl.keystore.password");
+    let (name, password_key) = (values.listener, SSL_KEYSTORE_PASSWORD);
     let keys = KEY_STORE;
     let found = match keys.map(|key| values.find(key)) {
         [Some(file), None, None] => Ok((file, Place::File(file.value.clone().into()))),
@@ -110,7 +111,7 @@ pub(super) fn identity(values: &Scoped<'_>, origin: &Origin, report: &mut Report
     };
     let (entry, place) = found.map_err(|(origin, why)| report.error(origin, why)).ok()?;
     let password = hidden(values, password_key);
-    Some(Store { key: entry.key.clone(), place, password, password_key })
+    Some(Store { key: entry.key.clone(), place, password, password_key: password_key.name() })
 }
 
 /// The entry that asks for client certificates, if one does.
@@ -119,12 +120,12 @@ fn asks_for_certificates<'a>(
     has_sasl: bool,
     report: &mut Report,
 ) -> Option<&'a Entry> {
-    let entry = values.find(CLIENT_AUTH).filter(|entry| entry.value != "none")?;
-    if has_sasl && values.own(CLIENT_AUTH).is_none() {
+    let entry = values.find(SSL_CLIENT_AUTH).filter(|entry| entry.value != "none")?;
+    if has_sasl && values.own(SSL_CLIENT_AUTH).is_none() {
         let (name, prefix) = (values.listener, values.listener.to_ascii_lowercase());
         let message = format!(
-            "{CLIENT_AUTH} does not apply to {name}, which uses SASL; \
-             to ask for certificates there, set listener.name.{prefix}.{CLIENT_AUTH}"
+            "{SSL_CLIENT_AUTH} does not apply to {name}, which uses SASL; \
+             to ask for certificates there, set listener.name.{prefix}.{SSL_CLIENT_AUTH}"
         );
         report.warn(&entry.origin, message);
         return None;
@@ -133,7 +134,7 @@ fn asks_for_certificates<'a>(
 }
 
 pub(super) fn trust_store(values: &Scoped<'_>) -> Result<Option<Store>, String> {
-    let (name, password_key) = (values.listener, "ssl.truststore.password");
+    let (name, password_key) = (values.listener, SSL_TRUSTSTORE_PASSWORD);
     let (entry, place) = match TRUST_STORE.map(|key| values.find(key)) {
         [Some(file), None] => (file, Place::File(file.value.clone().into())),
         [None, Some(text)] => (text, Place::Inline(Hidden(text.value.clone()))),
@@ -143,15 +144,15 @@ pub(super) fn trust_store(values: &Scoped<'_>) -> Result<Option<Store>, String> 
         [None, None] => return Ok(None),
     };
     let password = hidden(values, password_key);
-    Ok(Some(Store { key: entry.key.clone(), place, password, password_key }))
+    Ok(Some(Store { key: entry.key.clone(), place, password, password_key: password_key.name() }))
 }
 
 fn client_auth(values: &Scoped<'_>, asked: &Entry, report: &mut Report) -> Option<ClientAuth> {
-    let missing =
-        || format!("{} on {} needs {}", asked.key, values.listener, TRUST_STORE.join(" or "));
+    let [file, text] = TRUST_STORE;
+    let missing = || format!("{} on {} needs {file} or {text}", asked.key, values.listener);
     let found = trust_store(values).and_then(|store| store.ok_or_else(missing));
     let authorities = found.map_err(|why| report.error(&asked.origin, why)).ok()?;
-    let names = match values.find("ssl.principal.mapping.rules") {
+    let names = match values.find(SSL_PRINCIPAL_MAPPING_RULES) {
         Some(Entry { key, value, origin }) => NameRules::parse(value)
             .map_err(|why| report.error(origin, format!("{key} cannot be used: {why}")))
             .ok()?,
@@ -167,8 +168,8 @@ pub(super) fn suites(values: &Scoped<'_>, report: &mut Report) -> Option<Vec<rus
         suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_")
     };
     let mut suites = ALL_CIPHER_SUITES.to_vec();
-    narrow(&mut suites, values.find("ssl.enabled.protocols"), version, report)?;
-    narrow(&mut suites, values.find("ssl.cipher.suites"), iana, report)?;
+    narrow(&mut suites, values.find(SSL_ENABLED_PROTOCOLS), version, report)?;
+    narrow(&mut suites, values.find(SSL_CIPHER_SUITES), iana, report)?;
     Some(suites.iter().map(SupportedCipherSuite::suite).collect())
 }
 

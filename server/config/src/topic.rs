@@ -1,15 +1,16 @@
 //! A topic's settings: its own overrides on top of the broker's values.
 
 use std::collections::BTreeMap;
-use std::str::FromStr;
 
 use tailrace_engine::Compression;
 
 use super::finding::{Finding, Origin, Source};
+use super::keys::*;
 use super::layers::Layers;
+use super::registry::{self, TopicKey, Value};
 use super::replication::Throttled;
 use super::setting::{Setting, Status, items};
-use super::{registry, suggest};
+use super::suggest;
 
 pub(super) type Overrides = BTreeMap<String, String>;
 
@@ -18,10 +19,20 @@ const ROLLS_PER_RETENTION: u64 = 14;
 const DERIVED_ROLL_MS: (u64, u64) = (1_000, 7 * 86_400_000);
 
 /// Each limit on what a tiered topic keeps on disk, with the limit on all that it keeps.
-pub(super) const LOCAL_LIMITS: [[&str; 2]; 2] = [LOCAL_MS, LOCAL_BYTES];
-const LOCAL_MS: [&str; 2] = ["local.retention.ms", "retention.ms"];
-const LOCAL_BYTES: [&str; 2] = ["local.retention.bytes", "retention.bytes"];
+pub(super) const LOCAL_LIMITS: [[TopicKey<i64>; 2]; 2] = [LOCAL_MS, LOCAL_BYTES];
+const LOCAL_MS: [TopicKey<i64>; 2] = [LOCAL_RETENTION_MS, RETENTION_MS];
+const LOCAL_BYTES: [TopicKey<i64>; 2] = [LOCAL_RETENTION_BYTES, RETENTION_BYTES];
 pub(super) const SAME_AS_TOTAL: i64 = -2;
+
+const RETENTION_KEYS: [&str; 2] = [RETENTION_MS.name(), RETENTION_BYTES.name()];
+const COMPACTION_KEYS: [&str; 4] = [
+    DELETE_RETENTION_MS.name(),
+    MIN_COMPACTION_LAG_MS.name(),
+    MAX_COMPACTION_LAG_MS.name(),
+    MIN_CLEANABLE_DIRTY_RATIO.name(),
+];
+const TIERING_KEYS: [&str; 3] =
+    [LOCAL_RETENTION_MS.name(), LOCAL_RETENTION_BYTES.name(), REMOTE_LOG_COPY_DISABLE.name()];
 
 /// The honoured topic settings. `docs/reference/settings.md` gives each key's meaning and range.
 #[derive(Clone, Debug, PartialEq)]
@@ -91,47 +102,49 @@ pub(super) struct Topic<'a> {
 }
 
 impl Topic<'_> {
-    pub fn resolve(&self, key: &str, setting: &'static Setting) -> (String, Source) {
-        let own = self.overrides.get(key).and_then(|it| setting.parse_given(key, it.trim()).ok());
-        if let Some(value) = own {
-            return (value, Source::Topic);
+    pub fn get<T: Value>(&self, key: TopicKey<T>) -> T {
+        key.read(self.resolve(key.setting).0.as_deref())
+    }
+
+    fn resolve(&self, setting: &'static Setting) -> (Option<String>, Source) {
+        let own = |key| setting.parse_given(key, self.overrides.get(key)?.trim()).ok();
+        match setting.topic_key.and_then(own) {
+            Some(value) => (Some(value), Source::Topic),
+            None => self.layers.resolve(setting),
         }
-        match self.layers.resolve(setting) {
-            (None, source) if key == "segment.ms" => (self.derived_roll_ms().to_string(), source),
-            (value, source) => (value.unwrap_or_default(), source),
-        }
+    }
+
+    /// The value in force, as a description gives it.
+    pub fn shown(&self, setting: &'static Setting) -> (String, Source) {
+        let (value, source) = self.resolve(setting);
+        let derived =
+            || (setting.name == SEGMENT_MS.setting.name).then(|| self.roll_ms().to_string());
+        (value.or_else(derived).unwrap_or_default(), source)
     }
 
     /// Why an honoured key does nothing under this topic's other settings, if that is so.
     pub fn idle_because(&self, key: &str) -> Option<&'static str> {
-        match key {
-            "retention.ms" | "retention.bytes" if !self.has_policy("delete") => {
-                Some("cleanup.policy lacks delete")
-            }
-            "delete.retention.ms"
-            | "min.compaction.lag.ms"
-            | "max.compaction.lag.ms"
-            | "min.cleanable.dirty.ratio"
-                if !self.has_policy("compact") =>
-            {
-                Some("cleanup.policy lacks compact")
-            }
-            "local.retention.ms" | "local.retention.bytes" | "remote.log.copy.disable"
-                if !self.is_tiered() =>
-            {
-                Some("remote.storage.enable is not true")
-            }
-            _ => None,
+        if RETENTION_KEYS.contains(&key) && !self.has_policy("delete") {
+            Some("cleanup.policy lacks delete")
+        } else if COMPACTION_KEYS.contains(&key) && !self.has_policy("compact") {
+            Some("cleanup.policy lacks compact")
+        } else if TIERING_KEYS.contains(&key) && !self.is_tiered() {
+            Some("remote.storage.enable is not true")
+        } else {
+            None
         }
     }
 
     pub fn check_lags(&self) -> Result<(), String> {
-        let (min, max): (u64, u64) =
-            (self.value("min.compaction.lag.ms"), self.value("max.compaction.lag.ms"));
+        let (min, max) = (self.get(MIN_COMPACTION_LAG_MS), self.get(MAX_COMPACTION_LAG_MS));
         if min <= max {
             return Ok(());
         }
         Err(format!("min.compaction.lag.ms would be {min}, above max.compaction.lag.ms of {max}"))
+    }
+
+    pub fn roll_ms(&self) -> i64 {
+        self.get(SEGMENT_MS).unwrap_or_else(|| self.derived_roll_ms() as i64)
     }
 
     fn derived_roll_ms(&self) -> u64 {
@@ -142,48 +155,42 @@ impl Topic<'_> {
     }
 
     pub fn is_tiered(&self) -> bool {
-        self.value("remote.storage.enable")
+        self.get(REMOTE_STORAGE_ENABLE)
     }
 
-    fn local_limit(&self, [local, total]: [&str; 2]) -> Option<u64> {
-        let has_own = self.is_tiered() && self.value::<i64>(local) != SAME_AS_TOTAL;
+    fn local_limit(&self, [local, total]: [TopicKey<i64>; 2]) -> Option<u64> {
+        let has_own = self.is_tiered() && self.get(local) != SAME_AS_TOTAL;
         self.unless_negative(if has_own { local } else { total })
     }
 
     pub fn has_policy(&self, policy: &str) -> bool {
-        items(&self.value::<String>("cleanup.policy")).any(|item| item == policy)
+        items(&self.get(CLEANUP_POLICY)).any(|item| item == policy)
     }
 
-    fn unless_negative(&self, key: &str) -> Option<u64> {
-        self.value::<i64>(key).try_into().ok()
-    }
-
-    pub fn value<T: FromStr>(&self, key: &str) -> T {
-        registry::topic_key(key)
-            .and_then(|(setting, _)| self.resolve(key, setting).0.parse().ok())
-            .unwrap_or_else(|| panic!("{key} is read as a type it does not have"))
+    fn unless_negative(&self, key: TopicKey<i64>) -> Option<u64> {
+        self.get(key).try_into().ok()
     }
 }
 
 impl TopicConfig {
     pub(super) fn resolve(layers: &Layers, overrides: &Overrides) -> TopicConfig {
         let topic = Topic { layers, overrides };
-        let limit = |key| Some(topic.value::<u64>(key)).filter(|&n| n != i64::MAX as u64);
+        let limit = |key: TopicKey<u64>| Some(topic.get(key)).filter(|&n| n != i64::MAX as u64);
         let throttled =
-            |key| Throttled::parse(&topic.value::<String>(key), layers.value("node.id"));
+            |key: TopicKey<String>| Throttled::parse(&topic.get(key), layers.get(NODE_ID));
         TopicConfig {
-            segment_bytes: topic.value("segment.bytes"),
-            segment_ms: topic.value("segment.ms"),
-            segment_jitter_ms: topic.value("segment.jitter.ms"),
-            segment_index_bytes: topic.value("segment.index.bytes"),
-            index_interval_bytes: topic.value("index.interval.bytes"),
-            flush_messages: limit("flush.messages"),
-            flush_ms: limit("flush.ms"),
-            max_message_bytes: topic.value("max.message.bytes"),
-            log_append_time: topic.value::<String>("message.timestamp.type") == "LogAppendTime",
-            timestamp_before_max_ms: topic.value("message.timestamp.before.max.ms"),
-            timestamp_after_max_ms: topic.value("message.timestamp.after.max.ms"),
-            compression: match topic.value::<String>("compression.type").as_str() {
+            segment_bytes: topic.get(SEGMENT_BYTES),
+            segment_ms: topic.roll_ms(),
+            segment_jitter_ms: topic.get(SEGMENT_JITTER_MS),
+            segment_index_bytes: topic.get(SEGMENT_INDEX_BYTES),
+            index_interval_bytes: topic.get(INDEX_INTERVAL_BYTES),
+            flush_messages: limit(FLUSH_MESSAGES),
+            flush_ms: limit(FLUSH_MS),
+            max_message_bytes: topic.get(MAX_MESSAGE_BYTES),
+            log_append_time: topic.get(MESSAGE_TIMESTAMP_TYPE) == "LogAppendTime",
+            timestamp_before_max_ms: topic.get(MESSAGE_TIMESTAMP_BEFORE_MAX_MS),
+            timestamp_after_max_ms: topic.get(MESSAGE_TIMESTAMP_AFTER_MAX_MS),
+            compression: match topic.get(COMPRESSION_TYPE).as_str() {
                 "uncompressed" => Some(Compression::None),
                 "gzip" => Some(Compression::Gzip),
                 "snappy" => Some(Compression::Snappy),
@@ -191,20 +198,20 @@ impl TopicConfig {
                 "zstd" => Some(Compression::Zstd),
                 _ => None,
             },
-            min_insync_replicas: topic.value::<String>("min.insync.replicas").parse().ok(),
-            allows_unclean_election: topic.value("unclean.leader.election.enable"),
-            throttled_leaders: throttled("leader.replication.throttled.replicas"),
-            throttled_followers: throttled("follower.replication.throttled.replicas"),
+            min_insync_replicas: topic.get(MIN_INSYNC_REPLICAS),
+            allows_unclean_election: topic.get(UNCLEAN_LEADER_ELECTION_ENABLE),
+            throttled_leaders: throttled(LEADER_REPLICATION_THROTTLED_REPLICAS),
+            throttled_followers: throttled(FOLLOWER_REPLICATION_THROTTLED_REPLICAS),
             compact: topic.has_policy("compact") && !topic.is_tiered(),
             delete: topic.has_policy("delete"),
-            retention_ms: topic.unless_negative("retention.ms"),
-            retention_bytes: topic.unless_negative("retention.bytes"),
-            delete_retention_ms: topic.value("delete.retention.ms"),
-            min_compaction_lag_ms: topic.value("min.compaction.lag.ms"),
-            max_compaction_lag_ms: limit("max.compaction.lag.ms"),
-            min_cleanable_dirty_ratio: topic.value("min.cleanable.dirty.ratio"),
+            retention_ms: topic.unless_negative(RETENTION_MS),
+            retention_bytes: topic.unless_negative(RETENTION_BYTES),
+            delete_retention_ms: topic.get(DELETE_RETENTION_MS),
+            min_compaction_lag_ms: topic.get(MIN_COMPACTION_LAG_MS),
+            max_compaction_lag_ms: limit(MAX_COMPACTION_LAG_MS),
+            min_cleanable_dirty_ratio: topic.get(MIN_CLEANABLE_DIRTY_RATIO),
             is_tiered: topic.is_tiered(),
-            copies: !topic.value::<bool>("remote.log.copy.disable"),
+            copies: !topic.get(REMOTE_LOG_COPY_DISABLE),
             local_retention_ms: topic.local_limit(LOCAL_MS),
             local_retention_bytes: topic.local_limit(LOCAL_BYTES),
         }
@@ -212,7 +219,7 @@ impl TopicConfig {
 }
 
 /// The error names the key that was probably meant.
-pub(super) fn look_up(key: &str) -> Result<(&'static Setting, Status), String> {
+pub(super) fn look_up(key: &str) -> Result<&'static Setting, String> {
     registry::topic_key(key).ok_or_else(|| match registry::foreign(key) {
         Some(reason) => format!("unknown topic key {key:.100}: {reason}"),
         None => suggest::unknown_topic_key(key),
@@ -222,9 +229,11 @@ pub(super) fn look_up(key: &str) -> Result<(&'static Setting, Status), String> {
 pub(super) fn check(layers: &Layers, overrides: &Overrides) -> Result<Vec<Finding>, String> {
     let (topic, mut findings) = (Topic { layers, overrides }, Vec::new());
     for (key, value) in overrides {
-        let (setting, status) = look_up(key)?;
-        setting.parse_live(key, value, status)?;
-        if let Status::NoEffect(reason) = topic.idle_because(key).map_or(status, Status::NoEffect) {
+        let setting = look_up(key)?;
+        setting.parse_live(key, value)?;
+        if let Status::NoEffect(reason) =
+            topic.idle_because(key).map_or(setting.status, Status::NoEffect)
+        {
             findings.push(Finding::new(&Origin::Topic, format!("{key} has no effect: {reason}")));
         }
     }

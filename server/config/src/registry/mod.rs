@@ -1,14 +1,14 @@
 //! Every setting that we know, declared once: ours, and all of Kafka 4.4's broker and topic keys.
 //!
-//! Checks, suggestions, admin responses and `docs/reference/settings.md` all come from these tables. To honour
-//! a key, move its line to an honoured group, give it help, and read it in `broker.rs` or `topic.rs`.
+//! Checks, suggestions, admin responses and `docs/reference/settings.md` all come from these tables.
+//! Code names a setting by its constant in [`keys`]. Look-ups by name are for what a user wrote.
 
 mod cluster;
 mod coordinators;
 mod foreign;
-mod group;
 mod health;
 mod honoured;
+mod key;
 mod peers;
 mod replication;
 mod rules;
@@ -24,65 +24,66 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 pub(super) use foreign::{FOREIGN, PROTECTIONS};
-pub(super) use group::Group;
+pub(super) use key::Value;
+pub use key::{Key, TopicKey};
 pub(super) use rules::PROTOCOLS;
 
 use super::setting::{Level, Setting, Status};
 
-type Index = LazyLock<HashMap<&'static str, (&'static Setting, Status)>>;
+/// Only these files' keys can be named, so none is missing from the tables. The order is the manual's.
+macro_rules! register {
+    ($($file:ident),+) => {
+        const FILES: &[&[Group]] = &[$($file::GROUPS),+];
 
-/// One request can describe thousands of topics, each with dozens of look-ups.
-static BROKER_KEYS: Index = LazyLock::new(|| {
-    all().filter(|it| it.0.level == Level::Broker).map(|it| (it.0.name, it)).collect()
-});
+        /// Each key under its name, or the gist of a long one. A topic key has the topic's name.
+        #[allow(unused_imports, reason = "code names no key of some files")]
+        pub mod keys {
+            $(pub use super::$file::*;)+
+        }
+    };
+}
+register! {
+    honoured, upkeep, replication, tiering, health, tls, sasl, peers, security, storage, cluster,
+    coordinators, runtime
+}
+
+/// Settings that share a subject and a status.
+pub(super) struct Group {
+    /// The heading in the manual.
+    pub title: &'static str,
+    pub status: Status,
+    pub settings: &'static [Setting],
+}
+
+type Index = LazyLock<HashMap<&'static str, &'static Setting>>;
+
+static BROKER_KEYS: Index = LazyLock::new(|| broker_keys().map(|it| (it.name, it)).collect());
 static TOPIC_KEYS: Index =
-    LazyLock::new(|| all().filter_map(|it| Some((it.0.topic_key?, it))).collect());
+    LazyLock::new(|| all().filter_map(|it| Some((it.topic_key?, it))).collect());
 
 pub(super) fn groups() -> impl Iterator<Item = &'static Group> {
-    [
-        honoured::GROUPS,
-        upkeep::GROUPS,
-        replication::GROUPS,
-        tiering::GROUPS,
-        health::GROUPS,
-        tls::GROUPS,
-        sasl::GROUPS,
-        peers::GROUPS,
-        security::GROUPS,
-        storage::GROUPS,
-        cluster::GROUPS,
-        coordinators::GROUPS,
-        runtime::GROUPS,
-    ]
-    .into_iter()
-    .flatten()
+    FILES.iter().copied().flatten()
 }
 
-pub(super) fn all() -> impl Iterator<Item = (&'static Setting, Status)> {
-    groups().flat_map(|group| group.settings.iter().map(|setting| (setting, group.status)))
+pub(super) fn all() -> impl Iterator<Item = &'static Setting> {
+    groups().flat_map(|group| group.settings)
 }
 
-pub(super) fn broker_key(key: &str) -> Option<(&'static Setting, Status)> {
+pub(super) fn broker_keys() -> impl Iterator<Item = &'static Setting> {
+    all().filter(|setting| setting.level == Level::Broker)
+}
+
+pub(super) fn broker_key(key: &str) -> Option<&'static Setting> {
     BROKER_KEYS.get(key).copied()
 }
 
-pub(super) fn topic_key(key: &str) -> Option<(&'static Setting, Status)> {
+pub(super) fn topic_key(key: &str) -> Option<&'static Setting> {
     TOPIC_KEYS.get(key).copied()
-}
-
-/// A broker key that is named in our code or has been looked up before.
-pub(super) fn get(name: &str) -> &'static Setting {
-    broker_key(name).unwrap_or_else(|| panic!("{name} is not in the registry")).0
-}
-
-/// A setting and then its synonyms, strongest first.
-pub(super) fn family(setting: &'static Setting) -> impl Iterator<Item = &'static Setting> {
-    std::iter::once(setting).chain(setting.synonyms.iter().map(|name| get(name)))
 }
 
 /// The setting that this one is a synonym of, or else itself.
 pub(super) fn principal(setting: &'static Setting) -> &'static Setting {
-    all().map(|(s, _)| s).find(|s| s.synonyms.contains(&setting.name)).unwrap_or(setting)
+    all().find(|other| other.synonyms.iter().any(|it| it.name == setting.name)).unwrap_or(setting)
 }
 
 /// Splits `listener.name.NAME.REST` into the listener's name and the rest.
@@ -91,14 +92,15 @@ pub(super) fn split_listener(key: &str) -> Option<(&str, &str)> {
 }
 
 /// Looks up `listener.name.NAME.KEY`. A SASL mechanism may come before the key.
-pub(super) fn per_listener(key: &str) -> Option<(&str, &'static Setting, Status)> {
+pub(super) fn per_listener(key: &str) -> Option<(&str, &'static Setting)> {
     let (listener, rest) = split_listener(key)?;
     let per_mechanism = || {
         let (_, key) = rest.split_once('.')?;
-        broker_key(key).filter(|_| key.starts_with("sasl.") || key == "connections.max.reauth.ms")
+        broker_key(key).filter(|it| {
+            it.name.starts_with("sasl.") || it.name == keys::CONNECTIONS_MAX_REAUTH_MS.name()
+        })
     };
-    let (setting, status) = broker_key(rest).or_else(per_mechanism)?;
-    Some((listener, setting, status))
+    Some((listener, broker_key(rest).or_else(per_mechanism)?))
 }
 
 /// Why a key that Kafka 4.4 does not declare either has no effect, if we recognise it.

@@ -1,74 +1,59 @@
 //! Settings for the Java broker's machinery, and for metrics and quotas.
 
-use super::group::Group;
-use crate::setting::{Status, boolean, class, int, list, long, string};
+use super::key::{Key, settings};
+use crate::setting::{boolean, class, int, list, long, string};
 
-#[rustfmt::skip]
-pub(super) const GROUPS: &[Group] = &[
-    Group {
-        title: "Kafka's own tests",
-        status: Status::NoEffect("it exists for Kafka's own tests"),
-        settings: &[
-            long("internal.metadata.delete.delay.millis", "60000"),
-            int("internal.metadata.log.segment.bytes", ""),
-            int("internal.metadata.max.batch.size.in.bytes", "8388608"),
-            int("internal.segment.bytes", "").topic_only(),
-            long("server.max.startup.time.ms", "9223372036854775807").min(0),
-            boolean("unstable.api.versions.enable", "false"),
-            boolean("unstable.feature.versions.enable", "false"),
-        ],
-    },
-    Group {
-        title: "Threads and queues",
-        status: Status::NoEffect("it tunes the Java broker; see tailrace.cores and tailrace.memory.bytes"),
-        settings: &[
-            int("background.threads", "10").min(1).cluster_wide(),
-            int("delete.records.purgatory.purge.interval.requests", "1"),
-            int("fetch.purgatory.purge.interval.requests", "1000"),
-            int("num.io.threads", "8").min(1).cluster_wide(),
-            int("num.network.threads", "3").min(1).cluster_wide(),
-            int("num.recovery.threads.per.data.dir", "2").min(1).cluster_wide(),
-            int("producer.id.expiration.check.interval.ms", "600000").min(1),
-            int("producer.purgatory.purge.interval.requests", "1000"),
-            long("queued.max.request.bytes", "-1"),
-            int("queued.max.requests", "500").min(1),
-            int("share.fetch.purgatory.purge.interval.requests", "1000"),
-        ],
-    },
-    Group {
-        title: "Java plug-ins",
-        status: Status::NoEffect("Java plug-ins cannot be loaded"),
-        settings: &[
-            class("client.quota.callback.class", ""),
-            list("config.providers", "").cluster_wide(),
-            list("kafka.metrics.reporters", ""),
-            list("metric.reporters", "org.apache.kafka.common.metrics.JmxReporter").cluster_wide(),
-            string("replica.selector.class", ""),
-        ],
-    },
-    Group {
-        title: "Java metrics",
-        status: Status::NoEffect("metrics are served at /metrics, on tailrace.http.listener"),
-        settings: &[
-            int("kafka.metrics.polling.interval.secs", "10").min(1),
-            int("metrics.num.samples", "2").min(1),
-            string("metrics.recording.level", "INFO"),
-            long("metrics.sample.window.ms", "30000").min(1),
-            int("telemetry.max.bytes", "1048576").min(1),
-        ],
-    },
-    Group {
-        title: "Connection and controller quotas",
-        status: Status::NoEffect("this version does not limit the rate of topic changes or of new connections"),
-        settings: &[
-            int("controller.quota.window.num", "11").min(1),
-            int("controller.quota.window.size.seconds", "1").min(1),
-            int("max.connection.creation.rate", "2147483647").min(0).cluster_wide(),
-        ],
-    },
-    Group {
-        title: "Quota samples",
-        status: Status::NoEffect("a quota keeps no samples, and its burst is quota.window.size.seconds"),
-        settings: &[int("quota.window.num", "11").min(1)],
-    },
-];
+settings! {
+    "Kafka's own tests", NoEffect("it exists for Kafka's own tests") => {
+        long("internal.metadata.delete.delay.millis", "60000");
+        int("internal.metadata.log.segment.bytes", "");
+        int("internal.metadata.max.batch.size.in.bytes", "8388608");
+        int("internal.segment.bytes", "").topic_only();
+        long("server.max.startup.time.ms", "9223372036854775807").min(0);
+        boolean("unstable.api.versions.enable", "false");
+        boolean("unstable.feature.versions.enable", "false");
+    }
+
+    "Threads and queues",
+    NoEffect("it tunes the Java broker; see tailrace.cores and tailrace.memory.bytes") => {
+        int("background.threads", "10").min(1).cluster_wide();
+        int("delete.records.purgatory.purge.interval.requests", "1");
+        int("fetch.purgatory.purge.interval.requests", "1000");
+        int("num.io.threads", "8").min(1).cluster_wide();
+        int("num.network.threads", "3").min(1).cluster_wide();
+        int("num.recovery.threads.per.data.dir", "2").min(1).cluster_wide();
+        int("producer.id.expiration.check.interval.ms", "600000").min(1);
+        int("producer.purgatory.purge.interval.requests", "1000");
+        long("queued.max.request.bytes", "-1");
+        int("queued.max.requests", "500").min(1);
+        int("share.fetch.purgatory.purge.interval.requests", "1000");
+    }
+
+    "Java plug-ins", NoEffect("Java plug-ins cannot be loaded") => {
+        class("client.quota.callback.class", "");
+        pub CONFIG_PROVIDERS: Key<String> = list("config.providers", "").cluster_wide();
+        list("kafka.metrics.reporters", "");
+        list("metric.reporters", "org.apache.kafka.common.metrics.JmxReporter").cluster_wide();
+        string("replica.selector.class", "");
+    }
+
+    "Java metrics", NoEffect("metrics are served at /metrics, on tailrace.http.listener") => {
+        int("kafka.metrics.polling.interval.secs", "10").min(1);
+        int("metrics.num.samples", "2").min(1);
+        string("metrics.recording.level", "INFO");
+        long("metrics.sample.window.ms", "30000").min(1);
+        int("telemetry.max.bytes", "1048576").min(1);
+    }
+
+    "Connection and controller quotas",
+    NoEffect("this version does not limit the rate of topic changes or of new connections") => {
+        int("controller.quota.window.num", "11").min(1);
+        int("controller.quota.window.size.seconds", "1").min(1);
+        int("max.connection.creation.rate", "2147483647").min(0).cluster_wide();
+    }
+
+    "Quota samples",
+    NoEffect("a quota keeps no samples, and its burst is quota.window.size.seconds") => {
+        int("quota.window.num", "11").min(1);
+    }
+}
