@@ -73,7 +73,7 @@ use layers::{Entry, Layers};
 pub use listeners::Listener;
 pub use outgoing::{Outgoing, OutgoingTls};
 pub use protocol::SecurityProtocol;
-pub use registry::{Key, TopicKey, keys};
+pub use registry::{Key, TopicKey, keys, principal_of};
 pub use remote::{RemoteConfig, S3Config, StoreConfig};
 pub use replication::{DEFAULT_REPLICAS, ReplicationConfig, Throttled, default_min_isr};
 pub use sasl::SaslConfig;

@@ -45,7 +45,7 @@ pub(super) fn unknown_broker_key(key: &str, fate: &str) -> String {
 pub(super) fn unknown_topic_key(key: &str) -> String {
     let key = shortened(key);
     let settings = registry::all().filter_map(|s| Some((s, registry::principal(s).topic_key?)));
-    match registry::broker_key(&key).map(|setting| registry::principal(setting).topic_key) {
+    match registry::principal_of(&key).map(|setting| setting.topic_key) {
         Some(Some(topic_key)) => format!("{key} is a broker key; on a topic, use {topic_key}"),
         Some(None) => format!("{key} is a broker key and cannot be set on a topic"),
         None => {

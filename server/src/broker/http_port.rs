@@ -5,12 +5,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddr
 use std::sync::Arc;
 
 use tailrace_config::Settings;
+use tailrace_config::keys::HTTP_LISTENER as KEY;
 use tailrace_runtime::listen;
 
 use super::error::Error;
 use crate::status::Status;
 
-const KEY: &str = "tailrace.http.listener";
 const BACKLOG: i32 = 128;
 
 pub enum HttpPort {
@@ -99,6 +99,6 @@ mod tests {
         assert!(matches!(bind(false, true), Ok(HttpPort::Missed(_))));
         let error = bind(true, false).err().unwrap().to_string();
         let cause = if cfg!(feature = "http") { "in use" } else { "`http` feature" };
-        assert!(error.contains(KEY) && error.contains(cause), "{error}");
+        assert!(error.contains(KEY.name()) && error.contains(cause), "{error}");
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
+use tailrace_config::keys;
 use tailrace_metadata::{
     Acl, CredentialChange, MAX_ACLS, MAX_QUOTA_ENTITIES, MAX_SCRAM_USERS, QuotaChange, QuotaEntity,
     QuotaKind, QuotaName, QuotaValue, TopicId, check_topic_name, format_id, parse_id,
@@ -186,7 +187,7 @@ fn plan_topics(
 
 fn untier(name: &str, configs: &mut Values, local_only: bool, verdicts: &mut Verdicts) {
     if !configs
-        .get("remote.storage.enable")
+        .get(keys::REMOTE_STORAGE_ENABLE.name())
         .is_some_and(|it| it.trim().eq_ignore_ascii_case("true"))
     {
         return;

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use tailrace_config::{Edit, Inputs, Objection, Settings, Target};
+use tailrace_config::{Edit, Inputs, Objection, Settings, Target, TopicKey, keys};
 use tailrace_metadata::NodeId;
 
 use super::error::{ImportError, Result, refuse};
@@ -12,15 +12,6 @@ use super::kraft::{Metadata, Resource};
 use super::report::Remarks;
 
 pub type Values = BTreeMap<String, String>;
-
-/// The topic keys that decide when a record goes.
-const KEEPING: [&str; 5] = [
-    "cleanup.policy",
-    "retention.ms",
-    "retention.bytes",
-    "delete.retention.ms",
-    "min.compaction.lag.ms",
-];
 
 /// The broker's settings, in Kafka and here.
 pub struct BrokerSettings {
@@ -130,15 +121,17 @@ impl BrokerSettings {
         values: &mut Values,
         verdicts: &mut Verdicts,
     ) {
-        for key in KEEPING {
+        let config = kafkas.topic(values);
+        // The keys that decide when a record goes.
+        for (key, applies) in [
+            (keys::CLEANUP_POLICY.name(), true),
+            (keys::RETENTION_MS.name(), config.delete),
+            (keys::RETENTION_BYTES.name(), config.delete),
+            (keys::DELETE_RETENTION_MS.name(), config.compact),
+            (keys::MIN_COMPACTION_LAG_MS.name(), config.compact),
+        ] {
             let in_force = |settings: &Settings| {
                 settings.describe_topic(values, 1, |it| it == key).pop().and_then(|it| it.value)
-            };
-            let config = kafkas.topic(values);
-            let applies = match key {
-                "cleanup.policy" => true,
-                "retention.ms" | "retention.bytes" => config.delete,
-                _ => config.compact,
             };
             if let Some(value) = in_force(kafkas).filter(|_| applies)
                 && in_force(&self.plain).as_ref() != Some(&value)
@@ -151,6 +144,12 @@ impl BrokerSettings {
         }
     }
 
+    fn is_known<T>(&self, key: TopicKey<T>, values: &Values) -> bool {
+        let dynamic = [&self.cluster_wide, &self.this_broker];
+        values.contains_key(key.name())
+            || dynamic.iter().any(|it| it.contains_key(key.setting.name))
+    }
+
     /// Without Kafka's file, what a topic inherited is not known.
     fn keep_everything(
         &self,
@@ -159,17 +158,12 @@ impl BrokerSettings {
         was_compacted: bool,
         verdicts: &mut Verdicts,
     ) {
-        let is_known = |key: &str| {
-            let dynamic = [&self.cluster_wide, &self.this_broker];
-            values.contains_key(key)
-                || dynamic.iter().any(|it| it.contains_key(&format!("log.{key}")))
-        };
-        if was_compacted && !is_known("cleanup.policy") {
+        if was_compacted && !self.is_known(keys::CLEANUP_POLICY, values) {
             let message = "it was compacted, and only Kafka's server.properties says whether it \
                            still is; give that with --config";
             verdicts.refusals.about(name, message);
-        } else if self.plain.topic(values).delete && !is_known("retention.ms") {
-            values.insert("retention.ms".into(), "-1".into());
+        } else if self.plain.topic(values).delete && !self.is_known(keys::RETENTION_MS, values) {
+            values.insert(keys::RETENTION_MS.to_string(), "-1".into());
             let message = "given retention.ms=-1, so nothing expires until you set it: Kafka's \
                            default is in its server.properties, and there was no --config";
             verdicts.warnings.about(name, message);

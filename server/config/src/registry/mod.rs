@@ -86,6 +86,11 @@ pub(super) fn principal(setting: &'static Setting) -> &'static Setting {
     all().find(|other| other.synonyms.iter().any(|it| it.name == setting.name)).unwrap_or(setting)
 }
 
+/// The setting that a broker key stands in for, or else its own. `None` if there is no such key.
+pub fn principal_of(key: &str) -> Option<&'static Setting> {
+    broker_key(key).map(principal)
+}
+
 /// Splits `listener.name.NAME.REST` into the listener's name and the rest.
 pub(super) fn split_listener(key: &str) -> Option<(&str, &str)> {
     key.strip_prefix("listener.name.")?.split_once('.')

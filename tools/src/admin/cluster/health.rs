@@ -5,6 +5,7 @@ use kafka_protocol::ResponseError::ClusterAuthorizationFailed;
 use kafka_protocol::messages::DescribeLogDirsRequest;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use serde_json::{Value, json};
+use tailrace_config::keys::MIN_INSYNC_REPLICAS;
 use tailrace_server::internal::health::{
     self, Broker, NodeProblem, Nodes, PartitionProblem, Quorum, State,
 };
@@ -93,7 +94,7 @@ fn partition_facts(session: &mut Session, layout: &Layout, has_controller: bool)
     let detailed = session.retry_within(GLANCE, |it| partitions::detailed(it, &topics));
     facts.extend(session.tolerate(detailed).into_iter().flatten());
     let settings = session.retry_within(GLANCE, |it| {
-        config::of_topics(it, To::Any, &topics, &["min.insync.replicas"])
+        config::of_topics(it, To::Any, &topics, &[MIN_INSYNC_REPLICAS.name()])
     });
     let settings =
         session.tolerate(settings.context("cannot read min.insync.replicas")).unwrap_or_default();

@@ -1,6 +1,7 @@
 //! Whether a change of retention, cleanup policy or tiering puts stored records up for deletion.
 
 use anyhow::Result;
+use tailrace_config::{TopicKey, keys};
 use tailrace_runtime::now_ms;
 
 use super::Edit;
@@ -10,13 +11,17 @@ use crate::admin::offsets::{self, EARLIEST, Position};
 use crate::admin::session::Session;
 use crate::units;
 
-/// A topic's key, the broker's key that can be set live, and the default.
 const KEYS: [(&str, &str, &str); 4] = [
-    ("retention.ms", "log.retention.ms", "604800000"),
-    ("retention.bytes", "log.retention.bytes", "-1"),
-    ("cleanup.policy", "log.cleanup.policy", "delete"),
-    ("remote.storage.enable", "remote.storage.enable", "false"),
+    described(keys::RETENTION_MS, "604800000"),
+    described(keys::RETENTION_BYTES, "-1"),
+    described(keys::CLEANUP_POLICY, "delete"),
+    described(keys::REMOTE_STORAGE_ENABLE, "false"),
 ];
+
+/// A topic's key, the broker's key that can be set live, and Kafka's default.
+const fn described<T>(key: TopicKey<T>, default: &str) -> (&str, &str, &str) {
+    (key.name(), key.setting.name, default)
+}
 
 /// What a topic keeps. `i64::MAX` is no limit.
 struct Policy {
