@@ -12,6 +12,7 @@ use tailrace_config::{Settings, Throttled};
 use tailrace_engine::batch::BatchRules;
 use tailrace_engine::{CompactionConfig, LeaderEpoch, LogConfig};
 use tailrace_metadata::{BrokerEpoch, Image, NodeId, PartitionKey, Topic, TopicId, is_internal};
+use tailrace_tiering::Retention;
 
 /// How a request names a topic.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -28,19 +29,12 @@ pub struct Place {
     pub epoch: LeaderEpoch,
 }
 
-/// A tiered topic's limits on all that it keeps. Those of its logs are the local ones.
-#[derive(Clone, Copy, Debug)]
-pub struct Tiering {
-    pub retention_ms: Option<u64>,
-    pub retention_bytes: Option<u64>,
-}
-
 pub struct TopicEntry {
     pub meta: Arc<Topic>,
     pub rules: BatchRules,
     pub log: LogConfig,
     /// `None` unless `remote.storage.enable` is set.
-    pub tiering: Option<Tiering>,
+    pub tiering: Option<Retention>,
     /// Only the broker writes to it.
     pub is_internal: bool,
     /// Whether its `cleanup.policy` lets DeleteRecords drop records.
@@ -84,7 +78,8 @@ impl TopicEntry {
         log.producer_expiration = broker.producer_id_expiration;
         let retention_ms = topic.retention_ms.filter(|_| topic.delete);
         let retention_bytes = topic.retention_bytes.filter(|_| topic.delete);
-        let tiering = topic.is_tiered.then_some(Tiering { retention_ms, retention_bytes });
+        let tiering =
+            topic.is_tiered.then_some(Retention { ms: retention_ms, bytes: retention_bytes });
         log.awaits_upload = topic.is_tiered && topic.copies;
         let least = |total: Option<u64>, local: Option<u64>| {
             total.into_iter().chain(local.filter(|_| log.awaits_upload)).min()

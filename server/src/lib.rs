@@ -44,7 +44,6 @@ mod peers;
 mod produce;
 mod quota;
 mod reconcile;
-mod remote;
 mod replica;
 mod replication;
 mod security;
@@ -52,7 +51,7 @@ mod shard;
 #[cfg(test)]
 mod simulation;
 mod status;
-mod tier;
+mod tiering;
 
 pub use broker::{Broker, BrokerBuilder, Error};
 
@@ -62,7 +61,6 @@ pub use broker::{Broker, BrokerBuilder, Error};
 pub mod internal {
     pub use crate::broker::{Totals, counters, start_dedicated, start_on_faulty_disk};
     pub use crate::net::unusable_keys;
-    pub use crate::remote::take_tiering_memory;
 
     /// The disk forecast's report.
     pub mod forecast {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tailrace_coordinator::group::Coordinator;
 use tailrace_quorum::{Cluster, Elections};
 use tailrace_runtime::ShardHandle;
+use tailrace_tiering::{Lags, Remote};
 use tokio::sync::watch;
 
 use crate::budget::Budget;
@@ -15,10 +16,8 @@ use crate::forecast::Forecaster;
 use crate::log_dirs::LogDirs;
 use crate::observe::Meters;
 use crate::peers::Peers;
-use crate::remote::Remote;
 use crate::replication::Replication;
 use crate::shard::Shard;
-use crate::tier::Lags;
 
 /// How long another broker has to answer a question for the page or the metrics.
 const PEER_PATIENCE: Duration = Duration::from_secs(2);

@@ -10,6 +10,7 @@ use tailrace_metadata::{BrokerMeta, NodeId, Registration, random_id};
 use tailrace_protocol::tls::Acceptor;
 use tailrace_quorum::{Cluster, Setup, run_controller};
 use tailrace_runtime::{Alarm, Disk, FaultyDisk, ShardHandle, ShardOptions, Shards, choose_cores};
+use tailrace_tiering::{Access, Archiver, Remote};
 use tokio::sync::oneshot;
 
 use super::error::Error;
@@ -25,12 +26,11 @@ use crate::log_dirs::LogDirs;
 use crate::net::{self, Addresses, Bound};
 use crate::observe::Meters;
 use crate::reconcile::{Reconciler, review_replicas};
-use crate::remote::{Access, Remote};
 use crate::replication::Replication;
 use crate::security::auth::create_first_users;
 use crate::shard::Shard;
 use crate::status::Status;
-use crate::tier::Keeper;
+use crate::tiering::LedLogs;
 
 pub struct Launch {
     pub settings: Arc<Settings>,
@@ -273,8 +273,8 @@ impl Launch {
             status.meters.clone(),
         ));
 
-        let (mut tiering, lags) =
-            Keeper::start(remote.clone(), handle.clone(), node.catalogs.clone());
+        let logs = LedLogs { shards: handle.clone(), catalogs: node.catalogs.clone() };
+        let (mut tiering, lags) = Archiver::start(remote.clone(), logs, NodeId(config.node_id));
         status.tiering(remote, lags);
         let forecasting = status.forecaster.clone().watch(handle.clone(), node.catalogs.clone());
         let forecasting = tokio::spawn(forecasting);

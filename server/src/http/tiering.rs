@@ -4,12 +4,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tailrace_runtime::now_ms;
+use tailrace_tiering::{Operation, TopicLag, Traffic};
 
 use super::page::{Page, Value};
 use super::survey::Survey;
-use crate::remote::{Operation, Traffic};
 use crate::status::Phase;
-use crate::tier::TopicLag;
 
 pub fn figures(page: &mut Page, phase: &Phase, survey: &Survey) {
     let (remote, lags) = phase.tiering.as_ref().map(|it| (&it.0, it.1.borrow().clone())).unzip();
@@ -35,12 +34,11 @@ pub fn figures(page: &mut Page, phase: &Phase, survey: &Survey) {
     page.gauge("tailrace_remote_upload_queue", "How many there are.")
         .add(&[], lags.values().map(|it| it.segments).sum::<usize>());
     page.gauge("tailrace_remote_garbage_objects", "The cluster's objects that await deletion.")
-        .add(&[], remote.map_or(0, |it| it.ledger().garbage().len()));
+        .add(&[], remote.map_or(0, |it| it.segments().garbage().len()));
 
-    let access = remote.and_then(|it| it.access.as_ref());
     page.gauge("tailrace_remote_cache_bytes", "Downloaded records in memory.")
-        .add(&[], access.map_or(0, |it| it.cache_bytes()));
-    traffic(page, access.map(|it| &it.store.traffic));
+        .add(&[], remote.map_or(0, |it| it.cache_bytes()));
+    traffic(page, remote.and_then(|it| it.traffic()));
 }
 
 fn traffic(page: &mut Page, traffic: Option<&Traffic>) {

@@ -16,13 +16,13 @@ use tailrace_engine::local::Upkeep;
 use tailrace_metadata::{Image, NodeId, PartitionKey, RemoteSegments, TopicId};
 use tailrace_quorum::Cluster;
 use tailrace_runtime::{BlockingPool, Disk, ShardHandle};
+use tailrace_tiering::Remote;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::lifecycle::{self, Opening};
 use crate::catalog::{Catalog, TopicEntry};
 use crate::log_dirs::{Deletions, Home, Listing, LogDir, LogDirs, Placement, partition_dirs};
-use crate::remote::Remote;
 use crate::replication::Replication;
 use crate::shard::Shard;
 
@@ -71,7 +71,7 @@ impl Reconciler {
             dynamic: Default::default(),
             cluster,
             replication,
-            segments: remote.ledger(),
+            segments: remote.segments(),
             remote,
             shards,
             dirs,
@@ -80,7 +80,7 @@ impl Reconciler {
             must_retry: false,
         };
         reconciler.step().await;
-        if reconciler.remote.access.is_none() && !reconciler.segments.is_empty() {
+        if !reconciler.remote.has_store() && !reconciler.segments.is_empty() {
             tracing::error!(
                 "some records are in a remote store, and this broker has none; set \
                  remote.log.storage.system.enable and tailrace.remote.url"
@@ -161,7 +161,7 @@ impl Reconciler {
 
     /// Tells the logs what the remote store now has of them.
     async fn follow_remote(&mut self) {
-        let segments = self.remote.ledger();
+        let segments = self.remote.segments();
         let changes =
             self.segments.partitions().diff(segments.partitions()).filter_map(
                 |change| match change {

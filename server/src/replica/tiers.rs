@@ -8,11 +8,11 @@ use tailrace_engine::local::{ReadPlan, ReadRequest, ShardLog, Source};
 use tailrace_engine::{Error, Offset, TimedOffset};
 use tailrace_metadata::PartitionKey;
 use tailrace_runtime::IoOwner;
+use tailrace_tiering::{Remote, RemoteBatches};
 use tokio::time::Instant;
 
 use super::table::Replicas;
 use crate::catalog::Place;
-use crate::remote::{Remote, RemoteBatches};
 
 /// Whether only the remote store has this offset.
 pub fn is_remote(log: &ShardLog, offset: Offset) -> bool {

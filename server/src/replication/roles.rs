@@ -11,13 +11,13 @@ use tailrace_engine::Offset;
 use tailrace_engine::format::History;
 use tailrace_engine::local::{ShardLog, Tiered};
 use tailrace_metadata::{IsrChange, LogEnd, PartitionKey, PartitionMeta, Proposal};
+use tailrace_tiering::Remote;
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
 use super::follow::Feeds;
 use super::shared::Replication;
 use crate::catalog::{CurrentCatalog, TopicEntry};
-use crate::remote::Remote;
 use crate::replica::{FetchClass, Leadership, Origin, Progress, Replica};
 
 /// An election waits no longer for the store. The leader then knows no earlier epoch or producer.

@@ -13,11 +13,11 @@ pub use calls::{Answers, Gathering, scatter, share_out};
 use retries::Retries;
 use tailrace_engine::local::LogContext;
 use tailrace_runtime::{Io, Router, ShardParts};
+use tailrace_tiering::Remote;
 
 use crate::budget::Budget;
 use crate::catalog::{Catalog, CurrentCatalog};
 use crate::log_dirs::LogDirs;
-use crate::remote::Remote;
 use crate::replica::{Replicas, Tiers};
 use crate::replication::{Replication, Roles};
 

@@ -4,7 +4,7 @@ use tailrace_config::Settings;
 use tailrace_runtime::{
     MIN_SHARD_BYTES, ShardOptions, available_memory_bytes, choose_cores, open_file_limit,
 };
-use tailrace_server::internal::take_tiering_memory;
+use tailrace_tiering::take_tiering_memory;
 
 use super::check::Check;
 use crate::units::bytes;

@@ -9,10 +9,10 @@ use tailrace_engine::batch::ValidBatch;
 use tailrace_engine::local::Bounds;
 use tailrace_engine::{BatchError, LeaderEpoch, Offset};
 use tailrace_metadata::PartitionKey;
+use tailrace_tiering::Remote;
 use tokio::task::{spawn_local, yield_now};
 
 use super::session::Position;
-use crate::remote::Remote;
 use crate::replica::{Replica, divergence};
 
 /// Other tasks get a turn each time this much has been checksummed.

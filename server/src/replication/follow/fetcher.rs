@@ -13,6 +13,7 @@ use kafka_protocol::messages::{BrokerId, FetchRequest, FetchResponse};
 use rustc_hash::FxHashMap;
 use tailrace_metadata::{NodeId, PartitionKey, TopicId};
 use tailrace_protocol::client::Connection;
+use tailrace_tiering::Remote;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -20,7 +21,6 @@ use super::copy::{self, Cut, Setback};
 use super::feed::{Backoff, Feed, Member};
 use super::session::{Position, Session};
 use crate::catalog::CurrentCatalog;
-use crate::remote::Remote;
 use crate::replica::{FetchClass, Origin, Replica};
 use crate::replication::shared::Replication;
 

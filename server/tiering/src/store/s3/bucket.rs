@@ -6,7 +6,7 @@ use tailrace_config::S3Config;
 
 use super::http::usable_url;
 use super::variables::Variables;
-use crate::remote::error::StoreError;
+use crate::store::error::StoreError;
 
 pub struct Bucket {
     pub url: Url,

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use tailrace_runtime::Backoff;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::backend::Answer;
 use super::error::{Failure, StoreError};
 
-/// The pause after a failure doubles from the first of these to the second, less up to half.
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const MAX_PAUSE: Duration = Duration::from_secs(2);
+/// The pauses after failures. Up to half is taken off each, at random.
+const PAUSES: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
 
 /// How long silence lasts before another try starts, which doubles with each that is unanswered.
 const FIRST_SILENCE: Duration = Duration::from_secs(1);
@@ -47,7 +47,7 @@ pub async fn retry<'a, T>(
     let mut deadline = pin!(sleep(timeout));
     let mut tries = FuturesUnordered::from_iter([send()]);
     let mut next_try = Instant::now() + FIRST_SILENCE;
-    let mut pause = FIRST_PAUSE;
+    let mut pauses = PAUSES;
     let mut last_error = None;
     loop {
         tokio::select! {
@@ -55,8 +55,7 @@ pub async fn retry<'a, T>(
             Some(result) = tries.next() => match result {
                 Err(error) if repeat.follows(error.kind) => {
                     last_error = Some(error);
-                    next_try = Instant::now() + pause.mul_f64(1.0 - fastrand::f64() / 2.0);
-                    pause = MAX_PAUSE.min(2 * pause);
+                    next_try = Instant::now() + pauses.fail().mul_f64(1.0 - fastrand::f64() / 2.0);
                 }
                 result => return result,
             },

@@ -1,5 +1,7 @@
 //! What shards ask of the remote store. Each failure is logged here, and is one that a client retries.
 
+mod segment;
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,10 +12,11 @@ use tailrace_metadata::{PartitionKey, RemoteSegment};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
 
-use super::access::Access;
-use super::error::StoreError;
-use super::segment::{OpenSegment, RemoteBatches, download};
-use super::service::Remote;
+pub use self::segment::RemoteBatches;
+use self::segment::{OpenSegment, download};
+use crate::access::Access;
+use crate::remote::Remote;
+use crate::store::StoreError;
 
 const UNAVAILABLE: ResponseError = ResponseError::KafkaStorageError;
 
@@ -29,7 +32,8 @@ impl Remote {
     /// Runs `work` on the remote threads, for as long as the caller waits.
     async fn on_segment<T: Send + 'static, F>(
         &self,
-        (key, segment): (PartitionKey, RemoteSegment),
+        key: PartitionKey,
+        segment: RemoteSegment,
         work: impl FnOnce(Arc<Access>, String) -> F,
     ) -> Result<T, ResponseError>
     where
@@ -53,7 +57,7 @@ impl Remote {
     }
 
     fn first_from(&self, key: PartitionKey, offset: Offset) -> Option<RemoteSegment> {
-        self.ledger().partition(key)?.from(offset).next().copied()
+        self.segments().partition(key)?.from(offset).next().copied()
     }
 
     /// Whole batches from the one that reaches the first of `offsets`, and within them: up to
@@ -65,7 +69,7 @@ impl Remote {
         Range { start: mut offset, end }: Range<Offset>,
         max_bytes: usize,
     ) -> Result<Option<RemoteBatches>, ResponseError> {
-        let tiered = self.ledger().partition(key).and_then(|it| it.tiered());
+        let tiered = self.segments().partition(key).and_then(|it| it.tiered());
         if tiered.is_none_or(|it| offset < it.start) {
             return Err(ResponseError::OffsetOutOfRange);
         }
@@ -74,7 +78,7 @@ impl Remote {
             let read = |access, object| async move {
                 OpenSegment::open(access, object, segment).await?.batches(offset, max_bytes).await
             };
-            match self.on_segment((key, segment), read).await? {
+            match self.on_segment(key, segment, read).await? {
                 Some(batches) => return Ok(Some(batches)),
                 None => offset = segment.end,
             }
@@ -89,8 +93,9 @@ impl Remote {
         end: Offset,
         deadline: Instant,
     ) -> Result<Option<i64>, ResponseError> {
-        let (shelf, mut largest) = (self.ledger().partition(key).cloned().unwrap_or_default(), -1);
-        for &segment in shelf.segments.iter().rev().filter(|it| it.start < end) {
+        let (stored, mut largest) =
+            (self.segments().partition(key).cloned().unwrap_or_default(), -1);
+        for &segment in stored.segments.iter().rev().filter(|it| it.start < end) {
             tokio::task::coop::consume_budget().await;
             let scan = |access, object| {
                 look_up_by(deadline, async move {
@@ -100,7 +105,7 @@ impl Remote {
             let is_whole = segment.start == segment.id.base && !segment.is_cut;
             largest = match segment.max_timestamp {
                 own if is_whole || own <= largest => own.max(largest),
-                _ => self.on_segment((key, segment), scan).await?.max(largest),
+                _ => self.on_segment(key, segment, scan).await?.max(largest),
             };
         }
         Ok(Some(largest).filter(|&it| it >= 0))
@@ -114,8 +119,8 @@ impl Remote {
         end: Offset,
         deadline: Instant,
     ) -> Result<Option<TimedOffset>, ResponseError> {
-        let Some(shelf) = self.ledger().partition(key).cloned() else { return Ok(None) };
-        for &segment in shelf.segments.iter().take_while(|it| it.start < end) {
+        let Some(stored) = self.segments().partition(key).cloned() else { return Ok(None) };
+        for &segment in stored.segments.iter().take_while(|it| it.start < end) {
             tokio::task::coop::consume_budget().await;
             let find = |access, object| {
                 look_up_by(deadline, async move {
@@ -123,7 +128,7 @@ impl Remote {
                 })
             };
             if segment.max_timestamp >= timestamp_ms
-                && let Some(found) = self.on_segment((key, segment), find).await?
+                && let Some(found) = self.on_segment(key, segment, find).await?
             {
                 return Ok(Some(found).filter(|it| it.offset < end));
             }
@@ -141,13 +146,13 @@ impl Remote {
         let cluster = self.cluster.clone();
         let caught_up = self.control.spawn(async move { cluster.catch_up().await }).await;
         caught_up.ok().and_then(Result::ok).ok_or(ResponseError::RequestTimedOut)?;
-        let ledger = self.ledger();
+        let listed = self.segments();
         let usable =
-            ledger.partition(key).and_then(|it| it.from(Offset(least.0 - 1)).find(|it| !it.is_cut));
+            listed.partition(key).and_then(|it| it.from(Offset(least.0 - 1)).find(|it| !it.is_cut));
         let Some(&segment) = usable else { return Ok((least, None)) };
         let load = |access: Arc<Access>, object: String| async move {
             Ok(History::decode(&download(&access, &object, segment.layout().history).await?)?)
         };
-        Ok((segment.end, Some(self.on_segment((key, segment), load).await?)))
+        Ok((segment.end, Some(self.on_segment(key, segment, load).await?)))
     }
 }

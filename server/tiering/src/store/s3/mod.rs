@@ -1,4 +1,7 @@
-//! An `s3://` store, through object_store.
+//! An `s3://` store, through object_store, which signs and sends requests. The retries are ours, and
+//! answers and credentials are checked before it sees them.
+//!
+//! Nothing is ever listed but the uploads and versions of one key that the metadata has given up.
 
 mod bucket;
 mod credentials;
@@ -36,7 +39,7 @@ use super::error::{Failure, StoreError};
 /// S3's own limit.
 const MAX_KEY_BYTES: usize = 1024;
 
-/// It goes in the ledger, and in each part's URL.
+/// It goes in the metadata, and in each part's URL.
 const MAX_UPLOAD_ID_BYTES: usize = 4096;
 
 /// What a signature wants escaped in a key, which is more than a URL does.

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::http::{self, Connector, carry, explain, no_retries, refusal, text, usable_url};
 use super::variables::{MAX_TOKEN_BYTES, Variables, clean};
-use crate::remote::error::{Failure, StoreError};
+use crate::store::error::{Failure, StoreError};
 
 /// All requests to the store wait for the one that fetches keys, so that is given up sooner.
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);

@@ -22,7 +22,7 @@ use tailrace_engine::format::Flaw;
 use tailrace_protocol::tls::server_config::provider;
 
 use super::xml::Outcome;
-use crate::remote::error::{Failure, StoreError};
+use crate::store::error::{Failure, StoreError};
 
 /// Of any answer but an object's content.
 const MAX_BODY_BYTES: usize = 1 << 20;

@@ -27,7 +27,7 @@ pub struct Part {
 }
 
 /// What is left of an object that can no longer be read.
-#[cfg_attr(not(feature = "tiering"), allow(dead_code))]
+#[cfg_attr(not(feature = "s3"), allow(dead_code))]
 pub enum Remains {
     Nothing,
     /// A versioned bucket keeps it behind a delete marker, and refuses to let it go.

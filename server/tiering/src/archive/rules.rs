@@ -3,7 +3,7 @@
 use tailrace_engine::Offset;
 use tailrace_metadata::PartitionSegments;
 
-/// A topic's limits on all that it keeps, here and in the store.
+/// A topic's limits on all that it keeps, here and in the store. Those of its logs are the local ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Retention {
     pub ms: Option<u64>,
@@ -13,14 +13,14 @@ pub struct Retention {
 /// Where the partition should start, if remote segments have expired. They go whole, oldest first.
 /// `later_bytes` are those that are only local.
 pub fn expired_before(
-    shelf: &PartitionSegments,
+    stored: &PartitionSegments,
     limits: Retention,
     later_bytes: u64,
     now_ms: i64,
 ) -> Option<Offset> {
     let cutoff_ms = limits.ms.map(|it| now_ms.saturating_sub_unsigned(it));
-    let mut remaining_bytes = shelf.size_bytes + later_bytes;
-    let expired = shelf.segments.iter().take_while(|segment| {
+    let mut remaining_bytes = stored.size_bytes + later_bytes;
+    let expired = stored.segments.iter().take_while(|segment| {
         remaining_bytes -= segment.size_bytes;
         cutoff_ms.is_some_and(|it| segment.newest_ms < it)
             || limits.bytes.is_some_and(|it| remaining_bytes >= it)
@@ -31,11 +31,11 @@ pub fn expired_before(
 /// Where the store and a log that starts at `local_start` part, if they do. That takes an unclean
 /// election. `agrees` says whether the log has this epoch just before this offset.
 pub fn parting(
-    shelf: &PartitionSegments,
+    stored: &PartitionSegments,
     local_start: Offset,
     agrees: impl Fn(Offset, Option<i32>) -> bool,
 ) -> Option<Offset> {
-    let overlapping = shelf.segments.iter().rev().take_while(|it| it.end > local_start);
+    let overlapping = stored.segments.iter().rev().take_while(|it| it.end > local_start);
     let first_foreign = overlapping.take_while(|it| !agrees(it.end, it.last_epoch)).last()?;
     Some(first_foreign.start.max(local_start))
 }
@@ -47,7 +47,7 @@ mod tests {
     use super::*;
 
     /// Segment `n` has the offsets from `10 n`, epoch `n`, 100 bytes and the given time.
-    fn shelf(times: &[i64]) -> PartitionSegments {
+    fn stored(times: &[i64]) -> PartitionSegments {
         let segments = (0..).zip(times).map(|(number, &newest_ms)| RemoteSegment {
             id: AttemptId { id: uuid::Uuid::nil(), base: Offset(10 * number) },
             start: Offset(10 * number),
@@ -69,9 +69,9 @@ mod tests {
 
     #[test]
     fn retention_counts_both_tiers_and_leaves_no_hole() {
-        let shelf = shelf(&[100, 900, 200]);
+        let stored = stored(&[100, 900, 200]);
         let expired = |ms, bytes, later_bytes| {
-            expired_before(&shelf, Retention { ms, bytes }, later_bytes, 1000).map(|it| it.0)
+            expired_before(&stored, Retention { ms, bytes }, later_bytes, 1000).map(|it| it.0)
         };
         assert_eq!(
             [None, Some(900), Some(500), Some(50)].map(|ms| expired(ms, None, 0)),
@@ -85,9 +85,9 @@ mod tests {
 
     #[test]
     fn store_is_cut_no_further_back_than_the_leader_can_make_good() {
-        let shelf = shelf(&[0; 4]);
+        let stored = stored(&[0; 4]);
         let parting = |start, same_until| {
-            parting(&shelf, Offset(start), |end, _| end.0 <= same_until).map(|it| it.0)
+            parting(&stored, Offset(start), |end, _| end.0 <= same_until).map(|it| it.0)
         };
         assert_eq!(
             [parting(0, 40), parting(0, 25), parting(23, 25), parting(40, 0)],

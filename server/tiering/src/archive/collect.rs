@@ -1,4 +1,4 @@
-//! Deletes the objects that the ledger lists as garbage, and no others. One broker does it for all,
+//! Deletes the objects that the metadata lists as garbage, and no others. One broker does it for all,
 //! and the others step in if it does not.
 
 use std::collections::HashSet;
@@ -7,31 +7,31 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tailrace_config::RemoteConfig;
 use tailrace_metadata::{AttemptId, Garbage, NodeId, RemoteChange, RemoteSegments, Stage};
-use tokio::sync::watch;
+use tailrace_runtime::Backoff;
 use tokio::time::{Instant, sleep};
 
-use super::backoff::Backoff;
-use crate::catalog::Catalog;
-use crate::remote::{Access, Remains, Remote, StoreError};
+use crate::access::Access;
+use crate::remote::Remote;
+use crate::store::{Remains, StoreError};
 
 const AT_ONCE: usize = 32;
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const STEP_IN_AFTER: Duration = Duration::from_secs(300);
 
 /// Runs until it is dropped.
-pub async fn collect(remote: Arc<Remote>, access: Arc<Access>, catalogs: watch::Receiver<Catalog>) {
-    let (mut schedule, mut is_helping) = (Schedule::default(), false);
+pub async fn collect(remote: Arc<Remote>, access: Arc<Access>, node: NodeId) {
+    let (mut schedule, mut is_helping) = (Schedule::new(access.backoff), false);
     let mut stuck: Option<(AttemptId, Instant)> = None;
     loop {
-        let ledger = remote.ledger();
-        let first = ledger.garbage().get_min().map(|it| (it.0, Instant::now()));
-        stuck = stuck.filter(|it| ledger.garbage().contains_key(&it.0)).or(first);
+        let listed = remote.segments();
+        let first = listed.garbage().get_min().map(|it| (it.0, Instant::now()));
+        stuck = stuck.filter(|it| listed.garbage().contains_key(&it.0)).or(first);
         let is_overdue = stuck.is_some_and(|it| it.1.elapsed() > STEP_IN_AFTER);
         is_helping = first.is_some() && (is_helping || is_overdue);
-        let batch = match is_helping || is_collector(&catalogs.borrow()) {
-            true => schedule.next_batch(&ledger),
+        // For a moment two may think that they are first, which does no harm.
+        let batch = match is_helping || remote.first_broker() == Some(node) {
+            true => schedule.next_batch(&listed),
             false => Vec::new(),
         };
         let deletions = batch.iter().map(async |(id, garbage)| {
@@ -46,17 +46,16 @@ pub async fn collect(remote: Arc<Remote>, access: Arc<Access>, catalogs: watch::
             collected.clear();
         }
         if !batch.is_empty() {
-            schedule.settle(&collected, &access.config);
+            schedule.settle(&collected);
         }
         if collected.is_empty() {
-            sleep(LOOK_EVERY.min(access.config.task_interval)).await;
+            sleep(LOOK_EVERY.min(access.task_interval)).await;
         }
     }
 }
 
 /// What to delete next. New garbage goes first and never waits, and the rest is tried in a round, so
 /// objects that cannot be deleted hold up no others.
-#[derive(Default)]
 struct Schedule {
     /// Garbage that has been in a batch, and is not known to be collected.
     tried: HashSet<AttemptId>,
@@ -68,8 +67,13 @@ struct Schedule {
 }
 
 impl Schedule {
-    fn next_batch(&mut self, ledger: &RemoteSegments) -> Vec<(AttemptId, Garbage)> {
-        let garbage = ledger.garbage();
+    fn new(backoff: Backoff) -> Schedule {
+        let tried = HashSet::new();
+        Schedule { tried, is_retrying: false, last_retried: None, retry_at: None, backoff }
+    }
+
+    fn next_batch(&mut self, listed: &RemoteSegments) -> Vec<(AttemptId, Garbage)> {
+        let garbage = listed.garbage();
         let untried = garbage.iter().filter(|(id, _)| !self.tried.contains(id));
         let mut batch = Vec::from_iter(untried.take(AT_ONCE));
         self.is_retrying = batch.is_empty() && self.retry_at.is_none_or(|at| at <= Instant::now());
@@ -83,20 +87,14 @@ impl Schedule {
         batch.into_iter().map(|(id, garbage)| (*id, garbage.clone())).collect()
     }
 
-    fn settle(&mut self, collected: &[AttemptId], config: &RemoteConfig) {
+    fn settle(&mut self, collected: &[AttemptId]) {
         collected.iter().for_each(|id| _ = self.tried.remove(id));
         match (self.is_retrying, collected.is_empty()) {
-            (true, true) => self.retry_at = Some(Instant::now() + self.backoff.fail(config)),
-            (true, false) => self.backoff = Backoff::default(),
+            (true, true) => self.retry_at = Some(Instant::now() + self.backoff.fail()),
+            (true, false) => self.backoff.reset(),
             (false, _) => {}
         }
     }
-}
-
-/// For a moment two may think so, which does no harm.
-fn is_collector(catalog: &Catalog) -> bool {
-    let first = catalog.image.brokers().find(|it| catalog.image.is_active(it.id));
-    first.is_some_and(|it| it.id == NodeId(catalog.settings.broker().node_id))
 }
 
 /// The upload goes first, so that it cannot become the object afterwards.
@@ -106,7 +104,7 @@ async fn delete(access: &Access, Garbage { key, stage }: &Garbage) -> Result<(),
         Stage::Opened(upload) => access.store.abort(key, Some(upload)).await?,
         Stage::Finished => {}
     }
-    // To wait for those would fill the ledger, and then uploads would stop.
+    // To wait for those would fill the list of garbage, and then uploads would stop.
     if let Remains::Versions(why) = access.store.delete(key).await? {
         access
             .complaints

@@ -9,9 +9,9 @@ use tailrace_engine::format::{Abort, ChunkIndex, Downloaded, Object, Section};
 use tailrace_engine::{Batch, BatchError, Batches, Offset, TimedOffset};
 use tailrace_metadata::RemoteSegment;
 
-use super::access::Access;
-use super::cache::Claim;
-use super::error::StoreError;
+use crate::access::Access;
+use crate::cache::Claim;
+use crate::store::StoreError;
 
 /// How many chunks are kept coming for a reader that reads on.
 const AHEAD_CHUNKS: usize = 16;

@@ -1,4 +1,4 @@
-//! A limit on the bytes that go to the store, or come from it. Callers take turns, and a new rate
+//! A limit on the bytes that go to the store, or come from it. Callers queue, and a new rate
 //! applies to those who are waiting too.
 
 use std::sync::atomic::AtomicU64;

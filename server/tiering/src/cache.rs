@@ -15,7 +15,7 @@ use tailrace_runtime::{Charge, MemoryPool, charged};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{Instant, sleep};
 
-use super::error::StoreError;
+use crate::store::StoreError;
 
 /// What an entry costs beside its content.
 const ENTRY_BYTES: usize = 512;
@@ -138,14 +138,14 @@ impl Cache {
 
     /// The chunk, and the duty to download it if nobody has that. It waits for memory.
     pub async fn demand(&self, key: ChunkKey, size_bytes: usize) -> (Slot, Option<Claim>) {
-        let mut turn = None;
+        let mut head_of_line = None;
         loop {
             {
                 let mut chunks = lock(&self.chunks);
                 if let Some(slot) = chunks.ask(key) {
                     return (slot, None);
                 }
-                if turn.is_some() {
+                if head_of_line.is_some() {
                     if let Some(charge) = chunks.charge(&self.pool, size_bytes) {
                         let (slot, claim) = Claim::new(key, charge);
                         chunks.asked.put(key, slot.clone());
@@ -155,8 +155,8 @@ impl Cache {
                     chunks.ahead.retain(|_, it| !is_large && it.2.elapsed() < ABANDONED_AFTER);
                 }
             }
-            match turn {
-                None => turn = Some(self.line.lock().await),
+            match head_of_line {
+                None => head_of_line = Some(self.line.lock().await),
                 Some(_) => sleep(FULL_RECHECK).await,
             }
         }

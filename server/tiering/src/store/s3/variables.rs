@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
 
 use super::http::explain;
-use crate::remote::error::StoreError;
+use crate::store::error::StoreError;
 
 /// Several, escaped, fit in the 64 KiB of a request's target.
 const MAX_VALUE_BYTES: usize = 4 << 10;

@@ -11,7 +11,7 @@ pub struct StoreError {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(not(feature = "tiering"), allow(dead_code))]
+#[cfg_attr(not(feature = "s3"), allow(dead_code))]
 pub(super) enum Failure {
     /// The request was not carried out, and may be in a moment.
     Busy,
@@ -31,11 +31,11 @@ impl StoreError {
         StoreError { kind, reason: reason.into() }
     }
 
-    pub(super) fn other(reason: impl Into<String>) -> StoreError {
+    pub fn other(reason: impl Into<String>) -> StoreError {
         StoreError::new(Failure::Other, reason)
     }
 
-    pub(super) fn stopped() -> StoreError {
+    pub fn stopped() -> StoreError {
         StoreError::other("the broker is stopping")
     }
 }

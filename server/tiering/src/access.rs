@@ -5,16 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_config::RemoteConfig;
-use tailrace_runtime::{Alarm, LogLimit, ShardOptions, lower_thread_priority};
+use tailrace_runtime::{Alarm, Backoff, LogLimit, ShardOptions, lower_thread_priority};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::sync::Semaphore;
 
-use super::cache::Cache;
-use super::store::Store;
-use super::throttle::Throttle;
+use crate::cache::Cache;
+use crate::store::Store;
+use crate::throttle::Throttle;
 
 /// The least that S3 takes. Some stores want all but the last of one size.
-pub const PART_BYTES: usize = 5 << 20;
+pub(crate) const PART_BYTES: usize = 5 << 20;
 
 /// Two parts, and a cache with room to read ahead.
 const MIN_MEMORY_BYTES: u64 = 32 << 20;
@@ -28,16 +28,19 @@ const BLOCKING_THREADS: usize = 16;
 const STOP_WITHIN: Duration = Duration::from_secs(5);
 
 pub struct Access {
-    pub config: RemoteConfig,
-    pub store: Store,
-    pub runtime: Handle,
-    pub copy_throttle: Throttle,
-    pub fetch_throttle: Throttle,
+    /// The longest time between looks for work.
+    pub(crate) task_interval: Duration,
+    /// The pauses after failures, before the first.
+    pub(crate) backoff: Backoff,
+    pub(crate) store: Store,
+    pub(crate) runtime: Handle,
+    pub(crate) copy_throttle: Throttle,
+    pub(crate) fetch_throttle: Throttle,
     /// One permit for each part that may be in memory.
-    pub parts: Arc<Semaphore>,
-    pub part_count: usize,
-    pub complaints: LogLimit,
-    pub(super) cache: Cache,
+    pub(crate) parts: Arc<Semaphore>,
+    pub(crate) part_count: usize,
+    pub(crate) complaints: LogLimit,
+    pub(crate) cache: Cache,
 }
 
 /// They end when this is dropped, which must be outside any runtime.
@@ -74,7 +77,8 @@ impl Access {
             .enable_all()
             .build()?;
         let access = Access {
-            config: config.clone(),
+            task_interval: config.task_interval,
+            backoff: Backoff::new(config.backoff, config.max_backoff),
             store: Store::new(config),
             runtime: runtime.handle().clone(),
             copy_throttle: Throttle::default(),
@@ -85,11 +89,6 @@ impl Access {
             cache: Cache::new(own_bytes as usize - part_count * PART_BYTES),
         };
         Ok((Arc::new(access), Threads(Some(runtime))))
-    }
-
-    /// What the cache's chunks take.
-    pub fn cache_bytes(&self) -> usize {
-        self.cache.pool.used_bytes()
     }
 }
 

@@ -1,4 +1,13 @@
 //! The store's operations, each retried within a time limit, and counted.
+//!
+//! A kind of store implements `backend::Backend`, and has an arm in [`Store::new`].
+
+mod backend;
+mod directory;
+mod error;
+mod retry;
+#[cfg(feature = "s3")]
+mod s3;
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
@@ -12,10 +21,11 @@ use tailrace_engine::format::Section;
 use tailrace_runtime::Histogram;
 use tokio::time::{Instant, timeout};
 
-use super::backend::{Answer, Backend, Body, Part, Remains};
-use super::directory::Directory;
-use super::error::StoreError;
-use super::retry::{RepeatIf, retry};
+use self::backend::{Answer, Backend, Body};
+pub use self::backend::{Part, Remains};
+use self::directory::Directory;
+pub use self::error::StoreError;
+use self::retry::{RepeatIf, retry};
 
 /// The wait for the end of a body whose last byte has come.
 const END_WITHIN: Duration = Duration::from_millis(100);
@@ -69,9 +79,9 @@ impl Store {
     pub fn new(config: &RemoteConfig) -> Store {
         let backend: Result<Box<dyn Backend>, _> = match &config.store {
             StoreConfig::Directory(root) => Ok(Box::new(Directory::new(root))),
-            #[cfg(feature = "tiering")]
-            StoreConfig::S3(s3) => super::s3::S3::new(s3).map(|it| Box::new(it) as _),
-            #[cfg(not(feature = "tiering"))]
+            #[cfg(feature = "s3")]
+            StoreConfig::S3(bucket) => s3::S3::new(bucket).map(|it| Box::new(it) as _),
+            #[cfg(not(feature = "s3"))]
             StoreConfig::S3(_) => Err(StoreError::other("this build lacks the feature `tiering`")),
         };
         if let Err(why) = &backend {
@@ -166,7 +176,7 @@ impl Store {
     }
 
     /// Asks for the sections from `first` to `last`, which lie back to back.
-    pub(super) async fn get<'a>(
+    pub async fn get<'a>(
         &'a self,
         key: &'a str,
         first: Section,

@@ -3,7 +3,7 @@
 use object_store::path::Path;
 use serde::Deserialize;
 
-use crate::remote::error::StoreError;
+use crate::store::error::StoreError;
 
 /// What an answer says of how its request went.
 #[derive(Default, Deserialize)]
