@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::{BoxFuture, join_all};
 use kafka_protocol::ResponseError::{self, CoordinatorNotAvailable, NotCoordinator};
+use tailrace_config::keys;
 use tailrace_engine::LeaderEpoch;
 use tailrace_metadata::{Image, NewTopic, NodeId, TopicId};
 use tokio::sync::mpsc;
@@ -148,8 +149,10 @@ impl<D: 'static> Posts<D> {
     async fn create_topic(&self) -> Result<(), ResponseError> {
         let _creating = self.creating.lock().await;
         let Stock { topic: name, partitions, replication_factor, configs, patience } = &self.stock;
-        let usual =
-            [("cleanup.policy", "compact".to_owned()), ("compression.type", "producer".to_owned())];
+        let usual = [
+            (keys::CLEANUP_POLICY.name(), "compact".to_owned()),
+            (keys::COMPRESSION_TYPE.name(), "producer".to_owned()),
+        ];
         let configs = usual.into_iter().chain(configs.iter().cloned());
         let topic = NewTopic {
             name: (*name).to_owned(),

@@ -8,6 +8,7 @@ use kafka_protocol::ResponseError::{
     self, CoordinatorNotAvailable, NotCoordinator, NotLeaderOrFollower,
 };
 use tailrace_config::Settings;
+use tailrace_config::keys;
 use tailrace_engine::Offset;
 use tailrace_engine::batch::Marker;
 
@@ -40,7 +41,7 @@ impl Coordinator {
             topic: TOPIC,
             partitions: config.offsets_partitions,
             replication_factor: config.offsets_replication_factor,
-            configs: vec![("segment.bytes", config.offsets_segment_bytes.to_string())],
+            configs: vec![(keys::SEGMENT_BYTES.name(), config.offsets_segment_bytes.to_string())],
             patience: commit_timeout,
         };
         Coordinator(Posts::start(stock, host.clone(), move |place, jobs| {

@@ -10,6 +10,7 @@ use kafka_protocol::messages::add_partitions_to_txn_request::{
 };
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, ProducerId, TopicName, TransactionalId};
 use tailrace_config::Settings;
+use tailrace_config::keys;
 use tailrace_metadata::NodeId;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
@@ -55,9 +56,9 @@ impl Coordinator {
             partitions: config.partitions,
             replication_factor: config.replication_factor,
             configs: vec![
-                ("segment.bytes", config.segment_bytes.to_string()),
-                ("min.insync.replicas", config.min_isr.to_string()),
-                ("unclean.leader.election.enable", "false".to_owned()),
+                (keys::SEGMENT_BYTES.name(), config.segment_bytes.to_string()),
+                (keys::MIN_INSYNC_REPLICAS.name(), config.min_isr.to_string()),
+                (keys::UNCLEAN_LEADER_ELECTION_ENABLE.name(), "false".to_owned()),
             ],
             patience: WRITE_TIMEOUT,
         };
