@@ -29,13 +29,11 @@ mod broker;
 mod budget;
 mod catalog;
 mod coordinators;
-mod data_dir;
 mod fetch;
 mod forecast;
 mod health;
 #[cfg(feature = "http")]
 mod http;
-mod import;
 mod log_dirs;
 mod net;
 mod observe;
@@ -70,12 +68,6 @@ pub mod internal {
     /// The judgement of a cluster's health.
     pub mod health {
         pub use crate::health::*;
-    }
-
-    /// Taking over Kafka's data.
-    pub mod import {
-        pub use crate::data_dir::IMPORT_NAME;
-        pub use crate::import::shared::*;
     }
 
     /// The report at `/status.json`.

@@ -42,7 +42,7 @@ enum Command {
     /// Check that this host suits a broker, and say how to fix what does not
     Doctor(doctor::Args),
     /// Copy a stopped single-node Kafka's data into a new data directory
-    Import(import::Args),
+    Import(import::Options),
     /// Work with settings
     #[command(subcommand)]
     Config(ConfigCommand),

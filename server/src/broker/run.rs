@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use tailrace_config::{Listener, Settings};
 use tailrace_metadata::{BrokerMeta, NodeId, Registration, random_id};
 use tailrace_protocol::tls::Acceptor;
+use tailrace_quorum::DataDirs;
 use tailrace_quorum::{Cluster, Setup, run_controller};
 use tailrace_runtime::{Alarm, Disk, FaultyDisk, ShardHandle, ShardOptions, Shards, choose_cores};
 use tailrace_tiering::{Access, Archiver, Remote};
@@ -21,7 +22,6 @@ use super::{acl_guard, controller_port};
 use crate::api::Node;
 use crate::budget::Budget;
 use crate::catalog::Catalog;
-use crate::data_dir::DataDirs;
 use crate::log_dirs::LogDirs;
 use crate::net::{self, Addresses, Bound};
 use crate::observe::Meters;
@@ -103,17 +103,9 @@ impl Launch {
             let make_room = Arc::new(move || {
                 !matches!(home.make_room(), Err(tailrace_runtime::Error::DiskFull(_)))
             });
-            let cluster = quorum.spawn(Cluster::open(Setup {
-                dir: data_dirs.store_dir(),
-                node,
-                directory_id: data_dirs.directory_id(),
-                cluster_id: data_dirs.cluster_id().to_owned(),
-                is_cluster_id_final: data_dirs.is_cluster_id_final(),
-                before_write: make_room,
-                reach,
-                fetch_timeout: config.quorum.fetch_timeout,
-                join_timeout: config.quorum.join_timeout,
-            }));
+            let setup = data_dirs.store_setup(config);
+            let cluster =
+                quorum.spawn(Cluster::open(Setup { before_write: make_room, reach, ..setup }));
             let cluster = cluster.await.map_err(Error::new)?.map_err(Error::new)?;
             let watching = tokio::spawn(dirs.clone().watch());
             let mut controller = None;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::{join_all, select_all};
 use tailrace_runtime::{BlockingPool, Devices, Disk, Error, Space};
 
-use crate::data_dir::{DataDir, IDENTITY_NAME};
+use tailrace_quorum::{DataDir, IDENTITY_NAME};
 
 /// How often each directory is looked at: whether it is still there, and how much room it has.
 const LOOK_EVERY: Duration = Duration::from_secs(1);

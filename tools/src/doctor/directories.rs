@@ -57,7 +57,7 @@ fn directory(dir: &Path, written: &Result<(), Failure>) -> Check {
         let fix = "give Tailrace a directory of its own; `tailrace import` copies the data there";
         return Check::fail(NAME, "it belongs to Apache Kafka", fix);
     }
-    if dir.join(tailrace_server::internal::import::IMPORT_NAME).exists() {
+    if dir.join(tailrace_quorum::IMPORT_NAME).exists() {
         let fix = "let `tailrace import` finish, or run it again";
         return Check::fail(NAME, "an import has not finished", fix);
     }

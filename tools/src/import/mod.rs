@@ -1,44 +1,38 @@
-//! `tailrace import`
+//! `tailrace import`: takes over a stopped single-node Kafka, by copying it into a new data directory.
+//!
+//! `source` finds its files and `kraft` reads its metadata. `plan` and `settings` decide what to
+//! make of them, or refuse. `copy` moves the records while `census` counts them, `store` writes the
+//! metadata, and `target` makes it all appear at once. `importer` runs them. The source is only read.
 
+mod census;
+mod copy;
+mod error;
+mod files;
+mod importer;
+mod kraft;
 mod meter;
+mod options;
+mod plan;
+mod report;
+mod settings;
+mod source;
+mod store;
+mod target;
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
+use importer::import;
 use meter::Meter;
-use tailrace_server::internal::import::{Options, Report, import};
+pub use options::Options;
+use report::Report;
 
 use crate::output::{Table, plain, write_json};
 use crate::units;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// A directory of the stopped Kafka. Repeat it for each of log.dirs and metadata.log.dir
-    #[arg(long, value_name = "KAFKA_LOG_DIR", required = true)]
-    from: Vec<PathBuf>,
-    /// The new data directory, which must be empty or missing
-    #[arg(long, value_name = "DIR")]
-    data_dir: PathBuf,
-    /// Kafka's server.properties, for its retention defaults and to import ACLs and credentials.
-    /// Add to it what Kafka was given by --override or the environment
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Import tiered topics without the records that are only in the remote store
-    #[arg(long)]
-    local_only: bool,
-    /// Read and check everything, and write nothing
-    #[arg(long)]
-    dry_run: bool,
-    /// Print the report as JSON
-    #[arg(long)]
-    json: bool,
-}
-
-pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let Args { from, data_dir, config, local_only, dry_run, json } = args;
-    let options = Options { from, data_dir, config, local_only, dry_run, lists_all_names: json };
-    let mut meter = Meter::new(if dry_run { "checking" } else { "copying" });
+pub fn run(options: Options) -> anyhow::Result<ExitCode> {
+    let mut meter = Meter::new(if options.dry_run { "checking" } else { "copying" });
     let imported = import(&options, &mut |progress| meter.show(progress));
     drop(meter);
     let report = imported?;
@@ -46,7 +40,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         // The import is done, whether or not anyone listens.
         let _ = writeln!(io::stderr(), "warning: {}", plain(warning));
     }
-    match json {
+    match options.json {
         true => write_json(io::stdout().lock(), &report)?,
         false => describe(io::stdout().lock(), &report, &options)?,
     }

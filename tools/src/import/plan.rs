@@ -11,7 +11,8 @@ use tailrace_metadata::{
 
 use super::error::{Result, refuse};
 use super::kraft::{Entity, Metadata, Resource};
-use super::report::{Options, Remarks};
+use super::options::Options;
+use super::report::Remarks;
 use super::settings::{BrokerSettings, Values, Verdicts};
 use super::source::{Source, SourceLog};
 
@@ -55,7 +56,7 @@ impl Plan {
         let quotas = plan_quotas(&metadata, &mut verdicts.warnings);
         check_counts(&metadata, &quotas, &mut verdicts.refusals);
         let Verdicts { refusals, mut warnings } = std::mem::take(verdicts);
-        let refusals = refusals.lines(options.lists_all_names);
+        let refusals = refusals.lines(options.json);
         if !refusals.is_empty() {
             return refuse(refusals.join("\n"));
         }

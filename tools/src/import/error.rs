@@ -10,7 +10,6 @@ pub const LET_KAFKA_RECOVER: &str = "start Kafka, let it recover, and stop it cl
 
 /// For the operator. A refusal has a line for each reason.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum ImportError {
     /// Importing would lose something, or is not what was meant.
     #[error("{0}")]

@@ -2,14 +2,12 @@
 
 use std::error::Error;
 use std::path::Path;
-use std::sync::Arc;
 
 use tailrace_engine::LeaderEpoch;
 use tailrace_metadata::{ConfigChange, ConfigOwner, NodeId, PartitionMeta, Topic};
-use tailrace_quorum::{Cluster, Setup};
+use tailrace_quorum::{Cluster, DataDirs, Setup};
 
 use super::plan::Plan;
-use crate::data_dir::DataDirs;
 
 type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
 
@@ -25,19 +23,8 @@ pub async fn create(dir: &Path, node: NodeId, plan: &Plan, firsts: Firsts) -> Ou
     if let Some(id) = &plan.cluster_id {
         dirs.adopt(id)?;
     }
-    let quorum = &plan.broker.plain.broker().quorum;
-    let cluster = Cluster::open(Setup {
-        dir: dirs.store_dir(),
-        node,
-        directory_id: dirs.directory_id(),
-        cluster_id: dirs.cluster_id().to_owned(),
-        is_cluster_id_final: true,
-        before_write: Arc::new(|| true),
-        reach: None,
-        fetch_timeout: quorum.fetch_timeout,
-        join_timeout: quorum.join_timeout,
-    });
-    let cluster = cluster.await?;
+    let setup = dirs.store_setup(plan.broker.plain.broker());
+    let cluster = Cluster::open(Setup { is_cluster_id_final: true, ..setup }).await?;
     let filled = fill(&cluster, node, plan, firsts).await;
     let closed = cluster.shutdown().await;
     filled?;

@@ -5,11 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use tailrace_metadata::NodeId;
-use tailrace_quorum::store_exists;
 
 use super::error::Problem;
 use super::identity::Identity;
 use super::lock::Lock;
+use crate::raft::store_exists;
 
 /// No partition's directory can have this name: theirs end in `-` and a number.
 pub const STORE_NAME: &str = "metadata";

@@ -1,10 +1,10 @@
 use std::fs;
 
-use tailrace_quorum::Cluster;
 use tempfile::tempdir;
 
 use super::identity::UNFINISHED_NAME;
 use super::*;
+use crate::Cluster;
 
 const NODE: NodeId = NodeId(1);
 

@@ -22,8 +22,11 @@ pub use error::DataDirError;
 use error::Problem;
 pub use identity::IDENTITY_NAME;
 use identity::{Identity, recorded};
+use tailrace_config::BrokerConfig;
 use tailrace_metadata::{NodeId, format_id, random_id};
 use uuid::Uuid;
+
+use crate::raft::Setup;
 
 /// A directory that may hold partitions.
 #[derive(Debug)]
@@ -44,7 +47,7 @@ pub struct DataDirs {
 impl DataDirs {
     /// Locks `paths` for `node`, first creating those that are new. Only the home must be sound.
     ///
-    /// Start the metadata store in [`DataDirs::store_dir`], then call [`DataDirs::record`].
+    /// Start the metadata store with [`DataDirs::store_setup`], then call [`DataDirs::record`].
     pub fn open(paths: &[PathBuf], node: NodeId) -> Result<Self, DataDirError> {
         let (mut found, mut blank, mut faults) = (Vec::new(), Vec::new(), Vec::new());
         for path in paths {
@@ -112,12 +115,12 @@ impl DataDirs {
         &self.home.path
     }
 
-    pub fn cluster_id(&self) -> &str {
+    fn cluster_id(&self) -> &str {
         &self.home.identity.cluster_id
     }
 
     /// Until it is, the node may still take the id of a cluster that it joins.
-    pub fn is_cluster_id_final(&self) -> bool {
+    fn is_cluster_id_final(&self) -> bool {
         self.home.identity.formed
     }
 
@@ -140,8 +143,18 @@ impl DataDirs {
         self.home.identity.directory_id
     }
 
-    /// Where the metadata store belongs.
-    pub fn store_dir(&self) -> PathBuf {
+    /// Opens the metadata store that belongs here, for a node that is alone.
+    pub fn store_setup(&self, config: &BrokerConfig) -> Setup {
+        let node = self.home.identity.node;
+        Setup {
+            is_cluster_id_final: self.is_cluster_id_final(),
+            fetch_timeout: config.quorum.fetch_timeout,
+            join_timeout: config.quorum.join_timeout,
+            ..Setup::alone(&self.store_dir(), node, self.directory_id(), self.cluster_id())
+        }
+    }
+
+    fn store_dir(&self) -> PathBuf {
         self.home.path.join(STORE_NAME)
     }
 

@@ -1,41 +1,21 @@
-//! Takes over a stopped single-node Kafka, by copying it into a new data directory.
-//!
-//! `source` finds its files and `kraft` reads its metadata. `plan` and `settings` decide what to
-//! make of them, or refuse. `copy` moves the records while `census` counts them, `store` writes the
-//! metadata, and `target` makes it all appear at once. The source is only read.
-
-mod census;
-mod copy;
-mod error;
-mod files;
-mod kraft;
-mod plan;
-mod report;
-mod settings;
-mod source;
-mod store;
-mod target;
+//! The order of an import's steps: plan, copy, store the metadata, commit, report.
 
 use std::path::Path;
 
-use census::{Census, PRODUCER_ID_CEILING};
-use copy::Copier;
-use error::{During, ImportError, LET_KAFKA_RECOVER, Result, refuse};
-use plan::{Plan, PlannedTopic};
-use report::{Options, Progress, Remarks, Report, TopicReport};
-use source::{Source, SourceLog};
-use store::Firsts;
 use tailrace_coordinator::group::OFFSETS_TOPIC;
 use tailrace_engine::{Backend, Engine, LeaderEpoch, LogConfig, Offset};
 use tailrace_runtime::{Disk, block_on, now_ms};
-use target::Target;
 
-/// What the `tailrace` command uses.
-pub mod shared {
-    pub use super::error::ImportError;
-    pub use super::import;
-    pub use super::report::{Options, Progress, Report, TopicReport};
-}
+use super::census::{Census, PRODUCER_ID_CEILING};
+use super::copy::{self, Copier};
+use super::error::{During, ImportError, LET_KAFKA_RECOVER, Result, refuse};
+use super::kraft;
+use super::options::Options;
+use super::plan::{Plan, PlannedTopic};
+use super::report::{Progress, Remarks, Report, TopicReport};
+use super::source::{Source, SourceLog};
+use super::store::{self, Firsts};
+use super::target::Target;
 
 /// Imports everything, or leaves the data directory without any of it. It blocks, and must not be
 /// called from an async task.
@@ -167,7 +147,7 @@ impl<'a> Import<'a> {
             credentials: plan.credentials.len(),
             first_leader_epoch: firsts.leader_epoch.0,
             first_producer_id: firsts.producer_id,
-            warnings: warnings.lines(options.lists_all_names),
+            warnings: warnings.lines(options.json),
         }
     }
 }

@@ -1,29 +1,11 @@
-//! What an import is asked to do, and what it says of its work.
+//! What an import says of its work.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use serde::Serialize;
 
 /// How many names a line lists.
 const NAMES_SHOWN: usize = 5;
-
-/// What to import, and where to.
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// Kafka's `log.dirs` and `metadata.log.dir`.
-    pub from: Vec<PathBuf>,
-    /// Empty or missing.
-    pub data_dir: PathBuf,
-    /// Kafka's `server.properties`.
-    pub config: Option<PathBuf>,
-    /// Whether a tiered topic may be imported without what it has in the remote store.
-    pub local_only: bool,
-    /// Whether to read and check everything, and write nothing.
-    pub dry_run: bool,
-    /// Whether a warning names all that it is about, and not only the first few.
-    pub lists_all_names: bool,
-}
 
 /// How far the copy has come.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +20,6 @@ pub struct Progress<'a> {
 
 /// What was imported, or would be.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct Report {
     /// The `node.id` that the directory belongs to.
     pub node_id: i32,
@@ -64,7 +45,6 @@ pub struct Report {
 
 /// One topic.
 #[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
 pub struct TopicReport {
     /// Its name.
     pub name: String,

@@ -8,9 +8,10 @@ use std::fs::{self, File, TryLockError};
 use std::path::Component::ParentDir;
 use std::path::{Path, PathBuf};
 
+use tailrace_quorum::{IDENTITY_NAME, IMPORT_NAME, STORE_NAME};
+
 use super::error::{During, Result, refuse};
 use super::files;
-use crate::data_dir::{IDENTITY_NAME, IMPORT_NAME, STORE_NAME};
 
 /// Locked against brokers and other imports.
 pub struct Target {
