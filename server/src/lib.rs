@@ -31,7 +31,6 @@ mod catalog;
 mod coordinators;
 mod fetch;
 mod forecast;
-mod health;
 #[cfg(feature = "http")]
 mod http;
 mod log_dirs;
@@ -59,20 +58,4 @@ pub use broker::{Broker, BrokerBuilder, Error};
 pub mod internal {
     pub use crate::broker::{Totals, counters, start_dedicated, start_on_faulty_disk};
     pub use crate::net::unusable_keys;
-
-    /// The disk forecast's report.
-    pub mod forecast {
-        pub use crate::forecast::shared::*;
-    }
-
-    /// The judgement of a cluster's health.
-    pub mod health {
-        pub use crate::health::*;
-    }
-
-    /// The report at `/status.json`.
-    #[cfg(feature = "http")]
-    pub mod live {
-        pub use crate::http::report::*;
-    }
 }

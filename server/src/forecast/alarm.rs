@@ -1,6 +1,7 @@
 //! When a forecast is worth a line in the log. A line that came every time would be ignored.
 
-use super::shared::Volume;
+use tailrace_report::disk::Volume;
+
 use super::{HOUR, NEVER};
 
 /// A forecast must rest on a history of this share of the time that it looks ahead.

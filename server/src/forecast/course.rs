@@ -3,8 +3,9 @@
 //! The segments that exist are released one by one, by the rules of the engine's retention. Those yet
 //! to be written would make a sawtooth with no end, so the log is taken to stay at the top of it.
 
+use tailrace_report::disk::Limit;
+
 use super::NEVER;
-use super::shared::Limit;
 
 /// Compaction is taken to bound a log once it has dropped this share of the records that it saw.
 const SETTLED_SHARE: f64 = 0.5;

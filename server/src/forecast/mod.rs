@@ -8,7 +8,6 @@ mod alarm;
 mod course;
 mod rates;
 mod report;
-pub mod shared;
 mod survey;
 #[cfg(test)]
 mod tests;

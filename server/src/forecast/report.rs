@@ -3,9 +3,9 @@
 use rustc_hash::FxHashMap;
 use tailrace_engine::LogConfig;
 use tailrace_metadata::TopicId;
+use tailrace_report::disk::{Report, Topic};
 
 use super::course::{Compaction, Course, Policy, course};
-use super::shared::{Report, Topic};
 use super::survey::{Log, Survey};
 use super::{HOUR, NEVER, volume};
 

@@ -5,11 +5,11 @@ use std::os::unix::fs::MetadataExt;
 use rustc_hash::FxHashMap;
 use tailrace_engine::local::{Extent, Footprint};
 use tailrace_metadata::{PartitionKey, TopicId};
+use tailrace_report::disk::Volume;
 
 use super::DAY;
 use super::course::{Checks, Segment};
 use super::rates::{Pace, Past, Trace, busiest};
-use super::shared::Volume;
 use crate::catalog::Catalog;
 use crate::log_dirs::LogDirs;
 use crate::partition::Holdings;

@@ -1,9 +1,10 @@
 //! The model, on invented logs.
 
+use tailrace_report::disk::{Limit, Volume};
+
 use super::alarm::{Alarm, Say};
 use super::course::{Checks, Compaction, Course, Policy, Segment, course};
 use super::rates::{Pace, Past, Trace, busiest};
-use super::shared::{Limit, Volume};
 use super::{DAY, HOUR, NEVER, volume};
 
 const GIB: f64 = (1_u64 << 30) as f64;

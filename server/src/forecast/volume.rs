@@ -1,7 +1,8 @@
 //! When the logs on one volume, taken together, have used up its room.
 
+use tailrace_report::disk::Volume;
+
 use super::course::{Course, Release};
-use super::shared::Volume;
 use super::{DAY, HOUR, NEVER};
 
 /// Later than this is never.

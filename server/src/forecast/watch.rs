@@ -6,13 +6,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tailrace_report::disk::Report;
 use tailrace_runtime::{ShardHandle, now_ms};
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::alarm::{Alarm, Say};
 use super::report::report;
-use super::shared::Report;
 use super::survey::{Survey, Surveyor};
 use super::what_if::WhatIf;
 use crate::catalog::Catalog;

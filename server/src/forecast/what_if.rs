@@ -9,9 +9,9 @@ use rustc_hash::FxHashMap;
 use tailrace_config::{Edit, Objection, Settings, Target};
 use tailrace_engine::LogConfig;
 use tailrace_metadata::{NodeId, Topic, TopicId};
+use tailrace_report::disk::Report;
 
 use super::report::report;
-use super::shared::Report;
 use super::survey::Survey;
 use crate::catalog::{Catalog, TopicEntry};
 

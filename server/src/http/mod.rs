@@ -20,4 +20,3 @@ mod survey;
 mod tiering;
 
 pub use listener::serve;
-pub use live::report;

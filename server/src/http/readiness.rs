@@ -8,13 +8,13 @@ use std::time::Duration;
 use tailrace_config::Settings;
 use tailrace_metadata::NodeId;
 use tailrace_quorum::Roster;
+use tailrace_report::health::Quorum;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, timeout};
 
 use super::health::{Verdict, liveness};
 use super::rejoining::Rejoining;
 use crate::catalog::Catalog;
-use crate::health::Quorum;
 use crate::status::{Stage, Status};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use tailrace_server::internal::forecast::{Limit, Report, Topic, Volume};
+use tailrace_report::disk::{Limit, Report, Topic, Volume};
 
 use crate::http::Listener;
 use crate::output::{Table, plain, write_json};

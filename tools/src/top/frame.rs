@@ -1,6 +1,6 @@
 //! Lays a report out as lines. What matters most comes first, since a short terminal cuts the rest.
 
-use tailrace_server::internal::live::{ColdReader, Overview, Point, Report, Shard, Traffic};
+use tailrace_report::status::{ColdReader, Overview, Point, Report, Shard, Traffic};
 
 use crate::output::{Table, plain};
 use crate::units::{bytes, time};

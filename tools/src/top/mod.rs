@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::ensure;
-use tailrace_server::internal::live::Report;
+use tailrace_report::status::Report;
 
 use self::screen::Screen;
 use crate::http::Listener;

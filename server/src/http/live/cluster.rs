@@ -6,11 +6,11 @@ use futures_util::future::join_all;
 use kafka_protocol::messages::DescribeLogDirsRequest;
 use tailrace_config::Address;
 use tailrace_metadata::{BrokerMeta, BrokerState, NodeId, PartitionKey, PartitionMeta};
+use tailrace_report::health::{self, Nodes, PartitionProblem, Quorum, State};
+use tailrace_report::status::{Broker, Cluster};
 use tokio::task::coop::consume_budget;
 
-use super::report::{Broker, Cluster};
 use crate::catalog::{Catalog, TopicEntry};
-use crate::health::{self, Nodes, PartitionProblem, Quorum, State};
 use crate::peers::Peers;
 use crate::status::{Phase, Status};
 

@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use tailrace_report::status::{ColdReader, Point, Shard};
+
 use super::reading::Reading;
-use super::report::{ColdReader, Point, Shard};
 
 const SECONDS_KEPT: usize = 300;
 const MINUTES_KEPT: usize = 720;
@@ -80,8 +81,9 @@ fn push<T>(queue: &mut VecDeque<T>, item: T, most: usize) {
 mod tests {
     use std::time::Instant;
 
+    use tailrace_report::status::{Client, Traffic};
+
     use super::super::reading::{ClientReading, ShardReading};
-    use super::super::report::{Client, Traffic};
     use super::*;
 
     fn reading(start: Instant, second: u64, cold: &[(&str, u64)]) -> Reading {

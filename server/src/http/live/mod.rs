@@ -9,7 +9,6 @@ mod cluster;
 mod history;
 mod overview;
 mod reading;
-pub mod report;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -17,13 +16,13 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::response::{IntoResponse, Response};
+use tailrace_report::status::Report;
 use tokio::time::MissedTickBehavior;
 
 pub use self::assets::assets;
 use self::history::{History, Span};
 use self::overview::Overviews;
 use self::reading::Reading;
-use self::report::Report;
 use super::readiness::Readiness;
 use crate::status::Status;
 

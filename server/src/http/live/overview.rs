@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tailrace_coordinator::group::{Lag, Lags};
+use tailrace_report::status::{GroupLag, Overview};
 use tokio::sync::{Semaphore, watch};
 
 use super::cluster::{Judged, judge};
-use super::report::{GroupLag, Overview};
 use crate::http::readiness::Readiness;
 use crate::http::survey::group_lags;
 use crate::observe::label;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
+use tailrace_report::status::{Client, ColdReader, Latency, Point, Shard, Traffic};
 use tailrace_runtime::{Counters, Histogram};
 
-use super::report::{Client, ColdReader, Latency, Point, Shard, Traffic};
 use crate::observe::{ClientTotals, ThrottleKind, Timings};
 use crate::status::Status;
 

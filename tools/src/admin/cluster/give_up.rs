@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use kafka_protocol::messages::ElectLeadersRequest;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use serde_json::json;
-use tailrace_server::internal::health::{self, Nodes, PartitionProblem, Quorum};
+use tailrace_report::health::{self, Nodes, PartitionProblem, Quorum};
 
 use super::health::registered;
 use super::{describe, partitions};

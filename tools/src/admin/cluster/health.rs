@@ -6,9 +6,7 @@ use kafka_protocol::messages::DescribeLogDirsRequest;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use serde_json::{Value, json};
 use tailrace_config::keys::MIN_INSYNC_REPLICAS;
-use tailrace_server::internal::health::{
-    self, Broker, NodeProblem, Nodes, PartitionProblem, Quorum, State,
-};
+use tailrace_report::health::{self, Broker, NodeProblem, Nodes, PartitionProblem, Quorum, State};
 
 use super::partitions::{self, Facts};
 use super::{describe, quorum, silent_ms};

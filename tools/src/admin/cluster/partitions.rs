@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use kafka_protocol::messages::describe_topic_partitions_request::{Cursor, TopicRequest};
 use kafka_protocol::messages::{DescribeTopicPartitionsRequest, ListPartitionReassignmentsRequest};
 use tailrace_protocol::client::ClientError;
-use tailrace_server::internal::health;
+use tailrace_report::health;
 
 use crate::admin::layout::{Layout, Partition, ids, known};
 use crate::admin::refusal::check_with;

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 /// One broker's forecast.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Report {
     /// Those that have a log directory online.
     pub volumes: Vec<Volume>,
@@ -16,7 +15,6 @@ pub struct Report {
 
 /// One filesystem. A time that is `None` is never.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Volume {
     /// The log directories on it.
     pub dirs: Vec<String>,
@@ -48,7 +46,6 @@ pub struct Volume {
 
 /// This broker's replicas of one topic.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Topic {
     /// Its name.
     pub name: String,
@@ -77,7 +74,6 @@ pub struct Topic {
 /// What stops a log from growing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Limit {
     /// `retention.ms`
     Time,

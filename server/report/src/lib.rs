@@ -1,0 +1,8 @@
+//! What the broker and the `tailrace` command must agree on: the JSON documents that one serves and the
+//! other reads, and the judgement of health that both make. There is no I/O here.
+//!
+//! This crate is a part of Tailrace. It is not public API, and changes between releases.
+
+pub mod disk;
+pub mod health;
+pub mod status;
