@@ -50,12 +50,4 @@ mod simulation;
 mod status;
 mod tiering;
 
-pub use broker::{Broker, BrokerBuilder, Error};
-
-/// What this workspace's tools and tests share with the server. It is not public API, and changes
-/// between releases.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::broker::{Totals, counters, start_dedicated, start_on_faulty_disk};
-    pub use crate::net::unusable_keys;
-}
+pub use broker::{Broker, BrokerBuilder, Counters, Error};

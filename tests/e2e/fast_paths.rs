@@ -7,7 +7,6 @@ use tailrace_kit::batches::{at, of_size, whole};
 use tailrace_kit::requests::produce;
 use tailrace_kit::{Backend, Client, TestBroker, Topic, on_both_backends};
 use tailrace_protocol::client::encode_request;
-use tailrace_server::internal::counters;
 
 on_both_backends!(
     large_fetches_are_zero_copy,
@@ -30,7 +29,7 @@ fn large_topic(client: &mut Client, settings: &[(&str, &str)]) -> (Topic, Vec<By
 
 /// Reads both partitions, which lie on different shards if there are two.
 fn assert_read_zero_copy(broker: &TestBroker, topic: &Topic, batches: &[Bytes]) {
-    let (mut client, before) = (broker.client(), counters(broker.inner()));
+    let (mut client, before) = (broker.client(), broker.inner().counters());
     for partition in 0..2 {
         let mut offset = 0;
         while offset < batches.len() {
@@ -44,7 +43,7 @@ fn assert_read_zero_copy(broker: &TestBroker, topic: &Topic, batches: &[Bytes]) 
     }
     // The last send is counted by the time that the next request is answered.
     client.end_offset(topic, 0);
-    let after = counters(broker.inner());
+    let after = broker.inner().counters();
     let read_bytes = (2 * batches.len() * BATCH_BYTES) as u64;
     assert_eq!(after.zero_copy_bytes - before.zero_copy_bytes, read_bytes);
     assert_eq!(after.copied_bytes, before.copied_bytes);
@@ -63,7 +62,7 @@ fn small_fetches_of_the_tail_are_sent_from_memory(backend: Backend) {
     client.produce(&topic, 0, of_size(200)).unwrap();
     client.fetch(&topic, 0, 0).unwrap();
     client.end_offset(&topic, 0);
-    let counted = counters(broker.inner());
+    let counted = broker.inner().counters();
     assert_eq!((counted.copied_bytes, counted.zero_copy_bytes), (200, 0));
 }
 
@@ -88,11 +87,11 @@ fn appends_to_many_partitions_share_a_submit() {
         // The first append may have to open files.
         burst(&mut client, &request, 1);
 
-        let before = counters(broker.inner());
+        let before = broker.inner().counters();
         for _ in 0..20 {
             burst(&mut client, &request, 1);
         }
-        let after = counters(broker.inner());
+        let after = broker.inner().counters();
         let writes = after.ring_writes - before.ring_writes;
         let submits = after.write_submits - before.write_submits;
         assert_eq!(after.batches_appended - before.batches_appended, 20 * partitions as u64);
@@ -106,9 +105,9 @@ fn pipelined_appends_to_one_partition_share_a_write() {
         let broker = TestBroker::embedded(backend, &[]);
         let mut client = broker.client();
         let topic = client.create_topic(1, &[]);
-        let before = counters(broker.inner()).ring_writes;
+        let before = broker.inner().counters().ring_writes;
         burst(&mut client, &produce(&topic, [(0, of_size(100))]), 200);
-        let writes = counters(broker.inner()).ring_writes - before;
+        let writes = broker.inner().counters().ring_writes - before;
         assert!((1..=100).contains(&writes), "200 appends took {writes} writes");
     });
 }
@@ -118,7 +117,7 @@ fn concurrent_appends_share_syncs(backend: Backend) {
     let mut client = broker.client();
     let topic = client.create_topic(1, &[("flush.messages", "1")]);
     let request = produce(&topic, [(0, of_size(100))]);
-    let syncs = || counters(broker.inner()).syncs;
+    let syncs = || broker.inner().counters().syncs;
 
     // An append with no company is synced before it is acknowledged.
     for _ in 0..5 {
@@ -142,7 +141,7 @@ fn appends_are_not_synced_unless_the_topic_asks(backend: Backend) {
     let mut client = broker.client();
     let (plain, timed) =
         (client.create_topic(1, &[]), client.create_topic(1, &[("flush.ms", "50")]));
-    let syncs = || counters(broker.inner()).syncs;
+    let syncs = || broker.inner().counters().syncs;
     let before = syncs();
     for _ in 0..100 {
         client.produce(&plain, 0, of_size(100)).unwrap();

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use tailrace_config::{Inputs, Settings};
-use tailrace_server::internal::unusable_keys;
+use tailrace_protocol::tls::unusable_keys;
 
 /// Prints findings on stderr and, if none is an error, the effective settings on stdout.
 pub fn run(file: &Path) -> anyhow::Result<ExitCode> {

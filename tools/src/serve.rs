@@ -9,8 +9,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tailrace_config::Inputs;
 use tailrace_runtime::{allow_huge_pages, raise_open_file_limit};
-use tailrace_server::Broker;
-use tailrace_server::internal::start_dedicated;
+use tailrace_server::{Broker, BrokerBuilder};
 
 /// How soon the process ends after its broker has.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
@@ -36,6 +35,16 @@ impl Args {
     pub fn inputs(self) -> Inputs {
         let Args { config: file, data_dir, listen, overrides } = self;
         Inputs { file, env: Inputs::process_env(), overrides, data_dir, listen }
+    }
+
+    /// A broker that reads the same [`Args::inputs`].
+    fn builder(self) -> BrokerBuilder {
+        let Args { config, data_dir, listen, overrides } = self;
+        let mut builder = Broker::builder().dedicated();
+        builder = config.into_iter().fold(builder, BrokerBuilder::config_file);
+        builder = data_dir.into_iter().fold(builder, BrokerBuilder::data_dir);
+        builder = listen.into_iter().fold(builder, BrokerBuilder::listen);
+        overrides.into_iter().fold(builder, |builder, (key, value)| builder.set(key, value))
     }
 }
 
@@ -69,8 +78,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     // Before the start, so that a signal ends a wait for the quorum, or stops the broker after recovery.
     let mut signals = Signals::new([SIGTERM, SIGINT])?;
 
-    let inputs = args.inputs();
-    if let Some(broker) = start_dedicated(&inputs, || signals.pending().next().is_some())? {
+    if let Some(broker) = args.builder().start_unless(|| signals.pending().next().is_some())? {
         await_end(&mut signals, std::slice::from_ref(&broker));
         broker.shutdown()?;
     }

@@ -53,7 +53,7 @@ fn panic_stops_its_broker_which_reports_it_and_starts_again() {
         assert!(broker.is_running());
         plant(&broker);
         let give_up = Instant::now() + Duration::from_secs(60);
-        while !broker.main.as_ref().unwrap().1.is_finished() {
+        while !broker.main.as_ref().unwrap().thread.is_finished() {
             assert!(Instant::now() < give_up, "a panic on {thread} left the broker running");
             std::thread::sleep(Duration::from_millis(10));
         }

@@ -32,6 +32,12 @@ use crate::shard::Shard;
 use crate::status::Status;
 use crate::tiering::LedLogs;
 
+pub struct Options {
+    pub settings: Arc<Settings>,
+    pub is_dedicated: bool,
+    pub faulty_disk: Option<FaultyDisk>,
+}
+
 pub struct Launch {
     pub settings: Arc<Settings>,
     pub pin: bool,

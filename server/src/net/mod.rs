@@ -6,7 +6,6 @@ mod connection;
 mod encrypted;
 mod frames;
 mod in_flight;
-mod keys;
 mod link;
 mod listener;
 mod login;
@@ -18,7 +17,6 @@ mod watchdog;
 mod writer;
 
 pub use addresses::Addresses;
-pub use keys::unusable_keys;
 pub use listener::{Bound, serve};
 
 /// For why connections were refused. It has a lock, so each shard needs one of its own.

@@ -5,7 +5,6 @@ use kafka_protocol::messages::FetchRequest;
 use tailrace_engine::Compression;
 use tailrace_kit::batches::{self, batch, now_ms, of_size, timed};
 use tailrace_kit::{Backend, Server, eventually, on_both_backends, requests, serve};
-use tailrace_server::internal::counters;
 
 use super::{BROKER, TOPIC, prompt_broker, segments, set, start_offset};
 
@@ -74,7 +73,7 @@ fn fetch_in_progress_finishes_intact_while_its_segment_is_deleted(backend: Backe
     let mut request = requests::fetch(&topic, [(0, 0)]);
     request.topics[0].partitions[0].partition_max_bytes = 50 << 20;
     let id = reader.send(&request);
-    let sent_bytes = || counters(broker.inner()).zero_copy_bytes as usize;
+    let sent_bytes = || broker.inner().counters().zero_copy_bytes as usize;
     eventually("the response has begun", || (sent_bytes() > 0).then_some(()));
 
     set(&mut client, TOPIC, &topic.name, "retention.ms", "1");

@@ -4,7 +4,6 @@ use kafka_protocol::messages::FetchRequest;
 use tailrace_kit::batches::{batch, timed, whole};
 use tailrace_kit::requests::{FOREVER_MS, LATEST};
 use tailrace_kit::{Backend, TestBroker, on_both_backends};
-use tailrace_server::internal::counters;
 
 use super::calls::*;
 use super::reader::{self, *};
@@ -129,7 +128,7 @@ fn committed_fetches_are_zero_copy(backend: Backend) {
     }
     producer.write(client, &topic, 0, &value);
 
-    let (before, mut read_bytes) = (counters(broker.inner()), 0);
+    let (before, mut read_bytes) = (broker.inner().counters(), 0);
     for offset in [0, 4] {
         let data = fetch(client, &topic, 0, offset);
         assert_eq!((aborts(&data)[0], whole(&data).len()), ((producer.id, offset), 4));
@@ -137,7 +136,7 @@ fn committed_fetches_are_zero_copy(backend: Backend) {
     }
     // The last send is counted by the time that the next request is answered.
     client.end_offset(&topic, 0);
-    let after = counters(broker.inner());
+    let after = broker.inner().counters();
     assert_eq!(after.zero_copy_bytes - before.zero_copy_bytes, read_bytes);
     assert_eq!(after.copied_bytes, before.copied_bytes);
 }

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use tailrace_runtime::FaultyDisk;
 use tailrace_server::Broker;
-use tailrace_server::internal::start_on_faulty_disk;
 use tempfile::TempDir;
 
 use crate::backend::Backend;
@@ -84,11 +83,10 @@ impl TestBroker {
         for &(key, value) in settings {
             builder = builder.set(key, value);
         }
-        let broker = match disk {
-            Some(disk) => start_on_faulty_disk(builder, disk),
-            None => builder.start(),
-        };
-        let broker = broker.unwrap();
+        if let Some(disk) = disk {
+            builder = builder.faulty_disk(disk);
+        }
+        let broker = builder.start().unwrap();
         TestBroker { address: broker.bootstrap_servers(), embedded: Some((broker, directory)) }
     }
 

@@ -14,8 +14,8 @@ use std::process::ExitCode;
 
 use check::{Check, Status};
 use tailrace_config::{Inputs, Settings};
+use tailrace_protocol::tls::unusable_keys;
 use tailrace_runtime::{allow_huge_pages, raise_open_file_limit};
-use tailrace_server::internal::unusable_keys;
 
 use crate::output::write_json;
 

@@ -9,5 +9,5 @@ mod pem;
 pub mod server_config;
 pub mod store;
 
-pub use acceptor::Acceptor;
+pub use acceptor::{Acceptor, unusable_keys};
 pub use handshake::{Handshakes, linger};
