@@ -30,9 +30,6 @@ mod budget;
 mod catalog;
 mod coordinators;
 mod fetch;
-mod forecast;
-#[cfg(feature = "http")]
-mod http;
 mod log_dirs;
 mod net;
 mod observe;
@@ -47,7 +44,6 @@ mod security;
 mod shard;
 #[cfg(test)]
 mod simulation;
-mod status;
 mod tiering;
 
 pub use broker::{Broker, BrokerBuilder, Counters, Error};

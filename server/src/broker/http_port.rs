@@ -9,7 +9,7 @@ use tailrace_config::keys::HTTP_LISTENER as KEY;
 use tailrace_runtime::listen;
 
 use super::error::Error;
-use crate::status::Status;
+use crate::observe::Status;
 
 const BACKLOG: i32 = 128;
 
@@ -55,7 +55,7 @@ impl HttpPort {
         if let HttpPort::Bound(_, socket) = self
             && let Some(socket) = socket.take()
         {
-            let started = crate::http::serve(socket, status.clone(), settings);
+            let started = crate::observe::http::serve(socket, status.clone(), settings);
             started.map_err(|cause| Error::during(format!("serve {KEY}"), cause))?;
         }
         Ok(())

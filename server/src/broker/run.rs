@@ -25,11 +25,11 @@ use crate::catalog::Catalog;
 use crate::log_dirs::LogDirs;
 use crate::net::{self, Addresses, Bound};
 use crate::observe::Meters;
+use crate::observe::Status;
 use crate::reconcile::{Reconciler, review_replicas};
 use crate::replication::Replication;
 use crate::security::auth::create_first_users;
 use crate::shard::Shard;
-use crate::status::Status;
 use crate::tiering::LedLogs;
 
 pub struct Options {

@@ -1,49 +1,15 @@
-//! What the request path counts. It imports nothing of the server, so any module may record here.
-//! `http` serves the figures.
+//! What a broker shows of itself.
+//!
+//! The request path counts in `meters`, and `status` knows which parts are running. `forecast` says
+//! when the disks fill, and `http` serves all of it. This module reads logs, replicas and
+//! coordinators, so none of those may import it.
 
-mod clients;
+mod forecast;
+#[cfg(feature = "http")]
+pub mod http;
 mod label;
-mod timings;
+mod meters;
+mod status;
 
-use std::sync::Arc;
-
-pub use clients::{ClientMeter, ClientMeters, ClientTotals, ThrottleKind};
-pub use label::label;
-pub use timings::{RequestKind, Stages, Timings};
-
-/// One broker's recorders.
-pub struct Meters {
-    pub clients: ClientMeters,
-    timings: Box<[Arc<Timings>]>,
-    /// Each open connection holds a clone.
-    connections: Arc<()>,
-}
-
-/// Counts as one open connection until it is dropped.
-pub struct OpenConnection {
-    _count: Arc<()>,
-}
-
-impl Meters {
-    pub fn new(shard_count: usize) -> Meters {
-        let timings = (0..shard_count).map(|_| Arc::default()).collect();
-        Meters { clients: ClientMeters::default(), timings, connections: Arc::default() }
-    }
-
-    /// The recorder of one shard.
-    pub fn timings(&self, shard: usize) -> &Arc<Timings> {
-        &self.timings[shard]
-    }
-
-    pub fn all_timings(&self) -> impl Iterator<Item = &Timings> {
-        self.timings.iter().map(|it| &**it)
-    }
-
-    pub fn open_connection(&self) -> OpenConnection {
-        OpenConnection { _count: self.connections.clone() }
-    }
-
-    pub fn connection_count(&self) -> usize {
-        Arc::strong_count(&self.connections) - 1
-    }
-}
+pub use meters::{ClientMeter, Meters, RequestKind, Stages, ThrottleKind, Timings};
+pub use status::Status;

@@ -1,17 +1,25 @@
 //! Names the broker's figures. `docs/reference/metrics.md` describes each, and a test keeps it in step.
 
+mod cluster;
+mod devices;
+mod disk;
+mod page;
+mod survey;
+mod tiering;
+
 use std::collections::BTreeMap;
 use std::time::Instant;
 
 use tailrace_coordinator::group::Lag;
 use tailrace_runtime::{Counters, MemoryPool};
 
-use super::page::{Page, Value};
-use super::survey::Survey;
-use super::{cluster, devices, disk, tiering};
+use self::page::{Page, Value};
+use self::survey::Survey;
+pub use self::survey::Surveyor;
 use crate::budget::Budget;
-use crate::observe::{Meters, RequestKind, Stages, ThrottleKind, label};
-use crate::status::{Phase, Status};
+use crate::observe::label::label;
+use crate::observe::meters::{Meters, RequestKind, Stages, ThrottleKind};
+use crate::observe::status::{Phase, Status};
 
 pub fn scrape(status: &Status, phase: &Phase, survey: &Survey) -> Page {
     let mut page = Page::default();

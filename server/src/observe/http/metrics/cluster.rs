@@ -7,8 +7,8 @@ use tailrace_quorum::Elections;
 
 use super::page::Page;
 use super::survey::Survey;
+use crate::observe::status::Phase;
 use crate::partition::Census;
-use crate::status::Phase;
 
 type CountOf = fn(&Census) -> usize;
 

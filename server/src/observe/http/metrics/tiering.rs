@@ -8,7 +8,7 @@ use tailrace_tiering::{Operation, TopicLag, Traffic};
 
 use super::page::{Page, Value};
 use super::survey::Survey;
-use crate::status::Phase;
+use crate::observe::status::Phase;
 
 pub fn figures(page: &mut Page, phase: &Phase, survey: &Survey) {
     let (remote, lags) = phase.tiering.as_ref().map(|it| (&it.0, it.1.borrow().clone())).unzip();

@@ -1,7 +1,7 @@
 //! `/status.json`, and the status page that draws it. `tailrace top` reads the same report.
 //!
 //! Rates come from a reading of the atomics that is taken each second, whether or not anyone
-//! watches, so that the night's trouble is on the page in the morning. What shards and ledgers have
+//! watches, so that the night's trouble is on the page in the morning. What shards and coordinators have
 //! to answer is asked only while someone does.
 
 mod assets;
@@ -23,8 +23,8 @@ pub use self::assets::assets;
 use self::history::{History, Span};
 use self::overview::Overviews;
 use self::reading::Reading;
-use super::readiness::Readiness;
-use crate::status::Status;
+use super::probes::Readiness;
+use crate::observe::status::Status;
 
 const READ_EVERY: Duration = Duration::from_secs(1);
 

@@ -12,9 +12,9 @@ use tokio::sync::watch;
 
 use crate::budget::Budget;
 use crate::catalog::Catalog;
-use crate::forecast::Forecaster;
 use crate::log_dirs::LogDirs;
 use crate::observe::Meters;
+use crate::observe::forecast::Forecaster;
 use crate::peers::Peers;
 use crate::replication::Replication;
 use crate::shard::Shard;

@@ -9,10 +9,10 @@ use tailrace_report::status::{GroupLag, Overview};
 use tokio::sync::{Semaphore, watch};
 
 use super::cluster::{Judged, judge};
-use crate::http::readiness::Readiness;
-use crate::http::survey::group_lags;
-use crate::observe::label;
-use crate::status::Status;
+use crate::observe::http::lags::group_lags;
+use crate::observe::http::probes::Readiness;
+use crate::observe::label::label;
+use crate::observe::status::Status;
 
 /// An overview of this age is still served, while the next is made.
 const RENEW_AFTER: Duration = Duration::from_secs(2);
@@ -39,14 +39,14 @@ impl Overviews {
     pub async fn recent(&self) -> Overview {
         let younger = |age| move |it: &Option<(Instant, _)>| matches!(it, Some((at, _)) if at.elapsed() < age);
         if !younger(RENEW_AFTER)(&self.latest.borrow())
-            && let Ok(turn) = self.renewing.clone().try_acquire_owned()
+            && let Ok(permit) = self.renewing.clone().try_acquire_owned()
         {
             let (status, latest) = (self.status.clone(), self.latest.clone());
             let readiness = self.readiness.clone();
             tokio::spawn(async move {
                 let overview = overview(&status, &readiness).await;
                 latest.send_replace(Some((Instant::now(), overview)));
-                drop(turn);
+                drop(permit);
             });
         }
         let mut latest = self.latest.subscribe();

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::label::label;
+use crate::observe::label::label;
 
 /// How many clients are listed by name.
 const MAX_LISTED: usize = 200;

@@ -13,16 +13,14 @@ use tailrace_config::Settings;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-use super::health;
 use super::live::{Live, assets};
-use super::readiness::Readiness;
-use super::scrape::scrape;
-use super::survey::Surveyor;
-use crate::status::Status;
+use super::metrics::{Surveyor, scrape};
+use super::probes::{Readiness, Verdict, liveness};
+use crate::observe::status::Status;
 
-/// How many scrapes are worked on at once, and how long another waits for its turn.
+/// How many scrapes are worked on at once, and how long another waits to begin.
 const SCRAPES_AT_ONCE: usize = 2;
-const TURN_WITHIN: Duration = Duration::from_secs(5);
+const PERMIT_WITHIN: Duration = Duration::from_secs(5);
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -31,15 +29,15 @@ struct Shared {
     surveyor: Surveyor,
     readiness: Arc<Readiness>,
     live: Arc<Live>,
-    turns: Semaphore,
+    scrapes: Semaphore,
 }
 
 pub fn routes(status: Arc<Status>, settings: &Settings) -> Router {
     let surveyor = Surveyor::new(status.meters.all_timings().count());
     let readiness = Readiness::start(status.clone(), settings);
     let live = Live::start(status.clone(), readiness.clone());
-    let turns = Semaphore::new(SCRAPES_AT_ONCE);
-    let shared = Shared { status, surveyor, readiness, live, turns };
+    let scrapes = Semaphore::new(SCRAPES_AT_ONCE);
+    let shared = Shared { status, surveyor, readiness, live, scrapes };
     assets()
         .route("/status.json", get(report))
         .route("/metrics", get(metrics))
@@ -51,7 +49,7 @@ pub fn routes(status: Arc<Status>, settings: &Settings) -> Router {
 }
 
 async fn metrics(State(shared): State<Arc<Shared>>) -> Response {
-    let Ok(_turn) = timeout(TURN_WITHIN, shared.turns.acquire()).await else {
+    let Ok(_permit) = timeout(PERMIT_WITHIN, shared.scrapes.acquire()).await else {
         return verdict(Err("too many scrapes at once".into()));
     };
     let phase = shared.status.phase();
@@ -67,21 +65,21 @@ async fn report(State(shared): State<Arc<Shared>>, RawQuery(query): RawQuery) ->
 }
 
 async fn disk(State(shared): State<Arc<Shared>>, RawQuery(query): RawQuery) -> Response {
-    let Ok(_turn) = timeout(TURN_WITHIN, shared.turns.acquire()).await else {
+    let Ok(_permit) = timeout(PERMIT_WITHIN, shared.scrapes.acquire()).await else {
         return verdict(Err("too many scrapes at once".into()));
     };
     super::disk::answer(&shared.status, query.as_deref()).await
 }
 
 async fn healthz(State(shared): State<Arc<Shared>>) -> Response {
-    verdict(health::liveness(&shared.status).await)
+    verdict(liveness(&shared.status).await)
 }
 
 async fn readyz(State(shared): State<Arc<Shared>>) -> Response {
     verdict(shared.readiness.verdict().await)
 }
 
-fn verdict(verdict: health::Verdict) -> Response {
+fn verdict(verdict: Verdict) -> Response {
     match verdict {
         Ok(line) => (StatusCode::OK, line + "\n"),
         Err(line) => (StatusCode::SERVICE_UNAVAILABLE, line + "\n"),

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant, SystemTime};
 use tailrace_report::status::{Client, ColdReader, Latency, Point, Shard, Traffic};
 use tailrace_runtime::{Counters, Histogram};
 
-use crate::observe::{ClientTotals, ThrottleKind, Timings};
-use crate::status::Status;
+use crate::observe::meters::{ClientTotals, ThrottleKind, Timings};
+use crate::observe::status::Status;
 
 #[derive(Clone)]
 pub struct Reading {

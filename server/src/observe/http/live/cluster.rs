@@ -11,8 +11,8 @@ use tailrace_report::status::{Broker, Cluster};
 use tokio::task::coop::consume_budget;
 
 use crate::catalog::{Catalog, TopicEntry};
+use crate::observe::status::{Phase, Status};
 use crate::peers::Peers;
-use crate::status::{Phase, Status};
 
 const DESCRIBE_LOG_DIRS_VERSION: i16 = 4;
 

@@ -1,23 +1,41 @@
-//! Asks each partition's leader, here or on another broker, where its log starts and ends.
+//! The groups' lags. The coordinator has their offsets, and each partition's leader, here or on another
+//! broker, is asked where its log starts and ends.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{BrokerId, ListOffsetsRequest, TopicName};
 use rustc_hash::FxHashMap;
 use tailrace_coordinator::Text;
+use tailrace_coordinator::group::Lags;
 use tailrace_engine::Offset;
 use tailrace_metadata::{NodeId, PartitionKey};
 use tailrace_runtime::ShardHandle;
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
-use super::survey::ANSWER_WITHIN;
 use crate::catalog::{Catalog, TopicRef};
+use crate::observe::status::{Groups, Phase};
 use crate::partition::{LogRanges, led_ranges};
 use crate::peers::Peers;
 use crate::shard::Shard;
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+
+/// It takes three steps, each with a deadline of its own.
+pub async fn group_lags(phase: &Phase) -> Option<Lags> {
+    let Groups { coordinator, catalogs } = phase.groups.as_ref()?;
+    if coordinator.partitions().is_empty() {
+        return Some(Lags::default());
+    }
+    let (shards, peers) = (&phase.shards.as_ref()?.handle, phase.peers.as_ref()?);
+    let reading = coordinator.reading(ANSWER_WITHIN).await;
+    let catalog = catalogs.borrow().clone();
+    let ranges = log_ranges(&reading.topics, &catalog, shards, peers).await?;
+    Some(coordinator.lags(reading, catalog.image, ranges, ANSWER_WITHIN).await)
+}
 
 const LIST_OFFSETS_VERSION: i16 = 6;
 const LATEST: i64 = -1;
@@ -27,7 +45,7 @@ const EARLIEST: i64 = -2;
 type Share<'a> = BTreeMap<&'a str, Vec<i32>>;
 
 /// `None` if one of this broker's shards does not answer in time.
-pub async fn log_ranges(
+async fn log_ranges(
     topics: &BTreeSet<Text>,
     catalog: &Catalog,
     shards: &ShardHandle<Shard>,

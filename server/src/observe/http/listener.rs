@@ -17,7 +17,7 @@ use tokio::time::timeout;
 
 use super::hosts::{Hosts, screen};
 use super::routes::routes;
-use crate::status::Status;
+use crate::observe::status::Status;
 
 /// One more closes the oldest, so that idle connections cannot keep a probe out.
 const MAX_CONNECTIONS: usize = 64;

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use tailrace_runtime::ShardHandle;
 use tokio::time::timeout;
 
-use crate::status::Status;
+use crate::observe::status::Status;
 
 /// A shard that takes longer than this to run an empty job is stuck.
 const ANSWER_WITHIN: Duration = Duration::from_secs(3);

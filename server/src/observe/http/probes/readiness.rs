@@ -12,10 +12,10 @@ use tailrace_report::health::Quorum;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{sleep, timeout};
 
-use super::health::{Verdict, liveness};
+use super::liveness::{Verdict, liveness};
 use super::rejoining::Rejoining;
 use crate::catalog::Catalog;
-use crate::status::{Stage, Status};
+use crate::observe::status::{Stage, Status};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 

@@ -1,4 +1,4 @@
-//! The part of a scrape that shards, ledgers and other brokers have to answer.
+//! The part of a scrape that shards, coordinators and other brokers have to answer.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -11,12 +11,12 @@ use tailrace_runtime::ShardHandle;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 
-use super::ranges::log_ranges;
+use crate::observe::http::lags::group_lags;
+use crate::observe::status::Phase;
 use crate::partition::{self, Census, FollowerLags, topic_bytes};
 use crate::shard::Shard;
-use crate::status::{Groups, Phase};
 
-pub const ANSWER_WITHIN: Duration = Duration::from_secs(2);
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
 /// `None` stands for an answer that did not come.
 #[derive(Default)]
@@ -75,9 +75,9 @@ impl Surveyor {
     ) -> [Option<Duration>; 2] {
         let tail = shards.run(shard, async |it| it.logs.tail_span());
         let page_cache = async {
-            let turn = self.probing[shard].clone().acquire_owned().await;
+            let permit = self.probing[shard].clone().acquire_owned().await;
             let probe = async move |it: Rc<Shard>| {
-                let _turn = turn;
+                let _permit = permit;
                 partition::page_cache_span(&it.replicas).await
             };
             shards.run(shard, probe).await.ok()?
@@ -86,19 +86,6 @@ impl Surveyor {
             tokio::join!(timeout_at(deadline, tail), timeout_at(deadline, page_cache));
         [tail.ok().and_then(Result::ok), page_cache.ok().flatten()]
     }
-}
-
-/// It takes three steps, each with a deadline of its own.
-pub async fn group_lags(phase: &Phase) -> Option<Lags> {
-    let Groups { coordinator, catalogs } = phase.groups.as_ref()?;
-    if coordinator.partitions().is_empty() {
-        return Some(Lags::default());
-    }
-    let (shards, peers) = (&phase.shards.as_ref()?.handle, phase.peers.as_ref()?);
-    let reading = coordinator.reading(ANSWER_WITHIN).await;
-    let catalog = catalogs.borrow().clone();
-    let ranges = log_ranges(&reading.topics, &catalog, shards, peers).await?;
-    Some(coordinator.lags(reading, catalog.image, ranges, ANSWER_WITHIN).await)
 }
 
 async fn follower_lags(shards: &ShardHandle<Shard>) -> Option<FollowerLags> {

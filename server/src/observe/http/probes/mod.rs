@@ -1,0 +1,8 @@
+//! The verdicts of `/healthz` and `/readyz`.
+
+mod liveness;
+mod readiness;
+mod rejoining;
+
+pub use liveness::{Verdict, liveness};
+pub use readiness::Readiness;
