@@ -2,6 +2,8 @@
 
 mod acl_guard;
 mod builder;
+mod caller;
+mod client_ports;
 mod controller_port;
 mod counters;
 mod error;
@@ -9,6 +11,8 @@ mod http_port;
 mod membership;
 #[cfg(test)]
 mod panic_tests;
+mod peer_login;
+mod roles;
 mod run;
 mod runtimes;
 #[cfg(all(test, feature = "http"))]
@@ -20,18 +24,19 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 pub use builder::BrokerBuilder;
+use caller::{Caller, Started};
 pub use counters::Counters;
 pub use error::Error;
-use run::{Launch, Options, Started};
+use run::{Options, run};
 use tailrace_runtime::Alarm;
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 
 /// How often a start asks whether it is still wanted.
 const CANCEL_POLL: Duration = Duration::from_millis(50);
 
 struct MainThread {
     /// The broker stops when this is dropped.
-    stop: oneshot::Sender<()>,
+    stop: watch::Receiver<()>,
     thread: JoinHandle<Result<(), Error>>,
 }
 
@@ -61,22 +66,14 @@ impl Broker {
         options: Options,
         mut is_cancelled: impl FnMut() -> bool,
     ) -> Result<Option<Broker>, Error> {
-        let (stop, stopped) = oneshot::channel();
+        let (wanted, stop) = watch::channel(());
         let (report, started) = mpsc::channel();
+        let caller = Caller::new(report, wanted);
         let alarm = Alarm::default();
-        let Options { settings, is_dedicated, faulty_disk } = options;
-        let pin = is_dedicated || settings.broker().cores.is_some();
-        let launch = Launch {
-            settings,
-            pin,
-            is_dedicated,
-            faulty_disk,
-            alarm: alarm.clone(),
-            report,
-            stopped,
-        };
+        let its_alarm = alarm.clone();
         // A thread of its own owns the runtime, so the caller's thread may be inside another.
-        let thread = std::thread::Builder::new().name("broker".into()).spawn(|| launch.run());
+        let thread = std::thread::Builder::new().name("broker".into());
+        let thread = thread.spawn(move || run(options, &caller, &its_alarm));
         let thread = thread.map_err(|cause| Error::during("start a thread", cause))?;
         let main = MainThread { stop, thread };
         loop {
