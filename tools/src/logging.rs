@@ -9,7 +9,7 @@ use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::fmt::format::debug_fn;
 use tracing_subscriber::prelude::*;
 
-use crate::output::is_unprintable;
+use crate::output::plain;
 
 pub fn init() {
     subscriber(std::io::stderr).init();
@@ -34,13 +34,7 @@ struct Plain<W>(W);
 
 impl<W: Write> Write for Plain<W> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        text.chars().try_for_each(|it| {
-            if is_unprintable(it) {
-                write!(self.0, "{}", it.escape_default())
-            } else {
-                self.0.write_char(it)
-            }
-        })
+        self.0.write_str(&plain(text))
     }
 }
 

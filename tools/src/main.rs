@@ -15,7 +15,7 @@ mod top;
 mod try_cluster;
 mod units;
 
-use std::io::{ErrorKind, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -97,11 +97,7 @@ fn main() -> ExitCode {
         Command::Log(LogCommand::Dump { file, json }) => log_dump::run(&file, json),
     };
     result.unwrap_or_else(|error| {
-        // A reader such as `head` has seen all that it wants.
-        if error
-            .downcast_ref::<std::io::Error>()
-            .is_some_and(|it| it.kind() == ErrorKind::BrokenPipe)
-        {
+        if output::is_closed_pipe(&error) {
             return ExitCode::SUCCESS;
         }
         for line in explain(&error).lines() {

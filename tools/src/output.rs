@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use tabwriter::TabWriter;
 
 /// Whether a character ends a line, commands a terminal or reverses the text.
-pub fn is_unprintable(character: char) -> bool {
+fn is_unprintable(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
@@ -27,6 +27,16 @@ pub fn plain(text: &str) -> Cow<'_, str> {
         }
     }
     spelled.into()
+}
+
+/// A line on stderr, whether or not anyone listens.
+pub fn warn(text: &str) {
+    let _ = writeln!(io::stderr(), "warning: {}", plain(text));
+}
+
+/// Whether a reader such as `head` has seen all that it wants.
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
 }
 
 /// Writes one JSON document and a line feed. Unprintable characters become `\u` escapes.

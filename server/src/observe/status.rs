@@ -100,6 +100,7 @@ impl Status {
 
     pub fn serving(&self, coordinator: Coordinator, catalogs: watch::Receiver<Catalog>) {
         let mut phase = self.lock();
+        assert!(matches!(phase.stage, Stage::Recovering), "a node starts once");
         (phase.stage, phase.groups) = (Stage::Serving, Some(Groups { coordinator, catalogs }));
     }
 
@@ -110,6 +111,7 @@ impl Status {
     /// For a node that is only a controller.
     pub fn voting(&self, cluster: &Cluster) {
         let mut phase = self.lock();
+        assert!(matches!(phase.stage, Stage::Recovering), "a node starts once");
         (phase.stage, phase.cluster) = (Stage::Serving, Some(cluster.clone()));
     }
 

@@ -24,6 +24,8 @@ pub use config::Command as ConfigCommand;
 use options::Options;
 use session::Session;
 
+use crate::output::is_closed_pipe;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Create, list, describe, grow, trim and delete topics
@@ -89,7 +91,7 @@ fn connected<A>(
     let mut session = Session::open(options)?;
     match work(&mut session, args) {
         // A closed pipe must not turn a failure into a success.
-        Err(error) if session.has_failed && terminal::is_closed_pipe(&error) => {}
+        Err(error) if session.has_failed && is_closed_pipe(&error) => {}
         outcome => outcome?,
     }
     Ok(if session.has_failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })

@@ -1,4 +1,4 @@
-//! What goes to the person rather than to the pipe: questions, warnings and progress.
+//! What goes to the person rather than to the pipe: questions and progress.
 
 use std::io::{self, BufRead, IsTerminal, Read, Write};
 use std::time::Duration;
@@ -8,14 +8,6 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::options::Consent;
 use crate::output::plain;
-
-pub fn warn(text: &str) {
-    let _ = writeln!(io::stderr(), "warning: {}", plain(text));
-}
-
-pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
-}
 
 /// Succeeds if the user agrees that the command will `action`. `details` are shown first.
 pub fn confirm(consent: Consent, details: &[String], action: &str) -> anyhow::Result<()> {

@@ -28,7 +28,7 @@ use meter::Meter;
 pub use options::Options;
 use report::Report;
 
-use crate::output::{Table, plain, write_json};
+use crate::output::{Table, plain, warn, write_json};
 use crate::units;
 
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
@@ -36,10 +36,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let imported = import(&options, &mut |progress| meter.show(progress));
     drop(meter);
     let report = imported?;
-    for warning in &report.warnings {
-        // The import is done, whether or not anyone listens.
-        let _ = writeln!(io::stderr(), "warning: {}", plain(warning));
-    }
+    report.warnings.iter().for_each(|warning| warn(warning));
     match options.json {
         true => write_json(io::stdout().lock(), &report)?,
         false => describe(io::stdout().lock(), &report, &options)?,

@@ -4,7 +4,6 @@
 //! seconds from now, negative in the past, and infinite for never. `survey` turns what the shards
 //! hold into their terms, `report` runs them, and `watch` does both from time to time.
 
-mod alarm;
 mod course;
 mod rates;
 mod report;
@@ -12,6 +11,7 @@ mod survey;
 #[cfg(test)]
 mod tests;
 mod volume;
+mod warning;
 mod watch;
 mod what_if;
 

@@ -2,9 +2,9 @@
 
 use tailrace_report::disk::{Limit, Volume};
 
-use super::alarm::{Alarm, Say};
 use super::course::{Checks, Compaction, Course, Policy, Segment, course};
 use super::rates::{Pace, Past, Trace, busiest};
+use super::warning::{Say, Warning};
 use super::{DAY, HOUR, NEVER, volume};
 
 const GIB: f64 = (1_u64 << 30) as f64;
@@ -81,7 +81,7 @@ fn disk_with_hours_left_and_a_release_in_two_days_warns() {
          1.0 GiB in 2 days, which is too late."
     );
     let volume = Volume { observed_seconds: DAY, ..volume };
-    assert_eq!(Alarm::default().review(0.0, &volume), Some(Say::Warning));
+    assert_eq!(Warning::default().review(0.0, &volume), Some(Say::Warning));
 }
 
 #[test]
@@ -284,7 +284,7 @@ fn warning_waits_for_evidence_and_is_seldom_repeated() {
         observed_seconds,
         ..Volume::default()
     };
-    let (mut alarm, safe) = (Alarm::default(), Volume::default());
+    let (mut warning, safe) = (Warning::default(), Volume::default());
     for (now, volume, expected) in [
         (0.0, &safe, None),
         (5.0, &left(DAY, 5.0), None),
@@ -298,6 +298,6 @@ fn warning_waits_for_evidence_and_is_seldom_repeated() {
         (10.0 * HOUR, &safe, Some(Say::AllClear)),
         (11.0 * HOUR, &safe, None),
     ] {
-        assert_eq!(alarm.review(now, volume), expected, "at {now}");
+        assert_eq!(warning.review(now, volume), expected, "at {now}");
     }
 }

@@ -11,9 +11,9 @@ use tailrace_runtime::{ShardHandle, now_ms};
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::alarm::{Alarm, Say};
 use super::report::report;
 use super::survey::{Survey, Surveyor};
+use super::warning::{Say, Warning};
 use super::what_if::WhatIf;
 use crate::catalog::Catalog;
 use crate::log_dirs::LogDirs;
@@ -88,7 +88,7 @@ impl Forecaster {
     ) {
         let appended = || shards.counters().map(|it| it.bytes_appended.get()).sum::<u64>();
         let (mut surveyor, started) = (self.surveyor.lock().await, Instant::now());
-        let (mut alarms, mut last) = (BTreeMap::new(), started);
+        let (mut warnings, mut last) = (BTreeMap::new(), started);
         loop {
             let (began, appended_before) = (Instant::now(), appended());
             let mut holdings = Vec::new();
@@ -101,7 +101,7 @@ impl Forecaster {
             let (image, elapsed) = (catalog.image.clone(), (made - last).as_secs_f64());
             let survey = surveyor.survey(catalog, holdings, now_ms(), elapsed);
             let report = Arc::new(report(&survey, &Default::default(), 1.0));
-            sound(&mut alarms, (made - started).as_secs_f64(), &report);
+            warn(&mut warnings, (made - started).as_secs_f64(), &report);
             self.latest.send_replace(Some(Arc::new(Outlook { made, survey, report })));
             last = made;
 
@@ -128,11 +128,11 @@ impl Forecaster {
     }
 }
 
-/// `alarms` has one for each volume that has been seen, by its directories.
-fn sound(alarms: &mut BTreeMap<String, Alarm>, now: f64, report: &Report) {
+/// `warnings` has one for each volume that has been seen, by its directories.
+fn warn(warnings: &mut BTreeMap<String, Warning>, now: f64, report: &Report) {
     for volume in &report.volumes {
         let (dirs, summary) = (volume.dirs.join(" and "), &volume.summary);
-        match alarms.entry(dirs.clone()).or_default().review(now, volume) {
+        match warnings.entry(dirs.clone()).or_default().review(now, volume) {
             Some(Say::Warning) => tracing::warn!(
                 "the disk under {dirs} will fill before retention frees enough. {summary} \
                  `tailrace disk` shows what each topic holds"

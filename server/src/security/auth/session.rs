@@ -1,4 +1,4 @@
-//! One connection's way from stranger to user, and round again when it re-authenticates.
+//! One connection's way from unauthenticated to a user, and round again when it re-authenticates.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -54,7 +54,7 @@ impl ScramUser {
 }
 
 enum State {
-    Stranger,
+    Unauthenticated,
     /// With the lifetime that the session will have.
     Chosen(Mechanism, Option<Duration>),
     Challenged(Mechanism, Option<Duration>, Box<Challenge>),
@@ -71,7 +71,7 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(config: &'a SaslConfig) -> Session<'a> {
-        Session { config, state: State::Stranger, identity: None }
+        Session { config, state: State::Unauthenticated, identity: None }
     }
 
     /// The user, unless an exchange is due, under way or has failed.
@@ -97,8 +97,8 @@ impl<'a> Session<'a> {
     }
 
     pub fn handshake(&mut self, name: &str) -> Result<(), Failure> {
-        let state = std::mem::replace(&mut self.state, State::Stranger);
-        if !matches!(state, State::Stranger | State::Authenticated(_)) {
+        let state = std::mem::replace(&mut self.state, State::Unauthenticated);
+        if !matches!(state, State::Unauthenticated | State::Authenticated(_)) {
             let why = "a SaslHandshake came in the middle of an exchange".into();
             return Err(Failure::open(ResponseError::IllegalSaslState, why));
         }
@@ -120,10 +120,10 @@ impl<'a> Session<'a> {
         credentials: &Credentials,
     ) -> Result<(String, Option<Duration>), Failure> {
         let (mechanism, lifetime, challenge) =
-            match std::mem::replace(&mut self.state, State::Stranger) {
+            match std::mem::replace(&mut self.state, State::Unauthenticated) {
                 State::Chosen(mechanism, lifetime) => (mechanism, lifetime, None),
                 State::Challenged(mechanism, lifetime, it) => (mechanism, lifetime, Some(it)),
-                State::Stranger | State::Authenticated(_) => {
+                State::Unauthenticated | State::Authenticated(_) => {
                     let why = "a SaslAuthenticate came before a SaslHandshake".into();
                     return Err(Failure::open(ResponseError::IllegalSaslState, why));
                 }

@@ -122,7 +122,7 @@ impl Consumer {
             let printed_before = self.printer.printed;
             let polled = self.reader.poll(session, &mut self.printer);
             self.printer.flush()?;
-            if !polled.as_ref().is_err_and(terminal::is_closed_pipe) {
+            if !polled.as_ref().is_err_and(crate::output::is_closed_pipe) {
                 self.written.clone_from(&self.reader.positions);
             }
             polled?;

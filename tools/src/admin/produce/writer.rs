@@ -30,7 +30,7 @@ pub struct Writer {
     layout: Option<Layout>,
     partitions: usize,
     /// Where records without a key go. It moves on with each flush.
-    turn: usize,
+    keyless_partition: usize,
     empty_batch: BatchBuilder,
     producer: (i64, i16),
     queues: BTreeMap<i32, Queue>,
@@ -120,7 +120,7 @@ impl Writer {
             layout: Some(layout),
             partitions,
             // Successive commands start on different partitions.
-            turn: producer.0 as usize % partitions,
+            keyless_partition: producer.0 as usize % partitions,
             empty_batch: BatchBuilder::new().compression(compression),
             producer,
             queues: BTreeMap::new(),
@@ -132,7 +132,7 @@ impl Writer {
 
     pub fn push(&mut self, partition: Option<i32>, line: u64, record: Record) {
         let by_key = || record.key.as_ref().map(|key| partition_of(key, self.partitions));
-        let index = partition.or_else(by_key).unwrap_or(self.turn as i32);
+        let index = partition.or_else(by_key).unwrap_or(self.keyless_partition as i32);
         self.queued_bytes += record.size_bytes();
         let origin = Origin { line, records_before: self.pushed };
         self.pushed += 1;
@@ -148,7 +148,8 @@ impl Writer {
         while self.queues.values().any(|it| !it.records.is_empty()) {
             session.retry(|session| self.send_round(session))?;
         }
-        (self.queued_bytes, self.turn) = (0, (self.turn + 1) % self.partitions);
+        (self.queued_bytes, self.keyless_partition) =
+            (0, (self.keyless_partition + 1) % self.partitions);
         Ok(())
     }
 

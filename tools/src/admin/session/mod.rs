@@ -27,8 +27,7 @@ use self::waiter::{NOTICEABLE, Waiter, spinner};
 use super::options::{self, Options, address_text};
 use super::refusal::{check, check_with, is_transient, refusal};
 use super::report::Report;
-use super::terminal;
-use crate::output::plain;
+use crate::output::{self, plain};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 const RETRY_PAUSES: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_millis(500));
@@ -67,7 +66,7 @@ impl Session {
     pub fn open(options: Options) -> Result<Session> {
         let file = options.command_config.as_deref().map(ClientFile::read);
         let file = file.transpose().map_err(|why| anyhow!(why))?;
-        file.iter().flat_map(|it| &it.warnings).for_each(|it| terminal::warn(it));
+        file.iter().flat_map(|it| &it.warnings).for_each(|it| output::warn(it));
         let servers = options.bootstrap_server.or_else(|| file.as_ref()?.bootstrap_servers.clone());
         let client_id = options.client_id.or_else(|| file.as_ref()?.client_id.clone());
         let dialer = match file {
@@ -116,8 +115,8 @@ impl Session {
 
     pub fn warn(&self, text: &str) {
         match self.waiter.progress() {
-            Some(bar) => bar.suspend(|| terminal::warn(text)),
-            None => terminal::warn(text),
+            Some(bar) => bar.suspend(|| output::warn(text)),
+            None => output::warn(text),
         }
     }
 

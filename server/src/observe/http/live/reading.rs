@@ -70,13 +70,7 @@ impl Reading {
         let heaviest = self.cold_readers_since(before).into_iter().find_map(|it| it.client);
         Point {
             at_ms: self.wall_ms,
-            bytes_per_second: Traffic {
-                appended: sum(|it| it.appended),
-                memory: sum(|it| it.memory),
-                page_cache: sum(|it| it.page_cache),
-                disk: sum(|it| it.disk),
-                remote: sum(|it| it.remote),
-            },
+            bytes_per_second: traffic(sum),
             produce: self.produce.since(&before.produce, seconds),
             consumer_fetch: self.consumer_fetch.since(&before.consumer_fetch, seconds),
             follower_fetch: self.follower_fetch.since(&before.follower_fetch, seconds),
@@ -94,13 +88,7 @@ impl Reading {
             Shard {
                 busy: (now.busy.saturating_sub(then.busy).as_secs_f64() / seconds).min(1.0) as f32,
                 longest_stall_seconds: now.longest_stall.as_secs_f32(),
-                bytes_per_second: Traffic {
-                    appended: rate(|it| it.appended),
-                    memory: rate(|it| it.memory),
-                    page_cache: rate(|it| it.page_cache),
-                    disk: rate(|it| it.disk),
-                    remote: rate(|it| it.remote),
-                },
+                bytes_per_second: traffic(rate),
             }
         };
         self.shards.iter().enumerate().map(shard).collect()
@@ -128,6 +116,17 @@ impl Reading {
 
     fn seconds_since(&self, before: &Reading) -> f64 {
         self.at.duration_since(before.at).as_secs_f64().max(0.001)
+    }
+}
+
+/// Works out each figure by one `rule`, which is given the way to read that figure.
+fn traffic(rule: impl Fn(fn(&Traffic) -> u64) -> u64) -> Traffic {
+    Traffic {
+        appended: rule(|it| it.appended),
+        memory: rule(|it| it.memory),
+        page_cache: rule(|it| it.page_cache),
+        disk: rule(|it| it.disk),
+        remote: rule(|it| it.remote),
     }
 }
 

@@ -66,7 +66,7 @@ pub fn controller(page: &mut Page, phase: &Phase, elections: &Elections) {
         ("fenced", BrokerState::Fenced),
         ("stopped", BrokerState::Stopped),
     ] {
-        let standings = image.brokers().filter_map(|it| image.status(it.id));
-        brokers.add(&[("state", name)], standings.filter(|it| it.state == state).count());
+        let statuses = image.brokers().filter_map(|it| image.status(it.id));
+        brokers.add(&[("state", name)], statuses.filter(|it| it.state == state).count());
     }
 }

@@ -20,13 +20,13 @@ pub enum Say {
 
 /// One volume's. Its times count from any fixed moment.
 #[derive(Default)]
-pub struct Alarm {
+pub struct Warning {
     /// When it last warned, and how long was then left.
     warned: Option<(f64, f64)>,
     last_in_danger: f64,
 }
 
-impl Alarm {
+impl Warning {
     pub fn review(&mut self, now: f64, volume: &Volume) -> Option<Say> {
         let left = volume.full_at_peak_in_seconds.unwrap_or(NEVER);
         if !volume.fills_first {
