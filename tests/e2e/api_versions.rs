@@ -5,7 +5,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
 use tailrace_kit::batches::batch;
 use tailrace_kit::{Backend, Client, TestBroker, on_both_backends, outcome, requests};
-use tailrace_protocol::client::{decode_response, encode_request};
+use tailrace_protocol::client::{decode_response, encode_request, spoken_versions};
 
 on_both_backends!(
     every_version_lists_the_same_apis,
@@ -36,7 +36,8 @@ fn every_version_lists_the_same_apis(backend: Backend) {
 /// Each API that is served, with the versions that `client` shares and the ones it can encode.
 fn served(client: &Client) -> Vec<(i16, [i16; 2], [i16; 2])> {
     fn row<R: Request>(client: &Client) -> (i16, [i16; 2], [i16; 2]) {
-        (R::KEY, client.versions::<R>().into_inner().into(), [R::VERSIONS.min, R::VERSIONS.max])
+        let spoken = spoken_versions::<R>();
+        (R::KEY, client.versions::<R>().into_inner().into(), [spoken.min, spoken.max])
     }
     vec![
         row::<ProduceRequest>(client),

@@ -15,7 +15,7 @@ use tailrace_kit::requests::{
     FOREVER_MS, create_topics, fetch, metadata, new_topic, produce, unique_name,
 };
 use tailrace_kit::{Backend, Client, TestBroker, Topic, eventually, on_both_backends, outcome};
-use tailrace_protocol::client::{decode_response, encode_request};
+use tailrace_protocol::client::{decode_response, encode_request, spoken_versions};
 
 use crate::metrics::evict;
 
@@ -80,12 +80,12 @@ struct Named(Client, &'static str);
 
 impl Named {
     fn send<R: Request>(&mut self, request: &R) {
-        let frame = encode_request(request, R::VERSIONS.max, 1, self.1.into());
+        let frame = encode_request(request, spoken_versions::<R>().max, 1, self.1.into());
         self.0.send_raw(&frame.unwrap()).unwrap();
     }
 
     fn receive<R: Request>(&mut self) -> R::Response {
-        decode_response::<R>(self.0.receive_frame().unwrap(), R::VERSIONS.max).unwrap().1
+        decode_response::<R>(self.0.receive_frame().unwrap(), spoken_versions::<R>().max).unwrap().1
     }
 
     fn call<R: Request>(&mut self, request: &R) -> R::Response {

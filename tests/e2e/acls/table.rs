@@ -12,7 +12,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
 use tailrace_kit::batches::batch;
 use tailrace_kit::{Backend, Client, Topic, requests};
-use tailrace_protocol::client::ClientError;
+use tailrace_protocol::client::{ClientError, spoken_versions};
 
 use super::rig::*;
 use crate::transactions::calls::{ABORT, Producer, Protocol, await_coordinator, producers_request};
@@ -52,7 +52,7 @@ fn row<R: Request<Response: Debug + 'static>>(
     Row {
         key: R::KEY,
         label: format!("{:?}", ApiKey::try_from(R::KEY).unwrap()),
-        versions: R::VERSIONS.min..=R::VERSIONS.max,
+        versions: spoken_versions::<R>().min..=spoken_versions::<R>().max,
         needs: needs.iter().map(|&it| it.clone()).collect(),
         then: None,
         or: None,

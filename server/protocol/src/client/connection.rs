@@ -10,7 +10,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
-use kafka_protocol::protocol::{Message, Request, StrBytes, VersionRange};
+use kafka_protocol::protocol::{Request, StrBytes, VersionRange};
 use tailrace_config::Login;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -20,6 +20,7 @@ use super::error::ClientError;
 use super::receiver::{Readable, Receiver, correlate, decode_response};
 use super::sasl::{Carrier, log_in};
 use super::sender::{Sender, Writable};
+use super::versions::spoken_versions;
 
 /// The bounds of one connection.
 #[derive(Debug, Clone, Copy)]
@@ -102,7 +103,7 @@ impl Connection {
         let request = ApiVersionsRequest::default()
             .with_client_software_name(StrBytes::from_static_str("tailrace"))
             .with_client_software_version(StrBytes::from_static_str(env!("CARGO_PKG_VERSION")));
-        let version = ApiVersionsRequest::VERSIONS.max;
+        let version = spoken_versions::<ApiVersionsRequest>().max;
         let expected = self.send(&request, version).await?;
         let frame = self.receive_frame().await?;
         // An older broker refuses in version 0, which every broker speaks. In all versions the error
@@ -124,7 +125,7 @@ impl Connection {
             .iter()
             .find(|api| api.api_key == R::KEY)
             .map(|api| VersionRange { min: api.min_version, max: api.max_version })
-            .map(|theirs| theirs.intersect(&R::VERSIONS))
+            .map(|theirs| theirs.intersect(&spoken_versions::<R>()))
             .filter(|shared| !shared.is_empty())
             .ok_or(ClientError::Unsupported { api_key: R::KEY })
     }

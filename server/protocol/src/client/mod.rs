@@ -15,6 +15,7 @@ mod stream;
 #[cfg(test)]
 mod tests;
 mod trust;
+mod versions;
 
 pub use connection::{Connection, Limits};
 pub use dialer::Dialer;
@@ -24,3 +25,4 @@ pub use scram::salted_password;
 pub use sender::{Sender, encode_request};
 pub use stream::Stream;
 pub use tailrace_config::{ClientFile, Login, Mechanism, SecurityProtocol};
+pub use versions::spoken_versions;
