@@ -91,8 +91,8 @@ impl Client {
         &self.stopwatch
     }
 
-    pub(super) fn fetcher(&mut self, shard: &ShardContext) -> Fetcher<'_> {
-        let (reader, pace) = self.pace(shard).clone();
+    pub(super) fn fetcher(&mut self, context: &ShardContext) -> Fetcher<'_> {
+        let (reader, pace) = self.pace(context).clone();
         let (sessions, cold, quota) =
             (&mut self.sessions, &mut self.cold, self.quotas.fetch.as_mut());
         Fetcher {
@@ -106,21 +106,21 @@ impl Client {
         }
     }
 
-    fn pace(&mut self, shard: &ShardContext) -> &(IoOwner, Rc<ClientPace>) {
+    fn pace(&mut self, context: &ShardContext) -> &(IoOwner, Rc<ClientPace>) {
         self.pace.get_or_insert_with(|| {
-            let (quota, meters) = (self.quotas.cold.clone(), shard.node.meters.clone());
+            let (quota, meters) = (self.quotas.cold.clone(), context.node.meters.clone());
             if meters.clients.claim_settling() {
                 let meters = meters.clone();
-                shard.node.control.spawn(async move { meters.clients.settle() });
+                context.node.control.spawn(async move { meters.clients.settle() });
             }
-            (self.caller.reader(), Rc::new(ClientPace::new(self.caller.clone(), quota, meters)))
+            (self.caller.io_owner(), Rc::new(ClientPace::new(self.caller.clone(), quota, meters)))
         })
     }
 
     /// Call before each request. It takes the request's client id, and the quotas that go with it.
     pub async fn identify(
         &mut self,
-        shard: &ShardContext,
+        context: &ShardContext,
         header: &RequestHeader,
     ) -> Result<(), Hangup> {
         let client_id = header.client_id.as_deref().unwrap_or_default();
@@ -129,12 +129,12 @@ impl Client {
             self.pace = None;
         }
 
-        self.follow_quotas(shard).await
+        self.follow_quotas(context).await
     }
 
-    async fn follow_quotas(&mut self, shard: &ShardContext) -> Result<(), Hangup> {
+    async fn follow_quotas(&mut self, context: &ShardContext) -> Result<(), Hangup> {
         let terms = {
-            let catalog = shard.partitions.catalog();
+            let catalog = context.shard.catalog();
             let version = catalog.image.version();
             if self.quotas_version.replace(version) == Some(version) && !self.quotas.is_stale() {
                 return Ok(());
@@ -147,7 +147,7 @@ impl Client {
                 client_id,
             )
         };
-        let (now, node) = (Instant::now().into_std(), &shard.node);
+        let (now, node) = (Instant::now().into_std(), &context.node);
         if Box::pin(self.quotas.adopt(now, terms, &node.budgets, &node.control)).await? {
             self.pace = None;
             self.stopwatch.switch(self.quotas.limits_time());
@@ -158,25 +158,25 @@ impl Client {
     }
 
     /// Whether a produce request may be stored now. If not, it may when the mute is over.
-    pub fn admit_produce(&mut self, shard: &ShardContext, size_bytes: usize) -> bool {
+    pub fn admit_produce(&mut self, context: &ShardContext, size_bytes: usize) -> bool {
         let wait = self.quotas.admit_produce(size_bytes);
         if !wait.is_zero() {
-            self.throttle(shard, QuotaKind::ProducerByteRate, wait);
+            self.throttle(context, QuotaKind::ProducerByteRate, wait);
         }
         wait.is_zero()
     }
 
     /// Charges a produce request of this size. Returns the response's `throttle_time_ms`.
-    pub fn charge_produce(&mut self, shard: &ShardContext, size_bytes: usize) -> i32 {
+    pub fn charge_produce(&mut self, context: &ShardContext, size_bytes: usize) -> i32 {
         let wait = self.quotas.charge_produce(size_bytes);
-        self.charge(shard, Some((QuotaKind::ProducerByteRate, wait)))
+        self.charge(context, Some((QuotaKind::ProducerByteRate, wait)))
     }
 
     /// Ends a request: charges the time that it took, and throttles the client for the longer of
     /// that wait and the one for its bytes. Returns the response's `throttle_time_ms`.
     pub(super) fn charge(
         &mut self,
-        shard: &ShardContext,
+        context: &ShardContext,
         for_bytes: Option<(QuotaKind, Duration)>,
     ) -> i32 {
         let spent = self.stopwatch.lap();
@@ -187,12 +187,12 @@ impl Client {
         let for_time = self.quotas.charge_time(spent);
         let longer = for_bytes.filter(|(_, wait)| *wait >= for_time);
         let (kind, wait) = longer.unwrap_or((QuotaKind::RequestPercentage, for_time));
-        if wait.is_zero() { 0 } else { self.throttle(shard, kind, wait) }
+        if wait.is_zero() { 0 } else { self.throttle(context, kind, wait) }
     }
 
     /// Every throttle is applied here. The mute starts before the response is sent and is no longer
     /// than the time given in it, so a client that waits as told is not delayed again.
-    fn throttle(&mut self, shard: &ShardContext, kind: QuotaKind, wait: Duration) -> i32 {
+    fn throttle(&mut self, context: &ShardContext, kind: QuotaKind, wait: Duration) -> i32 {
         tracing::debug!("throttling {:?} for {wait:?} by {}", self.caller, kind.key());
         let metered = match kind {
             QuotaKind::ProducerByteRate => ThrottleKind::Produce,
@@ -200,7 +200,7 @@ impl Client {
             QuotaKind::RequestPercentage => ThrottleKind::Request,
             QuotaKind::ColdByteRate => ThrottleKind::Cold,
         };
-        self.pace(shard).1.meter().add_throttle(metered, wait);
+        self.pace(context).1.meter().add_throttle(metered, wait);
         self.muted_until = Some(Instant::now() + wait);
         wait.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(i32::MAX)
     }
@@ -210,8 +210,8 @@ impl Client {
     }
 
     /// Until when no request may be read. A change of the client's quotas ends the mute.
-    pub async fn muted_until(&mut self, shard: &ShardContext) -> Result<Option<Instant>, Hangup> {
-        self.follow_quotas(shard).await?;
+    pub async fn muted_until(&mut self, context: &ShardContext) -> Result<Option<Instant>, Hangup> {
+        self.follow_quotas(context).await?;
         self.muted_until.take_if(|until| *until <= Instant::now());
         Ok(self.muted_until)
     }

@@ -121,7 +121,7 @@ pub struct Caller {
 
 impl Caller {
     /// Whose share of a disk its reads take.
-    pub fn reader(&self) -> IoOwner {
+    pub fn io_owner(&self) -> IoOwner {
         IoOwner::client(&self.principal, self.host, &self.client_id)
     }
 }
@@ -129,26 +129,26 @@ impl Caller {
 /// What the connections of one shard share.
 pub struct ShardContext {
     pub node: Arc<Node>,
-    pub partitions: Rc<Shard>,
+    pub shard: Rc<Shard>,
     pub checker: BatchChecker,
     pub timings: Arc<Timings>,
     pub memory: RequestMemory,
 }
 
 impl ShardContext {
-    pub fn new(node: Arc<Node>, partitions: Rc<Shard>) -> ShardContext {
+    pub fn new(node: Arc<Node>, shard: Rc<Shard>) -> ShardContext {
         let checker =
-            BatchChecker::new(partitions.clone(), node.control.clone(), node.bulk_slots.clone());
-        let timings = node.meters.timings(partitions.id()).clone();
-        let memory = RequestMemory::new(&partitions.budget, &node.oversize_slots);
-        ShardContext { node, partitions, checker, timings, memory }
+            BatchChecker::new(shard.clone(), node.control.clone(), node.bulk_slots.clone());
+        let timings = node.meters.timings(shard.id()).clone();
+        let memory = RequestMemory::new(&shard.budget, &node.oversize_slots);
+        ShardContext { node, shard, checker, timings, memory }
     }
 
     /// What a user may do from this address, by the ACLs now in effect.
     pub(super) fn access(&self, user: &Arc<str>, host: IpAddr) -> Access {
         match &self.node.authorizer {
             None => Access::FULL,
-            Some(authorizer) => authorizer.access(&self.partitions.catalog().image, user, host),
+            Some(authorizer) => authorizer.access(&self.shard.catalog().image, user, host),
         }
     }
 }

@@ -54,7 +54,7 @@ pub enum Route {
 
 /// A request that runs alone, and the connection that it came on.
 pub struct Exchange<'a> {
-    pub shard: &'a ShardContext,
+    pub context: &'a ShardContext,
     pub client: &'a mut Client,
     pub frame: Frame,
     /// A request that waits, for records or for its group, stops when this finishes.

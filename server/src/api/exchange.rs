@@ -21,7 +21,7 @@ use crate::quota::timed;
 
 /// A request that has its memory and its permit.
 pub struct Admitted<'a> {
-    pub shard: &'a ShardContext,
+    pub context: &'a ShardContext,
     pub client: &'a mut Client,
     pub permit: Permit,
     pub to: ReplyTo,
@@ -90,20 +90,20 @@ pub fn run<'a, A: Api>(
     wait: Wait,
     handle: impl AsyncFn(Admitted<'_>, A) -> Answered + 'a,
 ) -> Answering<'a> {
-    let Exchange { shard, client, mut frame, mut hurry } = exchange;
+    let Exchange { context, client, mut frame, mut hurry } = exchange;
     boxed(|| async move {
         let to = ReplyTo::from(&frame);
-        let mut memory = open_reservation(shard, client, A::DECLARATION.memory);
+        let mut memory = open_reservation(context, client, A::DECLARATION.memory);
         let Answer { mut out, for_bytes } = loop {
             let (header, request) = decode::<A>(&frame, &mut memory).await?;
             let spare = (wait == Wait::Short).then_some(frame);
-            client.identify(shard, &header).await?;
+            client.identify(context, &header).await?;
             // It is a slice of the frame.
             drop(header);
-            let answered = match admit(shard, client, request, to, &mut memory) {
+            let answered = match admit(context, client, request, to, &mut memory) {
                 Ok(Verdict::Admitted(permit, request)) => {
                     let (memory, hurry) = (&mut memory, hurry.as_mut());
-                    handle(Admitted { shard, client, permit, to, memory, hurry }, request).await
+                    handle(Admitted { context, client, permit, to, memory, hurry }, request).await
                 }
                 Ok(Verdict::Refused(task)) => collect(client, task.await),
                 Err(outgrown) => Err(outgrown.into()),
@@ -118,7 +118,7 @@ pub fn run<'a, A: Api>(
             Box::pin(memory.make_room(outgrown)).await;
         };
         out.hold(memory);
-        let throttle_time_ms = client.charge(shard, for_bytes);
+        let throttle_time_ms = client.charge(context, for_bytes);
         if throttle_time_ms > 0 {
             out.set_throttle_time::<A>(A::DECLARATION.throttle, to.version, throttle_time_ms);
         }
@@ -134,30 +134,30 @@ enum Verdict<A> {
 
 /// Checks what the request needs as a whole, and then reserves for what it will list.
 fn admit<A: Api>(
-    shard: &ShardContext,
+    context: &ShardContext,
     client: &Client,
     request: A,
     to: ReplyTo,
     memory: &mut Reservation,
 ) -> Result<Verdict<A>, Outgrown> {
     let caller = client.caller();
-    match (A::DECLARATION.needs)(&request).admit(shard.access(&caller.principal, caller.host)) {
+    match (A::DECLARATION.needs)(&request).admit(context.access(&caller.principal, caller.host)) {
         Ok(permit) => {
-            let catalog = shard.partitions.catalog();
+            let catalog = context.shard.catalog();
             memory.try_grow((A::DECLARATION.listing_bytes)(&request, &catalog))?;
             Ok(Verdict::Admitted(permit, request))
         }
         Err(denied) => {
             let refuse = async move { Ok(Outgoing::of(to, &denied.answer(request, to.version))?) };
-            Ok(Verdict::Refused(spawn(shard, client, Box::pin(refuse))))
+            Ok(Verdict::Refused(spawn(context, client, Box::pin(refuse))))
         }
     }
 }
 
 /// What a follower's fetches take is bounded by its replicas, and they must not wait behind consumers.
-fn open_reservation(shard: &ShardContext, client: &Client, kind: MemoryKind) -> Reservation {
+fn open_reservation(context: &ShardContext, client: &Client, kind: MemoryKind) -> Reservation {
     let is_exempt = kind == MemoryKind::Fetch && client.is_follower();
-    shard.memory.open(kind, if is_exempt { usize::MAX } else { kind.free_bytes() })
+    context.memory.open(kind, if is_exempt { usize::MAX } else { kind.free_bytes() })
 }
 
 /// What a task on the control runtime made, and how long it ran.
@@ -165,11 +165,11 @@ type Timed = (Result<Outgoing, Unanswered>, Duration);
 
 /// Starts `work` on the control runtime. [`collect`] adds the time that it took to the client's.
 pub fn spawn(
-    shard: &ShardContext,
+    context: &ShardContext,
     client: &Client,
     work: BoxFuture<'static, Result<Outgoing, Unanswered>>,
 ) -> JoinHandle<Timed> {
-    shard.node.control.spawn(timed(client.stopwatch().is_on(), work))
+    context.node.control.spawn(timed(client.stopwatch().is_on(), work))
 }
 
 pub fn collect(client: &Client, joined: Result<Timed, JoinError>) -> Answered {

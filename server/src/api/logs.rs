@@ -47,7 +47,7 @@ impl Api for DeleteRecordsRequest {
 }
 
 async fn delete_records(
-    shard: &ShardContext,
+    context: &ShardContext,
     permit: &Permit,
     request: DeleteRecordsRequest,
 ) -> DeleteRecordsResponse {
@@ -57,7 +57,7 @@ async fn delete_records(
         let offsets = topic.partitions.iter().map(|it| (it.partition_index, it.offset));
         asked.entry(topic.name).or_default().extend(offsets);
     }
-    let catalog = shard.partitions.catalog();
+    let catalog = context.shard.catalog();
     let cuts = asked.iter().flat_map(|(name, offsets)| {
         let entry = permit.topic(&catalog, &TopicRef::Name(name.0.clone()));
         offsets.iter().map(move |(&index, &offset)| {
@@ -73,7 +73,7 @@ async fn delete_records(
     });
     let patience = Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0));
     let mut starts =
-        partition::delete_records(&shard.partitions, cuts.collect(), patience).await.into_iter();
+        partition::delete_records(&context.shard, cuts.collect(), patience).await.into_iter();
 
     let topics = asked.into_iter().map(|(name, offsets)| {
         let partitions = offsets.into_keys().zip(&mut starts).map(|(index, start)| {
@@ -108,11 +108,11 @@ impl Api for DescribeLogDirsRequest {
 }
 
 async fn describe_dirs(
-    shard: &ShardContext,
+    context: &ShardContext,
     permit: &Permit,
     request: DescribeLogDirsRequest,
 ) -> DescribeLogDirsResponse {
-    let catalog = shard.partitions.catalog();
+    let catalog = context.shard.catalog();
     let mut asked: BTreeMap<&str, BTreeSet<i32>> = BTreeMap::new();
     match &request.topics {
         None => asked.extend(
@@ -134,9 +134,9 @@ async fn describe_dirs(
             names.resize(places.len(), name);
         }
     }
-    let footprints = partition::footprints(&shard.partitions, &places).await;
+    let footprints = partition::footprints(&context.shard, &places).await;
 
-    let mut results: Vec<_> = shard.partitions.dirs.iter().map(describe_dir).collect();
+    let mut results: Vec<_> = context.shard.dirs.iter().map(describe_dir).collect();
     for ((name, place), footprint) in names.into_iter().zip(places).zip(footprints) {
         let Some(footprint) = footprint.ok().filter(|it| results[it.dir].error_code == 0) else {
             continue;

@@ -345,7 +345,7 @@ impl Api for DescribeClusterRequest {
         throttle: ThrottleField::First { since: 0 },
         needs: |_| Needs::each(NONE),
         handler: |call, request| {
-            let catalog = call.context.partitions.catalog();
+            let catalog = call.context.shard.catalog();
             infallible(ready(cluster(&catalog, call.permit, &call.caller.listener, &request)))
         },
     };

@@ -68,7 +68,7 @@ impl Api for ListOffsetsRequest {
 }
 
 async fn list(
-    shard: &ShardContext,
+    context: &ShardContext,
     permit: &Permit,
     caller: &Caller,
     request: ListOffsetsRequest,
@@ -82,7 +82,7 @@ async fn list(
     };
     let mut times_asked: HashMap<_, u32> = HashMap::new();
     asked().for_each(|(name, it)| *times_asked.entry((name, it.partition_index)).or_default() += 1);
-    let catalog = shard.partitions.catalog();
+    let catalog = context.shard.catalog();
     let entries = request.topics.iter().flat_map(|topic| {
         let entry = permit.topic(&catalog, &TopicRef::Name(topic.name.0.clone()));
         std::iter::repeat_n(entry, topic.partitions.len())
@@ -99,10 +99,10 @@ async fn list(
     });
     let deadline = remote_deadline(request.timeout_ms);
     let answers = partition::list_offsets(
-        &shard.partitions,
+        &context.shard,
         queries.collect(),
         visibility(request.isolation_level),
-        caller.reader(),
+        caller.io_owner(),
         deadline,
     )
     .await;
@@ -144,11 +144,11 @@ impl Api for OffsetForLeaderEpochRequest {
 }
 
 async fn for_leader_epoch(
-    shard: &ShardContext,
+    context: &ShardContext,
     permit: &Permit,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
-    let catalog = shard.partitions.catalog();
+    let catalog = context.shard.catalog();
     let queries = request.topics.iter().flat_map(|topic| {
         let entry = permit.topic(&catalog, &TopicRef::Name(topic.topic.0.clone()));
         topic.partitions.iter().map(move |it| {
@@ -159,7 +159,7 @@ async fn for_leader_epoch(
         })
     });
     let mut answers =
-        partition::ends_of_epochs(&shard.partitions, queries.collect()).await.into_iter();
+        partition::ends_of_epochs(&context.shard, queries.collect()).await.into_iter();
 
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut answers).map(|(asked, answer)| {

@@ -56,22 +56,22 @@ impl Api for ProduceRequest {
 
 /// Checks the batches and queues them, behind those of the requests started before.
 pub async fn start(
-    shard: &ShardContext,
+    context: &ShardContext,
     caller: &Caller,
     to: ReplyTo,
     request: ProduceRequest,
 ) -> Producing {
-    let access = shard.access(&caller.principal, caller.host);
+    let access = context.access(&caller.principal, caller.host);
     let Ok(permit) = &(ProduceRequest::DECLARATION.needs)(&request).admit(access) else {
         unreachable!("a produce needs nothing as a whole")
     };
-    let (started, catalog) = (Instant::now(), shard.partitions.catalog());
+    let (started, catalog) = (Instant::now(), context.shard.catalog());
     let acks = match request.acks {
         -1 => Acks::All(Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0))),
         _ => Acks::Leader,
     };
     let mut batches = Batches {
-        shard,
+        context,
         permit,
         transactional_id: request.transactional_id.map(|it| it.0),
         version: to.version,
@@ -101,7 +101,10 @@ pub async fn start(
                     Err(ResponseError::InvalidTopicException.into())
                 }
                 Ok(entry) => {
-                    shard.checker.check(entry, partition.index, &bytes, batches.start_early()).await
+                    context
+                        .checker
+                        .check(entry, partition.index, &bytes, batches.start_early())
+                        .await
                 }
             };
             let mut response = PartitionProduceResponse::default()
@@ -109,7 +112,7 @@ pub async fn start(
                 .with_base_offset(-1);
             batches.checked.push(checked.map_err(|BatchRefusal { code, cause }| {
                 if let Ok(batch) = Batch::parse(&bytes) {
-                    shard.checker.note_refusal(&named, partition.index, batch.header(), code);
+                    context.checker.note_refusal(&named, partition.index, batch.header(), code);
                 }
                 if let Some(BatchError::Records(bad)) = &cause {
                     record_errors.add(slot, &bad.listed);
@@ -139,7 +142,7 @@ pub async fn start(
 
 /// A request's batches on their way to the logs. They start together, unless one must wait for memory.
 struct Batches<'a> {
-    shard: &'a ShardContext,
+    context: &'a ShardContext,
     permit: &'a Permit,
     transactional_id: Option<StrBytes>,
     version: i16,
@@ -155,9 +158,9 @@ impl Batches<'_> {
         let mut batches = std::mem::take(&mut self.checked);
         if batches.iter().flatten().any(|(_, batch)| batch.header().is_transactional()) {
             let asker = (self.transactional_id.as_deref(), self.version);
-            Box::pin(transactions::verify(self.shard, self.permit, asker, &mut batches)).await;
+            Box::pin(transactions::verify(self.context, self.permit, asker, &mut batches)).await;
         }
-        let later = append(&self.shard.partitions, batches, self.acks).await;
+        let later = append(&self.context.shard, batches, self.acks).await;
         match self.started.take() {
             Some(earlier) => earlier.chain(later),
             None => later,

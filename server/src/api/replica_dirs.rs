@@ -43,11 +43,11 @@ impl Api for AlterReplicaLogDirsRequest {
 }
 
 async fn alter(
-    shard: &ShardContext,
+    context: &ShardContext,
     request: AlterReplicaLogDirsRequest,
 ) -> AlterReplicaLogDirsResponse {
-    let asked = by_partition(request, |path| find_dir(&shard.partitions.dirs, path));
-    let catalog = shard.partitions.catalog();
+    let asked = by_partition(request, |path| find_dir(&context.shard.dirs, path));
+    let catalog = context.shard.catalog();
     let wishes = Vec::from_iter(asked.iter().flat_map(|(name, dirs)| {
         let entry = catalog.topic(&TopicRef::Name(name.0.clone()));
         dirs.iter().map(move |(&index, &dir)| {
@@ -58,7 +58,7 @@ async fn alter(
         })
     }));
     let places = Vec::from_iter(wishes.iter().flatten().map(|&(place, _)| place));
-    let mut footprints = partition::footprints(&shard.partitions, &places).await.into_iter();
+    let mut footprints = partition::footprints(&context.shard, &places).await.into_iter();
     let results = wishes.into_iter().map(|wish| {
         let (_, dir) = wish?;
         match footprints.next() {

@@ -83,8 +83,8 @@ pub struct Outgoing {
     timed: Vec<(RequestKind, Stages)>,
     /// The memory of the requests that it answers, of which it is the last part.
     held: Vec<Reservation>,
-    /// Whose turn its records take, if they turn out to need the disk.
-    pub reader: Option<IoOwner>,
+    /// Whose share of a disk its records take, if they turn out to need the disk.
+    pub io_owner: Option<IoOwner>,
 }
 
 pub enum Piece {

@@ -84,9 +84,9 @@ impl<A: Api<Thread = FastPath>> Thread<A> for FastPath {
 }
 
 async fn on_shard<A: Api<Thread = OnShard>>(admitted: Admitted<'_>, request: A) -> Answered {
-    let Admitted { shard, client, permit, to, memory, .. } = admitted;
+    let Admitted { context, client, permit, to, memory, .. } = admitted;
     let caller = client.caller();
-    let call = Call { context: shard, caller, permit: &permit, version: to.version, memory };
+    let call = Call { context, caller, permit: &permit, version: to.version, memory };
     let response = (A::DECLARATION.handler)(call, request).await?;
     Ok(Outgoing::of(to, &response)?.into())
 }
@@ -96,7 +96,7 @@ async fn on_control<A: Api<Thread = OnControl>>(
     request: A,
 ) -> Answered {
     let work = detach(&mut admitted, A::DECLARATION.handler, request);
-    collect(admitted.client, spawn(admitted.shard, admitted.client, work).await)
+    collect(admitted.client, spawn(admitted.context, admitted.client, work).await)
 }
 
 async fn on_control_until_hurried<A: Api<Thread = OnControlWaiting>>(
@@ -104,7 +104,7 @@ async fn on_control_until_hurried<A: Api<Thread = OnControlWaiting>>(
     request: A,
 ) -> Answered {
     let work = detach(&mut admitted, A::DECLARATION.handler, request);
-    let mut task = spawn(admitted.shard, admitted.client, work);
+    let mut task = spawn(admitted.context, admitted.client, work);
     let given_up = async {
         admitted.hurry.await;
         tokio::time::sleep(LAST_ANSWER_WITHIN).await;
@@ -125,7 +125,7 @@ fn detach<A: Api>(
     handler: ControlHandler<A>,
     request: A,
 ) -> BoxFuture<'static, Result<Outgoing, Unanswered>> {
-    let node = admitted.shard.node.clone();
+    let node = admitted.context.node.clone();
     let caller = admitted.client.caller().clone();
     let permit = admitted.permit.clone();
     let to = admitted.to;

@@ -51,7 +51,7 @@ pub async fn serve(shared: &Shared, link: Link, peer: Peer) {
     let frames = Frames::new(
         &link,
         &watchdog,
-        &context.partitions.budget,
+        &context.shard.budget,
         &shared.spare,
         config.socket_request_max_bytes,
     );
@@ -101,5 +101,20 @@ pub async fn serve(shared: &Shared, link: Link, peer: Peer) {
             _ = timeout(LINGER.1, discard) => {}
             () = revoked(slot) => {}
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every idle connection holds one.
+    #[test]
+    fn future_of_a_connection_is_small() {
+        fn size_of_future<'a, F>(_: fn(&'a Shared, Link, Peer) -> F) -> usize {
+            size_of::<F>()
+        }
+        let size_bytes = size_of_future(serve);
+        assert!(size_bytes <= 6 << 10, "{size_bytes}");
     }
 }

@@ -213,7 +213,7 @@ impl Encrypted {
         &self,
         socket: &Socket,
         io: &Io,
-        (reader, source): (IoOwner, &Counter),
+        (io_owner, source): (IoOwner, &Counter),
         lead: &mut Vec<Bytes>,
         records: &mut Vec<Bytes>,
     ) -> io::Result<()> {
@@ -221,7 +221,7 @@ impl Encrypted {
             self.flush(socket).await?;
             socket.writable().await?;
             let step_bytes = records.iter().map(Bytes::len).sum::<usize>().min(STEP_BYTES);
-            let turn = io.cold_turn(reader, step_bytes).await;
+            let turn = io.cold_turn(io_owner, step_bytes).await;
             self.encrypt_from(lead)?;
             let len = if lead.is_empty() { self.encrypt_from(records)? as u64 } else { 0 };
             source.add(len);
@@ -238,7 +238,7 @@ impl Encrypted {
         socket: &Socket,
         io: &Io,
         disk: &Disk,
-        reader: IoOwner,
+        io_owner: IoOwner,
         mut range: FileRange,
     ) -> io::Result<()> {
         while range.size_bytes > 0 {
@@ -252,11 +252,11 @@ impl Encrypted {
                 Some(encrypted) => encrypted?,
                 None => {
                     self.flush(socket).await?;
-                    let copy = Box::pin(io.copy_start(disk, reader, &range));
+                    let copy = Box::pin(io.copy_start(disk, io_owner, &range));
                     let (bytes, is_cold) = copy.await.map_err(io::Error::other)?;
                     if is_cold {
                         range.advance(bytes.len());
-                        let from = (reader, &io.counters().disk_bytes);
+                        let from = (io_owner, &io.counters().disk_bytes);
                         self.send_cold(socket, io, from, &mut Vec::new(), &mut vec![bytes]).await?;
                         continue;
                     }

@@ -75,12 +75,12 @@ impl Link {
         &self,
         io: &Io,
         disk: &Disk,
-        reader: IoOwner,
+        io_owner: IoOwner,
         range: FileRange,
     ) -> io::Result<()> {
         match &self.tls {
-            None => self.socket.send_file(io, disk, reader, &range).await,
-            Some(tls) => tls.send_file(&self.socket, io, disk, reader, range).await,
+            None => self.socket.send_file(io, disk, io_owner, &range).await,
+            Some(tls) => tls.send_file(&self.socket, io, disk, io_owner, range).await,
         }
     }
 

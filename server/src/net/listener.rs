@@ -125,10 +125,7 @@ pub async fn serve(
     for shard in 0..shards.shard_count() {
         let ((connections, incoming), node) = (mpsc::channel(HANDOVER_CONNECTIONS), node.clone());
         doors.push(Door { connections, load: Arc::new(()) });
-        hosts.push(
-            shards
-                .run(shard, move |partitions| host(ShardContext::new(node, partitions), incoming)),
-        );
+        hosts.push(shards.run(shard, move |shard| host(ShardContext::new(node, shard), incoming)));
     }
     let config = node.settings.broker();
     let threads = doors.len().div_ceil(SHARDS_PER_HANDSHAKE_THREAD);

@@ -59,15 +59,12 @@ pub async fn log_in(
                 None => frames.next().await?.ok_or(LoginError::Left)?,
             };
             is_bare = is_bare || screen(&frame)?;
-            let (out, failure) = exchange.answer(
-                session,
-                context.partitions.catalog().image.credentials(),
-                frame,
-            )?;
+            let (out, failure) =
+                exchange.answer(session, context.shard.catalog().image.credentials(), frame)?;
             if let Some(failure) = failure {
                 return Ok(Err((out, failure)));
             }
-            writer::write(frames.link, &context.partitions, out).await?;
+            writer::write(frames.link, &context.shard, out).await?;
             if let Some(principal) = session.principal() {
                 return Ok(Ok(principal.clone()));
             }
@@ -90,7 +87,7 @@ pub async fn log_in(
 
 async fn send_last(context: &ShardContext, frames: &Frames<'_>, out: Outgoing) {
     if !out.is_empty() {
-        let _ = writer::write(frames.link, &context.partitions, out).await;
+        let _ = writer::write(frames.link, &context.shard, out).await;
     }
 }
 

@@ -110,7 +110,7 @@ impl<'a> Requests<'a> {
         };
         self.client.authenticate(principal?);
         if let Some(user) = session.scram_user() {
-            let catalog = self.shared.context.partitions.catalog();
+            let catalog = self.shared.context.shard.catalog();
             deleted.get_or_init(|| self.shared.users.enter(user, &catalog.image));
         }
         (self.slot, *logged_in) = (None, Some(Instant::now()));
@@ -160,7 +160,7 @@ impl<'a> Requests<'a> {
         memory: &Reservation,
     ) -> Result<(), Close> {
         self.answer_all_produces().await?;
-        let budget = &self.shared.context.partitions.budget;
+        let budget = &self.shared.context.shard.budget;
         while let Some(until) = self.client.muted_until(&self.shared.context).await? {
             tokio::select! {
                 biased;
@@ -244,8 +244,8 @@ impl<'a> Requests<'a> {
                     () = self.frames.closed() => {}
                 }
             });
-            let (shard, client) = (&self.shared.context, &mut self.client);
-            answer(Exchange { shard, client, frame, hurry }).await?
+            let (context, client) = (&self.shared.context, &mut self.client);
+            answer(Exchange { context, client, frame, hurry }).await?
         };
         // It may have waited, and be answered with what was written after the deletion.
         if is_fetch {
@@ -287,9 +287,7 @@ impl<'a> Requests<'a> {
             let link = self.frames.link;
             if !writer::try_write(link, &mut out).map_err(Close::Send)? {
                 self.watchdog.expect(Awaiting::RoomToSend);
-                boxed(|| writer::write(link, &context.partitions, out))
-                    .await
-                    .map_err(Close::Send)?;
+                boxed(|| writer::write(link, &context.shard, out)).await.map_err(Close::Send)?;
             }
             self.watchdog.expect(Awaiting::Nothing);
             send = started.elapsed();

@@ -40,7 +40,7 @@ impl Shared {
 
     /// Has the connections of users whom this shard's metadata lacks close.
     pub fn close_deleted_users(&self) {
-        self.users.follow(&self.context.partitions.catalog().image);
+        self.users.follow(&self.context.shard.catalog().image);
     }
 
     /// Registers no waker: a connection's task is woken by the drain, and polls whoever waits here.

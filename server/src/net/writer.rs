@@ -22,7 +22,8 @@ use crate::shard::Shard;
 const LARGE_RESPONSE_BYTES: usize = 64 << 10;
 
 /// How long a response may hold memory of the cold lane while it waits for its client. What is unsent
-/// by then is let go, and read again in small pieces as the client takes them.
+/// by then is let go, and read again in small pieces as the client takes them. The client keeps its
+/// connection, because Java's consumer leaves a response unread while it works.
 const STAGED_FOR: Duration = Duration::from_secs(1);
 
 /// The most pieces that [`try_write`] sends.
@@ -74,8 +75,8 @@ pub async fn write(link: &Link, shard: &Shard, mut outgoing: Outgoing) -> io::Re
 }
 
 async fn write_pieces(link: &Link, shard: &Shard, outgoing: Outgoing) -> io::Result<()> {
-    let reader = outgoing.reader.unwrap_or(IoOwner::BACKGROUND);
-    let mut writer = Writer { link, shard, reader, buffers: Vec::new(), unsent: None };
+    let io_owner = outgoing.io_owner.unwrap_or(IoOwner::BACKGROUND);
+    let mut writer = Writer { link, shard, io_owner, buffers: Vec::new(), unsent: None };
     if outgoing.has_staged() {
         return Box::pin(writer.write_staged(outgoing)).await;
     }
@@ -103,7 +104,7 @@ fn let_go(unsent: &RefCell<VecDeque<Piece>>) {
 struct Writer<'a> {
     link: &'a Link,
     shard: &'a Shard,
-    reader: IoOwner,
+    io_owner: IoOwner,
     /// Collected for one vectored send.
     buffers: Vec<Bytes>,
     /// The pieces after the present one, in a response that has cold ones.
@@ -142,7 +143,7 @@ impl Writer<'_> {
     async fn write_file(&mut self, range: FileRange) -> io::Result<()> {
         self.link.send(std::mem::take(&mut self.buffers), true).await?;
         let disk = self.shard.dirs.disk_of(range.file.path());
-        boxed(|| self.link.send_file(&self.shard.io, disk, self.reader, range)).await
+        boxed(|| self.link.send_file(&self.shard.io, disk, self.io_owner, range)).await
     }
 
     async fn write_remote(&mut self, remote: Downloaded) -> io::Result<()> {
@@ -150,7 +151,7 @@ impl Writer<'_> {
         let (io, end) = (&self.shard.io, position + size_bytes as u64);
         let size = |pieces: &[Bytes]| pieces.iter().map(|it| it.len() as u64).sum::<u64>();
         loop {
-            let (from, held_bytes) = ((self.reader, &io.counters().remote_bytes), size(&pieces));
+            let (from, held_bytes) = ((self.io_owner, &io.counters().remote_bytes), size(&pieces));
             tokio::select! {
                 biased;
                 sent = self.link.send_cold(io, from, &mut self.buffers, &mut pieces) => sent?,
@@ -170,7 +171,7 @@ impl Writer<'_> {
     }
 
     async fn write_copy(&mut self, Staged { mut pieces, mut range, .. }: Staged) -> io::Result<()> {
-        let from = (self.reader, &self.shard.io.counters().disk_bytes);
+        let from = (self.io_owner, &self.shard.io.counters().disk_bytes);
         let send = self.link.send_cold(&self.shard.io, from, &mut self.buffers, &mut pieces);
         tokio::select! {
             biased;

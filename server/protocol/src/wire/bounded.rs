@@ -13,7 +13,7 @@
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use bytes::{Buf, Bytes, TryGetError};
@@ -99,7 +99,7 @@ pub struct Bounded<'a> {
     varints: usize,
     strays: Strays,
     /// What each mended copy stands for, by the copy's address.
-    originals: HashMap<*const u8, Original>,
+    originals: BTreeMap<*const u8, Original>,
     too_long_for_strings: usize,
 }
 
@@ -118,7 +118,7 @@ impl<'a> Bounded<'a> {
             tally: RefCell::new(tally),
             varints: 0,
             strays,
-            originals: HashMap::new(),
+            originals: BTreeMap::new(),
             too_long_for_strings: 0,
         }
     }

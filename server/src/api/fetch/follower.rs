@@ -23,14 +23,14 @@ use crate::security::acl::Resource;
 pub fn identify(
     request: &FetchRequest,
     (permit, listener): (&Permit, &str),
-    shard: &ShardContext,
+    context: &ShardContext,
     catalog: &Catalog,
 ) -> Result<Option<Follower>, ResponseError> {
-    let (claim, shared) = (&request.replica_state, &shard.partitions.replication);
+    let (claim, shared) = (&request.replica_state, &context.shard.replication);
     let (node, epoch) = (NodeId(claim.replica_id.0), BrokerEpoch(claim.replica_epoch));
     if node.0.max(request.replica_id.0) < 0
         || !permit.access.allows(Operation::ClusterAction, Resource::CLUSTER)
-        || (epoch.0 < 0 && shard.node.authorizer.is_none())
+        || (epoch.0 < 0 && context.node.authorizer.is_none())
     {
         return Ok(None);
     }

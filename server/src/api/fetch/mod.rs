@@ -73,10 +73,10 @@ impl Api for FetchRequest {
 }
 
 async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {
-    let Admitted { shard, client, permit, to, memory, hurry } = admitted;
+    let Admitted { context, client, permit, to, memory, hurry } = admitted;
     let (mut out, mut for_bytes) = (Outgoing::default(), None);
-    let fetcher = client.fetcher(shard);
-    match answer(shard, fetcher, &permit, (to, request, memory), hurry, &mut out).await? {
+    let fetcher = client.fetcher(context);
+    match answer(context, fetcher, &permit, (to, request, memory), hurry, &mut out).await? {
         Delay::None => {}
         Delay::Quota(wait) => for_bytes = Some((QuotaKind::ConsumerByteRate, wait)),
         Delay::Memory(pause) => client.pause(pause),
@@ -85,7 +85,7 @@ async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {
 }
 
 async fn answer(
-    shard: &ShardContext,
+    context: &ShardContext,
     fetcher: Fetcher<'_>,
     permit: &Permit,
     (to, request, memory): (ReplyTo, FetchRequest, &mut Reservation),
@@ -94,14 +94,14 @@ async fn answer(
 ) -> Result<Delay, Hangup> {
     let Fetcher { sessions, quota, cold, who, is_encrypted, listener, is_exempt } = fetcher;
     let started = Instant::now();
-    let config = shard.node.settings.broker();
-    let (catalog, replication) = (shard.partitions.catalog(), &shard.partitions.replication);
-    let identified = follower::identify(&request, (permit, listener), shard, &catalog);
+    let config = context.node.settings.broker();
+    let (catalog, replication) = (context.shard.catalog(), &context.shard.replication);
+    let identified = follower::identify(&request, (permit, listener), context, &catalog);
     let follower = identified.unwrap_or(None);
     *is_exempt = follower.is_some();
     let (mut quota, slots, pool) = match follower {
-        Some(_) => (None, &shard.node.follower_slots, None),
-        None => (quota, &shard.node.session_slots, Some(&shard.partitions.budget.sessions)),
+        Some(_) => (None, &context.node.follower_slots, None),
+        None => (quota, &context.node.session_slots, Some(&context.shard.budget.sessions)),
     };
     let mut limits = FetchLimits {
         min_bytes: request.min_bytes.try_into().unwrap_or(0),
@@ -144,7 +144,7 @@ async fn answer(
 
     // A follower's fetch is news in itself, and a sentry does not count bytes.
     let may_skip = matches!(identified, Ok(None)) && limits.min_bytes <= 1;
-    let lookout = session.begin((shard.partitions.id(), &catalog), may_skip, started);
+    let lookout = session.begin((context.shard.id(), &catalog), may_skip, started);
     let mut add_woken = |items: &mut Vec<Item>| {
         let mut last: Option<(&TopicRef, Result<_, ResponseError>)> = None;
         session.choose(|topic, index, believed, wanted| {
@@ -170,13 +170,13 @@ async fn answer(
             () = memory.wanted() => is_displaced = true,
         }
     };
-    let (mut answers, waits) = fetch(&shard.partitions, asking, limits, (cold, who), hurry).await;
+    let (mut answers, waits) = fetch(&context.shard, asking, limits, (cold, who), hurry).await;
     treatment.iter().for_each(|it| it.charge(replication, &answers));
     if follower.is_none() && answers.iter().any(confirm::is_out_of_range) {
-        Box::pin(confirm::confirm(&shard.node, &items, &mut answers)).await;
+        Box::pin(confirm::confirm(&context.node, &items, &mut answers)).await;
     }
     // The wait may have outlasted the caller's rights.
-    if let Some(permit) = permit.renewed(&shard.partitions.catalog().image) {
+    if let Some(permit) = permit.renewed(&context.shard.catalog().image) {
         for (topic, answer) in session.chosen_topics().zip(&mut answers).filter(|it| it.1.is_ok()) {
             if let Err(code) = permit.topic(&catalog, topic) {
                 *answer = Err(code);
@@ -187,7 +187,7 @@ async fn answer(
     let queue = started.elapsed().saturating_sub(disk + wait);
     let kind = treatment.as_ref().map_or(RequestKind::ConsumerFetch, Treatment::kind);
     out.time(kind, Stages { queue, disk, wait, send: Duration::ZERO });
-    out.reader = Some(who.reader);
+    out.io_owner = Some(who.reader);
     if let Some(Err(wait)) = quota.map(|it| settle(it, &answers)) {
         return throttled(sessions, session, response).encode(to, out).map(|()| Delay::Quota(wait));
     }
@@ -195,8 +195,7 @@ async fn answer(
         if let Ok(Fetched::Records(plan)) = answer
             && matches!(plan.source, Source::Memory(_))
         {
-            let (counters, bytes) =
-                (shard.partitions.io.counters(), plan.source.size_bytes() as u64);
+            let (counters, bytes) = (context.shard.io.counters(), plan.source.size_bytes() as u64);
             counters.memory_bytes.add(bytes);
             counters.copied_bytes.add(bytes);
         }

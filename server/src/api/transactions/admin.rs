@@ -60,7 +60,7 @@ impl Api for DescribeProducersRequest {
 }
 
 async fn describe_producers(
-    shard: &ShardContext,
+    context: &ShardContext,
     permit: &Permit,
     request: DescribeProducersRequest,
     memory: &mut Reservation,
@@ -71,7 +71,7 @@ async fn describe_producers(
         .topics
         .into_iter()
         .for_each(|it| asked.entry(it.name).or_default().extend(it.partition_indexes));
-    let catalog = shard.partitions.catalog();
+    let catalog = context.shard.catalog();
     let places = asked.iter().flat_map(|(name, indexes)| {
         let entry = permit.topic(&catalog, &TopicRef::Name(name.0.clone()));
         indexes
@@ -81,7 +81,7 @@ async fn describe_producers(
     // One at a time, since nothing is reserved for a partition until its producers are counted.
     let mut answers = Vec::new();
     for place in Vec::from_iter(places) {
-        let answer = partition::producers(&shard.partitions, vec![place]).await;
+        let answer = partition::producers(&context.shard, vec![place]).await;
         memory.try_grow(answer.iter().flatten().map(Vec::len).sum::<usize>() * ENTRY_BYTES)?;
         answers.extend(answer);
         tokio::task::coop::consume_budget().await;

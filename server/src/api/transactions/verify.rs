@@ -32,7 +32,7 @@ const TRANSACT: Each = Each::of(&[(ResourceKind::TransactionalId, Operation::Wri
 /// Turns the transactional ones among `batches` into errors, or has their logs refuse them if the
 /// transaction ends before they are written.
 pub async fn verify(
-    shard: &ShardContext,
+    context: &ShardContext,
     permit: &Permit,
     (id, version): (Option<&str>, i16),
     batches: &mut [Checked],
@@ -52,13 +52,13 @@ pub async fn verify(
         }
     }
     let refuse = |place: Place, header: &BatchHeader, code| {
-        shard.checker.note_refusal(&TopicRef::Id(place.key.topic), place.key.index, header, code);
+        context.checker.note_refusal(&TopicRef::Id(place.key.topic), place.key.index, header, code);
         Err(code)
     };
     let (Some(producer), has_own_epoch) = (producer, version >= ADDS_SINCE) else { return };
     for round in 0.. {
         let probes = partition::probe(
-            &shard.partitions,
+            &context.shard,
             pending.iter().map(|it| (it.1, it.2)).collect(),
             !has_own_epoch,
         );
@@ -82,13 +82,13 @@ pub async fn verify(
             return;
         }
         let (image, node, id) =
-            (shard.partitions.catalog().image.clone(), shard.node.clone(), id.to_owned());
+            (context.shard.catalog().image.clone(), context.node.clone(), id.to_owned());
         let name =
             |place: Place| image.topic_by_id(place.key.topic).map_or("", |it| &it.name).into();
         let partitions = pending.iter().map(|it| (name(it.1), it.1.key.index)).collect();
         let enlist =
             async move { node.transactions.enlist(&id, producer, partitions, has_own_epoch).await };
-        let mut outcomes = shard.node.control.spawn(enlist).await.unwrap_or_default().into_iter();
+        let mut outcomes = context.node.control.spawn(enlist).await.unwrap_or_default().into_iter();
         pending.retain(|&(at, place, header, _)| {
             let outcome = outcomes.next().unwrap_or(Err(TRY_AGAIN));
             outcome
