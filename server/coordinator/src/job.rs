@@ -1,74 +1,49 @@
-//! The way to a coordinator's task, and what such a task does when it cannot serve.
+//! A request on its way to a state machine, and its answer while that waits for a write.
 
-use std::pin::pin;
-
-use bytes::Bytes;
-use kafka_protocol::ResponseError::{self, NotCoordinator};
-use tailrace_engine::{Batch, BatchError, Batches, Offset};
-use tokio::sync::{mpsc, oneshot};
-
-/// How many requests may queue, and so how many one turn takes.
-pub const QUEUE_JOBS: usize = 256;
-
-const READ_BYTES: usize = 1 << 20;
+use kafka_protocol::ResponseError;
+use tokio::sync::oneshot;
 
 /// The outcome for each item of a request, in its order.
 pub type Outcomes = Vec<Result<(), ResponseError>>;
 
-/// A request. It is given the task's desk, or the reason why it cannot have it.
-pub type Job<D> = Box<dyn FnOnce(Result<&mut D, ResponseError>) + Send>;
+/// A request. It is given the state machine, or the reason why it cannot have it.
+pub type Job<M> = Box<dyn FnOnce(Result<(&mut M, &mut Pending), ResponseError>) + Send>;
 
-pub async fn submit<D, T>(
-    queue: mpsc::Sender<Job<D>>,
-    (job, answer): (Job<D>, oneshot::Receiver<T>),
-) -> Result<T, ResponseError> {
-    queue.send(job).await.map_err(|_| NotCoordinator)?;
-    // A sender that outlived the roster's would keep the task from stopping.
-    drop(queue);
-    answer.await.map_err(|_| NotCoordinator)
+/// A job, and where its answer will come.
+pub struct Call<M, T> {
+    pub job: Job<M>,
+    pub answer: oneshot::Receiver<T>,
 }
 
-/// Turns requests away until `work` is done. `None` if it is time to stop.
-pub async fn refusing<D, T>(
-    jobs: &mut mpsc::Receiver<Job<D>>,
-    code: ResponseError,
-    work: impl Future<Output = T>,
-) -> Option<T> {
-    let mut work = pin!(work);
-    loop {
-        tokio::select! {
-            biased;
-            done = &mut work => return Some(done),
-            job = jobs.recv() => job?(Err(code)),
-        }
+impl<M, T: Send + 'static> Call<M, Result<T, ResponseError>> {
+    /// One that is answered at the end of its own step. Reads wait for the step's write too, since
+    /// they saw its changes.
+    pub fn new(work: impl FnOnce(&mut M) -> Result<T, ResponseError> + Send + 'static) -> Self {
+        let (caller, answer) = oneshot::channel();
+        let job: Job<M> = Box::new(move |served| match served {
+            Ok((machine, pending)) => {
+                let result = work(machine);
+                pending.0.push(Box::new(move |written| _ = caller.send(written.and(result))));
+            }
+            Err(code) => _ = caller.send(Err(code)),
+        });
+        Call { job, answer }
     }
 }
 
-/// Shows every batch of a log to `feed`, with its checksum checked. `read` gives whole batches from
-/// an offset on, and none only at the end.
-pub async fn read_all<F: Future<Output = Result<Bytes, ResponseError>>>(
-    read: impl Fn(Offset, usize) -> F,
-    mut feed: impl FnMut(Batch<'_>) -> Result<(), BatchError>,
-) -> Result<(), String> {
-    let mut next = Offset(0);
-    loop {
-        let from = next;
-        let bytes = read(from, READ_BYTES)
-            .await
-            .map_err(|code| format!("a read at offset {from} failed with {code}"))?;
-        if bytes.is_empty() {
-            return Ok(());
-        }
-        for batch in Batches::new(&bytes) {
-            let fed = batch.and_then(|it| it.verify_crc().and_then(|()| feed(it)).map(|()| it));
-            next = fed
-                .map_err(|error| format!("at offset {next}: {error}"))?
-                .header()
-                .last_offset()
-                .next();
-        }
-        if next <= from {
-            return Err(format!("the batch at offset {from} ends before it"));
-        }
+type HeldAnswer = Box<dyn FnOnce(Result<(), ResponseError>) + Send>;
+
+/// The answers that wait until their step's records are committed.
+#[derive(Default)]
+pub struct Pending(Vec<HeldAnswer>);
+
+impl Pending {
+    /// Sends them, or the error in their place.
+    pub fn release(&mut self, written: Result<(), ResponseError>) {
+        self.0.drain(..).for_each(|answer| answer(written));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 }

@@ -1,7 +1,9 @@
 //! The coordinators of groups and of transactions.
 //!
-//! Each keeps its state in an internal topic, and has a task for each partition of it that this
-//! broker leads. They reach the broker only through [`Host`] and [`txn::TxnHost`].
+//! A coordinator keeps its state in an internal topic. Its `runtime` has a `runner` for each partition
+//! that this broker leads, and sends each request there as a `job`. The runner loads the log into a
+//! state `machine`, feeds it, writes its records, and only then lets its answers out. A new coordinator
+//! is a new state machine. The broker is reached only through [`Host`] and [`txn::TxnHost`].
 //!
 //! This crate is a part of Tailrace. It is not public API, and changes between releases.
 
@@ -11,7 +13,11 @@ pub mod codec;
 pub mod group;
 mod host;
 mod job;
+mod machine;
+mod runner;
 mod runtime;
+#[cfg(test)]
+mod tests;
 pub mod txn;
 
 pub use codec::Text;

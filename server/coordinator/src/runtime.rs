@@ -1,187 +1,213 @@
-//! Keeps a task for each partition of an internal topic that this broker leads, and finds an id's.
+//! Keeps a runner for each partition of an internal topic that this broker leads, and takes calls to them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::{BoxFuture, join_all};
+use futures_util::future::join_all;
 use kafka_protocol::ResponseError::{self, CoordinatorNotAvailable, NotCoordinator};
 use tailrace_config::keys;
 use tailrace_engine::LeaderEpoch;
-use tailrace_metadata::{Image, NewTopic, NodeId, TopicId};
+use tailrace_metadata::{Image, NewTopic, NodeId, PartitionKey};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
-use super::job::{Job, QUEUE_JOBS};
 use crate::host::{Host, LedPartition, until};
+use crate::job::{Call, Job};
+use crate::machine::StateMachine;
+use crate::runner::{Limits, Runner};
 
-/// How the topic is made.
-pub struct Stock {
-    pub topic: &'static str,
+/// How a coordinator's topic is made.
+pub struct InternalTopic {
     pub partitions: i32,
     pub replication_factor: i16,
     /// Beside those that every such topic has.
     pub configs: Vec<(&'static str, String)>,
-    /// How long a client waits for it.
-    pub patience: Duration,
 }
 
-type Run<D> = dyn Fn(LedPartition, mpsc::Receiver<Job<D>>) -> BoxFuture<'static, ()> + Send + Sync;
+type SetUp<S> = dyn Fn(&LedPartition) -> S + Send + Sync;
 
 /// Its methods run on the control runtime.
-pub struct Posts<D> {
-    stock: Stock,
+pub struct CoordinatorRuntime<M: StateMachine> {
+    topic: InternalTopic,
+    limits: Arc<Limits>,
     host: Arc<dyn Host>,
-    run: Box<Run<D>>,
+    set_up: Box<SetUp<M::Setup>>,
     /// Held while the topic is created, so that a crowd of new clients asks for it once.
     creating: tokio::sync::Mutex<()>,
-    roster: Mutex<Roster<D>>,
+    runners: Mutex<Runners<M>>,
 }
 
-struct Roster<D> {
-    /// The version of the metadata that it matches.
+struct Runners<M> {
+    /// The version of the metadata that they match.
     version: Option<u64>,
     partition_count: usize,
-    posts: HashMap<i32, Post<D>>,
-    /// `None` once stopped.
-    follower: Option<JoinHandle<()>>,
+    by_partition: HashMap<i32, RunnerHandle<M>>,
+    /// The task that watches the metadata. `None` once stopped.
+    watcher: Option<JoinHandle<()>>,
 }
 
-struct Post<D> {
-    term: (TopicId, LeaderEpoch),
-    jobs: mpsc::Sender<Job<D>>,
+struct RunnerHandle<M> {
+    key: PartitionKey,
+    epoch: LeaderEpoch,
+    queue: mpsc::Sender<Job<M>>,
     task: JoinHandle<()>,
 }
 
-impl<D: 'static> Posts<D> {
-    /// `run` is a partition's task, which must end once its queue is closed. It gets an empty job
-    /// whenever the metadata has changed.
+impl<M: StateMachine> CoordinatorRuntime<M> {
     pub fn start(
-        stock: Stock,
+        topic: InternalTopic,
+        limits: Limits,
         host: Arc<dyn Host>,
-        run: impl Fn(LedPartition, mpsc::Receiver<Job<D>>) -> BoxFuture<'static, ()>
-        + Send
-        + Sync
-        + 'static,
-    ) -> Arc<Posts<D>> {
-        let roster = Mutex::new(Roster {
+        set_up: impl Fn(&LedPartition) -> M::Setup + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        let runners = Runners {
             version: None,
             partition_count: 0,
-            posts: HashMap::new(),
-            follower: None,
+            by_partition: HashMap::new(),
+            watcher: None,
+        };
+        let runtime = Arc::new(CoordinatorRuntime {
+            topic,
+            limits: Arc::new(limits),
+            host,
+            set_up: Box::new(set_up),
+            creating: Default::default(),
+            runners: Mutex::new(runners),
         });
-        let (run, creating) = (Box::new(run), tokio::sync::Mutex::new(()));
-        let posts = Arc::new(Posts { stock, host, run, creating, roster });
-        let mut roster = posts.roster();
-        roster.follower = Some(tokio::spawn(posts.clone().follow()));
-        drop(roster);
-        posts
+        // Locked first, or the watcher could find itself missing and take that for a stop.
+        let mut runners = runtime.runners();
+        runners.watcher = Some(tokio::spawn(runtime.clone().watch()));
+        drop(runners);
+        runtime
     }
 
     /// Answers every waiting request, and refuses later ones.
     pub async fn stop(&self) {
         let tasks: Vec<_> = {
-            let mut roster = self.roster();
-            let follower = roster.follower.take().inspect(JoinHandle::abort);
-            roster.posts.drain().map(|(_, post)| post.task).chain(follower).collect()
+            let mut runners = self.runners();
+            let watcher = runners.watcher.take().inspect(JoinHandle::abort);
+            runners.by_partition.drain().map(|(_, runner)| runner.task).chain(watcher).collect()
         };
         join_all(tasks).await;
     }
 
-    async fn follow(self: Arc<Self>) {
+    /// Has each runner take a step whenever the metadata has changed.
+    async fn watch(self: Arc<Self>) {
         let mut changes = self.host.changes();
         while changes.next().await.is_some() {
-            // A full queue will have a turn anyway.
-            self.roster().posts.values().for_each(|post| _ = post.jobs.try_send(Box::new(|_| ())));
+            for runner in self.runners().by_partition.values() {
+                // One whose queue is full will take a step anyway.
+                let _ = runner.queue.try_send(Box::new(|_| ()));
+            }
         }
     }
 
-    /// The roster, brought up to the catalog first, so that no client knows more than it does.
-    fn roster(&self) -> MutexGuard<'_, Roster<D>> {
-        let mut roster = self.roster.lock().unwrap_or_else(PoisonError::into_inner);
+    /// The runners, brought up to the metadata first, so that no client knows more than they do.
+    fn runners(&self) -> MutexGuard<'_, Runners<M>> {
+        let mut runners = self.runners.lock().unwrap_or_else(PoisonError::into_inner);
+        // Read before the topic, so that a change in between is seen by the next call.
         let version = Some(self.host.image().version());
-        if roster.follower.is_none() || roster.version == version {
-            return roster;
+        if runners.watcher.is_none() || runners.version == version {
+            return runners;
         }
-        let topic = self.host.topic(self.stock.topic);
-        roster.version = version;
-        roster.partition_count = topic.as_ref().map_or(0, |it| it.partition_count);
-        let mut old_posts = std::mem::take(&mut roster.posts);
-        for place in topic.into_iter().flat_map(|it| it.led) {
-            let index = place.key.index;
-            let post = match old_posts.remove(&place.key.index) {
-                Some(post) if post.term == (place.key.topic, place.epoch) => post,
-                old => self.open(place, old.map(|it| it.task)),
+        let topic = self.host.topic(M::TOPIC);
+        runners.version = version;
+        runners.partition_count = topic.as_ref().map_or(0, |it| it.partition_count);
+        let mut earlier = std::mem::take(&mut runners.by_partition);
+        for led in topic.into_iter().flat_map(|it| it.led) {
+            let runner = match earlier.remove(&led.key.index) {
+                Some(runner) if (runner.key, runner.epoch) == (led.key, led.epoch) => runner,
+                old => self.spawn(led, old.map(|it| it.task)),
             };
-            roster.posts.insert(index, post);
+            runners.by_partition.insert(runner.key.index, runner);
         }
-        roster
+        runners
     }
 
-    fn open(&self, place: LedPartition, predecessor: Option<JoinHandle<()>>) -> Post<D> {
-        let (jobs, queue) = mpsc::channel(QUEUE_JOBS);
-        let term = (place.key.topic, place.epoch);
-        let running = (self.run)(place, queue);
+    fn spawn(&self, led: LedPartition, predecessor: Option<JoinHandle<()>>) -> RunnerHandle<M> {
+        let LedPartition { key, epoch, .. } = led;
+        let setup = (self.set_up)(&led);
+        let (runner, queue) = Runner::new(led, setup, self.limits.clone());
         let task = tokio::spawn(async move {
             // Its last write must be in the log before that is loaded.
             join_all(predecessor).await;
-            running.await;
+            runner.run().await;
         });
-        Post { term, jobs, task }
+        RunnerHandle { key, epoch, queue, task }
     }
 
     /// Creates the topic unless it exists, and waits until this broker has opened it.
     pub async fn ensure_topic(&self) -> Result<(), ResponseError> {
-        let is_open = || self.host.is_open(self.stock.topic);
-        if is_open() {
+        let is_open = || self.host.is_open(M::TOPIC);
+        let create = async { self.create_topic().await && until(&*self.host, is_open).await };
+        if is_open() || timeout(self.limits.write_timeout, create).await == Ok(true) {
             return Ok(());
         }
-        let create = async {
-            self.create_topic().await?;
-            until(&*self.host, is_open).await.then_some(()).ok_or(CoordinatorNotAvailable)
-        };
-        tokio::time::timeout(self.stock.patience, create)
-            .await
-            .unwrap_or(Err(CoordinatorNotAvailable))
+        Err(CoordinatorNotAvailable)
     }
 
-    async fn create_topic(&self) -> Result<(), ResponseError> {
+    /// Whether it exists afterwards.
+    async fn create_topic(&self) -> bool {
         let _creating = self.creating.lock().await;
-        let Stock { topic: name, partitions, replication_factor, configs, patience } = &self.stock;
-        let usual = [
-            (keys::CLEANUP_POLICY.name(), "compact".to_owned()),
-            (keys::COMPRESSION_TYPE.name(), "producer".to_owned()),
-        ];
-        let configs = usual.into_iter().chain(configs.iter().cloned());
+        let usual =
+            [(keys::CLEANUP_POLICY.name(), "compact"), (keys::COMPRESSION_TYPE.name(), "producer")];
+        let own = self.topic.configs.iter().map(|(key, value)| (*key, value.as_str()));
+        let configs = usual.into_iter().chain(own);
         let topic = NewTopic {
-            name: (*name).to_owned(),
-            partitions: *partitions,
-            replication_factor: *replication_factor,
+            name: M::TOPIC.to_owned(),
+            partitions: self.topic.partitions,
+            replication_factor: self.topic.replication_factor,
             assignments: Vec::new(),
-            configs: BTreeMap::from_iter(configs.map(|(key, value)| (key.to_owned(), value))),
+            configs: configs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
         };
-        self.host.create_topic(topic, *patience).await.map_err(|refusal| {
-            tracing::warn!("cannot create {name}: {refusal}");
-            CoordinatorNotAvailable
-        })
+        let created = self.host.create_topic(topic, self.limits.write_timeout).await;
+        created.inspect_err(|why| tracing::warn!("cannot create {}: {why}", M::TOPIC)).is_ok()
     }
 
-    /// Each partition that this broker leads, with its queue.
-    pub fn queues(&self) -> Vec<(i32, mpsc::Sender<Job<D>>)> {
-        self.roster().posts.iter().map(|(&index, it)| (index, it.jobs.clone())).collect()
+    /// The partitions that this broker leads.
+    pub fn partitions(&self) -> Vec<i32> {
+        self.runners().by_partition.keys().copied().collect()
     }
 
-    pub fn queue(&self, partition: i32) -> Result<mpsc::Sender<Job<D>>, ResponseError> {
-        self.roster().posts.get(&partition).map(|it| it.jobs.clone()).ok_or(NotCoordinator)
-    }
-
+    /// The partition that holds an id, once the topic exists.
     pub fn partition_of(&self, id: &str) -> Result<i32, ResponseError> {
-        partition_for(id, self.roster().partition_count).ok_or(NotCoordinator)
+        partition_for(id, self.runners().partition_count).ok_or(NotCoordinator)
     }
 
-    pub fn queue_for(&self, id: &str) -> Result<mpsc::Sender<Job<D>>, ResponseError> {
-        self.queue(self.partition_of(id)?)
+    pub async fn submit<T>(&self, partition: i32, call: Call<M, T>) -> Result<T, ResponseError> {
+        let queue = self.runners().by_partition.get(&partition).map(|it| it.queue.clone());
+        // The sender goes before the wait for the answer, or it would keep the runner from stopping.
+        queue.ok_or(NotCoordinator)?.send(call.job).await.map_err(|_| NotCoordinator)?;
+        call.answer.await.map_err(|_| NotCoordinator)
+    }
+
+    /// Runs `work` on a partition's state, and returns once all that it saw is committed.
+    pub async fn call<T: Send + 'static>(
+        &self,
+        partition: i32,
+        work: impl FnOnce(&mut M) -> Result<T, ResponseError> + Send + 'static,
+    ) -> Result<T, ResponseError> {
+        self.submit(partition, Call::new(work)).await?
+    }
+
+    /// What `look` finds in each partition that this broker leads.
+    pub async fn inspect_each<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&M) -> T + Clone + Send + 'static,
+    ) -> Vec<Result<T, ResponseError>> {
+        let ask = |partition| {
+            let look = look.clone();
+            self.call(partition, |machine| Ok(look(machine)))
+        };
+        join_all(self.partitions().into_iter().map(ask)).await
+    }
+
+    /// The sums of the counts and the bytes that `measure` gives, over the partitions that answer.
+    pub async fn extent(&self, measure: fn(&M) -> (usize, usize)) -> (usize, usize) {
+        let each = self.inspect_each(measure).await.into_iter().flatten();
+        each.fold((0, 0), |sum, (count, bytes)| (sum.0 + count, sum.1 + bytes))
     }
 }
 

@@ -1,55 +1,52 @@
-//! [`Coordinator`]: keeps a runner for each partition that this broker leads, and takes requests to them.
+//! [`Coordinator`]: takes each request about a group to the runner that has it.
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use futures_util::future::join_all;
 use kafka_protocol::ResponseError::{
-    self, CoordinatorNotAvailable, NotCoordinator, NotLeaderOrFollower,
+    CoordinatorNotAvailable, NotCoordinator, NotLeaderOrFollower, {self},
 };
-use tailrace_config::Settings;
-use tailrace_config::keys;
-use tailrace_engine::Offset;
+use tailrace_config::{Settings, keys};
 use tailrace_engine::batch::Marker;
 
-use super::desk::{self, Desk};
-use super::model::{Join, JoinResult, Listing, SyncRequest, SyncResult, Text};
-use super::runner::{Host, Memory, Metadata, Runner};
+use super::bindings::Bindings;
+use super::machine::{GroupMachine, NewestTopics, Setup, Topics};
+use super::model::{Join, JoinResult, Listing, SyncRequest, SyncResult};
 use super::step::{Rules, Step};
 use super::table::GroupTable;
-use crate::host::{self, StateLog};
-use crate::job::submit;
-use crate::runtime::{Posts, Stock};
-
-pub const TOPIC: &str = "__consumer_offsets";
+use crate::codec::Text;
+use crate::host::Host;
+use crate::runner::Limits;
+use crate::runtime::{CoordinatorRuntime, InternalTopic};
 
 /// Groups may hold this much memory, or a quarter of `tailrace.memory.bytes` if that is more.
 const MIN_MEMORY_BYTES: usize = 256 << 20;
 
 /// This broker's group coordinator. Its methods run on the control runtime.
 #[derive(Clone)]
-pub struct Coordinator(Arc<Posts<Desk>>);
+pub struct Coordinator(Arc<CoordinatorRuntime<GroupMachine>>);
 
 impl Coordinator {
-    pub fn start(settings: &Settings, host: Arc<dyn host::Host>) -> Coordinator {
+    pub fn start(settings: &Settings, host: Arc<dyn Host>) -> Coordinator {
         let config = &settings.broker().groups;
-        let share_bytes = settings.broker().memory_bytes.map_or(0, |it| (it / 4) as usize);
-        let limit_bytes = share_bytes.max(MIN_MEMORY_BYTES);
-        let memory = Arc::new(Memory { limit_bytes, used_bytes: 0.into() });
-        let (rules, commit_timeout) = (Rules::from(config), config.commit_timeout);
-        let stock = Stock {
-            topic: TOPIC,
+        let topic = InternalTopic {
             partitions: config.offsets_partitions,
             replication_factor: config.offsets_replication_factor,
             configs: vec![(keys::SEGMENT_BYTES.name(), config.offsets_segment_bytes.to_string())],
-            patience: commit_timeout,
         };
-        Coordinator(Posts::start(stock, host.clone(), move |place, jobs| {
-            let (host, partition) = (Led { log: place.log, host: host.clone() }, place.key.index);
-            Box::pin(
-                Runner { host, partition, rules, commit_timeout, memory: memory.clone(), jobs }
-                    .run(),
-            )
+        let share_bytes = settings.broker().memory_bytes.map_or(0, |it| (it / 4) as usize);
+        let limits = Limits::new(config.commit_timeout, share_bytes.max(MIN_MEMORY_BYTES));
+        let rules = Rules::from(config);
+        let source = host.clone();
+        let topics: NewestTopics = Arc::new(move || {
+            let image = source.image();
+            let version = image.version();
+            Topics { version, ids: Box::new(move |name| image.topic(name).map(|it| it.id)) }
+        });
+        Coordinator(CoordinatorRuntime::start(topic, limits, host, move |led| Setup {
+            partition: led.key.index,
+            rules,
+            topics: topics.clone(),
+            bindings: Bindings::new(),
         }))
     }
 
@@ -61,6 +58,11 @@ impl Coordinator {
     /// Creates `__consumer_offsets` unless it exists, and waits until this broker has opened it.
     pub async fn ensure_topic(&self) -> Result<(), ResponseError> {
         self.0.ensure_topic().await
+    }
+
+    /// The partitions of `__consumer_offsets` that this broker leads.
+    pub fn partitions(&self) -> Vec<i32> {
+        self.0.partitions()
     }
 
     /// The partition that holds a group, once the topic exists.
@@ -75,9 +77,10 @@ impl Coordinator {
         marker: Marker,
         raises_epoch: bool,
     ) -> Result<(), ResponseError> {
-        let end = desk::call(move |table, step| table.end_transaction(marker, raises_epoch, step));
-        let ended = async { submit(self.0.queue(partition)?, end).await? }.await;
-        ended.map_err(|code| if code == NotCoordinator { NotLeaderOrFollower } else { code })
+        let ended = self.0.call(partition, move |machine| {
+            machine.change(|table, step| table.end_transaction(marker, raises_epoch, step))
+        });
+        ended.await.map_err(|code| if code == NotCoordinator { NotLeaderOrFollower } else { code })
     }
 
     /// Runs `work` on the table that holds group `id`, and returns once all that it saw is committed.
@@ -86,26 +89,35 @@ impl Coordinator {
         id: &str,
         work: impl FnOnce(&mut GroupTable, &str, &mut Step) -> Result<T, ResponseError> + Send + 'static,
     ) -> Result<T, ResponseError> {
-        let (queue, id) = (self.0.queue_for(id)?, Text::from(id));
-        submit(queue, desk::call(move |table, step| work(table, &id, step))).await?
+        let partition = self.partition_of(id)?;
+        let id = Text::from(id);
+        self.0.call(partition, move |it| it.change(|table, step| work(table, &id, step))).await
+    }
+
+    /// Runs `look` on the table of one partition.
+    pub(super) async fn inspect<T: Send + 'static>(
+        &self,
+        partition: i32,
+        look: impl FnOnce(&GroupTable) -> T + Send + 'static,
+    ) -> Result<T, ResponseError> {
+        self.0.call(partition, |machine| Ok(look(machine.table()))).await
     }
 
     /// Returns when the rebalance has gathered its members.
     pub async fn join(&self, id: Text, join: Join) -> JoinResult {
-        submit(self.0.queue_for(&id)?, desk::join(id, join)).await?
+        self.0.submit(self.partition_of(&id)?, GroupMachine::join(id, join)).await?
     }
 
     /// Returns when the leader's assignment is committed.
     pub async fn sync(&self, id: Text, sync: SyncRequest) -> SyncResult {
-        submit(self.0.queue_for(&id)?, desk::sync(id, sync)).await?
+        self.0.submit(self.partition_of(&id)?, GroupMachine::sync(id, sync)).await?
     }
 
     /// The groups that this broker coordinates.
     pub async fn list(&self) -> Result<Vec<Listing>, ResponseError> {
-        let ask = |(_, queue)| submit(queue, desk::call(|table, _| Ok(table.list())));
         let mut all = Vec::new();
-        for answer in join_all(self.0.queues().into_iter().map(ask)).await {
-            match answer.flatten() {
+        for answer in self.0.inspect_each(|machine| machine.table().list()).await {
+            match answer {
                 Ok(listed) => all.extend(listed),
                 Err(NotCoordinator) => return Err(CoordinatorNotAvailable),
                 Err(code) => return Err(code),
@@ -117,55 +129,11 @@ impl Coordinator {
 
     /// How many groups [`Coordinator::list`] would give, and the bytes of their texts.
     pub async fn extent(&self) -> (usize, usize) {
-        let measure = |table: &GroupTable| {
-            let listed = table.list();
-            let size =
-                |it: &Listing| it.id.len() + it.protocol_type.as_ref().map_or(0, |it| it.len());
-            (listed.len(), listed.iter().map(size).sum::<usize>())
+        let measure = |machine: &GroupMachine| {
+            let listed = machine.table().list();
+            let size = |it: &Listing| it.id.len() + it.protocol_type.as_deref().map_or(0, str::len);
+            (listed.len(), listed.iter().map(size).sum())
         };
-        let each =
-            join_all(self.partitions().into_iter().map(|it| self.inspect(it, measure))).await;
-        each.into_iter()
-            .flatten()
-            .fold((0, 0), |sum, (count, bytes)| (sum.0 + count, sum.1 + bytes))
-    }
-
-    /// The partitions of `__consumer_offsets` that this broker leads.
-    pub fn partitions(&self) -> Vec<i32> {
-        self.0.queues().into_iter().map(|it| it.0).collect()
-    }
-
-    /// Runs `look` on the table of one of them.
-    pub(super) async fn inspect<T: Send + 'static>(
-        &self,
-        partition: i32,
-        look: impl FnOnce(&GroupTable) -> T + Send + 'static,
-    ) -> Result<T, ResponseError> {
-        submit(self.0.queue(partition)?, desk::call(|table, _| Ok(look(table)))).await?
-    }
-}
-
-/// A partition that this broker leads.
-struct Led {
-    log: Box<dyn StateLog>,
-    host: Arc<dyn host::Host>,
-}
-
-impl Host for Led {
-    async fn append(&self, batches: Vec<Bytes>) -> Result<(), ResponseError> {
-        self.log.append(batches).await
-    }
-
-    async fn read(&self, offset: Offset, max_bytes: usize) -> Result<Bytes, ResponseError> {
-        self.log.read(offset, max_bytes).await
-    }
-
-    fn metadata(&self) -> Metadata {
-        let image = self.host.image();
-        Metadata {
-            version: image.version(),
-            max_batch_bytes: self.log.max_batch_bytes(),
-            topic_ids: Box::new(move |name| image.topic(name).map(|it| it.id)),
-        }
+        self.0.extent(measure).await
     }
 }

@@ -1,31 +1,43 @@
-//! Consumer groups on the classic protocol, and their committed offsets.
+//! Groups and their committed offsets, which `__consumer_offsets` holds.
 //!
-//! `classic` is one group's membership and `table` is all the groups of one partition of
-//! `__consumer_offsets`. Both are plain state machines. A `runner` feeds a table, writes its
-//! records and only then lets its answers out. The [`Coordinator`] keeps a runner for each partition
-//! that this broker leads.
+//! The [`Coordinator`] takes a request to its partition's `machine`, which puts a `table` of groups on
+//! the runner. Each `entry` of the table has `offsets`, which every kind of group keeps in the same
+//! way, and a `membership` of one `kind`. The only kind is `classic`.
+//!
+//! # Adding a kind of group
+//!
+//! 1. Write its state machine beside `classic`, and implement `GroupKind` for it.
+//! 2. Give it a variant of `Membership`. The compiler then shows where kinds have to be told apart.
+//! 3. Give its records variants of `Record`, and apply them in `replay`.
+//! 4. Give each of its requests a method of [`GroupTable`], which a handler runs by [`Coordinator::call`].
+//!
+//! State that has a topic of its own is another `StateMachine`, on a `CoordinatorRuntime` of its own.
 
+mod bindings;
 mod classic;
-
 mod coordinator;
-mod desk;
+mod entry;
+mod index;
+mod kind;
 mod lag;
+mod machine;
+mod membership;
 mod model;
 mod offsets;
-mod parties;
+mod producers;
 mod record;
 mod replay;
-mod runner;
 mod step;
 mod table;
 #[cfg(test)]
 mod tests;
 
-pub use coordinator::{Coordinator, TOPIC as OFFSETS_TOPIC};
-pub use lag::Lags;
+pub use coordinator::Coordinator;
+pub use lag::{Lag, Lags};
+pub use machine::TOPIC as OFFSETS_TOPIC;
 pub use model::{
     Commit, Description, Identity, Join, JoinRefusal, OffsetToCommit, Protocol, SyncRequest,
     TopicOffsets,
 };
 pub use record::Record as GroupRecord;
-pub use table::{GroupTable, Lag};
+pub use table::GroupTable;

@@ -5,7 +5,7 @@
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
-pub use crate::codec::Text;
+use crate::codec::Text;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -105,9 +105,6 @@ pub struct Synced {
 }
 
 pub type SyncResult = Result<Synced, ResponseError>;
-
-/// The outcome for each item of a request, in its order.
-pub type Outcomes = Vec<Result<(), ResponseError>>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Commit {

@@ -4,8 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use super::model::{Committed, Text, TopicOffsets};
+use super::model::{Committed, TopicOffsets};
 use super::record::Record;
+use crate::codec::Text;
 
 /// Estimates of what the maps take for each entry.
 const OFFSET_OVERHEAD_BYTES: usize = 128;
@@ -25,6 +26,10 @@ impl Offsets {
         Offsets { group, topics: BTreeMap::new(), staged: BTreeMap::new(), offsets_bytes: 0 }
     }
 
+    pub fn group(&self) -> &Text {
+        &self.group
+    }
+
     pub fn is_empty(&self) -> bool {
         self.topics.is_empty() && self.staged.is_empty()
     }
@@ -36,6 +41,10 @@ impl Offsets {
     /// The group's id counts each time, because deleting the group writes it that often.
     pub fn cost_bytes(&self, committed: &Committed) -> usize {
         OFFSET_OVERHEAD_BYTES + self.group.len() + committed.metadata.len()
+    }
+
+    fn refund(&mut self, committed: &Committed) {
+        self.offsets_bytes = self.offsets_bytes.strict_sub(self.cost_bytes(committed));
     }
 
     /// About how much more [`Offsets::set`] would keep.
@@ -77,7 +86,7 @@ impl Offsets {
     fn put(&mut self, topic: Text, partition: i32, committed: Committed) {
         self.offsets_bytes += self.cost_bytes(&committed);
         if let Some(old) = self.topics.entry(topic).or_default().insert(partition, committed) {
-            self.offsets_bytes -= self.cost_bytes(&old);
+            self.refund(&old);
         }
     }
 
@@ -98,7 +107,7 @@ impl Offsets {
         let (mut kept, mut last) = (Vec::new(), None);
         for (at, (producer, committed)) in staged.into_iter().enumerate() {
             match goes(at, producer) {
-                true => self.offsets_bytes -= self.cost_bytes(last.insert(committed)),
+                true => self.refund(last.insert(committed)),
                 false => kept.push((producer, committed)),
             }
         }
@@ -127,7 +136,7 @@ impl Offsets {
         if self.topics.get(topic).is_some_and(BTreeMap::is_empty) {
             self.topics.remove(topic);
         }
-        self.offsets_bytes -= old.as_ref().map_or(0, |it| self.cost_bytes(it));
+        old.iter().for_each(|it| self.refund(it));
         let (group, topic) = (self.group.clone(), topic.clone());
         old.or(staged).map(|_| Record::Offset { group, topic, partition, value: None })
     }

@@ -4,11 +4,11 @@
 //! written, except for an offset with its own expiry time, which only version 1 can hold.
 
 use bytes::{BufMut, Bytes};
-use tailrace_engine::batch::{HEADER_BYTES, Marker};
+use tailrace_engine::batch::Marker;
 use tailrace_engine::{BatchBuilder, BatchError};
 
-use super::model::{Committed, Identity, MemberSummary, Text};
-use crate::codec::{Malformed, Reader, put_bytes, put_nullable_text, put_text};
+use super::model::{Committed, Identity, MemberSummary};
+use crate::codec::{Malformed, Reader, Text, pack, put_bytes, put_nullable_text, put_text};
 
 const LEGACY_OFFSET_KEY: i16 = 0;
 const OFFSET_KEY: i16 = 1;
@@ -32,6 +32,7 @@ pub enum Record {
 /// What a step adds to the log.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Write {
+    Plain(Vec<Record>),
     /// In the transaction of this producer and epoch.
     Staged((i64, i16), Vec<Record>),
     Marker(Marker),
@@ -98,52 +99,20 @@ impl Record {
     }
 }
 
-/// Puts `records`, in order, in as few batches as hold `max_bytes` of records each.
-pub fn pack(records: &[Record], wall_ms: i64, max_bytes: usize) -> Result<Vec<Bytes>, BatchError> {
-    let (mut batches, mut batch, mut used_bytes) = (Vec::new(), BatchBuilder::new(), 0);
-    for record in records {
-        if used_bytes > 0 && used_bytes + record.size_bytes() > max_bytes {
-            batches.push(std::mem::take(&mut batch).build()?);
-            used_bytes = 0;
-        }
-        let (key, value) = record.encode();
-        batch.push(wall_ms, Some(&key), value.as_deref());
-        used_bytes += record.size_bytes();
-    }
-    if used_bytes > 0 {
-        batches.push(batch.build()?);
-    }
-    Ok(batches)
-}
-
-/// The same, with each of `writes` after as many of the records as it says.
-pub fn pack_with(
-    records: &[Record],
-    writes: &[(usize, Write)],
-    wall_ms: i64,
-    max_bytes: usize,
-) -> Result<Vec<Bytes>, BatchError> {
-    let (mut batches, mut from) = (Vec::new(), 0);
-    for (at, write) in writes {
-        batches.extend(pack(&records[std::mem::replace(&mut from, *at)..*at], wall_ms, max_bytes)?);
-        batches.push(match write {
-            Write::Marker(marker) => marker.build(wall_ms)?,
-            Write::Staged((id, epoch), staged) => {
+impl Write {
+    pub fn batches(&self, wall_ms: i64, max_bytes: usize) -> Result<Vec<Bytes>, BatchError> {
+        match self {
+            Write::Plain(records) => pack(records.iter().map(Record::encode), wall_ms, max_bytes),
+            Write::Staged((id, epoch), records) => {
                 let mut batch = BatchBuilder::new().producer(*id, *epoch, 0).transactional(false);
-                for (key, value) in staged.iter().map(Record::encode) {
+                for (key, value) in records.iter().map(Record::encode) {
                     batch.push(wall_ms, Some(&key), value.as_deref());
                 }
-                batch.build()?
+                Ok(vec![batch.build()?])
             }
-        });
+            Write::Marker(marker) => Ok(vec![marker.build(wall_ms)?]),
+        }
     }
-    batches.extend(pack(&records[from..], wall_ms, max_bytes)?);
-    Ok(batches)
-}
-
-/// What is left for records in a batch of this size.
-pub fn room_in_batch(batch_bytes: usize) -> usize {
-    batch_bytes.saturating_sub(HEADER_BYTES)
 }
 
 fn group_bytes(group: &StoredGroup) -> usize {

@@ -5,29 +5,29 @@ use std::collections::{HashMap, HashSet};
 use tailrace_engine::batch::{HEADER_BYTES, Marker};
 use tailrace_engine::{Batch, BatchError, Offset};
 
-use super::classic::Group;
-use super::model::Text;
-use super::parties::Parties;
-use super::record::{Record, StoredGroup};
-use super::table::Entry;
-use crate::codec::Malformed;
+use super::classic::ClassicGroup;
+use super::entry::Entry;
+use super::membership::Membership;
+use super::producers::TxnProducers;
+use super::record::Record;
+use crate::codec::{Malformed, Text};
 
 #[derive(Default)]
 pub struct Replay {
     /// How many records could not be read, and the first of them.
     pub skipped: Option<(usize, Offset, Malformed)>,
-    entries: HashMap<Text, Entry>,
+    pub entries: HashMap<Text, Entry>,
     /// The groups that have a record of their own. The others exist through their offsets.
     recorded: HashSet<Text>,
-    parties: Parties,
+    pub producers: TxnProducers,
 }
 
 impl Replay {
-    /// Compaction may have left a gap before it, or emptied it.
+    /// A record that cannot be read is skipped, so that one group's flaw does not stop the others.
     pub fn take(&mut self, batch: Batch<'_>) -> Result<(), BatchError> {
         let header = batch.header();
         if let Some(marker) = Marker::of(header, &batch.as_bytes()[HEADER_BYTES..]) {
-            for id in self.parties.end(&marker, header.max_timestamp()) {
+            for id in self.producers.end(&marker, header.max_timestamp()) {
                 self.change(id, |entry, _| {
                     entry.offsets.decide(marker.producer_id, marker.is_commit)
                 });
@@ -46,7 +46,7 @@ impl Replay {
                     Ok(Some(Record::Offset { group, topic, partition, value: Some(value) })),
                     Some(producer),
                 ) => {
-                    self.parties.stage(producer, group.clone(), record.timestamp);
+                    self.producers.stage(producer, group.clone(), record.timestamp);
                     self.change(group, |entry, _| {
                         entry.offsets.stage(producer.0, topic, partition, value)
                     });
@@ -66,12 +66,13 @@ impl Replay {
             }
             Record::Offset { topic, partition, .. } => _ = entry.offsets.remove(&topic, partition),
             Record::Group { group, value: Some(stored) } => {
-                entry.group = Group::restore(group.clone(), stored);
+                entry.membership =
+                    Membership::Classic(ClassicGroup::restore(group.clone(), stored));
                 recorded.insert(group);
             }
             Record::Group { group, value: None } => {
                 recorded.remove(&group);
-                entry.group = Group::restore(group, StoredGroup::default());
+                entry.membership = Membership::none(group);
             }
         });
     }
@@ -89,9 +90,5 @@ impl Replay {
     pub fn feed(&mut self, bytes: &[u8]) -> Result<(), BatchError> {
         tailrace_engine::Batches::new(bytes)
             .try_for_each(|it| it.and_then(|it| it.verify_crc().and(self.take(it))))
-    }
-
-    pub fn finish(self) -> (HashMap<Text, Entry>, Parties) {
-        (self.entries, self.parties)
     }
 }

@@ -1,11 +1,14 @@
-//! [`Step`]: all that the state machines know of the world, and all that they do to it.
+//! [`Step`]: all that groups know of the world during one of the runner's steps, and all that they do to it.
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use tailrace_config::GroupConfig;
+use tailrace_engine::BatchError;
 
 use super::model::{JoinResult, SyncResult};
 use super::record::{Record, Write};
+use crate::machine::Context;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {
@@ -49,9 +52,10 @@ pub struct Step {
     pub max_write_bytes: usize,
     /// How much more may be kept in memory.
     pub room_bytes: usize,
+    /// What goes to the log first.
+    writes: Vec<Write>,
+    /// What follows it, outside any transaction.
     pub records: Vec<Record>,
-    /// Those of transactions, each with how many of `records` come before it.
-    pub writes: Vec<(usize, Write)>,
     pub joins: Vec<(Ticket, JoinResult)>,
     pub syncs: Vec<(Ticket, SyncResult)>,
 }
@@ -72,8 +76,29 @@ impl Step {
         }
     }
 
+    pub fn begin(&mut self, context: Context) {
+        self.now_ms = context.now_ms;
+        self.wall_ms = context.wall_ms;
+        self.max_write_bytes = context.max_write_bytes;
+        self.room_bytes = context.room_bytes;
+    }
+
+    /// Adds a transaction's write, after the records so far.
     pub fn write(&mut self, write: Write) {
-        self.writes.push((self.records.len(), write));
+        self.writes.extend([Write::Plain(std::mem::take(&mut self.records)), write]);
+    }
+
+    pub fn take_batches(&mut self) -> Result<Vec<Bytes>, BatchError> {
+        let last = Write::Plain(std::mem::take(&mut self.records));
+        let mut batches = Vec::new();
+        for write in std::mem::take(&mut self.writes).into_iter().chain([last]) {
+            batches.extend(write.batches(self.wall_ms, self.max_write_bytes)?);
+        }
+        Ok(batches)
+    }
+
+    pub fn is_written(&self) -> bool {
+        self.writes.is_empty() && self.records.is_empty()
     }
 
     pub fn after(&self, delay_ms: impl Into<i64>) -> i64 {

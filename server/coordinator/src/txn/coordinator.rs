@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::add_partitions_to_txn_request::{
     AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
@@ -12,19 +11,23 @@ use kafka_protocol::messages::{AddPartitionsToTxnRequest, ProducerId, TopicName,
 use tailrace_config::Settings;
 use tailrace_config::keys;
 use tailrace_metadata::NodeId;
-use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
 use super::host::{Ending, TxnHost};
+use super::machine::{Setup, TOPIC, TxnMachine};
 use super::markers::Markers;
-use super::runner::{Desk, Runner, Shared, WRITE_TIMEOUT};
 use super::transaction::{Objection, Partition, Producer, Transaction};
 use crate::codec::{MAX_TEXT_BYTES, Text};
 use crate::host::{Host, until};
-use crate::job::{Job, Outcomes, submit};
-use crate::runtime::{Posts, Stock, locate};
+use crate::job::Outcomes;
+use crate::runner::Limits;
+use crate::runtime::{CoordinatorRuntime, InternalTopic, locate};
 
-pub const TOPIC: &str = "__transaction_state";
+/// What all of a broker's transactional ids may hold.
+const MEMORY_BYTES: usize = 256 << 20;
+
+/// Requests wait this long for a write before they are told to try again.
+pub const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How long a request waits for the last transaction's markers. A client that is told to try again
 /// would pause for longer than they take.
@@ -35,10 +38,8 @@ const ENLIST_VERSION: i16 = 5;
 
 /// This broker's part in transactions. Its methods run on the control runtime.
 #[derive(Clone)]
-pub struct Coordinator(Arc<Inner>);
-
-struct Inner {
-    posts: Arc<Posts<Desk>>,
+pub struct Coordinator {
+    runtime: Arc<CoordinatorRuntime<TxnMachine>>,
     host: Arc<dyn Host>,
     txn_host: Arc<dyn TxnHost>,
     max_timeout_ms: i32,
@@ -51,8 +52,7 @@ impl Coordinator {
         txn_host: Arc<dyn TxnHost>,
     ) -> Coordinator {
         let config = &settings.broker().transactions;
-        let stock = Stock {
-            topic: TOPIC,
+        let topic = InternalTopic {
             partitions: config.partitions,
             replication_factor: config.replication_factor,
             configs: vec![
@@ -60,33 +60,26 @@ impl Coordinator {
                 (keys::MIN_INSYNC_REPLICAS.name(), config.min_isr.to_string()),
                 (keys::UNCLEAN_LEADER_ELECTION_ENABLE.name(), "false".to_owned()),
             ],
-            patience: WRITE_TIMEOUT,
         };
-        let shared = Arc::new(Shared {
-            markers: Markers::new(host.clone(), txn_host.clone()),
-            expiration_ms: config.id_expiration_ms,
-            used_bytes: 0.into(),
-            complaints: Default::default(),
+        let limits = Limits::new(WRITE_TIMEOUT, MEMORY_BYTES);
+        let markers = Arc::new(Markers::new(host.clone(), txn_host.clone()));
+        let expiration_ms = config.id_expiration_ms;
+        let runtime = CoordinatorRuntime::start(topic, limits, host.clone(), move |led| Setup {
+            markers: markers.clone(),
+            expiration_ms,
+            coordinator_epoch: led.epoch,
         });
-        let posts = Posts::start(stock, host.clone(), move |place, jobs| {
-            Box::pin(Runner::new(shared.clone(), place, jobs).run())
-        });
-        Coordinator(Arc::new(Inner {
-            posts,
-            host,
-            txn_host,
-            max_timeout_ms: config.max_timeout_ms,
-        }))
+        Coordinator { runtime, host, txn_host, max_timeout_ms: config.max_timeout_ms }
     }
 
     /// Answers every waiting request, and refuses later ones.
     pub async fn stop(&self) {
-        self.0.posts.stop().await;
+        self.runtime.stop().await;
     }
 
     /// Creates `__transaction_state` unless it exists, and waits until this broker has opened it.
     pub async fn ensure_topic(&self) -> Result<(), ResponseError> {
-        self.0.posts.ensure_topic().await
+        self.runtime.ensure_topic().await
     }
 
     /// Runs `rule` on an id, with the time and perhaps a new producer id, until it has what it needs.
@@ -102,16 +95,17 @@ impl Coordinator {
         if id.is_empty() || id.len() > MAX_TEXT_BYTES {
             return Err(InvalidRequest);
         }
-        let (id, rule, mut spare_id, mut deadline) = (Text::from(id), Arc::new(rule), None, None);
+        let (id, rule) = (Text::from(id), Arc::new(rule));
+        let mut spare_id = None;
+        let mut deadline = None;
         loop {
-            let (queue, id, rule) = (self.0.posts.queue_for(&id)?, id.clone(), rule.clone());
-            let work = move |desk: &mut Desk| {
-                let now_ms = desk.context.now_ms;
-                let result =
-                    desk.book.change(&id, &mut desk.context, |it| rule(it, now_ms, spare_id));
-                result.map_err(|it| (it, (it == Objection::Busy).then(|| desk.ended(&id))))
+            let partition = self.runtime.partition_of(&id)?;
+            let (id, rule) = (id.clone(), rule.clone());
+            let work = move |machine: &mut TxnMachine| {
+                let result = machine.change(&id, |entry, wall_ms| rule(entry, wall_ms, spare_id));
+                Ok(result.map_err(|it| (it, (it == Objection::Busy).then(|| machine.ended(&id)))))
             };
-            match submit(queue, job(work)).await?? {
+            match self.runtime.call(partition, work).await? {
                 Ok(value) => return Ok(value),
                 Err((Objection::Refused(code), _)) => return Err(code),
                 Err((_, Some(mut ended))) => {
@@ -121,7 +115,7 @@ impl Coordinator {
                         .map_err(|_| ConcurrentTransactions)?;
                 }
                 Err((_, None)) => {
-                    let given = self.0.txn_host.next_producer_id().await;
+                    let given = self.txn_host.next_producer_id().await;
                     spare_id = Some(given.ok_or(CoordinatorLoadInProgress)?);
                 }
             }
@@ -135,7 +129,7 @@ impl Coordinator {
         claimed: Option<Producer>,
         timeout_ms: i32,
     ) -> Result<Producer, ResponseError> {
-        if !id.is_empty() && !(1..=self.0.max_timeout_ms).contains(&timeout_ms) {
+        if !id.is_empty() && !(1..=self.max_timeout_ms).contains(&timeout_ms) {
             return Err(InvalidTransactionTimeout);
         }
         self.change(id, move |entry, _, spare_id| match entry {
@@ -200,36 +194,28 @@ impl Coordinator {
         pick: impl Fn(&Text, &Transaction) -> Option<T> + Send + Sync + 'static,
     ) -> Result<Vec<T>, ResponseError> {
         let pick = Arc::new(pick);
-        let ask = |(_, queue)| {
-            let pick = pick.clone();
-            submit(
-                queue,
-                job(move |desk| Vec::from_iter(desk.book.iter().filter_map(|it| pick(it.0, it.1)))),
-            )
+        let pick_all = move |machine: &TxnMachine| {
+            Vec::from_iter(machine.table().iter().filter_map(|(id, it)| pick(id, it)))
         };
         let mut all = Vec::new();
-        for answer in join_all(self.0.posts.queues().into_iter().map(ask)).await {
-            all.extend(answer.flatten().map_err(|_| CoordinatorLoadInProgress)?);
+        for answer in self.runtime.inspect_each(pick_all).await {
+            all.extend(answer.map_err(|_| CoordinatorLoadInProgress)?);
         }
         Ok(all)
     }
 
     /// How many transactional ids this broker coordinates, and their bytes.
     pub async fn extent(&self) -> (usize, usize) {
-        let add = |sum: (usize, usize), (count, bytes)| (sum.0 + count, sum.1 + bytes);
-        let ask = |(_, queue)| {
-            submit(
-                queue,
-                job(move |desk| desk.book.iter().map(|it| (1, it.0.len())).fold((0, 0), add)),
-            )
+        let measure = |machine: &TxnMachine| {
+            let ids = machine.table().iter().map(|(id, _)| id);
+            ids.fold((0, 0), |(count, bytes), id| (count + 1, bytes + id.len()))
         };
-        let each = join_all(self.0.posts.queues().into_iter().map(ask)).await;
-        each.into_iter().flatten().flatten().fold((0, 0), add)
+        self.runtime.extent(measure).await
     }
 
     /// Writes a marker to partitions that this broker leads.
     pub async fn write_marker(&self, ending: Ending, partitions: &[Partition]) -> Outcomes {
-        self.0.txn_host.write_marker(ending, partitions).await
+        self.txn_host.write_marker(ending, partitions).await
     }
 
     /// For a leader that has been sent a transaction's first write to some partitions: asks the id's
@@ -242,12 +228,12 @@ impl Coordinator {
         may_add: bool,
     ) -> Outcomes {
         let count = partitions.len();
-        let coordinator = || locate(&self.0.host.image(), TOPIC, id);
+        let coordinator = || locate(&self.host.image(), TOPIC, id);
         let outcomes = match coordinator() {
             None => Err(CoordinatorNotAvailable),
-            Some(node) if node != self.0.txn_host.node() => tokio::select! {
+            Some(node) if node != self.txn_host.node() => tokio::select! {
                 outcomes = self.ask(node, enlisting(id, producer, &partitions, may_add)) => outcomes,
-                true = until(&*self.0.host, || coordinator() != Some(node)) => Err(NotCoordinator),
+                true = until(&*self.host, || coordinator() != Some(node)) => Err(NotCoordinator),
             },
             Some(_) if may_add => {
                 self.add(id, producer, partitions).await.map(|()| vec![Ok(()); count])
@@ -273,7 +259,7 @@ impl Coordinator {
         request: AddPartitionsToTxnRequest,
     ) -> Result<Outcomes, ResponseError> {
         let outcome = |code| ResponseError::try_from_code(code).map_or(Ok(()), Err);
-        let response = self.0.txn_host.send_partitions(node, request, ENLIST_VERSION).await;
+        let response = self.txn_host.send_partitions(node, request, ENLIST_VERSION).await;
         let response = response.ok_or(CoordinatorNotAvailable)?;
         outcome(response.error_code)?;
         let topics = response.results_by_transaction.iter().flat_map(|it| &it.topic_results);
@@ -286,20 +272,6 @@ impl Coordinator {
 
 fn known(entry: &mut Option<Transaction>) -> Result<&mut Transaction, ResponseError> {
     entry.as_mut().ok_or(InvalidProducerIdMapping)
-}
-
-fn job<T: Send + 'static>(
-    work: impl FnOnce(&mut Desk) -> T + Send + 'static,
-) -> (Job<Desk>, oneshot::Receiver<Result<T, ResponseError>>) {
-    let (caller, answer) = oneshot::channel();
-    let job: Job<Desk> = Box::new(move |desk| match desk {
-        Ok(desk) => {
-            let result = work(desk);
-            desk.held.push(Box::new(move |written| _ = caller.send(written.map(|()| result))));
-        }
-        Err(code) => _ = caller.send(Err(code)),
-    });
-    (job, answer)
 }
 
 fn enlisting(

@@ -14,7 +14,7 @@ use kafka_protocol::messages::write_txn_markers_request::{
 };
 use kafka_protocol::messages::{ProducerId, TopicName, WriteTxnMarkersRequest};
 use tailrace_metadata::{Image, NodeId};
-use tailrace_runtime::LogLimit;
+use tailrace_runtime::{Backoff, LogLimit};
 use tokio::time::sleep;
 
 use super::host::{Ending, TxnHost};
@@ -22,13 +22,14 @@ use super::transaction::Partition;
 use crate::host::{Host, until};
 use crate::job::Outcomes;
 
-/// A tagged field of ours on a marker, with no content. Version 2 of the request has a field for it.
+/// A tagged field of ours, with no content, on a marker that carries the next transaction's epoch. A
+/// leader refuses a late copy of one while that transaction is open. Version 2 has a field for it.
 pub const RAISES_EPOCH_TAG: i32 = 10_000;
 
 const VERSION: i16 = 1;
 
-/// The pause before a partition is tried again starts at the first, and doubles up to the second.
-const RETRY_PAUSE: (Duration, Duration) = (Duration::from_millis(10), Duration::from_secs(1));
+/// The pauses before a partition is tried again.
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(1));
 
 pub struct Markers {
     host: Arc<dyn Host>,
@@ -48,7 +49,8 @@ impl Markers {
     /// Tries until every partition that still exists has the marker committed. It does not end if a
     /// later coordinator has taken over.
     pub async fn deliver(&self, ending: Ending, partitions: BTreeSet<Partition>) {
-        let (mut left, mut pause) = (Vec::from_iter(partitions), RETRY_PAUSE.0);
+        let mut left = Vec::from_iter(partitions);
+        let mut backoff = BACKOFF;
         loop {
             let image = self.host.image();
             left.retain(|(topic, index)| {
@@ -58,12 +60,13 @@ impl Markers {
             let shares = left.chunk_by(|a, b| leader_of(&image, a) == leader_of(&image, b));
             let outcomes = join_all(shares.map(|share| self.send(&image, ending, share))).await;
             let mut outcomes = outcomes.into_iter().flatten();
+            let pause = backoff.fail();
             left.retain(|(topic, index)| {
                 match outcomes.next().unwrap_or(Err(NotLeaderOrFollower)) {
                     // A later epoch has written there, so this transaction has ended.
                     Ok(()) | Err(InvalidProducerEpoch) => false,
                     Err(code) => {
-                        if pause == RETRY_PAUSE.1 && code != TransactionCoordinatorFenced {
+                        if backoff.is_at_longest() && code != TransactionCoordinatorFenced {
                             self.complaints.warn(format!(
                                 "a transaction cannot end in {topic}-{index}: {code}"
                             ));
@@ -76,19 +79,22 @@ impl Markers {
                 return;
             }
             sleep(pause).await;
-            pause = (2 * pause).min(RETRY_PAUSE.1);
         }
     }
 
     /// One try, for partitions that have the same leader.
     async fn send(&self, image: &Image, ending: Ending, share: &[Partition]) -> Outcomes {
+        let have_left = |node| {
+            let image = self.host.image();
+            share.iter().all(|it| leader_of(&image, it) != Some(node))
+        };
         let outcomes = match leader_of(image, &share[0]) {
             Some(node) if node == self.txn_host.node() => {
                 Some(self.txn_host.write_marker(ending, share).await)
             }
             Some(node) => tokio::select! {
                 outcomes = self.ask(node, ending, share) => outcomes,
-                true = until(&*self.host, || share.iter().all(|it| leader_of(&self.host.image(), it) != Some(node))) => None,
+                true = until(&*self.host, || have_left(node)) => None,
             },
             None => None,
         };

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use bytes::BufMut;
 
 use super::transaction::{LAST_EPOCH, Producer, State, Transaction};
-use crate::codec::Text;
-use crate::codec::{Malformed, Reader, put_text, put_varint};
+use crate::codec::{Malformed, Reader, Text, put_text, put_varint};
 
 const KEY: i16 = 0;
 const FLEXIBLE_VERSION: i16 = 1;

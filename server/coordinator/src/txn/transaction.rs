@@ -205,6 +205,7 @@ impl Transaction {
     /// The coordinator's own abort of an open transaction. It fences the producer, which with
     /// `may_go_on` can ask for the new epoch.
     pub fn abort(&mut self, may_go_on: bool) {
+        assert_eq!(self.state, State::Ongoing, "only an open transaction can be aborted");
         self.previous = may_go_on.then_some(self.producer);
         self.producer.epoch = self.producer.epoch.saturating_add(1);
         (self.state, self.raises_epoch) = (State::Ending { is_commit: false }, true);
@@ -212,10 +213,11 @@ impl Transaction {
 
     /// Every marker is committed.
     pub fn complete(&mut self) {
-        if let State::Ending { is_commit } = self.state {
-            (self.producer, self.next_id) = (self.successor(), None);
-            (self.state, self.partitions) = (State::Ended { is_commit }, BTreeSet::new());
-        }
+        let State::Ending { is_commit } = self.state else {
+            panic!("markers were written for a transaction that is {:?}", self.state)
+        };
+        (self.producer, self.next_id) = (self.successor(), None);
+        (self.state, self.partitions) = (State::Ended { is_commit }, BTreeSet::new());
     }
 
     fn successor(&self) -> Producer {

@@ -1,20 +1,20 @@
 //! A group's state, and the questions that leave it as it is.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use kafka_protocol::ResponseError;
 
 use super::member::{Member, NEVER};
-use crate::codec::subscribed_topics;
-use crate::group::model::{Description, Identity, Listing, State, Text};
+use crate::codec::Text;
+use crate::group::model::{Description, Identity, State};
 use crate::group::record::{Record, StoredGroup};
 
 /// Estimates of what a group, and an id that was handed out, take in memory.
-const GROUP_OVERHEAD_BYTES: usize = 1024;
+pub(super) const GROUP_OVERHEAD_BYTES: usize = 1024;
 pub(super) const INVITATION_BYTES: usize = 384;
 
-pub struct Group {
+pub struct ClassicGroup {
     pub(super) id: Text,
     pub(super) state: State,
     pub(super) state_changed_at_ms: Option<i64>,
@@ -22,6 +22,7 @@ pub struct Group {
     /// `None` if it has never had a member.
     pub(super) protocol_type: Option<Text>,
     pub(super) protocol: Option<Text>,
+    /// One of the members, unless a stored record said otherwise and no rebalance has followed.
     pub(super) leader: Option<Text>,
     /// In the order in which they came. Some protocol is common to all.
     pub(super) members: IndexMap<Text, Member>,
@@ -35,6 +36,7 @@ pub struct Group {
     pub(super) gathering: Option<Gathering>,
     /// No deadline is earlier. A heartbeat leaves it alone, and so costs the same in any group.
     pub(super) wake_ms: i64,
+    /// The sum over `members`.
     pub(super) members_bytes: usize,
 }
 
@@ -44,27 +46,9 @@ pub(super) struct Gathering {
     pub has_newcomer: bool,
 }
 
-/// The topics that a group's members read.
-pub enum Subscriptions {
-    Known(HashSet<Text>),
-    /// They are consumers, and may read any topic.
-    Unknown,
-    NotConsumers,
-}
-
-impl Subscriptions {
-    pub fn include(&self, topic: &str) -> bool {
-        match self {
-            Subscriptions::Known(topics) => topics.contains(topic),
-            Subscriptions::Unknown => true,
-            Subscriptions::NotConsumers => false,
-        }
-    }
-}
-
-impl Group {
-    /// Its members have no deadlines until [`Group::resume`].
-    pub fn restore(id: Text, stored: StoredGroup) -> Group {
+impl ClassicGroup {
+    /// Its members have no deadlines until it is resumed.
+    pub fn restore(id: Text, stored: StoredGroup) -> ClassicGroup {
         let protocol = stored.protocol.clone().unwrap_or_default();
         let members = stored.members.into_iter().map(|it| Member::restore(it, protocol.clone()));
         let members: IndexMap<_, _> =
@@ -72,7 +56,7 @@ impl Group {
         let instances = members
             .iter()
             .filter_map(|(id, it)| Some((it.identity.instance_id.clone()?, id.clone())));
-        Group {
+        ClassicGroup {
             id,
             state: if members.is_empty() { State::Empty } else { State::Stable },
             state_changed_at_ms: stored.state_changed_at_ms,
@@ -88,56 +72,6 @@ impl Group {
             gathering: None,
             wake_ms: NEVER,
         }
-    }
-
-    pub fn id(&self) -> &Text {
-        &self.id
-    }
-
-    pub fn state(&self) -> State {
-        self.state
-    }
-
-    /// Whether it has no member and expects none.
-    pub fn is_deserted(&self) -> bool {
-        self.state == State::Empty && self.invited.is_empty()
-    }
-
-    /// When its last member went, if it has had one and that is known.
-    pub fn emptied_at_ms(&self) -> Option<i64> {
-        self.state_changed_at_ms
-            .filter(|_| self.state == State::Empty && self.protocol_type.is_some())
-    }
-
-    /// When [`Group::tick`] is next due.
-    pub fn wake_ms(&self) -> Option<i64> {
-        Some(self.wake_ms).filter(|&it| it != NEVER)
-    }
-
-    pub fn size_bytes(&self) -> usize {
-        let names_bytes = self.id.len() + self.protocol_type.as_deref().map_or(0, str::len);
-        let invited_bytes = self.invited.len() * INVITATION_BYTES;
-        GROUP_OVERHEAD_BYTES + names_bytes + self.members_bytes + invited_bytes
-    }
-
-    pub fn subscriptions(&self) -> Subscriptions {
-        if self.protocol_type.as_deref() != Some("consumer") {
-            return Subscriptions::NotConsumers;
-        }
-        let mut topics = HashSet::new();
-        for member in self.members.values() {
-            let metadata = self.protocol.as_deref().and_then(|it| member.metadata(it));
-            match metadata.map(|it| subscribed_topics(it)) {
-                Some(Ok(subscribed)) => topics.extend(subscribed),
-                _ => return Subscriptions::Unknown,
-            }
-        }
-        Subscriptions::Known(topics)
-    }
-
-    pub fn listing(&self) -> Listing {
-        let protocol_type = self.protocol_type.clone();
-        Listing { id: self.id.clone(), state: self.state, protocol_type }
     }
 
     pub fn describe(&self) -> Description {
@@ -162,6 +96,10 @@ impl Group {
     }
 
     pub fn record(&self) -> Record {
+        assert!(
+            matches!(self.state, State::Empty | State::Stable),
+            "a generation is stored unassigned"
+        );
         Record::Group { group: self.id.clone(), value: Some(self.stored()) }
     }
 

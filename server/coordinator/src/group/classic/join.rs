@@ -2,9 +2,12 @@
 
 use kafka_protocol::ResponseError;
 
-use super::group::{Group, INVITATION_BYTES};
-use super::member::{self, Member};
-use crate::group::model::{Join, JoinRefusal, Joined, State, Text};
+use super::group::{ClassicGroup, INVITATION_BYTES};
+use super::member::{
+    Member, {self},
+};
+use crate::codec::Text;
+use crate::group::model::{Join, JoinRefusal, Joined, State};
 use crate::group::step::{Step, Ticket};
 
 /// A join costs time in proportion to each of these.
@@ -18,7 +21,7 @@ const MAX_ID_PREFIX_BYTES: usize = 255;
 /// A client that gives up on its first join cannot say so, for it has no id yet.
 const FIRST_JOIN_TIMEOUT_MS: i64 = 300_000;
 
-impl Group {
+impl ClassicGroup {
     pub fn join(&mut self, join: &Join, ticket: Ticket, step: &mut Step) {
         if let Err(refusal) = self.admit(join, ticket, step) {
             step.joins.push((ticket, Err(refusal)));
@@ -119,7 +122,7 @@ impl Group {
 
     fn update(&mut self, index: usize, join: &Join) {
         let member = &mut self.members[index];
-        self.members_bytes -= member.size_bytes();
+        self.members_bytes = self.members_bytes.strict_sub(member.size_bytes());
         member.update(join);
         self.members_bytes += member.size_bytes();
     }
@@ -147,9 +150,7 @@ impl Group {
 
     /// Gives a static member's place to its new process, and fences the old one.
     fn replace(&mut self, old_id: &Text, join: &Join, ticket: Ticket, step: &mut Step) {
-        let Some(mut member) = self.members.shift_remove(old_id) else {
-            return self.add(new_member_id(join), join, ticket, step);
-        };
+        let mut member = self.members.shift_remove(old_id).expect("an instance is a member");
         let (member_id, code) = (new_member_id(join), ResponseError::FencedInstanceId);
         let fenced = JoinRefusal { code, member_id: old_id.clone() };
         step.joins.extend(member.joining.take().map(|ticket| (ticket, Err(fenced))));

@@ -2,7 +2,8 @@
 
 use bytes::Bytes;
 
-use crate::group::model::{Identity, Join, MemberSummary, Protocol, Text};
+use crate::codec::Text;
+use crate::group::model::{Identity, Join, MemberSummary, Protocol};
 use crate::group::step::{Step, Ticket};
 
 /// Estimates of what the structures around the strings and bytes take.

@@ -3,9 +3,10 @@
 
 mod group;
 mod join;
+mod kind;
 mod member;
 mod rebalance;
 mod session;
 mod sync;
 
-pub use group::{Group, Subscriptions};
+pub use group::ClassicGroup;

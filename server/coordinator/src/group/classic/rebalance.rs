@@ -1,18 +1,24 @@
 //! The way from one generation to the next.
 
-use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
-use super::group::{Gathering, Group};
+use super::group::{ClassicGroup, Gathering};
 use super::member::{Member, NEVER};
-use crate::group::model::{Joined, State, Text};
+use crate::codec::Text;
+use crate::group::model::{Joined, State};
 use crate::group::step::Step;
 
 /// The least time between looks at a group in which only absent static members are left.
 const MIN_RETRY_MS: i64 = 1000;
 
-impl Group {
+impl ClassicGroup {
     pub(super) fn enter(&mut self, state: State, step: &Step) {
+        let is_legal = match state {
+            State::PreparingRebalance => self.state != State::PreparingRebalance,
+            State::CompletingRebalance | State::Empty => self.state == State::PreparingRebalance,
+            State::Stable => self.state == State::CompletingRebalance,
+        };
+        assert!(is_legal, "group {:?} cannot go from {:?} to {state:?}", self.id, self.state);
         (self.state, self.state_changed_at_ms) = (state, Some(step.wall_ms));
     }
 
@@ -106,6 +112,8 @@ impl Group {
 
     /// The current generation, as this member is told of it.
     pub(super) fn joined(&self, member_id: Text) -> Joined {
+        let has_begun = matches!(self.state, State::CompletingRebalance | State::Stable);
+        assert!(has_begun, "group {:?} tells of a generation that is over", self.id);
         let describe = |member: &Member| {
             let metadata = self.protocol.as_deref().and_then(|it| member.metadata(it));
             (member.identity.clone(), metadata.cloned().unwrap_or_default())
@@ -125,7 +133,8 @@ impl Group {
     /// Gives up on this generation's assignment.
     pub(super) fn refuse_syncs(&mut self, code: ResponseError, step: &mut Step) {
         for member in self.members.values_mut() {
-            self.members_bytes -= std::mem::replace(&mut member.assignment, Bytes::new()).len();
+            let assignment = std::mem::take(&mut member.assignment);
+            self.members_bytes = self.members_bytes.strict_sub(assignment.len());
             if let Some(ticket) = member.syncing.take() {
                 step.syncs.push((ticket, Err(code)));
                 member.renew(&mut self.wake_ms, step);
@@ -137,7 +146,7 @@ impl Group {
     pub(super) fn remove(&mut self, member_id: &str, why: &str, step: &mut Step) {
         let Some(member) = self.members.shift_remove(member_id) else { return };
         tracing::info!("member {member_id:?} of group {:?} {why}", self.id);
-        self.members_bytes -= member.size_bytes();
+        self.members_bytes = self.members_bytes.strict_sub(member.size_bytes());
         if let Some(instance) = &member.identity.instance_id {
             self.instances.remove(instance);
         }

@@ -5,12 +5,13 @@ use std::collections::HashMap;
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
-use super::group::Group;
-use crate::group::model::{State, SyncRequest, Synced, Text};
+use super::group::ClassicGroup;
+use crate::codec::Text;
+use crate::group::model::{State, SyncRequest, Synced};
 use crate::group::record::Record;
 use crate::group::step::{Step, Ticket};
 
-impl Group {
+impl ClassicGroup {
     pub fn sync(&mut self, sync: &SyncRequest, ticket: Ticket, step: &mut Step) {
         let index = match self.check_sync(sync) {
             Ok(index) => index,
@@ -71,7 +72,7 @@ impl Group {
             return Err(ResponseError::CoordinatorNotAvailable);
         }
         step.records.push(record);
-        self.members_bytes = self.members_bytes - old_bytes + new_bytes;
+        self.members_bytes = self.members_bytes.strict_sub(old_bytes) + new_bytes;
         self.enter(State::Stable, step);
         for (index, part) in parts.into_iter().enumerate() {
             let member = &mut self.members[index];
@@ -85,6 +86,7 @@ impl Group {
     }
 
     fn synced(&self, index: usize) -> Synced {
+        assert_eq!(self.state, State::Stable, "group {:?} has no assignment", self.id);
         Synced {
             protocol_type: self.protocol_type.clone(),
             protocol: self.protocol.clone(),

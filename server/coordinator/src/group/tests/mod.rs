@@ -2,6 +2,7 @@
 
 mod commits;
 mod limits;
+mod random;
 mod rebalancing;
 mod records;
 mod rig;

@@ -2,9 +2,9 @@ use bytes::Bytes;
 use proptest::prelude::*;
 use tailrace_engine::{BatchBuilder, Offset};
 
-use crate::codec::subscribed_topics;
+use crate::codec::{pack, room_in_batch, subscribed_topics};
 use crate::group::model::{Committed, Identity, MemberSummary};
-use crate::group::record::{Record, StoredGroup, pack, room_in_batch};
+use crate::group::record::{Record, StoredGroup};
 use crate::group::replay::Replay;
 use crate::runtime::partition_for;
 
@@ -83,7 +83,7 @@ fn commit(base_offset: i64, attributes: u8, value: i64) -> Vec<u8> {
 fn replayed(batches: &[Vec<u8>]) -> Option<i64> {
     let mut replay = Replay::default();
     replay.feed(&batches.concat()).unwrap();
-    Some(replay.finish().0.get("g")?.offsets.get("t", 2)?.offset)
+    Some(replay.entries.get("g")?.offsets.get("t", 2)?.offset)
 }
 
 #[test]
@@ -159,7 +159,7 @@ fn offset_in_a_transaction_counts_once_committed_unless_a_later_one_came() {
 #[test]
 fn batches_stay_within_their_limit() {
     let records = vec![[group(3), offset(1, None, Some(1))]; 500].concat();
-    let batches = pack(&records, 0, room_in_batch(1000)).unwrap();
+    let batches = pack(records.iter().map(Record::encode), 0, room_in_batch(1000)).unwrap();
     assert!(batches.iter().map(Bytes::len).all(|it| it <= 1000));
     assert!((50..200).contains(&batches.len()));
 }

@@ -5,12 +5,13 @@ use kafka_protocol::ResponseError;
 use tailrace_metadata::TopicId;
 use uuid::Uuid;
 
-use crate::codec::put_text;
+use crate::codec::{pack, put_text};
+use crate::group::bindings::{Bindings, TopicIds};
 use crate::group::model::*;
-use crate::group::record::pack;
+use crate::group::record::Record;
 use crate::group::replay::Replay;
 use crate::group::step::{Rules, Step, Ticket};
-use crate::group::table::{GroupTable, TopicIds};
+use crate::group::table::GroupTable;
 
 pub const GROUP: &str = "group";
 pub const SESSION_MS: i64 = 10_000;
@@ -84,7 +85,12 @@ impl Rig {
     pub fn new() -> Rig {
         let mut step = Step::new(RULES);
         Rig {
-            table: GroupTable::open(Default::default(), usual_topics(), &mut step),
+            table: GroupTable::open(
+                Default::default(),
+                usual_topics(),
+                &Bindings::new(),
+                &mut step,
+            ),
             step,
             tickets_issued: 0,
         }
@@ -127,11 +133,11 @@ impl Rig {
     /// Replaces the table with what its log holds.
     pub fn restart(&mut self) {
         let mut replay = Replay::default();
-        for batch in pack(&self.step.records, 0, 1000).unwrap() {
+        for batch in pack(self.step.records.iter().map(Record::encode), 0, 1000).unwrap() {
             replay.feed(&batch).unwrap();
         }
         assert_eq!(replay.skipped, None);
-        self.table = GroupTable::open(replay.finish(), usual_topics(), &mut self.step);
+        self.table = GroupTable::open(replay, usual_topics(), &Bindings::new(), &mut self.step);
     }
 
     fn ticket(&mut self) -> Ticket {

@@ -1,108 +1,52 @@
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bytes::Bytes;
-use kafka_protocol::ResponseError::{self, *};
-use tailrace_engine::{Batch, Offset};
+use kafka_protocol::ResponseError::*;
+use tailrace_engine::Batch;
 use tailrace_metadata::TopicId;
-use tokio::sync::{mpsc, oneshot};
 
 use super::rig::{GROUP, RULES, newcomer, offset, usual_topics};
-use crate::group::desk::{self, Job};
-use crate::group::runner::{Host, Memory, Metadata, Runner};
+use crate::group::machine::{GroupMachine, Setup, Topics};
 use crate::group::step::Rules;
+use crate::job::Call;
+use crate::tests::{Answer, Bench, PATIENCE};
 
-type Answer<T> = oneshot::Receiver<Result<T, ResponseError>>;
-
-/// An append, whose fate the test decides.
-struct Write {
-    batches: Vec<Bytes>,
-    outcome: oneshot::Sender<Result<(), ResponseError>>,
+/// Each version deletes every topic and makes it anew.
+fn topics_at(version: u64) -> Topics {
+    let usual = usual_topics();
+    let made_anew = move |id: TopicId| {
+        TopicId(uuid::Uuid::from_u128(id.0.as_u128() ^ (u128::from(version) << 64)))
+    };
+    Topics { version, ids: Box::new(move |name| usual(name).map(made_anew)) }
 }
 
-struct Log {
-    stored: Arc<Mutex<Vec<Bytes>>>,
-    writes: mpsc::UnboundedSender<Write>,
-    /// Reads wait while a test holds this.
-    reading: Arc<tokio::sync::Mutex<()>>,
-    /// Raising it deletes every topic and makes it anew.
-    version: Arc<AtomicU64>,
-}
-
-impl Host for Log {
-    async fn append(&self, batches: Vec<Bytes>) -> Result<(), ResponseError> {
-        let (outcome, decided) = oneshot::channel();
-        let _ = self.writes.send(Write { batches, outcome });
-        decided.await.unwrap_or(Err(KafkaStorageError))
+impl Bench<GroupMachine> {
+    fn start(commit_timeout: Duration) -> Self {
+        Bench::start_at(commit_timeout, Arc::default())
     }
 
-    async fn read(&self, offset: Offset, _: usize) -> Result<Bytes, ResponseError> {
-        let _reading = self.reading.lock().await;
-        let reaches = |it: &&Bytes| Batch::parse(it).unwrap().header().last_offset() >= offset;
-        Ok(self.stored.lock().unwrap().iter().find(reaches).cloned().unwrap_or_default())
-    }
-
-    fn metadata(&self) -> Metadata {
-        let (version, usual) = (self.version.load(Relaxed), usual_topics());
-        let made_anew = move |id: TopicId| {
-            TopicId(uuid::Uuid::from_u128(id.0.as_u128() ^ (u128::from(version) << 64)))
-        };
-        Metadata {
-            version,
-            max_batch_bytes: 1 << 20,
-            topic_ids: Box::new(move |name| usual(name).map(made_anew)),
-        }
-    }
-}
-
-struct Bench {
-    jobs: mpsc::Sender<Job>,
-    writes: mpsc::UnboundedReceiver<Write>,
-    stored: Arc<Mutex<Vec<Bytes>>>,
-    reading: Arc<tokio::sync::Mutex<()>>,
-    memory: Arc<Memory>,
-    version: Arc<AtomicU64>,
-    task: tokio::task::JoinHandle<()>,
-}
-
-impl Bench {
-    fn start(commit_timeout: Duration) -> Bench {
-        let ((jobs, queue), (sender, writes)) = (mpsc::channel(64), mpsc::unbounded_channel());
-        let version = Arc::<AtomicU64>::default();
-        let host = Log {
-            stored: Arc::default(),
-            writes: sender,
-            reading: Arc::default(),
-            version: version.clone(),
-        };
-        let (stored, reading) = (host.stored.clone(), host.reading.clone());
-        let memory = Arc::new(Memory { limit_bytes: 1 << 20, used_bytes: 0.into() });
-        let rules = Rules { initial_delay_ms: 600_000, ..RULES };
-        let runner = Runner {
-            host,
+    fn start_at(commit_timeout: Duration, version: Arc<AtomicU64>) -> Self {
+        let setup = Setup {
             partition: 0,
-            rules,
-            commit_timeout,
-            memory: memory.clone(),
-            jobs: queue,
+            rules: Rules { initial_delay_ms: 600_000, ..RULES },
+            topics: Arc::new(move || topics_at(version.load(Relaxed))),
+            bindings: Default::default(),
         };
-        Bench { jobs, writes, stored, reading, memory, version, task: tokio::spawn(runner.run()) }
-    }
-
-    fn submit<T>(&self, (job, answer): (Job, T)) -> T {
-        assert!(self.jobs.try_send(job).is_ok());
-        answer
+        Bench::new(setup, commit_timeout)
     }
 
     fn commit(&self, value: i64) -> Answer<()> {
-        self.submit(desk::call(move |it, step| it.commit(GROUP, &offset("read", value), step)?[0]))
+        self.submit(Call::new(move |machine: &mut GroupMachine| {
+            machine.change(|table, step| table.commit(GROUP, &offset("read", value), step)?[0])
+        }))
     }
 
     fn fetch(&self) -> Answer<Option<i64>> {
-        self.submit(desk::call(|table, _| {
-            Ok(table.fetch(GROUP, None).first().and_then(|it| Some(it.1[0].1.as_ref()?.offset)))
+        self.submit(Call::new(|machine: &mut GroupMachine| {
+            let found = machine.table().fetch(GROUP, None);
+            Ok(found.first().and_then(|it| Some(it.1[0].1.as_ref()?.offset)))
         }))
     }
 
@@ -115,20 +59,7 @@ impl Bench {
         }
         panic!("the groups were never loaded");
     }
-
-    async fn next_write(&mut self) -> Write {
-        tokio::time::timeout(PATIENCE, self.writes.recv()).await.unwrap().unwrap()
-    }
-
-    fn store(&self, write: Write, outcome: Result<(), ResponseError>) {
-        let mut stored = self.stored.lock().unwrap();
-        let base_offset = 100 * stored.len() as i64;
-        stored.push([&base_offset.to_be_bytes(), &write.batches[0][8..]].concat().into());
-        write.outcome.send(outcome).unwrap();
-    }
 }
-
-const PATIENCE: Duration = Duration::from_secs(60);
 
 #[tokio::test]
 async fn nothing_is_answered_before_its_write_and_commits_that_wait_share_the_next() {
@@ -186,25 +117,26 @@ async fn long_load_tells_clients_to_try_again() {
 #[tokio::test]
 async fn stopping_answers_a_waiting_join_and_returns_the_memory() {
     let mut bench = Bench::start(PATIENCE);
-    let join = bench.submit(desk::join(GROUP.into(), newcomer()));
+    let join = bench.submit(GroupMachine::join(GROUP.into(), newcomer()));
     let write = bench.next_write().await;
     bench.store(write, Ok(()));
-    assert!(bench.memory.used_bytes.load(Relaxed) > 0);
+    assert!(bench.limits.used_bytes() > 0);
     drop(bench.jobs);
     assert_eq!(join.await, Ok(Err(NotCoordinator.into())));
     bench.task.await.unwrap();
-    assert_eq!(bench.memory.used_bytes.load(Relaxed), 0);
+    assert_eq!(bench.limits.used_bytes(), 0);
 }
 
 #[tokio::test]
 async fn topic_made_anew_inherits_no_offset_even_if_the_tombstone_fails_once() {
-    let mut bench = Bench::start(PATIENCE);
+    let version = Arc::<AtomicU64>::default();
+    let mut bench = Bench::start_at(PATIENCE, version.clone());
     let commit = bench.commit(5000);
     let write = bench.next_write().await;
     bench.store(write, Ok(()));
     assert_eq!(commit.await, Ok(Ok(())));
 
-    bench.version.store(1, Relaxed);
+    version.store(1, Relaxed);
     drop(bench.fetch());
     drop(bench.next_write().await);
     let tombstone = bench.next_write().await;

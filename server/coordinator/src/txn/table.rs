@@ -1,6 +1,6 @@
 //! The transactional ids of one partition of `__transaction_state`, with their deadlines and memory.
 //!
-//! A book changes at once, and notes which ids have. If their records cannot be written it is ahead of
+//! A table changes at once, and notes which ids have. If their records cannot be written it is ahead of
 //! its log, and must be thrown away.
 
 use std::collections::{BTreeSet, HashMap};
@@ -9,6 +9,7 @@ use kafka_protocol::ResponseError::{CoordinatorNotAvailable, InvalidRequest};
 
 use super::transaction::{Objection, State, Transaction};
 use crate::codec::Text;
+use crate::machine::Context;
 
 /// Estimates of what each takes, in memory and at most in a record.
 const ID_BYTES: usize = 256;
@@ -18,20 +19,11 @@ const PARTITION_BYTES: usize = 32;
 const RESERVED_BYTES: usize = 16 << 20;
 
 /// The most deadlines that one step deals with, which bounds its write.
-const DEADLINES_PER_TURN: usize = 1024;
+const DEADLINES_PER_STEP: usize = 1024;
 
-/// All that a book knows of the world.
-#[derive(Clone, Copy, Debug)]
-pub struct Context {
-    pub now_ms: i64,
-    /// The largest record.
-    pub max_record_bytes: usize,
-    /// How much more may be kept in memory.
-    pub room_bytes: usize,
-}
-
-pub struct Book {
+pub struct TransactionTable {
     entries: HashMap<Text, Transaction>,
+    /// One for each id that is not ending, by the wall clock.
     deadlines: BTreeSet<(i64, Text)>,
     expiration_ms: i64,
     size_bytes: usize,
@@ -50,13 +42,31 @@ fn record_bytes(id: &str, transaction: &Transaction) -> usize {
     ID_BYTES + id.len() + 4 * transaction.partitions.len() + names_bytes
 }
 
-impl Book {
-    pub fn new(expiration_ms: i64) -> Book {
+/// Whether an id may change so. Above all, a decision is final, and stays until its markers are written.
+fn is_legal(old: Option<&Transaction>, new: Option<&Transaction>) -> bool {
+    // An epoch starts again only with a new producer id.
+    let lowers_epoch = old.zip(new).is_some_and(|(old, new)| {
+        new.producer.epoch < old.producer.epoch && new.producer.epoch != 0
+    });
+    let may_follow = match (old.map(|it| it.state), new.map(|it| it.state)) {
+        (None, new) => new == Some(State::Empty),
+        (Some(State::Ongoing), new) => matches!(new, Some(State::Ongoing | State::Ending { .. })),
+        (Some(State::Ending { is_commit }), new) => new == Some(State::Ended { is_commit }),
+        (Some(State::Empty | State::Ended { .. }), new) => {
+            !matches!(new, Some(State::Ending { is_commit: true } | State::Ended { .. }))
+        }
+    };
+    may_follow && !lowers_epoch
+}
+
+impl TransactionTable {
+    pub fn new(expiration_ms: i64) -> TransactionTable {
         let (entries, deadlines, changed) = Default::default();
-        Book { entries, deadlines, expiration_ms, size_bytes: 0, changed }
+        TransactionTable { entries, deadlines, expiration_ms, size_bytes: 0, changed }
     }
 
     pub fn size_bytes(&self) -> usize {
+        assert_eq!(self.entries.is_empty(), self.size_bytes == 0, "transactions were miscounted");
         self.size_bytes
     }
 
@@ -71,8 +81,10 @@ impl Book {
     /// Takes in what the log says of an id.
     pub fn put(&mut self, id: Text, transaction: Option<Transaction>) {
         if let Some(old) = self.entries.remove(&id) {
-            self.size_bytes -= cost_bytes(&id, &old);
-            old.deadline_ms(self.expiration_ms).map(|it| self.deadlines.remove(&(it, id.clone())));
+            self.size_bytes = self.size_bytes.strict_sub(cost_bytes(&id, &old));
+            let deadline_ms = old.deadline_ms(self.expiration_ms);
+            let was_listed = deadline_ms.is_none_or(|it| self.deadlines.remove(&(it, id.clone())));
+            assert!(was_listed, "the deadline of {id:?} was lost");
         }
         if let Some(new) = transaction {
             self.size_bytes += cost_bytes(&id, &new);
@@ -97,7 +109,7 @@ impl Book {
         if let Some(new) = &mut new {
             let growth_bytes =
                 cost_bytes(id, new).saturating_sub(old.map_or(0, |it| cost_bytes(id, it)));
-            if growth_bytes > 0 && record_bytes(id, new) > context.max_record_bytes {
+            if growth_bytes > 0 && record_bytes(id, new) > context.max_write_bytes {
                 return Err(InvalidRequest.into());
             }
             if old.is_none() && context.room_bytes < RESERVED_BYTES {
@@ -105,22 +117,23 @@ impl Book {
             }
             context.room_bytes =
                 context.room_bytes.checked_sub(growth_bytes).ok_or(CoordinatorNotAvailable)?;
-            new.updated_ms = context.now_ms;
+            new.updated_ms = context.wall_ms;
         }
+        assert!(is_legal(old, new.as_ref()), "{id:?} cannot go from {old:?} to {new:?}");
         self.put(id.clone(), new);
         self.changed.insert(id.clone());
         result
     }
 
-    /// When [`Book::tick`] is next due.
+    /// When [`TransactionTable::tick`] is next due.
     pub fn wake_ms(&self) -> Option<i64> {
         self.deadlines.first().map(|it| it.0)
     }
 
     /// Forgets the ids that have expired, and aborts the transactions that have timed out. Returns those.
     pub fn tick(&mut self, context: &mut Context) -> Vec<Text> {
-        let due = self.deadlines.iter().take_while(|it| it.0 <= context.now_ms);
-        let mut due = Vec::from_iter(due.take(DEADLINES_PER_TURN).map(|it| it.1.clone()));
+        let due = self.deadlines.iter().take_while(|it| it.0 <= context.wall_ms);
+        let mut due = Vec::from_iter(due.take(DEADLINES_PER_STEP).map(|it| it.1.clone()));
         due.retain(|id| {
             let expire = |entry: &mut Option<Transaction>| {
                 entry.take_if(|it| it.state != State::Ongoing);
@@ -129,6 +142,10 @@ impl Book {
             self.change(id, context, expire) == Ok(true)
         });
         due
+    }
+
+    pub fn has_changed(&self) -> bool {
+        !self.changed.is_empty()
     }
 
     /// The ids whose records are due.

@@ -1,8 +1,9 @@
 use kafka_protocol::ResponseError::{self, *};
 
-use super::book::{Book, Context};
-use super::record::{decode, encode, encode_key};
-use super::transaction::{LAST_EPOCH, Objection, Partition, Producer, State, Transaction};
+use crate::machine::Context;
+use crate::txn::record::{decode, encode, encode_key};
+use crate::txn::table::TransactionTable;
+use crate::txn::transaction::{LAST_EPOCH, Objection, Partition, Producer, State, Transaction};
 
 const ID: i64 = 7;
 
@@ -113,29 +114,29 @@ fn producer_whose_epochs_run_out_gets_a_new_id() {
 
 #[test]
 fn open_transaction_times_out_and_then_its_id_expires() {
-    let (mut book, id) = (Book::new(5000), "id".into());
-    let context = |now_ms| Context { now_ms, max_record_bytes: 1000, room_bytes: 1000 };
-    book.put("id".into(), Some(open_at(3)));
-    assert_eq!([1099, 1100].map(|now| book.tick(&mut context(now)).len()), [0, 1]);
-    assert_eq!((book.wake_ms(), book.take_changed().len()), (None, 1));
-    book.change(&id, &mut context(1200), |it| Ok(it.as_mut().map(Transaction::complete))).unwrap();
-    assert_eq!(book.get("id").cloned().unwrap().init(Some(at(3)), 100, None), Ok(at(4)));
-    assert_eq!(book.wake_ms(), Some(6200));
-    book.tick(&mut context(6200));
-    assert_eq!((book.get("id"), book.size_bytes(), book.wake_ms()), (None, 0, None));
+    let (mut table, id) = (TransactionTable::new(5000), "id".into());
+    let context = |wall_ms| Context { now_ms: 0, wall_ms, max_write_bytes: 1000, room_bytes: 1000 };
+    table.put("id".into(), Some(open_at(3)));
+    assert_eq!([1099, 1100].map(|now| table.tick(&mut context(now)).len()), [0, 1]);
+    assert_eq!((table.wake_ms(), table.take_changed().len()), (None, 1));
+    table.change(&id, &mut context(1200), |it| Ok(it.as_mut().map(Transaction::complete))).unwrap();
+    assert_eq!(table.get("id").cloned().unwrap().init(Some(at(3)), 100, None), Ok(at(4)));
+    assert_eq!(table.wake_ms(), Some(6200));
+    table.tick(&mut context(6200));
+    assert_eq!((table.get("id"), table.size_bytes(), table.wake_ms()), (None, 0, None));
 }
 
 #[test]
 fn transaction_that_would_outgrow_a_record_or_the_memory_is_left_as_it_was() {
-    let (mut book, id) = (Book::new(5000), "id".into());
-    book.put("id".into(), Some(open_at(3)));
+    let (mut table, id) = (TransactionTable::new(5000), "id".into());
+    table.put("id".into(), Some(open_at(3)));
     let many = Vec::from_iter((0..200).map(|index| ("c".into(), index)));
-    for (max_record_bytes, room_bytes, code) in
+    for (max_write_bytes, room_bytes, code) in
         [(1000, 1 << 20, InvalidRequest), (1 << 20, 1000, CoordinatorNotAvailable)]
     {
-        let mut context = Context { now_ms: 0, max_record_bytes, room_bytes };
-        let added = book.change(&id, &mut context, |it| it.as_mut().unwrap().add(at(3), &many, 0));
-        assert_eq!((added, book.get("id")), (refused(code), Some(&open_at(3))));
+        let mut context = Context { now_ms: 0, wall_ms: 0, max_write_bytes, room_bytes };
+        let added = table.change(&id, &mut context, |it| it.as_mut().unwrap().add(at(3), &many, 0));
+        assert_eq!((added, table.get("id")), (refused(code), Some(&open_at(3))));
     }
 }
 
@@ -160,13 +161,62 @@ fn value_of_version_0_is_read_and_one_that_is_cut_short_is_not() {
 
 #[test]
 fn new_ids_are_refused_while_known_ones_still_have_room() {
-    let (mut book, mut context) =
-        (Book::new(5000), Context { now_ms: 0, max_record_bytes: 1000, room_bytes: 1000 });
-    book.put("known".into(), Some(Transaction::new(ID, 100)));
+    let (mut table, mut context) = (
+        TransactionTable::new(5000),
+        Context { now_ms: 0, wall_ms: 0, max_write_bytes: 1000, room_bytes: 1000 },
+    );
+    table.put("known".into(), Some(Transaction::new(ID, 100)));
     let mut begin = |id: &str| {
-        book.change(&id.into(), &mut context, |it| {
+        table.change(&id.into(), &mut context, |it| {
             it.get_or_insert(Transaction::new(ID, 100)).add(at(0), &partitions(), 0)
         })
     };
     assert_eq!([begin("new"), begin("known")], [refused(CoordinatorNotAvailable), Ok(())]);
+}
+
+#[test]
+fn no_requests_break_an_invariant_whatever_was_stored() {
+    for seed in 0..2000 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut table, id) = (TransactionTable::new(5000), "id".into());
+        let stored = Transaction {
+            producer: at(rng.choice([-1, 0, 3, LAST_EPOCH, i16::MAX]).unwrap()),
+            state: rng.choice(State::ALL).unwrap(),
+            next_id: rng.choice([None, Some(ID), Some(9)]).unwrap(),
+            ..open_at(0)
+        };
+        table.put("id".into(), Some(stored));
+        for wall_ms in (0..3000).step_by(70) {
+            let mut context =
+                Context { now_ms: 0, wall_ms, max_write_bytes: 1000, room_bytes: 1 << 30 };
+            let _ = table.change(&id, &mut context, |entry| {
+                let Some(it) = entry else { return Ok(()) };
+                let who = it.previous.filter(|_| rng.bool()).unwrap_or(it.producer);
+                let spare_id = rng.bool().then(|| rng.i64(7..10));
+                match rng.u8(..4) {
+                    0 => it.init(rng.bool().then_some(who), 100, spare_id).map(drop),
+                    1 => it.add(who, &partitions(), wall_ms),
+                    2 => it.end(who, rng.bool(), rng.bool(), spare_id).map(drop),
+                    _ if matches!(it.state, State::Ending { .. }) => {
+                        it.complete();
+                        Ok(())
+                    }
+                    _ => Ok(()),
+                }
+            });
+            table.tick(&mut context);
+        }
+    }
+}
+
+#[test]
+#[should_panic(expected = "cannot go from")]
+fn decision_cannot_be_reversed() {
+    let mut table = TransactionTable::new(5000);
+    let decided = Transaction { state: State::Ending { is_commit: true }, ..open_at(3) };
+    table.put("id".into(), Some(decided));
+    let mut context = Context { now_ms: 0, wall_ms: 0, max_write_bytes: 1000, room_bytes: 1000 };
+    let _ = table.change(&"id".into(), &mut context, |entry| {
+        Ok(entry.as_mut().map(|it| it.state = State::Ended { is_commit: false }))
+    });
 }

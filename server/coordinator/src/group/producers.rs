@@ -5,19 +5,21 @@
 
 use std::collections::{HashMap, HashSet};
 
-use kafka_protocol::ResponseError::{self, InvalidProducerEpoch, TransactionCoordinatorFenced};
+use kafka_protocol::ResponseError::{
+    InvalidProducerEpoch, TransactionCoordinatorFenced, {self},
+};
 use tailrace_engine::batch::Marker;
 
-use super::model::Text;
+use crate::codec::Text;
 
 /// An estimate.
-const PARTY_BYTES: usize = 256;
+const PRODUCER_BYTES: usize = 256;
 
 /// One with no transaction open is forgotten after this.
 const IDLE_MS: i64 = 86_400_000;
 
 #[derive(Default)]
-struct Party {
+struct TxnProducer {
     epoch: i16,
     coordinator_epoch: Option<i32>,
     /// Those that it has staged offsets for since its last marker.
@@ -30,29 +32,30 @@ struct Party {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Guard(u64);
 
-pub struct Parties {
-    by_id: HashMap<i64, Party>,
-    /// That of a producer with no marker, and the last that was given out.
-    guards: (Guard, Guard),
+pub struct TxnProducers {
+    by_id: HashMap<i64, TxnProducer>,
+    /// That of a producer with no marker.
+    first_guard: Guard,
+    last_guard: Guard,
 }
 
-impl Default for Parties {
-    fn default() -> Parties {
+impl Default for TxnProducers {
+    fn default() -> TxnProducers {
         let first = Guard(fastrand::u64(..));
-        Parties { by_id: HashMap::new(), guards: (first, first) }
+        TxnProducers { by_id: HashMap::new(), first_guard: first, last_guard: first }
     }
 }
 
-impl Parties {
+impl TxnProducers {
     pub fn size_bytes(&self) -> usize {
-        self.by_id.len() * PARTY_BYTES
+        self.by_id.len() * PRODUCER_BYTES
     }
 
     /// With whether it has a transaction open in this epoch.
     pub fn guard(&self, (id, epoch): (i64, i16)) -> (Guard, bool) {
-        let party = self.by_id.get(&id);
-        let is_open = party.is_some_and(|it| it.epoch == epoch && !it.groups.is_empty());
-        (party.and_then(|it| it.last_marker).unwrap_or(self.guards.0), is_open)
+        let known = self.by_id.get(&id);
+        let is_open = known.is_some_and(|it| it.epoch == epoch && !it.groups.is_empty());
+        (known.and_then(|it| it.last_marker).unwrap_or(self.first_guard), is_open)
     }
 
     pub fn check_epoch(&self, (id, epoch): (i64, i16)) -> Result<(), ResponseError> {
@@ -67,6 +70,7 @@ impl Parties {
         let producer = (marker.producer_id, marker.producer_epoch);
         self.check_epoch(producer)?;
         match self.by_id.get(&marker.producer_id) {
+            // Such a marker has the next transaction's epoch. If that one is open, this is a late copy.
             _ if raises_epoch && self.guard(producer).1 => Err(InvalidProducerEpoch),
             Some(it) if it.coordinator_epoch > Some(marker.coordinator_epoch) => {
                 Err(TransactionCoordinatorFenced)
@@ -76,19 +80,19 @@ impl Parties {
     }
 
     pub fn stage(&mut self, (id, epoch): (i64, i16), group: Text, wall_ms: i64) {
-        let party = self.by_id.entry(id).or_default();
-        (party.epoch, party.seen_ms) = (epoch, wall_ms);
-        party.groups.insert(group);
+        let known = self.by_id.entry(id).or_default();
+        (known.epoch, known.seen_ms) = (epoch, wall_ms);
+        known.groups.insert(group);
     }
 
     /// Returns the groups whose offsets it decides.
     pub fn end(&mut self, marker: &Marker, wall_ms: i64) -> HashSet<Text> {
-        let party = self.by_id.entry(marker.producer_id).or_default();
-        self.guards.1.0 = self.guards.1.0.wrapping_add(1);
-        (party.epoch, party.seen_ms) = (marker.producer_epoch, wall_ms);
-        (party.coordinator_epoch, party.last_marker) =
-            (Some(marker.coordinator_epoch), Some(self.guards.1));
-        std::mem::take(&mut party.groups)
+        let known = self.by_id.entry(marker.producer_id).or_default();
+        self.last_guard.0 = self.last_guard.0.wrapping_add(1);
+        (known.epoch, known.seen_ms) = (marker.producer_epoch, wall_ms);
+        (known.coordinator_epoch, known.last_marker) =
+            (Some(marker.coordinator_epoch), Some(self.last_guard));
+        std::mem::take(&mut known.groups)
     }
 
     pub fn forget_idle(&mut self, wall_ms: i64) {

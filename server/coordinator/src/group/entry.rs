@@ -1,0 +1,135 @@
+//! One group: its members, its offsets, and the rules that need both.
+
+use kafka_protocol::ResponseError;
+
+use super::kind::Subscriptions;
+use super::membership::Membership;
+use super::model::{Commit, Committed, OffsetToCommit, State};
+use super::offsets::Offsets;
+use super::record::{Record, Write};
+use super::step::Step;
+use crate::codec::Text;
+use crate::job::Outcomes;
+
+pub struct Entry {
+    pub membership: Membership,
+    pub offsets: Offsets,
+}
+
+impl Entry {
+    pub fn new(id: Text) -> Entry {
+        Entry { membership: Membership::none(id.clone()), offsets: Offsets::new(id) }
+    }
+
+    pub fn id(&self) -> &Text {
+        self.offsets.group()
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.membership.size_bytes() + self.offsets.size_bytes()
+    }
+
+    /// Stores all of `accepted`, or none.
+    pub fn commit(
+        &mut self,
+        commit: &Commit,
+        accepted: &[&OffsetToCommit],
+        step: &mut Step,
+    ) -> Result<(), ResponseError> {
+        let Entry { membership, offsets } = self;
+        match commit.producer {
+            None => membership.allow_commit(&commit.identity, commit.generation, step)?,
+            Some(_) => membership.allow_staging(&commit.identity, commit.generation)?,
+        }
+        let wall_ms = step.wall_ms;
+        let value = |it: &OffsetToCommit| Committed {
+            offset: it.offset,
+            leader_epoch: it.leader_epoch,
+            metadata: it.metadata.clone(),
+            committed_at_ms: wall_ms,
+            expires_at_ms: commit.retention_ms.map(|it| wall_ms.saturating_add(it)),
+        };
+        let record = |it: &&OffsetToCommit| Record::Offset {
+            group: offsets.group().clone(),
+            topic: it.topic.clone(),
+            partition: it.partition,
+            value: Some(value(it)),
+        };
+        let records: Vec<Record> = accepted.iter().map(record).collect();
+        if records.iter().map(Record::size_bytes).sum::<usize>() > step.max_write_bytes {
+            return Err(ResponseError::InvalidCommitOffsetSize);
+        }
+        let growth = accepted.iter().map(|it| match commit.producer {
+            None => offsets.growth_bytes(&it.topic, it.partition, &value(it)),
+            Some(_) => offsets.cost_bytes(&value(it)),
+        });
+        if growth.sum::<usize>() > step.room_bytes {
+            return Err(ResponseError::CoordinatorNotAvailable);
+        }
+        match commit.producer {
+            None => {
+                accepted
+                    .iter()
+                    .for_each(|it| offsets.set(it.topic.clone(), it.partition, value(it)));
+                step.records.extend(records);
+            }
+            Some(_) if accepted.is_empty() => {}
+            Some(producer) => {
+                accepted.iter().for_each(|it| {
+                    offsets.stage(producer.0, it.topic.clone(), it.partition, value(it))
+                });
+                step.write(Write::Staged(producer, records));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn delete_offsets(
+        &mut self,
+        partitions: &[(Text, i32)],
+        step: &mut Step,
+    ) -> Result<Outcomes, ResponseError> {
+        let subscriptions = self.membership.subscriptions();
+        if self.membership.state() != State::Empty
+            && matches!(subscriptions, Subscriptions::NotConsumers)
+        {
+            return Err(ResponseError::NonEmptyGroup);
+        }
+        let delete = |(topic, partition): &(Text, i32)| {
+            if subscriptions.include(topic) {
+                return Err(ResponseError::GroupSubscribedToTopic);
+            }
+            step.records.extend(self.offsets.remove(topic, *partition));
+            Ok(())
+        };
+        Ok(partitions.iter().map(delete).collect())
+    }
+
+    /// Deletes the offsets that have expired, and says whether nothing is left of the group.
+    pub fn expire(&mut self, step: &mut Step) -> bool {
+        let subscriptions = self.membership.subscriptions();
+        if let (State::Empty, _) | (State::Stable, Subscriptions::Known(_)) =
+            (self.membership.state(), &subscriptions)
+        {
+            let emptied_at_ms = self.membership.emptied_at_ms().unwrap_or(i64::MIN);
+            let has_expired = |topic: &str, committed: Option<&Committed>| {
+                let Some(committed) = committed else { return false };
+                let since_ms = emptied_at_ms.max(committed.committed_at_ms);
+                let usual_ms = since_ms.saturating_add(step.rules.retention_ms);
+                committed.expires_at_ms.unwrap_or(usual_ms) <= step.wall_ms
+                    && !subscriptions.include(topic)
+            };
+            let tombstones = self.offsets.remove_if(has_expired);
+            step.records.extend(tombstones);
+        }
+        self.membership.is_deserted() && self.offsets.is_empty()
+    }
+
+    /// Deletes a group that has no members, and its offsets.
+    pub fn erase(mut self, step: &mut Step) {
+        assert_eq!(self.membership.state(), State::Empty, "group {:?} is in use", self.id());
+        step.records.extend(self.offsets.remove_if(|_, _| true));
+        step.records.extend(self.membership.tombstones());
+        assert_eq!(self.offsets.size_bytes(), 0, "the offsets of {:?} were miscounted", self.id());
+    }
+}

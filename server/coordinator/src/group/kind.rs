@@ -1,0 +1,72 @@
+//! [`GroupKind`]: what the table and the offsets need to know of a group's members, whatever protocol
+//! they speak.
+
+use std::collections::HashSet;
+
+use kafka_protocol::ResponseError;
+
+use super::model::{Identity, Listing, State};
+use super::record::Record;
+use super::step::Step;
+use crate::codec::Text;
+
+pub trait GroupKind {
+    fn state(&self) -> State;
+
+    fn listing(&self) -> Listing;
+
+    /// An estimate of the memory that it holds.
+    fn size_bytes(&self) -> usize;
+
+    /// Whether it has no member and expects none.
+    fn is_deserted(&self) -> bool;
+
+    /// When its last member went, if it has had one and that is known.
+    fn emptied_at_ms(&self) -> Option<i64>;
+
+    fn subscriptions(&self) -> Subscriptions;
+
+    /// Whether `who` may commit offsets.
+    fn allow_commit(
+        &mut self,
+        who: &Identity,
+        generation: Option<i32>,
+        step: &Step,
+    ) -> Result<(), ResponseError>;
+
+    /// The same for a commit in a transaction, whose producer need not say which member it works for.
+    fn allow_staging(&self, who: &Identity, generation: Option<i32>) -> Result<(), ResponseError>;
+
+    /// Starts the deadlines of a group that has been loaded. It has none before.
+    fn resume(&mut self, step: &mut Step);
+
+    /// When [`GroupKind::tick`] is next due.
+    fn wake_ms(&self) -> Option<i64>;
+
+    /// Acts on the deadlines that have passed.
+    fn tick(&mut self, step: &mut Step);
+
+    /// The records that delete it, once it is empty.
+    fn tombstones(&self) -> Vec<Record>;
+
+    /// Called after every change. What is costly to check is left to debug builds.
+    fn assert_invariants(&self);
+}
+
+/// The topics that a group's members read.
+pub enum Subscriptions {
+    Known(HashSet<Text>),
+    /// They are consumers, and may read any topic.
+    Unknown,
+    NotConsumers,
+}
+
+impl Subscriptions {
+    pub fn include(&self, topic: &str) -> bool {
+        match self {
+            Subscriptions::Known(topics) => topics.contains(topic),
+            Subscriptions::Unknown => true,
+            Subscriptions::NotConsumers => false,
+        }
+    }
+}
