@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError::{
-    CoordinatorNotAvailable, NotCoordinator, NotLeaderOrFollower, {self},
+    self, CoordinatorNotAvailable, NotCoordinator, NotLeaderOrFollower,
 };
 use tailrace_config::{Settings, keys};
 use tailrace_engine::batch::Marker;

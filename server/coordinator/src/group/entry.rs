@@ -76,7 +76,7 @@ impl Entry {
             Some(_) if accepted.is_empty() => {}
             Some(producer) => {
                 accepted.iter().for_each(|it| {
-                    offsets.stage(producer.0, it.topic.clone(), it.partition, value(it))
+                    offsets.stage(producer.id, it.topic.clone(), it.partition, value(it))
                 });
                 step.write(Write::Staged(producer, records));
             }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 
 use crate::codec::Text;
+use crate::txn::Producer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -111,8 +112,8 @@ pub struct Commit {
     pub identity: Identity,
     /// `None` from a client that is not a member.
     pub generation: Option<i32>,
-    /// The producer and its epoch, if the offsets count only once its transaction commits.
-    pub producer: Option<(i64, i16)>,
+    /// Set if the offsets count only once this producer's transaction commits.
+    pub producer: Option<Producer>,
     /// Replaces the broker's retention for these offsets.
     pub retention_ms: Option<i64>,
     pub offsets: Vec<OffsetToCommit>,

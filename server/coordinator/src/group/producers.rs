@@ -5,12 +5,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use kafka_protocol::ResponseError::{
-    InvalidProducerEpoch, TransactionCoordinatorFenced, {self},
-};
+use kafka_protocol::ResponseError::{self, InvalidProducerEpoch, TransactionCoordinatorFenced};
 use tailrace_engine::batch::Marker;
 
 use crate::codec::Text;
+use crate::txn::Producer;
 
 /// An estimate.
 const PRODUCER_BYTES: usize = 256;
@@ -52,22 +51,19 @@ impl TxnProducers {
     }
 
     /// With whether it has a transaction open in this epoch.
-    pub fn guard(&self, (id, epoch): (i64, i16)) -> (Guard, bool) {
+    pub fn guard(&self, Producer { id, epoch }: Producer) -> (Guard, bool) {
         let known = self.by_id.get(&id);
         let is_open = known.is_some_and(|it| it.epoch == epoch && !it.groups.is_empty());
         (known.and_then(|it| it.last_marker).unwrap_or(self.first_guard), is_open)
     }
 
-    pub fn check_epoch(&self, (id, epoch): (i64, i16)) -> Result<(), ResponseError> {
-        if self.by_id.get(&id).is_some_and(|it| epoch < it.epoch) {
-            Err(InvalidProducerEpoch)
-        } else {
-            Ok(())
-        }
+    pub fn check_epoch(&self, Producer { id, epoch }: Producer) -> Result<(), ResponseError> {
+        let is_fenced = self.by_id.get(&id).is_some_and(|it| epoch < it.epoch);
+        if is_fenced { Err(InvalidProducerEpoch) } else { Ok(()) }
     }
 
     pub fn check_marker(&self, marker: &Marker, raises_epoch: bool) -> Result<(), ResponseError> {
-        let producer = (marker.producer_id, marker.producer_epoch);
+        let producer = Producer { id: marker.producer_id, epoch: marker.producer_epoch };
         self.check_epoch(producer)?;
         match self.by_id.get(&marker.producer_id) {
             // Such a marker has the next transaction's epoch. If that one is open, this is a late copy.
@@ -79,7 +75,7 @@ impl TxnProducers {
         }
     }
 
-    pub fn stage(&mut self, (id, epoch): (i64, i16), group: Text, wall_ms: i64) {
+    pub fn stage(&mut self, Producer { id, epoch }: Producer, group: Text, wall_ms: i64) {
         let known = self.by_id.entry(id).or_default();
         (known.epoch, known.seen_ms) = (epoch, wall_ms);
         known.groups.insert(group);

@@ -9,6 +9,7 @@ use tailrace_engine::{BatchBuilder, BatchError};
 
 use super::model::{Committed, Identity, MemberSummary};
 use crate::codec::{Malformed, Reader, Text, pack, put_bytes, put_nullable_text, put_text};
+use crate::txn::Producer;
 
 const LEGACY_OFFSET_KEY: i16 = 0;
 const OFFSET_KEY: i16 = 1;
@@ -34,7 +35,7 @@ pub enum Record {
 pub enum Write {
     Plain(Vec<Record>),
     /// In the transaction of this producer and epoch.
-    Staged((i64, i16), Vec<Record>),
+    Staged(Producer, Vec<Record>),
     Marker(Marker),
 }
 
@@ -103,7 +104,7 @@ impl Write {
     pub fn batches(&self, wall_ms: i64, max_bytes: usize) -> Result<Vec<Bytes>, BatchError> {
         match self {
             Write::Plain(records) => pack(records.iter().map(Record::encode), wall_ms, max_bytes),
-            Write::Staged((id, epoch), records) => {
+            Write::Staged(Producer { id, epoch }, records) => {
                 let mut batch = BatchBuilder::new().producer(*id, *epoch, 0).transactional(false);
                 for (key, value) in records.iter().map(Record::encode) {
                     batch.push(wall_ms, Some(&key), value.as_deref());

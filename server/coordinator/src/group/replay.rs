@@ -11,6 +11,7 @@ use super::membership::Membership;
 use super::producers::TxnProducers;
 use super::record::Record;
 use crate::codec::{Malformed, Text};
+use crate::txn::Producer;
 
 #[derive(Default)]
 pub struct Replay {
@@ -36,8 +37,8 @@ impl Replay {
         if header.is_control() {
             return Ok(());
         }
-        let producer =
-            header.is_transactional().then(|| (header.producer_id(), header.producer_epoch()));
+        let producer = Producer { id: header.producer_id(), epoch: header.producer_epoch() };
+        let producer = header.is_transactional().then_some(producer);
         for record in batch.records()?.iter() {
             let record = record?;
             match (Record::decode(record.key.unwrap_or_default(), record.value), producer) {
@@ -48,7 +49,7 @@ impl Replay {
                 ) => {
                     self.producers.stage(producer, group.clone(), record.timestamp);
                     self.change(group, |entry, _| {
-                        entry.offsets.stage(producer.0, topic, partition, value)
+                        entry.offsets.stage(producer.id, topic, partition, value)
                     });
                 }
                 (Ok(Some(record)), _) => self.apply(record),
@@ -83,12 +84,5 @@ impl Replay {
         if entry.offsets.is_empty() && !self.recorded.contains(&id) {
             self.entries.remove(&id);
         }
-    }
-
-    /// Takes whole batches.
-    #[cfg(test)]
-    pub fn feed(&mut self, bytes: &[u8]) -> Result<(), BatchError> {
-        tailrace_engine::Batches::new(bytes)
-            .try_for_each(|it| it.and_then(|it| it.verify_crc().and(self.take(it))))
     }
 }

@@ -5,9 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kafka_protocol::ResponseError::{
-    GroupIdNotFound, UnknownMemberId, {self},
-};
+use kafka_protocol::ResponseError::{self, GroupIdNotFound, UnknownMemberId};
 use tailrace_engine::batch::Marker;
 
 use super::bindings::{Bindings, TopicBindings, TopicIds};
@@ -25,6 +23,7 @@ use super::replay::Replay;
 use super::step::{Step, Ticket};
 use crate::codec::{MAX_TEXT_BYTES, Text};
 use crate::job::Outcomes;
+use crate::txn::Producer;
 
 /// About how many offsets [`GroupTable::map_offsets`] looks at, so that requests are served in between.
 const OFFSETS_PER_CALL: usize = 8192;
@@ -172,7 +171,7 @@ impl GroupTable {
 
     /// What a transactional commit must still find once it has been verified, since a marker may come
     /// between the two, and whether it needs no verifying.
-    pub fn guard(&self, producer: (i64, i16)) -> (Guard, bool) {
+    pub fn guard(&self, producer: Producer) -> (Guard, bool) {
         self.producers.guard(producer)
     }
 

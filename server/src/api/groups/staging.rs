@@ -1,8 +1,6 @@
 //! TxnOffsetCommit.
 
-use kafka_protocol::ResponseError::{
-    *, {self},
-};
+use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
@@ -101,11 +99,12 @@ async fn stage(
     offsets: Vec<OffsetToCommit>,
     version: i16,
 ) -> Result<Vec<Outcome>, ResponseError> {
-    let (group, (id, epoch)) = (&request.group_id, (request.producer_id.0, request.producer_epoch));
+    let group = &request.group_id;
+    let producer = Producer { id: request.producer_id.0, epoch: request.producer_epoch };
     let commit = Commit {
         identity: identity(&request.member_id, &request.group_instance_id),
         generation: Some(request.generation_id_or_member_epoch).filter(|&it| it >= 0),
-        producer: Some((id, epoch)),
+        producer: Some(producer),
         retention_ms: None,
         offsets,
     };
@@ -113,7 +112,7 @@ async fn stage(
     for _ in 0..MAX_VERIFICATIONS {
         let commit = commit.clone();
         let attempt =
-            node.groups.call(group, move |table, group, step| match table.guard((id, epoch)) {
+            node.groups.call(group, move |table, group, step| match table.guard(producer) {
                 (guard, is_open) if is_open || verified == Some(guard) => {
                     table.commit(group, &commit, step).map(Ok)
                 }
@@ -126,7 +125,7 @@ async fn stage(
         let partitions = vec![(OFFSETS_TOPIC.into(), node.groups.partition_of(group)?)];
         let enlisted = node.transactions.enlist(
             &request.transactional_id,
-            Producer { id, epoch },
+            producer,
             partitions,
             version >= ADDS_SINCE,
         );

@@ -1,8 +1,6 @@
 //! A transaction's course: AddPartitionsToTxn, AddOffsetsToTxn, EndTxn and WriteTxnMarkers.
 
-use kafka_protocol::ResponseError::{
-    OperationNotAttempted, UnknownTopicOrPartition, {self},
-};
+use kafka_protocol::ResponseError::{self, OperationNotAttempted, UnknownTopicOrPartition};
 use kafka_protocol::messages::add_partitions_to_txn_request::{
     AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
 };

@@ -3,9 +3,7 @@
 use kafka_protocol::ResponseError;
 
 use super::group::{ClassicGroup, INVITATION_BYTES};
-use super::member::{
-    Member, {self},
-};
+use super::member::{self, Member};
 use crate::codec::Text;
 use crate::group::model::{Join, JoinRefusal, Joined, State};
 use crate::group::step::{Step, Ticket};

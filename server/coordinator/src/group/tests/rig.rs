@@ -2,6 +2,7 @@
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
+use tailrace_engine::{BatchError, Batches};
 use tailrace_metadata::TopicId;
 use uuid::Uuid;
 
@@ -72,6 +73,13 @@ pub fn offset(topic: &str, offset: i64) -> Commit {
     let (topic, metadata) = (topic.into(), "note".into());
     let offset = OffsetToCommit { topic, partition: 0, offset, leader_epoch: Some(7), metadata };
     Commit { offsets: vec![offset], ..Commit::default() }
+}
+
+impl Replay {
+    /// Takes whole batches.
+    pub fn feed(&mut self, bytes: &[u8]) -> Result<(), BatchError> {
+        Batches::new(bytes).try_for_each(|it| it.and_then(|it| it.verify_crc().and(self.take(it))))
+    }
 }
 
 pub struct Rig {
