@@ -15,7 +15,7 @@ use crate::types::{Mark, Offset};
 const MAGIC: &[u8; 4] = b"TRCP";
 const VERSION: u16 = 2;
 
-/// How far compaction has come. Version 1 has no such field.
+/// How far compaction has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Progress {
     /// No key has two records below this.
@@ -75,8 +75,7 @@ impl Checkpoint {
         let mut body = content.strip_prefix(MAGIC).filter(|_| sound).ok_or_else(damaged)?;
         match body.try_get_u16() {
             Ok(version) if version > VERSION => return Err(Error::NewerFormat { path, version }),
-            Ok(1) if body.len() == 48 => {}
-            Ok(2) if body.len() == 64 => {}
+            Ok(VERSION) if body.len() == 64 => {}
             _ => return Err(damaged()),
         }
         let (offset, segment) = (Offset(body.get_i64()), Offset(body.get_i64()));
@@ -86,8 +85,8 @@ impl Checkpoint {
             log_start: Offset(body.get_i64()),
             high_watermark: Offset(body.get_i64()),
             cleaned: Progress {
-                to: Offset(body.try_get_i64().unwrap_or(0)),
-                next_horizon_ms: body.try_get_i64().ok().filter(|&it| it >= 0),
+                to: Offset(body.get_i64()),
+                next_horizon_ms: Some(body.get_i64()).filter(|&it| it >= 0),
             },
         };
         let is_empty = checkpoint.mark.position == 0;
