@@ -2,7 +2,8 @@
 //!
 //! A [`ShardLog`] never leaves its shard, so a call on it takes no lock and crosses no thread.
 //! [`Log::on_shard`](crate::Log::on_shard) and [`Engine::on_shard`](crate::Engine::on_shard) run your
-//! code there. It shares a thread with the shard's other logs, and so must never block.
+//! code there. It shares a thread with the shard's other logs, and so must never block. It is
+//! a local task of tokio, whose timers and `spawn_local` it may use.
 //!
 //! | To | Call |
 //! |---|---|

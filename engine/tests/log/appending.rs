@@ -35,7 +35,7 @@ fn waiting_appends_share_one_sync_and_are_hidden_until_it() {
 }
 
 #[test]
-fn logs_that_wait_for_a_turn_to_write_take_later_batches_along() {
+fn logs_that_wait_for_a_slot_to_write_take_later_batches_along() {
     const LOGS: usize = 300;
     let (rig, mut config) = (Rig::new(rig::formatted(1).simulated()), LogConfig::default());
     config.flush_messages = Some(1);
@@ -53,7 +53,7 @@ fn logs_that_wait_for_a_turn_to_write_take_later_batches_along() {
         // These open the files.
         join_all(append(0)).await;
         let (first, before) = (append(1), rig.io.counters().syncs.get());
-        // The writers start in order, and most of them find no turn.
+        // The writers start in order, and most of them find no slot.
         tokio::task::spawn_local(async {}).await.unwrap();
         for (offset, appends) in [(2, first), (4, append(2))] {
             for appended in join_all(appends).await {

@@ -2,9 +2,10 @@
 
 use futures_executor::block_on;
 use futures_util::future::{join, join_all};
-use tailrace_engine::{Backend, BatchError, Engine, Error, LogConfig, Offset};
+use tailrace_engine::local::{Commit, ShardLog};
+use tailrace_engine::{Backend, BatchError, Engine, Error, LeaderEpoch, LogConfig, Offset};
 
-use crate::rig::{RECORDS_PER_BATCH, identify, nth_batch, small_segments};
+use crate::rig::{RECORDS_PER_BATCH, identify, nth_batch, small_segments, valid};
 
 #[test]
 fn records_are_there_after_a_restart() {
@@ -88,4 +89,39 @@ fn read_stops_before_a_damaged_batch_and_fails_at_it() {
         let damaged = log.read(Offset(RECORDS_PER_BATCH), 1 << 20).await;
         assert!(matches!(damaged, Err(Error::Batch(BatchError::BadChecksum { .. }))));
     });
+}
+
+#[tokio::test]
+async fn call_on_a_logs_shard_can_truncate_scrub_and_discard_it() {
+    let (dir, engine) = (tempfile::tempdir().unwrap(), Engine::builder().start().unwrap());
+    let log = engine.open_log(dir.path(), LogConfig::default()).await.unwrap();
+    join_all((0..3).map(|number| log.append(nth_batch(0, number)))).await;
+    log.on_shard(async |log| log.truncate_to(Offset(2)).await).await.unwrap().unwrap();
+    assert_eq!(log.offsets().await.unwrap(), Offset(0)..Offset(2));
+    let scrub = log.on_shard(async |log| {
+        log.scrub(u64::MAX).await;
+        log.context().counters().scrubbed_bytes.get()
+    });
+    assert_eq!(scrub.await.unwrap(), nth_batch(0, 0).len() as u64);
+
+    log.on_shard(async |log| log.discard().await).await.unwrap();
+    assert!(matches!(log.flush().await, Err(Error::Closed)));
+    engine.shutdown().unwrap();
+}
+
+#[tokio::test]
+async fn log_opened_on_a_chosen_shard_is_one_that_the_engine_can_open() {
+    let (dir, engine) = (tempfile::tempdir().unwrap(), Engine::builder().start().unwrap());
+    let disk = engine.disk(dir.path().join("logs")).await.unwrap();
+    let path = dir.path().join("logs/events-0");
+    let write = engine.on_shard(engine.shard_count() - 1, async move |context| {
+        let log = ShardLog::open(&context, &disk, &path, LogConfig::default(), Commit::OnAppend);
+        let log = log.await?;
+        log.append(valid(nth_batch(0, 0)), LeaderEpoch(0)).await?;
+        log.close().await.map(|()| path)
+    });
+    let log = engine.open_log(write.await.unwrap().unwrap(), LogConfig::default()).await.unwrap();
+    assert_eq!(log.offsets().await.unwrap(), Offset(0)..Offset(2));
+    let missing = engine.on_shard(engine.shard_count(), async |_| ()).await;
+    assert!(matches!(missing, Err(Error::Setup(_))));
 }

@@ -179,9 +179,9 @@ fn deleted_segments_shed_their_pages_first_unless_a_fetch_is_sending_them() {
 
             let deleted = &bases[..bases.partition_point(|&it| it < log.bounds().start.0)];
             let path = |base| Path::new(DIR).join(format!("{base:020}.log"));
-            let (shed, patience): (Vec<_>, Vec<_>) = disk.shed_files().into_iter().unzip();
+            let (shed, allowances): (Vec<_>, Vec<_>) = disk.shed_files().into_iter().unzip();
             assert_eq!(shed, Vec::from_iter(deleted[1..].iter().map(path)));
-            assert_eq!(patience[..3], [100, 50, 25].map(Duration::from_millis));
+            assert_eq!(allowances[..3], [100, 50, 25].map(Duration::from_millis));
             assert_eq!(identify(&log.load(sending).await.unwrap())[0].number, 0);
         });
     }

@@ -79,8 +79,8 @@ struct Life<'a> {
 async fn pause(rng: &mut Rng) {
     match rng.u8(..10) {
         0 => tokio::time::sleep(Duration::from_millis(rng.u64(..40))).await,
-        turns => {
-            for _ in 0..turns {
+        yields => {
+            for _ in 0..yields {
                 tokio::task::yield_now().await;
             }
         }
