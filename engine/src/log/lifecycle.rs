@@ -70,8 +70,9 @@ impl Parts {
             Commit::OnAppend => end,
             Commit::ByCaller => self.mark_at(committed).await?,
         };
-        // The offset may be from a damaged header, since no checksum covers it.
-        self.state.restore_high_watermark(Mark { offset: mark.offset.min(end.offset), ..mark });
+        // No checksum covers the offset in a header, and one past the end shows that it is damaged.
+        let offset = if mark.offset > end.offset { committed } else { mark.offset };
+        self.state.restore_high_watermark(Mark { offset, ..mark });
         self.flusher.note_recovered();
         Ok(())
     }

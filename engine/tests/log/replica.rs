@@ -60,7 +60,7 @@ fn damaged_offset_does_not_take_the_high_watermark_past_the_end() {
         rig.disk.replace_file(&path, &content).unwrap();
 
         let bounds = rig.open_as(&LogConfig::default(), Commit::ByCaller).await.unwrap().bounds();
-        assert!(bounds.high_watermark <= bounds.end, "{bounds:?}");
+        assert_eq!((bounds.high_watermark, bounds.end), (Offset(2), Offset(6)));
     });
 }
 
