@@ -1,7 +1,8 @@
 //! TCP sockets on a shard.
 //!
 //! Both back ends wait for readiness and then make a call that cannot block. So an idle connection
-//! holds no buffer, and dropping any future here is safe.
+//! holds no buffer, and dropping any future here is safe. The ring would cost no less CPU, as
+//! `kernel-notes/sockets.md` shows, and `sendfile` needs readiness anyway.
 
 use std::cell::Cell;
 use std::future::poll_fn;

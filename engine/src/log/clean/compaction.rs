@@ -1,7 +1,9 @@
 //! Compaction, as the shard sees it: when a log is due, what a pass covers, and taking in its results.
 //!
-//! A pass covers only segments that are sealed, checkpointed and stable. Appends and reads go on
-//! through it, but for the moment in which a read's own segment is swapped.
+//! A pass maps each key in the dirty part of the log to its latest offset, stops where the map is
+//! full, and rewrites the segments up to there. It covers only segments that are sealed, checkpointed
+//! and stable. Appends and reads go on through it, but for the moment in which a read's own segment
+//! is swapped.
 
 use std::ops::Range;
 use std::path::Path;

@@ -146,7 +146,8 @@ impl Retention {
             segments.check()?;
             // An unlink frees a file's cached pages in one call, which can keep a shard off its CPU
             // for milliseconds, so they are first dropped in steps. But a page that went between a
-            // fetch's check and its `sendfile` would block the shard.
+            // fetch's check and its `sendfile` would block the shard, so a segment that a read still
+            // holds frees them at once, as those do that compaction or a truncation removes.
             let path = segments.path(base);
             let is_held = segments.resources().files.is_still_held(&path);
             let remove = move |disk: &Disk, dir: &Path| {
