@@ -26,7 +26,7 @@ pub struct Peers {
 }
 
 struct Pool {
-    turns: Semaphore,
+    slots: Semaphore,
     idle: Mutex<Vec<Connection>>,
 }
 
@@ -66,13 +66,13 @@ impl Peers {
             let mut pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
             pools.retain(|&node, _| image.broker(node).is_some());
             let new = || {
-                Arc::new(Pool { turns: Semaphore::new(MAX_CONNECTIONS), idle: Mutex::default() })
+                Arc::new(Pool { slots: Semaphore::new(MAX_CONNECTIONS), idle: Mutex::default() })
             };
             pools.entry(node).or_insert_with(new).clone()
         };
         let idle = || pool.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let call = async {
-            let _turn = pool.turns.acquire().await;
+            let _slot = pool.slots.acquire().await;
             let mut kept = idle().pop();
             loop {
                 let is_new = kept.is_none();

@@ -1,5 +1,6 @@
 //! One connection's reads of the disk and the remote store. They run beside its fetches and outlive
 //! them, so a fetch need not wait for its cold partitions, and the next one finds them ready.
+//! That one mechanism keeps hot partitions from waiting, and is also the read-ahead.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -80,7 +81,7 @@ type Outcome = Result<ReadPlan, ResponseError>;
 pub struct ColdReads {
     reads: FxHashMap<PartitionKey, Read>,
     /// When each partition's last read began, counted in reads.
-    turns: FxHashMap<PartitionKey, u64>,
+    last_begun: FxHashMap<PartitionKey, u64>,
     begun: u64,
     finished: Rc<Notify>,
     last_taken: Option<Instant>,
@@ -159,10 +160,10 @@ impl ColdReads {
         if self.reads.len() > MAX_READS {
             self.reads.retain(|key, _| wants.iter().any(|want| want.place.key == *key));
         }
-        if self.turns.len() > 2 * shard.catalog().partition_count {
-            self.turns.clear();
+        if self.last_begun.len() > 2 * shard.catalog().partition_count {
+            self.last_begun.clear();
         }
-        unread.sort_by_key(|want| self.turns.get(&want.place.key).copied());
+        unread.sort_by_key(|want| self.last_begun.get(&want.place.key).copied());
         let share_bytes = (total_bytes / wants.len().max(1)).max(MIN_READ_BYTES).min(total_bytes);
         for want in unread.into_iter().take(slots) {
             let claimed_bytes = want.max_bytes.min(share_bytes).max(1);
@@ -207,7 +208,7 @@ impl ColdReads {
             shared.replace(State::Expired);
         });
         self.begun += 1;
-        self.turns.insert(want.place.key, self.begun);
+        self.last_begun.insert(want.place.key, self.begun);
         let read =
             Read { identity: want.identity(), claimed_bytes: want.max_bytes, begins, state, task };
         self.reads.insert(want.place.key, read);

@@ -29,7 +29,7 @@ const SESSIONS_PER_CONNECTION: usize = 4;
 /// A session is closed when it names this many more partitions than the broker has.
 const MAX_UNKNOWN_PARTITIONS: usize = 256;
 
-/// What a partition takes in a session: its entry, its hash and index, and its place in a lookout.
+/// What a partition takes in a session: its entry, its hash and index, and its place in a watch.
 const ENTRY_BYTES: usize = size_of::<((TopicRef, i32), Entry)>() + 32;
 /// What it takes besides while a fetch looks at it, waits for it and answers for it.
 const FETCHING_BYTES: usize = 256;
@@ -211,7 +211,7 @@ impl Session {
         }
     }
 
-    /// Begins a fetch. With `may_skip`, it may pass over the quiet partitions, and then has a lookout.
+    /// Begins a fetch. With `may_skip`, it may pass over the quiet partitions, and then has a watch.
     pub fn begin(
         &mut self,
         home: (usize, &Rc<Catalog>),
