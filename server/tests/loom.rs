@@ -7,7 +7,7 @@ mod budget;
 mod reports;
 
 mod sync {
-    pub use loom::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+    pub use loom::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 }
 
 use std::sync::Arc;
@@ -87,19 +87,46 @@ fn session_sees_each_report_or_is_woken_for_it() {
         loom::model(move || {
             let reports = Arc::new(Reports::new(3));
             assert!((0..3).all(|slot| reports.watch(slot)) && !reports.watch(0));
-            assert!(!has_old_news || reports.report(2));
+            assert!(!has_old_news || reports.report(2, 1));
             let watches = [0, 1].map(|slot| {
                 let reports = reports.clone();
-                thread::spawn(move || reports.report(slot))
+                thread::spawn(move || reports.report(slot, 1))
             });
             reports.forget_news();
             let has_passed_over = reports.is_watched(0) || reports.is_watched(1);
-            let sleeps = !reports.has_news();
+            let sleeps = !reports.expect(1);
             let wakes = watches.map(|watch| watch.join().unwrap());
             if has_passed_over {
-                assert!(reports.has_news());
+                assert!(reports.expect(1));
                 assert!(!sleeps || wakes.contains(&true));
             }
         });
     }
+}
+
+#[test]
+fn fetch_is_woken_once_its_owners_have_enough_between_them() {
+    loom::model(|| {
+        let reports = Arc::new(Reports::new(2));
+        let owners = [0, 1].map(|slot| {
+            let reports = reports.clone();
+            thread::spawn(move || reports.report(slot, 60))
+        });
+        let has_enough = reports.expect(100);
+        let wakes = owners.map(|owner| owner.join().unwrap());
+        assert!(has_enough || wakes.contains(&true));
+        assert!(reports.expect(1) && (0..reports.slots()).all(|slot| !reports.is_watched(slot)));
+    });
+}
+
+#[test]
+fn fetch_is_not_woken_for_less_than_it_expects() {
+    loom::model(|| {
+        let reports = Reports::new(1);
+        assert!(!reports.expect(100));
+        assert_eq!(
+            [0, 99, 1, 1].map(|bytes| reports.report(0, bytes)),
+            [false, false, true, false]
+        );
+    });
 }

@@ -1,21 +1,17 @@
-//! What a fetch asks of the owners of its partitions: the records that need no disk, and word of more.
+//! An owner's answers for its share of a fetch: the records that need no disk.
 
-use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::future::{join_all, select_all};
+use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
-use tailrace_engine::local::{Bounds, ReadPlan, ReadRequest, Source, Visibility, Watcher};
-use tailrace_engine::{Error, LeaderEpoch, Offset};
-use tailrace_metadata::{BrokerEpoch, NodeId};
-use tailrace_runtime::{Reply, Router, boxed};
+use tailrace_engine::local::{ReadRequest, Source};
+use tailrace_engine::{Error, LeaderEpoch};
+use tailrace_runtime::boxed;
 
-use super::watch::{SessionWatch, watch_partition};
+use super::request::{Answer, Asked, FetchLimits, Fetched, Follower, Wanted};
 use crate::catalog::Place;
 use crate::replica::{Progress, Replica, divergence, is_remote};
-use crate::shard::{Shard, scatter};
+use crate::shard::Shard;
 
 /// How many partitions an owner looks up at once, so that their reads share a submit.
 const WAVE_PARTITIONS: usize = 16;
@@ -25,58 +21,6 @@ const LOOKS_PER_STEP: usize = 8;
 
 /// How many segment files one shard keeps open for one response.
 const MAX_FILES: usize = 256;
-
-/// What a fetch wants of one partition.
-#[derive(Clone, Copy, Debug)]
-pub struct Wanted {
-    pub offset: Offset,
-    pub max_bytes: usize,
-    /// The epoch of the record before `offset`, as the reader saw it.
-    pub last_epoch: Option<LeaderEpoch>,
-    /// Where a follower's log starts.
-    pub log_start: Offset,
-    /// Whether a replication throttle keeps its records out of this response.
-    pub is_held: bool,
-    /// Its place in the [`SessionWatch`], if the fetch has one.
-    pub slot: usize,
-}
-
-/// A broker that fetches for its replicas, and has been found to be who it says.
-#[derive(Clone, Copy, Debug)]
-pub struct Follower {
-    pub node: NodeId,
-    pub epoch: BrokerEpoch,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct FetchLimits {
-    pub min_bytes: usize,
-    pub max_bytes: usize,
-    pub max_wait: Duration,
-    pub visibility: Visibility,
-    /// Whether the connection encrypts what it sends.
-    pub will_copy: bool,
-    pub follower: Option<Follower>,
-}
-
-pub enum Fetched {
-    Records(ReadPlan),
-    /// The next records are on the disk or in the remote store, and are not in this response.
-    Cold(Bounds),
-    /// A follower asks for an offset that the log does not have, and is told what it has.
-    OutOfRange(Bounds),
-    /// A follower asks for an offset below the local log, and the remote store has earlier ones.
-    Moved(Bounds),
-    /// The reader holds records that this log does not. They agree up to the end of this epoch.
-    Diverged {
-        bounds: Bounds,
-        epoch: LeaderEpoch,
-        end: Offset,
-    },
-}
-
-pub type Item = Result<(Place, Wanted), ResponseError>;
-pub type Answer = Result<Fetched, ResponseError>;
 
 enum Look {
     Answered(Fetched),
@@ -92,32 +36,14 @@ struct Unread {
 }
 
 /// One answer for each item, in order, without waiting for a disk.
-pub(super) async fn read_hot(
-    shard: &Rc<Shard>,
-    items: &[Item],
-    limits: FetchLimits,
-    watch: Option<&Arc<SessionWatch>>,
-) -> Vec<Answer> {
-    let is_here = |item: &Item| item.as_ref().is_ok_and(|it| it.0.shard == shard.id());
-    if items.iter().all(is_here) {
-        return read(shard, items.iter().flatten(), limits, watch).await;
-    }
-    let watch = watch.cloned();
-    let ask = move |owner: Rc<Shard>, share: Vec<_>| async move {
-        read(&owner, share.iter(), limits, watch.as_ref()).await
-    };
-    scatter(shard, items.iter().copied(), ask).await.collect().await
-}
-
-async fn read(
+pub(super) async fn read(
     shard: &Shard,
-    share: impl Iterator<Item = &(Place, Wanted)> + Clone,
+    share: impl Iterator<Item = &Asked> + Clone,
     limits: FetchLimits,
-    watch: Option<&Arc<SessionWatch>>,
 ) -> Vec<Answer> {
     let (mut answers, mut unread) = (Vec::with_capacity(share.clone().count()), Vec::new());
     for &(place, wanted) in share {
-        answers.push(look(shard, place, wanted, limits, watch).map(|look| match look {
+        answers.push(look(shard, place, wanted, limits).map(|look| match look {
             Look::Answered(fetched) => fetched,
             Look::Unread(replica) => {
                 let stand_in = Fetched::Cold(replica.log.bounds());
@@ -176,7 +102,6 @@ fn look(
     place: Place,
     wanted: Wanted,
     limits: FetchLimits,
-    watch: Option<&Arc<SessionWatch>>,
 ) -> Result<Look, ResponseError> {
     let replica = shard.replicas.leader(place)?;
     let (log, bounds) = (&replica.log, replica.log.bounds());
@@ -202,13 +127,10 @@ fn look(
         let progress = Progress { node, epoch, start: wanted.log_start, end: wanted.offset };
         shard.roles.note_progress(place.key, &replica, progress);
     }
-    let Some(plan) = log.read_caught_up(wanted.offset, limits.visibility) else {
-        return Ok(Look::Unread(replica));
-    };
-    if let Some(watch) = watch.filter(|_| wanted.offset >= bounds.high_watermark) {
-        watch_partition(shard, (watch, wanted.slot), log, bounds.high_watermark);
-    }
-    Ok(Look::Answered(Fetched::Records(plan)))
+    Ok(match log.read_caught_up(wanted.offset, limits.visibility) {
+        Some(plan) => Look::Answered(Fetched::Records(plan)),
+        None => Look::Unread(replica),
+    })
 }
 
 async fn read_one(
@@ -232,72 +154,4 @@ async fn read_one(
     // It may have become a follower since the look, and hold other records.
     let plan = replica.leading(*epoch, |_| plan)??;
     Ok(plan.map_or_else(|| Fetched::Cold(log.bounds()), Fetched::Records))
-}
-
-/// Waits until the partitions may have grown by `missing_bytes` since `answers`. Cold ones
-/// do not count, nor do those that a sentry watches.
-pub(super) async fn grown(
-    shard: &Rc<Shard>,
-    (items, answers): (&[Item], Vec<Answer>),
-    visibility: Visibility,
-    watch: Option<&Arc<SessionWatch>>,
-    missing_bytes: u64,
-) {
-    let mut shares = Vec::new();
-    for (item, answer) in items.iter().zip(&answers) {
-        if let (Ok((place, wanted)), Ok(Fetched::Records(plan))) = (item, answer)
-            && !wanted.is_held
-            && !watch.is_some_and(|it| it.is_watched(wanted.slot))
-        {
-            let Bounds { end, high_watermark, .. } = plan.bounds;
-            let seen = if visibility == Visibility::LogEnd { end } else { high_watermark };
-            shares.resize(shard.router.shard_count(), Vec::new());
-            shares[place.shard].push((*place, seen));
-        }
-    }
-    drop(answers);
-    // The total cannot arrive without one owner seeing its part of it.
-    let part_bytes =
-        missing_bytes.div_ceil(shares.iter().filter(|it| !it.is_empty()).count().max(1) as u64);
-    let mut wakes = Vec::new();
-    for (to, share) in shares.into_iter().enumerate().filter(|(_, share)| !share.is_empty()) {
-        shard.router.room(to).await;
-        wakes.push(shard.router.call(shard, to, move |owner, reply| {
-            let (router, missing_bytes) = (owner.router.clone(), Cell::new(part_bytes));
-            let watcher =
-                Rc::new(WaitingFetch { router, missing_bytes, reply: RefCell::new(Some(reply)) });
-            for (place, seen) in share {
-                match owner.replicas.leader(place) {
-                    Ok(replica) => replica.log.watch(visibility, seen, watcher.clone()),
-                    Err(_) => watcher.grew(u64::MAX),
-                }
-            }
-        }));
-    }
-    if wakes.is_empty() {
-        return std::future::pending().await;
-    }
-    let _ = select_all(wakes).await;
-}
-
-/// A fetch, as the owner of some of its partitions sees it.
-struct WaitingFetch {
-    router: Rc<Router<Shard>>,
-    missing_bytes: Cell<u64>,
-    reply: RefCell<Option<Reply<()>>>,
-}
-
-impl Watcher for WaitingFetch {
-    fn grew(&self, bytes: u64) {
-        self.missing_bytes.update(|missing| missing.saturating_sub(bytes));
-        if self.missing_bytes.get() == 0
-            && let Some(reply) = self.reply.take().filter(Reply::is_awaited)
-        {
-            self.router.reply(reply, ());
-        }
-    }
-
-    fn is_waiting(&self) -> bool {
-        self.reply.borrow().as_ref().is_some_and(Reply::is_awaited)
-    }
 }

@@ -11,7 +11,8 @@ use tailrace_engine::local::ReadPlan;
 use tokio::time::{Instant, sleep_until};
 
 use super::cold::{ColdReader, ColdReads, ColdWant, Progress};
-use super::hot::{Answer, FetchLimits, Fetched, Item, grown, read_hot};
+use super::request::{Answer, FetchLimits, Fetched, Item, is_news, missing_bytes};
+use super::round::Round;
 use super::watch::SessionWatch;
 use crate::shard::Shard;
 
@@ -51,14 +52,31 @@ pub async fn fetch(
 ) -> (Vec<Answer>, FetchWaits) {
     let (started, mut hurry, mut waits) = (Instant::now(), pin!(hurry), FetchWaits::default());
     let (mut is_hurried, mut is_gathered) = (items.is_empty() && watch.is_none(), false);
+    let mut round = Round::new(shard, limits, watch.cloned());
     cold.begin_fetch();
+    let may_wait = limits.min_bytes > 0 && !limits.max_wait.is_zero();
+    match round.sole_owner(items).filter(|_| may_wait) {
+        Some(owner) => {
+            let enough = async {
+                tokio::select! {
+                    biased;
+                    () = &mut hurry => is_hurried = true,
+                    () = sleep_until(started + limits.max_wait) => {}
+                }
+            };
+            if round.ask_and_wait(owner, items, enough).await {
+                waits.records = started.elapsed();
+            }
+        }
+        None => round.ask(items, may_wait).await,
+    }
     loop {
-        let mut answers = read_hot(shard, items, limits, watch).await;
-        let wants = cold_wants(items, &answers, limits);
+        let answers = &round.answers;
+        let wants = cold_wants(items, answers, limits);
         if !wants.is_empty() {
             cold.start(shard, who, &wants, limits.max_bytes);
         }
-        let missing_bytes = missing_bytes(items, &answers, limits);
+        let missing_bytes = missing_bytes(items.iter().map(|it| it.as_ref().ok()), answers, limits);
         let (progress, has_hot) = (cold.progress(&wants), answers.iter().any(is_news));
         let mut patience = if missing_bytes == 0 { Duration::ZERO } else { limits.max_wait };
         match progress {
@@ -70,28 +88,27 @@ pub async fn fetch(
         }
         let now = Instant::now();
         if is_hurried || now >= started + patience {
-            let ahead = assemble(items, &mut answers, limits, cold);
+            let ahead = assemble(items, &mut round.answers, limits, cold);
             cold.read_ahead(shard, who, &ahead, limits.max_bytes);
-            return (answers, waits);
+            return (round.answers, waits);
         }
+        if !round.may_wait() {
+            add_woken(items);
+            round.ask(items, true).await;
+            continue;
+        }
+        let mut wake = None;
         tokio::select! {
             biased;
             () = &mut hurry => is_hurried = true,
             () = gathered(cold, &wants), if progress.running > 0 => is_gathered = true,
-            () = news(watch) => {}
+            woken = round.wait(items, missing_bytes) => wake = Some(woken),
             () = sleep_until(started + patience) => {}
-            () = grown(shard, (items, answers), limits.visibility, watch, missing_bytes.max(1)) => {}
         }
         *(if progress.running > progress.held { &mut waits.disk } else { &mut waits.records }) +=
             now.elapsed();
         add_woken(items);
-    }
-}
-
-async fn news(watch: Option<&Arc<SessionWatch>>) {
-    match watch {
-        Some(watch) => watch.news().await,
-        None => std::future::pending().await,
+        round.end_wait(items, wake).await;
     }
 }
 
@@ -108,14 +125,6 @@ async fn gathered(cold: &ColdReads, wants: &[ColdWant]) {
     let _ = tokio::time::timeout(GATHER_FOR, rest).await;
 }
 
-fn is_news(answer: &Answer) -> bool {
-    match answer {
-        Ok(Fetched::Records(plan)) => plan.source.size_bytes() > 0,
-        Ok(Fetched::Cold(_)) => false,
-        _ => true,
-    }
-}
-
 fn cold_want(item: &Item, limits: FetchLimits) -> Option<ColdWant> {
     let (place, wanted) = (*item).ok()?;
     let (offset, max_bytes) = (wanted.offset, wanted.max_bytes);
@@ -125,20 +134,6 @@ fn cold_want(item: &Item, limits: FetchLimits) -> Option<ColdWant> {
 fn cold_wants(items: &[Item], answers: &[Answer], limits: FetchLimits) -> Vec<ColdWant> {
     let cold = items.iter().zip(answers).filter(|(_, it)| matches!(it, Ok(Fetched::Cold(_))));
     cold.filter_map(|(item, _)| cold_want(item, limits)).collect()
-}
-
-/// How many more hot bytes a fetch should wait for. It does not wait with an error to report.
-fn missing_bytes(items: &[Item], answers: &[Answer], limits: FetchLimits) -> u64 {
-    let available = items.iter().zip(answers).map(|pair| match pair {
-        (Ok((_, wanted)), Ok(Fetched::Records(_))) if wanted.is_held => 0,
-        (_, Ok(Fetched::Records(plan))) if plan.available_bytes == u64::MAX => u64::MAX,
-        (Ok((_, wanted)), Ok(Fetched::Records(plan))) => {
-            plan.available_bytes.min(wanted.max_bytes.max(plan.source.size_bytes()) as u64)
-        }
-        (_, Ok(Fetched::Cold(_))) => 0,
-        _ => u64::MAX,
-    });
-    available.fold(limits.min_bytes.min(limits.max_bytes.max(1)) as u64, u64::saturating_sub)
 }
 
 /// Puts in the cold records that are ready, and applies the limits, since each owner planned as if it

@@ -1,91 +1,219 @@
-//! Lets a fetch session pass over the partitions at whose end it waits.
+//! The one way for a fetch to wait, be it a consumer's, a session's or a follower's.
 //!
-//! The owner of such a partition leaves a sentry on its log, which stays from one fetch to the next
-//! and reports the first change. It does so before that append is acknowledged, so a fetch that
-//! comes after the acknowledgement never passes the partition over.
+//! An owner that has too little for a fetch leaves a [`PartitionWatch`] on the logs as it answers. They
+//! report to the fetch's [`SessionWatch`], with no call between shards: which answers no longer hold,
+//! and how many bytes have come. The owner whose bytes make enough plans its reads, and wakes the fetch
+//! with the plans.
+//!
+//! A plan is made only for a fetch that waits, and goes to that wait alone. If the wait has ended, the
+//! plan is dropped as it arrives, so none is kept to pin a memory tail or a file.
 
 mod reports;
 
 mod sync {
-    pub use std::sync::atomic::{AtomicBool, Ordering};
+    pub use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 }
 
 use std::cell::Cell;
-use std::future::poll_fn;
-use std::rc::Rc;
+use std::rc::{self, Rc};
 use std::sync::{Arc, Weak};
-use std::task::Poll;
 
-use futures_util::task::AtomicWaker;
+use crossbeam::atomic::AtomicCell;
 use reports::Reports;
-use tailrace_engine::Offset;
-use tailrace_engine::local::{ShardLog, Visibility, Watcher};
-use tailrace_runtime::Router;
+use tailrace_engine::local::{Visibility, Watcher};
+use tailrace_runtime::Reply;
 
+use super::hot;
+use super::request::{Answer, Asked, FetchLimits, Fetched};
 use crate::shard::Shard;
 
-/// What the sentries of one session report to. It has a slot for each partition.
+/// What the watches of one fetch, or of one session, report to.
 pub struct SessionWatch {
-    /// The session's.
+    /// The fetch's.
     shard: usize,
+    scope: Scope,
     reports: Reports,
-    waker: AtomicWaker,
+    /// Whoever takes it answers it.
+    waiter: AtomicCell<Option<Box<Waiter>>>,
+}
+
+/// What a slot of the reports stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    /// One partition of a session. Its watch stays from one fetch to the next, which pass the partition
+    /// over, and goes with its first report. That comes before the append is acknowledged, so a fetch
+    /// that follows the acknowledgement never passes the partition over.
+    Partition,
+    /// All that one owner has of a fetch, for one wait. They have one watch, which keeps counting.
+    Owner,
+}
+
+/// A fetch that waits.
+pub(super) struct Waiter {
+    pub reply: Reply<Wake>,
+    /// Without a session's quiet partitions.
+    pub asked: Vec<Asked>,
+    pub limits: FetchLimits,
+}
+
+/// An owner's new answers: for what it has of [`Waiter::asked`], and then for a quiet partition if
+/// that was the cause. The fetch's own shard gives none, since to ask it costs no crossing.
+#[derive(Default)]
+pub(super) struct Wake {
+    pub asked: Vec<Asked>,
+    pub answers: Vec<Answer>,
 }
 
 impl SessionWatch {
-    pub fn new(shard: usize, slots: usize) -> Arc<SessionWatch> {
-        Arc::new(SessionWatch { shard, reports: Reports::new(slots), waker: AtomicWaker::new() })
+    /// For a session that passes over its quiet partitions. Its fetches wait for one byte at most.
+    pub fn new(shard: usize, partitions: usize) -> Arc<SessionWatch> {
+        SessionWatch::with_slots(shard, Scope::Partition, partitions)
     }
 
-    /// Whether a sentry is there, and has seen no change.
+    /// For one wait of any other fetch.
+    pub(super) fn for_one_wait(here: &Shard) -> Arc<SessionWatch> {
+        SessionWatch::with_slots(here.id(), Scope::Owner, here.router.shard_count())
+    }
+
+    fn with_slots(shard: usize, scope: Scope, slots: usize) -> Arc<SessionWatch> {
+        let waiter = AtomicCell::new(None);
+        Arc::new(SessionWatch { shard, scope, reports: Reports::new(slots), waiter })
+    }
+
+    /// Whether a session's partition has a watch, which has seen no change.
     pub fn is_watched(&self, slot: usize) -> bool {
         self.reports.is_watched(slot)
     }
 
-    /// Call before going over the slots. Any report after this finishes [`SessionWatch::news`].
+    /// Call before going over a session's slots. Any report after this ends its next wait.
     pub fn forget_news(&self) {
         self.reports.forget_news();
     }
 
-    pub(super) async fn news(&self) {
-        poll_fn(|context| {
-            self.waker.register(context.waker());
-            if self.reports.has_news() { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await;
+    pub(super) fn is_lasting(&self) -> bool {
+        self.scope == Scope::Partition
+    }
+
+    /// Whether a fetch of `count` partitions leaves out some that may wake it.
+    pub(super) fn has_quiet(&self, count: usize) -> bool {
+        self.is_lasting() && count < self.reports.slots()
+    }
+
+    /// Whether the partition is as it was when its owner answered.
+    pub(super) fn is_unchanged(&self, asked: &Asked) -> bool {
+        self.is_watched(self.slot(asked))
+    }
+
+    fn slot(&self, (place, wanted): &Asked) -> usize {
+        if self.is_lasting() { wanted.slot } else { place.shard }
+    }
+
+    /// On an owner: watches its `share` for any change since `answers`. Cold partitions are left to
+    /// their reads.
+    pub(super) fn watch<'a>(
+        self: &Arc<Self>,
+        owner: &Rc<Shard>,
+        share: impl Iterator<Item = &'a Asked>,
+        answers: &[Answer],
+        visibility: Visibility,
+    ) {
+        let new = |slot, quiet, counts| {
+            let (owner, session) = (Rc::downgrade(owner), Arc::downgrade(self));
+            Rc::new(PartitionWatch { owner, session, slot, quiet, counts, is_spent: false.into() })
+        };
+        let (mut for_records, mut for_offsets) = (None, None);
+        for (asked @ (place, wanted), answer) in share.zip(answers) {
+            let Ok(Fetched::Records(plan)) = answer else { continue };
+            let slot = self.slot(asked);
+            let watch = match self.scope {
+                Scope::Partition if plan.source.size_bytes() > 0 => continue,
+                Scope::Partition if self.reports.watch(slot) => new(slot, Some(*asked), true),
+                Scope::Partition => continue,
+                Scope::Owner => Rc::clone(for_records.get_or_insert_with(|| {
+                    assert!(self.reports.watch(slot), "an owner watches twice for one wait");
+                    new(slot, None, true)
+                })),
+            };
+            let Ok(replica) = owner.replicas.leader(*place) else {
+                watch.grew(u64::MAX);
+                continue;
+            };
+            let (log, mut seen) = (&replica.log, plan.bounds.high_watermark);
+            if visibility == Visibility::LogEnd {
+                // A follower is not woken for the high watermark, but its response has the latest.
+                let watch = for_offsets.get_or_insert_with(|| new(slot, None, false));
+                log.watch(Visibility::HighWatermark, seen, watch.clone());
+                seen = plan.bounds.end;
+            }
+            if !wanted.is_held {
+                log.watch(visibility, seen, watch);
+            }
+        }
+    }
+
+    /// Has `waiter` woken once `missing_bytes` have come since the owners answered.
+    pub(super) fn wait(&self, here: &Rc<Shard>, waiter: Waiter, missing_bytes: u64) {
+        assert!(missing_bytes <= 1 || !self.is_lasting(), "a lasting watch does not count bytes");
+        // First, so that the report which makes the news finds it.
+        self.waiter.store(Some(Box::new(waiter)));
+        if self.reports.expect(missing_bytes) {
+            self.wake(here, None);
+        }
+    }
+
+    /// Forgets the waiter, if nobody has taken it.
+    pub(super) fn end_wait(&self) {
+        self.waiter.store(None);
+    }
+
+    /// On an owner: ends a wait now, or as soon as it begins.
+    pub(super) fn interrupt(&self, owner: &Rc<Shard>) {
+        self.reports.count(u64::MAX);
+        self.wake(owner, None);
+    }
+
+    fn wake(&self, here: &Rc<Shard>, quiet: Option<Asked>) {
+        let Some(waiter) = self.waiter.take().filter(|it| it.reply.is_awaited()) else { return };
+        let Waiter { reply, mut asked, limits } = *waiter;
+        if here.id() == self.shard {
+            return here.router.reply(reply, Wake::default());
+        }
+        let owner = here.clone();
+        // A watcher must not call back into its log. A task also sees the other writes of this turn.
+        tokio::task::spawn_local(async move {
+            asked.retain(|(place, _)| place.shard == owner.id());
+            let quiet = quiet.filter(|quiet| asked.iter().all(|it| it.1.slot != quiet.1.slot));
+            asked.extend(quiet);
+            let answers = hot::read(&owner, asked.iter(), limits).await;
+            owner.router.reply(reply, Wake { asked, answers });
+        });
     }
 }
 
-/// Has `watch` told of the first change to `log`, whose high watermark is `seen` now.
-pub(super) fn watch_partition(
-    shard: &Shard,
-    (watch, slot): (&Arc<SessionWatch>, usize),
-    log: &ShardLog,
-    seen: Offset,
-) {
-    if watch.reports.watch(slot) {
-        let (router, watch) = (shard.router.clone(), Arc::downgrade(watch));
-        let sentry = PartitionWatch { router, watch, slot, has_reported: Cell::new(false) };
-        log.watch(Visibility::HighWatermark, seen, Rc::new(sentry));
-    }
-}
-
+/// Left on the logs of one slot. It holds no list of them, since a quiet log keeps a spent watch long.
 struct PartitionWatch {
-    router: Rc<Router<Shard>>,
-    watch: Weak<SessionWatch>,
+    owner: rc::Weak<Shard>,
+    session: Weak<SessionWatch>,
     slot: usize,
-    has_reported: Cell<bool>,
+    /// What a session last asked of the partition, which its later fetches do not repeat.
+    quiet: Option<Asked>,
+    /// False if a change only outdates the answers, and brings no record to wake for.
+    counts: bool,
+    is_spent: Cell<bool>,
 }
 
 impl Watcher for PartitionWatch {
-    fn grew(&self, _: u64) {
-        let Some(watch) = self.watch.upgrade() else { return };
-        if !self.has_reported.replace(true) && watch.reports.report(self.slot) {
-            self.router.nudge(watch.shard, move || watch.waker.wake());
+    fn grew(&self, bytes: u64) {
+        let Some(session) = self.session.upgrade().filter(|_| !self.is_spent.get()) else { return };
+        self.is_spent.set(session.is_lasting() || !self.counts);
+        if session.reports.report(self.slot, if self.counts { bytes.max(1) } else { 0 })
+            && let Some(owner) = self.owner.upgrade()
+        {
+            session.wake(&owner, self.quiet);
         }
     }
 
     fn is_waiting(&self) -> bool {
-        !self.has_reported.get() && self.watch.strong_count() > 0
+        !self.is_spent.get() && self.session.strong_count() > 0
     }
 }

@@ -1,0 +1,91 @@
+//! What a fetch asks of each partition, what it can be answered, and when that is enough.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use tailrace_engine::local::{Bounds, ReadPlan, Visibility};
+use tailrace_engine::{LeaderEpoch, Offset};
+use tailrace_metadata::{BrokerEpoch, NodeId};
+
+use crate::catalog::Place;
+
+/// What a fetch wants of one partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wanted {
+    pub offset: Offset,
+    pub max_bytes: usize,
+    /// The epoch of the record before `offset`, as the reader saw it.
+    pub last_epoch: Option<LeaderEpoch>,
+    /// Where a follower's log starts.
+    pub log_start: Offset,
+    /// Whether a replication throttle keeps its records out of this response.
+    pub is_held: bool,
+    /// Its index in its session.
+    pub slot: usize,
+}
+
+/// A broker that fetches for its replicas, and has been found to be who it says.
+#[derive(Clone, Copy, Debug)]
+pub struct Follower {
+    pub node: NodeId,
+    pub epoch: BrokerEpoch,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct FetchLimits {
+    pub min_bytes: usize,
+    pub max_bytes: usize,
+    pub max_wait: Duration,
+    pub visibility: Visibility,
+    /// Whether the connection encrypts what it sends.
+    pub will_copy: bool,
+    pub follower: Option<Follower>,
+}
+
+pub enum Fetched {
+    Records(ReadPlan),
+    /// The next records are on the disk or in the remote store, and are not in this response.
+    Cold(Bounds),
+    /// A follower asks for an offset that the log does not have, and is told what it has.
+    OutOfRange(Bounds),
+    /// A follower asks for an offset below the local log, and the remote store has earlier ones.
+    Moved(Bounds),
+    /// The reader holds records that this log does not. They agree up to the end of this epoch.
+    Diverged {
+        bounds: Bounds,
+        epoch: LeaderEpoch,
+        end: Offset,
+    },
+}
+
+pub type Asked = (Place, Wanted);
+/// One partition of a fetch, or why no owner is asked for it.
+pub type Item = Result<Asked, ResponseError>;
+pub type Answer = Result<Fetched, ResponseError>;
+
+/// Whether it has records, or an error to report.
+pub fn is_news(answer: &Answer) -> bool {
+    match answer {
+        Ok(Fetched::Records(plan)) => plan.source.size_bytes() > 0,
+        Ok(Fetched::Cold(_)) => false,
+        _ => true,
+    }
+}
+
+/// How many more hot bytes a fetch should wait for. It does not wait with an error to report.
+pub fn missing_bytes<'a>(
+    asked: impl Iterator<Item = Option<&'a Asked>>,
+    answers: &[Answer],
+    limits: FetchLimits,
+) -> u64 {
+    let available = asked.zip(answers).map(|pair| match pair {
+        (Some((_, wanted)), Ok(Fetched::Records(_))) if wanted.is_held => 0,
+        (_, Ok(Fetched::Records(plan))) if plan.available_bytes == u64::MAX => u64::MAX,
+        (Some((_, wanted)), Ok(Fetched::Records(plan))) => {
+            plan.available_bytes.min(wanted.max_bytes.max(plan.source.size_bytes()) as u64)
+        }
+        (_, Ok(Fetched::Cold(_))) => 0,
+        _ => u64::MAX,
+    });
+    available.fold(limits.min_bytes.min(limits.max_bytes.max(1)) as u64, u64::saturating_sub)
+}
