@@ -15,6 +15,7 @@ mod compression;
 mod configs;
 mod control;
 mod crash;
+mod crossings;
 mod defaults;
 mod dialer;
 mod differential;

@@ -51,6 +51,8 @@ pub struct Counters {
     pub write_submits: Counter,
     /// Syncs of log files.
     pub syncs: Counter,
+    /// Calls, replies and wakes posted to other shards.
+    pub crossings: Counter,
     /// The turns of its loop.
     pub turns: LoopStats,
 }

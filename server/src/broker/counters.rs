@@ -16,6 +16,8 @@ pub struct Counters {
     pub write_submits: u64,
     /// Syncs of log files.
     pub syncs: u64,
+    /// Calls, replies and wakes that one shard posted to another.
+    pub crossings: u64,
 }
 
 impl Counters {
@@ -27,6 +29,7 @@ impl Counters {
             ring_writes: self.ring_writes + shard.ring_writes.get(),
             write_submits: self.write_submits + shard.write_submits.get(),
             syncs: self.syncs + shard.syncs.get(),
+            crossings: self.crossings + shard.crossings.get(),
         }
     }
 }

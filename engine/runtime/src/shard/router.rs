@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::sync::{Notify, oneshot};
 
 use super::mailbox::Mailbox;
-use crate::io::WakeFd;
+use crate::io::{Io, WakeFd};
 
 /// How many jobs may wait in one outbox before new work for that peer is held back.
 const CREDITS: usize = 256;
@@ -55,6 +55,7 @@ pub struct Router<S> {
     outboxes: Vec<RefCell<Vec<Job<S>>>>,
     posted: Notify,
     sent: Notify,
+    io: Io,
 }
 
 /// The way back to the shard that made a [`Router::call`].
@@ -76,9 +77,9 @@ impl<T> Reply<T> {
 }
 
 impl<S: 'static> Router<S> {
-    pub(super) fn new(id: usize, inboxes: Arc<[Inbox<S>]>) -> Router<S> {
+    pub(super) fn new(id: usize, inboxes: Arc<[Inbox<S>]>, io: Io) -> Router<S> {
         let outboxes = inboxes.iter().map(|_| RefCell::default()).collect();
-        Router { id, inboxes, outboxes, posted: Notify::new(), sent: Notify::new() }
+        Router { id, inboxes, outboxes, posted: Notify::new(), sent: Notify::new(), io }
     }
 
     /// This shard's number.
@@ -104,6 +105,7 @@ impl<S: 'static> Router<S> {
             self.posted.notify_one();
         }
         outbox.push(Box::new(job));
+        self.io.counters().crossings.add(1);
     }
 
     /// Has `shard` run `job`, in the order of these calls. The job answers through [`Router::reply`],

@@ -213,7 +213,7 @@ impl<S: 'static, I: Fn(ShardParts<S>) -> S> Plan<S, I> {
         mut jobs: mpsc::Receiver<Job<S>>,
         stopped: oneshot::Receiver<()>,
     ) {
-        let router = Rc::new(Router::new(id, self.inboxes.clone()));
+        let router = Rc::new(Router::new(id, self.inboxes.clone(), io.clone()));
         let state = Rc::new((self.init)(ShardParts {
             router: router.clone(),
             io,
