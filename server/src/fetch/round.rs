@@ -72,7 +72,7 @@ impl<'a> Round<'a> {
         let ask = move |owner: Rc<Shard>, share: Vec<Asked>| async move {
             answer(&owner, &share, limits, watch.as_ref()).await
         };
-        scatter(shard, items.iter().copied(), ask).await.collect().await
+        scatter(shard, items.iter().copied(), ask).await
     }
 
     /// The other shard that owns all that could end the fetch's wait, if one does.

@@ -1,6 +1,9 @@
 //! `tailrace.stopped`: the proof, in each data directory, that a registration ended with every log synced.
 //!
 //! It is never removed. The next registration has another epoch, which makes it void.
+//!
+//! Without it a broker is taken to have crashed. The kernel's boot id would spare a killed process that
+//! suspicion, but says nothing of a restored snapshot or a replaced volume.
 
 use futures_util::future::join_all;
 use tailrace_metadata::BrokerEpoch;

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::catalog::Place;
 use crate::replica::Replica;
-use crate::shard::{Shard, scatter};
+use crate::shard::{Shard, ask_each, scatter};
 
 /// How many logs one shard moves the start of at once. Each waits for a sync.
 const LOGS_AT_ONCE: usize = 8;
@@ -58,22 +58,16 @@ pub async fn delete_records(
         };
         stream::iter(cut).then(followed).collect().await
     };
-    scatter(shard, cuts, delete).await.collect().await
+    scatter(shard, cuts, delete).await
 }
 
 pub async fn footprints(
     shard: &Rc<Shard>,
     places: &[Place],
 ) -> Vec<Result<Footprint, ResponseError>> {
-    let measure = async |owner: Rc<Shard>, share: Vec<(Place, ())>| {
-        let mut answers = Vec::with_capacity(share.len());
-        for (place, ()) in share {
-            let hosted = owner.replicas.get(place.key);
-            answers
-                .push(hosted.map(|it| Footprint { dir: it.dir, size_bytes: it.log.size_bytes() }));
-            tokio::task::coop::consume_budget().await;
-        }
-        answers
+    let measure = async |owner: &Shard, place: Place, ()| {
+        let replica = owner.replicas.get(place.key)?;
+        Ok(Footprint { dir: replica.dir, size_bytes: replica.log.size_bytes() })
     };
-    scatter(shard, places.iter().map(|&place| Ok((place, ()))), measure).await.collect().await
+    ask_each(shard, places.iter().map(|&place| Ok((place, ()))), measure).await
 }

@@ -12,7 +12,7 @@ use tailrace_runtime::now_ms;
 use crate::catalog::Place;
 use crate::produce::{Acks, append};
 use crate::replica::code_for_batch;
-use crate::shard::{Shard, scatter};
+use crate::shard::{Shard, ask_each};
 
 /// How long a marker waits for followers, before its coordinator is told to send it again.
 pub const MARKER_PATIENCE: Duration = Duration::from_secs(10);
@@ -22,7 +22,8 @@ pub const MARKER_PATIENCE: Duration = Duration::from_secs(10);
 pub struct Probe {
     /// Whether its transaction has records there already, so that it needs no verifying.
     pub is_open: bool,
-    /// Where the producer's last marker is.
+    /// Where the producer's last marker is. Verifying and appending are two steps, so the log refuses
+    /// the batch if another marker has come between them.
     pub last_marker: Option<Offset>,
     pub end: Offset,
 }
@@ -34,27 +35,24 @@ pub async fn probe(
     batches: Vec<(Place, BatchHeader)>,
     holds_place: bool,
 ) -> Vec<Result<Probe, ResponseError>> {
-    let look = move |owner: Rc<Shard>, share: Vec<(Place, BatchHeader)>| async move {
-        let probe = |(place, header): (Place, BatchHeader)| {
-            let log = owner.replicas.led_log(place)?;
-            let known = log.producer(header.producer_id());
-            if known.is_some_and(|it| it.epoch > header.producer_epoch()) {
-                return Err(ResponseError::InvalidProducerEpoch);
-            }
-            if holds_place {
-                log.expect_retry(&header);
-            }
-            let is_open = known
-                .is_some_and(|it| it.epoch == header.producer_epoch() && it.transaction.is_some());
-            Ok(Probe {
-                is_open,
-                last_marker: known.and_then(|it| it.last_marker),
-                end: log.bounds().end,
-            })
-        };
-        share.into_iter().map(probe).collect()
+    let look = async move |owner: &Shard, place, header: BatchHeader| {
+        let log = owner.replicas.led_log(place)?;
+        let known = log.producer(header.producer_id());
+        if known.is_some_and(|it| it.epoch > header.producer_epoch()) {
+            return Err(ResponseError::InvalidProducerEpoch);
+        }
+        if holds_place {
+            log.expect_retry(&header);
+        }
+        let is_open =
+            known.is_some_and(|it| it.epoch == header.producer_epoch() && it.transaction.is_some());
+        Ok(Probe {
+            is_open,
+            last_marker: known.and_then(|it| it.last_marker),
+            end: log.bounds().end,
+        })
     };
-    scatter(shard, batches.into_iter().map(Ok), look).await.collect().await
+    ask_each(shard, batches.into_iter().map(Ok), look).await
 }
 
 /// Returns once the marker is committed in each.
@@ -78,13 +76,10 @@ pub async fn producers(
     shard: &Rc<Shard>,
     places: Vec<Result<Place, ResponseError>>,
 ) -> Vec<Result<Vec<ProducerState>, ResponseError>> {
-    let list = async |owner: Rc<Shard>, share: Vec<(Place, ())>| {
-        let mut answers = Vec::with_capacity(share.len());
-        for (place, ()) in share {
-            answers.push(owner.replicas.get(place.key).map(|it| it.log.producers()));
-            tokio::task::yield_now().await;
-        }
-        answers
+    let list = async |owner: &Shard, place: Place, ()| {
+        // One log may have very many.
+        tokio::task::yield_now().await;
+        Ok(owner.replicas.get(place.key)?.log.producers())
     };
-    scatter(shard, places.into_iter().map(|it| Ok((it?, ()))), list).await.collect().await
+    ask_each(shard, places.into_iter().map(|it| Ok((it?, ()))), list).await
 }

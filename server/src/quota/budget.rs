@@ -1,4 +1,5 @@
 //! A token bucket in one atomic word, which any thread may charge. It reads no clock.
+//! `server/tests/loom.rs` checks this file.
 //!
 //! The word is the time at which all that was charged will have been paid for at the quota's rate.
 //! A client may be up to the burst ahead of that. Beyond it, it waits. Times count from any fixed start.

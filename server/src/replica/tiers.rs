@@ -55,7 +55,7 @@ impl Tiers {
         &self,
         place: Place,
         mut request: ReadRequest,
-        reader: IoOwner,
+        io_owner: IoOwner,
     ) -> Result<ReadPlan, ResponseError> {
         let log = self.replicas.led_log(place)?;
         loop {
@@ -79,7 +79,7 @@ impl Tiers {
                     None => request.offset = local_start,
                 }
             }
-            match log.read_cold(request, reader).await {
+            match log.read_cold(request, io_owner).await {
                 // Its local copy went meanwhile.
                 Err(Error::OffsetOutOfRange { .. }) if is_remote(&log, request.offset) => {}
                 plan => return plan.map_err(|error| self.replicas.refuse(&error)),
@@ -91,7 +91,7 @@ impl Tiers {
     pub async fn find_newest(
         &self,
         (key, log): (PartitionKey, &ShardLog),
-        reader: IoOwner,
+        io_owner: IoOwner,
         remote_deadline: Instant,
     ) -> Result<Option<TimedOffset>, ResponseError> {
         let find = async |local_ms: Option<i64>| {
@@ -101,13 +101,13 @@ impl Tiers {
                 false => None,
             };
             let Some(largest_ms) = local_ms.max(remote_ms) else { return Ok(None) };
-            self.find_time((key, log), largest_ms, reader, remote_deadline).await.map(Some)
+            self.find_time((key, log), largest_ms, io_owner, remote_deadline).await.map(Some)
         };
         let Some(indexed) = find(log.max_timestamp()).await? else { return Ok(None) };
         if indexed.is_some() {
             return Ok(indexed);
         }
-        let remaining = log.max_remaining_timestamp(reader).await;
+        let remaining = log.max_remaining_timestamp(io_owner).await;
         Ok(find(remaining.map_err(|error| self.replicas.refuse(&error))?).await?.flatten())
     }
 
@@ -116,7 +116,7 @@ impl Tiers {
         &self,
         (key, log): (PartitionKey, &ShardLog),
         timestamp_ms: i64,
-        reader: IoOwner,
+        io_owner: IoOwner,
         remote_deadline: Instant,
     ) -> Result<Option<TimedOffset>, ResponseError> {
         loop {
@@ -127,7 +127,7 @@ impl Tiers {
             {
                 return Ok(Some(found));
             }
-            let found = log.find_time(timestamp_ms, reader).await;
+            let found = log.find_time(timestamp_ms, io_owner).await;
             // A segment that has moved meanwhile was in neither search.
             if log.tiered().is_none() || log.bounds().start == bounds.start {
                 return found.map_err(|error| self.replicas.refuse(&error));

@@ -9,13 +9,30 @@ use tokio::sync::oneshot;
 use super::Shard;
 use crate::catalog::Place;
 
+/// One answer for each item, in order. Each owner runs `ask` on its items one by one, and yields as it goes.
+pub async fn ask_each<I: Send + 'static, O: Send + 'static>(
+    shard: &Rc<Shard>,
+    items: impl IntoIterator<Item = Result<(Place, I), ResponseError>>,
+    ask: impl AsyncFn(&Shard, Place, I) -> Result<O, ResponseError> + Clone + Send + 'static,
+) -> Answers<O> {
+    let start = move |owner: Rc<Shard>, share: Vec<(Place, I)>| async move {
+        let mut answers = Vec::with_capacity(share.len());
+        for (place, item) in share {
+            answers.push(ask(&owner, place, item).await);
+            tokio::task::coop::consume_budget().await;
+        }
+        answers
+    };
+    scatter(shard, items, start).await
+}
+
 /// Hands each owner its share of `items`, in order, and starts the task that `start` returns
 /// there. The task gives one answer for each item.
 pub async fn scatter<I, O, F>(
     shard: &Rc<Shard>,
     items: impl IntoIterator<Item = Result<(Place, I), ResponseError>>,
     start: impl FnOnce(Rc<Shard>, Vec<(Place, I)>) -> F + Clone + Send + 'static,
-) -> Gathering<O>
+) -> Answers<O>
 where
     I: Send + 'static,
     O: Send + 'static,
@@ -26,9 +43,11 @@ where
         tokio::task::spawn_local(async move { router.reply(reply, task.await) });
     })
     .await
+    .collect()
+    .await
 }
 
-/// As [`scatter`], for a short `job` that sees to the reply itself.
+/// As [`scatter`], for a short `job` that sees to the reply itself. It does not wait for the answers.
 pub async fn share_out<I: Send + 'static, O: Send + 'static>(
     shard: &Rc<Shard>,
     items: impl IntoIterator<Item = Result<(Place, I), ResponseError>>,
@@ -60,7 +79,7 @@ pub async fn share_out<I: Send + 'static, O: Send + 'static>(
 /// An owner's answer to each item of its share.
 pub type Answers<O> = Vec<Result<O, ResponseError>>;
 
-/// The answers to a [`scatter`].
+/// The answers to a [`share_out`].
 pub struct Gathering<O> {
     /// For each item, the call that carries it, or why none does.
     slots: Vec<Result<usize, ResponseError>>,
