@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use tailrace_engine::local::Backlog;
 use tailrace_engine::{LeaderEpoch, Offset};
 use tailrace_metadata::{
-    NodeId, PartitionKey, PartitionSegments, RemoteChange, RemoteSegments, Step,
+    NodeId, PartitionKey, PartitionSegments, RemoteChange, RemoteSegments, Step, TopicId,
 };
 use tailrace_runtime::now_ms;
 use tokio::sync::watch;
@@ -99,8 +99,10 @@ impl<L: LocalLogs> Archiver<L> {
 
     /// Returns how many partitions it saw.
     async fn look(&mut self) -> usize {
+        let led = self.logs.led(|topic| has_remote_part(&self.remote.segments(), topic));
+        // After the leaders, so that a new one knows all that the last one uploaded.
         let listed = self.remote.segments();
-        let seen = self.survey(&listed).await;
+        let seen = self.survey(led, &listed).await;
         let (mut lags, mut changes, mut due) = (Lags::new(), Vec::new(), Vec::new());
         for seen @ Seen { partition, backlog, .. } in &seen {
             let stored = listed.partition(partition.key);
@@ -123,14 +125,10 @@ impl<L: LocalLogs> Archiver<L> {
         seen.len()
     }
 
-    async fn survey(&self, listed: &Arc<RemoteSegments>) -> Vec<Seen> {
-        let has_remote_part = |topic| {
-            let next = listed.partitions().get_next(&PartitionKey { topic, index: 0 });
-            next.is_some_and(|(key, _)| key.topic == topic)
-        };
+    async fn survey(&self, led: Vec<LedPartition>, listed: &Arc<RemoteSegments>) -> Vec<Seen> {
         let shards = self.logs.shards();
         let mut shares = vec![Vec::new(); shards.shard_count()];
-        self.logs.led(has_remote_part).into_iter().for_each(|it| shares[it.shard].push(it));
+        led.into_iter().for_each(|it| shares[it.shard].push(it));
         let shares = shares.into_iter().enumerate().filter(|(_, share)| !share.is_empty());
         let asked = shares.map(|(shard, share)| {
             let listed = listed.clone();
@@ -222,6 +220,11 @@ impl<L: LocalLogs> Archiver<L> {
         }
         self.queue.settle(partition, &outcome, Instant::now());
     }
+}
+
+fn has_remote_part(listed: &RemoteSegments, topic: TopicId) -> bool {
+    let next = listed.partitions().get_next(&PartitionKey { topic, index: 0 });
+    next.is_some_and(|(key, _)| key.topic == topic)
 }
 
 async fn survey<L: LocalLogs>(
