@@ -79,7 +79,7 @@ pub struct BrokerConfig {
     /// `tailrace.handshake.timeout.ms`
     pub handshake_timeout: Duration,
     /// `tailrace.handshake.max.connections`
-    pub max_strangers: usize,
+    pub max_unauthenticated: usize,
     /// `max.incremental.fetch.session.cache.slots`
     pub fetch_session_slots: usize,
     /// `quota.window.size.seconds`
@@ -159,12 +159,7 @@ pub struct TransactionConfig {
 }
 
 impl BrokerConfig {
-    pub(super) fn resolve(
-        layers: &Layers,
-        overrides: &[Entry],
-        inputs: &Inputs,
-        report: &mut Report,
-    ) -> BrokerConfig {
+    pub(super) fn resolve(layers: &Layers, inputs: &Inputs, report: &mut Report) -> BrokerConfig {
         let millis = |ms| Duration::from_millis(NEVER_MS.min(ms));
         let duration = |key| millis(layers.get(key));
         let (quorum, listen) = (quorum::resolve(layers, report), inputs.listen.as_deref());
@@ -175,12 +170,10 @@ impl BrokerConfig {
             node_id: layers.get(NODE_ID),
             rack: layers.get(BROKER_RACK),
             log_dirs: log_dirs(layers, inputs, report),
-            listeners: listeners::resolve(layers, overrides, listen, quorum.is_broker, report),
-            controller_listener: controller_listener::resolve(
-                layers, overrides, listen, &quorum, report,
-            ),
+            listeners: listeners::resolve(layers, listen, quorum.is_broker, report),
+            controller_listener: controller_listener::resolve(layers, listen, &quorum, report),
             quorum,
-            inter_broker: peers::inter_broker(layers, overrides, report),
+            inter_broker: peers::inter_broker(layers, report),
             controller: peers::controller(layers),
             cores: cpu_list(&layers.get(CORES)),
             io_backend: match layers.get(IO_BACKEND).as_str() {
@@ -204,7 +197,7 @@ impl BrokerConfig {
             max_connections_overrides: connection_overrides(layers, report),
             socket_stall_timeout: duration(SOCKET_STALL_TIMEOUT_MS),
             handshake_timeout: duration(HANDSHAKE_TIMEOUT_MS),
-            max_strangers: layers.get(HANDSHAKE_MAX_CONNECTIONS),
+            max_unauthenticated: layers.get(HANDSHAKE_MAX_CONNECTIONS),
             fetch_session_slots: layers.get(MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS),
             quota_burst: Duration::from_secs(layers.get(QUOTA_WINDOW_SIZE_SECONDS)),
             producer_id_expiration: duration(PRODUCER_ID_EXPIRATION_MS),

@@ -50,7 +50,7 @@ pub struct ClientFile {
 impl ClientFile {
     /// Reads the file, and none of the stores that it names.
     pub fn read(path: &Path) -> Result<ClientFile, String> {
-        let read = || resolve(&Layers(entries(path)?));
+        let read = || resolve(&Layers { entries: entries(path)?, of_listeners: Vec::new() });
         read().map_err(|why| format!("{}: {why}", path.display()))
     }
 }
@@ -71,14 +71,14 @@ fn entries(path: &Path) -> Result<Vec<Entry>, String> {
 }
 
 fn value<'a>(layers: &'a Layers, key: &str) -> Option<&'a str> {
-    layers.0.iter().rfind(|it| it.key == key).map(|it| &*it.value).filter(|it| !it.is_empty())
+    layers.entries.iter().rfind(|it| it.key == key).map(|it| &*it.value).filter(|it| !it.is_empty())
 }
 
 fn resolve(layers: &Layers) -> Result<ClientFile, String> {
     let name = value(layers, "security.protocol").unwrap_or("PLAINTEXT").to_ascii_uppercase();
     let protocol = SecurityProtocol::named(&name)
         .ok_or("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")?;
-    let values = Scoped { listener: "the client", layers, overrides: &[] };
+    let values = Scoped::new(layers, "the client");
     let tls = protocol.has_tls().then(|| outgoing::outgoing_tls(&values)).transpose()?;
     let login = protocol.has_sasl().then(|| login(layers)).transpose()?;
     let warning = |Entry { key, origin, .. }: &Entry| {
@@ -95,7 +95,7 @@ fn resolve(layers: &Layers) -> Result<ClientFile, String> {
     Ok(ClientFile {
         bootstrap_servers: value(layers, "bootstrap.servers").map(str::to_owned),
         client_id: value(layers, "client.id").map(str::to_owned),
-        warnings: layers.0.iter().filter_map(warning).collect(),
+        warnings: layers.entries.iter().filter_map(warning).collect(),
         outgoing: Outgoing { protocol, tls, login },
     })
 }

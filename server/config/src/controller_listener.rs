@@ -12,7 +12,6 @@ use super::setting::items;
 
 pub(super) fn resolve(
     layers: &Layers,
-    overrides: &[Entry],
     listen: Option<&str>,
     quorum: &QuorumConfig,
     report: &mut Report,
@@ -30,14 +29,14 @@ pub(super) fn resolve(
             } else if listener.name != names[0] || bound.is_some() {
                 "only the first of controller.listener.names is".to_owned()
             } else if !quorum.can_run_alone {
-                protect(&mut listener, layers, overrides, entry, report);
+                protect(&mut listener, layers, entry, report);
                 bound = Some(listener);
                 continue;
             } else {
                 let mut trial = Report::default();
-                protect(&mut listener.clone(), layers, overrides, entry, &mut trial);
+                protect(&mut listener.clone(), layers, entry, &mut trial);
                 let Err(faults) = trial.finish() else {
-                    protect(&mut listener, layers, overrides, entry, report);
+                    protect(&mut listener, layers, entry, report);
                     bound = Some(listener);
                     continue;
                 };
@@ -57,17 +56,12 @@ pub(super) fn resolve(
 }
 
 /// Warns of the keys of a controller listener that this node neither binds nor calls.
-pub(super) fn note_idle_keys(
-    layers: &Layers,
-    overrides: &[Entry],
-    config: &BrokerConfig,
-    report: &mut Report,
-) {
+pub(super) fn note_idle_keys(layers: &Layers, config: &BrokerConfig, report: &mut Report) {
     if !config.quorum.can_run_alone || config.controller_listener.is_some() {
         return;
     }
     let names = Names::of(layers).controllers;
-    for Entry { key, origin, .. } in overrides {
+    for Entry { key, origin, .. } in &layers.of_listeners {
         let listener = registry::split_listener(key).map(|(name, _)| name.to_ascii_uppercase());
         if listener.is_some_and(|name| names.contains(&name)) {
             let why = "a lone broker binds no controller listener";
@@ -76,14 +70,8 @@ pub(super) fn note_idle_keys(
     }
 }
 
-fn protect(
-    listener: &mut Listener,
-    layers: &Layers,
-    overrides: &[Entry],
-    entry: &Entry,
-    report: &mut Report,
-) {
-    secure(listener, layers, overrides, entry, report);
+fn protect(listener: &mut Listener, layers: &Layers, entry: &Entry, report: &mut Report) {
+    secure(listener, layers, entry, report);
     let (names, name) = (Names::of(layers), &listener.name);
     let is_secure =
         |it: &Listener| names.protocol_of(&it.name).is_some_and(|it| it.has_tls() || it.has_sasl());
@@ -100,7 +88,7 @@ fn protect(
             ),
         }
     }
-    let asked = Scoped { listener: &listener.name, layers, overrides }.own(SSL_CLIENT_AUTH);
+    let asked = Scoped::new(layers, &listener.name).own(SSL_CLIENT_AUTH);
     if let Some(Entry { key, origin, .. }) = asked.filter(|it| it.value != "none")
         && Names::of(layers).protocol_of(&listener.name).is_some_and(|it| !it.has_tls())
     {

@@ -99,7 +99,8 @@ fn synonyms(layers: &Layers, setting: &'static Setting) -> Vec<Synonym> {
         let synonym =
             |value, source| Synonym { name: member.name, value: revealed(member, value), source };
         // Kafka's protocol has one source for all that is read at start-up.
-        let mut entries: Vec<_> = layers.0.iter().rev().filter(|e| e.key == member.name).collect();
+        let mut entries: Vec<_> =
+            layers.entries.iter().rev().filter(|e| e.key == member.name).collect();
         entries.dedup_by_key(|entry| entry.origin.source().wire_code());
         entries.retain(|entry| entry.sets(member));
         found.extend(entries.iter().map(|entry| synonym(&entry.value, entry.origin.source())));
@@ -170,7 +171,7 @@ pub(super) fn broker(
 
 /// Only the keys that have a dynamic value for every broker.
 pub(super) fn cluster_defaults(layers: &Layers, wanted: impl Fn(&str) -> bool) -> Vec<Described> {
-    let own = layers.0.iter().filter(|entry| entry.origin.source() == Source::DynamicCluster);
+    let own = layers.entries.iter().filter(|entry| entry.origin.source() == Source::DynamicCluster);
     let describe = |setting: &'static Setting, value: &str| {
         let (name, source) = (setting.name, Source::DynamicCluster);
         let synonyms = vec![Synonym { name, value: revealed(setting, value), source }];

@@ -12,20 +12,20 @@ pub(super) fn replaced(
     origin: Origin,
     values: &BTreeMap<String, String>,
 ) -> Layers {
-    let mut entries: Vec<Entry> =
-        layers.0.iter().filter(|it| it.origin != origin).cloned().collect();
-    entries.extend(values.iter().filter_map(|(key, value)| {
+    let mut layers = layers.clone();
+    layers.entries.retain(|entry| entry.origin != origin);
+    layers.entries.extend(values.iter().filter_map(|(key, value)| {
         let value = registry::broker_key(key)?.parse_given(key, value.trim()).ok()?;
         Some(Entry { key: key.clone(), value, origin: origin.clone() })
     }));
-    entries.sort_by_key(|entry| entry.origin.source());
-    Layers(entries)
+    layers.entries.sort_by_key(|entry| entry.origin.source());
+    layers
 }
 
 /// A finding for each value from start-up that a different dynamic one hides.
 pub(super) fn hidden(layers: &Layers) -> Vec<Finding> {
     let below = layers.up_to(Source::Flag);
-    let dynamic = layers.0.iter().filter(|entry| entry.origin.source() > Source::Flag);
+    let dynamic = layers.entries.iter().filter(|entry| entry.origin.source() > Source::Flag);
     let hides = |entry: &Entry| {
         let setting = registry::broker_key(&entry.key)?;
         layers.winner(setting).filter(|winner| std::ptr::eq(*winner, entry))?;

@@ -27,15 +27,10 @@ pub(super) fn check_settings_file(entries: &[Entry], report: &mut Report) {
     }
 }
 
-pub(super) fn check_key_files(
-    listeners: &[Listener],
-    layers: &Layers,
-    overrides: &[Entry],
-    report: &mut Report,
-) {
+pub(super) fn check_key_files(listeners: &[Listener], layers: &Layers, report: &mut Report) {
     let mut seen = HashSet::new();
     for listener in listeners.iter().filter(|it| it.tls.is_some()) {
-        let values = Scoped { listener: &listener.name, layers, overrides };
+        let values = Scoped::new(layers, &listener.name);
         if let Some(Entry { key, value, origin }) = values.find(SSL_KEYSTORE_LOCATION)
             && seen.insert(value)
             && is_exposed(Path::new(value))

@@ -70,13 +70,13 @@ impl Inputs {
             origin: Origin::Flag(name),
         };
         if let Some(dir) = &self.data_dir {
-            layers.0.push(flag("--data-dir", LOG_DIRS, dir.display().to_string()));
+            layers.entries.push(flag("--data-dir", LOG_DIRS, dir.display().to_string()));
         }
         if let Some(address) = &self.listen {
             layers
-                .0
+                .entries
                 .retain(|it| !it.is(ADVERTISED_LISTENERS) || it.origin.source() != Source::File);
-            layers.0.push(flag("--listen", LISTENERS, format!("PLAINTEXT://{address}")));
+            layers.entries.push(flag("--listen", LISTENERS, format!("PLAINTEXT://{address}")));
         }
     }
 }

@@ -40,19 +40,25 @@ impl fmt::Debug for Entry {
 }
 
 /// Entries for known broker keys, with values that passed their checks, lowest precedence first.
-#[derive(Clone, Debug)]
-pub(super) struct Layers(pub Vec<Entry>);
+#[derive(Clone, Debug, Default)]
+pub(super) struct Layers {
+    pub entries: Vec<Entry>,
+    /// The `listener.name.NAME.` keys. `Scoped` puts one listener's over `entries`.
+    pub of_listeners: Vec<Entry>,
+}
 
 impl Layers {
     /// The last entry for exactly this key, unless it unsets the key.
     pub fn entry(&self, setting: &Setting) -> Option<&Entry> {
-        let entry = self.0.iter().rev().find(|entry| entry.key == setting.name)?;
+        let entry = self.entries.iter().rev().find(|entry| entry.key == setting.name)?;
         entry.sets(setting).then_some(entry)
     }
 
     /// These layers without those above `highest`.
     pub fn up_to(&self, highest: Source) -> Layers {
-        Layers(self.0.iter().filter(|entry| entry.origin.source() <= highest).cloned().collect())
+        let mut layers = self.clone();
+        layers.entries.retain(|entry| entry.origin.source() <= highest);
+        layers
     }
 
     /// The entry that decides a setting, which may be a synonym's.

@@ -69,7 +69,7 @@ use finding::{Origin, Report};
 pub use hidden::Hidden;
 pub use inputs::Inputs;
 use keys::*;
-use layers::{Entry, Layers};
+use layers::Layers;
 pub use listeners::Listener;
 pub use outgoing::{Outgoing, OutgoingTls};
 pub use protocol::SecurityProtocol;
@@ -88,8 +88,6 @@ pub use users::{FirstUser, Login, MAX_USER_NAME_BYTES, Mechanism, SCRAM_ITERATIO
 #[derive(Clone, Debug)]
 pub struct Settings {
     layers: Layers,
-    /// The `listener.name.NAME.` keys.
-    overrides: Vec<Entry>,
     broker: BrokerConfig,
     remote: Option<RemoteConfig>,
     findings: Vec<Finding>,
@@ -101,17 +99,12 @@ impl Settings {
         let mut report = Report::default();
         let entries = inputs.entries(&mut report);
         exposure::check_settings_file(&entries, &mut report);
-        let (mut layers, overrides) = screen::screen(entries, &mut report);
-        let broker = BrokerConfig::resolve(&layers, &overrides, inputs, &mut report);
-        exposure::check_key_files(&broker.listeners, &layers, &overrides, &mut report);
-        exposure::check_key_files(
-            broker.controller_listener.as_slice(),
-            &layers,
-            &overrides,
-            &mut report,
-        );
+        let mut layers = screen::screen(entries, &mut report);
+        let broker = BrokerConfig::resolve(&layers, inputs, &mut report);
+        exposure::check_key_files(&broker.listeners, &layers, &mut report);
+        exposure::check_key_files(broker.controller_listener.as_slice(), &layers, &mut report);
         authorizer::check(&layers, &mut report);
-        controller_listener::note_idle_keys(&layers, &overrides, &broker, &mut report);
+        controller_listener::note_idle_keys(&layers, &broker, &mut report);
         if let Err(why) =
             (topic::Topic { layers: &layers, overrides: &BTreeMap::new() }).check_lags()
             && let Some(entry) = layers.winner(MIN_COMPACTION_LAG_MS.setting)
@@ -120,7 +113,7 @@ impl Settings {
         }
         let remote = RemoteConfig::resolve(&layers, &mut report);
         inputs.record_flags(&mut layers);
-        Ok(Settings { layers, overrides, broker, remote, findings: report.finish()? })
+        Ok(Settings { layers, broker, remote, findings: report.finish()? })
     }
 
     /// Warnings about settings that were accepted, in the order in which they were written.
@@ -157,8 +150,7 @@ impl Settings {
 
     /// What connecting to another node's `listener` takes, or what the operator must put right.
     pub fn outgoing(&self, listener: &str, mechanism: &str) -> Result<Outgoing, String> {
-        let (listener, layers) = (&listener.to_ascii_uppercase(), &self.layers);
-        outgoing::resolve(&Scoped { listener, layers, overrides: &self.overrides }, mechanism)
+        outgoing::resolve(&Scoped::new(&self.layers, &listener.to_ascii_uppercase()), mechanism)
     }
 
     /// `leader.replication.throttled.rate`, which follows the dynamic values. `None` is no limit.

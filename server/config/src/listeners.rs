@@ -60,7 +60,6 @@ impl Listener {
 /// The client listeners to bind: for a broker at least one, unless an error was reported.
 pub(super) fn resolve(
     layers: &Layers,
-    overrides: &[Entry],
     listen: Option<&str>,
     is_broker: bool,
     report: &mut Report,
@@ -98,11 +97,11 @@ pub(super) fn resolve(
     }
     if let Some(entry) = configured.or(layers.find(LISTENER_SECURITY_PROTOCOL_MAP)) {
         for listener in &mut listeners {
-            secure(listener, layers, overrides, entry, report);
+            secure(listener, layers, entry, report);
         }
     }
-    check_client_auth(layers, overrides, &listeners, &names, report);
-    check_overrides(overrides, &listeners, &names, report);
+    check_client_auth(layers, &listeners, &names, report);
+    check_own_keys(layers, &listeners, &names, report);
     if let Some(entry) = layers.find(ADVERTISED_LISTENERS) {
         let advertised = names.clients(entry, report);
         if listen.is_none() || entry.origin.source() > Source::File {
@@ -124,20 +123,14 @@ pub(super) fn resolve(
 }
 
 /// Gives `listener` the TLS and SASL of its protocol. `entry` is blamed if that fails.
-pub(super) fn secure(
-    listener: &mut Listener,
-    layers: &Layers,
-    overrides: &[Entry],
-    entry: &Entry,
-    report: &mut Report,
-) {
+pub(super) fn secure(listener: &mut Listener, layers: &Layers, entry: &Entry, report: &mut Report) {
     let names = Names::of(layers);
     if listener.name.contains('.') && names.is_secure(listener) {
         let message =
             format!("listener {} needs a name with no dot, for its own settings", listener.name);
         report.error(&entry.origin, message);
     }
-    let values = Scoped { listener: &listener.name, layers, overrides };
+    let values = Scoped::new(layers, &listener.name);
     let protocol = names.protocol(listener);
     let (has_tls, has_sasl) = (protocol.has_tls(), protocol.has_sasl());
     let tls = has_tls.then(|| tls::resolve(&values, has_sasl, &entry.origin, report));
@@ -156,17 +149,9 @@ pub(super) fn secure(
 
 /// Whoever asks one listener for client certificates must not find it open to all. The shared key
 /// may be there for the controller, or for other brokers that use the same file.
-fn check_client_auth(
-    layers: &Layers,
-    overrides: &[Entry],
-    listeners: &[Listener],
-    names: &Names,
-    report: &mut Report,
-) {
+fn check_client_auth(layers: &Layers, listeners: &[Listener], names: &Names, report: &mut Report) {
     let plain: Vec<_> = listeners.iter().filter(|it| !names.protocol(it).has_tls()).collect();
-    let own = plain
-        .iter()
-        .filter_map(|it| Scoped { listener: &it.name, layers, overrides }.own(SSL_CLIENT_AUTH));
+    let own = plain.iter().filter_map(|it| Scoped::new(layers, &it.name).own(SSL_CLIENT_AUTH));
     let asks = |entry: &&Entry| entry.value != "none";
     for Entry { key, origin, .. } in own.filter(asks) {
         report.error(origin, format!("{key} cannot be honoured: it reaches no listener with TLS"));
@@ -184,13 +169,8 @@ fn check_client_auth(
 }
 
 /// A TLS or SASL key that reaches no listener would leave one less secure than was meant.
-fn check_overrides(
-    overrides: &[Entry],
-    listeners: &[Listener],
-    names: &Names,
-    report: &mut Report,
-) {
-    for Entry { key, origin, .. } in overrides {
+fn check_own_keys(layers: &Layers, listeners: &[Listener], names: &Names, report: &mut Report) {
+    for Entry { key, origin, .. } in &layers.of_listeners {
         let Some((name, setting)) = registry::per_listener(key) else { continue };
         let name = name.to_ascii_uppercase();
         if !setting.is_security() || names.controllers.contains(&name) {

@@ -33,7 +33,7 @@ pub(super) fn controller(layers: &Layers) -> Option<Route> {
     Some(Route { listener, protocol, mechanism: layers.get(SASL_MECHANISM_CONTROLLER_PROTOCOL) })
 }
 
-pub(super) fn inter_broker(layers: &Layers, overrides: &[Entry], report: &mut Report) -> Route {
+pub(super) fn inter_broker(layers: &Layers, report: &mut Report) -> Route {
     let names = Names::of(layers);
     let listener = layers.get(NAME).unwrap_or_else(|| layers.get(PROTOCOL));
     let listener = listener.to_ascii_uppercase();
@@ -43,7 +43,7 @@ pub(super) fn inter_broker(layers: &Layers, overrides: &[Entry], report: &mut Re
     let is_alone = quorum::is_alone(layers);
     let asked = layers.find(NAME).or(layers.find(PROTOCOL));
     if let Some(Entry { origin, .. }) = asked.or(layers.find(LISTENERS).filter(|_| !is_alone))
-        && let Err(why) = check(&route, &names, layers, overrides)
+        && let Err(why) = check(&route, &names, layers)
     {
         match is_alone {
             true => report.warn(origin, format!("{why}; a lone broker can do without it")),
@@ -53,7 +53,7 @@ pub(super) fn inter_broker(layers: &Layers, overrides: &[Entry], report: &mut Re
     route
 }
 
-fn check(route: &Route, names: &Names, layers: &Layers, overrides: &[Entry]) -> Result<(), String> {
+fn check(route: &Route, names: &Names, layers: &Layers) -> Result<(), String> {
     let Route { listener, protocol, mechanism } = route;
     if layers.find(NAME).is_some() && layers.find(PROTOCOL).is_some() {
         return Err(format!("only one of {NAME} and {PROTOCOL} may be set"));
@@ -70,7 +70,7 @@ fn check(route: &Route, names: &Names, layers: &Layers, overrides: &[Entry]) -> 
     if !items(&list).filter_map(Listener::parse).any(|it| it.name == *listener) {
         return fault("is not among the advertised listeners");
     }
-    let enabled = Scoped { listener, layers, overrides }.get(SASL_ENABLED_MECHANISMS);
+    let enabled = Scoped::new(layers, listener).get(SASL_ENABLED_MECHANISMS);
     if protocol.has_sasl() && !items(&enabled).any(|it| it == mechanism) {
         return Err(format!("{MECHANISM} is {mechanism:.20}, which {listener} has not enabled"));
     }

@@ -76,7 +76,7 @@ pub(super) fn resolve(layers: &Layers, report: &mut Report) -> QuorumConfig {
     let can_run_alone = is_broker && !has_others;
     let is_blank_variable =
         |it: &&Entry| it.value.is_empty() && it.origin.source() == Source::Environment;
-    if let Some(entry) = layers.0.iter().rfind(|it| it.is(VOTERS)).filter(is_blank_variable)
+    if let Some(entry) = layers.entries.iter().rfind(|it| it.is(VOTERS)).filter(is_blank_variable)
         && listed(ROLES).is_some()
         && listed(SERVERS).is_none()
     {

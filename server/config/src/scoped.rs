@@ -7,11 +7,13 @@ use super::users::Mechanism;
 pub(super) struct Scoped<'a> {
     pub listener: &'a str,
     pub layers: &'a Layers,
-    /// Every listener's keys, lowest precedence first.
-    pub overrides: &'a [Entry],
 }
 
 impl<'a> Scoped<'a> {
+    pub fn new(layers: &'a Layers, listener: &'a str) -> Scoped<'a> {
+        Scoped { listener, layers }
+    }
+
     /// The entry for `listener.name.NAME.KEY`.
     pub fn own<T>(&self, key: Key<T>) -> Option<&'a Entry> {
         self.ending_in(key.name())
@@ -23,7 +25,7 @@ impl<'a> Scoped<'a> {
     }
 
     fn ending_in(&self, ending: &str) -> Option<&'a Entry> {
-        self.overrides.iter().rfind(|entry| {
+        self.layers.of_listeners.iter().rfind(|entry| {
             registry::split_listener(&entry.key).is_some_and(|(listener, rest)| {
                 listener.eq_ignore_ascii_case(self.listener) && rest == ending
             })

@@ -10,10 +10,10 @@ use super::{registry, stakes, suggest};
 
 /// Reports on the entries and keeps those that set a known broker key to a sound value: the
 /// broker's, and those of single listeners.
-pub(super) fn screen(entries: Vec<Entry>, report: &mut Report) -> (Layers, Vec<Entry>) {
+pub(super) fn screen(entries: Vec<Entry>, report: &mut Report) -> Layers {
     let last: HashMap<&str, &Entry> = entries.iter().map(|e| (e.key.as_str(), e)).collect();
     let has_providers = last.get(CONFIG_PROVIDERS.name()).is_some_and(|it| !it.value.is_empty());
-    let (mut kept, mut overrides) = (Vec::new(), Vec::new());
+    let mut layers = Layers::default();
     let mut after_secret = false;
     for entry in &entries {
         let Entry { key, origin, .. } = entry;
@@ -45,13 +45,12 @@ pub(super) fn screen(entries: Vec<Entry>, report: &mut Report) -> (Layers, Vec<E
             }
         }
         if let Ok(value) = parsed {
-            if per_listener.is_some() { &mut overrides } else { &mut kept }
+            if per_listener.is_some() { &mut layers.of_listeners } else { &mut layers.entries }
                 .push(Entry { value, ..entry.clone() });
         }
     }
-    let layers = Layers(kept);
     compare_synonyms(&layers, report);
-    (layers, overrides)
+    layers
 }
 
 /// A key that we cannot place stops the start if running without it could cost data.

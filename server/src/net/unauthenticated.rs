@@ -42,7 +42,10 @@ impl Unauthenticated {
     pub fn new(config: &BrokerConfig) -> Unauthenticated {
         // Logs may take half of the descriptors.
         let room = (config.max_connections / 2).min(open_file_limit() / 4);
-        Unauthenticated { limit: config.max_strangers.min(room).max(1), held: VecDeque::new() }
+        Unauthenticated {
+            limit: config.max_unauthenticated.min(room).max(1),
+            held: VecDeque::new(),
+        }
     }
 
     /// A slot, or else the limit that was reached.
