@@ -53,8 +53,14 @@ pub struct Cache {
 struct Chunks {
     /// Those that a reader has asked for.
     asked: LruCache<ChunkKey, Slot>,
-    /// Those that none has yet, with their sizes and when they were claimed.
-    ahead: HashMap<ChunkKey, (Slot, usize, Instant)>,
+    /// Those that none has yet.
+    ahead: HashMap<ChunkKey, Ahead>,
+}
+
+struct Ahead {
+    slot: Slot,
+    size_bytes: usize,
+    claimed: Instant,
 }
 
 type IndexCell = Arc<OnceCell<Arc<ChunkIndex>>>;
@@ -86,7 +92,7 @@ impl Chunks {
     }
 
     fn ask(&mut self, key: ChunkKey) -> Option<Slot> {
-        if let Some((slot, ..)) = self.ahead.remove(&key) {
+        if let Some(Ahead { slot, .. }) = self.ahead.remove(&key) {
             self.asked.put(key, slot);
         }
         self.asked.get(&key).cloned()
@@ -132,7 +138,7 @@ impl Cache {
     /// The chunk, if it has come.
     pub fn ready(&self, key: ChunkKey) -> Option<Bytes> {
         let mut chunks = lock(&self.chunks);
-        let slot = chunks.ahead.get(&key).map(|it| &it.0).or(chunks.asked.peek(&key));
+        let slot = chunks.ahead.get(&key).map(|it| &it.slot).or(chunks.asked.peek(&key));
         slot?.ready().inspect(|_| drop(chunks.ask(key)))
     }
 
@@ -152,7 +158,9 @@ impl Cache {
                         return (slot, Some(claim));
                     }
                     let is_large = size_bytes > self.pool.capacity_bytes() - self.ahead_bytes();
-                    chunks.ahead.retain(|_, it| !is_large && it.2.elapsed() < ABANDONED_AFTER);
+                    chunks
+                        .ahead
+                        .retain(|_, it| !is_large && it.claimed.elapsed() < ABANDONED_AFTER);
                 }
             }
             match head_of_line {
@@ -164,18 +172,20 @@ impl Cache {
 
     /// Claims the first of `wanted`, by key and size, as far as they are missing and there is room.
     pub fn claim_ahead(&self, wanted: impl Iterator<Item = (ChunkKey, usize)>) -> Vec<Claim> {
-        let (Ok(_turn), mut chunks) = (self.line.try_lock(), lock(&self.chunks)) else {
+        let (Ok(_head_of_line), mut chunks) = (self.line.try_lock(), lock(&self.chunks)) else {
             return Vec::new();
         };
-        chunks.ahead.retain(|_, it| it.2.elapsed() < ABANDONED_AFTER || it.0.ready().is_none());
-        let mut ahead_bytes: usize = chunks.ahead.values().map(|it| it.1).sum();
+        chunks
+            .ahead
+            .retain(|_, it| it.claimed.elapsed() < ABANDONED_AFTER || it.slot.ready().is_none());
+        let mut ahead_bytes: usize = chunks.ahead.values().map(|it| it.size_bytes).sum();
         let claim = |(key, size_bytes)| {
             ahead_bytes += size_bytes;
             if chunks.has(&key) || ahead_bytes > self.ahead_bytes() {
                 return None;
             }
             let (slot, claim) = Claim::new(key, chunks.charge(&self.pool, size_bytes)?);
-            chunks.ahead.insert(key, (slot, size_bytes, Instant::now()));
+            chunks.ahead.insert(key, Ahead { slot, size_bytes, claimed: Instant::now() });
             Some(claim)
         };
         wanted.map_while(claim).collect()
@@ -198,7 +208,8 @@ impl Cache {
     /// An object's index, which takes about `cost_bytes`, from here or from `load`.
     pub async fn index(
         &self,
-        (object, cost_bytes): (AttemptId, usize),
+        object: AttemptId,
+        cost_bytes: usize,
         load: impl Future<Output = Result<ChunkIndex, StoreError>>,
     ) -> Result<Arc<ChunkIndex>, StoreError> {
         let cell = {

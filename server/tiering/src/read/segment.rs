@@ -54,7 +54,7 @@ impl OpenSegment {
     ) -> Result<Arc<OpenSegment>, StoreError> {
         let section = segment.layout().index;
         let load = async { Ok(ChunkIndex::decode(&download(&access, &key, section).await?)?) };
-        let index = access.cache.index((segment.id, 2 * section.size_bytes as usize), load).await?;
+        let index = access.cache.index(segment.id, 2 * section.size_bytes as usize, load).await?;
         Ok(Arc::new(OpenSegment { access, key, segment, index }))
     }
 

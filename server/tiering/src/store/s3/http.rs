@@ -61,7 +61,7 @@ impl HttpConnector for Connector {
     }
 }
 
-/// The retries are those of `remote::retry`.
+/// The retries are those of `store::retry`.
 pub fn no_retries() -> RetryConfig {
     RetryConfig { max_retries: 0, ..Default::default() }
 }
@@ -193,6 +193,12 @@ pub fn refusal(speaker: &str, status: StatusCode, body: &str) -> StoreError {
     };
     let code = code.map(|code| format!(" ({code})")).unwrap_or_default();
     StoreError::new(kind, format!("{speaker} answers {status}{code}"))
+}
+
+impl From<object_store::Error> for StoreError {
+    fn from(error: object_store::Error) -> StoreError {
+        explain(&error)
+    }
 }
 
 /// object_store's own message has the URL and the time taken.

@@ -110,7 +110,7 @@ impl S3 {
             return Ok(known);
         }
         let read = self.store.get_opts(path, GetOptions::new().with_range(Some(0..1))).await;
-        let takes = match read.map_err(|it| explain(&it)) {
+        let takes = match read.map_err(StoreError::from) {
             Ok(_) => true,
             Err(error) => match error.kind {
                 Failure::Missing => true,
@@ -136,8 +136,7 @@ impl S3 {
     async fn send(&self, method: Method, url: Url) -> Result<String, StoreError> {
         let mut request = http::request(method, &url)?;
         if self.is_signed {
-            let keys =
-                self.store.credentials().get_credential().await.map_err(|it| explain(&it))?;
+            let keys = self.store.credentials().get_credential().await?;
             AwsAuthorizer::new(&keys, "s3", &self.bucket.region)
                 .with_request_payer(self.requester_pays)
                 .try_authorize(&mut request, None)
@@ -216,29 +215,25 @@ impl Backend for S3 {
     }
 
     fn open<'a>(&'a self, key: &'a str) -> Answer<'a, String> {
-        Box::pin(async move {
-            let id = self.store.create_multipart(&self.path(key).await?).await;
-            upload_id(&id.map_err(|it| explain(&it))?)
-        })
+        Box::pin(
+            async move { upload_id(&self.store.create_multipart(&self.path(key).await?).await?) },
+        )
     }
 
     fn put<'a>(&'a self, key: &'a str, upload: &'a str, part: Part) -> Answer<'a, String> {
         Box::pin(async move {
             let (path, upload, payload) =
                 (self.path(key).await?, upload.to_owned(), part.pieces.into_iter().collect());
-            let put = self.store.put_part(&path, &upload, part.number, payload).await;
-            put.map(|it| it.content_id).map_err(|it| explain(&it))
+            Ok(self.store.put_part(&path, &upload, part.number, payload).await?.content_id)
         })
     }
 
     fn complete<'a>(&'a self, key: &'a str, upload: &'a str, tags: Vec<String>) -> Answer<'a, ()> {
         Box::pin(async move {
             let parts = tags.into_iter().map(|content_id| PartId { content_id }).collect();
-            let completed = self
-                .store
-                .complete_multipart(&self.path(key).await?, &upload.to_owned(), parts)
-                .await;
-            completed.map(drop).map_err(|it| explain(&it))
+            let path = self.path(key).await?;
+            self.store.complete_multipart(&path, &upload.to_owned(), parts).await?;
+            Ok(())
         })
     }
 
@@ -255,7 +250,7 @@ impl Backend for S3 {
             };
             for id in uploads {
                 let aborted = self.store.abort_multipart(&path, &upload_id(&id)?).await;
-                unless(Failure::Missing, aborted.map_err(|it| explain(&it)))?;
+                unless(Failure::Missing, aborted.map_err(StoreError::from))?;
             }
             Ok(())
         })
@@ -268,7 +263,7 @@ impl Backend for S3 {
             // often this is tried.
             if !self.is_versioned.load(Relaxed) || !self.is_missing(&path).await {
                 let deleted = self.store.delete(&path).await;
-                unless(Failure::Missing, deleted.map_err(|it| explain(&it)))?;
+                unless(Failure::Missing, deleted.map_err(StoreError::from))?;
             }
             if !self.is_versioned.load(Relaxed) {
                 return Ok(Remains::Nothing);
@@ -283,12 +278,8 @@ impl Backend for S3 {
     fn get<'a>(&'a self, key: &'a str, range: Range<u64>) -> Answer<'a, Body> {
         Box::pin(async move {
             let options = GetOptions::new().with_range(Some(range));
-            let got = self
-                .store
-                .get_opts(&self.path(key).await?, options)
-                .await
-                .map_err(|it| explain(&it))?;
-            Ok(got.into_stream().map_err(|it| explain(&it)).boxed())
+            let got = self.store.get_opts(&self.path(key).await?, options).await?;
+            Ok(got.into_stream().map_err(StoreError::from).boxed())
         })
     }
 }
