@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use tailrace_config::{Edit, Objection, Settings, Target};
+use tailrace_config::{Edit, Objection, Setting, Settings, Target, keys};
 use tailrace_engine::LogConfig;
 use tailrace_metadata::{NodeId, Topic, TopicId};
 use tailrace_report::disk::Report;
@@ -17,27 +17,20 @@ use crate::catalog::{Catalog, TopicEntry};
 
 const GROWTH: RangeInclusive<f64> = 0.0..=1e6;
 
-/// The topic keys that bear on a log's size, each with the broker key that is its default.
-const KEYS: [(&str, Option<&str>); 12] = [
-    ("retention.ms", Some("log.retention.ms")),
-    ("retention.bytes", Some("log.retention.bytes")),
-    ("segment.ms", Some("log.roll.ms")),
-    ("segment.bytes", Some("log.segment.bytes")),
-    ("cleanup.policy", Some("log.cleanup.policy")),
-    ("min.cleanable.dirty.ratio", Some("log.cleaner.min.cleanable.ratio")),
-    ("min.compaction.lag.ms", Some("log.cleaner.min.compaction.lag.ms")),
-    ("max.compaction.lag.ms", Some("log.cleaner.max.compaction.lag.ms")),
-    ("local.retention.ms", Some("log.local.retention.ms")),
-    ("local.retention.bytes", Some("log.local.retention.bytes")),
-    ("remote.storage.enable", None),
-    ("remote.log.copy.disable", None),
-];
-
-/// Keys that only a settings file may hold, the key that each stands for, and its unit.
-const COARSE_KEYS: [(&str, &str, i64); 3] = [
-    ("log.retention.hours", "log.retention.ms", 3_600_000),
-    ("log.retention.minutes", "log.retention.ms", 60_000),
-    ("log.roll.hours", "log.roll.ms", 3_600_000),
+/// Those that bear on a log's size.
+const SETTINGS: [&Setting; 12] = [
+    keys::RETENTION_MS.setting,
+    keys::RETENTION_BYTES.setting,
+    keys::SEGMENT_MS.setting,
+    keys::SEGMENT_BYTES.setting,
+    keys::CLEANUP_POLICY.setting,
+    keys::MIN_CLEANABLE_DIRTY_RATIO.setting,
+    keys::MIN_COMPACTION_LAG_MS.setting,
+    keys::MAX_COMPACTION_LAG_MS.setting,
+    keys::LOCAL_RETENTION_MS.setting,
+    keys::LOCAL_RETENTION_BYTES.setting,
+    keys::REMOTE_STORAGE_ENABLE.setting,
+    keys::REMOTE_LOG_COPY_DISABLE.setting,
 ];
 
 #[derive(Default)]
@@ -71,18 +64,20 @@ impl WhatIf {
     }
 
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
-        if let Some(&(_, fine_key, unit_ms)) = COARSE_KEYS.iter().find(|it| it.0 == key) {
-            let count: i64 = value
-                .parse()
-                .map_err(|_| format!("{key} takes a whole number, not {value:.100}"))?;
-            return self.set(fine_key, &count.saturating_mul(unit_ms).max(-1).to_string());
+        // Only a settings file may hold a key in hours or minutes.
+        for setting in SETTINGS {
+            if let Some(coarse) = setting.synonyms.iter().find(|it| it.name == key) {
+                let refusal = |_| format!("{key} takes a whole number, not {value:.100}");
+                value.parse::<i64>().map_err(refusal)?;
+                return self.set(setting.name, &coarse.scaled(value));
+            }
         }
-        let edits = if KEYS.iter().any(|it| it.0 == key) {
+        let edits = if SETTINGS.iter().any(|it| it.topic_key == Some(key)) {
             &mut self.topic_edits
-        } else if KEYS.iter().any(|it| it.1 == Some(key)) {
+        } else if SETTINGS.iter().any(|it| it.name == key) {
             &mut self.broker_edits
         } else {
-            let keys = KEYS.map(|it| it.0).join(", ");
+            let keys = Vec::from_iter(SETTINGS.iter().filter_map(|it| it.topic_key)).join(", ");
             return Err(format!(
                 "the forecast does not depend on {key:.100}; it takes {keys}, and the broker keys \
                  that are their defaults"
@@ -163,7 +158,7 @@ fn edited(
     let mut configs = topic.configs.clone();
     if !edits.is_empty() {
         // Turning tiering off needs this consent, and here nothing is deleted.
-        configs.insert("remote.log.delete.on.disable".into(), "true".into());
+        configs.insert(keys::REMOTE_LOG_DELETE_ON_DISABLE.to_string(), "true".into());
         configs = settings.alter(Target::Topic, configs, edits).map_err(reason)?.values;
     }
     let topic = Topic { name: topic.name.clone(), id: topic.id, configs, partitions: Vec::new() };
