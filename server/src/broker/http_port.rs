@@ -1,7 +1,7 @@
 //! Decides whether a broker serves HTTP, and takes the port.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use tailrace_config::Settings;
@@ -9,6 +9,7 @@ use tailrace_config::keys::HTTP_LISTENER as KEY;
 use tailrace_runtime::listen;
 
 use super::error::Error;
+use crate::net::bind_host;
 use crate::observe::Status;
 
 const BACKLOG: i32 = 128;
@@ -76,14 +77,9 @@ impl HttpPort {
     }
 }
 
-/// Reads `host` as the client listeners do.
+/// Unlike a client listener's, the port listens at once.
 pub fn bind(host: &str, port: u16) -> io::Result<TcpListener> {
-    let bind = |ip: IpAddr| listen((ip, port).into(), BACKLOG, None, None);
-    if host.is_empty() {
-        return bind(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| bind(Ipv4Addr::UNSPECIFIED.into()));
-    }
-    let found = (host, 0).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
-    bind(found.ok_or(io::ErrorKind::AddrNotAvailable)?.ip())
+    bind_host(host, |ip| listen((ip, port).into(), BACKLOG, None, None))
 }
 
 #[cfg(test)]

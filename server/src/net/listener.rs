@@ -49,6 +49,16 @@ pub struct Bound {
     has_sasl: bool,
 }
 
+/// Binds to the address that a listener's `host` stands for. An empty one is every interface. It blocks.
+pub fn bind_host<T>(host: &str, bind: impl Fn(IpAddr) -> io::Result<T>) -> io::Result<T> {
+    if host.is_empty() {
+        return bind(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| bind(Ipv4Addr::UNSPECIFIED.into()));
+    }
+    // Like Java, prefer IPv4 for a name that has both.
+    let found = (host, 0).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+    bind(found.ok_or(io::ErrorKind::AddrNotAvailable)?.ip())
+}
+
 impl Bound {
     pub fn bind(
         listener: &Listener,
@@ -56,15 +66,8 @@ impl Bound {
         config: &BrokerConfig,
     ) -> io::Result<Bound> {
         let (send, receive) = (config.socket_send_buffer_bytes, config.socket_receive_buffer_bytes);
-        let bind = |ip: IpAddr| Port::bind((ip, listener.port).into(), send, receive);
-        let socket = if listener.host.is_empty() {
-            bind(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| bind(Ipv4Addr::UNSPECIFIED.into()))?
-        } else {
-            // Like Java, prefer IPv4 for a name that has both.
-            let found =
-                (listener.host.as_str(), 0).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
-            bind(found.ok_or(io::ErrorKind::AddrNotAvailable)?.ip())?
-        };
+        let socket =
+            bind_host(&listener.host, |ip| Port::bind((ip, listener.port).into(), send, receive))?;
         let address = socket.local_addr()?;
         let host = match &listener.advertised_host {
             Some(host) => host.clone(),

@@ -17,7 +17,7 @@ mod watchdog;
 mod writer;
 
 pub use addresses::Addresses;
-pub use listener::{Bound, serve};
+pub use listener::{Bound, bind_host, serve};
 
 /// For why connections were refused. It has a lock, so each shard needs one of its own.
 fn refusal_log() -> tailrace_runtime::LogLimit {

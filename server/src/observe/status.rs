@@ -40,7 +40,7 @@ pub struct Phase {
     pub replication: Option<Arc<Replication>>,
     pub shards: Option<RunningShards>,
     pub groups: Option<Groups>,
-    pub tiering: Option<(Arc<Remote>, watch::Receiver<Lags>)>,
+    pub tiering: Option<Tiering>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -62,6 +62,12 @@ pub struct RunningShards {
 pub struct Groups {
     pub coordinator: Coordinator,
     pub catalogs: watch::Receiver<Catalog>,
+}
+
+#[derive(Clone)]
+pub struct Tiering {
+    pub remote: Arc<Remote>,
+    pub lags: watch::Receiver<Lags>,
 }
 
 impl Phase {
@@ -105,7 +111,7 @@ impl Status {
     }
 
     pub fn tiering(&self, remote: Arc<Remote>, lags: watch::Receiver<Lags>) {
-        self.lock().tiering = Some((remote, lags));
+        self.lock().tiering = Some(Tiering { remote, lags });
     }
 
     /// For a node that is only a controller.

@@ -11,8 +11,8 @@ use super::survey::Survey;
 use crate::observe::status::Phase;
 
 pub fn figures(page: &mut Page, phase: &Phase, survey: &Survey) {
-    let (remote, lags) = phase.tiering.as_ref().map(|it| (&it.0, it.1.borrow().clone())).unzip();
-    let lags = lags.unwrap_or_default();
+    let remote = phase.tiering.as_ref().map(|it| &it.remote);
+    let lags = phase.tiering.as_ref().map(|it| it.lags.borrow().clone()).unwrap_or_default();
     let local = page.gauge("tailrace_topic_local_bytes", "The size of a topic's logs here.");
     for (topic, size_bytes) in survey.topic_bytes.iter().flatten() {
         local.add(&[("topic", topic)], *size_bytes);
