@@ -1,14 +1,18 @@
-//! Sets of CPUs, written as `taskset -c` writes them, and thread affinity.
+//! Sets of CPUs, written as `taskset -c` writes them, and what runs on them.
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::path::Path;
+use std::process::Command;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
-use nix::unistd::Pid;
+use rustix::process::Pid;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use tailrace_kit::process::Process;
+use tokio::runtime::{Builder, Runtime};
 
-const THIS_THREAD: Pid = Pid::from_raw(0);
+const THIS_THREAD: Option<Pid> = None;
 
 /// A set of at least one CPU.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -33,9 +37,9 @@ impl Cpus {
         Ok((brokers, generator))
     }
 
-    pub fn of_thread(thread: Pid) -> nix::Result<Self> {
+    pub fn of_thread(thread: Option<Pid>) -> rustix::io::Result<Self> {
         let set = sched_getaffinity(thread)?;
-        Ok(Self((0..CpuSet::count()).filter(|&cpu| set.is_set(cpu) == Ok(true)).collect()))
+        Ok(Self((0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect()))
     }
 
     /// Confines the calling thread, and the threads and processes that it starts from now on.
@@ -43,10 +47,31 @@ impl Cpus {
         self.confine(THIS_THREAD).with_context(|| format!("cannot run on CPUs {self}"))
     }
 
-    pub fn confine(&self, thread: Pid) -> nix::Result<()> {
+    pub fn confine(&self, thread: Option<Pid>) -> rustix::io::Result<()> {
         let mut set = CpuSet::new();
-        self.0.iter().try_for_each(|&cpu| set.set(cpu))?;
+        self.0.iter().for_each(|&cpu| set.set(cpu));
         sched_setaffinity(thread, &set)
+    }
+
+    /// Confines the calling thread, and gives it a runtime with a thread for each CPU.
+    pub fn runtime(&self) -> Result<Runtime> {
+        self.confine_this_thread()?;
+        let mut builder = match self.count() {
+            1 => Builder::new_current_thread(),
+            _ => Builder::new_multi_thread(),
+        };
+        builder.worker_threads(self.count()).enable_all().build().context("cannot start a runtime")
+    }
+
+    /// Starts a child on them, with its log in `dir`. Call it from the main thread: the child lives
+    /// no longer than the thread that starts it.
+    pub fn spawn(&self, command: &mut Command, dir: &Path) -> Result<Process> {
+        // The child inherits the affinity, and so sizes its thread pools by it from the start.
+        let own = Self::allowed()?;
+        self.confine_this_thread()?;
+        let process = Process::spawn_tied(command, dir.join("output"));
+        own.confine_this_thread()?;
+        Ok(process?)
     }
 
     pub fn count(&self) -> usize {
@@ -87,7 +112,7 @@ impl FromStr for Cpus {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
             let number = |text: &str| text.parse::<usize>().context("expected a list like 0-3,8");
             let (first, last) = (number(first)?, number(last)?);
-            ensure!(first <= last && last < CpuSet::count(), "{part} is not a range of CPUs");
+            ensure!(first <= last && last < CpuSet::MAX_CPU, "{part} is not a range of CPUs");
             cpus.extend(first..=last);
         }
         Ok(Self(cpus))

@@ -1,43 +1,71 @@
 //! `tailrace-bench`: a load generator for any Kafka-protocol broker, and Tailrace measured beside
 //! Apache Kafka. docs/benchmarks/README.md has the method.
 //!
-//! `load` has the clients, `scenario` combines them into workloads, `measure` reads what those
-//! cost, `broker` starts brokers and `report` presents the results. `storm` is the
-//! `cold-storm` and `cluster-storm` commands, built from the same parts, as are `tiering` and `suite`.
-//! `limit` has the bare loops.
+//! Each module uses only those above it:
+//!
+//! | Module | Owns |
+//! |---|---|
+//! | `load` | The clients |
+//! | `measure` | What a run costs, read from outside the broker |
+//! | `report` | Figures, medians, grades, text, charts and JSON |
+//! | `workloads` | The scenarios, and their targets |
+//! | `broker` | Tailrace, Kafka and the bare loop as processes |
+//! | `experiments` | The commands: what each runs, and what it holds against which target |
 
 mod broker;
-mod cli;
-mod compare;
 mod cpus;
+mod experiments;
 mod interrupt;
-mod limit;
 mod load;
 mod measure;
 mod report;
-mod run;
-mod scenario;
-mod storm;
-mod suite;
 mod sys;
-mod tiering;
+mod wait;
+mod workloads;
 
-use std::io::Write;
-use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, ensure};
-use clap::Parser;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use serde::Serialize;
-use tokio::runtime::{Builder, Runtime};
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::cli::{Cli, Command};
+use crate::broker::bare_loop::{self, ServerArgs};
 use crate::cpus::Cpus;
+use crate::experiments::{
+    ClusterStorm, ColdStorm, CommonArgs, Compare, Existing, Suite, Tiering, conduct,
+};
 use crate::interrupt::Interrupt;
 
+/// A load generator for Kafka-protocol brokers
+#[derive(Debug, Parser)]
+#[command(name = "tailrace-bench", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: CommonArgs,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Measure Tailrace beside Apache Kafka and a bare loop, and grade every target
+    Suite(Suite),
+    /// Measure a broker that is already running
+    Run(Existing),
+    /// Start Tailrace and Apache Kafka on the same CPUs, and measure them in turn
+    Compare(Compare),
+    /// Start them likewise, and time a live stream while consumers replay history from the disk
+    ColdStorm(ColdStorm),
+    /// Start four brokers of each, and time a replicated stream during a replay and a rebuild
+    ClusterStorm(ClusterStorm),
+    /// Start Tailrace and MinIO, and time a live stream while history is uploaded and replayed
+    Tiering(Tiering),
+    #[command(hide = true)]
+    BareLoop(ServerArgs),
+}
+
 fn main() -> ExitCode {
-    match execute(Cli::parse().command) {
+    match execute(Cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -46,92 +74,30 @@ fn main() -> ExitCode {
     }
 }
 
-fn execute(command: Command) -> Result<()> {
+fn execute(Cli { command, common }: Cli) -> Result<()> {
     let interrupt = Interrupt::catch()?;
     // Thousands of connections need more than the usual soft limit. The brokers inherit it.
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     match command {
-        Command::Suite(args) => {
-            let (broker_cpus, generator_cpus) =
-                Cpus::divide(args.launch.broker_cpus.as_ref(), args.generator_cpus.as_ref())?;
-            if let Some(dir) = &args.charts {
-                ensure!(dir.is_dir(), "{} is not a directory", dir.display());
-            }
-            let suite = interrupt.guard(suite::run(&args, &broker_cpus));
-            let report = runtime_on(&generator_cpus)?.block_on(suite)?;
-            publish(&suite::render(&report), &report, args.json.as_deref())?;
-            if let Some(dir) = &args.charts {
-                let draw = |(name, svg): &(_, String)| write_file(&dir.join(name), svg);
-                suite::charts(&report).iter().try_for_each(draw)?;
-            }
-            ensure!(report.failures.is_empty(), "{}", report.failures.join("\n"));
-            Ok(())
-        }
+        Command::Suite(suite) => conduct(suite, &common, interrupt),
+        Command::Run(existing) => conduct(existing, &common, interrupt),
+        Command::Compare(compare) => conduct(compare, &common, interrupt),
+        Command::ColdStorm(storm) => conduct(storm, &common, interrupt),
+        Command::ClusterStorm(storm) => conduct(storm, &common, interrupt),
+        Command::Tiering(tiering) => conduct(tiering, &common, interrupt),
         Command::BareLoop(args) => {
-            runtime_on(&Cpus::allowed()?)?.block_on(interrupt.guard(limit::serve(&args)))
-        }
-        Command::Run(args) => {
-            let cpus = args.common.generator_cpus.clone().map_or_else(Cpus::allowed, Ok)?;
-            let report = runtime_on(&cpus)?.block_on(run::run(&args, interrupt))?;
-            publish(&report::render(&report), &report, args.common.json.as_deref())
-        }
-        Command::Compare(args) => {
-            let (broker_cpus, generator_cpus) = Cpus::divide(
-                args.launch.broker_cpus.as_ref(),
-                args.common.generator_cpus.as_ref(),
-            )?;
-            let comparison = interrupt.guard(compare::compare(&args, &broker_cpus));
-            let report = runtime_on(&generator_cpus)?.block_on(comparison)?;
-            publish(&report::render(&report), &report, args.common.json.as_deref())
-        }
-        Command::ColdStorm(args) => {
-            let (broker_cpus, generator_cpus) =
-                Cpus::divide(args.launch.broker_cpus.as_ref(), args.generator_cpus.as_ref())?;
-            let storm = interrupt.guard(storm::run(&args, &broker_cpus));
-            let report = runtime_on(&generator_cpus)?.block_on(storm)?;
-            publish(&storm::render(&report), &report, args.json.as_deref())?;
-            args.svg.iter().try_for_each(|file| write_file(file, &storm::plot(&report)?))
-        }
-        Command::ClusterStorm(args) => {
-            let allowed = Cpus::allowed()?;
-            let (broker_cpus, generator_cpus) = match &args.launch.broker_cpus {
-                Some(cpus) => Cpus::divide(Some(cpus), None)?,
-                None => (allowed.clone(), allowed),
-            };
-            let storm = interrupt.guard(storm::cluster::run(&args, &broker_cpus));
-            let report = runtime_on(&generator_cpus)?.block_on(storm)?;
-            publish(&storm::cluster::render(&report), &report, args.json.as_deref())
-        }
-        Command::Tiering(args) => {
-            let allowed = Cpus::allowed()?;
-            let (broker_cpus, generator_cpus) =
-                Cpus::divide(args.broker_cpus.as_ref(), args.generator_cpus.as_ref())?;
-            let runs = interrupt.guard(tiering::run(&args, &broker_cpus, &allowed));
-            let report = runtime_on(&generator_cpus)?.block_on(runs)?;
-            publish(&tiering::render(&report), &report, args.json.as_deref())
+            Cpus::allowed()?.runtime()?.block_on(interrupt.guard(bare_loop::serve(&args)))
         }
     }
 }
 
-fn runtime_on(cpus: &Cpus) -> Result<Runtime> {
-    cpus.confine_this_thread()?;
-    let mut builder = match cpus.count() {
-        1 => Builder::new_current_thread(),
-        _ => Builder::new_multi_thread(),
-    };
-    builder.worker_threads(cpus.count()).enable_all().build().context("cannot start a runtime")
-}
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
 
-fn publish(text: &str, report: &impl Serialize, json_file: Option<&Path>) -> Result<()> {
-    let mut stdout = std::io::stdout();
-    writeln!(stdout, "{text}")?;
-    match json_file {
-        Some(file) => write_file(file, &(serde_json::to_string_pretty(report)? + "\n")),
-        None => Ok(writeln!(stdout, "\n{}", serde_json::to_string(report)?)?),
+    #[test]
+    fn no_command_declares_an_option_twice() {
+        super::Cli::command().debug_assert();
     }
-}
-
-fn write_file(file: &Path, text: &str) -> Result<()> {
-    std::fs::write(file, text).with_context(|| format!("cannot write {}", file.display()))
 }

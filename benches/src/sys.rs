@@ -1,20 +1,14 @@
-//! The few system calls that no safe wrapper offers.
+//! The few system calls that rustix does not offer safely.
 #![allow(unsafe_code)]
 
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::process::CommandExt;
-use std::process::Command;
 
-use nix::sys::prctl::set_pdeathsig;
-use nix::sys::signal::Signal;
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use rustix::process::Pid;
+use tailrace_kit::seccomp::SYS_CACHESTAT;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-
-/// The same on every architecture that Rust's tier 1 and 2 Linux targets cover.
-const SYS_CACHESTAT: libc::c_long = 451;
 
 /// How many of the file's pages are in the page cache. Needs Linux 6.5.
 pub fn cached_pages(file: &File) -> io::Result<u64> {
@@ -30,10 +24,32 @@ pub fn cached_pages(file: &File) -> io::Result<u64> {
     if result == 0 { Ok(counts[0]) } else { Err(io::Error::last_os_error()) }
 }
 
-/// Has the kernel kill the child when the thread that spawns it ends, even by SIGKILL.
-pub fn die_with_parent(command: &mut Command) {
-    // SAFETY: the closure makes one async-signal-safe system call and allocates nothing.
-    unsafe { command.pre_exec(|| Ok(set_pdeathsig(Signal::SIGKILL)?)) };
+/// The CPU seconds of all of a process's threads, ended ones and io_uring's workers included.
+pub fn cpu_seconds(pid: Pid) -> io::Result<f64> {
+    let mut clock = 0;
+    // SAFETY: all zeros is a valid `timespec`, and neither call keeps its pointer.
+    unsafe {
+        let mut time = std::mem::zeroed();
+        match libc::clock_getcpuclockid(pid.as_raw_pid(), &mut clock) {
+            0 if libc::clock_gettime(clock, &mut time) == 0 => {}
+            0 => return Err(io::Error::last_os_error()),
+            errno => return Err(io::Error::from_raw_os_error(errno)),
+        }
+        Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
+    }
+}
+
+/// The CPU seconds of the children that this program has run to their end.
+pub fn children_cpu_seconds() -> f64 {
+    // SAFETY: all zeros is a valid `rusage`. The call keeps no pointer, and with these arguments
+    // cannot fail.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    seconds(usage.ru_utime) + seconds(usage.ru_stime)
 }
 
 /// Lets a task wait until the descriptor is readable.
@@ -56,22 +72,6 @@ pub fn cycle_memory(size_bytes: usize) -> io::Result<()> {
         libc::munmap(start, size_bytes);
     }
     Ok(())
-}
-
-/// Makes `cachestat` fail in the child as it does before Linux 6.5.
-pub fn deny_cachestat(command: &mut Command) -> anyhow::Result<()> {
-    let program = without_cachestat()?;
-    let apply = move || seccompiler::apply_filter(&program).map_err(|_| io::Error::last_os_error());
-    // SAFETY: the closure makes two async-signal-safe system calls and allocates nothing.
-    unsafe { command.pre_exec(apply) };
-    Ok(())
-}
-
-fn without_cachestat() -> anyhow::Result<BpfProgram> {
-    let (rules, denial) =
-        ([(SYS_CACHESTAT, Vec::new())], SeccompAction::Errno(libc::ENOSYS as u32));
-    let architecture = std::env::consts::ARCH.try_into()?;
-    Ok(SeccompFilter::new(rules.into(), SeccompAction::Allow, denial, architecture)?.try_into()?)
 }
 
 /// The scheduling policies under which a thread that wakes does not displace an ordinary one.
@@ -101,14 +101,14 @@ pub fn prefer_huge_pages(buffer: &mut [u8]) {
 
 #[cfg(test)]
 mod tests {
+    use tailrace_kit::seccomp::Filter;
+
     use super::*;
 
     #[test]
     fn filter_makes_cachestat_look_unimplemented() {
-        let filtered = std::thread::spawn(|| {
-            seccompiler::apply_filter(&without_cachestat().unwrap()).unwrap();
-            cached_pages(&tempfile::tempfile().unwrap())
-        });
-        assert_eq!(filtered.join().unwrap().unwrap_err().raw_os_error(), Some(libc::ENOSYS));
+        let filter = Filter::failing(SYS_CACHESTAT, libc::ENOSYS);
+        let filtered = filter.run(|| cached_pages(&tempfile::tempfile().unwrap()));
+        assert_eq!(filtered.unwrap_err().raw_os_error(), Some(libc::ENOSYS));
     }
 }

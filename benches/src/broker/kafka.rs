@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use tailrace_kit::launch::free_address;
+use tailrace_kit::process::output_of;
 
-use super::launch::{COMMON_SETTINGS, Launch, Site, free_address};
-use super::process::output_of;
+use super::launch::{BrokerKind, Launch, Site};
 
 const FETCH_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/kafka/fetch");
 const CLUSTER_ID: &str = "dGFpbHJhY2UtYmVuY2gtMA";
@@ -69,8 +70,8 @@ impl Kafka {
 }
 
 impl Launch for Kafka {
-    fn name(&self) -> &'static str {
-        "kafka"
+    fn kind(&self) -> BrokerKind {
+        BrokerKind::Kafka
     }
 
     fn version(&self) -> Result<String> {
@@ -84,8 +85,9 @@ impl Launch for Kafka {
 
     fn prepare(&self, site: &Site<'_>) -> Result<Command> {
         let (listeners, controller) = (site.listeners(), free_address()?);
-        let placement = match site.member {
-            Some(_) => site.member_settings(),
+        // A lone node is its own quorum. Of two lines with one key, the later wins.
+        let quorum = match site.member {
+            Some(_) => Vec::new(),
             None => vec![
                 format!("listeners={listeners},CONTROLLER://{controller}"),
                 format!("advertised.listeners={listeners},CONTROLLER://{controller}"),
@@ -95,10 +97,9 @@ impl Launch for Kafka {
         let file = site.work_dir.join("server.properties");
         let text = [
             SETTINGS.join("\n"),
-            COMMON_SETTINGS.join("\n"),
-            placement.join("\n"),
+            site.settings()?.join("\n"),
+            quorum.join("\n"),
             format!("log.dirs={}", site.data_dir.display()),
-            site.key_settings()?.join("\n"),
             self.overrides.join("\n"),
         ];
         fs::write(&file, text.join("\n"))
@@ -111,7 +112,7 @@ impl Launch for Kafka {
         }
         let mut serve = self.java();
         serve.args(JVM_OPTIONS);
-        if let Some(http_address) = site.member.and_then(|member| member.http_address) {
+        if let Some(http_address) = site.http_address {
             let source = site.work_dir.join("TimedKafka.java");
             fs::write(&source, TIMED_KAFKA)
                 .with_context(|| format!("cannot write {}", source.display()))?;

@@ -1,29 +1,52 @@
 //! What it takes to start one kind of broker.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use clap::ValueEnum;
+use tailrace_kit::launch::Voters;
+use tempfile::TempDir;
 
 use crate::cpus::Cpus;
 use crate::load::Identity;
 
 /// Given to every broker. Fixed socket buffers would measure the setting and not the broker.
-pub const COMMON_SETTINGS: [&str; 3] = [
+const COMMON_SETTINGS: [&str; 3] = [
     "socket.send.buffer.bytes=-1",
     "socket.receive.buffer.bytes=-1",
     "group.initial.rebalance.delay.ms=0",
 ];
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum BrokerKind {
+    Tailrace,
+    Kafka,
+}
+
+impl BrokerKind {
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Tailrace => "tailrace",
+            Self::Kafka => "kafka",
+        }
+    }
+}
+
+/// What a broker serves besides plaintext.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Listeners {
+    pub has_tls: bool,
+    pub has_metrics: bool,
+}
+
 /// A broker's place in a cluster.
+#[derive(Clone, Copy)]
 pub struct Member<'a> {
-    /// From 1. The first few are the voters.
+    /// From 1.
     pub id: usize,
-    /// Their controller listeners.
-    pub voters: &'a [SocketAddr],
-    /// Where it is to serve its metrics, if it is a member in the cluster storm.
-    pub http_address: Option<SocketAddr>,
+    pub voters: &'a Voters,
 }
 
 /// Where a broker is to run.
@@ -34,9 +57,10 @@ pub struct Site<'a> {
     pub address: SocketAddr,
     /// A second listener, named `SSL`.
     pub tls_address: Option<SocketAddr>,
+    pub http_address: Option<SocketAddr>,
     pub cpus: &'a Cpus,
     /// `None` for a lone broker.
-    pub member: Option<&'a Member<'a>>,
+    pub member: Option<Member<'a>>,
 }
 
 impl Site<'_> {
@@ -46,39 +70,32 @@ impl Site<'_> {
         format!("PLAINTEXT://{}{}", self.address, tls.unwrap_or_default())
     }
 
-    /// What makes it a member of its cluster. These replace a lone broker's settings.
-    pub fn member_settings(&self) -> Vec<String> {
-        let Some(&Member { id, voters, .. }) = self.member else { return Vec::new() };
-        let own = voters.get(id - 1).map(|address| format!(",CONTROLLER://{address}"));
-        let voters: Vec<_> = (1..).zip(voters).map(|(id, at)| format!("{id}@{at}")).collect();
-        vec![
-            format!("node.id={id}"),
-            format!("process.roles=broker{}", if own.is_some() { ",controller" } else { "" }),
-            format!("controller.quorum.voters={}", voters.join(",")),
-            "controller.listener.names=CONTROLLER".to_owned(),
-            format!("listeners={}{}", self.listeners(), own.unwrap_or_default()),
-        ]
-    }
-
-    /// Writes the key store, if one is needed, and returns the settings that name it.
-    pub fn key_settings(&self) -> Result<Vec<String>> {
-        match self.tls_address {
-            Some(_) => Ok(Identity::get()?.settings(self.work_dir)?.into()),
-            None => Ok(Vec::new()),
+    /// Those that mean the same to every kind of broker. Writes the key store, if one is needed.
+    pub fn settings(&self) -> Result<Vec<String>> {
+        let mut settings = Vec::from(COMMON_SETTINGS.map(String::from));
+        let placement = match self.member {
+            Some(Member { id, voters }) => voters.settings(id, &self.listeners()).into(),
+            None => vec![("listeners", self.listeners())],
+        };
+        settings.extend(placement.iter().map(|(key, value)| format!("{key}={value}")));
+        if self.tls_address.is_some() {
+            settings.extend(Identity::get()?.settings(self.work_dir)?);
         }
+        Ok(settings)
     }
 }
 
 pub trait Launch {
-    fn name(&self) -> &'static str;
+    fn kind(&self) -> BrokerKind;
 
+    /// With the settings that it was given.
     fn version(&self) -> Result<String>;
 
     /// Does what must come before a start, and returns the command that runs the broker.
     fn prepare(&self, site: &Site<'_>) -> Result<Command>;
 }
 
-pub fn free_address() -> Result<SocketAddr> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0));
-    listener.and_then(|listener| listener.local_addr()).context("no free port on loopback")
+pub fn temporary_dir(parent_dir: &Path) -> Result<TempDir> {
+    TempDir::with_prefix_in("tailrace-bench-", parent_dir)
+        .with_context(|| format!("cannot make a directory in {}", parent_dir.display()))
 }

@@ -1,14 +1,13 @@
-//! Starts the brokers under comparison, on given CPUs and with like settings, and stops
-//! them afterwards.
+//! Starts the brokers under comparison, on given CPUs and with like settings, and stops them
+//! afterwards. The processes, and a cluster's settings, are the test kit's.
 
+pub mod bare_loop;
 mod kafka;
 mod launch;
-mod process;
 mod running;
 mod tailrace;
 
 pub use kafka::Kafka;
-pub use launch::{Launch, Member, Site, free_address};
-pub use process::{Process, output_of};
-pub use running::{Broker, SETTLED_JIT_SHARE, temporary_dir};
+pub use launch::{BrokerKind, Launch, Listeners, temporary_dir};
+pub use running::{Broker, SETTLED_JIT_SHARE};
 pub use tailrace::Tailrace;

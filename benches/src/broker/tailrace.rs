@@ -1,23 +1,23 @@
-//! Tailrace, through `tailrace serve`.
+//! Tailrace, through `tailrace serve`. Any release's binary will do.
 
 use std::env;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
+use std::rc::Rc;
 
 use anyhow::{Result, ensure};
+use tailrace_kit::launch;
+use tailrace_kit::process::output_of;
 
-use super::launch::{COMMON_SETTINGS, Launch, Site};
-use super::process::output_of;
-use crate::sys::deny_cachestat;
+use super::launch::{BrokerKind, Launch, Site};
+
+type Adjustment = Rc<dyn Fn(&mut Command)>;
 
 #[derive(Clone)]
 pub struct Tailrace {
     binary: PathBuf,
     overrides: Vec<String>,
-    /// Where it serves `/metrics`, if anywhere.
-    pub http_address: Option<SocketAddr>,
-    pub has_cachestat: bool,
+    adjustment: Option<Adjustment>,
 }
 
 impl Tailrace {
@@ -30,18 +30,25 @@ impl Tailrace {
             "there is no {}: run `cargo build --release`, or pass --tailrace-bin",
             binary.display()
         );
-        Ok(Self { binary, overrides, http_address: None, has_cachestat: true })
+        Ok(Self { binary, overrides, adjustment: None })
     }
 
-    /// Adds a setting that wins over those given so far.
-    pub fn set(&mut self, setting: &str) {
-        self.overrides.push(setting.to_owned());
+    /// The same with settings that win over those given so far.
+    pub fn with(&self, settings: &[&str]) -> Self {
+        let mut changed = self.clone();
+        changed.overrides.extend(settings.iter().map(|&setting| setting.to_owned()));
+        changed
+    }
+
+    /// The same with a last change to each command.
+    pub fn adjusted(self, adjust: impl Fn(&mut Command) + 'static) -> Self {
+        Self { adjustment: Some(Rc::new(adjust)), ..self }
     }
 }
 
 impl Launch for Tailrace {
-    fn name(&self) -> &'static str {
-        "tailrace"
+    fn kind(&self) -> BrokerKind {
+        BrokerKind::Tailrace
     }
 
     fn version(&self) -> Result<String> {
@@ -50,33 +57,12 @@ impl Launch for Tailrace {
     }
 
     fn prepare(&self, site: &Site<'_>) -> Result<Command> {
-        let mut serve = Command::new(&self.binary);
-        serve.arg("serve").arg("--data-dir").arg(site.data_dir);
-        let http = site.member.and_then(|member| member.http_address).or(self.http_address);
-        let http = http.map(|address| address.to_string()).unwrap_or_default();
-        let settings = COMMON_SETTINGS
-            .map(String::from)
-            .into_iter()
-            .chain([
-                format!("listeners={}", site.listeners()),
-                format!("tailrace.cores={}", site.cpus),
-                format!("tailrace.http.listener={http}"),
-            ])
-            .chain(site.member_settings())
-            .chain(site.key_settings()?)
-            .chain(self.overrides.iter().cloned());
-        for setting in settings {
-            serve.arg("--override").arg(setting);
-        }
-        // Tailrace would read these as settings, and Kafka started this way would not.
-        for (name, _) in env::vars_os() {
-            if name.as_encoded_bytes().starts_with(b"KAFKA_") {
-                serve.env_remove(name);
-            }
-        }
-        if !self.has_cachestat {
-            deny_cachestat(&mut serve)?;
-        }
+        let http = site.http_address.map(|address| address.to_string()).unwrap_or_default();
+        let own =
+            [format!("tailrace.cores={}", site.cpus), format!("tailrace.http.listener={http}")];
+        let settings = [&site.settings()?[..], &own, &self.overrides].concat();
+        let mut serve = launch::serve(&self.binary, site.data_dir, &settings);
+        self.adjustment.iter().for_each(|adjust| adjust(&mut serve));
         Ok(serve)
     }
 }

@@ -1,6 +1,6 @@
 //! Proves that what is read is what was written.
 //!
-//! Producers enter each acknowledgement in a [`Ledger`]. A [`Checker`] follows one partition from
+//! Producers enter each acknowledgement in [`Acknowledged`]. A [`Checker`] follows one partition from
 //! where they began, and fails on a bad CRC, a gap in the offsets, a record that is lost, repeated, reordered
 //! or altered, or one that is not at the offset it was acknowledged with.
 
@@ -31,15 +31,15 @@ impl Tally {
 
 /// Everything that a topic's brokers acknowledged, by partition and writer.
 #[derive(Debug, Default, Clone)]
-pub struct Ledger(BTreeMap<(i32, u32), Tally>);
+pub struct Acknowledged(BTreeMap<(i32, u32), Tally>);
 
-impl Ledger {
+impl Acknowledged {
     pub(super) fn acknowledge(&mut self, first: Stamp, base_offset: i64, records: u64) {
         let tally = self.0.entry((first.partition, first.writer)).or_default();
         (0..records as i64).for_each(|n| tally.add(base_offset.wrapping_add(n), first.due_ns));
     }
 
-    /// Takes in the ledger of other writers, or of other partitions.
+    /// Takes in other writers', or other partitions'.
     pub fn merge(&mut self, other: Self) {
         self.0.extend(other.0);
     }
@@ -135,14 +135,14 @@ impl Checker {
     }
 
     /// Fails unless the records checked so far are exactly the acknowledged ones.
-    pub fn finish(&self, ledger: &Ledger) -> Result<()> {
+    pub fn finish(&self, acked: &Acknowledged) -> Result<()> {
         let (partition, read) = (self.partition, self.records_read());
-        let acknowledged = ledger.records_in(partition);
+        let acknowledged = acked.records_in(partition);
         ensure!(
             read == acknowledged,
             "partition {partition} holds {read} records, and {acknowledged} were acknowledged"
         );
-        for (writer, tally) in ledger.writers_of(partition) {
+        for (writer, tally) in acked.writers_of(partition) {
             ensure!(
                 self.seen.get(&writer) == Some(&tally),
                 "partition {partition} does not hold writer {writer}'s records as acknowledged"
@@ -162,7 +162,7 @@ mod tests {
     /// Three acknowledged batches, and a broker's log of them that a test can damage.
     struct Log {
         payload: Arc<Payload>,
-        ledger: Ledger,
+        acked: Acknowledged,
         batches: Vec<Vec<u8>>,
     }
 
@@ -170,16 +170,16 @@ mod tests {
         fn new() -> Self {
             let payload = Arc::new(Payload::new(100, 100 * RECORDS_PER_BATCH as usize));
             let template = Template::new(&payload, 5, 7, 0).unwrap();
-            let mut ledger = Ledger::default();
+            let mut acked = Acknowledged::default();
             let write = |index| {
                 let first = Stamp { writer: 5, partition: 2, index, due_ns: 1000 + index };
                 let mut batch = template.bytes().to_vec();
                 template.renew(&mut batch, first, 1);
-                ledger.acknowledge(first, index as i64, RECORDS_PER_BATCH);
+                acked.acknowledge(first, index as i64, RECORDS_PER_BATCH);
                 batch
             };
             let batches = [0, 4, 8].map(write).to_vec();
-            Self { payload, ledger, batches }
+            Self { payload, acked, batches }
         }
 
         /// Gives the batches contiguous offsets, as a broker that hid its fault would.
@@ -194,7 +194,7 @@ mod tests {
         fn verdict(&self, served: &[u8]) -> Result<()> {
             let mut checker = Checker::new(2, 0, self.payload.clone());
             checker.check(served, |_| {})?;
-            checker.finish(&self.ledger)
+            checker.finish(&self.acked)
         }
 
         fn complaint(&self) -> String {
@@ -252,10 +252,10 @@ mod tests {
     #[test]
     fn record_away_from_its_acknowledged_offset_is_caught() {
         let mut log = Log::new();
-        log.ledger = Ledger::default();
+        log.acked = Acknowledged::default();
         for (index, base_offset) in [(0, 0), (4, 8), (8, 4)] {
             let first = Stamp { writer: 5, partition: 2, index, due_ns: 1000 + index };
-            log.ledger.acknowledge(first, base_offset, RECORDS_PER_BATCH);
+            log.acked.acknowledge(first, base_offset, RECORDS_PER_BATCH);
         }
         assert!(log.complaint().contains("as acknowledged"));
     }

@@ -5,17 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::create_topics_request::{
-    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
-};
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{
-    BrokerId, CreateTopicsRequest, DeleteTopicsRequest, ListOffsetsRequest, MetadataRequest,
-    TopicName,
-};
+use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
+use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
+use kafka_protocol::messages::{BrokerId, DeleteTopicsRequest, TopicName};
 use kafka_protocol::protocol::Request;
 use serde::Serialize;
+use tailrace_kit::requests::{self, LATEST};
 use tailrace_protocol::client::Connection;
 use uuid::Uuid;
 
@@ -31,7 +26,6 @@ pub const PATIENCE_MS: i32 = PATIENCE.as_millis() as i32;
 const RETRY_PAUSE: Duration = Duration::from_millis(2);
 /// Later versions of DeleteTopics carry the names in another field.
 const DELETE_BY_NAME_VERSION: i16 = 5;
-const LATEST_OFFSET: i64 = -1;
 
 /// How to create a topic.
 #[derive(Debug, Clone, Serialize)]
@@ -39,6 +33,13 @@ pub struct TopicSpec {
     pub partitions: i32,
     pub replication_factor: i16,
     pub configs: BTreeMap<String, String>,
+}
+
+impl TopicSpec {
+    pub fn new(partitions: i32, replication_factor: i16, configs: &[(&str, i64)]) -> Self {
+        let configs = configs.iter().map(|&(key, value)| (key.into(), value.to_string())).collect();
+        Self { partitions, replication_factor, configs }
+    }
 }
 
 /// A topic whose leaders all answer.
@@ -57,6 +58,11 @@ impl Topic {
         Ok(if self.id.is_nil() { highest.min(12) } else { highest })
     }
 
+    /// As the kit's requests name it.
+    pub(super) fn key(&self) -> requests::Topic {
+        requests::Topic { name: self.name.clone(), id: self.id }
+    }
+
     /// The same topic, for clients that are to use only some of its partitions.
     pub fn only(&self, is_kept: impl Fn(&i32) -> bool) -> Self {
         let mut leaders = self.leaders.clone();
@@ -69,10 +75,29 @@ impl Topic {
     pub async fn end_offsets(&self) -> Result<BTreeMap<i32, i64>> {
         let mut ends = BTreeMap::new();
         for (address, partitions) in &self.leaders {
+            // Metadata names a leader before that broker has opened the partition.
             let mut leader = link::connect(address, CLIENT_ID).await?;
-            ends.extend(retry(async || latest(&mut leader, &self.name, partitions).await).await?);
+            ends.extend(retry(async || self.offsets(&mut leader, partitions, LATEST).await).await?);
         }
         Ok(ends)
+    }
+
+    /// What ListOffsets gives for a timestamp in each of a leader's partitions.
+    pub(super) async fn offsets(
+        &self,
+        leader: &mut Connection,
+        partitions: &[i32],
+        timestamp: i64,
+    ) -> Result<BTreeMap<i32, i64>> {
+        let mut request = requests::list_offsets(&self.key(), 0, timestamp);
+        let wanted = ListOffsetsPartition::default().with_timestamp(timestamp);
+        request.topics[0].partitions =
+            partitions.iter().map(|&index| wanted.clone().with_partition_index(index)).collect();
+        let response = leader.call(&request).await?;
+        let answers = response.topics.iter().flat_map(|topic| &topic.partitions);
+        let offsets =
+            answers.map(|a| succeeded(a.error_code).map(|()| (a.partition_index, a.offset)));
+        offsets.collect::<Result<_, _>>().with_context(|| format!("cannot list offset {timestamp}"))
     }
 }
 
@@ -99,28 +124,23 @@ impl Cluster {
         replicas: &[Vec<BrokerId>],
     ) -> Result<Topic> {
         let name = TopicName(format!("{TOPIC_PREFIX}{:016x}", fastrand::u64(..)).into());
-        let config = |(key, value): (&String, &String)| {
-            CreatableTopicConfig::default()
-                .with_name(key.clone().into())
-                .with_value(Some(value.clone().into()))
-        };
+        let configs = Vec::from_iter(spec.configs.iter().map(|(key, value)| (&**key, &**value)));
         let assignment = |(index, brokers): (i32, &Vec<BrokerId>)| {
             CreatableReplicaAssignment::default()
                 .with_partition_index(index)
                 .with_broker_ids(brokers.clone())
         };
-        let topic = CreatableTopic::default()
-            .with_name(name.clone())
-            .with_num_partitions(if replicas.is_empty() { spec.partitions } else { -1 })
-            .with_replication_factor(if replicas.is_empty() { spec.replication_factor } else { -1 })
-            .with_assignments((0..).zip(replicas).map(assignment).collect())
-            .with_configs(spec.configs.iter().map(config).collect());
-        let request =
-            CreateTopicsRequest::default().with_topics(vec![topic]).with_timeout_ms(PATIENCE_MS);
+        let topic = match replicas {
+            [] => requests::new_topic(&name, spec.partitions, &configs)
+                .with_replication_factor(spec.replication_factor),
+            _ => requests::new_topic(&name, -1, &configs)
+                .with_replication_factor(-1)
+                .with_assignments((0..).zip(replicas).map(assignment).collect()),
+        };
         let mut connection = self.connect().await?;
         // Noted first, so that an interrupted request leaves no topic behind.
         self.created.push(name.clone());
-        for result in connection.call(&request).await?.topics {
+        for result in connection.call(&requests::create_topics([topic])).await?.topics {
             let message = result.error_message.unwrap_or_default();
             succeeded(result.error_code)
                 .with_context(|| format!("cannot create a topic ({message})"))?;
@@ -166,10 +186,7 @@ impl Cluster {
 }
 
 async fn describe(connection: &mut Connection, name: &TopicName, is_tls: bool) -> Result<Topic> {
-    let request = MetadataRequest::default()
-        .with_topics(Some(vec![MetadataRequestTopic::default().with_name(Some(name.clone()))]))
-        .with_allow_auto_topic_creation(false);
-    let response = connection.call(&request).await?;
+    let response = connection.call(&requests::metadata(&[name])).await?;
     let [topic] = &response.topics[..] else { bail!("Metadata did not describe the one topic") };
     succeeded(topic.error_code).context("cannot describe the topic")?;
     let mut leaders = BTreeMap::<_, Vec<_>>::new();
@@ -185,26 +202,6 @@ async fn describe(connection: &mut Connection, name: &TopicName, is_tls: bool) -
     }
     leaders.values_mut().for_each(|partitions| partitions.sort_unstable());
     Ok(Topic { name: name.clone(), id: topic.topic_id, leaders })
-}
-
-/// Metadata names a leader before that broker has opened the partition.
-async fn latest(
-    leader: &mut Connection,
-    name: &TopicName,
-    partitions: &[i32],
-) -> Result<Vec<(i32, i64)>> {
-    let latest = |&index: &i32| {
-        ListOffsetsPartition::default().with_partition_index(index).with_timestamp(LATEST_OFFSET)
-    };
-    let topic = ListOffsetsTopic::default()
-        .with_name(name.clone())
-        .with_partitions(partitions.iter().map(latest).collect());
-    let request =
-        ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
-    let response = leader.call(&request).await?;
-    let answers = response.topics.iter().flat_map(|topic| &topic.partitions);
-    let ends = answers.map(|a| succeeded(a.error_code).map(|()| (a.partition_index, a.offset)));
-    ends.collect::<Result<_, _>>().context("a leader is not ready")
 }
 
 pub fn succeeded(error_code: i16) -> Result<(), ResponseError> {

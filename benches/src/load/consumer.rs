@@ -7,20 +7,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use kafka_protocol::messages::FetchRequest;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
+use tailrace_kit::requests;
 use tailrace_protocol::client::Connection;
 use tokio::task::JoinSet;
 
-use super::check::{Checker, Ledger};
+use super::check::{Acknowledged, Checker};
 use super::cluster::{CLIENT_ID, PATIENCE, Topic, succeeded};
 use super::link::{self, Address};
 use super::payload::Payload;
 use super::traffic::{Timing, Traffic, now_ns};
 
-// The Java consumer's defaults, but for a shorter wait so that a run ends promptly.
-const PARTITION_MAX_BYTES: i32 = 1024 * 1024;
-const RESPONSE_MAX_BYTES: i32 = 50 * 1024 * 1024;
+/// A fetch has the Java consumer's defaults, but for this shorter wait, so that a run ends promptly.
 const MAX_WAIT_MS: i32 = 100;
 
 /// A fetch session's id and the epoch of its next request.
@@ -39,7 +37,7 @@ impl Session {
 struct Fetcher {
     connection: Connection,
     version: i16,
-    topic: FetchTopic,
+    topic: requests::Topic,
     partitions: Vec<i32>,
     payload: Arc<Payload>,
     traffic: Traffic,
@@ -54,7 +52,7 @@ impl Fetcher {
     ) -> Result<Self> {
         let connection = link::connect(address, CLIENT_ID).await?;
         let version = topic.version::<FetchRequest>(&connection)?;
-        let topic = FetchTopic::default().with_topic(topic.name.clone()).with_topic_id(topic.id);
+        let topic = topic.key();
         Ok(Self { connection, version, topic, partitions, payload, traffic: Traffic::default() })
     }
 
@@ -64,20 +62,11 @@ impl Fetcher {
         session: Session,
         positions: &[(i32, i64)],
     ) -> Result<(i32, Vec<PartitionData>)> {
-        let from = |&(partition, offset): &(i32, i64)| {
-            FetchPartition::default()
-                .with_partition(partition)
-                .with_fetch_offset(offset)
-                .with_partition_max_bytes(PARTITION_MAX_BYTES)
-        };
-        let topic = self.topic.clone().with_partitions(positions.iter().map(from).collect());
-        let request = FetchRequest::default()
+        let mut request = requests::fetch(&self.topic, positions.iter().copied())
             .with_max_wait_ms(MAX_WAIT_MS)
-            .with_min_bytes(1)
-            .with_max_bytes(RESPONSE_MAX_BYTES)
             .with_session_id(session.id)
-            .with_session_epoch(session.epoch)
-            .with_topics(if positions.is_empty() { Vec::new() } else { vec![topic] });
+            .with_session_epoch(session.epoch);
+        request.topics.retain(|topic| !topic.partitions.is_empty());
         let response = self.connection.call_version(&request, self.version).await?;
         succeeded(response.error_code).context("a fetch was refused")?;
         let answers: Vec<_> = response.responses.into_iter().flat_map(|t| t.partitions).collect();
@@ -90,7 +79,12 @@ impl Fetcher {
     }
 
     /// Reads a partition up to its high watermark, or until `end`.
-    async fn scan(&mut self, partition: i32, ledger: &Ledger, end: Option<Instant>) -> Result<()> {
+    async fn scan(
+        &mut self,
+        partition: i32,
+        acked: &Acknowledged,
+        end: Option<Instant>,
+    ) -> Result<()> {
         let mut checker = Checker::new(partition, 0, self.payload.clone());
         let mut progressed = Instant::now();
         while end.is_none_or(|end| Instant::now() < end) {
@@ -102,7 +96,7 @@ impl Fetcher {
             let records = answer.records.as_deref().unwrap_or_default();
             checker.check(records, |_| self.traffic.payload_bytes += record_bytes)?;
             if checker.next_offset() >= answer.high_watermark {
-                return checker.finish(ledger);
+                return checker.finish(acked);
             }
             if checker.next_offset() > offset {
                 progressed = sent;
@@ -112,12 +106,12 @@ impl Fetcher {
         Ok(())
     }
 
-    /// Long-polls all partitions in one session, until it has read all that `ledger` comes to hold.
+    /// Long-polls all partitions in one session, until it has read all that `acked` comes to hold.
     async fn follow(
         mut self,
         mut checkers: BTreeMap<i32, Checker>,
         spec: TailSpec,
-        ledger: Arc<OnceLock<Ledger>>,
+        acked: Arc<OnceLock<Acknowledged>>,
     ) -> Result<Traffic> {
         let position = |checker: &Checker| (checker.partition(), checker.next_offset());
         let (mut session, mut moved) = (Session::NEW, Vec::new());
@@ -146,16 +140,16 @@ impl Fetcher {
                     moved.push(position(checker));
                 }
             }
-            let Some(ledger) = ledger.get() else {
+            let Some(acked) = acked.get() else {
                 if let Some(pause) = spec.pause {
                     tokio::time::sleep(pause).await;
                 }
                 continue;
             };
-            let caught_up = |c: &Checker| c.records_read() >= ledger.records_in(c.partition());
+            let caught_up = |c: &Checker| c.records_read() >= acked.records_in(c.partition());
             let deadline = *deadline.get_or_insert_with(|| Instant::now() + PATIENCE);
             if checkers.values().all(caught_up) || Instant::now() > deadline {
-                checkers.values().try_for_each(|checker| checker.finish(ledger))?;
+                checkers.values().try_for_each(|checker| checker.finish(acked))?;
                 return Ok(self.traffic);
             }
         }
@@ -176,15 +170,19 @@ impl Scanners {
     }
 
     /// Reads the whole topic once, or over and over for a time. Latency is each fetch's round trip.
-    pub async fn run(self, ledger: &Arc<Ledger>, repeat_for: Option<Duration>) -> Result<Traffic> {
+    pub async fn run(
+        self,
+        acked: &Arc<Acknowledged>,
+        repeat_for: Option<Duration>,
+    ) -> Result<Traffic> {
         let end = repeat_for.map(|duration| Instant::now() + duration);
         let scan = |mut fetcher: Fetcher| {
-            let ledger = ledger.clone();
+            let acked = acked.clone();
             async move {
                 let partitions = fetcher.partitions.clone();
                 loop {
                     for &partition in &partitions {
-                        fetcher.scan(partition, &ledger, end).await?;
+                        fetcher.scan(partition, &acked, end).await?;
                     }
                     if end.is_none_or(|end| Instant::now() >= end) {
                         return Ok(fetcher.traffic);
@@ -209,43 +207,37 @@ pub struct TailSpec {
 
 impl TailSpec {
     pub const SINGLE: Self = Self { connections: 1, pause: None, keeps_timings: false };
+    /// Two connections, which time each batch.
+    pub const TIMED: Self = Self { connections: 2, pause: None, keeps_timings: true };
 }
 
 /// Consumers that follow every partition from its present end.
 pub struct Tail {
-    ledger: Arc<OnceLock<Ledger>>,
+    acked: Arc<OnceLock<Acknowledged>>,
     tasks: JoinSet<Result<Traffic>>,
 }
 
 impl Tail {
-    pub async fn start(topic: &Topic, payload: &Arc<Payload>, spec: TailSpec) -> Result<Self> {
-        let mut tail = Self { ledger: Arc::default(), tasks: JoinSet::new() };
-        tail.add(topic, payload, spec).await?;
+    /// Each of `specs` reads all the records.
+    pub async fn start(topic: &Topic, payload: &Arc<Payload>, specs: &[TailSpec]) -> Result<Self> {
+        let mut tail = Self { acked: Arc::default(), tasks: JoinSet::new() };
+        let ends = topic.end_offsets().await?;
+        let checker = |&partition: &i32| {
+            let end = ends.get(&partition).context("ListOffsets left out a partition")?;
+            Ok((partition, Checker::new(partition, *end, payload.clone())))
+        };
+        for &spec in specs {
+            for fetcher in share_out(topic, payload, spec.connections).await? {
+                let checkers = fetcher.partitions.iter().map(checker).collect::<Result<_>>()?;
+                tail.tasks.spawn(fetcher.follow(checkers, spec, tail.acked.clone()));
+            }
+        }
         Ok(tail)
     }
 
-    /// Adds consumers that read the same records.
-    pub async fn add(
-        &mut self,
-        topic: &Topic,
-        payload: &Arc<Payload>,
-        spec: TailSpec,
-    ) -> Result<()> {
-        let ends = topic.end_offsets().await?;
-        for fetcher in share_out(topic, payload, spec.connections).await? {
-            let checker = |&partition: &i32| {
-                let end = ends.get(&partition).context("ListOffsets left out a partition")?;
-                Ok((partition, Checker::new(partition, *end, payload.clone())))
-            };
-            let checkers = fetcher.partitions.iter().map(checker).collect::<Result<_>>()?;
-            self.tasks.spawn(fetcher.follow(checkers, spec, self.ledger.clone()));
-        }
-        Ok(())
-    }
-
-    /// Waits until all of `ledger` is read. Latency runs from the time each record was due to be sent.
-    pub async fn finish(self, ledger: Ledger) -> Result<Traffic> {
-        self.ledger.get_or_init(|| ledger);
+    /// Waits until all of `acked` is read. Latency runs from the time each record was due to be sent.
+    pub async fn finish(self, acked: Acknowledged) -> Result<Traffic> {
+        self.acked.get_or_init(|| acked);
         total(self.tasks).await
     }
 }

@@ -3,29 +3,23 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use tokio::sync::oneshot;
+use anyhow::Result;
 use tokio::task::JoinSet;
 
 use super::cluster::CLIENT_ID;
+use super::idle::on_idle_thread;
 use super::link::{self, Address};
-use crate::sys::{Priority, lower_this_thread};
 
 const CLIENTS: usize = 256;
 
 /// Returns how many connections were made.
 pub async fn reconnect(address: Address, duration: Duration) -> Result<u64> {
-    let (end, (report, outcome)) = (Instant::now() + duration, oneshot::channel());
-    let work = move || {
-        lower_this_thread(Priority::Idle).context("cannot lower a thread's priority")?;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        runtime.block_on(async {
-            let clients: JoinSet<_> = (0..CLIENTS).map(|_| client(address.clone(), end)).collect();
-            clients.join_all().await.into_iter().sum()
-        })
+    let end = Instant::now() + duration;
+    let crowd = async move {
+        let clients: JoinSet<_> = (0..CLIENTS).map(|_| client(address.clone(), end)).collect();
+        clients.join_all().await.into_iter().sum()
     };
-    std::thread::Builder::new().name("crowd".to_owned()).spawn(move || report.send(work()))?;
-    outcome.await?
+    on_idle_thread("crowd", crowd)?.await?
 }
 
 async fn client(address: Address, end: Instant) -> Result<u64> {

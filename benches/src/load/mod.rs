@@ -9,6 +9,7 @@ mod check;
 mod cluster;
 mod consumer;
 mod crowd;
+mod idle;
 mod link;
 mod pacer;
 mod payload;
@@ -17,19 +18,24 @@ mod probe;
 mod producer;
 mod replay;
 mod replicas;
+mod stream;
 mod tls;
 mod traffic;
 mod walk;
 
-pub use check::Ledger;
+pub use check::Acknowledged;
 pub use cluster::{CLIENT_ID, Cluster, TOPIC_PREFIX, Topic, TopicSpec};
 pub use consumer::{Scanners, Tail, TailSpec};
 pub use crowd::reconnect;
+pub use idle::on_idle_thread;
 pub use link::Address;
 pub use payload::{Form, Payload, STAMP_BYTES};
 pub use probe::Probe;
 pub use producer::{Plan, ProducerSpec, Producers};
 pub use replay::{Part, Received, Replay, Source};
 pub use replicas::Observer;
+pub use stream::{
+    BATCH_BYTES, LEAD_IN, LiveStream, RECORDS_PER_BATCH, StreamSpec, Timings, write_history,
+};
 pub use tls::{Identity, TLS_TERMS};
-pub use traffic::{Timing, Traffic, now_ns};
+pub use traffic::{Timing, Traffic, now_ns, quantile_ms};

@@ -1,10 +1,13 @@
 //! An open-loop schedule: send times are fixed in advance, whatever the broker does.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use anyhow::Result;
-use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
+};
 use tokio::io::unix::AsyncFd;
 
 use super::traffic::now_ns;
@@ -13,18 +16,16 @@ use crate::sys::watch_readable;
 /// Waits on a timerfd, because tokio's 1 ms tick would be most of the latency being measured.
 #[derive(Debug)]
 pub struct Pacer {
-    timer: TimerFd,
-    expired: AsyncFd<OwnedFd>,
+    timer: AsyncFd<OwnedFd>,
     due_ns: u64,
     interval_ns: u64,
 }
 
 impl Pacer {
     pub fn new(first_ns: u64, interval_ns: u64) -> Result<Self> {
-        let flags = TimerFlags::TFD_NONBLOCK | TimerFlags::TFD_CLOEXEC;
-        let timer = TimerFd::new(ClockId::CLOCK_MONOTONIC, flags)?;
-        let expired = watch_readable(timer.as_fd().try_clone_to_owned()?)?;
-        Ok(Self { timer, expired, due_ns: first_ns, interval_ns })
+        let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
+        let timer = watch_readable(timerfd_create(TimerfdClockId::Monotonic, flags)?)?;
+        Ok(Self { timer, due_ns: first_ns, interval_ns })
     }
 
     /// When the next send is due.
@@ -35,9 +36,10 @@ impl Pacer {
     /// Waits for the next send and returns when it was due, however late that is. Cancel-safe.
     pub async fn tick(&mut self) -> Result<u64> {
         while let wait_ns @ 1.. = self.due_ns.saturating_sub(now_ns()) {
-            let expiration = Expiration::OneShot(Duration::from_nanos(wait_ns).into());
-            self.timer.set(expiration, TimerSetTimeFlags::empty())?;
-            self.expired.readable().await?.clear_ready();
+            let it_value = Duration::from_nanos(wait_ns).try_into()?;
+            let once = Itimerspec { it_interval: Timespec::default(), it_value };
+            timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once)?;
+            self.timer.readable().await?.clear_ready();
         }
         let due_ns = self.due_ns;
         self.due_ns += self.interval_ns;

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest};
+use kafka_protocol::messages::FetchRequest;
+use tailrace_kit::requests::fetch;
 use tailrace_protocol::client::Connection;
 
 use super::cluster::{CLIENT_ID, Topic, succeeded};
@@ -14,8 +13,7 @@ use super::walk::Walk;
 
 const EARLIEST_LOCAL: i64 = -4;
 const LAST_TIERED: i64 = -5;
-// The Java consumer's defaults.
-const PARTITION_MAX_BYTES: i32 = 1024 * 1024;
+/// The Java consumer's default.
 const MAX_WAIT_MS: i32 = 500;
 
 pub struct Probe {
@@ -40,31 +38,13 @@ impl Probe {
     }
 
     async fn offset(&mut self, timestamp: i64) -> Result<i64> {
-        let topic = ListOffsetsTopic::default()
-            .with_name(self.topic.name.clone())
-            .with_partitions(vec![ListOffsetsPartition::default().with_timestamp(timestamp)]);
-        let request =
-            ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
-        let response = self.connection.call(&request).await?;
-        let answer = response.topics.iter().flat_map(|topic| &topic.partitions).next();
-        let answer = answer.context("ListOffsets left out the partition")?;
-        succeeded(answer.error_code).with_context(|| format!("cannot list offset {timestamp}"))?;
-        Ok(answer.offset)
+        let offsets = self.topic.offsets(&mut self.connection, &[0], timestamp).await?;
+        offsets.get(&0).copied().context("ListOffsets left out the partition")
     }
 
     /// Fetches from the start of a batch until an answer holds that batch.
     pub async fn first_records(&mut self, offset: i64) -> Result<()> {
-        let partition = FetchPartition::default()
-            .with_fetch_offset(offset)
-            .with_partition_max_bytes(PARTITION_MAX_BYTES);
-        let topic = FetchTopic::default()
-            .with_topic(self.topic.name.clone())
-            .with_topic_id(self.topic.id)
-            .with_partitions(vec![partition]);
-        let request = FetchRequest::default()
-            .with_max_wait_ms(MAX_WAIT_MS)
-            .with_min_bytes(1)
-            .with_topics(vec![topic]);
+        let request = fetch(&self.topic.key(), [(0, offset)]).with_max_wait_ms(MAX_WAIT_MS);
         let version = self.topic.version::<FetchRequest>(&self.connection)?;
         let mut walk = Walk::default();
         loop {

@@ -8,21 +8,20 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 use bytes::{Bytes, BytesMut};
-use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 use serde::Serialize;
+use tailrace_kit::requests::produce;
 use tailrace_protocol::client::{Connection, decode_response, encode_request};
 use tokio::task::JoinSet;
 
-use super::check::Ledger;
-use super::cluster::{CLIENT_ID, PATIENCE_MS, Topic, retry, succeeded};
+use super::check::Acknowledged;
+use super::cluster::{CLIENT_ID, Topic, retry, succeeded};
 use super::link;
 use super::pacer::Pacer;
 use super::payload::{Form, Payload, Stamp};
 use super::prebuilt::{Template, positions};
 use super::traffic::{Timing, Traffic, now_ns};
 
-const ACKS_ALL: i16 = -1;
 /// After the length, the API key and the version.
 const CORRELATION_ID_AT: usize = 8;
 
@@ -85,7 +84,7 @@ impl Producers {
 
     /// Sends as planned and waits for every acknowledgement. Latency runs from the time a request
     /// was due to its acknowledgement.
-    pub async fn run(self, plan: Plan) -> Result<(Traffic, Ledger)> {
+    pub async fn run(self, plan: Plan) -> Result<(Traffic, Acknowledged)> {
         self.start(plan)?.finish().await
     }
 
@@ -117,20 +116,19 @@ pub struct Sending {
 }
 
 impl Sending {
-    /// Requests that are already due are still sent.
-    pub async fn stop(self) -> Result<(Traffic, Ledger)> {
+    /// Ends the plan now. Requests that are already due are still sent.
+    pub fn stop(&self) {
         self.stop.end_ns.fetch_min(now_ns(), Ordering::Relaxed);
-        self.finish().await
     }
 
-    async fn finish(mut self) -> Result<(Traffic, Ledger)> {
-        let (mut traffic, mut ledger) = (Traffic::default(), Ledger::default());
+    pub async fn finish(mut self) -> Result<(Traffic, Acknowledged)> {
+        let (mut traffic, mut acked) = (Traffic::default(), Acknowledged::default());
         while let Some(producer) = self.tasks.join_next().await {
             let producer = producer?.context("a producer failed")?;
             traffic.add(&producer.traffic);
-            ledger.merge(producer.ledger);
+            acked.merge(producer.acked);
         }
-        Ok((traffic, ledger))
+        Ok((traffic, acked))
     }
 }
 
@@ -170,7 +168,7 @@ struct Producer {
     in_flight: VecDeque<u64>,
     keeps_timings: bool,
     traffic: Traffic,
-    ledger: Ledger,
+    acked: Acknowledged,
 }
 
 impl Producer {
@@ -210,7 +208,7 @@ impl Producer {
             in_flight: VecDeque::with_capacity(spec.in_flight),
             keeps_timings: false,
             traffic: Traffic::default(),
-            ledger: Ledger::default(),
+            acked: Acknowledged::default(),
         })
     }
 
@@ -278,7 +276,7 @@ impl Producer {
                 .with_context(|| format!("partition {partition} refused a batch"))?;
             let first = Stamp { writer: self.writer, partition, index, due_ns };
             let first = self.form.seen(first);
-            self.ledger.acknowledge(first, answer.base_offset, self.records_per_batch);
+            self.acked.acknowledge(first, answer.base_offset, self.records_per_batch);
             self.traffic.payload_bytes += self.payload_bytes_per_batch;
         }
         self.traffic.requests += 1;
@@ -287,17 +285,7 @@ impl Producer {
 }
 
 fn build_frame(topic: &Topic, partitions: &[i32], batch: &Bytes, version: i16) -> Result<Frame> {
-    let data = |&index: &i32| {
-        PartitionProduceData::default().with_index(index).with_records(Some(batch.clone()))
-    };
-    let topic_data = TopicProduceData::default()
-        .with_name(topic.name.clone())
-        .with_topic_id(topic.id)
-        .with_partition_data(partitions.iter().map(data).collect());
-    let request = ProduceRequest::default()
-        .with_acks(ACKS_ALL)
-        .with_timeout_ms(PATIENCE_MS)
-        .with_topic_data(vec![topic_data]);
+    let request = produce(&topic.key(), partitions.iter().map(|&index| (index, batch.clone())));
     let bytes = encode_request(&request, version, 0, CLIENT_ID.into())?;
     let batch_positions = positions(&bytes, partitions.iter().map(|_| &batch[..]))?;
     Ok(Frame { bytes, partitions: partitions.to_vec(), batch_positions })

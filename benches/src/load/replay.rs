@@ -8,36 +8,57 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
-use kafka_protocol::messages::{FetchRequest, TopicName};
+use tailrace_kit::requests;
 use tailrace_protocol::client::encode_request;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::cluster::{PATIENCE, succeeded};
+use super::cluster::{PATIENCE, Topic, succeeded};
+use super::idle::on_idle_thread;
 use super::link::{self, Address, Stream};
+use super::stream::RECORDS_PER_BATCH;
 use super::walk::Walk;
-use crate::sys::{Priority, lower_this_thread};
 
 const FETCH_MAX_BYTES: u64 = 50 * 1024 * 1024;
 const MAX_WAIT_MS: i32 = 500;
 /// The last with fields of fixed width, and with nothing after the records.
 const FETCH_VERSION: i16 = 11;
 
-/// A range of one partition, in batches of one size.
+/// A range of one partition of a history.
 #[derive(Debug, Clone)]
 pub struct Part {
-    pub topic: TopicName,
-    pub partition: i32,
-    pub offsets: Range<i64>,
-    pub records_per_batch: u64,
-    pub bytes_per_batch: u64,
+    topic: requests::Topic,
+    partition: i32,
+    offsets: Range<i64>,
+    bytes_per_batch: u64,
+}
+
+impl Part {
+    /// Cuts the first `size_bytes` of a partition, which end at `end_offset`, into even parts.
+    pub fn split(
+        topic: &Topic,
+        partition: i32,
+        end_offset: i64,
+        size_bytes: u64,
+        count: u64,
+    ) -> Result<Vec<Self>> {
+        let batches = end_offset as u64 / RECORDS_PER_BATCH;
+        ensure!(batches >= count, "a partition got too little of the history");
+        let edge = |n| (batches * n / count * RECORDS_PER_BATCH) as i64;
+        let part = |n| Self {
+            topic: topic.key(),
+            partition,
+            offsets: edge(n)..edge(n + 1),
+            bytes_per_batch: size_bytes / batches,
+        };
+        Ok((0..count).map(part).collect())
+    }
 }
 
 /// What one connection reads.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Source {
     /// Over and over.
     Fetch(Part),
@@ -72,20 +93,15 @@ impl Replay {
     /// Opens a connection for each source.
     pub fn start(client_id: &'static str, sources: Vec<(Address, Source)>) -> Result<Self> {
         let progress = Arc::<Progress>::default();
-        let ((cut, is_cut), (report, outcome)) = (oneshot::channel(), oneshot::channel());
-        let shared = progress.clone();
-        let work = move || {
-            lower_this_thread(Priority::Idle).context("cannot lower a thread's priority")?;
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            runtime.block_on(async {
-                tokio::select! {
-                    biased;
-                    outcome = read_all(client_id, sources, shared) => outcome,
-                    _ = is_cut => Ok(()),
-                }
-            })
-        };
-        std::thread::Builder::new().name("replay".to_owned()).spawn(|| report.send(work()))?;
+        let (cut, is_cut) = oneshot::channel();
+        let reading = read_all(client_id, sources, progress.clone());
+        let outcome = on_idle_thread("replay", async {
+            tokio::select! {
+                biased;
+                outcome = reading => outcome,
+                _ = is_cut => Ok(()),
+            }
+        })?;
         Ok(Self { progress, cut, outcome })
     }
 
@@ -122,11 +138,12 @@ async fn read_all(
         let progress = progress.clone();
         tasks.spawn(async move {
             let stream = link::stream(&address).await?;
-            let reader = Reader { stream, walk: Walk::default(), progress, is_repeating: false };
+            let replayer =
+                Replayer { stream, walk: Walk::default(), progress, is_repeating: false };
             match source {
-                Source::Fetch(part) => reader.replay(client_id, &part, true).await,
-                Source::FetchOnce(part) => reader.replay(client_id, &part, false).await,
-                Source::Bare(sizes) => reader.take_logs(&sizes).await,
+                Source::Fetch(part) => replayer.replay(client_id, &part, true).await,
+                Source::FetchOnce(part) => replayer.replay(client_id, &part, false).await,
+                Source::Bare(sizes) => replayer.take_logs(&sizes).await,
             }
         });
     }
@@ -136,14 +153,14 @@ async fn read_all(
     Ok(())
 }
 
-struct Reader {
+struct Replayer {
     stream: Stream,
     walk: Walk,
     progress: Arc<Progress>,
     is_repeating: bool,
 }
 
-impl Reader {
+impl Replayer {
     async fn replay(mut self, client_id: &'static str, part: &Part, repeats: bool) -> Result<()> {
         let mut offset = part.offsets.start;
         // A single pass shares full CPUs with the brokers, and its caller limits its time.
@@ -175,19 +192,12 @@ impl Reader {
         offset: i64,
     ) -> Result<Duration> {
         // What lies past the part is another connection's, or the live stream.
-        let batches_left = ((part.offsets.end - offset) as u64).div_ceil(part.records_per_batch);
+        let batches_left = ((part.offsets.end - offset) as u64).div_ceil(RECORDS_PER_BATCH);
         let max_bytes = FETCH_MAX_BYTES.min(batches_left * part.bytes_per_batch);
-        let partition = FetchPartition::default()
-            .with_partition(part.partition)
-            .with_fetch_offset(offset)
-            .with_partition_max_bytes(max_bytes as i32);
-        let topic =
-            FetchTopic::default().with_topic(part.topic.clone()).with_partitions(vec![partition]);
-        let request = FetchRequest::default()
+        let mut request = requests::fetch(&part.topic, [(part.partition, offset)])
             .with_max_wait_ms(MAX_WAIT_MS)
-            .with_min_bytes(1)
-            .with_max_bytes(FETCH_MAX_BYTES as i32)
-            .with_topics(vec![topic]);
+            .with_max_bytes(FETCH_MAX_BYTES as i32);
+        request.topics[0].partitions[0].partition_max_bytes = max_bytes as i32;
         self.stream
             .write_all(&encode_request(&request, FETCH_VERSION, 0, client_id.into())?)
             .await?;

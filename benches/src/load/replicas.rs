@@ -4,31 +4,28 @@ use anyhow::{Context, Result};
 use kafka_protocol::messages::alter_partition_reassignments_request::{
     ReassignablePartition, ReassignableTopic,
 };
-use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
-use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, BrokerId, MetadataRequest};
+use kafka_protocol::messages::{AlterPartitionReassignmentsRequest, BrokerId};
+use tailrace_kit::requests::metadata;
 use tailrace_protocol::client::Connection;
 
-use super::cluster::{Cluster, PATIENCE_MS, Topic, succeeded};
+use super::cluster::{CLIENT_ID, PATIENCE_MS, Topic, succeeded};
+use super::link::{self, Address};
 
 /// A connection that asks one broker for its view of the cluster.
 pub struct Observer(Connection);
 
 impl Observer {
-    pub async fn connect(cluster: &Cluster) -> Result<Self> {
-        cluster.connect().await.map(Self)
+    pub async fn connect(address: &Address) -> Result<Self> {
+        link::connect(address, CLIENT_ID).await.map(Self)
     }
 
     pub async fn active_brokers(&mut self) -> Result<usize> {
-        let request = MetadataRequest::default().with_topics(Some(Vec::new()));
-        Ok(self.0.call(&request).await?.brokers.len())
+        Ok(self.0.call(&metadata(&[])).await?.brokers.len())
     }
 
     /// Each partition's ISR, in no order.
     pub async fn in_sync(&mut self, topic: &Topic) -> Result<Vec<Vec<BrokerId>>> {
-        let wanted = MetadataRequestTopic::default().with_name(Some(topic.name.clone()));
-        let request = MetadataRequest::default()
-            .with_topics(Some(vec![wanted]))
-            .with_allow_auto_topic_creation(false);
+        let request = metadata(&[&topic.name]);
         let topic = self.0.call(&request).await?.topics.pop().context("Metadata named no topic")?;
         succeeded(topic.error_code).context("cannot describe the topic")?;
         Ok(topic.partitions.into_iter().map(|partition| partition.isr_nodes).collect())

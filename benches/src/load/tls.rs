@@ -3,21 +3,17 @@
 //! The clients offer one protocol, cipher suite and key exchange, so every broker does the same work. They
 //! resume no session.
 
-use std::fs::File;
-use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, anyhow};
-use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
 use rustls::client::Resumption;
 use rustls::crypto::ring;
-use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::version::TLS13;
 use rustls::{
     CipherSuite, ClientConfig, NamedGroup, RootCertStore, ServerConfig, ServerConnection,
 };
+use tailrace_kit::tls::{self, write_private};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -41,26 +37,24 @@ impl Identity {
     }
 
     fn new() -> Result<Self> {
-        let signing_key = KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?;
-        let cert = CertificateParams::new([HOST.to_owned()])?.self_signed(&signing_key)?;
+        let identity = tls::Identity::self_signed(HOST);
         #[allow(deprecated, reason = "the broker uses ring too")]
         let mut provider = ring::default_provider();
         provider.cipher_suites.retain(|suite| suite.suite() == SUITE);
         provider.kx_groups.retain(|group| group.name() == NamedGroup::X25519);
         let (provider, mut roots) = (Arc::new(provider), RootCertStore::empty());
-        roots.add(cert.der().clone())?;
+        roots.add(identity.chain().remove(0))?;
         let mut client = ClientConfig::builder_with_provider(provider.clone())
             .with_protocol_versions(&[&TLS13])?
             .with_root_certificates(roots)
             .with_no_client_auth();
         client.resumption = Resumption::disabled();
-        let key = PrivatePkcs8KeyDer::from(signing_key.serialize_der());
         let server = ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(&[&TLS13])?
             .with_no_client_auth()
-            .with_single_cert(vec![cert.der().clone()], key.into())?;
+            .with_single_cert(identity.chain(), identity.private_key())?;
         Ok(Self {
-            key_store_pem: signing_key.serialize_pem() + &cert.pem(),
+            key_store_pem: identity.pem(),
             client: Arc::new(client).into(),
             server: Arc::new(server),
         })
@@ -69,8 +63,7 @@ impl Identity {
     /// Writes a key store in `dir`, and returns the settings that give it to a broker.
     pub fn settings(&self, dir: &Path) -> Result<[String; 2]> {
         let path = dir.join("keystore.pem");
-        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&path);
-        file.and_then(|mut file| file.write_all(self.key_store_pem.as_bytes()))
+        write_private(&path, &self.key_store_pem)
             .with_context(|| format!("cannot write {}", path.display()))?;
         let location = format!("ssl.keystore.location={}", path.display());
         Ok(["ssl.keystore.type=PEM".to_owned(), location])

@@ -1,8 +1,10 @@
 //! The load generator's clock, and the count of what its clients moved.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 use std::time::Instant;
 
+use anyhow::{Context, Result};
 use hdrhistogram::Histogram;
 
 const MAX_LATENCY_NS: u64 = 3_600_000_000_000;
@@ -18,6 +20,15 @@ pub fn now_ns() -> u64 {
 pub struct Timing {
     pub due_ns: u64,
     pub latency_ns: u64,
+}
+
+/// Of the batches that were due in a window, however late they were answered.
+pub fn quantile_ms(timings: &[Timing], window_ns: &Range<u64>, quantile: f64) -> Result<f64> {
+    let due = timings.iter().filter(|timing| window_ns.contains(&timing.due_ns));
+    let mut latencies_ns: Vec<_> = due.map(|timing| timing.latency_ns).collect();
+    latencies_ns.sort_unstable();
+    let rank = (latencies_ns.len() as f64 * quantile).ceil() as usize;
+    Ok(*latencies_ns.get(rank.saturating_sub(1)).context("no batch was timed")? as f64 / 1e6)
 }
 
 /// Completed work and its latencies.

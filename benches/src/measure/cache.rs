@@ -3,14 +3,22 @@
 
 use std::fs::{self, DirEntry, File};
 use std::io;
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
-use nix::sys::statvfs::statvfs;
-use nix::unistd::{SysconfVar, sysconf};
+use bytesize::ByteSize;
+use rustix::fs::{Advice, fadvise, statvfs};
 
 use crate::sys::cached_pages;
+use crate::wait::until;
+
+/// Reads that a closed connection left under way may refill the cache for this long.
+const EVICTION_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_CACHED_SHARE: f64 = 0.001;
+const SETTLES_FROM_BYTES: u64 = 256 << 20;
+pub const SETTLING_TIME: Duration = Duration::from_secs(4);
 
 /// The broker may be deleting as we look, so what cannot be listed is taken as gone.
 fn list(dir: &Path) -> impl Iterator<Item = DirEntry> + use<> {
@@ -18,7 +26,11 @@ fn list(dir: &Path) -> impl Iterator<Item = DirEntry> + use<> {
 }
 
 /// One partition's segments, oldest first.
-pub fn segments_in(partition_dir: &Path) -> Vec<PathBuf> {
+pub fn segments_of(data_dir: &Path, topic: &str, partition: i32) -> Vec<PathBuf> {
+    segments_in(&data_dir.join(format!("{topic}-{partition}")))
+}
+
+fn segments_in(partition_dir: &Path) -> Vec<PathBuf> {
     let files = list(partition_dir).map(|file| file.path());
     let mut logs: Vec<_> = files.filter(|file| file.to_string_lossy().ends_with(".log")).collect();
     logs.sort();
@@ -34,17 +46,26 @@ fn segments(data_dir: &Path, topic: &str) -> Vec<PathBuf> {
 }
 
 pub fn log_bytes(data_dir: &Path, topic: &str) -> u64 {
-    segments(data_dir, topic).iter().flat_map(fs::metadata).map(|file| file.len()).sum()
+    size_of_all(&segments(data_dir, topic))
+}
+
+pub fn size_of_all(files: &[PathBuf]) -> u64 {
+    files.iter().flat_map(fs::metadata).map(|file| file.len()).sum()
+}
+
+/// The offset that a segment is named by.
+pub fn base_offset(segment: &Path) -> Option<i64> {
+    segment.file_stem()?.to_str()?.parse().ok()
 }
 
 /// `option` is the one that makes a run smaller.
 pub fn ensure_space(dir: &Path, needed_bytes: u64, option: &str) -> Result<()> {
     let disk = statvfs(dir).with_context(|| format!("cannot use {}", dir.display()))?;
-    let (free_mib, needed_mib) =
-        ((disk.blocks_available() * disk.fragment_size()) >> 20, needed_bytes >> 20);
+    let free = ByteSize(disk.f_bavail * disk.f_frsize);
+    let needed = ByteSize(needed_bytes);
     ensure!(
-        free_mib >= needed_mib,
-        "{} has {free_mib} MiB free and a run may need {needed_mib}: see --work-dir and {option}",
+        free >= needed,
+        "{} has {free} free and a run may need {needed}: see --work-dir and {option}",
         dir.display()
     );
     Ok(())
@@ -63,7 +84,7 @@ pub fn cached_bytes(files: &[PathBuf]) -> Result<Option<u64>> {
     for path in files {
         let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
         match cached_pages(&file) {
-            Ok(count) => cached += (count * page_bytes()?).min(file.metadata()?.len()),
+            Ok(count) => cached += (count * page_bytes()).min(file.metadata()?.len()),
             Err(error) if is_unavailable(&error) => return Ok(None),
             Err(error) => return Err(error).context(format!("cachestat of {}", path.display())),
         }
@@ -84,14 +105,37 @@ pub fn evict(path: &Path, keep: Keep) -> Result<()> {
     let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
     let size_bytes = match keep {
         Keep::Nothing => file.metadata()?.len(),
-        Keep::OpenPage => file.metadata()?.len() / page_bytes()? * page_bytes()?,
+        Keep::OpenPage => file.metadata()?.len() / page_bytes() * page_bytes(),
     };
     // A length of 0 would mean all of it.
-    if size_bytes > 0 {
-        posix_fadvise(&file, 0, size_bytes as i64, PosixFadviseAdvice::POSIX_FADV_DONTNEED)
+    if let length @ Some(_) = NonZeroU64::new(size_bytes) {
+        fadvise(&file, 0, length, Advice::DontNeed)
             .with_context(|| format!("cannot evict {}", path.display()))?;
     }
     Ok(())
+}
+
+/// [`cached_bytes`], for an experiment that means nothing without it.
+pub fn confirmed_cached_bytes(files: &[PathBuf]) -> Result<u64> {
+    cached_bytes(files)?.context("this benchmark needs cachestat (Linux 6.5)")
+}
+
+/// Takes synced files out of the page cache, and confirms that.
+pub async fn evict_all(files: &[PathBuf]) -> Result<()> {
+    let most_bytes = size_of_all(files) as f64 * MAX_CACHED_SHARE;
+    let is_out = async || {
+        files.iter().try_for_each(|file| evict(file, Keep::Nothing))?;
+        Ok(confirmed_cached_bytes(files)? as f64 <= most_bytes)
+    };
+    until("the history leaves the cache", EVICTION_TIMEOUT, Duration::from_millis(20), is_out).await
+}
+
+/// Waits, if much was freed. A virtual machine may hand free pages and blocks back to its host over
+/// the next seconds, which could disturb a phase.
+pub async fn settle(freed_bytes: u64) {
+    if freed_bytes > SETTLES_FROM_BYTES {
+        tokio::time::sleep(SETTLING_TIME).await;
+    }
 }
 
 /// Drops its segments from the page cache, and fails if they stay.
@@ -102,8 +146,8 @@ pub fn evict_topic(data_dir: &Path, topic: &str) -> Result<()> {
     Ok(())
 }
 
-fn page_bytes() -> Result<u64> {
-    Ok(sysconf(SysconfVar::PAGE_SIZE)?.context("no page size")? as u64)
+fn page_bytes() -> u64 {
+    rustix::param::page_size() as u64
 }
 
 fn is_unavailable(error: &io::Error) -> bool {

@@ -9,26 +9,22 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
-use nix::time::{ClockId, clock_getcpuclockid, clock_gettime};
-use nix::unistd::{Pid, SysconfVar, sysconf};
+use rustix::param::clock_ticks_per_second;
+use rustix::process::{Pid, getpid};
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::sys::{children_cpu_seconds, cpu_seconds};
 
 /// `PF_KTHREAD` among a task's flags.
 const KERNEL_THREAD: u64 = 0x0020_0000;
 
-/// The CPU seconds of all of a process's threads, ended ones and io_uring's workers included.
 pub fn process_seconds(pid: Pid) -> Result<f64> {
-    let time = clock_getcpuclockid(pid).and_then(clock_gettime);
-    Ok(Duration::from(time.with_context(|| format!("cannot read the CPU time of process {pid}"))?)
-        .as_secs_f64())
+    cpu_seconds(pid).with_context(|| format!("cannot read the CPU time of process {pid}"))
 }
 
 /// This program's CPU seconds, and those of the children that it has run to their end.
 pub fn generator_seconds() -> Result<f64> {
-    let children = getrusage(UsageWho::RUSAGE_CHILDREN)?;
-    let children_us = (children.user_time() + children.system_time()).num_microseconds();
-    Ok(process_seconds(Pid::this())? + children_us as f64 / 1e6)
+    Ok(process_seconds(getpid())? + children_cpu_seconds())
 }
 
 /// The CPU seconds of each thread whose name starts so.
@@ -71,6 +67,33 @@ impl ThreadTimes {
     }
 }
 
+/// The counters of some brokers and of this program at one edge of a window, or their growth.
+#[derive(Debug, Clone, Copy)]
+pub struct Usage {
+    pub broker_cpu_s: f64,
+    pub generator_cpu_s: f64,
+    pub disk_read_bytes: u64,
+}
+
+impl Usage {
+    pub fn of(brokers: &[Pid]) -> Result<Self> {
+        let reads: Option<u64> = brokers.iter().copied().map(disk_read_bytes).sum();
+        Ok(Self {
+            broker_cpu_s: brokers.iter().copied().map(process_seconds).sum::<Result<_>>()?,
+            generator_cpu_s: process_seconds(getpid())?,
+            disk_read_bytes: reads.context("cannot count a broker's reads")?,
+        })
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            broker_cpu_s: self.broker_cpu_s - earlier.broker_cpu_s,
+            generator_cpu_s: self.generator_cpu_s - earlier.generator_cpu_s,
+            disk_read_bytes: self.disk_read_bytes - earlier.disk_read_bytes,
+        }
+    }
+}
+
 /// The id and name of each of a process's threads.
 pub fn threads_of(pid: Pid) -> impl Iterator<Item = (Pid, String)> {
     tasks_in(Path::new(&format!("/proc/{pid}/task"))).filter_map(|(id, dir)| {
@@ -85,7 +108,7 @@ pub fn jit_threads(pid: Pid) -> impl Iterator<Item = Pid> {
 
 fn tasks_in(dir: &Path) -> impl Iterator<Item = (Pid, PathBuf)> + use<> {
     fs::read_dir(dir).into_iter().flatten().flatten().filter_map(|entry| {
-        Some((Pid::from_raw(entry.file_name().to_str()?.parse().ok()?), entry.path()))
+        Some((Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?, entry.path()))
     })
 }
 
@@ -106,8 +129,8 @@ pub fn machine_seconds() -> Result<f64> {
         return Ok(busy_ns as f64 / 1e9);
     }
     // A tickless kernel times its idle periods instead of sampling them.
-    let ticks_per_second = sysconf(SysconfVar::CLK_TCK)?.context("no clock tick")? as f64;
-    let now_s = Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC)?).as_secs_f64();
+    let ticks_per_second = clock_ticks_per_second() as f64;
+    let now_s = Duration::try_from(clock_gettime(ClockId::Monotonic))?.as_secs_f64();
     let stat = fs::read_to_string("/proc/stat").context("cannot read /proc/stat")?;
     let busy = |line: &str| {
         let idle_and_iowait = line.split_whitespace().skip(4).take(2);
@@ -141,17 +164,17 @@ mod tests {
 
     #[test]
     fn process_time_keeps_the_work_of_a_thread_that_has_ended() {
-        let before = process_seconds(Pid::this()).unwrap();
-        let own_time = || Duration::from(clock_gettime(ClockId::CLOCK_THREAD_CPUTIME_ID).unwrap());
+        let before = process_seconds(getpid()).unwrap();
+        let own_time = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
         let spin = move || while own_time() < Duration::from_millis(20) {};
         std::thread::spawn(spin).join().unwrap();
-        assert!(process_seconds(Pid::this()).unwrap() - before >= 0.02);
+        assert!(process_seconds(getpid()).unwrap() - before >= 0.02);
     }
 
     #[test]
     fn thread_born_during_a_run_counts_in_full() {
         let times = |list: &[(i32, u64)]| {
-            ThreadTimes(list.iter().map(|&(id, ns)| (Pid::from_raw(id), ns)).collect())
+            ThreadTimes(list.iter().map(|&(id, ns)| (Pid::from_raw(id).unwrap(), ns)).collect())
         };
         let before = times(&[(1, 1_000_000_000), (2, 5)]);
         let after = times(&[(1, 3_000_000_000), (3, 500_000_000)]);

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::{fmt, fs};
 
+use bytesize::ByteSize;
 use serde::Serialize;
 
 use super::counters::number_in;
@@ -51,11 +52,8 @@ fn filesystem(mounts: &str, dir: &Path) -> Option<String> {
 impl fmt::Display for Hardware {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { cpu_model, cpus, memory_bytes, kernel, congestion_control, filesystem } = self;
-        let memory_gib = *memory_bytes as f64 / f64::from(1 << 30);
-        write!(
-            f,
-            "{cpus} x {cpu_model}, {memory_gib:.1} GiB, Linux {kernel}, TCP {congestion_control}"
-        )?;
+        let memory = ByteSize(*memory_bytes);
+        write!(f, "{cpus} x {cpu_model}, {memory}, Linux {kernel}, TCP {congestion_control}")?;
         filesystem.iter().try_for_each(|filesystem| write!(f, ", {filesystem}"))
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use nix::unistd::Pid;
+use rustix::process::Pid;
 
 use super::counters::{
     ThreadTimes, disk_read_bytes, generator_seconds, machine_seconds, number_in, process_seconds,
@@ -27,10 +27,10 @@ pub struct Subject {
 impl Subject {
     pub fn sync(&self) -> Result<()> {
         let Some(dir) = &self.data_dir else {
-            nix::unistd::sync();
+            rustix::fs::sync();
             return Ok(());
         };
-        let synced = File::open(dir).and_then(|dir| Ok(nix::unistd::syncfs(dir)?));
+        let synced = File::open(dir).and_then(|dir| Ok(rustix::fs::syncfs(dir)?));
         synced.with_context(|| format!("cannot sync {}", dir.display()))
     }
 }

@@ -5,16 +5,19 @@ mod cache;
 mod counters;
 mod hardware;
 mod meter;
+mod metrics;
 mod sample;
 
 pub use cache::{
-    Keep, cached_bytes, ensure_space, evict, evict_topic, load_into_cache, log_bytes,
-    resident_share, segments_in,
+    Keep, SETTLING_TIME, base_offset, cached_bytes, confirmed_cached_bytes, ensure_space, evict,
+    evict_all, evict_topic, load_into_cache, log_bytes, resident_share, segments_of, settle,
+    size_of_all,
 };
 pub use counters::{
-    ThreadTimes, descriptors, disk_read_bytes, jit_threads, peak_rss_bytes, process_seconds,
-    rss_bytes, thread_seconds, threads_of,
+    ThreadTimes, Usage, descriptors, jit_threads, peak_rss_bytes, process_seconds, rss_bytes,
+    thread_seconds, threads_of,
 };
 pub use hardware::Hardware;
 pub use meter::{Meter, Subject, warm_free_pages};
+pub use metrics::{metric, metrics_page};
 pub use sample::{Percentiles, Sample};

@@ -1,4 +1,4 @@
-//! The raw result of one run of one scenario. Rates and ratios are the report's to derive.
+//! The raw result of one run of one scenario. Rates and ratios are derived from it.
 
 use hdrhistogram::Histogram;
 use serde::Serialize;
@@ -35,11 +35,6 @@ impl Sample {
 
     pub fn is_client_bound(&self) -> bool {
         self.generator_busy_share > CLIENT_BOUND_SHARE
-    }
-
-    /// Whether `latency_ms` was measured.
-    pub fn is_timed(&self) -> bool {
-        self.latency_ms.max > 0.0
     }
 
     pub fn was_compiling(&self) -> bool {

@@ -1,0 +1,72 @@
+//! Where the topics are, and the one that is replayed and rebuilt. Nothing is added to that once it
+//! is written. The first three brokers hold the topics, and the fourth starts with nothing.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use kafka_protocol::messages::BrokerId;
+
+use crate::broker::Broker;
+use crate::load::{Address, Part, Source, Topic, TopicSpec, write_history};
+use crate::measure::{ensure_space, log_bytes, segments_of, size_of_all};
+use crate::wait::until;
+
+pub const HOLDERS: usize = 3;
+pub const NEWCOMER: BrokerId = BrokerId(HOLDERS as i32 + 1);
+pub const POLL_PAUSE: Duration = Duration::from_millis(100);
+pub const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
+const PARTITIONS: usize = 12;
+const SEGMENT_BYTES: i64 = 64 << 20;
+const CONSUMERS_PER_PARTITION: u64 = 3;
+
+pub struct History {
+    pub topic: Topic,
+    /// Of one copy.
+    pub size_bytes: u64,
+    /// The segments of all three copies.
+    pub files: Vec<PathBuf>,
+    /// Connections that together read all of it once.
+    pub sources: Vec<(Address, Source)>,
+}
+
+impl History {
+    pub async fn write(brokers: &mut Broker, size_mib: u64) -> Result<Self> {
+        // Four copies, and room to spare.
+        ensure_space(brokers.data_dir(0), (size_mib << 20) * 5, "--history-mib")?;
+        let topic = create_topic(brokers, SEGMENT_BYTES).await?;
+        write_history(&topic, PARTITIONS, size_mib << 20).await?;
+        let size_on = |holder| log_bytes(brokers.data_dir(holder), &topic.name);
+        let are_alike = async || Ok((1..HOLDERS).all(|holder| size_on(holder) == size_on(0)));
+        until("three brokers hold the history", SETTLE_TIMEOUT, POLL_PAUSE, are_alike).await?;
+
+        let (ends, mut files, mut sources) = (topic.end_offsets().await?, Vec::new(), Vec::new());
+        for (address, partitions) in &topic.leaders {
+            for &partition in partitions {
+                let segments =
+                    |holder| segments_of(brokers.data_dir(holder), &topic.name, partition);
+                files.extend((0..HOLDERS).flat_map(segments));
+                let end = ends.get(&partition).copied().unwrap_or(0);
+                let size_bytes = size_of_all(&segments(0));
+                let parts =
+                    Part::split(&topic, partition, end, size_bytes, CONSUMERS_PER_PARTITION)?;
+                sources.extend(
+                    parts.into_iter().map(|part| (address.clone(), Source::FetchOnce(part))),
+                );
+            }
+        }
+        Ok(Self { size_bytes: size_on(0), topic, files, sources })
+    }
+}
+
+pub async fn create_topic(brokers: &mut Broker, segment_bytes: i64) -> Result<Topic> {
+    let configs = [("segment.bytes", segment_bytes), ("min.insync.replicas", 2)];
+    let spec = TopicSpec::new(PARTITIONS as i32, HOLDERS as i16, &configs);
+    brokers.cluster.create_topic_on(&spec, &replicas(None)).await
+}
+
+/// Of each partition: the holders, which lead in turn, and then `added`.
+pub fn replicas(added: Option<BrokerId>) -> Vec<Vec<BrokerId>> {
+    let holders = |first| (first..first + HOLDERS).map(|n| BrokerId((n % HOLDERS) as i32 + 1));
+    (0..PARTITIONS).map(|partition| holders(partition).chain(added).collect()).collect()
+}

@@ -1,0 +1,101 @@
+//! The rows that set Tailrace beside Kafka and the bare loop. The catalog of workloads has their
+//! targets.
+
+use anyhow::Result;
+
+use super::fixture::Fixture;
+use crate::broker::{Broker, BrokerKind, Listeners};
+use crate::experiments::compare::Comparison;
+use crate::experiments::experiment::{Rig, interleaved};
+use crate::report::Bound::AtMost;
+use crate::report::{BARE_LOOP, Check, Figure, Results, Run, Spread, Verdict};
+use crate::workloads::{Scenario, Workload};
+
+pub const TARGETS: &str = "Tailrace beside Kafka, or beside the bare loop";
+const TAILRACE: &str = BrokerKind::Tailrace.name();
+const KAFKA: &str = BrokerKind::Kafka.name();
+const START: Figure = Figure::headline("start_s", "s to the first produce");
+const PEAK_RUNS: usize = 3;
+
+pub async fn run(
+    fixture: &Fixture<'_>,
+    rig: &mut Rig,
+    scenarios: impl Iterator<Item = Scenario>,
+    times_starts: bool,
+) -> Result<Vec<Verdict>> {
+    let workloads = Vec::from_iter(scenarios.map(|each| fixture.fit(Workload::standard(each))));
+    if workloads.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut comparison = Comparison::new(fixture.launch, rig, &workloads, fixture.is_quick)?;
+    for launch in interleaved(if times_starts { fixture.repeats } else { 0 }, comparison.launches())
+    {
+        let dir = &fixture.launch.host.work_dir;
+        let broker = Broker::start(&**launch, dir, &rig.cpus, Listeners::default()).await?;
+        let run = Run::of([(START, broker.start_time.as_secs_f64())]);
+        rig.report.add("start", broker.kind.name(), run);
+    }
+    let (mut targets, mut tools) = (Vec::new(), Vec::new());
+    for workload in workloads {
+        let scenario = workload.scenario;
+        // What has been measured so far is worth more than the error of one scenario.
+        if let Err(error) = measure(&mut comparison, rig, workload, fixture.repeats).await {
+            rig.report.failures.push(format!("{} failed: {error:#}", scenario.name));
+            comparison.end_brokers();
+        }
+        let rows = if scenario.is_kafkas() { &mut tools } else { &mut targets };
+        rows.extend(checks(&rig.report.results, scenario));
+    }
+    let starts =
+        [TAILRACE, KAFKA].map(|broker| rig.report.results.measured("start", broker, START));
+    targets
+        .extend(times_starts.then(|| Check::ratio("Start to first produce", starts, AtMost(0.05))));
+    Ok(vec![
+        Verdict::new(TARGETS, targets),
+        Verdict::new("with Kafka's tools as the clients", tools),
+    ])
+}
+
+fn checks(results: &Results, scenario: Scenario) -> impl Iterator<Item = Check> {
+    scenario.targets.iter().map(move |target| {
+        let sides = [TAILRACE, if target.is_beside_bare_loop { BARE_LOOP } else { KAFKA }];
+        let sides = sides.map(|broker| results.measured(scenario.name, broker, target.figure));
+        Check::ratio(target.row, sides, target.bound)
+    })
+}
+
+async fn measure(
+    comparison: &mut Comparison<'_>,
+    rig: &mut Rig,
+    mut workload: Workload,
+    repeats: usize,
+) -> Result<()> {
+    comparison.tune_kafka(kafka_threads(&workload, rig.cpus.count()))?;
+    comparison.warm_up(rig, &mut workload).await?;
+    if workload.scenario.is_paced_by_suite {
+        let mut rates = Vec::new();
+        for _ in 0..PEAK_RUNS {
+            let peak = comparison.try_on_last(&workload).await?;
+            if peak.is_client_bound() {
+                rig.report.warn(format!("{}: the client limited the peak", workload.name()));
+            }
+            rates.push(peak.requests as f64 / peak.seconds);
+        }
+        let rate = Spread::of(rates).map_or(1, |peak| ((peak.median / 2.0) as u32).max(1));
+        eprintln!("{}: half of the peak is {rate} requests/s", workload.name());
+        workload.requests_per_second = Some(rate);
+        comparison.warm_up(rig, &mut workload).await?;
+    }
+    comparison.measure(rig, &workload, repeats).await
+}
+
+/// Kafka's thread pools, sized for its CPUs. Its defaults cost it more CPU on one, and hold it back
+/// on many. A handler is held through an fsync, so with those each partition gets one.
+fn kafka_threads(Workload { topic, .. }: &Workload, cpus: usize) -> Vec<String> {
+    let syncing = if topic.configs.contains_key("flush.messages") { topic.partitions } else { 0 };
+    vec![
+        format!("num.network.threads={cpus}"),
+        format!("num.io.threads={}", (syncing as usize).max(2 * cpus)),
+        format!("num.replica.fetchers={}", cpus.div_ceil(4)),
+    ]
+}

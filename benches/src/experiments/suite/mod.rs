@@ -1,0 +1,133 @@
+//! `tailrace-bench suite`: every target, and everything that must also hold, in one run.
+//!
+//! `beside` sets Tailrace beside Kafka and the bare loop. The other parts measure it alone, under
+//! some strain and without it.
+
+mod beside;
+mod fixture;
+mod scale;
+mod shards;
+mod skew;
+mod soak;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+
+use self::fixture::Fixture;
+use super::experiment::{Experiment, Placement, Rig};
+use super::options::{LaunchArgs, count, seconds};
+use crate::broker::BrokerKind;
+use crate::report::{Chart, Report, Verdict};
+use crate::workloads::SCENARIOS;
+
+/// The memory row's budget, for up to 16 shards. Every other row runs with it too.
+const BUDGET_BYTES: usize = 128 << 20;
+const LEAST_SHARD_BYTES: usize = 8 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    /// The workloads that have a target, and the start
+    Targets,
+    /// Kafka's own tools as the clients
+    Tools,
+    /// Tailrace alone: most of the traffic on one partition
+    Skew,
+    /// Tailrace alone: two shards beside one
+    Shards,
+    /// Tailrace alone: ten times the partitions, connections and bytes, and then idle
+    Scale,
+    /// Tailrace alone: a long run with segments rolling and retention deleting
+    Soak,
+}
+
+#[derive(Debug, Args)]
+pub struct Suite {
+    #[command(flatten)]
+    launch: LaunchArgs,
+    /// The parts to run, separated by commas [default: all]
+    #[arg(long, value_delimiter = ',')]
+    parts: Vec<Part>,
+    /// Runs of each workload on each broker [default: 5]
+    #[arg(long, value_name = "N", value_parser = count(1, 1000))]
+    repeats: Option<usize>,
+    /// One short run of everything with no warm-up: a check, not a measurement
+    #[arg(long)]
+    quick: bool,
+    /// The length of the soak [default: 1800]
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    soak: Option<f64>,
+    /// Draw the charts in this directory
+    #[arg(long, value_name = "DIR")]
+    charts: Option<PathBuf>,
+}
+
+impl Experiment for Suite {
+    fn placement(&self) -> Placement<'_> {
+        Placement::Apart(&self.launch.host)
+    }
+
+    async fn run(&mut self, rig: &mut Rig) -> Result<Vec<Verdict>> {
+        if let Some(dir) = &self.charts {
+            ensure!(dir.is_dir(), "{} is not a directory", dir.display());
+        }
+        ensure!(self.launch.brokers.contains(&BrokerKind::Tailrace), "the suite needs Tailrace");
+        let budget_bytes = BUDGET_BYTES.max(LEAST_SHARD_BYTES * rig.cpus.count());
+        self.launch
+            .host
+            .tailrace_override
+            .insert(0, format!("tailrace.memory.bytes={budget_bytes}"));
+        let fixture = &Fixture {
+            tailrace: self.launch.host.tailrace(&[])?,
+            launch: &self.launch,
+            cpus: rig.cpus.clone(),
+            repeats: self.repeats.unwrap_or(if self.quick { 1 } else { 5 }),
+            is_quick: self.quick,
+        };
+        rig.introduce(&fixture.tailrace)?;
+        rig.report.conditions.push("No RSS counts the page cache.".to_owned());
+
+        let has = |part| self.parts.is_empty() || self.parts.contains(&part);
+        let scenarios = SCENARIOS.iter().filter(|scenario| {
+            !scenario.targets.is_empty()
+                && has(if scenario.is_kafkas() { Part::Tools } else { Part::Targets })
+        });
+        let mut verdicts =
+            beside::run(fixture, rig, scenarios.copied(), has(Part::Targets)).await?;
+        let (report, mut holds) = (&mut rig.report, Vec::new());
+        let soak_s = self.soak.unwrap_or(if self.quick { 30.0 } else { 1800.0 });
+        for &part in Part::value_variants().iter().filter(|&&part| has(part)) {
+            let checks = match part {
+                Part::Targets | Part::Tools => continue,
+                Part::Skew => skew::run(fixture, report).await,
+                Part::Shards => shards::run(fixture, report).await,
+                Part::Scale => scale::run(fixture, report).await,
+                Part::Soak => soak::run(fixture, report, soak_s).await,
+            };
+            // What has been measured so far is worth more than the error of one part.
+            match checks {
+                Ok(checks) => holds.extend(checks),
+                Err(error) => report.failures.push(format!("{part:?} failed: {error:#}")),
+            }
+        }
+        verdicts.push(Verdict::new("Tailrace under strain, beside Tailrace without it", holds));
+        verdicts.retain(|verdict| !verdict.is_empty());
+        if self.quick {
+            verdicts.iter_mut().for_each(Verdict::leave_open);
+            report.warn("a quick run does not warm Kafka up, so these ratios measure nothing");
+        }
+        Ok(verdicts)
+    }
+
+    fn draw(&self, report: &Report) -> Result<()> {
+        let Some(dir) = &self.charts else { return Ok(()) };
+        if let Some(verdict) =
+            report.verdicts.iter().find(|verdict| verdict.target == beside::TARGETS)
+        {
+            let title = "How many times better Tailrace is than Kafka, or than the bare loop";
+            Chart::Gains { title, verdict }.draw(&dir.join("targets.svg"))?;
+        }
+        soak::chart(&report.results).map_or(Ok(()), |chart| chart.draw(&dir.join("soak.svg")))
+    }
+}
