@@ -48,6 +48,8 @@ pub async fn serve(shared: &Shared, link: Link, peer: Peer) {
     let _open = context.node.meters.open_connection();
     let watchdog =
         Watchdog::new(link.socket(), config.connections_max_idle, config.socket_stall_timeout);
+    let deleted = OnceCell::new();
+    // None of these may be borrowed before it is moved, or the future would hold room for it twice.
     let frames = Frames::new(
         &link,
         &watchdog,
@@ -55,12 +57,10 @@ pub async fn serve(shared: &Shared, link: Link, peer: Peer) {
         &shared.spare,
         config.socket_request_max_bytes,
     );
-    let deleted = OnceCell::new();
     let client = Client::new(listener, peer.ip(), principal, link.is_encrypted());
-    let stopwatch = client.stopwatch().clone();
     let sasl = own.sasl.as_ref().map(|config| Sasl::new(Session::new(config), &deleted));
     // Without SASL, the client has finished its handshake already.
-    let slot = slot.filter(|_| sasl.is_some());
+    let slot = slot.filter(|_| own.sasl.is_some());
     let mut requests = Requests::new(shared, &watchdog, frames, client, sasl, slot);
     let user_deleted = async {
         // No waker is needed for this: the login is polled just before, by the same task.
@@ -74,6 +74,7 @@ pub async fn serve(shared: &Shared, link: Link, peer: Peer) {
         std::future::pending().await
     };
     let result = {
+        let stopwatch = requests.stopwatch().clone();
         let run = pin!(requests.run());
         tokio::select! {
             biased;
@@ -115,6 +116,6 @@ mod tests {
             size_of::<F>()
         }
         let size_bytes = size_of_future(serve);
-        assert!(size_bytes <= 6 << 10, "{size_bytes}");
+        assert!(size_bytes <= 5 << 10, "{size_bytes}");
     }
 }

@@ -7,6 +7,7 @@
 use std::cell::OnceCell;
 use std::ops::ControlFlow;
 use std::pin::pin;
+use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -26,6 +27,7 @@ use super::watchdog::{Awaiting, Watchdog};
 use super::writer;
 use crate::api::{self, Answering, Arrival, Client, Exchange, Outgoing, Reservation, Route};
 use crate::observe::Stages;
+use crate::quota::Stopwatch;
 use crate::security::auth::Session;
 
 /// How often a muted connection looks whether its quotas have changed.
@@ -73,6 +75,11 @@ impl<'a> Requests<'a> {
         slot: Option<HandshakeSlot>,
     ) -> Requests<'a> {
         Requests { shared, watchdog, frames, client, sasl, slot, producing: InFlight::default() }
+    }
+
+    /// [`Requests::run`] must run under it.
+    pub fn stopwatch(&self) -> &Rc<Stopwatch> {
+        self.client.stopwatch()
     }
 
     /// Drops the requests in flight, whose memory a client that lingers must not keep. Returns what
