@@ -84,7 +84,7 @@ impl Api for MetadataRequest {
     const DECLARATION: Declaration<Self> = Declaration {
         versions: 0..=13,
         memory: MemoryKind::Client,
-        listing_bytes: listing_bytes,
+        listing_bytes,
         throttle: ThrottleField::First { since: 3 },
         needs: |_| Needs::each(DESCRIBE_TOPICS),
         handler: |call, request| {
