@@ -8,8 +8,7 @@ use kafka_protocol::messages::add_partitions_to_txn_request::{
     AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
 };
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, ProducerId, TopicName, TransactionalId};
-use tailrace_config::Settings;
-use tailrace_config::keys;
+use tailrace_config::{Settings, keys};
 use tailrace_metadata::NodeId;
 use tokio::time::{Instant, timeout_at};
 
