@@ -37,11 +37,11 @@ pub use device::{
 pub use error::{Error, Result};
 pub use histogram::{FineHistogram, Histogram};
 pub use io::{
-    ALIGN_BYTES, Backend, BlockingPool, Buffers, Devices, DirEntry, Disk, Faults, FaultyDisk, File,
-    FileRange, Gather, Io, OpenMode, Pool, Port, RWF_DONTCACHE, Residency, Socket, Space, WeakFile,
-    aligned, allow_huge_pages, available_memory_bytes, choose_cores, default_reserve_bytes,
-    host_name, is_cached, listen, lower_thread_priority, open_file_limit, raise_open_file_limit,
-    try_rings, unstuck,
+    ALIGN_BYTES, Backend, BlockingPool, Buffers, Devices, DirEntry, Disk, File, FileRange,
+    Filesystem, Gather, Io, OpenMode, Pool, Port, RWF_DONTCACHE, RawDir, RawFile, Residency,
+    Socket, Space, WeakFile, aligned, allow_huge_pages, available_memory_bytes, choose_cores,
+    default_reserve_bytes, host_name, is_cached, listen, lower_thread_priority, open_file_limit,
+    raise_open_file_limit, try_rings, unstuck,
 };
 pub use log_limit::LogLimit;
 pub use memory::{Charge, MIN_SHARD_BYTES, MemoryPool, charged};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tailrace_engine::local::{Commit, LogContext, ShardLog};
 use tailrace_engine::{BatchBuilder, Error, LeaderEpoch, LogConfig, Offset};
-use tailrace_runtime::{Faults, FaultyDisk};
+use tailrace_faulty_disk::{Faults, FaultyDisk};
 
 use crate::rig::{self, DIR, Rig, nth_batch, valid};
 

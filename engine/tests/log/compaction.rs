@@ -13,7 +13,7 @@ use tailrace_engine::local::{Commit, LogContext, ShardLog, Upkeep};
 use tailrace_engine::{
     BatchBuilder, Batches, CompactionConfig, Compression, LeaderEpoch, LogConfig, Result,
 };
-use tailrace_runtime::{Faults, FaultyDisk};
+use tailrace_faulty_disk::{Faults, FaultyDisk};
 use tokio::time::sleep;
 
 use crate::rig::{self, DIR, Rig, valid};

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 
 use tailrace_engine::format::verify;
 use tailrace_engine::{Error, LeaderEpoch};
-use tailrace_runtime::{Disk, FaultyDisk, IoOwner};
+use tailrace_faulty_disk::FaultyDisk;
+use tailrace_runtime::{Disk, IoOwner};
 
 use crate::rig::{self, DIR, RECORDS_PER_BATCH, Rig, nth_batch, small_segments, valid};
 

@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use tailrace_engine::local::{Commit, ShardLog};
 use tailrace_engine::{Batch, BatchBuilder, Error, LeaderEpoch, Offset, Result};
-use tailrace_runtime::{Faults, FaultyDisk, OpenMode};
+use tailrace_faulty_disk::{Faults, FaultyDisk};
+use tailrace_runtime::OpenMode;
 
 use crate::rig::{self, RECORDS_PER_BATCH, Rig, nth_batch, small_segments, valid};
 

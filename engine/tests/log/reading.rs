@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tailrace_engine::local::{Budget, Source};
 use tailrace_engine::{Error, LeaderEpoch, LogConfig};
-use tailrace_runtime::{Faults, FaultyDisk};
+use tailrace_faulty_disk::{Faults, FaultyDisk};
 
 use crate::rig::{self, RECORDS_PER_BATCH, Rig, identify, nth_batch, valid};
 

@@ -7,7 +7,8 @@ use bytes::Bytes;
 use tailrace_engine::batch::ValidBatch;
 use tailrace_engine::local::{Commit, ReadRequest, ShardLog, Visibility};
 use tailrace_engine::{Error, LeaderEpoch, LogConfig, Offset};
-use tailrace_runtime::{FaultyDisk, IoOwner};
+use tailrace_faulty_disk::FaultyDisk;
+use tailrace_runtime::IoOwner;
 
 use crate::reading::without_copy;
 use crate::rig::{self, Rig, identify, nth_batch, small_segments, valid};

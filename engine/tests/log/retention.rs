@@ -9,7 +9,8 @@ use tailrace_engine::local::{
     Commit, LogContext, ReadRequest, ShardLog, Source, Upkeep, Visibility,
 };
 use tailrace_engine::{BatchBuilder, Error, LeaderEpoch, LogConfig, Offset};
-use tailrace_runtime::{Faults, FaultyDisk, IoOwner};
+use tailrace_faulty_disk::{Faults, FaultyDisk};
+use tailrace_runtime::IoOwner;
 use tokio::time::sleep;
 
 use crate::damage::files_of;

@@ -9,7 +9,8 @@ use bytes::Bytes;
 use tailrace_engine::batch::{BatchRules, Decompressor, ValidBatch};
 use tailrace_engine::local::{Budget, Commit, LogContext, ReadRequest, ShardLog, Visibility};
 use tailrace_engine::{BatchBuilder, Batches, LogConfig, Offset, Result};
-use tailrace_runtime::{Disk, FaultyDisk, Io, IoOwner};
+use tailrace_faulty_disk::FaultyDisk;
+use tailrace_runtime::{Disk, Io, IoOwner};
 
 pub const DIR: &str = "/data/log-0";
 

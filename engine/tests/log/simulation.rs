@@ -15,7 +15,8 @@ use futures_util::future::{join_all, join3};
 use tailrace_engine::format::verify;
 use tailrace_engine::local::ShardLog;
 use tailrace_engine::{Batch, Error, LeaderEpoch, LogConfig, Offset};
-use tailrace_runtime::{Faults, IoOwner};
+use tailrace_faulty_disk::Faults;
+use tailrace_runtime::IoOwner;
 
 use crate::rig::{self, RECORDS_PER_BATCH, Rig, Stored, nth_batch, valid};
 

@@ -11,7 +11,8 @@ use tailrace_engine::local::{Commit, ReadRequest, ShardLog, Untimely, Visibility
 use tailrace_engine::{
     BatchBuilder, Batches, CompactionConfig, Error, LeaderEpoch, LogConfig, Offset,
 };
-use tailrace_runtime::{FaultyDisk, IoOwner};
+use tailrace_faulty_disk::FaultyDisk;
+use tailrace_runtime::IoOwner;
 
 use crate::rig::{self, DIR, Rig, valid};
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use tailrace_config::{Inputs, Settings};
-use tailrace_runtime::FaultyDisk;
+use tailrace_runtime::Filesystem;
 
 use super::Broker;
 use super::error::Error;
@@ -16,7 +16,7 @@ use super::run::Options;
 pub struct BrokerBuilder {
     inputs: Inputs,
     is_dedicated: bool,
-    faulty_disk: Option<FaultyDisk>,
+    faulty_disk: Option<Arc<dyn Filesystem>>,
 }
 
 impl BrokerBuilder {
@@ -59,11 +59,11 @@ impl BrokerBuilder {
     }
 
     /// Keeps the partitions on a simulated disk, which a test can fill, stall or fail. The metadata
-    /// stays on the real one. `FaultyDisk` is from `tailrace-runtime`, and changes between releases.
+    /// stays on the real one. `Filesystem` is from `tailrace-runtime`, and changes between releases.
     #[cfg(feature = "faulty-disk")]
     #[must_use]
-    pub fn faulty_disk(mut self, disk: FaultyDisk) -> BrokerBuilder {
-        self.faulty_disk = Some(disk);
+    pub fn faulty_disk(mut self, disk: impl Filesystem + 'static) -> BrokerBuilder {
+        self.faulty_disk = Some(Arc::new(disk));
         self
     }
 

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use tailrace_config::Settings;
 use tailrace_metadata::NodeId;
 use tailrace_quorum::{Cluster, DataDirs, Setup, run_controller};
-use tailrace_runtime::{Alarm, Disk, FaultyDisk, ShardOptions, choose_cores};
+use tailrace_runtime::{Alarm, Disk, Filesystem, ShardOptions, choose_cores};
 use tailrace_tiering::Access;
 
 use super::caller::Caller;
@@ -28,7 +28,7 @@ pub struct Options {
     /// Whether it has the process to itself.
     pub is_dedicated: bool,
     /// Stands in for the disks of the partitions, in tests.
-    pub faulty_disk: Option<FaultyDisk>,
+    pub faulty_disk: Option<Arc<dyn Filesystem>>,
 }
 
 /// A panic on any of the node's threads raises `alarm`.
@@ -48,7 +48,10 @@ pub fn run(options: Options, caller: &Caller, alarm: &Alarm) -> Result<(), Error
     let mut data_dirs = DataDirs::open(&config.log_dirs, node).map_err(Error::new)?;
 
     let Runtimes { control, quorum } = Runtimes::start()?;
-    let new_disk = || faulty_disk.as_ref().map_or_else(|| Disk::real(&cores), FaultyDisk::threaded);
+    let new_disk = || match &faulty_disk {
+        Some(filesystem) => Disk::new(filesystem.clone(), &[], None),
+        None => Disk::real(&cores),
+    };
     let dirs = LogDirs::open(data_dirs.all(), new_disk, config.disk_reserve_bytes);
     let status = Arc::new(Status::new(Arc::new(Meters::new(cores.len())), dirs.clone()));
     let mut options = ShardOptions {

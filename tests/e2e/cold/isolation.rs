@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_response::PartitionData;
+use tailrace_faulty_disk::{Faults, FaultyDisk};
 use tailrace_kit::batches::{at, batch, values, whole};
 use tailrace_kit::requests::{FOREVER_MS, fetch};
 use tailrace_kit::{Backend, Client, TestBroker, Topic, eventually, on_both_backends};
-use tailrace_runtime::{Faults, FaultyDisk, choose_cores};
+use tailrace_runtime::choose_cores;
 
 use super::{HTTP, assert_replays, fill, metric, unread_topic};
 

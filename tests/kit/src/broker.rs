@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use tailrace_runtime::FaultyDisk;
+use tailrace_faulty_disk::FaultyDisk;
 use tailrace_server::Broker;
 use tempfile::TempDir;
 

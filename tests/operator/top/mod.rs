@@ -4,11 +4,11 @@ use std::net::{SocketAddr, TcpListener};
 use std::process::Output;
 
 use serde_json::{Value, json};
+use tailrace_faulty_disk::FaultyDisk;
 use tailrace_kit::batches::of_size;
 use tailrace_kit::http::{LISTENER, get};
 use tailrace_kit::requests::{create_topics, fetch, new_topic, unique_name};
 use tailrace_kit::{Backend, Client, TestBroker, TestCluster, Topic, eventually, tailrace};
-use tailrace_runtime::FaultyDisk;
 
 fn top(address: SocketAddr, arguments: &[&str]) -> Output {
     tailrace().args(["top", "--http", &address.to_string()]).args(arguments).output().unwrap()

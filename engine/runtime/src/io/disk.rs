@@ -68,8 +68,8 @@ impl Disk {
         Disk::new(Arc::new(OsFilesystem), cores, None)
     }
 
-    /// With a `seed`, no threads are used, and the seed decides the order in which jobs run.
-    pub(super) fn new(filesystem: Arc<dyn Filesystem>, cores: &[usize], seed: Option<u64>) -> Disk {
+    /// Any filesystem. With a `seed`, no threads are used, and the seed decides the order in which jobs run.
+    pub fn new(filesystem: Arc<dyn Filesystem>, cores: &[usize], seed: Option<u64>) -> Disk {
         let per_core = 2 * cores.len().max(2);
         let pools = [
             Pool::new("disk-append", per_core, cores),

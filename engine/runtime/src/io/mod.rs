@@ -1,6 +1,6 @@
 //! The I/O seam: the only home of system calls and `unsafe`.
 //!
-//! A [`Disk`] is a [`Filesystem`], real or faulty, with threads for the calls that block. [`Io`] is
+//! A [`Disk`] is a [`Filesystem`], real or a test's, with threads for the calls that block. [`Io`] is
 //! what a shard uses in their place: it puts an operation on the ring if there is one and the file
 //! is real, and on those threads otherwise.
 
@@ -14,7 +14,6 @@ mod cpu_share;
 mod devices;
 mod disk;
 mod driver;
-mod faulty;
 mod file;
 mod filesystem;
 mod gather;
@@ -35,9 +34,8 @@ pub use cold::{aligned, unstuck};
 pub use devices::Devices;
 pub use disk::{BlockingPool, Disk};
 pub use driver::{Driver, try_rings};
-pub use faulty::{Faults, FaultyDisk};
 pub use file::{File, FileRange, Residency, WeakFile};
-pub use filesystem::{DirEntry, OpenMode, Space};
+pub use filesystem::{DirEntry, Filesystem, OpenMode, RawDir, RawFile, Space};
 pub use gather::Gather;
 pub use host::{
     allow_huge_pages, available_memory_bytes, choose_cores, open_file_limit, raise_open_file_limit,

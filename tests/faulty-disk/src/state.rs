@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::Path;
 
-use crate::io::filesystem::DirEntry;
+use tailrace_runtime::DirEntry;
 
 /// Far smaller than a real sector, so that short tests tear headers and index entries too.
 const SECTOR_BYTES: usize = 128;

@@ -12,9 +12,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use state::{NodeId, Tree};
-
-use super::disk::Disk;
-use super::filesystem::{DirEntry, Filesystem, OpenMode, RawDir, RawFile, Space};
+use tailrace_runtime::{DirEntry, Disk, Filesystem, OpenMode, RawDir, RawFile, Space};
 
 /// How often each fault happens, as the chance per call.
 #[derive(Clone, Debug, Default)]
