@@ -221,13 +221,13 @@ impl Encrypted {
             self.flush(socket).await?;
             socket.writable().await?;
             let step_bytes = records.iter().map(Bytes::len).sum::<usize>().min(STEP_BYTES);
-            let turn = io.cold_turn(io_owner, step_bytes).await;
+            let step = io.cold_step(io_owner, step_bytes).await;
             self.encrypt_from(lead)?;
             let len = if lead.is_empty() { self.encrypt_from(records)? as u64 } else { 0 };
             source.add(len);
             io.counters().copied_bytes.add(len);
             self.try_flush(socket)?;
-            turn.end().await;
+            step.end().await;
             self.turn_bytes.set(0);
         }
         Ok(())

@@ -42,7 +42,7 @@ impl Io {
     }
 
     /// Waits until `owner` may spend this shard's core on `bytes` of cold records.
-    pub async fn cold_turn(&self, owner: IoOwner, bytes: usize) -> ColdStep {
+    pub async fn cold_step(&self, owner: IoOwner, bytes: usize) -> ColdStep {
         self.cpu_share().take_to_encrypt(owner, bytes).await
     }
 }

@@ -163,7 +163,7 @@ pub fn set_file_limit(limit: libc::rlimit) {
 /// Since Linux 6.18.
 pub const EXCEPT_ADVISED: libc::c_ulong = 2;
 
-/// CpuShare transparent huge pages off with these flags, or on again with `None`. False if it cannot.
+/// Switches transparent huge pages off with these flags, or on with `None`. False if it cannot.
 pub fn disable_huge_pages(flags: Option<libc::c_ulong>) -> bool {
     let (disable, flags, zero) = (libc::c_ulong::from(flags.is_some()), flags.unwrap_or(0), 0usize);
     // SAFETY: the call takes integers and touches no memory.
