@@ -367,7 +367,7 @@ impl Log {
                 );
                 tokio::select! {
                     () = grown.notified() => {}
-                    () = log.offline() => {}
+                    () = log.disk().offline() => {}
                     () = caller.closed() => return Ok(()),
                 }
             }

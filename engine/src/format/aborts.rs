@@ -13,7 +13,7 @@ use super::names::Kind;
 use crate::error::Result;
 use crate::types::Offset;
 
-pub const ENTRY_BYTES: usize = 34;
+const ENTRY_BYTES: usize = Kind::Aborts.entry_bytes();
 const VERSION: i16 = 0;
 
 /// A transaction that was aborted in one log.
@@ -52,7 +52,7 @@ impl Entry {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Aborts {
     pub entries: Entries,
     /// The offset of the last marker.
@@ -60,8 +60,12 @@ pub struct Aborts {
 }
 
 impl Aborts {
+    pub fn none() -> Aborts {
+        Aborts::stored(0, None)
+    }
+
     pub fn count(&self) -> usize {
-        self.entries.stored as usize + self.entries.pending.len() / ENTRY_BYTES
+        self.entries.count() as usize
     }
 
     pub fn add(&mut self, Entry { abort, stable }: Entry) {
@@ -106,6 +110,6 @@ impl Aborts {
     }
 
     fn stored(count: usize, last: Option<Offset>) -> Aborts {
-        Aborts { entries: Entries { stored: count as u32, pending: Vec::new() }, last }
+        Aborts { entries: Entries::new(Kind::Aborts, count as u32), last }
     }
 }

@@ -32,8 +32,8 @@ impl Which {
         [Kind::OffsetIndex, Kind::TimeIndex][self as usize]
     }
 
-    pub const fn entry_bytes(self) -> usize {
-        [8, 12][self as usize]
+    pub fn entry_bytes(self) -> usize {
+        self.kind().entry_bytes()
     }
 
     /// Entry number `at` of `bytes`, for the segment at `base`.
@@ -51,17 +51,31 @@ impl Which {
 }
 
 /// The entries of one index: first `stored` in the file, then `pending` here.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Entries {
+    pub kind: Kind,
     pub stored: u32,
     pub pending: Vec<u8>,
 }
 
 impl Entries {
+    pub fn new(kind: Kind, stored: u32) -> Entries {
+        Entries { kind, stored, pending: Vec::new() }
+    }
+
+    pub fn count(&self) -> u32 {
+        self.stored + (self.pending.len() / self.kind.entry_bytes()) as u32
+    }
+
+    /// Where in the file the pending entries belong.
+    pub fn stored_bytes(&self) -> u64 {
+        u64::from(self.stored) * self.kind.entry_bytes() as u64
+    }
+
     /// Notes that the first `bytes` of the pending entries are in the file.
-    pub fn note_stored(&mut self, bytes: usize, entry_bytes: usize) {
-        assert!(bytes.is_multiple_of(entry_bytes), "entries are stored whole");
-        self.stored += (bytes / entry_bytes) as u32;
+    pub fn note_stored(&mut self, bytes: usize) {
+        assert!(bytes.is_multiple_of(self.kind.entry_bytes()), "entries are stored whole");
+        self.stored += (bytes / self.kind.entry_bytes()) as u32;
         self.pending = self.pending.split_off(bytes);
     }
 }
@@ -86,7 +100,7 @@ impl Indexes {
         let newest = last[Which::Times as usize].unwrap_or(Entry { offset: base, value: -1 });
         Indexes {
             base,
-            entries: counts.map(|stored| Entries { stored, pending: Vec::new() }),
+            entries: Which::BOTH.map(|which| Entries::new(which.kind(), counts[which as usize])),
             last_indexed_position: last[Which::Offsets as usize].map_or(0, |it| it.value as u64),
             newest,
             last_indexed_timestamp: newest.value,
@@ -98,12 +112,11 @@ impl Indexes {
     }
 
     pub fn count(&self, which: Which) -> u32 {
-        let entries = self.entries(which);
-        entries.stored + (entries.pending.len() / which.entry_bytes()) as u32
+        self.entries(which).count()
     }
 
     pub fn note_stored(&mut self, which: Which, bytes: usize) {
-        self.entries[which as usize].note_stored(bytes, which.entry_bytes());
+        self.entries[which as usize].note_stored(bytes);
     }
 
     /// Whether `more` entries, and the closing time entry, might take a file past `limit_bytes`.

@@ -32,6 +32,16 @@ impl Kind {
         }
     }
 
+    /// The size of an index's entries. Other files count in bytes.
+    pub const fn entry_bytes(self) -> usize {
+        match self {
+            Kind::OffsetIndex => 8,
+            Kind::TimeIndex => 12,
+            Kind::Aborts => 34,
+            Kind::Log | Kind::Snapshot => 1,
+        }
+    }
+
     pub fn path(self, dir: &Path, offset: Offset) -> PathBuf {
         dir.join(format!("{:020}.{}", offset.0, self.extension()))
     }

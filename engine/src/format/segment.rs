@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tailrace_runtime::{Disk, File, OpenMode};
 
-use super::aborts::{self, Aborts};
+use super::aborts::Aborts;
 use super::index::{Entries, Indexes, Which};
 use super::names::Kind;
 use super::scan::Scanner;
@@ -35,7 +35,7 @@ impl Segment {
             base,
             size_bytes: 0,
             indexes: Indexes::empty(base),
-            aborts: Aborts::default(),
+            aborts: Aborts::none(),
             first_timestamp: None,
             opened_ms: 0,
             written_ms: 0,
@@ -59,18 +59,17 @@ impl Segment {
         self.first_timestamp.get_or_insert(header.max_timestamp());
     }
 
-    /// The entries of each index, and the size of one.
-    pub fn index_files(&self) -> [(Kind, &Entries, usize); 3] {
-        let [offsets, times] =
-            Which::BOTH.map(|it| (it.kind(), self.indexes.entries(it), it.entry_bytes()));
-        [offsets, times, (Kind::Aborts, &self.aborts.entries, aborts::ENTRY_BYTES)]
+    /// Of the offset index, the time index and the aborted transactions.
+    pub fn index_entries(&self) -> [&Entries; 3] {
+        let [offsets, times] = Which::BOTH.map(|which| self.indexes.entries(which));
+        [offsets, times, &self.aborts.entries]
     }
 
     /// Notes that the first `bytes` of an index's pending entries are in its file.
     pub fn note_stored(&mut self, kind: Kind, bytes: usize) {
         match Which::BOTH.into_iter().find(|it| it.kind() == kind) {
             Some(which) => self.indexes.note_stored(which, bytes),
-            None => self.aborts.entries.note_stored(bytes, aborts::ENTRY_BYTES),
+            None => self.aborts.entries.note_stored(bytes),
         }
     }
 
@@ -78,14 +77,12 @@ impl Segment {
     pub fn store_indexes(&mut self, disk: &Disk, path: impl Fn(Kind) -> PathBuf) -> Result<()> {
         self.indexes.close_time_index();
         for at in 0..if self.aborts.count() > 0 { 3 } else { 2 } {
-            let (kind, entries, entry_bytes) = self.index_files()[at];
-            let file = disk.open(
-                &path(kind),
-                if entries.stored > 0 { OpenMode::Create } else { OpenMode::Replace },
-            )?;
-            file.write_all_at(&entries.pending, u64::from(entries.stored) * entry_bytes as u64)?;
+            let entries = self.index_entries()[at];
+            let mode = if entries.stored > 0 { OpenMode::Create } else { OpenMode::Replace };
+            let file = disk.open(&path(entries.kind), mode)?;
+            file.write_all_at(&entries.pending, entries.stored_bytes())?;
             file.sync()?;
-            self.note_stored(kind, entries.pending.len());
+            self.note_stored(entries.kind, entries.pending.len());
         }
         Ok(())
     }

@@ -1,25 +1,44 @@
-//! One shard's side of the engine: what its logs share, and the list of them.
+//! One shard's side of the engine: what its logs share, and the tasks that look after them all.
 
-use std::rc::Rc;
+use std::cell::{Cell, RefCell};
+use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use tailrace_runtime::{Counters, Io};
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep};
 
-use super::upkeep::{OpenLogs, Upkeep};
+use crate::error::report;
 use crate::log::lifecycle::Parts;
 use crate::resources::{Budget, Resources};
+use crate::types::millis;
+
+/// The scrubber leaves a broker that has just started to its clients for this long.
+const FIRST_SCRUB_AFTER: Duration = Duration::from_secs(600);
+
+/// How a shard's logs are looked after.
+#[derive(Clone, Copy, Debug)]
+pub struct Upkeep {
+    /// How often retention and timed rolls are checked.
+    pub check_interval: Duration,
+    /// How long the cleaner rests when no log is due.
+    pub cleaner_backoff: Duration,
+    /// The most that a pass takes for its key map.
+    pub cleaner_map_bytes: usize,
+}
 
 /// What the logs of one shard share: its I/O, and bounded caches of files, index pages and tails.
 pub struct LogContext {
     resources: Rc<Resources>,
-    logs: Rc<OpenLogs>,
+    logs: RefCell<Vec<Weak<Parts>>>,
+    next_check_ms: Cell<i64>,
 }
 
 impl LogContext {
     /// The context for one shard. An [`Engine`](crate::Engine) makes its own.
     pub fn new(io: Io, budget: &Budget, max_open_files: usize) -> Rc<LogContext> {
         let resources = Rc::new(Resources::new(io, budget, max_open_files));
-        Rc::new(LogContext { logs: Rc::new(OpenLogs::new(resources.clone())), resources })
+        Rc::new(LogContext { resources, logs: RefCell::default(), next_check_ms: Cell::new(0) })
     }
 
     pub(super) fn resources(&self) -> &Rc<Resources> {
@@ -27,23 +46,24 @@ impl LogContext {
     }
 
     pub(super) fn add(&self, log: &Rc<Parts>) {
-        self.logs.add(log);
+        self.logs.borrow_mut().push(Rc::downgrade(log));
     }
 
     /// Starts the tasks for retention and compaction, which an [`Engine`](crate::Engine) does by
     /// itself. They end once the context and its logs are gone.
-    pub fn start_upkeep(&self, upkeep: Upkeep) {
-        self.logs.start_upkeep(upkeep);
+    pub fn start_upkeep(self: &Rc<Self>, upkeep: Upkeep) {
+        spawn_local(retain(Rc::downgrade(self), upkeep));
+        spawn_local(clean(Rc::downgrade(self), upkeep));
     }
 
     /// Starts a task that checks every log once in each `interval`, at no more than `bytes_per_second`.
-    pub fn start_scrubber(&self, interval: Duration, bytes_per_second: u64) {
-        self.logs.start_scrubber(interval, bytes_per_second);
+    pub fn start_scrubber(self: &Rc<Self>, interval: Duration, bytes_per_second: u64) {
+        spawn_local(scrub(Rc::downgrade(self), interval, bytes_per_second));
     }
 
     /// When retention is next checked, or when the check in progress began.
     pub fn next_check_ms(&self) -> i64 {
-        self.logs.next_check_ms()
+        self.next_check_ms.get()
     }
 
     /// The shard's totals: what it has appended, synced, scrubbed and sent, and from where.
@@ -69,5 +89,64 @@ impl LogContext {
     /// Milliseconds since the Unix epoch.
     pub fn now_ms(&self) -> i64 {
         self.resources.clock.now_ms()
+    }
+}
+
+fn open_logs(context: &Weak<LogContext>) -> Option<Vec<Rc<Parts>>> {
+    let context = context.upgrade()?;
+    let mut logs = context.logs.borrow_mut();
+    logs.retain(|log| log.strong_count() > 0);
+    Some(logs.iter().filter_map(Weak::upgrade).collect())
+}
+
+async fn retain(context: Weak<LogContext>, upkeep: Upkeep) {
+    // A first look comes early, or a broker that restarts often would never delete anything.
+    let mut rest = upkeep.check_interval.min(Duration::from_secs(30));
+    loop {
+        if let Some(context) = context.upgrade() {
+            context.next_check_ms.set(context.now_ms().saturating_add(millis(rest)));
+        }
+        sleep(rest.max(Duration::from_millis(1))).await;
+        let (Some(logs), started) = (open_logs(&context), Instant::now()) else { return };
+        for log in logs {
+            report(log.retention.enforce().await);
+            tokio::task::coop::consume_budget().await;
+        }
+        rest = upkeep.check_interval.saturating_sub(started.elapsed());
+    }
+}
+
+async fn clean(context: Weak<LogContext>, upkeep: Upkeep) {
+    while let Some(logs) = open_logs(&context) {
+        let mut due = Vec::new();
+        for log in logs.into_iter().filter(|log| !log.compactor.is_resting()) {
+            due.extend(log.compactor.need().map(|need| (need, log)));
+            tokio::task::coop::consume_budget().await;
+        }
+        due.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let mut has_progressed = false;
+        for (_, log) in due {
+            let result = log.compactor.compact(upkeep.cleaner_map_bytes).await;
+            has_progressed |= result.is_ok();
+            report(result);
+        }
+        let rest = if has_progressed { Duration::ZERO } else { upkeep.cleaner_backoff };
+        sleep(rest.max(Duration::from_millis(10))).await;
+    }
+}
+
+async fn scrub(context: Weak<LogContext>, interval: Duration, bytes_per_second: u64) {
+    let mut rest = interval.min(FIRST_SCRUB_AFTER);
+    loop {
+        sleep(rest.max(Duration::from_millis(1))).await;
+        let (Some(logs), started) = (open_logs(&context), Instant::now()) else { return };
+        // A pass can take days, and must not keep deleted logs in memory.
+        let mut logs: Vec<_> = logs.into_iter().map(|log| Rc::downgrade(&log)).collect();
+        fastrand::shuffle(&mut logs);
+        for log in logs.iter().filter_map(Weak::upgrade) {
+            crate::log::scrub::scrub(&log.state, bytes_per_second).await;
+            tokio::task::coop::consume_budget().await;
+        }
+        rest = interval.saturating_sub(started.elapsed());
     }
 }

@@ -45,14 +45,12 @@
 
 mod context;
 mod shard_log;
-mod upkeep;
 
-pub use context::LogContext;
+pub use context::{LogContext, Upkeep};
 pub use shard_log::ShardLog;
 pub use tailrace_runtime::{
     Counter, Counters, Disk, FairSemaphore, File, FileRange, Io, IoOwner, MemoryPool, Socket,
 };
-pub use upkeep::Upkeep;
 
 pub use crate::error::Untimely;
 pub use crate::log::append::{Appending, Receipt, Tally};

@@ -52,7 +52,7 @@ impl ShardLog {
         &self.context
     }
 
-    /// The disk that holds it.
+    /// The disk that holds it. [`Disk::offline`] tells of a failure, which watchers do not hear of.
     pub fn disk(&self) -> &Disk {
         self.parts.state.segments().disk()
     }
@@ -65,11 +65,6 @@ impl ShardLog {
     /// Fails if the log is closed or its directory is offline.
     pub fn check(&self) -> Result<()> {
         self.parts.state.segments().check()
-    }
-
-    /// Finishes once the log's directory is offline, which its watchers are not told.
-    pub async fn offline(&self) {
-        self.disk().offline().await;
     }
 
     /// Refuses new work, writes what is queued, and checkpoints, so that the next open scans nothing.

@@ -12,7 +12,7 @@ use super::state::LogState;
 use crate::batch::BatchHeader;
 use crate::error::{Error, Result};
 use crate::format::names::Kind;
-use crate::format::{CHUNK_BYTES, Chunk, ChunkIndex, History, Layout, Scanner, Section, snapshot};
+use crate::format::{CHUNK_BYTES, Chunk, ChunkIndex, History, Layout, Scanner, Section};
 use crate::types::{LeaderEpoch, Offset};
 
 /// What a log holds from some offset on.
@@ -93,24 +93,24 @@ impl Export {
         let mut epochs = state.epochs().clone();
         epochs.truncate_from(end);
         let aborts = aborts_in(&access, start..end).await?;
-        let now_ms = state.now_ms();
+        let (last_epoch, now_ms) = (epochs.at(Offset(end.0 - 1)), state.now_ms());
         let open = move |disk: &Disk, dir: &Path| {
             let file = disk.open(&Kind::Log.path(dir, first.segment), OpenMode::Read)?;
             // When rolls outpace the disk, the snapshot there is missing.
-            Ok((file, snapshot::encode(&Replay { disk, dir, now_ms }.producers_at(end)?)))
+            Ok((file, History::of(&Replay { disk, dir, now_ms }.producers_at(end)?, &epochs)))
         };
-        let (file, producers) = state.segments().run(BlockingPool::Upload, open).await?;
+        let (file, history) = state.segments().run(BlockingPool::Upload, open).await?;
         let scanner = Scanner::cold(disk, IoOwner::BACKGROUND, file, first.position, size_bytes);
         let (left_bytes, due) = (size_bytes - first.position, first.header.base_offset());
         Ok(Some(Export {
             start,
             end,
-            last_epoch: epochs.at(Offset(end.0 - 1)),
+            last_epoch,
             newest_ms,
             disk: disk.clone(),
             cursor: Some(Cursor { scanner, held: None, left_bytes, due }),
             index: ChunkIndex { chunks: Vec::new(), aborts },
-            history: History { epochs: epochs.encode().into_bytes(), producers },
+            history,
         }))
     }
 

@@ -13,11 +13,10 @@ use super::config::LogConfig;
 use super::flush::{CheckpointLock, Flusher};
 use super::read::{self, Access};
 use super::recover::{self, Cut, Recovered, recover};
-use super::segments::{SegmentList, Segments};
+use super::segments::Segments;
 use super::state::{Commit, LogState};
 use crate::error::{Error, Result};
 use crate::format::History;
-use crate::format::checkpoint::Checkpoint;
 use crate::resources::Resources;
 use crate::types::{Mark, Offset};
 
@@ -48,18 +47,16 @@ impl Parts {
         let (path, interval_bytes) = (dir.clone(), config.index_interval_bytes);
         let now_ms = resources.clock.now_ms();
         let open = move |disk: &Disk| recover(disk, &path, interval_bytes, now_ms);
-        let Recovered { segments, end, producers, epochs, point } =
+        let Recovered { list, producers, epochs, point } =
             disk.run(BlockingPool::Recovery, open).await?;
-        let Checkpoint { log_start, high_watermark, .. } = point.checkpoint;
-        let segments =
-            Segments::new(resources, disk, dir, SegmentList::new(segments, log_start, end));
+        let segments = Segments::new(resources, disk, dir, list);
         let state = Rc::new(LogState::new(segments, producers, epochs, config, commit));
         let flusher = Rc::new(Flusher::new(state.clone(), point));
         let appender = Rc::new(Appender::new(state.clone(), flusher.clone()));
         let retention = Rc::new(Retention::new(state.clone(), flusher.clone(), appender.clone()));
         let compactor = Compactor::new(state.clone(), flusher.clone());
         let parts = Parts { state, flusher, appender, retention, compactor };
-        parts.resume(high_watermark).await?;
+        parts.resume(parts.flusher.checkpoint().high_watermark).await?;
         Ok(parts)
     }
 
@@ -143,13 +140,9 @@ impl Parts {
             change(disk, dir).and_then(|()| recover(disk, dir, interval_bytes, now_ms))
         };
         let result = async {
-            let Recovered { segments, end, producers, epochs, point } =
+            let Recovered { list, producers, epochs, point } =
                 segments.run(BlockingPool::Recovery, job).await?;
-            state.reset(
-                SegmentList::new(segments, point.checkpoint.log_start, end),
-                producers,
-                epochs,
-            );
+            state.reset(list, producers, epochs);
             self.flusher.reset(&mut paused.checkpoint, point);
             *paused.end = LogEnd::default();
             self.resume(committed).await

@@ -2,8 +2,8 @@
 //!
 //! | Part | Owns |
 //! |---|---|
-//! | `recover` | Nothing: it finds what a directory holds after a stop or a crash, and cuts it |
 //! | `segments` | The list of segments, the log's two ends, and the way to the segments' bytes |
+//! | `recover` | Nothing: it finds what a directory holds after a stop or a crash, and cuts it |
 //! | `state` | What the records add up to: the high watermark, producers and epochs |
 //! | `read` | Nothing: it makes plans for reads, by offset or by time |
 //! | `flush` | What is durable: the write, the sync, the checkpoint, and when each is due |

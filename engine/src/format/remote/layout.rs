@@ -1,11 +1,16 @@
 //! An object's parts: batches, an index, the log's history, and the length of the batches.
 
 use std::ops::Range;
+use std::path::Path;
 
 use bytes::{Buf, BufMut, Bytes};
+use tailrace_runtime::Disk;
 
+use crate::error::Result;
+use crate::format::names::{self, Kind};
 use crate::format::producers::{Producer, Producers};
-use crate::format::snapshot;
+use crate::format::{Epochs, snapshot};
+use crate::types::Offset;
 
 const VERSION: u16 = 1;
 const HISTORY_MAGIC: &[u8; 4] = b"TRHS";
@@ -80,12 +85,23 @@ impl Layout {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct History {
     /// As in `leader-epoch-checkpoint`.
-    pub(crate) epochs: Vec<u8>,
+    epochs: Vec<u8>,
     /// As in a `.snapshot` file.
-    pub(crate) producers: Vec<u8>,
+    producers: Vec<u8>,
 }
 
 impl History {
+    pub(crate) fn of(producers: &Producers, epochs: &Epochs) -> History {
+        History { epochs: epochs.encode().into_bytes(), producers: snapshot::encode(producers) }
+    }
+
+    /// Makes it, durably, the history at `offset` of the log in `dir`.
+    pub(crate) fn write(&self, disk: &Disk, dir: &Path, offset: Offset) -> Result<()> {
+        disk.replace_file(&Kind::Snapshot.path(dir, offset), &self.producers)?;
+        disk.replace_file(&dir.join(names::EPOCHS), &self.epochs)?;
+        Ok(disk.sync_dir(dir)?)
+    }
+
     /// For a log that will never see the markers. Only decided transactions are uploaded, and the
     /// remote indexes list those that were aborted.
     #[must_use]

@@ -150,10 +150,10 @@ impl Appender {
         let mut group = self.take_group();
         let mut result = self.write(slot, &mut group).await;
         if result.is_err() {
-            for (header, _) in group.batches() {
+            for (header, _) in &group.batches {
                 self.state.expect_retry(header, header.base_sequence());
             }
-        } else if group.has_gap() {
+        } else if group.has_gap {
             // Past the checkpoint, recovery would take the gap for the end of the log.
             let checkpoint =
                 async { self.flusher.lock().await.checkpoint(BlockingPool::Recovery).await };
@@ -192,15 +192,15 @@ impl Appender {
         let count = queue.len().min(WRITE_BATCHES);
         let mut group = WriteGroup::new(list.end(), queue.range(..count).map(|it| &it.batch));
         for taken in 0..count {
-            let header = queue[0].header_at(group.marks().end.offset);
-            let fits = || self.fits(group.marks().end, group.batches().len(), &header);
+            let header = queue[0].header_at(group.marks.end.offset);
+            let fits = || self.fits(group.marks.end, group.batches.len(), &header);
             if taken > 0 && (group.size_bytes() >= WRITE_BYTES || !fits()) {
                 break;
             }
             let Some(Queued { batch, epoch, outcome }) = queue.pop_front() else { break };
             let check = epoch.map_or(Check::None, |_| batch.check);
             match group.add(&list, &producers, header, batch.body, check) {
-                Ok(appended) => group.answer_later(outcome, appended),
+                Ok(appended) => group.outcomes.push((outcome, appended)),
                 Err(refusal) => outcome.settle(Err(refusal)),
             }
         }
@@ -209,20 +209,20 @@ impl Appender {
 
     /// Stores the group and makes it visible. Returns how long the disk took.
     async fn write(&self, slot: WriteSlot<'_>, group: &mut WriteGroup) -> Result<Duration> {
-        if group.batches().is_empty() {
+        if group.batches.is_empty() {
             return Ok(Duration::ZERO);
         }
-        let (segments, pieces) = (self.state.segments(), group.take_pieces());
+        let (segments, pieces) = (self.state.segments(), group.bytes.take());
         // A reader that arrives during the write finds it in the file.
         let copy = segments.tail().is_being_read().then(|| pieces.clone());
-        let disk_time = self.flusher.write(slot, group.marks(), pieces).await?;
+        let disk_time = self.flusher.write(slot, &group.marks, pieces).await?;
 
         let (counters, now_ms) = (segments.resources().io.counters(), self.state.now_ms());
-        counters.batches_appended.add(group.batches().len() as u64);
+        counters.batches_appended.add(group.batches.len() as u64);
         counters.bytes_appended.add(group.size_bytes());
-        segments.note_write(group.marks(), copy, now_ms);
-        self.state.publish(group.marks(), group.batches(), now_ms);
-        self.flusher.note_published(group.marks());
+        segments.note_write(&group.marks, copy, now_ms);
+        self.state.publish(&group.marks, &group.batches, now_ms);
+        self.flusher.note_published(&group.marks);
         Ok(disk_time)
     }
 }

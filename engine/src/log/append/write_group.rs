@@ -16,13 +16,14 @@ use crate::types::{Mark, Offset};
 
 pub struct WriteGroup {
     /// Where the write begins and ends, in one segment.
-    marks: Range<Mark>,
-    bytes: Gather,
+    pub marks: Range<Mark>,
+    pub bytes: Gather,
     /// Each batch to be written, and its marker if it is one.
-    batches: Vec<(BatchHeader, Option<Marker>)>,
+    pub batches: Vec<(BatchHeader, Option<Marker>)>,
     /// Duplicates are here too, and share the fate of the write.
-    outcomes: Vec<(Outcome, Appended)>,
-    has_gap: bool,
+    pub outcomes: Vec<(Outcome, Appended)>,
+    /// Whether a batch skips offsets, as a follower's of a compacted log may.
+    pub has_gap: bool,
     /// The producers that come more than once, as they will be after the batches so far.
     repeaters: Vec<(i64, Producer)>,
 }
@@ -45,29 +46,8 @@ impl WriteGroup {
         group
     }
 
-    pub fn marks(&self) -> &Range<Mark> {
-        &self.marks
-    }
-
     pub fn size_bytes(&self) -> u64 {
         self.marks.end.position - self.marks.start.position
-    }
-
-    pub fn batches(&self) -> &[(BatchHeader, Option<Marker>)] {
-        &self.batches
-    }
-
-    /// Whether a batch skips offsets, as a follower's of a compacted log may.
-    pub fn has_gap(&self) -> bool {
-        self.has_gap
-    }
-
-    pub fn take_pieces(&mut self) -> Vec<Bytes> {
-        self.bytes.take()
-    }
-
-    pub fn answer_later(&mut self, outcome: Outcome, appended: Appended) {
-        self.outcomes.push((outcome, appended));
     }
 
     /// Tells each who waits how long the write took, or why it failed.

@@ -10,10 +10,10 @@ use tokio::time::Instant;
 
 use super::writer::SegmentWriter;
 use crate::error::Result;
+use crate::format::History;
 use crate::format::checkpoint::{Checkpoint, Progress};
 use crate::format::index::Which;
-use crate::format::names::{self, Kind};
-use crate::format::{Epochs, snapshot};
+use crate::format::names::Kind;
 use crate::log::recover::RecoveryPoint;
 use crate::log::state::{Commit, LogState};
 use crate::types::{Mark, Offset};
@@ -21,8 +21,7 @@ use crate::types::{Mark, Offset};
 /// All that a checkpoint stores, as it was at one moment.
 struct Capture {
     checkpoint: Checkpoint,
-    snapshot: Vec<u8>,
-    epochs: Epochs,
+    history: History,
 }
 
 /// See the module.
@@ -87,8 +86,7 @@ impl Checkpointer {
             high_watermark: state.high_watermark().offset,
             cleaned: self.stored().cleaned,
         };
-        let snapshot = snapshot::encode(&state.producers());
-        Capture { checkpoint, snapshot, epochs: state.epochs().clone() }
+        Capture { checkpoint, history: History::of(&state.producers(), &state.epochs()) }
     }
 
     pub async fn lock<'a>(&'a self, writer: &'a SegmentWriter) -> CheckpointLock<'a> {
@@ -151,7 +149,7 @@ impl CheckpointLock<'_> {
     }
 
     async fn store(&mut self, capture: Capture, pool: BlockingPool) -> Result<()> {
-        let Capture { mut checkpoint, snapshot, epochs } = capture;
+        let Capture { mut checkpoint, history } = capture;
         let previous = self.checkpointer.stored();
         assert!(previous.mark <= checkpoint.mark, "only a truncation lowers the recovery point");
         // A pass may have ended since the capture.
@@ -168,9 +166,7 @@ impl CheckpointLock<'_> {
         let replaced = self.old_snapshots.clone();
         self.old_snapshots.extend((checkpoint.mark.position > 0).then_some(offset));
         let write = move |disk: &Disk, dir: &Path| {
-            disk.replace_file(&Kind::Snapshot.path(dir, offset), &snapshot)?;
-            disk.replace_file(&dir.join(names::EPOCHS), epochs.encode().as_bytes())?;
-            disk.sync_dir(dir)?;
+            history.write(disk, dir, offset)?;
             checkpoint.write(disk, dir)?;
             for old in replaced {
                 disk.remove_file(&Kind::Snapshot.path(dir, old))?;
@@ -187,10 +183,9 @@ impl CheckpointLock<'_> {
     pub(super) async fn store_indexes(&mut self, sync: bool, pool: BlockingPool) -> Result<()> {
         let mut writes = Vec::new();
         for segment in self.state.list().from(self.checkpointer.stored().mark.segment) {
-            for (kind, entries, entry_bytes) in segment.index_files() {
+            for entries in segment.index_entries() {
                 if !entries.pending.is_empty() || sync && entries.stored > 0 {
-                    let position = u64::from(entries.stored) * entry_bytes as u64;
-                    writes.push((segment.base, kind, position, entries.pending.clone()));
+                    writes.push((segment.base, entries.clone()));
                 }
             }
         }
@@ -198,9 +193,9 @@ impl CheckpointLock<'_> {
             return Ok(());
         }
         let write = move |disk: &Disk, dir: &Path| {
-            for (base, kind, position, pending) in &writes {
-                let file = disk.open(&kind.path(dir, *base), OpenMode::Create)?;
-                file.write_all_at(pending, *position)?;
+            for (base, entries) in &writes {
+                let file = disk.open(&entries.kind.path(dir, *base), OpenMode::Create)?;
+                file.write_all_at(&entries.pending, entries.stored_bytes())?;
                 if sync {
                     file.sync()?;
                 }
@@ -208,8 +203,8 @@ impl CheckpointLock<'_> {
             Ok(writes)
         };
         let segments = self.state.segments();
-        for (base, kind, _, pending) in segments.run(pool, write).await? {
-            segments.list_mut().note_stored(base, kind, pending.len());
+        for (base, entries) in segments.run(pool, write).await? {
+            segments.list_mut().note_stored(base, entries.kind, entries.pending.len());
         }
         Ok(())
     }

@@ -152,7 +152,7 @@ impl Flusher {
 
     /// Until it is, a log needs no timer, so thousands that are seldom written cost nothing.
     fn is_worth_storing(&self) -> bool {
-        let pending = self.state.list().active().index_files().map(|it| it.1.pending.len());
+        let pending = self.state.list().active().index_entries().map(|it| it.pending.len());
         self.checkpointer.uncaptured_bytes() >= CHECKPOINT_MIN_BYTES
             || pending.iter().sum::<usize>() >= STORE_MIN_BYTES
     }

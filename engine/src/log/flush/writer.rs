@@ -19,9 +19,7 @@ use crate::log::state::LogState;
 use crate::types::{Mark, Offset};
 
 /// Leave to have one write in flight.
-pub struct WriteSlot<'a> {
-    _permit: SemaphorePermit<'a>,
-}
+pub type WriteSlot<'a> = SemaphorePermit<'a>;
 
 /// See the module.
 pub struct SegmentWriter {
@@ -62,7 +60,7 @@ impl SegmentWriter {
     }
 
     pub async fn slot(&self) -> Result<WriteSlot<'_>> {
-        Ok(WriteSlot { _permit: self.slots.acquire().await.map_err(|_| Error::Closed)? })
+        self.slots.acquire().await.map_err(|_| Error::Closed)
     }
 
     /// Returns how long it took, with the sync if one was due.

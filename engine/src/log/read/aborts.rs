@@ -3,17 +3,14 @@
 
 use std::ops::Range;
 
-use super::access::{Access, Page};
-use super::index::search;
+use super::access::Access;
+use super::index::{Index, search};
 use crate::error::{Error, Result};
-use crate::format::aborts::{Abort, ENTRY_BYTES, Entry};
+use crate::format::aborts::{Abort, Entry};
 use crate::format::index::Which;
 use crate::format::names::Kind;
 use crate::log::state::LogState;
-use crate::resources::PAGE_BYTES;
 use crate::types::Offset;
-
-const PAGE_ENTRIES: usize = PAGE_BYTES / ENTRY_BYTES;
 
 /// The first segment with an abort marker from `offset` on, how many it has, and the last.
 pub fn next_aborts(state: &LogState, offset: Offset) -> Option<(Offset, usize, Offset)> {
@@ -64,23 +61,9 @@ pub async fn aborts_in(access: &Access<'_>, offsets: Range<Offset>) -> Result<Ve
 
 /// Unlike the other indexes this is no hint, so a fault in it fails the read.
 async fn entry(access: &Access<'_>, segment: Offset, at: usize) -> Result<Entry> {
-    let (kind, number, within) = (Kind::Aborts, at / PAGE_ENTRIES, at % PAGE_ENTRIES);
-    let page = Page { segment, kind, number, entries: PAGE_ENTRIES, entry_bytes: ENTRY_BYTES };
-    let (stored, held) = {
-        let list = access.state().list();
-        let entries = &list.get(segment)?.aborts.entries;
-        let held = match at.checked_sub(entries.stored as usize) {
-            Some(at) => Entry::decode(&entries.pending, at),
-            None => access.cached_page(&page).and_then(|bytes| Entry::decode(&bytes, within)),
-        };
-        (entries.stored as usize, held)
-    };
-    if let Some(entry) = held {
-        return Ok(entry);
-    }
-    Entry::decode(&access.read_page(&page, stored).await?, within).ok_or_else(|| {
-        let path = kind.path(access.segments().dir(), segment);
+    Index::new(access, segment, Kind::Aborts).entry(at, Entry::decode).await?.ok_or_else(|| {
+        let path = Kind::Aborts.path(access.segments().dir(), segment);
         let detail = "delete it and the segment's .index, and restart, to have it rebuilt";
-        Error::corrupt(&path, (at * ENTRY_BYTES) as u64, detail)
+        Error::corrupt(&path, (at * Kind::Aborts.entry_bytes()) as u64, detail)
     })
 }

@@ -1,7 +1,6 @@
 //! One read's way to a log's files: telling what is cached from what is not, and what it does then.
 
 use std::io;
-use std::rc::Rc;
 
 use bytes::Bytes;
 use tailrace_runtime::{BlockingPool, File, FileRange, IoOwner, Residency};
@@ -90,32 +89,4 @@ impl<'a> Access<'a> {
             }
         })
     }
-
-    pub fn cached_page(&self, page: &Page) -> Option<Rc<[u8]>> {
-        let key = (self.segments().file_key(page.segment, page.kind), page.number);
-        self.segments().resources().index_pages.get(&key)
-    }
-
-    /// Reads and caches a page of an index whose file has `stored` entries.
-    pub async fn read_page(&self, page: &Page, stored: usize) -> Result<Rc<[u8]>> {
-        let key = (self.segments().file_key(page.segment, page.kind), page.number);
-        let first = page.number * page.entries;
-        let position = (first * page.entry_bytes) as u64;
-        let size_bytes = stored.saturating_sub(first).min(page.entries) * page.entry_bytes;
-        let bytes = self.peek(page.segment, page.kind, position, size_bytes).await?;
-        let bytes = Rc::<[u8]>::from(&bytes[..]);
-        // Mid-swap, the name may have led to the next edition, but this key ends with the swap.
-        self.segments().resources().index_pages.put(key, bytes.clone());
-        Ok(bytes)
-    }
-}
-
-/// A part of an index file.
-pub struct Page {
-    pub segment: Offset,
-    pub kind: Kind,
-    pub number: usize,
-    /// How many entries a whole page has, and the size of one.
-    pub entries: usize,
-    pub entry_bytes: usize,
 }

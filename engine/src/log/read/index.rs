@@ -1,16 +1,16 @@
-//! Searches a segment's offset index or time index, of which the first part is in a file and the rest
-//! in memory.
+//! Reads a segment's indexes, of which the first part is in a file and the rest in memory.
 
 use std::rc::Rc;
 
-use super::access::{Access, Page};
+use super::access::Access;
 use crate::error::{Error, Result};
 use crate::format::index::{Entry, Which};
+use crate::format::names::Kind;
 use crate::resources::PAGE_BYTES;
 use crate::types::Offset;
 
-/// As many as fit in a page, of the larger kind.
-const PAGE_ENTRIES: usize = PAGE_BYTES / Which::Times.entry_bytes();
+/// A page has this many entries, or as many as fit.
+const MAX_PAGE_ENTRIES: usize = 256;
 
 /// The last entry for which `is_before` holds, and the first for which it does not. If the file has
 /// been removed or cut short, they are the nearest that were seen.
@@ -21,65 +21,73 @@ pub async fn search(
     is_before: impl Fn(&Entry) -> bool,
 ) -> Result<(Option<Entry>, Option<Entry>)> {
     let count = access.state().list().get(segment)?.indexes.count(which);
-    let mut index = Index { access, segment, which, last: None };
+    let mut index = Index::new(access, segment, which.kind());
     let (mut low, mut high, mut before, mut after) = (0, count as usize, None, None);
     while low < high {
         let middle = low.midpoint(high);
-        let entry = match index.held_entry(middle)? {
-            None => index.read_entry(middle).await?,
-            held => held,
-        };
-        match entry {
-            Some(entry) if is_before(&entry) => (low, before) = (middle + 1, Some(entry)),
-            Some(entry) => (high, after) = (middle, Some(entry)),
-            None => break,
+        match index.entry(middle, |bytes, at| which.decode(bytes, at, segment)).await {
+            Ok(Some(entry)) if is_before(&entry) => (low, before) = (middle + 1, Some(entry)),
+            Ok(Some(entry)) => (high, after) = (middle, Some(entry)),
+            Ok(None) | Err(Error::Corrupt { .. }) => break,
+            Err(error) if error.is_not_found() => break,
+            Err(error) => return Err(error),
         }
     }
     Ok((before, after))
 }
 
-struct Index<'a> {
+/// One index, read through the shard's cache of pages.
+pub struct Index<'a> {
     access: &'a Access<'a>,
     segment: Offset,
-    which: Which,
-    /// The page that the search looked at before, and its number. Most steps stay on it.
+    kind: Kind,
+    /// The page that was looked at before, and its number. Most steps of a search stay on it.
     last: Option<(usize, Rc<[u8]>)>,
 }
 
-impl Index<'_> {
-    fn page_of(&self, at: usize) -> Page {
-        let (kind, entry_bytes) = (self.which.kind(), self.which.entry_bytes());
-        let number = at / PAGE_ENTRIES;
-        Page { segment: self.segment, kind, number, entries: PAGE_ENTRIES, entry_bytes }
+impl<'a> Index<'a> {
+    pub fn new(access: &'a Access<'a>, segment: Offset, kind: Kind) -> Index<'a> {
+        Index { access, segment, kind, last: None }
     }
 
-    fn on_last_page(&self, at: usize) -> Option<Entry> {
-        let (_, bytes) = self.last.as_ref().filter(|it| it.0 == at / PAGE_ENTRIES)?;
-        self.which.decode(bytes, at % PAGE_ENTRIES, self.segment)
-    }
-
-    fn held_entry(&mut self, at: usize) -> Result<Option<Entry>> {
-        if let Some(entry) = self.on_last_page(at) {
+    /// Entry number `at`, if `decode` finds it plausible.
+    pub async fn entry<T>(
+        &mut self,
+        at: usize,
+        decode: impl Fn(&[u8], usize) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let (segments, entry_bytes) = (self.access.segments(), self.kind.entry_bytes());
+        let page_entries = MAX_PAGE_ENTRIES.min(PAGE_BYTES / entry_bytes);
+        let (number, within) = (at / page_entries, at % page_entries);
+        let on_last = self.last.as_ref().filter(|it| it.0 == number);
+        if let Some(entry) = on_last.and_then(|it| decode(&it.1, within)) {
             return Ok(Some(entry));
         }
-        let list = self.access.state().list();
-        let entries = list.get(self.segment)?.indexes.entries(self.which);
-        if let Some(at) = at.checked_sub(entries.stored as usize) {
-            return Ok(self.which.decode(&entries.pending, at, self.segment));
-        }
-        let page = self.page_of(at);
-        self.last = self.access.cached_page(&page).map(|bytes| (page.number, bytes));
-        Ok(self.on_last_page(at))
-    }
-
-    async fn read_entry(&self, at: usize) -> Result<Option<Entry>> {
-        let stored =
-            self.access.state().list().get(self.segment)?.indexes.entries(self.which).stored;
-        match self.access.read_page(&self.page_of(at), stored as usize).await {
-            Err(error) if error.is_not_found() || matches!(error, Error::Corrupt { .. }) => {
-                Ok(None)
+        let stored = {
+            let list = segments.list();
+            let mut all = list.get(self.segment)?.index_entries().into_iter();
+            let entries = all.find(|it| it.kind == self.kind).expect("the kind is an index's");
+            match at.checked_sub(entries.stored as usize) {
+                Some(at) => return Ok(decode(&entries.pending, at)),
+                None => entries.stored as usize,
             }
-            bytes => Ok(self.which.decode(&bytes?, at % PAGE_ENTRIES, self.segment)),
-        }
+        };
+        let pages = &segments.resources().index_pages;
+        let key = (segments.file_key(self.segment, self.kind), number);
+        // A cached page may be from when the file was shorter.
+        let page = match pages.get(&key).filter(|page| decode(page, within).is_some()) {
+            Some(page) => page,
+            None => {
+                let first = at - within;
+                let position = (first * entry_bytes) as u64;
+                let size_bytes = (stored - first).min(page_entries) * entry_bytes;
+                let bytes = self.access.peek(self.segment, self.kind, position, size_bytes).await?;
+                let page = Rc::<[u8]>::from(&bytes[..]);
+                // Mid-swap, the name may have led to the next edition, but this key ends with the swap.
+                pages.put(key, page.clone());
+                page
+            }
+        };
+        Ok(decode(&self.last.insert((number, page)).1, within))
     }
 }

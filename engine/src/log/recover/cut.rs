@@ -54,11 +54,7 @@ impl Cut {
 /// Leaves an empty log that begins at `base`.
 pub fn start_again(disk: &Disk, dir: &Path, base: Offset, history: Option<History>) -> Result<()> {
     remove_all(disk, dir)?;
-    if let Some(History { epochs, producers }) = history {
-        disk.replace_file(&dir.join(names::EPOCHS), &epochs)?;
-        disk.replace_file(&Kind::Snapshot.path(dir, base), &producers)?;
-        disk.sync_dir(dir)?;
-    }
+    history.map_or(Ok(()), |history| history.write(disk, dir, base))?;
     Segment::create_files(disk, dir, base).map(drop)
 }
 

@@ -22,21 +22,20 @@ pub use cut::{Cut, start_again};
 pub use replay::Replay;
 use tailrace_runtime::{DirEntry, Disk, OpenMode};
 
+use super::segments::SegmentList;
 use crate::batch::BatchHeader;
 use crate::error::{Error, Result};
-use crate::format::aborts::{self, Aborts};
+use crate::format::aborts::Aborts;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::index::Which;
 use crate::format::names::{self, Kind};
 use crate::format::producers::Producers;
 use crate::format::segment::{MAX_SEGMENT_BYTES, Segment};
-use crate::format::{Epochs, Scanner, snapshot, swap};
+use crate::format::{Epochs, History, Scanner, snapshot, swap};
 use crate::types::{Mark, Offset};
 
 pub struct Recovered {
-    /// In order, and never empty.
-    pub segments: Vec<Segment>,
-    pub end: Mark,
+    pub list: SegmentList,
     pub producers: Producers,
     pub epochs: Epochs,
     pub point: RecoveryPoint,
@@ -132,20 +131,16 @@ pub fn recover(
                 let base = it.base;
                 it.store_indexes(disk, |kind| kind.path(dir, base))
             })?;
-            disk.replace_file(
-                &Kind::Snapshot.path(dir, end.offset),
-                &snapshot::encode(&producers),
-            )?;
-            disk.replace_file(&dir.join(names::EPOCHS), epochs.encode().as_bytes())?;
-            disk.sync_dir(dir)?;
+            History::of(&producers, &epochs).write(disk, dir, end.offset)?;
             old_snapshots.extend((end.position > 0).then_some(end.offset));
         }
         checkpoint.index_entries =
             Which::BOTH.map(|which| segments[segments.len() - 1].indexes.count(which));
         checkpoint.write(disk, dir)?;
     }
+    let list = SegmentList::new(segments, checkpoint.log_start, end);
     let point = RecoveryPoint { checkpoint, old_snapshots, scanned_bytes };
-    Ok(Recovered { segments, end, producers, epochs, point })
+    Ok(Recovered { list, producers, epochs, point })
 }
 
 fn report(damage: &Error) {
@@ -225,7 +220,7 @@ impl Recovery<'_> {
             }
             let aborts = |has_marker: bool| {
                 if !has_marker && !self.with_aborts.contains(&base) {
-                    return Ok(Aborts::default());
+                    return Ok(Aborts::none());
                 }
                 let replay = Replay { disk: self.disk, dir: self.dir, now_ms: self.now_ms };
                 let rebuilt = carried_in.map_or_else(|| replay.producers_at(base), Ok).and_then(
@@ -236,8 +231,10 @@ impl Recovery<'_> {
                     },
                 );
                 // Past damage, the old file knows more.
-                until_damage(rebuilt, report)?
-                    .map_or_else(|| Ok(self.load_aborts(base, end)?.unwrap_or_default()), Ok)
+                until_damage(rebuilt, report)?.map_or_else(
+                    || Ok(self.load_aborts(base, end)?.unwrap_or_else(Aborts::none)),
+                    Ok,
+                )
             };
             let (segment, damage) = Segment::rebuild(
                 self.disk,
@@ -256,7 +253,7 @@ impl Recovery<'_> {
     /// Of a sealed segment, or with `end` of the checkpoint's. `None` if they must be rebuilt.
     fn load_aborts(&self, base: Offset, end: Option<Offset>) -> Result<Option<Aborts>> {
         match end {
-            _ if !self.with_aborts.contains(&base) => Ok(Some(Aborts::default())),
+            _ if !self.with_aborts.contains(&base) => Ok(Some(Aborts::none())),
             None => Aborts::load(self.disk, self.dir, base),
             Some(end) => Aborts::load_before(self.disk, self.dir, base, end),
         }
@@ -351,21 +348,12 @@ impl Recovery<'_> {
         end: &mut Mark,
         allow_gaps: bool,
     ) -> Result<()> {
-        for which in Which::BOTH {
+        let has_aborts = self.with_aborts.contains(&segment.base);
+        for entries in &segment.index_entries()[..if has_aborts { 3 } else { 2 }] {
             let file =
-                self.disk.open(&which.kind().path(self.dir, segment.base), OpenMode::Create)?;
-            let trusted_bytes =
-                u64::from(segment.indexes.entries(which).stored) * which.entry_bytes() as u64;
-            if file.size_bytes()? > trusted_bytes {
-                file.cut_to(trusted_bytes)?;
-            }
-        }
-        if self.with_aborts.contains(&segment.base) {
-            let file =
-                self.disk.open(&Kind::Aborts.path(self.dir, segment.base), OpenMode::Create)?;
-            let trusted_bytes = (segment.aborts.count() * aborts::ENTRY_BYTES) as u64;
-            if file.size_bytes()? > trusted_bytes {
-                file.cut_to(trusted_bytes)?;
+                self.disk.open(&entries.kind.path(self.dir, segment.base), OpenMode::Create)?;
+            if file.size_bytes()? > entries.stored_bytes() {
+                file.cut_to(entries.stored_bytes())?;
             }
         }
         let file_bytes = self.sizes.get(&segment.base).copied().unwrap_or_default();

@@ -5,7 +5,7 @@ use std::path::Path;
 use tailrace_runtime::{Disk, IoOwner, OpenMode};
 
 use crate::error::Result;
-use crate::format::aborts::{Aborts, ENTRY_BYTES};
+use crate::format::aborts::Aborts;
 use crate::format::names::{self, Kind};
 use crate::format::producers::Producers;
 use crate::format::{Scanner, snapshot};
@@ -49,7 +49,7 @@ impl Replay<'_> {
     fn segment(&self, base: Offset, size_bytes: u64, producers: &mut Producers) -> Result<Aborts> {
         let file = self.disk.open(&Kind::Log.path(self.dir, base), OpenMode::Read)?;
         let mut scanner = Scanner::cold(self.disk, IoOwner::BACKGROUND, file, 0, size_bytes);
-        let mut aborts = Aborts::default();
+        let mut aborts = Aborts::none();
         while let Some(header) = scanner.next_header()? {
             producers
                 .apply(&header, scanner.marker(&header)?, self.now_ms)
@@ -74,7 +74,7 @@ impl Replay<'_> {
             _ => self.disk.replace_file(&path, &aborts.entries.pending)?,
         }
         self.disk.sync_dir(self.dir)?;
-        aborts.entries.note_stored(aborts.entries.pending.len(), ENTRY_BYTES);
+        aborts.entries.note_stored(aborts.entries.pending.len());
         Ok(aborts)
     }
 }
