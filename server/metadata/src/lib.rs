@@ -19,6 +19,7 @@ mod model;
 mod placing;
 mod quotas;
 mod remote_segments;
+pub mod replica;
 mod state;
 #[cfg(test)]
 mod tests;

@@ -1,0 +1,210 @@
+//! A replica for one epoch in which it leads: it judges writes and fetches, and moves the high watermark.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError::{
+    self, NotEnoughReplicas, NotEnoughReplicasAfterAppend, NotLeaderOrFollower,
+};
+use tailrace_engine::local::{Bounds, Commit};
+use tailrace_engine::{LeaderEpoch, Offset};
+
+use super::acks::{Acks, Waiters};
+use super::divergence::{Mismatch, check_reader};
+use super::driver::{Action, Assignment, Departure, Driver, Log, News, Waiter};
+use super::followers::{FollowerLag, Followers, Limit, Progress};
+use crate::controller::{IsrChange, Proposal};
+use crate::image::Image;
+use crate::model::{PartitionKey, PartitionMeta};
+
+pub struct Leader<W> {
+    key: PartitionKey,
+    epoch: LeaderEpoch,
+    /// Where the log ended when the epoch began. Earlier leaders may have committed up to here.
+    epoch_start: Offset,
+    /// False while the ISR is too small. Then nothing more is committed, and `acks=all` is refused.
+    can_commit: bool,
+    awaits_upload: bool,
+    followers: Followers,
+    /// Empty unless it can commit.
+    waiters: Waiters<W>,
+}
+
+impl<W: Waiter> Leader<W> {
+    /// Nothing may be queued for the log, or be changing it.
+    pub(super) fn begin(
+        now: Duration,
+        key: PartitionKey,
+        assignment: Assignment,
+        driver: &mut impl Driver<W>,
+    ) -> Leader<W> {
+        let epoch = assignment.meta.leader_epoch;
+        driver.act(Action::BeginEpoch(epoch));
+        let mut leader = Leader {
+            key,
+            epoch,
+            epoch_start: driver.bounds().end,
+            can_commit: false,
+            awaits_upload: false,
+            followers: Followers::default(),
+            waiters: Waiters::new(),
+        };
+        leader.update(now, assignment, driver);
+        leader
+    }
+
+    /// Those who wait for it are told to look for the next leader.
+    pub(super) fn end(mut self, driver: &mut impl Driver<W>) {
+        driver.act(Action::WakeReaders);
+        self.waiters.refuse(NotLeaderOrFollower, driver);
+    }
+
+    pub fn epoch(&self) -> LeaderEpoch {
+        self.epoch
+    }
+
+    pub fn followers(&self) -> &Followers {
+        &self.followers
+    }
+
+    /// Whether the high watermark is sure not to be below one that an earlier leader gave out.
+    pub fn is_established(&self, log: Bounds) -> bool {
+        log.high_watermark >= self.epoch_start
+    }
+
+    pub(super) fn update(
+        &mut self,
+        now: Duration,
+        assignment: Assignment,
+        driver: &mut impl Driver<W>,
+    ) {
+        let Assignment { meta, min_isr, awaits_upload, .. } = assignment;
+        assert_eq!(meta.leader_epoch, self.epoch, "a leader lasts for one epoch");
+        self.note_isr_changes(meta, driver);
+        (self.can_commit, self.awaits_upload) = (meta.can_commit(min_isr), awaits_upload);
+        self.followers.update(now, meta);
+        self.commit(driver);
+    }
+
+    fn note_isr_changes(&self, meta: &PartitionMeta, driver: &mut impl Driver<W>) {
+        for FollowerLag { node, is_in_sync, offsets } in self.followers.lags(driver.bounds().end) {
+            match (is_in_sync, meta.isr.contains(&node)) {
+                (false, true) => driver.act(Action::Tell(News::Joined(node))),
+                (true, false) => {
+                    let why = match self.followers.proposal().map(|it| &it.change) {
+                        Some(IsrChange::Remove(nodes)) if nodes.contains(&node) => {
+                            Departure::FellBehind(offsets)
+                        }
+                        _ if meta.offline.contains(&node) => Departure::LogOffline,
+                        _ => Departure::BrokerGone,
+                    };
+                    driver.act(Action::Tell(News::Left(node, why)));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Whether a batch may be queued.
+    pub fn admit(&self, acks: Acks) -> Result<(), ResponseError> {
+        match acks {
+            Acks::All(_) if !self.can_commit => Err(NotEnoughReplicas),
+            _ => Ok(()),
+        }
+    }
+
+    /// Asks whether all before `offset`, which the log has reached, is committed. If that is not known
+    /// yet, a waiter is made, and gets the answer in place of this one.
+    pub fn await_commit(
+        &mut self,
+        offset: Offset,
+        log: &impl Log,
+        waiter: impl FnOnce() -> W,
+    ) -> Result<(), ResponseError> {
+        let bounds = log.bounds();
+        debug_assert!(offset <= bounds.end, "only what is written is waited for");
+        if bounds.high_watermark < offset {
+            if !self.can_commit {
+                return Err(NotEnoughReplicasAfterAppend);
+            }
+            self.waiters.add(offset, waiter());
+        }
+        Ok(())
+    }
+
+    /// Judges a follower's fetch. If it can be served, what it shows of the follower is taken in.
+    pub fn on_fetch(
+        &mut self,
+        now: Duration,
+        progress: Progress,
+        image: &Image,
+        driver: &mut impl Driver<W>,
+    ) -> Result<Option<Mismatch>, ResponseError> {
+        if let Some(parting) = check_reader(progress.end, progress.last_epoch, driver)? {
+            return Ok(Some(Mismatch::Diverged(parting)));
+        }
+        if !self.followers.has(progress.node) {
+            return Err(NotLeaderOrFollower);
+        }
+        let bounds = driver.bounds();
+        if progress.end < bounds.start && bounds.earliest < bounds.start {
+            return Ok(Some(Mismatch::Moved));
+        }
+        if !(bounds.start..=bounds.end).contains(&progress.end) {
+            return Ok(Some(Mismatch::OutOfRange));
+        }
+        if self.followers.on_fetch(now, progress, bounds.end)
+            && self.may_join(progress, image, driver)
+            && self.followers.invite(now, progress, bounds.high_watermark.max(self.epoch_start))
+        {
+            driver.act(Action::Tell(News::Proposed));
+        }
+        self.commit(driver);
+        Ok(None)
+    }
+
+    /// Whether this follower is fit for the ISR, however far it has come.
+    fn may_join(&self, progress: Progress, image: &Image, log: &impl Log) -> bool {
+        let node = progress.node;
+        image.is_active(node)
+            && self.leaves_no_gap(progress.start, log)
+            && image.status(node).is_some_and(|it| it.epoch == progress.broker_epoch)
+            && image.partition(self.key).is_some_and(|it| !it.offline.contains(&node))
+    }
+
+    /// Whether a follower that starts at `start` could lead, with the store behind it, and lack nothing.
+    fn leaves_no_gap(&self, start: Offset, log: &impl Log) -> bool {
+        let own_start = log.bounds().start;
+        !self.awaits_upload || start <= log.tiered().map_or(own_start, |it| it.end.max(own_start))
+    }
+
+    /// Gives up on followers that have fallen behind. Returns what to ask of the controller.
+    pub(super) fn review(
+        &mut self,
+        now: Duration,
+        max_lag: Duration,
+        driver: &mut impl Driver<W>,
+    ) -> Option<Proposal> {
+        self.followers.review(now, driver.bounds().end, max_lag);
+        self.commit(driver);
+        self.followers.proposal().cloned()
+    }
+
+    /// Commits what the followers now allow, and answers those who waited for that.
+    fn commit(&mut self, driver: &mut impl Driver<W>) {
+        match self.followers.commit_limit().filter(|_| self.can_commit) {
+            // The log then needs no word from here for each write.
+            Some(Limit::Unbounded) => driver.act(Action::SetCommit(Commit::OnAppend)),
+            Some(Limit::At(offset)) => {
+                let end = driver.bounds().end;
+                assert!(offset.max(self.epoch_start) <= end, "a leader's log never shrinks");
+                driver.act(Action::SetCommit(Commit::ByCaller));
+                driver.act(Action::CommitThrough(offset));
+            }
+            None => driver.act(Action::SetCommit(Commit::ByCaller)),
+        }
+        self.waiters.release(driver);
+        if !self.can_commit {
+            self.waiters.refuse(NotEnoughReplicasAfterAppend, driver);
+        }
+    }
+}
