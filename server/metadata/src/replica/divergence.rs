@@ -17,7 +17,7 @@ pub struct EpochEnd {
 pub enum Mismatch {
     /// The reader holds records that the leader does not. They agree no further than this.
     Diverged(EpochEnd),
-    /// A follower asks for an offset that the log does not have.
+    /// A follower asks for an offset that the log does not have, or cannot vouch for what it holds.
     OutOfRange,
     /// A follower asks for an offset below the local log, and the remote store has earlier ones.
     Moved,
@@ -34,6 +34,14 @@ pub fn check_reader(
     // The epochs of deleted records are forgotten, so a reader among those is only out of range.
     let has_diverged = (epoch < last_epoch || end < offset) && offset >= log.bounds().earliest;
     Ok(has_diverged.then_some(EpochEnd { epoch, end }))
+}
+
+/// On the leader: whether it has deleted all that would show if a reader's records are its own. That is
+/// so for one that ends just where the leader begins, in an earlier epoch.
+pub fn is_unverifiable(offset: Offset, last_epoch: Option<LeaderEpoch>, log: &impl Log) -> bool {
+    offset == log.bounds().earliest
+        && log.epoch_at(Offset(offset.0 - 1)).is_none()
+        && last_epoch.is_some_and(|last| Some(last) < log.epoch_at(offset))
 }
 
 /// On the reader: where to cut. The next fetch may find that more must go.

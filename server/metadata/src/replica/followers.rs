@@ -94,8 +94,9 @@ impl Followers {
         self.all.is_empty()
     }
 
-    pub(super) fn has(&self, node: NodeId) -> bool {
-        self.all.iter().any(|it| it.node == node)
+    /// `None` unless it is one of them.
+    pub(super) fn is_in_sync(&self, node: NodeId) -> Option<bool> {
+        self.all.iter().find(|it| it.node == node).map(|it| it.is_in_sync)
     }
 
     /// Takes in the fetch of one of them, whose log is known to be a prefix of the leader's. True if it

@@ -9,7 +9,7 @@ use tailrace_engine::local::{Bounds, Commit};
 use tailrace_engine::{LeaderEpoch, Offset};
 
 use super::acks::{Acks, Waiters};
-use super::divergence::{Mismatch, check_reader};
+use super::divergence::{Mismatch, check_reader, is_unverifiable};
 use super::driver::{Action, Assignment, Departure, Driver, Log, News, Waiter};
 use super::followers::{FollowerLag, Followers, Limit, Progress};
 use crate::controller::{IsrChange, Proposal};
@@ -142,14 +142,15 @@ impl<W: Waiter> Leader<W> {
         if let Some(parting) = check_reader(progress.end, progress.last_epoch, driver)? {
             return Ok(Some(Mismatch::Diverged(parting)));
         }
-        if !self.followers.has(progress.node) {
-            return Err(NotLeaderOrFollower);
-        }
+        let is_in_sync = self.followers.is_in_sync(progress.node).ok_or(NotLeaderOrFollower)?;
         let bounds = driver.bounds();
         if progress.end < bounds.start && bounds.earliest < bounds.start {
             return Ok(Some(Mismatch::Moved));
         }
-        if !(bounds.start..=bounds.end).contains(&progress.end) {
+        // One that is outside the ISR may hold records that were never committed, and would commit them.
+        if !(bounds.start..=bounds.end).contains(&progress.end)
+            || !is_in_sync && is_unverifiable(progress.end, progress.last_epoch, driver)
+        {
             return Ok(Some(Mismatch::OutOfRange));
         }
         if self.followers.on_fetch(now, progress, bounds.end)
