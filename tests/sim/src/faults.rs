@@ -1,0 +1,239 @@
+//! Turns a seed into a history: a cluster, its clients, and what goes wrong.
+
+use fastrand::Rng;
+use tailrace_engine::Offset;
+use tailrace_metadata::replica::Acks;
+use tailrace_metadata::{Call, Election, IsrChange, NodeId};
+
+use crate::audit::{Audit, Situation};
+use crate::broker::Loss;
+use crate::replica::{ALL, Outage, Replica};
+use crate::setup::{Flaw, Setup, key};
+use crate::world::World;
+
+const ROUNDS: u32 = 70;
+
+/// How busy the clients and retention are.
+#[derive(Clone, Copy)]
+struct Load {
+    write_percent: u8,
+    delete_percent: u8,
+}
+
+/// Where a fault strikes. Some take the whole broker.
+#[derive(Clone, Copy)]
+struct Target {
+    node: i32,
+    partition: usize,
+}
+
+pub fn history(seed: u64, flaw: Option<Flaw>, is_printing: bool) -> Audit {
+    let mut rng = Rng::with_seed(seed);
+    let (brokers, min_isr) = (rng.i32(3..=5), [1, 2, 2, 2, 2, 3][rng.usize(..6)]);
+    let replicas = rng.i32(min_isr.max(2) as i32..=brokers.min(4));
+    let (partitions, allows_unclean) = ([1, 1, 2, 2, 3][rng.usize(..5)], rng.u8(..5) == 0);
+    // After an unclean election the archiver has to cut what is remote, and that is not modelled.
+    let is_tiered = !allows_unclean && rng.u8(..3) == 0;
+    let setup = Setup { brokers, partitions, replicas, min_isr, allows_unclean, is_tiered, flaw };
+    let mut world = World::new(setup, rng.fork(), is_printing);
+    world.audit.note(format_args!("{setup:?}"));
+    if rng.u8(..3) == 0 {
+        world.brokers.iter_mut().for_each(|it| it.min_isr += rng.usize(..2));
+    }
+    world.network.trouble_percent = [0, 3, 10, 20][rng.usize(..4)];
+    // Each history has only some kinds of fault, so that those pile up.
+    let kinds: Vec<_> = FAULTS.iter().filter(|_| rng.bool()).collect();
+    let fault_percent = rng.u8(10..60);
+    let load = Load { write_percent: rng.u8(10..90), delete_percent: [0, 5, 20][rng.usize(..3)] };
+    for _ in 0..ROUNDS {
+        for node in 1..=brokers {
+            use_and_mend(&mut world, node, load, &mut rng);
+        }
+        world.network.cuts.retain(|_| rng.u8(..10) > 0);
+        world.holds_reports &= rng.u8(..10) > 0;
+        if let Some(fault) = rng.choice(&kinds).filter(|_| rng.u8(..100) < fault_percent) {
+            let partition = rng.usize(..partitions);
+            let leader = world.meta(partition).leader.filter(|_| rng.u8(..3) == 0);
+            let node = leader.map_or(rng.i32(1..=brokers), |it| it.0);
+            fault(&mut world, Target { node, partition }, &mut rng);
+        }
+        world.run(1);
+        if world.audit.breach.is_some() {
+            return world.audit;
+        }
+    }
+    world.heal();
+    world.audit
+}
+
+fn use_and_mend(world: &mut World, node: i32, load: Load, rng: &mut Rng) {
+    let broker = world.broker(node);
+    if !broker.is_running {
+        if rng.u8(..3) == 0 {
+            broker.start();
+            for replica in &mut broker.replicas {
+                replica.outage = (rng.u8(..20) == 0).then_some(Outage::Unopened);
+            }
+            world.audit.note(format_args!("{node} starts"));
+        }
+    } else if broker.is_paused {
+        broker.is_paused = rng.u8(..6) > 0;
+    } else if broker.has_outage(Outage::Failed) && rng.u8(..6) == 0 {
+        crash(world, Target { node, partition: 0 }, rng);
+    } else if broker.has_outage(Outage::Unopened) && rng.u8(..6) == 0 {
+        world.open_logs(node);
+    } else {
+        broker.is_stalled &= rng.u8(..4) > 0;
+        for partition in 0..broker.replicas.len() {
+            if world.replica(node, partition).outage.is_none() {
+                use_log(world, Target { node, partition }, load, rng);
+            }
+        }
+    }
+}
+
+fn use_log(world: &mut World, Target { node, partition }: Target, load: Load, rng: &mut Rng) {
+    let is_leader = world.replica(node, partition).leading().is_some();
+    if is_leader && rng.u8(..100) < load.write_percent {
+        world.produce(node, partition, if rng.bool() { ALL } else { Acks::Leader });
+    }
+    if is_leader && rng.bool() {
+        world.consume(node, partition);
+    }
+    if world.broker(node).is_stalled {
+        return;
+    }
+    let log = &mut world.broker(node).replicas[partition].log;
+    if rng.u8(..15) == 0 {
+        log.sync();
+    }
+    let committed = Offset(rng.i64(log.start().0..=log.high_watermark.0));
+    if is_leader && world.audit.setup.is_tiered && rng.u8(..4) == 0 {
+        world.upload(node, partition, committed);
+    } else if rng.u8(..100) < load.delete_percent {
+        match is_leader && rng.u8(..3) == 0 {
+            true => world.delete_records(node, partition, committed),
+            false => world.retain(node, partition, committed),
+        }
+    }
+}
+
+const FAULTS: [fn(&mut World, Target, &mut Rng); 16] = [
+    crash,
+    crash,
+    crash_all,
+    crash_joiner,
+    stop,
+    pause,
+    stall,
+    stall,
+    cut_link,
+    isolate,
+    fail_log,
+    fail_controller,
+    reassign,
+    cancel_move,
+    elect,
+    set_min_isr,
+];
+
+fn crash(world: &mut World, Target { node, .. }: Target, rng: &mut Rng) {
+    let setup = world.audit.setup;
+    let others = world.brokers.iter().filter(|it| it.node.0 != node);
+    let damaged = others.filter(|it| it.damaged_in.iter().any(Option::is_some));
+    let is_in_budget = setup.allows_unclean || damaged.count() + 1 < setup.min_isr;
+    let losses = [Loss::Nothing, Loss::Tail(rng.usize(1..4)), Loss::Tail(usize::MAX), Loss::Disk];
+    world.crash(node, if is_in_budget { losses[rng.usize(..4)] } else { Loss::Nothing });
+}
+
+fn crash_all(world: &mut World, first: Target, rng: &mut Rng) {
+    if rng.u8(..3) == 0 {
+        let count = world.audit.setup.brokers;
+        for step in 0..count {
+            crash(world, Target { node: (first.node + step - 1) % count + 1, ..first }, rng);
+        }
+        fail_controller(world, first, rng);
+        world.audit.count_if(true, Situation::AllCrashed);
+    }
+}
+
+/// Crashes a follower that is being proposed for the ISR, and delays the proposal.
+fn crash_joiner(world: &mut World, target: Target, rng: &mut Rng) {
+    let joiner = |replica: &Replica| match replica.leading()?.followers().proposal()?.change {
+        IsrChange::Add(node, _) => Some(Target { node: node.0, ..target }),
+        IsrChange::Remove(_) => None,
+    };
+    if let Some(joiner) = world.brokers.iter().flat_map(|it| &it.replicas).find_map(joiner) {
+        world.holds_reports = true;
+        crash(world, joiner, rng);
+        fail_controller(world, joiner, rng);
+    }
+}
+
+fn stop(world: &mut World, Target { node, .. }: Target, _: &mut Rng) {
+    let round = world.network.round;
+    world.broker(node).begin_to_leave(round);
+}
+
+fn pause(world: &mut World, Target { node, .. }: Target, _: &mut Rng) {
+    world.audit.note(format_args!("{node} pauses"));
+    world.broker(node).is_paused = world.broker(node).is_running;
+}
+
+fn stall(world: &mut World, Target { node, .. }: Target, _: &mut Rng) {
+    world.audit.note(format_args!("the disk of {node} stalls"));
+    world.broker(node).is_stalled = world.broker(node).is_running;
+}
+
+fn cut_link(world: &mut World, Target { node, .. }: Target, rng: &mut Rng) {
+    world.cut(node, rng.i32(0..=world.audit.setup.brokers));
+}
+
+/// From the other brokers, and perhaps from the quorum.
+fn isolate(world: &mut World, Target { node, .. }: Target, rng: &mut Rng) {
+    (rng.i32(0..2)..=world.audit.setup.brokers).for_each(|other| world.cut(node, other));
+}
+
+fn fail_log(world: &mut World, Target { node, partition }: Target, _: &mut Rng) {
+    if world.broker(node).is_running {
+        world.fail_log(node, partition);
+    }
+}
+
+fn fail_controller(world: &mut World, Target { node, .. }: Target, _: &mut Rng) {
+    world.audit.note(format_args!("the controller moves to {node}"));
+    let min_isr = world.broker(node).min_isr;
+    world.quorum.fail_over(min_isr, &mut world.network);
+}
+
+fn reassign(world: &mut World, Target { partition, .. }: Target, rng: &mut Rng) {
+    let mut replicas: Vec<NodeId> = world.audit.setup.nodes().collect();
+    rng.shuffle(&mut replicas);
+    replicas.truncate(rng.usize(world.audit.setup.min_isr..=4));
+    world.ask(Call::Reassign(vec![(key(partition), Some(replicas))]));
+}
+
+fn cancel_move(world: &mut World, target: Target, rng: &mut Rng) {
+    match world.meta(target.partition).is_moving() {
+        true => world.ask(Call::Reassign(vec![(key(target.partition), None)])),
+        false => reassign(world, target, rng),
+    }
+}
+
+/// Puts the broker first, if it is a replica, so that leadership changes often.
+fn elect(world: &mut World, Target { node, partition }: Target, rng: &mut Rng) {
+    if !world.meta(partition).is_moving() {
+        let mut replicas = world.meta(partition).replicas.clone();
+        replicas.sort_by_key(|it| it.0 != node);
+        world.ask(Call::Reassign(vec![(key(partition), Some(replicas))]));
+    }
+    let is_unclean = world.audit.setup.allows_unclean && rng.bool();
+    let election = if is_unclean { Election::Unclean } else { Election::Preferred };
+    world.ask(Call::Elect(election, vec![key(partition)]));
+}
+
+fn set_min_isr(world: &mut World, _: Target, rng: &mut Rng) {
+    let min_isr = (rng.u8(..3) > 0).then(|| world.audit.setup.min_isr + rng.usize(..2));
+    world.audit.note(format_args!("the topic's min ISR becomes {min_isr:?}"));
+    world.quorum.set_min_isr(min_isr, &mut world.audit);
+}

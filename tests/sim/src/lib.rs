@@ -1,0 +1,27 @@
+//! Seeded histories of a topic, on the production replica, controller and metadata. Logs, the remote
+//! store, the network, the clock and the quorum are models. `audit` says what must hold.
+//!
+//! The fault budget: let m be the lowest `min.insync.replicas` that any broker has in a history. A broker
+//! is damaged from when it loses records until it is in their partition's ISR again. At most m - 1 are
+//! damaged at once. Every other fault is unlimited. Histories with unclean elections have no budget, and
+//! promise only that replicas converge and that consumers notice what they lost.
+//!
+//! `TAILRACE_SEEDS=N` runs N histories. One that fails prints its seed and its events. The script
+//! `mutants` shows that bugs in the production replica fail them.
+
+#![cfg(test)]
+
+mod audit;
+mod broker;
+mod consumer;
+mod faults;
+mod log;
+mod network;
+mod quorum;
+mod records;
+mod replica;
+mod scripts;
+mod seeds;
+mod setup;
+mod store;
+mod world;
