@@ -1,7 +1,10 @@
 //! Cluster metadata: brokers, topics, dynamic settings, quotas, credentials, ACLs and producer id blocks.
 //!
 //! `topics` or `growth` judges a request, `command` records the decision, the quorum makes it
-//! durable and `image` applies it. Readers see only immutable images. Nothing here does I/O or reads a clock.
+//! durable and `image` applies it. Readers see only immutable images. `controller` decides who leads and
+//! who is in sync, and `replica` what each replica does about that.
+//!
+//! Nothing here does I/O or reads a clock, which `clippy.toml` enforces.
 //!
 //! This crate is a part of Tailrace. It is not public API, and changes between releases.
 

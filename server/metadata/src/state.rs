@@ -1,6 +1,7 @@
 //! All that the metadata log adds up to: the image, and the remote segments.
 
 use std::io;
+use std::sync::Arc;
 
 use super::command::{Command, Outcome};
 use super::image::Image;
@@ -19,13 +20,15 @@ impl State {
     pub fn apply(&mut self, command: Command) -> Outcome {
         let State { image, remote } = self;
         if let Command::ChangeRemote { changes, object_limit } = command {
-            let results = changes.into_iter().map(|it| remote.apply(it, image, object_limit));
+            let topics = |id| image.topic_by_id(id).map(Arc::as_ref);
+            let apply = |change| remote.apply(change, image.cluster_id(), topics, object_limit);
+            let results = changes.into_iter().map(apply);
             return Outcome::Configs(results.collect());
         }
         let is_deletion = matches!(command, Command::DeleteTopics { .. });
         let outcome = image.apply(command);
         if let (true, Outcome::Topics(deleted)) = (is_deletion, &outcome) {
-            deleted.iter().flatten().for_each(|topic| remote.drop_topic(topic, image));
+            deleted.iter().flatten().for_each(|topic| remote.drop_topic(topic, image.cluster_id()));
         }
         outcome
     }

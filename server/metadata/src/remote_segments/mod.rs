@@ -1,8 +1,8 @@
 //! The record of what the remote store holds. A segment is remote only once this says so.
 //!
 //! It is replicated in the metadata log, which fences a deposed leader by the order of its entries, but
-//! is not part of the image. Every key that may exist in the store is in it: as a segment, as an
-//! attempt, or as garbage.
+//! is not part of the image: a log is told only where its remote part starts and ends. Every key
+//! that may exist in the store is in it: as a segment, as an attempt, or as garbage.
 
 mod model;
 #[cfg(test)]
@@ -19,8 +19,7 @@ use tailrace_engine::{LeaderEpoch, Offset};
 
 use super::encoding;
 use super::error::Refusal;
-use super::image::Image;
-use super::model::{PartitionKey, Topic};
+use super::model::{PartitionKey, Topic, TopicId};
 
 /// Bounds the memory that the record takes on each node, and the size of a snapshot.
 pub const MAX_REMOTE_OBJECTS: usize = 500_000;
@@ -153,18 +152,21 @@ impl RemoteSegments {
         self.object_count == 0
     }
 
-    /// `image` is the metadata at this point of the log.
-    pub(super) fn apply(
+    /// `topics` are as they are at this point of the log.
+    pub(super) fn apply<'a>(
         &mut self,
         change: RemoteChange,
-        image: &Image,
+        cluster_id: &str,
+        topics: impl Fn(TopicId) -> Option<&'a Topic>,
         object_limit: usize,
     ) -> Result<(), Refusal> {
         match change {
             RemoteChange::Led { key, epoch, step } => {
-                let is_current = image.partition(key).is_some_and(|it| it.leader_epoch == epoch);
-                let topic = image.topic_by_id(key.topic).filter(|_| is_current);
-                let topic = topic
+                let is_current = |it: &&Topic| {
+                    it.partition(key.index).is_some_and(|it| it.leader_epoch == epoch)
+                };
+                let topic = topics(key.topic)
+                    .filter(is_current)
                     .ok_or_else(|| Refusal::new(FencedLeaderEpoch, "the leader has changed"))?;
                 let added = usize::from(matches!(step, Step::Start { .. }));
                 if added > 0 && self.object_count >= object_limit {
@@ -173,14 +175,14 @@ impl RemoteSegments {
                     );
                     return Err(Refusal::new(PolicyViolation, message));
                 }
-                self.edit(image, topic, key, |partition, dropped| {
+                self.edit(cluster_id, topic, key, |partition, dropped| {
                     partition.take(step, epoch, dropped)
                 })?;
                 self.object_count += added;
             }
             RemoteChange::Abort(key, id) => {
-                if let Some(topic) = image.topic_by_id(key.topic) {
-                    self.edit(image, topic, key, |partition, dropped| {
+                if let Some(topic) = topics(key.topic) {
+                    self.edit(cluster_id, topic, key, |partition, dropped| {
                         partition.abort_if(|it| it.id == id, dropped)
                     });
                 }
@@ -193,9 +195,9 @@ impl RemoteSegments {
     }
 
     /// Makes garbage of all that a deleted topic has.
-    pub(super) fn drop_topic(&mut self, topic: &Topic, image: &Image) {
+    pub(super) fn drop_topic(&mut self, topic: &Topic, cluster_id: &str) {
         for (key, _) in topic.keyed() {
-            self.edit(image, topic, key, |partition, dropped| {
+            self.edit(cluster_id, topic, key, |partition, dropped| {
                 partition.trim(Offset(i64::MAX), dropped)
             });
         }
@@ -203,7 +205,7 @@ impl RemoteSegments {
 
     fn edit<T>(
         &mut self,
-        image: &Image,
+        cluster_id: &str,
         topic: &Topic,
         key: PartitionKey,
         edit: impl FnOnce(&mut PartitionSegments, &mut Dropped) -> T,
@@ -215,8 +217,7 @@ impl RemoteSegments {
             self.partitions.insert(key, partition);
         }
         for (id, stage) in dropped {
-            self.garbage
-                .insert(id, Garbage { key: id.key(image.cluster_id(), &topic.name, key), stage });
+            self.garbage.insert(id, Garbage { key: id.key(cluster_id, &topic.name, key), stage });
         }
         result
     }
