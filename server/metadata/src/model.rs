@@ -128,6 +128,15 @@ impl PartitionMeta {
         }
     }
 
+    /// What the controller keeps true: there is a leader if and only if there is an ISR, which it is in,
+    /// and no replica is trusted in two ways.
+    pub(super) fn is_sound(&self) -> bool {
+        let trusted = || self.isr.iter().chain(&self.eligible).chain(&self.last_known);
+        self.leader.map_or(self.isr.is_empty(), |leader| self.isr.contains(&leader))
+            && trusted().all(|node| self.replicas.contains(node))
+            && trusted().enumerate().all(|(at, node)| !trusted().take(at).any(|it| it == node))
+    }
+
     pub fn is_moving(&self) -> bool {
         !self.adding.is_empty() || !self.removing.is_empty()
     }

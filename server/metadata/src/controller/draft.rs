@@ -82,6 +82,7 @@ impl<'a> Draft<'a> {
     pub fn finish(mut self) -> Plan {
         let changed = std::mem::take(&mut self.partitions);
         for (key, (new, why)) in &changed {
+            self.assert_sound(*key, new);
             self.notes.extend(describe(self.image, *key, new, why));
         }
         let mut partitions = changed.into_iter().map(|(key, (it, _))| (key, it)).peekable();
@@ -96,6 +97,17 @@ impl<'a> Draft<'a> {
             decisions.push(Decision { number, brokers, partitions: chunk });
         }
         Plan { decisions, notes: self.notes }
+    }
+
+    /// A bug must stop here, since every node applies what is committed. What the image had wrong
+    /// already is stored data, and no bug of this controller's.
+    fn assert_sound(&self, key: PartitionKey, new: &PartitionMeta) {
+        let Some(old) = self.image.partition(key).filter(|it| it.is_sound()) else { return };
+        assert!(new.is_sound(), "{old:?} becomes {new:?}");
+        let is_fenced = new.leader_epoch > old.leader_epoch || old.leader_epoch.0 == i32::MAX;
+        assert!(new.leader == old.leader || is_fenced, "{new:?} is in the epoch of {old:?}");
+        let is_usable = |node: &NodeId| self.is_active(*node) && !new.offline.contains(node);
+        assert!(new.isr.iter().all(is_usable), "{new:?} waits for a replica that cannot serve");
     }
 }
 

@@ -2,6 +2,9 @@
 //!
 //! It runs on the Raft leader. `machine` takes a call or the time and drafts decisions, through `work`
 //! and the rules of `partition` and `moves`. The quorum commits them, one at a time.
+//!
+//! The log holds the results of these rules and not the events, so a later release may change a rule and
+//! still replay it.
 
 mod call;
 mod draft;

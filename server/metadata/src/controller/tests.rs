@@ -1,4 +1,4 @@
-//! The rules that the simulation of one partition does not reach.
+//! The rules that the simulation does not reach.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
