@@ -260,3 +260,23 @@ fn follower_drops_records_that_the_leader_can_no_longer_compare() {
         world.delete_records(2, 0, Offset(2));
     });
 }
+
+#[test]
+fn deposed_leader_that_alone_deleted_records_joins_an_isr_that_is_too_small() {
+    let setup = Setup { min_isr: 2, is_tiered: true, ..PAIR };
+    for crashes in [false, true] {
+        verify(setup, (Situation::Acknowledged, &[1]), &[], |world| {
+            world.produce(1, 0, ALL);
+            world.run(1);
+            // The next fetch commits the record, and its response is lost.
+            world.network.cuts.push((NodeId(1), NodeId(2)));
+            world.run(1);
+            world.delete_records(1, 0, Offset(1));
+            match crashes {
+                true => world.crash(1, Loss::Nothing),
+                false => world.cut(1, 0),
+            }
+            await_leader(world, 2);
+        });
+    }
+}

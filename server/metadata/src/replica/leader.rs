@@ -166,10 +166,14 @@ impl<W: Waiter> Leader<W> {
     /// Whether this follower is fit for the ISR, however far it has come.
     fn may_join(&self, progress: Progress, image: &Image, log: &impl Log) -> bool {
         let node = progress.node;
+        let Some(meta) = image.partition(self.key) else { return false };
+        // It can be elected as it is. And nothing is committed without it, so nothing could be uploaded
+        // to close a gap.
+        let is_trusted = meta.eligible.contains(&node) || meta.last_known.contains(&node);
         image.is_active(node)
-            && self.leaves_no_gap(progress.start, log)
+            && (is_trusted || self.leaves_no_gap(progress.start, log))
             && image.status(node).is_some_and(|it| it.epoch == progress.broker_epoch)
-            && image.partition(self.key).is_some_and(|it| !it.offline.contains(&node))
+            && !meta.offline.contains(&node)
     }
 
     /// Whether a follower that starts at `start` could lead, with the store behind it, and lack nothing.
