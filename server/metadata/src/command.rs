@@ -27,8 +27,6 @@ pub enum Command {
         controller: NodeId,
         cluster_id: String,
     },
-    /// Only in the logs of releases that had no controller. It raises the epochs that the broker leads.
-    RegisterBroker(BrokerMeta),
     Decide(Decision),
     /// `partition_limit` bounds the cluster's total.
     CreateTopics {
@@ -109,7 +107,6 @@ impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::TakeOver { controller, .. } => write!(f, "make node {controller} the controller"),
-            Self::RegisterBroker(broker) => write!(f, "register broker {}", broker.id),
             Self::Decide(Decision { brokers, partitions, .. }) => {
                 write!(f, "change {} brokers and {} partitions", brokers.len(), partitions.len())
             }

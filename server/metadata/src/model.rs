@@ -211,7 +211,7 @@ pub struct BrokerMeta {
 }
 
 /// What the controller has made of a broker's registration.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct BrokerStatus {
     pub epoch: BrokerEpoch,
@@ -226,11 +226,10 @@ pub struct BrokerStatus {
     pub since: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum BrokerState {
     /// It may lead and be in sync, and clients are told of it.
-    #[default]
     Active,
     /// It is starting, or its heartbeats have stopped.
     Fenced,

@@ -32,8 +32,8 @@ pub fn place(image: &Image, partitions: i32, factor: i16) -> Result<Vec<Vec<Node
     if active.is_empty() {
         return bad_factor("No broker is active.".to_owned());
     }
-    let replicas = |turn: usize| {
-        let (first, round) = (turn % active.len(), turn / active.len());
+    let replicas = |number: usize| {
+        let (first, round) = (number % active.len(), number / active.len());
         let mut others: Vec<_> = active[first + 1..].iter().chain(&active[..first]).collect();
         let shift = round % others.len().max(1);
         others.rotate_left(shift);

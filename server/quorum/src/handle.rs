@@ -93,15 +93,6 @@ impl Cluster {
         self.quorum.catch_up().await
     }
 
-    /// Registers as releases with no controller did.
-    #[cfg(test)]
-    pub async fn register_broker(
-        &self,
-        broker: tailrace_metadata::BrokerMeta,
-    ) -> Result<(), ClusterError> {
-        self.quorum.write(Command::RegisterBroker(broker)).await.map(drop)
-    }
-
     /// The newest image, marked as seen. The channel closes when the quorum stops, whether by
     /// [`Cluster::shutdown`] or by a storage failure.
     pub fn images(&self) -> watch::Receiver<Arc<Image>> {
@@ -311,7 +302,7 @@ impl Cluster {
 
     /// The controller's end of [`Cluster::ask`]. A call whose sender is dropped is made again.
     /// For all but the first caller, the channel is closed.
-    pub fn take_calls(&self) -> mpsc::Receiver<(Call, oneshot::Sender<Answer>)> {
+    pub(super) fn take_calls(&self) -> mpsc::Receiver<(Call, oneshot::Sender<Answer>)> {
         self.quorum.take_calls()
     }
 

@@ -185,7 +185,7 @@ impl Controller {
                 }
             }
             Call::Unregister(node) => {
-                check(*node, image.status(*node).unwrap_or_default().epoch)?;
+                check(*node, image.status(*node).map(|it| it.epoch).unwrap_or_default())?;
                 if image.is_active(*node) {
                     let message = format!("Broker {node} is running. Stop it first.");
                     return Err(Refusal::new(InvalidRequest, message));
@@ -208,7 +208,7 @@ impl Controller {
         };
         let session = self.session(now, node);
         // A directory has a lock, so with no word from its last holder that one is dead.
-        let is_successor = old.directory == new.directory || old.directory.is_nil();
+        let is_successor = old.directory == new.directory;
         let has_ended = old.state == BrokerState::Stopped
             || new.stopped_cleanly_in == Some(old.epoch)
             || (!session.is_heard && (is_successor || old.state != BrokerState::Active))

@@ -45,9 +45,7 @@ impl Work<'_> {
         let status = BrokerStatus { epoch, incarnation, directory, state, since };
         self.draft.set_broker(node, Some((broker, status)));
         let is_clean = old.is_some_and(|old| Some(old.epoch) == stopped_cleanly_in);
-        // A broker that registered before there was a controller has no directory on record.
-        let is_replaced =
-            old.is_some_and(|old| !old.directory.is_nil() && old.directory != directory);
+        let is_replaced = old.is_some_and(|old| old.directory != directory);
         let why = match old {
             Some(_) if is_replaced => format!("broker {node} registered with another disk"),
             Some(_) if !is_clean => format!("broker {node} registered after an unclean stop"),

@@ -27,9 +27,7 @@ pub struct Image {
     version: u64,
     cluster_id: String,
     controller: Option<NodeId>,
-    brokers: OrdMap<NodeId, BrokerMeta>,
-    /// A broker that registered before there was a controller has none.
-    statuses: OrdMap<NodeId, BrokerStatus>,
+    brokers: OrdMap<NodeId, (BrokerMeta, BrokerStatus)>,
     /// How many of the controller's decisions have been applied.
     decisions: u64,
     by_name: OrdMap<Arc<str>, Arc<Topic>>,
@@ -63,16 +61,16 @@ impl Image {
 
     /// In order of id.
     pub fn brokers(&self) -> impl ExactSizeIterator<Item = &BrokerMeta> {
-        self.brokers.values()
+        self.brokers.values().map(|(broker, _)| broker)
     }
 
     pub fn broker(&self, node: NodeId) -> Option<&BrokerMeta> {
-        self.brokers.get(&node)
+        self.brokers.get(&node).map(|(broker, _)| broker)
     }
 
     /// `None` unless the broker is registered.
     pub fn status(&self, node: NodeId) -> Option<BrokerStatus> {
-        self.broker(node).map(|_| self.statuses.get(&node).copied().unwrap_or_default())
+        self.brokers.get(&node).map(|(_, status)| *status)
     }
 
     pub fn is_active(&self, node: NodeId) -> bool {
@@ -145,7 +143,7 @@ impl Image {
         self.partition_count
     }
 
-    pub fn apply(&mut self, command: Command) -> Outcome {
+    pub(super) fn apply(&mut self, command: Command) -> Outcome {
         self.version += 1;
         match command {
             Command::TakeOver { controller, cluster_id } => {
@@ -153,11 +151,6 @@ impl Image {
                 if self.cluster_id.is_empty() {
                     self.cluster_id = cluster_id;
                 }
-                Outcome::Done
-            }
-            Command::RegisterBroker(broker) => {
-                self.raise_epochs_led_by(broker.id);
-                self.brokers.insert(broker.id, broker);
                 Outcome::Done
             }
             Command::Decide(decision) => Outcome::Configs(vec![self.decide(decision)]),
@@ -223,7 +216,7 @@ impl Image {
     }
 
     /// Checks what another command may have changed since this topic was planned, then adds it.
-    pub fn create(&mut self, topic: Topic, partition_limit: usize) -> TopicResult {
+    pub(super) fn create(&mut self, topic: Topic, partition_limit: usize) -> TopicResult {
         self.check_name_is_free(&topic.name)?;
         if self.by_id.contains_key(&topic.id) || self.deleted.contains_key(&topic.id) {
             let message = format!("Topic id {} is already in use.", topic.id);
@@ -234,7 +227,7 @@ impl Image {
     }
 
     /// Like [`Image::create`], for new partitions of a topic.
-    pub fn grow(&mut self, growth: Growth, partition_limit: usize) -> TopicResult {
+    pub(super) fn grow(&mut self, growth: Growth, partition_limit: usize) -> TopicResult {
         let mut topic = Topic::clone(&*self.existing(growth.topic)?);
         if topic.partitions.len() != growth.first {
             let message = format!("The topic now has {} partitions.", topic.partitions.len());
@@ -332,13 +325,9 @@ impl Image {
         self.decisions = number;
         for (node, registered) in brokers {
             match registered {
-                Some((broker, status)) => {
-                    self.brokers.insert(node, broker);
-                    self.statuses.insert(node, status);
-                }
+                Some(registered) => _ = self.brokers.insert(node, registered),
                 None => {
                     self.brokers.remove(&node);
-                    self.statuses.remove(&node);
                     self.deleted.clone().keys().for_each(|&id| self.forget(id, node));
                 }
             }
@@ -354,21 +343,6 @@ impl Image {
             self.put(topic);
         }
         Ok(())
-    }
-
-    /// A restarted leader may have lost its unsynced tail. A new epoch lets readers tell the
-    /// offsets that it assigns again from the ones they saw before.
-    fn raise_epochs_led_by(&mut self, node: NodeId) {
-        for topic in self.by_id.clone().values() {
-            if topic.partitions.iter().all(|partition| partition.leader != Some(node)) {
-                continue;
-            }
-            let mut topic = Topic::clone(topic);
-            for partition in topic.partitions.iter_mut().filter(|p| p.leader == Some(node)) {
-                partition.leader_epoch.0 = partition.leader_epoch.0.saturating_add(1);
-            }
-            self.put(topic);
-        }
     }
 }
 

@@ -15,13 +15,13 @@ use crate::model::{BrokerMeta, BrokerStatus, NodeId, Topic, TopicId};
 use crate::quotas::{QuotaEntity, QuotaValues};
 
 impl Image {
-    pub fn encode(&self) -> io::Result<Vec<u8>> {
+    pub(crate) fn encode(&self) -> io::Result<Vec<u8>> {
         encoding::encode(&StoredImage {
             version: self.version,
             cluster_id: self.cluster_id.clone(),
             controller: self.controller,
             brokers: self.brokers().cloned().collect(),
-            statuses: self.statuses.iter().map(|(node, it)| (*node, *it)).collect(),
+            statuses: self.brokers.iter().map(|(node, (_, status))| (*node, *status)).collect(),
             decisions: Some(self.decisions).filter(|&count| count > 0),
             topics: self.topics().map(|topic| Cow::Borrowed(&**topic)).collect(),
             deleted: self
@@ -46,14 +46,21 @@ impl Image {
         })
     }
 
-    pub fn decode(bytes: &[u8]) -> io::Result<Self> {
+    pub(crate) fn decode(bytes: &[u8]) -> io::Result<Self> {
         let stored: StoredImage<'_> = encoding::decode(bytes)?;
+        let statuses = BTreeMap::from_iter(stored.statuses);
+        let registered = |broker: BrokerMeta| match statuses.get(&broker.id) {
+            Some(&status) => Ok((broker.id, (broker, status))),
+            None => {
+                let problem = format!("a snapshot has no status for broker {}", broker.id);
+                Err(io::Error::new(io::ErrorKind::InvalidData, problem))
+            }
+        };
         let mut image = Self {
             version: stored.version,
             cluster_id: stored.cluster_id,
             controller: stored.controller,
-            brokers: stored.brokers.into_iter().map(|broker| (broker.id, broker)).collect(),
-            statuses: stored.statuses.into_iter().collect(),
+            brokers: stored.brokers.into_iter().map(registered).collect::<io::Result<_>>()?,
             decisions: stored.decisions.unwrap_or(0),
             deleted: stored
                 .deleted

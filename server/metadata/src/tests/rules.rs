@@ -4,20 +4,12 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError::{self, *};
 
-use super::{broker, new_topic};
+use super::{new_topic, with_brokers};
 use crate::command::{Command, Outcome};
 use crate::topics::{MAX_PARTITIONS, plan_creation, plan_deletion};
 use crate::{
     Image, NewTopic, NodeId, Topic, TopicId, check_topic_name, encoding, parse_id, random_id,
 };
-
-fn with_brokers(count: i32) -> Image {
-    let mut image = Image::default();
-    for id in 1..=count {
-        image.apply(Command::RegisterBroker(broker(id)));
-    }
-    image
-}
 
 fn codes(image: &Image, requests: Vec<NewTopic>) -> Vec<Option<ResponseError>> {
     let plan = plan_creation(image, requests, || TopicId(random_id()));
@@ -116,18 +108,6 @@ fn conflicts_that_arise_after_planning_are_refused_when_applied() {
 }
 
 #[test]
-fn registration_raises_only_the_epochs_that_the_broker_leads() {
-    let mut image = with_brokers(2);
-    let id = create(&mut image, NewTopic { replication_factor: 2, ..new_topic("t", 3) }).id;
-    image.apply(Command::RegisterBroker(broker(1)));
-    let topic = image.topic("t").unwrap();
-    let epochs: Vec<_> = topic.partitions.iter().map(|p| p.leader_epoch.0).collect();
-    assert_eq!(epochs, [1, 0, 1]);
-    assert_eq!(image.topic_by_id(id), Some(topic));
-    assert_eq!(image.partition_count(), 3);
-}
-
-#[test]
 fn deleted_topic_is_listed_until_every_replica_has_forgotten_it() {
     let mut image = with_brokers(2);
     let id = create(&mut image, new_topic("a.b", 2)).id;
@@ -156,6 +136,10 @@ fn ids_print_as_kafkas_and_never_look_like_a_flag() {
 #[test]
 fn version_1_commands_and_images_stay_readable() {
     let broker = r#"{"id":1,"rack":"r","endpoints":[{"listener":"L","host":"h","port":9}]}"#;
+    let id = "AAAAAAAAAAAAAAAAAAAAAQ";
+    let status = format!(
+        r#"{{"epoch":2,"incarnation":"{id}","directory":"{id}","state":"active","since":2}}"#
+    );
     let topic = |name: &str| {
         let partition = r#"{"leader":1,"leader_epoch":4,"replicas":[1],"isr":[1]}"#;
         let id = format!("{name}AAAAAAAAAAAAAAAAAAAAA");
@@ -167,7 +151,9 @@ fn version_1_commands_and_images_stay_readable() {
     let mut image = Image::default();
     for command in [
         r#"{"take_over":{"controller":1,"cluster_id":"c"}}"#,
-        &format!(r#"{{"register_broker":{broker}}}"#),
+        &format!(
+            r#"{{"decide":{{"number":1,"brokers":[[1,[{broker},{status}]]],"partitions":[]}}}}"#
+        ),
         &format!(r#"{{"create_topics":{{"topics":[{b},{c}],"partition_limit":9}}}}"#),
         r#"{"delete_topics":{"ids":["CAAAAAAAAAAAAAAAAAAAAA"]}}"#,
         r#"{"forget_deleted":{"node":2,"ids":["CAAAAAAAAAAAAAAAAAAAAA"]}}"#,
@@ -177,6 +163,7 @@ fn version_1_commands_and_images_stay_readable() {
     }
     let stored = format!(
         "\x01{{\"version\":6,\"cluster_id\":\"c\",\"controller\":1,\"brokers\":[{broker}],\
+         \"standings\":[[1,{status}]],\"decisions\":1,\
          \"topics\":[{b}],\"deleted\":[[\"CAAAAAAAAAAAAAAAAAAAAA\",\"C\",[1]]],\"next_producer_id\":1000}}"
     );
     assert_eq!(String::from_utf8(image.encode().unwrap()).unwrap(), stored);

@@ -4,7 +4,7 @@ use std::time::Duration;
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt, RaftStateMachine};
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::{EntryPayload, RaftLogReader, RaftSnapshotBuilder, StorageError};
-use tailrace_metadata::{Command, Image, NodeId, Outcome};
+use tailrace_metadata::{Command, NodeId, Outcome, State};
 use tempfile::{TempDir, tempdir};
 use uuid::Uuid;
 
@@ -114,13 +114,13 @@ async fn first_start_resumes_after_a_crash_between_any_two_writes() {
 async fn installed_snapshot_is_published_and_outlives_an_older_build() {
     let (_dir, log, mut machine) = Fresh.build().await.unwrap();
     let mut older = machine.get_snapshot_builder().await;
-    let mut image = Image::default();
-    image.apply(Command::AllocateProducerIds { count: 5 });
+    let mut state = State::default();
+    state.apply(Command::AllocateProducerIds { count: 5 });
     let meta = SnapshotMeta { last_log_id: Some(log_id(1, 9)), ..Default::default() };
-    machine.install_snapshot(&meta, image.encode().unwrap()).await.unwrap();
-    assert_eq!(**machine.images().borrow(), image);
+    machine.install_snapshot(&meta, state.encode().unwrap()).await.unwrap();
+    assert_eq!(**machine.images().borrow(), state.image);
     older.build_snapshot().await.unwrap();
-    assert_eq!(**Machine::load(log.0).await.unwrap().images().borrow(), image);
+    assert_eq!(**Machine::load(log.0).await.unwrap().images().borrow(), state.image);
 }
 
 #[tokio::test]

@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
-use tailrace_metadata::NodeId;
+use tailrace_metadata::{
+    Call, Command, ConfigChange, ConfigOwner, Controller, Image, NodeId, Policy, Registration,
+    Timing, random_id,
+};
 use tempfile::tempdir;
 use uuid::Uuid;
 
@@ -20,9 +23,23 @@ async fn open(dir: &Path) -> Result<Cluster, ClusterError> {
     Cluster::start(dir, NodeId(1), DIRECTORY, "cluster").await
 }
 
-pub(super) async fn start(dir: &Path) -> Cluster {
+/// Opens it, and registers a new process of its one broker.
+async fn start(dir: &Path) -> Cluster {
     let cluster = open(dir).await.unwrap();
-    cluster.register_broker(broker(1)).await.unwrap();
+    let call = Call::Register(Registration {
+        broker: broker(1),
+        incarnation: random_id(),
+        directory: DIRECTORY,
+        stopped_cleanly_in: None,
+        is_ready: true,
+    });
+    let (now, image) = (Duration::ZERO, cluster.images().borrow().clone());
+    let timing = Timing { session: Duration::MAX, rebalance_every: None };
+    let policy = Policy { min_isr: None, allows_unclean: false };
+    let (plan, _) = Controller::new(now, timing).handle(now, &image, &|_| policy, call);
+    for decision in plan.decisions {
+        cluster.write_as_leader(Command::Decide(decision)).await.unwrap();
+    }
     cluster
 }
 
@@ -146,4 +163,24 @@ async fn damaged_store_is_refused_rather_than_started_empty() {
         let result = open(dir.path()).await;
         assert!(matches!(result, Err(ClusterError::Open { .. })), "{} bytes", damaged.len());
     }
+}
+
+#[tokio::test]
+async fn racing_changes_of_settings_are_all_kept_and_a_repeat_is_not_logged() {
+    let dir = tempdir().unwrap();
+    let cluster = start(dir.path()).await;
+    let add = |key: usize| {
+        let plan = move |image: &Image| {
+            let mut configs = image.broker_configs(None).clone();
+            configs.insert(key.to_string(), "v".into());
+            vec![Ok(ConfigChange { owner: ConfigOwner::Cluster, configs })]
+        };
+        cluster.change_configs(plan, false)
+    };
+    assert!(join_all((0..8).map(add)).await.concat().iter().all(Result::is_ok));
+    let image = cluster.images().borrow().clone();
+    assert_eq!(image.broker_configs(None).len(), 8);
+    assert!(add(0).await[0].is_ok());
+    assert_eq!(cluster.images().borrow().version(), image.version());
+    cluster.shutdown().await.unwrap();
 }

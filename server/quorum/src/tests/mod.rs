@@ -1,4 +1,3 @@
-mod edits;
 mod lifecycle;
 mod network;
 mod quorum;

@@ -1,20 +1,16 @@
 //! Changes to what exists: more partitions, and dynamic settings.
 
-use futures_util::future::join_all;
 use kafka_protocol::ResponseError::*;
-use tailrace_metadata::{
-    Command, ConfigChange, ConfigOwner, Image, MAX_PARTITIONS, MorePartitions, NodeId, Outcome,
-    Topic, TopicId, encoding, parse_id, plan_creation, plan_growth,
-};
-use tempfile::tempdir;
 
-use super::lifecycle::start;
-use super::{broker, new_topic};
+use super::{new_topic, with_brokers};
+use crate::{
+    Image, MAX_PARTITIONS, MorePartitions, NodeId, Outcome, Topic, TopicId, encoding, parse_id,
+    plan_creation, plan_growth,
+};
 
 /// Brokers 1 and 2, and topic `t` with two partitions.
 fn image() -> Image {
-    let mut image = Image::default();
-    (1..=2).for_each(|id| drop(image.apply(Command::RegisterBroker(broker(id)))));
+    let mut image = with_brokers(2);
     let id = || TopicId(parse_id("TAAAAAAAAAAAAAAAAAAAAA").unwrap());
     let topic = plan_creation(&image, vec![new_topic("t", 2)], id).remove(0).unwrap();
     image.create(Topic::clone(&topic), MAX_PARTITIONS).unwrap();
@@ -79,24 +75,4 @@ fn stored_edits_stay_readable_and_survive_a_snapshot() {
     assert_eq!(owners.map(|configs| configs["k"].as_str()), ["all", "one", "t"]);
     assert!(image.broker_configs(Some(NodeId(2))).is_empty());
     assert_eq!(topic.partitions.len(), 3);
-}
-
-#[tokio::test]
-async fn racing_changes_of_settings_are_all_kept_and_a_repeat_is_not_logged() {
-    let dir = tempdir().unwrap();
-    let cluster = start(dir.path()).await;
-    let add = |key: usize| {
-        let plan = move |image: &Image| {
-            let mut configs = image.broker_configs(None).clone();
-            configs.insert(key.to_string(), "v".into());
-            vec![Ok(ConfigChange { owner: ConfigOwner::Cluster, configs })]
-        };
-        cluster.change_configs(plan, false)
-    };
-    assert!(join_all((0..8).map(add)).await.concat().iter().all(Result::is_ok));
-    let image = cluster.images().borrow().clone();
-    assert_eq!(image.broker_configs(None).len(), 8);
-    assert!(add(0).await[0].is_ok());
-    assert_eq!(cluster.images().borrow().version(), image.version());
-    cluster.shutdown().await.unwrap();
 }
