@@ -42,8 +42,6 @@ mod replica;
 mod replication;
 mod security;
 mod shard;
-#[cfg(test)]
-mod simulation;
 mod tiering;
 
 pub use broker::{Broker, BrokerBuilder, Counters, Error};

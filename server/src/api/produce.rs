@@ -12,6 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 use record_errors::RecordErrors;
 use tailrace_engine::batch::ValidBatch;
 use tailrace_engine::{Batch, BatchError, Compression};
+use tailrace_metadata::replica::Acks;
 use tailrace_protocol::wire::ThrottleField;
 
 use super::context::{Caller, ShardContext};
@@ -25,7 +26,7 @@ use super::threads::FastPath;
 use super::transactions;
 use crate::catalog::{Place, TopicRef};
 use crate::observe::{RequestKind, Stages};
-use crate::produce::{Acked, Acks, BatchRefusal, append};
+use crate::produce::{Acked, BatchRefusal, append};
 use crate::shard::Gathering;
 
 const ZSTD_SINCE: i16 = 7;

@@ -6,11 +6,12 @@ use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use tailrace_engine::local::{ReadRequest, Source};
 use tailrace_engine::{Error, LeaderEpoch};
+use tailrace_metadata::replica::{EpochEnd, Mismatch, Progress, check_reader};
 use tailrace_runtime::boxed;
 
 use super::request::{Answer, Asked, FetchLimits, Fetched, Follower, Wanted};
 use crate::catalog::Place;
-use crate::replica::{Progress, Replica, divergence, is_remote};
+use crate::replica::{Replica, is_remote};
 use crate::shard::Shard;
 
 /// How many partitions an owner looks up at once, so that their reads share a submit.
@@ -105,27 +106,22 @@ fn look(
 ) -> Result<Look, ResponseError> {
     let replica = shard.replicas.leader(place)?;
     let (log, bounds) = (&replica.log, replica.log.bounds());
-    if let Some(last_epoch) = wanted.last_epoch {
-        let own = log.end_of_epoch(last_epoch).ok_or(ResponseError::OffsetOutOfRange)?;
-        if let Some((epoch, end)) = divergence::detect(last_epoch, wanted.offset, own)
-            && wanted.offset >= bounds.earliest
-        {
-            return Ok(Look::Answered(Fetched::Diverged { bounds, epoch, end }));
+    let Wanted { offset, last_epoch, log_start: start, .. } = wanted;
+    let mismatch = match limits.follower {
+        Some(Follower { node, epoch }) => {
+            let progress = Progress { node, broker_epoch: epoch, start, end: offset, last_epoch };
+            shard.roles.judge_fetch(&replica, place.epoch, progress)?
         }
-    }
-    if let Some(follower) = limits.follower {
-        if !replica.leading(place.epoch, |it| it.has_follower(follower.node))? {
-            return Err(ResponseError::NotLeaderOrFollower);
+        None => {
+            replica.look(|_, log| check_reader(offset, last_epoch, log))?.map(Mismatch::Diverged)
         }
-        if wanted.offset < bounds.start && bounds.earliest < bounds.start {
-            return Ok(Look::Answered(Fetched::Moved(bounds)));
-        }
-        if !(bounds.start..=bounds.end).contains(&wanted.offset) {
-            return Ok(Look::Answered(Fetched::OutOfRange(bounds)));
-        }
-        let Follower { node, epoch } = follower;
-        let progress = Progress { node, epoch, start: wanted.log_start, end: wanted.offset };
-        shard.roles.note_progress(place.key, &replica, progress);
+    };
+    if let Some(mismatch) = mismatch {
+        return Ok(Look::Answered(match mismatch {
+            Mismatch::Diverged(EpochEnd { epoch, end }) => Fetched::Diverged { bounds, epoch, end },
+            Mismatch::OutOfRange => Fetched::OutOfRange(bounds),
+            Mismatch::Moved => Fetched::Moved(bounds),
+        }));
     }
     Ok(match log.read_caught_up(wanted.offset, limits.visibility) {
         Some(plan) => Look::Answered(Fetched::Records(plan)),

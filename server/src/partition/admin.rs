@@ -46,7 +46,7 @@ pub async fn delete_records(
         let cut: Vec<_> = stream::iter(cutting).buffered(LOGS_AT_ONCE).collect().await;
         let followed = async |cut: Result<(Rc<Replica>, LeaderEpoch, Offset), ResponseError>| {
             let (replica, epoch, start) = cut?;
-            while !replica.leading(epoch, |it| it.have_followers_dropped(start))?
+            while !replica.leading(epoch, |it| it.followers().have_dropped(start))?
                 || replica.log.bounds().earliest < start
             {
                 if Instant::now() >= deadline {

@@ -1,16 +1,18 @@
 //! A partition of an internal topic, as its coordinator on the control runtime writes and reads it.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use tailrace_engine::Offset;
 use tailrace_engine::batch::{Check, ValidBatch};
 use tailrace_engine::local::{ReadRequest, Visibility};
+use tailrace_metadata::replica::Acks;
 use tailrace_runtime::{IoOwner, ShardHandle};
 
 use crate::catalog::Place;
-use crate::replica::{Leadership, code_for, code_for_batch};
+use crate::replica::{code_for, code_for_batch};
 use crate::shard::Shard;
 
 /// One partition, for as long as this broker leads it in one epoch.
@@ -35,9 +37,7 @@ impl InternalLog {
         let batches = batches.map_err(|error| code_for_batch(&error))?;
         let append = move |owner: Rc<Shard>| async move {
             let replica = owner.replicas.leader(place)?;
-            if !replica.leading(place.epoch, Leadership::can_commit)? {
-                return Err(ResponseError::NotEnoughReplicas);
-            }
+            replica.leading(place.epoch, |leader| leader.admit(Acks::All(Duration::MAX)))??;
             let started: Vec<_> =
                 batches.into_iter().map(|batch| replica.log.append(batch, place.epoch)).collect();
             let mut end = Ok(Offset(0));

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use tailrace_engine::Offset;
+use tailrace_metadata::replica::FollowerLag;
 use tailrace_metadata::{NodeId, PartitionKey};
 use tailrace_runtime::ShardHandle;
 use tokio::task::coop::consume_budget;
@@ -85,9 +86,11 @@ pub async fn follower_lags(shard: &Shard) -> FollowerLags {
     let (catalog, mut lags) = (shard.catalog(), FollowerLags::default());
     for (key, replica) in shard.replicas.open() {
         let Some(partition) = catalog.image.partition(key) else { continue };
-        let _ = replica.leading(partition.leader_epoch, |rules| {
-            for (node, is_in_sync, lag) in rules.lags(replica.log.bounds().end) {
-                let lag = lag.unwrap_or(0).unsigned_abs();
+        let _ = replica.leading(partition.leader_epoch, |leader| {
+            for FollowerLag { node, is_in_sync, offsets } in
+                leader.followers().lags(replica.log.bounds().end)
+            {
+                let lag = offsets.unwrap_or(0).unsigned_abs();
                 lags.add((node, is_in_sync), Lag { total: lag, largest: lag });
                 // So that a series does not come and go with the ISR.
                 lags.add((node, !is_in_sync), Lag::default());

@@ -7,10 +7,11 @@ use kafka_protocol::ResponseError;
 use tailrace_engine::batch::{Check, Marker, ValidBatch};
 use tailrace_engine::local::ProducerState;
 use tailrace_engine::{BatchHeader, Offset};
+use tailrace_metadata::replica::Acks;
 use tailrace_runtime::now_ms;
 
 use crate::catalog::Place;
-use crate::produce::{Acks, append};
+use crate::produce::append;
 use crate::replica::code_for_batch;
 use crate::shard::{Shard, ask_each};
 

@@ -8,11 +8,12 @@ use kafka_protocol::ResponseError;
 use tailrace_engine::Offset;
 use tailrace_engine::batch::ValidBatch;
 use tailrace_engine::local::{Receipt, Tally};
+use tailrace_metadata::replica::Acks;
 use tailrace_runtime::{Reply, Router};
 use tokio::time::timeout_at;
 
 use crate::catalog::{Place, TopicRef};
-use crate::replica::{Leadership, Replica, Replicas};
+use crate::replica::{Replica, Replicas};
 use crate::shard::{Answers, Gathering, Shard, share_out};
 
 /// A batch that is in its log.
@@ -24,15 +25,6 @@ pub struct Acked {
     pub disk_time: Duration,
     /// How long it then waited for followers.
     pub commit_time: Duration,
-}
-
-/// When a batch is acknowledged.
-#[derive(Clone, Copy)]
-pub enum Acks {
-    /// Once it is written.
-    Leader,
-    /// Once it is committed, if that takes no longer than this.
-    All(Duration),
 }
 
 /// Queues the batches behind those of earlier calls. The result does not need to be awaited for
@@ -83,9 +75,7 @@ fn queue(
 
 fn appendable(replicas: &Replicas, place: Place, acks: Acks) -> Result<Rc<Replica>, ResponseError> {
     let replica = replicas.leader(place)?;
-    if matches!(acks, Acks::All(_)) && !replica.leading(place.epoch, Leadership::can_commit)? {
-        return Err(ResponseError::NotEnoughReplicas);
-    }
+    replica.leading(place.epoch, |leader| leader.admit(acks))??;
     Ok(replica)
 }
 
@@ -144,8 +134,7 @@ impl Tally for Share {
             }
         };
         let (Asked { place, is_stamped }, end) = (self.asked[slot], appended.last_offset.next());
-        // This high watermark is not that of a later role, since none begins until the queue is empty.
-        if matches!(self.acks, Acks::All(_)) && bounds.high_watermark < end {
+        if self.acks.must_wait(end, bounds) {
             self.uncommitted.borrow_mut().push(Uncommitted {
                 slot,
                 place,

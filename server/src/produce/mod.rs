@@ -5,5 +5,5 @@
 mod acks;
 mod check;
 
-pub use acks::{Acked, Acks, append};
+pub use acks::{Acked, append};
 pub use check::{BatchChecker, BatchRefusal};

@@ -90,7 +90,7 @@ async fn open_log(
     let is_only = topic.meta.partition(place.key.index).is_some_and(|it| it.replicas.len() == 1);
     let commit = if is_only { Commit::OnAppend } else { Commit::ByCaller };
     let log = ShardLog::open(&shard.logs, disk, &path, topic.log.clone(), commit).await?;
-    Ok(Rc::new(Replica::new(log, name, dir)))
+    Ok(Rc::new(Replica::new(shard.replication.node, place.key, log, name, dir)))
 }
 
 /// Tells those of the logs that this shard owns what the remote store has of them.

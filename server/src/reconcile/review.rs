@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tailrace_metadata::replica::offline_news;
 use tailrace_metadata::{Call, PartitionKey, ReplicaReport};
 use tailrace_quorum::Cluster;
 use tailrace_runtime::ShardHandle;
@@ -72,10 +73,9 @@ fn chunk<T>(entries: &mut Vec<T>) -> Vec<T> {
 
 fn unreported_offline(shared: &Replication, catalog: &Catalog) -> Vec<(PartitionKey, bool)> {
     let all = catalog.image.topics().flat_map(|topic| topic.keyed());
-    let own = all.filter(|(_, meta)| meta.replicas.contains(&shared.node));
-    own.filter_map(|(key, meta)| {
-        let is_offline = catalog.is_offline(key.topic, key.index);
-        (is_offline != meta.offline.contains(&shared.node)).then_some((key, is_offline))
+    all.filter_map(|(key, meta)| {
+        let is_offline = || catalog.is_offline(key.topic, key.index);
+        Some((key, offline_news(meta, shared.node, is_offline)?))
     })
     .collect()
 }

@@ -12,8 +12,8 @@ use tailrace_metadata::PartitionKey;
 use tailrace_runtime::LogLimit;
 use tokio::task::coop::consume_budget;
 
+use super::driver::Replica;
 use super::refusal::code_for;
-use super::role::Replica;
 use crate::catalog::{CurrentCatalog, Place};
 
 /// A failing disk fails every request, and one line in this time says so well enough.

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
+use tailrace_metadata::replica::FetchClass;
 use tailrace_metadata::{NodeId, PartitionKey};
+use tailrace_runtime::Backoff;
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 use tokio::time::Instant;
 
-use crate::replica::{FetchClass, Replica};
+use crate::replica::Replica;
 
 /// The first pause after an error. Most are a leader that has yet to see the newest metadata.
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -27,28 +29,32 @@ pub struct Feed {
 
 pub struct Member {
     pub replica: Rc<Replica>,
-    pub backoff: Backoff,
+    pub retry: Retry,
     /// Set while its log is being cut, or readied for that.
     pub is_cutting: Cell<bool>,
 }
 
-/// Pauses that double with each failure in a row.
-#[derive(Default)]
-pub struct Backoff {
-    pause: Cell<Duration>,
+/// When to try again after failures in a row.
+pub struct Retry {
+    backoff: RefCell<Backoff>,
     until: Cell<Option<Instant>>,
 }
 
-impl Backoff {
-    /// True when the pause first reaches `most`, which is when a failure is worth a line.
-    pub fn fail(&self, most: Duration) -> bool {
-        let pause = (2 * self.pause.get()).max(FIRST_PAUSE).min(most);
-        self.until.set(Some(Instant::now() + pause));
-        self.pause.replace(pause) < most && pause == most
+impl Retry {
+    pub fn new(longest: Duration) -> Retry {
+        Retry { backoff: Backoff::new(FIRST_PAUSE, longest).into(), until: Cell::new(None) }
+    }
+
+    /// True when the pause first reaches its longest, which is when a failure is worth a line.
+    pub fn fail(&self) -> bool {
+        let mut backoff = self.backoff.borrow_mut();
+        let was_at_longest = backoff.is_at_longest();
+        self.until.set(Some(Instant::now() + backoff.fail()));
+        backoff.is_at_longest() && !was_at_longest
     }
 
     pub fn succeed(&self) {
-        self.pause.take();
+        self.backoff.borrow_mut().reset();
         self.until.take();
     }
 

@@ -9,19 +9,22 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use kafka_protocol::messages::fetch_request::ReplicaState;
+use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{BrokerId, FetchRequest, FetchResponse};
 use rustc_hash::FxHashMap;
+use tailrace_engine::batch::ValidBatch;
+use tailrace_metadata::replica::{FetchClass, Origin, Position, Reaction};
 use tailrace_metadata::{NodeId, PartitionKey, TopicId};
 use tailrace_protocol::client::Connection;
 use tailrace_tiering::Remote;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::copy::{self, Cut, Setback};
-use super::feed::{Backoff, Feed, Member};
-use super::session::{Position, Session};
+use super::copy::{self, Setback};
+use super::feed::{Feed, Member, Retry};
+use super::session::Session;
 use crate::catalog::CurrentCatalog;
-use crate::replica::{FetchClass, Origin, Replica};
+use crate::replica::Replica;
 use crate::replication::shared::Replication;
 
 /// The first version that carries the follower's broker epoch.
@@ -83,7 +86,7 @@ impl Feeds {
         });
         let member = Member {
             replica: replica.clone(),
-            backoff: Backoff::default(),
+            retry: Retry::new(self.replication.config.max_backoff),
             is_cutting: false.into(),
         };
         feed.members.borrow_mut().insert(key, Rc::new(member));
@@ -106,13 +109,13 @@ struct Fetcher {
 
 impl Fetcher {
     async fn run(self) {
-        let (feed, backoff) = (&self.feed, Backoff::default());
+        let (feed, retry) = (&self.feed, Retry::new(self.all.replication.config.max_backoff));
         while !feed.members.borrow().is_empty() {
-            let Err(failure) = self.serve(&backoff).await else { continue };
-            if backoff.fail(self.max_backoff()) {
+            let Err(failure) = self.serve(&retry).await else { continue };
+            if retry.fail() {
                 tracing::warn!("cannot fetch from broker {}: {failure}", feed.leader);
             }
-            if let Some(until) = backoff.until(Instant::now()) {
+            if let Some(until) = retry.until(Instant::now()) {
                 let _ = timeout_at(until, feed.changed.notified()).await;
             }
         }
@@ -120,7 +123,7 @@ impl Fetcher {
     }
 
     /// One connection's life.
-    async fn serve(&self, backoff: &Backoff) -> Result<(), Failure> {
+    async fn serve(&self, retry: &Retry) -> Result<(), Failure> {
         let (feed, mut session) = (&self.feed, Session::default());
         let emptied = async {
             while !feed.members.borrow().is_empty() {
@@ -147,7 +150,7 @@ impl Fetcher {
                 () = given_up => break,
             };
             session.take_in(&response)?;
-            backoff.succeed();
+            retry.succeed();
             self.copy(&session, response).await;
         }
         Ok(())
@@ -175,11 +178,13 @@ impl Fetcher {
         }
         let mut wanted: BTreeMap<PartitionKey, Position> = BTreeMap::new();
         for (key, member) in self.feed.members.borrow().iter() {
-            let is_busy = member.is_cutting.get() || member.replica.busy.try_lock().is_err();
-            match member.backoff.until(now).or(is_busy.then_some(now + BUSY_RECHECK)) {
+            let (is_changing, position) =
+                member.replica.look(|machine, log| (machine.is_changing(), machine.position(log)));
+            let is_busy = is_changing || member.is_cutting.get();
+            match member.retry.until(now).or(is_busy.then_some(now + BUSY_RECHECK)) {
                 Some(until) => wake = wake.min(until),
                 None if member.replica.log.check().is_err() => {}
-                None => wanted.extend(copy::position(&member.replica).map(|it| (*key, it))),
+                None => wanted.extend(position.map(|it| (*key, it))),
             }
         }
         if wanted.is_empty() {
@@ -214,11 +219,9 @@ impl Fetcher {
                 total_bytes += records.len();
                 let batches = copy::check(records, asked, &mut unyielded_bytes).await;
                 copies.push(async move {
-                    let applied =
-                        async { copy::apply(&member.replica, asked, &answer, batches?).await };
-                    match applied.await {
-                        Ok(Some(cut)) => self.start_cut((key, member), asked, cut),
-                        outcome => settle(&member, outcome.map(drop), self.max_backoff()),
+                    if let Err(setback) = self.react((key, &member), asked, &answer, batches).await
+                    {
+                        settle(&member, Err(setback));
                     }
                 });
             }
@@ -229,29 +232,51 @@ impl Fetcher {
         join_all(copies).await;
     }
 
-    /// The other members do not wait for it.
-    fn start_cut(&self, (key, member): (PartitionKey, Rc<Member>), asked: Position, cut: Cut) {
-        let (max_backoff, remote) = (self.max_backoff(), self.all.remote.clone());
-        member.is_cutting.set(true);
-        tokio::task::spawn_local(async move {
-            settle(
-                &member,
-                copy::cut((key, &member.replica), &remote, asked, cut).await,
-                max_backoff,
-            );
-            member.is_cutting.set(false);
-        });
-    }
-
-    fn max_backoff(&self) -> Duration {
-        self.all.replication.config.max_backoff
+    /// Returns once the batches are written, or a cut has begun.
+    async fn react(
+        &self,
+        (key, member): (PartitionKey, &Rc<Member>),
+        asked: Position,
+        data: &PartitionData,
+        batches: Result<Vec<ValidBatch>, Setback>,
+    ) -> Result<(), Setback> {
+        let (replica, batches) = (&member.replica, batches?);
+        let answer = copy::decode(data, &batches)?;
+        match replica.drive(|machine, log| machine.on_answer(asked, answer, log)) {
+            None => member.retry.succeed(),
+            Some(Reaction::Append { restart_at }) => {
+                copy::append(replica, restart_at, batches).await?;
+                member.retry.succeed();
+            }
+            Some(Reaction::Cut(cut)) => {
+                let replica = replica.clone();
+                start_cut(member, async move { copy::cut(&replica, cut, None).await });
+            }
+            Some(Reaction::FindRestartPoint(least)) => {
+                let (replica, remote) = (replica.clone(), self.all.remote.clone());
+                start_cut(member, async move {
+                    copy::restart_after_remote((key, &replica), &remote, asked, least).await
+                });
+            }
+        }
+        Ok(())
     }
 }
 
-fn settle(member: &Member, outcome: Result<(), Setback>, max_backoff: Duration) {
+/// The other members do not wait for it.
+fn start_cut(member: &Rc<Member>, cut: impl Future<Output = Result<(), Setback>> + 'static) {
+    let member = member.clone();
+    member.is_cutting.set(true);
+    tokio::task::spawn_local(async move {
+        settle(&member, cut.await);
+        member.is_cutting.set(false);
+    });
+}
+
+fn settle(member: &Member, outcome: Result<(), Setback>) {
     match outcome {
-        Ok(()) => member.backoff.succeed(),
-        Err(setback) if member.backoff.fail(max_backoff) => {
+        Ok(()) => member.retry.succeed(),
+        Err(setback) if member.retry.fail() => {
             tracing::warn!("{} cannot follow its leader: {setback}", member.replica.name);
         }
         Err(_) => {}

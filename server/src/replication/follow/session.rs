@@ -5,17 +5,8 @@ use std::collections::BTreeMap;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
-use tailrace_engine::{LeaderEpoch, Offset};
 use tailrace_metadata::PartitionKey;
-
-/// Where one follower is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position {
-    pub leader_epoch: LeaderEpoch,
-    pub start: Offset,
-    pub end: Offset,
-    pub last_epoch: Option<LeaderEpoch>,
-}
+use tailrace_metadata::replica::Position;
 
 #[derive(Default)]
 pub struct Session {
