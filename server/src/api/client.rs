@@ -12,9 +12,8 @@ use tokio::time::Instant;
 
 use super::context::{Caller, ShardContext};
 use super::fetch::{Fetcher, Sessions};
-use super::pace::ClientPace;
 use super::response::Hangup;
-use crate::fetch::{ColdReader, ColdReads};
+use crate::fetch::{ColdReader, ColdReads, Pace};
 use crate::observe::ThrottleKind;
 use crate::quota::{ClientQuotas, Stopwatch, Terms};
 
@@ -28,7 +27,7 @@ pub struct Client {
     sessions: Sessions,
     cold: ColdReads,
     /// Made from `caller` and `quotas` when it is first needed.
-    pace: Option<(IoOwner, Rc<ClientPace>)>,
+    pace: Option<(IoOwner, Rc<Pace>)>,
     quotas: ClientQuotas,
     /// The version of the metadata that `quotas` come from. Whatever changes `caller` must clear it.
     quotas_version: Option<u64>,
@@ -92,28 +91,29 @@ impl Client {
     }
 
     pub(super) fn fetcher(&mut self, context: &ShardContext) -> Fetcher<'_> {
-        let (reader, pace) = self.pace(context).clone();
+        let (io_owner, pace) = self.pace(context).clone();
         let (sessions, cold, quota) =
             (&mut self.sessions, &mut self.cold, self.quotas.fetch.as_mut());
         Fetcher {
             sessions,
             quota,
             cold,
-            who: ColdReader { reader, pace },
+            who: ColdReader { io_owner, pace: Some(pace) },
             is_encrypted: self.is_encrypted,
             listener: &self.caller.listener,
             is_exempt: &mut self.is_exempt,
         }
     }
 
-    fn pace(&mut self, context: &ShardContext) -> &(IoOwner, Rc<ClientPace>) {
+    fn pace(&mut self, context: &ShardContext) -> &(IoOwner, Rc<Pace>) {
         self.pace.get_or_insert_with(|| {
             let (quota, meters) = (self.quotas.cold.clone(), context.node.meters.clone());
             if meters.clients.claim_settling() {
                 let meters = meters.clone();
                 context.node.control.spawn(async move { meters.clients.settle() });
             }
-            (self.caller.io_owner(), Rc::new(ClientPace::new(self.caller.clone(), quota, meters)))
+            let Caller { principal, client_id, .. } = self.caller.clone();
+            (self.caller.io_owner(), Rc::new(Pace::new(principal, client_id, quota, meters)))
         })
     }
 

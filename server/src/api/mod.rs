@@ -20,7 +20,6 @@ mod logs;
 mod metadata;
 mod needs;
 mod offsets;
-mod pace;
 mod permit;
 mod produce;
 mod producer_id;

@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
+use super::pace::{Charge, Pace};
 use crate::catalog::Place;
 use crate::shard::Shard;
 
@@ -41,21 +42,12 @@ const MIN_READ_BYTES: usize = 512 << 10;
 /// The most reads that one response waits for.
 const MAX_READS: usize = 16;
 
-/// Limits how fast a client reads the disk.
-pub trait Pace {
-    /// The most that one response should take.
-    fn step_bytes(&self) -> usize;
-    /// Charges `bytes`, and says how long to wait before reading them.
-    fn reserve(&self, bytes: usize) -> Duration;
-    /// Corrects that charge to what was read, and says how long the read was held back.
-    fn settle(&self, reserved_bytes: usize, read_bytes: usize, waited: Duration);
-}
-
 /// Who reads.
 #[derive(Clone)]
 pub struct ColdReader {
-    pub reader: IoOwner,
-    pub pace: Rc<dyn Pace>,
+    pub io_owner: IoOwner,
+    /// No client quota applies to a follower.
+    pub pace: Option<Rc<Pace>>,
 }
 
 /// A partition whose next records are on the disk.
@@ -142,8 +134,8 @@ impl ColdReads {
     ) {
         self.reads.retain(|_, read| !matches!(*read.state.borrow(), State::Expired));
         let most_bytes = if self.is_prompt { usize::MAX } else { FIRST_BYTES };
-        let total_bytes =
-            max_bytes.min(most_bytes).min(shard.logs.stage_bytes()).min(who.pace.step_bytes());
+        let step_bytes = who.pace.as_deref().map_or(usize::MAX, Pace::step_bytes);
+        let total_bytes = max_bytes.min(most_bytes).min(shard.logs.stage_bytes()).min(step_bytes);
         let (mut room_bytes, mut slots, mut unread) = (total_bytes.max(1), MAX_READS, Vec::new());
         for want in wants {
             match self.read_for(want) {
@@ -188,12 +180,12 @@ impl ColdReads {
 
     fn spawn(&mut self, shard: &Rc<Shard>, who: &ColdReader, want: ColdWant) {
         let state = Rc::new(RefCell::new(State::Running));
-        let (shard, reader, shared, finished) =
-            (shard.clone(), who.reader, state.clone(), self.finished.clone());
+        let (shard, io_owner, shared, finished) =
+            (shard.clone(), who.io_owner, state.clone(), self.finished.clone());
         let charge = Charge::new(who.pace.clone(), want.max_bytes);
         let begins = charge.started + charge.delay;
         let task = tokio::task::spawn_local(async move {
-            let outcome = read(&shard, reader, charge, want).await;
+            let outcome = read(&shard, io_owner, charge, want).await;
             shared.replace(State::Done(outcome));
             finished.notify_waiters();
             sleep(KEEP_COPY_FOR).await;
@@ -260,33 +252,7 @@ impl ColdReads {
     }
 }
 
-/// A charge against a [`Pace`], which is settled however its read ends.
-struct Charge {
-    pace: Rc<dyn Pace>,
-    reserved_bytes: usize,
-    read_bytes: usize,
-    started: Instant,
-    delay: Duration,
-}
-
-impl Charge {
-    fn new(pace: Rc<dyn Pace>, reserved_bytes: usize) -> Charge {
-        let delay = pace.reserve(reserved_bytes);
-        Charge { pace, reserved_bytes, read_bytes: 0, started: Instant::now(), delay }
-    }
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.pace.settle(
-            self.reserved_bytes,
-            self.read_bytes,
-            self.delay.min(self.started.elapsed()),
-        );
-    }
-}
-
-async fn read(shard: &Rc<Shard>, reader: IoOwner, mut charge: Charge, want: ColdWant) -> Outcome {
+async fn read(shard: &Rc<Shard>, io_owner: IoOwner, mut charge: Charge, want: ColdWant) -> Outcome {
     let ColdWant { place, offset, max_bytes, visibility } = want;
     if !charge.delay.is_zero() {
         sleep(charge.delay).await;
@@ -300,7 +266,7 @@ async fn read(shard: &Rc<Shard>, reader: IoOwner, mut charge: Charge, want: Cold
         let owner = owner.clone();
         tokio::task::spawn_local(async move {
             let read = async {
-                let plan = owner.tiers.read_cold(place, request, reader).await;
+                let plan = owner.tiers.read_cold(place, request, io_owner).await;
                 // It may have become a follower meanwhile, and hold other records.
                 owner.replicas.leader(place).and(plan)
             };

@@ -5,12 +5,14 @@
 
 mod cold;
 mod hot;
+mod pace;
 mod request;
 mod response;
 mod round;
 mod watch;
 
-pub use cold::{ColdReader, ColdReads, Pace};
-pub use request::{Answer, FetchLimits, Fetched, Follower, Item, Wanted};
+pub use cold::{ColdReader, ColdReads};
+pub use pace::Pace;
+pub use request::{Answer, FetchLimits, Fetched, Follower, Item, Wanted, plan, record_bytes};
 pub use response::{Asking, fetch};
 pub use watch::SessionWatch;

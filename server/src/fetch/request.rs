@@ -63,13 +63,18 @@ pub type Asked = (Place, Wanted);
 pub type Item = Result<Asked, ResponseError>;
 pub type Answer = Result<Fetched, ResponseError>;
 
+/// Where its records are, if it has been read.
+pub fn plan(answer: &Answer) -> Option<&ReadPlan> {
+    if let Ok(Fetched::Records(plan)) = answer { Some(plan) } else { None }
+}
+
+pub fn record_bytes(answer: &Answer) -> usize {
+    plan(answer).map_or(0, |it| it.source.size_bytes())
+}
+
 /// Whether it has records, or an error to report.
 pub fn is_news(answer: &Answer) -> bool {
-    match answer {
-        Ok(Fetched::Records(plan)) => plan.source.size_bytes() > 0,
-        Ok(Fetched::Cold(_)) => false,
-        _ => true,
-    }
+    record_bytes(answer) > 0 || !matches!(answer, Ok(Fetched::Records(_) | Fetched::Cold(_)))
 }
 
 /// How many more hot bytes a fetch should wait for. It does not wait with an error to report.

@@ -1,8 +1,5 @@
 //! What sets a follower's fetch apart: who may make one, its share of the disk, and the leader's throttle.
 
-use std::rc::Rc;
-use std::time::Duration;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use tailrace_metadata::{BrokerEpoch, NodeId, Operation};
@@ -11,7 +8,7 @@ use tailrace_runtime::IoOwner;
 use crate::api::context::ShardContext;
 use crate::api::permit::Permit;
 use crate::catalog::{Catalog, TopicRef};
-use crate::fetch::{Answer, ColdReader, FetchLimits, Fetched, Follower, Item, Pace};
+use crate::fetch::{Answer, ColdReader, FetchLimits, Follower, Item, record_bytes};
 use crate::observe::RequestKind;
 use crate::replication::Replication;
 use crate::security::acl::Resource;
@@ -79,8 +76,7 @@ impl Treatment {
         }
         // A replica that has just joined the ISR is still fetched with those that are behind, for a moment.
         let is_in_sync = !is_behind;
-        let who =
-            ColdReader { reader: IoOwner::follower(node.0, is_in_sync), pace: Rc::new(Unpaced) };
+        let who = ColdReader { io_owner: IoOwner::follower(node.0, is_in_sync), pace: None };
         Treatment { who, is_in_sync, throttled: rate.map(|rate| (rate, throttled)) }
     }
 
@@ -90,25 +86,7 @@ impl Treatment {
 
     pub fn charge(&self, shared: &Replication, answers: &[Answer]) {
         let Some((rate, throttled)) = &self.throttled else { return };
-        let sizes = throttled.iter().map(|&at| match &answers[at] {
-            Ok(Fetched::Records(plan)) => plan.source.size_bytes(),
-            _ => 0,
-        });
+        let sizes = throttled.iter().map(|&at| record_bytes(&answers[at]));
         shared.leader_throttle.charge(*rate, sizes.sum());
     }
-}
-
-/// No client quota applies to a follower.
-struct Unpaced;
-
-impl Pace for Unpaced {
-    fn step_bytes(&self) -> usize {
-        usize::MAX
-    }
-
-    fn reserve(&self, _: usize) -> Duration {
-        Duration::ZERO
-    }
-
-    fn settle(&self, _: usize, _: usize, _: Duration) {}
 }

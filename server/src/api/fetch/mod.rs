@@ -18,32 +18,21 @@ use tailrace_engine::local::{Source, Visibility};
 use tailrace_metadata::{Operation, QuotaKind};
 use tailrace_protocol::wire::ThrottleField;
 
-use super::context::ShardContext;
 use super::declaration::{Api, Declaration, Route};
 use super::exchange::{Admitted, Answer, Answered, Wait, run};
 use super::fields::visibility;
 use super::needs::{NONE, Needs, READ_TOPICS};
-use super::permit::Permit;
-use super::reservation::{MemoryKind, Reservation};
-use super::response::{Hangup, Outgoing, ReplyTo};
+use super::reservation::MemoryKind;
+use super::response::Outgoing;
 use super::threads::FastPath;
 use crate::catalog::TopicRef;
-use crate::fetch::{Asking, ColdReader, ColdReads, FetchLimits, Fetched, Item, fetch};
+use crate::fetch::{Asking, ColdReader, ColdReads, FetchLimits, Item, fetch, plan, record_bytes};
 use crate::observe::{RequestKind, Stages};
 use crate::quota::FetchQuota;
 
 /// The longest that a connection is not read after its fetch has given way to others. Without a
 /// pause, those that do not fit together would displace each other as fast as they can ask.
 const DISPLACED_PAUSE: Duration = Duration::from_millis(100);
-
-/// Why the client's next request must wait.
-enum Delay {
-    None,
-    /// `consumer_byte_rate` throttles it, and the response is empty.
-    Quota(Duration),
-    /// Its wait was cut short, because other fetches needed the memory.
-    Memory(Duration),
-}
 
 /// The connection that a fetch came on.
 pub struct Fetcher<'a> {
@@ -74,29 +63,12 @@ impl Api for FetchRequest {
 
 async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {
     let Admitted { context, client, permit, to, memory, hurry } = admitted;
-    let (mut out, mut for_bytes) = (Outgoing::default(), None);
-    let fetcher = client.fetcher(context);
-    match answer(context, fetcher, &permit, (to, request, memory), hurry, &mut out).await? {
-        Delay::None => {}
-        Delay::Quota(wait) => for_bytes = Some((QuotaKind::ConsumerByteRate, wait)),
-        Delay::Memory(pause) => client.pause(pause),
-    }
-    Ok(Answer { out, for_bytes })
-}
-
-async fn answer(
-    context: &ShardContext,
-    fetcher: Fetcher<'_>,
-    permit: &Permit,
-    (to, request, memory): (ReplyTo, FetchRequest, &mut Reservation),
-    hurry: impl Future<Output = ()>,
-    out: &mut Outgoing,
-) -> Result<Delay, Hangup> {
-    let Fetcher { sessions, quota, cold, who, is_encrypted, listener, is_exempt } = fetcher;
+    let Fetcher { sessions, quota, cold, who, is_encrypted, listener, is_exempt } =
+        client.fetcher(context);
     let started = Instant::now();
     let config = context.node.settings.broker();
     let (catalog, replication) = (context.shard.catalog(), &context.shard.replication);
-    let identified = follower::identify(&request, (permit, listener), context, &catalog);
+    let identified = follower::identify(&request, (&permit, listener), context, &catalog);
     let follower = identified.unwrap_or(None);
     *is_exempt = follower.is_some();
     let (mut quota, slots, pool) = match follower {
@@ -112,39 +84,32 @@ async fn answer(
         will_copy: is_encrypted,
         follower,
     };
-    let mut response = Response {
-        error: None,
-        session_id: 0,
-        visibility: limits.visibility,
-        partitions: Vec::new(),
+    let visibility = limits.visibility;
+    let empty = Response { error: None, session_id: 0, visibility, partitions: Vec::new() };
+    let mut out = Outgoing::default();
+    let respond = |response: Response, mut out, throttled: Option<Duration>| -> Answered {
+        response.encode(to, &mut out)?;
+        Ok(Answer { out, for_bytes: throttled.map(|wait| (QuotaKind::ConsumerByteRate, wait)) })
     };
     // The request is dropped here, so that its memory is not held through the wait.
-    let mut session =
-        match sessions.open(request, to.version, (slots, pool), catalog.partition_count) {
-            Ok(session) => session,
-            Err(code) => {
-                return Response { error: Some(code), ..response }
-                    .encode(to, out)
-                    .map(|()| Delay::None);
-            }
-        };
+    let opened = sessions.open(request, to.version, (slots, pool), catalog.partition_count);
+    let mut session = match opened {
+        Ok(session) => session,
+        Err(code) => return respond(Response { error: Some(code), ..empty }, out, None),
+    };
     match follower {
         Some(_) => memory.release(),
         None => memory.resize(session.fetch_bytes()).await,
     }
     match quota.as_mut().map(|quota| quota.admit(Instant::now())) {
-        Some(Err(wait)) => {
-            return throttled(sessions, session, response)
-                .encode(to, out)
-                .map(|()| Delay::Quota(wait));
-        }
+        Some(Err(wait)) => return respond(throttled(sessions, session, empty), out, Some(wait)),
         Some(Ok(max_bytes)) => limits.max_bytes = limits.max_bytes.min(max_bytes),
         None => {}
     }
 
-    // A follower's fetch is news in itself, and a sentry does not count bytes.
+    // A follower's fetch is news in itself, and a session's watch does not count bytes.
     let may_skip = matches!(identified, Ok(None)) && limits.min_bytes <= 1;
-    let lookout = session.begin((context.shard.id(), &catalog), may_skip, started);
+    let watch = session.begin((context.shard.id(), &catalog), may_skip, started);
     let mut add_woken = |items: &mut Vec<Item>| {
         let mut last: Option<(&TopicRef, Result<_, ResponseError>)> = None;
         session.choose(|topic, index, believed, wanted| {
@@ -161,7 +126,7 @@ async fn answer(
     let treatment = follower
         .map(|it| Treatment::apply(it.node, (&mut items, &mut limits), replication, &catalog));
     let who = treatment.as_ref().map_or(&who, |it| &it.who);
-    let asking = Asking { items: &mut items, watch: lookout.as_ref(), add_woken };
+    let asking = Asking { items: &mut items, watch: watch.as_ref(), add_woken };
     let mut is_displaced = false;
     let hurry = async {
         tokio::select! {
@@ -187,47 +152,28 @@ async fn answer(
     let queue = started.elapsed().saturating_sub(disk + wait);
     let kind = treatment.as_ref().map_or(RequestKind::ConsumerFetch, Treatment::kind);
     out.time(kind, Stages { queue, disk, wait, send: Duration::ZERO });
-    out.io_owner = Some(who.reader);
-    if let Some(Err(wait)) = quota.map(|it| settle(it, &answers)) {
-        return throttled(sessions, session, response).encode(to, out).map(|()| Delay::Quota(wait));
-    }
-    for answer in &answers {
-        if let Ok(Fetched::Records(plan)) = answer
-            && matches!(plan.source, Source::Memory(_))
-        {
-            let (counters, bytes) = (context.shard.io.counters(), plan.source.size_bytes() as u64);
-            counters.memory_bytes.add(bytes);
-            counters.copied_bytes.add(bytes);
+    out.io_owner = Some(who.io_owner);
+    let size_bytes = answers.iter().map(record_bytes).sum();
+    let sources = answers.iter().filter_map(plan).map(|plan| &plan.source);
+    if let Some(quota) = quota {
+        // Cold records are sent whatever the debt, since they would have to be read and charged again.
+        if sources.clone().any(Source::is_cold) {
+            quota.charge(Instant::now(), size_bytes);
+        } else if let Err(wait) = quota.settle(Instant::now(), size_bytes) {
+            return respond(throttled(sessions, session, empty), out, Some(wait));
         }
     }
-    let delay = match is_displaced && record_bytes(&answers) == 0 {
-        true => Delay::Memory(DISPLACED_PAUSE.min(limits.max_wait.saturating_sub(wait))),
-        false => Delay::None,
-    };
-    response.partitions = session.report(answers);
-    response.session_id = sessions.keep(session);
-    response.encode(to, out).map(|()| delay)
-}
-
-/// Cold records are sent whatever the debt, since they would have to be read and charged again.
-fn settle(
-    quota: &mut FetchQuota,
-    answers: &[Result<Fetched, ResponseError>],
-) -> Result<(), Duration> {
-    let is_staged = |answer: &Result<Fetched, ResponseError>| matches!(answer, Ok(Fetched::Records(plan)) if plan.source.is_cold());
-    if answers.iter().any(is_staged) {
-        quota.charge(Instant::now(), record_bytes(answers));
-        return Ok(());
+    for source in sources.filter(|it| matches!(it, Source::Memory(_))) {
+        let (counters, bytes) = (context.shard.io.counters(), source.size_bytes() as u64);
+        counters.memory_bytes.add(bytes);
+        counters.copied_bytes.add(bytes);
     }
-    quota.settle(Instant::now(), record_bytes(answers))
-}
-
-fn record_bytes(answers: &[Result<Fetched, ResponseError>]) -> usize {
-    let sizes = answers.iter().map(|answer| match answer {
-        Ok(Fetched::Records(plan)) => plan.source.size_bytes(),
-        _ => 0,
-    });
-    sizes.sum()
+    let partitions = session.report(answers);
+    let session_id = sessions.keep(session);
+    if is_displaced && size_bytes == 0 {
+        client.pause(DISPLACED_PAUSE.min(limits.max_wait.saturating_sub(wait)));
+    }
+    respond(Response { session_id, partitions, ..empty }, out, None)
 }
 
 /// The client is told nothing, so the session moves on only by its epoch. A new one is not kept,

@@ -48,6 +48,7 @@ const NO_SESSION: i32 = -1;
 pub struct Sessions(Vec<Session>);
 
 /// The partitions of one fetch. It outlives the fetch if it has a slot.
+#[derive(Default)]
 pub struct Session {
     id: i32,
     next_epoch: i32,
@@ -86,17 +87,7 @@ impl Sessions {
             let slot = (request.session_epoch == NEW_SESSION)
                 .then(|| slots.clone().try_acquire_owned().ok())
                 .flatten();
-            let (charge, name_bytes, partitions, choice) = Default::default();
-            Session {
-                id: 0,
-                next_epoch: 0,
-                uses_topic_ids,
-                slot,
-                charge,
-                name_bytes,
-                partitions,
-                choice,
-            }
+            Session { uses_topic_ids, slot, ..Session::default() }
         } else {
             let at = known.ok_or(ResponseError::FetchSessionIdNotFound)?;
             if self.0[at].next_epoch != request.session_epoch {
