@@ -1,6 +1,5 @@
 //! A Kafka client's properties file, as far as it says how to connect. No message holds a secret.
 
-use std::io::Read;
 use std::path::Path;
 
 use super::finding::Origin;
@@ -56,13 +55,8 @@ impl ClientFile {
 }
 
 fn entries(path: &Path) -> Result<Vec<Entry>, String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-        .map_err(|error| error.to_string())?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err("it is larger than 1 MiB".into());
-    }
+    let bytes = properties::read(path, MAX_FILE_BYTES).map_err(|error| error.to_string())?;
+    let bytes = bytes.ok_or("it is larger than 1 MiB")?;
     let entry = |Property { line, pair }| {
         let (key, value) = pair.map_err(|why| format!("line {line}: {why}"))?;
         Ok(Entry { key, value, origin: Origin::File { path: path.into(), line: Some(line) } })

@@ -2,12 +2,11 @@
 
 use super::broker::BrokerConfig;
 use super::finding::Report;
-use super::keys::{CONTROLLER_QUORUM_VOTERS, LISTENERS, NODE_ID, SSL_CLIENT_AUTH};
+use super::keys::{CONTROLLER_QUORUM_VOTERS, LISTENERS, NODE_ID};
 use super::layers::{Entry, Layers};
-use super::listeners::{Listener, Names, secure};
+use super::listeners::{Listener, Names, check_own_client_auth, secure};
 use super::quorum::QuorumConfig;
 use super::registry;
-use super::scoped::Scoped;
 use super::setting::items;
 
 pub(super) fn resolve(
@@ -73,10 +72,8 @@ pub(super) fn note_idle_keys(layers: &Layers, config: &BrokerConfig, report: &mu
 fn protect(listener: &mut Listener, layers: &Layers, entry: &Entry, report: &mut Report) {
     secure(listener, layers, entry, report);
     let (names, name) = (Names::of(layers), &listener.name);
-    let is_secure =
-        |it: &Listener| names.protocol_of(&it.name).is_some_and(|it| it.has_tls() || it.has_sasl());
-    if !is_secure(listener)
-        && items(&entry.value).filter_map(Listener::parse).any(|it| is_secure(&it))
+    if !names.is_secure(listener)
+        && items(&entry.value).filter_map(Listener::parse).any(|it| names.is_secure(&it))
     {
         let why =
             "other listeners are secured, and whoever reaches this one can change all metadata";
@@ -88,10 +85,5 @@ fn protect(listener: &mut Listener, layers: &Layers, entry: &Entry, report: &mut
             ),
         }
     }
-    let asked = Scoped::new(layers, &listener.name).own(SSL_CLIENT_AUTH);
-    if let Some(Entry { key, origin, .. }) = asked.filter(|it| it.value != "none")
-        && Names::of(layers).protocol_of(&listener.name).is_some_and(|it| !it.has_tls())
-    {
-        report.error(origin, format!("{key} cannot be honoured: it reaches no listener with TLS"));
-    }
+    check_own_client_auth(layers, listener, &names, report);
 }

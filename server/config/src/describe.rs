@@ -54,7 +54,7 @@ impl Described {
             value: shown,
             source: synonyms.first().map_or(Source::Default, |winner| winner.source),
             read_only: false,
-            wire_type: setting.kind.wire_code(),
+            wire_type: setting.kind as i8,
             synonyms,
             help: setting.help,
             status: setting.status,

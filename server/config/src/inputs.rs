@@ -1,7 +1,5 @@
 //! Gathers `key=value` entries from the file, the environment and the flags, unchecked.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::finding::{Origin, Report, Source};
@@ -104,12 +102,8 @@ fn from_file(path: &Path, report: &mut Report) -> Vec<Entry> {
 }
 
 fn read(path: &Path) -> Result<String, String> {
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("cannot read the settings file: {error}"))?;
-    if bytes.len() as u64 > FILE_BYTES_MAX {
-        return Err(format!("a settings file is at most {} MiB", FILE_BYTES_MAX >> 20));
-    }
+    let bytes = properties::read(path, FILE_BYTES_MAX)
+        .map_err(|error| format!("cannot read the settings file: {error}"))?
+        .ok_or_else(|| format!("a settings file is at most {} MiB", FILE_BYTES_MAX >> 20))?;
     properties::decode(&bytes).map_err(str::to_owned)
 }

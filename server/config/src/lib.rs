@@ -28,7 +28,6 @@ mod dynamic;
 mod environment;
 mod exposure;
 mod finding;
-mod hidden;
 mod inputs;
 mod jaas;
 mod layers;
@@ -39,7 +38,6 @@ mod peers;
 mod properties;
 mod protocol;
 mod quorum;
-mod reference;
 mod registry;
 mod remote;
 mod replication;
@@ -66,7 +64,6 @@ pub use client_file::ClientFile;
 pub use describe::Described;
 pub use finding::{ConfigError, Finding};
 use finding::{Origin, Report};
-pub use hidden::Hidden;
 pub use inputs::Inputs;
 use keys::*;
 use layers::Layers;
@@ -78,7 +75,7 @@ pub use remote::{RemoteConfig, S3Config, StoreConfig};
 pub use replication::{DEFAULT_REPLICAS, ReplicationConfig, Throttled, default_min_isr};
 pub use sasl::SaslConfig;
 use scoped::Scoped;
-pub use setting::Setting;
+pub use setting::{Hidden, Setting};
 use setting::{Status, items};
 pub use tls::{ClientAuth, Place, Store, TlsConfig};
 pub use topic::TopicConfig;
@@ -279,19 +276,12 @@ impl Settings {
             if winner.is_some() || setting.status == Status::Honoured {
                 add(setting, &self.layers.resolve(setting).0.unwrap_or_default());
             }
-            if let Some(entry) = winner {
-                setting
-                    .synonyms
-                    .iter()
-                    .filter(|it| it.name == entry.key)
-                    .for_each(|it| add(it, &entry.value));
+            for synonym in setting.synonyms {
+                if let Some(entry) = winner.filter(|entry| entry.key == synonym.name) {
+                    add(synonym, &entry.value);
+                }
             }
         }
         lines.into_values().collect()
-    }
-
-    /// The text of `docs/reference/settings.md`.
-    pub fn reference() -> String {
-        reference::render()
     }
 }

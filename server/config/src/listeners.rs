@@ -8,7 +8,7 @@ use super::finding::{Origin, Report, Source};
 use super::keys::*;
 use super::layers::{Entry, Layers};
 use super::protocol::SecurityProtocol;
-use super::registry::{self, PROTOCOLS};
+use super::registry;
 use super::sasl::{self, SaslConfig};
 use super::scoped::Scoped;
 use super::setting::items;
@@ -18,7 +18,7 @@ use super::users::Mechanism;
 const PLAINTEXT: &str = "PLAINTEXT";
 
 /// A listener for clients, or for other controllers.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Listener {
     /// In upper case.
     pub name: String,
@@ -39,15 +39,7 @@ pub struct Listener {
 impl Listener {
     fn new(name: &str, (host, port): (&str, u16)) -> Listener {
         let (name, host) = (name.to_ascii_uppercase(), host.to_owned());
-        Listener {
-            name,
-            host,
-            port,
-            advertised_host: None,
-            advertised_port: None,
-            tls: None,
-            sasl: None,
-        }
+        Listener { name, host, port, ..Listener::default() }
     }
 
     pub(super) fn parse(item: &str) -> Option<Listener> {
@@ -147,17 +139,27 @@ pub(super) fn secure(listener: &mut Listener, layers: &Layers, entry: &Entry, re
     (listener.tls, listener.sasl) = (tls.flatten(), sasl.flatten());
 }
 
-/// Whoever asks one listener for client certificates must not find it open to all. The shared key
-/// may be there for the controller, or for other brokers that use the same file.
-fn check_client_auth(layers: &Layers, listeners: &[Listener], names: &Names, report: &mut Report) {
-    let plain: Vec<_> = listeners.iter().filter(|it| !names.protocol(it).has_tls()).collect();
-    let own = plain.iter().filter_map(|it| Scoped::new(layers, &it.name).own(SSL_CLIENT_AUTH));
-    let asks = |entry: &&Entry| entry.value != "none";
-    for Entry { key, origin, .. } in own.filter(asks) {
+/// Whoever asks one listener for client certificates must not find it open to all.
+pub(super) fn check_own_client_auth(
+    layers: &Layers,
+    listener: &Listener,
+    names: &Names,
+    report: &mut Report,
+) {
+    let asked = Scoped::new(layers, &listener.name).own(SSL_CLIENT_AUTH);
+    if let Some(Entry { key, origin, .. }) = asked.filter(|it| it.value != "none")
+        && !names.protocol(listener).has_tls()
+    {
         report.error(origin, format!("{key} cannot be honoured: it reaches no listener with TLS"));
     }
+}
+
+/// The shared key may be there for the controller, or for other brokers that use the same file.
+fn check_client_auth(layers: &Layers, listeners: &[Listener], names: &Names, report: &mut Report) {
+    listeners.iter().for_each(|listener| check_own_client_auth(layers, listener, names, report));
+    let asks = |entry: &&Entry| entry.value != "none";
     if let Some(Entry { key, origin, .. }) = layers.find(SSL_CLIENT_AUTH).filter(asks)
-        && plain.len() == listeners.len()
+        && !listeners.iter().any(|it| names.protocol(it).has_tls())
         && !names
             .controllers
             .iter()
@@ -280,10 +282,8 @@ impl Names {
     fn read(layers: &Layers, report: &mut Report) -> Names {
         let controllers = layers.get(CONTROLLER_LISTENER_NAMES);
         let controllers = items(&controllers).map(str::to_ascii_uppercase).collect();
-        let mut protocols: HashMap<_, _> = PROTOCOLS
-            .iter()
-            .filter_map(|&name| Some((name.to_owned(), SecurityProtocol::named(name)?)))
-            .collect();
+        let mut protocols =
+            HashMap::from(SecurityProtocol::ALL.map(|it| (it.name().to_owned(), it)));
         if let Some(entry) = layers.find(LISTENER_SECURITY_PROTOCOL_MAP) {
             let map = entry.value.to_ascii_uppercase();
             let mut mapped = HashMap::new();
@@ -307,7 +307,7 @@ impl Names {
         self.protocol_of(&listener.name).unwrap_or(SecurityProtocol::Plaintext)
     }
 
-    fn is_secure(&self, listener: &Listener) -> bool {
+    pub fn is_secure(&self, listener: &Listener) -> bool {
         self.protocol(listener) != SecurityProtocol::Plaintext
     }
 

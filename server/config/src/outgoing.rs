@@ -3,13 +3,13 @@
 //! They are read only when asked for, so a lone broker needs none of them.
 
 use super::finding::{Origin, Report};
-use super::hidden::Hidden;
 use super::jaas;
 use super::keys::SSL_ENDPOINT_IDENTIFICATION_ALGORITHM as NAME_CHECK;
 use super::keys::{SASL_JAAS_CONFIG, SSL_KEY_PASSWORD};
 use super::listeners::Names;
 use super::protocol::SecurityProtocol;
 use super::scoped::Scoped;
+use super::setting::Hidden;
 use super::tls::{self, Store, TlsConfig};
 use super::users::{Login, Mechanism};
 

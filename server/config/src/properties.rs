@@ -4,6 +4,10 @@
 //! backslash with only blanks after it as a continuation. The `java-properties` crate is not used
 //! because it fails on `\u` in a comment, and drops a last line that ends in a backslash.
 
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
 /// One logical line.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Property {
@@ -15,6 +19,13 @@ pub(super) struct Property {
 
 /// Why a key or value cannot be read. Its bytes are not shown, since they may be a secret's.
 const NOT_UTF8: &str = "this holds bytes that are not UTF-8; save it as UTF-8";
+
+/// `None` if the file is longer than `max_bytes`.
+pub(super) fn read(path: &Path, max_bytes: u64) -> io::Result<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    let len = File::open(path)?.take(max_bytes + 1).read_to_end(&mut bytes)?;
+    Ok((len as u64 <= max_bytes).then_some(bytes))
+}
 
 /// Decodes a file as UTF-8, or as its byte-order mark says. [`parse`] finds what did not decode.
 pub(super) fn decode(bytes: &[u8]) -> Result<String, &'static str> {

@@ -14,6 +14,9 @@ pub enum SecurityProtocol {
 }
 
 impl SecurityProtocol {
+    pub(crate) const ALL: [Self; 4] =
+        [Self::Plaintext, Self::Ssl, Self::SaslPlaintext, Self::SaslSsl];
+
     /// As settings spell it.
     pub fn name(self) -> &'static str {
         match self {
@@ -26,8 +29,7 @@ impl SecurityProtocol {
 
     /// The protocol of that name, in upper case.
     pub fn named(name: &str) -> Option<Self> {
-        let all = [Self::Plaintext, Self::Ssl, Self::SaslPlaintext, Self::SaslSsl];
-        all.into_iter().find(|it| it.name() == name)
+        Self::ALL.into_iter().find(|it| it.name() == name)
     }
 
     /// Whether it encrypts.

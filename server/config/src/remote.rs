@@ -6,11 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::finding::Report;
-use super::hidden::Hidden;
 use super::keys::*;
 use super::layers::{Entry, Layers};
 use super::registry::Key;
-use super::setting::literal_hint;
+use super::setting::{Hidden, literal_hint};
 
 /// The settings of tiered storage. Every duration is above zero and under 25 days.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::finding::{Origin, Report};
-use super::hidden::Hidden;
 use super::jaas;
 use super::keys::*;
 use super::layers::Entry;
 use super::registry::Key;
 use super::scoped::Scoped;
-use super::setting::items;
+use super::setting::{Hidden, items};
 use super::users::Mechanism;
 
 const PLAIN_MODULE: &str = "org.apache.kafka.common.security.plain.PlainLoginModule";

@@ -1,41 +1,38 @@
 //! What is declared about one setting, and how a value is checked against it.
 
+use std::fmt;
+
 /// What is printed in place of a secret.
-pub(super) const MASK: &str = "[hidden]";
+const MASK: &str = "[hidden]";
 
 /// The longest string that every version of Kafka's protocol can carry.
 const VALUE_BYTES_MAX: usize = i16::MAX as usize;
 
-/// Kafka's types.
+/// Text that `Debug` does not show.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Hidden(pub String);
+
+impl fmt::Debug for Hidden {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(MASK)
+    }
+}
+
+/// Kafka's types, numbered as the `ConfigType` of its protocol.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
-    Boolean,
-    Short,
-    Int,
-    Long,
-    Double,
-    String,
-    List,
-    Class,
-    Password,
+    Boolean = 1,
+    String = 2,
+    Int = 3,
+    Short = 4,
+    Long = 5,
+    Double = 6,
+    List = 7,
+    Class = 8,
+    Password = 9,
 }
 
 impl Kind {
-    /// The `ConfigType` of Kafka's protocol.
-    pub(crate) const fn wire_code(self) -> i8 {
-        match self {
-            Kind::Boolean => 1,
-            Kind::String => 2,
-            Kind::Int => 3,
-            Kind::Short => 4,
-            Kind::Long => 5,
-            Kind::Double => 6,
-            Kind::List => 7,
-            Kind::Class => 8,
-            Kind::Password => 9,
-        }
-    }
-
     /// What an integer type can hold.
     pub(crate) const fn limits(self) -> (i64, i64) {
         match self {
@@ -81,6 +78,7 @@ pub struct Setting {
     /// Empty for none. Without a default, a blank value that is accepted leaves the key unset.
     pub default: &'static str,
     /// Kafka's default, where ours is another.
+    #[cfg_attr(not(test), allow(dead_code, reason = "it is for the manual"))]
     pub(crate) kafka_default: Option<&'static str>,
     pub(crate) min: i64,
     pub(crate) max: i64,

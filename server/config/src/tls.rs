@@ -8,13 +8,12 @@ use rustls::version::{TLS12, TLS13};
 use rustls::{SupportedCipherSuite, SupportedProtocolVersion};
 
 use super::finding::{Origin, Report};
-use super::hidden::Hidden;
 use super::keys::*;
 use super::layers::Entry;
 use super::name_rules::NameRules;
 use super::registry::Key;
 use super::scoped::Scoped;
-use super::setting::items;
+use super::setting::{Hidden, items};
 
 pub(super) const KEY_STORE: [Key<String>; 3] =
     [SSL_KEYSTORE_LOCATION, SSL_KEYSTORE_KEY, SSL_KEYSTORE_CERTIFICATE_CHAIN];

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::hidden::Hidden;
+use super::setting::Hidden;
 
 /// Kafka's bounds. The least is the default.
 pub const SCRAM_ITERATIONS: RangeInclusive<u32> = 4096..=16384;

@@ -18,7 +18,7 @@ macro_rules! settings {
         $($($(pub const $name: $key = <$key>::new(&$setting.status($status));)?)+)+
 
         pub(super) const GROUPS: &[super::Group] = &[$(
-            super::Group { title: $title, status: $status, settings: &[$($setting.status($status)),+] }
+            super::Group { title: $title, settings: &[$($setting.status($status)),+] }
         ),+];
     };
 }

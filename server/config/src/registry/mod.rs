@@ -9,7 +9,6 @@ mod foreign;
 mod health;
 mod honoured;
 mod key;
-mod peers;
 mod replication;
 mod rules;
 mod runtime;
@@ -26,9 +25,8 @@ use std::sync::LazyLock;
 pub(super) use foreign::{FOREIGN, PROTECTIONS};
 pub(super) use key::Value;
 pub use key::{Key, TopicKey};
-pub(super) use rules::PROTOCOLS;
 
-use super::setting::{Level, Setting, Status};
+use super::setting::{Level, Setting};
 
 /// Only these files' keys can be named, so none is missing from the tables. The order is the manual's.
 macro_rules! register {
@@ -43,15 +41,15 @@ macro_rules! register {
     };
 }
 register! {
-    honoured, upkeep, replication, tiering, health, tls, sasl, peers, security, storage, cluster,
+    honoured, upkeep, replication, tiering, health, tls, sasl, security, storage, cluster,
     coordinators, runtime
 }
 
 /// Settings that share a subject and a status.
 pub(super) struct Group {
     /// The heading in the manual.
+    #[cfg_attr(not(test), allow(dead_code, reason = "it is for the manual"))]
     pub title: &'static str,
-    pub status: Status,
     pub settings: &'static [Setting],
 }
 

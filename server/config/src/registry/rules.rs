@@ -3,7 +3,7 @@
 use crate::address::{cpu_list, host_and_port};
 use crate::setting::items;
 
-pub(crate) const PROTOCOLS: &[&str] = &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+pub(super) const PROTOCOLS: &[&str] = &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
 type Verdict = Result<(), &'static str>;
 

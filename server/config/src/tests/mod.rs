@@ -4,6 +4,7 @@ mod dropped;
 mod files;
 mod listeners;
 mod live;
+mod manual;
 mod peers;
 mod refusals;
 mod registry;

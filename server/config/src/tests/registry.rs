@@ -42,15 +42,3 @@ fn both_ends_of_every_honoured_range_load() {
         }
     }
 }
-
-#[test]
-fn manual_matches_the_registry() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/settings.md");
-    if std::env::var_os("TAILRACE_UPDATE_DOCS").is_some() {
-        std::fs::write(path, Settings::reference()).unwrap();
-    }
-    assert!(
-        std::fs::read_to_string(path).unwrap() == Settings::reference(),
-        "docs/reference/settings.md is stale: run this test with TAILRACE_UPDATE_DOCS=1"
-    );
-}

@@ -1,13 +1,13 @@
 //! Renders `docs/reference/settings.md`: a written introduction, then tables from the registry.
 
-use super::registry::{self, FOREIGN, Group};
-use super::setting::{Kind, Level, Scope, Setting, Status};
+use crate::registry::{self, FOREIGN, Group};
+use crate::setting::{Kind, Level, Scope, Setting, Status};
 
-pub(super) fn render() -> String {
-    let mut page = include_str!("reference.md").to_owned();
+fn render() -> String {
+    let mut page = include_str!("manual.md").to_owned();
     let mut section = |heading: &str, wanted: fn(Status) -> bool| {
         page += &format!("\n## {heading}\n");
-        registry::groups().filter(|group| wanted(group.status)).for_each(|g| page += &table(g));
+        registry::groups().filter(|group| wanted(status(group))).for_each(|g| page += &table(g));
     };
     section("Honoured settings", |s| s == Status::Honoured);
     section("Refused settings", |s| matches!(s, Status::Refused(_)));
@@ -21,9 +21,13 @@ pub(super) fn render() -> String {
     page
 }
 
+fn status(group: &Group) -> Status {
+    group.settings[0].status
+}
+
 fn table(group: &Group) -> String {
     let mut text = format!("\n### {}\n\n", group.title);
-    match group.status {
+    match status(group) {
         Status::Honoured => {}
         Status::NoEffect(reason) => text += &format!("No effect: {reason}.\n\n"),
         Status::Refused(reason) => text += &format!("Only the default is accepted: {reason}.\n\n"),
@@ -87,4 +91,16 @@ fn scope(setting: &Setting) -> &'static str {
 
 fn code_list(words: &[&str]) -> String {
     words.iter().map(|word| format!("`{word}`")).collect::<Vec<_>>().join(", ")
+}
+
+#[test]
+fn manual_matches_the_registry() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/settings.md");
+    if std::env::var_os("TAILRACE_UPDATE_DOCS").is_some() {
+        std::fs::write(path, render()).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(path).unwrap() == render(),
+        "docs/reference/settings.md is stale: run this test with TAILRACE_UPDATE_DOCS=1"
+    );
 }
