@@ -5,11 +5,12 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::bail;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tailrace_engine::format::Scanner;
-use tailrace_engine::{Batch, BatchError, Record};
+use tailrace_engine::{Batch, BatchError};
 use tailrace_runtime::{Disk, OpenMode};
+
+use crate::content::record_json;
 
 pub fn run(path: &Path, as_json: bool) -> anyhow::Result<ExitCode> {
     if path
@@ -42,7 +43,7 @@ fn describe(batch: Batch<'_>, position: u64) -> Result<Value, BatchError> {
     let records = batch
         .records()?
         .iter()
-        .map(|record| record.map(describe_record))
+        .map(|record| record.map(|record| record_json(&record)))
         .collect::<Result<Value, _>>()?;
     Ok(json!({
         "base_offset": header.base_offset().0,
@@ -61,27 +62,6 @@ fn describe(batch: Batch<'_>, position: u64) -> Result<Value, BatchError> {
         "crc": header.crc(),
         "records": records,
     }))
-}
-
-fn describe_record(record: Record<'_>) -> Value {
-    let headers = record
-        .headers()
-        .map(|(key, value)| json!({ "key": content(Some(key)), "value": content(value) }));
-    json!({
-        "offset": record.offset.0,
-        "timestamp": record.timestamp,
-        "key": content(record.key),
-        "value": content(record.value),
-        "headers": headers.collect::<Value>(),
-    })
-}
-
-/// Null, text, or an object with the bytes in base64.
-fn content(bytes: Option<&[u8]>) -> Value {
-    bytes.map_or(Value::Null, |bytes| match str::from_utf8(bytes) {
-        Ok(text) => text.into(),
-        Err(_) => json!({ "base64": BASE64_STANDARD.encode(bytes) }),
-    })
 }
 
 /// Values stay in JSON's quoting, so that no record can put control codes on a terminal.

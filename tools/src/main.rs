@@ -2,6 +2,7 @@
 
 mod admin;
 mod config_check;
+mod content;
 mod disk;
 mod doctor;
 mod http;

@@ -4,7 +4,6 @@ mod acl;
 mod cluster;
 mod config;
 mod consume;
-mod content;
 mod group;
 mod layout;
 mod offsets;

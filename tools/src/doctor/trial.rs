@@ -2,7 +2,6 @@
 //! caller, and a dead mount may never answer.
 
 use std::ffi::OsString;
-use std::fmt;
 use std::fs::File;
 use std::io::{self, IoSliceMut, Write};
 use std::os::fd::AsFd;
@@ -39,25 +38,18 @@ pub enum FileTrial {
     ReadUncached,
 }
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub enum Failure {
+    #[error("{0}")]
     Refused(Errno),
     /// By `SIGSYS`, which only a seccomp filter sends.
+    #[error("a seccomp filter kills the process that tries")]
     Killed,
+    #[error("no answer in {} s", PATIENCE.as_secs())]
     Hung,
     /// The trial itself went wrong.
+    #[error("could not be tried: {0}")]
     Broken(String),
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Failure::Refused(errno) => errno.fmt(f),
-            Failure::Killed => f.write_str("a seccomp filter kills the process that tries"),
-            Failure::Hung => write!(f, "no answer in {} s", PATIENCE.as_secs()),
-            Failure::Broken(why) => write!(f, "could not be tried: {why}"),
-        }
-    }
 }
 
 impl Trial {

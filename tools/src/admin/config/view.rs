@@ -7,7 +7,6 @@ use super::Get;
 use super::owner::{DEFAULT, Owner, Setting, TOPIC, source_name};
 use super::stand_ins::overruled_by;
 use crate::admin::layout::GLANCE;
-use crate::admin::report::table;
 use crate::admin::session::Session;
 use crate::units;
 
@@ -69,12 +68,8 @@ pub fn get(session: &mut Session, args: Get) -> Result<()> {
         }
         row
     }));
-    match rows[..] {
-        [] => session
-            .report
-            .rows(&[], "Nothing is set here. For a topic or a broker, --all shows the defaults."),
-        _ => session.report.either(&rows, &table(&rows)),
-    }
+    let if_empty = "Nothing is set here. For a topic or a broker, --all shows the defaults.";
+    session.report.rows(&rows, if_empty)
 }
 
 /// The values that are set on the topic itself.

@@ -5,8 +5,8 @@ use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use serde_json::{Value, json};
 use tailrace_engine::Record;
 
-use crate::admin::content::to_json;
 use crate::admin::layout::Partition;
+use crate::content::record_json;
 use crate::output::{plain, write_json};
 
 #[derive(Clone)]
@@ -118,16 +118,10 @@ impl Printer {
 }
 
 fn as_json(partition: &Partition, record: &Record<'_>) -> Value {
-    let headers = record
-        .headers()
-        .map(|(key, value)| json!({ "key": to_json(Some(key)), "value": to_json(value) }));
-    json!({
-        "topic": partition.topic,
-        "partition": partition.index,
-        "offset": record.offset.0,
-        "timestamp": record.timestamp,
-        "key": to_json(record.key),
-        "value": to_json(record.value),
-        "headers": Value::from_iter(headers),
-    })
+    let mut json = record_json(record);
+    if let Some(fields) = json.as_object_mut() {
+        fields.shift_insert(0, "topic".into(), json!(partition.topic));
+        fields.shift_insert(1, "partition".into(), json!(partition.index));
+    }
+    json
 }

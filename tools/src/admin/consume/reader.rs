@@ -26,6 +26,7 @@ const IDLE_WAIT: Duration = Duration::from_millis(300);
 /// back commits and heartbeats.
 const PRINT_FOR: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub struct Reader {
     /// The next offset of each partition that is read.
     pub positions: Offsets,
@@ -42,16 +43,7 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(read_committed: bool, ends: Option<Offsets>) -> Reader {
-        Reader {
-            positions: Offsets::new(),
-            ends,
-            read_committed,
-            layout: None,
-            was_idle: false,
-            rounds: 0,
-            throttle: Duration::ZERO,
-            failing_since: None,
-        }
+        Reader { ends, read_committed, ..Reader::default() }
     }
 
     fn end(&self, partition: &Partition) -> i64 {

@@ -5,7 +5,7 @@ use clap::builder::NonEmptyStringValueParser;
 use serde_json::Value;
 use tailrace_runtime::now_ms;
 
-use crate::admin::content;
+use crate::content;
 
 type Header = (String, Option<Vec<u8>>);
 
