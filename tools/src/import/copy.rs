@@ -4,13 +4,15 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
+use anyhow::{Result, bail};
 use tailrace_engine::format::Scanner;
 use tailrace_engine::{BatchHeader, Error, Offset};
 use tailrace_runtime::{Disk, OpenMode};
 
 use super::census::Census;
-use super::error::{During, Result, refuse};
+use super::error::During;
 use super::files::{self, Entry};
+use super::meter::Meter;
 use super::report::Remarks;
 use super::source::SourceLog;
 
@@ -26,8 +28,7 @@ pub struct Copier<'a> {
     pub target: Option<&'a Path>,
     pub census: &'a mut Census,
     pub warnings: &'a mut Remarks,
-    /// Is told of each further amount of segment bytes.
-    pub advance: &'a mut dyn FnMut(u64),
+    pub meter: &'a mut Meter,
 }
 
 pub fn segment_bytes(log: &SourceLog) -> u64 {
@@ -48,7 +49,7 @@ impl Copier<'_> {
         let log = self.log;
         let segments = files::numbered(&log.listing, "log");
         if segments.is_empty() {
-            return refuse(format!("{} has no segment", log.path.display()));
+            bail!("{} has no segment", log.path.display());
         }
         self.target.map(|dir| fs::create_dir(dir).during("create", dir)).transpose()?;
         let mut end = Offset(0);
@@ -69,9 +70,7 @@ impl Copier<'_> {
         self.census.end_log(&log.name, self.warnings);
         if files::list(&log.path)? != log.listing {
             let path = log.path.display();
-            return refuse(format!(
-                "{path} changed during the import; stop Kafka, and import again"
-            ));
+            bail!("{path} changed during the import; stop Kafka, and import again");
         }
         Ok(end)
     }
@@ -86,7 +85,7 @@ impl Copier<'_> {
     ) -> Result<Offset> {
         let path = files::path_of(&self.log.path, base, "log");
         if base < after {
-            return refuse(format!("{} overlaps the segment before it", path.display()));
+            bail!("{} overlaps the segment before it", path.display());
         }
         let mut scanner = Scanner::new(self.disk.open(&path, OpenMode::Read)?, 0, entry.size_bytes);
         let mut output = match self.target.map(|dir| files::path_of(dir, base, "log")) {
@@ -110,22 +109,19 @@ impl Copier<'_> {
                          leaves out the {lost_bytes} bytes after its last sound batch",
                         self.log.name
                     ));
-                    (self.advance)(lost_bytes);
+                    self.meter.advance(&self.log.name, lost_bytes);
                     break;
                 }
                 Err(error) => return Err(error.into()),
             };
             let batch = scanner.batch()?;
             if let Err(why) = self.census.take(batch, self.is_offsets) {
-                return refuse(format!(
-                    "cannot read the groups' offsets in {}: {why}",
-                    path.display()
-                ));
+                bail!("cannot read the groups' offsets in {}: {why}", path.display());
             }
             if let Some((output, to)) = &mut output {
                 output.write_all(batch.as_bytes()).during("write", to)?;
             }
-            (self.advance)(header.size_bytes() as u64);
+            self.meter.advance(&self.log.name, header.size_bytes() as u64);
             due = header.last_offset().next();
         }
         if let Some((mut output, to)) = output {

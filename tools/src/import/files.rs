@@ -6,9 +6,10 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use anyhow::Result;
 use tailrace_engine::Offset;
 
-use super::error::{During, Result};
+use super::error::During;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {

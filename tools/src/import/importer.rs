@@ -2,26 +2,28 @@
 
 use std::path::Path;
 
+use anyhow::{Result, anyhow, bail};
 use tailrace_coordinator::group::OFFSETS_TOPIC;
 use tailrace_engine::{Backend, Engine, LeaderEpoch, LogConfig, Offset};
 use tailrace_runtime::{Disk, block_on, now_ms};
 
 use super::census::{Census, PRODUCER_ID_CEILING};
 use super::copy::{self, Copier};
-use super::error::{During, ImportError, LET_KAFKA_RECOVER, Result, refuse};
+use super::error::{During, LET_KAFKA_RECOVER};
 use super::kraft;
+use super::meter::Meter;
 use super::options::Options;
 use super::plan::{Plan, PlannedTopic};
-use super::report::{Progress, Remarks, Report, TopicReport};
+use super::report::{Remarks, Report, TopicReport};
 use super::source::{Source, SourceLog};
 use super::store::{self, Firsts};
 use super::target::Target;
 
 /// Imports everything, or leaves the data directory without any of it. It blocks, and must not be
 /// called from an async task.
-pub fn import(options: &Options, progress: &mut dyn FnMut(Progress<'_>)) -> Result<Report> {
+pub fn import(options: &Options) -> Result<Report> {
     let disk = Disk::real(&[]);
-    let result = Import::prepare(&disk, options).and_then(|it| it.run(options, progress));
+    let result = Import::prepare(&disk, options).and_then(|it| it.run(options));
     disk.stop();
     result
 }
@@ -47,16 +49,18 @@ impl<'a> Import<'a> {
         Ok(Import { disk, source, plan, census: Census::default(), warnings })
     }
 
-    fn run(mut self, options: &Options, progress: &mut dyn FnMut(Progress<'_>)) -> Result<Report> {
+    fn run(mut self, options: &Options) -> Result<Report> {
         let names = self.plan.logs().map(|it| it.name.as_str()).collect();
         let needed_bytes = self.plan.logs().map(copy::needed_bytes).sum();
         let mut target = Target::examine(&options.data_dir, &options.from, &names, needed_bytes)?;
+        let verb = if options.dry_run { "checking" } else { "copying" };
+        let meter = Meter::new(verb, self.plan.logs().map(copy::segment_bytes).sum());
         if options.dry_run {
-            let firsts = self.copy_logs(None, progress)?;
+            let firsts = self.copy_logs(None, meter)?;
             return Ok(self.report(firsts, options));
         }
         target.begin()?;
-        match self.build(&target.staging(), progress) {
+        match self.build(&target.staging(), meter) {
             Ok(firsts) => target.commit().map(|()| self.report(firsts, options)),
             Err(error) => {
                 target.abandon();
@@ -65,31 +69,23 @@ impl<'a> Import<'a> {
         }
     }
 
-    fn build(&mut self, dir: &Path, progress: &mut dyn FnMut(Progress<'_>)) -> Result<Firsts> {
+    fn build(&mut self, dir: &Path, meter: Meter) -> Result<Firsts> {
         let engine = Engine::builder().backend(Backend::Epoll).start()?;
-        let firsts = self.copy_logs(Some((dir, &engine)), progress)?;
+        let firsts = self.copy_logs(Some((dir, &engine)), meter)?;
         engine.shutdown()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let storing = store::create(dir, self.source.node, &self.plan, firsts);
-        runtime.during("start work on", dir)?.block_on(storing).map_err(ImportError::Store)?;
+        let stored = runtime.during("start work on", dir)?.block_on(storing);
+        stored.map_err(|why| anyhow!("cannot store the metadata: {why}"))?;
         Ok(firsts)
     }
 
     /// Without `to`, it only reads.
-    fn copy_logs(
-        &mut self,
-        to: Option<(&Path, &Engine)>,
-        progress: &mut dyn FnMut(Progress<'_>),
-    ) -> Result<Firsts> {
-        let (mut done_bytes, total_bytes) = (0, self.plan.logs().map(copy::segment_bytes).sum());
+    fn copy_logs(&mut self, to: Option<(&Path, &Engine)>, mut meter: Meter) -> Result<Firsts> {
         for topic in &self.plan.topics {
             for log in &topic.logs {
                 let dir = to.map(|(root, _)| root.join(&log.name));
-                let mut advance = |bytes| {
-                    done_bytes += bytes;
-                    progress(Progress { partition: &log.name, done_bytes, total_bytes });
-                };
-                advance(0);
+                meter.advance(&log.name, 0);
                 let copier = Copier {
                     disk: self.disk,
                     log,
@@ -97,15 +93,13 @@ impl<'a> Import<'a> {
                     target: dir.as_deref(),
                     census: &mut self.census,
                     warnings: &mut self.warnings,
-                    advance: &mut advance,
+                    meter: &mut meter,
                 };
                 let end = copier.run()?;
                 if log.log_start > end {
                     // New records would take offsets that readers have passed.
                     let (name, start) = (&log.name, log.log_start);
-                    return refuse(format!(
-                        "{name} ends at {end}, before its start at {start}; {LET_KAFKA_RECOVER}"
-                    ));
+                    bail!("{name} ends at {end}, before its start at {start}; {LET_KAFKA_RECOVER}");
                 }
                 if let Some((dir, (_, engine))) = dir.zip(to) {
                     block_on(settle(engine, &dir, log, end))?;
@@ -117,7 +111,7 @@ impl<'a> Import<'a> {
         let producer_id = self.plan.next_producer_id.max(self.census.next_producer_id);
         match last_epoch.checked_add(1).filter(|_| producer_id <= PRODUCER_ID_CEILING) {
             Some(epoch) => Ok(Firsts { leader_epoch: LeaderEpoch(epoch), producer_id }),
-            None => refuse("Kafka's leader epochs or producer ids leave no room above them"),
+            None => bail!("Kafka's leader epochs or producer ids leave no room above them"),
         }
     }
 
@@ -157,7 +151,7 @@ async fn settle(engine: &Engine, dir: &Path, source: &SourceLog, end: Offset) ->
     let log = engine.open_log(dir, LogConfig::default()).await?;
     let found = log.offsets().await?;
     if found.end != end {
-        return refuse(format!("the copy of {} ends at {}, not at {end}", source.name, found.end));
+        bail!("the copy of {} ends at {}, not at {end}", source.name, found.end);
     }
     if source.log_start > found.start {
         log.delete_before(source.log_start).await?;

@@ -24,7 +24,6 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use importer::import;
-use meter::Meter;
 pub use options::Options;
 use report::Report;
 
@@ -32,10 +31,7 @@ use crate::output::{Table, plain, warn, write_json};
 use crate::units;
 
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let mut meter = Meter::new(if options.dry_run { "checking" } else { "copying" });
-    let imported = import(&options, &mut |progress| meter.show(progress));
-    drop(meter);
-    let report = imported?;
+    let report = import(&options)?;
     report.warnings.iter().for_each(|warning| warn(warning));
     match options.json {
         true => write_json(io::stdout().lock(), &report)?,

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
+use anyhow::{Result, bail, ensure};
 use tailrace_config::keys;
 use tailrace_metadata::{
     Acl, CredentialChange, MAX_ACLS, MAX_QUOTA_ENTITIES, MAX_SCRAM_USERS, QuotaChange, QuotaEntity,
     QuotaKind, QuotaName, QuotaValue, TopicId, check_topic_name, format_id, parse_id,
 };
 
-use super::error::{Result, refuse};
 use super::kraft::{Entity, Metadata, Resource};
 use super::options::Options;
 use super::report::Remarks;
@@ -57,9 +57,7 @@ impl Plan {
         check_counts(&metadata, &quotas, &mut verdicts.refusals);
         let Verdicts { refusals, mut warnings } = std::mem::take(verdicts);
         let refusals = refusals.lines(options.json);
-        if !refusals.is_empty() {
-            return refuse(refusals.join("\n"));
-        }
+        ensure!(refusals.is_empty(), refusals.join("\n"));
         let cluster_id = parse_id(&source.cluster_id).map(format_id);
         if cluster_id.is_none() {
             warnings.add("the cluster gets a new id, since Kafka's is not 16 bytes in base64");
@@ -93,15 +91,15 @@ fn check_is_alone(source: &Source, metadata: &Metadata) -> Result<()> {
     let nodes = metadata.brokers.union(&metadata.controllers);
     let others = Vec::from_iter(nodes.filter(|&&it| it != source.node).map(|it| it.to_string()));
     if !others.is_empty() {
-        return refuse(format!(
+        bail!(
             "node {} is one of a cluster, whose other nodes are {}; only a single-node Kafka can \
              be imported, since no other is sure to hold every record",
             source.node,
             others.join(", ")
-        ));
+        );
     }
     if metadata.brokers.is_empty() {
-        return refuse("no broker has run in these directories, so there is nothing to import");
+        bail!("no broker has run in these directories, so there is nothing to import");
     }
     Ok(())
 }
@@ -159,11 +157,11 @@ fn plan_topics(
         let name = topic.name.clone();
         // It is about to become part of a path.
         if let Err(why) = check_topic_name(&name) {
-            return refuse(format!("Kafka's metadata is damaged: {why}"));
+            bail!("Kafka's metadata is damaged: {why}");
         }
         if topic.epochs.is_empty() || !topic.epochs.keys().copied().eq(0..topic.epochs.len() as i32)
         {
-            return refuse(format!("Kafka's metadata lacks a partition of {name}"));
+            bail!("Kafka's metadata lacks a partition of {name}");
         }
         let logs = (0..topic.epochs.len()).map(|index| source.find(&name, id, index));
         if let Some((_, why)) = LEFT_OUT.iter().find(|it| it.0 == name) {

@@ -7,17 +7,6 @@ use serde::Serialize;
 /// How many names a line lists.
 const NAMES_SHOWN: usize = 5;
 
-/// How far the copy has come.
-#[derive(Clone, Copy, Debug)]
-pub struct Progress<'a> {
-    /// The partition in hand.
-    pub partition: &'a str,
-    /// Of segments.
-    pub done_bytes: u64,
-    /// The same.
-    pub total_bytes: u64,
-}
-
 /// What was imported, or would be.
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
@@ -29,11 +18,8 @@ pub struct Report {
     pub groups: usize,
     /// Dynamic broker settings.
     pub broker_settings: usize,
-    /// Client quotas.
     pub quotas: usize,
-    /// ACLs.
     pub acls: usize,
-    /// SCRAM credentials.
     pub credentials: usize,
     /// Every partition's leader epoch is at least this.
     pub first_leader_epoch: i32,
@@ -43,18 +29,14 @@ pub struct Report {
     pub warnings: Vec<String>,
 }
 
-/// One topic.
 #[derive(Clone, Debug, Serialize)]
 pub struct TopicReport {
-    /// Its name.
     pub name: String,
     /// Its id, as Kafka prints it.
     pub id: String,
-    /// How many it has.
     pub partitions: usize,
     /// Of its segments.
     pub size_bytes: u64,
-    /// Whether it is compacted.
     pub compact: bool,
     /// The age at which its records are deleted. `None` is never.
     pub retention_ms: Option<u64>,

@@ -4,10 +4,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use anyhow::{Result, anyhow, bail};
 use tailrace_config::{Edit, Inputs, Objection, Settings, Target, TopicKey, keys};
 use tailrace_metadata::NodeId;
 
-use super::error::{ImportError, Result, refuse};
 use super::kraft::{Metadata, Resource};
 use super::report::Remarks;
 
@@ -31,9 +31,8 @@ pub struct Verdicts {
 }
 
 fn load(file: Option<&Path>) -> Result<Settings> {
-    Settings::load(&Inputs { file: file.map(Into::into), ..Inputs::default() }).map_err(|errors| {
-        ImportError::Refused(format!("a broker cannot start with these settings:\n{errors}"))
-    })
+    let loaded = Settings::load(&Inputs { file: file.map(Into::into), ..Inputs::default() });
+    loaded.map_err(|errors| anyhow!("a broker cannot start with these settings:\n{errors}"))
 }
 
 fn set(key: &str, value: &str) -> (String, Edit) {
@@ -52,7 +51,7 @@ impl BrokerSettings {
             && named != node.0
         {
             let file = file.display();
-            return refuse(format!("{file} is for node {named}, but the data is node {node}'s"));
+            bail!("{file} is for node {named}, but the data is node {node}'s");
         }
         if file.is_none() {
             verdicts.warnings.add(

@@ -7,12 +7,13 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::io::Errno;
 use tailrace_engine::Offset;
 use tailrace_metadata::{NodeId, TopicId, parse_id};
 
-use super::error::{During, LET_KAFKA_RECOVER, Result, refuse};
+use super::error::{During, LET_KAFKA_RECOVER};
 use super::files::{self, Listing};
 
 const METADATA_LOG: &str = "__cluster_metadata-0";
@@ -61,21 +62,20 @@ impl Source {
                 dirs.push(LogDir::open(path)?);
             }
         }
-        let Some(first) = dirs.first() else { return refuse("there is nothing to import from") };
+        let Some(first) = dirs.first() else { bail!("there is nothing to import from") };
         let is_foreign = |it: &&LogDir| it.node != first.node || it.cluster_id != first.cluster_id;
         if let Some(other) = dirs.iter().find(is_foreign) {
             let (first, other) = (first.path.display(), other.path.display());
-            return refuse(format!("{first} and {other} belong to different Kafka nodes"));
+            bail!("{first} and {other} belong to different Kafka nodes");
         }
         let holders = Vec::from_iter(dirs.iter().filter(|it| it.has_dir(METADATA_LOG)));
-        let [holder] = holders[..] else {
-            return refuse(match holders.len() {
-                0 => format!(
-                    "cannot read the topics' settings, since no directory holds {METADATA_LOG}; \
-                     give Kafka's metadata.log.dir and each of its log.dirs a --from"
-                ),
-                _ => format!("more than one directory holds {METADATA_LOG}"),
-            });
+        let holder = match holders[..] {
+            [holder] => holder,
+            [] => bail!(
+                "cannot read the topics' settings, since no directory holds {METADATA_LOG}; \
+                 give Kafka's metadata.log.dir and each of its log.dirs a --from"
+            ),
+            _ => bail!("more than one directory holds {METADATA_LOG}"),
         };
         let metadata_log = holder.path.join(METADATA_LOG);
         Ok(Source {
@@ -98,18 +98,18 @@ impl Source {
         let dir = match holders[..] {
             [dir] => dir,
             [] => {
-                return refuse(format!(
+                bail!(
                     "partition {name} is in none of the directories; give each of Kafka's \
                      log.dirs a --from, or else {LET_KAFKA_RECOVER}"
-                ));
+                );
             }
-            _ => return refuse(format!("partition {name} is in more than one directory")),
+            _ => bail!("partition {name} is in more than one directory"),
         };
         let path = dir.path.join(&name);
         let listing = files::list(&path)?;
         if listing.keys().any(|it| it.ends_with(".log.swap")) {
             let path = path.display();
-            return refuse(format!("Kafka stopped while compacting {path}; {LET_KAFKA_RECOVER}"));
+            bail!("Kafka stopped while compacting {path}; {LET_KAFKA_RECOVER}");
         }
         let offset_in = |offsets: &Offsets| offsets.get(&name).copied().unwrap_or_default();
         let is_clean = dir.listing.contains_key(".kafka_cleanshutdown");
@@ -140,10 +140,8 @@ impl Source {
         for dir in &self.dirs {
             is_same &= files::list(&dir.path)? == dir.listing;
         }
-        match is_same {
-            true => Ok(()),
-            false => refuse("Kafka's files changed during the import; stop it, and import again"),
-        }
+        ensure!(is_same, "Kafka's files changed during the import; stop it, and import again");
+        Ok(())
     }
 }
 
@@ -151,7 +149,7 @@ impl LogDir {
     fn open(path: &Path) -> Result<LogDir> {
         let shown = path.display();
         let Some(identity) = files::read_text(&path.join("meta.properties"))? else {
-            return refuse(format!("{shown} is no Kafka log directory: it has no meta.properties"));
+            bail!("{shown} is no Kafka log directory: it has no meta.properties");
         };
         let _lock = lock(path)?;
         let value = |key: &str| {
@@ -162,12 +160,12 @@ impl LogDir {
         let (node, cluster_id) = match (value("version"), node, value("cluster.id")) {
             (Some("1"), Some(node), Some(cluster_id)) => (node, cluster_id.to_owned()),
             (Some("0"), ..) => {
-                return refuse(format!(
+                bail!(
                     "cannot read the topics' settings, since {shown} belongs to a Kafka that \
                      keeps them in ZooKeeper; migrate it to KRaft first"
-                ));
+                );
             }
-            _ => return refuse(format!("{shown}/meta.properties is damaged, or of a newer Kafka")),
+            _ => bail!("{shown}/meta.properties is damaged, or of a newer Kafka"),
         };
         Ok(LogDir {
             path: path.to_owned(),
@@ -195,7 +193,7 @@ fn lock(dir: &Path) -> Result<Option<File>> {
     };
     match fcntl_lock(&file, FlockOperation::NonBlockingLockShared) {
         Err(Errno::AGAIN | Errno::ACCESS) => {
-            refuse(format!("Kafka is still running in {}; stop it first", dir.display()))
+            bail!("Kafka is still running in {}; stop it first", dir.display())
         }
         other => other.map(|()| Some(file)).during("lock", &path),
     }
@@ -220,5 +218,5 @@ fn read_offsets(path: &Path) -> Result<Offsets> {
         let offsets: Offsets = lines.map(entry).collect::<Option<_>>()?;
         (version == "0" && offsets.len() == count).then_some(offsets)
     };
-    parse().map_or_else(|| refuse(format!("{} is damaged", path.display())), Ok)
+    parse().with_context(|| format!("{} is damaged", path.display()))
 }

@@ -1,15 +1,13 @@
 //! Gives a directory its identity, and a metadata store that holds what was planned.
 
-use std::error::Error;
 use std::path::Path;
 
+use anyhow::Result;
 use tailrace_engine::LeaderEpoch;
 use tailrace_metadata::{ConfigChange, ConfigOwner, NodeId, PartitionMeta, Topic};
 use tailrace_quorum::{Cluster, DataDirs, Setup};
 
 use super::plan::Plan;
-
-type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
 
 /// Where the counters start.
 #[derive(Clone, Copy)]
@@ -18,7 +16,7 @@ pub struct Firsts {
     pub producer_id: i64,
 }
 
-pub async fn create(dir: &Path, node: NodeId, plan: &Plan, firsts: Firsts) -> Outcome {
+pub async fn create(dir: &Path, node: NodeId, plan: &Plan, firsts: Firsts) -> Result<()> {
     let mut dirs = DataDirs::open(&[dir.to_owned()], node)?;
     if let Some(id) = &plan.cluster_id {
         dirs.adopt(id)?;
@@ -32,7 +30,7 @@ pub async fn create(dir: &Path, node: NodeId, plan: &Plan, firsts: Firsts) -> Ou
     Ok(dirs.record()?)
 }
 
-async fn fill(cluster: &Cluster, node: NodeId, plan: &Plan, firsts: Firsts) -> Outcome {
+async fn fill(cluster: &Cluster, node: NodeId, plan: &Plan, firsts: Firsts) -> Result<()> {
     cluster.join().await?;
     cluster.skip_producer_ids(firsts.producer_id).await?;
     let leader_epoch = firsts.leader_epoch;

@@ -8,9 +8,10 @@ use std::fs::{self, File, TryLockError};
 use std::path::Component::ParentDir;
 use std::path::{Path, PathBuf};
 
+use anyhow::{Result, bail};
 use tailrace_quorum::{IDENTITY_NAME, IMPORT_NAME, STORE_NAME};
 
-use super::error::{During, Result, refuse};
+use super::error::During;
 use super::files;
 
 /// Locked against brokers and other imports.
@@ -33,13 +34,13 @@ impl Target {
         let (shown, absolute) = (path.display(), std::path::absolute(path).during("open", path)?);
         let existing = absolute.ancestors().find(|it| it.exists()).unwrap_or(&absolute);
         if absolute.components().skip(existing.components().count()).any(|it| it == ParentDir) {
-            return refuse(format!("{shown} passes through a directory that does not exist"));
+            bail!("{shown} passes through a directory that does not exist");
         }
         let resolved = existing.canonicalize().during("open", existing)?;
         for source in sources {
             if resolved.starts_with(source.canonicalize().during("open", source)?) {
                 let source = source.display();
-                return refuse(format!("{shown} is within Kafka's {source}; choose another place"));
+                bail!("{shown} is within Kafka's {source}; choose another place");
             }
         }
         rustix::fs::access(existing, rustix::fs::Access::WRITE_OK).during("write in", existing)?;
@@ -52,7 +53,7 @@ impl Target {
         let free_bytes = volume.f_bavail.saturating_mul(volume.f_frsize);
         if target.leftovers.is_empty() && free_bytes < needed_bytes {
             let [needed, free] = [needed_bytes, free_bytes].map(|it| it >> 20);
-            return refuse(format!("the copy needs {needed} MiB, and {shown} has {free} MiB free"));
+            bail!("the copy needs {needed} MiB, and {shown} has {free} MiB free");
         }
         Ok(target)
     }
@@ -62,7 +63,7 @@ impl Target {
         let dir = File::open(path).during("open", path)?;
         match dir.try_lock() {
             Err(TryLockError::WouldBlock) => {
-                return refuse(format!("{shown} is in use by a broker or another import"));
+                bail!("{shown} is in use by a broker or another import");
             }
             other => other.during("lock", path)?,
         }
@@ -74,9 +75,7 @@ impl Target {
                 && (partitions.contains(name) || [IDENTITY_NAME, STORE_NAME].contains(&name))
         };
         if let Some(name) = names.keys().find(|name| !is_ours(name)) {
-            return refuse(format!(
-                "{shown} is not empty: it holds {name}; import into a new directory"
-            ));
+            bail!("{shown} is not empty: it holds {name}; import into a new directory");
         }
         let staged =
             if was_interrupted { files::list(&self.staging())? } else { Default::default() };

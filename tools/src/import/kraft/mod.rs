@@ -6,22 +6,23 @@ mod records;
 
 use std::path::Path;
 
+use anyhow::{Result, anyhow, bail};
 use records::Replay;
 pub use records::{Entity, Metadata, Resource};
 use tailrace_engine::format::Scanner;
 use tailrace_engine::{Batch, Offset};
 use tailrace_runtime::{Disk, OpenMode};
 
-use super::error::{ImportError, Result, refuse};
+use super::error::FileError;
 use super::files::{self, parse_offset};
 
 /// The key of the control record that ends a snapshot.
 const SNAPSHOT_FOOTER: &[u8] = &[0, 0, 0, 4];
 
 pub fn read(disk: &Disk, dir: &Path) -> Result<Metadata> {
-    replay(disk, dir).map_err(|why| match why {
-        ImportError::Io { .. } => why,
-        _ => ImportError::Refused(format!("cannot read Kafka's topics and settings: {why}")),
+    replay(disk, dir).map_err(|why| match why.is::<FileError>() {
+        true => why,
+        false => anyhow!("cannot read Kafka's topics and settings: {why}"),
     })
 }
 
@@ -41,7 +42,7 @@ fn replay(disk: &Disk, dir: &Path) -> Result<Metadata> {
             take(&mut replay, batch, Offset(0))
         })?;
         if !is_whole {
-            return refuse(format!("{} has lost its end", path.display()));
+            bail!("{} has lost its end", path.display());
         }
         due = end;
     }
@@ -51,7 +52,7 @@ fn replay(disk: &Disk, dir: &Path) -> Result<Metadata> {
         let path = files::path_of(dir, base, "log");
         let missing = |due, next| format!("the records from offset {due} up to {next} are missing");
         if base > due {
-            return refuse(format!("before {}, {}", path.display(), missing(due, base)));
+            bail!("before {}, {}", path.display(), missing(due, base));
         }
         each_batch(disk, &path, |batch| {
             let header = batch.header();
@@ -64,7 +65,7 @@ fn replay(disk: &Disk, dir: &Path) -> Result<Metadata> {
         })?;
     }
     if segments.is_empty() {
-        return refuse(format!("{} has no segment", dir.display()));
+        bail!("{} has no segment", dir.display());
     }
     Ok(replay.finish())
 }
@@ -92,7 +93,7 @@ fn each_batch(
     let mut scanner = Scanner::new(file.clone(), 0, file.size_bytes()?);
     while scanner.next_header()?.is_some() {
         if let Err(why) = scanner.with_verified(|batch| Ok(visit(batch)))? {
-            return refuse(format!("in {}, {why}", path.display()));
+            bail!("in {}, {why}", path.display());
         }
     }
     Ok(())
