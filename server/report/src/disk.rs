@@ -47,7 +47,6 @@ pub struct Volume {
 /// This broker's replicas of one topic.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Topic {
-    /// Its name.
     pub name: String,
     /// How many they are.
     pub replicas: usize,

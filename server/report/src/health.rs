@@ -12,7 +12,6 @@ const SILENCE_MS: i64 = 10_000;
 
 /// What is known of the quorum and of the brokers.
 pub struct Nodes {
-    /// What came of asking the controller.
     pub quorum: Quorum,
     /// The registered brokers, by id.
     pub brokers: BTreeMap<i32, Broker>,
@@ -30,9 +29,7 @@ pub enum Quorum {
     Led(BTreeMap<i32, Option<i64>>),
 }
 
-/// One registered broker.
 pub struct Broker {
-    /// Whether it takes part.
     pub state: State,
     /// The log directories that it says have failed, or its refusal to say.
     pub offline_dirs: Result<Vec<String>, ResponseError>,
@@ -54,11 +51,8 @@ pub enum State {
 /// One partition, in broker ids.
 #[derive(Default)]
 pub struct Partition {
-    /// Its leader.
     pub leader: Option<i32>,
-    /// All its replicas.
     pub replicas: Vec<i32>,
-    /// Those in sync.
     pub isr: Vec<i32>,
     /// Those that a reassignment is adding.
     pub adding: Vec<i32>,
@@ -73,7 +67,6 @@ pub struct Partition {
 
 /// What is wrong with the quorum or a broker. It displays as a sentence.
 pub enum NodeProblem<'a> {
-    /// No controller answers.
     NoController,
     /// The controller does not hear from this voter.
     VoterSilent(i32),
@@ -160,7 +153,6 @@ impl Nodes {
 }
 
 impl State {
-    /// One word.
     pub fn name(&self) -> &'static str {
         match self {
             State::Active => "active",

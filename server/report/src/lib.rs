@@ -3,6 +3,8 @@
 //!
 //! This crate is a part of Tailrace. It is not public API, and changes between releases.
 
+#![allow(missing_docs, reason = "it is not public API")]
+
 pub mod disk;
 pub mod health;
 pub mod status;

@@ -1,8 +1,6 @@
 //! The document at `/status.json`. Fields may be added, but scripts rely on those that are here.
 //! `docs/guide/status.md` describes them.
 
-#![expect(missing_docs, reason = "the manual describes the fields")]
-
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

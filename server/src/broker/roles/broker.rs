@@ -9,7 +9,7 @@ use tailrace_tiering::{Access, Archiver, Remote};
 use tokio::sync::oneshot;
 use uuid::Uuid;
 
-use super::joined::Joined;
+use super::Joined;
 use crate::api::Node;
 use crate::broker::acl_guard;
 use crate::broker::caller::Started;

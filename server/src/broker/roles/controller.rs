@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use super::joined::Joined;
+use super::Joined;
 use crate::broker::acl_guard;
 use crate::broker::caller::Started;
 use crate::broker::error::Error;
