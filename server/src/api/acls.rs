@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kafka_protocol::ResponseError::{InvalidRequest, PolicyViolation, SecurityDisabled};
+use kafka_protocol::ResponseError::{PolicyViolation, SecurityDisabled};
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
@@ -14,16 +14,15 @@ use kafka_protocol::messages::{
     CreateAclsRequest, CreateAclsResponse, DeleteAclsRequest, DeleteAclsResponse,
     DescribeAclsRequest, DescribeAclsResponse,
 };
-use kafka_protocol::protocol::StrBytes;
 use tailrace_metadata::{Acl, Operation, Pattern, Permission, Refusal, ResourceKind};
-use tailrace_protocol::wire::ThrottleField;
 
 use super::context::Node;
-use super::declaration::{Api, Declaration};
+use super::declaration::{Api, Handler, Profile};
+use super::fields::{DEFAULT_TIMEOUT_MS, invalid, text};
 use super::footprint;
-use super::needs::Needs;
-use super::reservation::MemoryKind;
+use super::needs::{Needs, NeedsOf};
 use super::threads::{OnControl, infallible};
+use crate::catalog::Catalog;
 use crate::security::acl::{CLUSTER_NAME, Filter, NameMatch, host_range};
 
 /// How many ACLs one request may create or delete, and how many filters it may have.
@@ -31,21 +30,10 @@ const MAX_PER_REQUEST: usize = 10_000;
 /// Of a resource's name, a principal or a host.
 const MAX_NAME_BYTES: usize = 1024;
 
-/// The requests have no timeout of their own.
-const APPLY_WITHIN_MS: i32 = 30_000;
-
 /// In a filter, for any field.
 const ANY: i8 = 1;
 /// In a filter, for the pattern.
 const MATCH: i8 = 2;
-
-fn text(text: &str) -> StrBytes {
-    text.to_owned().into()
-}
-
-fn invalid(message: impl Into<String>) -> Refusal {
-    Refusal::new(InvalidRequest, message)
-}
 
 fn too_many() -> Refusal {
     Refusal::new(PolicyViolation, format!("One request may name at most {MAX_PER_REQUEST} ACLs."))
@@ -126,16 +114,11 @@ fn refuse_create(request: &CreateAclsRequest, refusal: Refusal) -> CreateAclsRes
 
 impl Api for CreateAclsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 1..=3,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| {
-            Needs::cluster(Operation::Alter, |request, _, refusal| refuse_create(&request, refusal))
-        },
-        handler: |call, request| infallible(create(call.context, request)),
+    const PROFILE: Profile = Profile::admin(1..=3);
+    const NEEDS: NeedsOf<Self> = |_| {
+        Needs::cluster(Operation::Alter, |request, _, refusal| refuse_create(&request, refusal))
     };
+    const HANDLER: Handler<Self> = |call, request| infallible(create(call.context, request));
 }
 
 async fn create(node: &Node, request: CreateAclsRequest) -> CreateAclsResponse {
@@ -145,7 +128,7 @@ async fn create(node: &Node, request: CreateAclsRequest) -> CreateAclsResponse {
     let plan: Vec<_> = request.creations.iter().map(read_acl).collect();
     let acls = plan.iter().flatten().cloned().collect();
     let mut outcomes = node.cluster.create_acls(acls).await.into_iter();
-    let in_effect = node.caught_up(APPLY_WITHIN_MS).await;
+    let in_effect = node.caught_up(DEFAULT_TIMEOUT_MS).await;
     let results = plan.into_iter().map(|acl| {
         let acl = acl?;
         outcomes.next().transpose()?;
@@ -163,14 +146,14 @@ fn refuse_describe(Refusal { code, message }: Refusal) -> DescribeAclsResponse {
 
 impl Api for DescribeAclsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 1..=3,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, catalog| footprint::listed(catalog.image.acls().extent()),
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::cluster(Operation::Describe, |_, _, refusal| refuse_describe(refusal)),
-        handler: |call, request| infallible(describe(call.context, request)),
-    };
+    const PROFILE: Profile = Profile::admin(1..=3);
+    const NEEDS: NeedsOf<Self> =
+        |_| Needs::cluster(Operation::Describe, |_, _, refusal| refuse_describe(refusal));
+    const HANDLER: Handler<Self> = |call, request| infallible(describe(call.context, request));
+
+    fn listing_bytes(&self, catalog: &Catalog) -> usize {
+        footprint::listed(catalog.image.acls().extent())
+    }
 }
 
 async fn describe(node: &Node, request: DescribeAclsRequest) -> DescribeAclsResponse {
@@ -235,16 +218,15 @@ fn refuse_delete(request: &DeleteAclsRequest, refusal: Refusal) -> DeleteAclsRes
 
 impl Api for DeleteAclsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 1..=3,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, catalog| footprint::listed(catalog.image.acls().extent()),
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| {
-            Needs::cluster(Operation::Alter, |request, _, refusal| refuse_delete(&request, refusal))
-        },
-        handler: |call, request| infallible(delete(call.context, request)),
+    const PROFILE: Profile = Profile::admin(1..=3);
+    const NEEDS: NeedsOf<Self> = |_| {
+        Needs::cluster(Operation::Alter, |request, _, refusal| refuse_delete(&request, refusal))
     };
+    const HANDLER: Handler<Self> = |call, request| infallible(delete(call.context, request));
+
+    fn listing_bytes(&self, catalog: &Catalog) -> usize {
+        footprint::listed(catalog.image.acls().extent())
+    }
 }
 
 async fn delete(node: &Node, request: DeleteAclsRequest) -> DeleteAclsResponse {
@@ -268,7 +250,7 @@ async fn delete(node: &Node, request: DeleteAclsRequest) -> DeleteAclsResponse {
     let outcome = match node.cluster.delete_acls(acls).await {
         Ok(()) => {
             doomed.iter().for_each(|acl| tracing::info!("deleted {acl:?}"));
-            node.caught_up(APPLY_WITHIN_MS).await
+            node.caught_up(DEFAULT_TIMEOUT_MS).await
         }
         Err(error) => Err(error.into()),
     };

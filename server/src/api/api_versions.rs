@@ -9,9 +9,8 @@ use kafka_protocol::messages::api_versions_response::{
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use tailrace_protocol::wire::ThrottleField;
 
-use super::declaration::{Api, Declaration};
-use super::needs::{NONE, Needs};
-use super::reservation::MemoryKind;
+use super::declaration::{Api, Handler, Profile};
+use super::needs::{NONE, Needs, NeedsOf};
 use super::response::{Hangup, Outgoing, ReplyTo};
 use super::served::{KEYS, Served};
 use super::threads::{OnShard, infallible};
@@ -21,7 +20,8 @@ const TRANSACTION_VERSION: i16 = 2;
 
 fn listed(keys: &[i16]) -> ApiVersionsResponse {
     let apis = keys.iter().map(|&key| {
-        let (min, max) = Served::find(key).expect("a listed API is served").versions.into_inner();
+        let (min, max) =
+            Served::find(key).expect("a listed API is served").profile.versions.into_inner();
         // librdkafka stops compressing unless Produce v0 is listed, though it never sends it.
         let min = if key == ApiKey::Produce as i16 { 0 } else { min };
         ApiVersion::default().with_api_key(key).with_min_version(min).with_max_version(max)
@@ -31,14 +31,10 @@ fn listed(keys: &[i16]) -> ApiVersionsResponse {
 
 impl Api for ApiVersionsRequest {
     type Thread = OnShard;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=4,
-        memory: MemoryKind::Client,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::AfterApiKeys,
-        needs: |_| Needs::each(NONE),
-        handler: |call, request| infallible(ready(answer(&request, call.version))),
-    };
+    const PROFILE: Profile = Profile::client(0..=4).throttle(ThrottleField::AfterApiKeys);
+    const NEEDS: NeedsOf<Self> = |_| Needs::each(NONE);
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(ready(answer(&request, call.version)));
 }
 
 pub fn answer(request: &ApiVersionsRequest, version: i16) -> ApiVersionsResponse {

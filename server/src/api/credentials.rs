@@ -1,6 +1,6 @@
 //! DescribeUserScramCredentials and AlterUserScramCredentials.
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use kafka_protocol::ResponseError::{
     DuplicateResource, PolicyViolation, ResourceNotFound, UnacceptableCredential,
     UnsupportedSaslMechanism,
@@ -17,20 +17,17 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use tailrace_config::{MAX_USER_NAME_BYTES, SCRAM_ITERATIONS};
 use tailrace_metadata::{CredentialChange, MAX_SCRAM_USERS, Operation, Refusal, ScramHash};
-use tailrace_protocol::wire::ThrottleField;
 
 use super::context::Node;
-use super::declaration::{Api, Declaration};
+use super::declaration::{Api, Handler, Profile};
+use super::fields::{DEFAULT_TIMEOUT_MS, code_and_message, once_each};
 use super::footprint;
-use super::needs::Needs;
-use super::reservation::MemoryKind;
+use super::needs::{Needs, NeedsOf};
 use super::threads::{OnControl, infallible};
+use crate::catalog::Catalog;
 use crate::security::auth::from_salted_password;
 
 const MAX_SALT_BYTES: usize = 256;
-
-/// The request has no timeout of its own.
-const APPLY_WITHIN_MS: i32 = 30_000;
 
 fn wire_code(hash: ScramHash) -> i8 {
     match hash {
@@ -39,31 +36,20 @@ fn wire_code(hash: ScramHash) -> i8 {
     }
 }
 
-/// One result for each user, which is a refusal for a user who is named twice.
-fn once_each<T>(
-    items: impl Iterator<Item = (StrBytes, Result<T, Refusal>)>,
-) -> IndexMap<StrBytes, Result<T, Refusal>> {
-    let mut results = IndexMap::new();
-    for (user, result) in items {
-        let twice = || Refusal::new(DuplicateResource, "The request names this user twice.");
-        results.entry(user).and_modify(|it| *it = Err(twice())).or_insert(result);
-    }
-    results
+fn named_twice() -> Refusal {
+    Refusal::new(DuplicateResource, "The request names this user twice.")
 }
 
 impl Api for DescribeUserScramCredentialsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=0,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, catalog| {
-            let count = catalog.image.credentials().user_count();
-            footprint::listed((count, count * MAX_USER_NAME_BYTES))
-        },
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::cluster(Operation::Describe, refuse_describe),
-        handler: |call, request| infallible(describe(call.context, request)),
-    };
+    const PROFILE: Profile = Profile::admin(0..=0);
+    const NEEDS: NeedsOf<Self> = |_| Needs::cluster(Operation::Describe, refuse_describe);
+    const HANDLER: Handler<Self> = |call, request| infallible(describe(call.context, request));
+
+    fn listing_bytes(&self, catalog: &Catalog) -> usize {
+        let count = catalog.image.credentials().user_count();
+        footprint::listed((count, count * MAX_USER_NAME_BYTES))
+    }
 }
 
 fn refuse_describe(
@@ -90,11 +76,12 @@ async fn describe(
     if users.is_empty() {
         users.extend(image.credentials().iter().map(|(user, _)| StrBytes::from(user.clone())));
     }
-    let found = once_each(users.into_iter().map(|user| {
+    let found = users.into_iter().map(|user| {
         let unknown = || Refusal::new(ResourceNotFound, "This user has no credentials.");
         let own = image.credentials().of(&user).ok_or_else(unknown);
         (user, own)
-    }));
+    });
+    let found = once_each(named_twice, found);
     let results = found.into_iter().map(|(user, own)| {
         let result = DescribeUserScramCredentialsResult::default().with_user(user);
         match own {
@@ -116,14 +103,9 @@ async fn describe(
 
 impl Api for AlterUserScramCredentialsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=0,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::cluster(Operation::Alter, refuse_alter),
-        handler: |call, request| infallible(alter(call.context, request)),
-    };
+    const PROFILE: Profile = Profile::admin(0..=0);
+    const NEEDS: NeedsOf<Self> = |_| Needs::cluster(Operation::Alter, refuse_alter);
+    const HANDLER: Handler<Self> = |call, request| infallible(alter(call.context, request));
 }
 
 fn refuse_alter(
@@ -155,19 +137,16 @@ async fn alter(
         };
         (it.name.clone(), change)
     });
-    let plan = once_each(deletions.chain(upsertions));
+    let plan = once_each(named_twice, deletions.chain(upsertions));
     let changes = plan.values().flatten().cloned().collect();
     let mut outcomes = node.cluster.change_credentials(changes).await.into_iter();
-    let in_effect = node.caught_up(APPLY_WITHIN_MS).await;
+    let in_effect = node.caught_up(DEFAULT_TIMEOUT_MS).await;
 
     let results = plan.into_iter().map(|(user, change)| {
+        let outcome = change.and_then(|_| outcomes.next().unwrap_or(Ok(()))).and(in_effect.clone());
+        let (code, message) = code_and_message(outcome);
         let result = AlterUserScramCredentialsResult::default().with_user(user);
-        match change.and_then(|_| outcomes.next().unwrap_or(Ok(()))).and(in_effect.clone()) {
-            Ok(()) => result.with_error_message(None),
-            Err(Refusal { code, message }) => {
-                result.with_error_code(code.code()).with_error_message(Some(message.into()))
-            }
-        }
+        result.with_error_code(code).with_error_message(message)
     });
     AlterUserScramCredentialsResponse::default().with_results(results.collect())
 }

@@ -10,7 +10,7 @@ use tailrace_protocol::wire::{Frame, Request, ThrottleField};
 
 use super::client::Client;
 use super::context::ShardContext;
-use super::needs::Needs;
+use super::needs::NeedsOf;
 use super::reservation::MemoryKind;
 use super::response::{Hangup, Outgoing};
 use crate::catalog::Catalog;
@@ -20,20 +20,51 @@ pub trait Api: Request + Send + 'static {
     /// Where its handler runs: one of those in `threads`.
     type Thread: Thread<Self>;
 
-    const DECLARATION: Declaration<Self>;
+    const PROFILE: Profile;
+
+    /// What it asks of its caller's ACLs, and how it is refused.
+    const NEEDS: NeedsOf<Self>;
+
+    const HANDLER: Handler<Self>;
+
+    /// The memory for what its response will list, as far as the catalog tells. A handler that lists a
+    /// coordinator's state, producers or settings reserves for that itself.
+    fn listing_bytes(&self, _: &Catalog) -> usize {
+        0
+    }
 }
 
-pub struct Declaration<A: Api> {
+pub type Handler<A> = <<A as Api>::Thread as Thread<A>>::Handler;
+
+/// What is known of an API before a request of it is decoded.
+pub struct Profile {
     pub versions: RangeInclusive<i16>,
     /// The pools that its frame and its work are charged to.
     pub memory: MemoryKind,
-    /// The memory for what its response will list, as far as the catalog tells. A handler that lists a
-    /// coordinator's state, producers or settings reserves for that itself.
-    pub listing_bytes: fn(&A, &Catalog) -> usize,
+    /// Most responses begin with it. A test finds any that is declared wrongly.
     pub throttle: ThrottleField,
-    /// What it asks of its caller's ACLs, and how it is refused.
-    pub needs: fn(&A) -> Needs<'_, A>,
-    pub handler: <A::Thread as Thread<A>>::Handler,
+}
+
+impl Profile {
+    pub const fn new(versions: RangeInclusive<i16>, memory: MemoryKind) -> Profile {
+        Profile { versions, memory, throttle: ThrottleField::First { since: 0 } }
+    }
+
+    pub const fn client(versions: RangeInclusive<i16>) -> Profile {
+        Profile::new(versions, MemoryKind::Client)
+    }
+
+    pub const fn admin(versions: RangeInclusive<i16>) -> Profile {
+        Profile::new(versions, MemoryKind::Admin)
+    }
+
+    pub const fn throttle(self, throttle: ThrottleField) -> Profile {
+        Profile { throttle, ..self }
+    }
+
+    pub const fn throttle_since(self, since: i16) -> Profile {
+        self.throttle(ThrottleField::First { since })
+    }
 }
 
 /// A place where handlers run. It decides what they are given, and whether they must be `Send`.

@@ -58,7 +58,7 @@ type Decoded<A> = Result<(RequestHeader, A), WireError>;
 /// Decodes a frame, and reserves for each part before it is allocated. If that would take waiting, it
 /// lets go of all of `memory`.
 pub fn try_decode<A: Api>(frame: &Frame, memory: &mut Reservation) -> Result<Decoded<A>, Outgrown> {
-    let kind = A::DECLARATION.memory;
+    let kind = A::PROFILE.memory;
     let decoded = memory.try_in_parts(|grow| {
         let has_room = grow(footprint::of_frame(kind, frame.size_bytes()));
         has_room.then(|| frame.decode(&mut |claim| grow(footprint::of_claim(kind, claim))))
@@ -93,7 +93,7 @@ pub fn run<'a, A: Api>(
     let Exchange { context, client, mut frame, mut hurry } = exchange;
     boxed(|| async move {
         let to = ReplyTo::from(&frame);
-        let mut memory = open_reservation(context, client, A::DECLARATION.memory);
+        let mut memory = open_reservation(context, client, A::PROFILE.memory);
         let Answer { mut out, for_bytes } = loop {
             let (header, request) = decode::<A>(&frame, &mut memory).await?;
             let spare = (wait == Wait::Short).then_some(frame);
@@ -120,7 +120,7 @@ pub fn run<'a, A: Api>(
         out.hold(memory);
         let throttle_time_ms = client.charge(context, for_bytes);
         if throttle_time_ms > 0 {
-            out.set_throttle_time::<A>(A::DECLARATION.throttle, to.version, throttle_time_ms);
+            out.set_throttle_time::<A>(A::PROFILE.throttle, to.version, throttle_time_ms);
         }
         Ok(out)
     })
@@ -141,10 +141,10 @@ fn admit<A: Api>(
     memory: &mut Reservation,
 ) -> Result<Verdict<A>, Outgrown> {
     let caller = client.caller();
-    match (A::DECLARATION.needs)(&request).admit(context.access(&caller.principal, caller.host)) {
+    match A::NEEDS(&request).admit(context.access(&caller.principal, caller.host)) {
         Ok(permit) => {
             let catalog = context.shard.catalog();
-            memory.try_grow((A::DECLARATION.listing_bytes)(&request, &catalog))?;
+            memory.try_grow(request.listing_bytes(&catalog))?;
             Ok(Verdict::Admitted(permit, request))
         }
         Err(denied) => {

@@ -17,16 +17,14 @@ use kafka_protocol::messages::{
 };
 use tailrace_engine::Offset;
 use tailrace_metadata::{Operation, ResourceKind};
-use tailrace_protocol::wire::ThrottleField;
 
 use super::context::ShardContext;
-use super::declaration::{Api, Declaration};
+use super::declaration::{Api, Handler, Profile};
 use super::footprint;
-use super::needs::{DESCRIBE_TOPICS, Needs};
+use super::needs::{DESCRIBE_TOPICS, Needs, NeedsOf};
 use super::permit::{Each, Permit};
-use super::reservation::MemoryKind;
 use super::threads::{OnShard, infallible};
-use crate::catalog::TopicRef;
+use crate::catalog::{Catalog, TopicRef};
 use crate::log_dirs::LogDir;
 use crate::partition;
 use crate::security::acl::Resource;
@@ -36,14 +34,11 @@ const ALL_RECORDS: i64 = -1;
 
 impl Api for DeleteRecordsRequest {
     type Thread = OnShard;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=2,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::each(Each::of(&[(ResourceKind::Topic, Operation::Delete)])),
-        handler: |call, request| infallible(delete_records(call.context, call.permit, request)),
-    };
+    const PROFILE: Profile = Profile::admin(0..=2);
+    const NEEDS: NeedsOf<Self> =
+        |_| Needs::each(Each::of(&[(ResourceKind::Topic, Operation::Delete)]));
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(delete_records(call.context, call.permit, request));
 }
 
 async fn delete_records(
@@ -89,22 +84,22 @@ async fn delete_records(
 
 impl Api for DescribeLogDirsRequest {
     type Thread = OnShard;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 1..=4,
-        memory: MemoryKind::Admin,
-        listing_bytes: |request, catalog| footprint::of_all_unless(&request.topics, catalog),
-        throttle: ThrottleField::First { since: 0 },
-        needs: |request| {
-            let needs = Needs::cluster(Operation::Describe, |_, _, refusal| {
-                DescribeLogDirsResponse::default().with_error_code(refusal.code.code())
-            });
-            match request.topics.as_deref() {
-                Some([]) => needs.or_broker(),
-                _ => needs.and_each(DESCRIBE_TOPICS),
-            }
-        },
-        handler: |call, request| infallible(describe_dirs(call.context, call.permit, request)),
+    const PROFILE: Profile = Profile::admin(1..=4);
+    const NEEDS: NeedsOf<Self> = |request| {
+        let needs = Needs::cluster(Operation::Describe, |_, _, refusal| {
+            DescribeLogDirsResponse::default().with_error_code(refusal.code.code())
+        });
+        match request.topics.as_deref() {
+            Some([]) => needs.or_broker(),
+            _ => needs.and_each(DESCRIBE_TOPICS),
+        }
     };
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(describe_dirs(call.context, call.permit, request));
+
+    fn listing_bytes(&self, catalog: &Catalog) -> usize {
+        footprint::of_all_unless(&self.topics, catalog)
+    }
 }
 
 async fn describe_dirs(

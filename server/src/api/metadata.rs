@@ -21,14 +21,13 @@ use tailrace_metadata::{
     BrokerMeta, Endpoint, Image, NodeId, PartitionMeta, Topic, TopicId, check_topic_name,
     is_internal,
 };
-use tailrace_protocol::wire::ThrottleField;
 
 use super::context::Node;
-use super::declaration::{Api, Declaration};
+use super::declaration::{Api, Handler, Profile};
+use super::fields::text;
 use super::footprint;
-use super::needs::{DESCRIBE_TOPICS, NONE, Needs};
+use super::needs::{DESCRIBE_TOPICS, NONE, Needs, NeedsOf};
 use super::permit::Permit;
-use super::reservation::MemoryKind;
 use super::threads::{OnControl, OnShard, infallible};
 use super::topics::{CREATE_TOPICS, auto_create};
 use crate::catalog::{Catalog, TopicRef};
@@ -39,10 +38,6 @@ const MAX_LOOK_UPS: usize = 1024;
 
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
-
-fn text(text: &str) -> StrBytes {
-    StrBytes::from_string(text.to_owned())
-}
 
 fn broker_id(node: Option<NodeId>) -> BrokerId {
     BrokerId(node.map_or(-1, |node| node.0))
@@ -81,34 +76,23 @@ async fn current_catalog(node: &Node) -> Catalog {
 
 impl Api for MetadataRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=13,
-        memory: MemoryKind::Client,
-        listing_bytes,
-        throttle: ThrottleField::First { since: 3 },
-        needs: |_| Needs::each(DESCRIBE_TOPICS),
-        handler: |call, request| {
-            infallible(topics(
-                call.context,
-                call.permit,
-                &call.caller.listener,
-                request,
-                call.version,
-            ))
-        },
+    const PROFILE: Profile = Profile::client(0..=13).throttle_since(3);
+    const NEEDS: NeedsOf<Self> = |_| Needs::each(DESCRIBE_TOPICS);
+    const HANDLER: Handler<Self> = |call, request| {
+        infallible(topics(call.context, call.permit, &call.caller.listener, request, call.version))
     };
-}
 
-fn listing_bytes(request: &MetadataRequest, catalog: &Catalog) -> usize {
-    match request.topics.as_deref() {
-        Some(topics) if (1..=MAX_LOOK_UPS).contains(&topics.len()) => {
-            let found = topics.iter().filter_map(|topic| {
-                let by_id = catalog.image.topic_by_id(TopicId(topic.topic_id));
-                by_id.or_else(|| catalog.image.topic(topic.name.as_ref()?))
-            });
-            found.map(|topic| topic.partitions.len() * footprint::LISTED_PARTITION_BYTES).sum()
+    fn listing_bytes(&self, catalog: &Catalog) -> usize {
+        match self.topics.as_deref() {
+            Some(topics) if (1..=MAX_LOOK_UPS).contains(&topics.len()) => {
+                let found = topics.iter().filter_map(|topic| {
+                    let by_id = catalog.image.topic_by_id(TopicId(topic.topic_id));
+                    by_id.or_else(|| catalog.image.topic(topic.name.as_ref()?))
+                });
+                found.map(|topic| topic.partitions.len() * footprint::LISTED_PARTITION_BYTES).sum()
+            }
+            _ => footprint::of_all_topics(catalog),
         }
-        _ => footprint::of_all_topics(catalog),
     }
 }
 
@@ -237,20 +221,16 @@ fn describe(catalog: &Catalog, topic: &Topic) -> MetadataResponseTopic {
 
 impl Api for DescribeTopicPartitionsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=0,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, catalog| {
-            let most = catalog.settings.broker().described_partitions_max;
-            catalog.partition_count.min(most)
-                * (footprint::LISTED_PARTITION_BYTES + footprint::LISTED_NAME_BYTES)
-        },
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::each(DESCRIBE_TOPICS),
-        handler: |call, request| {
-            infallible(describe_partitions(call.context, call.permit, request))
-        },
-    };
+    const PROFILE: Profile = Profile::admin(0..=0);
+    const NEEDS: NeedsOf<Self> = |_| Needs::each(DESCRIBE_TOPICS);
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(describe_partitions(call.context, call.permit, request));
+
+    fn listing_bytes(&self, catalog: &Catalog) -> usize {
+        let most = catalog.settings.broker().described_partitions_max;
+        catalog.partition_count.min(most)
+            * (footprint::LISTED_PARTITION_BYTES + footprint::LISTED_NAME_BYTES)
+    }
 }
 
 /// Answers in order of name, from the request's cursor up to its limit or the broker's.
@@ -338,16 +318,11 @@ fn paged(
 
 impl Api for DescribeClusterRequest {
     type Thread = OnShard;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=2,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::each(NONE),
-        handler: |call, request| {
-            let catalog = call.context.shard.catalog();
-            infallible(ready(cluster(&catalog, call.permit, &call.caller.listener, &request)))
-        },
+    const PROFILE: Profile = Profile::admin(0..=2);
+    const NEEDS: NeedsOf<Self> = |_| Needs::each(NONE);
+    const HANDLER: Handler<Self> = |call, request| {
+        let catalog = call.context.shard.catalog();
+        infallible(ready(cluster(&catalog, call.permit, &call.caller.listener, &request)))
     };
 }
 

@@ -1,6 +1,6 @@
 //! Kafka's requests, a family to a file: decode, call, encode. The rules live elsewhere.
 //!
-//! Each API has one `Declaration`, beside its handler. `served` finds that by the request's key, and
+//! Each API is declared once, by an `impl Api` beside its handler. `served` finds that by the request's key, and
 //! `exchange` takes the request through the steps that all have in common.
 
 mod acls;

@@ -21,6 +21,8 @@ pub const NONE: Each = Each::of(&[]);
 /// Answers a whole request, in the given version, with an error.
 type Refuse<A> = fn(A, i16, Refusal) -> <A as Request>::Response;
 
+pub type NeedsOf<A> = fn(&A) -> Needs<'_, A>;
+
 pub struct Needs<'a, A: Request> {
     whole: Option<Whole<'a, A>>,
     each: Each,

@@ -16,15 +16,13 @@ use kafka_protocol::messages::{
 };
 use tailrace_engine::LeaderEpoch;
 use tailrace_metadata::Operation;
-use tailrace_protocol::wire::ThrottleField;
 use tokio::time::Instant;
 
 use super::context::{Caller, ShardContext};
-use super::declaration::{Api, Declaration};
+use super::declaration::{Api, Handler, Profile};
 use super::fields::{known_epoch, visibility};
-use super::needs::{DESCRIBE_TOPICS, Needs};
+use super::needs::{DESCRIBE_TOPICS, Needs, NeedsOf};
 use super::permit::Permit;
-use super::reservation::MemoryKind;
 use super::threads::{OnShard, infallible};
 use crate::catalog::TopicRef;
 use crate::partition::{self, Listed, OffsetQuery};
@@ -52,18 +50,13 @@ fn query(timestamp: i64, version: i16) -> Result<OffsetQuery, ResponseError> {
 
 impl Api for ListOffsetsRequest {
     type Thread = OnShard;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 1..=10,
-        memory: MemoryKind::Client,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 2 },
-        needs: |request| match request.replica_id.0 {
-            0.. => Needs::each(DESCRIBE_TOPICS.or_cluster(Operation::ClusterAction)),
-            _ => Needs::each(DESCRIBE_TOPICS),
-        },
-        handler: |call, request| {
-            infallible(list(call.context, call.permit, call.caller, request, call.version))
-        },
+    const PROFILE: Profile = Profile::client(1..=10).throttle_since(2);
+    const NEEDS: NeedsOf<Self> = |request| match request.replica_id.0 {
+        0.. => Needs::each(DESCRIBE_TOPICS.or_cluster(Operation::ClusterAction)),
+        _ => Needs::each(DESCRIBE_TOPICS),
+    };
+    const HANDLER: Handler<Self> = |call, request| {
+        infallible(list(call.context, call.permit, call.caller, request, call.version))
     };
 }
 
@@ -133,14 +126,11 @@ async fn list(
 
 impl Api for OffsetForLeaderEpochRequest {
     type Thread = OnShard;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 2..=4,
-        memory: MemoryKind::Client,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::each(DESCRIBE_TOPICS.or_cluster(Operation::ClusterAction)),
-        handler: |call, request| infallible(for_leader_epoch(call.context, call.permit, request)),
-    };
+    const PROFILE: Profile = Profile::client(2..=4);
+    const NEEDS: NeedsOf<Self> =
+        |_| Needs::each(DESCRIBE_TOPICS.or_cluster(Operation::ClusterAction));
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(for_leader_epoch(call.context, call.permit, request));
 }
 
 async fn for_leader_epoch(

@@ -16,9 +16,9 @@ use tailrace_metadata::replica::Acks;
 use tailrace_protocol::wire::ThrottleField;
 
 use super::context::{Caller, ShardContext};
-use super::declaration::{Api, Declaration, Route};
+use super::declaration::{Api, Handler, Profile, Route};
 use super::fields::{topic_ref, understood};
-use super::needs::{Needs, WRITE_TOPICS};
+use super::needs::{Needs, NeedsOf, WRITE_TOPICS};
 use super::permit::Permit;
 use super::reservation::MemoryKind;
 use super::response::{Hangup, Outgoing, ReplyTo};
@@ -45,14 +45,10 @@ pub struct Producing {
 
 impl Api for ProduceRequest {
     type Thread = FastPath;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 3..=13,
-        memory: MemoryKind::Produce,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::Last { since: 1 },
-        needs: |_| Needs::each(WRITE_TOPICS),
-        handler: Route::Pipelined,
-    };
+    const PROFILE: Profile =
+        Profile::new(3..=13, MemoryKind::Produce).throttle(ThrottleField::Last { since: 1 });
+    const NEEDS: NeedsOf<Self> = |_| Needs::each(WRITE_TOPICS);
+    const HANDLER: Handler<Self> = Route::Pipelined;
 }
 
 /// Checks the batches and queues them, behind those of the requests started before.
@@ -63,7 +59,7 @@ pub async fn start(
     request: ProduceRequest,
 ) -> Producing {
     let access = context.access(&caller.principal, caller.host);
-    let Ok(permit) = &(ProduceRequest::DECLARATION.needs)(&request).admit(access) else {
+    let Ok(permit) = &(ProduceRequest::NEEDS)(&request).admit(access) else {
         unreachable!("a produce needs nothing as a whole")
     };
     let (started, catalog) = (Instant::now(), context.shard.catalog());

@@ -4,29 +4,23 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProducerId};
 use tailrace_coordinator::txn::Producer;
 use tailrace_metadata::Operation;
-use tailrace_protocol::wire::ThrottleField;
 
 use super::context::Node;
-use super::declaration::{Api, Declaration};
+use super::declaration::{Api, Handler, Profile};
 use super::fields::fenced;
-use super::needs::{Needs, WRITE_TOPICS};
+use super::needs::{Needs, NeedsOf, WRITE_TOPICS};
 use super::permit::Permit;
-use super::reservation::MemoryKind;
 use super::threads::{OnControl, infallible};
 
 impl Api for InitProducerIdRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=5,
-        memory: MemoryKind::Client,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |request| match &request.transactional_id {
-            Some(id) => Needs::transaction(id, |_, _, refusal| refuse(refusal.code)),
-            None => Needs::each(WRITE_TOPICS.or_cluster(Operation::IdempotentWrite)),
-        },
-        handler: |call, request| infallible(init(call.context, call.permit, request, call.version)),
+    const PROFILE: Profile = Profile::client(0..=5);
+    const NEEDS: NeedsOf<Self> = |request| match &request.transactional_id {
+        Some(id) => Needs::transaction(id, |_, _, refusal| refuse(refusal.code)),
+        None => Needs::each(WRITE_TOPICS.or_cluster(Operation::IdempotentWrite)),
     };
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(init(call.context, call.permit, request, call.version));
 }
 
 fn refuse(code: ResponseError) -> InitProducerIdResponse {

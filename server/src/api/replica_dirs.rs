@@ -14,12 +14,10 @@ use kafka_protocol::messages::{
     AlterReplicaLogDirsRequest, AlterReplicaLogDirsResponse, TopicName,
 };
 use tailrace_metadata::Operation;
-use tailrace_protocol::wire::ThrottleField;
 
 use super::context::ShardContext;
-use super::declaration::{Api, Declaration};
-use super::needs::Needs;
-use super::reservation::MemoryKind;
+use super::declaration::{Api, Handler, Profile};
+use super::needs::{Needs, NeedsOf};
 use super::threads::{OnShard, infallible};
 use crate::catalog::TopicRef;
 use crate::log_dirs::LogDirs;
@@ -30,16 +28,10 @@ type Asked<T> = IndexMap<TopicName, IndexMap<i32, T>>;
 
 impl Api for AlterReplicaLogDirsRequest {
     type Thread = OnShard;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 1..=2,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| {
-            Needs::cluster(Operation::Alter, |request, _, refusal| refuse(request, refusal.code))
-        },
-        handler: |call, request| infallible(alter(call.context, request)),
-    };
+    const PROFILE: Profile = Profile::admin(1..=2);
+    const NEEDS: NeedsOf<Self> =
+        |_| Needs::cluster(Operation::Alter, |request, _, refusal| refuse(request, refusal.code));
+    const HANDLER: Handler<Self> = |call, request| infallible(alter(call.context, request));
 }
 
 async fn alter(

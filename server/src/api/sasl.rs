@@ -13,9 +13,8 @@ use tailrace_metadata::Credentials;
 use tailrace_protocol::wire::{Frame, ThrottleField, WireError};
 
 use super::api_versions;
-use super::declaration::{Api, Declaration};
-use super::needs::{NONE, Needs};
-use super::reservation::MemoryKind;
+use super::declaration::{Api, Handler, Profile};
+use super::needs::{NONE, Needs, NeedsOf};
 use super::response::{Hangup, Outgoing, ReplyTo};
 use super::served::Arrival;
 use super::threads::{OnShard, infallible};
@@ -101,14 +100,9 @@ fn refusal(code: ResponseError, message: &str) -> SaslAuthenticateResponse {
 
 impl Api for SaslHandshakeRequest {
     type Thread = OnShard;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=1,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::Absent,
-        needs: |_| Needs::each(NONE),
-        handler: |_, _| infallible(ready(needless_handshake())),
-    };
+    const PROFILE: Profile = Profile::admin(0..=1).throttle(ThrottleField::Absent);
+    const NEEDS: NeedsOf<Self> = |_| Needs::each(NONE);
+    const HANDLER: Handler<Self> = |_, _| infallible(ready(needless_handshake()));
 }
 
 /// The answer on a listener without SASL.
@@ -118,14 +112,9 @@ fn needless_handshake() -> SaslHandshakeResponse {
 
 impl Api for SaslAuthenticateRequest {
     type Thread = OnShard;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=2,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::Absent,
-        needs: |_| Needs::each(NONE),
-        handler: |_, _| infallible(ready(needless_authenticate())),
-    };
+    const PROFILE: Profile = Profile::admin(0..=2).throttle(ThrottleField::Absent);
+    const NEEDS: NeedsOf<Self> = |_| Needs::each(NONE);
+    const HANDLER: Handler<Self> = |_, _| infallible(ready(needless_authenticate()));
 }
 
 /// The answer outside an exchange.

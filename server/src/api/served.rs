@@ -1,18 +1,13 @@
 //! Finds the declaration of a request's API by its key.
 
-use std::ops::RangeInclusive;
-
 use kafka_protocol::messages::{self, ApiKey};
 use kafka_protocol::protocol::Request;
 use tailrace_protocol::wire::{Frame, WireError};
 
-use super::declaration::{Api, Route, Thread};
-use super::reservation::MemoryKind;
+use super::declaration::{Api, Profile, Route, Thread};
 
-/// What is known of an API before a request of it is decoded.
 pub struct Served {
-    pub versions: RangeInclusive<i16>,
-    pub memory: MemoryKind,
+    pub profile: Profile,
     pub route: Route,
 }
 
@@ -39,11 +34,7 @@ tailrace_protocol::with_requests!(served);
 
 impl Served {
     fn of<A: Api>() -> Served {
-        Served {
-            versions: A::DECLARATION.versions,
-            memory: A::DECLARATION.memory,
-            route: A::Thread::route(),
-        }
+        Served { profile: A::PROFILE, route: A::Thread::route() }
     }
 }
 
@@ -62,7 +53,9 @@ impl Arrival {
         let Frame { api_key, version, correlation_id, .. } = frame;
         match Served::find(api_key as i16) {
             None => Err(WireError::UnsupportedApi { api_key: api_key as i16 }),
-            Some(api) if api.versions.contains(&version) => Ok(Arrival::Request(frame, api.route)),
+            Some(api) if api.profile.versions.contains(&version) => {
+                Ok(Arrival::Request(frame, api.route))
+            }
             Some(_) if api_key == ApiKey::ApiVersions => {
                 Ok(Arrival::TooNewApiVersions { correlation_id })
             }
@@ -81,7 +74,7 @@ mod tests {
 
     pub fn check<A: Api<Response: Default + Debug>>() {
         const TIME_MS: i32 = 0x0102_0304;
-        for version in A::DECLARATION.versions {
+        for version in A::PROFILE.versions {
             let context = format!("{} v{version}", std::any::type_name::<A>());
             assert!((A::VERSIONS.min..=A::VERSIONS.max).contains(&version), "{context}");
             let mut body = Vec::new();
@@ -96,7 +89,7 @@ mod tests {
             });
             let expected = expected.unwrap_or_else(|| body.clone());
             let is_flexible = A::header_version(version) >= 2;
-            A::DECLARATION.throttle.set(&mut body, version, is_flexible, TIME_MS);
+            A::PROFILE.throttle.set(&mut body, version, is_flexible, TIME_MS);
             assert_eq!(body, expected, "{context}");
         }
     }

@@ -79,7 +79,7 @@ impl<A: Api<Thread = FastPath>> Thread<A> for FastPath {
     type Handler = Route;
 
     fn route() -> Route {
-        A::DECLARATION.handler
+        A::HANDLER
     }
 }
 
@@ -87,7 +87,7 @@ async fn on_shard<A: Api<Thread = OnShard>>(admitted: Admitted<'_>, request: A) 
     let Admitted { context, client, permit, to, memory, .. } = admitted;
     let caller = client.caller();
     let call = Call { context, caller, permit: &permit, version: to.version, memory };
-    let response = (A::DECLARATION.handler)(call, request).await?;
+    let response = A::HANDLER(call, request).await?;
     Ok(Outgoing::of(to, &response)?.into())
 }
 
@@ -95,7 +95,7 @@ async fn on_control<A: Api<Thread = OnControl>>(
     mut admitted: Admitted<'_>,
     request: A,
 ) -> Answered {
-    let work = detach(&mut admitted, A::DECLARATION.handler, request);
+    let work = detach(&mut admitted, A::HANDLER, request);
     collect(admitted.client, spawn(admitted.context, admitted.client, work).await)
 }
 
@@ -103,7 +103,7 @@ async fn on_control_until_hurried<A: Api<Thread = OnControlWaiting>>(
     mut admitted: Admitted<'_>,
     request: A,
 ) -> Answered {
-    let work = detach(&mut admitted, A::DECLARATION.handler, request);
+    let work = detach(&mut admitted, A::HANDLER, request);
     let mut task = spawn(admitted.context, admitted.client, work);
     let given_up = async {
         admitted.hurry.await;

@@ -1,11 +1,9 @@
 //! CreateTopics, CreatePartitions, DeleteTopics, and the creation that a Metadata request can ask for.
 
 use std::collections::{BTreeMap, HashMap};
-use std::hash::Hash;
 use std::sync::Arc;
 use std::time::Duration;
 
-use indexmap::IndexMap;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
@@ -23,15 +21,15 @@ use tailrace_metadata::{
     MAX_PARTITIONS_PER_REQUEST, MorePartitions, NewTopic, NodeId, Operation, Refusal, ResourceKind,
     Topic, TopicId, check_topic_name, is_internal,
 };
-use tailrace_protocol::wire::ThrottleField;
 use uuid::Uuid;
 
 use super::context::Node;
-use super::declaration::{Api, Declaration};
-use super::needs::{DESCRIBE_TOPICS, Needs};
+use super::declaration::{Api, Handler, Profile};
+use super::fields::{code_and_message, invalid, once_each};
+use super::needs::{DESCRIBE_TOPICS, Needs, NeedsOf};
 use super::permit::{Each, Permit, denial};
-use super::reservation::MemoryKind;
 use super::threads::{OnControl, infallible};
+use crate::catalog::Catalog;
 use crate::security::acl::Resource;
 
 type Outcome = Result<Arc<Topic>, Refusal>;
@@ -64,10 +62,6 @@ async fn default_factor(node: &Node, timeout_ms: i32) -> Result<i16, Refusal> {
     }
 }
 
-fn invalid(message: &str) -> Refusal {
-    Refusal::new(ResponseError::InvalidRequest, message)
-}
-
 fn reserved() -> Refusal {
     invalid("This name is reserved for the broker's own use.")
 }
@@ -80,18 +74,8 @@ fn total(counts: impl Iterator<Item = i32>) -> usize {
     counts.map(|count| usize::try_from(count).unwrap_or(0)).sum()
 }
 
-/// One entry for each key, in order. A key that comes twice is refused.
-fn once_each<K: Hash + Eq, V>(
-    entries: impl Iterator<Item = (K, Result<V, Refusal>)>,
-) -> IndexMap<K, Result<V, Refusal>> {
-    let mut unique = IndexMap::new();
-    for (key, value) in entries {
-        unique
-            .entry(key)
-            .and_modify(|it| *it = Err(invalid("The topic is named twice.")))
-            .or_insert(value);
-    }
-    unique
+fn named_twice() -> Refusal {
+    invalid("The topic is named twice.")
 }
 
 /// Has `change` act on the entries that are not refused yet, and waits up to `timeout_ms`, if
@@ -189,21 +173,19 @@ async fn create_all(
 
 impl Api for CreateTopicsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 2..=7,
-        memory: MemoryKind::Admin,
-        listing_bytes: |request, catalog| {
-            let asked = request.topics.iter().map(|topic| match topic.num_partitions {
-                -1 => catalog.settings.broker().num_partitions,
-                count => count,
-            });
-            request.topics.len().min(MAX_PARTITIONS_PER_REQUEST) * CREATED_TOPIC_BYTES
-                + total(asked).min(MAX_PARTITIONS_PER_REQUEST) * CHANGED_PARTITION_BYTES
-        },
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::each(CREATE_TOPICS),
-        handler: |call, request| infallible(create(call.context, call.permit, request)),
-    };
+    const PROFILE: Profile = Profile::admin(2..=7);
+    const NEEDS: NeedsOf<Self> = |_| Needs::each(CREATE_TOPICS);
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(create(call.context, call.permit, request));
+
+    fn listing_bytes(&self, catalog: &Catalog) -> usize {
+        let asked = self.topics.iter().map(|topic| match topic.num_partitions {
+            -1 => catalog.settings.broker().num_partitions,
+            count => count,
+        });
+        self.topics.len().min(MAX_PARTITIONS_PER_REQUEST) * CREATED_TOPIC_BYTES
+            + total(asked).min(MAX_PARTITIONS_PER_REQUEST) * CHANGED_PARTITION_BYTES
+    }
 }
 
 async fn create(
@@ -216,7 +198,7 @@ async fn create(
         let plan = permit.require(Resource::topic(&it.name)).and_then(|()| plan(&settings, &it));
         (it.name.to_string(), plan)
     });
-    let (names, plans): (Vec<_>, Vec<_>) = once_each(plans)
+    let (names, plans): (Vec<_>, Vec<_>) = once_each(named_twice, plans)
         .into_iter()
         .map(|(name, plan)| match plan {
             Ok((topic, remarks)) => ((name, remarks), Ok(topic)),
@@ -308,18 +290,16 @@ pub async fn auto_create(
 
 impl Api for CreatePartitionsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=3,
-        memory: MemoryKind::Admin,
-        listing_bytes: |request, catalog| {
-            let most = catalog.partition_count + MAX_PARTITIONS_PER_REQUEST;
-            total(request.topics.iter().map(|topic| topic.count)).min(most)
-                * CHANGED_PARTITION_BYTES
-        },
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::each(Each::of(&[(ResourceKind::Topic, Operation::Alter)])),
-        handler: |call, request| infallible(create_partitions(call.context, call.permit, request)),
-    };
+    const PROFILE: Profile = Profile::admin(0..=3);
+    const NEEDS: NeedsOf<Self> =
+        |_| Needs::each(Each::of(&[(ResourceKind::Topic, Operation::Alter)]));
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(create_partitions(call.context, call.permit, request));
+
+    fn listing_bytes(&self, catalog: &Catalog) -> usize {
+        let most = catalog.partition_count + MAX_PARTITIONS_PER_REQUEST;
+        total(self.topics.iter().map(|topic| topic.count)).min(most) * CHANGED_PARTITION_BYTES
+    }
 }
 
 async fn create_partitions(
@@ -327,14 +307,15 @@ async fn create_partitions(
     permit: &Permit,
     request: CreatePartitionsRequest,
 ) -> CreatePartitionsResponse {
-    let plans = once_each(request.topics.into_iter().map(|topic| {
+    let plans = request.topics.into_iter().map(|topic| {
         let name = topic.name.to_string();
         let assignments =
             topic.assignments.map(|all| all.iter().map(|it| nodes(&it.broker_ids)).collect());
         let more = MorePartitions { name: name.clone(), total: topic.count, assignments };
         let plan = if is_internal(&name) { Err(reserved()) } else { Ok(more) };
         (name, permit.require(Resource::topic(&topic.name)).and(plan))
-    }));
+    });
+    let plans = once_each(named_twice, plans);
     let (names, plans): (Vec<_>, Vec<_>) = plans.into_iter().unzip();
     let validate_only = request.validate_only;
     let timeout_ms = (!validate_only).then_some(request.timeout_ms);
@@ -346,29 +327,25 @@ async fn create_partitions(
         tracing::info!("topic {} now has {} partitions", topic.name, topic.partitions.len());
     }
     let results = names.into_iter().zip(outcomes).map(|(name, outcome)| {
-        let refusal = outcome.err();
+        let (code, message) = code_and_message(outcome);
         CreatePartitionsTopicResult::default()
             .with_name(StrBytes::from(name).into())
-            .with_error_code(refusal.as_ref().map_or(0, |it| it.code.code()))
-            .with_error_message(refusal.map(|it| it.message.into()))
+            .with_error_code(code)
+            .with_error_message(message)
     });
     CreatePartitionsResponse::default().with_results(results.collect())
 }
 
 impl Api for DeleteTopicsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 1..=6,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| {
-            Needs::each(
-                Each::of(&[(ResourceKind::Topic, Operation::Delete)]).or_cluster(Operation::Delete),
-            )
-        },
-        handler: |call, request| infallible(delete(call.context, call.permit, request)),
+    const PROFILE: Profile = Profile::admin(1..=6);
+    const NEEDS: NeedsOf<Self> = |_| {
+        Needs::each(
+            Each::of(&[(ResourceKind::Topic, Operation::Delete)]).or_cluster(Operation::Delete),
+        )
     };
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(delete(call.context, call.permit, request));
 }
 
 async fn delete(
@@ -379,7 +356,7 @@ async fn delete(
     let image = node.cluster.images().borrow().clone();
     let by_name = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
     let named = by_name.chain(request.topics.into_iter().map(|it| (it.name, it.topic_id)));
-    let targets = once_each(named.map(|(name, id)| {
+    let targets = named.map(|(name, id)| {
         let target = match &name {
             _ if !node.settings.broker().delete_topic_enable => Err(Refusal::new(
                 ResponseError::TopicDeletionDisabled,
@@ -411,7 +388,8 @@ async fn delete(
             _ => Ok(id),
         });
         ((name, id), target)
-    }));
+    });
+    let targets = once_each(named_twice, targets);
     let (named, targets): (Vec<_>, Vec<_>) = targets.into_iter().unzip();
     let outcomes = commit(node, Some(request.timeout_ms), targets.into_iter(), async |ids| {
         node.cluster.delete_topics(ids).await

@@ -183,7 +183,7 @@ impl<'a> Frames<'a> {
         // A bare SASL message may be too short to have an API key.
         let kind = (!is_logging_in).then(|| {
             Served::find(i16::from_be_bytes([held[4], held[5]]))
-                .map_or(MemoryKind::Admin, |api| api.memory)
+                .map_or(MemoryKind::Admin, |api| api.profile.memory)
         });
         let pool = kind.and_then(|kind| match (kind, size_bytes) {
             (MemoryKind::Produce, ..=SMALL_FRAME_BYTES) => Some(&self.budget.small_appends),

@@ -13,20 +13,17 @@ use tailrace_config::{Edit, Objection, Settings, Target};
 use tailrace_metadata::{
     ConfigChange, ConfigOwner, Image, NodeId, Operation, Refusal, ResourceKind, is_internal,
 };
-use tailrace_protocol::wire::ThrottleField;
 
-use super::resource::{Resource, invalid, require};
+use super::resource::{Resource, require};
 use crate::api::context::Node;
-use crate::api::declaration::{Api, Declaration};
-use crate::api::needs::Needs;
+use crate::api::declaration::{Api, Handler, Profile};
+use crate::api::fields::{DEFAULT_TIMEOUT_MS, invalid};
+use crate::api::needs::{Needs, NeedsOf};
 use crate::api::permit::{Each, Permit};
-use crate::api::reservation::MemoryKind;
 use crate::api::threads::{OnControl, infallible};
 
 /// Bounds the size of a log entry, and the time for which other changes wait.
 const RESOURCES_MAX: usize = 10_000;
-/// These requests carry no timeout of their own.
-const IN_EFFECT_WITHIN_MS: i32 = 30_000;
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -58,14 +55,10 @@ struct Answer {
 
 impl Api for AlterConfigsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=2,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::each(ALTER_EACH),
-        handler: |call, request| infallible(alter(call.context, call.permit, request)),
-    };
+    const PROFILE: Profile = Profile::admin(0..=2);
+    const NEEDS: NeedsOf<Self> = |_| Needs::each(ALTER_EACH);
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(alter(call.context, call.permit, request));
 }
 
 async fn alter(node: &Node, permit: &Permit, request: AlterConfigsRequest) -> AlterConfigsResponse {
@@ -89,16 +82,10 @@ async fn alter(node: &Node, permit: &Permit, request: AlterConfigsRequest) -> Al
 
 impl Api for IncrementalAlterConfigsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=1,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::each(ALTER_EACH),
-        handler: |call, request| {
-            infallible(alter_incrementally(call.context, call.permit, request))
-        },
-    };
+    const PROFILE: Profile = Profile::admin(0..=1);
+    const NEEDS: NeedsOf<Self> = |_| Needs::each(ALTER_EACH);
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(alter_incrementally(call.context, call.permit, request));
 }
 
 async fn alter_incrementally(
@@ -165,7 +152,7 @@ async fn change(
     };
     let mut outcomes = node.cluster.change_configs(plan_all, validate_only).await;
     if !validate_only && outcomes.iter().any(Result::is_ok) {
-        let in_effect = node.caught_up(IN_EFFECT_WITHIN_MS).await;
+        let in_effect = node.caught_up(DEFAULT_TIMEOUT_MS).await;
         for ((outcome, asked), remarks) in outcomes.iter_mut().zip(&asked).zip(&remarks) {
             if let Ok(change) = outcome {
                 log(node, asked, change, remarks);

@@ -15,15 +15,14 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use tailrace_config::Described;
 use tailrace_metadata::{NodeId, Operation, Refusal, ResourceKind};
-use tailrace_protocol::wire::ThrottleField;
 
 use super::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, Resource, TOPIC, require};
 use crate::api::context::Node;
-use crate::api::declaration::{Api, Declaration};
+use crate::api::declaration::{Api, Handler, Profile};
 use crate::api::footprint;
-use crate::api::needs::{DESCRIBE_TOPICS, Needs};
+use crate::api::needs::{DESCRIBE_TOPICS, Needs, NeedsOf};
 use crate::api::permit::{Each, Permit};
-use crate::api::reservation::{MemoryKind, Reservation};
+use crate::api::reservation::Reservation;
 use crate::api::response::Unanswered;
 use crate::api::threads::{OnControl, infallible};
 use crate::catalog::Catalog;
@@ -34,22 +33,16 @@ const RESPONSE_MEMORY_BYTES_MAX: usize = 128 << 20;
 
 impl Api for DescribeConfigsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 1..=4,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| {
-            Needs::each(Each::of(&[
-                (ResourceKind::Topic, Operation::DescribeConfigs),
-                (ResourceKind::Group, Operation::DescribeConfigs),
-                (ResourceKind::Cluster, Operation::DescribeConfigs),
-            ]))
-        },
-        handler: |call, request| {
-            Box::pin(describe(call.context, call.permit, request, call.memory))
-        },
+    const PROFILE: Profile = Profile::admin(1..=4);
+    const NEEDS: NeedsOf<Self> = |_| {
+        Needs::each(Each::of(&[
+            (ResourceKind::Topic, Operation::DescribeConfigs),
+            (ResourceKind::Group, Operation::DescribeConfigs),
+            (ResourceKind::Cluster, Operation::DescribeConfigs),
+        ]))
     };
+    const HANDLER: Handler<Self> =
+        |call, request| Box::pin(describe(call.context, call.permit, request, call.memory));
 }
 
 async fn describe(
@@ -134,21 +127,20 @@ fn memory_bytes(entry: &DescribeConfigsResourceResult) -> usize {
 
 impl Api for ListConfigResourcesRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=1,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, catalog| catalog.image.topics().len() * footprint::LISTED_NAME_BYTES,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| {
-            Needs::cluster(Operation::DescribeConfigs, |_, _, refusal| {
-                ListConfigResourcesResponse::default().with_error_code(refusal.code.code())
-            })
-            .and_each(DESCRIBE_TOPICS)
-        },
-        handler: |call, request| {
-            infallible(list_resources(call.context, call.permit, request, call.version))
-        },
+    const PROFILE: Profile = Profile::admin(0..=1);
+    const NEEDS: NeedsOf<Self> = |_| {
+        Needs::cluster(Operation::DescribeConfigs, |_, _, refusal| {
+            ListConfigResourcesResponse::default().with_error_code(refusal.code.code())
+        })
+        .and_each(DESCRIBE_TOPICS)
     };
+    const HANDLER: Handler<Self> = |call, request| {
+        infallible(list_resources(call.context, call.permit, request, call.version))
+    };
+
+    fn listing_bytes(&self, catalog: &Catalog) -> usize {
+        catalog.image.topics().len() * footprint::LISTED_NAME_BYTES
+    }
 }
 
 async fn list_resources(

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use kafka_protocol::ResponseError;
 use tailrace_metadata::{Image, NodeId, Refusal, Topic, check_topic_name};
 
+use crate::api::fields::invalid;
 use crate::api::permit::Permit;
 use crate::security::acl;
 
@@ -20,10 +20,6 @@ pub enum Resource<'a> {
     Cluster,
     /// A kind that has settings in Kafka and none here, with the reason.
     Bare(&'static str),
-}
-
-pub fn invalid(message: impl Into<String>) -> Refusal {
-    Refusal::new(ResponseError::InvalidRequest, message)
 }
 
 /// Call it before [`Resource::find`], which tells whether a topic exists.

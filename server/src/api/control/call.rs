@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError::{RequestTimedOut, UnknownServerError, UnknownTopicOrPartition};
-use kafka_protocol::protocol::StrBytes;
 use tailrace_metadata::{Call, Image, PartitionKey, PartitionMeta, Refusal, Reply};
 use tokio::time::{Instant, timeout_at};
 
@@ -90,8 +89,4 @@ pub fn find<'a>(
     let topic = image.topic(topic).ok_or_else(|| unknown("There is no such topic."))?;
     let partition = topic.partition(index).ok_or_else(|| unknown("There is no such partition."))?;
     Ok((PartitionKey { topic: topic.id, index }, partition))
-}
-
-pub fn code_and_message(result: Result<(), Refusal>) -> (i16, Option<StrBytes>) {
-    result.map_or_else(|it| (it.code.code(), Some(it.message.into())), |()| (0, None))
 }

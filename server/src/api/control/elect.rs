@@ -5,28 +5,26 @@ use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::{ElectLeadersRequest, ElectLeadersResponse, TopicName};
 use tailrace_metadata::{Call, Election, Image, Operation, PartitionMeta, Refusal};
-use tailrace_protocol::wire::ThrottleField;
 
-use super::call::{ControllerCall, code_and_message, find};
+use super::call::{ControllerCall, find};
 use crate::api::context::Node;
-use crate::api::declaration::{Api, Declaration};
+use crate::api::declaration::{Api, Handler, Profile};
+use crate::api::fields::code_and_message;
 use crate::api::footprint;
-use crate::api::needs::Needs;
-use crate::api::reservation::MemoryKind;
+use crate::api::needs::{Needs, NeedsOf};
 use crate::api::threads::{OnControl, infallible};
+use crate::catalog::Catalog;
 
 impl Api for ElectLeadersRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=2,
-        memory: MemoryKind::Admin,
-        listing_bytes: |request, catalog| {
-            footprint::of_all_unless(&request.topic_partitions, catalog)
-        },
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::cluster(Operation::Alter, refuse_elect),
-        handler: |call, request| infallible(elect(call.context, request, call.version)),
-    };
+    const PROFILE: Profile = Profile::admin(0..=2);
+    const NEEDS: NeedsOf<Self> = |_| Needs::cluster(Operation::Alter, refuse_elect);
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(elect(call.context, request, call.version));
+
+    fn listing_bytes(&self, catalog: &Catalog) -> usize {
+        footprint::of_all_unless(&self.topic_partitions, catalog)
+    }
 }
 
 async fn elect(node: &Node, request: ElectLeadersRequest, version: i16) -> ElectLeadersResponse {

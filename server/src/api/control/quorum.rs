@@ -14,25 +14,19 @@ use tailrace_protocol::wire::ThrottleField;
 use tailrace_quorum::{Member, Roster};
 
 use crate::api::context::Node;
-use crate::api::declaration::{Api, Declaration};
-use crate::api::needs::Needs;
-use crate::api::reservation::MemoryKind;
+use crate::api::declaration::{Api, Handler, Profile};
+use crate::api::needs::{Needs, NeedsOf};
 use crate::api::threads::{OnControl, infallible};
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
 
 impl Api for DescribeQuorumRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=2,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::Absent,
-        needs: |_| {
-            Needs::cluster(Operation::Describe, |_, _, refusal| refuse_describe_quorum(refusal))
-        },
-        handler: |call, request| infallible(describe_quorum(call.context, request, call.version)),
-    };
+    const PROFILE: Profile = Profile::admin(0..=2).throttle(ThrottleField::Absent);
+    const NEEDS: NeedsOf<Self> =
+        |_| Needs::cluster(Operation::Describe, |_, _, refusal| refuse_describe_quorum(refusal));
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(describe_quorum(call.context, request, call.version));
 }
 
 async fn describe_quorum(

@@ -16,30 +16,23 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse, TopicName,
 };
 use tailrace_metadata::{Call, Image, NodeId, Operation, PartitionKey, Refusal, Topic};
-use tailrace_protocol::wire::ThrottleField;
 
-use super::call::{ControllerCall, code_and_message, find};
+use super::call::{ControllerCall, find};
 use crate::api::context::Node;
-use crate::api::declaration::{Api, Declaration};
+use crate::api::declaration::{Api, Handler, Profile};
+use crate::api::fields::code_and_message;
 use crate::api::footprint;
-use crate::api::needs::Needs;
-use crate::api::reservation::MemoryKind;
+use crate::api::needs::{Needs, NeedsOf};
 use crate::api::threads::{OnControl, infallible};
+use crate::catalog::Catalog;
 
 impl Api for AlterPartitionReassignmentsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=1,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| {
-            Needs::cluster(Operation::Alter, |request, _, refusal| {
-                refuse_reassign(request, refusal)
-            })
-        },
-        handler: |call, request| infallible(reassign(call.context, request)),
+    const PROFILE: Profile = Profile::admin(0..=1);
+    const NEEDS: NeedsOf<Self> = |_| {
+        Needs::cluster(Operation::Alter, |request, _, refusal| refuse_reassign(request, refusal))
     };
+    const HANDLER: Handler<Self> = |call, request| infallible(reassign(call.context, request));
 }
 
 async fn reassign(
@@ -116,18 +109,17 @@ fn respond(
 
 impl Api for ListPartitionReassignmentsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=0,
-        memory: MemoryKind::Admin,
-        listing_bytes: |request, catalog| footprint::of_all_unless(&request.topics, catalog),
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| {
-            Needs::cluster(Operation::Describe, |request, _, refusal| {
-                refuse_list_moves(request, refusal)
-            })
-        },
-        handler: |call, request| infallible(list_moves(call.context, request)),
+    const PROFILE: Profile = Profile::admin(0..=0);
+    const NEEDS: NeedsOf<Self> = |_| {
+        Needs::cluster(Operation::Describe, |request, _, refusal| {
+            refuse_list_moves(request, refusal)
+        })
     };
+    const HANDLER: Handler<Self> = |call, request| infallible(list_moves(call.context, request));
+
+    fn listing_bytes(&self, catalog: &Catalog) -> usize {
+        footprint::of_all_unless(&self.topics, catalog)
+    }
 }
 
 async fn list_moves(

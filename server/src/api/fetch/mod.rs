@@ -16,12 +16,11 @@ use session::Session;
 pub use session::Sessions;
 use tailrace_engine::local::{Source, Visibility};
 use tailrace_metadata::{Operation, QuotaKind};
-use tailrace_protocol::wire::ThrottleField;
 
-use super::declaration::{Api, Declaration, Route};
+use super::declaration::{Api, Handler, Profile, Route};
 use super::exchange::{Admitted, Answer, Answered, Wait, run};
 use super::fields::visibility;
-use super::needs::{NONE, Needs, READ_TOPICS};
+use super::needs::{NONE, Needs, NeedsOf, READ_TOPICS};
 use super::reservation::MemoryKind;
 use super::response::Outgoing;
 use super::threads::FastPath;
@@ -48,17 +47,13 @@ pub struct Fetcher<'a> {
 
 impl Api for FetchRequest {
     type Thread = FastPath;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 4..=18,
-        memory: MemoryKind::Fetch,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |request| match request.replica_id.max(request.replica_state.replica_id).0 {
+    const PROFILE: Profile = Profile::new(4..=18, MemoryKind::Fetch);
+    const NEEDS: NeedsOf<Self> =
+        |request| match request.replica_id.max(request.replica_state.replica_id).0 {
             0.. => Needs::each(NONE.or_cluster(Operation::ClusterAction)),
             _ => Needs::each(READ_TOPICS),
-        },
-        handler: Route::Alone(|exchange| run(exchange, Wait::Long, serve)),
-    };
+        };
+    const HANDLER: Handler<Self> = Route::Alone(|exchange| run(exchange, Wait::Long, serve));
 }
 
 async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {

@@ -15,15 +15,14 @@ use kafka_protocol::messages::{
 use tailrace_coordinator::Text;
 use tailrace_coordinator::group::{Coordinator, Description};
 use tailrace_metadata::{Operation, ResourceKind};
-use tailrace_protocol::wire::ThrottleField;
 
-use super::fields::{error_code, wire};
 use super::listing::Listing;
-use crate::api::declaration::{Api, Declaration};
+use crate::api::declaration::{Api, Handler, Profile};
+use crate::api::fields::{error_code, text};
 use crate::api::footprint;
-use crate::api::needs::Needs;
+use crate::api::needs::{Needs, NeedsOf};
 use crate::api::permit::{Each, Permit};
-use crate::api::reservation::{MemoryKind, Reservation};
+use crate::api::reservation::Reservation;
 use crate::api::response::Unanswered;
 use crate::api::threads::{OnControl, infallible};
 use crate::security::acl::Resource;
@@ -36,21 +35,14 @@ const MEMBER_BYTES: usize = 512;
 
 impl Api for ListGroupsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=5,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 1 },
-        needs: |_| {
-            Needs::each(
-                Each::of(&[(ResourceKind::Group, Operation::Describe)])
-                    .or_cluster(Operation::Describe),
-            )
-        },
-        handler: |call, request| {
-            Box::pin(list(&call.context.groups, call.permit, request, call.memory))
-        },
+    const PROFILE: Profile = Profile::admin(0..=5).throttle_since(1);
+    const NEEDS: NeedsOf<Self> = |_| {
+        Needs::each(
+            Each::of(&[(ResourceKind::Group, Operation::Describe)]).or_cluster(Operation::Describe),
+        )
     };
+    const HANDLER: Handler<Self> =
+        |call, request| Box::pin(list(&call.context.groups, call.permit, request, call.memory));
 }
 
 async fn list(
@@ -74,8 +66,8 @@ async fn list(
         );
     let groups = wanted.map(|it| {
         ListedGroup::default()
-            .with_group_id(wire(&it.id).into())
-            .with_protocol_type(wire(&it.protocol_type.unwrap_or_default()))
+            .with_group_id(text(&it.id).into())
+            .with_protocol_type(text(&it.protocol_type.unwrap_or_default()))
             .with_group_state(it.state.name().into())
             .with_group_type(GROUP_TYPE.into())
     });
@@ -84,21 +76,16 @@ async fn list(
 
 impl Api for DescribeGroupsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=6,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 1 },
-        needs: |_| {
-            Needs::each(Each::of(&[
-                (ResourceKind::Group, Operation::Describe),
-                (ResourceKind::Topic, Operation::Describe),
-            ]))
-        },
-        handler: |call, request| {
-            let listing = Listing::new(&call.context.groups, call.memory);
-            Box::pin(describe(listing, call.permit, request, call.version))
-        },
+    const PROFILE: Profile = Profile::admin(0..=6).throttle_since(1);
+    const NEEDS: NeedsOf<Self> = |_| {
+        Needs::each(Each::of(&[
+            (ResourceKind::Group, Operation::Describe),
+            (ResourceKind::Topic, Operation::Describe),
+        ]))
+    };
+    const HANDLER: Handler<Self> = |call, request| {
+        let listing = Listing::new(&call.context.groups, call.memory);
+        Box::pin(describe(listing, call.permit, request, call.version))
     };
 }
 
@@ -152,17 +139,17 @@ fn described(permit: &Permit, group: Description) -> DescribedGroup {
     };
     let members = group.members.into_iter().map(|it| {
         DescribedGroupMember::default()
-            .with_member_id(wire(&it.identity.member_id))
-            .with_group_instance_id(it.identity.instance_id.as_deref().map(wire))
-            .with_client_id(wire(&it.client_id))
-            .with_client_host(wire(&it.client_host))
+            .with_member_id(text(&it.identity.member_id))
+            .with_group_instance_id(it.identity.instance_id.as_deref().map(text))
+            .with_client_id(text(&it.client_id))
+            .with_client_host(text(&it.client_host))
             .with_member_metadata(screen(it.metadata, false))
             .with_member_assignment(screen(it.assignment, true))
     });
     DescribedGroup::default()
         .with_group_state(group.state.name().into())
-        .with_protocol_type(wire(&group.protocol_type.unwrap_or_default()))
-        .with_protocol_data(wire(&group.protocol.unwrap_or_default()))
+        .with_protocol_type(text(&group.protocol_type.unwrap_or_default()))
+        .with_protocol_data(text(&group.protocol.unwrap_or_default()))
         .with_members(members.collect())
 }
 
@@ -185,14 +172,11 @@ fn shows_all_topics(permit: &Permit, mut bytes: &[u8], has_partitions: bool) -> 
 
 impl Api for DeleteGroupsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=2,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::each(Each::of(&[(ResourceKind::Group, Operation::Delete)])),
-        handler: |call, request| infallible(delete(&call.context.groups, call.permit, request)),
-    };
+    const PROFILE: Profile = Profile::admin(0..=2);
+    const NEEDS: NeedsOf<Self> =
+        |_| Needs::each(Each::of(&[(ResourceKind::Group, Operation::Delete)]));
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(delete(&call.context.groups, call.permit, request));
 }
 
 async fn delete(

@@ -9,16 +9,8 @@ pub fn owned(text: &StrBytes) -> Text {
     text.as_str().into()
 }
 
-pub fn wire(text: &str) -> StrBytes {
-    StrBytes::from_string(text.to_owned())
-}
-
 pub fn identity(member_id: &StrBytes, instance_id: &Option<StrBytes>) -> Identity {
     Identity { member_id: owned(member_id), instance_id: instance_id.as_ref().map(owned) }
-}
-
-pub fn error_code<T>(result: &Result<T, ResponseError>) -> i16 {
-    result.as_ref().map_or_else(ResponseError::code, |_| 0)
 }
 
 /// A group with members needs a name. One that only stores offsets has never needed one.

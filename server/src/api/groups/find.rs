@@ -8,14 +8,12 @@ use tailrace_coordinator::group::OFFSETS_TOPIC;
 use tailrace_coordinator::locate;
 use tailrace_coordinator::txn::STATE_TOPIC;
 use tailrace_metadata::{Operation, ResourceKind};
-use tailrace_protocol::wire::ThrottleField;
 
-use super::fields::wire;
 use crate::api::context::{Caller, Node};
-use crate::api::declaration::{Api, Declaration};
-use crate::api::needs::Needs;
+use crate::api::declaration::{Api, Handler, Profile};
+use crate::api::fields::text;
+use crate::api::needs::{Needs, NeedsOf};
 use crate::api::permit::{DENIED, Each, Permit};
-use crate::api::reservation::MemoryKind;
 use crate::api::threads::{OnControl, infallible};
 use crate::security::acl::Resource;
 
@@ -30,21 +28,16 @@ const NOT_AVAILABLE: (ResponseError, &str) =
 
 impl Api for FindCoordinatorRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=6,
-        memory: MemoryKind::Client,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 1 },
-        needs: |_| {
-            Needs::each(Each::of(&[
-                (ResourceKind::Group, Operation::Describe),
-                (ResourceKind::TransactionalId, Operation::Describe),
-                (ResourceKind::Cluster, Operation::ClusterAction),
-            ]))
-        },
-        handler: |call, request| {
-            infallible(coordinators(call.context, call.permit, call.caller, request, call.version))
-        },
+    const PROFILE: Profile = Profile::client(0..=6).throttle_since(1);
+    const NEEDS: NeedsOf<Self> = |_| {
+        Needs::each(Each::of(&[
+            (ResourceKind::Group, Operation::Describe),
+            (ResourceKind::TransactionalId, Operation::Describe),
+            (ResourceKind::Cluster, Operation::ClusterAction),
+        ]))
+    };
+    const HANDLER: Handler<Self> = |call, request| {
+        infallible(coordinators(call.context, call.permit, call.caller, request, call.version))
     };
 }
 
@@ -85,7 +78,7 @@ async fn coordinators(
         let found = match checked.and(ready).and_then(|()| locate(&key).ok_or(NOT_AVAILABLE)) {
             Ok((id, endpoint)) => Found::default()
                 .with_node_id(BrokerId(id.0))
-                .with_host(wire(&endpoint.host))
+                .with_host(text(&endpoint.host))
                 .with_port(endpoint.port.into()),
             Err((code, message)) => Found::default()
                 .with_node_id(BrokerId(-1))

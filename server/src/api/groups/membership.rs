@@ -16,13 +16,13 @@ use tailrace_coordinator::group::{
     Coordinator, Identity, Join, JoinRefusal, Protocol, SyncRequest,
 };
 use tailrace_metadata::Operation;
-use tailrace_protocol::wire::ThrottleField;
 
-use super::fields::{error_code, identity, named, owned, wire};
+use super::fields::{identity, named, owned};
 use crate::api::context::Caller;
-use crate::api::declaration::{Api, Declaration};
-use crate::api::needs::Needs;
-use crate::api::reservation::{MemoryKind, Reservation};
+use crate::api::declaration::{Api, Handler, Profile};
+use crate::api::fields::{error_code, text};
+use crate::api::needs::{Needs, NeedsOf};
+use crate::api::reservation::Reservation;
 use crate::api::threads::{OnControl, OnControlWaiting, infallible};
 
 /// What a member takes in its leader's response, apart from its ids and its metadata.
@@ -71,19 +71,14 @@ fn read_join(caller: &Caller, request: JoinGroupRequest, version: i16) -> (Text,
 
 impl Api for JoinGroupRequest {
     type Thread = OnControlWaiting;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=9,
-        memory: MemoryKind::Client,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 2 },
-        needs: |request| {
-            Needs::group(Operation::Read, &request.group_id, |_, version, refusal| {
-                refuse_join(version, refusal.code)
-            })
-        },
-        handler: |call, request| {
-            infallible(join(&call.context.groups, call.caller, request, call.version, call.memory))
-        },
+    const PROFILE: Profile = Profile::client(0..=9).throttle_since(2);
+    const NEEDS: NeedsOf<Self> = |request| {
+        Needs::group(Operation::Read, &request.group_id, |_, version, refusal| {
+            refuse_join(version, refusal.code)
+        })
+    };
+    const HANDLER: Handler<Self> = |call, request| {
+        infallible(join(&call.context.groups, call.caller, request, call.version, call.memory))
     };
 }
 
@@ -115,20 +110,20 @@ async fn join(
     memory.grow(listed_bytes).await;
     let member = |(who, metadata): (Identity, _)| {
         JoinGroupResponseMember::default()
-            .with_member_id(wire(&who.member_id))
-            .with_group_instance_id(who.instance_id.as_deref().map(wire))
+            .with_member_id(text(&who.member_id))
+            .with_group_instance_id(who.instance_id.as_deref().map(text))
             .with_metadata(metadata)
     };
     match result {
         Ok(joined) => JoinGroupResponse::default()
             .with_generation_id(joined.generation)
-            .with_protocol_type(joined.protocol_type.as_deref().map(wire))
-            .with_protocol_name(Some(wire(&joined.protocol.unwrap_or_default())))
-            .with_leader(wire(&joined.leader))
+            .with_protocol_type(joined.protocol_type.as_deref().map(text))
+            .with_protocol_name(Some(text(&joined.protocol.unwrap_or_default())))
+            .with_leader(text(&joined.leader))
             .with_skip_assignment(joined.skip_assignment)
-            .with_member_id(wire(&joined.member_id))
+            .with_member_id(text(&joined.member_id))
             .with_members(joined.members.into_iter().map(member).collect()),
-        Err(refusal) => refuse_join(version, refusal.code).with_member_id(wire(&refusal.member_id)),
+        Err(refusal) => refuse_join(version, refusal.code).with_member_id(text(&refusal.member_id)),
     }
 }
 
@@ -152,20 +147,14 @@ fn read_sync(
 
 impl Api for SyncGroupRequest {
     type Thread = OnControlWaiting;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=5,
-        memory: MemoryKind::Client,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 1 },
-        needs: |request| {
-            Needs::group(Operation::Read, &request.group_id, |_, _, refusal| {
-                SyncGroupResponse::default().with_error_code(refusal.code.code())
-            })
-        },
-        handler: |call, request| {
-            infallible(sync(&call.context.groups, request, call.version, call.memory))
-        },
+    const PROFILE: Profile = Profile::client(0..=5).throttle_since(1);
+    const NEEDS: NeedsOf<Self> = |request| {
+        Needs::group(Operation::Read, &request.group_id, |_, _, refusal| {
+            SyncGroupResponse::default().with_error_code(refusal.code.code())
+        })
     };
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(sync(&call.context.groups, request, call.version, call.memory));
 }
 
 async fn sync(
@@ -183,8 +172,8 @@ async fn sync(
     let response = SyncGroupResponse::default();
     match result {
         Ok(synced) => response
-            .with_protocol_type(synced.protocol_type.as_deref().map(wire))
-            .with_protocol_name(synced.protocol.as_deref().map(wire))
+            .with_protocol_type(synced.protocol_type.as_deref().map(text))
+            .with_protocol_name(synced.protocol.as_deref().map(text))
             .with_assignment(synced.assignment),
         // Clients do not expect this error here, and a rebalance under way did not outlive the load.
         Err(ResponseError::CoordinatorLoadInProgress) => {
@@ -196,18 +185,14 @@ async fn sync(
 
 impl Api for HeartbeatRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=4,
-        memory: MemoryKind::Client,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 1 },
-        needs: |request| {
-            Needs::group(Operation::Read, &request.group_id, |_, _, refusal| {
-                HeartbeatResponse::default().with_error_code(refusal.code.code())
-            })
-        },
-        handler: |call, request| infallible(heartbeat(&call.context.groups, request)),
+    const PROFILE: Profile = Profile::client(0..=4).throttle_since(1);
+    const NEEDS: NeedsOf<Self> = |request| {
+        Needs::group(Operation::Read, &request.group_id, |_, _, refusal| {
+            HeartbeatResponse::default().with_error_code(refusal.code.code())
+        })
     };
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(heartbeat(&call.context.groups, request));
 }
 
 async fn heartbeat(groups: &Coordinator, request: HeartbeatRequest) -> HeartbeatResponse {
@@ -226,18 +211,14 @@ async fn heartbeat(groups: &Coordinator, request: HeartbeatRequest) -> Heartbeat
 
 impl Api for LeaveGroupRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=5,
-        memory: MemoryKind::Client,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 1 },
-        needs: |request| {
-            Needs::group(Operation::Read, &request.group_id, |_, _, refusal| {
-                LeaveGroupResponse::default().with_error_code(refusal.code.code())
-            })
-        },
-        handler: |call, request| infallible(leave(&call.context.groups, request, call.version)),
+    const PROFILE: Profile = Profile::client(0..=5).throttle_since(1);
+    const NEEDS: NeedsOf<Self> = |request| {
+        Needs::group(Operation::Read, &request.group_id, |_, _, refusal| {
+            LeaveGroupResponse::default().with_error_code(refusal.code.code())
+        })
     };
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(leave(&call.context.groups, request, call.version));
 }
 
 async fn leave(

@@ -23,13 +23,13 @@ use tailrace_coordinator::group::{Commit, GroupTable, OffsetToCommit, TopicOffse
 use tailrace_metadata::{Image, Operation, Refusal, ResourceKind};
 use tailrace_protocol::wire::ThrottleField;
 
-use super::fields::{error_code, identity, named, owned, wire};
+use super::fields::{identity, named, owned};
 use super::listing::Listing;
 use crate::api::context::Node;
-use crate::api::declaration::{Api, Declaration};
-use crate::api::needs::{Needs, READ_TOPICS};
+use crate::api::declaration::{Api, Handler, Profile};
+use crate::api::fields::{error_code, text};
+use crate::api::needs::{Needs, NeedsOf, READ_TOPICS};
 use crate::api::permit::{Each, Permit};
-use crate::api::reservation::MemoryKind;
 use crate::api::response::Unanswered;
 use crate::api::threads::{OnControl, infallible};
 use crate::security::acl::Resource;
@@ -62,18 +62,12 @@ pub(super) fn usable(
 
 impl Api for OffsetCommitRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 2..=9,
-        memory: MemoryKind::Client,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 3 },
-        needs: |request| {
-            Needs::group(Operation::Read, &request.group_id, refuse_commit).and_each(READ_TOPICS)
-        },
-        handler: |call, request| {
-            infallible(commit(call.context, call.permit, request, call.version))
-        },
+    const PROFILE: Profile = Profile::client(2..=9).throttle_since(3);
+    const NEEDS: NeedsOf<Self> = |request| {
+        Needs::group(Operation::Read, &request.group_id, refuse_commit).and_each(READ_TOPICS)
     };
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(commit(call.context, call.permit, request, call.version));
 }
 
 fn refuse_commit(request: OffsetCommitRequest, _: i16, refusal: Refusal) -> OffsetCommitResponse {
@@ -157,21 +151,16 @@ fn once_each(topics: impl Iterator<Item = (TopicName, Vec<i32>)>) -> Vec<(Text, 
 
 impl Api for OffsetFetchRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 1..=9,
-        memory: MemoryKind::Client,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 3 },
-        needs: |_| {
-            Needs::each(Each::of(&[
-                (ResourceKind::Group, Operation::Describe),
-                (ResourceKind::Topic, Operation::Describe),
-            ]))
-        },
-        handler: |call, request| {
-            let listing = Listing::new(&call.context.groups, call.memory);
-            Box::pin(fetch(listing, call.permit, request, call.version))
-        },
+    const PROFILE: Profile = Profile::client(1..=9).throttle_since(3);
+    const NEEDS: NeedsOf<Self> = |_| {
+        Needs::each(Each::of(&[
+            (ResourceKind::Group, Operation::Describe),
+            (ResourceKind::Topic, Operation::Describe),
+        ]))
+    };
+    const HANDLER: Handler<Self> = |call, request| {
+        let listing = Listing::new(&call.context.groups, call.memory);
+        Box::pin(fetch(listing, call.permit, request, call.version))
     };
 }
 
@@ -296,7 +285,7 @@ fn blank((topic, indexes): (Text, Vec<i32>)) -> TopicOffsets {
 fn describe(found: Vec<Found>) -> Vec<OffsetFetchResponseTopics> {
     let mut topics = Vec::with_capacity(found.len());
     for ((name, offsets), outcome, unstable) in found {
-        let mut topic = OffsetFetchResponseTopics::default().with_name(wire(&name).into());
+        let mut topic = OffsetFetchResponseTopics::default().with_name(text(&name).into());
         for (index, committed) in offsets {
             let outcome = match unstable.binary_search(&index) {
                 Ok(_) => Err(ResponseError::UnstableOffsetCommit),
@@ -312,7 +301,7 @@ fn describe(found: Vec<Found>) -> Vec<OffsetFetchResponseTopics> {
                     .with_partition_index(index)
                     .with_committed_offset(offset)
                     .with_committed_leader_epoch(epoch.unwrap_or(-1))
-                    .with_metadata(Some(wire(metadata)))
+                    .with_metadata(Some(text(metadata)))
                     .with_error_code(error_code(&outcome)),
             );
         }
@@ -323,19 +312,15 @@ fn describe(found: Vec<Found>) -> Vec<OffsetFetchResponseTopics> {
 
 impl Api for OffsetDeleteRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=0,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::AfterErrorCode,
-        needs: |request| {
-            Needs::group(Operation::Delete, &request.group_id, |_, _, refusal| {
-                OffsetDeleteResponse::default().with_error_code(refusal.code.code())
-            })
-            .and_each(READ_TOPICS)
-        },
-        handler: |call, request| infallible(delete(call.context, call.permit, request)),
+    const PROFILE: Profile = Profile::admin(0..=0).throttle(ThrottleField::AfterErrorCode);
+    const NEEDS: NeedsOf<Self> = |request| {
+        Needs::group(Operation::Delete, &request.group_id, |_, _, refusal| {
+            OffsetDeleteResponse::default().with_error_code(refusal.code.code())
+        })
+        .and_each(READ_TOPICS)
     };
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(delete(call.context, call.permit, request));
 }
 
 async fn delete(

@@ -8,16 +8,14 @@ use kafka_protocol::messages::{TxnOffsetCommitRequest, TxnOffsetCommitResponse};
 use tailrace_coordinator::group::{Commit, OFFSETS_TOPIC, OffsetToCommit};
 use tailrace_coordinator::txn::Producer;
 use tailrace_metadata::{Operation, ResourceKind};
-use tailrace_protocol::wire::ThrottleField;
 
-use super::fields::{error_code, identity, owned};
+use super::fields::{identity, owned};
 use super::offsets::{partition_count, usable};
 use crate::api::context::Node;
-use crate::api::declaration::{Api, Declaration};
-use crate::api::fields::{MAX_VERIFICATIONS, abortable};
-use crate::api::needs::Needs;
+use crate::api::declaration::{Api, Handler, Profile};
+use crate::api::fields::{MAX_VERIFICATIONS, abortable, error_code};
+use crate::api::needs::{Needs, NeedsOf};
 use crate::api::permit::{Each, Permit};
-use crate::api::reservation::MemoryKind;
 use crate::api::threads::{OnControl, infallible};
 use crate::security::acl::Resource;
 
@@ -30,24 +28,18 @@ type Outcome = Result<(), ResponseError>;
 
 impl Api for TxnOffsetCommitRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=5,
-        memory: MemoryKind::Client,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |request| {
-            Needs::transaction(&request.transactional_id, |request, _, refusal| {
-                refuse(request, refusal.code)
-            })
-            .and_each(Each::of(&[
-                (ResourceKind::Group, Operation::Read),
-                (ResourceKind::Topic, Operation::Read),
-            ]))
-        },
-        handler: |call, request| {
-            infallible(commit(call.context, call.permit, request, call.version))
-        },
+    const PROFILE: Profile = Profile::client(0..=5);
+    const NEEDS: NeedsOf<Self> = |request| {
+        Needs::transaction(&request.transactional_id, |request, _, refusal| {
+            refuse(request, refusal.code)
+        })
+        .and_each(Each::of(&[
+            (ResourceKind::Group, Operation::Read),
+            (ResourceKind::Topic, Operation::Read),
+        ]))
     };
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(commit(call.context, call.permit, request, call.version));
 }
 
 async fn commit(

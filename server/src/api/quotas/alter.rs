@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use indexmap::IndexMap;
 use kafka_protocol::messages::alter_client_quotas_request::OpData;
 use kafka_protocol::messages::alter_client_quotas_response::{EntityData, EntryData};
 use kafka_protocol::messages::{AlterClientQuotasRequest, AlterClientQuotasResponse};
@@ -10,19 +9,15 @@ use kafka_protocol::protocol::StrBytes;
 use tailrace_metadata::{
     Operation, QuotaChange, QuotaEntity, QuotaKind, QuotaName, QuotaValue, Refusal,
 };
-use tailrace_protocol::wire::ThrottleField;
 
-use super::entity::{CLIENT_ID, IP, USER, invalid};
+use super::{CLIENT_ID, IP, USER};
 use crate::api::context::Node;
-use crate::api::declaration::{Api, Declaration};
-use crate::api::needs::Needs;
-use crate::api::reservation::MemoryKind;
+use crate::api::declaration::{Api, Handler, Profile};
+use crate::api::fields::{DEFAULT_TIMEOUT_MS, code_and_message, invalid, once_each};
+use crate::api::needs::{Needs, NeedsOf};
 use crate::api::threads::{OnControl, infallible};
 
 const MAX_NAME_BYTES: usize = 1024;
-
-/// The request has no timeout of its own.
-const APPLY_WITHIN_MS: i32 = 30_000;
 
 /// How far from a whole number a byte rate may be.
 const TOLERANCE: f64 = 1e-6;
@@ -32,14 +27,9 @@ type Parts = BTreeMap<StrBytes, Option<StrBytes>>;
 
 impl Api for AlterClientQuotasRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=1,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::cluster(Operation::AlterConfigs, refuse),
-        handler: |call, request| infallible(alter(call.context, request)),
-    };
+    const PROFILE: Profile = Profile::admin(0..=1);
+    const NEEDS: NeedsOf<Self> = |_| Needs::cluster(Operation::AlterConfigs, refuse);
+    const HANDLER: Handler<Self> = |call, request| infallible(alter(call.context, request));
 }
 
 fn refuse(
@@ -60,30 +50,27 @@ fn refuse(
 }
 
 async fn alter(node: &Node, request: AlterClientQuotasRequest) -> AlterClientQuotasResponse {
-    let mut plan: IndexMap<Parts, Result<QuotaChange, Refusal>> = IndexMap::new();
-    for entry in request.entries {
+    let changes = request.entries.into_iter().map(|entry| {
         let parts = entry.entity.into_iter().map(|it| (it.entity_type, it.entity_name)).collect();
         let change = read_change(&parts, &entry.ops);
-        plan.entry(parts)
-            .and_modify(|it| *it = Err(invalid("The request names this entity twice.")))
-            .or_insert(change);
-    }
+        (parts, change)
+    });
+    let plan = once_each(|| invalid("The request names this entity twice."), changes);
     let changes = plan.values().flatten().cloned().collect();
     let mut results = node.cluster.change_quotas(changes, request.validate_only).await.into_iter();
     let in_effect =
-        if request.validate_only { Ok(()) } else { node.caught_up(APPLY_WITHIN_MS).await };
+        if request.validate_only { Ok(()) } else { node.caught_up(DEFAULT_TIMEOUT_MS).await };
 
     let entries = plan.into_iter().map(|(parts, change)| {
         let entity = parts.into_iter().map(|(kind, name)| {
             EntityData::default().with_entity_type(kind).with_entity_name(name)
         });
-        let entry = EntryData::default().with_entity(entity.collect());
-        match change.and_then(|_| results.next().unwrap_or(Ok(()))).and(in_effect.clone()) {
-            Ok(()) => entry.with_error_message(None),
-            Err(Refusal { code, message }) => {
-                entry.with_error_code(code.code()).with_error_message(Some(message.into()))
-            }
-        }
+        let outcome = change.and_then(|_| results.next().unwrap_or(Ok(()))).and(in_effect.clone());
+        let (code, message) = code_and_message(outcome);
+        EntryData::default()
+            .with_entity(entity.collect())
+            .with_error_code(code)
+            .with_error_message(message)
     });
     AlterClientQuotasResponse::default().with_entries(entries.collect())
 }

@@ -7,15 +7,15 @@ use kafka_protocol::messages::describe_client_quotas_request::ComponentData;
 use kafka_protocol::messages::describe_client_quotas_response::{EntityData, EntryData, ValueData};
 use kafka_protocol::messages::{DescribeClientQuotasRequest, DescribeClientQuotasResponse};
 use tailrace_metadata::{Operation, QuotaEntity, QuotaName, QuotaValues, Refusal};
-use tailrace_protocol::wire::ThrottleField;
 
-use super::entity::{CLIENT_ID, IP, USER, invalid};
+use super::{CLIENT_ID, IP, USER};
 use crate::api::context::Node;
-use crate::api::declaration::{Api, Declaration};
+use crate::api::declaration::{Api, Handler, Profile};
+use crate::api::fields::invalid;
 use crate::api::footprint;
-use crate::api::needs::Needs;
-use crate::api::reservation::MemoryKind;
+use crate::api::needs::{Needs, NeedsOf};
 use crate::api::threads::{OnControl, infallible};
+use crate::catalog::Catalog;
 
 const MATCH_EXACT: i8 = 0;
 const MATCH_DEFAULT: i8 = 1;
@@ -26,14 +26,14 @@ type Filter<'a> = HashMap<&'a str, Option<QuotaName>>;
 
 impl Api for DescribeClientQuotasRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=1,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, catalog| footprint::listed(catalog.image.quotas().extent()),
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::cluster(Operation::DescribeConfigs, |_, _, refusal| refuse(refusal)),
-        handler: |call, request| infallible(describe(call.context, request)),
-    };
+    const PROFILE: Profile = Profile::admin(0..=1);
+    const NEEDS: NeedsOf<Self> =
+        |_| Needs::cluster(Operation::DescribeConfigs, |_, _, refusal| refuse(refusal));
+    const HANDLER: Handler<Self> = |call, request| infallible(describe(call.context, request));
+
+    fn listing_bytes(&self, catalog: &Catalog) -> usize {
+        footprint::listed(catalog.image.quotas().extent())
+    }
 }
 
 fn refuse(refusal: Refusal) -> DescribeClientQuotasResponse {

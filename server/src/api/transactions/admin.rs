@@ -13,15 +13,14 @@ use regex_lite::RegexBuilder;
 use tailrace_coordinator::txn::{State, Transaction};
 use tailrace_engine::local::ProducerState;
 use tailrace_metadata::{Operation, ResourceKind};
-use tailrace_protocol::wire::ThrottleField;
 use tailrace_runtime::now_ms;
 
 use crate::api::context::{Node, ShardContext};
-use crate::api::declaration::{Api, Declaration};
+use crate::api::declaration::{Api, Handler, Profile};
 use crate::api::footprint;
-use crate::api::needs::{Needs, READ_TOPICS};
+use crate::api::needs::{Needs, NeedsOf, READ_TOPICS};
 use crate::api::permit::{Each, Permit};
-use crate::api::reservation::{MemoryKind, Reservation};
+use crate::api::reservation::Reservation;
 use crate::api::response::Unanswered;
 use crate::api::threads::{OnControl, OnShard};
 use crate::catalog::TopicRef;
@@ -47,15 +46,10 @@ const ENTRY_BYTES: usize = 256;
 
 impl Api for DescribeProducersRequest {
     type Thread = OnShard;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=0,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::each(READ_TOPICS),
-        handler: |call, request| {
-            Box::pin(describe_producers(call.context, call.permit, request, call.memory))
-        },
+    const PROFILE: Profile = Profile::admin(0..=0);
+    const NEEDS: NeedsOf<Self> = |_| Needs::each(READ_TOPICS);
+    const HANDLER: Handler<Self> = |call, request| {
+        Box::pin(describe_producers(call.context, call.permit, request, call.memory))
     };
 }
 
@@ -112,16 +106,10 @@ fn producer(it: ProducerState) -> producers::ProducerState {
 
 impl Api for DescribeTransactionsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=0,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::each(DESCRIBE_EACH),
-        handler: |call, request| {
-            Box::pin(describe(call.context, call.permit, request, call.memory))
-        },
-    };
+    const PROFILE: Profile = Profile::admin(0..=0);
+    const NEEDS: NeedsOf<Self> = |_| Needs::each(DESCRIBE_EACH);
+    const HANDLER: Handler<Self> =
+        |call, request| Box::pin(describe(call.context, call.permit, request, call.memory));
 }
 
 async fn describe(
@@ -168,19 +156,13 @@ fn state(permit: &Permit, transaction: Transaction) -> TransactionState {
 
 impl Api for ListTransactionsRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=2,
-        memory: MemoryKind::Admin,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |_| Needs::each(DESCRIBE_EACH),
-        handler: |call, request| {
-            Box::pin(async move {
-                call.memory
-                    .try_grow(footprint::listed(call.context.transactions.extent().await))?;
-                Ok(list(call.context, call.permit, request).await)
-            })
-        },
+    const PROFILE: Profile = Profile::admin(0..=2);
+    const NEEDS: NeedsOf<Self> = |_| Needs::each(DESCRIBE_EACH);
+    const HANDLER: Handler<Self> = |call, request| {
+        Box::pin(async move {
+            call.memory.try_grow(footprint::listed(call.context.transactions.extent().await))?;
+            Ok(list(call.context, call.permit, request).await)
+        })
     };
 }
 

@@ -18,11 +18,10 @@ use tailrace_metadata::{Operation, Refusal, ResourceKind, is_internal};
 use tailrace_protocol::wire::ThrottleField;
 
 use crate::api::context::Node;
-use crate::api::declaration::{Api, Declaration};
-use crate::api::fields::fenced;
-use crate::api::needs::{NONE, Needs, WRITE_TOPICS};
+use crate::api::declaration::{Api, Handler, Profile};
+use crate::api::fields::{error_code, fenced};
+use crate::api::needs::{NONE, Needs, NeedsOf, WRITE_TOPICS};
 use crate::api::permit::{Each, Permit};
-use crate::api::reservation::MemoryKind;
 use crate::api::threads::{OnControl, infallible};
 use crate::security::acl::Resource;
 
@@ -37,10 +36,6 @@ const RAISES_EPOCH_SINCE: i16 = 5;
 
 type Outcome = Result<(), ResponseError>;
 
-fn code_of(outcome: Outcome) -> i16 {
-    outcome.map_or_else(|code| code.code(), |()| 0)
-}
-
 fn partitions<'a>(topics: impl Iterator<Item = (&'a TopicName, &'a Vec<i32>)>) -> Vec<Partition> {
     let each = |(name, indexes): (&TopicName, &'a Vec<i32>)| {
         std::iter::repeat(name.as_str().into()).zip(indexes.iter().copied())
@@ -50,21 +45,16 @@ fn partitions<'a>(topics: impl Iterator<Item = (&'a TopicName, &'a Vec<i32>)>) -
 
 impl Api for AddPartitionsToTxnRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=5,
-        memory: MemoryKind::Client,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |request| match request.transactions[..] {
-            [] => Needs::transaction(&request.v3_and_below_transactional_id, refuse_add)
-                .and_each(WRITE_TOPICS),
-            // Only brokers send the versions that have a list.
-            _ => Needs::cluster(Operation::ClusterAction, refuse_add)
-                .and_each(NONE.or_cluster(Operation::ClusterAction)),
-        },
-        handler: |call, request| {
-            infallible(add_partitions(call.context, call.permit, request, call.version))
-        },
+    const PROFILE: Profile = Profile::client(0..=5);
+    const NEEDS: NeedsOf<Self> = |request| match request.transactions[..] {
+        [] => Needs::transaction(&request.v3_and_below_transactional_id, refuse_add)
+            .and_each(WRITE_TOPICS),
+        // Only brokers send the versions that have a list.
+        _ => Needs::cluster(Operation::ClusterAction, refuse_add)
+            .and_each(NONE.or_cluster(Operation::ClusterAction)),
+    };
+    const HANDLER: Handler<Self> = |call, request| {
+        infallible(add_partitions(call.context, call.permit, request, call.version))
     };
 }
 
@@ -156,7 +146,7 @@ fn results(
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(&index, outcome)| {
             AddPartitionsToTxnPartitionResult::default()
                 .with_partition_index(index)
-                .with_partition_error_code(code_of(outcome))
+                .with_partition_error_code(error_code(&outcome))
         });
         AddPartitionsToTxnTopicResult::default()
             .with_results_by_partition(partitions.collect())
@@ -167,21 +157,15 @@ fn results(
 
 impl Api for AddOffsetsToTxnRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=4,
-        memory: MemoryKind::Client,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |request| {
-            Needs::transaction(&request.transactional_id, |_, _, refusal| {
-                AddOffsetsToTxnResponse::default().with_error_code(refusal.code.code())
-            })
-            .and_each(Each::of(&[(ResourceKind::Group, Operation::Read)]))
-        },
-        handler: |call, request| {
-            infallible(add_offsets(call.context, call.permit, request, call.version))
-        },
+    const PROFILE: Profile = Profile::client(0..=4);
+    const NEEDS: NeedsOf<Self> = |request| {
+        Needs::transaction(&request.transactional_id, |_, _, refusal| {
+            AddOffsetsToTxnResponse::default().with_error_code(refusal.code.code())
+        })
+        .and_each(Each::of(&[(ResourceKind::Group, Operation::Read)]))
     };
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(add_offsets(call.context, call.permit, request, call.version));
 }
 
 async fn add_offsets(
@@ -198,23 +182,19 @@ async fn add_offsets(
         node.transactions.add(&request.transactional_id, producer, partitions).await
     };
     AddOffsetsToTxnResponse::default()
-        .with_error_code(code_of(added.await.map_err(|it| fenced(it, version >= FENCED_SINCE))))
+        .with_error_code(error_code(&added.await.map_err(|it| fenced(it, version >= FENCED_SINCE))))
 }
 
 impl Api for EndTxnRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 0..=5,
-        memory: MemoryKind::Client,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::First { since: 0 },
-        needs: |request| {
-            Needs::transaction(&request.transactional_id, |_, _, refusal| {
-                EndTxnResponse::default().with_error_code(refusal.code.code())
-            })
-        },
-        handler: |call, request| infallible(end(call.context, request, call.version)),
+    const PROFILE: Profile = Profile::client(0..=5);
+    const NEEDS: NeedsOf<Self> = |request| {
+        Needs::transaction(&request.transactional_id, |_, _, refusal| {
+            EndTxnResponse::default().with_error_code(refusal.code.code())
+        })
     };
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(end(call.context, request, call.version));
 }
 
 async fn end(node: &Node, request: EndTxnRequest, version: i16) -> EndTxnResponse {
@@ -235,19 +215,15 @@ async fn end(node: &Node, request: EndTxnRequest, version: i16) -> EndTxnRespons
 
 impl Api for WriteTxnMarkersRequest {
     type Thread = OnControl;
-    const DECLARATION: Declaration<Self> = Declaration {
-        versions: 1..=1,
-        memory: MemoryKind::Client,
-        listing_bytes: |_, _| 0,
-        throttle: ThrottleField::Absent,
-        needs: |_| {
-            Needs::each(
-                Each::of(&[(ResourceKind::Cluster, Operation::ClusterAction)])
-                    .or_cluster(Operation::Alter),
-            )
-        },
-        handler: |call, request| infallible(write_markers(call.context, call.permit, request)),
+    const PROFILE: Profile = Profile::client(1..=1).throttle(ThrottleField::Absent);
+    const NEEDS: NeedsOf<Self> = |_| {
+        Needs::each(
+            Each::of(&[(ResourceKind::Cluster, Operation::ClusterAction)])
+                .or_cluster(Operation::Alter),
+        )
     };
+    const HANDLER: Handler<Self> =
+        |call, request| infallible(write_markers(call.context, call.permit, request));
 }
 
 async fn write_markers(
@@ -280,7 +256,7 @@ async fn write_markers(
                 topic.partition_indexes.iter().zip(&mut outcomes).map(|(&index, outcome)| {
                     WritableTxnMarkerPartitionResult::default()
                         .with_partition_index(index)
-                        .with_error_code(code_of(outcome))
+                        .with_error_code(error_code(&outcome))
                 });
             WritableTxnMarkerTopicResult::default()
                 .with_partitions(partitions.collect())
