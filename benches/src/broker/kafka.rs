@@ -8,7 +8,8 @@ use anyhow::{Context, Result};
 use tailrace_kit::launch::free_address;
 use tailrace_kit::process::output_of;
 
-use super::launch::{BrokerKind, Launch, Site};
+use super::site::{Member, Site};
+use crate::workloads::java;
 
 const FETCH_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/kafka/fetch");
 const CLUSTER_ID: &str = "dGFpbHJhY2UtYmVuY2gtMA";
@@ -42,87 +43,59 @@ const SETTINGS: [&str; 9] = [
     "log.initial.task.delay.ms=200",
 ];
 
-pub struct Kafka {
-    jars: PathBuf,
-    overrides: Vec<String>,
+/// The directory of the jars of the release that this repository tests against.
+pub fn fetch_kafka() -> Result<PathBuf> {
+    eprintln!("Fetching Apache Kafka, unless it is cached");
+    Ok(output_of(&mut Command::new(FETCH_SCRIPT))?.into())
 }
 
-impl Kafka {
-    /// Uses the jars in a directory, or else fetches the release that this repository tests against.
-    pub fn locate(jars: Option<PathBuf>, overrides: Vec<String>) -> Result<Self> {
-        let fetch = || {
-            eprintln!("Fetching Apache Kafka, unless it is cached");
-            output_of(&mut Command::new(FETCH_SCRIPT)).map(PathBuf::from)
-        };
-        Ok(Self { jars: jars.map_or_else(fetch, Ok)?, overrides })
-    }
-
-    pub fn jars(&self) -> &Path {
-        &self.jars
-    }
-
-    fn java(&self) -> Command {
-        let mut java = Command::new("java");
-        java.arg("-cp").arg(self.jars.join("*"));
-        java.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
-        java
-    }
+pub fn version(jars: &Path) -> Result<String> {
+    let release =
+        release(jars).with_context(|| format!("{} holds no Kafka server jar", jars.display()))?;
+    let java = output_of(Command::new("java").arg("--version"))?;
+    Ok(format!("Apache Kafka {release} on {}", java.lines().next().unwrap_or("Java")))
 }
 
-impl Launch for Kafka {
-    fn kind(&self) -> BrokerKind {
-        BrokerKind::Kafka
-    }
-
-    fn version(&self) -> Result<String> {
-        let release = release(&self.jars)
-            .with_context(|| format!("{} holds no Kafka server jar", self.jars.display()))?;
-        let java = output_of(Command::new("java").arg("--version"))?;
-        let version =
-            format!("Apache Kafka {release} on {}", java.lines().next().unwrap_or("Java"));
-        Ok([&[version], &self.overrides[..]].concat().join(", "))
-    }
-
-    fn prepare(&self, site: &Site<'_>) -> Result<Command> {
+pub fn prepare(
+    jars: &Path,
+    overrides: &[String],
+    site: &Site,
+    member: Option<Member<'_>>,
+) -> Result<Command> {
+    let write = |name, text: &str| {
+        let file = site.work_dir.join(name);
+        fs::write(&file, text).with_context(|| format!("cannot write {}", file.display()))?;
+        anyhow::Ok(file)
+    };
+    // Of two lines with one key, the later wins.
+    let mut lines = Vec::from(SETTINGS.map(String::from));
+    lines.extend(site.settings(member)?);
+    if member.is_none() {
+        // A lone node is its own quorum.
         let (listeners, controller) = (site.listeners(), free_address()?);
-        // A lone node is its own quorum. Of two lines with one key, the later wins.
-        let quorum = match site.member {
-            Some(_) => Vec::new(),
-            None => vec![
-                format!("listeners={listeners},CONTROLLER://{controller}"),
-                format!("advertised.listeners={listeners},CONTROLLER://{controller}"),
-                format!("controller.quorum.bootstrap.servers={controller}"),
-            ],
-        };
-        let file = site.work_dir.join("server.properties");
-        let text = [
-            SETTINGS.join("\n"),
-            site.settings()?.join("\n"),
-            quorum.join("\n"),
-            format!("log.dirs={}", site.data_dir.display()),
-            self.overrides.join("\n"),
-        ];
-        fs::write(&file, text.join("\n"))
-            .with_context(|| format!("cannot write {}", file.display()))?;
-        if !site.data_dir.join("meta.properties").exists() {
-            let mut format = self.java();
-            format.args(["kafka.tools.StorageTool", "format", "--cluster-id", CLUSTER_ID]);
-            format.args(site.member.is_none().then_some("--standalone"));
-            output_of(format.arg("--config").arg(&file))?;
-        }
-        let mut serve = self.java();
-        serve.args(JVM_OPTIONS);
-        if let Some(http_address) = site.http_address {
-            let source = site.work_dir.join("TimedKafka.java");
-            fs::write(&source, TIMED_KAFKA)
-                .with_context(|| format!("cannot write {}", source.display()))?;
-            serve.args(MEMBER_HEAP).arg(source).arg(http_address.port().to_string());
-        } else {
-            serve.arg("kafka.Kafka");
-        }
-        serve.arg(file);
-        Ok(serve)
+        lines.push(format!("listeners={listeners},CONTROLLER://{controller}"));
+        lines.push(format!("advertised.listeners={listeners},CONTROLLER://{controller}"));
+        lines.push(format!("controller.quorum.bootstrap.servers={controller}"));
     }
+    lines.push(format!("log.dirs={}", site.data_dir.display()));
+    lines.extend_from_slice(overrides);
+    let file = write("server.properties", &lines.join("\n"))?;
+    if !site.data_dir.join("meta.properties").exists() {
+        let mut format = java(jars);
+        format.args(["kafka.tools.StorageTool", "format", "--cluster-id", CLUSTER_ID]);
+        format.args(member.is_none().then_some("--standalone"));
+        output_of(format.arg("--config").arg(&file))?;
+    }
+    let mut serve = java(jars);
+    serve.args(JVM_OPTIONS);
+    if let Some(http_address) = site.http_address {
+        let source = write("TimedKafka.java", TIMED_KAFKA)?;
+        serve.args(MEMBER_HEAP).arg(source).arg(http_address.port().to_string());
+    } else {
+        serve.arg("kafka.Kafka");
+    }
+    serve.arg(file);
+    Ok(serve)
 }
 
 fn release(jars: &Path) -> Option<String> {

@@ -1,23 +1,20 @@
-//! What it takes to start one kind of broker.
+//! What it takes to start a broker: which, with what settings, and on which CPUs.
 
-use std::net::SocketAddr;
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::Command;
+use std::rc::Rc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::ValueEnum;
-use tailrace_kit::launch::Voters;
-use tempfile::TempDir;
+use tailrace_kit::launch::serve;
+use tailrace_kit::process::output_of;
 
+use super::kafka;
+use super::site::{Member, Site};
 use crate::cpus::Cpus;
-use crate::load::Identity;
+use crate::report::{KAFKA, TAILRACE};
 
-/// Given to every broker. Fixed socket buffers would measure the setting and not the broker.
-const COMMON_SETTINGS: [&str; 3] = [
-    "socket.send.buffer.bytes=-1",
-    "socket.receive.buffer.bytes=-1",
-    "group.initial.rebalance.delay.ms=0",
-];
+type Adjustment = Rc<dyn Fn(&mut Command)>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum BrokerKind {
@@ -26,76 +23,65 @@ pub enum BrokerKind {
 }
 
 impl BrokerKind {
-    pub const fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
-            Self::Tailrace => "tailrace",
-            Self::Kafka => "kafka",
+            Self::Tailrace => TAILRACE,
+            Self::Kafka => KAFKA,
         }
     }
 }
 
-/// What a broker serves besides plaintext.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Listeners {
+#[derive(Clone)]
+pub struct Launch {
+    pub kind: BrokerKind,
+    /// The binary of any release of Tailrace, or a directory of Kafka's jars.
+    pub program: PathBuf,
+    /// A later one wins.
+    pub overrides: Vec<String>,
+    pub cpus: Cpus,
+    /// Where its temporary directory goes.
+    pub parent_dir: PathBuf,
     pub has_tls: bool,
     pub has_metrics: bool,
+    /// A last change to each command.
+    pub adjustment: Option<Adjustment>,
 }
 
-/// A broker's place in a cluster.
-#[derive(Clone, Copy)]
-pub struct Member<'a> {
-    /// From 1.
-    pub id: usize,
-    pub voters: &'a Voters,
-}
-
-/// Where a broker is to run.
-pub struct Site<'a> {
-    /// For files other than the data.
-    pub work_dir: &'a Path,
-    pub data_dir: &'a Path,
-    pub address: SocketAddr,
-    /// A second listener, named `SSL`.
-    pub tls_address: Option<SocketAddr>,
-    pub http_address: Option<SocketAddr>,
-    pub cpus: &'a Cpus,
-    /// `None` for a lone broker.
-    pub member: Option<Member<'a>>,
-}
-
-impl Site<'_> {
-    /// The clients' listeners, as the setting of that name lists them.
-    pub fn listeners(&self) -> String {
-        let tls = self.tls_address.map(|address| format!(",SSL://{address}"));
-        format!("PLAINTEXT://{}{}", self.address, tls.unwrap_or_default())
+impl Launch {
+    /// The same with settings that win over those given so far.
+    pub fn with(&self, settings: &[&str]) -> Self {
+        let mut changed = self.clone();
+        changed.overrides.extend(settings.iter().map(|&setting| setting.to_owned()));
+        changed
     }
 
-    /// Those that mean the same to every kind of broker. Writes the key store, if one is needed.
-    pub fn settings(&self) -> Result<Vec<String>> {
-        let mut settings = Vec::from(COMMON_SETTINGS.map(String::from));
-        let placement = match self.member {
-            Some(Member { id, voters }) => voters.settings(id, &self.listeners()).into(),
-            None => vec![("listeners", self.listeners())],
-        };
-        settings.extend(placement.iter().map(|(key, value)| format!("{key}={value}")));
-        if self.tls_address.is_some() {
-            settings.extend(Identity::get()?.settings(self.work_dir)?);
-        }
-        Ok(settings)
+    pub fn adjusted(self, adjust: impl Fn(&mut Command) + 'static) -> Self {
+        Self { adjustment: Some(Rc::new(adjust)), ..self }
     }
-}
-
-pub trait Launch {
-    fn kind(&self) -> BrokerKind;
 
     /// With the settings that it was given.
-    fn version(&self) -> Result<String>;
+    pub fn version(&self) -> Result<String> {
+        let version = match self.kind {
+            BrokerKind::Tailrace => output_of(Command::new(&self.program).arg("--version"))?,
+            BrokerKind::Kafka => kafka::version(&self.program)?,
+        };
+        Ok([&[version], &self.overrides[..]].concat().join(", "))
+    }
 
     /// Does what must come before a start, and returns the command that runs the broker.
-    fn prepare(&self, site: &Site<'_>) -> Result<Command>;
-}
-
-pub fn temporary_dir(parent_dir: &Path) -> Result<TempDir> {
-    TempDir::with_prefix_in("tailrace-bench-", parent_dir)
-        .with_context(|| format!("cannot make a directory in {}", parent_dir.display()))
+    pub(super) fn prepare(&self, site: &Site, member: Option<Member<'_>>) -> Result<Command> {
+        let Self { program, overrides, cpus, .. } = self;
+        let mut command = match self.kind {
+            BrokerKind::Tailrace => {
+                let http = site.http_address.map(|address| address.to_string()).unwrap_or_default();
+                let own =
+                    [format!("tailrace.cores={cpus}"), format!("tailrace.http.listener={http}")];
+                let settings = [&site.settings(member)?[..], &own, overrides].concat();
+                serve(program, &site.data_dir, &settings)
+            }
+            BrokerKind::Kafka => kafka::prepare(program, overrides, site, member)?,
+        };
+        self.adjustment.iter().for_each(|adjust| adjust(&mut command));
+        Ok(command)
+    }
 }

@@ -5,9 +5,9 @@ pub mod bare_loop;
 mod kafka;
 mod launch;
 mod running;
-mod tailrace;
+mod site;
 
-pub use kafka::Kafka;
-pub use launch::{BrokerKind, Launch, Listeners, temporary_dir};
+pub use kafka::fetch_kafka;
+pub use launch::{BrokerKind, Launch};
 pub use running::{Broker, SETTLED_JIT_SHARE};
-pub use tailrace::Tailrace;
+pub use site::temporary_dir;

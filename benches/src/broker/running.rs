@@ -4,21 +4,22 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal};
-use tailrace_kit::launch::{Voters, free_addresses};
+use tailrace_kit::launch::Voters;
 use tailrace_kit::process::Process;
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 
-use super::launch::{BrokerKind, Launch, Listeners, Member, Site, temporary_dir};
+use super::launch::{BrokerKind, Launch};
+use super::site::{Member, Site, temporary_dir};
 use crate::cpus::Cpus;
 use crate::load::{Address, Cluster, Observer, TOPIC_PREFIX};
-use crate::measure::{Sample, Subject, jit_threads, log_bytes, threads_of};
+use crate::measure::{Sample, Subject, jit_threads, log_bytes, metric, threads_of};
 use crate::wait::until;
 use crate::workloads::{self, Workload};
 
@@ -31,10 +32,7 @@ const SETTLED_COST_SHARE: f64 = 0.85;
 
 /// One process.
 struct Node {
-    data_dir: PathBuf,
-    address: SocketAddr,
-    tls_address: Option<SocketAddr>,
-    http_address: Option<SocketAddr>,
+    site: Site,
     spawned: Instant,
     // Fields drop in order, and the process must be gone before its directory goes.
     process: Process,
@@ -42,35 +40,16 @@ struct Node {
 }
 
 impl Node {
-    fn spawn(
-        launch: &dyn Launch,
-        work_dir: &Path,
-        cpus: &Cpus,
-        listeners: Listeners,
-        member: Option<Member<'_>>,
-    ) -> Result<Self> {
-        let free = free_addresses(Ipv4Addr::LOCALHOST, 3).context("no free port on loopback")?;
-        let address = free[0];
-        let tls_address = listeners.has_tls.then_some(free[1]);
-        let http_address = listeners.has_metrics.then_some(free[2]);
-        let data_dir = work_dir.join("data");
-        let site = Site {
-            work_dir,
-            data_dir: &data_dir,
-            address,
-            tls_address,
-            http_address,
-            cpus,
-            member,
-        };
-        let mut command = launch.prepare(&site)?;
+    fn spawn(launch: &Launch, work_dir: &Path, member: Option<Member<'_>>) -> Result<Self> {
+        let site = Site::choose(work_dir, launch.has_tls, launch.has_metrics)?;
+        let mut command = launch.prepare(&site, member)?;
         let spawned = Instant::now();
-        let process = cpus.spawn(&mut command, work_dir)?;
-        Ok(Self { data_dir, address, tls_address, http_address, spawned, process, own_dir: None })
+        let process = launch.cpus.spawn(&mut command, work_dir)?;
+        Ok(Self { site, spawned, process, own_dir: None })
     }
 
     async fn await_listeners(&mut self) -> Result<()> {
-        for address in [self.address].into_iter().chain(self.tls_address) {
+        for address in [self.site.address].into_iter().chain(self.site.tls_address) {
             let listens = async || {
                 self.process.ensure_running()?;
                 Ok(TcpStream::connect(address).await.is_ok())
@@ -109,14 +88,9 @@ pub struct Broker {
 
 impl Broker {
     /// On an empty data directory. It is ready once it has acknowledged a record.
-    pub async fn start(
-        launch: &dyn Launch,
-        parent_dir: &Path,
-        cpus: &Cpus,
-        listeners: Listeners,
-    ) -> Result<Self> {
-        let work_dir = temporary_dir(parent_dir)?;
-        let mut broker = Self::start_in(launch, work_dir.path(), cpus, listeners).await?;
+    pub async fn start(launch: &Launch) -> Result<Self> {
+        let work_dir = temporary_dir(&launch.parent_dir)?;
+        let mut broker = Self::start_in(launch, work_dir.path()).await?;
         broker.nodes[0].own_dir = Some(work_dir);
         let first_record = workloads::first_record(&mut broker.cluster).await;
         first_record.map_err(|error| broker.explain(error, "to start"))?;
@@ -125,40 +99,27 @@ impl Broker {
     }
 
     /// On whatever data an earlier broker left in `work_dir`. It is ready once it listens.
-    pub async fn start_in(
-        launch: &dyn Launch,
-        work_dir: &Path,
-        cpus: &Cpus,
-        listeners: Listeners,
-    ) -> Result<Self> {
-        let node = Node::spawn(launch, work_dir, cpus, listeners, None)?;
-        let mut broker = Self::of(launch, cpus, vec![node]);
+    pub async fn start_in(launch: &Launch, work_dir: &Path) -> Result<Self> {
+        let mut broker = Self::of(launch, vec![Node::spawn(launch, work_dir, None)?]);
         broker.await_ready().await?;
         Ok(broker)
     }
 
     /// Does not wait, since a member may listen only once the others run too.
-    pub fn spawn_cluster(
-        launch: &dyn Launch,
-        parent_dir: &Path,
-        cpus: &Cpus,
-        listeners: Listeners,
-        voters: &Voters,
-        members: usize,
-    ) -> Result<Self> {
+    pub fn spawn_cluster(launch: &Launch, voters: usize, members: usize) -> Result<Self> {
+        let voters = &Voters::on(Ipv4Addr::LOCALHOST, voters)?;
         let spawn = |id| {
-            let work_dir = temporary_dir(parent_dir)?;
-            let member = Some(Member { id, voters });
-            let mut node = Node::spawn(launch, work_dir.path(), cpus, listeners, member)?;
+            let work_dir = temporary_dir(&launch.parent_dir)?;
+            let mut node = Node::spawn(launch, work_dir.path(), Some(Member { id, voters }))?;
             node.own_dir = Some(work_dir);
             Ok(node)
         };
-        Ok(Self::of(launch, cpus, (1..=members).map(spawn).collect::<Result<_>>()?))
+        Ok(Self::of(launch, (1..=members).map(spawn).collect::<Result<_>>()?))
     }
 
-    fn of(launch: &dyn Launch, cpus: &Cpus, nodes: Vec<Node>) -> Self {
-        let cluster = Cluster::new(Address::new(nodes[0].address, false));
-        Self { kind: launch.kind(), start_time: Duration::ZERO, cluster, cpus: cpus.clone(), nodes }
+    fn of(Launch { kind, cpus, .. }: &Launch, nodes: Vec<Node>) -> Self {
+        let cluster = Cluster::new(Address::new(nodes[0].site.address, false));
+        Self { kind: *kind, start_time: Duration::ZERO, cluster, cpus: cpus.clone(), nodes }
     }
 
     /// Waits until every member listens, and knows the others.
@@ -180,12 +141,13 @@ impl Broker {
 
     /// A connection to one member, counted from 0.
     pub async fn observer(&self, member: usize) -> Result<Observer> {
-        Observer::connect(&Address::new(self.nodes[member].address, false)).await
+        Observer::connect(&Address::new(self.nodes[member].site.address, false)).await
     }
 
     /// Chooses the listener through which `cluster` finds topics from now on.
     pub fn use_tls(&mut self, is_tls: bool) -> Result<()> {
-        let address = if is_tls { self.nodes[0].tls_address } else { Some(self.nodes[0].address) };
+        let site = &self.nodes[0].site;
+        let address = if is_tls { site.tls_address } else { Some(site.address) };
         self.cluster.bootstrap = Address::new(address.context("it has no TLS listener")?, is_tls);
         Ok(())
     }
@@ -205,12 +167,17 @@ impl Broker {
 
     /// Of one member, counted from 0.
     pub fn data_dir(&self, member: usize) -> &Path {
-        &self.nodes[member].data_dir
+        &self.nodes[member].site.data_dir
     }
 
     /// Where each member serves its metrics, if it was told to.
     pub fn http_addresses(&self) -> impl Iterator<Item = SocketAddr> {
-        self.nodes.iter().filter_map(|node| node.http_address)
+        self.nodes.iter().filter_map(|node| node.site.http_address)
+    }
+
+    /// The sum of a metric's series whose labels hold `label`, or `None` if there are none.
+    pub async fn metric(&self, name: &str, label: &str) -> Result<Option<f64>> {
+        metric(self.http_addresses().next().context("it serves no metrics")?, name, label).await
     }
 
     pub fn subject(&self) -> Subject {
@@ -220,7 +187,7 @@ impl Broker {
     /// Deletes the topics, and waits until they have left the disk.
     pub async fn clear(&mut self) -> Result<()> {
         self.cluster.delete_topics().await?;
-        let is_empty = |node: &Node| log_bytes(&node.data_dir, TOPIC_PREFIX) == 0;
+        let is_empty = |node: &Node| log_bytes(&node.site.data_dir, TOPIC_PREFIX) == 0;
         let are_gone = async || Ok(self.nodes.iter().all(is_empty));
         let pause = Duration::from_millis(20);
         until("a deleted topic leaves the disk", DELETE_TIMEOUT, pause, are_gone).await

@@ -3,15 +3,12 @@
 //! The brokers stay up between turns, so that a JVM stays warm and drift in the machine's speed
 //! falls on both. Only one has load or data at a time.
 
-use std::net::Ipv4Addr;
-
 use anyhow::Result;
 use clap::Args;
-use tailrace_kit::launch::Voters;
 
 use super::experiment::{Experiment, Placement, Rig};
 use super::options::{LaunchArgs, ScenarioArgs};
-use crate::broker::{Broker, Launch, Listeners, bare_loop};
+use crate::broker::{Broker, BrokerKind, Launch, bare_loop};
 use crate::load::TLS_TERMS;
 use crate::measure::{Sample, ensure_space};
 use crate::report::{BARE_LOOP, Verdict};
@@ -48,8 +45,9 @@ impl Experiment for Compare {
 /// The brokers under comparison. Dropping it ends them.
 pub struct Comparison<'a> {
     args: &'a LaunchArgs,
-    launches: Vec<Box<dyn Launch>>,
-    listeners: Listeners,
+    /// Tailrace first.
+    launches: Vec<Launch>,
+    has_tls: bool,
     /// One of each kind, or none.
     brokers: Vec<Broker>,
     kafka_tuning: Vec<String>,
@@ -68,24 +66,21 @@ impl<'a> Comparison<'a> {
         ensure_space(&args.host.work_dir, most_bytes * 2, "--max-mib")?;
         let has_tls = workloads.iter().any(|workload| workload.scenario.is_tls);
         rig.report.conditions.extend(has_tls.then(|| format!("tls-*: {TLS_TERMS}")));
-        Ok(Self {
-            args,
-            launches: args.launches(&[], &[])?,
-            listeners: Listeners { has_tls, has_metrics: false },
-            brokers: Vec::new(),
-            kafka_tuning: Vec::new(),
-            is_quick,
-        })
+        let kinds = [BrokerKind::Tailrace, BrokerKind::Kafka];
+        let chosen = kinds.into_iter().filter(|kind| args.brokers.contains(kind));
+        let launches = chosen.map(|kind| args.of(kind, &rig.cpus, &[])).collect::<Result<_>>()?;
+        let (brokers, kafka_tuning) = (Vec::new(), Vec::new());
+        Ok(Self { args, launches, has_tls, brokers, kafka_tuning, is_quick })
     }
 
-    pub fn launches(&self) -> &[Box<dyn Launch>] {
+    pub fn launches(&self) -> &[Launch] {
         &self.launches
     }
 
     /// Starts the brokers that the workload needs, and warms them up for it.
     pub async fn warm_up(&mut self, rig: &mut Rig, workload: &mut Workload) -> Result<()> {
         if workload.scenario.is_kafkas() {
-            workload.kafka_jars = Some(self.args.kafka(&[])?.jars().into());
+            workload.kafka_jars = Some(self.args.kafka_jars()?);
         }
         let members = workload.topic.replication_factor as usize;
         if self.brokers.first().is_none_or(|broker| broker.pids().len() != members) {
@@ -139,14 +134,14 @@ impl<'a> Comparison<'a> {
     }
 
     /// Gives Kafka these settings, under those of the command line. A change ends the brokers.
-    pub fn tune_kafka(&mut self, settings: Vec<String>) -> Result<()> {
+    pub fn tune_kafka(&mut self, settings: Vec<String>) {
         if settings != self.kafka_tuning {
-            self.launches =
-                self.args.launches(&[], &Vec::from_iter(settings.iter().map(String::as_str)))?;
+            if let Some(kafka) = self.launches.iter_mut().find(|it| it.kind == BrokerKind::Kafka) {
+                kafka.overrides.splice(..self.kafka_tuning.len(), settings.clone());
+            }
             self.kafka_tuning = settings;
             self.end_brokers();
         }
-        Ok(())
     }
 
     /// The next warm-up starts others.
@@ -156,15 +151,11 @@ impl<'a> Comparison<'a> {
 
     async fn start(&mut self, rig: &mut Rig, members: usize) -> Result<()> {
         self.end_brokers();
-        let dir = &self.args.host.work_dir;
-        for launch in self.launches.iter().map(Box::as_ref) {
+        for launch in &self.launches {
             let broker = if members == 1 {
-                Broker::start(launch, dir, &rig.cpus, self.listeners).await?
+                Broker::start(&Launch { has_tls: self.has_tls, ..launch.clone() }).await?
             } else {
-                let (voters, plain) =
-                    (Voters::on(Ipv4Addr::LOCALHOST, members)?, Listeners::default());
-                let mut cluster =
-                    Broker::spawn_cluster(launch, dir, &rig.cpus, plain, &voters, members)?;
+                let mut cluster = Broker::spawn_cluster(launch, members, members)?;
                 cluster.await_ready().await?;
                 cluster
             };

@@ -48,8 +48,8 @@ pub struct Rig {
 
 impl Rig {
     /// Names a kind of broker in the report, with the settings that it first had.
-    pub fn introduce(&mut self, launch: &dyn Launch) -> Result<&mut BrokerInfo> {
-        let (brokers, name) = (&mut self.report.brokers, launch.kind().name());
+    pub fn introduce(&mut self, launch: &Launch) -> Result<&mut BrokerInfo> {
+        let (brokers, name) = (&mut self.report.brokers, launch.kind.name());
         let index = brokers.iter().take_while(|broker| broker.name != name).count();
         if index == brokers.len() {
             let (version, cpus) = (launch.version()?, self.cpus.to_string());

@@ -8,6 +8,7 @@ mod cold_storm;
 mod compare;
 mod existing;
 mod experiment;
+mod history;
 mod options;
 mod suite;
 mod tiering;

@@ -7,9 +7,9 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, value_parser};
 
-use crate::broker::{BrokerKind, Kafka, Launch, Tailrace};
+use crate::broker::{BrokerKind, Launch, fetch_kafka};
 use crate::cpus::Cpus;
-use crate::load::STAMP_BYTES;
+use crate::load::{STAMP_BYTES, StreamSpec, TailSpec};
 use crate::workloads::{MIB, SCENARIOS, Scenario, Workload};
 
 /// Under the 1 MiB that brokers accept by default, with room for the batch's own overhead.
@@ -48,8 +48,34 @@ pub struct HostArgs {
 
 impl HostArgs {
     /// The command line's settings win over `defaults`.
-    pub fn tailrace(&self, defaults: &[&str]) -> Result<Tailrace> {
-        Tailrace::locate(self.tailrace_bin.clone(), over(defaults, &self.tailrace_override))
+    pub fn tailrace(&self, cpus: &Cpus, defaults: &[&str]) -> Result<Launch> {
+        let beside = || std::env::current_exe().map(|this| this.with_file_name("tailrace"));
+        let binary = self.tailrace_bin.as_ref().map_or_else(beside, std::path::absolute)?;
+        ensure!(
+            binary.is_file(),
+            "there is no {}: run `cargo build --release`, or pass --tailrace-bin",
+            binary.display()
+        );
+        Ok(self.launch(BrokerKind::Tailrace, binary, over(defaults, &self.tailrace_override), cpus))
+    }
+
+    fn launch(
+        &self,
+        kind: BrokerKind,
+        program: PathBuf,
+        overrides: Vec<String>,
+        cpus: &Cpus,
+    ) -> Launch {
+        Launch {
+            kind,
+            program,
+            overrides,
+            cpus: cpus.clone(),
+            parent_dir: self.work_dir.clone(),
+            has_tls: false,
+            has_metrics: false,
+            adjustment: None,
+        }
     }
 }
 
@@ -73,22 +99,16 @@ pub struct LaunchArgs {
 }
 
 impl LaunchArgs {
-    /// The command line's settings win over `defaults`.
-    pub fn kafka(&self, defaults: &[&str]) -> Result<Kafka> {
-        Kafka::locate(self.kafka_jars.clone(), over(defaults, &self.kafka_override))
+    pub fn kafka_jars(&self) -> Result<PathBuf> {
+        self.kafka_jars.clone().map_or_else(fetch_kafka, Ok)
     }
 
-    /// The chosen brokers, each with its defaults. Tailrace comes first, so that ratios are always
-    /// its figure over Kafka's.
-    pub fn launches(&self, tailrace: &[&str], kafka: &[&str]) -> Result<Vec<Box<dyn Launch>>> {
-        let mut launches: Vec<Box<dyn Launch>> = Vec::new();
-        if self.brokers.contains(&BrokerKind::Tailrace) {
-            launches.push(Box::new(self.host.tailrace(tailrace)?));
+    /// The command line's settings win over `defaults`.
+    pub fn of(&self, kind: BrokerKind, cpus: &Cpus, defaults: &[&str]) -> Result<Launch> {
+        if kind == BrokerKind::Tailrace {
+            return self.host.tailrace(cpus, defaults);
         }
-        if self.brokers.contains(&BrokerKind::Kafka) {
-            launches.push(Box::new(self.kafka(kafka)?));
-        }
-        Ok(launches)
+        Ok(self.host.launch(kind, self.kafka_jars()?, over(defaults, &self.kafka_override), cpus))
     }
 
     pub fn warm_up_limit(&self, usual_s: u64) -> Duration {
@@ -98,6 +118,27 @@ impl LaunchArgs {
 
 fn over(defaults: &[&str], given: &[String]) -> Vec<String> {
     defaults.iter().map(|&setting| setting.to_owned()).chain(given.iter().cloned()).collect()
+}
+
+// Of `cold-storm` and `tiering`.
+#[derive(Debug, Args)]
+pub struct LiveArgs {
+    /// The length of a phase with nothing beside the live stream
+    #[arg(long, value_name = "SECONDS", default_value = "4", value_parser = phase_length)]
+    pub quiet: Duration,
+    /// The live stream's rate
+    #[arg(long, value_name = "MB/S", default_value_t = 20, value_parser = value_parser!(u32).range(1..=1000))]
+    pub live_rate: u32,
+    /// The live stream's producers
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = count(1, 256))]
+    connections: usize,
+}
+
+impl LiveArgs {
+    pub fn stream(&self) -> StreamSpec {
+        let Self { live_rate: mb_per_s, connections, .. } = *self;
+        StreamSpec { mb_per_s, connections, tails: &[TailSpec::TIMED] }
+    }
 }
 
 // Of `run` and `compare`.

@@ -154,6 +154,7 @@ impl Checker {
 
 #[cfg(test)]
 mod tests {
+    use super::super::payload::Form;
     use super::super::prebuilt::Template;
     use super::*;
 
@@ -168,7 +169,8 @@ mod tests {
 
     impl Log {
         fn new() -> Self {
-            let payload = Arc::new(Payload::new(100, 100 * RECORDS_PER_BATCH as usize));
+            let payload =
+                Arc::new(Payload::new(Form::Plain, 100, 100 * RECORDS_PER_BATCH as usize));
             let template = Template::new(&payload, 5, 7, 0).unwrap();
             let mut acked = Acknowledged::default();
             let write = |index| {

@@ -14,9 +14,8 @@ use tailrace_kit::requests::{self, LATEST};
 use tailrace_protocol::client::Connection;
 use uuid::Uuid;
 
-use super::link::{self, Address};
+use super::link::Address;
 
-pub const CLIENT_ID: &str = "tailrace-bench";
 /// Starts the name of every topic that this program makes.
 pub const TOPIC_PREFIX: &str = "tailrace-bench-";
 /// How long a broker may take over one step.
@@ -59,7 +58,7 @@ impl Topic {
     }
 
     /// As the kit's requests name it.
-    pub(super) fn key(&self) -> requests::Topic {
+    pub fn key(&self) -> requests::Topic {
         requests::Topic { name: self.name.clone(), id: self.id }
     }
 
@@ -76,7 +75,7 @@ impl Topic {
         let mut ends = BTreeMap::new();
         for (address, partitions) in &self.leaders {
             // Metadata names a leader before that broker has opened the partition.
-            let mut leader = link::connect(address, CLIENT_ID).await?;
+            let mut leader = address.connect().await?;
             ends.extend(retry(async || self.offsets(&mut leader, partitions, LATEST).await).await?);
         }
         Ok(ends)
@@ -137,7 +136,7 @@ impl Cluster {
                 .with_replication_factor(-1)
                 .with_assignments((0..).zip(replicas).map(assignment).collect()),
         };
-        let mut connection = self.connect().await?;
+        let mut connection = self.bootstrap.connect().await?;
         // Noted first, so that an interrupted request leaves no topic behind.
         self.created.push(name.clone());
         for result in connection.call(&requests::create_topics([topic])).await?.topics {
@@ -153,15 +152,12 @@ impl Cluster {
 
     /// Waits until all of a topic's leaders answer.
     pub async fn open_topic(&self, name: &str) -> Result<Topic> {
-        let (mut connection, name) = (self.connect().await?, TopicName(name.to_owned().into()));
+        let (mut connection, name) =
+            (self.bootstrap.connect().await?, TopicName(name.to_owned().into()));
         let is_tls = self.bootstrap.is_tls;
         let topic = retry(async || describe(&mut connection, &name, is_tls).await).await?;
         topic.end_offsets().await?;
         Ok(topic)
-    }
-
-    pub(super) async fn connect(&self) -> Result<Connection> {
-        link::connect(&self.bootstrap, CLIENT_ID).await
     }
 
     /// Deletes every topic made so far.
@@ -172,7 +168,7 @@ impl Cluster {
         let request = DeleteTopicsRequest::default()
             .with_topic_names(self.created.clone())
             .with_timeout_ms(PATIENCE_MS);
-        let mut connection = self.connect().await?;
+        let mut connection = self.bootstrap.connect().await?;
         let version = connection.versions::<DeleteTopicsRequest>()?.max.min(DELETE_BY_NAME_VERSION);
         for result in connection.call_version(&request, version).await?.responses {
             if result.error_code != ResponseError::UnknownTopicOrPartition.code() {
@@ -193,11 +189,9 @@ async fn describe(connection: &mut Connection, name: &TopicName, is_tls: bool) -
     for partition in &topic.partitions {
         let leader = response.brokers.iter().find(|broker| broker.node_id == partition.leader_id);
         let leader = leader.ok_or(ResponseError::LeaderNotAvailable)?;
-        let address = if leader.host.contains(':') {
-            format!("[{}]:{}", leader.host, leader.port)
-        } else {
-            format!("{}:{}", leader.host, leader.port)
-        };
+        let (host, port) = (&leader.host, leader.port);
+        let address =
+            if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
         leaders.entry(Address::new(address, is_tls)).or_default().push(partition.partition_index);
     }
     leaders.values_mut().for_each(|partitions| partitions.sort_unstable());

@@ -13,8 +13,7 @@ use tailrace_protocol::client::Connection;
 use tokio::task::JoinSet;
 
 use super::check::{Acknowledged, Checker};
-use super::cluster::{CLIENT_ID, PATIENCE, Topic, succeeded};
-use super::link::{self, Address};
+use super::cluster::{PATIENCE, Topic, succeeded};
 use super::payload::Payload;
 use super::traffic::{Timing, Traffic, now_ns};
 
@@ -44,18 +43,6 @@ struct Fetcher {
 }
 
 impl Fetcher {
-    async fn connect(
-        address: &Address,
-        topic: &Topic,
-        partitions: Vec<i32>,
-        payload: Arc<Payload>,
-    ) -> Result<Self> {
-        let connection = link::connect(address, CLIENT_ID).await?;
-        let version = topic.version::<FetchRequest>(&connection)?;
-        let topic = topic.key();
-        Ok(Self { connection, version, topic, partitions, payload, traffic: Traffic::default() })
-    }
-
     /// Fetches from each partition and offset. Returns the session id and the answers.
     async fn fetch(
         &mut self,
@@ -160,13 +147,8 @@ impl Fetcher {
 pub struct Scanners(Vec<Fetcher>);
 
 impl Scanners {
-    /// Opens `connections` to each leader, but no more than it has partitions.
-    pub async fn connect(
-        topic: &Topic,
-        payload: &Arc<Payload>,
-        connections: usize,
-    ) -> Result<Self> {
-        share_out(topic, payload, connections).await.map(Self)
+    pub async fn connect(topic: &Topic, payload: &Arc<Payload>, count: usize) -> Result<Self> {
+        share_out(topic, payload, count).await.map(Self)
     }
 
     /// Reads the whole topic once, or over and over for a time. Latency is each fetch's round trip.
@@ -242,16 +224,20 @@ impl Tail {
     }
 }
 
-async fn share_out(
-    topic: &Topic,
-    payload: &Arc<Payload>,
-    connections: usize,
-) -> Result<Vec<Fetcher>> {
+/// Opens `count` connections to each leader, but no more than it has partitions.
+async fn share_out(topic: &Topic, payload: &Arc<Payload>, count: usize) -> Result<Vec<Fetcher>> {
     let mut fetchers = Vec::new();
     for (address, partitions) in &topic.leaders {
-        for first in 0..connections.min(partitions.len()) {
-            let share = partitions[first..].iter().step_by(connections).copied().collect();
-            fetchers.push(Fetcher::connect(address, topic, share, payload.clone()).await?);
+        for first in 0..count.min(partitions.len()) {
+            let connection = address.connect().await?;
+            fetchers.push(Fetcher {
+                version: topic.version::<FetchRequest>(&connection)?,
+                connection,
+                topic: topic.key(),
+                partitions: partitions[first..].iter().step_by(count).copied().collect(),
+                payload: payload.clone(),
+                traffic: Traffic::default(),
+            });
         }
     }
     Ok(fetchers)

@@ -11,6 +11,7 @@ use tokio_rustls::client::TlsStream;
 
 use super::tls::Identity;
 
+pub const CLIENT_ID: &str = "tailrace-bench";
 /// Small enough to stay in the CPU's cache between the copy and the check.
 const STREAM_BUFFER_BYTES: usize = 256 * 1024;
 
@@ -26,6 +27,20 @@ impl Address {
     pub fn new(host_and_port: impl fmt::Display, is_tls: bool) -> Self {
         Self { host_and_port: host_and_port.to_string(), is_tls }
     }
+
+    pub(super) async fn connect(&self) -> Result<Connection> {
+        Ok(match self.is_tls {
+            true => Connection::over(secure(self).await?, CLIENT_ID, Limits::default()).await?,
+            false => Connection::connect(&self.host_and_port, CLIENT_ID).await?,
+        })
+    }
+
+    pub(super) async fn stream(&self) -> Result<Stream> {
+        Ok(match self.is_tls {
+            true => Box::new(secure(self).await?),
+            false => Box::new(buffered(self).await?),
+        })
+    }
 }
 
 pub trait Duplex: AsyncBufRead + AsyncWrite + Send + Unpin {}
@@ -33,20 +48,6 @@ impl<T: AsyncBufRead + AsyncWrite + Send + Unpin> Duplex for T {}
 
 /// Bytes in both directions, for a client that never holds a whole response.
 pub type Stream = Box<dyn Duplex>;
-
-pub async fn connect(address: &Address, client_id: &str) -> Result<Connection> {
-    Ok(match address.is_tls {
-        true => Connection::over(secure(address).await?, client_id, Limits::default()).await?,
-        false => Connection::connect(&address.host_and_port, client_id).await?,
-    })
-}
-
-pub async fn stream(address: &Address) -> Result<Stream> {
-    Ok(match address.is_tls {
-        true => Box::new(secure(address).await?),
-        false => Box::new(buffered(address).await?),
-    })
-}
 
 /// The buffer is under the session, since rustls would take 4 KiB from the socket at a time.
 async fn secure(address: &Address) -> Result<TlsStream<BufReader<TcpStream>>> {

@@ -8,32 +8,27 @@ mod admin;
 mod check;
 mod cluster;
 mod consumer;
-mod crowd;
 mod idle;
 mod link;
 mod pacer;
 mod payload;
 mod prebuilt;
-mod probe;
 mod producer;
 mod replay;
-mod replicas;
 mod stream;
 mod tls;
 mod traffic;
 mod walk;
 
+pub use admin::Observer;
 pub use check::Acknowledged;
-pub use cluster::{CLIENT_ID, Cluster, TOPIC_PREFIX, Topic, TopicSpec};
+pub use cluster::{Cluster, TOPIC_PREFIX, Topic, TopicSpec};
 pub use consumer::{Scanners, Tail, TailSpec};
-pub use crowd::reconnect;
-pub use idle::on_idle_thread;
-pub use link::Address;
+pub use idle::{on_idle_thread, reconnect};
+pub use link::{Address, CLIENT_ID};
 pub use payload::{Form, Payload, STAMP_BYTES};
-pub use probe::Probe;
 pub use producer::{Plan, ProducerSpec, Producers};
 pub use replay::{Part, Received, Replay, Source};
-pub use replicas::Observer;
 pub use stream::{
     BATCH_BYTES, LEAD_IN, LiveStream, RECORDS_PER_BATCH, StreamSpec, Timings, write_history,
 };

@@ -79,11 +79,7 @@ pub struct Payload {
 
 impl Payload {
     /// As many records as fit in `batch_bytes`, and at least one.
-    pub fn new(record_bytes: usize, batch_bytes: usize) -> Self {
-        Self::in_form(Form::Plain, record_bytes, batch_bytes)
-    }
-
-    pub fn in_form(form: Form, record_bytes: usize, batch_bytes: usize) -> Self {
+    pub fn new(form: Form, record_bytes: usize, batch_bytes: usize) -> Self {
         assert!(record_bytes >= STAMP_BYTES);
         let mut values = vec![vec![0; record_bytes]; (batch_bytes / record_bytes).max(1)];
         let fill = if form.compression().is_some() { fill_with_events } else { fastrand::fill };
@@ -105,6 +101,11 @@ impl Payload {
 
     pub fn records_per_batch(&self) -> u64 {
         self.values.len() as u64
+    }
+
+    /// Of the values alone.
+    pub fn batch_bytes(&self) -> u64 {
+        self.records_per_batch() * self.record_bytes()
     }
 
     /// What follows the stamp in the record with this [`Stamp::index`].

@@ -15,10 +15,10 @@ use tailrace_protocol::client::{Connection, decode_response, encode_request};
 use tokio::task::JoinSet;
 
 use super::check::Acknowledged;
-use super::cluster::{CLIENT_ID, Topic, retry, succeeded};
-use super::link;
+use super::cluster::{Topic, retry, succeeded};
+use super::link::CLIENT_ID;
 use super::pacer::Pacer;
-use super::payload::{Form, Payload, Stamp};
+use super::payload::{Payload, Stamp};
 use super::prebuilt::{Template, positions};
 use super::traffic::{Timing, Traffic, now_ns};
 
@@ -48,14 +48,18 @@ pub struct Plan {
 pub struct Producers(Vec<Producer>);
 
 impl Producers {
-    pub async fn connect(topic: &Topic, payload: &Payload, spec: ProducerSpec) -> Result<Self> {
+    pub async fn connect(
+        topic: &Topic,
+        payload: &Arc<Payload>,
+        spec: ProducerSpec,
+    ) -> Result<Self> {
         Self::connect_to_few(topic, payload, spec, usize::MAX).await
     }
 
     /// Each writes to no more than `partitions_each`.
     pub async fn connect_to_few(
         topic: &Topic,
-        payload: &Payload,
+        payload: &Arc<Payload>,
         spec: ProducerSpec,
         partitions_each: usize,
     ) -> Result<Self> {
@@ -67,7 +71,7 @@ impl Producers {
                 let start = n * partitions.len() / spec.connections;
                 partitions.rotate_left(start);
                 partitions.truncate(partitions_each);
-                let connection = link::connect(address, CLIENT_ID).await?;
+                let connection = address.connect().await?;
                 let writer = producers.len() as u32;
                 let producer = Producer::new(connection, writer, topic, &partitions, payload, spec);
                 producers.push(producer.await?);
@@ -158,9 +162,7 @@ struct Producer {
     writer: u32,
     max_in_flight: usize,
     template: Template,
-    form: Form,
-    records_per_batch: u64,
-    payload_bytes_per_batch: u64,
+    payload: Arc<Payload>,
     /// Request `n` uses frame `n % frames.len()`, and has correlation id `n`.
     frames: Vec<Frame>,
     sent_requests: u64,
@@ -177,7 +179,7 @@ impl Producer {
         writer: u32,
         topic: &Topic,
         partitions: &[i32],
-        payload: &Payload,
+        payload: &Arc<Payload>,
         spec: ProducerSpec,
     ) -> Result<Self> {
         let request = InitProducerIdRequest::default().with_transactional_id(None);
@@ -200,9 +202,7 @@ impl Producer {
             writer,
             max_in_flight: spec.in_flight,
             template,
-            form: payload.form(),
-            records_per_batch: payload.records_per_batch(),
-            payload_bytes_per_batch: payload.records_per_batch() * payload.record_bytes(),
+            payload: payload.clone(),
             frames,
             sent_requests: 0,
             in_flight: VecDeque::with_capacity(spec.in_flight),
@@ -238,7 +238,7 @@ impl Producer {
     /// The frame of request `n`, and the index of the first record in each of its batches.
     fn place(&self, n: u64) -> (usize, u64) {
         let frames = self.frames.len() as u64;
-        ((n % frames) as usize, n / frames * self.records_per_batch)
+        ((n % frames) as usize, n / frames * self.payload.records_per_batch())
     }
 
     async fn send(&mut self, due_ns: u64, stop: &Stop) -> Result<()> {
@@ -251,7 +251,7 @@ impl Producer {
             let first = Stamp { writer: self.writer, partition, index, due_ns };
             self.template.renew(&mut frame.bytes[position..], first, timestamp_ms);
         }
-        let payload_bytes = frame.partitions.len() as u64 * self.payload_bytes_per_batch;
+        let payload_bytes = frame.partitions.len() as u64 * self.payload.batch_bytes();
         stop.sent_bytes.fetch_add(payload_bytes, Ordering::Relaxed);
         self.sent_requests += 1;
         self.in_flight.push_back(due_ns);
@@ -275,9 +275,9 @@ impl Producer {
             succeeded(answer.error_code)
                 .with_context(|| format!("partition {partition} refused a batch"))?;
             let first = Stamp { writer: self.writer, partition, index, due_ns };
-            let first = self.form.seen(first);
-            self.acked.acknowledge(first, answer.base_offset, self.records_per_batch);
-            self.traffic.payload_bytes += self.payload_bytes_per_batch;
+            let first = self.payload.form().seen(first);
+            self.acked.acknowledge(first, answer.base_offset, self.payload.records_per_batch());
+            self.traffic.payload_bytes += self.payload.batch_bytes();
         }
         self.traffic.requests += 1;
         Ok(())

@@ -15,46 +15,26 @@ use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::cluster::{PATIENCE, Topic, succeeded};
+use super::cluster::{PATIENCE, succeeded};
 use super::idle::on_idle_thread;
-use super::link::{self, Address, Stream};
+use super::link::{Address, Stream};
 use super::stream::RECORDS_PER_BATCH;
 use super::walk::Walk;
 
 const FETCH_MAX_BYTES: u64 = 50 * 1024 * 1024;
-const MAX_WAIT_MS: i32 = 500;
+/// The Java consumer's default.
+pub(super) const MAX_WAIT_MS: i32 = 500;
 /// The last with fields of fixed width, and with nothing after the records.
 const FETCH_VERSION: i16 = 11;
 
 /// A range of one partition of a history.
 #[derive(Debug, Clone)]
 pub struct Part {
-    topic: requests::Topic,
-    partition: i32,
-    offsets: Range<i64>,
-    bytes_per_batch: u64,
-}
-
-impl Part {
-    /// Cuts the first `size_bytes` of a partition, which end at `end_offset`, into even parts.
-    pub fn split(
-        topic: &Topic,
-        partition: i32,
-        end_offset: i64,
-        size_bytes: u64,
-        count: u64,
-    ) -> Result<Vec<Self>> {
-        let batches = end_offset as u64 / RECORDS_PER_BATCH;
-        ensure!(batches >= count, "a partition got too little of the history");
-        let edge = |n| (batches * n / count * RECORDS_PER_BATCH) as i64;
-        let part = |n| Self {
-            topic: topic.key(),
-            partition,
-            offsets: edge(n)..edge(n + 1),
-            bytes_per_batch: size_bytes / batches,
-        };
-        Ok((0..count).map(part).collect())
-    }
+    pub leader: Address,
+    pub topic: requests::Topic,
+    pub partition: i32,
+    pub offsets: Range<i64>,
+    pub bytes_per_batch: u64,
 }
 
 /// What one connection reads.
@@ -64,7 +44,7 @@ pub enum Source {
     Fetch(Part),
     FetchOnce(Part),
     /// Logs of these sizes, which the peer sends unasked and with no framing, each from offset 0.
-    Bare(Vec<u64>),
+    Bare(Address, Vec<u64>),
 }
 
 #[derive(Debug, Default)]
@@ -75,11 +55,17 @@ struct Progress {
 }
 
 /// Record bytes received, with their batches' headers.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Received {
     pub bytes: u64,
     /// Those that came after a connection had been through all its data once.
     pub repeated_bytes: u64,
+}
+
+impl Received {
+    pub fn plus(self, Self { bytes, repeated_bytes }: Self) -> Self {
+        Self { bytes: self.bytes + bytes, repeated_bytes: self.repeated_bytes + repeated_bytes }
+    }
 }
 
 /// Dropping it closes the connections.
@@ -91,10 +77,18 @@ pub struct Replay {
 
 impl Replay {
     /// Opens a connection for each source.
-    pub fn start(client_id: &'static str, sources: Vec<(Address, Source)>) -> Result<Self> {
+    pub fn start(client_id: &'static str, sources: Vec<Source>) -> Result<Self> {
         let progress = Arc::<Progress>::default();
         let (cut, is_cut) = oneshot::channel();
-        let reading = read_all(client_id, sources, progress.clone());
+        let reads = sources.into_iter().map(|source| read(client_id, source, progress.clone()));
+        let reads = Vec::from_iter(reads);
+        let reading = async {
+            let mut tasks = JoinSet::from_iter(reads);
+            while let Some(outcome) = tasks.join_next().await {
+                outcome??;
+            }
+            Ok(())
+        };
         let outcome = on_idle_thread("replay", async {
             tokio::select! {
                 biased;
@@ -128,32 +122,21 @@ impl Replay {
     }
 }
 
-async fn read_all(
-    client_id: &'static str,
-    sources: Vec<(Address, Source)>,
-    progress: Arc<Progress>,
-) -> Result<()> {
-    let mut tasks = JoinSet::new();
-    for (address, source) in sources {
-        let progress = progress.clone();
-        tasks.spawn(async move {
-            let stream = link::stream(&address).await?;
-            let replayer =
-                Replayer { stream, walk: Walk::default(), progress, is_repeating: false };
-            match source {
-                Source::Fetch(part) => replayer.replay(client_id, &part, true).await,
-                Source::FetchOnce(part) => replayer.replay(client_id, &part, false).await,
-                Source::Bare(sizes) => replayer.take_logs(&sizes).await,
-            }
-        });
+async fn read(client_id: &'static str, source: Source, progress: Arc<Progress>) -> Result<()> {
+    let (Source::Fetch(Part { leader: address, .. })
+    | Source::FetchOnce(Part { leader: address, .. })
+    | Source::Bare(address, _)) = &source;
+    let (stream, walk) = (address.stream().await?, Walk::default());
+    let replayer = Replayer { client_id, stream, walk, progress, is_repeating: false };
+    match source {
+        Source::Fetch(part) => replayer.replay(&part, true).await,
+        Source::FetchOnce(part) => replayer.replay(&part, false).await,
+        Source::Bare(_, sizes) => replayer.take_logs(&sizes).await,
     }
-    while let Some(outcome) = tasks.join_next().await {
-        outcome??;
-    }
-    Ok(())
 }
 
 struct Replayer {
+    client_id: &'static str,
     stream: Stream,
     walk: Walk,
     progress: Arc<Progress>,
@@ -161,12 +144,12 @@ struct Replayer {
 }
 
 impl Replayer {
-    async fn replay(mut self, client_id: &'static str, part: &Part, repeats: bool) -> Result<()> {
+    async fn replay(mut self, part: &Part, repeats: bool) -> Result<()> {
         let mut offset = part.offsets.start;
         // A single pass shares full CPUs with the brokers, and its caller limits its time.
         let patience = if repeats { PATIENCE } else { Duration::MAX };
         while !self.progress.is_ending.load(Relaxed) {
-            let fetch = timeout(patience, self.fetch(client_id, part, offset)).await;
+            let fetch = timeout(patience, self.fetch(part, offset)).await;
             let throttle = fetch.context("no answer in time").flatten().with_context(|| {
                 format!("cannot fetch partition {} from offset {offset}", part.partition)
             })?;
@@ -185,12 +168,7 @@ impl Replayer {
     }
 
     /// Returns how long the broker asks it to wait.
-    async fn fetch(
-        &mut self,
-        client_id: &'static str,
-        part: &Part,
-        offset: i64,
-    ) -> Result<Duration> {
+    async fn fetch(&mut self, part: &Part, offset: i64) -> Result<Duration> {
         // What lies past the part is another connection's, or the live stream.
         let batches_left = ((part.offsets.end - offset) as u64).div_ceil(RECORDS_PER_BATCH);
         let max_bytes = FETCH_MAX_BYTES.min(batches_left * part.bytes_per_batch);
@@ -198,9 +176,8 @@ impl Replayer {
             .with_max_wait_ms(MAX_WAIT_MS)
             .with_max_bytes(FETCH_MAX_BYTES as i32);
         request.topics[0].partitions[0].partition_max_bytes = max_bytes as i32;
-        self.stream
-            .write_all(&encode_request(&request, FETCH_VERSION, 0, client_id.into())?)
-            .await?;
+        let frame = encode_request(&request, FETCH_VERSION, 0, self.client_id.into())?;
+        self.stream.write_all(&frame).await?;
         self.stream.flush().await?;
         let (throttle, record_bytes) = read_up_to_records(&mut self.stream).await?;
         self.take_batches(offset, record_bytes).await?;

@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::check::Acknowledged;
 use super::cluster::Topic;
 use super::consumer::{Tail, TailSpec};
-use super::payload::Payload;
+use super::payload::{Form, Payload};
 use super::producer::{Plan, ProducerSpec, Producers, Sending};
 use super::traffic::Timing;
 
@@ -26,7 +26,7 @@ pub async fn write_history(
     batches_per_request: usize,
     max_payload_bytes: u64,
 ) -> Result<(Arc<Payload>, Acknowledged)> {
-    let payload = Arc::new(Payload::new(RECORD_BYTES, BATCH_BYTES));
+    let payload = Arc::new(Payload::new(Form::Plain, RECORD_BYTES, BATCH_BYTES));
     let spec = ProducerSpec { connections: 4, in_flight: 5, batches_per_request };
     let plan = Plan { duration: MAX_WRITE_TIME, max_payload_bytes, requests_per_second: None };
     let (_, acked) = Producers::connect(topic, &payload, spec).await?.run(plan).await?;
@@ -65,7 +65,7 @@ impl LiveStream {
         duration: Option<Duration>,
     ) -> Result<Self> {
         let StreamSpec { mb_per_s, connections, tails } = spec;
-        let payload = Arc::new(Payload::new(RECORD_BYTES, BATCH_BYTES));
+        let payload = Arc::new(Payload::new(Form::Plain, RECORD_BYTES, BATCH_BYTES));
         let spec = ProducerSpec { connections, in_flight: 5, batches_per_request: 1 };
         let producers = Producers::connect(topic, &payload, spec).await?.with_timings();
         let tail = Tail::start(topic, &payload, tails).await?;

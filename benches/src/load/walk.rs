@@ -83,13 +83,13 @@ impl Walk {
 
 #[cfg(test)]
 mod tests {
-    use super::super::payload::Payload;
+    use super::super::payload::{Form, Payload};
     use super::super::prebuilt::Template;
     use super::*;
 
     /// Batches of four records at these offsets.
     fn log(offsets: &[i64]) -> Vec<u8> {
-        let template = Template::new(&Payload::new(100, 400), 0, 7, 0).unwrap();
+        let template = Template::new(&Payload::new(Form::Plain, 100, 400), 0, 7, 0).unwrap();
         offsets.iter().flat_map(|at| [&at.to_be_bytes(), &template.bytes()[8..]].concat()).collect()
     }
 

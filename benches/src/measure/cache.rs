@@ -26,11 +26,7 @@ fn list(dir: &Path) -> impl Iterator<Item = DirEntry> + use<> {
 }
 
 /// One partition's segments, oldest first.
-pub fn segments_of(data_dir: &Path, topic: &str, partition: i32) -> Vec<PathBuf> {
-    segments_in(&data_dir.join(format!("{topic}-{partition}")))
-}
-
-fn segments_in(partition_dir: &Path) -> Vec<PathBuf> {
+pub fn segments_in(partition_dir: &Path) -> Vec<PathBuf> {
     let files = list(partition_dir).map(|file| file.path());
     let mut logs: Vec<_> = files.filter(|file| file.to_string_lossy().ends_with(".log")).collect();
     logs.sort();
@@ -38,7 +34,7 @@ fn segments_in(partition_dir: &Path) -> Vec<PathBuf> {
 }
 
 /// The segments of the partition directories whose names hold `topic`, and of no other.
-fn segments(data_dir: &Path, topic: &str) -> Vec<PathBuf> {
+pub fn segments(data_dir: &Path, topic: &str) -> Vec<PathBuf> {
     list(data_dir)
         .filter(|partition| partition.file_name().to_string_lossy().contains(topic))
         .flat_map(|partition| segments_in(&partition.path()))

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -30,8 +30,12 @@ pub fn generator_seconds() -> Result<f64> {
 /// The CPU seconds of each thread whose name starts so.
 pub fn thread_seconds(pid: Pid, prefix: &str) -> Vec<f64> {
     let named = threads_of(pid).filter(|(_, name)| name.starts_with(prefix));
-    let ns = named.filter_map(|(id, _)| number_in(format!("/proc/{pid}/task/{id}/schedstat"), ""));
-    ns.map(|ns| ns as f64 / 1e9).collect()
+    named.filter_map(|(id, _)| run_time_ns(id)).map(|ns| ns as f64 / 1e9).collect()
+}
+
+fn run_time_ns(thread: Pid) -> Option<u64> {
+    // `/proc` lists only processes, but has a directory for every thread.
+    number_in(format!("/proc/{thread}/schedstat"), "")
 }
 
 pub fn descriptors(pid: Pid) -> Option<usize> {
@@ -45,19 +49,15 @@ pub struct ThreadTimes(HashMap<Pid, u64>);
 impl ThreadTimes {
     /// Writeback workers, `ksoftirqd` and the rest. A PID namespace hides them.
     pub fn of_kernel() -> Self {
-        Self::read(tasks_in(Path::new("/proc")).filter(|(_, dir)| is_kernel_thread(dir)))
+        Self::read(tasks_in("/proc").filter(|&id| is_kernel_thread(id)))
     }
 
     pub fn of_jit(pids: &[Pid]) -> Self {
-        let of = |&pid: &Pid| {
-            jit_threads(pid).map(move |id| (id, format!("/proc/{pid}/task/{id}").into()))
-        };
-        Self::read(pids.iter().flat_map(of))
+        Self::read(pids.iter().copied().flat_map(jit_threads))
     }
 
-    fn read(tasks: impl Iterator<Item = (Pid, PathBuf)>) -> Self {
-        let time = |(id, dir): (Pid, PathBuf)| Some((id, number_in(dir.join("schedstat"), "")?));
-        Self(tasks.filter_map(time).collect())
+    fn read(threads: impl Iterator<Item = Pid>) -> Self {
+        Self(threads.filter_map(|id| Some((id, run_time_ns(id)?))).collect())
     }
 
     /// `None` if the group has no thread that can be seen.
@@ -96,9 +96,9 @@ impl Usage {
 
 /// The id and name of each of a process's threads.
 pub fn threads_of(pid: Pid) -> impl Iterator<Item = (Pid, String)> {
-    tasks_in(Path::new(&format!("/proc/{pid}/task"))).filter_map(|(id, dir)| {
-        Some((id, fs::read_to_string(dir.join("comm")).ok()?.trim_end().to_owned()))
-    })
+    let name = move |id| fs::read_to_string(format!("/proc/{pid}/task/{id}/comm")).ok();
+    let ids = tasks_in(&format!("/proc/{pid}/task"));
+    ids.filter_map(move |id| Some((id, name(id)?.trim_end().to_owned())))
 }
 
 /// HotSpot's compiler threads, if the process is a JVM.
@@ -106,14 +106,13 @@ pub fn jit_threads(pid: Pid) -> impl Iterator<Item = Pid> {
     threads_of(pid).filter(|(_, name)| name.contains("CompilerThre")).map(|(id, _)| id)
 }
 
-fn tasks_in(dir: &Path) -> impl Iterator<Item = (Pid, PathBuf)> + use<> {
-    fs::read_dir(dir).into_iter().flatten().flatten().filter_map(|entry| {
-        Some((Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?, entry.path()))
-    })
+fn tasks_in(dir: &str) -> impl Iterator<Item = Pid> + use<> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
 }
 
-fn is_kernel_thread(task: &Path) -> bool {
-    let stat = fs::read_to_string(task.join("stat")).unwrap_or_default();
+fn is_kernel_thread(id: Pid) -> bool {
+    let stat = fs::read_to_string(format!("/proc/{id}/stat")).unwrap_or_default();
     // The name before the flags is in brackets, and may itself hold brackets and spaces.
     let flags = stat.rsplit(')').next().and_then(|rest| rest.split_whitespace().nth(6));
     flags.and_then(|flags| flags.parse::<u64>().ok()).is_some_and(|f| f & KERNEL_THREAD != 0)

@@ -112,8 +112,9 @@ impl<'a> Meter<'a> {
         })
     }
 
-    /// Closes the window on the work done in it. Blocks for the sync.
-    pub fn stop(self, traffic: &Traffic) -> Result<Sample> {
+    /// Closes the window on the work done in it. Blocks for the sync. The `clients` cannot keep more
+    /// CPUs busy than there are of them.
+    pub fn stop(self, traffic: &Traffic, clients: usize) -> Result<Sample> {
         let seconds = self.started.elapsed().as_secs_f64();
         let generator_cpu_s = generator_seconds()? - self.generator_s;
         anyhow::ensure!(traffic.payload_bytes > 0, "the run was too short to move any data");
@@ -126,7 +127,9 @@ impl<'a> Meter<'a> {
             end_to_end_ms: None,
             resident_share: None,
             generator_cpu_s,
-            generator_busy_share: generator_cpu_s / seconds / Cpus::allowed()?.count() as f64,
+            generator_busy_share: generator_cpu_s
+                / seconds
+                / Cpus::allowed()?.count().min(clients) as f64,
             cost: self.broker.map(|start| start.cost_since(self.subject)).transpose()?,
         })
     }

@@ -10,7 +10,6 @@ use tokio::net::TcpStream;
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_PAGE_BYTES: u64 = 16 << 20;
 
-/// The sum of a metric's series whose labels hold `label`, or `None` if there are none.
 pub async fn metric(address: SocketAddr, name: &str, label: &str) -> Result<Option<f64>> {
     let page = metrics_page(address).await?;
     let series = page.lines().filter_map(|line| line.strip_prefix(name)?.rsplit_once(' '));
@@ -20,16 +19,13 @@ pub async fn metric(address: SocketAddr, name: &str, label: &str) -> Result<Opti
 }
 
 pub async fn metrics_page(address: SocketAddr) -> Result<String> {
-    let page = async { tokio::time::timeout(TIMEOUT, get(address)).await? };
-    page.await.context("cannot read a broker's metrics")
-}
-
-async fn get(address: SocketAddr) -> std::io::Result<String> {
-    let (mut socket, mut page) = (TcpStream::connect(address).await?, String::new());
     // Version 1.0 is answered in one piece, and then the connection is closed.
-    socket
-        .write_all(format!("GET /metrics HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())
-        .await?;
-    socket.take(MAX_PAGE_BYTES).read_to_string(&mut page).await?;
-    Ok(page)
+    let request = format!("GET /metrics HTTP/1.0\r\nHost: {address}\r\n\r\n");
+    let get = async {
+        let (mut socket, mut page) = (TcpStream::connect(address).await?, String::new());
+        socket.write_all(request.as_bytes()).await?;
+        socket.take(MAX_PAGE_BYTES).read_to_string(&mut page).await.map(|_| page)
+    };
+    let page = async { tokio::time::timeout(TIMEOUT, get).await? };
+    page.await.context("cannot read a broker's metrics")
 }

@@ -10,8 +10,8 @@ mod sample;
 
 pub use cache::{
     Keep, SETTLING_TIME, base_offset, cached_bytes, confirmed_cached_bytes, ensure_space, evict,
-    evict_all, evict_topic, load_into_cache, log_bytes, resident_share, segments_of, settle,
-    size_of_all,
+    evict_all, evict_topic, load_into_cache, log_bytes, resident_share, segments, segments_in,
+    settle, size_of_all,
 };
 pub use counters::{
     ThreadTimes, Usage, descriptors, jit_threads, peak_rss_bytes, process_seconds, rss_bytes,

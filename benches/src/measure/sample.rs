@@ -27,12 +27,6 @@ pub struct Sample {
 }
 
 impl Sample {
-    /// Takes into account that so many clients cannot keep more CPUs than that busy.
-    pub fn made_by(self, clients: usize) -> Self {
-        let share = self.generator_cpu_s / self.seconds / clients as f64;
-        Self { generator_busy_share: self.generator_busy_share.max(share), ..self }
-    }
-
     pub fn is_client_bound(&self) -> bool {
         self.generator_busy_share > CLIENT_BOUND_SHARE
     }

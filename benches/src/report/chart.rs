@@ -24,13 +24,6 @@ const COLOURS: [RGBColor; 3] =
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
-pub enum Chart<'a> {
-    /// Figures over time. With `is_logarithmic` the panels share their scale.
-    Lines { title: String, panels: Vec<Panel>, is_logarithmic: bool },
-    /// A bar for each ratio that has a bound, on a scale on which better is always to the right.
-    Gains { title: &'static str, verdict: &'a Verdict },
-}
-
 pub struct Panel {
     pub caption: String,
     /// Every panel has the same ones.
@@ -45,16 +38,15 @@ pub struct Line {
     pub points: Vec<(f64, f64)>,
 }
 
-impl Chart<'_> {
-    pub fn draw(&self, file: &Path) -> Result<()> {
-        let drawn = match self {
-            Self::Lines { title, panels, is_logarithmic } => {
-                lines(file, title, panels, *is_logarithmic)
-            }
-            Self::Gains { title, verdict } => gains(file, title, &verdict.checks),
-        };
-        drawn.with_context(|| format!("cannot draw {}", file.display()))
-    }
+/// Figures over time. With `is_logarithmic` the panels share their scale.
+pub fn draw_lines(file: &Path, title: &str, panels: &[Panel], is_logarithmic: bool) -> Result<()> {
+    let drawn = lines(file, title, panels, is_logarithmic);
+    drawn.with_context(|| format!("cannot draw {}", file.display()))
+}
+
+/// A bar for each ratio that has a bound, on a scale on which better is always to the right.
+pub fn draw_gains(file: &Path, title: &str, verdict: &Verdict) -> Result<()> {
+    gains(file, title, &verdict.checks).with_context(|| format!("cannot draw {}", file.display()))
 }
 
 fn font(size: u32) -> TextStyle<'static> {
@@ -183,11 +175,11 @@ mod tests {
     use super::*;
 
     /// Set `TAILRACE_TEST_CHARTS` to a directory to look at them.
-    fn svg(name: &str, chart: &Chart<'_>) -> Result<String> {
+    fn svg(name: &str, draw: impl FnOnce(&Path) -> Result<()>) -> Result<String> {
         let dir = tempfile::tempdir()?;
         let kept = std::env::var_os("TAILRACE_TEST_CHARTS");
         let file = kept.map_or(dir.path().to_owned(), Into::into).join(name);
-        chart.draw(&file)?;
+        draw(&file)?;
         Ok(std::fs::read_to_string(file)?)
     }
 
@@ -202,15 +194,14 @@ mod tests {
             lines: [("ours", 1.2), ("theirs", 4000.0), ("throttled", 70.0)].map(line).into(),
             onset_s: Some(4.0),
         };
-        let chart = |count, is_logarithmic| {
-            let panels = (0..count).map(panel).collect();
-            Chart::Lines { title: "Produce p99 in ms".to_owned(), panels, is_logarithmic }
+        let chart = |name, count, is_logarithmic| {
+            let panels = Vec::from_iter((0..count).map(panel));
+            svg(name, |file| draw_lines(file, "Produce p99 in ms", &panels, is_logarithmic))
         };
-        for (name, chart) in [("log.svg", chart(4, true)), ("linear.svg", chart(3, false))] {
-            let svg = svg(name, &chart).unwrap();
+        for svg in [chart("log.svg", 4, true).unwrap(), chart("linear.svg", 3, false).unwrap()] {
             assert!(["Variant 2", "throttled", "1000"].iter().all(|text| svg.contains(text)));
         }
-        assert!(svg("empty.svg", &chart(0, true)).is_err());
+        assert!(chart("empty.svg", 0, true).is_err());
     }
 
     #[test]
@@ -225,7 +216,7 @@ mod tests {
             ("RSS", 0.104, Bound::AtMost(0.15)),
         ];
         let verdict = &Verdict::new("", rows.map(check));
-        let svg = svg("gains.svg", &Chart::Gains { title: "How much better", verdict }).unwrap();
+        let svg = svg("gains.svg", |file| draw_gains(file, "How much better", verdict)).unwrap();
         assert!(["0.770x", "2.19x", "9.62x", "RSS"].iter().all(|text| svg.contains(text)));
     }
 }

@@ -9,12 +9,12 @@ mod text;
 
 use serde::Serialize;
 
-pub use self::chart::{Chart, Line, Panel};
+pub use self::chart::{Line, Panel, draw_gains, draw_lines};
 pub use self::figure::{Figure, Measured, Spread};
 #[cfg(test)]
 pub use self::grade::Grade;
 pub use self::grade::{Bound, Check, Verdict};
-pub use self::results::{BARE_LOOP, Doubt, Results, Run};
+pub use self::results::{BARE_LOOP, Doubt, KAFKA, Results, Run, TAILRACE};
 use crate::measure::Hardware;
 
 const FORMAT_VERSION: u32 = 3;

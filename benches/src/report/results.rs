@@ -8,6 +8,8 @@ use serde_json::Value;
 use super::figure::{ByFigure, Figure, Measured, Spread};
 use crate::measure::Sample;
 
+pub const TAILRACE: &str = "tailrace";
+pub const KAFKA: &str = "kafka";
 /// The name of what does only the work that no broker can avoid. It comes after the brokers.
 pub const BARE_LOOP: &str = "bare loop";
 
@@ -51,6 +53,10 @@ impl Run {
     pub fn set(&mut self, figure: Figure, value: impl Into<Option<f64>>) {
         assert!(self.get(figure).is_none(), "{} was measured twice", figure.label);
         self.figures.0.extend(value.into().map(|value| (figure, value)));
+    }
+
+    pub fn unset(&mut self, figure: Figure) {
+        self.figures.0.retain(|&(other, _)| other != figure);
     }
 
     pub fn get(&self, figure: Figure) -> Option<f64> {
@@ -125,7 +131,8 @@ impl Results {
         let runs = find_or_push(brokers, |runs| runs.broker == broker, new);
         runs.add(run);
         let count = runs.runs.len();
-        brokers.sort_by_key(|runs| runs.broker == BARE_LOOP);
+        // Whatever the order of their turns, a ratio is of Tailrace over another.
+        brokers.sort_by_key(|runs| (runs.broker != TAILRACE, runs.broker == BARE_LOOP));
         if let [first, second, ..] = &brokers[..] {
             let ratio = |&(figure, spread): &(Figure, Spread)| {
                 Some((figure, spread.median / second.summary.get(figure)?.median))
@@ -221,6 +228,14 @@ mod tests {
         assert_eq!(results.measured("produce", "a", RATE).spread, Some(spread));
         assert_eq!(results.0[0].ratios.0, [(RATE, 3.0)]);
         assert_eq!(results.0[0].figures(), [RATE]);
+    }
+
+    #[test]
+    fn ratio_is_tailraces_over_kafkas_whichever_ran_first() {
+        let mut results = Results::default();
+        results.add("storm", KAFKA, Run::of([(RATE, 2.0)]));
+        results.add("storm", TAILRACE, Run::of([(RATE, 6.0)]));
+        assert_eq!(results.0[0].ratios.0, [(RATE, 3.0)]);
     }
 
     #[test]

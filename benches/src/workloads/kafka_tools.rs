@@ -3,6 +3,7 @@
 //! Each run starts a JVM, so on few CPUs the tool is the limit, and only the cost is the broker's.
 
 use std::io::Write;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -15,6 +16,13 @@ use crate::measure::{Meter, Sample, Subject, load_into_cache, warm_free_pages};
 
 const MAX_FILL_TIME: Duration = Duration::from_secs(120);
 
+/// A JVM with Kafka's jars, which logs only warnings.
+pub fn java(jars: &Path) -> Command {
+    let mut java = Command::new("java");
+    java.arg("-cp").arg(jars.join("*")).arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
+    java
+}
+
 pub async fn run(
     tool: Tool,
     workload: &Workload,
@@ -24,6 +32,7 @@ pub async fn run(
     let record_bytes = workload.record_bytes as u64;
     let mut records = (workload.max_payload_bytes / record_bytes).max(1);
     let mut values = tempfile::NamedTempFile::new()?;
+    let (file, size) = (values.path().display().to_string(), record_bytes.to_string());
     let (class, arguments) = match tool {
         Tool::Producer => {
             // Without a file it draws every byte anew, which takes most of its time.
@@ -32,11 +41,7 @@ pub async fn run(
                 writeln!(values, "{line}")?;
             }
             warm_free_pages(subject, workload.max_payload_bytes)?;
-            let file = values.path().display().to_string();
-            (
-                "ProducerPerformance",
-                ["--throughput", "-1", "--payload-file", &file].map(String::from),
-            )
+            ("ProducerPerformance", ["--throughput", "-1", "--payload-file", &file])
         }
         Tool::Consumer => {
             let producers =
@@ -44,23 +49,13 @@ pub async fn run(
             let fill = Plan { duration: MAX_FILL_TIME, ..workload.plan() };
             records = producers.run(fill).await?.0.payload_bytes / record_bytes;
             subject.data_dir.iter().try_for_each(|dir| load_into_cache(dir, &topic.name))?;
-            (
-                "ConsumerPerformance",
-                ["--timeout", "60000", "--group", &topic.name].map(String::from),
-            )
+            ("ConsumerPerformance", ["--timeout", "60000", "--group", &topic.name])
         }
-        Tool::Latency => {
-            let size = record_bytes.to_string();
-            (
-                "EndToEndLatency",
-                ["--producer-acks", "all", "--record-size", &size].map(String::from),
-            )
-        }
+        Tool::Latency => ("EndToEndLatency", ["--producer-acks", "all", "--record-size", &size]),
     };
     let jars = workload.kafka_jars.as_ref().context("Kafka's jars were not found")?;
     let leader = topic.leaders.keys().next().context("the topic has no leader")?;
-    let mut java = Command::new("java");
-    java.arg("-cp").arg(jars.join("*")).arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
+    let mut java = java(jars);
     java.args(["-Xmx512M", "-Duser.language=en", &format!("org.apache.kafka.tools.{class}")]);
     java.args(["--bootstrap-server", &leader.host_and_port, "--topic", &topic.name]);
     java.args(["--num-records", &records.to_string()]).args(arguments);
@@ -68,9 +63,9 @@ pub async fn run(
     let meter = Meter::start(subject)?;
     let output = output_of(&mut java)?;
     let payload_bytes = records * record_bytes;
-    let sample = meter.stop(&Traffic { requests: records, payload_bytes, ..Traffic::default() })?;
+    let traffic = Traffic { requests: records, payload_bytes, ..Traffic::default() };
     // One thread of each tool does its I/O.
-    let sample = sample.made_by(1);
+    let sample = meter.stop(&traffic, 1)?;
     let stored: i64 = topic.end_offsets().await?.values().sum();
     ensure!(stored as u64 == records, "the topic holds {stored} records of {records}");
     let (seconds, mean_ms) = read(tool, &output, records)

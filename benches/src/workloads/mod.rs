@@ -3,14 +3,14 @@
 
 mod catalog;
 pub mod figures;
-mod hot_fetch;
 mod kafka_tools;
-mod produce;
+mod timed;
 mod workload;
 
 use anyhow::Result;
 
 pub use self::catalog::SCENARIOS;
+pub use self::kafka_tools::java;
 use self::workload::Client;
 pub use self::workload::{MIB, Scenario, Workload};
 use crate::load::{Cluster, Producers};
@@ -20,9 +20,8 @@ use crate::measure::{Sample, Subject};
 pub async fn run(workload: &Workload, cluster: &mut Cluster, subject: &Subject) -> Result<Sample> {
     let topic = cluster.create_topic(&workload.topic).await?;
     match workload.scenario.client {
-        Client::Producers if workload.tails > 0 => produce::tailed(workload, &topic, subject).await,
-        Client::Producers => produce::alone(workload, &topic, subject).await,
-        Client::Scanners => hot_fetch::run(workload, &topic, subject).await,
+        Client::Producers => timed::produce(workload, &topic, subject).await,
+        Client::Scanners => timed::hot_fetch(workload, &topic, subject).await,
         Client::Kafkas(tool) => kafka_tools::run(tool, workload, &topic, subject).await,
     }
 }

@@ -139,7 +139,7 @@ impl Workload {
     }
 
     pub fn payload(&self) -> Arc<Payload> {
-        Arc::new(Payload::in_form(self.form, self.record_bytes, self.batch_bytes))
+        Arc::new(Payload::new(self.form, self.record_bytes, self.batch_bytes))
     }
 
     pub fn plan(&self) -> Plan {

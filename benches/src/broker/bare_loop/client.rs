@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
 use super::FETCH_BYTES;
-use crate::broker::launch::temporary_dir;
+use crate::broker::site::temporary_dir;
 use crate::cpus::Cpus;
 use crate::load::Traffic;
 use crate::measure::{Meter, Sample, Subject, cached_bytes, size_of_all, warm_free_pages};
@@ -61,7 +61,7 @@ pub async fn run(workload: &Workload, work_dir: &Path, cpus: &Cpus) -> Result<Sa
     for part in parts.context("the bare loop has stopped answering")? {
         traffic.add(&part.context("the bare loop failed")?);
     }
-    let sample = meter.stop(&traffic)?.made_by(workload.producers.connections);
+    let sample = meter.stop(&traffic, workload.producers.connections)?;
     let stored_bytes = size_of_all(&files);
     ensure!(
         is_fetch || stored_bytes == traffic.requests * block_bytes as u64,
@@ -86,8 +86,7 @@ impl Block {
         for value in payload.values() {
             batch.push(0, None, Some(value));
         }
-        let value_bytes = payload.records_per_batch() * payload.record_bytes();
-        Ok(Self { size_bytes: batch.build()?.len(), value_bytes })
+        Ok(Self { size_bytes: batch.build()?.len(), value_bytes: payload.batch_bytes() })
     }
 }
 

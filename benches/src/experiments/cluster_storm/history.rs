@@ -8,8 +8,9 @@ use anyhow::Result;
 use kafka_protocol::messages::BrokerId;
 
 use crate::broker::Broker;
-use crate::load::{Address, Part, Source, Topic, TopicSpec, write_history};
-use crate::measure::{ensure_space, log_bytes, segments_of, size_of_all};
+use crate::experiments::history::{Log, split};
+use crate::load::{Source, Topic, TopicSpec, write_history};
+use crate::measure::{ensure_space, log_bytes, segments};
 use crate::wait::until;
 
 pub const HOLDERS: usize = 3;
@@ -27,7 +28,7 @@ pub struct History {
     /// The segments of all three copies.
     pub files: Vec<PathBuf>,
     /// Connections that together read all of it once.
-    pub sources: Vec<(Address, Source)>,
+    pub sources: Vec<Source>,
 }
 
 impl History {
@@ -40,21 +41,11 @@ impl History {
         let are_alike = async || Ok((1..HOLDERS).all(|holder| size_on(holder) == size_on(0)));
         until("three brokers hold the history", SETTLE_TIMEOUT, POLL_PAUSE, are_alike).await?;
 
-        let (ends, mut files, mut sources) = (topic.end_offsets().await?, Vec::new(), Vec::new());
-        for (address, partitions) in &topic.leaders {
-            for &partition in partitions {
-                let segments =
-                    |holder| segments_of(brokers.data_dir(holder), &topic.name, partition);
-                files.extend((0..HOLDERS).flat_map(segments));
-                let end = ends.get(&partition).copied().unwrap_or(0);
-                let size_bytes = size_of_all(&segments(0));
-                let parts =
-                    Part::split(&topic, partition, end, size_bytes, CONSUMERS_PER_PARTITION)?;
-                sources.extend(
-                    parts.into_iter().map(|part| (address.clone(), Source::FetchOnce(part))),
-                );
-            }
-        }
+        let log = |(index, end)| Log::whole(brokers.data_dir(0), &topic.name, index, end);
+        let logs = Vec::from_iter(topic.end_offsets().await?.into_iter().map(log));
+        let parts = split(&topic, &logs, CONSUMERS_PER_PARTITION)?;
+        let sources = parts.into_iter().map(Source::FetchOnce).collect();
+        let files = (0..HOLDERS).flat_map(|n| segments(brokers.data_dir(n), &topic.name)).collect();
         Ok(Self { size_bytes: size_on(0), topic, files, sources })
     }
 }

@@ -10,15 +10,12 @@ mod options;
 mod tally;
 mod targets;
 
-use std::net::Ipv4Addr;
-
 use anyhow::{Result, ensure};
-use tailrace_kit::launch::Voters;
 
 use self::history::HOLDERS;
 pub use self::options::ClusterStorm;
 use super::experiment::{Experiment, Placement, Rig};
-use crate::broker::{Broker, Launch, Listeners};
+use crate::broker::{Broker, BrokerKind, Launch};
 use crate::report::Verdict;
 
 const SETTINGS: [&str; 2] =
@@ -41,28 +38,27 @@ impl Experiment for ClusterStorm {
         {
             rig.report.warn("the targets are for 2 GiB of history, a hold of 20 s and no override");
         }
-        let launches =
-            self.launch.launches(&[&SETTINGS[..], &[TAILRACE_BUDGET]].concat(), &SETTINGS)?;
         let mut failures = Vec::new();
-        for launch in &launches {
-            rig.introduce(&**launch)?;
-            failures.extend(
-                measure(self, rig, &**launch).await.err().map(|error| format!("{error:#}")),
-            );
+        for &kind in &self.launch.brokers {
+            let mut settings = SETTINGS.to_vec();
+            settings.extend((kind == BrokerKind::Tailrace).then_some(TAILRACE_BUDGET));
+            let launch =
+                Launch { has_metrics: true, ..self.launch.of(kind, &rig.cpus, &settings)? };
+            rig.introduce(&launch)?;
+            if let Err(error) = measure(self, rig, &launch).await {
+                failures.push(format!("{error:#}"));
+            }
         }
-        ensure!(failures.len() < launches.len(), "{}", failures.join("\n"));
+        ensure!(failures.len() < self.launch.brokers.len(), "{}", failures.join("\n"));
         failures.into_iter().for_each(|failure| rig.report.warn(failure));
         Ok(targets::verdicts(&rig.report.results))
     }
 }
 
-async fn measure(args: &ClusterStorm, rig: &mut Rig, launch: &dyn Launch) -> Result<()> {
-    let name = launch.kind().name();
+async fn measure(args: &ClusterStorm, rig: &mut Rig, launch: &Launch) -> Result<()> {
+    let name = launch.kind.name();
     eprintln!("Starting four brokers of {name}");
-    let (dir, voters) = (&args.launch.host.work_dir, Voters::on(Ipv4Addr::LOCALHOST, HOLDERS)?);
-    let listeners = Listeners { has_tls: false, has_metrics: true };
-    let mut brokers =
-        Broker::spawn_cluster(launch, dir, &rig.cpus, listeners, &voters, HOLDERS + 1)?;
+    let mut brokers = Broker::spawn_cluster(launch, HOLDERS, HOLDERS + 1)?;
     let runs = course::run(args, &mut brokers).await;
     args.logs.iter().try_for_each(|dir| brokers.copy_logs(dir))?;
     for (phase, run) in runs.map_err(|error| brokers.explain(error, "as a cluster"))? {

@@ -1,8 +1,7 @@
 //! The cluster storm's phases and figures, and the five targets that Tailrace's are held against.
 
-use crate::broker::BrokerKind;
 use crate::report::Bound::{AtMost, WhollyBelow};
-use crate::report::{Check, Figure, Measured, Results, Verdict};
+use crate::report::{Check, Figure, KAFKA, Measured, Results, TAILRACE, Verdict};
 
 pub const QUIET: &str = "quiet";
 /// Until the replay and the rebuild had both finished.
@@ -40,8 +39,7 @@ pub const MOST_MISSING: Figure = Figure::new("most_missing", "most replicas out 
 pub const IN_SYNC_DISK: Figure = Figure::new("in_sync_disk_bytes", "bytes admitted to in_sync");
 
 pub fn verdicts(results: &Results) -> Vec<Verdict> {
-    let brokers @ [tailrace, _] = [BrokerKind::Tailrace, BrokerKind::Kafka].map(BrokerKind::name);
-    let none = |figure| Check::of(WHOLE, results.measured(WHOLE, tailrace, figure), AtMost(0.0));
+    let none = |figure| Check::of(WHOLE, results.measured(WHOLE, TAILRACE, figure), AtMost(0.0));
     // The figure is known to lie between the values of `ends`.
     let lower = |ends: &[Figure]| {
         let range = |broker| {
@@ -49,7 +47,7 @@ pub fn verdicts(results: &Results) -> Vec<Verdict> {
                 ends.iter().filter_map(|&end| results.measured(STORM, broker, end).median());
             Measured::of(ends[0], values)
         };
-        Check::ratio("storm, beside Kafka", brokers.map(range), WhollyBelow)
+        Check::ratio("storm, beside Kafka", [TAILRACE, KAFKA].map(range), WhollyBelow)
     };
     let followers = [lower(&[IN_SYNC_P99]), lower(&[COMMIT_P99, COMMIT_P99_FLOOR])];
     vec![

@@ -13,8 +13,8 @@ use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use super::history::{History, Log};
 use crate::cpus::Cpus;
+use crate::experiments::history::Log;
 use crate::load::{Address, CLIENT_ID, Identity, Replay, Source};
 use crate::sys::prefer_huge_pages;
 
@@ -26,14 +26,14 @@ const HUGE_PAGE_BYTES: usize = 2 * 1024 * 1024;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// In bytes a second.
-pub async fn rate(history: &History, cpus: &Cpus, duration: Duration, is_tls: bool) -> Result<f64> {
-    let threads = (cpus.count() * THREADS_PER_CPU).min(history.logs.len());
+pub async fn rate(logs: &[Log], cpus: &Cpus, duration: Duration, is_tls: bool) -> Result<f64> {
+    let threads = (cpus.count() * THREADS_PER_CPU).min(logs.len());
     let (mut senders, mut sources, mut listeners) = (JoinSet::new(), Vec::new(), Vec::new());
     for first in 0..threads {
-        let logs: Vec<_> = history.logs[first..].iter().step_by(threads).cloned().collect();
+        let logs: Vec<_> = logs[first..].iter().step_by(threads).cloned().collect();
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let sizes = logs.iter().map(|log| log.size_bytes).collect();
-        sources.push((Address::new(listener.local_addr()?, is_tls), Source::Bare(sizes)));
+        let sizes = logs.iter().map(Log::size_bytes).collect();
+        sources.push(Source::Bare(Address::new(listener.local_addr()?, is_tls), sizes));
         listeners.push((listener, logs));
     }
     let replay = Replay::start(CLIENT_ID, sources)?;

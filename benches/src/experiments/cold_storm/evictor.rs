@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 
-use super::history::Log;
+use crate::experiments::history::Log;
 use crate::measure::{Keep, evict};
 use crate::sys::{Priority, lower_this_thread};
 

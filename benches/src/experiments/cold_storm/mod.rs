@@ -17,10 +17,11 @@ use anyhow::{Result, ensure};
 
 pub use self::options::ColdStorm;
 use self::options::Variant;
-use self::targets::{KAFKA, KAFKA_WITH_QUOTA, QUIET_PRODUCE_P99, STORM_PRODUCE_P99, TAILRACE};
+use self::targets::{KAFKA_WITH_QUOTA, QUIET_PRODUCE_P99, STORM_PRODUCE_P99};
 use super::experiment::{Experiment, Placement, Rig};
+use super::options::LiveArgs;
 use crate::load::TLS_TERMS;
-use crate::report::{Chart, Line, Panel, Report, Verdict};
+use crate::report::{KAFKA, Line, Panel, Report, TAILRACE, Verdict, draw_lines};
 
 impl Experiment for ColdStorm {
     fn placement(&self) -> Placement<'_> {
@@ -28,7 +29,7 @@ impl Experiment for ColdStorm {
     }
 
     async fn run(&mut self, rig: &mut Rig) -> Result<Vec<Verdict>> {
-        let Self { history_mib, live_rate, quota, .. } = *self;
+        let Self { history_mib, live: LiveArgs { live_rate, quiet, .. }, quota, .. } = *self;
         ensure!(
             self.tls || self.chosen(&[Variant::Handshakes]).is_empty(),
             "handshakes needs --tls"
@@ -40,7 +41,7 @@ impl Experiment for ColdStorm {
         let is_full = self.repeats >= 5
             && history_mib >= 8192
             && live_rate == 20
-            && self.quiet.min(self.storm).as_secs() >= 4
+            && quiet.min(self.storm).as_secs() >= 4
             && self.launch.host.tailrace_override.is_empty();
         if !is_full {
             rig.report.warn(
@@ -48,6 +49,9 @@ impl Experiment for ColdStorm {
             );
         }
         rounds::run(self, rig).await?;
+        for doubt in targets::doubts(&rig.report.results) {
+            rig.report.warn(doubt);
+        }
         Ok(targets::verdicts(&rig.report.results))
     }
 
@@ -66,7 +70,7 @@ impl Experiment for ColdStorm {
             ];
             let flush = if variant.flushes() { "flush.messages=1" } else { "No fsync" };
             let tail = if variant.evicts_tail() { "evicted" } else { "cached" };
-            let onset_s = Some(self.quiet.as_secs_f64());
+            let onset_s = Some(self.live.quiet.as_secs_f64());
             Panel {
                 caption: format!("{flush}, tail {tail}"),
                 lines: names.map(line).into(),
@@ -75,9 +79,9 @@ impl Experiment for ColdStorm {
         };
         let title = format!(
             "Produce p99 in ms of a {} MB/s stream, before and during a replay by 32 consumers",
-            self.live_rate
+            self.live.live_rate
         );
-        let panels = self.chosen(&Variant::LATENCY).into_iter().map(panel).collect();
-        Chart::Lines { title, panels, is_logarithmic: true }.draw(file)
+        let panels = Vec::from_iter(self.chosen(&Variant::LATENCY).into_iter().map(panel));
+        draw_lines(file, &title, &panels, true)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 
-use crate::experiments::options::{LaunchArgs, count, phase_length};
+use crate::experiments::options::{LaunchArgs, LiveArgs, count, phase_length};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Variant {
@@ -67,18 +67,11 @@ pub struct ColdStorm {
     /// The history that each broker holds
     #[arg(long, value_name = "MIB", default_value_t = 8192, value_parser = value_parser!(u64).range(32..=1 << 24))]
     pub history_mib: u64,
-    /// The length of a phase with no replay
-    #[arg(long, value_name = "SECONDS", default_value = "4", value_parser = phase_length)]
-    pub quiet: Duration,
     /// The length of a storm; the other replays take 75% of it
     #[arg(long, value_name = "SECONDS", default_value = "4", value_parser = phase_length)]
     pub storm: Duration,
-    /// The live stream's rate
-    #[arg(long, value_name = "MB/S", default_value_t = 20, value_parser = value_parser!(u32).range(1..=1000))]
-    pub live_rate: u32,
-    /// The live stream's producers
-    #[arg(long, value_name = "N", default_value_t = 16, value_parser = count(1, 256))]
-    pub connections: usize,
+    #[command(flatten)]
+    pub live: LiveArgs,
     /// The replay's consumer_byte_rate in Kafka's second storm; 0 for no such storm
     #[arg(long, value_name = "MB/S", default_value_t = 100)]
     pub quota: u32,

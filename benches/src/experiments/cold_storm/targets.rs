@@ -1,12 +1,11 @@
 //! The cold storm's figures, and the four targets that Tailrace's medians are held against.
 
-use super::options::Variant;
-use crate::broker::BrokerKind;
-use crate::report::Bound::{self, AtLeast, AtMost};
-use crate::report::{BARE_LOOP, Check, Figure, Measured, Results, Verdict};
+use clap::ValueEnum;
 
-pub const TAILRACE: &str = BrokerKind::Tailrace.name();
-pub const KAFKA: &str = BrokerKind::Kafka.name();
+use super::options::Variant;
+use crate::report::Bound::{self, AtLeast, AtMost};
+use crate::report::{BARE_LOOP, Check, Figure, KAFKA, Measured, Results, TAILRACE, Verdict};
+
 pub const KAFKA_WITH_QUOTA: &str = "kafka with a quota";
 
 pub const QUIET_PRODUCE_P50: Figure = Figure::new("quiet_produce_p50_ms", "produce p50 ms, quiet");
@@ -43,6 +42,26 @@ pub const BUDGET_MIB: u64 = 128;
 const RSS_BOUND: Bound = AtMost((BUDGET_MIB + 64) as f64);
 /// A replay that gets nothing would leave no trace, and be perfectly fair.
 const REPLAY_BOUND: Bound = AtLeast(20.0);
+const DOUBTED_PERCENT: f64 = 5.0;
+
+/// Where the medians may mislead.
+pub fn doubts(results: &Results) -> Vec<String> {
+    let mut doubts = Vec::new();
+    for variant in Variant::value_variants().iter().map(Variant::to_string) {
+        for broker in [TAILRACE, KAFKA, KAFKA_WITH_QUOTA] {
+            let median = |figure| results.measured(&variant, broker, figure).median();
+            let is_high = |figure| median(figure) > Some(DOUBTED_PERCENT);
+            if is_high(REPEATED) && is_high(LEFT_IN_CACHE) {
+                doubts.push(format!("{variant}, {broker}: the replay reread cached history"));
+            }
+            // Both of Kafka's storms have the same quiet phase.
+            if is_high(JIT) && broker == KAFKA {
+                doubts.push(format!("{variant}, {broker}: the JIT was still compiling"));
+            }
+        }
+    }
+    doubts
+}
 
 pub fn verdicts(results: &Results) -> Vec<Verdict> {
     vec![
@@ -83,11 +102,8 @@ fn bandwidth(results: &Results) -> impl Iterator<Item = Check> {
         Check::ratio(format!("{variant}, beside idle"), sides, AtLeast(1.0 / 3.0))
     });
     let bare = results.measured(&Variant::Idle.to_string(), BARE_LOOP, REPLAY_RATE);
-    in_storm.into_iter().chain([Check::ratio(
-        "idle, beside the bare loop",
-        [idle, bare],
-        AtLeast(0.7),
-    )])
+    let when_idle = Check::ratio("idle, beside the bare loop", [idle, bare], AtLeast(0.7));
+    in_storm.into_iter().chain([when_idle])
 }
 
 fn footprint(results: &Results) -> impl Iterator<Item = Check> {
@@ -150,6 +166,17 @@ mod tests {
         assert!(verdicts(&Results::default()).iter().all(|v| v.grade == Some(Grade::Open)));
         assert_eq!(latency_grade(1.0, 1.0, None), Grade::Open);
         assert_eq!(latency_grade(1.0, 9.0, None), Grade::Short);
+    }
+
+    #[test]
+    fn warning_goes_by_the_median_and_not_by_one_run() {
+        let mut results = Results::default();
+        let counts = [1.0, 1.0, 90.0, 90.0].map(|percent| {
+            let figures = [REPEATED, LEFT_IN_CACHE, JIT].map(|figure| (figure, percent));
+            add(&mut results, Variant::Cached, KAFKA, &figures);
+            doubts(&results).len()
+        });
+        assert_eq!(counts, [0, 0, 0, 2]);
     }
 
     #[test]

@@ -4,21 +4,21 @@
 use anyhow::Result;
 
 use super::fixture::Fixture;
-use crate::broker::{Broker, BrokerKind, Listeners};
+use crate::broker::Broker;
 use crate::experiments::compare::Comparison;
 use crate::experiments::experiment::{Rig, interleaved};
+use crate::experiments::options::LaunchArgs;
 use crate::report::Bound::AtMost;
-use crate::report::{BARE_LOOP, Check, Figure, Results, Run, Spread, Verdict};
+use crate::report::{BARE_LOOP, Check, Figure, KAFKA, Results, Run, Spread, TAILRACE, Verdict};
 use crate::workloads::{Scenario, Workload};
 
 pub const TARGETS: &str = "Tailrace beside Kafka, or beside the bare loop";
-const TAILRACE: &str = BrokerKind::Tailrace.name();
-const KAFKA: &str = BrokerKind::Kafka.name();
 const START: Figure = Figure::headline("start_s", "s to the first produce");
 const PEAK_RUNS: usize = 3;
 
 pub async fn run(
-    fixture: &Fixture<'_>,
+    args: &LaunchArgs,
+    fixture: &Fixture,
     rig: &mut Rig,
     scenarios: impl Iterator<Item = Scenario>,
     times_starts: bool,
@@ -27,11 +27,10 @@ pub async fn run(
     if workloads.is_empty() {
         return Ok(Vec::new());
     }
-    let mut comparison = Comparison::new(fixture.launch, rig, &workloads, fixture.is_quick)?;
-    for launch in interleaved(if times_starts { fixture.repeats } else { 0 }, comparison.launches())
-    {
-        let dir = &fixture.launch.host.work_dir;
-        let broker = Broker::start(&**launch, dir, &rig.cpus, Listeners::default()).await?;
+    let mut comparison = Comparison::new(args, rig, &workloads, fixture.is_quick)?;
+    let starts = if times_starts { fixture.repeats } else { 0 };
+    for launch in interleaved(starts, comparison.launches()) {
+        let broker = Broker::start(launch).await?;
         let run = Run::of([(START, broker.start_time.as_secs_f64())]);
         rig.report.add("start", broker.kind.name(), run);
     }
@@ -70,7 +69,7 @@ async fn measure(
     mut workload: Workload,
     repeats: usize,
 ) -> Result<()> {
-    comparison.tune_kafka(kafka_threads(&workload, rig.cpus.count()))?;
+    comparison.tune_kafka(kafka_threads(&workload, rig.cpus.count()));
     comparison.warm_up(rig, &mut workload).await?;
     if workload.scenario.is_paced_by_suite {
         let mut rates = Vec::new();

@@ -1,38 +1,26 @@
 //! What the suite's parts have in common.
 
-use anyhow::Result;
-
-use crate::broker::{Broker, Listeners, Tailrace};
-use crate::cpus::Cpus;
-use crate::experiments::options::LaunchArgs;
+use crate::broker::Launch;
 use crate::report::Bound::AtMost;
 use crate::report::{Check, Figure, Results};
 use crate::workloads::Workload;
 
-pub struct Fixture<'a> {
-    pub launch: &'a LaunchArgs,
-    pub tailrace: Tailrace,
-    /// The brokers'.
-    pub cpus: Cpus,
+pub struct Fixture {
+    pub tailrace: Launch,
     pub repeats: usize,
     pub is_quick: bool,
 }
 
-impl Fixture<'_> {
+impl Fixture {
     /// Sizes a workload for this machine.
     pub fn fit(&self, mut workload: Workload) -> Workload {
         // A connection is served by one shard, so more CPUs need more of them.
-        let wanted = (4 * self.cpus.count()).min(workload.topic.partitions as usize);
+        let wanted = (4 * self.tailrace.cpus.count()).min(workload.topic.partitions as usize);
         workload.producers.connections = workload.producers.connections.max(wanted);
         if self.is_quick {
             workload.shorten();
         }
         workload
-    }
-
-    pub async fn start(&self, cpus: &Cpus, settings: &[&str]) -> Result<Broker> {
-        let dir = &self.launch.host.work_dir;
-        Broker::start(&self.tailrace.with(settings), dir, cpus, Listeners::default()).await
     }
 }
 

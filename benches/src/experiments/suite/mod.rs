@@ -19,7 +19,7 @@ use self::fixture::Fixture;
 use super::experiment::{Experiment, Placement, Rig};
 use super::options::{LaunchArgs, count, seconds};
 use crate::broker::BrokerKind;
-use crate::report::{Chart, Report, Verdict};
+use crate::report::{Report, Verdict, draw_gains};
 use crate::workloads::SCENARIOS;
 
 /// The memory row's budget, for up to 16 shards. Every other row runs with it too.
@@ -74,14 +74,10 @@ impl Experiment for Suite {
         }
         ensure!(self.launch.brokers.contains(&BrokerKind::Tailrace), "the suite needs Tailrace");
         let budget_bytes = BUDGET_BYTES.max(LEAST_SHARD_BYTES * rig.cpus.count());
-        self.launch
-            .host
-            .tailrace_override
-            .insert(0, format!("tailrace.memory.bytes={budget_bytes}"));
+        let budget = format!("tailrace.memory.bytes={budget_bytes}");
+        self.launch.host.tailrace_override.insert(0, budget);
         let fixture = &Fixture {
-            tailrace: self.launch.host.tailrace(&[])?,
-            launch: &self.launch,
-            cpus: rig.cpus.clone(),
+            tailrace: self.launch.host.tailrace(&rig.cpus, &[])?,
             repeats: self.repeats.unwrap_or(if self.quick { 1 } else { 5 }),
             is_quick: self.quick,
         };
@@ -94,7 +90,7 @@ impl Experiment for Suite {
                 && has(if scenario.is_kafkas() { Part::Tools } else { Part::Targets })
         });
         let mut verdicts =
-            beside::run(fixture, rig, scenarios.copied(), has(Part::Targets)).await?;
+            beside::run(&self.launch, fixture, rig, scenarios.copied(), has(Part::Targets)).await?;
         let (report, mut holds) = (&mut rig.report, Vec::new());
         let soak_s = self.soak.unwrap_or(if self.quick { 30.0 } else { 1800.0 });
         for &part in Part::value_variants().iter().filter(|&&part| has(part)) {
@@ -122,12 +118,10 @@ impl Experiment for Suite {
 
     fn draw(&self, report: &Report) -> Result<()> {
         let Some(dir) = &self.charts else { return Ok(()) };
-        if let Some(verdict) =
-            report.verdicts.iter().find(|verdict| verdict.target == beside::TARGETS)
-        {
+        for verdict in report.verdicts.iter().filter(|it| it.target == beside::TARGETS) {
             let title = "How many times better Tailrace is than Kafka, or than the bare loop";
-            Chart::Gains { title, verdict }.draw(&dir.join("targets.svg"))?;
+            draw_gains(&dir.join("targets.svg"), title, verdict)?;
         }
-        soak::chart(&report.results).map_or(Ok(()), |chart| chart.draw(&dir.join("soak.svg")))
+        soak::draw(&report.results, &dir.join("soak.svg"))
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use rustix::process::Signal;
 
 use super::fixture::{Fixture, Strain};
-use crate::broker::{Broker, Listeners, temporary_dir};
+use crate::broker::{Broker, temporary_dir};
 use crate::experiments::experiment::interleaved;
 use crate::load::{Plan, ProducerSpec, Producers, Scanners};
 use crate::measure::{Meter, evict_topic, process_seconds, rss_bytes, warm_free_pages};
@@ -29,7 +29,7 @@ const MAX_WRITE_TIME: Duration = Duration::from_secs(300);
 /// Each run is long, and two runs differ little.
 const MAX_REPEATS: usize = 3;
 
-pub async fn run(fixture: &Fixture<'_>, report: &mut Report) -> Result<Vec<Check>> {
+pub async fn run(fixture: &Fixture, report: &mut Report) -> Result<Vec<Check>> {
     let sides = [(SCALE.with, 10), (SCALE.without, 1)];
     for (side, size) in interleaved(fixture.repeats.min(MAX_REPEATS), sides) {
         report.add(SCALE.scenario, side, measure(fixture, size).await?);
@@ -41,7 +41,7 @@ pub async fn run(fixture: &Fixture<'_>, report: &mut Report) -> Result<Vec<Check
     Ok(checks.into_iter().chain([Check::of("Idle at that size", idle, AtMost(1.0))]).collect())
 }
 
-fn workload(fixture: &Fixture<'_>, size: usize) -> Workload {
+fn workload(fixture: &Fixture, size: usize) -> Workload {
     let mut workload = Workload::named("produce");
     workload.topic.partitions = 1000 * size as i32;
     workload.producers =
@@ -51,11 +51,9 @@ fn workload(fixture: &Fixture<'_>, size: usize) -> Workload {
     workload
 }
 
-async fn measure(fixture: &Fixture<'_>, size: usize) -> Result<Run> {
-    let (workload, dir) = (workload(fixture, size), temporary_dir(&fixture.launch.host.work_dir)?);
-    let start = async || {
-        Broker::start_in(&fixture.tailrace, dir.path(), &fixture.cpus, Listeners::default()).await
-    };
+async fn measure(fixture: &Fixture, size: usize) -> Result<Run> {
+    let (workload, dir) = (workload(fixture, size), temporary_dir(&fixture.tailrace.parent_dir)?);
+    let start = || Broker::start_in(&fixture.tailrace, dir.path());
     let mut broker = start().await?;
     let (pid, subject, payload) = (broker.pid(), broker.subject(), workload.payload());
     let rss = || rss_bytes(pid).map(|it| it as f64).context("cannot read the broker's RSS");
@@ -69,7 +67,8 @@ async fn measure(fixture: &Fixture<'_>, size: usize) -> Result<Run> {
     let meter = Meter::start(&subject)?;
     let (traffic, acked) =
         producers.run(Plan { duration: MAX_WRITE_TIME, ..workload.plan() }).await?;
-    let cpu_s = meter.stop(&traffic)?.cost.context("the broker's cost is unknown")?.broker_cpu_s;
+    let cost = meter.stop(&traffic, workload.producers.connections)?.cost;
+    let cpu_s = cost.context("the broker's cost is unknown")?.broker_cpu_s;
     let loaded_bytes = rss()?;
 
     // Idle, with as many connections open.

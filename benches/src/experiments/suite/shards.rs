@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::fixture::{Fixture, Strain};
+use crate::broker::{Broker, Launch};
 use crate::cpus::Cpus;
 use crate::experiments::experiment::interleaved;
 use crate::measure::thread_seconds;
@@ -14,12 +15,14 @@ use crate::workloads::figures::CPU_S_PER_GB;
 const SHARDS: Strain = Strain { scenario: "shards", with: "two", without: "one" };
 const BUSY: Figure = Figure::new("shard_cpu_s", "CPU-s");
 
-pub async fn run(fixture: &Fixture<'_>, report: &mut Report) -> Result<Vec<Check>> {
+pub async fn run(fixture: &Fixture, report: &mut Report) -> Result<Vec<Check>> {
+    let cpus = &fixture.tailrace.cpus;
     // Where the brokers have one CPU, the second shard shares the generator's.
-    let two = fixture.cpus.first(2).or(fixture.cpus.with(&Cpus::allowed()?).first(2));
+    let two = cpus.first(2).or(cpus.with(&Cpus::allowed()?).first(2));
     let two = two.context("two shards need two CPUs")?;
-    let one = fixture.cpus.first(1).context("the brokers have no CPU")?;
-    let mut brokers = [fixture.start(&two, &[]).await?, fixture.start(&one, &[]).await?];
+    let one = cpus.first(1).context("the brokers have no CPU")?;
+    let [two, one] = [two, one].map(|cpus| Launch { cpus, ..fixture.tailrace.clone() });
+    let mut brokers = [Broker::start(&two).await?, Broker::start(&one).await?];
     let workload = fixture.fit(Workload::named("produce"));
     // A warm-up.
     for broker in &mut brokers {

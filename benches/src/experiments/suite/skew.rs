@@ -17,8 +17,8 @@ use crate::workloads::figures::P99;
 const SKEW: Strain = Strain { scenario: "skew", with: "80% on one", without: "even" };
 const REQUESTS_PER_SECOND: u32 = 4000;
 
-pub async fn run(fixture: &Fixture<'_>, report: &mut Report) -> Result<Vec<Check>> {
-    let mut broker = fixture.start(&fixture.cpus, &[]).await?;
+pub async fn run(fixture: &Fixture, report: &mut Report) -> Result<Vec<Check>> {
+    let mut broker = Broker::start(&fixture.tailrace).await?;
     let mut workload = fixture.fit(Workload::named("tailed"));
     workload.requests_per_second = Some(REQUESTS_PER_SECOND);
     for (side, share) in

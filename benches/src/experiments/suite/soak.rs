@@ -1,5 +1,6 @@
 //! A long stream with segments rolling and retention deleting, between two short ones without.
 
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -11,7 +12,7 @@ use crate::measure::{
     Percentiles, descriptors, ensure_space, log_bytes, rss_bytes, warm_free_pages,
 };
 use crate::report::Bound::AtMost;
-use crate::report::{Chart, Check, Figure, Line, Measured, Panel, Report, Results, Run};
+use crate::report::{Check, Figure, Line, Measured, Panel, Report, Results, Run, draw_lines};
 use crate::workloads::Workload;
 use crate::workloads::figures::{END_TO_END_P50, END_TO_END_P99, END_TO_END_P99_9, RSS_MB};
 
@@ -33,16 +34,13 @@ const LEAST_SECONDS: f64 = 30.0;
 /// The length of each run without churn, as a share of the soak's. They keep all that they write.
 const CALM_SHARE: f64 = 1.0 / 30.0;
 
-struct Reading {
-    at_s: f64,
-    /// Of [`WATCHED`].
-    values: [f64; 3],
-}
+/// For each of [`WATCHED`], the seconds from the start and its value then.
+type Readings = [Vec<(f64, f64)>; 3];
 
-pub async fn run(fixture: &Fixture<'_>, report: &mut Report, seconds: f64) -> Result<Vec<Check>> {
+pub async fn run(fixture: &Fixture, report: &mut Report, seconds: f64) -> Result<Vec<Check>> {
     ensure!(seconds >= LEAST_SECONDS, "a soak takes {LEAST_SECONDS} s or more");
-    let mut broker =
-        fixture.start(&fixture.cpus, &["log.retention.check.interval.ms=1000"]).await?;
+    let launch = fixture.tailrace.with(&["log.retention.check.interval.ms=1000"]);
+    let mut broker = Broker::start(&launch).await?;
     let mut churn = Workload { seconds, max_payload_bytes: u64::MAX, ..Workload::named("tailed") };
     churn.requests_per_second = Some(REQUESTS_PER_SECOND);
     let calm = Workload { seconds: (seconds * CALM_SHARE).max(3.0), ..churn.clone() };
@@ -50,22 +48,15 @@ pub async fn run(fixture: &Fixture<'_>, report: &mut Report, seconds: f64) -> Re
     ensure_space(broker.data_dir(0), calm.most_written_bytes() + CHURN_BYTES, "--soak")?;
 
     for (side, workload) in [(SOAK.without, &calm), (SOAK.with, &churn), (SOAK.without, &calm)] {
-        let (mut run, mut readings) = (Run::default(), Vec::new());
+        let (mut run, mut readings) = (Run::default(), Readings::default());
         let outcome = stream(&mut broker, workload, &mut readings).await;
         if let Ok(Percentiles { p50, p99, p99_9, max }) = outcome {
-            run = Run::of([
-                (END_TO_END_P50, p50),
-                (END_TO_END_P99, p99),
-                (END_TO_END_P99_9, p99_9),
-                (LONGEST, max),
-            ]);
+            let figures = [END_TO_END_P50, END_TO_END_P99, END_TO_END_P99_9, LONGEST];
+            run = Run::of(figures.into_iter().zip([p50, p99, p99_9, max]));
         }
         // The readings up to a failure may explain it.
-        for (index, figure) in WATCHED.into_iter().enumerate() {
-            run.set_series(
-                figure,
-                readings.iter().map(|reading| (reading.at_s, reading.values[index])),
-            );
+        for (figure, points) in WATCHED.into_iter().zip(readings) {
+            run.set_series(figure, points);
         }
         report.add(SOAK.scenario, side, run);
         outcome?;
@@ -90,26 +81,24 @@ pub async fn run(fixture: &Fixture<'_>, report: &mut Report, seconds: f64) -> Re
     Ok(vec![latency, growth(RSS_MB), growth(DESCRIPTORS)])
 }
 
-/// `None` if there was no soak.
-pub fn chart(results: &Results) -> Option<Chart<'static>> {
-    let panels = Vec::from(WATCHED.map(|figure| {
+/// Draws nothing if there was no soak.
+pub fn draw(results: &Results, file: &Path) -> Result<()> {
+    let panels = WATCHED.map(|figure| {
         let points = results.series(SOAK.scenario, SOAK.with, figure);
         let lines = vec![Line { name: "Tailrace".to_owned(), points }];
         Panel { caption: figure.label.to_owned(), lines, onset_s: None }
-    }));
-    let title = "Tailrace with segments rolling and retention deleting".to_owned();
-    (panels[0].lines[0].points.len() > 1).then_some(Chart::Lines {
-        title,
-        panels,
-        is_logarithmic: false,
-    })
+    });
+    if panels[0].lines[0].points.len() < 2 {
+        return Ok(());
+    }
+    draw_lines(file, "Tailrace with segments rolling and retention deleting", &panels, false)
 }
 
 /// Returns the end-to-end latencies.
 async fn stream(
     broker: &mut Broker,
     workload: &Workload,
-    readings: &mut Vec<Reading>,
+    readings: &mut Readings,
 ) -> Result<Percentiles> {
     let (topic, payload) =
         (broker.cluster.create_topic(&workload.topic).await?, workload.payload());
@@ -130,7 +119,7 @@ async fn stream(
 }
 
 /// Ends only on an error.
-async fn watch(broker: &Broker, pause: Duration, readings: &mut Vec<Reading>) -> Result<()> {
+async fn watch(broker: &Broker, pause: Duration, readings: &mut Readings) -> Result<()> {
     let started = Instant::now();
     loop {
         tokio::time::sleep(pause).await;
@@ -140,8 +129,9 @@ async fn watch(broker: &Broker, pause: Duration, readings: &mut Vec<Reading>) ->
             let at_s = started.elapsed().as_secs_f64();
             let stored_mb = log_bytes(&dir, TOPIC_PREFIX) as f64 / 1e6;
             let values = [rss_bytes(pid)? as f64 / 1e6, descriptors(pid)? as f64, stored_mb];
-            Some(Reading { at_s, values })
+            Some(values.map(|value| (at_s, value)))
         });
-        readings.push(reading.await?.context("the broker has ended")?);
+        let points = reading.await?.context("the broker has ended")?;
+        readings.iter_mut().zip(points).for_each(|(series, point)| series.push(point));
     }
 }

@@ -2,22 +2,21 @@
 //! from it. docs/benchmarks/tiering.md has the method.
 //!
 //! `store` starts or finds the store and `bucket` is a plain client of it. `course` takes a broker
-//! through one run, `window` times each phase, and `targets` holds the figures against their bounds.
+//! through the phases of one run, and `targets` holds the figures against their bounds.
 
 mod bucket;
 mod course;
-mod history;
 mod options;
 mod store;
 mod targets;
-mod window;
 
 use anyhow::{Result, ensure};
 
-use self::course::Course;
 pub use self::options::Tiering;
 use self::store::Store;
 use super::experiment::{Experiment, Placement, Rig};
+use super::options::LiveArgs;
+use crate::broker::Launch;
 use crate::measure::ensure_space;
 use crate::report::Verdict;
 
@@ -38,9 +37,11 @@ impl Experiment for Tiering {
     }
 
     async fn run(&mut self, rig: &mut Rig) -> Result<Vec<Verdict>> {
-        let Self { repeats, segments, segment_mib, live_rate, .. } = *self;
-        ensure!(self.quiet < self.limit, "--quiet must be shorter than --limit");
-        let tailrace = self.host.tailrace(&SETTINGS)?;
+        let Self {
+            repeats, segments, segment_mib, live: LiveArgs { live_rate, quiet, .. }, ..
+        } = *self;
+        ensure!(quiet < self.limit, "--quiet must be shorter than --limit");
+        let tailrace = Launch { has_metrics: true, ..self.host.tailrace(&rig.cpus, &SETTINGS)? };
         rig.introduce(&tailrace)?;
         let history_bytes = (segment_mib << 20) * segments as u64;
         let live_bytes = u64::from(live_rate) * 1_000_000 * LIVE_S;
@@ -57,7 +58,8 @@ impl Experiment for Tiering {
             // MinIO would keep an earlier run's deleted objects for minutes.
             let store = &Store::open(&self.store, &rig.all_cpus, history_bytes).await?;
             rig.report.conditions = vec![store.description.clone(), sizes.clone()];
-            Course { args: self, store, rig }.run(&store.serve(&tailrace), round % 2 == 0).await?;
+            course::run(self, store, &mut rig.report, &store.serve(&tailrace), round % 2 == 0)
+                .await?;
         }
         Ok(targets::verdicts(&rig.report.results))
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::{Args, value_parser};
 
 use crate::cpus::Cpus;
-use crate::experiments::options::{HostArgs, count, phase_length};
+use crate::experiments::options::{HostArgs, LiveArgs, count, phase_length};
 
 #[derive(Debug, Args)]
 pub struct Tiering {
@@ -19,18 +19,11 @@ pub struct Tiering {
     /// The segments of the history
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = count(1, 500))]
     pub segments: usize,
-    /// The length of a phase with nothing beside the live stream
-    #[arg(long, value_name = "SECONDS", default_value = "4", value_parser = phase_length)]
-    pub quiet: Duration,
     /// The time after which an upload, a replay or a download fails the benchmark
     #[arg(long, value_name = "SECONDS", default_value = "120", value_parser = phase_length)]
     pub limit: Duration,
-    /// The live stream's rate
-    #[arg(long, value_name = "MB/S", default_value_t = 20, value_parser = value_parser!(u32).range(1..=1000))]
-    pub live_rate: u32,
-    /// The live stream's producers
-    #[arg(long, value_name = "N", default_value_t = 16, value_parser = count(1, 256))]
-    pub connections: usize,
+    #[command(flatten)]
+    pub live: LiveArgs,
     #[command(flatten)]
     pub host: HostArgs,
     #[command(flatten)]

@@ -15,7 +15,7 @@ use uuid::Uuid;
 
 use super::bucket::{Bucket, Credentials};
 use super::options::StoreArgs;
-use crate::broker::{Tailrace, temporary_dir};
+use crate::broker::{Launch, temporary_dir};
 use crate::cpus::Cpus;
 use crate::measure::ensure_space;
 
@@ -91,7 +91,7 @@ impl Store {
     }
 
     /// That Tailrace, with tiering to this store.
-    pub fn serve(&self, tailrace: &Tailrace) -> Tailrace {
+    pub fn serve(&self, tailrace: &Launch) -> Launch {
         let Bucket { endpoint, name, prefix, credentials } = self.bucket.clone();
         let tiered = tailrace.with(&[
             "remote.log.storage.system.enable=true",

@@ -1,10 +1,7 @@
 //! Tiering's phases and figures, and the three targets that they are held against.
 
-use crate::broker::BrokerKind;
 use crate::report::Bound::{AtLeast, AtMost};
-use crate::report::{Check, Figure, Results, Verdict};
-
-pub const TAILRACE: &str = BrokerKind::Tailrace.name();
+use crate::report::{Check, Figure, Results, TAILRACE, Verdict};
 
 pub const QUIET_BEFORE_UPLOAD: &str = "quiet, before the upload";
 pub const UPLOAD: &str = "upload";
