@@ -62,14 +62,13 @@ impl Parts {
 
     /// Picks up after a recovery.
     async fn resume(&self, committed: Offset) -> Result<()> {
-        let end = self.state.list().end();
-        let mark = match self.state.commit() {
-            Commit::OnAppend => end,
-            Commit::ByCaller => self.mark_at(committed).await?,
-        };
-        // No checksum covers the offset in a header, and one past the end shows that it is damaged.
-        let offset = if mark.offset > end.offset { committed } else { mark.offset };
-        self.state.restore_high_watermark(Mark { offset, ..mark });
+        let mut mark = self.state.list().end();
+        if self.state.commit() == Commit::ByCaller {
+            mark = self.mark_at(committed).await?;
+            // No checksum covers the offset in a header, so a damaged one must not commit more.
+            mark.offset = mark.offset.min(committed.max(self.state.list().start()));
+        }
+        self.state.restore_high_watermark(mark);
         self.flusher.note_recovered();
         Ok(())
     }

@@ -46,23 +46,28 @@ fn in_transaction(batch: Bytes) -> ValidBatch {
 }
 
 #[test]
-fn damaged_offset_does_not_take_the_high_watermark_past_the_end() {
-    let rig = Rig::new(FaultyDisk::new(1).simulated());
-    rig::run(async {
-        let log = rig.open_as(&LogConfig::default(), Commit::ByCaller).await.unwrap();
-        for number in 0..3 {
-            log.append(valid(nth_batch(0, number)), EPOCH).await.unwrap();
-        }
-        log.commit_through(Offset(2));
-        log.close().await.unwrap();
-        let path = Path::new(rig::DIR).join("00000000000000000000.log");
-        let mut content = rig.disk.read_file(&path).unwrap().unwrap();
-        content[nth_batch(0, 0).len() + 2] ^= 1;
-        rig.disk.replace_file(&path, &content).unwrap();
+fn damaged_offset_does_not_raise_the_high_watermark() {
+    // The first uncommitted batch is at offset 2.
+    for damaged_offset in [0_i64, 5, 1 << 40] {
+        let rig = Rig::new(FaultyDisk::new(1).simulated());
+        rig::run(async {
+            let log = rig.open_as(&LogConfig::default(), Commit::ByCaller).await.unwrap();
+            for number in 0..3 {
+                log.append(valid(nth_batch(0, number)), EPOCH).await.unwrap();
+            }
+            log.commit_through(Offset(2));
+            log.close().await.unwrap();
+            let path = Path::new(rig::DIR).join("00000000000000000000.log");
+            let mut content = rig.disk.read_file(&path).unwrap().unwrap();
+            content[nth_batch(0, 0).len()..][..8].copy_from_slice(&damaged_offset.to_be_bytes());
+            rig.disk.replace_file(&path, &content).unwrap();
 
-        let bounds = rig.open_as(&LogConfig::default(), Commit::ByCaller).await.unwrap().bounds();
-        assert_eq!((bounds.high_watermark, bounds.end), (Offset(2), Offset(6)));
-    });
+            let log = rig.open_as(&LogConfig::default(), Commit::ByCaller).await.unwrap();
+            assert_eq!((log.bounds().high_watermark, log.bounds().end), (Offset(2), Offset(6)));
+            log.commit_through(Offset(6));
+            assert_eq!(log.bounds().high_watermark, Offset(6));
+        });
+    }
 }
 
 #[test]
