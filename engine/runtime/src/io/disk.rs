@@ -44,6 +44,8 @@ pub enum BlockingPool {
     Compaction,
     /// Reading segments for the remote store.
     Upload,
+    /// Closing files, whose descriptors would pile up behind slow syncs.
+    Close,
 }
 
 /// See the module.
@@ -55,9 +57,8 @@ struct Inner {
     health: Arc<Health>,
     reserve: OnceLock<Reserve>,
     device: OnceLock<Arc<Device>>,
-    pools: [Arc<Pool>; 11],
-    /// Closes have a thread of their own, or descriptors would pile up behind slow syncs.
-    closer: Arc<Pool>,
+    /// By [`BlockingPool`].
+    pools: [Arc<Pool>; 12],
     /// In a simulation, jobs run on the caller after a delay drawn from this.
     simulated: Option<Mutex<fastrand::Rng>>,
 }
@@ -84,33 +85,20 @@ impl Disk {
             // A shard runs one pass at a time, so none waits behind another's, where it could not be ended.
             Pool::polite("disk-compaction", cores.len().max(1), cores),
             Pool::polite("disk-upload", 2, cores),
+            Pool::new("disk-close", 1, cores),
         ];
-        let simulated = seed.map(|seed| Mutex::new(fastrand::Rng::with_seed(seed)));
-        let closer = Pool::new("disk-close", 1, cores);
-        Disk(Arc::new(Inner {
-            filesystem,
-            health: Arc::default(),
-            reserve: OnceLock::new(),
-            device: OnceLock::new(),
-            pools,
-            closer,
-            simulated,
-        }))
+        Disk::on_pools(filesystem, pools, seed)
     }
 
     /// Another directory that shares these threads, and goes offline by itself.
     pub fn sibling(&self) -> Disk {
-        let Inner { filesystem, pools, closer, .. } = &*self.0;
-        let (filesystem, pools, closer) = (filesystem.clone(), pools.clone(), closer.clone());
-        Disk(Arc::new(Inner {
-            filesystem,
-            health: Arc::default(),
-            reserve: OnceLock::new(),
-            device: OnceLock::new(),
-            pools,
-            closer,
-            simulated: None,
-        }))
+        Disk::on_pools(self.0.filesystem.clone(), self.0.pools.clone(), None)
+    }
+
+    fn on_pools(fs: Arc<dyn Filesystem>, pools: [Arc<Pool>; 12], seed: Option<u64>) -> Disk {
+        let (health, reserve, device) = Default::default();
+        let simulated = seed.map(|seed| Mutex::new(fastrand::Rng::with_seed(seed)));
+        Disk(Arc::new(Inner { filesystem: fs, health, reserve, device, pools, simulated }))
     }
 
     /// The same for its clones, and for no other disk that exists now.
@@ -172,19 +160,15 @@ impl Disk {
         let (reply, result) = tokio::sync::oneshot::channel();
         let disk = self.clone();
         self.0.pools[pool as usize].submit(Box::new(move || drop(reply.send(job(&disk)))));
-        let unfinished = |_| {
-            Error::io(
-                "finish a job on",
-                Path::new("the disk's threads"),
-                io::ErrorKind::Interrupted.into(),
-            )
-        };
+        let threads = Path::new("the disk's threads");
+        let unfinished =
+            |_| Error::io("finish a job on", threads, io::ErrorKind::Interrupted.into());
         result.await.map_err(unfinished)?
     }
 
     /// Finishes the queued jobs and ends the threads.
     pub fn stop(&self) {
-        self.0.pools.iter().chain([&self.0.closer]).for_each(|pool| pool.stop());
+        self.0.pools.iter().for_each(|pool| pool.stop());
     }
 
     /// Fails once the directory is offline.
@@ -204,7 +188,7 @@ impl Disk {
 
     /// From now on, keeps `floor_bytes` of the volume under `dir` free of appends, or a share of it.
     pub fn keep_reserve(&self, dir: &Path, floor_bytes: Option<u64>) -> Result<()> {
-        let reserve = Reserve::new(&*self.0.filesystem, dir, floor_bytes)?;
+        let reserve = Reserve::new(self.0.filesystem.clone(), dir, floor_bytes)?;
         self.0.reserve.get_or_init(|| reserve);
         self.release_space_if_short()
     }
@@ -216,12 +200,8 @@ impl Disk {
 
     /// Measures the volume.
     pub fn refresh_space(&self) -> Result<Space> {
-        let reserve = self
-            .0
-            .reserve
-            .get()
-            .ok_or_else(|| Error::Setup("this disk keeps no reserve".into()))?;
-        reserve.look(&*self.0.filesystem, false)
+        let none = || Error::Setup("this disk keeps no reserve".into());
+        self.0.reserve.get().ok_or_else(none)?.look(false)
     }
 
     /// Whether the volume had room for appends when it was last measured. Does not block.
@@ -231,14 +211,11 @@ impl Disk {
 
     /// Gives up the ballast if need be, and fails unless a write of metadata is sure to fit.
     pub fn make_room(&self) -> Result<()> {
-        self.0.reserve.get().map_or(Ok(()), |reserve| reserve.make_room(&*self.0.filesystem))
+        self.0.reserve.get().map_or(Ok(()), Reserve::make_room)
     }
 
     pub fn release_space_if_short(&self) -> Result<()> {
-        self.0
-            .reserve
-            .get()
-            .map_or(Ok(()), |reserve| reserve.look(&*self.0.filesystem, true).map(drop))
+        self.0.reserve.get().map_or(Ok(()), |reserve| reserve.look(true).map(drop))
     }
 
     /// Fails if writing this much would go below the floor. It seldom has to wait for a look.
@@ -246,24 +223,19 @@ impl Disk {
         if self.0.reserve.get().is_none_or(|reserve| !uses_reserve && reserve.spend(bytes)) {
             return Ok(());
         }
-        Box::pin(
-            self.run(BlockingPool::Append, move |disk| disk.admit_blocking(bytes, uses_reserve)),
-        )
-        .await
+        let look = move |disk: &Disk| disk.admit_blocking(bytes, uses_reserve);
+        Box::pin(self.run(BlockingPool::Append, look)).await
     }
 
     /// Fails if writing this much would go below the floor.
     pub fn admit_blocking(&self, bytes: u64, uses_reserve: bool) -> Result<()> {
-        self.0
-            .reserve
-            .get()
-            .map_or(Ok(()), |reserve| reserve.admit(&*self.0.filesystem, bytes, uses_reserve))
+        self.0.reserve.get().map_or(Ok(()), |reserve| reserve.admit(bytes, uses_reserve))
     }
 
     /// Opens a file.
     pub fn open(&self, path: &Path, mode: OpenMode) -> Result<File> {
         let raw = self.0.filesystem.open(path, mode).map_err(|it| Error::io("open", path, it))?;
-        let closer = self.0.closer.clone();
+        let closer = self.0.pools[BlockingPool::Close as usize].clone();
         Ok(File::new(raw, path, self.0.health.clone(), self.device().clone(), closer))
     }
 

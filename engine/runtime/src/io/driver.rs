@@ -10,7 +10,6 @@ use std::time::Duration;
 use io_uring::{IoUring, Probe, opcode};
 use tokio::task::LocalSet;
 
-use super::backend::Backend;
 use super::ring::Ring;
 use super::shard_io::{Io, RING_WORKERS};
 use super::sys;
@@ -21,6 +20,19 @@ const RING_ENTRIES: u32 = 512;
 
 /// The longest that a queued operation waits for a busy shard to submit it.
 const SUBMIT_WITHIN: Duration = Duration::from_micros(200);
+
+/// How shards do their disk I/O.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Backend {
+    /// io_uring, or epoll with a warning where a ring cannot be set up.
+    #[default]
+    Auto,
+    /// io_uring, or fail to start.
+    IoUring,
+    /// epoll, with disk I/O on a pool of threads.
+    Epoll,
+}
 
 /// The runtime of one shard thread.
 pub struct Driver {
@@ -56,11 +68,8 @@ impl Driver {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime =
             runtime.map_err(|cause| Error::Setup(format!("cannot set up epoll: {cause}")))?;
-        Ok(Driver {
-            runtime: Runtime::Epoll(runtime),
-            io: Io::without_ring(counters),
-            fallback_reason,
-        })
+        let io = Io::without_ring(counters);
+        Ok(Driver { runtime: Runtime::Epoll(runtime), io, fallback_reason })
     }
 
     /// This shard's access to files.

@@ -6,7 +6,6 @@
 
 #![allow(unsafe_code)]
 
-mod backend;
 mod buffers;
 mod cold;
 mod copy;
@@ -28,12 +27,11 @@ mod socket;
 mod sys;
 mod wake;
 
-pub use backend::Backend;
 pub use buffers::{ALIGN_BYTES, Buffers};
 pub use cold::{aligned, unstuck};
 pub use devices::Devices;
 pub use disk::{BlockingPool, Disk};
-pub use driver::{Driver, try_rings};
+pub use driver::{Backend, Driver, try_rings};
 pub use file::{File, FileRange, Residency, WeakFile};
 pub use filesystem::{DirEntry, Filesystem, OpenMode, RawDir, RawFile, Space};
 pub use gather::Gather;

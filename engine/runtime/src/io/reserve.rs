@@ -5,7 +5,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::filesystem::{Filesystem, OpenMode, Space};
 use crate::error::{Error, Result};
@@ -19,6 +19,7 @@ const MIN_METADATA_BYTES: u64 = 64 << 10;
 const MAX_ALLOWANCE_BYTES: u64 = 64 << 20;
 
 pub struct Reserve {
+    filesystem: Arc<dyn Filesystem>,
     dir: PathBuf,
     floor_bytes: u64,
     ballast_bytes: u64,
@@ -38,22 +39,21 @@ pub fn default_reserve_bytes(total_bytes: u64) -> u64 {
 
 impl Reserve {
     pub fn new(
-        filesystem: &dyn Filesystem,
+        filesystem: Arc<dyn Filesystem>,
         dir: &Path,
         floor_bytes: Option<u64>,
     ) -> Result<Reserve> {
-        let total_bytes = measure(filesystem, dir)?.total_bytes;
+        let total_bytes = measure(&*filesystem, dir)?.total_bytes;
         let floor_bytes = floor_bytes.unwrap_or(default_reserve_bytes(total_bytes));
-        let (allowance_bytes, has_ballast, is_full, has_room) = Default::default();
-        let ballast_bytes = (floor_bytes / 2).min(MAX_BALLAST_BYTES);
         Ok(Reserve {
+            filesystem,
             dir: dir.to_owned(),
             floor_bytes,
-            ballast_bytes,
-            allowance_bytes,
-            has_ballast,
-            is_full,
-            has_room,
+            ballast_bytes: (floor_bytes / 2).min(MAX_BALLAST_BYTES),
+            allowance_bytes: AtomicU64::new(0),
+            has_ballast: Mutex::new(None),
+            is_full: AtomicBool::new(false),
+            has_room: AtomicBool::new(false),
         })
     }
 
@@ -69,14 +69,9 @@ impl Reserve {
 
     /// Looks, and fails unless this much can be written. Privileged writes may go below the floor, but
     /// leave the last of the space to the metadata.
-    pub fn admit(
-        &self,
-        filesystem: &dyn Filesystem,
-        bytes: u64,
-        is_privileged: bool,
-    ) -> Result<()> {
+    pub fn admit(&self, bytes: u64, is_privileged: bool) -> Result<()> {
         let floor_bytes = if is_privileged { self.ballast_bytes / 4 } else { self.floor_bytes };
-        if self.look(filesystem, is_privileged)?.usable_bytes < floor_bytes.saturating_add(bytes) {
+        if self.look(is_privileged)?.usable_bytes < floor_bytes.saturating_add(bytes) {
             let error = Error::DiskFull(self.dir.clone());
             if !self.is_full.swap(true, Ordering::Relaxed) {
                 tracing::error!(
@@ -95,16 +90,17 @@ impl Reserve {
     }
 
     /// Gives up the ballast if need be, and fails unless a write of metadata is sure to fit.
-    pub fn make_room(&self, filesystem: &dyn Filesystem) -> Result<()> {
+    pub fn make_room(&self) -> Result<()> {
         let needed_bytes = (self.ballast_bytes / 8).max(MIN_METADATA_BYTES);
-        match self.look(filesystem, true)?.usable_bytes {
+        match self.look(true)?.usable_bytes {
             usable_bytes if usable_bytes < needed_bytes => Err(Error::DiskFull(self.dir.clone())),
             _ => Ok(()),
         }
     }
 
     /// Measures the volume, and makes the ballast, or with `may_release` gives it up, if that is due.
-    pub fn look(&self, filesystem: &dyn Filesystem, may_release: bool) -> Result<Space> {
+    pub fn look(&self, may_release: bool) -> Result<Space> {
+        let filesystem = &*self.filesystem;
         let mut has_ballast = self.has_ballast.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut space, path) = (measure(filesystem, &self.dir)?, self.dir.join(BALLAST));
         let wanted = match space.usable_bytes {

@@ -46,14 +46,8 @@ impl Io {
 
     pub(super) fn new(ring: Option<Ring>, counters: Arc<Counters>) -> Io {
         let (syncs, splices) = (Semaphore::new(MAX_RING_SYNCS), Semaphore::new(MAX_RING_SPLICES));
-        Io(Rc::new(Inner {
-            ring,
-            syncs,
-            splices,
-            cpu_share: CpuShare::new(),
-            buffers: Buffers::default(),
-            counters,
-        }))
+        let (cpu_share, buffers) = (CpuShare::new(), Buffers::default());
+        Io(Rc::new(Inner { ring, syncs, splices, cpu_share, buffers, counters }))
     }
 
     pub(super) fn ring(&self) -> Option<&Ring> {

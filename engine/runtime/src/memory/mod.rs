@@ -8,12 +8,6 @@ pub use pool::{Charge, MemoryPool};
 /// The least that one shard works with.
 pub const MIN_SHARD_BYTES: u64 = 2 << 20;
 
-/// The budget when none is set: a 64th of what the process may use, from 64 MiB to 2 GiB.
-/// The rest is worth more as page cache.
-pub fn default_budget_bytes(available_bytes: u64) -> u64 {
-    (available_bytes / 64).clamp(64 << 20, 2 << 30)
-}
-
 /// Shares `buffer`, and keeps `charge` until the last slice of it is gone.
 pub fn charged(buffer: impl AsRef<[u8]> + Send + 'static, charge: Charge) -> Bytes {
     struct Owner<B> {

@@ -12,7 +12,7 @@ use crate::alarm::Alarm;
 use crate::counters::Counters;
 use crate::error::{Error, Result};
 use crate::io::{self, Backend, Driver, Io};
-use crate::memory::{self, MIN_SHARD_BYTES};
+use crate::memory::MIN_SHARD_BYTES;
 
 /// Jobs from other threads that one shard queues.
 const OUTSIDE_JOBS: usize = 256;
@@ -169,10 +169,11 @@ impl<S> Drop for Shards<S> {
 }
 
 impl ShardOptions {
-    /// The budget for all shards together, as it is set or derived.
+    /// The budget for all shards together. If none is set it is a 64th of what the process may use,
+    /// from 64 MiB to 2 GiB: the rest is worth more as page cache.
     pub fn budget_bytes(&self) -> u64 {
         let least = 4 * self.cores.len() as u64 * MIN_SHARD_BYTES;
-        let derived = || memory::default_budget_bytes(io::available_memory_bytes()).max(least);
+        let derived = || (io::available_memory_bytes() / 64).clamp(64 << 20, 2 << 30).max(least);
         self.memory_bytes.unwrap_or_else(derived)
     }
 }
