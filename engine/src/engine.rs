@@ -1,6 +1,6 @@
 //! The engine as a library: shards behind handles that any thread or executor can use.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -36,7 +36,6 @@ const CLEANER_MAP_BYTES: usize = 32 << 20;
 #[derive(Clone, Debug, Default)]
 pub struct EngineBuilder {
     cores: Option<Vec<usize>>,
-    pin: bool,
     backend: Backend,
     memory_bytes: Option<u64>,
     upkeep_interval: Option<Duration>,
@@ -47,7 +46,7 @@ impl EngineBuilder {
     /// that the process may use, and none is pinned.
     #[must_use]
     pub fn cores(self, cores: impl IntoIterator<Item = usize>) -> EngineBuilder {
-        EngineBuilder { cores: Some(cores.into_iter().collect()), pin: true, ..self }
+        EngineBuilder { cores: Some(cores.into_iter().collect()), ..self }
     }
 
     /// Chooses between io_uring and epoll.
@@ -70,13 +69,14 @@ impl EngineBuilder {
 
     /// Starts the shards.
     pub fn start(self) -> Result<Engine> {
-        let EngineBuilder { cores, pin, backend, memory_bytes, upkeep_interval } = self;
+        let EngineBuilder { cores, backend, memory_bytes, upkeep_interval } = self;
         let interval = upkeep_interval.unwrap_or(Duration::from_secs(15));
         let upkeep = Upkeep {
             check_interval: interval,
             cleaner_backoff: interval,
             cleaner_map_bytes: CLEANER_MAP_BYTES,
         };
+        let pin = cores.is_some();
         let cores = tailrace_runtime::choose_cores(cores.as_deref())?;
         let options = ShardOptions { cores: cores.clone(), pin, backend, memory_bytes };
         let shards = Shards::start(&options, move |parts: ShardParts<Shard>| {
@@ -86,7 +86,8 @@ impl EngineBuilder {
             Shard { context, logs: RefCell::default() }
         })?;
         Ok(Engine {
-            shards: Some(shards),
+            shards: shards.handle().clone(),
+            running: Some(shards),
             threads: Disk::real(&cores),
             disks: Mutex::default(),
             devices: Arc::default(),
@@ -100,8 +101,9 @@ impl EngineBuilder {
 /// Its async methods, and those of [`Log`], work on any executor. Dropping it is
 /// [`Engine::shutdown`] without the result.
 pub struct Engine {
+    shards: ShardHandle<Shard>,
     /// `None` once stopped.
-    shards: Option<Shards<Shard>>,
+    running: Option<Shards<Shard>>,
     threads: Disk,
     /// One for each directory that holds logs, so that each goes offline by itself.
     disks: Mutex<HashMap<PathBuf, Disk>>,
@@ -148,7 +150,7 @@ impl Engine {
     /// `tailrace.checkpoint` before opening it here.
     pub async fn open_log(&self, dir: impl AsRef<Path>, config: LogConfig) -> Result<Log> {
         let dir = absolute(dir.as_ref())?;
-        let (disk, shards) = (self.disk_of(dir.parent().unwrap_or(&dir)), self.shards()?.clone());
+        let (disk, shards) = (self.disk_of(dir.parent().unwrap_or(&dir)), self.shards.clone());
         let id = self.opened.fetch_add(1, Ordering::Relaxed);
         let ((received, is_received), devices) = (oneshot::channel(), self.devices.clone());
         let open = async move |shard: Rc<Shard>| -> Result<()> {
@@ -159,10 +161,8 @@ impl Engine {
             };
             let _lock = disk.run(BlockingPool::Recovery, lock).await?;
             let log = ShardLog::open(&shard.context, &disk, &dir, config, Commit::OnAppend).await?;
-            shard
-                .logs
-                .borrow_mut()
-                .insert(id, Rc::new(OpenLog { log, _lock, closed: OnceCell::new() }));
+            let open = Rc::new(OpenLog { log, _lock, closed: OnceCell::new() });
+            shard.logs.borrow_mut().insert(id, open);
             // If the caller has given up, nobody else could close the log.
             tokio::task::spawn_local(async move {
                 if is_received.await.is_err() {
@@ -179,7 +179,7 @@ impl Engine {
 
     /// How many shards it runs.
     pub fn shard_count(&self) -> usize {
-        self.shards().map_or(0, ShardHandle::shard_count)
+        self.shards.shard_count()
     }
 
     /// Runs `call` on one of the shards, which are numbered from 0. It must not block. Once the shard
@@ -198,7 +198,7 @@ impl Engine {
         if shard >= self.shard_count() {
             return Err(Error::Setup(format!("there is no shard {shard}")));
         }
-        Ok(self.shards()?.run(shard, |shard: Rc<Shard>| call(shard.context.clone())).await?)
+        Ok(self.shards.run(shard, |shard: Rc<Shard>| call(shard.context.clone())).await?)
     }
 
     /// The disk for [`ShardLog::open`] of the logs in `dir`, which is made, durably, if it is missing.
@@ -215,17 +215,13 @@ impl Engine {
         disks.entry(dir.to_owned()).or_insert_with(|| self.threads.sibling()).clone()
     }
 
-    fn shards(&self) -> Result<&ShardHandle<Shard>> {
-        self.shards.as_ref().map(Shards::handle).ok_or(Error::Closed)
-    }
-
     /// Closes every log and ends every thread. It blocks until all that was appended is synced.
     pub fn shutdown(mut self) -> Result<()> {
         self.stop()
     }
 
     fn stop(&mut self) -> Result<()> {
-        let Some(shards) = self.shards.take() else { return Ok(()) };
+        let Some(running) = self.running.take() else { return Ok(()) };
         let close_all = async |shard: Rc<Shard>| {
             let ids: Vec<usize> = shard.logs.borrow().keys().copied().collect();
             let mut result = Ok(());
@@ -236,10 +232,9 @@ impl Engine {
             }
             result
         };
-        let handle = shards.handle();
-        let results: Vec<_> =
-            (0..handle.shard_count()).map(|id| block_on(handle.run(id, close_all))?).collect();
-        drop(shards);
+        let close = |shard| block_on(self.shards.run(shard, close_all))?;
+        let results: Vec<_> = (0..self.shard_count()).map(close).collect();
+        drop(running);
         self.threads.stop();
         results.into_iter().collect()
     }
@@ -354,17 +349,13 @@ impl Log {
         let (mut caller, _waiting) = oneshot::channel::<()>();
         self.on_shard(async move |log| {
             let grown = Rc::new(Notify::new());
+            let watcher = Rc::new(Waiting(Rc::downgrade(&grown)));
+            log.watch(Visibility::HighWatermark, log.bounds().high_watermark, watcher);
             loop {
                 log.check()?;
-                let end = log.bounds().high_watermark;
-                if end > offset {
+                if log.bounds().high_watermark > offset {
                     return Ok(());
                 }
-                log.watch(
-                    Visibility::HighWatermark,
-                    end,
-                    Rc::new(NotifyOnce(Cell::new(Rc::downgrade(&grown)))),
-                );
                 tokio::select! {
                     () = grown.notified() => {}
                     () = log.disk().offline() => {}
@@ -404,17 +395,15 @@ impl Log {
     }
 }
 
-struct NotifyOnce(Cell<Weak<Notify>>);
+/// Watches for as long as its call lasts.
+struct Waiting(Weak<Notify>);
 
-impl Watcher for NotifyOnce {
+impl Watcher for Waiting {
     fn grew(&self, _bytes: u64) {
-        self.0.take().upgrade().inspect(|grown| grown.notify_one());
+        self.0.upgrade().inspect(|grown| grown.notify_one());
     }
 
     fn is_waiting(&self) -> bool {
-        let grown = self.0.take();
-        let is_waiting = grown.strong_count() > 0;
-        self.0.set(grown);
-        is_waiting
+        self.0.strong_count() > 0
     }
 }

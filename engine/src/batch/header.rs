@@ -108,20 +108,16 @@ impl BatchHeader {
         LeaderEpoch(i32::from_be_bytes(self.get(LEADER_EPOCH)))
     }
 
-    /// Checks a batch whose records come in parts. `parts` hands over each, in order.
-    pub(crate) fn verify_crc_of_parts<E>(
-        &self,
-        parts: impl FnOnce(&mut dyn FnMut(&[u8])) -> Result<(), E>,
-    ) -> Result<Result<(), BatchError>, E> {
+    /// The checksum so far. It goes on with the bytes that follow the header.
+    pub(crate) fn start_crc(&self) -> crc_fast::Digest {
         let mut crc = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
         crc.update(&self.0[ATTRIBUTES..]);
-        parts(&mut |part| crc.update(part))?;
-        let (stored, computed) = (self.crc(), crc.finalize() as u32);
-        Ok(if stored == computed {
-            Ok(())
-        } else {
-            Err(BatchError::BadChecksum { stored, computed })
-        })
+        crc
+    }
+
+    pub(crate) fn check_crc(&self, computed: u32) -> Result<(), BatchError> {
+        let stored = self.crc();
+        if stored == computed { Ok(()) } else { Err(BatchError::BadChecksum { stored, computed }) }
     }
 
     /// The stored CRC-32C, which covers everything after it.
@@ -228,8 +224,7 @@ impl BatchHeader {
             return Err(BatchError::TooLarge { size_bytes, limit_bytes });
         }
         self.put(LENGTH, ((size_bytes - LEADER_EPOCH) as i32).to_be_bytes());
-        let mut crc = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
-        crc.update(&self.0[ATTRIBUTES..]);
+        let mut crc = self.start_crc();
         crc.update(body);
         self.put(CRC, (crc.finalize() as u32).to_be_bytes());
         Ok(())
@@ -237,7 +232,6 @@ impl BatchHeader {
 
     /// Checks `batch`, the whole batch that this header starts, against the stored checksum.
     pub(super) fn verify_crc(&self, batch: &[u8]) -> Result<(), BatchError> {
-        let (stored, computed) = (self.crc(), crc_fast::crc32_iscsi(&batch[ATTRIBUTES..]));
-        if stored == computed { Ok(()) } else { Err(BatchError::BadChecksum { stored, computed }) }
+        self.check_crc(crc_fast::crc32_iscsi(&batch[ATTRIBUTES..]))
     }
 }

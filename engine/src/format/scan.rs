@@ -109,18 +109,14 @@ impl Scanner {
     fn verify_in_parts(&mut self) -> Result<()> {
         self.fill(HEADER_BYTES)?;
         let header = BatchHeader::parse(self.held(HEADER_BYTES)).map_err(|it| self.damage(it))?;
-        let verdict = header.verify_crc_of_parts(|take| {
-            let mut part = Vec::new();
-            for position in
-                (self.position + HEADER_BYTES as u64..self.next).step_by(MAX_READ_AHEAD_BYTES)
-            {
-                part.resize(MAX_READ_AHEAD_BYTES.min((self.next - position) as usize), 0);
-                self.read(&mut part, position)?;
-                take(&part);
-            }
-            Ok::<_, Error>(())
-        });
-        verdict?.map_err(|error| self.damage(error))
+        let (mut crc, mut part) = (header.start_crc(), Vec::new());
+        let body = self.position + HEADER_BYTES as u64..self.next;
+        for position in body.step_by(MAX_READ_AHEAD_BYTES) {
+            part.resize(MAX_READ_AHEAD_BYTES.min((self.next - position) as usize), 0);
+            self.read(&mut part, position)?;
+            crc.update(&part);
+        }
+        header.check_crc(crc.finalize() as u32).map_err(|error| self.damage(error))
     }
 
     fn read(&self, buffer: &mut [u8], position: u64) -> Result<()> {

@@ -7,9 +7,8 @@ use tailrace_runtime::{Disk, File, OpenMode};
 use super::aborts::Aborts;
 use super::index::{Entries, Indexes, Which};
 use super::names::Kind;
-use super::scan::Scanner;
 use crate::batch::BatchHeader;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::types::Offset;
 
 /// Indexes hold positions, and offsets from the base, in 31 bits.
@@ -147,42 +146,14 @@ impl Segment {
         Ok(Some(Segment { size_bytes, indexes, ..Segment::empty(base) }))
     }
 
-    /// As [`Segment::load`], but from the batches, and with new index files. Damage is returned
-    /// beside the segment, which keeps its size. `aborts` is told whether it has a marker. It goes first,
-    /// since it is the lack of the other indexes that has it done again after a crash.
-    pub fn rebuild(
-        disk: &Disk,
-        dir: &Path,
-        base: Offset,
-        size_bytes: u64,
-        index_interval_bytes: u32,
-        aborts: impl FnOnce(bool) -> Result<Aborts>,
-    ) -> Result<(Segment, Option<Error>)> {
-        let (mut segment, mut has_marker) = (Segment::empty(base), false);
-        let mut scanner =
-            Scanner::new(disk.open(&Kind::Log.path(dir, base), OpenMode::Read)?, 0, size_bytes);
-        let damage = loop {
-            match scanner.next_header() {
-                Ok(Some(header)) if segment.can_index(header.last_offset()) => {
-                    segment.add(&header, index_interval_bytes);
-                    has_marker |= header.is_control();
-                }
-                Ok(Some(_)) => {
-                    break Some(scanner.damage("the offsets do not belong in this segment"));
-                }
-                Ok(None) => break None,
-                Err(damage @ Error::Corrupt { .. }) => break Some(damage),
-                Err(error) => return Err(error),
-            }
-        };
-        segment.aborts = aborts(has_marker || damage.is_some())?;
-        segment.size_bytes = size_bytes;
-        segment.indexes.close_time_index();
+    /// Replaces the offset index and the time index with entries that are all pending.
+    pub fn replace_indexes(&mut self, disk: &Disk, dir: &Path) -> Result<()> {
+        self.indexes.close_time_index();
         for which in Which::BOTH {
-            let pending = &segment.indexes.entries(which).pending;
-            disk.replace_file(&which.kind().path(dir, base), pending)?;
-            segment.indexes.note_stored(which, pending.len());
+            let pending = &self.indexes.entries(which).pending;
+            disk.replace_file(&which.kind().path(dir, self.base), pending)?;
+            self.indexes.note_stored(which, pending.len());
         }
-        Ok((segment, damage))
+        Ok(())
     }
 }

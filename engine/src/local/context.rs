@@ -83,12 +83,12 @@ impl LogContext {
 
     /// For tests: the time of day is `now_ms` from here, and moves with tokio's clock.
     pub fn simulate_clock(&self, now_ms: i64) {
-        self.resources.clock.simulate(now_ms);
+        self.resources.simulate_clock(now_ms);
     }
 
     /// Milliseconds since the Unix epoch.
     pub fn now_ms(&self) -> i64 {
-        self.resources.clock.now_ms()
+        self.resources.now_ms()
     }
 }
 

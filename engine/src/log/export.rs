@@ -53,15 +53,8 @@ struct Cursor {
     due: Offset,
 }
 
-/// Segments that end here or before have their producer snapshot, and are decided, so the object's
-/// index can list every aborted transaction that overlaps them.
-fn export_limit(state: &LogState, flusher: &Flusher) -> Offset {
-    state.bounds().last_stable.min(flusher.checkpoint().mark.segment)
-}
-
 pub fn backlog(state: &LogState, flusher: &Flusher, from: Offset) -> Backlog {
-    let (limit, list, mut backlog) =
-        (export_limit(state, flusher), state.list(), Backlog::default());
+    let (limit, list, mut backlog) = (flusher.settled_end(), state.list(), Backlog::default());
     let from = from.max(list.start());
     for (segment, end) in list.with_ends().filter(|it| it.1 > from) {
         backlog.later_bytes += if segment.base >= from { segment.size_bytes } else { 0 };
@@ -87,7 +80,8 @@ impl Export {
         let (size_bytes, newest_ms) =
             state.list().get(first.segment).map(|it| (it.size_bytes, it.newest_ms()))?;
         let next = state.list().next_base(first.segment);
-        let Some(end) = next.filter(|&it| it <= export_limit(state, flusher)) else {
+        // Only then can the object's index list every aborted transaction that overlaps it.
+        let Some(end) = next.filter(|&it| it <= flusher.settled_end()) else {
             return Ok(None);
         };
         let mut epochs = state.epochs().clone();

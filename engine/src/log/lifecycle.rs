@@ -45,7 +45,7 @@ impl Parts {
         commit: Commit,
     ) -> Result<Parts> {
         let (path, interval_bytes) = (dir.clone(), config.index_interval_bytes);
-        let now_ms = resources.clock.now_ms();
+        let now_ms = resources.now_ms();
         let open = move |disk: &Disk| recover(disk, &path, interval_bytes, now_ms);
         let Recovered { list, producers, epochs, point } =
             disk.run(BlockingPool::Recovery, open).await?;

@@ -1,28 +1,26 @@
 //! What the logs of one shard share: its I/O, its clock, and bounded caches and queues.
 
-mod budget;
 mod cache;
-mod clock;
 mod cold_lane;
 mod open_files;
 mod tail;
 mod write_slots;
 
+use std::cell::Cell;
 use std::rc::Rc;
 
-pub use budget::Budget;
 use cache::Cache;
-use clock::Clock;
 use cold_lane::ColdLane;
 pub use open_files::FileKey;
 use open_files::OpenFiles;
 pub use tail::Tail;
 use tail::TailCache;
-use tailrace_runtime::{FairSemaphore, Io};
+use tailrace_runtime::{FairSemaphore, Io, MemoryPool};
+use tokio::time::Instant;
 use write_slots::WriteSlots;
 
 use crate::batch::BatchHeader;
-use crate::types::Offset;
+use crate::types::{Offset, millis};
 
 /// Index files are read and cached in pages of at most this size. They are never mapped, since a
 /// page fault would block the shard.
@@ -34,10 +32,34 @@ pub const SCAN_COST_BYTES: usize = 1 << 20;
 
 const MAX_RESUMES: usize = 1024;
 
+/// The logs' part of one shard's memory.
+#[derive(Clone)]
+pub struct Budget {
+    /// Recently appended batches.
+    pub tail: MemoryPool,
+    /// Records from the disk, from before they are read until they are sent.
+    pub cold: FairSemaphore,
+    /// Cached pages of index files.
+    pub index_bytes: usize,
+}
+
+impl Budget {
+    /// Takes 45% of `shard_bytes`. The rest is left for what the caller holds, such as requests.
+    pub fn new(shard_bytes: u64) -> Budget {
+        let percent = |share: u64| (shard_bytes / 100 * share) as usize;
+        Budget {
+            tail: MemoryPool::new(percent(25)),
+            cold: FairSemaphore::new(percent(15)),
+            index_bytes: percent(5),
+        }
+    }
+}
+
 /// See the module. Each member keeps its own state.
 pub struct Resources {
     pub io: Io,
-    pub clock: Clock,
+    /// What a simulated clock read at some instant.
+    simulated_clock: Cell<Option<(i64, Instant)>>,
     pub files: OpenFiles,
     /// By file and page number.
     pub index_pages: Cache<(FileKey, usize), Rc<[u8]>>,
@@ -54,7 +76,7 @@ impl Resources {
     pub fn new(io: Io, budget: &Budget, max_open_files: usize) -> Resources {
         Resources {
             io,
-            clock: Clock::default(),
+            simulated_clock: Cell::new(None),
             files: OpenFiles::new(max_open_files),
             index_pages: Cache::new(budget.index_bytes / (PAGE_BYTES + PAGE_OVERHEAD_BYTES)),
             resumes: Cache::new(MAX_RESUMES),
@@ -63,5 +85,16 @@ impl Resources {
             scans: FairSemaphore::new(2 * SCAN_COST_BYTES),
             write_slots: WriteSlots::default(),
         }
+    }
+
+    pub fn simulate_clock(&self, now_ms: i64) {
+        self.simulated_clock.set(Some((now_ms, Instant::now())));
+    }
+
+    /// The time of day.
+    pub fn now_ms(&self) -> i64 {
+        let simulated = self.simulated_clock.get();
+        simulated
+            .map_or_else(tailrace_runtime::now_ms, |(then_ms, at)| then_ms + millis(at.elapsed()))
     }
 }

@@ -76,11 +76,8 @@ impl Pass {
     fn abort_of(&self, header: &BatchHeader) -> Option<Abort> {
         let (producer_id, offset) = (header.producer_id(), header.base_offset());
         let (&(id, last), &first) = self.aborts.range((producer_id, offset)..).next()?;
-        (header.is_transactional() && id == producer_id && first <= offset).then_some(Abort {
-            producer_id,
-            first,
-            last,
-        })
+        let belongs = header.is_transactional() && id == producer_id && first <= offset;
+        belongs.then_some(Abort { producer_id, first, last })
     }
 
     fn each_batch(
@@ -168,9 +165,9 @@ impl Pass {
                 let Filtered { rewritten, kept, horizon_ms } = self.filter(batch, is_needed)?;
                 let is_dropped = kept == 0 && !must_stay;
                 if !header.is_control() {
-                    unfinished.extend(
-                        (header.is_transactional() && !is_dropped).then_some(header.producer_id()),
-                    );
+                    if header.is_transactional() && !is_dropped {
+                        unfinished.insert(header.producer_id());
+                    }
                 } else if let Some(abort) =
                     self.abort_of(&header).filter(|it| kept > 0 && it.last == header.base_offset())
                 {
@@ -192,22 +189,16 @@ impl Pass {
             }
             Ok(true)
         })?;
-        if !has_changed {
-            return Ok(Cleaned { segment: None, next_horizon_ms });
-        }
-
-        Ok(Cleaned { segment: Some(draft.finish()?), next_horizon_ms })
+        let segment = if has_changed { Some(draft.finish()?) } else { None };
+        Ok(Cleaned { segment, next_horizon_ms })
     }
 
     /// `is_needed` says of a marker that its transaction still has a batch.
     fn filter(&self, batch: Batch<'_>, is_needed: bool) -> Result<Filtered, BatchError> {
         let header = batch.header();
         if is_needed || header.base_offset() >= self.keys.end {
-            return Ok(Filtered {
-                rewritten: None,
-                kept: header.record_count().max(1),
-                horizon_ms: None,
-            });
+            let kept = header.record_count().max(1);
+            return Ok(Filtered { rewritten: None, kept, horizon_ms: None });
         }
         let (is_marker, is_aborted) = (header.is_control(), self.abort_of(header).is_some());
         let is_past_horizon =

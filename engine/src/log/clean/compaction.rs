@@ -100,7 +100,7 @@ impl Compactor {
 
     /// How many of the oldest segments a pass may cover.
     fn cleanable(&self, compaction: &CompactionConfig) -> usize {
-        let limit = self.state.bounds().last_stable.min(self.flusher.checkpoint().mark.segment);
+        let limit = self.flusher.settled_end();
         let (list, cutoff_ms) = (self.state.list(), self.state.ago_ms(compaction.min_lag));
         let is_old_enough = |segment: &Segment| {
             compaction.min_lag.is_zero()
@@ -123,16 +123,13 @@ impl Compactor {
     async fn run_pass(&self, map_bytes: usize) -> Result<()> {
         let segments = self.state.segments();
         segments.check()?;
-        let Some((mut pass, dirty, runs)) = self.plan_pass() else { return Ok(()) };
+        let Some((mut pass, dirty, mut runs)) = self.plan_pass() else { return Ok(()) };
         let covered = runs[0].offsets.start..dirty.end;
         let access = Access::cold(&self.state, IoOwner::BACKGROUND);
         let aborts = segments.stable(covered.start, || aborts_in(&access, covered.clone())).await?;
         pass.aborts = aborts.into_iter().map(|it| ((it.producer_id, it.last), it.first)).collect();
-        let inputs: Vec<Input> = runs
-            .iter()
-            .filter(|run| run.offsets.end > dirty.start)
-            .flat_map(|run| run.inputs.clone())
-            .collect();
+        let dirty_runs = runs.iter().filter(|run| run.offsets.end > dirty.start);
+        let inputs: Vec<Input> = dirty_runs.flat_map(|run| run.inputs.clone()).collect();
         let map = move |disk: &Disk| {
             pass.map_keys(disk, &inputs, dirty.start, dirty.end, map_bytes).map(|()| pass)
         };
@@ -140,8 +137,7 @@ impl Compactor {
         self.position_of(&runs[0])?;
         let pass = Arc::new(mapped?);
 
-        let runs: Vec<Run> =
-            runs.into_iter().filter(|run| run.offsets.start < pass.keys.end).collect();
+        runs.retain(|run| run.offsets.start < pass.keys.end);
         let mut next_horizon_ms = None;
         // Oldest first, each durable before the next: a tombstone must outlast the values before it.
         for (at, run) in runs.iter().enumerate() {
@@ -227,19 +223,17 @@ fn runs<'a>(segments: impl Iterator<Item = (&'a Segment, Offset)>, config: &LogC
                 && end.0.abs_diff(run.offsets.start.0) <= i32::MAX as u64
                 && (config.retention.is_none() || run.size_bytes == 0 || segment.size_bytes == 0)
         };
-        let run = match runs.pop_if(|run| joins(run)) {
-            Some(run) => runs.push_mut(run),
-            None => runs.push_mut(Run {
-                offsets: segment.base..end,
-                inputs: Vec::new(),
-                size_bytes: 0,
-                written_ms: i64::MIN,
-            }),
-        };
+        let mut run = runs.pop_if(|run| joins(run)).unwrap_or_else(|| Run {
+            offsets: segment.base..end,
+            inputs: Vec::new(),
+            size_bytes: 0,
+            written_ms: i64::MIN,
+        });
         run.offsets.end = end;
         run.inputs.push((segment.base, segment.size_bytes));
         run.size_bytes += segment.size_bytes;
         run.written_ms = run.written_ms.max(segment.written_ms);
+        runs.push(run);
     }
     runs
 }

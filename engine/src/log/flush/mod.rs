@@ -4,7 +4,7 @@
 //! |---|---|
 //! | The appender | [`Flusher::slot`] and [`Flusher::write`], whose `Ok` lets a write be seen and acknowledged; then [`Flusher::note_published`]; and [`Flusher::note_rolled`] |
 //! | Whoever needs more to be durable, or removes segments | [`Flusher::lock`] |
-//! | Whoever must stay behind the recovery point | [`Flusher::checkpoint`] |
+//! | Whoever must stay behind the recovery point | [`Flusher::checkpoint`], [`Flusher::settled_end`] |
 //!
 //! This file owns the timers and the background task, of which an idle log has none.
 
@@ -108,6 +108,11 @@ impl Flusher {
     /// What the checkpoint file says.
     pub fn checkpoint(&self) -> Checkpoint {
         self.checkpointer.stored()
+    }
+
+    /// Segments that end here or before are checkpointed, and hold only decided transactions.
+    pub fn settled_end(&self) -> Offset {
+        self.state.bounds().last_stable.min(self.checkpoint().mark.segment)
     }
 
     pub async fn lock(&self) -> CheckpointLock<'_> {

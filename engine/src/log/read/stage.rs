@@ -29,15 +29,14 @@ pub async fn stage(
     let left_bytes = segments.list().get(segment)?.size_bytes.saturating_sub(range.position);
     range.size_bytes = (wanted_bytes + HEADER_BYTES).min(left_bytes as usize).max(wanted_bytes);
     range.is_cold = true;
-    let idle_ms = resources.clock.now_ms() - segments.list().active().written_ms;
+    let idle_ms = resources.now_ms() - segments.list().active().written_ms;
     let is_settled = segment != segments.list().end().segment || idle_ms >= SETTLED_AFTER_MS;
     let direct = if is_settled { segments.direct_file(segment).await } else { None };
     let (io, disk) = (&resources.io, segments.disk());
     let pieces = resources.cold_lane.stage(io, disk, owner, &range, direct.as_ref()).await?;
 
-    let (mut headers, mut whole_bytes, mut next_offset) = (Headers::new(&pieces), 0, None);
-    for count in 1.. {
-        let Some(header) = headers.next() else { break };
+    let (mut whole_bytes, mut next_offset) = (0, None);
+    for (count, header) in (1..).zip(headers(&pieces)) {
         if whole_bytes + header.size_bytes() > wanted_bytes {
             if let Some(offset) = next_offset.filter(|&it| it <= header.base_offset())
                 && (whole_bytes + header.size_bytes()) as u64 <= left_bytes
@@ -61,28 +60,20 @@ pub async fn stage(
 }
 
 /// The headers of the batches in some pieces, as far as they make sense.
-struct Headers<'a> {
-    pieces: &'a [Bytes],
-    /// Where the next one is, from the start of the first piece.
-    at: usize,
-}
-
-impl Headers<'_> {
-    fn new(pieces: &[Bytes]) -> Headers<'_> {
-        Headers { pieces, at: 0 }
-    }
-
-    fn next(&mut self) -> Option<BatchHeader> {
-        while self.at >= self.pieces.first()?.len() {
-            (self.at, self.pieces) = (self.at - self.pieces[0].len(), &self.pieces[1..]);
+fn headers(mut pieces: &[Bytes]) -> impl Iterator<Item = BatchHeader> {
+    // Where the next one is, from the start of the first piece.
+    let mut at = 0;
+    std::iter::from_fn(move || {
+        while at >= pieces.first()?.len() {
+            (at, pieces) = (at - pieces[0].len(), &pieces[1..]);
         }
-        let (here, later) = (&self.pieces[0][self.at..], &self.pieces[1..]);
+        let (here, later) = (&pieces[0][at..], &pieces[1..]);
         let header = if here.len() >= HEADER_BYTES {
             BatchHeader::parse(here)
         } else {
             let bytes = here.iter().chain(later.iter().flatten()).take(HEADER_BYTES);
             BatchHeader::parse(&bytes.copied().collect::<Vec<u8>>())
         };
-        header.ok().inspect(|header| self.at += header.size_bytes())
-    }
+        header.ok().inspect(|header| at += header.size_bytes())
+    })
 }

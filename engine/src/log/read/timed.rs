@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::format::Scanner;
 use crate::format::index::Which;
 use crate::format::names::Kind;
+use crate::format::segment::Segment;
 use crate::log::state::LogState;
 use crate::resources::SCAN_COST_BYTES;
 use crate::types::{LeaderEpoch, Offset};
@@ -102,12 +103,8 @@ pub async fn find_time(
     owner: IoOwner,
 ) -> Result<Option<TimedOffset>> {
     let look = async || {
-        let segments: Vec<Offset> = {
-            let list = state.list();
-            let reaching =
-                list.all().iter().filter(|it| it.indexes.max_timestamp() >= timestamp_ms);
-            reaching.map(|it| it.base).collect()
-        };
+        let reaches = |it: &&Segment| it.indexes.max_timestamp() >= timestamp_ms;
+        let segments = Vec::from_iter(state.list().all().iter().filter(reaches).map(|it| it.base));
         for segment in segments {
             if let Some(found) = find_time_in(state, segment, timestamp_ms, owner).await? {
                 return Ok(Some(found));

@@ -31,7 +31,7 @@ use crate::format::index::Which;
 use crate::format::names::{self, Kind};
 use crate::format::producers::Producers;
 use crate::format::segment::{MAX_SEGMENT_BYTES, Segment};
-use crate::format::{Epochs, History, Scanner, snapshot, swap};
+use crate::format::{Epochs, History, Scanner, swap};
 use crate::types::{Mark, Offset};
 
 pub struct Recovered {
@@ -127,10 +127,10 @@ pub fn recover(
         // recovery would take for the end. So the recovery point moves to the end now.
         checkpoint.mark = end;
         if end.offset > Offset(0) {
-            segments.iter_mut().try_for_each(|it| {
-                let base = it.base;
-                it.store_indexes(disk, |kind| kind.path(dir, base))
-            })?;
+            for segment in &mut segments {
+                let base = segment.base;
+                segment.store_indexes(disk, |kind| kind.path(dir, base))?;
+            }
             History::of(&producers, &epochs).write(disk, dir, end.offset)?;
             old_snapshots.extend((end.position > 0).then_some(end.offset));
         }
@@ -164,12 +164,14 @@ impl Recovery<'_> {
                 None => {}
             }
         }
-        let aborts =
-            indexes.iter().filter(|it| it.0 == Kind::Aborts && self.sizes.contains_key(&it.1));
-        self.with_aborts = aborts.map(|it| it.1).collect();
-        let mut orphans = indexes.into_iter().filter(|(_, base)| !self.sizes.contains_key(base));
-        Ok(orphans
-            .try_for_each(|(kind, base)| self.disk.remove_file(&kind.path(self.dir, base)))?)
+        for (kind, base) in indexes {
+            if !self.sizes.contains_key(&base) {
+                self.disk.remove_file(&kind.path(self.dir, base))?;
+            } else if kind == Kind::Aborts {
+                self.with_aborts.insert(base);
+            }
+        }
+        Ok(())
     }
 
     /// Where trust ends and the scan starts. That segment exists, and is long enough.
@@ -183,11 +185,8 @@ impl Recovery<'_> {
                 }
                 let detail =
                     format!("{} bytes were synced, up to offset {}", mark.position, mark.offset);
-                report(&Error::corrupt(
-                    &Kind::Log.path(self.dir, mark.segment),
-                    size.unwrap_or(0),
-                    detail,
-                ));
+                let path = Kind::Log.path(self.dir, mark.segment);
+                report(&Error::corrupt(&path, size.unwrap_or(0), detail));
                 // The lost offsets are never given out again.
                 self.sizes.range(mark.offset..).next_back().map_or(mark.offset, |(&base, _)| base)
             }
@@ -210,44 +209,51 @@ impl Recovery<'_> {
             self.sizes.range(..checkpoint.mark.segment).map(|(&base, &size)| (base, size, None));
         let last =
             (checkpoint.mark.segment, checkpoint.mark.position, Some(checkpoint.index_entries));
-        let mut carried = None;
-        let load = |(base, size_bytes, counts): (Offset, u64, Option<[u32; 2]>)| {
-            let (end, carried_in) = (counts.map(|_| checkpoint.mark.offset), carried.take());
+        let (mut segments, mut carried) = (Vec::new(), None);
+        for (base, size_bytes, counts) in sealed.chain([last]) {
+            let (end, producers) = (counts.map(|_| checkpoint.mark.offset), carried.take());
             if let Some(segment) = Segment::load(self.disk, self.dir, base, size_bytes, counts)?
                 && let Some(aborts) = self.load_aborts(base, end)?
             {
-                return Ok(Segment { aborts, ..segment });
+                segments.push(Segment { aborts, ..segment });
+                continue;
             }
-            let aborts = |has_marker: bool| {
-                if !has_marker && !self.with_aborts.contains(&base) {
-                    return Ok(Aborts::none());
-                }
-                let replay = Replay { disk: self.disk, dir: self.dir, now_ms: self.now_ms };
-                let rebuilt = carried_in.map_or_else(|| replay.producers_at(base), Ok).and_then(
-                    |mut producers| {
-                        let aborts = replay.rebuild_aborts(base, size_bytes, &mut producers)?;
-                        carried = Some(producers);
-                        Ok(Some(aborts))
-                    },
-                );
-                // Past damage, the old file knows more.
-                until_damage(rebuilt, report)?.map_or_else(
-                    || Ok(self.load_aborts(base, end)?.unwrap_or_else(Aborts::none)),
-                    Ok,
-                )
-            };
-            let (segment, damage) = Segment::rebuild(
-                self.disk,
-                self.dir,
-                base,
-                size_bytes,
-                self.index_interval_bytes,
-                aborts,
-            )?;
-            damage.inspect(report);
-            Ok(segment)
-        };
-        sealed.chain([last]).map(load).collect()
+            let (mut segment, may_have_marker) = self.reindex(base, size_bytes)?;
+            // These go first, since it is the lack of the other indexes that has them done again
+            // after a crash.
+            if may_have_marker || self.with_aborts.contains(&base) {
+                let rebuilt = self.replay().rebuild_aborts(base, size_bytes, producers);
+                (segment.aborts, carried) = match until_damage(rebuilt.map(Some), report)? {
+                    Some((aborts, producers)) => (aborts, Some(producers)),
+                    // Past damage, the old file knows more.
+                    None => (self.load_aborts(base, end)?.unwrap_or_else(Aborts::none), None),
+                };
+            }
+            segment.replace_indexes(self.disk, self.dir)?;
+            segments.push(segment);
+        }
+        Ok(segments)
+    }
+
+    /// A segment with index entries made from its batches, and whether it may hold a marker. One
+    /// that is damaged keeps its size.
+    fn reindex(&self, base: Offset, size_bytes: u64) -> Result<(Segment, bool)> {
+        let (mut segment, mut has_marker) = (Segment::empty(base), false);
+        let mut scanner = self.scanner(base, 0, size_bytes)?;
+        while let Some(header) = until_damage(scanner.next_header(), report)? {
+            if !segment.can_index(header.last_offset()) {
+                report(&scanner.damage("the offsets do not belong in this segment"));
+                break;
+            }
+            segment.add(&header, self.index_interval_bytes);
+            has_marker |= header.is_control();
+        }
+        let is_damaged = segment.size_bytes < size_bytes;
+        Ok((Segment { size_bytes, ..segment }, has_marker || is_damaged))
+    }
+
+    fn replay(&self) -> Replay<'_> {
+        Replay { disk: self.disk, dir: self.dir, now_ms: self.now_ms }
     }
 
     /// Of a sealed segment, or with `end` of the checkpoint's. `None` if they must be rebuilt.
@@ -266,8 +272,7 @@ impl Recovery<'_> {
         }
         let mut producers_from = Offset(0);
         for &taken_at in self.snapshots.iter().rev() {
-            let bytes = self.disk.read_file(&Kind::Snapshot.path(self.dir, taken_at))?;
-            if let Some(producers) = bytes.and_then(|bytes| snapshot::decode(&bytes, self.now_ms)) {
+            if let Some(producers) = self.replay().snapshot(taken_at)? {
                 (self.producers, producers_from) = (producers, taken_at);
                 break;
             }

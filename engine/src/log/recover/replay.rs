@@ -41,7 +41,8 @@ impl Replay<'_> {
         Ok(producers)
     }
 
-    fn snapshot(&self, offset: Offset) -> Result<Option<Producers>> {
+    /// `None` if it is missing or damaged.
+    pub fn snapshot(&self, offset: Offset) -> Result<Option<Producers>> {
         let bytes = self.disk.read_file(&Kind::Snapshot.path(self.dir, offset))?;
         Ok(bytes.and_then(|it| snapshot::decode(&it, self.now_ms)))
     }
@@ -51,23 +52,24 @@ impl Replay<'_> {
         let mut scanner = Scanner::cold(self.disk, IoOwner::BACKGROUND, file, 0, size_bytes);
         let mut aborts = Aborts::none();
         while let Some(header) = scanner.next_header()? {
-            producers
-                .apply(&header, scanner.marker(&header)?, self.now_ms)
-                .into_iter()
-                .for_each(|it| aborts.add(it));
+            if let Some(abort) = producers.apply(&header, scanner.marker(&header)?, self.now_ms) {
+                aborts.add(abort);
+            }
             producers.commit_through(header.last_offset().next());
         }
         Ok(aborts)
     }
 
-    /// Writes a segment's `.txnindex` anew, durably, and takes `producers` from its start to its end.
+    /// Writes a segment's `.txnindex` anew, durably. It takes the producers at the segment's start,
+    /// if they are known, and returns those at its end.
     pub fn rebuild_aborts(
         &self,
         base: Offset,
         size_bytes: u64,
-        producers: &mut Producers,
-    ) -> Result<Aborts> {
-        let mut aborts = self.segment(base, size_bytes, producers)?;
+        producers: Option<Producers>,
+    ) -> Result<(Aborts, Producers)> {
+        let mut producers = producers.map_or_else(|| self.producers_at(base), Ok)?;
+        let mut aborts = self.segment(base, size_bytes, &mut producers)?;
         let path = Kind::Aborts.path(self.dir, base);
         match aborts.count() {
             0 => self.disk.remove_file(&path)?,
@@ -75,6 +77,6 @@ impl Replay<'_> {
         }
         self.disk.sync_dir(self.dir)?;
         aborts.entries.note_stored(aborts.entries.pending.len());
-        Ok(aborts)
+        Ok((aborts, producers))
     }
 }

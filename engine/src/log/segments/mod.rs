@@ -177,7 +177,7 @@ impl Segments {
 
     /// Whether this byte was just written, and so is taken to be cached when the kernel cannot say.
     pub fn is_recent(&self, base: Offset, position: u64) -> bool {
-        let start = self.recent.start(self.resources.clock.now_ms());
+        let start = self.recent.start(self.resources.now_ms());
         start.is_some_and(|start| (base, position) >= (start.segment, start.position))
     }
 

@@ -112,7 +112,7 @@ impl LogState {
     }
 
     pub fn now_ms(&self) -> i64 {
-        self.segments.resources().clock.now_ms()
+        self.segments.resources().now_ms()
     }
 
     /// The time of day that long ago.
