@@ -135,7 +135,8 @@ impl Session {
     }
 
     fn find_room(&mut self, pool: &MemoryPool) -> bool {
-        let size_bytes = self.size_bytes();
+        // Only a session that is kept leaves watches behind, and any of its partitions may fall quiet.
+        let size_bytes = self.size_bytes() + self.partitions.len() * SessionWatch::PARTITION_BYTES;
         match &mut self.charge {
             None if size_bytes <= FREE_SESSION_BYTES => true,
             None => {
@@ -273,5 +274,29 @@ impl Session {
             self.choice.reset();
         }
         news
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+
+    use super::*;
+
+    #[test]
+    fn session_is_kept_only_if_its_watches_have_room_too() {
+        const COUNT: usize = 1000;
+        let is_kept = |bytes_each: usize| {
+            let partitions =
+                (0..COUNT as i32).map(|it| FetchPartition::default().with_partition(it));
+            let topic = FetchTopic::default().with_partitions(partitions.collect());
+            let request = FetchRequest::default().with_session_epoch(0).with_topics(vec![topic]);
+            let (slots, pool) = (Arc::new(Semaphore::new(1)), MemoryPool::new(COUNT * bytes_each));
+            let mut sessions = Sessions::default();
+            let session = sessions.open(request, 12, (&slots, Some(&pool)), COUNT).unwrap();
+            sessions.keep(session) != 0
+        };
+        assert!(is_kept(ENTRY_BYTES + SessionWatch::PARTITION_BYTES));
+        assert!(!is_kept(ENTRY_BYTES + SessionWatch::PARTITION_BYTES - 1));
     }
 }

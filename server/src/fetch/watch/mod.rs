@@ -65,6 +65,11 @@ pub(super) struct Wake {
 }
 
 impl SessionWatch {
+    /// What a quiet partition takes on its owner: its watch with two reference counts, and its place in
+    /// the log's list, which may have as much again to spare.
+    pub const PARTITION_BYTES: usize =
+        size_of::<(PartitionWatch, [usize; 2])>() + 2 * size_of::<Rc<dyn Watcher>>();
+
     /// For a session that passes over its quiet partitions. Its fetches wait for one byte at most.
     pub fn new(shard: usize, partitions: usize) -> Arc<SessionWatch> {
         SessionWatch::with_slots(shard, Scope::Partition, partitions)
