@@ -92,5 +92,14 @@ pub fn missing_bytes<'a>(
         (_, Ok(Fetched::Cold(_))) => 0,
         _ => u64::MAX,
     });
-    available.fold(limits.min_bytes.min(limits.max_bytes.max(1)) as u64, u64::saturating_sub)
+    let missing_bytes =
+        available.fold(limits.min_bytes.min(limits.max_bytes.max(1)) as u64, u64::saturating_sub);
+    // A wait counts the bytes that are appended, and one small marker may reveal any number.
+    let hides_records =
+        |it: &ReadPlan| it.bounds.limit(limits.visibility) < it.bounds.high_watermark;
+    if missing_bytes > 1 && answers.iter().filter_map(plan).any(hides_records) {
+        1
+    } else {
+        missing_bytes
+    }
 }

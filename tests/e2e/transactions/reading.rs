@@ -13,6 +13,7 @@ on_both_backends!(
     open_transaction_holds_back_all_that_follows_it,
     aborts_that_overlap_a_fetch_are_listed_by_first_offset,
     waiting_fetch_wakes_on_the_marker,
+    records_that_a_marker_reveals_count_towards_min_bytes,
     committed_fetches_are_zero_copy,
 );
 
@@ -114,6 +115,21 @@ fn waiting_fetch_wakes_on_the_marker(backend: Backend) {
         assert_eq!(contents(&data), ["a", marker]);
         assert_eq!(aborts(&data), Vec::from_iter((!is_commit).then_some((producer.id, 0))));
     }
+}
+
+fn records_that_a_marker_reveals_count_towards_min_bytes(backend: Backend) {
+    let broker = TestBroker::any(backend);
+    let (client, mut consumer) = (&mut broker.client(), broker.client());
+    let (topic, mut producer) =
+        (client.create_topic(1, &[]), Producer::start(client, Protocol::V2));
+    let value = "x".repeat(2000);
+    producer.write(client, &topic, 0, &value);
+    let request = reader::request(&topic, 0, 0).with_min_bytes(1000).with_max_wait_ms(FOREVER_MS);
+    let waiting = consumer.send(&request);
+    assert!(consumer.stays_silent());
+    producer.end(client, COMMIT).unwrap();
+    let data = consumer.receive::<FetchRequest>(waiting).responses.remove(0).partitions.remove(0);
+    assert_eq!(contents(&data), [value.as_str(), "COMMIT"]);
 }
 
 fn committed_fetches_are_zero_copy(backend: Backend) {
