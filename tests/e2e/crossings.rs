@@ -65,6 +65,21 @@ fn waiting_consumer_costs_an_ask_and_an_answer() {
 }
 
 #[test]
+fn consumer_that_was_behind_has_its_partitions_watched_only_once_it_must_wait() {
+    let Some(cores) = two_cores() else { return };
+    let broker = TestBroker::embedded(Backend::Epoll, &[("tailrace.cores", &cores)]);
+    let (mut producer, mut consumer) = (broker.client(), broker.client());
+    let topic = producer.create_topic(2, &[]);
+    write(&mut producer, &topic, 0);
+    let costs = [(0, 1), (1, 3)].map(|(partition, end)| {
+        consumer.call(&fetch(&topic, [(0, 0), (1, 0)]).with_max_wait_ms(FOREVER_MS));
+        let request = fetch(&topic, [(0, end), (1, 0)]);
+        crossings(broker.inner(), (&mut consumer, request), (&mut producer, &topic, partition))
+    });
+    assert_eq!(sorted(costs), [4, 5]);
+}
+
+#[test]
 fn quiet_partition_costs_only_its_wake() {
     let Some(cores) = two_cores() else { return };
     let broker = TestBroker::embedded(Backend::Epoll, &[("tailrace.cores", &cores)]);

@@ -26,6 +26,8 @@ pub struct Client {
     is_encrypted: bool,
     sessions: Sessions,
     cold: ColdReads,
+    /// Whether its last fetch found records without waiting.
+    is_behind: bool,
     /// Made from `caller` and `quotas` when it is first needed.
     pace: Option<(IoOwner, Rc<Pace>)>,
     quotas: ClientQuotas,
@@ -55,6 +57,7 @@ impl Client {
 
             sessions: Sessions::default(),
             cold: ColdReads::default(),
+            is_behind: false,
             pace: None,
             quotas: ClientQuotas::default(),
             quotas_version: None,
@@ -98,6 +101,7 @@ impl Client {
             sessions,
             quota,
             cold,
+            is_behind: &mut self.is_behind,
             who: ColdReader { io_owner, pace: Some(pace) },
             is_encrypted: self.is_encrypted,
             listener: &self.caller.listener,

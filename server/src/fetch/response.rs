@@ -39,13 +39,15 @@ pub struct Asking<'a, F> {
     pub watch: Option<&'a Arc<SessionWatch>>,
     /// Adds those of them to which something now has.
     pub add_woken: F,
+    /// Whether the connection's last fetch found records without waiting. This one sets it in turn.
+    pub is_behind: &'a mut bool,
 }
 
 /// One answer for each item, in order. It comes when `min_bytes` are there, cold records are
 /// ready, a partition has an error to report, `max_wait` has passed, or `hurry` finishes.
 pub async fn fetch(
     shard: &Rc<Shard>,
-    Asking { items, watch, mut add_woken }: Asking<'_, impl FnMut(&mut Vec<Item>)>,
+    Asking { items, watch, mut add_woken, is_behind }: Asking<'_, impl FnMut(&mut Vec<Item>)>,
     limits: FetchLimits,
     (cold, who): (&mut ColdReads, &ColdReader),
     hurry: impl Future<Output = ()>,
@@ -68,7 +70,9 @@ pub async fn fetch(
                 waits.records = started.elapsed();
             }
         }
-        None => round.ask(items, may_wait).await,
+        // An owner cannot tell if another has records, so it would leave watches that a reader who is
+        // behind never needs. If that reader has to wait after all, it asks again.
+        None => round.ask(items, may_wait && (!*is_behind || round.is_local(items))).await,
     }
     loop {
         let answers = &round.answers;
@@ -90,6 +94,7 @@ pub async fn fetch(
         if is_hurried || now >= started + patience {
             let ahead = assemble(items, &mut round.answers, limits, cold);
             cold.read_ahead(shard, who, &ahead, limits.max_bytes);
+            *is_behind = has_hot && waits.records.is_zero();
             return (round.answers, waits);
         }
         if !round.may_wait() {

@@ -56,7 +56,7 @@ impl<'a> Round<'a> {
     async fn gather(&mut self, items: &[Item]) -> Vec<Answer> {
         let (shard, limits) = (self.shard, self.limits);
         let new_watch = || SessionWatch::for_one_wait(shard);
-        if items.iter().all(|item| item.is_ok_and(|(place, _)| place.shard == shard.id())) {
+        if self.is_local(items) {
             let share = items.iter().flatten();
             let answers = hot::read(shard, share.clone(), limits).await;
             if self.watch.is_some() || self.may_wait && !suffices(share.clone(), &answers, limits) {
@@ -75,11 +75,16 @@ impl<'a> Round<'a> {
         scatter(shard, items.iter().copied(), ask).await
     }
 
+    /// Whether the fetch's own shard owns them all.
+    pub fn is_local(&self, items: &[Item]) -> bool {
+        are_on(items, self.shard.id())
+    }
+
     /// The other shard that owns all that could end the fetch's wait, if one does.
     pub fn sole_owner(&self, items: &[Item]) -> Option<usize> {
         let owner = items.first()?.ok()?.0.shard;
         let is_sole = owner != self.shard.id()
-            && items.iter().all(|item| item.is_ok_and(|(place, _)| place.shard == owner))
+            && are_on(items, owner)
             && !self.watch.as_ref().is_some_and(|it| it.has_quiet(items.len()));
         is_sole.then_some(owner)
     }
@@ -159,6 +164,10 @@ impl<'a> Round<'a> {
             self.answers[at] = new;
         }
     }
+}
+
+fn are_on(items: &[Item], shard: usize) -> bool {
+    items.iter().all(|item| item.is_ok_and(|(place, _)| place.shard == shard))
 }
 
 fn all_asked(items: &[Item]) -> Vec<Asked> {

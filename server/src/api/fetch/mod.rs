@@ -38,6 +38,7 @@ pub struct Fetcher<'a> {
     pub sessions: &'a mut Sessions,
     pub quota: Option<&'a mut FetchQuota>,
     pub cold: &'a mut ColdReads,
+    pub is_behind: &'a mut bool,
     pub who: ColdReader,
     pub is_encrypted: bool,
     pub listener: &'a str,
@@ -58,7 +59,7 @@ impl Api for FetchRequest {
 
 async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {
     let Admitted { context, client, permit, to, memory, hurry } = admitted;
-    let Fetcher { sessions, quota, cold, who, is_encrypted, listener, is_exempt } =
+    let Fetcher { sessions, quota, cold, is_behind, who, is_encrypted, listener, is_exempt } =
         client.fetcher(context);
     let started = Instant::now();
     let config = context.node.settings.broker();
@@ -121,7 +122,7 @@ async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {
     let treatment = follower
         .map(|it| Treatment::apply(it.node, (&mut items, &mut limits), replication, &catalog));
     let who = treatment.as_ref().map_or(&who, |it| &it.who);
-    let asking = Asking { items: &mut items, watch: watch.as_ref(), add_woken };
+    let asking = Asking { items: &mut items, watch: watch.as_ref(), add_woken, is_behind };
     let mut is_displaced = false;
     let hurry = async {
         tokio::select! {
