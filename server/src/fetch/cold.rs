@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use rustc_hash::FxHashMap;
+use tailrace_engine::Offset;
 use tailrace_engine::local::{ReadPlan, ReadRequest, Source, Visibility};
-use tailrace_engine::{LeaderEpoch, Offset};
 use tailrace_metadata::PartitionKey;
 use tailrace_runtime::IoOwner;
 use tokio::sync::Notify;
@@ -59,13 +59,6 @@ pub struct ColdWant {
     pub visibility: Visibility,
 }
 
-impl ColdWant {
-    fn identity(&self) -> Identity {
-        (self.place.epoch, self.offset, self.visibility)
-    }
-}
-
-type Identity = (LeaderEpoch, Offset, Visibility);
 type Outcome = Result<ReadPlan, ResponseError>;
 
 /// See the module.
@@ -81,8 +74,8 @@ pub struct ColdReads {
 }
 
 struct Read {
-    identity: Identity,
-    claimed_bytes: usize,
+    /// With the bytes that it has claimed of the response.
+    want: ColdWant,
     /// When its client's quota lets it begin.
     begins: Instant,
     state: Rc<RefCell<State>>,
@@ -141,7 +134,7 @@ impl ColdReads {
             match self.read_for(want) {
                 Some(read) => {
                     if !read.is_overdue() {
-                        room_bytes = room_bytes.saturating_sub(read.claimed_bytes);
+                        room_bytes = room_bytes.saturating_sub(read.want.max_bytes);
                     }
                     slots = slots.saturating_sub(1);
                 }
@@ -201,13 +194,12 @@ impl ColdReads {
         });
         self.begun += 1;
         self.last_begun.insert(want.place.key, self.begun);
-        let read =
-            Read { identity: want.identity(), claimed_bytes: want.max_bytes, begins, state, task };
-        self.reads.insert(want.place.key, read);
+        self.reads.insert(want.place.key, Read { want, begins, state, task });
     }
 
     fn read_for(&self, want: &ColdWant) -> Option<&Read> {
-        self.reads.get(&want.place.key).filter(|read| read.identity == want.identity())
+        let identity = |it: &ColdWant| (it.place.epoch, it.offset, it.visibility);
+        self.reads.get(&want.place.key).filter(|read| identity(&read.want) == identity(want))
     }
 
     pub(super) fn progress(&self, wants: &[ColdWant]) -> Progress {

@@ -6,11 +6,10 @@ use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use tailrace_engine::local::{ReadRequest, Source};
 use tailrace_engine::{Error, LeaderEpoch};
-use tailrace_metadata::replica::{EpochEnd, Mismatch, Progress, check_reader};
+use tailrace_metadata::replica::{Mismatch, Progress, check_reader};
 use tailrace_runtime::boxed;
 
 use super::request::{Answer, Asked, FetchLimits, Fetched, Follower, Wanted};
-use crate::catalog::Place;
 use crate::replica::{Replica, is_remote};
 use crate::shard::Shard;
 
@@ -22,11 +21,6 @@ const LOOKS_PER_STEP: usize = 8;
 
 /// How many segment files one shard keeps open for one response.
 const MAX_FILES: usize = 256;
-
-enum Look {
-    Answered(Fetched),
-    Unread(Rc<Replica>),
-}
 
 /// A partition that has records to read, and its place among the answers.
 struct Unread {
@@ -44,13 +38,12 @@ pub(super) async fn read(
 ) -> Vec<Answer> {
     let (mut answers, mut unread) = (Vec::with_capacity(share.clone().count()), Vec::new());
     for &(place, wanted) in share {
-        answers.push(look(shard, place, wanted, limits).map(|look| match look {
-            Look::Answered(fetched) => fetched,
-            Look::Unread(replica) => {
+        answers.push(shard.replicas.leader(place).and_then(|replica| {
+            Ok(look(shard, &replica, place.epoch, wanted, limits)?.unwrap_or_else(|| {
                 let stand_in = Fetched::Cold(replica.log.bounds());
                 unread.push(Unread { at: answers.len(), replica, epoch: place.epoch, wanted });
                 stand_in
-            }
+            }))
         }));
         if answers.len() % LOOKS_PER_STEP == 0 {
             tokio::task::coop::consume_budget().await;
@@ -97,35 +90,27 @@ async fn read_in_waves(
     }
 }
 
-/// All that can be said of a partition without reading it.
+/// The answer, if it takes no reading.
 fn look(
     shard: &Shard,
-    place: Place,
+    replica: &Replica,
+    leader_epoch: LeaderEpoch,
     wanted: Wanted,
     limits: FetchLimits,
-) -> Result<Look, ResponseError> {
-    let replica = shard.replicas.leader(place)?;
-    let (log, bounds) = (&replica.log, replica.log.bounds());
+) -> Result<Option<Fetched>, ResponseError> {
     let Wanted { offset, last_epoch, log_start: start, .. } = wanted;
     let mismatch = match limits.follower {
         Some(Follower { node, epoch }) => {
             let progress = Progress { node, broker_epoch: epoch, start, end: offset, last_epoch };
-            shard.roles.judge_fetch(&replica, place.epoch, progress)?
+            shard.roles.judge_fetch(replica, leader_epoch, progress)?
         }
         None => {
             replica.look(|_, log| check_reader(offset, last_epoch, log))?.map(Mismatch::Diverged)
         }
     };
-    if let Some(mismatch) = mismatch {
-        return Ok(Look::Answered(match mismatch {
-            Mismatch::Diverged(EpochEnd { epoch, end }) => Fetched::Diverged { bounds, epoch, end },
-            Mismatch::OutOfRange => Fetched::OutOfRange(bounds),
-            Mismatch::Moved => Fetched::Moved(bounds),
-        }));
-    }
-    Ok(match log.read_caught_up(wanted.offset, limits.visibility) {
-        Some(plan) => Look::Answered(Fetched::Records(plan)),
-        None => Look::Unread(replica),
+    Ok(match mismatch {
+        Some(mismatch) => Some(Fetched::Mismatch(mismatch, replica.log.bounds())),
+        None => replica.log.read_caught_up(offset, limits.visibility).map(Fetched::Records),
     })
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use tailrace_engine::local::{Bounds, ReadPlan, Visibility};
 use tailrace_engine::{LeaderEpoch, Offset};
+use tailrace_metadata::replica::Mismatch;
 use tailrace_metadata::{BrokerEpoch, NodeId};
 
 use crate::catalog::Place;
@@ -46,16 +47,8 @@ pub enum Fetched {
     Records(ReadPlan),
     /// The next records are on the disk or in the remote store, and are not in this response.
     Cold(Bounds),
-    /// A follower asks for an offset that the log does not have, and is told what it has.
-    OutOfRange(Bounds),
-    /// A follower asks for an offset below the local log, and the remote store has earlier ones.
-    Moved(Bounds),
-    /// The reader holds records that this log does not. They agree up to the end of this epoch.
-    Diverged {
-        bounds: Bounds,
-        epoch: LeaderEpoch,
-        end: Offset,
-    },
+    /// The log cannot go on from where the reader is, and the reader is told what it has.
+    Mismatch(Mismatch, Bounds),
 }
 
 pub type Asked = (Place, Wanted);

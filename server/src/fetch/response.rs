@@ -14,6 +14,7 @@ use super::cold::{ColdReader, ColdReads, ColdWant, Progress};
 use super::request::{Answer, FetchLimits, Fetched, Item, is_news, missing_bytes};
 use super::round::Round;
 use super::watch::SessionWatch;
+use crate::observe::Stages;
 use crate::shard::Shard;
 
 /// How long a fetch with nothing else to return waits for the disk, even if it asked for less.
@@ -24,13 +25,6 @@ const MAX_COLD_BYTES: usize = 4 << 20;
 
 /// How long cold records wait for those of the fetch's other partitions.
 const GATHER_FOR: Duration = Duration::from_millis(20);
-
-/// What a fetch has waited for.
-#[derive(Clone, Copy, Default)]
-pub struct FetchWaits {
-    pub disk: Duration,
-    pub records: Duration,
-}
 
 /// The partitions of a fetch.
 pub struct Asking<'a, F> {
@@ -43,16 +37,16 @@ pub struct Asking<'a, F> {
     pub is_behind: &'a mut bool,
 }
 
-/// One answer for each item, in order. It comes when `min_bytes` are there, cold records are
-/// ready, a partition has an error to report, `max_wait` has passed, or `hurry` finishes.
+/// One answer for each item, in order, and the time waited. It comes when `min_bytes` are there, cold
+/// records are ready, a partition has an error to report, `max_wait` has passed, or `hurry` finishes.
 pub async fn fetch(
     shard: &Rc<Shard>,
     Asking { items, watch, mut add_woken, is_behind }: Asking<'_, impl FnMut(&mut Vec<Item>)>,
     limits: FetchLimits,
     (cold, who): (&mut ColdReads, &ColdReader),
     hurry: impl Future<Output = ()>,
-) -> (Vec<Answer>, FetchWaits) {
-    let (started, mut hurry, mut waits) = (Instant::now(), pin!(hurry), FetchWaits::default());
+) -> (Vec<Answer>, Stages) {
+    let (started, mut hurry, mut waits) = (Instant::now(), pin!(hurry), Stages::default());
     let (mut is_hurried, mut is_gathered) = (items.is_empty() && watch.is_none(), false);
     let mut round = Round::new(shard, limits, watch.cloned());
     cold.begin_fetch();
@@ -67,7 +61,7 @@ pub async fn fetch(
                 }
             };
             if round.ask_and_wait(owner, items, enough).await {
-                waits.records = started.elapsed();
+                waits.wait = started.elapsed();
             }
         }
         // An owner cannot tell if another has records, so it would leave watches that a reader who is
@@ -94,7 +88,7 @@ pub async fn fetch(
         if is_hurried || now >= started + patience {
             let ahead = assemble(items, &mut round.answers, limits, cold);
             cold.read_ahead(shard, who, &ahead, limits.max_bytes);
-            *is_behind = has_hot && waits.records.is_zero();
+            *is_behind = has_hot && waits.wait.is_zero();
             return (round.answers, waits);
         }
         if !round.may_wait() {
@@ -110,7 +104,7 @@ pub async fn fetch(
             woken = round.wait(items, missing_bytes) => wake = Some(woken),
             () = sleep_until(started + patience) => {}
         }
-        *(if progress.running > progress.held { &mut waits.disk } else { &mut waits.records }) +=
+        *(if progress.running > progress.held { &mut waits.disk } else { &mut waits.wait }) +=
             now.elapsed();
         add_woken(items);
         round.end_wait(items, wake).await;

@@ -78,13 +78,8 @@ impl Budget {
 
     /// Returns the value that was replaced.
     fn update(&self, change: impl Fn(u64) -> u64) -> u64 {
-        let mut old = self.paid_at_ns.load(Ordering::Relaxed);
-        while let Err(newer) =
-            self.paid_at_ns.compare_exchange(old, change(old), Ordering::Relaxed, Ordering::Relaxed)
-        {
-            old = newer;
-        }
-        old
+        let (word, relaxed) = (&self.paid_at_ns, Ordering::Relaxed);
+        word.fetch_update(relaxed, relaxed, |old| Some(change(old))).unwrap_or_else(|old| old)
     }
 }
 

@@ -1,14 +1,15 @@
 //! Encodes a Fetch response by hand, because kafka-protocol would copy the records.
 
 use bytes::{BufMut, BytesMut};
-use kafka_protocol::ResponseError;
+use kafka_protocol::ResponseError::{self, OffsetMovedToTieredStorage, OffsetOutOfRange};
 use kafka_protocol::messages::FetchResponse;
 use tailrace_engine::local::{Bounds, Source, Visibility};
+use tailrace_metadata::replica::{EpochEnd, Mismatch};
 
 use crate::api::fields::understood;
 use crate::api::response::{Hangup, Outgoing, ReplyTo};
 use crate::catalog::TopicRef;
-use crate::fetch::Fetched;
+use crate::fetch::{Answer, Fetched};
 
 const FLEXIBLE_SINCE: i16 = 12;
 const DIVERGING_EPOCH_TAG: u8 = 0;
@@ -16,7 +17,7 @@ const DIVERGING_EPOCH_TAG: u8 = 0;
 pub struct PartitionAnswer {
     pub topic: TopicRef,
     pub index: i32,
-    pub answer: Result<Fetched, ResponseError>,
+    pub answer: Answer,
 }
 
 pub struct Response {
@@ -96,29 +97,25 @@ impl Format {
     }
 
     fn put_partition(self, out: &mut Outgoing, partition: PartitionAnswer, visibility: Visibility) {
-        let mut aborts = Vec::new();
-        let (code, bounds, diverged, source) = match partition.answer {
+        let (mut source, mut aborts, mut diverged) = (Source::EMPTY, Vec::new(), None);
+        let (code, bounds) = match partition.answer {
             Ok(Fetched::Records(plan)) => {
-                aborts = plan.aborts;
-                (0, Some(plan.bounds), None, plan.source)
+                (source, aborts) = (plan.source, plan.aborts);
+                (0, Some(plan.bounds))
             }
-            Ok(Fetched::Cold(bounds)) => (0, Some(bounds), None, Source::EMPTY),
-            Ok(Fetched::OutOfRange(bounds)) => {
-                (ResponseError::OffsetOutOfRange.code(), Some(bounds), None, Source::EMPTY)
+            Ok(Fetched::Cold(bounds)) => (0, Some(bounds)),
+            Ok(Fetched::Mismatch(Mismatch::OutOfRange, bounds)) => {
+                (OffsetOutOfRange.code(), Some(bounds))
             }
-            Ok(Fetched::Moved(bounds)) => {
-                let bounds = Bounds { earliest: bounds.start, ..bounds };
-                (
-                    ResponseError::OffsetMovedToTieredStorage.code(),
-                    Some(bounds),
-                    None,
-                    Source::EMPTY,
-                )
+            Ok(Fetched::Mismatch(Mismatch::Moved, bounds)) => (
+                OffsetMovedToTieredStorage.code(),
+                Some(Bounds { earliest: bounds.start, ..bounds }),
+            ),
+            Ok(Fetched::Mismatch(Mismatch::Diverged(agreed), bounds)) => {
+                diverged = Some(agreed);
+                (0, Some(bounds))
             }
-            Ok(Fetched::Diverged { bounds, epoch, end }) => {
-                (0, Some(bounds), Some((epoch, end)), Source::EMPTY)
-            }
-            Err(code) => (understood(code, self.0 >= 6), None, None, Source::EMPTY),
+            Err(code) => (understood(code, self.0 >= 6), None),
         };
         let buffer = out.buffer();
         buffer.put_i32(partition.index);
@@ -143,7 +140,7 @@ impl Format {
         let buffer = out.buffer();
         match diverged.filter(|_| self.0 >= FLEXIBLE_SINCE) {
             None => self.put_no_tags(buffer),
-            Some((epoch, end)) => {
+            Some(EpochEnd { epoch, end }) => {
                 // One tagged field, of 13 bytes.
                 buffer.put_slice(&[1, DIVERGING_EPOCH_TAG, 13]);
                 buffer.put_i32(epoch.0);

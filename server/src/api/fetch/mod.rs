@@ -144,10 +144,9 @@ async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {
             }
         }
     }
-    let (disk, wait) = (waits.disk, waits.records);
-    let queue = started.elapsed().saturating_sub(disk + wait);
+    let queue = started.elapsed().saturating_sub(waits.disk + waits.wait);
     let kind = treatment.as_ref().map_or(RequestKind::ConsumerFetch, Treatment::kind);
-    out.time(kind, Stages { queue, disk, wait, send: Duration::ZERO });
+    out.time(kind, Stages { queue, ..waits });
     out.io_owner = Some(who.io_owner);
     let size_bytes = answers.iter().map(record_bytes).sum();
     let sources = answers.iter().filter_map(plan).map(|plan| &plan.source);
@@ -167,7 +166,7 @@ async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {
     let partitions = session.report(answers);
     let session_id = sessions.keep(session);
     if is_displaced && size_bytes == 0 {
-        client.pause(DISPLACED_PAUSE.min(limits.max_wait.saturating_sub(wait)));
+        client.pause(DISPLACED_PAUSE.min(limits.max_wait.saturating_sub(waits.wait)));
     }
     respond(Response { session_id, partitions, ..empty }, out, None)
 }

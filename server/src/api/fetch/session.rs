@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use indexmap::IndexMap;
-use indexmap::map::Entry::{Occupied, Vacant};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use tailrace_engine::local::Bounds;
@@ -21,7 +20,7 @@ use super::choice::Choice;
 use super::encode::PartitionAnswer;
 use crate::api::fields::{TOPIC_IDS_SINCE, known_epoch, topic_ref};
 use crate::catalog::{Catalog, TopicRef};
-use crate::fetch::{Fetched, SessionWatch, Wanted};
+use crate::fetch::{Answer, Fetched, SessionWatch, Wanted, plan, record_bytes};
 
 /// Clients use one. More make room by closing the least recently used.
 const SESSIONS_PER_CONNECTION: usize = 4;
@@ -171,20 +170,13 @@ impl Session {
                     is_held: false,
                     slot: 0,
                 };
-                match self.partitions.entry((named.clone(), partition.partition)) {
-                    Occupied(mut entry) => {
-                        self.choice.make_due(entry.index());
-                        *entry.get_mut() = Entry { believed_epoch, wanted, ..*entry.get() };
+                let new = Entry { believed_epoch, wanted, told: None, gave_records: false };
+                match self.partitions.insert_full((named.clone(), partition.partition), new) {
+                    (at, Some(known)) => {
+                        self.partitions[at] = Entry { believed_epoch, wanted, ..known };
+                        self.choice.make_due(at);
                     }
-                    Vacant(entry) => {
-                        self.choice.reset();
-                        entry.insert(Entry {
-                            believed_epoch,
-                            wanted,
-                            told: None,
-                            gave_records: false,
-                        });
-                    }
+                    (_, None) => self.choice.reset(),
                 }
             }
             if self.partitions.len() > count_before {
@@ -235,25 +227,20 @@ impl Session {
     }
 
     /// Takes one answer for each chosen partition, and keeps those that the client needs to hear.
-    pub fn report(&mut self, answers: Vec<Result<Fetched, ResponseError>>) -> Vec<PartitionAnswer> {
+    pub fn report(&mut self, answers: Vec<Answer>) -> Vec<PartitionAnswer> {
         let (mut news, mut is_any_left) = (Vec::new(), false);
         for (item, answer) in answers.into_iter().enumerate() {
             let at = self.choice.chosen()[item];
             let Some(((topic, index), entry)) = self.partitions.get_index_mut(at) else { continue };
-            if let Ok(Fetched::Records(plan)) = &answer
-                && entry.wanted.offset >= plan.bounds.high_watermark
-            {
+            let (plan, size_bytes) = (plan(&answer), record_bytes(&answer));
+            if plan.is_some_and(|it| entry.wanted.offset >= it.bounds.high_watermark) {
                 self.choice.note_caught_up(at);
             }
-            let (bounds, size_bytes) = match &answer {
-                Ok(Fetched::Records(plan)) => (Some(plan.bounds), plan.source.size_bytes()),
-                Ok(Fetched::Cold(bounds)) => (Some(*bounds), 0),
-                _ => (None, 0),
-            };
             entry.gave_records = size_bytes > 0;
-            is_any_left |= match &answer {
-                Ok(Fetched::Records(plan)) => plan.available_bytes > size_bytes as u64,
-                _ => true,
+            is_any_left |= plan.is_none_or(|it| it.available_bytes > size_bytes as u64);
+            let bounds = match answer {
+                Ok(Fetched::Cold(bounds)) => Some(bounds),
+                _ => plan.map(|it| it.bounds),
             };
             // A consumer is not told where the log ends, or where its local part starts.
             let bounds =
