@@ -109,7 +109,7 @@ pub async fn start(
                 .with_base_offset(-1);
             batches.checked.push(checked.map_err(|BatchRefusal { code, cause }| {
                 if let Ok(batch) = Batch::parse(&bytes) {
-                    context.checker.note_refusal(&named, partition.index, batch.header(), code);
+                    context.shard.retries.expect(&named, partition.index, batch.header(), code);
                 }
                 if let Some(BatchError::Records(bad)) = &cause {
                     record_errors.add(slot, &bad.listed);

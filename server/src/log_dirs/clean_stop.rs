@@ -5,9 +5,11 @@
 //! Without it a broker is taken to have crashed. The kernel's boot id would spare a killed process that
 //! suspicion, but says nothing of a restored snapshot or a replaced volume.
 
+use std::path::Path;
+
 use futures_util::future::join_all;
 use tailrace_metadata::BrokerEpoch;
-use tailrace_runtime::{BlockingPool, Disk, Result};
+use tailrace_runtime::{Disk, Result};
 
 use super::dirs::{LogDir, LogDirs};
 
@@ -18,11 +20,14 @@ impl LogDirs {
     /// The epoch that all the directories vouch for.
     pub async fn stopped_cleanly_in(&self) -> Option<BrokerEpoch> {
         let read = async |dir: &LogDir| {
-            let path = dir.path.join(NAME);
-            let read = move |disk: &Disk| disk.check().and_then(|()| disk.read_file(&path));
-            let text =
-                String::from_utf8(dir.disk.run(BlockingPool::Recovery, read).await.ok()??).ok()?;
-            text.strip_prefix(PREFIX)?.strip_suffix('\n')?.parse().ok().map(BrokerEpoch)
+            let bytes = dir.run(|disk, root| disk.read_file(&root.join(NAME))).await.ok()??;
+            str::from_utf8(&bytes)
+                .ok()?
+                .strip_prefix(PREFIX)?
+                .strip_suffix('\n')?
+                .parse()
+                .ok()
+                .map(BrokerEpoch)
         };
         let epochs = join_all(self.iter().map(read)).await;
         epochs[0].filter(|_| epochs.iter().all(|epoch| *epoch == epochs[0]))
@@ -30,15 +35,10 @@ impl LogDirs {
 
     /// Call once every log is closed.
     pub async fn note_clean_stop(&self, epoch: BrokerEpoch) -> Result<()> {
-        let write = async |dir: &LogDir| {
-            let (root, text) = (dir.path.clone(), format!("{PREFIX}{}\n", epoch.0));
-            let write = move |disk: &Disk| {
-                disk.check()?;
-                disk.replace_file(&root.join(NAME), text.as_bytes())?;
-                disk.sync_dir(&root)
-            };
-            dir.disk.run(BlockingPool::Recovery, write).await
+        let write = move |disk: &Disk, root: &Path| {
+            disk.replace_file(&root.join(NAME), format!("{PREFIX}{}\n", epoch.0).as_bytes())?;
+            disk.sync_dir(root)
         };
-        join_all(self.iter().map(write)).await.into_iter().collect()
+        join_all(self.iter().map(|dir| dir.run(write))).await.into_iter().collect()
     }
 }

@@ -2,13 +2,12 @@
 //! metadata until every directory that may hold its files has renamed them, however long one is offline.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tailrace_engine::Result;
 use tailrace_metadata::{Image, NodeId, PartitionKey, TopicId};
 use tailrace_quorum::Cluster;
-use tailrace_runtime::{BlockingPool, Disk};
+use tailrace_runtime::{BlockingPool, Disk, Result};
 use tokio::task::JoinHandle;
 
 use super::dirs::{LogDir, LogDirs};
@@ -56,13 +55,11 @@ impl Deletions {
             }
         }
         let finished = self.holders.iter().filter(|(_, dirs)| dirs.is_empty()).map(|(&id, _)| id);
-        match cluster.forget_deleted(finished.collect()).await {
-            Ok(()) => self.holders.retain(|_, dirs| !dirs.is_empty()),
-            Err(error) => {
-                tracing::error!("{error}");
-                is_done = false;
-            }
+        if let Err(error) = cluster.forget_deleted(finished.collect()).await {
+            tracing::error!("{error}");
+            return false;
         }
+        self.holders.retain(|_, dirs| !dirs.is_empty());
         is_done
     }
 
@@ -73,15 +70,15 @@ impl Deletions {
         if deleted.is_empty() && !self.unswept.contains(&index) {
             return Ok(());
         }
-        let (root, image, node) = (dir.path.clone(), image.clone(), self.node);
-        let doom = move |disk: &Disk| {
+        let (image, node) = (image.clone(), self.node);
+        let doom = move |disk: &Disk, root: &Path| {
             let moved = |name: &str, index| {
                 let topic = image.topic(name)?;
                 (!topic.partition(index)?.replicas.contains(&node)).then_some(topic.id)
             };
-            partition_dirs::doom(disk, &root, &deleted, moved)
+            partition_dirs::doom(disk, root, &deleted, moved)
         };
-        let doomed = dir.disk.run(BlockingPool::Recovery, doom).await?;
+        let doomed = dir.run(doom).await?;
         self.unswept.remove(&index);
         self.holders.values_mut().for_each(|dirs| _ = dirs.remove(&index));
         // This list includes what an earlier removal has not reached.

@@ -5,9 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
-use tailrace_runtime::{BlockingPool, Devices, Disk, Error, Space};
-
 use tailrace_quorum::{DataDir, IDENTITY_NAME};
+use tailrace_runtime::{BlockingPool, Devices, Disk, Error, Result, Space};
 
 /// How often each directory is looked at: whether it is still there, and how much room it has.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -38,18 +37,28 @@ impl LogDir {
         *self.space.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Runs a blocking job on the directory's path, unless it is offline.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Disk, &Path) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let root = self.path.clone();
+        let job = move |disk: &Disk| disk.check().and_then(|()| job(disk, &root));
+        self.disk.run(BlockingPool::Recovery, job).await
+    }
+
     async fn watch(&self) {
         while self.is_online() {
-            let identity = self.path.join(IDENTITY_NAME);
-            let look = move |disk: &Disk| match std::fs::metadata(&identity) {
-                Ok(_) => disk.refresh_space(),
-                // It was unmounted, or its device has failed.
-                Err(cause) => {
+            let look = self.run(|disk, root| {
+                let identity = root.join(IDENTITY_NAME);
+                // It is gone if the directory was unmounted, or its device has failed.
+                std::fs::metadata(&identity).map_err(|cause| {
                     let cause = format!("cannot find {}: {cause}", identity.display());
-                    Err(disk.take_offline(Error::Setup(cause)))
-                }
-            };
-            let space = self.disk.run(BlockingPool::Recovery, look).await.ok();
+                    disk.take_offline(Error::Setup(cause))
+                })?;
+                disk.refresh_space()
+            });
+            let space = look.await.ok();
             *self.space.lock().unwrap_or_else(PoisonError::into_inner) = space;
             tokio::time::sleep(LOOK_EVERY).await;
         }

@@ -8,4 +8,4 @@ mod placement;
 
 pub use deletion::Deletions;
 pub use dirs::{LogDir, LogDirs};
-pub use placement::{Home, Listing, Placement};
+pub use placement::{Home, Placement};

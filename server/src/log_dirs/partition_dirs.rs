@@ -6,9 +6,8 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use tailrace_engine::Result;
 use tailrace_metadata::{PartitionKey, TopicId, parse_id, random_id};
-use tailrace_runtime::Disk;
+use tailrace_runtime::{Disk, Result};
 
 use super::placement::Listing;
 
@@ -21,11 +20,9 @@ pub fn name(topic_name: &str, index: i32) -> String {
 
 /// The directories in `root`. One whose topic id cannot be read is listed without it.
 pub fn list(disk: &Disk, root: &Path) -> Result<Listing> {
-    let names = disk.list(root)?.into_iter().filter(|entry| entry.is_dir).map(|entry| entry.name);
-    Ok(names
-        .map(|name| (topic_of(disk, &root.join(&name)).ok().flatten(), name))
-        .map(|(id, name)| (name, id))
-        .collect())
+    let dirs = disk.list(root)?.into_iter().filter(|entry| entry.is_dir);
+    let id_of = |name: &str| topic_of(disk, &root.join(name)).ok().flatten();
+    Ok(dirs.map(|dir| (dir.name.clone(), id_of(&dir.name))).collect())
 }
 
 /// The directory for a partition, marked with its topic's id.
@@ -36,17 +33,11 @@ pub fn claim(disk: &Disk, root: &Path, topic_name: &str, key: PartitionKey) -> R
     match topic_of(disk, &dir)? {
         Some(id) if id == key.topic => return Ok(dir),
         Some(other) => {
-            let stray = root.join(format!(
-                "{topic_name:.180}-{}.{}-stray",
-                key.index,
-                random_id().simple()
-            ));
+            let stray = format!("{topic_name:.180}-{}.{}-stray", key.index, random_id().simple());
+            let stray = root.join(stray);
             disk.rename(&dir, &stray)?;
-            tracing::warn!(
-                "{} belonged to topic id {other}, and is kept as {}",
-                dir.display(),
-                stray.display()
-            );
+            let (dir, stray) = (dir.display(), stray.display());
+            tracing::warn!("{dir} belonged to topic id {other}, and is kept as {stray}");
         }
         None => {}
     }

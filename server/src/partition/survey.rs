@@ -1,20 +1,22 @@
-//! What a scrape asks of a shard. Each answer yields as it goes, however many logs there are.
+//! What a scrape or the disk forecast asks of a shard. Each answer yields as it goes over the logs.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use tailrace_engine::Offset;
+use tailrace_engine::local::Footprint;
 use tailrace_metadata::replica::FollowerLag;
 use tailrace_metadata::{NodeId, PartitionKey};
 use tailrace_runtime::ShardHandle;
 use tokio::task::coop::consume_budget;
 
-use crate::catalog::{Catalog, Place};
-use crate::replica::Replicas;
-use crate::shard::Shard;
+use crate::catalog::{Catalog, Place, TopicEntry};
+use crate::replica::{Replica, Replicas};
+use crate::shard::{Shard, on_every_shard};
 
 /// Logs that were written this recently are the live stream.
 const LIVE_WITHIN: Duration = Duration::from_secs(60);
@@ -23,9 +25,16 @@ const LIVE_WITHIN: Duration = Duration::from_secs(60);
 /// whose leader has not said has none.
 pub type LogRanges = FxHashMap<PartitionKey, Range<Offset>>;
 
-/// How far followers are behind the logs that are led here, by broker and by whether in the ISR.
+/// What all of this broker's logs add up to.
 #[derive(Default)]
-pub struct FollowerLags(pub BTreeMap<(NodeId, bool), Lag>);
+pub struct LogTotals {
+    /// How far followers are behind the logs that are led here, by broker and by whether in the ISR.
+    /// A follower that has not fetched from this leader yet adds nothing.
+    pub follower_lags: BTreeMap<(NodeId, bool), Lag>,
+    /// The age of the oldest open transaction.
+    pub oldest_transaction: Duration,
+    pub topic_bytes: BTreeMap<String, u64>,
+}
 
 /// In offsets.
 #[derive(Clone, Copy, Default)]
@@ -34,15 +43,37 @@ pub struct Lag {
     pub largest: u64,
 }
 
-impl FollowerLags {
-    pub fn merge(&mut self, other: FollowerLags) {
-        other.0.into_iter().for_each(|(key, lag)| self.add(key, lag));
+impl LogTotals {
+    /// `None` if a shard has stopped.
+    pub async fn of(shards: &ShardHandle<Shard>) -> Option<LogTotals> {
+        let mut totals = LogTotals::default();
+        for shard in 0..shards.shard_count() {
+            let add = async move |shard: Rc<Shard>| {
+                shard.replicas.visit(|topic, place, it| totals.add(topic, place, &it)).await;
+                totals
+            };
+            totals = shards.run(shard, add).await.ok()?;
+        }
+        Some(totals)
     }
 
-    fn add(&mut self, key: (NodeId, bool), lag: Lag) {
-        let known = self.0.entry(key).or_default();
-        known.total = known.total.saturating_add(lag.total);
-        known.largest = known.largest.max(lag.largest);
+    fn add(&mut self, topic: &TopicEntry, place: Place, replica: &Replica) {
+        let log = &replica.log;
+        *self.topic_bytes.entry(topic.meta.name.clone()).or_default() += log.size_bytes();
+        self.oldest_transaction =
+            self.oldest_transaction.max(log.oldest_transaction().unwrap_or_default());
+        let _ = replica.leading(place.epoch, |leader| {
+            for FollowerLag { node, is_in_sync, offsets } in
+                leader.followers().lags(log.bounds().end)
+            {
+                // So that a series does not come and go with the ISR.
+                self.follower_lags.entry((node, !is_in_sync)).or_default();
+                let known = self.follower_lags.entry((node, is_in_sync)).or_default();
+                let lag = offsets.unwrap_or(0).unsigned_abs();
+                *known =
+                    Lag { total: known.total.saturating_add(lag), largest: known.largest.max(lag) };
+            }
+        });
     }
 }
 
@@ -81,24 +112,21 @@ impl Census {
     }
 }
 
-/// A follower that has not fetched from this leader yet adds nothing.
-pub async fn follower_lags(shard: &Shard) -> FollowerLags {
-    let (catalog, mut lags) = (shard.catalog(), FollowerLags::default());
-    for (key, replica) in shard.replicas.open() {
-        let Some(partition) = catalog.image.partition(key) else { continue };
-        let _ = replica.leading(partition.leader_epoch, |leader| {
-            for FollowerLag { node, is_in_sync, offsets } in
-                leader.followers().lags(replica.log.bounds().end)
-            {
-                let lag = offsets.unwrap_or(0).unsigned_abs();
-                lags.add((node, is_in_sync), Lag { total: lag, largest: lag });
-                // So that a series does not come and go with the ISR.
-                lags.add((node, !is_in_sync), Lag::default());
-            }
-        });
-        consume_budget().await;
-    }
-    lags
+pub struct Holdings {
+    /// Each log that is not empty, with the index of its directory.
+    pub logs: Vec<(PartitionKey, usize, Footprint)>,
+    /// When this shard next checks retention.
+    pub next_check_ms: i64,
+}
+
+/// It touches no disk.
+pub async fn holdings(shard: Rc<Shard>) -> Holdings {
+    let mut logs = Vec::new();
+    let note = |_: &_, place: Place, replica: Rc<Replica>| {
+        logs.extend(replica.log.footprint().map(|it| (place.key, replica.dir, it)));
+    };
+    shard.replicas.visit(note).await;
+    Holdings { logs, next_check_ms: shard.logs.next_check_ms() }
 }
 
 /// How far back the page cache holds this shard's largest live log, or else the one written
@@ -106,11 +134,11 @@ pub async fn follower_lags(shard: &Shard) -> FollowerLags {
 pub async fn page_cache_span(replicas: &Replicas) -> Option<Duration> {
     let mut best = None;
     replicas
-        .visit_logs(|_, log| {
-            let Some(idle) = log.idle_time() else { return };
-            let rank = (std::cmp::Reverse(idle.max(LIVE_WITHIN)), log.size_bytes());
+        .visit(|_, _, replica| {
+            let Some(idle) = replica.log.idle_time() else { return };
+            let rank = (std::cmp::Reverse(idle.max(LIVE_WITHIN)), replica.log.size_bytes());
             if best.as_ref().is_none_or(|(best, _)| rank > *best) {
-                best = Some((rank, log));
+                best = Some((rank, replica.log.clone()));
             }
         })
         .await;
@@ -129,49 +157,16 @@ fn led_range(replicas: &Replicas, place: Place) -> Option<Range<Offset>> {
     is_established.then_some(bounds.earliest..bounds.high_watermark)
 }
 
-/// The age of the oldest open transaction in this shard's logs.
-pub async fn oldest_transaction(replicas: &Replicas) -> Duration {
-    let mut oldest = None;
-    replicas.visit_logs(|_, log| oldest = oldest.max(log.oldest_transaction())).await;
-    oldest.unwrap_or_default()
-}
-
 /// Of partitions that are led here. `None` if a shard has stopped. It waits for as long as one is stuck.
 pub async fn led_ranges(shards: &ShardHandle<Shard>, places: &[Place]) -> Option<LogRanges> {
-    let mut all = LogRanges::default();
-    for shard in 0..shards.shard_count() {
-        let share = Vec::from_iter(places.iter().copied().filter(|place| place.shard == shard));
-        let list = async move |owner: Rc<Shard>| {
-            let mut ranges = Vec::new();
-            for place in share {
-                ranges.extend(led_range(&owner.replicas, place).map(|range| (place.key, range)));
-                consume_budget().await;
-            }
-            ranges
-        };
-        all.extend(shards.run(shard, list).await.ok()?);
-    }
-    Some(all)
-}
-
-/// The size of this broker's logs of each topic. `None` if a shard has stopped.
-pub async fn topic_bytes(shards: &ShardHandle<Shard>) -> Option<BTreeMap<String, u64>> {
-    let measure = async |shard: Rc<Shard>| {
-        let mut sizes = FxHashMap::<_, u64>::default();
-        shard
-            .replicas
-            .visit_logs(|key, log| *sizes.entry(key.topic).or_default() += log.size_bytes())
-            .await;
-        (sizes, shard.catalog().image.clone())
-    };
-    let mut by_name = BTreeMap::new();
-    for shard in 0..shards.shard_count() {
-        let (sizes, image) = shards.run(shard, measure).await.ok()?;
-        for (topic, size_bytes) in
-            sizes.into_iter().filter_map(|it| Some((image.topic_by_id(it.0)?, it.1)))
-        {
-            *by_name.entry(topic.name.clone()).or_default() += size_bytes;
+    let places = Arc::<[Place]>::from(places);
+    let list = async move |owner: Rc<Shard>| {
+        let mut ranges = Vec::new();
+        for &place in places.iter().filter(|place| place.shard == owner.id()) {
+            ranges.extend(led_range(&owner.replicas, place).map(|range| (place.key, range)));
+            consume_budget().await;
         }
-    }
-    Some(by_name)
+        ranges
+    };
+    Some(on_every_shard(shards, list).await?.into_iter().flatten().collect())
 }

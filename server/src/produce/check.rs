@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use tailrace_engine::batch::{BatchRules, Decompressor, ValidBatch};
-use tailrace_engine::{Batch, BatchError, BatchHeader, Compression};
+use tailrace_engine::{Batch, BatchError, Compression};
 use tailrace_runtime::now_ms;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -111,17 +111,6 @@ impl BatchChecker {
             || [TopicRef::Id(topic.meta.id), TopicRef::Name(topic.meta.name.to_string().into())];
         self.shard.retries.place_in_line(names, index, &mut batch);
         Ok((place, batch))
-    }
-
-    /// Notes a batch that was refused before [`append`](super::append), so that none overtakes its retry.
-    pub fn note_refusal(
-        &self,
-        topic: &TopicRef,
-        index: i32,
-        header: &BatchHeader,
-        code: ResponseError,
-    ) {
-        self.shard.retries.expect(topic, index, header, code);
     }
 
     /// `None` if the work is too long for a shard.

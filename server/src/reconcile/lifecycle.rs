@@ -7,7 +7,6 @@ use futures_util::stream::{self, StreamExt};
 use tailrace_engine::local::{Commit, ShardLog, Tiered};
 use tailrace_engine::{Error, Result};
 use tailrace_metadata::PartitionKey;
-use tailrace_runtime::{BlockingPool, Disk};
 
 use crate::catalog::{Place, TopicEntry};
 use crate::log_dirs::partition_dirs;
@@ -75,18 +74,18 @@ async fn open_log(
         replica.log.reconfigure(topic.log.clone());
         return Ok(replica);
     }
-    let (disk, root) = (&shard.dirs[dir].disk, shard.dirs[dir].path.clone());
+    let disk = &shard.dirs[dir].disk;
+    // Here too, so that no log waits for a thread of a disk that hangs.
     disk.check()?;
     let (meta, uses_reserve) = (topic.meta.clone(), topic.log.uses_reserve);
     let name = partition_dirs::name(&meta.name, place.key.index);
-    let path = root.join(&name);
-    let claim = move |disk: &Disk| {
-        if !path.exists() {
+    let claim = shard.dirs[dir].run(move |disk, root| {
+        if !root.join(partition_dirs::name(&meta.name, place.key.index)).exists() {
             disk.admit_blocking(NEW_LOG_BYTES, uses_reserve)?;
         }
-        partition_dirs::claim(disk, &root, &meta.name, place.key)
-    };
-    let path = disk.run(BlockingPool::Recovery, claim).await?;
+        partition_dirs::claim(disk, root, &meta.name, place.key)
+    });
+    let path = claim.await?;
     let is_only = topic.meta.partition(place.key.index).is_some_and(|it| it.replicas.len() == 1);
     let commit = if is_only { Commit::OnAppend } else { Commit::ByCaller };
     let log = ShardLog::open(&shard.logs, disk, &path, topic.log.clone(), commit).await?;

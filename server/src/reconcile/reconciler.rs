@@ -15,16 +15,16 @@ use tailrace_engine::Result;
 use tailrace_engine::local::Upkeep;
 use tailrace_metadata::{Image, NodeId, PartitionKey, RemoteSegments, TopicId};
 use tailrace_quorum::Cluster;
-use tailrace_runtime::{BlockingPool, Disk, ShardHandle};
+use tailrace_runtime::{Error, ShardHandle};
 use tailrace_tiering::Remote;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::lifecycle::{self, Opening};
 use crate::catalog::{Catalog, TopicEntry};
-use crate::log_dirs::{Deletions, Home, Listing, LogDir, LogDirs, Placement, partition_dirs};
+use crate::log_dirs::{Deletions, Home, LogDir, LogDirs, Placement, partition_dirs};
 use crate::replication::Replication;
-use crate::shard::Shard;
+use crate::shard::{Shard, on_every_shard};
 
 /// How often work that failed, such as opening a log on a full disk, is tried again.
 const RETRY_EVERY: Duration = Duration::from_secs(10);
@@ -101,7 +101,7 @@ impl Reconciler {
                 shard.logs.start_scrubber(config.scrub_interval, bytes_per_second);
             }
         };
-        reconciler.on_every_shard(start_upkeep).await;
+        on_every_shard(&reconciler.shards, start_upkeep).await;
         reconciler
     }
 
@@ -162,20 +162,17 @@ impl Reconciler {
     /// Tells the logs what the remote store now has of them.
     async fn follow_remote(&mut self) {
         let segments = self.remote.segments();
-        let changes =
-            self.segments.partitions().diff(segments.partitions()).filter_map(
-                |change| match change {
-                    DiffItem::Update { old, new } if old.1.tiered() == new.1.tiered() => None,
-                    DiffItem::Add(key, partition)
-                    | DiffItem::Update { new: (key, partition), .. } => {
-                        Some((*key, partition.tiered()))
-                    }
-                    DiffItem::Remove(key, _) => Some((*key, None)),
-                },
-            );
+        let diff = self.segments.partitions().diff(segments.partitions());
+        let changes = diff.filter_map(|change| match change {
+            DiffItem::Update { old, new } if old.1.tiered() == new.1.tiered() => None,
+            DiffItem::Add(key, new) | DiffItem::Update { new: (key, new), .. } => {
+                Some((*key, new.tiered()))
+            }
+            DiffItem::Remove(key, _) => Some((*key, None)),
+        });
         let changes: Arc<[_]> = changes.collect();
         if !changes.is_empty() {
-            self.on_every_shard(move |shard| lifecycle::set_tiered(shard, changes)).await;
+            on_every_shard(&self.shards, |shard| lifecycle::set_tiered(shard, changes)).await;
         }
         self.segments = segments;
     }
@@ -202,7 +199,7 @@ impl Reconciler {
             dropped.iter().for_each(|&key| catalog.clear_offline(key));
             self.hand_out(catalog).await;
             let dropped: Arc<[PartitionKey]> = dropped.into();
-            self.on_every_shard(move |shard| lifecycle::discard_logs(shard, dropped)).await;
+            on_every_shard(&self.shards, |shard| lifecycle::discard_logs(shard, dropped)).await;
         }
     }
 
@@ -261,7 +258,7 @@ impl Reconciler {
         }
         let logs: Arc<[Opening]> = logs.into();
         let shared = logs.clone();
-        let failed = self.on_every_shard(move |shard| lifecycle::open_logs(shard, shared)).await;
+        let failed = on_every_shard(&self.shards, |it| lifecycle::open_logs(it, shared)).await;
         let failed: HashSet<PartitionKey> = failed.into_iter().flatten().flatten().collect();
         // Only a restart brings a directory back.
         let may_yet_open = |it: &&Opening| {
@@ -273,24 +270,13 @@ impl Reconciler {
 
     async fn hand_out(&self, catalog: &Catalog) {
         let catalog = catalog.clone();
-        self.on_every_shard(async move |shard| shard.catalog.set(catalog)).await;
-    }
-
-    async fn on_every_shard<T, F>(
-        &self,
-        start: impl FnOnce(Rc<Shard>) -> F + Clone + Send + 'static,
-    ) -> Vec<Result<T>>
-    where
-        T: Send + 'static,
-        F: Future<Output = T> + 'static,
-    {
-        let run = async |shard| Ok(self.shards.run(shard, start.clone()).await?);
-        join_all((0..self.shards.shard_count()).map(run)).await
+        on_every_shard(&self.shards, async move |shard| shard.catalog.set(catalog)).await;
     }
 
     /// Syncs and closes every log. Returns the first failure.
     pub async fn close_logs(self) -> Result<()> {
-        self.on_every_shard(lifecycle::close_logs).await.into_iter().try_for_each(Result::flatten)
+        let closed = on_every_shard(&self.shards, lifecycle::close_logs).await;
+        closed.ok_or(Error::Stopped)?.into_iter().collect()
     }
 }
 
@@ -299,6 +285,9 @@ async fn find_partitions(image: &Image, node: NodeId, dirs: &LogDirs) -> Placeme
     if dirs.len() == 1 {
         return placement;
     }
+    let list = async |dir: &LogDir| {
+        dir.run(partition_dirs::list).await.map_err(|cause| dir.disk.take_offline(cause)).ok()
+    };
     let listings = join_all(dirs.iter().map(list)).await;
     for topic in image.topics() {
         for (key, _) in topic.keyed().filter(|(_, meta)| meta.replicas.contains(&node)) {
@@ -313,17 +302,4 @@ async fn find_partitions(image: &Image, node: NodeId, dirs: &LogDirs) -> Placeme
         }
     }
     placement
-}
-
-async fn list(dir: &LogDir) -> Option<Listing> {
-    let root = dir.path.clone();
-    let list = move |disk: &Disk| {
-        disk.check()?;
-        partition_dirs::list(disk, &root)
-    };
-    dir.disk
-        .run(BlockingPool::Recovery, list)
-        .await
-        .map_err(|cause| dir.disk.take_offline(cause))
-        .ok()
 }

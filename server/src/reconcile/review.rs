@@ -6,7 +6,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use tailrace_metadata::replica::offline_news;
 use tailrace_metadata::{Call, PartitionKey, ReplicaReport};
 use tailrace_quorum::Cluster;
@@ -16,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::catalog::Catalog;
 use crate::replication::{Findings, Replication};
-use crate::shard::Shard;
+use crate::shard::{Shard, on_every_shard};
 
 const REVIEW_EVERY: Duration = Duration::from_millis(250);
 
@@ -43,10 +42,9 @@ pub async fn review_replicas(
         if is_new {
             offline = unreported_offline(&shared, &catalog);
         }
-        let reviews = (0..shards.shard_count())
-            .map(|shard| shards.run(shard, async |it| it.roles.review().await));
+        let reviews = on_every_shard(&shards, async |it| it.roles.review().await).await;
         let mut all = Findings::default();
-        for findings in join_all(reviews).await.into_iter().flatten() {
+        for findings in reviews.into_iter().flatten() {
             all.proposals.extend(findings.proposals);
             all.ends.extend(findings.ends);
         }

@@ -14,7 +14,7 @@ use tokio::task::coop::consume_budget;
 
 use super::driver::Replica;
 use super::refusal::code_for;
-use crate::catalog::{CurrentCatalog, Place};
+use crate::catalog::{CurrentCatalog, Place, TopicEntry};
 
 /// A failing disk fails every request, and one line in this time says so well enough.
 const REPORT_EVERY: Duration = Duration::from_secs(5);
@@ -80,23 +80,19 @@ impl Replicas {
         log.check().map(|()| log).map_err(|error| self.refuse(&error))
     }
 
-    /// A copy of the list of those that are open, for a task that yields.
-    pub fn open(&self) -> Vec<(PartitionKey, Rc<Replica>)> {
-        let entries = self.entries.borrow();
-        entries.iter().filter_map(|(key, replica)| Some((*key, replica.clone()?))).collect()
-    }
-
-    /// Goes over the open logs with no such copy, and yields as it goes.
-    pub async fn visit_logs(&self, mut visit: impl FnMut(PartitionKey, Rc<ShardLog>)) {
+    /// Goes over those that are open, and yields as it goes.
+    pub async fn visit(&self, mut visit: impl FnMut(&TopicEntry, Place, Rc<Replica>)) {
         // The catalog does not change under a task that yields, as the table would.
         let catalog = self.catalog.get();
-        for place in catalog.entries().flat_map(|topic| topic.replicas()) {
-            if place.shard == self.shard
-                && let Ok(replica) = self.get(place.key)
-            {
-                visit(place.key, replica.log.clone());
+        for topic in catalog.entries() {
+            for place in topic.replicas() {
+                if place.shard == self.shard
+                    && let Ok(replica) = self.get(place.key)
+                {
+                    visit(topic, place, replica);
+                }
+                consume_budget().await;
             }
-            consume_budget().await;
         }
     }
 

@@ -2,12 +2,22 @@
 
 use std::rc::Rc;
 
+use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
-use tailrace_runtime::Reply;
+use tailrace_runtime::{Reply, ShardHandle};
 use tokio::sync::oneshot;
 
 use super::Shard;
 use crate::catalog::Place;
+
+/// For a task that is on no shard: runs `start` on all of them at once. `None` if one has stopped.
+pub async fn on_every_shard<T: Send + 'static, F: Future<Output = T> + 'static>(
+    shards: &ShardHandle<Shard>,
+    start: impl FnOnce(Rc<Shard>) -> F + Clone + Send + 'static,
+) -> Option<Vec<T>> {
+    let runs = Vec::from_iter((0..shards.shard_count()).map(|to| shards.run(to, start.clone())));
+    join_all(runs).await.into_iter().map(Result::ok).collect()
+}
 
 /// One answer for each item, in order. Each owner runs `ask` on its items one by one, and yields as it goes.
 pub async fn ask_each<I: Send + 'static, O: Send + 'static>(

@@ -9,7 +9,7 @@ mod retries;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use calls::{Answers, Gathering, ask_each, scatter, share_out};
+pub use calls::{Answers, Gathering, ask_each, on_every_shard, scatter, share_out};
 use retries::Retries;
 use tailrace_engine::local::LogContext;
 use tailrace_runtime::{Io, Router, ShardParts};

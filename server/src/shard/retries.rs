@@ -40,7 +40,7 @@ impl Retries {
         self.hasher.hash_one((topic, index, header.producer_id(), header.producer_epoch()))
     }
 
-    /// Notes a refusal, if the producer will send the batch again.
+    /// Notes a refusal, if the producer will send the batch again, so that none overtakes its retry.
     pub fn expect(&self, topic: &TopicRef, index: i32, header: &BatchHeader, code: ResponseError) {
         let sequence = header.base_sequence();
         // The header of a corrupt batch may be anyone's.

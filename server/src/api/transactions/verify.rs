@@ -52,7 +52,7 @@ pub async fn verify(
         }
     }
     let refuse = |place: Place, header: &BatchHeader, code| {
-        context.checker.note_refusal(&TopicRef::Id(place.key.topic), place.key.index, header, code);
+        context.shard.retries.expect(&TopicRef::Id(place.key.topic), place.key.index, header, code);
         Err(code)
     };
     let (Some(producer), has_own_epoch) = (producer, version >= ADDS_SINCE) else { return };

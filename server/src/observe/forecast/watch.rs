@@ -2,7 +2,6 @@
 //! however long a shard is stuck, a shard has at most one question to answer.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,7 +17,7 @@ use super::what_if::WhatIf;
 use crate::catalog::Catalog;
 use crate::log_dirs::LogDirs;
 use crate::partition;
-use crate::shard::Shard;
+use crate::shard::{Shard, on_every_shard};
 
 /// A forecast this young answers a request.
 const FRESH_FOR: Duration = Duration::from_secs(1);
@@ -91,12 +90,7 @@ impl Forecaster {
         let (mut warnings, mut last) = (BTreeMap::new(), started);
         loop {
             let (began, appended_before) = (Instant::now(), appended());
-            let mut holdings = Vec::new();
-            for shard in 0..shards.shard_count() {
-                let ask = async |it: Rc<Shard>| partition::holdings(&it).await;
-                let Ok(answer) = shards.run(shard, ask).await else { return };
-                holdings.push(answer);
-            }
+            let Some(holdings) = on_every_shard(&shards, partition::holdings).await else { return };
             let (made, catalog) = (Instant::now(), catalogs.borrow().clone());
             let (image, elapsed) = (catalog.image.clone(), (made - last).as_secs_f64());
             let survey = surveyor.survey(catalog, holdings, now_ms(), elapsed);

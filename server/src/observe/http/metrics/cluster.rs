@@ -33,7 +33,7 @@ pub fn replication(page: &mut Page, phase: &Phase, survey: &Survey) {
     page.counter("tailrace_isr_expands", "Followers that have joined one.")
         .add(&[], shared.map_or(0, |it| it.isr_expands.load(Relaxed)));
 
-    let lags = survey.followers.iter().flat_map(|it| &it.0);
+    let lags = survey.totals.iter().flat_map(|it| &it.follower_lags);
     let lags = Vec::from_iter(lags.map(|(&(node, is_in_sync), lag)| {
         (node.to_string(), if is_in_sync { "true" } else { "false" }, lag)
     }));

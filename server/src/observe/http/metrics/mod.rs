@@ -32,7 +32,7 @@ pub fn scrape(status: &Status, phase: &Phase, survey: &Survey) -> Page {
     groups(&mut page, survey);
     let help = "The age of the oldest open transaction in this broker's logs.";
     let oldest = page.gauge("tailrace_oldest_open_transaction_seconds", help);
-    survey.oldest_transaction.into_iter().for_each(|it| _ = oldest.add(&[], it));
+    survey.totals.iter().for_each(|it| _ = oldest.add(&[], it.oldest_transaction));
     cluster::replication(&mut page, phase, survey);
     cluster::controller(&mut page, phase, &status.elections);
     tiering::figures(&mut page, phase, survey);

@@ -1,6 +1,5 @@
 //! The part of a scrape that shards, coordinators and other brokers have to answer.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +12,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::observe::http::lags::group_lags;
 use crate::observe::status::Phase;
-use crate::partition::{self, Census, FollowerLags, topic_bytes};
+use crate::partition::{self, Census, LogTotals};
 use crate::shard::Shard;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
@@ -24,18 +23,14 @@ pub struct Survey {
     /// For each shard, how far back the memory tail and the page cache reach.
     pub spans: Vec<[Option<Duration>; 2]>,
     pub lags: Option<Lags>,
-    pub followers: Option<FollowerLags>,
+    pub totals: Option<LogTotals>,
     pub census: Option<Census>,
-    pub oldest_transaction: Option<Duration>,
-    pub topic_bytes: Option<BTreeMap<String, u64>>,
 }
 
 impl Survey {
     pub fn is_complete(&self) -> bool {
         self.spans.iter().flatten().all(Option::is_some)
-            && self.followers.is_some()
-            && self.oldest_transaction.is_some()
-            && self.topic_bytes.is_some()
+            && self.totals.is_some()
             && self.lags.as_ref().is_some_and(|lags| !lags.is_partial)
     }
 }
@@ -58,13 +53,10 @@ impl Surveyor {
         let deadline = Instant::now() + ANSWER_WITHIN;
         let spans = (0..shards.shard_count()).map(|shard| self.spans(shards, shard, deadline));
         let lags = group_lags(phase);
-        let followers = async { timeout_at(deadline, follower_lags(shards)).await.ok()? };
+        let totals = async { timeout_at(deadline, LogTotals::of(shards)).await.ok()? };
         let census = async { Some(Census::of(&phase.catalog()?).await) };
-        let sizes = async { timeout_at(deadline, topic_bytes(shards)).await.ok()? };
-        let oldest = async { timeout_at(deadline, oldest_transaction(shards)).await.ok()? };
-        let (spans, lags, followers, census, topic_bytes, oldest_transaction) =
-            tokio::join!(join_all(spans), lags, followers, census, sizes, oldest);
-        Survey { spans, lags, followers, census, topic_bytes, oldest_transaction }
+        let (spans, lags, totals, census) = tokio::join!(join_all(spans), lags, totals, census);
+        Survey { spans, lags, totals, census }
     }
 
     async fn spans(
@@ -86,25 +78,4 @@ impl Surveyor {
             tokio::join!(timeout_at(deadline, tail), timeout_at(deadline, page_cache));
         [tail.ok().and_then(Result::ok), page_cache.ok().flatten()]
     }
-}
-
-async fn follower_lags(shards: &ShardHandle<Shard>) -> Option<FollowerLags> {
-    let mut all = FollowerLags::default();
-    for shard in 0..shards.shard_count() {
-        all.merge(shards.run(shard, async |it| partition::follower_lags(&it).await).await.ok()?);
-    }
-    Some(all)
-}
-
-async fn oldest_transaction(shards: &ShardHandle<Shard>) -> Option<Duration> {
-    let mut oldest = Duration::ZERO;
-    for shard in 0..shards.shard_count() {
-        oldest = oldest.max(
-            shards
-                .run(shard, async |it| partition::oldest_transaction(&it.replicas).await)
-                .await
-                .ok()?,
-        );
-    }
-    Some(oldest)
 }

@@ -14,7 +14,7 @@ pub fn figures(page: &mut Page, phase: &Phase, survey: &Survey) {
     let remote = phase.tiering.as_ref().map(|it| &it.remote);
     let lags = phase.tiering.as_ref().map(|it| it.lags.borrow().clone()).unwrap_or_default();
     let local = page.gauge("tailrace_topic_local_bytes", "The size of a topic's logs here.");
-    for (topic, size_bytes) in survey.topic_bytes.iter().flatten() {
+    for (topic, size_bytes) in survey.totals.iter().flat_map(|it| &it.topic_bytes) {
         local.add(&[("topic", topic)], *size_bytes);
     }
     let mut by_topic = |name, help, value: &dyn Fn(&TopicLag) -> Value| {
