@@ -4,7 +4,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::stream::{self, BoxStream};
 use kafka_protocol::ResponseError::{self, NotLeaderOrFollower, TopicAlreadyExists};
@@ -15,9 +14,8 @@ use kafka_protocol::messages::{
 use tailrace_config::Settings;
 use tailrace_coordinator::group::{self, OFFSETS_TOPIC};
 use tailrace_coordinator::txn::{self, Ending, Partition, TxnHost};
-use tailrace_coordinator::{Host, LedPartition, OpenTopic, Outcomes, StateLog};
-use tailrace_engine::Offset;
-use tailrace_metadata::{Image, NewTopic, NodeId, Refusal, TopicId};
+use tailrace_coordinator::{Host, LedPartition, Outcomes};
+use tailrace_metadata::{Image, NewTopic, NodeId, Refusal};
 use tailrace_quorum::Cluster;
 use tailrace_runtime::ShardHandle;
 use tokio::sync::watch;
@@ -35,7 +33,7 @@ pub fn start(
     catalogs: watch::Receiver<Catalog>,
     shards: ShardHandle<Shard>,
     replication: Arc<Replication>,
-) -> (group::Coordinator, txn::Coordinator) {
+) -> (Arc<group::Coordinator>, txn::Coordinator) {
     let host = Arc::new(BrokerHost { cluster, catalogs, shards });
     let groups = group::Coordinator::start(settings, host.clone());
     let for_transactions = Arc::new(BrokerTxnHost {
@@ -73,19 +71,16 @@ impl Host for BrokerHost {
         }))
     }
 
-    fn is_open(&self, topic: &str) -> bool {
-        self.entry(topic).is_ok()
+    fn partition_count(&self, topic: &str) -> Option<usize> {
+        Some(self.entry(topic).ok()?.meta.partitions.len())
     }
 
-    fn topic(&self, topic: &str) -> Option<OpenTopic> {
-        let entry = self.entry(topic).ok()?;
+    fn led_partitions(&self, topic: &str) -> Vec<LedPartition> {
         let lead = |place: Place| {
-            let log = InternalLog::new(self.shards.clone(), place);
-            let log = LedLog { log, topic: place.key.topic, catalogs: self.catalogs.clone() };
+            let log = InternalLog::new(self.shards.clone(), self.catalogs.clone(), place);
             LedPartition { key: place.key, epoch: place.epoch, log: Box::new(log) }
         };
-        let led = entry.places().map(lead).collect();
-        Some(OpenTopic { partition_count: entry.meta.partitions.len(), led })
+        self.entry(topic).iter().flat_map(|entry| entry.places()).map(lead).collect()
     }
 
     fn create_topic(
@@ -118,30 +113,10 @@ impl Host for BrokerHost {
     }
 }
 
-struct LedLog {
-    log: InternalLog,
-    topic: TopicId,
-    catalogs: watch::Receiver<Catalog>,
-}
-
-impl StateLog for LedLog {
-    fn append(&self, batches: Vec<Bytes>) -> BoxFuture<'_, Result<(), ResponseError>> {
-        Box::pin(self.log.append(batches))
-    }
-
-    fn read(&self, from: Offset, max_bytes: usize) -> BoxFuture<'_, Result<Bytes, ResponseError>> {
-        Box::pin(self.log.read(from, max_bytes))
-    }
-
-    fn max_batch_bytes(&self) -> usize {
-        self.catalogs.borrow().topic(&TopicRef::Id(self.topic)).map_or(0, |it| it.rules.max_bytes)
-    }
-}
-
 struct BrokerTxnHost {
     node: NodeId,
     host: Arc<BrokerHost>,
-    groups: group::Coordinator,
+    groups: Arc<group::Coordinator>,
     marker_peers: Peers,
     coordinator_peers: Peers,
 }
@@ -162,7 +137,7 @@ impl BrokerTxnHost {
             }
         }
         let to_groups = offsets.into_iter().map(|(at, index)| async move {
-            (at, self.groups.end_transaction(index, marker, raises_epoch).await)
+            (at, self.groups.end_transaction(index, ending).await)
         });
         let shares = shares.into_iter().enumerate().filter(|(_, share)| !share.is_empty());
         let to_logs = shares.map(|(shard, share)| async move {

@@ -1,8 +1,9 @@
 //! The fields that Kafka's records and consumer subscriptions are made of, and the records' batches.
 
 use bytes::{BufMut, Bytes};
-use tailrace_engine::batch::HEADER_BYTES;
 use tailrace_engine::{BatchBuilder, BatchError};
+
+use crate::machine::Context;
 
 pub type Text = std::sync::Arc<str>;
 
@@ -149,29 +150,21 @@ pub fn subscribed_topics(metadata: &[u8]) -> Result<Vec<Text>, Malformed> {
     (0..reader.length()?).map(|_| reader.text()).collect()
 }
 
-/// What is left for records in a batch of this size.
-pub fn room_in_batch(batch_bytes: usize) -> usize {
-    batch_bytes.saturating_sub(HEADER_BYTES)
-}
-
-/// Puts keys and values, in order, in as few batches as hold `max_bytes` of records each.
-pub fn pack(
+/// Puts keys and values, in order, in as few batches as hold them.
+pub(crate) fn pack(
     records: impl Iterator<Item = (Vec<u8>, Option<Vec<u8>>)>,
-    wall_ms: i64,
-    max_bytes: usize,
-) -> Result<Vec<Bytes>, BatchError> {
+    Context { wall_ms, max_write_bytes, .. }: Context,
+) -> Vec<Result<Bytes, BatchError>> {
     let (mut batches, mut batch, mut used_bytes) = (Vec::new(), BatchBuilder::new(), 0);
     for (key, value) in records {
         let size_bytes = FRAMING_BYTES + key.len() + value.as_ref().map_or(0, Vec::len);
-        if used_bytes > 0 && used_bytes + size_bytes > max_bytes {
-            batches.push(std::mem::take(&mut batch).build()?);
+        if used_bytes > 0 && used_bytes + size_bytes > max_write_bytes {
+            batches.push(std::mem::take(&mut batch).build());
             used_bytes = 0;
         }
         batch.push(wall_ms, Some(&key), value.as_deref());
         used_bytes += size_bytes;
     }
-    if used_bytes > 0 {
-        batches.push(batch.build()?);
-    }
-    Ok(batches)
+    batches.extend((used_bytes > 0).then(|| batch.build()));
+    batches
 }

@@ -20,11 +20,10 @@ pub trait Host: Send + Sync {
     /// the broker stops.
     fn changes(&self) -> BoxStream<'static, ()>;
 
-    /// Whether the topic exists, and the broker has opened its logs.
-    fn is_open(&self, topic: &str) -> bool;
+    /// `None` until the topic exists, and the broker has opened its logs.
+    fn partition_count(&self, topic: &str) -> Option<usize>;
 
-    /// `None` unless it is open.
-    fn topic(&self, topic: &str) -> Option<OpenTopic>;
+    fn led_partitions(&self, topic: &str) -> Vec<LedPartition>;
 
     /// Asks the controller for a topic, unless it exists. A broker that is its whole cluster settles
     /// for one replica, and may take `timeout` to find out whether it is.
@@ -33,11 +32,6 @@ pub trait Host: Send + Sync {
         topic: NewTopic,
         timeout: Duration,
     ) -> BoxFuture<'_, Result<(), Refusal>>;
-}
-
-pub struct OpenTopic {
-    pub partition_count: usize,
-    pub led: Vec<LedPartition>,
 }
 
 /// A partition of an internal topic, for as long as this broker leads it in one epoch.
@@ -50,10 +44,11 @@ pub struct LedPartition {
 /// The log in which a coordinator keeps the state of one partition.
 pub trait StateLog: Send + Sync {
     /// Finishes when the batches are committed, or when no more of them can be. After an error the
-    /// log may hold the first few.
+    /// log may hold the first few, which may yet be committed.
     fn append(&self, batches: Vec<Bytes>) -> BoxFuture<'_, Result<(), ResponseError>>;
 
-    /// Whole, committed batches from `offset` on. There are none only at the end of the log.
+    /// Whole, committed batches from `offset` on: at least one, and no more than fit in `max_bytes`.
+    /// There are none only at the end of the log.
     fn read(&self, offset: Offset, max_bytes: usize)
     -> BoxFuture<'_, Result<Bytes, ResponseError>>;
 

@@ -9,26 +9,20 @@ pub type Outcomes = Vec<Result<(), ResponseError>>;
 /// A request. It is given the state machine, or the reason why it cannot have it.
 pub type Job<M> = Box<dyn FnOnce(Result<(&mut M, &mut Pending), ResponseError>) + Send>;
 
-/// A job, and where its answer will come.
-pub struct Call<M, T> {
-    pub job: Job<M>,
-    pub answer: oneshot::Receiver<T>,
-}
-
-impl<M, T: Send + 'static> Call<M, Result<T, ResponseError>> {
-    /// One that is answered at the end of its own step. Reads wait for the step's write too, since
-    /// they saw its changes.
-    pub fn new(work: impl FnOnce(&mut M) -> Result<T, ResponseError> + Send + 'static) -> Self {
-        let (caller, answer) = oneshot::channel();
-        let job: Job<M> = Box::new(move |served| match served {
-            Ok((machine, pending)) => {
-                let result = work(machine);
-                pending.0.push(Box::new(move |written| _ = caller.send(written.and(result))));
-            }
-            Err(code) => _ = caller.send(Err(code)),
-        });
-        Call { job, answer }
-    }
+/// A job that is answered at the end of its step, and where that answer will come. Reads wait for the
+/// step's write too, since they saw its changes.
+pub fn job<M, T: Send + 'static>(
+    work: impl FnOnce(&mut M) -> Result<T, ResponseError> + Send + 'static,
+) -> (Job<M>, oneshot::Receiver<Result<T, ResponseError>>) {
+    let (caller, answer) = oneshot::channel();
+    let job: Job<M> = Box::new(move |served| match served {
+        Ok((machine, pending)) => {
+            let result = work(machine);
+            pending.0.push(Box::new(move |written| _ = caller.send(written.and(result))));
+        }
+        Err(code) => _ = caller.send(Err(code)),
+    });
+    (job, answer)
 }
 
 type HeldAnswer = Box<dyn FnOnce(Result<(), ResponseError>) + Send>;

@@ -21,6 +21,6 @@ mod tests;
 pub mod txn;
 
 pub use codec::Text;
-pub use host::{Host, LedPartition, OpenTopic, StateLog};
+pub use host::{Host, LedPartition, StateLog};
 pub use job::Outcomes;
 pub use runtime::locate;

@@ -6,10 +6,12 @@ use tailrace_engine::{Batch, BatchError};
 use tailrace_runtime::Backoff;
 use tokio::task::JoinSet;
 
+use crate::host::LedPartition;
+
 /// All that a state machine is told of the world, for one step.
 #[derive(Clone, Copy, Debug)]
 pub struct Context {
-    /// Since the runner started. It never jumps.
+    /// For deadlines. It starts with the runner, and never jumps.
     pub now_ms: i64,
     /// For what is stored.
     pub wall_ms: i64,
@@ -40,19 +42,22 @@ pub trait StateMachine: Sized + Send + 'static {
     /// Whether it carries on if a write that has timed out is committed after all.
     const OUTLASTS_SLOW_WRITE: bool;
 
-    /// A partition's settings, and whatever must outlive a load.
-    type Setup: Send;
+    /// Its settings, and whatever must outlive a load. Each runner has a copy.
+    type Setup: Clone + Send + Sync;
 
     /// What has been read of the log so far.
-    type Replay: Send;
-
-    fn begin_replay(setup: &Self::Setup) -> Self::Replay;
+    type Replay: Default + Send;
 
     /// Takes the log's next batch. Compaction may have left a gap before it, or emptied it. An error
     /// fails the load. Its records are input, so nothing is asserted of them.
     fn replay(replay: &mut Self::Replay, batch: Batch<'_>) -> Result<(), BatchError>;
 
-    fn open(setup: &Self::Setup, replay: Self::Replay, context: Context) -> Self;
+    fn open(
+        setup: &Self::Setup,
+        led: &LedPartition,
+        replay: Self::Replay,
+        context: Context,
+    ) -> Self;
 
     fn begin(&mut self, context: Context);
 
@@ -64,6 +69,9 @@ pub trait StateMachine: Sized + Send + 'static {
 
     /// An estimate of the memory that it holds.
     fn size_bytes(&self) -> usize;
+
+    /// For each of its ids, the bytes of the texts that a listing shows.
+    fn listed_bytes(&self) -> impl Iterator<Item = usize>;
 
     /// The records of every change since the last call.
     fn take_batches(&mut self) -> Result<Vec<Bytes>, BatchError>;

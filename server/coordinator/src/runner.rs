@@ -14,12 +14,12 @@ use std::time::Duration;
 use kafka_protocol::ResponseError::{
     self, CoordinatorLoadInProgress, CoordinatorNotAvailable, NotCoordinator,
 };
+use tailrace_engine::batch::HEADER_BYTES;
 use tailrace_engine::{Batches, Offset};
 use tailrace_runtime::{Backoff, LogLimit, now_ms};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::codec::room_in_batch;
 use crate::host::{LedPartition, StateLog};
 use crate::job::{Job, Pending};
 use crate::machine::{Context, FollowUps, StateMachine};
@@ -105,13 +105,14 @@ impl<M: StateMachine> Runner<M> {
 
     async fn load_and_serve(&mut self) -> Result<Infallible, Halt> {
         let loaded = {
-            let mut loading = pin!(load::<M>(&*self.partition.log, M::begin_replay(&self.setup)));
+            let mut loading = pin!(load::<M>(&*self.partition.log));
             match timeout(LOAD_WITHIN, &mut loading).await {
                 Ok(loaded) => loaded,
                 Err(_) => refusing(&mut self.jobs, CoordinatorLoadInProgress, loading).await?,
             }
         };
-        let mut machine = M::open(&self.setup, loaded.map_err(Halt::Failed)?, self.context());
+        let replay = loaded.map_err(Halt::Failed)?;
+        let mut machine = M::open(&self.setup, &self.partition, replay, self.context());
         self.charge(machine.size_bytes());
         let halted = self.serve(&mut machine).await;
         self.pending.release(Err(NotCoordinator));
@@ -184,7 +185,7 @@ impl<M: StateMachine> Runner<M> {
         Context {
             now_ms: self.started.elapsed().as_millis() as i64,
             wall_ms: now_ms(),
-            max_write_bytes: room_in_batch(self.partition.log.max_batch_bytes()),
+            max_write_bytes: self.partition.log.max_batch_bytes().saturating_sub(HEADER_BYTES),
             room_bytes: self.limits.memory_bytes.saturating_sub(self.limits.used_bytes()),
         }
     }
@@ -219,10 +220,8 @@ async fn refusing<M, T>(
 }
 
 /// Replays every batch of a log, with its checksum checked.
-async fn load<M: StateMachine>(
-    log: &dyn StateLog,
-    mut replay: M::Replay,
-) -> Result<M::Replay, String> {
+async fn load<M: StateMachine>(log: &dyn StateLog) -> Result<M::Replay, String> {
+    let mut replay = M::Replay::default();
     let mut next = Offset(0);
     loop {
         let from = next;

@@ -14,26 +14,16 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use crate::host::{Host, LedPartition, until};
-use crate::job::{Call, Job};
+use crate::job::{Job, job};
 use crate::machine::StateMachine;
 use crate::runner::{Limits, Runner};
 
-/// How a coordinator's topic is made.
-pub struct InternalTopic {
-    pub partitions: i32,
-    pub replication_factor: i16,
-    /// Beside those that every such topic has.
-    pub configs: Vec<(&'static str, String)>,
-}
-
-type SetUp<S> = dyn Fn(&LedPartition) -> S + Send + Sync;
-
 /// Its methods run on the control runtime.
 pub struct CoordinatorRuntime<M: StateMachine> {
-    topic: InternalTopic,
+    topic: NewTopic,
     limits: Arc<Limits>,
     host: Arc<dyn Host>,
-    set_up: Box<SetUp<M::Setup>>,
+    setup: M::Setup,
     /// Held while the topic is created, so that a crowd of new clients asks for it once.
     creating: tokio::sync::Mutex<()>,
     runners: Mutex<Runners<M>>,
@@ -56,12 +46,15 @@ struct RunnerHandle<M> {
 }
 
 impl<M: StateMachine> CoordinatorRuntime<M> {
-    pub fn start(
-        topic: InternalTopic,
+    /// `topic` is given the configs that every such topic has.
+    pub(crate) fn new(
+        mut topic: NewTopic,
         limits: Limits,
         host: Arc<dyn Host>,
-        set_up: impl Fn(&LedPartition) -> M::Setup + Send + Sync + 'static,
+        setup: M::Setup,
     ) -> Arc<Self> {
+        topic.configs.insert(keys::CLEANUP_POLICY.name().into(), "compact".into());
+        topic.configs.insert(keys::COMPRESSION_TYPE.name().into(), "producer".into());
         let runners = Runners {
             version: None,
             partition_count: 0,
@@ -72,7 +65,7 @@ impl<M: StateMachine> CoordinatorRuntime<M> {
             topic,
             limits: Arc::new(limits),
             host,
-            set_up: Box::new(set_up),
+            setup,
             creating: Default::default(),
             runners: Mutex::new(runners),
         });
@@ -112,11 +105,10 @@ impl<M: StateMachine> CoordinatorRuntime<M> {
         if runners.watcher.is_none() || runners.version == version {
             return runners;
         }
-        let topic = self.host.topic(M::TOPIC);
         runners.version = version;
-        runners.partition_count = topic.as_ref().map_or(0, |it| it.partition_count);
+        runners.partition_count = self.host.partition_count(M::TOPIC).unwrap_or(0);
         let mut earlier = std::mem::take(&mut runners.by_partition);
-        for led in topic.into_iter().flat_map(|it| it.led) {
+        for led in self.host.led_partitions(M::TOPIC) {
             let runner = match earlier.remove(&led.key.index) {
                 Some(runner) if (runner.key, runner.epoch) == (led.key, led.epoch) => runner,
                 old => self.spawn(led, old.map(|it| it.task)),
@@ -128,8 +120,7 @@ impl<M: StateMachine> CoordinatorRuntime<M> {
 
     fn spawn(&self, led: LedPartition, predecessor: Option<JoinHandle<()>>) -> RunnerHandle<M> {
         let LedPartition { key, epoch, .. } = led;
-        let setup = (self.set_up)(&led);
-        let (runner, queue) = Runner::new(led, setup, self.limits.clone());
+        let (runner, queue) = Runner::new(led, self.setup.clone(), self.limits.clone());
         let task = tokio::spawn(async move {
             // Its last write must be in the log before that is loaded.
             join_all(predecessor).await;
@@ -140,7 +131,7 @@ impl<M: StateMachine> CoordinatorRuntime<M> {
 
     /// Creates the topic unless it exists, and waits until this broker has opened it.
     pub async fn ensure_topic(&self) -> Result<(), ResponseError> {
-        let is_open = || self.host.is_open(M::TOPIC);
+        let is_open = || self.host.partition_count(M::TOPIC).is_some();
         let create = async { self.create_topic().await && until(&*self.host, is_open).await };
         if is_open() || timeout(self.limits.write_timeout, create).await == Ok(true) {
             return Ok(());
@@ -151,18 +142,7 @@ impl<M: StateMachine> CoordinatorRuntime<M> {
     /// Whether it exists afterwards.
     async fn create_topic(&self) -> bool {
         let _creating = self.creating.lock().await;
-        let usual =
-            [(keys::CLEANUP_POLICY.name(), "compact"), (keys::COMPRESSION_TYPE.name(), "producer")];
-        let own = self.topic.configs.iter().map(|(key, value)| (*key, value.as_str()));
-        let configs = usual.into_iter().chain(own);
-        let topic = NewTopic {
-            name: M::TOPIC.to_owned(),
-            partitions: self.topic.partitions,
-            replication_factor: self.topic.replication_factor,
-            assignments: Vec::new(),
-            configs: configs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect(),
-        };
-        let created = self.host.create_topic(topic, self.limits.write_timeout).await;
+        let created = self.host.create_topic(self.topic.clone(), self.limits.write_timeout).await;
         created.inspect_err(|why| tracing::warn!("cannot create {}: {why}", M::TOPIC)).is_ok()
     }
 
@@ -176,36 +156,36 @@ impl<M: StateMachine> CoordinatorRuntime<M> {
         partition_for(id, self.runners().partition_count).ok_or(NotCoordinator)
     }
 
-    pub async fn submit<T>(&self, partition: i32, call: Call<M, T>) -> Result<T, ResponseError> {
-        let queue = self.runners().by_partition.get(&partition).map(|it| it.queue.clone());
-        // The sender goes before the wait for the answer, or it would keep the runner from stopping.
-        queue.ok_or(NotCoordinator)?.send(call.job).await.map_err(|_| NotCoordinator)?;
-        call.answer.await.map_err(|_| NotCoordinator)
-    }
-
     /// Runs `work` on a partition's state, and returns once all that it saw is committed.
-    pub async fn call<T: Send + 'static>(
+    pub(crate) async fn call_partition<T: Send + 'static>(
         &self,
         partition: i32,
         work: impl FnOnce(&mut M) -> Result<T, ResponseError> + Send + 'static,
     ) -> Result<T, ResponseError> {
-        self.submit(partition, Call::new(work)).await?
+        let (job, answer) = job(work);
+        let queue = self.runners().by_partition.get(&partition).map(|it| it.queue.clone());
+        // The sender goes before the wait for the answer, or it would keep the runner from stopping.
+        queue.ok_or(NotCoordinator)?.send(job).await.map_err(|_| NotCoordinator)?;
+        answer.await.map_err(|_| NotCoordinator)?
     }
 
     /// What `look` finds in each partition that this broker leads.
-    pub async fn inspect_each<T: Send + 'static>(
+    pub(crate) async fn inspect_each<T: Send + 'static>(
         &self,
         look: impl FnOnce(&M) -> T + Clone + Send + 'static,
     ) -> Vec<Result<T, ResponseError>> {
         let ask = |partition| {
             let look = look.clone();
-            self.call(partition, |machine| Ok(look(machine)))
+            self.call_partition(partition, |machine| Ok(look(machine)))
         };
         join_all(self.partitions().into_iter().map(ask)).await
     }
 
-    /// The sums of the counts and the bytes that `measure` gives, over the partitions that answer.
-    pub async fn extent(&self, measure: fn(&M) -> (usize, usize)) -> (usize, usize) {
+    /// How many ids this broker coordinates, and the bytes of the texts in a listing of them. Only
+    /// the partitions that answer are counted.
+    pub async fn extent(&self) -> (usize, usize) {
+        let measure =
+            |machine: &M| machine.listed_bytes().fold((0, 0), |sum, it| (sum.0 + 1, sum.1 + it));
         let each = self.inspect_each(measure).await.into_iter().flatten();
         each.fold((0, 0), |sum, (count, bytes)| (sum.0 + count, sum.1 + bytes))
     }

@@ -11,7 +11,7 @@ use tailrace_metadata::{PartitionKey, TopicId};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::host::{LedPartition, StateLog};
-use crate::job::{Call, Job};
+use crate::job::{Job, job};
 use crate::machine::StateMachine;
 use crate::runner::{Limits, Runner};
 
@@ -71,9 +71,13 @@ impl<M: StateMachine> Bench<M> {
         Bench { jobs, writes, stored, reading, limits, task: tokio::spawn(runner.run()) }
     }
 
-    pub fn submit<T>(&self, call: Call<M, T>) -> oneshot::Receiver<T> {
-        assert!(self.jobs.try_send(call.job).is_ok());
-        call.answer
+    pub fn submit<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut M) -> Result<T, ResponseError> + Send + 'static,
+    ) -> Answer<T> {
+        let (job, answer) = job(work);
+        assert!(self.jobs.try_send(job).is_ok());
+        answer
     }
 
     pub async fn next_write(&mut self) -> Write {

@@ -39,7 +39,7 @@ pub struct Node {
     /// `None` if ACLs are off.
     pub authorizer: Option<Arc<Authorizer>>,
     pub catalogs: watch::Receiver<Catalog>,
-    pub groups: Coordinator,
+    pub groups: Arc<Coordinator>,
     pub transactions: txn::Coordinator,
     /// Runs the requests that touch no log.
     pub control: Handle,

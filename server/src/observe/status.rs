@@ -60,7 +60,7 @@ pub struct RunningShards {
 
 #[derive(Clone)]
 pub struct Groups {
-    pub coordinator: Coordinator,
+    pub coordinator: Arc<Coordinator>,
     pub catalogs: watch::Receiver<Catalog>,
 }
 
@@ -104,7 +104,7 @@ impl Status {
             Some(RunningShards { handle: handle.clone(), budgets: budgets.into() });
     }
 
-    pub fn serving(&self, coordinator: Coordinator, catalogs: watch::Receiver<Catalog>) {
+    pub fn serving(&self, coordinator: Arc<Coordinator>, catalogs: watch::Receiver<Catalog>) {
         let mut phase = self.lock();
         assert!(matches!(phase.stage, Stage::Recovering), "a node starts once");
         (phase.stage, phase.groups) = (Stage::Serving, Some(Groups { coordinator, catalogs }));

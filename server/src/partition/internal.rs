@@ -4,57 +4,72 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use kafka_protocol::ResponseError;
+use tailrace_coordinator::StateLog;
 use tailrace_engine::Offset;
 use tailrace_engine::batch::{Check, ValidBatch};
 use tailrace_engine::local::{ReadRequest, Visibility};
 use tailrace_metadata::replica::Acks;
 use tailrace_runtime::{IoOwner, ShardHandle};
+use tokio::sync::watch;
 
-use crate::catalog::Place;
+use crate::catalog::{Catalog, Place, TopicRef};
 use crate::replica::{code_for, code_for_batch};
 use crate::shard::Shard;
 
 /// One partition, for as long as this broker leads it in one epoch.
 pub struct InternalLog {
     shards: ShardHandle<Shard>,
+    catalogs: watch::Receiver<Catalog>,
     place: Place,
 }
 
 impl InternalLog {
-    pub fn new(shards: ShardHandle<Shard>, place: Place) -> InternalLog {
-        InternalLog { shards, place }
+    pub fn new(
+        shards: ShardHandle<Shard>,
+        catalogs: watch::Receiver<Catalog>,
+        place: Place,
+    ) -> Self {
+        InternalLog { shards, catalogs, place }
+    }
+}
+
+impl StateLog for InternalLog {
+    fn append(&self, batches: Vec<Bytes>) -> BoxFuture<'_, Result<(), ResponseError>> {
+        Box::pin(async move {
+            let place = self.place;
+            let check = |mut batch| {
+                ValidBatch::take_replicated(&mut batch).map(|it| it.checked_as(Check::None))
+            };
+            let batches: Result<Vec<_>, _> = batches.into_iter().map(check).collect();
+            let batches = batches.map_err(|error| code_for_batch(&error))?;
+            let append = move |owner: Rc<Shard>| async move {
+                let replica = owner.replicas.leader(place)?;
+                replica.leading(place.epoch, |leader| leader.admit(Acks::All(Duration::MAX)))??;
+                let started: Vec<_> = batches
+                    .into_iter()
+                    .map(|batch| replica.log.append(batch, place.epoch))
+                    .collect();
+                let mut end = Ok(Offset(0));
+                for appending in started {
+                    end = end.and(appending.await.map(|it| it.last_offset.next()));
+                }
+                replica
+                    .committed(place.epoch, end.map_err(|error| owner.replicas.refuse(&error))?)
+                    .await
+            };
+            self.shards.run(place.shard, append).await.map_err(|error| code_for(&error.into()))?
+        })
     }
 
-    /// Returns once every batch is committed. After an error the log may hold the first few, which
-    /// may yet be committed.
-    pub async fn append(&self, batches: Vec<Bytes>) -> Result<(), ResponseError> {
-        let place = self.place;
-        let check = |mut batch| {
-            ValidBatch::take_replicated(&mut batch).map(|it| it.checked_as(Check::None))
-        };
-        let batches: Result<Vec<_>, _> = batches.into_iter().map(check).collect();
-        let batches = batches.map_err(|error| code_for_batch(&error))?;
-        let append = move |owner: Rc<Shard>| async move {
-            let replica = owner.replicas.leader(place)?;
-            replica.leading(place.epoch, |leader| leader.admit(Acks::All(Duration::MAX)))??;
-            let started: Vec<_> =
-                batches.into_iter().map(|batch| replica.log.append(batch, place.epoch)).collect();
-            let mut end = Ok(Offset(0));
-            for appending in started {
-                end = end.and(appending.await.map(|it| it.last_offset.next()));
-            }
-            replica
-                .committed(place.epoch, end.map_err(|error| owner.replicas.refuse(&error))?)
-                .await
-        };
-        self.shards.run(place.shard, append).await.map_err(|error| code_for(&error.into()))?
-    }
-
-    /// Committed batches from `offset` on, or from the log's start if that is later: at least one,
-    /// and no more than fit in `max_bytes`. Nothing means that the log ends here. It first waits
-    /// until all that the log holds is committed, since an earlier leader may have answered for it.
-    pub async fn read(&self, offset: Offset, max_bytes: usize) -> Result<Bytes, ResponseError> {
+    /// It first waits until all that the log holds is committed, since an earlier leader may have
+    /// answered for it. An `offset` before the log's start reads from the start.
+    fn read(
+        &self,
+        offset: Offset,
+        max_bytes: usize,
+    ) -> BoxFuture<'_, Result<Bytes, ResponseError>> {
         let place = self.place;
         let read = move |owner: Rc<Shard>| async move {
             let replica = owner.replicas.leader(place)?;
@@ -71,6 +86,13 @@ impl InternalLog {
                 .await
                 .map_err(|error| owner.replicas.refuse(&error))
         };
-        self.shards.run(self.place.shard, read).await.map_err(|error| code_for(&error.into()))?
+        Box::pin(async move {
+            self.shards.run(place.shard, read).await.map_err(|error| code_for(&error.into()))?
+        })
+    }
+
+    fn max_batch_bytes(&self) -> usize {
+        let topic = TopicRef::Id(self.place.key.topic);
+        self.catalogs.borrow().topic(&topic).map_or(0, |it| it.rules.max_bytes)
     }
 }

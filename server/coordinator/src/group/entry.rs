@@ -1,15 +1,41 @@
-//! One group: its members, its offsets, and the rules that need both.
+//! One group: its [`Membership`], its offsets, and the rules that need both.
+
+use std::ops::{Deref, DerefMut};
 
 use kafka_protocol::ResponseError;
 
-use super::kind::Subscriptions;
-use super::membership::Membership;
-use super::model::{Commit, Committed, OffsetToCommit, State};
+use super::classic::ClassicGroup;
+use super::kind::{GroupKind, Subscriptions};
+use super::model::{Commit, Committed, Listing, OffsetToCommit, State};
 use super::offsets::Offsets;
-use super::record::{Record, Write};
-use super::step::Step;
+use super::record::{Record, StoredGroup};
+use super::step::{Step, millis};
 use crate::codec::Text;
 use crate::job::Outcomes;
+
+/// A group's members. What all kinds have in common is reached through [`GroupKind`], and a request of
+/// one protocol matches on its variant.
+pub enum Membership {
+    Classic(ClassicGroup),
+}
+
+impl Deref for Membership {
+    type Target = dyn GroupKind;
+
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Membership::Classic(group) => group,
+        }
+    }
+}
+
+impl DerefMut for Membership {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        match self {
+            Membership::Classic(group) => group,
+        }
+    }
+}
 
 pub struct Entry {
     pub membership: Membership,
@@ -17,8 +43,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Kafka counts a group with nothing but offsets as classic.
     pub fn new(id: Text) -> Entry {
-        Entry { membership: Membership::none(id.clone()), offsets: Offsets::new(id) }
+        let group = ClassicGroup::restore(id.clone(), StoredGroup::default());
+        Entry { membership: Membership::Classic(group), offsets: Offsets::new(id) }
     }
 
     pub fn id(&self) -> &Text {
@@ -29,6 +57,11 @@ impl Entry {
         self.membership.size_bytes() + self.offsets.size_bytes()
     }
 
+    pub fn listing(&self) -> Listing {
+        let protocol_type = self.membership.protocol_type().cloned();
+        Listing { id: self.id().clone(), state: self.membership.state(), protocol_type }
+    }
+
     /// Stores all of `accepted`, or none.
     pub fn commit(
         &mut self,
@@ -37,11 +70,8 @@ impl Entry {
         step: &mut Step,
     ) -> Result<(), ResponseError> {
         let Entry { membership, offsets } = self;
-        match commit.producer {
-            None => membership.allow_commit(&commit.identity, commit.generation, step)?,
-            Some(_) => membership.allow_staging(&commit.identity, commit.generation)?,
-        }
-        let wall_ms = step.wall_ms;
+        membership.allow_commit(commit, step)?;
+        let wall_ms = step.context.wall_ms;
         let value = |it: &OffsetToCommit| Committed {
             offset: it.offset,
             leader_epoch: it.leader_epoch,
@@ -56,30 +86,22 @@ impl Entry {
             value: Some(value(it)),
         };
         let records: Vec<Record> = accepted.iter().map(record).collect();
-        if records.iter().map(Record::size_bytes).sum::<usize>() > step.max_write_bytes {
+        if records.iter().map(Record::size_bytes).sum::<usize>() > step.context.max_write_bytes {
             return Err(ResponseError::InvalidCommitOffsetSize);
         }
         let growth = accepted.iter().map(|it| match commit.producer {
             None => offsets.growth_bytes(&it.topic, it.partition, &value(it)),
             Some(_) => offsets.cost_bytes(&value(it)),
         });
-        if growth.sum::<usize>() > step.room_bytes {
+        if growth.sum::<usize>() > step.context.room_bytes {
             return Err(ResponseError::CoordinatorNotAvailable);
         }
+        for it in accepted {
+            offsets.set(commit.producer, it.topic.clone(), it.partition, value(it));
+        }
         match commit.producer {
-            None => {
-                accepted
-                    .iter()
-                    .for_each(|it| offsets.set(it.topic.clone(), it.partition, value(it)));
-                step.records.extend(records);
-            }
-            Some(_) if accepted.is_empty() => {}
-            Some(producer) => {
-                accepted.iter().for_each(|it| {
-                    offsets.stage(producer.id, it.topic.clone(), it.partition, value(it))
-                });
-                step.write(Write::Staged(producer, records));
-            }
+            Some(producer) if !records.is_empty() => step.stage(producer, &records),
+            _ => step.records.extend(records),
         }
         Ok(())
     }
@@ -115,8 +137,8 @@ impl Entry {
             let has_expired = |topic: &str, committed: Option<&Committed>| {
                 let Some(committed) = committed else { return false };
                 let since_ms = emptied_at_ms.max(committed.committed_at_ms);
-                let usual_ms = since_ms.saturating_add(step.rules.retention_ms);
-                committed.expires_at_ms.unwrap_or(usual_ms) <= step.wall_ms
+                let usual_ms = since_ms.saturating_add(millis(step.config.offsets_retention));
+                committed.expires_at_ms.unwrap_or(usual_ms) <= step.context.wall_ms
                     && !subscriptions.include(topic)
             };
             let tombstones = self.offsets.remove_if(has_expired);

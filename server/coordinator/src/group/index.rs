@@ -73,7 +73,8 @@ impl GroupIndex {
         entry.membership.assert_invariants();
         let (new_bytes, new_wake) = (entry.size_bytes(), entry.membership.wake_ms());
         self.size_bytes = self.size_bytes.strict_sub(old_bytes) + new_bytes;
-        step.room_bytes = step.room_bytes.saturating_sub(new_bytes.saturating_sub(old_bytes));
+        step.context.room_bytes =
+            step.context.room_bytes.saturating_sub(new_bytes.saturating_sub(old_bytes));
         if old_wake != new_wake {
             let key = |wake_ms| (wake_ms, entry.id().clone());
             let was_listed = old_wake.is_none_or(|wake_ms| self.wakes.remove(&key(wake_ms)));
@@ -86,8 +87,8 @@ impl GroupIndex {
     /// Adds a group that is not there yet, if there is room.
     pub fn create(&mut self, id: &str, step: &mut Step) -> Result<(), ResponseError> {
         let entry = Entry::new(id.into());
-        let room_bytes = step.room_bytes.checked_sub(entry.size_bytes());
-        step.room_bytes = room_bytes.ok_or(ResponseError::CoordinatorNotAvailable)?;
+        let room_bytes = step.context.room_bytes.checked_sub(entry.size_bytes());
+        step.context.room_bytes = room_bytes.ok_or(ResponseError::CoordinatorNotAvailable)?;
         self.size_bytes += entry.size_bytes();
         let replaced = self.entries.insert(entry.id().clone(), entry);
         assert!(replaced.is_none(), "group {id:?} was created twice");

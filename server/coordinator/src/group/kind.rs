@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use kafka_protocol::ResponseError;
 
-use super::model::{Identity, Listing, State};
+use super::model::{Commit, State};
 use super::record::Record;
 use super::step::Step;
 use crate::codec::Text;
@@ -13,7 +13,7 @@ use crate::codec::Text;
 pub trait GroupKind {
     fn state(&self) -> State;
 
-    fn listing(&self) -> Listing;
+    fn protocol_type(&self) -> Option<&Text>;
 
     /// An estimate of the memory that it holds.
     fn size_bytes(&self) -> usize;
@@ -26,16 +26,8 @@ pub trait GroupKind {
 
     fn subscriptions(&self) -> Subscriptions;
 
-    /// Whether `who` may commit offsets.
-    fn allow_commit(
-        &mut self,
-        who: &Identity,
-        generation: Option<i32>,
-        step: &Step,
-    ) -> Result<(), ResponseError>;
-
-    /// The same for a commit in a transaction, whose producer need not say which member it works for.
-    fn allow_staging(&self, who: &Identity, generation: Option<i32>) -> Result<(), ResponseError>;
+    /// Whether its sender may commit offsets.
+    fn allow_commit(&mut self, commit: &Commit, step: &Step) -> Result<(), ResponseError>;
 
     /// Starts the deadlines of a group that has been loaded. It has none before.
     fn resume(&mut self, step: &mut Step);

@@ -9,14 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use kafka_protocol::ResponseError;
 use tailrace_engine::Offset;
 use tailrace_metadata::{Image, PartitionKey, Topic};
 use tokio::time::timeout;
 
 use super::coordinator::Coordinator;
 use super::model::Committed;
-use super::table::GroupTable;
 use crate::codec::Text;
 
 /// How many pairs of group and topic are reported.
@@ -108,21 +106,16 @@ pub struct Reading {
 
 impl Coordinator {
     pub async fn reading(&self, within: Duration) -> Reading {
-        let (partitions, mut reading) = (self.partitions(), Reading::default());
-        let ask = async |partition| {
-            let mut topics = BTreeSet::new();
-            let look: Arc<Look<Text>> =
-                Arc::new(|_: &Text, topic: &Text, _: &Offsets| Some(topic.clone()));
-            self.walk(partition, look, |more| topics.extend(more)).await.map(|()| topics)
-        };
-        let answers = join_all(partitions.iter().map(|&it| timeout(within, ask(it)))).await;
-        for (partition, answer) in partitions.iter().zip(answers) {
-            match answer {
-                Ok(Ok(topics)) => {
+        let look = |_: &Text, topic: &Text, _: &Offsets| Some(topic.clone());
+        let found = self.walk(self.partitions(), within, Arc::new(look), BTreeSet::extend).await;
+        let mut reading = Reading::default();
+        for (partition, topics) in found {
+            match topics {
+                Some(topics) => {
                     reading.topics.extend(topics);
-                    reading.answered.push(*partition);
+                    reading.answered.push(partition);
                 }
-                _ => reading.is_partial = true,
+                None => reading.is_partial = true,
             }
         }
         reading
@@ -136,42 +129,46 @@ impl Coordinator {
         ranges: HashMap<PartitionKey, Range<Offset>, impl BuildHasher + Send + Sync + 'static>,
         within: Duration,
     ) -> Lags {
-        let look: Arc<Look<Lag>> =
-            Arc::new(move |group: &Text, topic: &Text, offsets: &Offsets| {
-                Lag::of(group, image.topic(topics.get(topic)?)?, offsets, &ranges)
-            });
-        let ask = async |partition| {
-            let mut lags = Lags::default();
-            self.walk(partition, look.clone(), |more| lags.add(more)).await.map(|()| lags)
+        let look = move |group: &Text, topic: &Text, offsets: &Offsets| {
+            Lag::of(group, image.topic(topics.get(topic)?)?, offsets, &ranges)
         };
         let mut all = Lags { is_partial, ..Lags::default() };
-        for answer in join_all(answered.into_iter().map(|it| timeout(within, ask(it)))).await {
-            match answer {
-                Ok(Ok(lags)) => {
+        for (_, lags) in self.walk(answered, within, Arc::new(look), Lags::add).await {
+            match lags {
+                Some(lags) => {
                     all.omitted += lags.omitted;
                     all.add(lags.largest);
                 }
-                _ => all.is_partial = true,
+                None => all.is_partial = true,
             }
         }
         all
     }
 
-    /// Shows `look` every group's offsets in one table, and gives `take` what it finds.
-    async fn walk<T: Send + 'static>(
+    /// Shows `look` every group's offsets, and has `add` sum up what it finds in each table. A table
+    /// that does not answer in time has no sum.
+    async fn walk<T: Send + 'static, Sum: Default>(
         &self,
-        partition: i32,
+        partitions: Vec<i32>,
+        within: Duration,
         look: Arc<Look<T>>,
-        mut take: impl FnMut(Vec<T>),
-    ) -> Result<(), ResponseError> {
-        let mut ids = self.inspect(partition, |table| table.ids()).await?;
-        while !ids.is_empty() {
-            let look = look.clone();
-            let some = move |table: &GroupTable| (table.map_offsets(&mut ids, &*look), ids);
-            let (found, rest) = self.inspect(partition, some).await?;
-            take(found);
-            ids = rest;
-        }
-        Ok(())
+        add: fn(&mut Sum, Vec<T>),
+    ) -> Vec<(i32, Option<Sum>)> {
+        let walk_one = async |partition| {
+            let mut sum = Sum::default();
+            let mut ids = self.call_partition(partition, |it| Ok(it.table.ids())).await.ok()?;
+            while !ids.is_empty() {
+                let look = look.clone();
+                let some = self.call_partition(partition, move |it| {
+                    Ok((it.table.map_offsets(&mut ids, &*look), ids))
+                });
+                let (found, rest) = some.await.ok()?;
+                add(&mut sum, found);
+                ids = rest;
+            }
+            Some(sum)
+        };
+        let sums = join_all(partitions.iter().map(|&it| timeout(within, walk_one(it)))).await;
+        partitions.into_iter().zip(sums.into_iter().map(|sum| sum.unwrap_or(None))).collect()
     }
 }

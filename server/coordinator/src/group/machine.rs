@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
+use tailrace_config::GroupConfig;
 use tailrace_engine::{Batch, BatchError};
 use tailrace_runtime::Backoff;
 use tokio::sync::oneshot;
@@ -13,10 +14,9 @@ use tokio::sync::oneshot;
 use super::bindings::{Bindings, TopicIds};
 use super::model::{Join, JoinResult, SyncRequest, SyncResult};
 use super::replay::Replay;
-use super::step::{Rules, Step, Ticket};
+use super::step::{Step, Ticket};
 use super::table::GroupTable;
-use crate::codec::Text;
-use crate::job::{Call, Job};
+use crate::host::LedPartition;
 use crate::machine::{Context, StateMachine};
 
 pub const TOPIC: &str = "__consumer_offsets";
@@ -29,17 +29,17 @@ pub struct Topics {
 
 pub type NewestTopics = Arc<dyn Fn() -> Topics + Send + Sync>;
 
+#[derive(Clone)]
 pub struct Setup {
-    pub partition: i32,
-    pub rules: Rules,
+    pub config: GroupConfig,
     pub topics: NewestTopics,
     /// Those of the last table.
     pub bindings: Bindings,
 }
 
 pub struct GroupMachine {
-    table: GroupTable,
-    step: Step,
+    pub(super) table: GroupTable,
+    pub(super) step: Step,
     topics: NewestTopics,
     seen_version: Option<u64>,
     joining: Waiting<JoinResult>,
@@ -57,10 +57,11 @@ impl<T> Waiting<T> {
         Waiting { callers: HashMap::new(), tickets_issued: 0 }
     }
 
-    fn add(&mut self, caller: oneshot::Sender<T>) -> Ticket {
+    fn add(&mut self) -> (Ticket, oneshot::Receiver<T>) {
+        let (caller, answer) = oneshot::channel();
         self.tickets_issued += 1;
         self.callers.insert(Ticket(self.tickets_issued), caller);
-        Ticket(self.tickets_issued)
+        (Ticket(self.tickets_issued), answer)
     }
 
     fn answer(&mut self, answers: &mut Vec<(Ticket, T)>) {
@@ -75,30 +76,16 @@ impl<T> Waiting<T> {
 }
 
 impl GroupMachine {
-    pub fn table(&self) -> &GroupTable {
-        &self.table
+    pub(super) fn join(&mut self, id: &str, join: &Join) -> oneshot::Receiver<JoinResult> {
+        let (ticket, answer) = self.joining.add();
+        self.table.join(id, join, ticket, &mut self.step);
+        answer
     }
 
-    pub fn change<T>(&mut self, change: impl FnOnce(&mut GroupTable, &mut Step) -> T) -> T {
-        change(&mut self.table, &mut self.step)
-    }
-
-    pub fn join(id: Text, join: Join) -> Call<GroupMachine, JoinResult> {
-        let (caller, answer) = oneshot::channel();
-        let job: Job<GroupMachine> = Box::new(move |served| match served {
-            Ok((it, _)) => it.table.join(&id, &join, it.joining.add(caller), &mut it.step),
-            Err(code) => _ = caller.send(Err(code.into())),
-        });
-        Call { job, answer }
-    }
-
-    pub fn sync(id: Text, sync: SyncRequest) -> Call<GroupMachine, SyncResult> {
-        let (caller, answer) = oneshot::channel();
-        let job: Job<GroupMachine> = Box::new(move |served| match served {
-            Ok((it, _)) => it.table.sync(&id, &sync, it.syncing.add(caller), &mut it.step),
-            Err(code) => _ = caller.send(Err(code)),
-        });
-        Call { job, answer }
+    pub(super) fn sync(&mut self, id: &str, sync: &SyncRequest) -> oneshot::Receiver<SyncResult> {
+        let (ticket, answer) = self.syncing.add();
+        self.table.sync(id, sync, ticket, &mut self.step);
+        answer
     }
 }
 
@@ -113,23 +100,18 @@ impl StateMachine for GroupMachine {
     type Setup = Setup;
     type Replay = Replay;
 
-    fn begin_replay(_: &Setup) -> Replay {
-        Replay::default()
-    }
-
     fn replay(replay: &mut Replay, batch: Batch<'_>) -> Result<(), BatchError> {
         replay.take(batch)
     }
 
-    fn open(setup: &Setup, replay: Replay, context: Context) -> GroupMachine {
+    fn open(setup: &Setup, led: &LedPartition, replay: Replay, context: Context) -> GroupMachine {
         if let Some((count, offset, flaw)) = replay.skipped {
-            let partition = setup.partition;
+            let partition = led.key.index;
             tracing::warn!(
                 "skipped {count} record(s) of {TOPIC}-{partition}, first at offset {offset}: {flaw}"
             );
         }
-        let mut step = Step::new(setup.rules);
-        step.begin(context);
+        let mut step = Step::new(setup.config.clone(), context);
         GroupMachine {
             table: GroupTable::open(replay, (setup.topics)().ids, &setup.bindings, &mut step),
             step,
@@ -141,7 +123,7 @@ impl StateMachine for GroupMachine {
     }
 
     fn begin(&mut self, context: Context) {
-        self.step.begin(context);
+        self.step.context = context;
         let Topics { version, ids } = (self.topics)();
         if self.seen_version.replace(version) != Some(version) {
             self.table.see_topics(ids, &mut self.step);
@@ -158,6 +140,10 @@ impl StateMachine for GroupMachine {
 
     fn size_bytes(&self) -> usize {
         self.table.size_bytes()
+    }
+
+    fn listed_bytes(&self) -> impl Iterator<Item = usize> {
+        self.table.list().map(|it| it.id.len() + it.protocol_type.as_deref().map_or(0, str::len))
     }
 
     fn take_batches(&mut self) -> Result<Vec<Bytes>, BatchError> {

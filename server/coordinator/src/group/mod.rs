@@ -2,7 +2,7 @@
 //!
 //! The [`Coordinator`] takes a request to its partition's `machine`, which puts a `table` of groups on
 //! the runner. Each `entry` of the table has `offsets`, which every kind of group keeps in the same
-//! way, and a `membership` of one `kind`. The only kind is `classic`.
+//! way, and a `Membership` of one `kind`. The only kind is `classic`.
 //!
 //! # Adding a kind of group
 //!
@@ -21,7 +21,6 @@ mod index;
 mod kind;
 mod lag;
 mod machine;
-mod membership;
 mod model;
 mod offsets;
 mod producers;

@@ -141,7 +141,7 @@ pub struct Committed {
 pub type TopicOffsets = (Text, Vec<(i32, Option<Committed>)>);
 
 /// A member, as it is stored and described.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MemberSummary {
     pub identity: Identity,
     pub client_id: Text,

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use super::model::{Committed, TopicOffsets};
 use super::record::Record;
 use crate::codec::Text;
+use crate::txn::Producer;
 
 /// Estimates of what the maps take for each entry.
 const OFFSET_OVERHEAD_BYTES: usize = 128;
@@ -78,9 +79,18 @@ impl Offsets {
         self.topics.iter().map(|(topic, partitions)| (topic.clone(), list(partitions))).collect()
     }
 
-    pub fn set(&mut self, topic: Text, partition: i32, committed: Committed) {
-        self.unstage(&topic, partition, |_, _| true);
-        self.put(topic, partition, committed);
+    /// That of a `producer` is staged until its transaction ends.
+    pub fn set(
+        &mut self,
+        producer: Option<Producer>,
+        topic: Text,
+        partition: i32,
+        committed: Committed,
+    ) {
+        self.unstage(&topic, partition, |_, id| producer.is_none_or(|it| it.id == id));
+        let Some(producer) = producer else { return self.put(topic, partition, committed) };
+        self.offsets_bytes += self.cost_bytes(&committed);
+        self.staged.entry((topic, partition)).or_default().push((producer.id, committed));
     }
 
     fn put(&mut self, topic: Text, partition: i32, committed: Committed) {
@@ -88,12 +98,6 @@ impl Offsets {
         if let Some(old) = self.topics.entry(topic).or_default().insert(partition, committed) {
             self.refund(&old);
         }
-    }
-
-    pub fn stage(&mut self, producer: i64, topic: Text, partition: i32, committed: Committed) {
-        self.unstage(&topic, partition, |_, it| it == producer);
-        self.offsets_bytes += self.cost_bytes(&committed);
-        self.staged.entry((topic, partition)).or_default().push((producer, committed));
     }
 
     /// Takes out the staged offsets that `goes` picks by place and producer, and returns the last of them.

@@ -3,13 +3,10 @@
 //! A key starts with its type and a value with its version. Values 0 to 4 are read. Version 3 is
 //! written, except for an offset with its own expiry time, which only version 1 can hold.
 
-use bytes::{BufMut, Bytes};
-use tailrace_engine::batch::Marker;
-use tailrace_engine::{BatchBuilder, BatchError};
+use bytes::BufMut;
 
 use super::model::{Committed, Identity, MemberSummary};
-use crate::codec::{Malformed, Reader, Text, pack, put_bytes, put_nullable_text, put_text};
-use crate::txn::Producer;
+use crate::codec::{Malformed, Reader, Text, put_bytes, put_nullable_text, put_text};
 
 const LEGACY_OFFSET_KEY: i16 = 0;
 const OFFSET_KEY: i16 = 1;
@@ -28,15 +25,6 @@ const MEMBER_FIXED_BYTES: usize = 24;
 pub enum Record {
     Offset { group: Text, topic: Text, partition: i32, value: Option<Committed> },
     Group { group: Text, value: Option<StoredGroup> },
-}
-
-/// What a step adds to the log.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Write {
-    Plain(Vec<Record>),
-    /// In the transaction of this producer and epoch.
-    Staged(Producer, Vec<Record>),
-    Marker(Marker),
 }
 
 /// A generation that has its assignment, or has no members.
@@ -100,22 +88,6 @@ impl Record {
     }
 }
 
-impl Write {
-    pub fn batches(&self, wall_ms: i64, max_bytes: usize) -> Result<Vec<Bytes>, BatchError> {
-        match self {
-            Write::Plain(records) => pack(records.iter().map(Record::encode), wall_ms, max_bytes),
-            Write::Staged(Producer { id, epoch }, records) => {
-                let mut batch = BatchBuilder::new().producer(*id, *epoch, 0).transactional(false);
-                for (key, value) in records.iter().map(Record::encode) {
-                    batch.push(wall_ms, Some(&key), value.as_deref());
-                }
-                Ok(vec![batch.build()?])
-            }
-            Write::Marker(marker) => Ok(vec![marker.build(wall_ms)?]),
-        }
-    }
-}
-
 fn group_bytes(group: &StoredGroup) -> usize {
     let length = |text: &Option<Text>| text.as_deref().map_or(0, str::len);
     let members = group.members.iter().map(|it| {
@@ -175,14 +147,22 @@ fn open_value(value: &[u8]) -> Result<(Reader<'_>, i16), Malformed> {
     Ok((reader, version))
 }
 
+/// A number that only some versions have, and for which -1 means none.
+fn optional<T: From<i8> + PartialEq>(
+    is_there: bool,
+    read: impl FnOnce() -> Result<T, Malformed>,
+) -> Result<Option<T>, Malformed> {
+    Ok(is_there.then(read).transpose()?.filter(|it| *it != T::from(-1)))
+}
+
 fn decode_offset(value: &[u8]) -> Result<Committed, Malformed> {
     let (mut reader, version) = open_value(value)?;
     Ok(Committed {
         offset: reader.i64()?,
-        leader_epoch: (version >= 3).then(|| reader.i32()).transpose()?.filter(|&it| it != -1),
+        leader_epoch: optional(version >= 3, || reader.i32())?,
         metadata: reader.text()?,
         committed_at_ms: reader.i64()?,
-        expires_at_ms: (version == 1).then(|| reader.i64()).transpose()?.filter(|&it| it != -1),
+        expires_at_ms: optional(version == 1, || reader.i64())?,
     })
 }
 
@@ -191,8 +171,7 @@ fn decode_group(value: &[u8]) -> Result<StoredGroup, Malformed> {
     let protocol_type = Some(reader.text()?).filter(|it| !it.is_empty());
     let (generation, protocol, leader) =
         (reader.i32()?, reader.nullable_text()?, reader.nullable_text()?);
-    let state_changed_at_ms =
-        (version >= 2).then(|| reader.i64()).transpose()?.filter(|&it| it != -1);
+    let state_changed_at_ms = optional(version >= 2, || reader.i64())?;
     let members = (0..reader.length()?).map(|_| decode_member(&mut reader, version));
     let members = members.collect::<Result<_, _>>()?;
     Ok(StoredGroup { protocol_type, generation, protocol, leader, state_changed_at_ms, members })
@@ -202,7 +181,7 @@ fn decode_member(reader: &mut Reader<'_>, version: i16) -> Result<MemberSummary,
     let member_id = reader.text()?;
     let instance_id = if version >= 3 { reader.nullable_text()? } else { None };
     let (client_id, client_host) = (reader.text()?, reader.text()?);
-    let rebalance_timeout_ms = (version >= 1).then(|| reader.i32()).transpose()?;
+    let rebalance_timeout_ms = optional(version >= 1, || reader.i32())?;
     let (session_timeout_ms, metadata, assignment) =
         (reader.i32()?, reader.bytes()?, reader.bytes()?);
     reader.skip_tags()?;
@@ -210,9 +189,7 @@ fn decode_member(reader: &mut Reader<'_>, version: i16) -> Result<MemberSummary,
         identity: Identity { member_id, instance_id },
         client_id,
         client_host,
-        rebalance_timeout_ms: rebalance_timeout_ms
-            .filter(|&it| it != -1)
-            .unwrap_or(session_timeout_ms),
+        rebalance_timeout_ms: rebalance_timeout_ms.unwrap_or(session_timeout_ms),
         session_timeout_ms,
         metadata,
         assignment,

@@ -6,8 +6,7 @@ use tailrace_engine::batch::{HEADER_BYTES, Marker};
 use tailrace_engine::{Batch, BatchError, Offset};
 
 use super::classic::ClassicGroup;
-use super::entry::Entry;
-use super::membership::Membership;
+use super::entry::{Entry, Membership};
 use super::producers::TxnProducers;
 use super::record::Record;
 use crate::codec::{Malformed, Text};
@@ -29,9 +28,7 @@ impl Replay {
         let header = batch.header();
         if let Some(marker) = Marker::of(header, &batch.as_bytes()[HEADER_BYTES..]) {
             for id in self.producers.end(&marker, header.max_timestamp()) {
-                self.change(id, |entry, _| {
-                    entry.offsets.decide(marker.producer_id, marker.is_commit)
-                });
+                self.change(id, |entry| entry.offsets.decide(marker.producer_id, marker.is_commit));
             }
         }
         if header.is_control() {
@@ -41,46 +38,40 @@ impl Replay {
         let producer = header.is_transactional().then_some(producer);
         for record in batch.records()?.iter() {
             let record = record?;
-            match (Record::decode(record.key.unwrap_or_default(), record.value), producer) {
-                (Ok(None), _) => {}
-                (
-                    Ok(Some(Record::Offset { group, topic, partition, value: Some(value) })),
-                    Some(producer),
-                ) => {
-                    self.producers.stage(producer, group.clone(), record.timestamp);
-                    self.change(group, |entry, _| {
-                        entry.offsets.stage(producer.id, topic, partition, value)
-                    });
-                }
-                (Ok(Some(record)), _) => self.apply(record),
-                (Err(flaw), _) => self.skipped.get_or_insert((0, record.offset, flaw)).0 += 1,
+            match Record::decode(record.key.unwrap_or_default(), record.value) {
+                Ok(None) => {}
+                Ok(Some(decoded)) => self.apply(decoded, producer, record.timestamp),
+                Err(flaw) => self.skipped.get_or_insert((0, record.offset, flaw)).0 += 1,
             }
         }
         Ok(())
     }
 
-    fn apply(&mut self, record: Record) {
-        let (Record::Offset { group: id, .. } | Record::Group { group: id, .. }) = &record;
-        self.change(id.clone(), |entry, recorded| match record {
-            Record::Offset { topic, partition, value: Some(value), .. } => {
-                entry.offsets.set(topic, partition, value);
+    fn apply(&mut self, record: Record, producer: Option<Producer>, wall_ms: i64) {
+        match record {
+            Record::Offset { group, topic, partition, value: Some(value) } => {
+                if let Some(producer) = producer {
+                    self.producers.stage(producer, group.clone(), wall_ms);
+                }
+                self.change(group, |entry| entry.offsets.set(producer, topic, partition, value));
             }
-            Record::Offset { topic, partition, .. } => _ = entry.offsets.remove(&topic, partition),
-            Record::Group { group, value: Some(stored) } => {
-                entry.membership =
-                    Membership::Classic(ClassicGroup::restore(group.clone(), stored));
-                recorded.insert(group);
+            Record::Offset { group, topic, partition, value: None } => {
+                self.change(group, |entry| _ = entry.offsets.remove(&topic, partition));
             }
-            Record::Group { group, value: None } => {
-                recorded.remove(&group);
-                entry.membership = Membership::none(group);
+            Record::Group { group, value } => {
+                match value {
+                    Some(_) => self.recorded.insert(group.clone()),
+                    None => self.recorded.remove(&group),
+                };
+                let restored = ClassicGroup::restore(group.clone(), value.unwrap_or_default());
+                self.change(group, |entry| entry.membership = Membership::Classic(restored));
             }
-        });
+        }
     }
 
-    fn change(&mut self, id: Text, change: impl FnOnce(&mut Entry, &mut HashSet<Text>)) {
+    fn change(&mut self, id: Text, change: impl FnOnce(&mut Entry)) {
         let entry = self.entries.entry(id.clone()).or_insert_with(|| Entry::new(id.clone()));
-        change(entry, &mut self.recorded);
+        change(entry);
         if entry.offsets.is_empty() && !self.recorded.contains(&id) {
             self.entries.remove(&id);
         }

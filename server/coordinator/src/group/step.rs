@@ -4,38 +4,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tailrace_config::GroupConfig;
-use tailrace_engine::BatchError;
+use tailrace_engine::batch::Marker;
+use tailrace_engine::{BatchBuilder, BatchError};
 
 use super::model::{JoinResult, SyncResult};
-use super::record::{Record, Write};
+use super::record::Record;
+use crate::codec::pack;
 use crate::machine::Context;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Rules {
-    pub min_session_timeout_ms: i64,
-    pub max_session_timeout_ms: i64,
-    pub initial_delay_ms: i64,
-    pub retention_ms: i64,
-    pub retention_check_ms: i64,
-    pub max_members: usize,
-    pub max_metadata_length: usize,
-}
-
-impl From<&GroupConfig> for Rules {
-    fn from(config: &GroupConfig) -> Rules {
-        // Small enough that adding it to a time cannot overflow.
-        let millis = |duration: Duration| duration.as_millis().min(1 << 60) as i64;
-        Rules {
-            min_session_timeout_ms: millis(config.min_session_timeout),
-            max_session_timeout_ms: millis(config.max_session_timeout),
-            initial_delay_ms: millis(config.initial_rebalance_delay),
-            retention_ms: millis(config.offsets_retention),
-            retention_check_ms: millis(config.offsets_retention_check_interval).max(1),
-            max_members: config.max_size,
-            max_metadata_length: config.offset_metadata_max_bytes,
-        }
-    }
-}
+use crate::txn::Producer;
 
 /// Names a request whose answer may come in a later step. Each gets exactly one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,17 +19,10 @@ pub struct Ticket(pub u64);
 
 /// No answer of a step may be sent before its records are committed.
 pub struct Step {
-    pub rules: Rules,
-    /// For deadlines. It never jumps.
-    pub now_ms: i64,
-    /// For what is stored.
-    pub wall_ms: i64,
-    /// The most that one request may write.
-    pub max_write_bytes: usize,
-    /// How much more may be kept in memory.
-    pub room_bytes: usize,
+    pub config: GroupConfig,
+    pub context: Context,
     /// What goes to the log first.
-    writes: Vec<Write>,
+    batches: Vec<Result<Bytes, BatchError>>,
     /// What follows it, outside any transaction.
     pub records: Vec<Record>,
     pub joins: Vec<(Ticket, JoinResult)>,
@@ -61,47 +30,47 @@ pub struct Step {
 }
 
 impl Step {
-    /// One at time zero, with no limit on sizes.
-    pub fn new(rules: Rules) -> Step {
-        Step {
-            rules,
-            now_ms: 0,
-            wall_ms: 0,
-            max_write_bytes: usize::MAX,
-            room_bytes: usize::MAX,
-            records: Vec::new(),
-            writes: Vec::new(),
-            joins: Vec::new(),
-            syncs: Vec::new(),
+    pub fn new(config: GroupConfig, context: Context) -> Step {
+        let (batches, records, joins, syncs) = Default::default();
+        Step { config, context, batches, records, joins, syncs }
+    }
+
+    /// Adds a batch in the producer's transaction, after the records so far.
+    pub fn stage(&mut self, Producer { id, epoch }: Producer, records: &[Record]) {
+        let mut batch = BatchBuilder::new().producer(id, epoch, 0).transactional(false);
+        for (key, value) in records.iter().map(Record::encode) {
+            batch.push(self.context.wall_ms, Some(&key), value.as_deref());
         }
+        self.pack_records();
+        self.batches.push(batch.build());
     }
 
-    pub fn begin(&mut self, context: Context) {
-        self.now_ms = context.now_ms;
-        self.wall_ms = context.wall_ms;
-        self.max_write_bytes = context.max_write_bytes;
-        self.room_bytes = context.room_bytes;
+    /// Adds a marker, after the records so far.
+    pub fn mark(&mut self, marker: Marker) {
+        self.pack_records();
+        self.batches.push(marker.build(self.context.wall_ms));
     }
 
-    /// Adds a transaction's write, after the records so far.
-    pub fn write(&mut self, write: Write) {
-        self.writes.extend([Write::Plain(std::mem::take(&mut self.records)), write]);
+    fn pack_records(&mut self) {
+        let records = std::mem::take(&mut self.records);
+        self.batches.extend(pack(records.iter().map(Record::encode), self.context));
     }
 
     pub fn take_batches(&mut self) -> Result<Vec<Bytes>, BatchError> {
-        let last = Write::Plain(std::mem::take(&mut self.records));
-        let mut batches = Vec::new();
-        for write in std::mem::take(&mut self.writes).into_iter().chain([last]) {
-            batches.extend(write.batches(self.wall_ms, self.max_write_bytes)?);
-        }
-        Ok(batches)
+        self.pack_records();
+        std::mem::take(&mut self.batches).into_iter().collect()
     }
 
     pub fn is_written(&self) -> bool {
-        self.writes.is_empty() && self.records.is_empty()
+        self.batches.is_empty() && self.records.is_empty()
     }
 
     pub fn after(&self, delay_ms: impl Into<i64>) -> i64 {
-        self.now_ms + delay_ms.into().max(0)
+        self.context.now_ms + delay_ms.into().max(0)
     }
+}
+
+/// Small enough that adding it to a time cannot overflow.
+pub fn millis(duration: Duration) -> i64 {
+    duration.as_millis().min(1 << 60) as i64
 }

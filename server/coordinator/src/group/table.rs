@@ -6,24 +6,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError::{self, GroupIdNotFound, UnknownMemberId};
-use tailrace_engine::batch::Marker;
 
 use super::bindings::{Bindings, TopicBindings, TopicIds};
 use super::classic::ClassicGroup;
-use super::entry::Entry;
+use super::entry::{Entry, Membership};
 use super::index::GroupIndex;
-use super::membership::Membership;
 use super::model::{
     Commit, Committed, Description, Identity, Join, JoinRefusal, Listing, OffsetToCommit, State,
     SyncRequest, TopicOffsets,
 };
 use super::producers::{Guard, TxnProducers};
-use super::record::Write;
 use super::replay::Replay;
-use super::step::{Step, Ticket};
+use super::step::{Step, Ticket, millis};
 use crate::codec::{MAX_TEXT_BYTES, Text};
 use crate::job::Outcomes;
-use crate::txn::Producer;
+use crate::txn::{Ending, Producer};
 
 /// About how many offsets [`GroupTable::map_offsets`] looks at, so that requests are served in between.
 const OFFSETS_PER_CALL: usize = 8192;
@@ -33,6 +30,10 @@ pub struct GroupTable {
     producers: TxnProducers,
     topics: TopicBindings,
     next_expiry_ms: i64,
+}
+
+fn next_expiry_ms(step: &Step) -> i64 {
+    step.after(millis(step.config.offsets_retention_check_interval).max(1))
 }
 
 /// Groups of every kind, and what happens to them without a request.
@@ -49,7 +50,7 @@ impl GroupTable {
             topics: TopicBindings::new(names, topic_ids, earlier),
             groups: GroupIndex::open(entries, step),
             producers,
-            next_expiry_ms: step.after(step.rules.retention_check_ms),
+            next_expiry_ms: next_expiry_ms(step),
         }
     }
 
@@ -72,15 +73,15 @@ impl GroupTable {
         self.groups.ids()
     }
 
-    pub(super) fn list(&self) -> Vec<Listing> {
-        self.groups.iter().map(|entry| entry.membership.listing()).collect()
+    pub(super) fn list(&self) -> impl Iterator<Item = Listing> {
+        self.groups.iter().map(Entry::listing)
     }
 
     fn create(&mut self, id: &str, step: &mut Step) -> Result<(), ResponseError> {
         let is_first = self.groups.is_empty();
         self.groups.create(id, step)?;
         if is_first {
-            self.next_expiry_ms = step.after(step.rules.retention_check_ms);
+            self.next_expiry_ms = next_expiry_ms(step);
         }
         Ok(())
     }
@@ -100,12 +101,12 @@ impl GroupTable {
     }
 
     pub(super) fn tick(&mut self, step: &mut Step) {
-        for id in self.groups.due(step.now_ms) {
+        for id in self.groups.due(step.context.now_ms) {
             self.groups.change(&id, step, |entry, step| entry.membership.tick(step));
         }
-        if self.next_expiry_ms <= step.now_ms {
-            self.next_expiry_ms = step.after(step.rules.retention_check_ms);
-            self.producers.forget_idle(step.wall_ms);
+        if self.next_expiry_ms <= step.context.now_ms {
+            self.next_expiry_ms = next_expiry_ms(step);
+            self.producers.forget_idle(step.context.wall_ms);
             for id in self.groups.ids() {
                 if self.groups.change(&id, step, Entry::expire) == Some(true) {
                     self.groups.erase(&id, step);
@@ -150,7 +151,7 @@ impl GroupTable {
         let stored = self.groups.change(id, step, |it, step| it.commit(commit, &accepted, step));
         stored.ok_or(GroupIdNotFound)??;
         if let Some(producer) = commit.producer.filter(|_| !accepted.is_empty()) {
-            self.producers.stage(producer, id.into(), step.wall_ms);
+            self.producers.stage(producer, id.into(), step.context.wall_ms);
         }
         accepted.iter().for_each(|offset| self.topics.bind(&offset.topic));
         Ok(outcomes)
@@ -162,7 +163,7 @@ impl GroupTable {
         }
         // Kafka's limit says bytes, but counts Java's characters.
         if offset.metadata.len() > MAX_TEXT_BYTES
-            || offset.metadata.encode_utf16().count() > step.rules.max_metadata_length
+            || offset.metadata.encode_utf16().count() > step.config.offset_metadata_max_bytes
         {
             return Err(ResponseError::OffsetMetadataTooLarge);
         }
@@ -177,17 +178,16 @@ impl GroupTable {
 
     pub(super) fn end_transaction(
         &mut self,
-        marker: Marker,
-        raises_epoch: bool,
+        Ending { marker, raises_epoch }: Ending,
         step: &mut Step,
     ) -> Result<(), ResponseError> {
         self.producers.check_marker(&marker, raises_epoch)?;
-        for id in self.producers.end(&marker, step.wall_ms) {
+        for id in self.producers.end(&marker, step.context.wall_ms) {
             self.groups.change(&id, step, |entry, _| {
                 entry.offsets.decide(marker.producer_id, marker.is_commit)
             });
         }
-        step.write(Write::Marker(marker));
+        step.mark(marker);
         Ok(())
     }
 
@@ -254,9 +254,8 @@ impl GroupTable {
     }
 
     pub(super) fn join(&mut self, id: &str, join: &Join, ticket: Ticket, step: &mut Step) {
-        if let Err(code) = self.try_join(id, join, ticket, step) {
-            let member_id = join.identity.member_id.clone();
-            step.joins.push((ticket, Err(JoinRefusal { code, member_id })));
+        if let Err(refusal) = self.try_join(id, join, ticket, step) {
+            step.joins.push((ticket, Err(refusal)));
         }
     }
 
@@ -266,22 +265,23 @@ impl GroupTable {
         join: &Join,
         ticket: Ticket,
         step: &mut Step,
-    ) -> Result<(), ResponseError> {
-        let allowed_ms = step.rules.min_session_timeout_ms..=step.rules.max_session_timeout_ms;
+    ) -> Result<(), JoinRefusal> {
+        let refuse = |code| JoinRefusal { code, member_id: join.identity.member_id.clone() };
+        let allowed_ms =
+            millis(step.config.min_session_timeout)..=millis(step.config.max_session_timeout);
         if !allowed_ms.contains(&join.session_timeout_ms.into()) {
-            return Err(ResponseError::InvalidSessionTimeout);
+            return Err(refuse(ResponseError::InvalidSessionTimeout));
         }
         if join.identity.member_id.is_empty() && self.groups.get(id).is_none() {
             self.create(id, step)?;
             self.change_classic(id, step, |group, step| step.records.push(group.record()))?;
         }
-        self.change_classic(id, step, |group, step| group.join(join, ticket, step))
+        self.change_classic(id, step, |it, step| it.join(join, ticket, step)).map_err(refuse)?
     }
 
     pub(super) fn sync(&mut self, id: &str, sync: &SyncRequest, ticket: Ticket, step: &mut Step) {
-        if let Err(code) = self.change_classic(id, step, |it, step| it.sync(sync, ticket, step)) {
-            step.syncs.push((ticket, Err(code)));
-        }
+        let taken = self.change_classic(id, step, |group, step| group.sync(sync, ticket, step));
+        step.syncs.extend(taken.flatten().err().map(|code| (ticket, Err(code))));
     }
 
     pub fn heartbeat(

@@ -7,20 +7,20 @@ use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::add_partitions_to_txn_request::{
     AddPartitionsToTxnTopic, AddPartitionsToTxnTransaction,
 };
-use kafka_protocol::messages::{AddPartitionsToTxnRequest, ProducerId, TopicName, TransactionalId};
+use kafka_protocol::messages::{AddPartitionsToTxnRequest, ProducerId, TransactionalId};
 use tailrace_config::{Settings, keys};
-use tailrace_metadata::NodeId;
+use tailrace_metadata::{NewTopic, NodeId};
 use tokio::time::{Instant, timeout_at};
 
 use super::host::{Ending, TxnHost};
 use super::machine::{Setup, TOPIC, TxnMachine};
-use super::markers::Markers;
+use super::markers::{Markers, by_topic, outcome};
 use super::transaction::{Objection, Partition, Producer, Transaction};
 use crate::codec::{MAX_TEXT_BYTES, Text};
 use crate::host::{Host, until};
 use crate::job::Outcomes;
 use crate::runner::Limits;
-use crate::runtime::{CoordinatorRuntime, InternalTopic, locate};
+use crate::runtime::{CoordinatorRuntime, locate};
 
 /// What all of a broker's transactional ids may hold.
 const MEMORY_BYTES: usize = 256 << 20;
@@ -51,23 +51,22 @@ impl Coordinator {
         txn_host: Arc<dyn TxnHost>,
     ) -> Coordinator {
         let config = &settings.broker().transactions;
-        let topic = InternalTopic {
+        let configs = [
+            (keys::SEGMENT_BYTES.name().into(), config.segment_bytes.to_string()),
+            (keys::MIN_INSYNC_REPLICAS.name().into(), config.min_isr.to_string()),
+            (keys::UNCLEAN_LEADER_ELECTION_ENABLE.name().into(), "false".to_owned()),
+        ];
+        let topic = NewTopic {
+            name: TOPIC.to_owned(),
             partitions: config.partitions,
             replication_factor: config.replication_factor,
-            configs: vec![
-                (keys::SEGMENT_BYTES.name(), config.segment_bytes.to_string()),
-                (keys::MIN_INSYNC_REPLICAS.name(), config.min_isr.to_string()),
-                (keys::UNCLEAN_LEADER_ELECTION_ENABLE.name(), "false".to_owned()),
-            ],
+            assignments: Vec::new(),
+            configs: configs.into(),
         };
         let limits = Limits::new(WRITE_TIMEOUT, MEMORY_BYTES);
         let markers = Arc::new(Markers::new(host.clone(), txn_host.clone()));
-        let expiration_ms = config.id_expiration_ms;
-        let runtime = CoordinatorRuntime::start(topic, limits, host.clone(), move |led| Setup {
-            markers: markers.clone(),
-            expiration_ms,
-            coordinator_epoch: led.epoch,
-        });
+        let setup = Setup { markers, expiration_ms: config.id_expiration_ms };
+        let runtime = CoordinatorRuntime::new(topic, limits, host.clone(), setup);
         Coordinator { runtime, host, txn_host, max_timeout_ms: config.max_timeout_ms }
     }
 
@@ -104,7 +103,7 @@ impl Coordinator {
                 let result = machine.change(&id, |entry, wall_ms| rule(entry, wall_ms, spare_id));
                 Ok(result.map_err(|it| (it, (it == Objection::Busy).then(|| machine.ended(&id)))))
             };
-            match self.runtime.call(partition, work).await? {
+            match self.runtime.call_partition(partition, work).await? {
                 Ok(value) => return Ok(value),
                 Err((Objection::Refused(code), _)) => return Err(code),
                 Err((_, Some(mut ended))) => {
@@ -194,7 +193,7 @@ impl Coordinator {
     ) -> Result<Vec<T>, ResponseError> {
         let pick = Arc::new(pick);
         let pick_all = move |machine: &TxnMachine| {
-            Vec::from_iter(machine.table().iter().filter_map(|(id, it)| pick(id, it)))
+            Vec::from_iter(machine.table.iter().filter_map(|(id, it)| pick(id, it)))
         };
         let mut all = Vec::new();
         for answer in self.runtime.inspect_each(pick_all).await {
@@ -205,11 +204,7 @@ impl Coordinator {
 
     /// How many transactional ids this broker coordinates, and their bytes.
     pub async fn extent(&self) -> (usize, usize) {
-        let measure = |machine: &TxnMachine| {
-            let ids = machine.table().iter().map(|(id, _)| id);
-            ids.fold((0, 0), |(count, bytes), id| (count + 1, bytes + id.len()))
-        };
-        self.runtime.extent(measure).await
+        self.runtime.extent().await
     }
 
     /// Writes a marker to partitions that this broker leads.
@@ -257,15 +252,12 @@ impl Coordinator {
         node: NodeId,
         request: AddPartitionsToTxnRequest,
     ) -> Result<Outcomes, ResponseError> {
-        let outcome = |code| ResponseError::try_from_code(code).map_or(Ok(()), Err);
         let response = self.txn_host.send_partitions(node, request, ENLIST_VERSION).await;
         let response = response.ok_or(CoordinatorNotAvailable)?;
         outcome(response.error_code)?;
         let topics = response.results_by_transaction.iter().flat_map(|it| &it.topic_results);
-        Ok(topics
-            .flat_map(|it| &it.results_by_partition)
-            .map(|it| outcome(it.partition_error_code))
-            .collect())
+        let partitions = topics.flat_map(|it| &it.results_by_partition);
+        Ok(partitions.map(|it| outcome(it.partition_error_code)).collect())
     }
 }
 
@@ -279,10 +271,8 @@ fn enlisting(
     partitions: &[Partition],
     may_add: bool,
 ) -> AddPartitionsToTxnRequest {
-    let topics = partitions.chunk_by(|a, b| a.0 == b.0).map(|run| {
-        AddPartitionsToTxnTopic::default()
-            .with_name(TopicName(run[0].0.to_string().into()))
-            .with_partitions(run.iter().map(|it| it.1).collect())
+    let topics = by_topic(partitions).map(|(name, indexes)| {
+        AddPartitionsToTxnTopic::default().with_name(name).with_partitions(indexes)
     });
     let transaction = AddPartitionsToTxnTransaction::default()
         .with_transactional_id(TransactionalId(id.to_owned().into()))

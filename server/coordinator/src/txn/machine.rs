@@ -16,6 +16,7 @@ use super::record;
 use super::table::TransactionTable;
 use super::transaction::{Objection, State, Transaction};
 use crate::codec::{Text, pack};
+use crate::host::LedPartition;
 use crate::machine::{Context, FollowUps, StateMachine};
 
 pub const TOPIC: &str = "__transaction_state";
@@ -29,12 +30,12 @@ const MAX_SLEEP_MS: i64 = 60_000;
 pub struct Setup {
     pub markers: Arc<Markers>,
     pub expiration_ms: i64,
-    pub coordinator_epoch: LeaderEpoch,
 }
 
 pub struct TxnMachine {
-    setup: Setup,
-    table: TransactionTable,
+    markers: Arc<Markers>,
+    coordinator_epoch: LeaderEpoch,
+    pub(super) table: TransactionTable,
     context: Context,
     /// The ids that were last written, or were loaded as ending, until they are followed up.
     written: BTreeSet<Text>,
@@ -50,10 +51,6 @@ struct Delivery {
 }
 
 impl TxnMachine {
-    pub fn table(&self) -> &TransactionTable {
-        &self.table
-    }
-
     /// Runs `rule` on an id, with the time.
     pub fn change<T>(
         &mut self,
@@ -87,28 +84,29 @@ impl StateMachine for TxnMachine {
     const OUTLASTS_SLOW_WRITE: bool = true;
 
     type Setup = Setup;
-    type Replay = TransactionTable;
-
-    fn begin_replay(setup: &Setup) -> TransactionTable {
-        TransactionTable::new(setup.expiration_ms)
-    }
+    type Replay = HashMap<Text, Transaction>;
 
     /// A record that cannot be read fails the load: without it, a transaction could end both ways.
-    fn replay(table: &mut TransactionTable, batch: Batch<'_>) -> Result<(), BatchError> {
+    fn replay(replay: &mut Self::Replay, batch: Batch<'_>) -> Result<(), BatchError> {
         for record in batch.records()?.iter().filter(|_| !batch.header().is_control()) {
             let record = record?;
             let decoded = record::decode(record.key.unwrap_or_default(), record.value);
-            if let Some((id, transaction)) = decoded.map_err(|flaw| BatchError::Invalid(flaw.0))? {
-                table.put(id, transaction);
+            match decoded.map_err(|flaw| BatchError::Invalid(flaw.0))? {
+                Some((id, Some(transaction))) => _ = replay.insert(id, transaction),
+                Some((id, None)) => _ = replay.remove(&id),
+                None => {}
             }
         }
         Ok(())
     }
 
-    fn open(setup: &Setup, table: TransactionTable, context: Context) -> TxnMachine {
-        let ending = table.iter().filter(|(_, it)| matches!(it.state, State::Ending { .. }));
+    fn open(setup: &Setup, led: &LedPartition, replay: Self::Replay, context: Context) -> Self {
+        let ending = replay.iter().filter(|(_, it)| matches!(it.state, State::Ending { .. }));
         let written = ending.map(|(id, _)| id.clone()).collect();
-        TxnMachine { setup: setup.clone(), table, context, written, deliveries: HashMap::new() }
+        let mut table = TransactionTable::new(setup.expiration_ms);
+        replay.into_iter().for_each(|(id, transaction)| table.put(id, Some(transaction)));
+        let (markers, deliveries) = (setup.markers.clone(), HashMap::new());
+        TxnMachine { markers, coordinator_epoch: led.epoch, table, context, written, deliveries }
     }
 
     fn begin(&mut self, context: Context) {
@@ -129,11 +127,15 @@ impl StateMachine for TxnMachine {
         self.table.size_bytes()
     }
 
+    fn listed_bytes(&self) -> impl Iterator<Item = usize> {
+        self.table.iter().map(|(id, _)| id.len())
+    }
+
     fn take_batches(&mut self) -> Result<Vec<Bytes>, BatchError> {
         assert!(self.written.is_empty(), "the last write has not been followed up");
         self.written = self.table.take_changed();
         let encode = |id: &Text| (record::encode_key(id), self.table.get(id).map(record::encode));
-        pack(self.written.iter().map(encode), self.context.wall_ms, self.context.max_write_bytes)
+        pack(self.written.iter().map(encode), self.context).into_iter().collect()
     }
 
     fn follow_up(&mut self, tasks: &mut FollowUps<Self>) {
@@ -147,12 +149,12 @@ impl StateMachine for TxnMachine {
             let marker = Marker {
                 producer_id: transaction.producer.id,
                 producer_epoch: transaction.producer.epoch,
-                coordinator_epoch: self.setup.coordinator_epoch.0,
+                coordinator_epoch: self.coordinator_epoch.0,
                 is_commit,
             };
             let ending = Ending { marker, raises_epoch: transaction.raises_epoch };
             let partitions = transaction.partitions.clone();
-            let markers = self.setup.markers.clone();
+            let markers = self.markers.clone();
             tasks.spawn(async move {
                 markers.deliver(ending, partitions).await;
                 Box::new(move |machine: &mut TxnMachine| machine.complete(&id)) as _

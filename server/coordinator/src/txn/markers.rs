@@ -41,6 +41,16 @@ fn leader_of(image: &Image, (topic, index): &Partition) -> Option<NodeId> {
     image.topic(topic)?.partition(*index)?.leader
 }
 
+/// Each run of one topic's partitions, as a request lists it.
+pub fn by_topic(partitions: &[Partition]) -> impl Iterator<Item = (TopicName, Vec<i32>)> {
+    let runs = partitions.chunk_by(|a, b| a.0 == b.0);
+    runs.map(|run| (TopicName(run[0].0.to_string().into()), run.iter().map(|it| it.1).collect()))
+}
+
+pub fn outcome(error_code: i16) -> Result<(), ResponseError> {
+    ResponseError::try_from_code(error_code).map_or(Ok(()), Err)
+}
+
 impl Markers {
     pub fn new(host: Arc<dyn Host>, txn_host: Arc<dyn TxnHost>) -> Markers {
         Markers { host, txn_host, complaints: LogLimit::default() }
@@ -104,32 +114,21 @@ impl Markers {
     }
 
     async fn ask(&self, node: NodeId, ending: Ending, share: &[Partition]) -> Option<Outcomes> {
-        let topics = share.chunk_by(|a, b| a.0 == b.0).map(|run| {
-            WritableTxnMarkerTopic::default()
-                .with_name(TopicName(run[0].0.to_string().into()))
-                .with_partition_indexes(run.iter().map(|it| it.1).collect())
+        let topics = by_topic(share).map(|(name, indexes)| {
+            WritableTxnMarkerTopic::default().with_name(name).with_partition_indexes(indexes)
         });
+        let tag = ending.raises_epoch.then_some((RAISES_EPOCH_TAG, Bytes::new()));
         let marker = WritableTxnMarker::default()
             .with_producer_id(ProducerId(ending.marker.producer_id))
             .with_producer_epoch(ending.marker.producer_epoch)
             .with_transaction_result(ending.marker.is_commit)
             .with_coordinator_epoch(ending.marker.coordinator_epoch)
             .with_topics(topics.collect())
-            .with_unknown_tagged_fields(
-                ending
-                    .raises_epoch
-                    .then_some((RAISES_EPOCH_TAG, Bytes::new()))
-                    .into_iter()
-                    .collect(),
-            );
+            .with_unknown_tagged_fields(tag.into_iter().collect());
         let request = WriteTxnMarkersRequest::default().with_markers(vec![marker]);
         let response = self.txn_host.send_markers(node, request, VERSION).await?;
         let partitions =
             response.markers.iter().flat_map(|it| &it.topics).flat_map(|it| &it.partitions);
-        Some(
-            partitions
-                .map(|it| ResponseError::try_from_code(it.error_code).map_or(Ok(()), Err))
-                .collect(),
-        )
+        Some(partitions.map(|it| outcome(it.error_code)).collect())
     }
 }

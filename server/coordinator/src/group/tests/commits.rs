@@ -30,7 +30,7 @@ fn offsets_without_members_expire_one_by_one_and_then_the_group_does() {
     rig.commit(&offset("read", 1)).unwrap();
     rig.wait(5_000);
     rig.commit(&offset("other", 1)).unwrap();
-    rig.wait(RULES.retention_ms - 5_001);
+    rig.wait(RETENTION_MS - 5_001);
     assert_eq!(rig.committed(), ["other", "read"]);
     rig.wait(1);
     assert_eq!(rig.committed(), ["other"]);
@@ -45,12 +45,12 @@ fn subscribed_offsets_last_until_the_group_has_been_empty_for_the_retention() {
     let (mut rig, [a]) = Rig::stable([newcomer()]);
     rig.commit_as(&a, 1, "read").unwrap();
     rig.commit_as(&a, 1, "other").unwrap();
-    rig.wait_alive(RULES.retention_ms, &a, 1);
+    rig.wait_alive(RETENTION_MS, &a, 1);
     assert_eq!(rig.committed(), ["read"]);
     rig.leave(&a).unwrap();
     rig.wait(5_000);
     rig.restart();
-    rig.wait(RULES.retention_ms - 5_001);
+    rig.wait(RETENTION_MS - 5_001);
     assert_eq!(rig.committed(), ["read"]);
     rig.wait(1);
     assert_eq!(rig.state(), None);
@@ -66,7 +66,7 @@ fn offsets_of_members_whose_topics_are_not_known_neither_expire_nor_can_be_delet
     for (join, refusal) in cases {
         let (mut rig, [a]) = Rig::stable([join]);
         rig.commit_as(&a, 1, "other").unwrap();
-        rig.wait_alive(2 * RULES.retention_ms, &a, 1);
+        rig.wait_alive(2 * RETENTION_MS, &a, 1);
         assert_eq!(rig.table.delete_offsets(GROUP, &[("other".into(), 0)], &mut rig.step), refusal);
         assert_eq!(rig.committed(), ["other"]);
     }
@@ -80,7 +80,7 @@ fn retention_named_in_a_commit_holds_across_a_restart() {
     rig.restart();
     rig.wait(2_000);
     assert_eq!(rig.committed(), ["other"]);
-    rig.wait(2 * RULES.retention_ms);
+    rig.wait(2 * RETENTION_MS);
     assert_eq!(rig.committed(), ["other"]);
 }
 
@@ -113,7 +113,7 @@ fn commit_to_a_group_that_has_long_been_empty_gets_the_whole_retention() {
     let (mut rig, [a]) = Rig::stable([newcomer()]);
     rig.leave(&a).unwrap();
     rig.commit(&offset("other", 1)).unwrap();
-    rig.wait(RULES.retention_ms - 1);
+    rig.wait(RETENTION_MS - 1);
     rig.commit(&offset("read", 1)).unwrap();
     rig.wait(5_000);
     assert_eq!(rig.committed(), ["read"]);

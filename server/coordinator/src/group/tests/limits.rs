@@ -7,7 +7,7 @@ use crate::group::model::State::*;
 #[test]
 fn full_group_turns_newcomers_away_but_not_a_returning_static_member() {
     let (mut rig, _) = Rig::stable([newcomer(), instance("one")]);
-    rig.step.rules.max_members = 2;
+    rig.step.config.max_size = 2;
     assert_eq!(rig.join_now(&newcomer()), Err(GroupMaxSizeReached));
     assert_eq!(rig.join_now(&instance("one")).unwrap().generation, 1);
 }
@@ -15,7 +15,7 @@ fn full_group_turns_newcomers_away_but_not_a_returning_static_member() {
 #[test]
 fn group_over_a_lowered_limit_shrinks_after_a_restart() {
     let (mut rig, [a, b]) = Rig::stable([newcomer(), newcomer()]);
-    rig.step.rules.max_members = 1;
+    rig.step.config.max_size = 1;
     rig.restart();
     let first = rig.join(&again(&b));
     assert_eq!(rig.join_now(&again(&a)), Err(GroupMaxSizeReached));
@@ -36,7 +36,7 @@ fn ids_that_never_come_back_are_bounded_and_lapse() {
 fn without_memory_what_exists_goes_on_and_nothing_new_is_kept() {
     let (mut rig, [a]) = Rig::stable([newcomer()]);
     rig.commit_as(&a, 1, "read").unwrap();
-    rig.step.room_bytes = 0;
+    rig.step.context.room_bytes = 0;
     assert_eq!(rig.commit_as(&a, 1, "read"), Ok(()));
     assert_eq!(rig.commit_as(&a, 1, "other"), Err(CoordinatorNotAvailable));
     assert_eq!(
@@ -51,7 +51,7 @@ fn without_memory_what_exists_goes_on_and_nothing_new_is_kept() {
 fn what_does_not_fit_in_a_batch_is_refused_and_not_written() {
     let (mut rig, [a]) = Rig::stable([newcomer()]);
     let written = rig.step.records.len();
-    rig.step.max_write_bytes = 50;
+    rig.step.context.max_write_bytes = 50;
     assert_eq!(rig.commit_as(&a, 1, "read"), Err(InvalidCommitOffsetSize));
     let large = Join { protocols: vec![protocol("range", &[0; 50])], ..newcomer() };
     assert_eq!(rig.join_now(&large), Err(UnknownServerError));

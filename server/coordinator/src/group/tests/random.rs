@@ -38,7 +38,7 @@ fn nonsense(rng: &mut Rng) -> Record {
 fn no_requests_break_an_invariant_whatever_was_stored() {
     for seed in 0..500 {
         let (mut rng, mut rig) = (Rng::with_seed(seed), Rig::new());
-        rig.step.rules.max_members = rng.usize(2..6);
+        rig.step.config.max_size = rng.usize(2..6);
         for _ in 0..200 {
             let members = rig.table.describe(GROUP).map(|it| it.members).unwrap_or_default();
             let who = rng.choice(members).map(|it| it.identity).unwrap_or_default();

@@ -153,8 +153,8 @@ fn any_run_of_requests_is_answered_once_each_and_leaves_nothing_behind() {
     for seed in 0..200 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (mut rig, mut joins, mut syncs) = (Rig::new(), Vec::new(), Vec::new());
-        rig.step.rules.max_members = 4;
-        rig.step.rules.retention_ms = 5_000;
+        rig.step.config.max_size = 4;
+        rig.step.config.offsets_retention = std::time::Duration::from_secs(5);
         for _ in 0..100 {
             let members = rig.table.describe(GROUP).into_iter().flat_map(|it| it.members);
             let members: Vec<_> = members.map(|it| it.identity).collect();
@@ -176,6 +176,6 @@ fn any_run_of_requests_is_answered_once_each_and_leaves_nothing_behind() {
         assert!(syncs.iter().all(|&it| rig.synced(it).is_some()), "seed {seed}");
         assert_eq!((rig.table.size_bytes(), rig.table.wake_ms()), (0, None), "seed {seed}");
         rig.restart();
-        assert_eq!(rig.table.list(), [], "seed {seed}");
+        assert_eq!(rig.table.list().next(), None, "seed {seed}");
     }
 }

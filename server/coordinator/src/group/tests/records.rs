@@ -1,11 +1,13 @@
-use bytes::Bytes;
 use proptest::prelude::*;
+use tailrace_engine::batch::HEADER_BYTES;
 use tailrace_engine::{BatchBuilder, Offset};
 
-use crate::codec::{pack, room_in_batch, subscribed_topics};
+use super::rig::START;
+use crate::codec::{pack, subscribed_topics};
 use crate::group::model::{Committed, Identity, MemberSummary};
 use crate::group::record::{Record, StoredGroup};
 use crate::group::replay::Replay;
+use crate::machine::Context;
 use crate::runtime::partition_for;
 
 const OFFSET_KEY: &[u8] = b"\0\x01\0\x01g\0\x01t\0\0\0\x02";
@@ -159,8 +161,9 @@ fn offset_in_a_transaction_counts_once_committed_unless_a_later_one_came() {
 #[test]
 fn batches_stay_within_their_limit() {
     let records = vec![[group(3), offset(1, None, Some(1))]; 500].concat();
-    let batches = pack(records.iter().map(Record::encode), 0, room_in_batch(1000)).unwrap();
-    assert!(batches.iter().map(Bytes::len).all(|it| it <= 1000));
+    let context = Context { max_write_bytes: 1000 - HEADER_BYTES, ..START };
+    let batches = pack(records.iter().map(Record::encode), context);
+    assert!(batches.iter().all(|it| it.as_ref().unwrap().len() <= 1000));
     assert!((50..200).contains(&batches.len()));
 }
 

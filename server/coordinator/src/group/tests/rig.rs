@@ -1,7 +1,10 @@
 //! A table with one group in it, a clock to move, and the log that it has written.
 
+use std::time::Duration;
+
 use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
+use tailrace_config::GroupConfig;
 use tailrace_engine::{BatchError, Batches};
 use tailrace_metadata::TopicId;
 use uuid::Uuid;
@@ -11,22 +14,33 @@ use crate::group::bindings::{Bindings, TopicIds};
 use crate::group::model::*;
 use crate::group::record::Record;
 use crate::group::replay::Replay;
-use crate::group::step::{Rules, Step, Ticket};
+use crate::group::step::{Step, Ticket};
 use crate::group::table::GroupTable;
+use crate::machine::Context;
 
 pub const GROUP: &str = "group";
 pub const SESSION_MS: i64 = 10_000;
 pub const REBALANCE_MS: i64 = 60_000;
+pub const INITIAL_DELAY_MS: i64 = 3_000;
+pub const RETENTION_MS: i64 = 1_000_000;
 
-pub const RULES: Rules = Rules {
-    min_session_timeout_ms: 6_000,
-    max_session_timeout_ms: 1_800_000,
-    initial_delay_ms: 3_000,
-    retention_ms: 1_000_000,
-    retention_check_ms: 1_000,
-    max_members: usize::MAX,
-    max_metadata_length: 10,
+pub const CONFIG: GroupConfig = GroupConfig {
+    min_session_timeout: Duration::from_secs(6),
+    max_session_timeout: Duration::from_secs(1_800),
+    initial_rebalance_delay: Duration::from_millis(INITIAL_DELAY_MS as u64),
+    offsets_retention: Duration::from_millis(RETENTION_MS as u64),
+    offsets_retention_check_interval: Duration::from_secs(1),
+    commit_timeout: Duration::from_secs(5),
+    max_size: usize::MAX,
+    offset_metadata_max_bytes: 10,
+    offsets_partitions: 1,
+    offsets_replication_factor: 1,
+    offsets_segment_bytes: 1 << 20,
 };
+
+/// Time zero, with no limit on sizes.
+pub const START: Context =
+    Context { now_ms: 0, wall_ms: 0, max_write_bytes: usize::MAX, room_bytes: usize::MAX };
 
 /// Topics by name and id.
 pub fn topics(known: &'static [(&str, u128)]) -> TopicIds {
@@ -91,7 +105,7 @@ pub struct Rig {
 
 impl Rig {
     pub fn new() -> Rig {
-        let mut step = Step::new(RULES);
+        let mut step = Step::new(CONFIG, START);
         Rig {
             table: GroupTable::open(
                 Default::default(),
@@ -108,7 +122,7 @@ impl Rig {
     pub fn stable<const N: usize>(joins: [Join; N]) -> (Rig, [Identity; N]) {
         let mut rig = Rig::new();
         let tickets = joins.map(|join| (rig.join(&join), join.identity));
-        rig.wait(2 * RULES.initial_delay_ms);
+        rig.wait(2 * INITIAL_DELAY_MS);
         let members = tickets.map(|(ticket, who)| Identity {
             member_id: rig.joined(ticket).unwrap().unwrap().member_id,
             ..who
@@ -122,12 +136,12 @@ impl Rig {
 
     /// Moves the clock, and ticks only when the table asks for it.
     pub fn wait(&mut self, ms: i64) {
-        let until_ms = self.step.now_ms + ms;
+        let until_ms = self.step.context.now_ms + ms;
         while let Some(wake_ms) = self.table.wake_ms().filter(|&it| it <= until_ms) {
-            (self.step.now_ms, self.step.wall_ms) = (wake_ms, wake_ms);
+            (self.step.context.now_ms, self.step.context.wall_ms) = (wake_ms, wake_ms);
             self.table.tick(&mut self.step);
         }
-        (self.step.now_ms, self.step.wall_ms) = (until_ms, until_ms);
+        (self.step.context.now_ms, self.step.context.wall_ms) = (until_ms, until_ms);
     }
 
     /// [`Rig::wait`], while `who` sends heartbeats.
@@ -141,8 +155,9 @@ impl Rig {
     /// Replaces the table with what its log holds.
     pub fn restart(&mut self) {
         let mut replay = Replay::default();
-        for batch in pack(self.step.records.iter().map(Record::encode), 0, 1000).unwrap() {
-            replay.feed(&batch).unwrap();
+        let context = Context { max_write_bytes: 1000, ..START };
+        for batch in pack(self.step.records.iter().map(Record::encode), context) {
+            replay.feed(&batch.unwrap()).unwrap();
         }
         assert_eq!(replay.skipped, None);
         self.table = GroupTable::open(replay, usual_topics(), &Bindings::new(), &mut self.step);

@@ -4,13 +4,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError::*;
+use tailrace_config::GroupConfig;
 use tailrace_engine::Batch;
 use tailrace_metadata::TopicId;
 
-use super::rig::{GROUP, RULES, newcomer, offset, usual_topics};
+use super::rig::{CONFIG, GROUP, newcomer, offset, usual_topics};
 use crate::group::machine::{GroupMachine, Setup, Topics};
-use crate::group::step::Rules;
-use crate::job::Call;
 use crate::tests::{Answer, Bench, PATIENCE};
 
 /// Each version deletes every topic and makes it anew.
@@ -29,8 +28,7 @@ impl Bench<GroupMachine> {
 
     fn start_at(commit_timeout: Duration, version: Arc<AtomicU64>) -> Self {
         let setup = Setup {
-            partition: 0,
-            rules: Rules { initial_delay_ms: 600_000, ..RULES },
+            config: GroupConfig { initial_rebalance_delay: Duration::from_secs(600), ..CONFIG },
             topics: Arc::new(move || topics_at(version.load(Relaxed))),
             bindings: Default::default(),
         };
@@ -38,16 +36,16 @@ impl Bench<GroupMachine> {
     }
 
     fn commit(&self, value: i64) -> Answer<()> {
-        self.submit(Call::new(move |machine: &mut GroupMachine| {
-            machine.change(|table, step| table.commit(GROUP, &offset("read", value), step)?[0])
-        }))
+        self.submit(move |machine: &mut GroupMachine| {
+            machine.table.commit(GROUP, &offset("read", value), &mut machine.step)?[0]
+        })
     }
 
     fn fetch(&self) -> Answer<Option<i64>> {
-        self.submit(Call::new(|machine: &mut GroupMachine| {
-            let found = machine.table().fetch(GROUP, None);
+        self.submit(|machine: &mut GroupMachine| {
+            let found = machine.table.fetch(GROUP, None);
             Ok(found.first().and_then(|it| Some(it.1[0].1.as_ref()?.offset)))
-        }))
+        })
     }
 
     async fn fetch_when_loaded(&self) -> Option<i64> {
@@ -117,9 +115,10 @@ async fn long_load_tells_clients_to_try_again() {
 #[tokio::test]
 async fn stopping_answers_a_waiting_join_and_returns_the_memory() {
     let mut bench = Bench::start(PATIENCE);
-    let join = bench.submit(GroupMachine::join(GROUP.into(), newcomer()));
+    let join = bench.submit(|machine| Ok(machine.join(GROUP, &newcomer())));
     let write = bench.next_write().await;
     bench.store(write, Ok(()));
+    let join = join.await.unwrap().unwrap();
     assert!(bench.limits.used_bytes() > 0);
     drop(bench.jobs);
     assert_eq!(join.await, Ok(Err(NotCoordinator.into())));

@@ -8,15 +8,14 @@ use kafka_protocol::messages::{
     AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, WriteTxnMarkersRequest,
     WriteTxnMarkersResponse,
 };
-use tailrace_engine::{Batch, LeaderEpoch};
+use tailrace_engine::Batch;
 use tailrace_metadata::{Image, NewTopic, NodeId, Refusal};
 
-use crate::job::Call;
 use crate::tests::{Answer, Bench, PATIENCE, Write};
 use crate::txn::machine::{Setup, TxnMachine};
 use crate::txn::markers::Markers;
 use crate::txn::{Ending, Partition, State, Transaction, TxnHost, record};
-use crate::{Host, OpenTopic, Outcomes};
+use crate::{Host, LedPartition, Outcomes};
 
 /// A cluster with no topics, so that a transaction's markers are done as soon as they are begun.
 struct NoTopics;
@@ -25,8 +24,8 @@ struct NoTopics;
 impl Host for NoTopics {
     fn image(&self) -> Arc<Image> { Arc::default() }
     fn changes(&self) -> BoxStream<'static, ()> { unreachable!() }
-    fn is_open(&self, _: &str) -> bool { unreachable!() }
-    fn topic(&self, _: &str) -> Option<OpenTopic> { unreachable!() }
+    fn partition_count(&self, _: &str) -> Option<usize> { unreachable!() }
+    fn led_partitions(&self, _: &str) -> Vec<LedPartition> { unreachable!() }
     fn create_topic(&self, _: NewTopic, _: Duration) -> BoxFuture<'_, Result<(), Refusal>> { unreachable!() }
 }
 
@@ -42,9 +41,9 @@ impl TxnHost for NoTopics {
 /// Starts a runner, and has a transaction begin and commit in its first step.
 fn commit(write_timeout: Duration) -> (Bench<TxnMachine>, Answer<()>) {
     let markers = Arc::new(Markers::new(Arc::new(NoTopics), Arc::new(NoTopics)));
-    let setup = Setup { markers, expiration_ms: 1 << 40, coordinator_epoch: LeaderEpoch(0) };
+    let setup = Setup { markers, expiration_ms: 1 << 40 };
     let bench = Bench::new(setup, write_timeout);
-    let answer = bench.submit(Call::new(|machine: &mut TxnMachine| {
+    let answer = bench.submit(|machine: &mut TxnMachine| {
         let id = "id".into();
         let new = Transaction::new(7, 600_000);
         let producer = machine.change(&id, |it, _| Ok(it.insert(new).producer)).unwrap();
@@ -52,7 +51,7 @@ fn commit(write_timeout: Duration) -> (Bench<TxnMachine>, Answer<()>) {
         machine.change(&id, |it, ms| it.as_mut().unwrap().add(producer, &partitions, ms)).unwrap();
         machine.change(&id, |it, _| it.as_mut().unwrap().end(producer, true, true, None)).unwrap();
         Ok(())
-    }));
+    });
     (bench, answer)
 }
 
