@@ -38,12 +38,15 @@ pub struct Limits {
     pub write_timeout: Duration,
     memory_bytes: usize,
     used_bytes: AtomicUsize,
-    warnings: LogLimit,
+    /// Apart, since one about memory is due at every step and would crowd out the others.
+    memory_warnings: LogLimit,
+    failures: LogLimit,
 }
 
 impl Limits {
     pub fn new(write_timeout: Duration, memory_bytes: usize) -> Limits {
-        Limits { write_timeout, memory_bytes, used_bytes: 0.into(), warnings: LogLimit::default() }
+        let (used_bytes, memory_warnings, failures) = Default::default();
+        Limits { write_timeout, memory_bytes, used_bytes, memory_warnings, failures }
     }
 
     pub fn used_bytes(&self) -> usize {
@@ -94,7 +97,7 @@ impl<M: StateMachine> Runner<M> {
     pub async fn run(mut self) {
         while let Err(Halt::Failed(why)) = self.load_and_serve().await {
             let index = self.partition.key.index;
-            self.limits.warnings.warn(format_args!("loading {}-{index} again: {why}", M::TOPIC));
+            self.limits.failures.warn(format_args!("loading {}-{index} again: {why}", M::TOPIC));
             let pause = sleep(self.backoff.fail());
             if refusing(&mut self.jobs, CoordinatorNotAvailable, pause).await.is_err() {
                 break;
@@ -191,11 +194,11 @@ impl<M: StateMachine> Runner<M> {
     }
 
     fn charge(&mut self, size_bytes: usize) {
-        let Limits { memory_bytes, used_bytes, warnings, .. } = &*self.limits;
+        let Limits { memory_bytes, used_bytes, memory_warnings, .. } = &*self.limits;
         let old_bytes = std::mem::replace(&mut self.charged_bytes, size_bytes);
         let before = used_bytes.fetch_add(size_bytes.wrapping_sub(old_bytes), Relaxed);
         if before.strict_sub(old_bytes) + size_bytes > memory_bytes / 10 * 9 {
-            warnings.warn(format_args!(
+            memory_warnings.warn(format_args!(
                 "{} hold 90% of their {memory_bytes} bytes; at the limit new ones are refused",
                 M::CONTENTS
             ));
