@@ -8,21 +8,19 @@ use std::time::Duration;
 
 use tailrace_config::Settings;
 use tailrace_metadata::{
-    Answer, Call, Command, Controller, Image, NodeId, Note, Outcome, Plan, Policies, Policy,
-    Refusal, Timing, Topic,
+    Answer, Command, Controller, Image, Note, Outcome, Plan, Policies, Policy, Refusal, Timing,
+    Topic,
 };
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep};
 
 use crate::error::ClusterError;
-use crate::handle::Cluster;
+use crate::raft::{Asked, Cluster};
 
 const TICK_EVERY: Duration = Duration::from_millis(100);
 
 /// How many calls are answered between two looks at the sessions.
 const CALLS_PER_TICK: usize = 256;
-
-type Asked = (Call, oneshot::Sender<Answer>);
 
 /// What this node has decided as the controller.
 #[derive(Default)]
@@ -91,10 +89,10 @@ impl Seat {
     }
 
     fn plan<T>(&self, plan: impl FnOnce(Duration, &Image, Policies) -> T) -> T {
-        let (image, settings) = (self.cluster.images().borrow().clone(), OnceCell::new());
+        let (image, settings) = (self.cluster.image(), OnceCell::new());
         let policies = |topic: &Topic| {
             let settings = settings.get_or_init(|| {
-                let own = image.broker_configs(Some(NodeId(self.settings.broker().node_id)));
+                let own = image.broker_configs(Some(self.cluster.node()));
                 self.settings.with_dynamic(image.broker_configs(None), own)
             });
             let config = settings.topic(&topic.configs);

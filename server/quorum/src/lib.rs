@@ -8,11 +8,11 @@
 
 #![allow(missing_docs, reason = "it is not public API")]
 
+mod changes;
 mod controller;
 mod data_dir;
 mod default_factor;
 mod error;
-mod handle;
 mod raft;
 mod roster;
 #[cfg(test)]
@@ -21,6 +21,5 @@ mod tests;
 pub use controller::{Elections, run_controller};
 pub use data_dir::{DataDir, DataDirError, DataDirs, IDENTITY_NAME, IMPORT_NAME, STORE_NAME};
 pub use error::ClusterError;
-pub use handle::Cluster;
-pub use raft::{Duplex, Reach, Setup};
+pub use raft::{Cluster, Duplex, Reach, Setup};
 pub use roster::{Member, Roster};

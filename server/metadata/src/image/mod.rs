@@ -238,13 +238,18 @@ impl Image {
         Ok(self.put(topic))
     }
 
+    /// All of an owner's dynamic settings, if it exists.
+    pub fn configs(&self, owner: ConfigOwner) -> Option<&BTreeMap<String, String>> {
+        Some(match owner {
+            ConfigOwner::Topic(id) => &self.topic_by_id(id)?.configs,
+            ConfigOwner::Broker(node) => self.broker_configs(Some(node)),
+            ConfigOwner::Cluster => self.broker_configs(None),
+        })
+    }
+
     /// Whether `change` would leave everything as it is.
-    pub fn has(&self, ConfigChange { owner, configs }: &ConfigChange) -> bool {
-        match *owner {
-            ConfigOwner::Topic(id) => self.topic_by_id(id).is_some_and(|it| it.configs == *configs),
-            ConfigOwner::Broker(node) => self.broker_configs(Some(node)) == configs,
-            ConfigOwner::Cluster => self.broker_configs(None) == configs,
-        }
+    pub fn has(&self, change: &ConfigChange) -> bool {
+        self.configs(change.owner) == Some(&change.configs)
     }
 
     fn configure(&mut self, ConfigChange { owner, configs }: ConfigChange) -> Result<(), Refusal> {

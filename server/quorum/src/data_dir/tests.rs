@@ -4,7 +4,7 @@ use tempfile::tempdir;
 
 use super::identity::UNFINISHED_NAME;
 use super::*;
-use crate::Cluster;
+use crate::tests::start_alone;
 
 const NODE: NodeId = NodeId(1);
 
@@ -22,7 +22,7 @@ async fn start(root: &Path, names: &[&str]) -> Vec<bool> {
 
 async fn create_store(dir: &DataDirs) {
     let store = dir.store_dir();
-    let cluster = Cluster::start(&store, NODE, dir.directory_id(), dir.cluster_id()).await;
+    let cluster = start_alone(&store, NODE, dir.directory_id(), dir.cluster_id()).await;
     cluster.unwrap().shutdown().await.unwrap();
 }
 

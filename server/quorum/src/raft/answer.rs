@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::lead::roster;
-use super::links::lock;
+use super::lock;
 use super::messages::{Request, Response, Sent};
 use super::node::{Node, failed};
 use crate::error::ClusterError;

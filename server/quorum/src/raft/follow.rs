@@ -6,7 +6,7 @@ use futures_util::stream::FuturesUnordered;
 use openraft::raft::AppendEntriesResponse;
 use tokio::time::{Instant, sleep};
 
-use super::links::lock;
+use super::lock;
 use super::messages::{Fetch, Request, Response, Sent};
 use super::node::{Admission, Node, failed};
 use super::types::{LogId, RaftId};

@@ -1,28 +1,73 @@
 //! Holds this process's [`Node`], if it has one yet, with the tasks that run beside it.
 
 use std::io;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-use tailrace_metadata::{Image, RemoteSegments};
-use tokio::sync::watch;
+use tailrace_metadata::NodeId;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
+use uuid::Uuid;
 
 use super::follow::follow;
 use super::lead::{give_way_when_full, lead};
-use super::links::lock;
-use super::machine::Machine;
+use super::lock;
+use super::machine::{Machine, Published};
 use super::messages::Card;
-use super::node::{Node, Process, failed};
+use super::node::{Admission, Asked, Node, Process, failed};
+use super::peers::{Peers, Reach};
+use super::records::Owner;
+use super::store::{BeforeWrite, Store};
+use super::timing::{TIMEOUT, Timing};
 use super::types::RaftId;
 use super::voters::keep_voters;
 use crate::error::ClusterError;
 
+/// Calls that the controller has yet to take. More wait with their callers.
+const QUEUED_CALLS: usize = 256;
+
+/// Who this node is, and where its store and its peers are.
+#[derive(Clone)]
+pub struct Setup {
+    pub dir: PathBuf,
+    pub node: NodeId,
+    pub directory_id: Uuid,
+    pub cluster_id: String,
+    /// Until it is, `cluster_id` serves only for a cluster that this node forms by itself.
+    pub is_cluster_id_final: bool,
+    pub before_write: BeforeWrite,
+    /// `None` for a node that is alone.
+    pub reach: Option<Reach>,
+    pub fetch_timeout: Duration,
+    pub join_timeout: Duration,
+}
+
+impl Setup {
+    pub fn alone(dir: &Path, node: NodeId, directory_id: Uuid, id: &str) -> Setup {
+        Setup {
+            dir: dir.to_owned(),
+            node,
+            directory_id,
+            cluster_id: id.to_owned(),
+            is_cluster_id_final: true,
+            before_write: Arc::new(|| true),
+            reach: None,
+            fetch_timeout: Duration::from_secs(2),
+            join_timeout: TIMEOUT,
+        }
+    }
+}
+
 pub struct Host {
     pub process: Arc<Process>,
+    /// Names the cluster if this node forms one by itself.
+    pub own_cluster_id: String,
+    pub join_timeout: Duration,
     running: Mutex<Option<Running>>,
-    /// Of the last node to start. Closed until then.
-    images: Mutex<watch::Receiver<Arc<Image>>>,
-    remote_segments: Mutex<watch::Receiver<Arc<RemoteSegments>>>,
+    /// By the last node to start. Closed until then.
+    published: Mutex<Published>,
+    calls: Mutex<Option<mpsc::Receiver<Asked>>>,
 }
 
 struct Running {
@@ -33,24 +78,41 @@ struct Running {
 }
 
 impl Host {
-    pub fn new(process: Process) -> Host {
-        let images = Mutex::new(watch::channel(Arc::default()).1);
-        let remote_segments = Mutex::new(watch::channel(Arc::default()).1);
-        Host { process: Arc::new(process), running: Mutex::default(), images, remote_segments }
+    pub async fn open(setup: Setup) -> Result<Host, ClusterError> {
+        let Setup { dir, cluster_id, is_cluster_id_final, join_timeout, .. } = setup;
+        let id = RaftId { node: setup.node, directory: setup.directory_id };
+        let owner = Owner { id, cluster_id: cluster_id.clone() };
+        let store = Store::open(&dir, owner, is_cluster_id_final, setup.before_write).await;
+        let (calls, untaken) = mpsc::channel(QUEUED_CALLS);
+        let process = Arc::new(Process {
+            peers: Arc::new(Peers::new(id, Timing(setup.fetch_timeout), setup.reach)),
+            incarnation: Uuid::new_v4().as_u64_pair().1,
+            store: store.map_err(|cause| ClusterError::Open { dir, cause })?,
+            leadership: watch::Sender::new(None),
+            calls,
+            admission: watch::Sender::new(Admission::Pending),
+        });
+        let published = Mutex::new(Published {
+            images: watch::channel(Arc::default()).1,
+            remote_segments: watch::channel(Arc::default()).1,
+        });
+        let (running, calls) = (Mutex::default(), Mutex::new(Some(untaken)));
+        Ok(Host { process, own_cluster_id: cluster_id, join_timeout, running, published, calls })
     }
 
     pub fn node(&self) -> Result<Arc<Node>, ClusterError> {
         lock(&self.running).as_ref().map(|it| it.node.clone()).ok_or(ClusterError::Stopped)
     }
 
-    pub fn images(&self) -> watch::Receiver<Arc<Image>> {
-        let mut images = lock(&self.images).clone();
-        images.mark_unchanged();
-        images
+    /// Its image is marked as seen.
+    pub fn published(&self) -> Published {
+        let mut published = lock(&self.published).clone();
+        published.images.mark_unchanged();
+        published
     }
 
-    pub fn remote_segments(&self) -> watch::Receiver<Arc<RemoteSegments>> {
-        lock(&self.remote_segments).clone()
+    pub fn take_calls(&self) -> Option<mpsc::Receiver<Asked>> {
+        lock(&self.calls).take()
     }
 
     pub async fn card(&self) -> io::Result<Card> {
@@ -84,8 +146,7 @@ impl Host {
         let cannot_open = |cause| ClusterError::Open { dir: store.dir().to_owned(), cause };
         let cluster_id = store.enlist(cluster_id, founders.clone()).await.map_err(cannot_open)?;
         let machine = Machine::load(store.clone()).await.map_err(cannot_open)?;
-        *lock(&self.images) = machine.images();
-        *lock(&self.remote_segments) = machine.remote_segments();
+        *lock(&self.published) = machine.published();
         let node = Arc::new(Node::start(self.process.clone(), &cluster_id, machine).await?);
         let (mut tasks, leading) = (JoinSet::new(), node.clone());
         tasks.spawn(async move { lead(&leading).await });
@@ -118,7 +179,7 @@ impl Host {
             node.raft.shutdown().await.map_err(failed)?;
         }
         // openraft does not join the tasks that apply entries and build snapshots.
-        let mut images = self.images();
+        let mut images = self.published().images;
         while images.changed().await.is_ok() {}
         self.process.store.settle().await;
         Ok(())

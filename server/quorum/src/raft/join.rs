@@ -21,12 +21,10 @@ const REMINDER: Duration = Duration::from_secs(10);
 /// What the node is waiting for.
 type Waiting = watch::Sender<String>;
 
-/// `own_cluster_id` names the cluster if this node forms one by itself.
-pub async fn join(host: &Host, own_cluster_id: &str, limit: Duration) -> Result<(), ClusterError> {
-    let peers = &host.process.peers;
-    let has_others = !peers.others().is_empty();
-    if !has_others {
-        let node = host.start(own_cluster_id, vec![peers.me]).await?;
+pub async fn join(host: &Host) -> Result<(), ClusterError> {
+    let (peers, limit) = (&host.process.peers, host.join_timeout);
+    if peers.others().is_empty() {
+        let node = host.start(&host.own_cluster_id, vec![peers.me]).await?;
         let voters = node.voters().await?;
         if voters == [peers.me].into() {
             let leading = timeout(TIMEOUT, lead_alone(&node)).await;
@@ -55,7 +53,7 @@ pub async fn join(host: &Host, own_cluster_id: &str, limit: Duration) -> Result<
         }
     };
     tokio::select! {
-        joined = find_place(host, own_cluster_id, &waiting) => joined,
+        joined = find_place(host, &waiting) => joined,
         why = refusal => Err(ClusterError::Excluded(why)),
         never = remind(&waiting, peers.timing.0) => match never {},
         () = sleep(limit) => Err(ClusterError::NoQuorum(limit, waiting.borrow().clone())),
@@ -80,12 +78,12 @@ async fn remind(waiting: &Waiting, first_after: Duration) -> Infallible {
     }
 }
 
-async fn find_place(host: &Host, own_id: &str, waiting: &Waiting) -> Result<(), ClusterError> {
+async fn find_place(host: &Host, waiting: &Waiting) -> Result<(), ClusterError> {
     check_own_address(host).await?;
     if host.card().await.map_err(failed)?.is_empty {
         find_cluster(host, waiting).await?;
     } else {
-        let node = host.start(own_id, Vec::new()).await?;
+        let node = host.start(&host.own_cluster_id, Vec::new()).await?;
         check_strangers(&node).await?;
         host.mingle();
     }

@@ -6,13 +6,14 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{Instant, sleep};
 
 use super::frame::{Frame, MAX_FRAME_BYTES};
+use super::lock;
 use super::messages::{Request, Response};
 use super::peers::{Opened, Peers};
 use super::timing::TIMEOUT;
@@ -157,8 +158,4 @@ impl Drop for Line {
             lock(&self.pool.idle).push((opened, too_old_at));
         }
     }
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -24,8 +24,14 @@ pub struct Machine {
     position: SnapshotMeta,
     state: State,
     /// Closes when the last clone is gone, which is how shutdown knows that Raft's workers are.
-    published: watch::Sender<Arc<Image>>,
+    images: watch::Sender<Arc<Image>>,
     remote_segments: watch::Sender<Arc<RemoteSegments>>,
+}
+
+#[derive(Clone)]
+pub struct Published {
+    pub images: watch::Receiver<Arc<Image>>,
+    pub remote_segments: watch::Receiver<Arc<RemoteSegments>>,
 }
 
 impl Machine {
@@ -36,17 +42,14 @@ impl Machine {
             }
             None => Default::default(),
         };
-        let published = watch::Sender::new(Arc::new(state.image.clone()));
+        let images = watch::Sender::new(Arc::new(state.image.clone()));
         let remote_segments = watch::Sender::new(Arc::new(state.remote.clone()));
-        Ok(Self { store, position, state, published, remote_segments })
+        Ok(Self { store, position, state, images, remote_segments })
     }
 
-    pub fn images(&self) -> watch::Receiver<Arc<Image>> {
-        self.published.subscribe()
-    }
-
-    pub fn remote_segments(&self) -> watch::Receiver<Arc<RemoteSegments>> {
-        self.remote_segments.subscribe()
+    pub fn published(&self) -> Published {
+        let (images, remote_segments) = (self.images.subscribe(), self.remote_segments.subscribe());
+        Published { images, remote_segments }
     }
 
     /// The remote segments go first, so that they are never older than an image.
@@ -55,7 +58,7 @@ impl Machine {
             self.remote_segments.send_replace(Arc::new(self.state.remote.clone()));
         }
         if has_image {
-            self.published.send_replace(Arc::new(self.state.image.clone()));
+            self.images.send_replace(Arc::new(self.state.image.clone()));
         }
     }
 }

@@ -6,9 +6,10 @@
 //! - Transport: `frame`, `messages`, `peers`, `links`, `network` and `session`.
 //! - Membership: `join` and `forming` find the cluster, and `voters` changes who votes. Only voters
 //!   are members in Raft's sense. The others `follow` by fetching from the leader's `feed`.
-//! - Requests: `forward` takes one to the leader, and `answer` serves it.
+//! - Requests: `cluster` makes one, `forward` takes it to the leader, and `answer` serves it.
 
 mod answer;
+mod cluster;
 mod feed;
 mod follow;
 mod forming;
@@ -25,7 +26,6 @@ mod network;
 mod node;
 mod observers;
 mod peers;
-mod quorum;
 mod records;
 mod session;
 mod store;
@@ -36,9 +36,15 @@ mod types;
 mod unsynced;
 mod voters;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use cluster::Cluster;
 pub use frame::Duplex;
+pub use host::Setup;
+pub use node::Asked;
 pub use peers::Reach;
-pub use quorum::{Quorum, Setup};
-pub use session::Permit;
 pub use store::store_exists;
-pub use timing::TIMEOUT;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::links::lock;
+use super::lock;
 use super::types::RaftId;
 
 const MAX_OBSERVERS: usize = 4096;

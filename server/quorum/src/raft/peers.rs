@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use tailrace_config::Address;
 use tailrace_metadata::NodeId;
@@ -11,6 +11,7 @@ use tailrace_runtime::LogLimit;
 use tokio::time::Instant;
 
 use super::frame::{Frame, Wire, within};
+use super::lock;
 use super::messages::{Card, Greeting, Hello, MAX_OPENING_BYTES};
 use super::timing::Timing;
 use super::types::RaftId;
@@ -66,20 +67,20 @@ impl Peers {
     }
 
     pub fn address_of(&self, node: NodeId) -> Option<Address> {
-        self.listed_at(node).cloned().or_else(|| self.learned().get(&node).cloned())
+        self.listed_at(node).cloned().or_else(|| lock(&self.learned).get(&node).cloned())
     }
 
     /// Every address but its own at which a voter may be.
     pub fn others(&self) -> BTreeSet<Address> {
         let Some(reach) = &self.reach else { return BTreeSet::new() };
-        let learned = self.learned();
+        let learned = lock(&self.learned);
         let known = reach.voters.iter().chain(&*learned).filter(|(node, _)| **node != self.me.node);
         known.map(|(_, address)| address).chain(&reach.seeds).cloned().collect()
     }
 
     pub fn learn(&self, node: NodeId, address: &Address) {
         if self.listed_at(node).is_none() {
-            let mut learned = self.learned();
+            let mut learned = lock(&self.learned);
             if learned.len() >= MAX_LEARNED {
                 learned.pop_first();
             }
@@ -138,9 +139,5 @@ impl Peers {
         wire.send(Frame::encode(hello).await?).await?;
         let frame = wire.receive(self.timing.dial(), MAX_OPENING_BYTES).await?;
         Ok((wire, renew_at, frame.decode().await?))
-    }
-
-    fn learned(&self) -> MutexGuard<'_, BTreeMap<NodeId, Address>> {
-        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

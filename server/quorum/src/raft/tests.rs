@@ -8,9 +8,10 @@ use tailrace_metadata::{Command, NodeId, Outcome, State};
 use tempfile::{TempDir, tempdir};
 use uuid::Uuid;
 
+use super::cluster::Cluster;
+use super::host::Setup;
 use super::log::Log;
 use super::machine::Machine;
-use super::quorum::{Quorum, Setup};
 use super::records::{Owner, Record};
 use super::store::Store;
 use super::timing::{ENTRIES_KEPT_BEHIND_SNAPSHOT, ENTRIES_PER_SNAPSHOT};
@@ -33,17 +34,21 @@ async fn store(dir: &Path) -> Store {
     .unwrap()
 }
 
-async fn quorum(dir: &Path) -> Quorum {
-    let quorum = Quorum::open(Setup::alone(dir, NodeId(1), Uuid::nil(), "c")).await.unwrap();
+async fn quorum(dir: &Path) -> Cluster {
+    let quorum = Cluster::open(Setup::alone(dir, NodeId(1), Uuid::nil(), "c")).await.unwrap();
     quorum.join().await.unwrap();
     quorum
+}
+
+fn log_of(cluster: &Cluster) -> Log {
+    Log(cluster.host.process.store.clone())
 }
 
 fn log_id(term: u64, index: u64) -> LogId {
     LogId::new(Vote::new(term, 1.into()).leader_id, index)
 }
 
-async fn allocate(quorum: &Quorum) -> Outcome {
+async fn allocate(quorum: &Cluster) -> Outcome {
     quorum.write(Command::AllocateProducerIds { count: 1 }).await.unwrap()
 }
 
@@ -68,13 +73,13 @@ async fn log_is_compacted_and_a_restart_resumes_from_the_snapshot() {
     let first = quorum(dir.path()).await;
     let mut written = 0;
     let compacted = async {
-        while first.log().get_log_state().await.unwrap().last_purged_log_id.is_none() {
+        while log_of(&first).get_log_state().await.unwrap().last_purged_log_id.is_none() {
             allocate(&first).await;
             written += 1;
         }
     };
     tokio::time::timeout(Duration::from_secs(120), compacted).await.unwrap();
-    let entries = first.log().try_get_log_entries(..).await.unwrap();
+    let entries = log_of(&first).try_get_log_entries(..).await.unwrap();
     assert!(entries[0].log_id.index >= ENTRIES_PER_SNAPSHOT - ENTRIES_KEPT_BEHIND_SNAPSHOT);
     first.shutdown().await.unwrap();
 
@@ -118,9 +123,9 @@ async fn installed_snapshot_is_published_and_outlives_an_older_build() {
     state.apply(Command::AllocateProducerIds { count: 5 });
     let meta = SnapshotMeta { last_log_id: Some(log_id(1, 9)), ..Default::default() };
     machine.install_snapshot(&meta, state.encode().unwrap()).await.unwrap();
-    assert_eq!(**machine.images().borrow(), state.image);
+    assert_eq!(**machine.published().images.borrow(), state.image);
     older.build_snapshot().await.unwrap();
-    assert_eq!(**Machine::load(log.0).await.unwrap().images().borrow(), state.image);
+    assert_eq!(**Machine::load(log.0).await.unwrap().published().images.borrow(), state.image);
 }
 
 #[tokio::test]
@@ -128,7 +133,7 @@ async fn storage_failure_fails_the_write_and_closes_the_image_channel() {
     let dir = tempdir().unwrap();
     let quorum = quorum(dir.path()).await;
     let mut images = quorum.images();
-    quorum.log().0.close().await.unwrap();
+    log_of(&quorum).0.close().await.unwrap();
     let error = quorum.write(Command::AllocateProducerIds { count: 1 }).await.unwrap_err();
     assert!(error.to_string().contains("raft.redb"), "{error}");
     let closed = tokio::time::timeout(Duration::from_secs(10), images.changed()).await;

@@ -5,10 +5,11 @@
 
 use std::io;
 use std::ops::RangeBounds;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use openraft::storage::IOFlushed;
 
+use super::lock;
 use super::types::{Entry, Types};
 
 #[derive(Default)]
@@ -26,34 +27,35 @@ struct Queue {
 
 impl Unsynced {
     pub fn push(&self, entries: impl IntoIterator<Item = Entry>, flushed: IOFlushed<Types>) {
-        let mut queue = self.queue();
+        let mut queue = lock(&self.queue);
         queue.entries.extend(entries.into_iter().map(Arc::new));
         queue.waiting.push(flushed);
     }
 
     pub fn within(&self, range: &impl RangeBounds<u64>) -> Vec<Arc<Entry>> {
-        self.queue().entries.iter().filter(|it| range.contains(&it.log_id.index)).cloned().collect()
+        lock(&self.queue)
+            .entries
+            .iter()
+            .filter(|it| range.contains(&it.log_id.index))
+            .cloned()
+            .collect()
     }
 
     /// Writes all that is queued at once. What fails stays queued, so the log never has a gap.
     pub async fn flush(&self, write: impl AsyncFnOnce(Vec<Arc<Entry>>) -> io::Result<()>) {
         let _turn = self.writing.lock().await;
         let (entries, waiting) = {
-            let mut queue = self.queue();
+            let mut queue = lock(&self.queue);
             (queue.entries.clone(), std::mem::take(&mut queue.waiting))
         };
         let count = entries.len();
         let written = if count == 0 { Ok(()) } else { write(entries).await };
         if written.is_ok() {
-            self.queue().entries.drain(..count);
+            lock(&self.queue).entries.drain(..count);
         }
         for flushed in waiting {
             let copy = |error: &io::Error| io::Error::new(error.kind(), error.to_string());
             flushed.io_completed(written.as_ref().map_err(copy).copied());
         }
-    }
-
-    fn queue(&self) -> MutexGuard<'_, Queue> {
-        self.queue.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -13,14 +13,14 @@ use tailrace_metadata::{
 use tempfile::tempdir;
 use uuid::Uuid;
 
-use super::{broker, new_topic};
+use super::{broker, new_topic, start_alone};
 use crate::Cluster;
 use crate::error::ClusterError;
 
 const DIRECTORY: Uuid = Uuid::from_u128(7);
 
 async fn open(dir: &Path) -> Result<Cluster, ClusterError> {
-    Cluster::start(dir, NodeId(1), DIRECTORY, "cluster").await
+    start_alone(dir, NodeId(1), DIRECTORY, "cluster").await
 }
 
 /// Opens it, and registers a new process of its one broker.
@@ -132,7 +132,7 @@ async fn store_of_another_node_directory_or_cluster_is_refused() {
     for (node, directory, cluster_id) in
         [(2, DIRECTORY, "cluster"), (1, Uuid::max(), "cluster"), (1, DIRECTORY, "other")]
     {
-        let refused = Cluster::start(dir.path(), NodeId(node), directory, cluster_id).await;
+        let refused = start_alone(dir.path(), NodeId(node), directory, cluster_id).await;
         assert!(refused.err().unwrap().to_string().contains("it belongs to node 1"));
     }
     start(dir.path()).await.shutdown().await.unwrap();
