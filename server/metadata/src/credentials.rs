@@ -77,11 +77,6 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn of_one(user: &str, hash: ScramHash, credential: Credential) -> Credentials {
-        let users = OrdMap::unit(user.to_owned(), [(hash, credential)].into());
-        Credentials { users, decoy_key: Some(Hidden(vec![7; 32])) }
-    }
-
     pub fn of(&self, user: &str) -> Option<&UserCredentials> {
         self.users.get(user)
     }

@@ -1,6 +1,6 @@
 //! Cluster metadata: brokers, topics, dynamic settings, quotas, credentials, ACLs and producer id blocks.
 //!
-//! `topics` or `growth` judges a request, `command` records the decision, the quorum makes it
+//! `topics` judges a request, `command` records the decision, the quorum makes it
 //! durable and `image` applies it. Readers see only immutable images. `controller` decides who leads and
 //! who is in sync, and `replica` what each replica does about that.
 //!
@@ -16,7 +16,6 @@ mod controller;
 mod credentials;
 pub mod encoding;
 mod error;
-mod growth;
 mod image;
 mod model;
 mod placing;
@@ -40,7 +39,6 @@ pub use credentials::{
     Credential, CredentialChange, Credentials, Hidden, MAX_SCRAM_USERS, ScramHash,
 };
 pub use error::Refusal;
-pub use growth::plan_growth;
 pub use image::Image;
 pub use model::{
     BrokerEpoch, BrokerMeta, BrokerState, ConfigChange, ConfigOwner, Endpoint, MorePartitions,
@@ -58,5 +56,5 @@ pub use remote_segments::{
 pub use state::State;
 pub use topics::{
     MAX_PARTITIONS, MAX_PARTITIONS_PER_REQUEST, check_topic_name, is_internal, plan_creation,
-    plan_deletion,
+    plan_deletion, plan_growth,
 };

@@ -1,4 +1,4 @@
-//! The rules for creating and deleting topics, with Kafka's error codes.
+//! The rules for creating, growing and deleting topics, with Kafka's error codes.
 //!
 //! A request is judged against an image before anything is logged, so a refused one costs no write.
 
@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError;
 use super::command::TopicResult;
 use super::error::Refusal;
 use super::image::Image;
-use super::model::{NewTopic, NodeId, Topic, TopicId};
+use super::model::{Growth, MorePartitions, NewTopic, NodeId, Topic, TopicId};
 use super::placing::{new_partitions, place};
 
 /// Leaves room for `-` and a partition number in a 255-byte file name.
@@ -78,6 +78,51 @@ pub fn plan_creation(
     requests.into_iter().zip(repeats).map(plan).collect()
 }
 
+/// For each of `requests` in their order, the partitions to add and the topic that this would give.
+pub fn plan_growth(
+    image: &Image,
+    requests: Vec<MorePartitions>,
+) -> (Vec<Growth>, Vec<TopicResult>) {
+    let (mut draft, mut growths) = (image.clone(), Vec::new());
+    let mut room = MAX_PARTITIONS_PER_REQUEST;
+    let results = requests.into_iter().map(|request| {
+        let growth = plan_partitions(&draft, request, room)?;
+        let topic = draft.grow(growth.clone(), MAX_PARTITIONS)?;
+        room -= growth.partitions.len();
+        growths.push(growth);
+        Ok(topic)
+    });
+    let results = results.collect();
+    (growths, results)
+}
+
+fn plan_partitions(image: &Image, request: MorePartitions, room: usize) -> Result<Growth, Refusal> {
+    let topic = image.named(&request.name)?;
+    let (first, total) = (topic.partitions.len(), request.total);
+    let added = usize::try_from(total).unwrap_or(0).saturating_sub(first);
+    if added == 0 {
+        let message = format!("The topic has {first} partition(s), and {total} is not more.");
+        return Err(Refusal::new(ResponseError::InvalidPartitions, message));
+    }
+    if let Some(assigned) = request.assignments.as_ref().map(Vec::len).filter(|&n| n != added) {
+        let message = format!("{added} partition(s) would be added, but {assigned} are assigned.");
+        return Err(Refusal::new(ResponseError::InvalidReplicaAssignment, message));
+    }
+    if added > room {
+        return Err(too_many_partitions());
+    }
+    let factor = topic.partitions.first().map_or(1, |it| it.replicas.len() - it.removing.len());
+    let replicas = match request.assignments {
+        None => place(image, added as i32, factor as i16)?,
+        Some(assigned) => {
+            let check = |(index, replicas)| check_replicas(image, index, replicas, factor);
+            (first as i32..).zip(assigned).map(check).collect::<Result<_, _>>()?
+        }
+    };
+    let partitions = new_partitions(image, replicas)?;
+    Ok(Growth { topic: topic.id, first, partitions })
+}
+
 /// What deleting each of `ids` from `image` would give, in their order.
 pub fn plan_deletion(image: &Image, ids: &[TopicId]) -> Vec<TopicResult> {
     let plan = |(id, is_repeated): (&TopicId, bool)| {
@@ -104,7 +149,7 @@ fn named_twice() -> Refusal {
     Refusal::new(ResponseError::InvalidRequest, "The request names this topic more than once.")
 }
 
-pub fn too_many_partitions() -> Refusal {
+fn too_many_partitions() -> Refusal {
     let message =
         format!("One request may create at most {MAX_PARTITIONS_PER_REQUEST} partitions.");
     Refusal::new(ResponseError::PolicyViolation, message)
@@ -127,16 +172,15 @@ fn check_assignments(
 }
 
 /// Passes the replicas that a client chose for one partition, if they will do.
-pub fn check_replicas(
+fn check_replicas(
     image: &Image,
     partition: i32,
     replicas: Vec<NodeId>,
     factor: usize,
 ) -> Result<Vec<NodeId>, Refusal> {
-    let is_registered = |node: NodeId| image.brokers().any(|broker| broker.id == node);
     let message = if replicas.is_empty() {
         format!("Partition {partition} is assigned no replica.")
-    } else if let Some(node) = replicas.iter().find(|node| !is_registered(**node)) {
+    } else if let Some(node) = replicas.iter().find(|node| image.broker(**node).is_none()) {
         format!("Partition {partition} is assigned to broker {node}, which is not registered.")
     } else if replicas.iter().collect::<BTreeSet<_>>().len() != replicas.len() {
         format!("Partition {partition} is assigned to the same broker twice.")

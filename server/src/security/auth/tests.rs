@@ -5,7 +5,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use kafka_protocol::ResponseError::{IllegalSaslState, SaslAuthenticationFailed};
 use tailrace_config::{Hidden, Mechanism, SaslConfig};
-use tailrace_metadata::{Credentials, ScramHash};
+use tailrace_metadata::{Credential, CredentialChange, Credentials, ScramHash};
 
 use super::Session;
 use super::credential::{decoy, from_password, salt_from};
@@ -18,10 +18,16 @@ const NONCE: &str = "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
 const LAST: &str = "c=biws,r=rOprNGfwEbeRWgbNEkqO%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0,\
                     p=dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=";
 
+fn of_one_user(credential: Credential) -> Credentials {
+    let (user, hash) = ("user".to_owned(), ScramHash::Sha256);
+    let change = CredentialChange { user, hash, credential: Some(credential) };
+    Credentials::default().with(&[change], &tailrace_metadata::Hidden(vec![7; 32]))
+}
+
 fn challenge(first: &str, nonce: &str) -> Result<(Challenge, String), Denial> {
     let salt = STANDARD.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap();
     let credential = from_password(ScramHash::Sha256, "pencil", &salt, 4096).unwrap();
-    let credentials = Credentials::of_one("user", ScramHash::Sha256, credential);
+    let credentials = of_one_user(credential);
     Challenge::new(ScramHash::Sha256, first, nonce, &credentials)
 }
 
@@ -67,7 +73,7 @@ fn made_up_salts_have_the_form_of_a_real_users() {
     assert_eq!(salt_from(&[0xff; 32]), b"1omfro7zwmumr3umxudzyj6scf");
     let lengths = |salt: &[u8]| -> BTreeSet<usize> {
         let real = from_password(ScramHash::Sha256, "pencil", salt, 1).unwrap();
-        let all = Credentials::of_one("user", ScramHash::Sha256, real);
+        let all = of_one_user(real);
         (0..300).map(|n| decoy(ScramHash::Sha256, &n.to_string(), &all).salt.0.len()).collect()
     };
     assert!(lengths(&salt_from(&[1; 32])).is_superset(&[24, 25, 26].into()));
