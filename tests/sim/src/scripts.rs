@@ -280,3 +280,20 @@ fn deposed_leader_that_alone_deleted_records_joins_an_isr_that_is_too_small() {
         });
     }
 }
+
+#[test]
+fn follower_copies_again_what_was_replaced_below_its_start() {
+    verify(UNCLEAN_PAIR, (Situation::RestartedBelowOwnStart, &[1, 4, 5, 6]), &[], |world| {
+        write(world, 1, 1);
+        world.cut(1, 2);
+        write(world, 1, 2);
+        await_isr(world, &[1]);
+        world.retain(1, 0, Offset(2));
+        replace_leader(world, 1, 2);
+        write(world, 2, 3);
+        world.network.cuts.clear();
+        world.broker(1).start();
+        await_isr(world, &[2, 1]);
+        replace_leader(world, 2, 1);
+    });
+}
