@@ -24,6 +24,9 @@ use super::limits::{MAX_ELEMENTS, MAX_STRING_BYTES, MAX_VARINTS};
 /// The bits of five bytes, after which the decoder ends a varint whatever they say.
 const VARINT_BITS: u32 = 35;
 
+/// What a mended copy takes beside its text: its owner, and its entry in a tree that may be half empty.
+const MENDED_OVERHEAD_BYTES: usize = 256;
+
 /// What decoding is about to allocate for, beyond its earlier claims.
 #[derive(Clone, Copy, Debug)]
 pub struct Claim {
@@ -163,7 +166,7 @@ impl<'a> Bounded<'a> {
         if text.len() > MAX_STRING_BYTES {
             return Ok(bytes);
         }
-        if !self.tally.get_mut().add(0, text.capacity()) {
+        if !self.tally.get_mut().add(0, text.capacity() + MENDED_OVERHEAD_BYTES) {
             return Err(NotEnoughBytesError);
         }
         let copy = Bytes::from_owner(Mended { text, _frame: bytes.clone() });

@@ -283,6 +283,23 @@ fn known_tag_cannot_be_repeated_without_end() {
 }
 
 #[test]
+fn mended_copies_are_claimed_with_their_bookkeeping() {
+    // A cluster id of one stray byte, again and again. Each is kept, and none is an element.
+    let count = 10_000;
+    let body = [vec![0; 25], vec![1; 3], varint(count), [0, 2, 2, 0xe9].repeat(count)].concat();
+    let frame = Frame::new(frame::<FetchRequest>(12, &body).into()).unwrap();
+    let mut allowed_bytes = ERROR_BYTES;
+    let used = measure(|| {
+        let decoded = frame.decode::<FetchRequest>(&mut |claim| {
+            allowed_bytes += claim.copied_bytes as u64;
+            true
+        });
+        assert!(decoded.is_ok());
+    });
+    assert!(used.bytes_max <= allowed_bytes, "{used:?} for {allowed_bytes}");
+}
+
+#[test]
 fn varint_of_more_than_32_bits_is_refused() {
     for last in [0x10, 0x80] {
         let frame = frame::<ListGroupsRequest>(3, &[0x80, 0x80, 0x80, 0x80, last, 0]);
