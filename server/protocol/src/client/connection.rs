@@ -6,21 +6,24 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::{Request, StrBytes, VersionRange};
 use tailrace_config::Login;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
+use super::codec::{correlate, decode_response, encode_request, frame_bytes};
 use super::error::ClientError;
-use super::receiver::{Readable, Receiver, correlate, decode_response};
 use super::sasl::{Carrier, log_in};
-use super::sender::{Sender, Writable};
 use super::versions::spoken_versions;
+
+const PREFIX_BYTES: usize = size_of::<i32>();
+/// Small responses that arrive together are taken in one read of this size.
+const MIN_READ_BYTES: usize = 8 * 1024;
 
 /// The bounds of one connection.
 #[derive(Debug, Clone, Copy)]
@@ -38,11 +41,21 @@ impl Default for Limits {
     }
 }
 
-/// A connection to one broker.
+trait Socket: AsyncRead + AsyncWrite + Debug + Send + Sync + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Debug + Send + Sync + Unpin> Socket for T {}
+
+/// A connection to one broker. Responses come in the order of their requests.
+///
+/// A send that is cancelled or times out may leave half a frame on the wire. A cancelled receive loses
+/// nothing.
 #[derive(Debug)]
 pub struct Connection {
-    sender: Sender,
-    receiver: Receiver,
+    socket: Box<dyn Socket>,
+    limits: Limits,
+    client_id: StrBytes,
+    next_correlation_id: i32,
+    /// What has been read and not yet received.
+    buffer: BytesMut,
     api_versions: Vec<ApiVersion>,
     renewal: Option<(Arc<Login>, Instant)>,
 }
@@ -50,44 +63,27 @@ pub struct Connection {
 impl Connection {
     /// Connects to `HOST:PORT` with the default limits and asks for the broker's API versions.
     pub async fn connect(address: impl Display, client_id: &str) -> Result<Self, ClientError> {
-        Self::connect_with(address, client_id, Limits::default()).await
-    }
-
-    /// As [`Self::connect`], with the given limits.
-    pub async fn connect_with(
-        address: impl Display,
-        client_id: &str,
-        limits: Limits,
-    ) -> Result<Self, ClientError> {
-        let address = address.to_string();
+        let (address, limits) = (address.to_string(), Limits::default());
         let socket = tokio::time::timeout(limits.timeout, TcpStream::connect(&address))
             .await
             .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
             .map_err(|source| ClientError::Connect { address, source })?;
         socket.set_nodelay(true)?;
-        let (read_half, write_half) = socket.into_split();
-        Self::start(Box::new(read_half), Box::new(write_half), client_id, limits).await
+        Self::over(socket, client_id, limits).await
     }
 
-    /// As [`Self::connect_with`], over a stream that is connected already, such as a TLS one.
+    /// As [`Self::connect`], over a stream that is connected already, such as a TLS one.
     pub async fn over(
-        stream: impl AsyncRead + AsyncWrite + Debug + Send + Sync + 'static,
-        client_id: &str,
-        limits: Limits,
-    ) -> Result<Self, ClientError> {
-        let (read_half, write_half) = tokio::io::split(stream);
-        Self::start(Box::new(read_half), Box::new(write_half), client_id, limits).await
-    }
-
-    pub(super) async fn start(
-        read_half: Box<dyn Readable>,
-        write_half: Box<dyn Writable>,
+        stream: impl AsyncRead + AsyncWrite + Debug + Send + Sync + Unpin + 'static,
         client_id: &str,
         limits: Limits,
     ) -> Result<Self, ClientError> {
         let mut connection = Self {
-            sender: Sender::new(write_half, client_id, limits.timeout),
-            receiver: Receiver::new(read_half, limits.max_frame_bytes, limits.timeout),
+            socket: Box::new(stream),
+            limits,
+            client_id: client_id.to_owned().into(),
+            next_correlation_id: 0,
+            buffer: BytesMut::new(),
             api_versions: Vec::new(),
             renewal: None,
         };
@@ -114,11 +110,6 @@ impl Connection {
         correlate(expected, decode_response::<ApiVersionsRequest>(frame, version)?)
     }
 
-    /// The APIs that the broker advertised.
-    pub fn api_versions(&self) -> &[ApiVersion] {
-        &self.api_versions
-    }
-
     /// The versions of `R` that both sides speak.
     pub fn versions<R: Request>(&self) -> Result<VersionRange, ClientError> {
         self.api_versions
@@ -132,8 +123,7 @@ impl Connection {
 
     /// Changes the timeout of later sends and receives.
     pub fn set_timeout(&mut self, timeout: Duration) {
-        self.sender.timeout = timeout;
-        self.receiver.timeout = timeout;
+        self.limits.timeout = timeout;
     }
 
     /// Sends a request in the highest shared version and waits for its response.
@@ -155,7 +145,7 @@ impl Connection {
     }
 
     /// When the SASL session is due for renewal, if it ends at all. A fifth of it is left then.
-    /// Whoever uses [`Self::send`] must [`Self::renew`] by then, and after [`Self::split`] reconnect.
+    /// Whoever uses [`Self::send`] must [`Self::renew`] by then.
     pub fn renew_at(&self) -> Option<Instant> {
         self.renewal.as_ref().map(|&(_, due)| due)
     }
@@ -172,36 +162,63 @@ impl Connection {
         Self { renewal, ..self }
     }
 
-    /// See [`Sender::send`].
+    /// Writes one request and returns its correlation id, without waiting for the response.
     pub async fn send<R: Request>(
         &mut self,
         request: &R,
         version: i16,
     ) -> Result<i32, ClientError> {
-        self.sender.send(request, version).await
+        let correlation_id = self.next_correlation_id;
+        let frame = encode_request(request, version, correlation_id, self.client_id.clone())?;
+        self.next_correlation_id = correlation_id.checked_add(1).unwrap_or(0);
+        self.send_raw(&frame).await?;
+        Ok(correlation_id)
     }
 
-    /// See [`Sender::send_raw`].
+    /// Writes the bytes as they are: the caller supplies any length prefix.
     pub async fn send_raw(&mut self, bytes: &[u8]) -> Result<(), ClientError> {
-        self.sender.send_raw(bytes).await
+        let write = async {
+            self.socket.write_all(bytes).await?;
+            self.socket.flush().await
+        };
+        let written = tokio::time::timeout(self.limits.timeout, write).await;
+        Ok(written.map_err(|_| ClientError::TimedOut(self.limits.timeout))??)
     }
 
-    /// See [`Receiver::receive`].
+    /// The next response and its correlation id.
     pub async fn receive<R: Request>(
         &mut self,
         version: i16,
     ) -> Result<(i32, R::Response), ClientError> {
-        self.receiver.receive::<R>(version).await
+        decode_response::<R>(self.receive_frame().await?, version)
     }
 
-    /// See [`Receiver::receive_frame`].
+    /// The next frame, without its length prefix. Its memory is reused once it is dropped.
     pub async fn receive_frame(&mut self) -> Result<Bytes, ClientError> {
-        self.receiver.receive_frame().await
+        let timeout = self.limits.timeout;
+        let frame = tokio::time::timeout(timeout, self.read_frame()).await;
+        frame.map_err(|_| ClientError::TimedOut(timeout))?
     }
 
-    /// Splits into halves that can be used at the same time.
-    pub fn split(self) -> (Sender, Receiver) {
-        (self.sender, self.receiver)
+    async fn read_frame(&mut self) -> Result<Bytes, ClientError> {
+        self.fill(PREFIX_BYTES).await?;
+        let size_bytes = (&self.buffer[..]).get_i32();
+        let frame_bytes = frame_bytes(size_bytes, self.limits.max_frame_bytes)?;
+        self.fill(PREFIX_BYTES + frame_bytes).await?;
+        self.buffer.advance(PREFIX_BYTES);
+        Ok(self.buffer.split_to(frame_bytes).freeze())
+    }
+
+    async fn fill(&mut self, wanted_bytes: usize) -> Result<(), ClientError> {
+        while self.buffer.len() < wanted_bytes {
+            // Reading far into the next frame would mean copying that part when the buffer is reused.
+            let read_bytes = (wanted_bytes - self.buffer.len()).max(MIN_READ_BYTES);
+            self.buffer.reserve(read_bytes);
+            if self.socket.read_buf(&mut (&mut self.buffer).limit(read_bytes)).await? == 0 {
+                return Err(ClientError::Closed);
+            }
+        }
+        Ok(())
     }
 }
 

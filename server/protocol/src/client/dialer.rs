@@ -105,9 +105,7 @@ impl Dialer {
         self.in_time(async {
             let stream = self.dial(host, port, client_id).await?;
             let renewal = self.login.clone().zip(stream.renew_at());
-            let (read_half, write_half) = stream.into_halves();
-            let connection = Connection::start(read_half, write_half, client_id, self.limits);
-            Ok(connection.await?.renewing(renewal))
+            Ok(Connection::over(stream, client_id, self.limits).await?.renewing(renewal))
         })
         .await
     }

@@ -4,25 +4,23 @@
 //! timeout and every response a size limit. Error codes inside a response are the caller's to read.
 //! A [`Dialer`] opens connections through TLS and SASL.
 
+mod codec;
 mod connection;
 mod dialer;
 mod error;
-mod receiver;
 mod sasl;
 mod scram;
-mod sender;
 mod stream;
 #[cfg(test)]
 mod tests;
 mod trust;
 mod versions;
 
+pub use codec::{decode_response, encode_request};
 pub use connection::{Connection, Limits};
 pub use dialer::Dialer;
 pub use error::ClientError;
-pub use receiver::{Receiver, decode_response};
 pub use scram::salted_password;
-pub use sender::{Sender, encode_request};
 pub use stream::Stream;
 pub use tailrace_config::{ClientFile, Login, Mechanism, SecurityProtocol};
 pub use versions::spoken_versions;

@@ -10,10 +10,9 @@ use tokio::net::TcpStream;
 use tokio::time::Instant;
 use tokio_rustls::client::TlsStream;
 
+use super::codec::{correlate, decode_response, encode_request, frame_bytes};
 use super::error::ClientError;
-use super::receiver::{Readable, correlate, decode_response, frame_bytes};
 use super::sasl::Carrier;
-use super::sender::{Writable, encode_request};
 
 /// The largest response to a client that has yet to log in.
 const LOGIN_FRAME_BYTES: usize = 16 << 10;
@@ -35,19 +34,6 @@ impl Stream {
     /// When to replace it, if the broker ends SASL sessions. A fifth of the session is left then.
     pub fn renew_at(&self) -> Option<Instant> {
         self.renew_at
-    }
-
-    pub(super) fn into_halves(self) -> (Box<dyn Readable>, Box<dyn Writable>) {
-        match self.transport {
-            Transport::Plain(socket) => {
-                let (read_half, write_half) = socket.into_split();
-                (Box::new(read_half), Box::new(write_half))
-            }
-            Transport::Tls(stream) => {
-                let (read_half, write_half) = tokio::io::split(stream);
-                (Box::new(read_half), Box::new(write_half))
-            }
-        }
     }
 }
 

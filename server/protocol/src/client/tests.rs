@@ -73,12 +73,12 @@ async fn older_broker_is_asked_again_in_version_zero() {
 #[tokio::test]
 async fn responses_that_arrive_together_are_received_in_order() {
     let both = [1, 2].map(|id| frame(id, &MetadataResponse::default(), 5)).concat();
-    let (mut sender, mut receiver) = connect(vec![Vec::new(), both]).await.split();
+    let mut connection = connect(vec![Vec::new(), both]).await;
     for id in [1, 2] {
-        assert_eq!(sender.send(&MetadataRequest::default(), 5).await.unwrap(), id);
+        assert_eq!(connection.send(&MetadataRequest::default(), 5).await.unwrap(), id);
     }
     for id in [1, 2] {
-        assert_eq!(receiver.receive::<MetadataRequest>(5).await.unwrap().0, id);
+        assert_eq!(connection.receive::<MetadataRequest>(5).await.unwrap().0, id);
     }
 }
 
