@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
@@ -35,24 +36,21 @@ pub enum Remains {
 }
 
 /// Removing what is not there succeeds.
+#[async_trait]
 pub trait Backend: Send + Sync {
     /// Whether a second try can overtake one that is silent, and the loser be cancelled.
     fn can_hedge(&self) -> bool;
-    /// Called before an upload while the cluster has nothing in the store.
-    fn prepare(&self, _key: &str) -> Answer<'static, ()> {
-        Box::pin(async { Ok(()) })
-    }
-    /// Returns the upload's id.
-    fn open<'a>(&'a self, key: &'a str) -> Answer<'a, String>;
+    /// Returns the upload's id. `is_first` says that the cluster has no segment in the store.
+    async fn open(&self, key: &str, is_first: bool) -> Result<String, StoreError>;
     /// Returns the part's tag.
-    fn put<'a>(&'a self, key: &'a str, upload: &'a str, part: Part) -> Answer<'a, String>;
+    async fn put(&self, key: &str, upload: &str, part: Part) -> Result<String, StoreError>;
     /// Makes the object durable and visible.
-    fn complete<'a>(&'a self, key: &'a str, upload: &'a str, tags: Vec<String>) -> Answer<'a, ()>;
+    async fn complete(&self, key: &str, upload: &str, tags: Vec<String>) -> Result<(), StoreError>;
     /// With no id, aborts whatever upload the key has.
-    fn abort<'a>(&'a self, key: &'a str, upload: Option<&'a str>) -> Answer<'a, ()>;
-    fn delete<'a>(&'a self, key: &'a str) -> Answer<'a, Remains>;
+    async fn abort(&self, key: &str, upload: Option<&str>) -> Result<(), StoreError>;
+    async fn delete(&self, key: &str) -> Result<Remains, StoreError>;
     /// The body is short if the object is.
-    fn get<'a>(&'a self, key: &'a str, range: Range<u64>) -> Answer<'a, Body>;
+    async fn get(&self, key: &str, range: Range<u64>) -> Result<Body, StoreError>;
 }
 
 /// Cuts the middle out of each part of a key that is too long for a file's name. Keys are ASCII.

@@ -78,7 +78,7 @@ impl Store {
     /// It blocks.
     pub fn new(config: &RemoteConfig) -> Store {
         let backend: Result<Box<dyn Backend>, _> = match &config.store {
-            StoreConfig::Directory(root) => Ok(Box::new(Directory::new(root))),
+            StoreConfig::Directory(root) => Ok(Box::new(Directory(root.clone()))),
             #[cfg(feature = "s3")]
             StoreConfig::S3(bucket) => s3::S3::new(bucket).map(|it| Box::new(it) as _),
             #[cfg(not(feature = "s3"))]
@@ -129,18 +129,9 @@ impl Store {
         self.timed(operation, self.send(operation, repeat, request)).await
     }
 
-    /// `is_first` says that the cluster has no segment in the store.
     pub async fn open(&self, key: &str, is_first: bool) -> Result<String, StoreError> {
         // A second try after a lost answer would leave an upload whose id nobody learns.
-        self.call(Operation::Write, RepeatIf::Refused, |backend| {
-            Box::pin(async move {
-                if is_first {
-                    backend.prepare(key).await?;
-                }
-                backend.open(key).await
-            })
-        })
-        .await
+        self.call(Operation::Write, RepeatIf::Refused, |it| it.open(key, is_first)).await
     }
 
     pub async fn put(&self, key: &str, upload: &str, part: Part) -> Result<String, StoreError> {
@@ -245,7 +236,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn directory_that_hangs_is_asked_only_once() {
         let store = Store {
-            backend: Ok(Box::new(Directory::new("/store".as_ref()))),
+            backend: Ok(Box::new(Directory("/store".into()))),
             timeout: Duration::from_secs(30),
             traffic: Traffic::default(),
         };

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use async_trait::async_trait;
 use object_store::aws::{AmazonS3ConfigKey as Key, AwsCredential, AwsCredentialProvider};
 use object_store::client::{HttpClient, HttpError, HttpRequest, HttpResponse, HttpService};
 use object_store::{CredentialProvider, StaticCredentialProvider};
@@ -129,24 +129,20 @@ fn checked(keys: &AwsCredential) -> Result<AwsCredential, StoreError> {
 #[derive(Debug)]
 struct Checked(AwsCredentialProvider);
 
+#[async_trait]
 impl CredentialProvider for Checked {
     type Credential = AwsCredential;
 
-    fn get_credential<'a, 'f>(&'a self) -> BoxFuture<'f, object_store::Result<Arc<AwsCredential>>>
-    where
-        'a: 'f,
-    {
-        Box::pin(async {
-            let keys = self.0.get_credential().await.map_err(|it| explain(&it));
-            keys.and_then(|keys| checked(&keys)).map(Arc::new).map_err(|error| {
-                // The store has not been asked, so this must not pass for its answer.
-                let kind = match error.kind {
-                    Failure::Busy | Failure::Interrupted => Failure::Busy,
-                    _ => Failure::Other,
-                };
-                let error = StoreError::new(kind, format!("cannot get credentials: {error}"));
-                object_store::Error::Generic { store: "S3", source: Box::new(error) }
-            })
+    async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
+        let keys = self.0.get_credential().await.map_err(|it| explain(&it));
+        keys.and_then(|keys| checked(&keys)).map(Arc::new).map_err(|error| {
+            // The store has not been asked, so this must not pass for its answer.
+            let kind = match error.kind {
+                Failure::Busy | Failure::Interrupted => Failure::Busy,
+                _ => Failure::Other,
+            };
+            let error = StoreError::new(kind, format!("cannot get credentials: {error}"));
+            object_store::Error::Generic { store: "S3", source: Box::new(error) }
         })
     }
 }
@@ -201,18 +197,11 @@ impl Issuer {
     }
 }
 
+#[async_trait]
 impl HttpService for Issuer {
-    fn call<'a, 'f>(
-        &'a self,
-        request: HttpRequest,
-    ) -> BoxFuture<'f, Result<HttpResponse, HttpError>>
-    where
-        'a: 'f,
-    {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let late = |_| Err(StoreError::new(Failure::Busy, "their issuer does not answer"));
-        Box::pin(async move {
-            timeout(ANSWER_WITHIN, self.exchange(request)).await.unwrap_or_else(late).map_err(carry)
-        })
+        timeout(ANSWER_WITHIN, self.exchange(request)).await.unwrap_or_else(late).map_err(carry)
     }
 }
 

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use async_trait::async_trait;
 use futures_util::StreamExt;
-use futures_util::future::BoxFuture;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpRequestBody,
     HttpResponse, HttpResponseBody, HttpService,
@@ -138,15 +138,10 @@ impl BucketService {
     }
 }
 
+#[async_trait]
 impl HttpService for BucketService {
-    fn call<'a, 'f>(
-        &'a self,
-        request: HttpRequest,
-    ) -> BoxFuture<'f, Result<HttpResponse, HttpError>>
-    where
-        'a: 'f,
-    {
-        Box::pin(async { self.exchange(request).await.map_err(carry) })
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        self.exchange(request).await.map_err(carry)
     }
 }
 

@@ -17,6 +17,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
+use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::aws::{AmazonS3, AmazonS3ConfigKey as Key, AwsAuthorizer};
 use object_store::client::HttpClient;
@@ -33,7 +34,7 @@ use self::http::{BucketService, Connector, explain, no_retries};
 use self::signing::Yielding;
 use self::variables::Variables;
 use self::xml::Listing;
-use super::backend::{Answer, Backend, Body, Part, Remains, shorten};
+use super::backend::{Backend, Body, Part, Remains, shorten};
 use super::error::{Failure, StoreError};
 
 /// S3's own limit.
@@ -209,77 +210,66 @@ fn upload_id(id: &str) -> Result<String, StoreError> {
     }
 }
 
+#[async_trait]
 impl Backend for S3 {
     fn can_hedge(&self) -> bool {
         true
     }
 
-    fn open<'a>(&'a self, key: &'a str) -> Answer<'a, String> {
-        Box::pin(
-            async move { upload_id(&self.store.create_multipart(&self.path(key).await?).await?) },
-        )
+    async fn open(&self, key: &str, _is_first: bool) -> Result<String, StoreError> {
+        upload_id(&self.store.create_multipart(&self.path(key).await?).await?)
     }
 
-    fn put<'a>(&'a self, key: &'a str, upload: &'a str, part: Part) -> Answer<'a, String> {
-        Box::pin(async move {
-            let (path, upload, payload) =
-                (self.path(key).await?, upload.to_owned(), part.pieces.into_iter().collect());
-            Ok(self.store.put_part(&path, &upload, part.number, payload).await?.content_id)
-        })
+    async fn put(&self, key: &str, upload: &str, part: Part) -> Result<String, StoreError> {
+        let (path, upload) = (self.path(key).await?, upload.to_owned());
+        let payload = part.pieces.into_iter().collect();
+        Ok(self.store.put_part(&path, &upload, part.number, payload).await?.content_id)
     }
 
-    fn complete<'a>(&'a self, key: &'a str, upload: &'a str, tags: Vec<String>) -> Answer<'a, ()> {
-        Box::pin(async move {
-            let parts = tags.into_iter().map(|content_id| PartId { content_id }).collect();
-            let path = self.path(key).await?;
-            self.store.complete_multipart(&path, &upload.to_owned(), parts).await?;
-            Ok(())
-        })
+    async fn complete(&self, key: &str, upload: &str, tags: Vec<String>) -> Result<(), StoreError> {
+        let parts = tags.into_iter().map(|content_id| PartId { content_id }).collect();
+        let path = self.path(key).await?;
+        self.store.complete_multipart(&path, &upload.to_owned(), parts).await?;
+        Ok(())
     }
 
-    fn abort<'a>(&'a self, key: &'a str, upload: Option<&'a str>) -> Answer<'a, ()> {
-        Box::pin(async move {
-            let path = self.path(key).await?;
-            let uploads = match upload {
-                Some(id) => vec![id.to_owned()],
-                None => {
-                    // One that was never committed has no parts, so it is left if it may not be listed.
-                    let listing = unless(Failure::Denied, self.list("uploads", &path).await)?;
-                    listing.uploads.into_iter().map(|upload| upload.id).collect()
-                }
-            };
-            for id in uploads {
-                let aborted = self.store.abort_multipart(&path, &upload_id(&id)?).await;
-                unless(Failure::Missing, aborted.map_err(StoreError::from))?;
+    async fn abort(&self, key: &str, upload: Option<&str>) -> Result<(), StoreError> {
+        let path = self.path(key).await?;
+        let uploads = match upload {
+            Some(id) => vec![id.to_owned()],
+            None => {
+                // One that was never committed has no parts, so it is left if it may not be listed.
+                let listing = unless(Failure::Denied, self.list("uploads", &path).await)?;
+                listing.uploads.into_iter().map(|upload| upload.id).collect()
             }
-            Ok(())
-        })
+        };
+        for id in uploads {
+            let aborted = self.store.abort_multipart(&path, &upload_id(&id)?).await;
+            unless(Failure::Missing, aborted.map_err(StoreError::from))?;
+        }
+        Ok(())
     }
 
-    fn delete<'a>(&'a self, key: &'a str) -> Answer<'a, Remains> {
-        Box::pin(async move {
-            let path = self.path(key).await?;
-            // The marker lets a lifecycle rule free a version that we may not. One is enough, however
-            // often this is tried.
-            if !self.is_versioned.load(Relaxed) || !self.is_missing(&path).await {
-                let deleted = self.store.delete(&path).await;
-                unless(Failure::Missing, deleted.map_err(StoreError::from))?;
-            }
-            if !self.is_versioned.load(Relaxed) {
-                return Ok(Remains::Nothing);
-            }
-            match self.delete_versions(&path).await {
-                Err(why) if why.kind == Failure::Denied => Ok(Remains::Versions(why)),
-                deleted => deleted.map(|()| Remains::Nothing),
-            }
-        })
+    async fn delete(&self, key: &str) -> Result<Remains, StoreError> {
+        let path = self.path(key).await?;
+        // The marker lets a lifecycle rule free a version that we may not. One is enough, however
+        // often this is tried.
+        if !self.is_versioned.load(Relaxed) || !self.is_missing(&path).await {
+            let deleted = self.store.delete(&path).await;
+            unless(Failure::Missing, deleted.map_err(StoreError::from))?;
+        }
+        if !self.is_versioned.load(Relaxed) {
+            return Ok(Remains::Nothing);
+        }
+        match self.delete_versions(&path).await {
+            Err(why) if why.kind == Failure::Denied => Ok(Remains::Versions(why)),
+            deleted => deleted.map(|()| Remains::Nothing),
+        }
     }
 
-    fn get<'a>(&'a self, key: &'a str, range: Range<u64>) -> Answer<'a, Body> {
-        Box::pin(async move {
-            let options = GetOptions::new().with_range(Some(range));
-            let got = self.store.get_opts(&self.path(key).await?, options).await?;
-            Ok(got.into_stream().map_err(StoreError::from).boxed())
-        })
+    async fn get(&self, key: &str, range: Range<u64>) -> Result<Body, StoreError> {
+        let options = GetOptions::new().with_range(Some(range));
+        let got = self.store.get_opts(&self.path(key).await?, options).await?;
+        Ok(got.into_stream().map_err(StoreError::from).boxed())
     }
 }

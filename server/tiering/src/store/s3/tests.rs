@@ -2,7 +2,7 @@
 
 use std::sync::Mutex;
 
-use futures_util::future::BoxFuture;
+use async_trait::async_trait;
 use object_store::client::{HttpError, HttpRequest, HttpResponse, HttpService};
 use tailrace_config::Hidden;
 
@@ -17,18 +17,13 @@ const OPENED: &str = "<Result><UploadId>1</UploadId></Result>";
 #[derive(Clone, Debug)]
 struct Script(Vec<&'static str>, Arc<Mutex<Vec<HttpRequest>>>);
 
+#[async_trait]
 impl HttpService for Script {
-    fn call<'a, 'f>(
-        &'a self,
-        request: HttpRequest,
-    ) -> BoxFuture<'f, Result<HttpResponse, HttpError>>
-    where
-        'a: 'f,
-    {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let mut requests = self.1.lock().unwrap();
         let body = self.0[requests.len()].to_owned();
         requests.push(request);
-        Box::pin(async { Ok(HttpResponse::new(body.into())) })
+        Ok(HttpResponse::new(body.into()))
     }
 }
 
@@ -55,7 +50,9 @@ async fn open(
     bodies: &[&'static str],
 ) -> Result<Vec<HttpRequest>, StoreError> {
     let script = Script(bodies.to_vec(), Arc::default());
-    S3::over(HttpClient::new(script.clone()), config, &variables(pairs)?)?.open("key").await?;
+    S3::over(HttpClient::new(script.clone()), config, &variables(pairs)?)?
+        .open("key", false)
+        .await?;
     Ok(std::mem::take(&mut script.1.lock().unwrap()))
 }
 
