@@ -4,13 +4,12 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
 use tailrace_config::{Settings, Throttled};
 use tailrace_engine::batch::BatchRules;
-use tailrace_engine::{CompactionConfig, LeaderEpoch, LogConfig};
+use tailrace_engine::{LeaderEpoch, LogConfig};
 use tailrace_metadata::{BrokerEpoch, Image, NodeId, PartitionKey, Topic, TopicId, is_internal};
 use tailrace_tiering::Retention;
 
@@ -57,57 +56,21 @@ impl TopicEntry {
         shard_count: usize,
     ) -> TopicEntry {
         assert!(first_shard < shard_count, "topic {} starts on no shard", meta.name);
-        let (topic, broker) = (settings.topic(&meta.configs), settings.broker());
-        let rules = BatchRules {
-            max_bytes: topic.max_message_bytes,
-            log_append_time: topic.log_append_time,
-            before_max_ms: topic.timestamp_before_max_ms,
-            after_max_ms: topic.timestamp_after_max_ms,
-            require_keys: topic.compact,
-            compression: topic.compression,
-        };
-        let mut log = LogConfig::default();
-        log.segment_bytes = topic.segment_bytes;
-        log.segment_span = Duration::from_millis(topic.segment_ms.unsigned_abs());
-        log.segment_jitter = Duration::from_millis(topic.segment_jitter_ms.unsigned_abs());
-        log.segment_index_bytes = topic.segment_index_bytes;
-        log.index_interval_bytes = topic.index_interval_bytes;
-        log.flush_messages = topic.flush_messages;
-        log.flush_interval = topic.flush_ms.map(Duration::from_millis);
-        log.checkpoint_interval = broker.checkpoint_interval;
-        log.producer_expiration = broker.producer_id_expiration;
-        let retention_ms = topic.retention_ms.filter(|_| topic.delete);
-        let retention_bytes = topic.retention_bytes.filter(|_| topic.delete);
-        let tiering =
-            topic.is_tiered.then_some(Retention { ms: retention_ms, bytes: retention_bytes });
-        log.awaits_upload = topic.is_tiered && topic.copies;
-        let least = |total: Option<u64>, local: Option<u64>| {
-            total.into_iter().chain(local.filter(|_| log.awaits_upload)).min()
-        };
-        let local_ms = least(retention_ms, topic.local_retention_ms);
-        let local_bytes = least(retention_bytes, topic.local_retention_bytes);
-        (log.retention, log.retention_bytes) = (local_ms.map(Duration::from_millis), local_bytes);
-        log.compaction = topic.compact.then(|| {
-            let mut compaction = CompactionConfig::default();
-            compaction.tombstone_retention = Duration::from_millis(topic.delete_retention_ms);
-            compaction.min_lag = Duration::from_millis(topic.min_compaction_lag_ms);
-            compaction.max_lag = topic.max_compaction_lag_ms.map(Duration::from_millis);
-            compaction.min_dirty_ratio = topic.min_cleanable_dirty_ratio;
-            compaction
-        });
-        let (is_internal, may_delete) = (is_internal(&meta.name), topic.delete || !topic.compact);
-        log.uses_reserve = is_internal;
+        let mut topic = settings.topic(&meta.configs);
+        let is_internal = is_internal(&meta.name);
+        topic.log.uses_reserve = is_internal;
+        let retention = Retention { ms: topic.retention_ms, bytes: topic.retention_bytes };
         TopicEntry {
             meta,
-            rules,
-            log,
-            tiering,
+            rules: topic.rules,
+            log: topic.log,
+            tiering: topic.is_tiered.then_some(retention),
             is_internal,
-            may_delete,
+            may_delete: topic.delete || !topic.compact,
             min_isr: topic.min_insync_replicas,
             throttled_leaders: topic.throttled_leaders,
             throttled_followers: topic.throttled_followers,
-            node: NodeId(broker.node_id),
+            node: NodeId(settings.broker().node_id),
             first_shard,
             shard_count,
         }

@@ -24,6 +24,18 @@ impl fmt::Display for Address {
     }
 }
 
+impl Address {
+    pub(super) fn parse(text: &str) -> Option<Address> {
+        host_and_port(text).map(|(host, port)| Address { host: host.to_owned(), port })
+    }
+}
+
+/// Reads `ID@HOST:PORT`.
+pub(super) fn voter(text: &str) -> Option<(i32, Address)> {
+    let (id, at) = text.split_once('@')?;
+    Some((id.parse().ok()?, Address::parse(at)?))
+}
+
 /// Splits `HOST:PORT`. The host may be empty, and an IPv6 address loses its brackets.
 pub(super) fn host_and_port(text: &str) -> Option<(&str, u16)> {
     let (host, port) = text.rsplit_once(':')?;

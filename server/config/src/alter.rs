@@ -4,11 +4,10 @@
 
 use indexmap::IndexSet;
 
-use super::finding::Origin;
-use super::layers::Layers;
+use super::layers::Origin;
 use super::setting::{Kind, Scope, Setting, Status, items};
 use super::topic::{self, Overrides, Topic};
-use super::{dynamic, registry, suggest};
+use super::{Settings, dynamic, registry, suggest, tiered};
 
 /// Whose dynamic values a request changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +23,6 @@ pub enum Target {
 /// What to do with one key.
 #[derive(Clone, Debug)]
 pub enum Edit {
-    /// Give it this value.
     Set(String),
     /// Fall back on the layers below.
     Delete,
@@ -33,6 +31,8 @@ pub enum Edit {
     /// Take these items from the list that is in force.
     Subtract(String),
 }
+
+type Edits = [(String, Edit)];
 
 /// The result of edits that were all accepted.
 #[derive(Debug)]
@@ -46,74 +46,93 @@ pub struct Altered {
 /// Why edits are refused. Kafka's error code depends on which it is.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Objection {
-    /// There is no such key.
     Unknown(String),
     /// The key cannot be changed, or not to this.
     Invalid(String),
 }
 
-/// Applies `edits` to `values`, which are to take the place of the target's own in `layers`.
-pub(super) fn apply(
-    layers: &Layers,
-    target: Target,
-    mut values: Overrides,
-    edits: &[(String, Edit)],
-) -> Result<Altered, Objection> {
-    let mut remarks = Vec::new();
-    let below = dynamic::replaced(layers, target.origin(), &Overrides::new());
-    let below = below.up_to(target.origin().source());
-    for (key, edit) in edits {
-        // Before the look-up, so that a key which a later release dropped can still be deleted.
-        if matches!(edit, Edit::Delete) && values.remove(key).is_some() {
-            continue;
+impl Settings {
+    /// What `edits` make of `values`, which are then to be all of the target's dynamic values.
+    pub fn alter(
+        &self,
+        target: Target,
+        values: Overrides,
+        edits: &Edits,
+    ) -> Result<Altered, Objection> {
+        self.edit(target, &values, values.clone(), edits)
+    }
+
+    /// Like [`alter`](Self::alter), where nothing of `current` is kept but what `edits` set again.
+    pub fn replace(
+        &self,
+        target: Target,
+        current: &Overrides,
+        edits: &Edits,
+    ) -> Result<Altered, Objection> {
+        self.edit(target, current, Overrides::new(), edits)
+    }
+
+    /// Applies `edits` to `values`, which are to take the place of `current`.
+    fn edit(
+        &self,
+        target: Target,
+        current: &Overrides,
+        mut values: Overrides,
+        edits: &Edits,
+    ) -> Result<Altered, Objection> {
+        let layers = &self.layers;
+        let mut remarks = Vec::new();
+        let below = dynamic::replaced(layers, target.origin(), &Overrides::new());
+        let below = below.up_to(target.origin().source());
+        for (key, edit) in edits {
+            // Before the look-up, so that a key which a later release dropped can still be deleted.
+            if matches!(edit, Edit::Delete) && values.remove(key).is_some() {
+                continue;
+            }
+            let setting = look_up(target, key)?;
+            let in_force = || values.get(key).cloned().or_else(|| below.resolve(setting).0);
+            let value = match edit {
+                Edit::Delete => continue,
+                Edit::Set(value) => value.clone(),
+                Edit::Append(_) | Edit::Subtract(_) if setting.kind != Kind::List => {
+                    let message = format!("{key} is not a list, so it can only be set or deleted");
+                    return Err(Objection::Invalid(message));
+                }
+                Edit::Append(more) => {
+                    let list = in_force().unwrap_or_default();
+                    joined(items(&list).chain(items(more)))
+                }
+                Edit::Subtract(less) => {
+                    let less: IndexSet<&str> = items(less).collect();
+                    joined(items(&in_force().unwrap_or_default()).filter(|it| !less.contains(it)))
+                }
+            };
+            if target != Target::Topic {
+                check_changeable(target, setting).map_err(Objection::Invalid)?;
+            }
+            let value = setting.parse_live(key, &value).map_err(Objection::Invalid)?;
+            if let Status::NoEffect(reason) = setting.status
+                && value != setting.default
+            {
+                remarks.push(format!("{key} has no effect: {reason}"));
+            }
+            values.insert(key.clone(), value);
         }
-        let setting = look_up(target, key)?;
-        let in_force = || values.get(key).cloned().or_else(|| below.resolve(setting).0);
-        let value = match edit {
-            Edit::Delete => continue,
-            Edit::Set(value) => value.clone(),
-            Edit::Append(_) | Edit::Subtract(_) if setting.kind != Kind::List => {
-                let message = format!("{key} is not a list, so it can only be set or deleted");
-                return Err(Objection::Invalid(message));
+        let agreement = if target == Target::Topic {
+            let topic = Topic { layers, overrides: &values };
+            for (key, _) in edits.iter().filter(|(key, _)| values.contains_key(key)) {
+                remarks.extend(
+                    topic.idle_because(key).map(|why| format!("{key} has no effect: {why}")),
+                );
             }
-            Edit::Append(more) => {
-                let list = in_force().unwrap_or_default();
-                joined(items(&list).chain(items(more)))
-            }
-            Edit::Subtract(less) => {
-                let less: IndexSet<&str> = items(less).collect();
-                joined(items(&in_force().unwrap_or_default()).filter(|it| !less.contains(it)))
-            }
+            let before = Topic { layers, overrides: current };
+            topic.check_lags().and_then(|()| tiered::check(&before, &topic, self.remote.is_some()))
+        } else {
+            Topic::inheriting(&dynamic::replaced(layers, target.origin(), &values)).check_lags()
         };
-        if target != Target::Topic {
-            check_changeable(target, setting).map_err(Objection::Invalid)?;
-        }
-        let value = setting.parse_live(key, &value).map_err(Objection::Invalid)?;
-        if let Status::NoEffect(reason) = setting.status
-            && value != setting.default
-        {
-            remarks.push(format!("{key} has no effect: {reason}"));
-        }
-        values.insert(key.clone(), value);
+        agreement.map_err(Objection::Invalid)?;
+        Ok(Altered { values, remarks })
     }
-    if target == Target::Topic {
-        let topic = Topic { layers, overrides: &values };
-        let set = edits.iter().map(|(key, _)| key).filter(|key| values.contains_key(*key));
-        remarks.extend(
-            set.filter_map(|key| {
-                Some(format!("{key} has no effect: {}", topic.idle_because(key)?))
-            }),
-        );
-    }
-    let agreement = match target {
-        Target::Topic => Topic { layers, overrides: &values }.check_lags(),
-        Target::Broker | Target::Cluster => {
-            let layers = &dynamic::replaced(layers, target.origin(), &values);
-            Topic { layers, overrides: &Overrides::new() }.check_lags()
-        }
-    };
-    agreement.map_err(Objection::Invalid)?;
-    Ok(Altered { values, remarks })
 }
 
 impl Target {

@@ -16,7 +16,6 @@ const STANDARD: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
 pub struct AuthorizerConfig {
     /// The names in `super.users`, without `User:`.
     pub super_users: HashSet<String>,
-    /// `allow.everyone.if.no.acl.found`
     pub allows_uncovered: bool,
 }
 
@@ -25,16 +24,16 @@ fn principals(list: &str) -> impl Iterator<Item = &str> {
 }
 
 pub(super) fn check(layers: &Layers, report: &mut Report) {
-    let Some(Entry { key, origin, value }) = layers.find(AUTHORIZER_CLASS_NAME) else {
+    let Some(class) = layers.find(AUTHORIZER_CLASS_NAME) else {
         let idle = [layers.find(SUPER_USERS), layers.find(ALLOW_EVERYONE_IF_NO_ACL_FOUND)];
-        for Entry { key, origin, .. } in idle.into_iter().flatten() {
-            report.warn(origin, format!("{key} has no effect: {AUTHORIZER_CLASS_NAME} is not set"));
+        for entry in idle.into_iter().flatten() {
+            report.ignore(entry, &format!("{AUTHORIZER_CLASS_NAME} is not set"));
         }
         return;
     };
-    if value != STANDARD {
+    if class.value != STANDARD {
         let why = format!("Java plug-ins cannot be loaded; for ACLs, set it to {STANDARD}");
-        report.error(origin, format!("{key} cannot be honoured: {why}"));
+        report.refuse(class, &why);
     }
     if let Some(Entry { key, origin, value }) = layers.find(SUPER_USERS)
         && principals(value).any(|it| !it.starts_with("User:"))
@@ -59,11 +58,9 @@ impl Settings {
     pub fn authorizer(&self) -> Option<AuthorizerConfig> {
         self.layers.find(AUTHORIZER_CLASS_NAME)?;
         let list = self.layers.get(SUPER_USERS);
+        let names = principals(&list).filter_map(|it| it.strip_prefix("User:"));
         Some(AuthorizerConfig {
-            super_users: principals(&list)
-                .filter_map(|it| it.strip_prefix("User:"))
-                .map(Into::into)
-                .collect(),
+            super_users: names.map(Into::into).collect(),
             allows_uncovered: self.layers.get(ALLOW_EVERYONE_IF_NO_ACL_FOUND),
         })
     }

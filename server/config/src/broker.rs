@@ -8,34 +8,32 @@ use std::time::Duration;
 use tailrace_engine::Backend;
 
 use super::address::{cpu_list, host_and_port, is_name};
-use super::finding::{Origin, Report};
+use super::controller_listener;
+use super::finding::Report;
 use super::inputs::Inputs;
 use super::keys::*;
-use super::layers::{Entry, Layers};
+use super::layers::{Entry, Layers, Origin};
 use super::listeners::{self, Listener};
 use super::peers::{self, Route};
 use super::quorum::{self, QuorumConfig};
 use super::replication::ReplicationConfig;
 use super::setting::items;
-use super::{bootstrap, controller_listener};
 
 /// Ten years. Stands for "never", and can still be added to an `Instant`.
 const NEVER_MS: u64 = 10 * 365 * 24 * 3_600_000;
 
-/// The broker's own settings. `docs/reference/settings.md` gives each key's meaning and range.
+/// The broker's own settings. `resolve` shows each field's key, and `docs/reference/settings.md` its
+/// meaning and range. Every duration is above zero and at most ten years.
 #[derive(Clone, Debug)]
 pub struct BrokerConfig {
-    /// `node.id`
     pub node_id: i32,
-    /// `broker.rack`
     pub rack: Option<String>,
-    /// `log.dirs`. Never empty.
+    /// Never empty.
     pub log_dirs: Vec<PathBuf>,
     /// The client listeners. Empty only on a node that is no broker.
     pub listeners: Vec<Listener>,
     /// The first of `controller.listener.names`, on a voter that is to bind it.
     pub controller_listener: Option<Listener>,
-    /// Its roles, and the voters.
     pub quorum: QuorumConfig,
     /// From `inter.broker.listener.name` or `security.inter.broker.protocol`, and
     /// `sasl.mechanism.inter.broker.protocol`.
@@ -44,115 +42,76 @@ pub struct BrokerConfig {
     pub controller: Option<Route>,
     /// `tailrace.cores`, sorted and not empty.
     pub cores: Option<Vec<usize>>,
-    /// `tailrace.io.backend`
     pub io_backend: Backend,
-    /// `tailrace.memory.bytes`. `None` leaves it to the engine.
+    /// `None` leaves it to the engine.
     pub memory_bytes: Option<u64>,
-    /// `auto.create.topics.enable`
     pub auto_create_topics: bool,
-    /// `delete.topic.enable`
     pub delete_topic_enable: bool,
-    /// `num.partitions`
     pub num_partitions: i32,
-    /// `default.replication.factor`. `None` leaves it to the number of brokers.
+    /// `None` leaves it to the number of brokers.
     pub default_replication_factor: Option<i16>,
-    /// `socket.request.max.bytes`
     pub socket_request_max_bytes: usize,
-    /// `fetch.max.bytes`
     pub fetch_max_bytes: usize,
-    /// `socket.send.buffer.bytes`. `None` leaves it to the kernel.
+    /// `None` leaves it to the kernel.
     pub socket_send_buffer_bytes: Option<usize>,
-    /// `socket.receive.buffer.bytes`. `None` leaves it to the kernel.
+    /// `None` leaves it to the kernel.
     pub socket_receive_buffer_bytes: Option<usize>,
-    /// `socket.listen.backlog.size`
     pub socket_listen_backlog: i32,
-    /// `connections.max.idle.ms`. Like every duration here, above zero and at most ten years.
     pub connections_max_idle: Duration,
-    /// `max.connections`
     pub max_connections: usize,
-    /// `max.connections.per.ip`
     pub max_connections_per_ip: usize,
     /// `max.connections.per.ip.overrides`, as host and count. An IPv6 address has no brackets.
     pub max_connections_overrides: Vec<(String, usize)>,
-    /// `tailrace.socket.stall.timeout.ms`
     pub socket_stall_timeout: Duration,
-    /// `tailrace.handshake.timeout.ms`
     pub handshake_timeout: Duration,
-    /// `tailrace.handshake.max.connections`
     pub max_unauthenticated: usize,
-    /// `max.incremental.fetch.session.cache.slots`
     pub fetch_session_slots: usize,
-    /// `quota.window.size.seconds`
     pub quota_burst: Duration,
-    /// `producer.id.expiration.ms`
     pub producer_id_expiration: Duration,
-    /// `log.flush.offset.checkpoint.interval.ms`
     pub checkpoint_interval: Duration,
-    /// `log.retention.check.interval.ms`
     pub retention_check_interval: Duration,
-    /// `log.cleaner.backoff.ms`
     pub cleaner_backoff: Duration,
-    /// `log.cleaner.dedupe.buffer.size`
     pub cleaner_map_bytes: usize,
-    /// `tailrace.disk.reserve.bytes`. `None` leaves it to the engine.
+    /// `None` leaves it to the engine.
     pub disk_reserve_bytes: Option<u64>,
-    /// `max.request.partition.size.limit`
     pub described_partitions_max: usize,
-    /// `tailrace.scrub.bytes.per.second`
     pub scrub_bytes_per_second: u64,
-    /// `tailrace.scrub.interval.ms`
     pub scrub_interval: Duration,
     /// `tailrace.http.listener`, as host and port.
     pub http_listener: Option<(String, u16)>,
     /// Whether that was set, rather than left at its default.
     pub http_listener_is_set: bool,
-    /// The group coordinator's.
     pub groups: GroupConfig,
-    /// The transaction coordinator.
     pub transactions: TransactionConfig,
-    /// Those of replication and leadership.
     pub replication: ReplicationConfig,
 }
 
 /// The settings of consumer groups and their offsets.
 #[derive(Clone, Debug)]
 pub struct GroupConfig {
-    /// `group.min.session.timeout.ms`. May be zero.
+    /// May be zero.
     pub min_session_timeout: Duration,
-    /// `group.max.session.timeout.ms`
     pub max_session_timeout: Duration,
-    /// `group.initial.rebalance.delay.ms`. May be zero.
+    /// May be zero.
     pub initial_rebalance_delay: Duration,
-    /// `offsets.retention.minutes`
     pub offsets_retention: Duration,
-    /// `offsets.retention.check.interval.ms`
     pub offsets_retention_check_interval: Duration,
-    /// `offsets.commit.timeout.ms`
     pub commit_timeout: Duration,
-    /// `group.max.size`
     pub max_size: usize,
-    /// `offset.metadata.max.bytes`
     pub offset_metadata_max_bytes: usize,
-    /// `offsets.topic.num.partitions`
     pub offsets_partitions: i32,
     /// `offsets.topic.replication.factor`, which may be more than there are brokers.
     pub offsets_replication_factor: i16,
-    /// `offsets.topic.segment.bytes`
     pub offsets_segment_bytes: u64,
 }
 
 /// The settings of transactions and of `__transaction_state`.
 #[derive(Clone, Debug)]
 pub struct TransactionConfig {
-    /// `transaction.max.timeout.ms`
     pub max_timeout_ms: i32,
-    /// `transactional.id.expiration.ms`
     pub id_expiration_ms: i64,
-    /// `transaction.state.log.num.partitions`
     pub partitions: i32,
-    /// `transaction.state.log.replication.factor`
     pub replication_factor: i16,
-    /// `transaction.state.log.min.isr`
     pub min_isr: usize,
     /// `transaction.state.log.segment.bytes`, or the least that a segment may have.
     pub segment_bytes: u64,
@@ -164,7 +123,7 @@ impl BrokerConfig {
         let duration = |key| millis(layers.get(key));
         let (quorum, listen) = (quorum::resolve(layers, report), inputs.listen.as_deref());
         if quorum.can_run_alone {
-            bootstrap::check_is_own(layers, report);
+            controller_listener::check_bootstrap_servers(layers, report);
         }
         BrokerConfig {
             node_id: layers.get(NODE_ID),
@@ -172,8 +131,8 @@ impl BrokerConfig {
             log_dirs: log_dirs(layers, inputs, report),
             listeners: listeners::resolve(layers, listen, quorum.is_broker, report),
             controller_listener: controller_listener::resolve(layers, listen, &quorum, report),
+            inter_broker: peers::inter_broker(layers, &quorum, report),
             quorum,
-            inter_broker: peers::inter_broker(layers, report),
             controller: peers::controller(layers),
             cores: cpu_list(&layers.get(CORES)),
             io_backend: match layers.get(IO_BACKEND).as_str() {
@@ -269,9 +228,8 @@ fn log_dirs(layers: &Layers, inputs: &Inputs, report: &mut Report) -> Vec<PathBu
         } else if let Some(dir) = dirs.iter().find(|dir| !seen.insert(*dir)) {
             report.error(origin, format!("{key} names {} twice", dir.display()));
         }
-    } else if let Some(Entry { key, origin, .. }) = layers.find(METADATA_LOG_DIR) {
-        let why = "the metadata is kept in the first of log.dirs, so set that";
-        report.error(origin, format!("{key} cannot be honoured: {why}"));
+    } else if let Some(entry) = layers.find(METADATA_LOG_DIR) {
+        report.refuse(entry, "the metadata is kept in the first of log.dirs, so set that");
     }
     dirs
 }

@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use super::finding::Origin;
 use super::keys::*;
-use super::layers::{Entry, Layers};
+use super::layers::{Entry, Layers, Origin};
 use super::outgoing::{self, Outgoing};
 use super::properties::{self, Property};
 use super::protocol::SecurityProtocol;

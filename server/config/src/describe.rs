@@ -1,17 +1,15 @@
 //! Settings as admin responses give them: each with its value, its source and what it hides.
 
-use super::finding::Source;
 use super::keys::*;
-use super::layers::Layers;
-use super::registry;
+use super::layers::{Entry, Layers, Source};
 use super::replication::{DEFAULT_REPLICAS, default_min_isr};
 use super::setting::{Level, Scope, Setting, Status};
 use super::topic::{Overrides, Topic};
+use super::{Settings, registry};
 
 /// One key of a topic or a broker.
 #[derive(Clone, Debug)]
 pub struct Described {
-    /// The key.
     pub name: &'static str,
     /// `None` for a secret, and for a key without a value.
     pub value: Option<String>,
@@ -19,7 +17,6 @@ pub struct Described {
     pub source: Source,
     /// Whether it is fixed while the broker runs.
     pub read_only: bool,
-    /// Whether it is a secret.
     pub sensitive: bool,
     /// The `ConfigType` of Kafka's protocol.
     pub wire_type: i8,
@@ -32,11 +29,9 @@ pub struct Described {
 /// A value that one layer gives a key, under the name and in the unit that it was given in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Synonym {
-    /// The key that was set.
     pub name: &'static str,
     /// `None` for a secret.
     pub value: Option<String>,
-    /// The layer.
     pub source: Source,
 }
 
@@ -120,63 +115,65 @@ fn listed(mut described: Vec<Described>) -> Vec<Described> {
     described
 }
 
-pub(super) fn topic(
-    layers: &Layers,
-    overrides: &Overrides,
-    replicas: usize,
-    wanted: impl Fn(&str) -> bool,
-) -> Vec<Described> {
-    let topic = Topic { layers, overrides };
-    let describe = |setting: &'static Setting| {
-        let name = setting.topic_key.filter(|name| wanted(name))?;
-        let (value, source) = topic.shown(setting);
-        let mut synonyms = synonyms(layers, setting);
-        if source == Source::Topic {
-            synonyms.insert(0, Synonym { name, value: revealed(setting, &value), source });
-        }
-        let status = topic.idle_because(name).map_or(setting.status, Status::NoEffect);
-        let described = Described::new(name, setting, Some(&value), synonyms);
-        Some(Described { status, ..described.with_default_for(replicas) })
-    };
-    listed(registry::all().filter_map(describe).collect())
-}
-
-pub(super) fn broker(
-    layers: &Layers,
-    brokers: usize,
-    wanted: impl Fn(&str) -> bool,
-) -> Vec<Described> {
-    let replicas = layers.get(DEFAULT_REPLICATION_FACTOR).map(|it| it as usize);
-    let replicas = replicas.unwrap_or(brokers.clamp(1, DEFAULT_REPLICAS));
-    let keys = registry::broker_keys().filter(|it| wanted(it.name));
-    let describe = |setting: &'static Setting| {
-        let synonyms = synonyms(layers, setting);
-        let value = if setting.topic_key == Some(SEGMENT_MS.name()) && synonyms.is_empty() {
-            Some(Topic { layers, overrides: &Overrides::new() }.roll_ms().to_string())
-        } else if !setting.synonyms.is_empty() && !synonyms.is_empty() {
-            layers.resolve(setting).0
-        } else if let Some(own) = layers.entry(setting) {
-            Some(own.value.clone())
-        } else if setting.name == BROKER_ID.name() {
-            Some(layers.get(NODE_ID).to_string())
-        } else {
-            Some(setting.default.to_owned()).filter(|default| !default.is_empty())
+impl Settings {
+    /// The wanted keys of a topic with this many `replicas`, sorted by name.
+    pub fn describe_topic(
+        &self,
+        overrides: &Overrides,
+        replicas: usize,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Vec<Described> {
+        let layers = &self.layers;
+        let topic = Topic { layers, overrides };
+        let describe = |setting: &'static Setting| {
+            let name = setting.topic_key.filter(|name| wanted(name))?;
+            let (value, source) = topic.shown(setting);
+            let mut synonyms = synonyms(layers, setting);
+            if source == Source::Topic {
+                synonyms.insert(0, Synonym { name, value: revealed(setting, &value), source });
+            }
+            let status = topic.idle_because(name).map_or(setting.status, Status::NoEffect);
+            let described = Described::new(name, setting, Some(&value), synonyms);
+            Some(Described { status, ..described.with_default_for(replicas) })
         };
-        let read_only = setting.scope == Scope::ReadOnly || setting.is_start_up_only();
-        let described = Described::new(setting.name, setting, value.as_deref(), synonyms);
-        Described { read_only, ..described.with_default_for(replicas) }
-    };
-    listed(keys.map(describe).collect())
-}
+        listed(registry::all().filter_map(describe).collect())
+    }
 
-/// Only the keys that have a dynamic value for every broker.
-pub(super) fn cluster_defaults(layers: &Layers, wanted: impl Fn(&str) -> bool) -> Vec<Described> {
-    let own = layers.entries.iter().filter(|entry| entry.origin.source() == Source::DynamicCluster);
-    let describe = |setting: &'static Setting, value: &str| {
-        let (name, source) = (setting.name, Source::DynamicCluster);
-        let synonyms = vec![Synonym { name, value: revealed(setting, value), source }];
-        Described::new(name, setting, Some(value), synonyms)
-    };
-    let own = own.filter(|entry| wanted(&entry.key));
-    listed(own.filter_map(|it| Some(describe(registry::broker_key(&it.key)?, &it.value))).collect())
+    /// The wanted keys of one of this many `brokers`, sorted by name.
+    pub fn describe_broker(&self, brokers: usize, wanted: impl Fn(&str) -> bool) -> Vec<Described> {
+        let layers = &self.layers;
+        let replicas = layers.get(DEFAULT_REPLICATION_FACTOR).map(|it| it as usize);
+        let replicas = replicas.unwrap_or(brokers.clamp(1, DEFAULT_REPLICAS));
+        let keys = registry::broker_keys().filter(|it| wanted(it.name));
+        let describe = |setting: &'static Setting| {
+            let synonyms = synonyms(layers, setting);
+            let value = if setting.topic_key == Some(SEGMENT_MS.name()) && synonyms.is_empty() {
+                Some(Topic::inheriting(layers).roll_ms().to_string())
+            } else if !setting.synonyms.is_empty() && !synonyms.is_empty() {
+                layers.resolve(setting).0
+            } else if let Some(own) = layers.entry(setting) {
+                Some(own.value.clone())
+            } else if setting.name == BROKER_ID.name() {
+                Some(layers.get(NODE_ID).to_string())
+            } else {
+                Some(setting.default.to_owned()).filter(|default| !default.is_empty())
+            };
+            let read_only = setting.scope == Scope::ReadOnly || setting.is_start_up_only();
+            let described = Described::new(setting.name, setting, value.as_deref(), synonyms);
+            Described { read_only, ..described.with_default_for(replicas) }
+        };
+        listed(keys.map(describe).collect())
+    }
+
+    /// The wanted keys that have a dynamic default for every broker, sorted by name.
+    pub fn describe_cluster_defaults(&self, wanted: impl Fn(&str) -> bool) -> Vec<Described> {
+        let source = Source::DynamicCluster;
+        let describe = |Entry { key, value, .. }: &Entry| {
+            let setting = registry::broker_key(key).filter(|_| wanted(key))?;
+            let synonym = Synonym { name: setting.name, value: revealed(setting, value), source };
+            Some(Described::new(setting.name, setting, Some(value), vec![synonym]))
+        };
+        let own = self.layers.entries.iter().filter(|entry| entry.origin.source() == source);
+        listed(own.filter_map(describe).collect())
+    }
 }

@@ -1,17 +1,12 @@
 //! Broker values that are set through the admin API, as layers above those read at start-up.
 
-use std::collections::BTreeMap;
-
-use super::finding::{Finding, Origin, Source};
-use super::layers::{Entry, Layers};
-use super::registry;
+use super::finding::Finding;
+use super::layers::{Entry, Layers, Origin, Source};
+use super::topic::Overrides;
+use super::{Settings, registry};
 
 /// `layers` with `values` as the whole of one layer. A value that fails its checks is skipped.
-pub(super) fn replaced(
-    layers: &Layers,
-    origin: Origin,
-    values: &BTreeMap<String, String>,
-) -> Layers {
+pub(super) fn replaced(layers: &Layers, origin: Origin, values: &Overrides) -> Layers {
     let mut layers = layers.clone();
     layers.entries.retain(|entry| entry.origin != origin);
     layers.entries.extend(values.iter().filter_map(|(key, value)| {
@@ -22,24 +17,35 @@ pub(super) fn replaced(
     layers
 }
 
-/// A finding for each value from start-up that a different dynamic one hides.
-pub(super) fn hidden(layers: &Layers) -> Vec<Finding> {
-    let below = layers.up_to(Source::Flag);
-    let dynamic = layers.entries.iter().filter(|entry| entry.origin.source() > Source::Flag);
-    let hides = |entry: &Entry| {
-        let setting = registry::broker_key(&entry.key)?;
-        layers.winner(setting).filter(|winner| std::ptr::eq(*winner, entry))?;
-        let hidden = below.winner(setting)?;
-        let message = format!(
-            "{}={} is hidden by the {} {}={}; delete that one to use this one",
-            hidden.key,
-            setting.shown(&hidden.value),
-            entry.origin,
-            entry.key,
-            setting.shown(&entry.value),
-        );
-        let differs = below.resolve(setting).0.as_ref() != Some(&entry.value);
-        differs.then(|| Finding::new(&hidden.origin, message))
-    };
-    dynamic.filter_map(hides).collect()
+impl Settings {
+    /// These settings under the values that were set through the admin API, which replace any
+    /// earlier such values. They do not reach [`broker`](Self::broker).
+    pub fn with_dynamic(&self, cluster_wide: &Overrides, this_broker: &Overrides) -> Settings {
+        let layers = replaced(&self.layers, Origin::DynamicCluster, cluster_wide);
+        let layers = replaced(&layers, Origin::DynamicBroker, this_broker);
+        Settings { layers, ..self.clone() }
+    }
+
+    /// A line for each value of the file, environment or flags that a different dynamic one hides.
+    pub fn hidden_values(&self) -> Vec<String> {
+        let layers = &self.layers;
+        let below = layers.up_to(Source::Flag);
+        let dynamic = layers.entries.iter().filter(|entry| entry.origin.source() > Source::Flag);
+        let hides = |entry: &Entry| {
+            let setting = registry::broker_key(&entry.key)?;
+            layers.winner(setting).filter(|winner| std::ptr::eq(*winner, entry))?;
+            let hidden = below.winner(setting)?;
+            let message = format!(
+                "{}={} is hidden by the {} {}={}; delete that one to use this one",
+                hidden.key,
+                setting.shown(&hidden.value),
+                entry.origin,
+                entry.key,
+                setting.shown(&entry.value),
+            );
+            let differs = below.resolve(setting).0.as_ref() != Some(&entry.value);
+            differs.then(|| Finding::new(&hidden.origin, message).to_string())
+        };
+        dynamic.filter_map(hides).collect()
+    }
 }

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use super::finding::{Origin, Report};
+use super::finding::Report;
 use super::keys::{
     SSL_KEYSTORE_CERTIFICATE_CHAIN, SSL_KEYSTORE_LOCATION, SSL_TRUSTSTORE_CERTIFICATES,
 };
-use super::layers::{Entry, Layers};
+use super::layers::{Entry, Layers, Origin};
 use super::listeners::Listener;
 use super::registry;
 use super::scoped::Scoped;

@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::finding::{Origin, Report, Source};
+use super::finding::Report;
 use super::keys::{ADVERTISED_LISTENERS, LISTENERS, LOG_DIRS};
-use super::layers::{Entry, Layers};
+use super::layers::{Entry, Layers, Origin, Source};
 use super::registry::Key;
 use super::{environment, properties};
 

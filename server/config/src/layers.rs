@@ -4,11 +4,80 @@
 //! synonym wins, as in Kafka. Hidden values are kept.
 
 use std::fmt;
+use std::path::PathBuf;
 
-use super::finding::{Origin, Source};
 use super::keys::BROKER_ID;
 use super::registry::{Key, Value};
 use super::setting::Setting;
+
+/// A layer of settings. A later variant overrides an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    /// Nobody set the key.
+    Default,
+    File,
+    /// A `KAFKA_*` variable.
+    Environment,
+    /// A flag, or the embedding program.
+    Flag,
+    /// Set through the admin API, for every broker.
+    DynamicCluster,
+    /// Set through the admin API, for this broker.
+    DynamicBroker,
+    /// An override on one topic.
+    Topic,
+}
+
+impl Source {
+    /// The `ConfigSource` of Kafka's protocol, in which all that is read at start-up is one source.
+    pub fn wire_code(self) -> i8 {
+        match self {
+            Source::Topic => 1,
+            Source::DynamicBroker => 2,
+            Source::DynamicCluster => 3,
+            Source::File | Source::Environment | Source::Flag => 4,
+            Source::Default => 5,
+        }
+    }
+}
+
+/// The place to edit in order to change a value. Ordered like [`Source`], then by line.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Origin {
+    File { path: PathBuf, line: Option<usize> },
+    Variable(String),
+    Flag(&'static str),
+    DynamicCluster,
+    DynamicBroker,
+    Topic,
+}
+
+impl Origin {
+    pub fn source(&self) -> Source {
+        match self {
+            Origin::File { .. } => Source::File,
+            Origin::Variable(_) => Source::Environment,
+            Origin::Flag(_) => Source::Flag,
+            Origin::DynamicCluster => Source::DynamicCluster,
+            Origin::DynamicBroker => Source::DynamicBroker,
+            Origin::Topic => Source::Topic,
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Origin::File { path, line: Some(line) } => write!(f, "{}:{line}", path.display()),
+            Origin::File { path, line: None } => write!(f, "{}", path.display()),
+            Origin::Variable(name) => write!(f, "${name}"),
+            Origin::Flag(flag) => f.write_str(flag),
+            Origin::DynamicCluster => f.write_str("dynamic cluster default"),
+            Origin::DynamicBroker => f.write_str("dynamic broker setting"),
+            Origin::Topic => f.write_str("topic override"),
+        }
+    }
+}
 
 /// One `key=value` and the place that set it.
 #[derive(Clone)]

@@ -19,7 +19,6 @@
 mod address;
 mod alter;
 mod authorizer;
-mod bootstrap;
 mod broker;
 mod client_file;
 mod controller_listener;
@@ -62,8 +61,8 @@ pub use authorizer::AuthorizerConfig;
 pub use broker::{BrokerConfig, GroupConfig};
 pub use client_file::ClientFile;
 pub use describe::Described;
+use finding::Report;
 pub use finding::{ConfigError, Finding};
-use finding::{Origin, Report};
 pub use inputs::Inputs;
 use keys::*;
 use layers::Layers;
@@ -101,9 +100,10 @@ impl Settings {
         exposure::check_key_files(&broker.listeners, &layers, &mut report);
         exposure::check_key_files(broker.controller_listener.as_slice(), &layers, &mut report);
         authorizer::check(&layers, &mut report);
-        controller_listener::note_idle_keys(&layers, &broker, &mut report);
-        if let Err(why) =
-            (topic::Topic { layers: &layers, overrides: &BTreeMap::new() }).check_lags()
+        if broker.quorum.can_run_alone && broker.controller_listener.is_none() {
+            controller_listener::note_idle_keys(&layers, &mut report);
+        }
+        if let Err(why) = topic::Topic::inheriting(&layers).check_lags()
             && let Some(entry) = layers.winner(MIN_COMPACTION_LAG_MS.setting)
         {
             report.error(&entry.origin, why);
@@ -118,24 +118,6 @@ impl Settings {
         &self.findings
     }
 
-    /// These settings under the values that were set through the admin API, which replace any
-    /// earlier such values. They do not reach [`broker`](Self::broker).
-    pub fn with_dynamic(
-        &self,
-        cluster_wide: &BTreeMap<String, String>,
-        this_broker: &BTreeMap<String, String>,
-    ) -> Settings {
-        let layers = dynamic::replaced(&self.layers, Origin::DynamicCluster, cluster_wide);
-        let layers = dynamic::replaced(&layers, Origin::DynamicBroker, this_broker);
-        Settings { layers, ..self.clone() }
-    }
-
-    /// A line for each value of the file, environment or flags that a different dynamic one hides.
-    pub fn hidden_values(&self) -> Vec<String> {
-        dynamic::hidden(&self.layers).iter().map(Finding::to_string).collect()
-    }
-
-    /// The settings of the broker itself.
     pub fn broker(&self) -> &BrokerConfig {
         &self.broker
     }
@@ -150,113 +132,22 @@ impl Settings {
         outgoing::resolve(&Scoped::new(&self.layers, &listener.to_ascii_uppercase()), mechanism)
     }
 
-    /// `leader.replication.throttled.rate`, which follows the dynamic values. `None` is no limit.
-    pub fn leader_throttle(&self) -> Option<u64> {
-        self.throttle(LEADER_REPLICATION_THROTTLED_RATE)
-    }
-
-    /// The same for `follower.replication.throttled.rate`.
-    pub fn follower_throttle(&self) -> Option<u64> {
-        self.throttle(FOLLOWER_REPLICATION_THROTTLED_RATE)
-    }
-
     /// The settings of tiered storage, if it is turned on and has a store.
     pub fn remote(&self) -> Option<&RemoteConfig> {
         self.remote.as_ref()
     }
 
-    /// Bytes a second to the store, which follows the dynamic values. `None` is no limit.
-    pub fn copy_throttle(&self) -> Option<u64> {
-        self.throttle(REMOTE_COPY_RATE)
-    }
-
-    /// The same for bytes from the store.
-    pub fn fetch_throttle(&self) -> Option<u64> {
-        self.throttle(REMOTE_FETCH_RATE)
-    }
-
-    fn throttle(&self, key: Key<u64>) -> Option<u64> {
+    /// The bytes a second that `key` allows, which follows the dynamic values. `None` is no limit.
+    pub fn throttle(&self, key: Key<u64>) -> Option<u64> {
         Some(self.layers.get(key)).filter(|&rate| rate != i64::MAX as u64)
     }
 
-    /// `tailrace.scram.bootstrap.users`
     pub fn first_users(&self) -> Vec<FirstUser> {
         users::first_users(&self.layers.get(SCRAM_BOOTSTRAP_USERS)).unwrap_or_default()
     }
 
-    /// `tailrace.http.allowed.hosts`
     pub fn http_allowed_hosts(&self) -> Vec<String> {
         items(&self.layers.get(HTTP_ALLOWED_HOSTS)).map(str::to_owned).collect()
-    }
-
-    /// The settings of a topic. An override that does not pass
-    /// [`check_topic_overrides`](Self::check_topic_overrides) is skipped.
-    pub fn topic(&self, overrides: &BTreeMap<String, String>) -> TopicConfig {
-        TopicConfig::resolve(&self.layers, overrides)
-    }
-
-    /// Returns a warning for each override that has no effect, or the message for `INVALID_CONFIG`.
-    pub fn check_topic_overrides(
-        &self,
-        overrides: &BTreeMap<String, String>,
-    ) -> Result<Vec<Finding>, String> {
-        topic::check(&self.layers, overrides)
-    }
-
-    /// What `edits` make of `values`, which are then to be all of the target's dynamic values.
-    pub fn alter(
-        &self,
-        target: Target,
-        values: BTreeMap<String, String>,
-        edits: &[(String, Edit)],
-    ) -> Result<Altered, Objection> {
-        self.edit(target, &values, values.clone(), edits)
-    }
-
-    /// Like [`alter`](Self::alter), where nothing of `current` is kept but what `edits` set again.
-    pub fn replace(
-        &self,
-        target: Target,
-        current: &BTreeMap<String, String>,
-        edits: &[(String, Edit)],
-    ) -> Result<Altered, Objection> {
-        self.edit(target, current, BTreeMap::new(), edits)
-    }
-
-    fn edit(
-        &self,
-        target: Target,
-        current: &BTreeMap<String, String>,
-        kept: BTreeMap<String, String>,
-        edits: &[(String, Edit)],
-    ) -> Result<Altered, Objection> {
-        let altered = alter::apply(&self.layers, target, kept, edits)?;
-        if target == Target::Topic {
-            let [before, after] = [current, &altered.values]
-                .map(|overrides| topic::Topic { layers: &self.layers, overrides });
-            tiered::check(&before, &after, self.remote.is_some()).map_err(Objection::Invalid)?;
-        }
-        Ok(altered)
-    }
-
-    /// The wanted keys of a topic with this many `replicas`, sorted by name.
-    pub fn describe_topic(
-        &self,
-        overrides: &BTreeMap<String, String>,
-        replicas: usize,
-        wanted: impl Fn(&str) -> bool,
-    ) -> Vec<Described> {
-        describe::topic(&self.layers, overrides, replicas, wanted)
-    }
-
-    /// The wanted keys of one of this many `brokers`, sorted by name.
-    pub fn describe_broker(&self, brokers: usize, wanted: impl Fn(&str) -> bool) -> Vec<Described> {
-        describe::broker(&self.layers, brokers, wanted)
-    }
-
-    /// The wanted keys that have a dynamic default for every broker, sorted by name.
-    pub fn describe_cluster_defaults(&self, wanted: impl Fn(&str) -> bool) -> Vec<Described> {
-        describe::cluster_defaults(&self.layers, wanted)
     }
 
     /// Sorted `key=value` lines in properties syntax: each honoured key, and each other known key

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use super::address::{host_and_port, is_name};
-use super::finding::{Origin, Report, Source};
+use super::finding::Report;
 use super::keys::*;
-use super::layers::{Entry, Layers};
+use super::layers::{Entry, Layers, Origin, Source};
 use super::protocol::SecurityProtocol;
 use super::registry;
 use super::sasl::{self, SaslConfig};
@@ -42,10 +42,15 @@ impl Listener {
         Listener { name, host, port, ..Listener::default() }
     }
 
-    pub(super) fn parse(item: &str) -> Option<Listener> {
+    fn parse(item: &str) -> Option<Listener> {
         let (name, address) = item.split_once("://")?;
         let address = host_and_port(address)?;
         (!name.is_empty() && is_name(name)).then(|| Listener::new(name, address))
+    }
+
+    /// The sound items of a list. Its faults are reported elsewhere.
+    pub(super) fn list(list: &str) -> impl Iterator<Item = Listener> {
+        items(list).filter_map(Listener::parse)
     }
 }
 
@@ -70,18 +75,15 @@ pub(super) fn resolve(
     }
     let mut listeners = match configured {
         Some(entry) => names.clients(entry, report),
-        None => items(LISTENERS.setting.default).filter_map(Listener::parse).collect(),
+        None => Listener::list(LISTENERS.setting.default).collect(),
     };
     if let Some(listen) = listen {
         // An address is no request to give up TLS or SASL.
         if let (Some(entry), Some(secure)) =
             (configured, listeners.iter().find(|it| names.is_secure(it)))
         {
-            let message = format!(
-                "listeners cannot be honoured: --listen would replace {} with a {PLAINTEXT} listener",
-                secure.name
-            );
-            report.error(&entry.origin, message);
+            let why = format!("--listen would replace {} with a {PLAINTEXT} listener", secure.name);
+            report.refuse(entry, &why);
         }
         listeners = from_flag(listen, report).into_iter().collect();
     } else if let Some(entry) = configured {
@@ -116,25 +118,20 @@ pub(super) fn resolve(
 
 /// Gives `listener` the TLS and SASL of its protocol. `entry` is blamed if that fails.
 pub(super) fn secure(listener: &mut Listener, layers: &Layers, entry: &Entry, report: &mut Report) {
-    let names = Names::of(layers);
-    if listener.name.contains('.') && names.is_secure(listener) {
-        let message =
-            format!("listener {} needs a name with no dot, for its own settings", listener.name);
-        report.error(&entry.origin, message);
+    let (name, origin) = (&listener.name, &entry.origin);
+    let protocol = Names::of(layers).protocol(listener);
+    if name.contains('.') && protocol != SecurityProtocol::Plaintext {
+        let message = format!("listener {name} needs a name with no dot, for its own settings");
+        report.error(origin, message);
     }
-    let values = Scoped::new(layers, &listener.name);
-    let protocol = names.protocol(listener);
+    let values = Scoped::new(layers, name);
     let (has_tls, has_sasl) = (protocol.has_tls(), protocol.has_sasl());
-    let tls = has_tls.then(|| tls::resolve(&values, has_sasl, &entry.origin, report));
-    let sasl = has_sasl.then(|| sasl::resolve(&values, &entry.origin, report));
-    if (matches!(tls, Some(None)) || matches!(sasl, Some(None))) {
-        report.error(
-            &entry.origin,
-            format!(
-                "listener {} is not started, since its security could not be set up",
-                listener.name
-            ),
-        );
+    let tls = has_tls.then(|| tls::resolve(&values, has_sasl, origin, report));
+    let sasl = has_sasl.then(|| sasl::resolve(&values, origin, report));
+    if matches!(tls, Some(None)) || matches!(sasl, Some(None)) {
+        let message =
+            format!("listener {name} is not started, since its security could not be set up");
+        report.error(origin, message);
     }
     (listener.tls, listener.sasl) = (tls.flatten(), sasl.flatten());
 }
@@ -147,32 +144,27 @@ pub(super) fn check_own_client_auth(
     report: &mut Report,
 ) {
     let asked = Scoped::new(layers, &listener.name).own(SSL_CLIENT_AUTH);
-    if let Some(Entry { key, origin, .. }) = asked.filter(|it| it.value != "none")
+    if let Some(entry) = asked.filter(|it| it.value != "none")
         && !names.protocol(listener).has_tls()
     {
-        report.error(origin, format!("{key} cannot be honoured: it reaches no listener with TLS"));
+        report.refuse(entry, "it reaches no listener with TLS");
     }
 }
 
 /// The shared key may be there for the controller, or for other brokers that use the same file.
 fn check_client_auth(layers: &Layers, listeners: &[Listener], names: &Names, report: &mut Report) {
     listeners.iter().for_each(|listener| check_own_client_auth(layers, listener, names, report));
-    let asks = |entry: &&Entry| entry.value != "none";
-    if let Some(Entry { key, origin, .. }) = layers.find(SSL_CLIENT_AUTH).filter(asks)
-        && !listeners.iter().any(|it| names.protocol(it).has_tls())
-        && !names
-            .controllers
-            .iter()
-            .filter_map(|it| names.protocol_of(it))
-            .any(SecurityProtocol::has_tls)
+    let mut all = listeners.iter().map(|it| &it.name).chain(&names.controllers);
+    if let Some(entry) = layers.find(SSL_CLIENT_AUTH).filter(|it| it.value != "none")
+        && !all.any(|name| names.protocol_of(name).is_some_and(SecurityProtocol::has_tls))
     {
-        report.warn(origin, format!("{key} has no effect: no listener for clients uses TLS"));
+        report.ignore(entry, "no listener for clients uses TLS");
     }
 }
 
 /// A TLS or SASL key that reaches no listener would leave one less secure than was meant.
 fn check_own_keys(layers: &Layers, listeners: &[Listener], names: &Names, report: &mut Report) {
-    for Entry { key, origin, .. } in &layers.of_listeners {
+    for entry @ Entry { key, origin, .. } in &layers.of_listeners {
         let Some((name, setting)) = registry::per_listener(key) else { continue };
         let name = name.to_ascii_uppercase();
         if !setting.is_security() || names.controllers.contains(&name) {
@@ -186,26 +178,18 @@ fn check_own_keys(layers: &Layers, listeners: &[Listener], names: &Names, report
             }
             continue;
         };
-        let (protocol, family) = (
-            names.protocol(listener).name(),
-            if setting.name.starts_with("ssl.") { "SSL" } else { "SASL" },
-        );
+        let protocol = names.protocol(listener).name();
+        let family = if setting.name.starts_with("ssl.") { "SSL" } else { "SASL" };
         let mechanism = registry::split_listener(key)
             .and_then(|(_, rest)| rest.strip_suffix(setting.name)?.strip_suffix('.'));
-        let is_enabled = |prefix: &str| {
+        let lacks = |prefix: &str, sasl: &SaslConfig| {
             let named = Mechanism::named(&prefix.to_ascii_uppercase());
-            listener
-                .sasl
-                .as_ref()
-                .is_none_or(|it| it.mechanisms.iter().any(|it| Some(it.0) == named))
+            sasl.mechanisms.iter().all(|it| Some(it.0) != named)
         };
         if !protocol.contains(family) {
-            report.warn(origin, format!("{key} has no effect: listener {name} uses {protocol}"));
-        } else if mechanism.is_some_and(|it| !is_enabled(it)) {
-            report.warn(
-                origin,
-                format!("{key} has no effect: listener {name} has no such mechanism"),
-            );
+            report.ignore(entry, &format!("listener {name} uses {protocol}"));
+        } else if mechanism.zip(listener.sasl.as_ref()).is_some_and(|(it, sasl)| lacks(it, sasl)) {
+            report.ignore(entry, &format!("listener {name} has no such mechanism"));
         }
     }
 }

@@ -2,10 +2,11 @@
 //!
 //! They are read only when asked for, so a lone broker needs none of them.
 
-use super::finding::{Origin, Report};
+use super::finding::Report;
 use super::jaas;
 use super::keys::SSL_ENDPOINT_IDENTIFICATION_ALGORITHM as NAME_CHECK;
 use super::keys::{SASL_JAAS_CONFIG, SSL_KEY_PASSWORD};
+use super::layers::Origin;
 use super::listeners::Names;
 use super::protocol::SecurityProtocol;
 use super::scoped::Scoped;

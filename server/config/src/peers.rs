@@ -11,7 +11,7 @@ use super::keys::{
 use super::layers::{Entry, Layers};
 use super::listeners::{Listener, Names};
 use super::protocol::SecurityProtocol;
-use super::quorum;
+use super::quorum::QuorumConfig;
 use super::scoped::Scoped;
 use super::setting::items;
 
@@ -33,14 +33,14 @@ pub(super) fn controller(layers: &Layers) -> Option<Route> {
     Some(Route { listener, protocol, mechanism: layers.get(SASL_MECHANISM_CONTROLLER_PROTOCOL) })
 }
 
-pub(super) fn inter_broker(layers: &Layers, report: &mut Report) -> Route {
+pub(super) fn inter_broker(layers: &Layers, quorum: &QuorumConfig, report: &mut Report) -> Route {
     let names = Names::of(layers);
     let listener = layers.get(NAME).unwrap_or_else(|| layers.get(PROTOCOL));
     let listener = listener.to_ascii_uppercase();
     let protocol = names.protocol_of(&listener).unwrap_or(SecurityProtocol::Plaintext);
     let route = Route { listener, protocol, mechanism: layers.get(MECHANISM) };
 
-    let is_alone = quorum::is_alone(layers);
+    let is_alone = quorum.can_run_alone || !quorum.is_broker;
     let asked = layers.find(NAME).or(layers.find(PROTOCOL));
     if let Some(Entry { origin, .. }) = asked.or(layers.find(LISTENERS).filter(|_| !is_alone))
         && let Err(why) = check(&route, &names, layers)
@@ -67,7 +67,7 @@ fn check(route: &Route, names: &Names, layers: &Layers) -> Result<(), String> {
     }
     let list = layers.find(ADVERTISED_LISTENERS).map(|entry| entry.value.clone());
     let list = list.unwrap_or_else(|| layers.get(LISTENERS));
-    if !items(&list).filter_map(Listener::parse).any(|it| it.name == *listener) {
+    if !Listener::list(&list).any(|it| it.name == *listener) {
         return fault("is not among the advertised listeners");
     }
     let enabled = Scoped::new(layers, listener).get(SASL_ENABLED_MECHANISMS);

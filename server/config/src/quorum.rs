@@ -5,15 +5,15 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::address::{Address, host_and_port};
-use super::finding::{Report, Source};
+use super::address::{Address, voter};
+use super::finding::Report;
 use super::keys::{
     CONTROLLER_LISTENER_NAMES, CONTROLLER_QUORUM_BOOTSTRAP_SERVERS as SERVERS,
     CONTROLLER_QUORUM_FETCH_TIMEOUT_MS, CONTROLLER_QUORUM_VOTERS as VOTERS,
     DEFAULT_REPLICATION_FACTOR, INITIAL_BROKER_REGISTRATION_TIMEOUT_MS, NODE_ID,
     PROCESS_ROLES as ROLES,
 };
-use super::layers::{Entry, Layers};
+use super::layers::{Entry, Layers, Source};
 use super::setting::items;
 
 const MIN_FETCH_TIMEOUT_MS: u64 = 200;
@@ -21,7 +21,6 @@ const MIN_FETCH_TIMEOUT_MS: u64 = 200;
 /// This node's part in the metadata quorum.
 #[derive(Clone, Debug)]
 pub struct QuorumConfig {
-    /// `controller.quorum.voters`
     pub voters: BTreeMap<i32, Address>,
     /// `controller.quorum.bootstrap.servers`, on a node that is only a broker and lists no voters.
     pub seeds: Vec<Address>,
@@ -29,16 +28,8 @@ pub struct QuorumConfig {
     pub is_broker: bool,
     /// Whether it is a broker whose settings name no other node.
     pub can_run_alone: bool,
-    /// `controller.quorum.fetch.timeout.ms`
     pub fetch_timeout: Duration,
-    /// `initial.broker.registration.timeout.ms`
     pub join_timeout: Duration,
-}
-
-/// Whether the node has no other broker to call, as far as its settings say.
-pub(super) fn is_alone(layers: &Layers) -> bool {
-    let config = resolve(layers, &mut Report::default());
-    config.can_run_alone || !config.is_broker
 }
 
 pub(super) fn resolve(layers: &Layers, report: &mut Report) -> QuorumConfig {
@@ -61,10 +52,8 @@ pub(super) fn resolve(layers: &Layers, report: &mut Report) -> QuorumConfig {
                 report.error(origin, format!("{ROLES}={value} needs node {node} in {VOTERS}"));
             }
             (false, true) if has_others => {
-                report.error(
-                    origin,
-                    format!("{ROLES} lacks controller, but {VOTERS} has node {node}"),
-                );
+                let message = format!("{ROLES} lacks controller, but {VOTERS} has node {node}");
+                report.error(origin, message);
             }
             (false, _) if !has_others => {
                 let message = format!("{ROLES} lacks controller, but {VOTERS} names no other node");
@@ -108,13 +97,9 @@ pub(super) fn resolve(layers: &Layers, report: &mut Report) -> QuorumConfig {
 }
 
 fn voters(entry: &Entry, report: &mut Report) -> BTreeMap<i32, Address> {
-    let parse = |item: &str| {
-        let (id, at) = item.split_once('@')?;
-        Some((id.parse::<i32>().ok()?, address(at)?))
-    };
     let is_one = items(&entry.value).count() == 1;
     let mut voters = BTreeMap::new();
-    for (id, at) in items(&entry.value).filter_map(parse) {
+    for (id, at) in items(&entry.value).filter_map(voter) {
         if !is_one && (at.host.is_empty() || at.port == 0) {
             report.error(&entry.origin, format!("{VOTERS} needs a host and a port for node {id}"));
         } else if voters.values().any(|it| *it == at) {
@@ -128,12 +113,8 @@ fn voters(entry: &Entry, report: &mut Report) -> BTreeMap<i32, Address> {
 }
 
 fn servers(entry: &Entry, report: &mut Report) -> Vec<Address> {
-    items(&entry.value).map(address).collect::<Option<_>>().unwrap_or_else(|| {
+    items(&entry.value).map(Address::parse).collect::<Option<_>>().unwrap_or_else(|| {
         report.error(&entry.origin, format!("{SERVERS} must be a list of HOST:PORT"));
         Vec::new()
     })
-}
-
-fn address(text: &str) -> Option<Address> {
-    host_and_port(text).map(|(host, port)| Address { host: host.to_owned(), port })
 }

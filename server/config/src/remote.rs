@@ -14,15 +14,11 @@ use super::setting::{Hidden, literal_hint};
 /// The settings of tiered storage. Every duration is above zero and under 25 days.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RemoteConfig {
-    /// Where remote segments are kept.
     pub store: StoreConfig,
-    /// `tailrace.remote.timeout.ms`
     pub timeout: Duration,
-    /// `remote.log.manager.task.interval.ms`
     pub task_interval: Duration,
     /// `remote.log.manager.task.retry.backoff.ms`, or `max_backoff` if that is less.
     pub backoff: Duration,
-    /// `remote.log.manager.task.retry.backoff.max.ms`
     pub max_backoff: Duration,
 }
 
@@ -31,7 +27,6 @@ pub struct RemoteConfig {
 pub enum StoreConfig {
     /// A directory, which need not exist yet.
     Directory(PathBuf),
-    /// A bucket.
     S3(S3Config),
 }
 
@@ -44,13 +39,11 @@ pub struct S3Config {
     pub prefix: String,
     /// An http or https URL, without credentials or a trailing slash.
     pub endpoint: Option<String>,
-    /// The bucket's region.
     pub region: Option<String>,
     /// Whether the bucket goes in a request's path rather than in its host name.
     pub is_path_style: Option<bool>,
     /// The access key's id, and its secret.
     pub keys: Option<(String, Hidden)>,
-    /// `tailrace.remote.instance.credentials`
     pub asks_instance: bool,
 }
 
@@ -67,11 +60,8 @@ impl RemoteConfig {
                 report.warn(origin, format!("tiering stays off: name a store in {REMOTE_URL}"));
             } else {
                 let keys = [REMOTE_URL, RSM_BUCKET, RSM_ROOT, REMOTE_ENDPOINT, RSM_ENDPOINT];
-                let Entry { key, origin, .. } = keys.into_iter().find_map(|it| layers.find(it))?;
-                report.warn(
-                    origin,
-                    format!("{key} has no effect: {REMOTE_SYSTEM_ENABLE} is not true"),
-                );
+                let entry = keys.into_iter().find_map(|it| layers.find(it))?;
+                report.ignore(entry, &format!("{REMOTE_SYSTEM_ENABLE} is not true"));
             }
             return None;
         };
@@ -209,8 +199,8 @@ fn note_unused(layers: &Layers, named: &Entry, store: &StoreConfig, report: &mut
     if let StoreConfig::Directory(_) = store {
         let names =
             [REMOTE_ENDPOINT, RSM_ENDPOINT, RSM_REGION, RSM_PATH_STYLE, RSM_KEY_ID, RSM_SECRET_KEY];
-        for Entry { key, origin, .. } in names.into_iter().filter_map(|name| layers.find(name)) {
-            report.warn(origin, format!("{key} has no effect: the store is a directory"));
+        for entry in names.into_iter().filter_map(|name| layers.find(name)) {
+            report.ignore(entry, "the store is a directory");
         }
     } else if let Some(ours) = layers.find(REMOTE_ENDPOINT) {
         overridden(&[RSM_ENDPOINT], ours);

@@ -11,25 +11,15 @@ use super::setting::items;
 /// `docs/reference/settings.md` gives each key's meaning. Every duration is above zero.
 #[derive(Clone, Copy, Debug)]
 pub struct ReplicationConfig {
-    /// `replica.lag.time.max.ms`
     pub max_lag: Duration,
-    /// `replica.fetch.wait.max.ms`
     pub fetch_wait: Duration,
-    /// `replica.fetch.min.bytes`
     pub fetch_min_bytes: i32,
-    /// `replica.fetch.max.bytes`
     pub partition_max_bytes: i32,
-    /// `replica.fetch.response.max.bytes`
     pub response_max_bytes: usize,
-    /// `replica.fetch.backoff.ms`
     pub max_backoff: Duration,
-    /// `replica.socket.timeout.ms`
     pub socket_timeout: Duration,
-    /// `broker.heartbeat.interval.ms`
     pub heartbeat_interval: Duration,
-    /// `broker.session.timeout.ms`
     pub session_timeout: Duration,
-    /// `controlled.shutdown.enable`
     pub hands_over: bool,
     /// `leader.imbalance.check.interval.seconds`, if `auto.leader.rebalance.enable` is on.
     pub rebalance_every: Option<Duration>,

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::finding::{Origin, Report};
+use super::finding::Report;
 use super::jaas;
 use super::keys::*;
-use super::layers::Entry;
+use super::layers::{Entry, Origin};
 use super::registry::Key;
 use super::scoped::Scoped;
 use super::setting::{Hidden, items};
@@ -24,9 +24,7 @@ pub struct SaslConfig {
     pub mechanisms: Vec<(Mechanism, Option<Duration>)>,
     /// The `user_NAME` options of PLAIN's `sasl.jaas.config`.
     pub plain_users: BTreeMap<String, Hidden>,
-    /// `sasl.server.max.receive.size`
     pub max_receive_bytes: usize,
-    /// `connection.failed.authentication.delay.ms`
     pub failure_delay: Duration,
 }
 
@@ -101,16 +99,13 @@ fn plain_users(text: &str) -> Result<BTreeMap<String, Hidden>, String> {
         return Err(format!("the login module must be {PLAIN_MODULE}"));
     }
     let mut users = BTreeMap::new();
-    for (index, (key, password)) in module.options.into_iter().enumerate() {
+    for (number, (key, password)) in (1..).zip(module.options) {
         let Some(name) = key.strip_prefix("user_") else { continue };
         if name.is_empty() || password.is_empty() {
-            return Err(format!("option {} has an empty name or password", index + 1));
+            return Err(format!("option {number} has an empty name or password"));
         }
         if password.contains("${") {
-            return Err(format!(
-                "option {} holds a placeholder, and those are not expanded",
-                index + 1
-            ));
+            return Err(format!("option {number} holds a placeholder, and those are not expanded"));
         }
         users.insert(name.to_owned(), Hidden(password));
     }

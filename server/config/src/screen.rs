@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::finding::{Origin, Report, Source};
+use super::finding::Report;
 use super::keys::{CONFIG_PROVIDERS, HTTP_LISTENER, NODE_ID};
-use super::layers::{Entry, Layers};
+use super::layers::{Entry, Layers, Origin, Source};
 use super::setting::{Kind, Setting, Status, literal_hint};
 use super::{registry, stakes, suggest};
 
@@ -38,7 +38,7 @@ pub(super) fn screen(entries: Vec<Entry>, report: &mut Report) -> Layers {
                 // Taken literally, it would be a password that anyone can read in the file.
                 Ok(value) if has_providers && setting.is_sensitive() && value.contains("${") => {
                     let why = "config.providers are not loaded, so placeholders are not expanded";
-                    report.error(origin, format!("{key} cannot be honoured: {why}"));
+                    report.refuse(entry, why);
                 }
                 Ok(value) => judge(entry, value, setting, status, report),
                 Err(why) => report.error(origin, why.clone()),
@@ -58,9 +58,9 @@ fn judge_unknown(entry: &Entry, after_secret: bool, report: &mut Report) {
     let Entry { key, value, origin } = entry;
     if let Some(reason) = registry::foreign(key) {
         if registry::PROTECTIONS.contains(&key.as_str()) && !["", "false"].contains(&&**value) {
-            report.error(origin, format!("{key} cannot be honoured: {reason}"));
+            report.refuse(entry, reason);
         } else {
-            report.warn(origin, format!("{key} has no effect: {reason}"));
+            report.ignore(entry, reason);
         }
         return;
     }
@@ -123,12 +123,9 @@ fn judge(entry: &Entry, value: &str, setting: &Setting, status: Status, report: 
                 report.error(origin, format!("{key} cannot be `{}`: {hint}", setting.shown(value)));
             }
         }
-        Status::Refused(_) if value == setting.default => {}
-        Status::NoEffect(reason) => report.warn(origin, format!("{key} has no effect: {reason}")),
-        Status::Refused(_) if value.is_empty() => {}
-        Status::Refused(reason) => {
-            report.error(origin, format!("{key} cannot be honoured: {reason}"));
-        }
+        Status::Refused(_) if value == setting.default || value.is_empty() => {}
+        Status::NoEffect(reason) => report.ignore(entry, reason),
+        Status::Refused(reason) => report.refuse(entry, reason),
     }
 }
 

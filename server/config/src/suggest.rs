@@ -49,10 +49,8 @@ pub(super) fn unknown_topic_key(key: &str) -> String {
         Some(Some(topic_key)) => format!("{key} is a broker key; on a topic, use {topic_key}"),
         Some(None) => format!("{key} is a broker key and cannot be set on a topic"),
         None => {
-            format!(
-                "unknown topic key {key}; the nearest real key is {}",
-                nearest(&key, settings).1
-            )
+            let (_, nearest) = nearest(&key, settings);
+            format!("unknown topic key {key}; the nearest real key is {nearest}")
         }
     }
 }

@@ -7,9 +7,9 @@ use rustls::crypto::ring::ALL_CIPHER_SUITES;
 use rustls::version::{TLS12, TLS13};
 use rustls::{SupportedCipherSuite, SupportedProtocolVersion};
 
-use super::finding::{Origin, Report};
+use super::finding::Report;
 use super::keys::*;
-use super::layers::Entry;
+use super::layers::{Entry, Origin};
 use super::name_rules::NameRules;
 use super::registry::Key;
 use super::scoped::Scoped;
@@ -24,7 +24,6 @@ const TRUST_STORE: [Key<String>; 2] = [SSL_TRUSTSTORE_LOCATION, SSL_TRUSTSTORE_C
 pub struct TlsConfig {
     /// The broker's key and its certificates.
     pub identity: Store,
-    /// `ssl.key.password`
     pub key_password: Option<Hidden>,
     /// `None` if clients are not asked for a certificate.
     pub client_auth: Option<ClientAuth>,

@@ -1,16 +1,19 @@
 //! A topic's settings: its own overrides on top of the broker's values.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use tailrace_engine::Compression;
+use tailrace_engine::batch::BatchRules;
+use tailrace_engine::{CompactionConfig, Compression, LogConfig};
 
-use super::finding::{Finding, Origin, Source};
+use super::broker::BrokerConfig;
+use super::finding::Finding;
 use super::keys::*;
-use super::layers::Layers;
+use super::layers::{Layers, Origin, Source};
 use super::registry::{self, TopicKey, Value};
 use super::replication::Throttled;
 use super::setting::{Setting, Status, items};
-use super::suggest;
+use super::{Settings, suggest};
 
 pub(super) type Overrides = BTreeMap<String, String>;
 
@@ -37,63 +40,23 @@ const TIERING_KEYS: [&str; 3] =
 /// The honoured topic settings. `docs/reference/settings.md` gives each key's meaning and range.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicConfig {
-    /// `segment.bytes`
-    pub segment_bytes: u64,
-    /// `segment.ms`, or the roll time that follows from retention where it is not set.
-    pub segment_ms: i64,
-    /// `segment.jitter.ms`
-    pub segment_jitter_ms: i64,
-    /// `segment.index.bytes`
-    pub segment_index_bytes: u64,
-    /// `index.interval.bytes`
-    pub index_interval_bytes: u32,
-    /// `flush.messages`. `None` is never.
-    pub flush_messages: Option<u64>,
-    /// `flush.ms`. `None` is never.
-    pub flush_ms: Option<u64>,
-    /// `max.message.bytes`
-    pub max_message_bytes: usize,
-    /// Whether `message.timestamp.type` is `LogAppendTime`.
-    pub log_append_time: bool,
-    /// `message.timestamp.before.max.ms`
-    pub timestamp_before_max_ms: i64,
-    /// `message.timestamp.after.max.ms`
-    pub timestamp_after_max_ms: i64,
-    /// `compression.type`. `None` keeps the producer's.
-    pub compression: Option<Compression>,
-    /// `min.insync.replicas`. `None` leaves it to each partition's number of replicas.
-    pub min_insync_replicas: Option<usize>,
-    /// `unclean.leader.election.enable`
-    pub allows_unclean_election: bool,
-    /// This broker's part of `leader.replication.throttled.replicas`.
-    pub throttled_leaders: Throttled,
-    /// This broker's part of `follower.replication.throttled.replicas`.
-    pub throttled_followers: Throttled,
+    pub rules: BatchRules,
+    /// While the topic uploads, its retention is the local one, if that is less.
+    pub log: LogConfig,
     /// Whether `cleanup.policy` has `compact`. Never on a tiered topic, whatever it inherits.
     pub compact: bool,
-    /// Whether `cleanup.policy` has `delete`. Without it the two retention limits do not apply.
+    /// Whether `cleanup.policy` has `delete`.
     pub delete: bool,
-    /// `retention.ms`. `None` is no limit.
+    /// The limits on all that it keeps, here and in the store. Without `delete` there are none.
     pub retention_ms: Option<u64>,
-    /// `retention.bytes`. `None` is no limit.
     pub retention_bytes: Option<u64>,
-    /// `delete.retention.ms`
-    pub delete_retention_ms: u64,
-    /// `min.compaction.lag.ms`
-    pub min_compaction_lag_ms: u64,
-    /// `max.compaction.lag.ms`. `None` is no limit.
-    pub max_compaction_lag_ms: Option<u64>,
-    /// `min.cleanable.dirty.ratio`
-    pub min_cleanable_dirty_ratio: f64,
     /// `remote.storage.enable`, whether or not this broker has a store.
     pub is_tiered: bool,
-    /// The opposite of `remote.log.copy.disable`.
-    pub copies: bool,
-    /// `local.retention.ms`, or `retention_ms` if that is -2 or the topic is not tiered. `None` is no
-    /// limit. It applies whatever `delete` is.
-    pub local_retention_ms: Option<u64>,
-    /// The same for `local.retention.bytes`.
-    pub local_retention_bytes: Option<u64>,
+    /// `None` leaves it to each partition's number of replicas.
+    pub min_insync_replicas: Option<usize>,
+    pub allows_unclean_election: bool,
+    pub throttled_leaders: Throttled,
+    pub throttled_followers: Throttled,
 }
 
 pub(super) struct Topic<'a> {
@@ -102,6 +65,12 @@ pub(super) struct Topic<'a> {
 }
 
 impl Topic<'_> {
+    /// One with no overrides.
+    pub fn inheriting(layers: &Layers) -> Topic<'_> {
+        static NONE: Overrides = Overrides::new();
+        Topic { layers, overrides: &NONE }
+    }
+
     pub fn get<T: Value>(&self, key: TopicKey<T>) -> T {
         key.read(self.resolve(key.setting).0.as_deref())
     }
@@ -143,8 +112,8 @@ impl Topic<'_> {
         Err(format!("min.compaction.lag.ms would be {min}, above max.compaction.lag.ms of {max}"))
     }
 
-    pub fn roll_ms(&self) -> i64 {
-        self.get(SEGMENT_MS).unwrap_or_else(|| self.derived_roll_ms() as i64)
+    pub fn roll_ms(&self) -> u64 {
+        self.get(SEGMENT_MS).unwrap_or_else(|| self.derived_roll_ms())
     }
 
     fn derived_roll_ms(&self) -> u64 {
@@ -160,61 +129,110 @@ impl Topic<'_> {
 
     fn local_limit(&self, [local, total]: [TopicKey<i64>; 2]) -> Option<u64> {
         let has_own = self.is_tiered() && self.get(local) != SAME_AS_TOTAL;
-        self.unless_negative(if has_own { local } else { total })
+        self.get(if has_own { local } else { total }).try_into().ok()
     }
 
     pub fn has_policy(&self, policy: &str) -> bool {
         items(&self.get(CLEANUP_POLICY)).any(|item| item == policy)
     }
 
-    fn unless_negative(&self, key: TopicKey<i64>) -> Option<u64> {
-        self.get(key).try_into().ok()
+    /// A limit on all that it keeps. Without `delete` in its policy there is none.
+    fn total_limit(&self, key: TopicKey<i64>) -> Option<u64> {
+        self.get(key).try_into().ok().filter(|_| self.has_policy("delete"))
+    }
+
+    /// `None` for Kafka's "never", which is the largest number.
+    fn unless_endless(&self, key: TopicKey<u64>) -> Option<u64> {
+        Some(self.get(key)).filter(|&number| number != i64::MAX as u64)
+    }
+
+    /// Never for a tiered topic, whatever it inherits.
+    fn compaction(&self) -> Option<CompactionConfig> {
+        (self.has_policy("compact") && !self.is_tiered()).then(|| {
+            let mut compaction = CompactionConfig::default();
+            compaction.tombstone_retention = Duration::from_millis(self.get(DELETE_RETENTION_MS));
+            compaction.min_lag = Duration::from_millis(self.get(MIN_COMPACTION_LAG_MS));
+            compaction.max_lag =
+                self.unless_endless(MAX_COMPACTION_LAG_MS).map(Duration::from_millis);
+            compaction.min_dirty_ratio = self.get(MIN_CLEANABLE_DIRTY_RATIO);
+            compaction
+        })
+    }
+
+    fn log(&self, broker: &BrokerConfig) -> LogConfig {
+        let mut log = LogConfig::default();
+        log.segment_bytes = self.get(SEGMENT_BYTES);
+        log.segment_span = Duration::from_millis(self.roll_ms());
+        log.segment_jitter = Duration::from_millis(self.get(SEGMENT_JITTER_MS));
+        log.segment_index_bytes = self.get(SEGMENT_INDEX_BYTES);
+        log.index_interval_bytes = self.get(INDEX_INTERVAL_BYTES);
+        log.flush_messages = self.unless_endless(FLUSH_MESSAGES);
+        log.flush_interval = self.unless_endless(FLUSH_MS).map(Duration::from_millis);
+        log.checkpoint_interval = broker.checkpoint_interval;
+        log.producer_expiration = broker.producer_id_expiration;
+        log.compaction = self.compaction();
+        log.awaits_upload = self.is_tiered() && !self.get(REMOTE_LOG_COPY_DISABLE);
+        // A local limit applies whatever the policy is.
+        let [ms, bytes] = LOCAL_LIMITS.map(|keys @ [_, total]| {
+            let local = self.local_limit(keys).filter(|_| log.awaits_upload);
+            self.total_limit(total).into_iter().chain(local).min()
+        });
+        log.retention = ms.map(Duration::from_millis);
+        log.retention_bytes = bytes;
+        log
     }
 }
 
-impl TopicConfig {
-    pub(super) fn resolve(layers: &Layers, overrides: &Overrides) -> TopicConfig {
-        let topic = Topic { layers, overrides };
-        let limit = |key: TopicKey<u64>| Some(topic.get(key)).filter(|&n| n != i64::MAX as u64);
+impl Settings {
+    /// The settings of a topic. An override that does not pass
+    /// [`check_topic_overrides`](Self::check_topic_overrides) is skipped.
+    pub fn topic(&self, overrides: &Overrides) -> TopicConfig {
+        let topic = Topic { layers: &self.layers, overrides };
+        let log = topic.log(&self.broker);
         let throttled =
-            |key: TopicKey<String>| Throttled::parse(&topic.get(key), layers.get(NODE_ID));
+            |key: TopicKey<String>| Throttled::parse(&topic.get(key), self.layers.get(NODE_ID));
         TopicConfig {
-            segment_bytes: topic.get(SEGMENT_BYTES),
-            segment_ms: topic.roll_ms(),
-            segment_jitter_ms: topic.get(SEGMENT_JITTER_MS),
-            segment_index_bytes: topic.get(SEGMENT_INDEX_BYTES),
-            index_interval_bytes: topic.get(INDEX_INTERVAL_BYTES),
-            flush_messages: limit(FLUSH_MESSAGES),
-            flush_ms: limit(FLUSH_MS),
-            max_message_bytes: topic.get(MAX_MESSAGE_BYTES),
-            log_append_time: topic.get(MESSAGE_TIMESTAMP_TYPE) == "LogAppendTime",
-            timestamp_before_max_ms: topic.get(MESSAGE_TIMESTAMP_BEFORE_MAX_MS),
-            timestamp_after_max_ms: topic.get(MESSAGE_TIMESTAMP_AFTER_MAX_MS),
-            compression: match topic.get(COMPRESSION_TYPE).as_str() {
-                "uncompressed" => Some(Compression::None),
-                "gzip" => Some(Compression::Gzip),
-                "snappy" => Some(Compression::Snappy),
-                "lz4" => Some(Compression::Lz4),
-                "zstd" => Some(Compression::Zstd),
-                _ => None,
+            rules: BatchRules {
+                max_bytes: topic.get(MAX_MESSAGE_BYTES),
+                log_append_time: topic.get(MESSAGE_TIMESTAMP_TYPE) == "LogAppendTime",
+                before_max_ms: topic.get(MESSAGE_TIMESTAMP_BEFORE_MAX_MS),
+                after_max_ms: topic.get(MESSAGE_TIMESTAMP_AFTER_MAX_MS),
+                require_keys: log.compaction.is_some(),
+                compression: match topic.get(COMPRESSION_TYPE).as_str() {
+                    "uncompressed" => Some(Compression::None),
+                    "gzip" => Some(Compression::Gzip),
+                    "snappy" => Some(Compression::Snappy),
+                    "lz4" => Some(Compression::Lz4),
+                    "zstd" => Some(Compression::Zstd),
+                    _ => None,
+                },
             },
+            compact: log.compaction.is_some(),
+            delete: topic.has_policy("delete"),
+            retention_ms: topic.total_limit(RETENTION_MS),
+            retention_bytes: topic.total_limit(RETENTION_BYTES),
+            is_tiered: topic.is_tiered(),
+            log,
             min_insync_replicas: topic.get(MIN_INSYNC_REPLICAS),
             allows_unclean_election: topic.get(UNCLEAN_LEADER_ELECTION_ENABLE),
             throttled_leaders: throttled(LEADER_REPLICATION_THROTTLED_REPLICAS),
             throttled_followers: throttled(FOLLOWER_REPLICATION_THROTTLED_REPLICAS),
-            compact: topic.has_policy("compact") && !topic.is_tiered(),
-            delete: topic.has_policy("delete"),
-            retention_ms: topic.unless_negative(RETENTION_MS),
-            retention_bytes: topic.unless_negative(RETENTION_BYTES),
-            delete_retention_ms: topic.get(DELETE_RETENTION_MS),
-            min_compaction_lag_ms: topic.get(MIN_COMPACTION_LAG_MS),
-            max_compaction_lag_ms: limit(MAX_COMPACTION_LAG_MS),
-            min_cleanable_dirty_ratio: topic.get(MIN_CLEANABLE_DIRTY_RATIO),
-            is_tiered: topic.is_tiered(),
-            copies: !topic.get(REMOTE_LOG_COPY_DISABLE),
-            local_retention_ms: topic.local_limit(LOCAL_MS),
-            local_retention_bytes: topic.local_limit(LOCAL_BYTES),
         }
+    }
+
+    /// Returns a warning for each override that has no effect, or the message for `INVALID_CONFIG`.
+    pub fn check_topic_overrides(&self, overrides: &Overrides) -> Result<Vec<Finding>, String> {
+        let (topic, mut findings) = (Topic { layers: &self.layers, overrides }, Vec::new());
+        for (key, value) in overrides {
+            let setting = look_up(key)?;
+            setting.parse_live(key, value)?;
+            let status = topic.idle_because(key).map_or(setting.status, Status::NoEffect);
+            if let Status::NoEffect(reason) = status {
+                let message = format!("{key} has no effect: {reason}");
+                findings.push(Finding::new(&Origin::Topic, message));
+            }
+        }
+        topic.check_lags().map(|()| findings)
     }
 }
 
@@ -224,18 +242,4 @@ pub(super) fn look_up(key: &str) -> Result<&'static Setting, String> {
         Some(reason) => format!("unknown topic key {key:.100}: {reason}"),
         None => suggest::unknown_topic_key(key),
     })
-}
-
-pub(super) fn check(layers: &Layers, overrides: &Overrides) -> Result<Vec<Finding>, String> {
-    let (topic, mut findings) = (Topic { layers, overrides }, Vec::new());
-    for (key, value) in overrides {
-        let setting = look_up(key)?;
-        setting.parse_live(key, value)?;
-        if let Status::NoEffect(reason) =
-            topic.idle_because(key).map_or(setting.status, Status::NoEffect)
-        {
-            findings.push(Finding::new(&Origin::Topic, format!("{key} has no effect: {reason}")));
-        }
-    }
-    topic.check_lags().map(|()| findings)
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use tailrace_config::Settings;
+use kafka_protocol::ResponseError::NotLeaderOrFollower;
+use tailrace_config::{Settings, keys};
 use tailrace_engine::{LeaderEpoch, Offset};
 use tailrace_metadata::{
     AttemptId, Image, NodeId, PartitionKey, Refusal, RemoteChange, RemoteSegments, Step,
@@ -67,18 +68,16 @@ impl Remote {
 
     pub fn set_throttles(&self, settings: &Settings) {
         if let Some(access) = &self.access {
-            access.copy_throttle.set(settings.copy_throttle());
-            access.fetch_throttle.set(settings.fetch_throttle());
+            access.copy_throttle.set(settings.throttle(keys::REMOTE_COPY_RATE));
+            access.fetch_throttle.set(settings.throttle(keys::REMOTE_FETCH_RATE));
         }
     }
 
     /// Commits changes in one entry. After an error, one may yet take effect.
     pub(crate) async fn commit(&self, changes: Vec<RemoteChange>) -> Vec<Result<(), Refusal>> {
         let cluster = self.cluster.clone();
-        self.control
-            .spawn(async move { cluster.change_remote(changes).await })
-            .await
-            .unwrap_or_default()
+        let task = self.control.spawn(async move { cluster.change_remote(changes).await });
+        task.await.unwrap_or_default()
     }
 
     /// Commits one step of a partition's leader.
@@ -88,12 +87,7 @@ impl Remote {
         epoch: LeaderEpoch,
         step: Step,
     ) -> Result<(), Refusal> {
-        let stopped = || {
-            Refusal::new(
-                kafka_protocol::ResponseError::NotLeaderOrFollower,
-                "the broker is stopping",
-            )
-        };
+        let stopped = || Refusal::new(NotLeaderOrFollower, "the broker is stopping");
         self.commit(vec![RemoteChange::Led { key, epoch, step }]).await.pop().ok_or_else(stopped)?
     }
 

@@ -143,12 +143,12 @@ settings! {
         pub SEGMENT_BYTES: TopicKey<u64> =
             int("log.segment.bytes", "1073741824").min(1 << 20).topic("segment.bytes")
             .help("The size at which a new segment starts.");
-        pub SEGMENT_MS: TopicKey<Option<i64>> =
+        pub SEGMENT_MS: TopicKey<Option<u64>> =
             long("log.roll.ms", "").min(1).or(&[LOG_ROLL_HOURS.setting]).topic("segment.ms")
             .help("The age at which a new segment starts. Unset: a fourteenth of the retention time, from one second to 7 days.");
         pub LOG_ROLL_HOURS: Key<Option<i64>> = int("log.roll.hours", "168").ours("").min(1).hours()
             .help("Stands in for `log.roll.ms`.");
-        pub SEGMENT_JITTER_MS: TopicKey<i64> = long("log.roll.jitter.ms", "")
+        pub SEGMENT_JITTER_MS: TopicKey<u64> = long("log.roll.jitter.ms", "")
             .min(0).or(&[LOG_ROLL_JITTER_HOURS.setting]).topic("segment.jitter.ms")
             .help("Up to this much is taken off each segment's roll time, at random.");
         pub LOG_ROLL_JITTER_HOURS: Key<i64> = int("log.roll.jitter.hours", "0").min(0).hours()

@@ -1,6 +1,6 @@
 //! Checks for values that have more structure than their type.
 
-use crate::address::{cpu_list, host_and_port};
+use crate::address::{cpu_list, host_and_port, voter};
 use crate::setting::items;
 
 pub(super) const PROTOCOLS: &[&str] = &["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
@@ -34,11 +34,7 @@ pub(super) fn http_url(value: &str) -> Verdict {
 }
 
 pub(super) fn voters(value: &str) -> Verdict {
-    let sound = |(id, at): (&str, &str)| id.parse::<i32>().is_ok() && host_and_port(at).is_some();
-    expect(
-        items(value).all(|item| item.split_once('@').is_some_and(sound)),
-        "a list of ID@HOST:PORT",
-    )
+    expect(items(value).all(|item| voter(item).is_some()), "a list of ID@HOST:PORT")
 }
 
 pub(super) fn protocol_map(value: &str) -> Verdict {

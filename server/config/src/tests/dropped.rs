@@ -37,7 +37,7 @@ fn variable_does_not_cut_a_retention_that_kafka_would_keep() {
     let refusal = with_env("log.retention.ms=-1", &[("KAFKA_CFG_LOG_RETENTION_HOURS", "168")]);
     assert_has(&refusal.unwrap_err().to_string(), ":1: log.retention.ms differs from");
     let settings = with_env("log.retention.hours=168", &[("KAFKA_LOG_RETENTION_MS", "-1")]);
-    assert_eq!(settings.unwrap().topic(&pairs(&[])).retention_ms, None);
+    assert_eq!(settings.unwrap().topic(&pairs(&[])).log.retention, None);
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn bitnamis_variables_are_honoured() {
     let env =
         [("KAFKA_CFG_LOG_RETENTION_HOURS", "-1"), ("KAFKA_CFG_AUTHORIZER_CLASS_NAME", AUTHORIZER)];
     let settings = with_env("", &env).unwrap();
-    assert_eq!(settings.topic(&pairs(&[])).retention_ms, None);
+    assert_eq!(settings.topic(&pairs(&[])).log.retention, None);
     assert!(settings.authorizer().is_some());
     assert_eq!(warnings(&settings), "");
 

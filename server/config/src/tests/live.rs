@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::finding::Source;
+use crate::layers::Source;
 use crate::{Altered, Described, Edit, Objection, Target};
 
-const DAY_MS: i64 = 86_400_000;
+const DAY_MS: u128 = 86_400_000;
 
 fn set(key: &str, value: &str) -> (String, Edit) {
     (key.to_owned(), Edit::Set(value.to_owned()))
@@ -39,7 +39,11 @@ fn roll_time_follows_retention_unless_it_is_set() {
         ("", &[("segment.ms", "5")], 5),
     ] {
         let (settings, overrides) = (load(file), pairs(overrides));
-        assert_eq!(settings.topic(&overrides).segment_ms, expected, "{file} {overrides:?}");
+        assert_eq!(
+            settings.topic(&overrides).log.segment_span.as_millis(),
+            expected,
+            "{file} {overrides:?}"
+        );
         let described = settings.describe_topic(&overrides, 1, |key| key == "segment.ms");
         assert_eq!(described[0].value, Some(expected.to_string()));
     }
@@ -53,9 +57,9 @@ fn topic_beats_broker_beats_cluster_beats_file_and_all_are_listed() {
         (pairs(&[("log.retention.ms", "3")]), pairs(&[("log.retention.ms", "2")]));
     let (file, none) = (load("log.retention.hours=1"), pairs(&[]));
     let both = file.with_dynamic(&cluster, &broker);
-    assert_eq!(both.topic(&none).retention_ms, Some(2));
-    assert_eq!(both.with_dynamic(&cluster, &none).topic(&none).retention_ms, Some(3));
-    assert_eq!(both.with_dynamic(&none, &none).topic(&none).retention_ms, Some(3_600_000));
+    assert_eq!(both.topic(&none).log.retention, millis(2));
+    assert_eq!(both.with_dynamic(&cluster, &none).topic(&none).log.retention, millis(3));
+    assert_eq!(both.with_dynamic(&none, &none).topic(&none).log.retention, millis(3_600_000));
 
     let described =
         both.describe_topic(&pairs(&[("retention.ms", "1")]), 1, |it| it == "retention.ms");

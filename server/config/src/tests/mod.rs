@@ -15,11 +15,16 @@ mod tls;
 mod topics;
 
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
 
 use super::{ConfigError, Inputs, Settings};
 
 fn pairs<T: FromIterator<(String, String)>>(pairs: &[(&str, &str)]) -> T {
     pairs.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+fn millis(ms: u64) -> Option<Duration> {
+    Some(Duration::from_millis(ms))
 }
 
 fn load_with(file: impl AsRef<[u8]>, inputs: Inputs) -> Result<Settings, ConfigError> {

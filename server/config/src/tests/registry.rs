@@ -38,7 +38,7 @@ fn both_ends_of_every_honoured_range_load() {
         for value in [setting.min, setting.max] {
             let overrides = vec![(setting.name.to_owned(), value.to_string())];
             let settings = Settings::load(&Inputs { overrides, ..Inputs::default() }).unwrap();
-            assert!(settings.topic(&pairs(&[])).segment_ms > 0);
+            assert!(settings.topic(&pairs(&[])).log.segment_span.as_millis() > 0);
         }
     }
 }

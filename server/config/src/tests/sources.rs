@@ -51,7 +51,7 @@ fn flag_beats_environment_beats_file() {
 fn stronger_synonym_wins_within_a_layer_and_higher_layer_wins_across() {
     let file = "log.roll.ms=5000\nlog.roll.hours=2\nlog.dirs=/file\nnode.id=1";
     let settings = load(file);
-    assert_eq!(settings.topic(&pairs(&[])).segment_ms, 5000);
+    assert_eq!(settings.topic(&pairs(&[])).log.segment_span.as_millis(), 5000);
     assert_has(&warnings(&settings), ":2: log.roll.hours is overridden by log.roll.ms");
 
     let env = pairs(&[
@@ -60,7 +60,7 @@ fn stronger_synonym_wins_within_a_layer_and_higher_layer_wins_across() {
         ("KAFKA_BROKER_ID", "5"),
     ]);
     let settings = load_with(file, Inputs { env, ..Inputs::default() }).unwrap();
-    assert_eq!(settings.topic(&pairs(&[])).segment_ms, 3_600_000);
+    assert_eq!(settings.topic(&pairs(&[])).log.segment_span.as_millis(), 3_600_000);
     assert_eq!(settings.broker().log_dirs, [Path::new("/env")]);
     assert_eq!(settings.broker().node_id, 5);
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::*;
+use crate::keys::{REMOTE_COPY_RATE, REMOTE_FETCH_RATE};
 use crate::{Edit, Hidden, Objection, S3Config, StoreConfig, Target};
 
 const ON: &str = "remote.log.storage.system.enable=true\n";
@@ -106,18 +107,28 @@ fn throttles_are_live_and_a_missing_one_is_pointed_out() {
     let settings = load(format!("{ON}tailrace.remote.url=s3://b\n{copy}=5"));
     assert_eq!(settings.findings().len(), 1);
     assert_has(&warnings(&settings), &format!("no throttle in {fetch}"));
-    assert_eq!((settings.copy_throttle(), settings.fetch_throttle()), (Some(5), None));
+    assert_eq!(
+        (settings.throttle(REMOTE_COPY_RATE), settings.throttle(REMOTE_FETCH_RATE)),
+        (Some(5), None)
+    );
     let edits = setting(&[(copy, "6"), (fetch, "7")]);
     let values = settings.alter(Target::Cluster, BTreeMap::new(), &edits).unwrap().values;
     let settings = settings.with_dynamic(&values, &BTreeMap::new());
-    assert_eq!((settings.copy_throttle(), settings.fetch_throttle()), (Some(6), Some(7)));
+    assert_eq!(
+        (settings.throttle(REMOTE_COPY_RATE), settings.throttle(REMOTE_FETCH_RATE)),
+        (Some(6), Some(7))
+    );
 }
 
 #[test]
 fn local_limits_and_the_roll_time_follow_only_on_a_tiered_topic() {
     let limits = |values: &[(&str, &str)]| {
         let topic = load("log.retention.ms=280000\nlog.retention.bytes=9").topic(&pairs(values));
-        (topic.local_retention_ms, topic.local_retention_bytes, topic.segment_ms)
+        (
+            topic.log.retention.map(|it| it.as_millis()),
+            topic.log.retention_bytes,
+            topic.log.segment_span.as_millis(),
+        )
     };
     let (ms, bytes) = (("local.retention.ms", "28000"), ("local.retention.bytes", "4"));
     assert_eq!(limits(&[TIERED]), (Some(280_000), Some(9), 20_000));
@@ -143,7 +154,7 @@ fn tiered_topic_is_never_compacted_and_keeps_no_more_on_disk_than_in_all() {
     }
     change(&[("retention.ms", "-1"), ("local.retention.ms", "6")]).unwrap();
     change(&[frozen, ("retention.ms", "5"), ("local.retention.ms", "5")]).unwrap();
-    assert!(!load("log.cleanup.policy=compact").topic(&pairs(&[TIERED])).compact);
+    assert!(load("log.cleanup.policy=compact").topic(&pairs(&[TIERED])).log.compaction.is_none());
 }
 
 #[test]
@@ -162,4 +173,16 @@ fn tiering_needs_a_store_to_start_and_consent_to_stop() {
         let values = settings.alter(Target::Topic, tiered.clone(), &edits).unwrap().values;
         assert!(!settings.topic(&values).is_tiered);
     }
+}
+
+#[test]
+fn local_limits_bind_the_log_only_while_it_uploads_and_total_ones_only_with_delete() {
+    let limits = |more: (&str, &str)| {
+        let values = [TIERED, ("retention.ms", "9"), ("local.retention.ms", "4"), more];
+        let topic = load("").topic(&pairs(&values));
+        (topic.log.awaits_upload, topic.log.retention, topic.retention_ms)
+    };
+    assert_eq!(limits(("cleanup.policy", "delete")), (true, millis(4), Some(9)));
+    assert_eq!(limits(("cleanup.policy", "")), (true, millis(4), None));
+    assert_eq!(limits(("remote.log.copy.disable", "true")), (false, millis(9), Some(9)));
 }

@@ -1,42 +1,47 @@
-use tailrace_engine::Compression;
+use tailrace_engine::batch::BatchRules;
+use tailrace_engine::{Compression, LogConfig};
 
 use super::*;
-use crate::finding::Source;
+use crate::layers::Source;
 use crate::{Described, TopicConfig};
 
 #[test]
 fn defaults_are_kafkas_but_for_the_roll_time() {
+    let mut log = LogConfig::default();
+    log.segment_bytes = 1 << 30;
+    log.segment_span = Duration::from_hours(12);
+    log.segment_jitter = Duration::ZERO;
+    log.segment_index_bytes = 10 << 20;
+    log.index_interval_bytes = 4096;
+    log.retention = millis(7 * 86_400_000);
     let expected = TopicConfig {
-        segment_bytes: 1 << 30,
-        segment_ms: 12 * 3_600_000,
-        segment_jitter_ms: 0,
-        segment_index_bytes: 10 << 20,
-        index_interval_bytes: 4096,
-        flush_messages: None,
-        flush_ms: None,
-        max_message_bytes: 1_048_588,
-        log_append_time: false,
-        timestamp_before_max_ms: i64::MAX,
-        timestamp_after_max_ms: 3_600_000,
-        compression: None,
-        min_insync_replicas: None,
-        allows_unclean_election: false,
-        throttled_leaders: crate::Throttled::Listed(Vec::new()),
-        throttled_followers: crate::Throttled::Listed(Vec::new()),
+        rules: BatchRules {
+            max_bytes: 1_048_588,
+            log_append_time: false,
+            before_max_ms: i64::MAX,
+            after_max_ms: 3_600_000,
+            require_keys: false,
+            compression: None,
+        },
+        log,
         compact: false,
         delete: true,
         retention_ms: Some(7 * 86_400_000),
         retention_bytes: None,
-        delete_retention_ms: 86_400_000,
-        min_compaction_lag_ms: 0,
-        max_compaction_lag_ms: None,
-        min_cleanable_dirty_ratio: 0.5,
         is_tiered: false,
-        copies: true,
-        local_retention_ms: Some(7 * 86_400_000),
-        local_retention_bytes: None,
+        min_insync_replicas: None,
+        allows_unclean_election: false,
+        throttled_leaders: crate::Throttled::Listed(Vec::new()),
+        throttled_followers: crate::Throttled::Listed(Vec::new()),
     };
     assert_eq!(load("").topic(&pairs(&[])), expected);
+
+    let compacted = load("").topic(&pairs(&[("cleanup.policy", "compact")]));
+    assert!(compacted.compact && !compacted.delete && compacted.log.retention.is_none());
+    let compaction = compacted.log.compaction.unwrap();
+    assert_eq!(compaction.tombstone_retention, Duration::from_hours(24));
+    assert_eq!((compaction.min_lag, compaction.max_lag), (Duration::ZERO, None));
+    assert_eq!(compaction.min_dirty_ratio, 0.5);
 }
 
 #[test]
@@ -49,9 +54,9 @@ fn override_beats_the_brokers_value() {
         ("cleanup.policy", "delete, compact"),
         ("message.timestamp.type", "LogAppendTime"),
     ]));
-    assert_eq!((topic.flush_messages, topic.flush_ms), (Some(1), Some(0)));
-    assert_eq!(topic.compression, Some(Compression::None));
-    assert!(topic.compact && topic.log_append_time);
+    assert_eq!((topic.log.flush_messages, topic.log.flush_interval), (Some(1), millis(0)));
+    assert_eq!(topic.rules.compression, Some(Compression::None));
+    assert!(topic.rules.require_keys && topic.rules.log_append_time);
 }
 
 #[test]

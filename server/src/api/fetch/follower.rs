@@ -2,6 +2,7 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
+use tailrace_config::keys::LEADER_REPLICATION_THROTTLED_RATE as THROTTLED_RATE;
 use tailrace_metadata::{BrokerEpoch, NodeId, Operation};
 use tailrace_runtime::IoOwner;
 
@@ -63,7 +64,8 @@ impl Treatment {
                 throttled.extend(topic.throttled_leaders.has(place.key.index).then_some(at));
             }
         }
-        let rate = (!throttled.is_empty()).then(|| catalog.settings.leader_throttle()).flatten();
+        let rate =
+            (!throttled.is_empty()).then(|| catalog.settings.throttle(THROTTLED_RATE)).flatten();
         match rate.map(|rate| shared.leader_throttle.allowance(rate)) {
             Some(Err(wait)) => {
                 limits.max_wait = limits.max_wait.min(wait);

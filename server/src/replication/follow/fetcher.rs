@@ -12,6 +12,7 @@ use kafka_protocol::messages::fetch_request::ReplicaState;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{BrokerId, FetchRequest, FetchResponse};
 use rustc_hash::FxHashMap;
+use tailrace_config::keys::FOLLOWER_REPLICATION_THROTTLED_RATE as THROTTLED_RATE;
 use tailrace_engine::batch::ValidBatch;
 use tailrace_metadata::replica::{FetchClass, Origin, Position, Reaction};
 use tailrace_metadata::{NodeId, PartitionKey, TopicId};
@@ -203,7 +204,7 @@ impl Fetcher {
 
     fn throttle(&self) -> Option<u64> {
         let is_throttled = self.feed.class == FetchClass::Throttled;
-        is_throttled.then(|| self.all.catalog.get().settings.follower_throttle()).flatten()
+        is_throttled.then(|| self.all.catalog.get().settings.throttle(THROTTLED_RATE)).flatten()
     }
 
     /// Checks every partition's records, and then writes them all at once.

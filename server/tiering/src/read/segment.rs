@@ -165,13 +165,8 @@ impl OpenSegment {
                 .then(|| self.access.cache.ready((self.segment.id, number)))
                 .flatten();
         }
-        let aborts = self
-            .index
-            .aborts
-            .iter()
-            .filter(|it| it.overlaps(&(offset..next_offset)))
-            .copied()
-            .collect();
+        let offsets = offset..next_offset;
+        let aborts = self.index.aborts.iter().filter(|it| it.overlaps(&offsets)).copied().collect();
         let (object, next_offset) = (self.clone(), Some(next_offset));
         let downloaded = Downloaded { pieces, object, position, size_bytes, next_offset };
         Ok((size_bytes > 0).then_some(RemoteBatches { downloaded, first_batch_bytes, aborts }))
@@ -191,11 +186,9 @@ impl OpenSegment {
             for batch in Batches::new(&self.chunk(number, false).await?) {
                 for record in batch.and_then(|it| it.records()).map_err(damaged)?.iter() {
                     let record = record.map_err(damaged)?;
-                    largest = if offsets.contains(&record.offset) {
-                        record.timestamp.max(largest)
-                    } else {
-                        largest
-                    };
+                    if offsets.contains(&record.offset) {
+                        largest = largest.max(record.timestamp);
+                    }
                 }
             }
         }
