@@ -107,9 +107,8 @@ async fn accept(socket: TcpListener, admission: Arc<Admission>, cluster: Cluster
         let (stream, from) = match socket.accept().await {
             Ok((stream, from)) => (stream, from.ip().to_canonical()),
             Err(error) => {
-                admission
-                    .complaints
-                    .warn(format!("the controller listener cannot accept: {error}"));
+                let complaint = format!("the controller listener cannot accept: {error}");
+                admission.complaints.warn(complaint);
                 sleep(ACCEPT_PAUSE).await;
                 continue;
             }

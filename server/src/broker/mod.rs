@@ -104,11 +104,8 @@ impl Broker {
 
     /// What its shards have counted since the start. It does not wait for them.
     pub fn counters(&self) -> Counters {
-        self.started
-            .shards
-            .iter()
-            .flat_map(|it| it.counters())
-            .fold(Counters::default(), Counters::plus)
+        let shards = self.started.shards.iter().flat_map(|it| it.counters());
+        shards.fold(Counters::default(), Counters::plus)
     }
 
     /// False once it has stopped by itself, as after a panic on one of its threads. The rest of the

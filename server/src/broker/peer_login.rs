@@ -75,12 +75,8 @@ impl PeerLogin {
                 (Box::new(stream), user)
             }
         };
-        let mut peer = Peer {
-            stream,
-            user: user.unwrap_or_else(|| "ANONYMOUS".into()),
-            until: None,
-            stored: None,
-        };
+        let user = user.unwrap_or_else(|| "ANONYMOUS".into());
+        let mut peer = Peer { stream, user, until: None, stored: None };
         if let Some(config) = &self.sasl {
             self.log_in(&mut peer, config, cluster).await?;
         }
@@ -129,12 +125,8 @@ impl PeerLogin {
     }
 
     /// Hands the connection to the quorum, which checks before each request that it is still allowed.
-    pub async fn admit(
-        &self,
-        Peer { stream, user, until, stored }: Peer,
-        from: IpAddr,
-        cluster: &Cluster,
-    ) {
+    pub async fn admit(&self, peer: Peer, from: IpAddr, cluster: &Cluster) {
+        let Peer { stream, user, until, stored } = peer;
         let (authorizer, metadata) = (self.authorizer.clone(), cluster.clone());
         let permit = move || {
             if until.is_some_and(|it| Instant::now() >= it) {
@@ -145,12 +137,10 @@ impl PeerLogin {
                 return Err("its user has been deleted".to_owned());
             }
             let access = authorizer.as_ref().map(|it| it.access(&image, &user, from));
-            match access.is_none_or(|it| it.allows(Operation::ClusterAction, Resource::CLUSTER)) {
-                true => Ok(()),
-                false => {
-                    Err(format!("User:{user:.100} lacks ClusterAction; add it to super.users"))
-                }
+            if access.is_some_and(|it| !it.allows(Operation::ClusterAction, Resource::CLUSTER)) {
+                return Err(format!("User:{user:.100} lacks ClusterAction; add it to super.users"));
             }
+            Ok(())
         };
         cluster.serve_peer(stream, from, &permit).await;
     }

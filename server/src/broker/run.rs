@@ -18,8 +18,8 @@ use super::client_ports::ClientPorts;
 use super::controller_port::QuorumLink;
 use super::error::Error;
 use super::http_port::HttpPort;
-use super::roles::{self, Joined, ShardSetup};
-use super::runtimes::Runtimes;
+use super::roles::{self, Joined};
+use super::runtimes;
 use crate::log_dirs::LogDirs;
 use crate::observe::{Meters, Status};
 
@@ -47,7 +47,10 @@ pub fn run(options: Options, caller: &Caller, alarm: &Alarm) -> Result<(), Error
         HttpPort::bind(config.http_listener.as_ref(), config.http_listener_is_set, is_dedicated)?;
     let mut data_dirs = DataDirs::open(&config.log_dirs, node).map_err(Error::new)?;
 
-    let Runtimes { control, quorum } = Runtimes::start()?;
+    // For requests that touch no log, the coordinators, accepting and HTTP.
+    let control = runtimes::start("control")?;
+    // For Raft, the controller, and this broker's heartbeats.
+    let quorum = runtimes::start("quorum")?;
     let new_disk = || match &faulty_disk {
         Some(filesystem) => Disk::new(filesystem.clone(), &[], None),
         None => Disk::real(&cores),
@@ -102,7 +105,7 @@ pub fn run(options: Options, caller: &Caller, alarm: &Alarm) -> Result<(), Error
             };
             match controller_address.filter(|_| !config.quorum.is_broker) {
                 Some(address) => roles::controller(joined, address).await,
-                None => roles::broker(joined, client_ports, ShardSetup { options, access }).await,
+                None => roles::broker(joined, client_ports, &options, access).await,
             }
         };
         let ended = unless_alarmed(alarm, life).await;

@@ -9,20 +9,7 @@ use super::error::Error;
 /// With two, a small task does not wait behind a large response or log entry being encoded.
 const THREADS_EACH: usize = 2;
 
-pub struct Runtimes {
-    /// Requests that touch no log, the coordinators, accepting and HTTP.
-    pub control: Runtime,
-    /// Raft, the controller, and this broker's heartbeats.
-    pub quorum: Runtime,
-}
-
-impl Runtimes {
-    pub fn start() -> Result<Runtimes, Error> {
-        Ok(Runtimes { control: start("control")?, quorum: start("quorum")? })
-    }
-}
-
-fn start(name: &str) -> Result<Runtime, Error> {
+pub fn start(name: &str) -> Result<Runtime, Error> {
     let (mut builder, alarm) = (Builder::new_multi_thread(), Alarm::current());
     builder.worker_threads(THREADS_EACH).thread_name(name).on_thread_start(move || alarm.join());
     let runtime = builder.enable_all().build();

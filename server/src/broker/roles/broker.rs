@@ -25,17 +25,12 @@ use crate::security::auth::create_first_users;
 use crate::shard::Shard;
 use crate::tiering::LedLogs;
 
-/// What is set aside for the shards before the node joins the quorum.
-pub struct ShardSetup {
-    pub options: ShardOptions,
-    /// `None` with no remote store.
-    pub access: Option<Arc<Access>>,
-}
-
+/// `access` is `None` with no remote store.
 pub async fn broker(
     joined: Joined<'_>,
     ports: ClientPorts,
-    setup: ShardSetup,
+    options: &ShardOptions,
+    access: Option<Arc<Access>>,
 ) -> Result<(), Error> {
     let Joined { settings, cluster, status, http, caller, alarm, .. } = joined;
     let dirs = &status.dirs;
@@ -54,8 +49,8 @@ pub async fn broker(
     create_first_users(cluster, settings.first_users()).await.map_err(Error::new)?;
 
     // Recover.
-    let remote = Arc::new(Remote::new(cluster.clone(), setup.access));
-    let shards = start_shards(joined, &setup.options, replication.clone(), remote.clone())?;
+    let remote = Arc::new(Remote::new(cluster.clone(), access));
+    let shards = start_shards(joined, options, replication.clone(), remote.clone())?;
     let handle = shards.handle();
     status.shards_started(handle).await;
     // Not before, so that a failed start says only why it failed.
@@ -82,7 +77,7 @@ pub async fn broker(
     status.tiering(remote, lags);
     let forecasting = status.forecaster.clone().watch(handle.clone(), node.catalogs.clone());
     let forecasting = tokio::spawn(forecasting);
-    let started = started(joined, &ports, handle)?;
+    let started = joined.started(ports.by_name(), Some(handle.clone()))?;
 
     // Serve, and then hand over.
     let hand_over = async {
@@ -166,22 +161,6 @@ fn start_shards(
         )
     });
     shards.map_err(Error::new)
-}
-
-fn started(
-    joined: Joined<'_>,
-    ports: &ClientPorts,
-    shards: &ShardHandle<Shard>,
-) -> Result<Started, Error> {
-    let listeners = ports.by_name();
-    Ok(Started {
-        address: listeners.first().ok_or_else(|| Error::new("there is no listener"))?.1,
-        listeners,
-        http_address: joined.http.address(),
-        shards: Some(shards.clone()),
-        #[cfg(test)]
-        runtimes: [tokio::runtime::Handle::current(), joined.cluster.runtime().clone()],
-    })
 }
 
 /// Announces the broker, and reviews its replicas. It finishes only if the broker must not go on.

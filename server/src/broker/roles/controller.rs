@@ -4,7 +4,6 @@ use std::net::SocketAddr;
 
 use super::Joined;
 use crate::broker::acl_guard;
-use crate::broker::caller::Started;
 use crate::broker::error::Error;
 
 /// The quorum's threads do the work. This announces the node, and returns when it must stop.
@@ -20,14 +19,8 @@ pub async fn controller(joined: Joined<'_>, address: SocketAddr) -> Result<(), E
     http.announce();
     status.voting(cluster);
     tracing::info!("controller {} is listening on {address}", config.node_id);
-    caller.started(Started {
-        address,
-        listeners: Vec::from_iter(listener.map(|it| (it.name.clone(), address))),
-        http_address: http.address(),
-        shards: None,
-        #[cfg(test)]
-        runtimes: [tokio::runtime::Handle::current(), cluster.runtime().clone()],
-    });
+    let listeners = Vec::from_iter(listener.map(|it| (it.name.clone(), address)));
+    caller.started(joined.started(listeners, None)?);
     let failure = async {
         let mut images = cluster.images();
         tokio::select! {

@@ -3,18 +3,21 @@
 mod broker;
 mod controller;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-pub use broker::{ShardSetup, broker};
+pub use broker::broker;
 pub use controller::controller;
 use tailrace_config::Settings;
 use tailrace_quorum::Cluster;
-use tailrace_runtime::Alarm;
+use tailrace_runtime::{Alarm, ShardHandle};
 use uuid::Uuid;
 
-use super::caller::Caller;
+use super::caller::{Caller, Started};
+use super::error::Error;
 use super::http_port::HttpPort;
 use crate::observe::Status;
+use crate::shard::Shard;
 
 /// What a node has once it has joined the quorum, whatever its role.
 #[derive(Clone, Copy)]
@@ -27,4 +30,22 @@ pub struct Joined<'a> {
     pub http: &'a HttpPort,
     pub caller: &'a Caller,
     pub alarm: &'a Alarm,
+}
+
+impl Joined<'_> {
+    /// What the caller is told once the node serves.
+    fn started(
+        self,
+        listeners: Vec<(String, SocketAddr)>,
+        shards: Option<ShardHandle<Shard>>,
+    ) -> Result<Started, Error> {
+        Ok(Started {
+            address: listeners.first().ok_or_else(|| Error::new("there is no listener"))?.1,
+            listeners,
+            http_address: self.http.address(),
+            shards,
+            #[cfg(test)]
+            runtimes: [tokio::runtime::Handle::current(), self.cluster.runtime().clone()],
+        })
+    }
 }
