@@ -58,11 +58,8 @@ impl Past {
                 Some(from) => {
                     let from = from.clamp(floor, to);
                     since.get_or_insert(from);
-                    stretches.extend((to > -DAY).then_some(Stretch {
-                        from,
-                        to,
-                        bytes: segment.bytes,
-                    }));
+                    let stretch = Stretch { from, to, bytes: segment.bytes };
+                    stretches.extend((to > -DAY).then_some(stretch));
                 }
                 None => since = Some(to),
             }

@@ -74,7 +74,7 @@ impl ClientMeter {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct ClientTotals {
     pub cold_bytes: u64,
-    throttle_us: [u64; ThrottleKind::ALL.len()],
+    pub throttle_us: [u64; ThrottleKind::ALL.len()],
 }
 
 impl ClientTotals {

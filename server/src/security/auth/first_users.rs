@@ -17,11 +17,8 @@ pub async fn create_first_users(cluster: &Cluster, users: Vec<FirstUser>) -> Res
         tracing::info!("tailrace.scram.bootstrap.users is ignored: the cluster has had users");
         return Ok(());
     }
-    cluster
-        .change_credentials(first_credentials(&users)?)
-        .await
-        .into_iter()
-        .collect::<Result<(), _>>()?;
+    let outcomes = cluster.change_credentials(first_credentials(&users)?).await;
+    outcomes.into_iter().collect::<Result<(), _>>()?;
     for user in users {
         tracing::info!("created the {} user {:?}", user.mechanism.name(), user.name);
     }

@@ -7,7 +7,7 @@ use kafka_protocol::messages::DescribeLogDirsRequest;
 use tailrace_config::Address;
 use tailrace_metadata::{BrokerMeta, BrokerState, NodeId, PartitionKey, PartitionMeta};
 use tailrace_report::health::{self, Nodes, PartitionProblem, Quorum, State};
-use tailrace_report::status::{Broker, Cluster};
+use tailrace_report::status::{Broker, Cluster, Overview};
 use tokio::task::coop::consume_budget;
 
 use crate::catalog::{Catalog, TopicEntry};
@@ -16,18 +16,13 @@ use crate::peers::Peers;
 
 const DESCRIBE_LOG_DIRS_VERSION: i16 = 4;
 
-pub struct Judged {
-    /// `None` unless the node serves clients.
-    pub cluster: Option<Cluster>,
-    pub problems: Vec<String>,
-}
-
-pub async fn judge(status: &Status, phase: &Phase, quorum: Quorum) -> Judged {
+/// The overview's `cluster` and `problems`.
+pub async fn judge(status: &Status, phase: &Phase, quorum: Quorum) -> Overview {
     let sentences =
         |nodes: &Nodes| Vec::from_iter(nodes.problems().iter().map(|it| it.to_string()));
     let Some((catalog, peers)) = phase.catalog().zip(phase.peers.as_ref()) else {
         let nodes = Nodes { quorum, brokers: BTreeMap::new() };
-        return Judged { cluster: None, problems: sentences(&nodes) };
+        return Overview { problems: sentences(&nodes), ..Overview::default() };
     };
     let image = &catalog.image;
     let ids = Vec::from_iter(image.brokers().map(|it| it.id));
@@ -69,7 +64,7 @@ pub async fn judge(status: &Status, phase: &Phase, quorum: Quorum) -> Judged {
     cluster.brokers = brokers.into_values().collect();
     let mut problems = sentences(&nodes);
     problems.extend(counts.into_iter().map(|(problem, count)| problem.sentence(count)));
-    Judged { cluster: Some(cluster), problems }
+    Overview { cluster: Some(cluster), problems, ..Overview::default() }
 }
 
 async fn probe(status: &Status, catalog: &Catalog, peers: &Peers, id: NodeId) -> health::Broker {

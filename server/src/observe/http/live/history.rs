@@ -83,13 +83,14 @@ mod tests {
 
     use tailrace_report::status::{Client, Traffic};
 
-    use super::super::reading::{ClientReading, ShardReading};
+    use super::super::reading::ShardReading;
     use super::*;
+    use crate::observe::meters::ClientTotals;
 
     fn reading(start: Instant, second: u64, cold: &[(&str, u64)]) -> Reading {
         let client = |&(id, cold_bytes): &(&str, u64)| {
             let name = Client { user: String::new(), client_id: id.into() };
-            (Some(name), ClientReading { cold_bytes, ..Default::default() })
+            (Some(name), ClientTotals { cold_bytes, ..Default::default() })
         };
         let bytes = Traffic { appended: 1000 * second, ..Default::default() };
         let busy = Duration::from_millis(250 * second);

@@ -13,9 +13,6 @@ mod reading;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use axum::http::StatusCode;
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
-use axum::response::{IntoResponse, Response};
 use tailrace_report::status::Report;
 use tokio::time::MissedTickBehavior;
 
@@ -44,31 +41,17 @@ impl Live {
         live
     }
 
-    pub async fn answer(&self, query: Option<&str>) -> Response {
+    /// The error says what is wrong with the query.
+    pub async fn report(&self, query: Option<&str>) -> Result<Report, &'static str> {
         let span = match query {
             None | Some("") => None,
             Some("history=5m") => Some(Span::Minutes),
             Some("history=12h") => Some(Span::Hours),
-            Some(_) => {
-                let advice = "the query may be history=5m or history=12h\n";
-                return (StatusCode::BAD_REQUEST, advice).into_response();
-            }
+            Some(_) => return Err("the query may be history=5m or history=12h"),
         };
-        let headers = [
-            (CONTENT_TYPE, "application/json"),
-            (CACHE_CONTROL, "no-store"),
-            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-        ];
-        match serde_json::to_vec(&self.report(span).await) {
-            Ok(body) => (headers, body).into_response(),
-            Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-        }
-    }
-
-    async fn report(&self, span: Option<Span>) -> Report {
         let overview = self.overviews.recent().await;
         let history = self.history();
-        Report {
+        Ok(Report {
             version: env!("CARGO_PKG_VERSION").into(),
             connections: self.status.meters.connection_count(),
             now: history.latest().cloned(),
@@ -76,7 +59,7 @@ impl Live {
             cold_readers: history.cold_readers(),
             history: span.map_or_else(Vec::new, |span| history.points(span)),
             overview,
-        }
+        })
     }
 
     async fn keep_history(self: Arc<Self>) {

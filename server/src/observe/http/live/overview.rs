@@ -8,7 +8,7 @@ use tailrace_coordinator::group::{Lag, Lags};
 use tailrace_report::status::{GroupLag, Overview};
 use tokio::sync::{Semaphore, watch};
 
-use super::cluster::{Judged, judge};
+use super::cluster::judge;
 use crate::observe::http::lags::group_lags;
 use crate::observe::http::probes::Readiness;
 use crate::observe::label::label;
@@ -58,28 +58,22 @@ impl Overviews {
 async fn overview(status: &Status, readiness: &Readiness) -> Overview {
     let phase = status.phase();
     let judged = judge(status, &phase, readiness.quorum());
-    let (verdict, lags, Judged { cluster, mut problems }) =
+    let (verdict, lags, mut overview) =
         tokio::join!(readiness.verdict(), group_lags(&phase), judged);
     if let Err(reason) = &verdict {
-        problems.insert(0, format!("Not ready: {reason}."));
+        overview.problems.insert(0, format!("Not ready: {reason}."));
     }
-    let (group_lags, group_lags_omitted) = lags.filter(|it| !it.is_partial).map(largest).unzip();
-    Overview {
-        is_ready: verdict.is_ok(),
-        state: verdict.unwrap_or_else(|reason| reason),
-        problems,
-        cluster,
-        group_lags,
-        group_lags_omitted: group_lags_omitted.unwrap_or(0),
+    overview.is_ready = verdict.is_ok();
+    overview.state = verdict.unwrap_or_else(|reason| reason);
+    if let Some(Lags { mut largest, omitted, is_partial: false, .. }) = lags {
+        largest.sort_by(Lag::worst_first);
+        let listed = largest.iter().take(MAX_LAGS).map(|it| GroupLag {
+            group: label(&it.group),
+            topic: it.topic.to_string(),
+            records: it.records(),
+        });
+        overview.group_lags = Some(listed.collect());
+        overview.group_lags_omitted = omitted + largest.len().saturating_sub(MAX_LAGS);
     }
-}
-
-fn largest(Lags { mut largest, omitted, .. }: Lags) -> (Vec<GroupLag>, usize) {
-    largest.sort_by(Lag::worst_first);
-    let listed = largest.iter().take(MAX_LAGS).map(|it| GroupLag {
-        group: label(&it.group),
-        topic: it.topic.to_string(),
-        records: it.records(),
-    });
-    (listed.collect(), omitted + largest.len().saturating_sub(MAX_LAGS))
+    overview
 }

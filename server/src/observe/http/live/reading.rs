@@ -18,7 +18,7 @@ pub struct Reading {
     pub consumer_fetch: Buckets,
     pub follower_fetch: Buckets,
     /// `None` stands for all that are not listed by name.
-    pub clients: BTreeMap<Option<Client>, ClientReading>,
+    pub clients: BTreeMap<Option<Client>, ClientTotals>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -26,12 +26,6 @@ pub struct ShardReading {
     pub busy: Duration,
     pub longest_stall: Duration,
     pub bytes: Traffic,
-}
-
-#[derive(Clone, Copy, Default)]
-pub struct ClientReading {
-    pub cold_bytes: u64,
-    pub throttled: Duration,
 }
 
 /// The histograms of all shards together.
@@ -47,10 +41,8 @@ impl Reading {
         let (at, phase, meters) = (Instant::now(), status.phase(), &status.meters);
         let counters = phase.shards.iter().flat_map(|it| it.handle.counters());
         let (listed, others) = meters.clients.totals(at);
-        let named = listed
-            .into_iter()
-            .map(|((user, client_id), it)| (Some(Client { user, client_id }), it));
-        let clients = named.chain([(None, others)]).map(|(name, it)| (name, it.into()));
+        let name = |(user, client_id)| Some(Client { user, client_id });
+        let named = listed.into_iter().map(|(labels, totals)| (name(labels), totals));
         Reading {
             at,
             wall_ms: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_millis() as u64),
@@ -58,7 +50,7 @@ impl Reading {
             produce: Buckets::of(meters.all_timings().map(Timings::produce)),
             consumer_fetch: Buckets::of(meters.all_timings().map(Timings::consumer_service)),
             follower_fetch: Buckets::of(meters.all_timings().map(|it| it.follower_service(true))),
-            clients: clients.collect(),
+            clients: named.chain([(None, others)]).collect(),
         }
     }
 
@@ -97,11 +89,11 @@ impl Reading {
     /// Those that read the disk or the store in between, the heaviest first.
     pub fn cold_readers_since(&self, before: &Reading) -> Vec<ColdReader> {
         let seconds = self.seconds_since(before);
-        let reader = |(client, now): (&Option<Client>, &ClientReading)| {
+        let reader = |(client, now): (&Option<Client>, &ClientTotals)| {
             // A client's totals start again if it drops off the list and comes back.
             let then = before.clients.get(client).filter(|it| it.cold_bytes <= now.cold_bytes);
             let then = then.copied().unwrap_or_default();
-            let throttled = now.throttled.saturating_sub(then.throttled);
+            let throttled = throttled(now).saturating_sub(throttled(&then));
             (now.cold_bytes > then.cold_bytes).then(|| ColdReader {
                 client: client.clone(),
                 bytes_per_second: per_second(then.cold_bytes, now.cold_bytes, seconds),
@@ -150,11 +142,9 @@ impl ShardReading {
     }
 }
 
-impl From<ClientTotals> for ClientReading {
-    fn from(totals: ClientTotals) -> ClientReading {
-        let throttled = ThrottleKind::ALL.into_iter().map(|kind| totals.throttle(kind)).sum();
-        ClientReading { cold_bytes: totals.cold_bytes, throttled }
-    }
+/// By every quota together.
+fn throttled(totals: &ClientTotals) -> Duration {
+    ThrottleKind::ALL.into_iter().map(|kind| totals.throttle(kind)).sum()
 }
 
 impl Buckets {

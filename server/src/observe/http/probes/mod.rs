@@ -4,5 +4,5 @@ mod liveness;
 mod readiness;
 mod rejoining;
 
-pub use liveness::{Verdict, liveness};
+pub use liveness::liveness;
 pub use readiness::Readiness;
