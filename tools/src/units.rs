@@ -18,11 +18,18 @@ const TIME_UNITS: [CustomTimeUnit; 6] = [
 
 /// The unit is one from `B` to `PiB`, with its `B`: `50m` could be a time.
 fn parse_bytes(text: &str) -> Result<u64, String> {
-    let has_unit = text.ends_with(['b', 'B']) && !text.contains(['e', 'E']);
-    // The parser gives the largest number for one that is too large.
-    let size = text.parse().ok().map(|ByteSize(count)| count).filter(|&count| count < u64::MAX);
-    size.filter(|&count| has_unit && !is_rounded_away(text, count))
-        .ok_or_else(|| format!("`{text}` is not a size, such as 1048576, 50MiB or 1.5GB"))
+    let exactly = || {
+        let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
+        let is_unit = unit.ends_with(['b', 'B']) && !unit.contains(['e', 'E']);
+        let ByteSize(factor) = format!("1{unit}").parse().ok().filter(|_| is_unit)?;
+        // In whole numbers, since a float makes `8.2MB` a byte short.
+        let (whole, fraction) = number.trim().split_once('.').unwrap_or((number.trim(), ""));
+        let digits: u128 = format!("{whole}{fraction}").parse().ok()?;
+        let divisor = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
+        u64::try_from(digits.checked_mul(factor.into())? / divisor).ok()
+    };
+    let size = exactly().filter(|&count| !is_rounded_away(text, count));
+    size.ok_or_else(|| format!("`{text}` is not a size, such as 1048576, 50MiB or 1.5GB"))
 }
 
 /// In whole milliseconds, which is also what a bare number counts, as in Kafka's settings.
@@ -94,6 +101,8 @@ mod tests {
             ("retention.ms", "7d", "604800000"),
             ("retention.ms", "-1", "-1"),
             ("retention.bytes", "1.5GiB", "1610612736"),
+            ("retention.bytes", "8.2MB", "8200000"),
+            ("retention.bytes", "9007199254740993B", "9007199254740993"),
             ("producer_byte_rate", "50 mb", "50000000"),
             ("remote.log.manager.copy.max.bytes.per.second", "1KiB", "1024"),
             ("quota.window.size.seconds", "2m", "120"),
