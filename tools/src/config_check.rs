@@ -1,6 +1,5 @@
 //! `tailrace config check`: what `serve` would make of a settings file in this environment.
 
-use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::process::ExitCode;
@@ -9,35 +8,42 @@ use anyhow::Context;
 use tailrace_config::{Inputs, Settings};
 use tailrace_protocol::tls::unusable_keys;
 
+/// What comes of loading the settings, and the keys that they name.
+pub struct Review {
+    /// `None` if they are refused.
+    pub settings: Option<Settings>,
+    pub warnings: Vec<String>,
+    pub errors: Vec<String>,
+}
+
+pub fn review(inputs: &Inputs) -> Review {
+    let loaded = Settings::load(inputs);
+    let (warnings, errors) = match &loaded {
+        Ok(settings) => (settings.findings(), unusable_keys(settings)),
+        Err(refusal) => {
+            (refusal.warnings(), refusal.errors().iter().map(ToString::to_string).collect())
+        }
+    };
+    let warnings = warnings.iter().map(ToString::to_string).collect();
+    Review { settings: loaded.ok(), warnings, errors }
+}
+
 /// Prints findings on stderr and, if none is an error, the effective settings on stdout.
 pub fn run(file: &Path) -> anyhow::Result<ExitCode> {
     let inputs =
         Inputs { file: Some(file.to_owned()), env: Inputs::process_env(), ..Inputs::default() };
-    match Settings::load(&inputs) {
-        Ok(settings) => {
-            print(io::stderr(), labelled("warning", settings.findings()))?;
-            let faults = unusable_keys(&settings);
-            if !faults.is_empty() {
-                print(io::stderr(), labelled("error", &faults))?;
-                return Ok(ExitCode::FAILURE);
-            }
-            print(io::stdout(), settings.effective().into_iter())?;
-            Ok(ExitCode::SUCCESS)
-        }
-        Err(refusal) => {
-            print(io::stderr(), labelled("warning", refusal.warnings()))?;
-            print(io::stderr(), labelled("error", refusal.errors()))?;
-            Ok(ExitCode::FAILURE)
-        }
-    }
+    let Review { settings, warnings, errors } = review(&inputs);
+    print(io::stderr(), "warning: ", &warnings)?;
+    print(io::stderr(), "error: ", &errors)?;
+    let Some(settings) = settings.filter(|_| errors.is_empty()) else {
+        return Ok(ExitCode::FAILURE);
+    };
+    print(io::stdout(), "", &settings.effective())?;
+    Ok(ExitCode::SUCCESS)
 }
 
-fn labelled(label: &str, findings: &[impl Display]) -> impl Iterator<Item = String> {
-    findings.iter().map(move |finding| format!("{label}: {finding}"))
-}
-
-fn print(mut out: impl Write, mut lines: impl Iterator<Item = String>) -> anyhow::Result<()> {
-    match lines.try_for_each(|line| writeln!(out, "{line}")) {
+fn print(mut out: impl Write, label: &str, lines: &[String]) -> anyhow::Result<()> {
+    match lines.iter().try_for_each(|line| writeln!(out, "{label}{line}")) {
         // A reader such as `head` has seen all that it wants.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot print the report"),

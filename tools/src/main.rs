@@ -7,8 +7,7 @@ mod disk;
 mod doctor;
 mod http;
 mod import;
-mod log_dump;
-mod log_verify;
+mod log;
 mod logging;
 mod output;
 mod serve;
@@ -49,7 +48,7 @@ enum Command {
     Config(ConfigCommand),
     /// Look at logs on disk
     #[command(subcommand)]
-    Log(LogCommand),
+    Log(log::Command),
     /// Print a script that completes this command in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -65,23 +64,6 @@ enum ConfigCommand {
     },
 }
 
-#[derive(Subcommand)]
-enum LogCommand {
-    /// Check every batch and index under a directory, and write nothing
-    Verify {
-        /// A data directory or one partition's directory, of a broker that is not running
-        dir: PathBuf,
-    },
-    /// Print the batches and records of a segment
-    Dump {
-        /// A .log file
-        file: PathBuf,
-        /// Print one JSON object for each batch
-        #[arg(long)]
-        json: bool,
-    },
-}
-
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Serve(args) => serve::run(args),
@@ -94,8 +76,8 @@ fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
         Command::Config(ConfigCommand::Live(command)) => admin::run_config(command),
         Command::Config(ConfigCommand::Check { file }) => config_check::run(&file),
-        Command::Log(LogCommand::Verify { dir }) => log_verify::run(&dir),
-        Command::Log(LogCommand::Dump { file, json }) => log_dump::run(&file, json),
+        Command::Log(log::Command::Verify { dir }) => log::verify(&dir),
+        Command::Log(log::Command::Dump { file, json }) => log::dump(&file, json),
     };
     result.unwrap_or_else(|error| {
         if output::is_closed_pipe(&error) {

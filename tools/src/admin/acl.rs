@@ -248,10 +248,8 @@ fn delete(session: &mut Session, selection: &Selection, consent: Consent) -> Res
     let deleted = session.ask(To::Any, &request, |response| {
         response.filter_results.iter().try_for_each(|filter| {
             check_with(filter.error_code, &filter.error_message)?;
-            filter
-                .matching_acls
-                .iter()
-                .try_for_each(|it| check_with(it.error_code, &it.error_message))
+            let mut matching = filter.matching_acls.iter();
+            matching.try_for_each(|it| check_with(it.error_code, &it.error_message))
         })
     });
     deleted.context("not every ACL was deleted").map(|()| acls)

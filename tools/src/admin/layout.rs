@@ -72,6 +72,10 @@ impl Layout {
         }
     }
 
+    pub fn of_topic(session: &mut Session, name: &str) -> Result<Layout> {
+        Layout::of(session, &[name.to_owned()])
+    }
+
     pub fn around<'a>(
         session: &mut Session,
         partitions: impl IntoIterator<Item = &'a Partition>,
@@ -134,13 +138,9 @@ impl Layout {
     /// The bytes of each partition's largest replica, among the brokers that answer. It complains
     /// of the others.
     pub fn sizes(&self, session: &mut Session) -> BTreeMap<Partition, i64> {
-        let topics = nest(
-            &self.partitions(),
-            |it| it.index,
-            |name, indexes| {
-                DescribableLogDirTopic::default().with_topic(name).with_partitions(indexes)
-            },
-        );
+        let topic =
+            |name, all| DescribableLogDirTopic::default().with_topic(name).with_partitions(all);
+        let topics = nest(&self.partitions(), |it| it.index, topic);
         let request = DescribeLogDirsRequest::default().with_topics(Some(topics));
         let mut sizes = BTreeMap::new();
         for broker in session.broker_ids() {

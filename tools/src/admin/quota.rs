@@ -80,12 +80,10 @@ pub fn run(session: &mut Session, command: Command) -> Result<()> {
     let op = |key: &str| OpData::default().with_key(text(key));
     match command {
         Command::List(entity) => list(session, &entity),
-        Command::Set { values, entity } => alter(
-            session,
-            &entity,
-            "Set",
-            values.iter().map(|(key, it)| op(key).with_value(*it)).collect(),
-        ),
+        Command::Set { values, entity } => {
+            let ops = values.iter().map(|(key, it)| op(key).with_value(*it));
+            alter(session, &entity, "Set", ops.collect())
+        }
         Command::Unset { keys, entity } => {
             // A broker accepts the removal of what is not there, which would pass for a change.
             let set = describe(session, &entity, true)?;

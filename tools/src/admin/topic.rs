@@ -155,7 +155,7 @@ fn list(session: &mut Session, internal: bool) -> Result<()> {
 }
 
 fn describe(session: &mut Session, name: String) -> Result<()> {
-    let layout = Layout::of(session, std::slice::from_ref(&name))?;
+    let layout = Layout::of_topic(session, &name)?;
     let mut led = layout.partitions();
     led.retain(|it| session.tolerate(layout.leader(it)).is_some());
     let [starts, ends] = [EARLIEST, LATEST].map(|it| offsets::glance(session, &led, it));
@@ -205,16 +205,12 @@ fn delete(session: &mut Session, names: &[String], consent: Consent) -> Result<(
             .with_timeout_ms(session.timeout_ms());
         let deleted = session.ask(To::Any, &request, |response| {
             // It existed, so an attempt whose answer was lost has deleted it.
-            let mut answers = response
-                .responses
-                .iter()
-                .filter(|it| it.error_code != UnknownTopicOrPartition.code());
+            let is_gone = |code| code == UnknownTopicOrPartition.code();
+            let mut answers = response.responses.iter().filter(|it| !is_gone(it.error_code));
             answers.try_for_each(|it| check_with(it.error_code, &it.error_message))
         });
-        if session
-            .tolerate(deleted.with_context(|| format!("cannot delete topic {name}")))
-            .is_some()
-        {
+        let deleted = deleted.with_context(|| format!("cannot delete topic {name}"));
+        if session.tolerate(deleted).is_some() {
             lines.push(format!("Deleted topic {name}."));
             rows.push(json!({ "topic": name, "deleted": true }));
         }
@@ -223,7 +219,7 @@ fn delete(session: &mut Session, names: &[String], consent: Consent) -> Result<(
 }
 
 fn add_partitions(session: &mut Session, name: &str, total: i32) -> Result<()> {
-    let present = Layout::of(session, &[name.to_owned()])?.iter().count();
+    let present = Layout::of_topic(session, name)?.iter().count();
     ensure!(total as usize > present, "topic {name} has {} already", count(present, "partition"));
     let topic = CreatePartitionsTopic::default()
         .with_name(topic_name(name))
@@ -240,8 +236,7 @@ fn add_partitions(session: &mut Session, name: &str, total: i32) -> Result<()> {
 }
 
 fn trim(session: &mut Session, args: Trim) -> Result<()> {
-    let partitions =
-        Layout::of(session, std::slice::from_ref(&args.topic))?.select(&args.partition)?;
+    let partitions = Layout::of_topic(session, &args.topic)?.select(&args.partition)?;
     let starts = offsets::list(session, &partitions, EARLIEST, false)?;
     let mut cuts = args.before.resolve(session, &partitions, false)?;
     cuts.retain(|partition, cut| *cut > starts[partition]);
@@ -263,9 +258,8 @@ fn trim(session: &mut Session, args: Trim) -> Result<()> {
 
 fn delete_records(session: &mut Session, cuts: &Offsets, done: &mut Offsets) -> Result<()> {
     let (layout, mut failure) = (Layout::around(session, cuts.keys())?, Ok(()));
-    for (leader, led) in
-        layout.by_leader(cuts.keys().filter(|it| !done.contains_key(it)), &mut failure)
-    {
+    let left = cuts.keys().filter(|it| !done.contains_key(it));
+    for (leader, led) in layout.by_leader(left, &mut failure) {
         let partition = |it: &Partition| {
             DeleteRecordsPartition::default().with_partition_index(it.index).with_offset(cuts[it])
         };

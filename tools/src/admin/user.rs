@@ -10,7 +10,7 @@ use kafka_protocol::messages::alter_user_scram_credentials_request::{
     ScramCredentialDeletion, ScramCredentialUpsertion,
 };
 use kafka_protocol::messages::{
-    AlterUserScramCredentialsRequest, DescribeUserScramCredentialsRequest,
+    AlterUserScramCredentialsRequest as AlterRequest, DescribeUserScramCredentialsRequest,
 };
 use serde_json::json;
 use tailrace_protocol::client::{Mechanism, salted_password};
@@ -108,21 +108,14 @@ pub fn run(session: &mut Session, command: Command) -> Result<()> {
             stored.retain(|it| it.user == user && mechanism.is_none_or(|only| only == it.scram));
             ensure!(!stored.is_empty(), "user {user} has no such credential");
             let own = Vec::from_iter(stored.iter().map(|it| it.scram));
-            confirm(
-                consent,
-                &[],
-                &format!("delete user {user} for {}", names(&own).join(" and ")),
-            )?;
+            let action = format!("delete user {user} for {}", names(&own).join(" and "));
+            confirm(consent, &[], &action)?;
             for &scram in &own {
                 let deletion = ScramCredentialDeletion::default()
                     .with_name(text(&user))
                     .with_mechanism(scram as i8);
-                alter(
-                    session,
-                    &user,
-                    scram,
-                    AlterUserScramCredentialsRequest::default().with_deletions(vec![deletion]),
-                )?;
+                let request = AlterRequest::default().with_deletions(vec![deletion]);
+                alter(session, &user, scram, request)?;
             }
             done(session, "Deleted", &user, &own)
         }
@@ -160,31 +153,21 @@ fn set_password(
         let iterations = args.iterations.or(earlier).unwrap_or(4096).clamp(4096, 16384);
         let rounds = NonZeroU32::new(iterations as u32).context("no iterations")?;
         let salt = uuid::Uuid::new_v4().simple().to_string();
+        let salted = salted_password(scram.mechanism(), &password, salt.as_bytes(), rounds);
         let upsertion = ScramCredentialUpsertion::default()
             .with_name(text(&args.user))
             .with_mechanism(scram as i8)
             .with_iterations(iterations)
-            .with_salted_password(
-                salted_password(scram.mechanism(), &password, salt.as_bytes(), rounds).into(),
-            )
+            .with_salted_password(salted.into())
             .with_salt(salt.into());
-        alter(
-            session,
-            &args.user,
-            scram,
-            AlterUserScramCredentialsRequest::default().with_upsertions(vec![upsertion]),
-        )?;
+        let request = AlterRequest::default().with_upsertions(vec![upsertion]);
+        alter(session, &args.user, scram, request)?;
     }
     done(session, verb, &args.user, mechanisms)
 }
 
 /// A request may name a user only once, so each mechanism takes its own.
-fn alter(
-    session: &mut Session,
-    user: &str,
-    scram: Scram,
-    request: AlterUserScramCredentialsRequest,
-) -> Result<()> {
+fn alter(session: &mut Session, user: &str, scram: Scram, request: AlterRequest) -> Result<()> {
     let altered = session.ask(To::Any, &request, |response| {
         response.results.iter().try_for_each(|it| check_with(it.error_code, &it.error_message))
     });
@@ -213,10 +196,8 @@ fn read_password(file: Option<&Path>) -> Result<String> {
         typed = ask("Password: ")?;
         ensure!(typed == ask("Again: ")?, "the passwords differ");
     } else {
-        std::io::stdin()
-            .take(limit)
-            .read_to_string(&mut typed)
-            .context("cannot read the password")?;
+        let read = std::io::stdin().take(limit).read_to_string(&mut typed);
+        read.context("cannot read the password")?;
     }
     let mut lines = typed.lines();
     let password = lines.next().unwrap_or_default();

@@ -14,9 +14,9 @@ use std::process::ExitCode;
 
 use check::{Check, Status};
 use tailrace_config::{Inputs, Settings};
-use tailrace_protocol::tls::unusable_keys;
 use tailrace_runtime::{allow_huge_pages, raise_open_file_limit};
 
+use crate::config_check::{Review, review};
 use crate::output::write_json;
 
 #[derive(clap::Args)]
@@ -75,16 +75,10 @@ fn examine(inputs: &Inputs) -> Vec<Check> {
 
 fn read_settings(inputs: &Inputs) -> (Vec<Check>, Option<Settings>) {
     const NAME: &str = "settings";
-    let loaded = Settings::load(inputs);
-    let (warnings, errors, fix) = match &loaded {
-        Ok(settings) => {
-            (settings.findings(), unusable_keys(settings), "correct the file or its setting")
-        }
-        Err(refusal) => (
-            refusal.warnings(),
-            refusal.errors().iter().map(ToString::to_string).collect(),
-            "correct it, and run this again for the checks that depend on the settings",
-        ),
+    let Review { settings, warnings, errors } = review(inputs);
+    let fix = match settings {
+        Some(_) => "correct the file or its setting",
+        None => "correct it, and run this again for the checks that depend on the settings",
     };
     let warned = warnings.iter().map(|it| Check::warn(NAME, it, "correct or remove the setting"));
     let mut checks = Vec::from_iter(warned);
@@ -92,5 +86,5 @@ fn read_settings(inputs: &Inputs) -> (Vec<Check>, Option<Settings>) {
     if checks.is_empty() {
         checks.push(Check::ok(NAME, "no errors or warnings"));
     }
-    (checks, loaded.ok())
+    (checks, settings)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use anyhow::{Result, anyhow};
 use tailrace_coordinator::Text;
 use tailrace_coordinator::codec::Reader;
 use tailrace_coordinator::group::GroupRecord;
@@ -33,7 +34,7 @@ pub struct Census {
 
 impl Census {
     /// With `is_offsets`, the batch is from `__consumer_offsets`. The error says what cannot be read.
-    pub fn take(&mut self, batch: Batch<'_>, is_offsets: bool) -> Result<(), String> {
+    pub fn take(&mut self, batch: Batch<'_>, is_offsets: bool) -> Result<()> {
         let (header, producer) = (batch.header(), batch.header().producer_id());
         let marker = Marker::of(header, &batch.as_bytes()[HEADER_BYTES..]);
         self.last_epoch = self.last_epoch.max(Some(header.leader_epoch().0));
@@ -54,11 +55,11 @@ impl Census {
         if is_offsets { self.take_offsets(batch, producer) } else { Ok(()) }
     }
 
-    fn take_offsets(&mut self, batch: Batch<'_>, producer: Option<i64>) -> Result<(), String> {
-        for record in batch.records().map_err(|it| it.to_string())?.iter() {
-            let record = record.map_err(|it| it.to_string())?;
+    fn take_offsets(&mut self, batch: Batch<'_>, producer: Option<i64>) -> Result<()> {
+        for record in batch.records()?.iter() {
+            let record = record?;
             let key = record.key.unwrap_or_default();
-            let unreadable = |why| format!("the record at offset {}: {why}", record.offset);
+            let unreadable = |why| anyhow!("the record at offset {}: {why}", record.offset);
             match GroupRecord::decode(key, record.value).map_err(unreadable)? {
                 Some(GroupRecord::Offset { group, topic, partition, value }) => {
                     let position = (group, topic, partition);

@@ -117,7 +117,8 @@ impl<'a> Import<'a> {
 
     fn report(self, firsts: Firsts, options: &Options) -> Report {
         let Import { source, plan, census, mut warnings, .. } = self;
-        let retention_ms = plan.default_offsets_retention().as_millis() as i64;
+        // How long a start with no settings file keeps an idle group's offsets.
+        let retention_ms = plan.broker.plain.broker().groups.offsets_retention.as_millis() as i64;
         census.review_groups(now_ms() - retention_ms, &mut warnings);
         let topic = |PlannedTopic { name, id, configs, logs }: &PlannedTopic| {
             let config = plan.broker.plain.topic(configs);

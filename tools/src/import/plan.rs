@@ -1,7 +1,6 @@
 //! Judges Kafka's metadata, and decides all that an import does before any record is read.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
-use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use tailrace_config::keys;
@@ -79,11 +78,6 @@ impl Plan {
 
     pub fn logs(&self) -> impl Iterator<Item = &SourceLog> {
         self.topics.iter().flat_map(|it| &it.logs)
-    }
-
-    /// How long a start with no settings file keeps an idle group's offsets.
-    pub fn default_offsets_retention(&self) -> Duration {
-        self.broker.plain.broker().groups.offsets_retention
     }
 }
 
@@ -185,10 +179,8 @@ fn plan_topics(
 }
 
 fn untier(name: &str, configs: &mut Values, local_only: bool, verdicts: &mut Verdicts) {
-    if !configs
-        .get(keys::REMOTE_STORAGE_ENABLE.name())
-        .is_some_and(|it| it.trim().eq_ignore_ascii_case("true"))
-    {
+    let enabled = configs.get(keys::REMOTE_STORAGE_ENABLE.name());
+    if !enabled.is_some_and(|it| it.trim().eq_ignore_ascii_case("true")) {
         return;
     }
     configs.retain(|key, _| !key.starts_with("remote.") && !key.starts_with("local.retention."));

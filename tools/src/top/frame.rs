@@ -1,5 +1,6 @@
 //! Lays a report out as lines. What matters most comes first, since a short terminal cuts the rest.
 
+use console::Style;
 use tailrace_report::status::{ColdReader, Overview, Point, Report, Shard, Traffic};
 
 use crate::output::{Table, plain};
@@ -11,26 +12,22 @@ const MAX_COLD_READERS: usize = 10;
 /// Longer names are cut, so that they do not push the figures off the screen.
 const NAME_WIDTH: usize = 40;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Tone {
-    Normal,
-    Heading,
-    Alarm,
-}
+pub const NORMAL: Style = Style::new();
+const HEADING: Style = NORMAL.bold();
+const ALARM: Style = NORMAL.red().bold();
 
 /// Its text has no unprintable character.
-#[derive(Debug)]
 pub struct Line {
     pub text: String,
-    pub tone: Tone,
+    pub style: Style,
 }
 
-fn line(tone: Tone, text: &str) -> Line {
-    Line { text: plain(text).into_owned(), tone }
+fn line(style: Style, text: &str) -> Line {
+    Line { text: plain(text).into_owned(), style }
 }
 
 pub fn failure(error: &anyhow::Error) -> Line {
-    line(Tone::Alarm, &format!("These figures are old: {}", error.root_cause()))
+    line(ALARM, &format!("These figures are old: {}", error.root_cause()))
 }
 
 pub fn lines(address: &str, report: &Report) -> Vec<Line> {
@@ -39,16 +36,16 @@ pub fn lines(address: &str, report: &Report) -> Vec<Line> {
         overview.cluster.as_ref().map_or("Node".into(), |it| format!("Broker {}", it.node_id));
     let (state, connections) = (&overview.state, report.connections);
     let title = format!("{node} at {address}: {state}. Connections: {connections}");
-    let mut lines = vec![line(Tone::Normal, &title)];
-    lines.extend(overview.problems.iter().map(|it| line(Tone::Alarm, it)));
+    let mut lines = vec![line(NORMAL, &title)];
+    lines.extend(overview.problems.iter().map(|it| line(ALARM, it)));
 
     let now = report.now.clone().unwrap_or_default();
     let (readers, shards) = (cold_readers(&report.cold_readers), shards(&report.shards));
     let tables = [latency(&now), traffic(&now.bytes_per_second), readers, shards];
     for table in tables.into_iter().chain(lags(overview)) {
-        lines.push(line(Tone::Normal, ""));
-        let tone = |row| if row == 0 { Tone::Heading } else { Tone::Normal };
-        lines.extend(table.lines().iter().enumerate().map(|(row, text)| line(tone(row), text)));
+        lines.push(line(NORMAL, ""));
+        let style = |row| if row == 0 { HEADING } else { NORMAL };
+        lines.extend(table.lines().iter().enumerate().map(|(row, text)| line(style(row), text)));
     }
     lines
 }

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::Duration;
 
-use console::{Style, Term, truncate_str};
+use console::{Term, truncate_str};
 use crossterm::cursor::{Hide, MoveTo, Show};
 use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use crossterm::style::Print;
@@ -15,7 +15,7 @@ use crossterm::terminal::{self, Clear, ClearType, EnterAlternateScreen, LeaveAlt
 use crossterm::{execute, queue};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
-use super::frame::{Line, Tone};
+use super::frame::{Line, NORMAL};
 
 pub struct Screen {
     /// Set by a key or a signal.
@@ -49,16 +49,11 @@ impl Screen {
         let mut frame = Vec::new();
         for row in 0..rows {
             queue!(frame, MoveTo(0, row), Clear(ClearType::CurrentLine))?;
-            let (text, tone) = match lines.get(usize::from(row)) {
-                Some(_) if row + 1 == rows && lines.len() > rows.into() => ("…", Tone::Normal),
-                Some(line) => (line.text.as_str(), line.tone),
-                None if row + 1 == rows => ("q quits", Tone::Normal),
+            let (text, style) = match lines.get(usize::from(row)) {
+                Some(_) if row + 1 == rows && lines.len() > rows.into() => ("…", NORMAL),
+                Some(line) => (line.text.as_str(), line.style.clone()),
+                None if row + 1 == rows => ("q quits", NORMAL),
                 None => continue,
-            };
-            let style = match tone {
-                Tone::Normal => Style::new(),
-                Tone::Heading => Style::new().bold(),
-                Tone::Alarm => Style::new().red().bold(),
             };
             queue!(frame, Print(style.apply_to(truncate_str(text, columns.into(), "…"))))?;
         }

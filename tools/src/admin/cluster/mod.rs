@@ -103,11 +103,8 @@ fn quorum(session: &mut Session) -> Result<Quorum> {
     let request = DescribeQuorumRequest::default().with_topics(vec![topic]);
     let quorum = session.ask(To::Any, &request, |mut response| {
         check_with(response.error_code, &response.error_message)?;
-        let it = response
-            .topics
-            .pop()
-            .and_then(|mut it| it.partitions.pop())
-            .context("the answer is empty")?;
+        let partition = response.topics.pop().and_then(|mut it| it.partitions.pop());
+        let it = partition.context("the answer is empty")?;
         check_with(it.error_code, &it.error_message).map(|()| it)
     });
     quorum.context("cannot ask the controller")

@@ -93,7 +93,7 @@ fn loss(session: &mut Session, topic: &str, old: &Policy, new: &Policy) -> Resul
     if new.ms >= old.ms && new.bytes >= old.bytes && !starts_compacting && !stops_tiering {
         return Ok(None);
     }
-    let layout = Layout::of(session, &[topic.to_owned()])?;
+    let layout = Layout::of_topic(session, topic)?;
     let partitions = layout.partitions();
     let starts = offsets::list(session, &partitions, EARLIEST, false)?;
     if starts == Position::End.resolve(session, &partitions, false)? {
@@ -108,20 +108,16 @@ fn loss(session: &mut Session, topic: &str, old: &Policy, new: &Policy) -> Resul
     if new.ms < old.ms {
         let mut first_since = |ms| Position::Time(ms).resolve(session, &partitions, false);
         if first_since(0)? != first_since((now_ms() - new.ms).max(0))? {
-            return Ok(Some(format!(
-                "has records older than {}",
-                units::time(new.ms as f64 / 1e3)
-            )));
+            let age = units::time(new.ms as f64 / 1e3);
+            return Ok(Some(format!("has records older than {age}")));
         }
     }
     if new.bytes < old.bytes {
         // A broker tells only the local size.
         let sizes = if old.is_tiered { Default::default() } else { layout.sizes(session) };
         if partitions.iter().any(|it| sizes.get(it).is_none_or(|size| *size > new.bytes)) {
-            return Ok(Some(format!(
-                "has a partition that may hold over {}",
-                units::bytes(new.bytes as f64)
-            )));
+            let size = units::bytes(new.bytes as f64);
+            return Ok(Some(format!("has a partition that may hold over {size}")));
         }
     }
     Ok(None)

@@ -74,7 +74,7 @@ impl Owner {
 
     pub fn require(&self, session: &mut Session) -> Result<()> {
         match self {
-            Owner::Topic(name) => drop(Layout::of(session, std::slice::from_ref(name))?),
+            Owner::Topic(name) => drop(Layout::of_topic(session, name)?),
             Owner::Broker(id) => {
                 let up = session.broker_ids();
                 ensure!(up.contains(id), "broker {id} is not up; these are: {up:?}");

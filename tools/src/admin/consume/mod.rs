@@ -75,9 +75,8 @@ pub fn run(session: &mut Session, args: Args) -> Result<()> {
     }
     // A pipe may end on the terminal, where progress would be mixed with the records.
     if std::fs::File::from(std::io::stdout().as_fd().try_clone_to_owned()?).metadata()?.is_file() {
-        session
-            .waiter
-            .show_progress(terminal::progress("{spinner} {elapsed}, {human_pos} records"));
+        let bar = terminal::progress("{spinner} {elapsed}, {human_pos} records");
+        session.waiter.progress = Some(bar);
     }
     let is_endless = ends.is_none() && args.count.is_none();
     let mut consumer = Consumer {
@@ -95,7 +94,7 @@ pub fn run(session: &mut Session, args: Args) -> Result<()> {
         Some(member) => member.leave(session, &consumer.written),
         None => Ok(()),
     };
-    session.waiter.clear_progress();
+    session.waiter.progress = None;
     session.tolerate(left);
     // A script must not take a part for the whole.
     outcome.or_else(|it| if is_endless && it.is::<Interrupted>() { Ok(()) } else { Err(it) })
@@ -130,7 +129,7 @@ impl Consumer {
             if self.printer.printed == printed_before && session.waiter.is_output_closed() {
                 break;
             }
-            if let Some(bar) = session.waiter.progress() {
+            if let Some(bar) = &session.waiter.progress {
                 bar.set_position(self.printer.printed);
             }
             let mut must_rejoin = false;

@@ -98,10 +98,8 @@ pub fn delete(session: &mut Session, args: Delete) -> Result<()> {
                 })
             }
         };
-        if session
-            .tolerate(deleted.with_context(|| format!("cannot delete {}", what(group))))
-            .is_some()
-        {
+        let deleted = deleted.with_context(|| format!("cannot delete {}", what(group)));
+        if session.tolerate(deleted).is_some() {
             rows.push(json!({ "group": group, "topic": args.topic, "deleted": true }));
             lines.push(format!("Deleted {}.", what(group)));
         }

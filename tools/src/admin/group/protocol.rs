@@ -1,7 +1,7 @@
 //! What the members of a consumer group tell each other.
 //!
-//! Any client chooses these bytes, and `kafka-protocol` reserves memory for any count that it
-//! reads. So they are decoded here, and only as far as the fields that every version has.
+//! Any client chooses these bytes, and `kafka-protocol` reserves a whole entry for each byte that is
+//! left. So they are decoded here, and only as far as the fields that every version has.
 
 use anyhow::Result;
 use bytes::{Buf, Bytes};
@@ -17,19 +17,14 @@ pub const CONSUMER: &str = "consumer";
 const TOPIC_NAME_BYTES_MAX: usize = 249;
 
 pub fn subscription(topics: &[String]) -> Result<Bytes> {
-    encode(
-        &ConsumerProtocolSubscription::default()
-            .with_topics(topics.iter().map(|it| text(it)).collect()),
-    )
+    let topics = topics.iter().map(|it| text(it)).collect();
+    encode(&ConsumerProtocolSubscription::default().with_topics(topics))
 }
 
 pub fn assignment(partitions: &[Partition]) -> Result<Bytes> {
     let topic = |name, all| TopicPartition::default().with_topic(name).with_partitions(all);
-    encode(&ConsumerProtocolAssignment::default().with_assigned_partitions(nest(
-        partitions,
-        |it| it.index,
-        topic,
-    )))
+    let topics = nest(partitions, |it| it.index, topic);
+    encode(&ConsumerProtocolAssignment::default().with_assigned_partitions(topics))
 }
 
 fn encode(message: &impl Encodable) -> Result<Bytes> {

@@ -142,10 +142,9 @@ pub fn describe(session: &mut Session, name: &str) -> Result<()> {
     let group = Group::read(session, name)?;
     let logs = Logs::read(session, std::slice::from_ref(&group))?;
     let mut offsets = group.lag_rows(&logs);
-    offsets
-        .iter_mut()
-        .filter_map(Value::as_object_mut)
-        .for_each(|it| drop(it.shift_remove("group")));
+    for row in offsets.iter_mut().filter_map(Value::as_object_mut) {
+        row.shift_remove("group");
+    }
     let members = group.described.members.iter().enumerate().map(|(index, it)| {
         json!({
             "member": *it.member_id,
@@ -173,9 +172,9 @@ pub fn lag(session: &mut Session, mut names: Vec<String>) -> Result<()> {
     }
     let bar = terminal::progress("{bar:30} {pos} of {len} groups");
     bar.set_length(names.len() as u64);
-    session.waiter.show_progress(bar.clone());
+    session.waiter.progress = Some(bar.clone());
     let read = Vec::from_iter(bar.wrap_iter(names.iter()).map(|name| Group::read(session, name)));
-    session.waiter.clear_progress();
+    session.waiter.progress = None;
     let groups = Vec::from_iter(read.into_iter().filter_map(|it| session.tolerate(it)));
     let logs = Logs::read(session, &groups)?;
     let rows = Vec::from_iter(groups.iter().flat_map(|it| it.lag_rows(&logs)));

@@ -98,10 +98,8 @@ fn read_json(line: &[u8], record: &mut Record) -> Result<()> {
             "headers" => {
                 for header in field.as_array().context("headers must be a list")? {
                     let name = header["key"].as_str().context("a header's key must be text")?;
-                    record.headers.push((
-                        name.into(),
-                        content::from_json(&header["value"]).context("header")?,
-                    ));
+                    let value = content::from_json(&header["value"]).context("header")?;
+                    record.headers.push((name.into(), value));
                 }
             }
             "topic" | "partition" | "offset" => {}

@@ -52,7 +52,7 @@ pub fn run(session: &mut Session, args: Args) -> Result<()> {
         }
         None => std::io::stdin().as_fd().try_clone_to_owned()?.into(),
     };
-    let layout = Layout::of(session, std::slice::from_ref(&args.topic))?;
+    let layout = Layout::of_topic(session, &args.topic)?;
     layout.select(args.partition.as_slice())?;
     let compression = match args.compression {
         Codec::None => Compression::None,
@@ -67,12 +67,12 @@ pub fn run(session: &mut Session, args: Args) -> Result<()> {
     } else if let Some(size) = file.metadata().ok().filter(|it| it.is_file()) {
         let bar = terminal::progress("{bar:30} {bytes} of {total_bytes}, {eta} left, {msg}");
         bar.set_length(size.len());
-        session.waiter.show_progress(bar);
+        session.waiter.progress = Some(bar);
     } else {
-        session.waiter.show_progress(terminal::progress("{spinner} {bytes}, {msg}"));
+        session.waiter.progress = Some(terminal::progress("{spinner} {bytes}, {msg}"));
     }
     let outcome = copy(session, &args, Lines::new(file), &mut writer);
-    session.waiter.clear_progress();
+    session.waiter.progress = None;
     let records = count(writer.stored(), "record");
     outcome.with_context(|| match writer.first_waiting() {
         None => format!("stopped with {records} acknowledged"),
@@ -100,7 +100,7 @@ fn copy(session: &mut Session, args: &Args, mut lines: Lines, writer: &mut Write
         }
         if writer.is_full() || !lines.has_more_ready() {
             writer.flush(session)?;
-            if let Some(bar) = session.waiter.progress() {
+            if let Some(bar) = &session.waiter.progress {
                 bar.set_position(lines.read_bytes());
                 bar.set_message(count(writer.stored(), "record"));
             }

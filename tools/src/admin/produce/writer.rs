@@ -72,12 +72,8 @@ impl Queue {
         let mut batch = batch.producer(id, epoch, (self.stored % (1 << 31)) as i32);
         for (_, it) in self.records.iter().take(self.next_count()) {
             let headers = Vec::from_iter(it.headers.iter().map(|it| (&*it.0, it.1.as_deref())));
-            batch.push_with_headers(
-                it.timestamp_ms,
-                it.key.as_deref(),
-                it.value.as_deref(),
-                &headers,
-            );
+            let (key, value) = (it.key.as_deref(), it.value.as_deref());
+            batch.push_with_headers(it.timestamp_ms, key, value, &headers);
         }
         Ok(batch.build()?)
     }

@@ -114,7 +114,7 @@ impl Session {
     }
 
     pub fn warn(&self, text: &str) {
-        match self.waiter.progress() {
+        match &self.waiter.progress {
             Some(bar) => bar.suspend(|| output::warn(text)),
             None => output::warn(text),
         }
@@ -166,9 +166,7 @@ impl Session {
         };
         match self.addresses.broker(id) {
             None => {
-                _ = self
-                    .metadata(Some(&[]))
-                    .with_context(|| format!("cannot look up broker {id}"))?
+                self.metadata(Some(&[])).with_context(|| format!("cannot look up broker {id}"))?;
             }
             // A failure here is another broker's, and the last address is then the best there is.
             Some(address) if self.addresses.is_doubted(address) => _ = self.metadata(Some(&[])),
@@ -195,15 +193,11 @@ impl Session {
         let left =
             self.deadline.map_or(self.timeout, |it| it.saturating_duration_since(Instant::now()));
         let patience = held + patience::<R>(self.timeout).min(left.max(NOTICEABLE));
-        match self.waiter.wait(&name, self.connections.call(&address, request, patience))? {
-            Ok(response) => Ok(response),
-            Err(error) => {
-                self.addresses.doubt(address);
-                match error {
-                    ClientError::Connect { .. } => Err(error.into()),
-                    _ => Err(error).context(name),
-                }
-            }
+        let answer = self.waiter.wait(&name, self.connections.call(&address, request, patience))?;
+        match answer.inspect_err(|_| self.addresses.doubt(address)) {
+            // It names the address itself.
+            Err(error @ ClientError::Connect { .. }) => Err(error.into()),
+            answer => answer.context(name),
         }
     }
 
@@ -235,8 +229,8 @@ impl Session {
             }
             if self.waiter.needs_line(start) {
                 owns_line = true;
-                self.waiter
-                    .show_progress(spinner(&format!("retrying: {}", crate::explain(&error))));
+                self.waiter.progress =
+                    Some(spinner(&format!("retrying: {}", crate::explain(&error))));
             }
             self.addresses.forget_coordinators();
             if let Err(interrupted) = self.waiter.pause(pause) {
@@ -245,7 +239,7 @@ impl Session {
         };
         self.deadline = None;
         if owns_line {
-            self.waiter.clear_progress();
+            self.waiter.progress = None;
         }
         outcome
     }

@@ -30,7 +30,7 @@ pub struct Waiter {
     runtime: Option<Runtime>,
     is_interrupted: Arc<AtomicBool>,
     /// The command's own progress line. While there is one, waits do not draw theirs.
-    progress: Option<ProgressBar>,
+    pub progress: Option<ProgressBar>,
 }
 
 impl Waiter {
@@ -49,18 +49,6 @@ impl Waiter {
     /// Lets a command wait again while it cleans up.
     pub fn ignore_interrupt(&mut self) {
         self.is_interrupted = Arc::default();
-    }
-
-    pub fn progress(&self) -> Option<&ProgressBar> {
-        self.progress.as_ref()
-    }
-
-    pub fn show_progress(&mut self, bar: ProgressBar) {
-        self.progress = Some(bar);
-    }
-
-    pub fn clear_progress(&mut self) {
-        self.progress = None;
     }
 
     /// Whether a wait that began at `start` should now draw a line of its own.

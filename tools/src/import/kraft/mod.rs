@@ -36,7 +36,7 @@ fn replay(disk: &Disk, dir: &Path) -> Result<Metadata> {
     if let Some((end, name)) = snapshots.max() {
         let (path, mut is_whole) = (dir.join(name), false);
         each_batch(disk, &path, |batch| {
-            let records = batch.records().map_err(|it| it.to_string())?;
+            let records = batch.records()?;
             is_whole = batch.header().is_control()
                 && records.iter().flatten().any(|it| it.key == Some(SNAPSHOT_FOOTER));
             take(&mut replay, batch, Offset(0))
@@ -57,7 +57,7 @@ fn replay(disk: &Disk, dir: &Path) -> Result<Metadata> {
         each_batch(disk, &path, |batch| {
             let header = batch.header();
             if header.base_offset() > due {
-                return Err(missing(due, header.base_offset()));
+                bail!(missing(due, header.base_offset()));
             }
             take(&mut replay, batch, due)?;
             due = due.max(header.last_offset().next());
@@ -70,15 +70,15 @@ fn replay(disk: &Disk, dir: &Path) -> Result<Metadata> {
     Ok(replay.finish())
 }
 
-fn take(replay: &mut Replay, batch: Batch<'_>, from: Offset) -> Result<(), String> {
+fn take(replay: &mut Replay, batch: Batch<'_>, from: Offset) -> Result<()> {
     if batch.header().is_control() {
         return Ok(());
     }
-    for record in batch.records().map_err(|it| it.to_string())?.iter() {
-        let record = record.map_err(|it| it.to_string())?;
+    for record in batch.records()?.iter() {
+        let record = record?;
         if record.offset >= from {
             let applied = replay.apply(record.value.unwrap_or_default());
-            applied.map_err(|why| format!("the record at offset {}: {why}", record.offset))?;
+            applied.map_err(|why| anyhow!("the record at offset {}: {why}", record.offset))?;
         }
     }
     Ok(())
@@ -87,7 +87,7 @@ fn take(replay: &mut Replay, batch: Batch<'_>, from: Offset) -> Result<(), Strin
 fn each_batch(
     disk: &Disk,
     path: &Path,
-    mut visit: impl FnMut(Batch<'_>) -> Result<(), String>,
+    mut visit: impl FnMut(Batch<'_>) -> Result<()>,
 ) -> Result<()> {
     let file = disk.open(path, OpenMode::Read)?;
     let mut scanner = Scanner::new(file.clone(), 0, file.size_bytes()?);

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use anyhow::bail;
 use tailrace_coordinator::codec::{Malformed, Reader};
 use tailrace_metadata::{
     Acl, Credential, Hidden, NodeId, Operation, Pattern, Permission, ResourceKind, ScramHash,
@@ -51,14 +52,6 @@ pub enum Resource {
 /// Who a quota is for: names by type, where `None` is the default.
 pub type Entity = BTreeMap<String, Option<String>>;
 
-#[derive(Debug, thiserror::Error)]
-pub enum Unreadable {
-    #[error(transparent)]
-    Malformed(#[from] Malformed),
-    #[error("it has type {0} and version {1}, which Kafka 4.4 does not write")]
-    Unknown(usize, usize),
-}
-
 #[derive(Default)]
 pub struct Replay {
     now: Metadata,
@@ -67,7 +60,7 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn apply(&mut self, value: &[u8]) -> Result<(), Unreadable> {
+    pub fn apply(&mut self, value: &[u8]) -> anyhow::Result<()> {
         let mut reader = Reader::new(value);
         reader.is_flexible = true;
         if reader.varint()? != FRAME_VERSION {
@@ -98,7 +91,9 @@ impl Replay {
             // Fencing, feature levels, changes of registration, no-ops, the migration from
             // ZooKeeper and eligible leaders.
             (7 | 8 | 12 | 17 | 20 | 21 | 28, _) => {}
-            (kind, version) => return Err(Unreadable::Unknown(kind, version)),
+            (kind, version) => {
+                bail!("it has type {kind} and version {version}, which Kafka 4.4 does not write")
+            }
         }
         Ok(())
     }
