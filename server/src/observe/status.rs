@@ -39,8 +39,11 @@ pub struct Phase {
     pub peers: Option<Arc<Peers>>,
     pub replication: Option<Arc<Replication>>,
     pub shards: Option<RunningShards>,
-    pub groups: Option<Groups>,
-    pub tiering: Option<Tiering>,
+    /// These two are there while it serves clients.
+    pub groups: Option<Arc<Coordinator>>,
+    catalogs: Option<watch::Receiver<Catalog>>,
+    pub remote: Option<Arc<Remote>>,
+    pub upload_lags: Option<watch::Receiver<Lags>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -58,22 +61,10 @@ pub struct RunningShards {
     pub budgets: Arc<[Budget]>,
 }
 
-#[derive(Clone)]
-pub struct Groups {
-    pub coordinator: Arc<Coordinator>,
-    pub catalogs: watch::Receiver<Catalog>,
-}
-
-#[derive(Clone)]
-pub struct Tiering {
-    pub remote: Arc<Remote>,
-    pub lags: watch::Receiver<Lags>,
-}
-
 impl Phase {
     /// The metadata in force, while the broker serves.
     pub fn catalog(&self) -> Option<Catalog> {
-        self.groups.as_ref().map(|it| it.catalogs.borrow().clone())
+        self.catalogs.as_ref().map(|it| it.borrow().clone())
     }
 }
 
@@ -107,11 +98,13 @@ impl Status {
     pub fn serving(&self, coordinator: Arc<Coordinator>, catalogs: watch::Receiver<Catalog>) {
         let mut phase = self.lock();
         assert!(matches!(phase.stage, Stage::Recovering), "a node starts once");
-        (phase.stage, phase.groups) = (Stage::Serving, Some(Groups { coordinator, catalogs }));
+        phase.stage = Stage::Serving;
+        (phase.groups, phase.catalogs) = (Some(coordinator), Some(catalogs));
     }
 
     pub fn tiering(&self, remote: Arc<Remote>, lags: watch::Receiver<Lags>) {
-        self.lock().tiering = Some(Tiering { remote, lags });
+        let mut phase = self.lock();
+        (phase.remote, phase.upload_lags) = (Some(remote), Some(lags));
     }
 
     /// For a node that is only a controller.
@@ -123,7 +116,7 @@ impl Status {
 
     pub fn draining(&self) {
         let mut phase = self.lock();
-        (phase.stage, phase.groups) = (Stage::Stopping, None);
+        (phase.stage, phase.groups, phase.catalogs) = (Stage::Stopping, None, None);
     }
 
     /// Must come before the shards stop, or they would be taken for dead.

@@ -62,10 +62,8 @@ impl Forecaster {
     /// The last forecast, and its age.
     pub fn latest(&self) -> Option<(Arc<Report>, Duration)> {
         let latest = self.latest.borrow();
-        latest
-            .as_ref()
-            .map(|it| (it.report.clone(), it.made.elapsed()))
-            .filter(|it| it.1 < STALE_AFTER)
+        let outlook = latest.as_ref().filter(|it| it.made.elapsed() < STALE_AFTER)?;
+        Some((outlook.report.clone(), outlook.made.elapsed()))
     }
 
     /// `None` if a shard does not answer in time.

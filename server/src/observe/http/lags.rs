@@ -17,7 +17,7 @@ use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
 use crate::catalog::{Catalog, TopicRef};
-use crate::observe::status::{Groups, Phase};
+use crate::observe::status::Phase;
 use crate::partition::{LogRanges, led_ranges};
 use crate::peers::Peers;
 use crate::shard::Shard;
@@ -26,13 +26,13 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
 /// It takes three steps, each with a deadline of its own.
 pub async fn group_lags(phase: &Phase) -> Option<Lags> {
-    let Groups { coordinator, catalogs } = phase.groups.as_ref()?;
+    let coordinator = phase.groups.as_ref()?;
     if coordinator.partitions().is_empty() {
         return Some(Lags::default());
     }
     let (shards, peers) = (&phase.shards.as_ref()?.handle, phase.peers.as_ref()?);
     let reading = coordinator.reading(ANSWER_WITHIN).await;
-    let catalog = catalogs.borrow().clone();
+    let catalog = phase.catalog()?;
     let ranges = log_ranges(&reading.topics, &catalog, shards, peers).await?;
     Some(coordinator.lags(reading, catalog.image, ranges, ANSWER_WITHIN).await)
 }

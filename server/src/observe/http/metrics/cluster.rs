@@ -24,8 +24,7 @@ const COUNTS: &[(&str, &str, CountOf)] = &[
 
 pub fn replication(page: &mut Page, phase: &Phase, survey: &Survey) {
     for (name, help, count) in COUNTS {
-        let gauge = page.gauge(name, help);
-        survey.census.iter().for_each(|it| _ = gauge.add(&[], count(it)));
+        page.gauge(name, help).known(survey.census.as_ref().map(count));
     }
     let shared = phase.replication.as_ref();
     page.counter("tailrace_isr_shrinks", "Followers that have left an ISR which is led here.")
@@ -52,8 +51,7 @@ pub fn controller(page: &mut Page, phase: &Phase, elections: &Elections) {
     let term = phase.cluster.as_ref().and_then(|it| *it.leadership().borrow());
     page.gauge("tailrace_controller", "Whether this node is the controller.")
         .add(&[], term.is_some());
-    let terms = page.gauge("tailrace_raft_term", "The Raft term in which it is.");
-    term.into_iter().for_each(|term| _ = terms.add(&[], term));
+    page.gauge("tailrace_raft_term", "The Raft term in which it is.").known(term);
     page.counter("tailrace_elections", "Leaders that it has elected as the controller.")
         .add(&[], elections.all.load(Relaxed));
     page.counter("tailrace_unclean_elections", "Those that may have lacked committed records.")

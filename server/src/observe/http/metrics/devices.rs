@@ -1,4 +1,4 @@
-//! The metrics of log directories, and of the devices under them.
+//! The metrics of log directories, of their forecast, and of the devices under them.
 
 use std::collections::BTreeMap;
 
@@ -6,46 +6,65 @@ use tailrace_runtime::Class;
 
 use super::page::{Page, Value};
 use crate::log_dirs::LogDirs;
+use crate::observe::status::Status;
 
 pub fn directories(page: &mut Page, dirs: &LogDirs) {
     let named = || dirs.iter().map(|dir| (dir.path.to_string_lossy(), dir));
-    let online = page.gauge("tailrace_log_dir_online", "Whether the directory is in service.");
-    named().for_each(|(name, dir)| _ = online.add(&[("dir", &name)], dir.is_online()));
+    page.gauge("tailrace_log_dir_online", "Whether the directory is in service.")
+        .by("dir", named().map(|(name, dir)| (name, dir.is_online())));
 
     let spaces = Vec::from_iter(named().filter_map(|(name, dir)| Some((name, dir.space()?))));
-    let size = page.gauge("tailrace_log_dir_size_bytes", "The size of the directory's volume.");
-    spaces.iter().for_each(|(name, space)| _ = size.add(&[("dir", name)], space.total_bytes));
-    let usable = page.gauge("tailrace_log_dir_usable_bytes", "The free space on that volume.");
-    spaces.iter().for_each(|(name, space)| _ = usable.add(&[("dir", name)], space.usable_bytes));
+    page.gauge("tailrace_log_dir_size_bytes", "The size of the directory's volume.")
+        .by("dir", spaces.iter().map(|(name, space)| (name, space.total_bytes)));
+    page.gauge("tailrace_log_dir_usable_bytes", "The free space on that volume.")
+        .by("dir", spaces.iter().map(|(name, space)| (name, space.usable_bytes)));
+}
+
+/// Returns whether there is a forecast.
+pub fn forecast(page: &mut Page, status: &Status) -> bool {
+    let latest = status.forecaster.latest();
+    let age = latest.as_ref().map_or(0.0, |it| it.1.as_secs_f64());
+    let volumes = latest.iter().flat_map(|it| &it.0.volumes);
+    let dirs = Vec::from_iter(volumes.flat_map(|it| it.dirs.iter().map(move |dir| (&**dir, it))));
+    let time = |it: Option<f64>| Value::Real(it.map_or(f64::INFINITY, |it| (it - age).max(0.0)));
+
+    let help = "The time until the directory's volume is full, counting what retention frees.";
+    let full = page.gauge("tailrace_disk_full_in_seconds", help);
+    for &(dir, volume) in &dirs {
+        full.add(&[("dir", dir), ("rate", "average")], time(volume.full_in_seconds));
+        full.add(&[("dir", dir), ("rate", "peak")], time(volume.full_at_peak_in_seconds));
+    }
+    let help = "The time until retention next frees space there.";
+    page.gauge("tailrace_disk_next_release_in_seconds", help)
+        .by("dir", dirs.iter().map(|(dir, volume)| (dir, time(volume.next_release_in_seconds))));
+    page.gauge("tailrace_disk_next_release_bytes", "How much it then frees.")
+        .by("dir", dirs.iter().map(|(dir, volume)| (dir, volume.next_release_bytes)));
+    let help = "Whether the volume will fill before retention frees enough.";
+    page.gauge("tailrace_disk_fills_first", help)
+        .by("dir", dirs.iter().map(|(dir, volume)| (dir, volume.fills_first)));
+    latest.is_some()
 }
 
 pub fn schedulers(page: &mut Page, dirs: &LogDirs) {
     // Several directories may share a device.
     let devices =
         BTreeMap::from_iter(dirs.iter().map(|dir| dir.disk.device()).map(|it| (it.name(), it)));
-    let syncs =
-        page.histogram("tailrace_device_sync_duration_seconds", "The time that a sync took.");
-    for (name, device) in &devices {
-        syncs.add(&[("device", name)], Value::merged([device.sync_times()]));
-    }
+    page.histogram("tailrace_device_sync_duration_seconds", "The time that a sync took.")
+        .by("device", devices.iter().map(|(name, it)| (name, Value::merged([it.sync_times()]))));
     let help = "The time that a read waited for the scheduler.";
     let waits = page.histogram("tailrace_device_wait_duration_seconds", help);
     for (name, device) in &devices {
         for class in Class::ALL {
-            waits.add(
-                &[("device", name), ("class", class.name())],
-                Value::merged([device.waits(class)]),
-            );
+            let merged = Value::merged([device.waits(class)]);
+            waits.add(&[("device", name), ("class", class.name())], merged);
         }
     }
 
     let loads = Vec::from_iter(devices.iter().map(|(name, device)| (*name, device.load())));
-    let window = page.gauge("tailrace_device_window_bytes", "How much may be read at once.");
-    loads.iter().for_each(|(name, load)| _ = window.add(&[("device", name)], load.window_bytes));
-    let in_flight = page.gauge("tailrace_device_in_flight_bytes", "How much is being read.");
-    loads
-        .iter()
-        .for_each(|(name, load)| _ = in_flight.add(&[("device", name)], load.in_flight_bytes));
+    page.gauge("tailrace_device_window_bytes", "How much may be read at once.")
+        .by("device", loads.iter().map(|(name, load)| (name, load.window_bytes)));
+    page.gauge("tailrace_device_in_flight_bytes", "How much is being read.")
+        .by("device", loads.iter().map(|(name, load)| (name, load.in_flight_bytes)));
     let waiting = page.gauge("tailrace_device_waiting_reads", "Reads that wait for the scheduler.");
     for (name, load) in &loads {
         for (class, count) in Class::ALL.into_iter().zip(load.waiting) {

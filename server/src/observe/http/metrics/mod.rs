@@ -2,7 +2,6 @@
 
 mod cluster;
 mod devices;
-mod disk;
 mod page;
 mod survey;
 mod tiering;
@@ -31,13 +30,13 @@ pub fn scrape(status: &Status, phase: &Phase, survey: &Survey) -> Page {
     memory(&mut page, phase.shards.as_ref().map_or(&[], |it| &it.budgets));
     groups(&mut page, survey);
     let help = "The age of the oldest open transaction in this broker's logs.";
-    let oldest = page.gauge("tailrace_oldest_open_transaction_seconds", help);
-    survey.totals.iter().for_each(|it| _ = oldest.add(&[], it.oldest_transaction));
+    page.gauge("tailrace_oldest_open_transaction_seconds", help)
+        .known(survey.totals.as_ref().map(|it| it.oldest_transaction));
     cluster::replication(&mut page, phase, survey);
     cluster::controller(&mut page, phase, &status.elections);
     tiering::figures(&mut page, phase, survey);
     devices::directories(&mut page, &status.dirs);
-    let has_forecast = disk::figures(&mut page, status);
+    let has_forecast = devices::forecast(&mut page, status);
     devices::schedulers(&mut page, &status.dirs);
     page.gauge("tailrace_scrape_complete", "Whether every shard and coordinator answered in time.")
         .add(&[], survey.is_complete() && has_forecast);
@@ -109,15 +108,12 @@ fn clients(page: &mut Page, meters: &Meters) {
 }
 
 fn shards(page: &mut Page, counters: &[&Counters], survey: &Survey) {
-    let busy = page.counter("tailrace_shard_busy_seconds", "The time that a shard ran tasks.");
-    for (shard, counters) in counters.iter().enumerate() {
-        busy.add(&[("shard", &shard.to_string())], counters.turns.busy());
-    }
+    let each = || counters.iter().map(|it| &it.turns).enumerate();
+    page.counter("tailrace_shard_busy_seconds", "The time that a shard ran tasks.")
+        .by("shard", each().map(|(shard, turns)| (shard, turns.busy())));
     let help = "The longest turn of a shard's loop in the last minute.";
-    let stalls = page.gauge("tailrace_shard_longest_stall_seconds", help);
-    for (shard, counters) in counters.iter().enumerate() {
-        stalls.add(&[("shard", &shard.to_string())], counters.turns.longest());
-    }
+    page.gauge("tailrace_shard_longest_stall_seconds", help)
+        .by("shard", each().map(|(shard, turns)| (shard, turns.longest())));
     let hot = page.gauge("tailrace_hot_seconds", "How far back a reader needs no disk.");
     for (shard, spans) in survey.spans.iter().enumerate() {
         for (source, span) in ["memory", "page_cache"].into_iter().zip(spans) {
@@ -149,21 +145,16 @@ const POOLS: &[(&str, PoolOf)] = &[
 fn memory(page: &mut Page, budgets: &[Budget]) {
     let sum = |read: &dyn Fn(&Budget) -> usize| budgets.iter().map(read).sum::<usize>();
     let used = page.gauge("tailrace_memory_used_bytes", "Memory in use, by pool.");
-    for (name, pool) in POOLS {
-        used.add(&[("pool", name)], sum(&|it| pool(it).used_bytes()));
-    }
+    used.by("pool", POOLS.iter().map(|(name, pool)| (name, sum(&|it| pool(it).used_bytes()))));
     used.add(&[("pool", "cold")], sum(&|it| it.logs.cold.used_bytes()));
     let capacity = page.gauge("tailrace_memory_capacity_bytes", "A pool's part of the budget.");
-    for (name, pool) in POOLS {
-        capacity.add(&[("pool", name)], sum(&|it| pool(it).capacity_bytes()));
-    }
+    let capacity_of = |pool: PoolOf| sum(&|it| pool(it).capacity_bytes());
+    capacity.by("pool", POOLS.iter().map(|&(name, pool)| (name, capacity_of(pool))));
     capacity.add(&[("pool", "cold")], sum(&|it| it.logs.cold.capacity_bytes()));
     capacity.add(&[("pool", "index")], sum(&|it| it.logs.index_bytes));
 
-    let resident = page.gauge("process_resident_memory_bytes", "The process's resident memory.");
-    if let Some(bytes) = resident_bytes() {
-        resident.add(&[], bytes);
-    }
+    page.gauge("process_resident_memory_bytes", "The process's resident memory.")
+        .known(resident_bytes());
 }
 
 fn resident_bytes() -> Option<u64> {

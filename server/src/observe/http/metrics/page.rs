@@ -104,6 +104,22 @@ impl Family {
         self.series.push((labels, value.into()));
         self
     }
+
+    /// A series for each value of one label.
+    pub fn by<L: ToString, V: Into<Value>>(
+        &mut self,
+        label: &'static str,
+        series: impl IntoIterator<Item = (L, V)>,
+    ) {
+        for (text, value) in series {
+            self.series.push((vec![(label, text.to_string())], value.into()));
+        }
+    }
+
+    /// The one series of a family with no labels, if its value is known.
+    pub fn known(&mut self, value: Option<impl Into<Value>>) {
+        self.series.extend(value.map(|value| (Vec::new(), value.into())));
+    }
 }
 
 impl Collector for Page {
