@@ -3,14 +3,8 @@
 //! [`Settings::load`] reports every fault that it can find at once, each with the place that set
 //! it. What it returns has been checked, and no message or listing holds a secret.
 //!
-//! Each setting is declared once, in `registry`, with its default, its rules and its help. To add one:
-//!
-//! 1. Give it a line in an honoured group there, as `pub NAME: Key<TYPE> = int("name", "default")`. A
-//!    topic's is a `TopicKey`, with `.topic("name")` or `.topic_only()`. Kafka's own keys all have a
-//!    line already, which moves from its group without effect.
-//! 2. Read it into a field: with `layers.get(NAME)` in `broker.rs`, or `topic.get(NAME)` in `topic.rs`.
-//!    One that changes while the broker runs is `.live()`, and has a method of [`Settings`] instead.
-//! 3. Run `TAILRACE_UPDATE_DOCS=1 cargo test --workspace --lib manual`.
+//! Each setting is declared once, in `registry`, with its default, its rules and its help.
+//! `docs/design/architecture.md` has the steps to add one.
 //!
 //! This crate is a part of Tailrace. It is not public API, and changes between releases.
 

@@ -6,7 +6,8 @@
 //! | On several | An ask and an answer for each, and then one wake with the plans |
 //! | All quiet in a session | The wake with the plan |
 //!
-//! After a wake, another owner is asked again only if its answers no longer hold.
+//! After a wake, another owner is asked again only if its answers no longer hold. A reader that was
+//! behind leaves no watches, so its first wait over several owners asks each of them twice.
 
 use std::rc::Rc;
 use std::sync::Arc;

@@ -12,7 +12,8 @@ use crate::device::{FairSemaphore, IoOwner, Permit};
 const YIELD_TO_WRITES_FOR: Duration = Duration::from_millis(1);
 
 /// While there are appends, a shard rests until its next timer tick each time it has encrypted this
-/// much for cold readers. A core that never idles is the one that a host or a cgroup throttles.
+/// much for cold readers. A core that never idles is the one that a host or a cgroup throttles, so
+/// smaller steps would not do.
 const REST_AFTER_BYTES: usize = 512 << 10;
 
 pub struct CpuShare {

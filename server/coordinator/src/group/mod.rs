@@ -3,15 +3,7 @@
 //! The [`Coordinator`] takes a request to its partition's `machine`, which puts a `table` of groups on
 //! the runner. Each `entry` of the table has `offsets`, which every kind of group keeps in the same
 //! way, and a `Membership` of one `kind`. The only kind is `classic`.
-//!
-//! # Adding a kind of group
-//!
-//! 1. Write its state machine beside `classic`, and implement `GroupKind` for it.
-//! 2. Give it a variant of `Membership`. The compiler then shows where kinds have to be told apart.
-//! 3. Give its records variants of `Record`, and apply them in `replay`.
-//! 4. Give each of its requests a method of [`GroupTable`], which a handler runs by [`Coordinator::call`].
-//!
-//! State that has a topic of its own is another `StateMachine`, on a `CoordinatorRuntime` of its own.
+//! `docs/design/architecture.md` has the steps to add another.
 
 mod bindings;
 mod classic;

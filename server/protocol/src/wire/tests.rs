@@ -150,7 +150,7 @@ fn every_truncated_frame_is_refused() {
 }
 
 #[test]
-fn mutated_frames_allocate_in_proportion_to_their_claims() {
+fn mutated_frames_allocate_in_proportion_to_their_size_and_their_claims() {
     const SPLICES: [&[u8]; 7] = [
         &[0x7f, 0xff, 0xff, 0xff],
         &[0x00, 0x03, 0xff, 0xff],
@@ -173,6 +173,11 @@ fn mutated_frames_allocate_in_proportion_to_their_claims() {
                 let splice = if rng.bool() { &random } else { SPLICES[rng.usize(..SPLICES.len())] };
                 frame.splice(at..end, splice.iter().copied());
             }
+            let bare = Bytes::copy_from_slice(&frame);
+            let used = measure(|| drop(decode::<R>(bare)));
+            let most_bytes = (16 << 10) + 200 * frame.len() as u64;
+            assert!(used.bytes_max <= most_bytes, "{} v{version}: {used:?}", R::KEY);
+
             let frame = Frame::new([&frame[..], &padding].concat().into()).unwrap();
             // Text is mended just before it is claimed.
             let mut allowed_bytes = ERROR_BYTES as usize + 6 * MAX_STRING_BYTES;
