@@ -49,8 +49,14 @@ def test_index_entries_match_the_segments(partition: Path, suffix: str, entry: s
 
 def test_indexes_pass_the_sanity_check(partition: Path) -> None:
     indexes = files(partition, ".index") + files(partition, ".timeindex")
+    # The clients decide the batches. A segment of only one has no offset to index, and Kafka's
+    # tool passes over an empty file.
+    empty = [index for index in indexes if index.stat().st_size == 0]
+    for index in empty:
+        assert index.suffix == ".index"
+        assert kafka_dump([index.with_suffix(".log")]).count("baseOffset:") == 1
     output = kafka_dump(indexes, "--index-sanity-check")
-    assert output.count("passed sanity check") == len(indexes)
+    assert output.count("passed sanity check") == len(indexes) - len(empty)
 
 
 def test_last_snapshot_holds_each_producers_last_batch(partition: Path) -> None:
