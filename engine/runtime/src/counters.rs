@@ -20,6 +20,22 @@ impl Counter {
     }
 }
 
+/// A level that one thread sets and any thread reads.
+#[derive(Debug, Default)]
+pub struct Gauge(AtomicU64);
+
+impl Gauge {
+    /// Replaces the level.
+    pub fn set(&self, level: u64) {
+        self.0.store(level, Ordering::Relaxed);
+    }
+
+    /// The level now.
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
 /// One shard's counters, on cache lines of their own.
 #[derive(Debug, Default)]
 #[repr(align(128))]

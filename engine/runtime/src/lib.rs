@@ -30,18 +30,18 @@ pub use alarm::Alarm;
 pub use backoff::Backoff;
 pub use boxed::boxed;
 pub use clock::now_ms;
-pub use counters::{Counter, Counters};
+pub use counters::{Counter, Counters, Gauge};
 pub use device::{
     Class, Device, DeviceLoad, FairSemaphore, IoOwner, PIECE_BYTES, Permit, STUCK_AFTER,
 };
 pub use error::{Error, Result};
 pub use histogram::{FineHistogram, Histogram};
 pub use io::{
-    ALIGN_BYTES, Backend, BlockingPool, Buffers, Devices, DirEntry, Disk, File, FileRange,
-    Filesystem, Gather, Io, OpenMode, Pool, Port, RWF_DONTCACHE, RawDir, RawFile, Residency,
-    Socket, Space, WeakFile, aligned, allow_huge_pages, available_memory_bytes, choose_cores,
-    default_reserve_bytes, host_name, is_cached, listen, lower_thread_priority, open_file_limit,
-    raise_open_file_limit, try_rings, unstuck,
+    ALIGN_BYTES, Backend, BlockingPool, Buffer, Buffers, Devices, DirEntry, Disk, File, FileRange,
+    Filesystem, Flush, Gather, Io, OpenMode, Pool, Port, Promise, RWF_DONTCACHE, RawDir, RawFile,
+    Residency, Socket, Space, WeakFile, aligned, allow_huge_pages, available_memory_bytes,
+    choose_cores, default_reserve_bytes, host_name, is_cached, listen, lower_thread_priority,
+    open_file_limit, raise_open_file_limit, try_rings, unstuck,
 };
 pub use log_limit::LogLimit;
 pub use memory::{Charge, MIN_SHARD_BYTES, MemoryPool, charged};

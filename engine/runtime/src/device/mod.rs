@@ -33,7 +33,7 @@ pub struct Device {
     begun: AtomicU64,
     ended: AtomicU64,
     /// For each kind of [`Live`] operation.
-    usual: [Usual; 2],
+    usual: [Usual; 3],
     saw_live: AtomicBool,
     saw_stall: AtomicBool,
     /// Live operations with a read beside them: those that were not slowed, and those that were.
@@ -60,6 +60,8 @@ pub struct DeviceLoad {
 pub enum Live {
     Write,
     Sync,
+    /// A write that is durable by itself.
+    Journal,
 }
 
 /// One of them, in progress.

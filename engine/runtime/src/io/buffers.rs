@@ -1,4 +1,4 @@
-//! Memory for direct reads.
+//! Memory for direct reads and writes.
 //!
 //! A piece in one huge page is one segment to the device, where scattered pages are 64. That decides
 //! how fast the cold lane is: see `kernel-notes/cold-reads.md`. So pieces are cut from huge pages, and reused.
@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::disk::{BlockingPool, Disk};
 use crate::device::PIECE_BYTES;
 
-/// What direct reads are aligned to. A device that wants more gets uncached reads.
+/// What direct I/O is aligned to. A device that wants more is reached through the page cache.
 pub const ALIGN_BYTES: usize = 4096;
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
@@ -67,9 +67,7 @@ impl Buffers {
         {
             return Buffer { memory: Memory::Slot(Some(slot), self.free.clone()), len };
         }
-        let bytes = vec![0; len + ALIGN_BYTES];
-        let padding = bytes.as_ptr().addr().wrapping_neg() % ALIGN_BYTES;
-        Buffer { memory: Memory::Heap(bytes, padding), len }
+        Buffer::zeroed(len)
     }
 
     async fn slot(&self, disk: &Disk) -> Option<Slot> {
@@ -82,8 +80,10 @@ impl Buffers {
             return Some(slot);
         }
         // Off the shard, since the kernel may have to compact memory to find the page.
-        let mut slots =
-            disk.run(BlockingPool::Memory, |_| Ok::<_, crate::Error>(new_slots())).await.ok()??;
+        let mut slots = disk
+            .run(BlockingPool::Memory, |_| Ok::<_, crate::Error>(new_slots(PIECE_BYTES)))
+            .await
+            .ok()??;
         let slot = slots.pop();
         lock(&self.free).append(&mut slots);
         slot
@@ -98,7 +98,24 @@ impl Buffers {
     }
 }
 
-fn new_slots() -> Option<Vec<Slot>> {
+impl Buffer {
+    pub fn zeroed(len: usize) -> Buffer {
+        let bytes = vec![0; len + ALIGN_BYTES];
+        let padding = bytes.as_ptr().addr().wrapping_neg() % ALIGN_BYTES;
+        Buffer { memory: Memory::Heap(bytes, padding), len }
+    }
+
+    /// Two of `len` each, in one huge page if they fill it. It may block, to find that page.
+    pub fn pair(len: usize) -> Vec<Buffer> {
+        let in_slot = |slot| Buffer { memory: Memory::Slot(Some(slot), Arc::default()), len };
+        match (2 * len == HUGE_PAGE_BYTES).then(|| new_slots(len)).flatten() {
+            Some(slots) => slots.into_iter().map(in_slot).collect(),
+            None => vec![Buffer::zeroed(len), Buffer::zeroed(len)],
+        }
+    }
+}
+
+fn new_slots(slot_bytes: usize) -> Option<Vec<Slot>> {
     let (access, flags) =
         (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
     // SAFETY: a new anonymous mapping overlaps nothing.
@@ -115,7 +132,7 @@ fn new_slots() -> Option<Vec<Slot>> {
     let (mapping, offsets) = (Arc::new(Mapping(start)), padding..padding + HUGE_PAGE_BYTES);
     Some(
         offsets
-            .step_by(PIECE_BYTES)
+            .step_by(slot_bytes)
             .map(|offset| Slot { mapping: mapping.clone(), offset })
             .collect(),
     )

@@ -12,7 +12,7 @@ use super::file::{File, Health};
 use super::filesystem::{DirEntry, Filesystem, OpenMode, RawDir, Space};
 use super::os::OsFilesystem;
 use super::pool::Pool;
-use super::reserve::Reserve;
+use super::reserve::{Promise, Reserve};
 use crate::device::{Device, IoOwner, PIECE_BYTES};
 use crate::error::{Error, Result};
 
@@ -26,6 +26,8 @@ pub enum BlockingPool {
     Append,
     /// Syncs that an append waits for.
     Sync,
+    /// Growing a journal, and the syncs that free its space.
+    Journal,
     /// Opens for readers, and reads of what is believed to be cached.
     Read,
     /// Reads that the device's scheduler has admitted.
@@ -58,7 +60,7 @@ struct Inner {
     reserve: OnceLock<Reserve>,
     device: OnceLock<Arc<Device>>,
     /// By [`BlockingPool`].
-    pools: [Arc<Pool>; 12],
+    pools: [Arc<Pool>; 13],
     /// In a simulation, jobs run on the caller after a delay drawn from this.
     simulated: Option<Mutex<fastrand::Rng>>,
 }
@@ -75,6 +77,7 @@ impl Disk {
         let pools = [
             Pool::new("disk-append", per_core, cores),
             Pool::new("disk-sync", 2 * per_core, cores),
+            Pool::new("disk-journal", 2 * per_core, cores),
             Pool::new("disk-read", per_core, cores),
             Pool::new("disk-cold", COLD_THREADS, cores),
             Pool::polite("disk-memory", 1, cores),
@@ -95,7 +98,7 @@ impl Disk {
         Disk::on_pools(self.0.filesystem.clone(), self.0.pools.clone(), None)
     }
 
-    fn on_pools(fs: Arc<dyn Filesystem>, pools: [Arc<Pool>; 12], seed: Option<u64>) -> Disk {
+    fn on_pools(fs: Arc<dyn Filesystem>, pools: [Arc<Pool>; 13], seed: Option<u64>) -> Disk {
         let (health, reserve, device) = Default::default();
         let simulated = seed.map(|seed| Mutex::new(fastrand::Rng::with_seed(seed)));
         Disk(Arc::new(Inner { filesystem: fs, health, reserve, device, pools, simulated }))
@@ -232,6 +235,16 @@ impl Disk {
         self.0.reserve.get().map_or(Ok(()), |reserve| reserve.admit(bytes, uses_reserve))
     }
 
+    /// Counts `bytes` that were admitted as taken from the volume, until they are written.
+    pub fn promise(&self, bytes: u64) -> Option<Promise> {
+        self.0.reserve.get().map(|reserve| reserve.promise(bytes))
+    }
+
+    /// Whether the volume could do without this much, and leave appends as much again.
+    pub fn can_spare(&self, bytes: u64) -> Result<bool> {
+        self.0.reserve.get().map_or(Ok(true), |reserve| reserve.can_spare(bytes))
+    }
+
     /// Opens a file.
     pub fn open(&self, path: &Path, mode: OpenMode) -> Result<File> {
         let raw = self.0.filesystem.open(path, mode).map_err(|it| Error::io("open", path, it))?;
@@ -333,6 +346,7 @@ impl Disk {
     }
 
     /// Makes the names in `dir` durable. A failure of the sync takes the directory offline.
+    #[track_caller]
     pub fn sync_dir(&self, dir: &Path) -> Result<()> {
         self.check()?;
         self.open_dir(dir)?.sync().map_err(|cause| self.take_offline(Error::io("sync", dir, cause)))

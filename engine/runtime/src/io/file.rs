@@ -299,12 +299,14 @@ impl File {
     }
 
     /// Cuts the file to this length, durably.
+    #[track_caller]
     pub fn cut_to(&self, size_bytes: u64) -> Result<()> {
         self.raw().set_len(size_bytes).map_err(|cause| self.error("truncate", cause))?;
         self.sync()
     }
 
     /// Makes content and length durable. A failure takes the directory offline.
+    #[track_caller]
     pub fn sync(&self) -> Result<()> {
         self.0.health.check()?;
         let started = Instant::now();

@@ -14,6 +14,8 @@ pub enum OpenMode {
     Direct,
     /// An existing file, for reading and writing.
     Write,
+    /// As `Write`, past the page cache, and aligned as for `Direct`.
+    DirectWrite,
     /// As `Write`, but made if it is missing.
     Create,
     /// As `Create`, and emptied.
@@ -58,15 +60,18 @@ pub trait Filesystem: Send + Sync {
 
 /// An open directory.
 pub trait RawDir: Send + Sync {
+    #[track_caller]
     fn sync(&self) -> io::Result<()>;
     /// Takes the directory for as long as it is open. False if another holds it.
     fn try_lock(&self) -> io::Result<bool>;
 }
 
-/// An open file. Reads and writes may be short. Content and length are durable only after `sync`.
+/// An open file. Reads and writes may be short. Content and length are durable only after `sync`,
+/// which knows its caller so that a test's disk can leave out any one.
 pub trait RawFile: Send + Sync {
     fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize>;
     fn write_at(&self, slices: &[IoSlice<'_>], position: u64) -> io::Result<usize>;
+    #[track_caller]
     fn sync(&self) -> io::Result<()>;
     fn set_len(&self, size_bytes: u64) -> io::Result<()>;
     /// Makes the file take at least this much of the volume.

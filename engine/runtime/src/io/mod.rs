@@ -13,6 +13,7 @@ mod cpu_share;
 mod devices;
 mod disk;
 mod driver;
+mod durable;
 mod file;
 mod filesystem;
 mod gather;
@@ -27,11 +28,12 @@ mod socket;
 mod sys;
 mod wake;
 
-pub use buffers::{ALIGN_BYTES, Buffers};
+pub use buffers::{ALIGN_BYTES, Buffer, Buffers};
 pub use cold::{aligned, unstuck};
 pub use devices::Devices;
 pub use disk::{BlockingPool, Disk};
 pub use driver::{Backend, Driver, try_rings};
+pub use durable::Flush;
 pub use file::{File, FileRange, Residency, WeakFile};
 pub use filesystem::{DirEntry, Filesystem, OpenMode, RawDir, RawFile, Space};
 pub use gather::Gather;
@@ -39,7 +41,7 @@ pub use host::{
     allow_huge_pages, available_memory_bytes, choose_cores, open_file_limit, raise_open_file_limit,
 };
 pub use pool::Pool;
-pub use reserve::default_reserve_bytes;
+pub use reserve::{Promise, default_reserve_bytes};
 pub use shard_io::Io;
 pub use socket::{Port, Socket, listen};
 pub use sys::{RWF_DONTCACHE, enter_shard_thread, host_name, is_cached, lower_thread_priority};

@@ -14,10 +14,11 @@ pub struct OsFilesystem;
 
 impl Filesystem for OsFilesystem {
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn RawFile>> {
+        let is_direct = matches!(mode, OpenMode::Direct | OpenMode::DirectWrite);
         let file = fs::File::options()
             .read(true)
             .write(!matches!(mode, OpenMode::Read | OpenMode::Direct))
-            .custom_flags(if mode == OpenMode::Direct { libc::O_DIRECT } else { 0 })
+            .custom_flags(if is_direct { libc::O_DIRECT } else { 0 })
             .create(matches!(mode, OpenMode::Create | OpenMode::Replace))
             .truncate(mode == OpenMode::Replace)
             .open(path)?;
@@ -102,7 +103,7 @@ impl RawFile for fs::File {
     }
 
     fn write_at(&self, slices: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
-        sys::write_at(self.as_fd(), slices, position)
+        sys::write_at(self.as_fd(), slices, position, 0)
     }
 
     fn sync(&self) -> io::Result<()> {

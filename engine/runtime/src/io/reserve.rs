@@ -25,11 +25,22 @@ pub struct Reserve {
     ballast_bytes: u64,
     /// What may be written before the next look.
     allowance_bytes: AtomicU64,
+    /// The sum of the live [`Promise`]s.
+    promised_bytes: Arc<AtomicU64>,
     /// Whether the ballast is there, once that is known. Held through a look.
     has_ballast: Mutex<Option<bool>>,
     /// Set by a refusal and cleared when there is room again, so that each is logged once.
     is_full: AtomicBool,
     has_room: AtomicBool,
+}
+
+/// Space for bytes that are acknowledged and that the filesystem has not seen yet.
+pub struct Promise(Arc<AtomicU64>, u64);
+
+impl Drop for Promise {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, Ordering::Relaxed);
+    }
 }
 
 /// The floor when none is set: a hundredth of the volume, from 4 MiB to 1 GiB, but at most an eighth.
@@ -51,6 +62,7 @@ impl Reserve {
             floor_bytes,
             ballast_bytes: (floor_bytes / 2).min(MAX_BALLAST_BYTES),
             allowance_bytes: AtomicU64::new(0),
+            promised_bytes: Arc::default(),
             has_ballast: Mutex::new(None),
             is_full: AtomicBool::new(false),
             has_room: AtomicBool::new(false),
@@ -59,6 +71,20 @@ impl Reserve {
 
     pub fn floor_bytes(&self) -> u64 {
         self.floor_bytes
+    }
+
+    pub fn promise(&self, bytes: u64) -> Promise {
+        self.promised_bytes.fetch_add(bytes, Ordering::Relaxed);
+        Promise(self.promised_bytes.clone(), bytes)
+    }
+
+    fn unpromised_bytes(&self, space: Space) -> u64 {
+        space.usable_bytes.saturating_sub(self.promised_bytes.load(Ordering::Relaxed))
+    }
+
+    pub fn can_spare(&self, bytes: u64) -> Result<bool> {
+        let needed_bytes = self.floor_bytes.saturating_add(self.ballast_bytes + 2 * bytes);
+        Ok(self.unpromised_bytes(self.look(false)?) >= needed_bytes)
     }
 
     /// Whether this much can be written without another look. Does not block.
@@ -71,7 +97,7 @@ impl Reserve {
     /// leave the last of the space to the metadata.
     pub fn admit(&self, bytes: u64, is_privileged: bool) -> Result<()> {
         let floor_bytes = if is_privileged { self.ballast_bytes / 4 } else { self.floor_bytes };
-        if self.look(is_privileged)?.usable_bytes < floor_bytes.saturating_add(bytes) {
+        if self.unpromised_bytes(self.look(is_privileged)?) < floor_bytes.saturating_add(bytes) {
             let error = Error::DiskFull(self.dir.clone());
             if !self.is_full.swap(true, Ordering::Relaxed) {
                 tracing::error!(
@@ -128,7 +154,7 @@ impl Reserve {
             tracing::info!("the disk under {} has room again", self.dir.display());
         }
         // Half, because writes that were admitted may not have reached the filesystem yet.
-        let headroom_bytes = space.usable_bytes.saturating_sub(self.floor_bytes) / 2;
+        let headroom_bytes = self.unpromised_bytes(space).saturating_sub(self.floor_bytes) / 2;
         self.allowance_bytes.store(headroom_bytes.min(MAX_ALLOWANCE_BYTES), Ordering::Relaxed);
         Ok(space)
     }

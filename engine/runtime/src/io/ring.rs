@@ -62,16 +62,37 @@ impl Ring {
         UnsubmittedOneshot::new(owned, Completion(PhantomData), entry).submit().await
     }
 
+    fn count_write(&self) {
+        self.counters.ring_writes.add(1);
+        if !self.wrote_this_turn.replace(true) {
+            self.counters.write_submits.add(1);
+        }
+    }
+
+    /// Writes the first `len` bytes of `buffer`, with `RWF_*` flags.
+    pub async fn write_blocks(
+        &self,
+        file: &File,
+        buffer: Buffer,
+        len: usize,
+        position: u64,
+        flags: libc::c_int,
+    ) -> (io::Result<usize>, Buffer) {
+        self.count_write();
+        let entry = opcode::Write::new(fd_of(file), buffer.as_ref()[..len].as_ptr(), len as u32);
+        let entry = entry.offset(position).rw_flags(flags).build();
+        // SAFETY: the buffer's memory has a fixed address, and is owned with the file.
+        let (result, (buffer, _)) = unsafe { self.run(entry, (buffer, file.clone())) }.await;
+        (result, buffer)
+    }
+
     pub async fn write(
         &self,
         file: &File,
         pieces: Vec<Bytes>,
         position: u64,
     ) -> (io::Result<usize>, Vec<Bytes>) {
-        self.counters.ring_writes.add(1);
-        if !self.wrote_this_turn.replace(true) {
-            self.counters.write_submits.add(1);
-        }
+        self.count_write();
         let as_iovec =
             |it: &Bytes| libc::iovec { iov_base: it.as_ptr().cast_mut().cast(), iov_len: it.len() };
         let iovecs: Vec<_> = pieces.iter().take(libc::UIO_MAXIOV as usize).map(as_iovec).collect();

@@ -62,7 +62,7 @@ impl Io {
         &self.0.buffers
     }
 
-    fn ring_for(&self, file: &File) -> Option<&Ring> {
+    pub(super) fn ring_for(&self, file: &File) -> Option<&Ring> {
         self.ring().filter(|_| file.fd().is_some())
     }
 
@@ -80,12 +80,13 @@ impl Io {
         position: u64,
     ) -> Result<()> {
         let (_writing, operation) = (self.0.cpu_share.live_write(), disk.device().begin_live());
-        let result = self.write_all(disk, file, pieces, position).await;
+        let result = self.write_behind(disk, file, pieces, position).await;
         disk.device().end_live(Live::Write, operation);
         result
     }
 
-    async fn write_all(
+    /// As [`Io::write`], where no producer waits, so that its time says nothing of the live stream.
+    pub async fn write_behind(
         &self,
         disk: &Disk,
         file: &File,

@@ -19,10 +19,16 @@ fn count(result: isize) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }
 
-pub fn write_at(fd: BorrowedFd<'_>, slices: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
+/// A write with `RWF_*` flags.
+pub fn write_at(
+    fd: BorrowedFd<'_>,
+    slices: &[IoSlice<'_>],
+    position: u64,
+    flags: libc::c_int,
+) -> io::Result<usize> {
     let (iov, len) = (slices.as_ptr().cast(), slices.len() as libc::c_int);
     // SAFETY: `IoSlice` has the layout of `iovec`, and the slices outlive the call.
-    count(unsafe { libc::pwritev(fd.as_raw_fd(), iov, len, position as libc::off_t) })
+    count(unsafe { libc::pwritev2(fd.as_raw_fd(), iov, len, position as libc::off_t, flags) })
 }
 
 /// A read with `RWF_*` flags.
