@@ -3,6 +3,7 @@
 //! An [`Engine`] runs one shard per core, and each [`Log`] lives on one of them. A log is a
 //! directory of segments that Kafka's own tools can read. It stores [record batches](Batch), gives
 //! their records consecutive [offsets](Offset), and stores an idempotent producer's retry only once.
+//! An append that has returned is [on stable storage](Durability).
 //!
 //! ```
 //! use tailrace_engine::{BatchBuilder, Batches, Engine, LogConfig, Offset};
@@ -41,6 +42,7 @@ pub mod batch;
 mod engine;
 mod error;
 pub mod format;
+mod journal;
 pub mod local;
 mod log;
 mod resources;
@@ -53,7 +55,7 @@ pub use bytes::Bytes;
 pub use engine::{Engine, EngineBuilder, Log};
 pub use error::{Error, Result};
 pub use log::append::Appended;
-pub use log::config::{CompactionConfig, LogConfig};
+pub use log::config::{CompactionConfig, Durability, LogConfig};
 pub use log::read::timed::TimedOffset;
 pub use tailrace_runtime::Backend;
 pub use types::{LeaderEpoch, Offset};

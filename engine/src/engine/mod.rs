@@ -1,5 +1,7 @@
 //! The engine as a library: shards behind handles that any thread or executor can use.
 
+mod journals;
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
@@ -10,6 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use bytes::Bytes;
+use journals::Journals;
 use tailrace_runtime::{
     Backend, BlockingPool, Devices, Disk, IoOwner, ShardHandle, ShardOptions, ShardParts, Shards,
     block_on, now_ms,
@@ -19,7 +22,7 @@ use tokio::sync::{Notify, OnceCell, Semaphore, oneshot};
 use crate::batch::{BatchError, BatchRules, Batches, Decompressor};
 use crate::error::{Error, Result};
 use crate::local::{
-    Budget, Commit, LogContext, ReadRequest, ShardLog, Upkeep, Visibility, Watcher,
+    Budget, Commit, JournalConfig, LogContext, ReadRequest, ShardLog, Upkeep, Visibility, Watcher,
 };
 use crate::log::append::Appended;
 use crate::log::config::LogConfig;
@@ -39,6 +42,7 @@ pub struct EngineBuilder {
     backend: Backend,
     memory_bytes: Option<u64>,
     upkeep_interval: Option<Duration>,
+    journal_dir: Option<PathBuf>,
 }
 
 impl EngineBuilder {
@@ -67,9 +71,20 @@ impl EngineBuilder {
         EngineBuilder { upkeep_interval: Some(interval), ..self }
     }
 
-    /// Starts the shards.
+    /// Gives each shard a journal of up to 512 MiB in `dir`, so that one write makes the appends to all
+    /// of its logs durable. Without this, each log is synced by itself, which is as safe and slower.
+    ///
+    /// The directory is made if it is missing, and is locked. It may be the one above the logs.
+    /// After a crash it holds records that the logs lack, until an engine starts on it or opens one
+    /// of those logs.
+    #[must_use]
+    pub fn journal_dir(self, dir: impl Into<PathBuf>) -> EngineBuilder {
+        EngineBuilder { journal_dir: Some(dir.into()), ..self }
+    }
+
+    /// Replays what a crash left in the journals, and starts the shards.
     pub fn start(self) -> Result<Engine> {
-        let EngineBuilder { cores, backend, memory_bytes, upkeep_interval } = self;
+        let EngineBuilder { cores, backend, memory_bytes, upkeep_interval, journal_dir } = self;
         let interval = upkeep_interval.unwrap_or(Duration::from_secs(15));
         let upkeep = Upkeep {
             check_interval: interval,
@@ -79,18 +94,32 @@ impl EngineBuilder {
         let pin = cores.is_some();
         let cores = tailrace_runtime::choose_cores(cores.as_deref())?;
         let options = ShardOptions { cores: cores.clone(), pin, backend, memory_bytes };
+        let (threads, devices) = (Disk::real(&cores), Arc::<Devices>::default());
+        let own = journal_dir.map(|dir| {
+            let (disk, dir) = (threads.sibling(), absolute(&dir)?);
+            prepare(&disk, &devices, &dir)?;
+            Ok::<_, Error>((disk, dir))
+        });
+        let journals = Arc::new(Journals::recover(own.transpose()?)?);
+        let journal_dir = journals.own().cloned();
         let shards = Shards::start(&options, move |parts: ShardParts<Shard>| {
-            let context =
-                LogContext::new(parts.io, &Budget::new(parts.memory_bytes), parts.max_open_files);
+            let budget = Budget::new(parts.memory_bytes);
+            let context = LogContext::new(parts.io, &budget, parts.max_open_files);
+            if let Some(dir) = &journal_dir {
+                let (max_bytes, memory_bytes) = (JournalConfig::MAX_BYTES, budget.journal_bytes());
+                let config = JournalConfig { max_bytes, memory_bytes, serves_every_disk: true };
+                context.add_journal(dir, config);
+            }
             context.start_upkeep(upkeep);
             Shard { context, logs: RefCell::default() }
         })?;
         Ok(Engine {
             shards: shards.handle().clone(),
             running: Some(shards),
-            threads: Disk::real(&cores),
+            threads,
             disks: Mutex::default(),
-            devices: Arc::default(),
+            devices,
+            journals,
             opened: AtomicUsize::new(0),
         })
     }
@@ -108,6 +137,7 @@ pub struct Engine {
     /// One for each directory that holds logs, so that each goes offline by itself.
     disks: Mutex<HashMap<PathBuf, Disk>>,
     devices: Arc<Devices>,
+    journals: Arc<Journals>,
     opened: AtomicUsize,
 }
 
@@ -118,6 +148,7 @@ struct Shard {
 
 struct OpenLog {
     log: Rc<ShardLog>,
+    dir: PathBuf,
     _lock: Box<dyn Send + Sync>,
     closed: OnceCell<Result<()>>,
 }
@@ -129,7 +160,12 @@ impl Shard {
         let close = async || match open.log.close().await {
             // A call on the shard has closed it, and had the result.
             Err(Error::Closed) => Ok(()),
-            result => result,
+            Err(error) => Err(error),
+            Ok(()) => {
+                let dir = open.dir.clone();
+                let release = move |disk: &Disk| Journals::release(disk, &dir);
+                open.log.disk().run(BlockingPool::Recovery, release).await
+            }
         };
         let result = open.closed.get_or_init(close).await.clone();
         self.logs.borrow_mut().remove(&id);
@@ -153,15 +189,17 @@ impl Engine {
         let (disk, shards) = (self.disk_of(dir.parent().unwrap_or(&dir)), self.shards.clone());
         let id = self.opened.fetch_add(1, Ordering::Relaxed);
         let ((received, is_received), devices) = (oneshot::channel(), self.devices.clone());
+        let journals = self.journals.clone();
         let open = async move |shard: Rc<Shard>| -> Result<()> {
             let path = dir.clone();
             let lock = move |disk: &Disk| {
                 prepare(disk, &devices, &path)?;
-                disk.lock_dir(&path)
+                let lock = disk.lock_dir(&path)?;
+                journals.adopt(disk, &path).map(|()| lock)
             };
             let _lock = disk.run(BlockingPool::Recovery, lock).await?;
             let log = ShardLog::open(&shard.context, &disk, &dir, config, Commit::OnAppend).await?;
-            let open = Rc::new(OpenLog { log, _lock, closed: OnceCell::new() });
+            let open = Rc::new(OpenLog { log, dir, _lock, closed: OnceCell::new() });
             shard.logs.borrow_mut().insert(id, open);
             // If the caller has given up, nobody else could close the log.
             tokio::task::spawn_local(async move {
@@ -230,7 +268,7 @@ impl Engine {
                     result = result.and(shard.close(id).await);
                 }
             }
-            result
+            result.and(shard.context.close_journals().await)
         };
         let close = |shard| block_on(self.shards.run(shard, close_all))?;
         let results: Vec<_> = (0..self.shard_count()).map(close).collect();
@@ -301,8 +339,8 @@ impl Log {
     /// Checks one batch, as [`BatchBuilder`](crate::BatchBuilder) or a Kafka producer makes it, and
     /// gives it the next offsets.
     ///
-    /// On `Ok` the batch can be read and survives the death of the process. It survives a power cut
-    /// once it is synced: see [`LogConfig::flush_messages`] and [`Log::flush`]. On an error nothing
+    /// On `Ok` the batch can be read, and survives a power cut unless [`LogConfig::durability`] has
+    /// been lowered. On an error nothing
     /// was stored, except that after [`Error::Offline`] the batch may be there when the log is next
     /// opened. Appends in flight together share writes and syncs, and are stored in the order in which
     /// they were first polled.
@@ -382,7 +420,7 @@ impl Log {
         self.on_shard(async move |log| log.delete_before(offset).await).await?
     }
 
-    /// Makes every append that has returned survive a power cut.
+    /// Puts every append that has returned in its segment, and syncs that.
     pub async fn flush(&self) -> Result<()> {
         self.on_shard(async |log| log.flush().await).await?
     }

@@ -5,6 +5,7 @@
 //! |---|---|
 //! | Walk the batches of a segment file | [`Scanner`] |
 //! | Check every file under a directory | [`verify()`] |
+//! | See what a crash left in a journal, or complete the segments from it | [`journal`] |
 //! | Read or write a `leader-epoch-checkpoint` | [`Epochs`] |
 //! | Find the way in a remote object | [`Layout`], [`ChunkIndex`], [`History`] |
 
@@ -12,6 +13,7 @@ pub(crate) mod aborts;
 pub(crate) mod checkpoint;
 mod epochs;
 pub(crate) mod index;
+pub mod journal;
 pub(crate) mod names;
 pub(crate) mod producers;
 mod remote;

@@ -6,6 +6,10 @@ use crate::types::Offset;
 
 pub const CHECKPOINT: &str = "tailrace.checkpoint";
 pub const EPOCHS: &str = "leader-epoch-checkpoint";
+/// Kafka's file for the topic's id. The engine never writes it.
+pub const TOPIC: &str = "partition.metadata";
+/// Holds the path of the directory where an [`Engine`](crate::Engine) journals this log.
+pub const JOURNAL_DIR: &str = "tailrace.journal-dir";
 
 /// The files that are named by an offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -58,5 +62,5 @@ pub fn parse(name: &str) -> Option<(Kind, Offset)> {
 /// Whether this is what an interrupted replacement of one of our files left behind.
 pub fn is_leftover(name: &str) -> bool {
     name.strip_suffix(".tmp")
-        .is_some_and(|it| it == CHECKPOINT || it == EPOCHS || parse(it).is_some())
+        .is_some_and(|it| [CHECKPOINT, EPOCHS, JOURNAL_DIR].contains(&it) || parse(it).is_some())
 }

@@ -8,6 +8,7 @@ use tailrace_runtime::{Disk, OpenMode};
 use super::checkpoint::Checkpoint;
 use super::epochs::Epochs;
 use super::index::{Entry, Which};
+use super::journal;
 use super::names::{self, Kind};
 use super::scan::Scanner;
 use super::snapshot;
@@ -31,6 +32,8 @@ pub struct Verified {
     pub records: u64,
     /// Their size.
     pub size_bytes: u64,
+    /// What a crash has left in journals. The segments may lack it until it is replayed.
+    pub journaled: Vec<journal::Contents>,
     /// The first fault of each file that has one.
     pub problems: Vec<Error>,
 }
@@ -58,6 +61,7 @@ impl Verified {
                 Some((Kind::Snapshot, _)) => {
                     decodes(disk, &path, |it| snapshot::decode(it, 0).is_some())
                 }
+                None if journal::is_journal(&entry.name) => self.journal(disk, &path),
                 None if entry.name == names::EPOCHS => {
                     decodes(disk, &path, |it| it.is_empty() || Epochs::decode(it).is_some())
                 }
@@ -74,6 +78,11 @@ impl Verified {
             self.problems.extend(result.err());
         }
         Ok(())
+    }
+
+    fn journal(&mut self, disk: &Disk, path: &Path) -> Result<()> {
+        let contents = self.journaled.push_mut(journal::Contents::read(disk, path)?);
+        contents.damage.first().cloned().map_or(Ok(()), Err)
     }
 
     fn segment(

@@ -2,13 +2,15 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_runtime::{Counters, Io};
+use tailrace_runtime::{Counters, Disk, Io};
 use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep};
 
-use crate::error::report;
+use crate::error::{Result, report};
+use crate::journal::{Journal, JournalConfig, JournalDir, JournalStats};
 use crate::log::lifecycle::Parts;
 use crate::resources::{Budget, Resources};
 use crate::types::millis;
@@ -31,6 +33,7 @@ pub struct Upkeep {
 pub struct LogContext {
     resources: Rc<Resources>,
     logs: RefCell<Vec<Weak<Parts>>>,
+    journals: RefCell<Vec<Rc<Journal>>>,
     next_check_ms: Cell<i64>,
 }
 
@@ -38,7 +41,8 @@ impl LogContext {
     /// The context for one shard. An [`Engine`](crate::Engine) makes its own.
     pub fn new(io: Io, budget: &Budget, max_open_files: usize) -> Rc<LogContext> {
         let resources = Rc::new(Resources::new(io, budget, max_open_files));
-        Rc::new(LogContext { resources, logs: RefCell::default(), next_check_ms: Cell::new(0) })
+        let (logs, journals, next_check_ms) = Default::default();
+        Rc::new(LogContext { resources, logs, journals, next_check_ms })
     }
 
     pub(super) fn resources(&self) -> &Rc<Resources> {
@@ -47,6 +51,27 @@ impl LogContext {
 
     pub(super) fn add(&self, log: &Rc<Parts>) {
         self.logs.borrow_mut().push(Rc::downgrade(log));
+    }
+
+    pub(super) fn journal_for(&self, disk: &Disk) -> Option<Rc<Journal>> {
+        self.journals.borrow().iter().find(|journal| journal.serves(disk)).cloned()
+    }
+
+    /// Gives the logs that are opened from now on a journal in `dir`. Its file is made when the first
+    /// of them appends.
+    pub fn add_journal(&self, dir: &JournalDir, config: JournalConfig) -> Arc<JournalStats> {
+        let journal = Journal::new(&self.resources, dir, config);
+        self.journals.borrow_mut().push_mut(Rc::new(journal)).stats().clone()
+    }
+
+    /// Syncs whatever logs still depend on the journals, and removes those. Call it once the logs are
+    /// closed. A journal that fails here is left for the next start to replay.
+    pub async fn close_journals(&self) -> Result<()> {
+        let mut result = Ok(());
+        for journal in self.journals.take() {
+            result = result.and(journal.close().await);
+        }
+        result
     }
 
     /// Starts the tasks for retention and compaction, which an [`Engine`](crate::Engine) does by

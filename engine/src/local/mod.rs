@@ -8,6 +8,7 @@
 //! | To | Call |
 //! |---|---|
 //! | Open a log | [`ShardLog::open`], with a [`LogContext`] and an [`Engine::disk`](crate::Engine::disk) |
+//! | Give a shard a journal | [`JournalDir::recover`], [`LogContext::add_journal`], [`LogContext::close_journals`] |
 //! | Append | [`ShardLog::append`], with a batch that [`BatchRules`](crate::batch::BatchRules) has checked |
 //! | Read with no copy | [`ShardLog::read_hot`], or else [`ShardLog::read_cold`], and then [`ShardLog::send`] |
 //! | Choose a read's class, and so its share of the disk | [`IoOwner`] |
@@ -49,10 +50,12 @@ mod shard_log;
 pub use context::{LogContext, Upkeep};
 pub use shard_log::ShardLog;
 pub use tailrace_runtime::{
-    Counter, Counters, Disk, FairSemaphore, File, FileRange, Io, IoOwner, MemoryPool, Socket,
+    Counter, Counters, Disk, FairSemaphore, File, FileRange, Gauge, Histogram, Io, IoOwner,
+    MemoryPool, Socket,
 };
 
 pub use crate::error::Untimely;
+pub use crate::journal::{JournalConfig, JournalDir, JournalStats};
 pub use crate::log::append::{Appending, Receipt, Tally};
 pub use crate::log::export::{Backlog, Export};
 pub use crate::log::read::{ReadPlan, ReadRequest, Source, Staged};

@@ -32,7 +32,8 @@ pub struct ShardLog {
 /// # Opening and closing
 impl ShardLog {
     /// Recovers the log in `dir`, or makes an empty one. All that it holds is then durable, provided
-    /// that the directory above `dir` is. The caller sees to it that nobody else has it open.
+    /// that the directory above `dir` is. The caller sees to it that nobody else has it open, and that
+    /// any journal which it used has been [replayed](super::JournalDir::recover).
     pub async fn open(
         context: &Rc<LogContext>,
         disk: &Disk,
@@ -40,9 +41,10 @@ impl ShardLog {
         config: LogConfig,
         commit: Commit,
     ) -> Result<Rc<ShardLog>> {
-        let resources = context.resources().clone();
-        let parts =
-            Rc::new(Parts::open(resources, disk.clone(), dir.into(), config, commit).await?);
+        let (resources, journal) = (context.resources().clone(), context.journal_for(disk));
+        let parts = Rc::new(
+            Parts::open(resources, disk.clone(), dir.into(), config, commit, journal).await?,
+        );
         context.add(&parts);
         Ok(Rc::new(ShardLog { parts, context: context.clone() }))
     }
@@ -81,8 +83,8 @@ impl ShardLog {
 
 /// # Appending
 impl ShardLog {
-    /// Queues a batch to get the next offsets. It is written, and visible, when the result says so,
-    /// and synced if `flush_messages` asks for it. The caller bounds what it queues.
+    /// Queues a batch to get the next offsets. When the result says so it is visible, and as durable
+    /// as [`LogConfig::durability`] asks. The caller bounds what it queues.
     pub fn append(&self, batch: ValidBatch, epoch: LeaderEpoch) -> Appending {
         let (outcome, appending) = Outcome::awaited();
         self.parts.appender.enqueue(batch, Some(epoch), outcome);
@@ -111,7 +113,7 @@ impl ShardLog {
         self.parts.appender.drain().await;
     }
 
-    /// Makes every append that has completed survive a power cut.
+    /// Puts every append that has completed in its segment, and syncs that.
     pub async fn flush(&self) -> Result<()> {
         self.check()?;
         self.parts.flusher.lock().await.sync_to_end(BlockingPool::Background).await

@@ -2,6 +2,16 @@
 
 use std::time::Duration;
 
+/// What an append promises once it is acknowledged, or can be read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Durability {
+    /// It is on stable storage: in the shard's journal if there is one, or else in a synced segment.
+    #[default]
+    Synced,
+    /// It survives the death of the process, and a power cut only once it has been synced.
+    Buffered,
+}
+
 /// How a log rolls, indexes, syncs and forgets. Start from the default, which keeps every record, and
 /// set fields.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,10 +28,12 @@ pub struct LogConfig {
     pub segment_index_bytes: u64,
     /// A batch is indexed if more than this has been written since the last one that was.
     pub index_interval_bytes: u32,
-    /// The append that brings the unsynced records to this many waits for a sync, and is not visible
-    /// before it. With 1, every acknowledged record survives a power cut.
+    /// What an append promises.
+    pub durability: Durability,
+    /// With [`Durability::Buffered`], the append that brings the unsynced records to this many waits
+    /// for a sync, and is not visible before it.
     pub flush_messages: Option<u64>,
-    /// A sync starts at most this long after an append.
+    /// With [`Durability::Buffered`], a sync starts at most this long after an append.
     pub flush_interval: Option<Duration>,
     /// About how often a busy log is synced so that recovery can skip what it holds.
     pub checkpoint_interval: Duration,
@@ -72,6 +84,7 @@ impl Default for LogConfig {
             segment_jitter: Duration::ZERO,
             segment_index_bytes: 10 << 20,
             index_interval_bytes: 4096,
+            durability: Durability::Synced,
             flush_messages: None,
             flush_interval: None,
             checkpoint_interval: Duration::from_secs(60),

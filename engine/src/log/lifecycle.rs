@@ -17,6 +17,8 @@ use super::segments::Segments;
 use super::state::{Commit, LogState};
 use crate::error::{Error, Result};
 use crate::format::History;
+use crate::format::journal::topic_mark;
+use crate::journal::Journal;
 use crate::resources::Resources;
 use crate::types::{Mark, Offset};
 
@@ -43,15 +45,22 @@ impl Parts {
         dir: Arc<Path>,
         config: LogConfig,
         commit: Commit,
+        journal: Option<Rc<Journal>>,
     ) -> Result<Parts> {
         let (path, interval_bytes) = (dir.clone(), config.index_interval_bytes);
         let now_ms = resources.now_ms();
-        let open = move |disk: &Disk| recover(disk, &path, interval_bytes, now_ms);
-        let Recovered { list, producers, epochs, point } =
+        let open = move |disk: &Disk| {
+            Ok::<_, Error>((
+                recover(disk, &path, interval_bytes, now_ms)?,
+                topic_mark(disk, &path)?,
+            ))
+        };
+        let (Recovered { list, producers, epochs, point }, topic) =
             disk.run(BlockingPool::Recovery, open).await?;
+        let member = journal.map(|journal| journal.member(&dir, topic));
         let segments = Segments::new(resources, disk, dir, list);
         let state = Rc::new(LogState::new(segments, producers, epochs, config, commit));
-        let flusher = Rc::new(Flusher::new(state.clone(), point));
+        let flusher = Rc::new(Flusher::new(state.clone(), point, member));
         let appender = Rc::new(Appender::new(state.clone(), flusher.clone()));
         let retention = Rc::new(Retention::new(state.clone(), flusher.clone(), appender.clone()));
         let compactor = Compactor::new(state.clone(), flusher.clone());
@@ -99,6 +108,7 @@ impl Parts {
             // The segment will be copied. Once that has begun, a full disk would take the directory offline.
             state.segments().disk().admit(at.position, false).await?;
         }
+        self.flusher.leave_journal().await?;
         paused.checkpoint.sync_through(at, BlockingPool::Recovery).await?;
 
         // In a gap, the batch after the cut starts later than the one before it ends.
@@ -118,6 +128,7 @@ impl Parts {
 
     pub async fn restart_at(&self, offset: Offset, history: Option<History>) -> Result<()> {
         let paused = self.pause().await?;
+        self.flusher.leave_journal().await?;
         paused.checkpoint.sync_to_end(BlockingPool::Recovery).await?;
         let restart =
             move |disk: &Disk, dir: &Path| recover::start_again(disk, dir, offset, history);
@@ -142,7 +153,7 @@ impl Parts {
             let Recovered { list, producers, epochs, point } =
                 segments.run(BlockingPool::Recovery, job).await?;
             state.reset(list, producers, epochs);
-            self.flusher.reset(&mut paused.checkpoint, point);
+            self.flusher.reset(&mut paused.checkpoint, point).await;
             *paused.end = LogEnd::default();
             self.resume(committed).await
         };
@@ -159,7 +170,11 @@ impl Parts {
         self.appender.drain().await;
         let mut lock = self.flusher.lock().await;
         let _ = disk.run(BlockingPool::Recovery, Disk::release_space_if_short).await;
-        let result = lock.checkpoint(BlockingPool::Recovery).await;
+        let result = match self.flusher.leave_journal().await {
+            Ok(()) => lock.checkpoint(BlockingPool::Recovery).await,
+            // Only a replay can complete its segments now, and it must not be opened before one.
+            Err(cause) => Err(disk.take_offline(cause).into()),
+        };
         let _ = self.retention.unlink_doomed().await;
         segments.forget_files();
         result.and_then(|()| Ok(disk.check()?))
@@ -171,6 +186,7 @@ impl Parts {
         self.appender.fail_queued(&Error::Closed);
         let _compaction = self.compactor.stop().await;
         let _locks = (self.appender.lock().await, self.flusher.lock().await);
+        self.flusher.abandon().await;
         let _ = self.retention.unlink_doomed().await;
         self.state.segments().forget_files();
     }

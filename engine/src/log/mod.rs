@@ -6,14 +6,14 @@
 //! | `recover` | Nothing: it finds what a directory holds after a stop or a crash, and cuts it |
 //! | `state` | What the records add up to: the high watermark, producers and epochs |
 //! | `read` | Nothing: it makes plans for reads, by offset or by time |
-//! | `flush` | What is durable: the write, the sync, the checkpoint, and when each is due |
+//! | `flush` | What is durable: the journal or the sync, the checkpoint, and when each is due |
 //! | `append` | The queue of batches, their offsets, and rolls |
 //! | `clean` | Retention and compaction |
 //! | `export`, `scrub`, `stats` | Nothing: they read for tiering, for damage and for reports |
 //! | `lifecycle` | The parts, and what stops them all: truncating and closing |
 //!
 //! Locks are taken in this order: the compactor's, the appender's, the checkpoint's, and then
-//! retention's or the durable mark's. Reads take none.
+//! retention's or the durable mark's, and last that of the unwritten bytes. Reads take only that one.
 
 pub mod append;
 pub mod clean;

@@ -70,10 +70,15 @@ struct SegmentScrub<'a> {
 
 impl SegmentScrub<'_> {
     async fn of(state: &LogState, base: Offset) -> Result<SegmentScrub<'_>> {
-        let file = state.segments().file(base, Kind::Log, BlockingPool::Scrub).await?;
-        let list = state.list();
-        let end = list.next_base(base).unwrap_or(list.end().offset);
-        Ok(SegmentScrub { state, base, file, end: Cursor::at(list.get(base)?.size_bytes, end) })
+        let end = {
+            let list = state.list();
+            Cursor::at(
+                list.get(base)?.size_bytes,
+                list.next_base(base).unwrap_or(list.end().offset),
+            )
+        };
+        let file = state.segments().file_through(base, end.position, BlockingPool::Scrub).await?;
+        Ok(SegmentScrub { state, base, file, end })
     }
 
     async fn run(&self, bytes_per_second: u64) -> Result<()> {

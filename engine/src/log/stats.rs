@@ -95,7 +95,9 @@ pub async fn page_cache_span(state: &LogState) -> Result<Duration> {
         let grown_bytes = state.list().size_bytes().saturating_sub(size_bytes);
         let Some(spot) = spot(state, distance + grown_bytes) else { break };
         let file = state.segments().file(spot.segment, Kind::Log, BlockingPool::Background).await?;
-        if file.is_resident(spot.position, 1) {
+        if state.segments().is_unwritten(spot.segment, spot.position + 1)
+            || file.is_resident(spot.position, 1)
+        {
             (cached, oldest) = (distance, Some(spot));
         } else {
             cold = distance;

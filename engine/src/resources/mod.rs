@@ -4,6 +4,7 @@ mod cache;
 mod cold_lane;
 mod open_files;
 mod tail;
+mod write_behind;
 mod write_slots;
 
 use std::cell::Cell;
@@ -17,6 +18,7 @@ pub use tail::Tail;
 use tail::TailCache;
 use tailrace_runtime::{FairSemaphore, Io, MemoryPool};
 use tokio::time::Instant;
+pub use write_behind::{Claim, Lagging, WriteBehind};
 use write_slots::WriteSlots;
 
 use crate::batch::BatchHeader;
@@ -35,7 +37,7 @@ const MAX_RESUMES: usize = 1024;
 /// The logs' part of one shard's memory.
 #[derive(Clone)]
 pub struct Budget {
-    /// Recently appended batches.
+    /// Recently appended batches, with those that journals hold and segments do not yet.
     pub tail: MemoryPool,
     /// Records from the disk, from before they are read until they are sent.
     pub cold: FairSemaphore,
@@ -52,6 +54,11 @@ impl Budget {
             cold: FairSemaphore::new(percent(15)),
             index_bytes: percent(5),
         }
+    }
+
+    /// How much of the tail's part a shard's journals may take together.
+    pub fn journal_bytes(&self) -> usize {
+        self.tail.capacity_bytes() / 4 * 3
     }
 }
 

@@ -1,13 +1,22 @@
 //! The files that a shard keeps open for its logs, within its share of the process's limit.
+//!
+//! A failed writeback is noted in the inode, and is forgotten with it once no descriptor is open. So a
+//! file that has unsynced writes stays here, or is synced on its way out.
 
 use std::cell::{Cell, RefCell};
 use std::path::Path;
+use std::rc::Rc;
 
-use tailrace_runtime::{File, WeakFile};
+use rustc_hash::FxHashMap;
+use tailrace_runtime::{BlockingPool, Disk, File, WeakFile};
+use tokio::sync::Notify;
 
 use super::cache::Cache;
 use crate::format::names::Kind;
 use crate::types::Offset;
+
+/// No more files are opened on a disk while this many are being synced on their way out.
+const MAX_LEAVING: usize = 8;
 
 /// Names one file's content, which its path does not: compaction and truncation use paths again.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -21,7 +30,10 @@ pub struct FileKey {
 }
 
 pub struct OpenFiles {
-    files: Cache<FileKey, File>,
+    files: Cache<FileKey, (FileKey, File)>,
+    /// Those of `files` that have been written since their last sync began.
+    unsynced: RefCell<FxHashMap<FileKey, Disk>>,
+    leaving: Rc<Leaving>,
     /// Second handles to log files, for direct reads. `None` where the filesystem has none.
     direct: Cache<FileKey, Option<File>>,
     /// Files that were in use when they left `files`. Each addition clears out the closed ones.
@@ -29,10 +41,19 @@ pub struct OpenFiles {
     next_log_key: Cell<u64>,
 }
 
+/// The files that are being synced on their way out, each with its [`Disk::id`].
+#[derive(Default)]
+struct Leaving {
+    files: RefCell<Vec<(FileKey, usize)>>,
+    left: Notify,
+}
+
 impl OpenFiles {
     pub fn new(limit: usize) -> OpenFiles {
         OpenFiles {
             files: Cache::new(limit - limit / 8),
+            unsynced: RefCell::default(),
+            leaving: Rc::default(),
             direct: Cache::new(limit / 8),
             lent: RefCell::default(),
             next_log_key: Cell::new(0),
@@ -44,11 +65,58 @@ impl OpenFiles {
     }
 
     pub fn get(&self, key: &FileKey) -> Option<File> {
-        self.files.get(key)
+        self.files.get(key).map(|(_, file)| file)
     }
 
     pub fn put(&self, key: FileKey, file: File) {
-        self.let_go(self.files.put(key, file));
+        let Some((old_key, old)) = self.files.put(key, (key, file)) else { return };
+        if old_key != key
+            && let Some(disk) = self.unsynced.borrow_mut().remove(&old_key)
+        {
+            let (leaving, entry, file) = (self.leaving.clone(), (old_key, disk.id()), old.clone());
+            leaving.files.borrow_mut().push(entry);
+            tokio::task::spawn_local(async move {
+                if let Err(cause) = disk.run(BlockingPool::Sync, move |_| file.sync()).await {
+                    disk.take_offline(cause);
+                }
+                let mut files = leaving.files.borrow_mut();
+                files.iter().position(|it| *it == entry).map(|at| files.swap_remove(at));
+                leaving.left.notify_waiters();
+            });
+        }
+        self.let_go(Some(old));
+    }
+
+    /// Call once a write has ended, with the handle that it used.
+    pub fn note_written(&self, key: FileKey, file: &File, disk: &Disk) {
+        if !self.unsynced.borrow().contains_key(&key) {
+            self.unsynced.borrow_mut().insert(key, disk.clone());
+            self.put(key, file.clone());
+        }
+    }
+
+    /// Runs a sync of the file. It ends only once any other has, since the kernel may report a
+    /// failure to just one of them. A failure of either takes the disk offline.
+    pub async fn sync(
+        &self,
+        key: FileKey,
+        disk: &Disk,
+        sync: impl Future<Output = tailrace_runtime::Result<()>>,
+    ) -> tailrace_runtime::Result<()> {
+        self.unsynced.borrow_mut().remove(&key);
+        sync.await?;
+        while self.leaving.files.borrow().iter().any(|it| it.0 == key) {
+            self.leaving.left.notified().await;
+        }
+        disk.check()
+    }
+
+    /// Waits until a file may be opened on `disk`.
+    pub async fn room(&self, disk: &Disk) {
+        let leaving = || self.leaving.files.borrow().iter().filter(|it| it.1 == disk.id()).count();
+        while leaving() >= MAX_LEAVING {
+            self.leaving.left.notified().await;
+        }
     }
 
     pub fn get_direct(&self, key: &FileKey) -> Option<Option<File>> {
@@ -59,11 +127,12 @@ impl OpenFiles {
         self.direct.put(key, file);
     }
 
-    /// Lets go of every file of the segment whose log file this is.
+    /// Lets go of every file of the segment whose log file this is. It is synced, or is going.
     pub fn close_segment(&self, key: FileKey) {
         for kind in Kind::OF_A_SEGMENT {
-            self.let_go(self.files.remove(&FileKey { kind, ..key }));
+            self.let_go(self.files.remove(&FileKey { kind, ..key }).map(|(_, file)| file));
         }
+        self.unsynced.borrow_mut().remove(&key);
         self.direct.remove(&key);
     }
 

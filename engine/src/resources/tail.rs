@@ -10,7 +10,7 @@ use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
-use tailrace_runtime::{MemoryPool, charged};
+use tailrace_runtime::{Charge, MemoryPool, charged};
 use tokio::time::Instant;
 
 use crate::batch::{BatchHeader, Batches};
@@ -143,20 +143,23 @@ impl TailCache {
     pub fn push(self: &Rc<Self>, tail: &Rc<Tail>, start: Mark, pieces: &[Bytes]) {
         assert!(tail.chunks.borrow().back().is_none_or(|last| last.leads_to(start)), "no gap");
         let cost_bytes = pieces.iter().map(Bytes::len).sum::<usize>() + CHUNK_OVERHEAD_BYTES;
-        let charge = loop {
-            if let Some(charge) = self.pool.try_charge(cost_bytes) {
-                break charge;
-            }
-            if cost_bytes > self.pool.capacity_bytes() || !self.evict_oldest() {
-                return tail.clear();
-            }
-        };
+        let Some(charge) = self.make_room(cost_bytes) else { return tail.clear() };
         let serial = self.next_serial.replace(self.next_serial.get() + 1);
         let bytes = charged(pieces.concat(), charge);
         tail.chunks.borrow_mut().push_back(Chunk { serial, start, bytes });
         self.oldest_first.borrow_mut().push_back((Instant::now(), serial, Rc::downgrade(tail)));
         if !self.aging.replace(true) {
             tokio::task::spawn_local(self.clone().age());
+        }
+    }
+
+    /// Takes `bytes` of the pool, from the oldest writes if need be.
+    pub fn make_room(&self, bytes: usize) -> Option<Charge> {
+        loop {
+            let charge = self.pool.try_charge(bytes);
+            if charge.is_some() || bytes > self.pool.capacity_bytes() || !self.evict_oldest() {
+                return charge;
+            }
         }
     }
 

@@ -160,7 +160,7 @@ impl CheckpointLock<'_> {
             return Ok(());
         }
         self.sync_through(checkpoint.mark, pool).await?;
-        self.store_indexes(true, pool).await?;
+        self.store_indexes(pool).await?;
         let offset = checkpoint.mark.offset;
         self.old_snapshots.retain(|&old| old != offset);
         let replaced = self.old_snapshots.clone();
@@ -179,12 +179,13 @@ impl CheckpointLock<'_> {
         Ok(())
     }
 
-    /// Writes the pending entries of every segment since the checkpoint.
-    pub(super) async fn store_indexes(&mut self, sync: bool, pool: BlockingPool) -> Result<()> {
+    /// Stores the pending entries of every segment since the checkpoint. Each file is synced before it
+    /// is closed, or a failure to write it back could go unseen.
+    pub(super) async fn store_indexes(&mut self, pool: BlockingPool) -> Result<()> {
         let mut writes = Vec::new();
         for segment in self.state.list().from(self.checkpointer.stored().mark.segment) {
             for entries in segment.index_entries() {
-                if !entries.pending.is_empty() || sync && entries.stored > 0 {
+                if !entries.pending.is_empty() {
                     writes.push((segment.base, entries.clone()));
                 }
             }
@@ -196,9 +197,7 @@ impl CheckpointLock<'_> {
             for (base, entries) in &writes {
                 let file = disk.open(&entries.kind.path(dir, *base), OpenMode::Create)?;
                 file.write_all_at(&entries.pending, entries.stored_bytes())?;
-                if sync {
-                    file.sync()?;
-                }
+                file.sync()?;
             }
             Ok(writes)
         };

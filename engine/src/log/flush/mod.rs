@@ -4,11 +4,13 @@
 //! |---|---|
 //! | The appender | [`Flusher::slot`] and [`Flusher::write`], whose `Ok` lets a write be seen and acknowledged; then [`Flusher::note_published`]; and [`Flusher::note_rolled`] |
 //! | Whoever needs more to be durable, or removes segments | [`Flusher::lock`] |
+//! | Whoever cuts the log, closes it or discards it | [`Flusher::leave_journal`], [`Flusher::abandon`] |
 //! | Whoever must stay behind the recovery point | [`Flusher::checkpoint`], [`Flusher::settled_end`] |
 //!
 //! This file owns the timers and the background task, of which an idle log has none.
 
 mod checkpointer;
+mod journaled;
 mod writer;
 
 use std::cell::Cell;
@@ -19,18 +21,21 @@ use std::time::Duration;
 use bytes::Bytes;
 pub use checkpointer::CheckpointLock;
 use checkpointer::Checkpointer;
+use journaled::Journaled;
 use tailrace_runtime::BlockingPool::Background;
 use tokio::task::spawn_local;
 use tokio::time::Instant;
 use writer::SegmentWriter;
 pub use writer::WriteSlot;
 
+use super::config::Durability;
 use super::phase::Phase;
 use super::recover::RecoveryPoint;
 use super::state::LogState;
 use crate::error::{Result, report};
 use crate::format::checkpoint::Checkpoint;
 use crate::format::names::Kind;
+use crate::journal::Member;
 use crate::types::{Mark, Offset};
 
 /// Index entries are stored each time this much has been appended.
@@ -56,7 +61,9 @@ enum Timer {
 /// See the module.
 pub struct Flusher {
     state: Rc<LogState>,
-    writer: SegmentWriter,
+    writer: Rc<SegmentWriter>,
+    /// `None` if the shard has no journal for its disk.
+    journaled: Option<Rc<Journaled>>,
     checkpointer: Checkpointer,
     phase: Phase,
     /// Appended since the background task last stored index entries.
@@ -68,9 +75,11 @@ pub struct Flusher {
 }
 
 impl Flusher {
-    pub fn new(state: Rc<LogState>, point: RecoveryPoint) -> Flusher {
+    pub fn new(state: Rc<LogState>, point: RecoveryPoint, member: Option<Member>) -> Flusher {
+        let writer = Rc::new(SegmentWriter::new(state.clone()));
         Flusher {
-            writer: SegmentWriter::new(state.clone()),
+            journaled: member.map(|it| Rc::new(Journaled::new(state.clone(), writer.clone(), it))),
+            writer,
             checkpointer: Checkpointer::new(state.clone(), point),
             phase: Phase::of(state.segments().dir()),
             state,
@@ -82,8 +91,8 @@ impl Flusher {
     }
 
     /// Goes on after the log has been cut, and recovered again.
-    pub fn reset(&self, lock: &mut CheckpointLock<'_>, point: RecoveryPoint) {
-        self.writer.reset();
+    pub async fn reset(&self, lock: &mut CheckpointLock<'_>, point: RecoveryPoint) {
+        self.writer.reset().await;
         lock.reset(point);
         self.unstored_bytes.set(0);
         self.is_writeback_due.set(false);
@@ -96,13 +105,36 @@ impl Flusher {
 
     /// Stores `pieces` at the end of the log, as durably as its settings ask, and returns how long
     /// that took. After an error nothing is stored, or the directory is offline.
-    pub fn write(
+    pub async fn write(
         &self,
         slot: WriteSlot<'_>,
         write: &Range<Mark>,
         pieces: Vec<Bytes>,
-    ) -> impl Future<Output = Result<Duration>> {
-        self.writer.write(slot, write, pieces)
+    ) -> Result<Duration> {
+        let mut slot = Some(slot);
+        self.writer.admit(&mut slot, write.end.position - write.start.position).await?;
+        if let Some(journaled) = self.journaled.as_ref().filter(|it| it.suits(write))
+            && let Some(took) = journaled.write(&mut slot, write, &pieces).await?
+        {
+            return Ok(took);
+        }
+        self.writer.write(slot, write, pieces).await
+    }
+
+    /// Makes the segments durable by themselves, and sees to it that no replay touches them again.
+    /// Nothing may be appended meanwhile.
+    pub async fn leave_journal(&self) -> Result<()> {
+        match &self.journaled {
+            Some(journaled) => journaled.leave().await,
+            None => Ok(()),
+        }
+    }
+
+    /// The same for a log that is about to be deleted, whose segments are left as they are.
+    pub async fn abandon(&self) {
+        if let Some(journaled) = &self.journaled {
+            journaled.abandon().await;
+        }
     }
 
     /// What the checkpoint file says.
@@ -130,6 +162,7 @@ impl Flusher {
             self.start_task();
         }
         if let Some(delay) = self.state.config().flush_interval
+            && self.state.config().durability == Durability::Buffered
             && self.writer.durable_offset() < end.offset
         {
             self.set_timer(Timer::Flush, || delay);
@@ -194,7 +227,7 @@ impl Flusher {
             Timer::Checkpoint if self.checkpointer.uncaptured_bytes() >= CHECKPOINT_MIN_BYTES => {
                 lock.checkpoint(Background).await
             }
-            Timer::Checkpoint => lock.store_indexes(false, Background).await,
+            Timer::Checkpoint => lock.store_indexes(Background).await,
         }
     }
 
@@ -226,13 +259,13 @@ impl Flusher {
             true => self.write_back().await,
             false => has_entries.then_some(Ok(()))?,
         };
-        let stored = if has_entries { lock.store_indexes(false, Background).await } else { Ok(()) };
+        let stored = if has_entries { lock.store_indexes(Background).await } else { Ok(()) };
         Some(written.and(stored))
     }
 
     async fn write_back(&self) -> Result<()> {
         let (segments, end) = (self.state.segments(), self.state.list().end());
-        let size_bytes = end.position - end.position % WRITEBACK_STEP_BYTES;
+        let size_bytes = segments.written_bytes() / WRITEBACK_STEP_BYTES * WRITEBACK_STEP_BYTES;
         if size_bytes == 0 {
             return Ok(());
         }

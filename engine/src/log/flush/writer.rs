@@ -15,11 +15,24 @@ use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
 
 use crate::error::{Error, Result};
 use crate::format::names::Kind;
+use crate::log::config::Durability;
 use crate::log::state::LogState;
 use crate::types::{Mark, Offset};
 
 /// Leave to have one write in flight.
 pub type WriteSlot<'a> = SemaphorePermit<'a>;
+
+/// Keeps `slot` through `work` unless that has to wait. Other logs must not wait while this one opens
+/// a file or has the space measured. It has waited for a slot once, so it then writes without one.
+async fn unless_it_waits<T>(slot: &mut Option<WriteSlot<'_>>, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    let polled = poll_fn(|context| {
+        let poll = work.as_mut().poll(context);
+        slot.take_if(|_| poll.is_pending());
+        poll
+    });
+    polled.await
+}
 
 /// See the module.
 pub struct SegmentWriter {
@@ -48,15 +61,20 @@ impl SegmentWriter {
     }
 
     /// The same after another recovery.
-    pub fn reset(&self) {
-        let end = self.state.list().end();
-        *self.durable.try_lock().expect("whoever syncs holds a lock that a truncation takes") = end;
+    pub async fn reset(&self) {
+        let (mut durable, end) = (self.durable.lock().await, self.state.list().end());
+        *durable = end;
         self.durable_offset.set(end.offset);
         self.refused_bytes.set(0);
     }
 
     pub fn durable_offset(&self) -> Offset {
         self.durable_offset.get()
+    }
+
+    /// Returns once the syncs that have begun have ended.
+    pub async fn finish_syncs(&self) {
+        drop(self.durable.lock().await);
     }
 
     pub async fn slot(&self) -> Result<WriteSlot<'_>> {
@@ -66,29 +84,21 @@ impl SegmentWriter {
     /// Returns how long it took, with the sync if one was due.
     pub async fn write(
         &self,
-        slot: WriteSlot<'_>,
+        mut slot: Option<WriteSlot<'_>>,
         write: &Range<Mark>,
         pieces: Vec<Bytes>,
     ) -> Result<Duration> {
         assert!(self.durable_offset() <= write.start.offset, "what is durable is not overwritten");
-        let (segments, mut slot) = (self.state.segments(), Some(slot));
-        let mut prepare = pin!(async {
-            self.admit(write.end.position - write.start.position).await?;
-            segments.file(write.start.segment, Kind::Log, BlockingPool::Append).await
-        });
-        let prepared = poll_fn(|context| {
-            let poll = prepare.as_mut().poll(context);
-            // Other logs must not wait while this one opens a file or has the space measured. It
-            // has waited for a slot once, so it then writes without one.
-            slot.take_if(|_| poll.is_pending());
-            poll
-        });
-        let file = prepared.await?;
+        let segments = self.state.segments();
+        let file =
+            segments.file_through(write.start.segment, write.start.position, BlockingPool::Append);
+        let file = unless_it_waits(&mut slot, file).await?;
         let (is_sync_due, started) = (self.is_sync_due(write.end), Instant::now());
         let written =
             segments.resources().io.write(segments.disk(), &file, pieces, write.start.position);
         let mut result = written.await.map_err(Error::from);
         drop(slot);
+        segments.note_file_written(&file);
         if result.is_ok() && is_sync_due {
             result = Box::pin(self.sync_through(write.end, BlockingPool::Sync)).await;
         }
@@ -100,19 +110,20 @@ impl SegmentWriter {
 
     fn is_sync_due(&self, end: Mark) -> bool {
         let (config, unsynced) = (self.state.config(), end.offset.0 - self.durable_offset().0);
-        config.flush_messages.is_some_and(|limit| unsynced as u64 >= limit)
+        config.durability == Durability::Synced
+            || config.flush_messages.is_some_and(|limit| unsynced as u64 >= limit)
             || config.flush_interval == Some(Duration::ZERO)
     }
 
     /// Fails unless the disk has room for this write, and for the last one that found none. A smaller
     /// batch would overtake that one, and only an idempotent producer's has a number that says so.
-    async fn admit(&self, size_bytes: u64) -> Result<()> {
+    pub async fn admit(&self, slot: &mut Option<WriteSlot<'_>>, size_bytes: u64) -> Result<()> {
         let disk = self.state.segments().disk();
         if self.state.config().uses_reserve {
-            return Ok(disk.admit(size_bytes, true).await?);
+            return Ok(unless_it_waits(slot, disk.admit(size_bytes, true)).await?);
         }
         let needed_bytes = size_bytes.max(self.refused_bytes.get());
-        let admitted = disk.admit(needed_bytes, false).await;
+        let admitted = unless_it_waits(slot, disk.admit(needed_bytes, false)).await;
         self.refused_bytes.set(if admitted.is_ok() { 0 } else { needed_bytes });
         Ok(admitted?)
     }
@@ -132,7 +143,15 @@ impl SegmentWriter {
     /// Makes the log durable up to `mark`.
     pub async fn sync_through(&self, mark: Mark, pool: BlockingPool) -> Result<()> {
         // An append may come to wait for this sync, and so must not wait for the background.
-        let pool = self.state.config().flush_messages.map_or(pool, |_| BlockingPool::Sync);
+        let is_awaited = {
+            let config = self.state.config();
+            config.durability == Durability::Synced || config.flush_messages.is_some()
+        };
+        let pool = match pool {
+            BlockingPool::Journal => pool,
+            _ if is_awaited => BlockingPool::Sync,
+            _ => pool,
+        };
         let (segments, mut durable) = (self.state.segments(), self.durable.lock().await);
         let (disk, io) = (segments.disk(), &segments.resources().io);
         disk.check()?;
@@ -140,12 +159,16 @@ impl SegmentWriter {
             return Ok(());
         }
         for base in self.segments_written(*durable..mark) {
-            let file = segments.file(base, Kind::Log, pool).await?;
+            let end = if base == mark.segment { mark.position } else { u64::MAX };
+            let file = segments.file_through(base, end, pool).await?;
             io.counters().syncs.add(1);
-            match pool {
-                BlockingPool::Sync => io.sync(disk, &file).await?,
-                _ => disk.run(pool, move |_| file.sync()).await?,
-            }
+            let sync = async {
+                match pool {
+                    BlockingPool::Sync => io.sync(disk, &file).await,
+                    _ => disk.run(pool, move |_| file.sync()).await,
+                }
+            };
+            segments.resources().files.sync(segments.file_key(base, Kind::Log), disk, sync).await?;
         }
         if mark.segment != durable.segment {
             segments.run(pool, |disk, dir| Ok(disk.sync_dir(dir)?)).await?;

@@ -1,6 +1,7 @@
 //! One read's way to a log's files: telling what is cached from what is not, and what it does then.
 
 use std::io;
+use std::rc::Rc;
 
 use bytes::Bytes;
 use tailrace_runtime::{BlockingPool, File, FileRange, IoOwner, Residency};
@@ -36,7 +37,7 @@ impl<'a> Access<'a> {
         self.state
     }
 
-    pub fn segments(&self) -> &'a Segments {
+    pub fn segments(&self) -> &'a Rc<Segments> {
         self.state.segments()
     }
 
@@ -70,7 +71,13 @@ impl<'a> Access<'a> {
         size_bytes: usize,
     ) -> Result<Bytes> {
         let segments = self.segments();
-        let file = segments.file(segment, kind, BlockingPool::Read).await?;
+        let file = match kind {
+            Kind::Log => {
+                let end = position + size_bytes as u64;
+                segments.file_through(segment, end, BlockingPool::Read).await?
+            }
+            _ => segments.file(segment, kind, BlockingPool::Read).await?,
+        };
         let mut buffer = vec![0; size_bytes];
         if size_bytes == 0 || file.read_resident(&mut buffer, position) {
             return Ok(buffer.into());

@@ -36,6 +36,10 @@ use crate::types::Offset;
 /// From this size on, sending from the page cache costs less than copying from the tail.
 const ZERO_COPY_MIN_BYTES: usize = 32 << 10;
 
+/// From this size on, bytes that wait to be written behind are written now, to be sent from the page
+/// cache. Smaller writes would cost more than the copy that they save.
+const WRITE_OUT_MIN_BYTES: u64 = 128 << 10;
+
 /// A larger read is copied from the page cache, since a slow reader would keep the tail's memory.
 const TAIL_COPY_MAX_BYTES: u64 = 256 << 10;
 
@@ -149,6 +153,11 @@ async fn plan(access: &Access<'_>, request: ReadRequest) -> Result<ReadPlan> {
         plan.aborts = Box::pin(aborts::aborts_before(access, offsets, segment, to)).await?;
     }
     plan.first_batch_bytes = first.header.size_bytes();
+    if !request.will_copy && to - from >= WRITE_OUT_MIN_BYTES && segments.is_unwritten(segment, to)
+    {
+        // If this fails, the tail may serve them all the same.
+        let _ = Box::pin(segments.write_out()).await;
+    }
     plan.source = match from_tail(segments, segment, from..to, request.will_copy) {
         Some(source) => source,
         None => boxed(|| from_file(access, segment, from..to, generation)).await?,
@@ -192,6 +201,7 @@ fn from_tail(
     let prefers_tail = will_copy && end - position <= TAIL_COPY_MAX_BYTES;
     if !prefers_tail
         && size_bytes >= ZERO_COPY_MIN_BYTES
+        && !segments.is_unwritten(segment, end)
         && let Some(file) = segments.resources().files.get(&segments.file_key(segment, Kind::Log))
         && file.is_resident(position, size_bytes)
     {
@@ -207,7 +217,7 @@ async fn from_file(
     generation: u64,
 ) -> Result<Source> {
     let segments = access.segments();
-    let file = segments.file(segment, Kind::Log, BlockingPool::Read).await?;
+    let file = segments.file_through(segment, end, BlockingPool::Read).await?;
     let range = FileRange { file, position, size_bytes: (end - position) as usize, is_cold: false };
     if access.is_cached(segment, &range).await {
         return Ok(Source::File(range));

@@ -28,6 +28,9 @@ pub async fn stage(
     let (key, wanted_bytes) = (segments.file_key(segment, Kind::Log), range.size_bytes);
     let left_bytes = segments.list().get(segment)?.size_bytes.saturating_sub(range.position);
     range.size_bytes = (wanted_bytes + HEADER_BYTES).min(left_bytes as usize).max(wanted_bytes);
+    if segments.is_unwritten(segment, range.position + range.size_bytes as u64) {
+        range.size_bytes = wanted_bytes;
+    }
     range.is_cold = true;
     let idle_ms = resources.now_ms() - segments.list().active().written_ms;
     let is_settled = segment != segments.list().end().segment || idle_ms >= SETTLED_AFTER_MS;

@@ -11,7 +11,6 @@ use crate::batch::{Batch, BatchError, Record};
 use crate::error::Result;
 use crate::format::Scanner;
 use crate::format::index::Which;
-use crate::format::names::Kind;
 use crate::format::segment::Segment;
 use crate::log::state::LogState;
 use crate::resources::SCAN_COST_BYTES;
@@ -156,8 +155,8 @@ async fn scan<T: Send + 'static>(
     };
     let position = first.filter(|it| it.segment == segment).map_or(0, |it| it.position);
     let (segments, disk) = (state.segments(), state.segments().disk());
-    let file = segments.file(segment, Kind::Log, BlockingPool::Read).await?;
     let size_bytes = segments.list().get(segment)?.size_bytes;
+    let file = segments.file_through(segment, size_bytes, BlockingPool::Read).await?;
     let mut scanner = Scanner::cold(disk, owner, file, position, size_bytes);
     let permit = segments.resources().scans.enter(owner, SCAN_COST_BYTES).await;
     disk.run(BlockingPool::Scan, move |_: &Disk| (look(&mut scanner), permit).0).await

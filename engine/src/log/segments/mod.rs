@@ -1,10 +1,12 @@
-//! A log's segments, and the way to their bytes: open files, and the memory tail.
+//! A log's segments, and the way to their bytes: open files, the memory tail, and the bytes that
+//! have yet to reach their file.
 //!
 //! A read takes no lock. If segments are deleted, swapped or cut under it, it notices and starts again.
 
 mod damage;
 mod list;
 mod recent;
+mod unwritten;
 
 use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::io;
@@ -19,6 +21,7 @@ pub use list::SegmentList;
 use recent::Recent;
 use tailrace_runtime::{BlockingPool, Disk, File, OpenMode};
 use tokio::sync::Notify;
+use unwritten::Unwritten;
 
 use crate::error::{Error, Result};
 use crate::format::names::Kind;
@@ -34,6 +37,7 @@ pub struct Segments {
     list: RefCell<SegmentList>,
     tail: Rc<Tail>,
     recent: Recent,
+    unwritten: Unwritten,
     /// This log's part of a [`FileKey`].
     key: Cell<u64>,
     /// Rises whenever segments are removed or replaced.
@@ -65,6 +69,7 @@ impl Segments {
             list: list.into(),
             tail: Rc::default(),
             recent: Recent::default(),
+            unwritten: Unwritten::default(),
             generation: Cell::new(0),
             rewriting_below: Cell::new(None),
             rewritten: Notify::new(),
@@ -125,7 +130,8 @@ impl Segments {
         FileKey { log: self.key.get(), base, edition: self.list().edition(base), kind }
     }
 
-    /// One of a segment's files, from the shard's cache or opened on `pool`.
+    /// One of a segment's files, from the shard's cache or opened on `pool`. The active segment's log
+    /// file may lack its end: to read it, use [`Segments::file_through`].
     pub async fn file(&self, base: Offset, kind: Kind, pool: BlockingPool) -> Result<File> {
         self.list().get(base)?;
         let key = self.file_key(base, kind);
@@ -134,11 +140,25 @@ impl Segments {
         }
         let (path, generation) = (kind.path(&self.dir, base), self.generation());
         let open = self.disk.run(pool, move |disk| disk.open(&path, OpenMode::Write));
-        let file = Box::pin(open).await?;
+        let file =
+            Box::pin(async { (self.resources.files.room(&self.disk).await, open.await).1 }).await?;
         if self.may_cache(base, generation) {
             self.resources.files.put(key, file.clone());
         }
         Ok(file)
+    }
+
+    /// A segment's log file, once it holds the bytes before `end`.
+    pub async fn file_through(
+        self: &Rc<Self>,
+        base: Offset,
+        end: u64,
+        pool: BlockingPool,
+    ) -> Result<File> {
+        if self.is_unwritten(base, end) {
+            Box::pin(self.write_out()).await?;
+        }
+        self.file(base, Kind::Log, pool).await
     }
 
     /// A handle to a log file for direct reads, if its filesystem has them.
@@ -175,14 +195,21 @@ impl Segments {
         self.recent.note_write(now_ms, write.start, write.end.position - write.start.position);
     }
 
+    /// Notes a write to the active segment's `file`, whether or not it failed.
+    pub fn note_file_written(&self, file: &File) {
+        let key = self.file_key(self.list().end().segment, Kind::Log);
+        self.resources.files.note_written(key, file, &self.disk);
+    }
+
     /// Whether this byte was just written, and so is taken to be cached when the kernel cannot say.
     pub fn is_recent(&self, base: Offset, position: u64) -> bool {
         let start = self.recent.start(self.resources.now_ms());
         start.is_some_and(|start| (base, position) >= (start.segment, start.position))
     }
 
-    /// Starts a new segment at the end. That only creates files: nothing is synced.
-    pub async fn roll(&self) -> Result<()> {
+    /// Starts a new segment at the end. That completes one file and creates others: nothing is synced.
+    pub async fn roll(self: &Rc<Self>) -> Result<()> {
+        self.write_out().await?;
         let end = self.list().end();
         let create = move |disk: &Disk, dir: &Path| Segment::create_files(disk, dir, end.offset);
         let file = self.run(BlockingPool::Append, create).await?;
@@ -205,6 +232,7 @@ impl Segments {
     /// Goes on with what a recovery has found.
     pub fn reset(&self, list: SegmentList) {
         assert!(self.rewriting_below.get().is_some(), "reads are held back");
+        assert!(self.unwritten.is_empty(), "the files hold all that there is");
         self.key.set(self.resources.files.new_log_key());
         self.list.replace(list);
     }

@@ -28,7 +28,7 @@ use crate::types::{LeaderEpoch, Mark, Offset, millis};
 
 /// See the module.
 pub struct LogState {
-    segments: Segments,
+    segments: Rc<Segments>,
     config: RefCell<LogConfig>,
     commit: Cell<Commit>,
     /// Never past the end. It may be below the start, and then counts as the start.
@@ -53,7 +53,7 @@ impl LogState {
     ) -> LogState {
         let first = segments.list().all()[0].base;
         LogState {
-            segments,
+            segments: Rc::new(segments),
             config: config.into(),
             commit: commit.into(),
             high_watermark: HighWatermark::at(Mark::start_of(first)).into(),
@@ -75,7 +75,7 @@ impl LogState {
         self.appended.set(None);
     }
 
-    pub fn segments(&self) -> &Segments {
+    pub fn segments(&self) -> &Rc<Segments> {
         &self.segments
     }
 

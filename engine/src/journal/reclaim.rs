@@ -1,0 +1,150 @@
+//! Frees a journal's space in the background, by syncing the logs that depend on it.
+//!
+//! A round syncs each of them once, however much it has written. So the more logs there are, the
+//! longer a round is put off.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::{self, StreamExt};
+use rustc_hash::FxHashMap;
+use tokio::sync::Notify;
+use tokio::task::spawn_local;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::frames::Frames;
+use super::store::{APPEND_FRAMES, Store};
+use crate::error::{Error, Result, report};
+
+/// A round is due once the journal holds this much, and the second for each log that depends on it.
+const ROUND_BYTES: u64 = 32 << 20;
+const ROUND_BYTES_EACH: u64 = 512 << 10;
+
+/// Or once it has held something for this long.
+const ROUND_AFTER: Duration = Duration::from_secs(60);
+
+const SYNCS_AT_ONCE: usize = 4;
+
+/// How often the task looks. It is also the rest after a round that failed.
+const TICK: Duration = Duration::from_secs(1);
+
+/// A log that has appends in the journal.
+pub trait Dependent {
+    /// Makes all that has been appended durable in its segments.
+    fn sync(&self) -> LocalBoxFuture<'_, Result<()>>;
+}
+
+/// See the module.
+pub struct Reclaimer {
+    store: Rc<Store>,
+    frames: Rc<Frames>,
+    /// By member: those that have appended since the last round began, or that it could not sync.
+    dependents: RefCell<FxHashMap<u64, Rc<dyn Dependent>>>,
+    is_urgent: Cell<bool>,
+    urged: Notify,
+    has_task: Cell<bool>,
+}
+
+/// The logs hold the journal, so it must let go of them when the shard drops its tasks.
+struct Task(Rc<Reclaimer>);
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.has_task.set(false);
+        self.0.dependents.take();
+    }
+}
+
+impl Reclaimer {
+    pub fn new(store: Rc<Store>, frames: Rc<Frames>) -> Reclaimer {
+        let (dependents, is_urgent, urged, has_task) = Default::default();
+        Reclaimer { store, frames, dependents, is_urgent, urged, has_task }
+    }
+
+    pub fn note_dependent(self: &Rc<Self>, id: u64, log: &Rc<impl Dependent + 'static>) {
+        self.dependents.borrow_mut().entry(id).or_insert_with(|| log.clone());
+        self.start_task();
+        if self.is_large() {
+            self.urge();
+        }
+    }
+
+    /// Notes that an append was turned away.
+    pub fn note_refusal(self: &Rc<Self>) {
+        let extents = self.store.extents();
+        if extents.free_frames() < APPEND_FRAMES && extents.used_bytes() > 0 {
+            self.start_task();
+            self.urge();
+        }
+    }
+
+    fn is_large(&self) -> bool {
+        let worth_bytes = ROUND_BYTES + ROUND_BYTES_EACH * self.dependents.borrow().len() as u64;
+        self.store.extents().used_bytes() >= worth_bytes.min(self.store.capacity_bytes() / 4 * 3)
+    }
+
+    fn urge(&self) {
+        if !self.is_urgent.replace(true) {
+            self.urged.notify_one();
+        }
+    }
+
+    fn start_task(self: &Rc<Self>) {
+        if !self.has_task.replace(true) {
+            let task = Task(self.clone());
+            spawn_local(async move { task.0.keep().await });
+        }
+    }
+
+    async fn keep(&self) {
+        let mut since = Instant::now();
+        while self.store.disk().check().is_ok()
+            && (self.store.extents().used_bytes() > 0 || !self.dependents.borrow().is_empty())
+        {
+            let seen_end = self.frames.durable_end();
+            let is_tick = timeout(TICK, self.urged.notified()).await.is_err();
+            if self.is_urgent.get() || since.elapsed() >= ROUND_AFTER {
+                since = Instant::now();
+                if let Err(error) = self.round().await {
+                    report(Err(error));
+                    sleep(TICK).await;
+                }
+                // What was urged during the round was measured with the space that it has freed.
+                self.is_urgent.set(false);
+            } else if is_tick && seen_end == self.frames.durable_end() {
+                report(self.vouch().await);
+            }
+        }
+    }
+
+    /// Has the header vouch for the last frame of an idle journal, so that damage to that one is not
+    /// taken for a torn write.
+    async fn vouch(&self) -> Result<()> {
+        let mut header = self.store.lock_header().await;
+        let frames = header.frames.start..self.frames.durable_end();
+        self.store.store_header(&mut header, frames).await
+    }
+
+    /// Runs a round now, in a task of its own: one that was dropped would forget who depends on it.
+    pub async fn reclaim(self: &Rc<Self>) -> Result<()> {
+        let reclaimer = self.clone();
+        spawn_local(async move { reclaimer.round().await }).await.unwrap_or(Err(Error::Closed))
+    }
+
+    async fn round(&self) -> Result<()> {
+        let mut header = self.store.lock_header().await;
+        let (first, dependents) = (self.frames.settled_end(), self.dependents.take());
+        let syncs = dependents.into_iter().map(async |(id, log)| {
+            let synced = log.sync().await;
+            if synced.is_err() {
+                self.dependents.borrow_mut().insert(id, log);
+            }
+            synced
+        });
+        let syncs = stream::iter(syncs).buffer_unordered(SYNCS_AT_ONCE);
+        syncs.fold(Ok(()), async |all: Result<()>, one| all.and(one)).await?;
+        self.store.store_header(&mut header, first..self.frames.durable_end()).await
+    }
+}

@@ -1,0 +1,236 @@
+//! A journal's file: it is made at the first append, grows ahead of its use, and is freed by its header.
+
+use std::cell::{Cell, OnceCell, Ref, RefCell};
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tailrace_runtime::{BlockingPool, Buffer, Disk};
+use tokio::sync::{Mutex, MutexGuard, Notify};
+use tokio::time::Instant;
+
+use super::JournalStats;
+use super::extents::Extents;
+use super::file::JournalFile;
+use crate::error::{Error, Result};
+use crate::format::journal::layout::{BLOCK_BYTES, FRAMES_START, Header, VERSION};
+
+/// A new file has the least of these, and one step of growth adds at most the other.
+const STEP_EXTENTS: Range<u64> = 2..8;
+
+/// An append needs this many frames to be free. It leaves the rest to fences, so that logs can be cut
+/// and deleted when the journal is full.
+pub const APPEND_FRAMES: u64 = 3;
+
+/// How long it stays as it is after it could not grow.
+const RETRY_AFTER: Duration = Duration::from_secs(5);
+
+pub struct Store {
+    disk: Disk,
+    path: PathBuf,
+    salt: u64,
+    frame_bytes: usize,
+    max_extents: u64,
+    file: OnceCell<JournalFile>,
+    /// The frames' two buffers, when they are not in use. They come with the file.
+    pub buffers: RefCell<Vec<Buffer>>,
+    extents: RefCell<Extents>,
+    /// As it is in the file. Whoever frees space holds it throughout.
+    header: Mutex<Header>,
+    /// From the header, for those who must not wait for it.
+    first_sequence: Cell<u64>,
+    is_growing: Cell<bool>,
+    grown: Notify,
+    failed_at: Cell<Option<Instant>>,
+    is_closed: Cell<bool>,
+    stats: Arc<JournalStats>,
+}
+
+impl Store {
+    pub fn new(
+        disk: Disk,
+        path: PathBuf,
+        frame_bytes: usize,
+        max_bytes: u64,
+        stats: Arc<JournalStats>,
+    ) -> Store {
+        // The hasher's key is the system's randomness.
+        let salt = RandomState::new().hash_one(&path);
+        let extents = Extents::new(frame_bytes as u64);
+        stats.max_bytes.set(max_bytes);
+        Store {
+            max_extents: max_bytes.saturating_sub(FRAMES_START) / extents.each_bytes(),
+            header: Mutex::new(Header { version: VERSION, salt, serial: 0, frames: 0..0 }),
+            extents: extents.into(),
+            disk,
+            path,
+            salt,
+            frame_bytes,
+            file: OnceCell::new(),
+            buffers: RefCell::default(),
+            first_sequence: Cell::new(0),
+            is_growing: Cell::new(false),
+            grown: Notify::new(),
+            failed_at: Cell::new(None),
+            is_closed: Cell::new(false),
+            stats,
+        }
+    }
+
+    pub fn disk(&self) -> &Disk {
+        &self.disk
+    }
+
+    pub fn stats(&self) -> &Arc<JournalStats> {
+        &self.stats
+    }
+
+    pub fn salt(&self) -> u64 {
+        self.salt
+    }
+
+    pub fn frame_bytes(&self) -> usize {
+        self.frame_bytes
+    }
+
+    /// No replay reads a frame before this one.
+    pub fn first_sequence(&self) -> u64 {
+        self.first_sequence.get()
+    }
+
+    pub fn extents(&self) -> Ref<'_, Extents> {
+        self.extents.borrow()
+    }
+
+    /// What its extents come to once it has grown in full.
+    pub fn capacity_bytes(&self) -> u64 {
+        self.max_extents * self.extents().each_bytes()
+    }
+
+    /// Whether this many more frames can be written. If it is short of room, it starts to grow.
+    pub fn has_room(self: &Rc<Self>, frames: u64) -> bool {
+        if self.wanted_extents() > 0 && !self.is_growing.replace(true) {
+            tokio::task::spawn_local(self.clone().grow());
+        }
+        self.extents().free_frames() >= frames && !self.is_closed.get() && self.disk.check().is_ok()
+    }
+
+    /// Where the next frame goes.
+    pub fn place(&self, sequence: u64, size_bytes: usize) -> (&JournalFile, u64) {
+        let position = self.extents.borrow_mut().place(sequence, size_bytes as u64);
+        self.stats.used_bytes.set(self.extents().used_bytes());
+        (self.file.get().expect("extents come with the file"), position)
+    }
+
+    /// How many to add now.
+    fn wanted_extents(&self) -> u64 {
+        let extents = self.extents();
+        let frame_bytes = self.frame_bytes as u64;
+        let ahead_bytes = extents.used_bytes().max(frame_bytes) / 2;
+        let is_short = extents.free_bytes() < APPEND_FRAMES * frame_bytes + ahead_bytes;
+        if !is_short
+            || self.max_extents < STEP_EXTENTS.start
+            || self.is_closed.get()
+            || self.failed_at.get().is_some_and(|at| at.elapsed() < RETRY_AFTER)
+        {
+            return 0;
+        }
+        let step = (extents.count() / 2).clamp(STEP_EXTENTS.start, STEP_EXTENTS.end);
+        step.min(self.max_extents - extents.count())
+    }
+
+    async fn grow(self: Rc<Self>) {
+        while let count @ 1.. = self.wanted_extents() {
+            match self.add_extents(count).await {
+                Ok(()) => continue,
+                Err(Error::Offline(_) | Error::DiskFull(_)) => {}
+                Err(error) if error.is_out_of_space() => {}
+                Err(error) => tracing::warn!("the journal cannot grow: {error}"),
+            }
+            self.failed_at.set(Some(Instant::now()));
+        }
+        self.is_growing.set(false);
+        self.grown.notify_waiters();
+    }
+
+    async fn add_extents(&self, count: u64) -> Result<()> {
+        let (start, added_bytes) = (self.extents().end(), count * self.extents().each_bytes());
+        let (file, path, frame_bytes) =
+            (self.file.get().cloned(), self.path.clone(), self.frame_bytes);
+        let header = Header { version: VERSION, salt: self.salt, serial: 0, frames: 0..0 };
+        let add = move |disk: &Disk| {
+            disk.check()?;
+            if !disk.can_spare(added_bytes)? {
+                return Err(Error::DiskFull(path));
+            }
+            if let Some(file) = file {
+                return file.extend(start..start + added_bytes).map(|()| None);
+            }
+            let file = JournalFile::create(disk, &path, &header, start + added_bytes)?;
+            Ok(Some((file, Buffer::pair(frame_bytes))))
+        };
+        if let Some((file, buffers)) = self.disk.run(BlockingPool::Journal, add).await? {
+            self.file.get_or_init(|| file);
+            self.buffers.replace(buffers);
+        }
+        self.extents.borrow_mut().add(count);
+        self.stats.written_bytes.add(added_bytes);
+        self.stats.size_bytes.set(start + added_bytes);
+        Ok(())
+    }
+
+    pub async fn lock_header(&self) -> MutexGuard<'_, Header> {
+        self.header.lock().await
+    }
+
+    /// Has the header name `frames`, and only then lets those before them be overwritten.
+    pub async fn store_header(&self, header: &mut Header, frames: Range<u64>) -> Result<()> {
+        self.disk.check()?;
+        let Some(file) = self.file.get().filter(|_| header.frames != frames).cloned() else {
+            return Ok(());
+        };
+        assert!(header.frames.start <= frames.start && frames.start <= frames.end);
+        // A new start goes in both blocks, or damage to one could bring back frames that are void.
+        let copies = if frames.start > header.frames.start { 2 } else { 1 };
+        let mut next = Header { frames, ..*header };
+        let store = move |_: &Disk| {
+            for _ in 0..copies {
+                next.serial += 1;
+                file.store_header(&next)?;
+            }
+            Ok::<_, Error>(next)
+        };
+        let stored = self.disk.run(BlockingPool::Journal, store).await;
+        *header = stored.map_err(|cause| self.disk.take_offline(cause))?;
+        self.first_sequence.set(header.frames.start);
+        self.extents.borrow_mut().free_before(header.frames.start);
+        self.stats.used_bytes.set(self.extents().used_bytes());
+        self.stats.written_bytes.add(copies * BLOCK_BYTES as u64);
+        Ok(())
+    }
+
+    /// Takes no more frames. Returns whether there may be a file.
+    pub async fn close(&self) -> bool {
+        self.is_closed.set(true);
+        while self.is_growing.get() {
+            self.grown.notified().await;
+        }
+        // A creation can fail after its rename.
+        self.file.get().is_some() || self.failed_at.get().is_some()
+    }
+
+    /// Call once no log depends on it.
+    pub async fn remove(&self) -> Result<()> {
+        let path = self.path.clone();
+        let remove = move |disk: &Disk| {
+            disk.remove_file(&path)?;
+            disk.sync_dir(path.parent().unwrap_or(&path))
+        };
+        self.disk.run(BlockingPool::Journal, remove).await?;
+        self.stats.size_bytes.set(0);
+        Ok(())
+    }
+}

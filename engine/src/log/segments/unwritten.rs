@@ -1,0 +1,219 @@
+//! The end of the active segment, while the journal and memory hold it and the file does not.
+//!
+//! It is a buffer in front of the file, and nothing is read from it. A reader that keeps up has the
+//! memory tail, and any other has these bytes written first.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::ops::Range;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures_util::future::LocalBoxFuture;
+use tailrace_runtime::{BlockingPool, Disk, Promise};
+use tokio::sync::Mutex;
+use tokio::task::spawn_local;
+
+use super::Segments;
+use crate::error::{Error, Result};
+use crate::format::names::Kind;
+use crate::resources::{Claim, Lagging, WriteBehind};
+use crate::types::{Mark, Offset};
+
+/// This much is written without waiting for more.
+const PIECE_BYTES: usize = 512 << 10;
+
+/// A new block is as large as all that waits before it, within these.
+const BLOCK_BYTES: Range<usize> = 2 << 10..64 << 10;
+const BLOCK_OVERHEAD_BYTES: usize = 192;
+
+struct Block {
+    bytes: Vec<u8>,
+    _memory: Claim,
+    _space: Option<Promise>,
+}
+
+impl AsRef<[u8]> for Block {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// What no write has taken yet.
+#[derive(Default)]
+struct Waiting {
+    full: Vec<Bytes>,
+    open: Option<Block>,
+    size_bytes: usize,
+}
+
+impl Waiting {
+    fn close_block(&mut self) {
+        self.full.extend(self.open.take().map(Bytes::from_owner));
+    }
+
+    fn spare_bytes(&self) -> usize {
+        self.open.as_ref().map_or(0, |it| it.bytes.capacity() - it.bytes.len())
+    }
+
+    /// Fills the open block, and goes on in `next`, which has room for the rest.
+    fn copy(&mut self, pieces: &[Bytes], mut next: Option<Block>) {
+        for piece in pieces {
+            let (here, rest) = piece.split_at(piece.len().min(self.spare_bytes()));
+            self.open.iter_mut().for_each(|open| open.bytes.extend_from_slice(here));
+            if !rest.is_empty() {
+                self.close_block();
+                let next = next.take().expect("room is claimed for all of a write");
+                self.open.insert(next).bytes.extend_from_slice(rest);
+            }
+        }
+    }
+}
+
+/// See the module.
+#[derive(Default)]
+pub struct Unwritten {
+    behind: OnceCell<Rc<WriteBehind>>,
+    /// Where the first of them belongs, if there are any.
+    start: Cell<Option<u64>>,
+    /// What comes before `waiting`, and is being written. It stays here if that fails.
+    writing: Mutex<Vec<Bytes>>,
+    waiting: RefCell<Waiting>,
+    has_failed: Cell<bool>,
+    is_queued: Cell<bool>,
+    is_piece_due: Cell<bool>,
+}
+
+impl Unwritten {
+    pub fn is_empty(&self) -> bool {
+        self.start.get().is_none()
+    }
+}
+
+impl Segments {
+    /// Whether the file of the segment at `base` lacks any of the bytes before `end`.
+    pub fn is_unwritten(&self, base: Offset, end: u64) -> bool {
+        self.unwritten
+            .start
+            .get()
+            .is_some_and(|start| start < end && base == self.list().end().segment)
+    }
+
+    /// How much of the active segment its file holds.
+    pub fn written_bytes(&self) -> u64 {
+        self.unwritten.start.get().unwrap_or_else(|| self.list().end().position)
+    }
+
+    /// Whether the last attempt to write them failed. No more may be added until one succeeds.
+    pub fn is_stuck(&self) -> bool {
+        self.unwritten.has_failed.get()
+    }
+
+    /// Takes the bytes of a write that is durable in the journal. With no memory for a copy it keeps
+    /// `pieces` themselves and returns false, and the caller must then [`Segments::write_out`].
+    pub fn write_behind(
+        self: &Rc<Self>,
+        behind: &Rc<WriteBehind>,
+        write: &Range<Mark>,
+        pieces: &[Bytes],
+    ) -> bool {
+        let unwritten = &self.unwritten;
+        unwritten.behind.get_or_init(|| behind.clone());
+        unwritten.start.update(|start| start.or(Some(write.start.position)));
+        let mut waiting = unwritten.waiting.borrow_mut();
+        let size_bytes = (write.end.position - write.start.position) as usize;
+        let missing_bytes = size_bytes.saturating_sub(waiting.spare_bytes());
+        let capacity =
+            missing_bytes.max(waiting.size_bytes.clamp(BLOCK_BYTES.start, BLOCK_BYTES.end));
+        let claim = (missing_bytes > 0).then(|| behind.claim(capacity + BLOCK_OVERHEAD_BYTES));
+        waiting.size_bytes += size_bytes;
+        if let Some(None) = claim {
+            waiting.close_block();
+            waiting.full.extend_from_slice(pieces);
+            return false;
+        }
+        let next = claim.flatten().map(|_memory| Block {
+            bytes: Vec::with_capacity(capacity),
+            _space: self.disk.promise(capacity as u64),
+            _memory,
+        });
+        waiting.copy(pieces, next);
+        self.queue();
+        if waiting.size_bytes >= PIECE_BYTES && !unwritten.is_piece_due.replace(true) {
+            spawn_local(self.clone().write_unwritten());
+        }
+        true
+    }
+
+    fn queue(self: &Rc<Self>) {
+        if let Some(behind) = self.unwritten.behind.get()
+            && !self.unwritten.is_queued.replace(true)
+        {
+            behind.add(self.clone());
+        }
+    }
+
+    /// Puts all that waits now in the file.
+    pub async fn write_out(self: &Rc<Self>) -> Result<()> {
+        if self.unwritten.is_empty() {
+            return Ok(());
+        }
+        // In a task of its own: a write that its reader had given up could land after a truncation.
+        spawn_local(self.clone().write_unwritten()).await.unwrap_or(Err(Error::Closed))
+    }
+
+    /// Drops what waits, once no write is in flight.
+    pub async fn forget_unwritten(&self) {
+        let mut writing = self.unwritten.writing.lock().await;
+        writing.clear();
+        self.unwritten.waiting.take();
+        self.unwritten.start.set(None);
+    }
+
+    async fn write_unwritten(self: Rc<Self>) -> Result<()> {
+        let unwritten = &self.unwritten;
+        let mut writing = unwritten.writing.lock().await;
+        let (Some(start), Some(behind)) = (unwritten.start.get(), unwritten.behind.get()) else {
+            return Ok(());
+        };
+        let _turn = behind.writes.acquire().await;
+        self.disk.check()?;
+        let mut waiting = unwritten.waiting.take();
+        waiting.close_block();
+        writing.append(&mut waiting.full);
+        unwritten.is_piece_due.set(false);
+        let mut result = self.write_at(&writing, start).await;
+        if result.as_ref().is_err_and(Error::is_out_of_space) {
+            // Another process has taken the space that was promised.
+            let _ = self.disk.run(BlockingPool::Append, Disk::release_space_if_short).await;
+            result = self.write_at(&writing, start).await;
+        }
+        let had_failed = unwritten.has_failed.replace(result.is_err());
+        if let Err(error) = &result {
+            if !had_failed {
+                tracing::error!("{error}; the journal keeps its records, and appends are refused");
+            }
+            self.queue();
+            return result;
+        }
+        let size_bytes: usize = std::mem::take(&mut *writing).iter().map(Bytes::len).sum();
+        let has_more = unwritten.waiting.borrow().size_bytes > 0;
+        unwritten.start.set(has_more.then_some(start + size_bytes as u64));
+        Ok(())
+    }
+
+    async fn write_at(&self, pieces: &[Bytes], position: u64) -> Result<()> {
+        let base = self.list().end().segment;
+        let file = self.file(base, Kind::Log, BlockingPool::Append).await?;
+        let written =
+            self.resources.io.write_behind(&self.disk, &file, pieces.to_vec(), position).await;
+        self.note_file_written(&file);
+        Ok(written?)
+    }
+}
+
+impl Lagging for Segments {
+    fn catch_up(self: Rc<Self>) -> LocalBoxFuture<'static, Result<()>> {
+        self.unwritten.is_queued.set(false);
+        Box::pin(self.write_unwritten())
+    }
+}

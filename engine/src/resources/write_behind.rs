@@ -1,0 +1,100 @@
+//! Bounds the bytes that a journal holds and that have yet to be written to their segments, in time
+//! and in memory. Each journal has its own, so that a disk which hangs holds up no other.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::{LocalBoxFuture, join_all};
+use tailrace_runtime::{Charge, MemoryPool};
+use tokio::sync::{Notify, Semaphore};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::tail::TailCache;
+use crate::error::Result;
+
+/// A log's bytes wait at most this long for more to join them.
+const MAX_LAG: Duration = Duration::from_secs(1);
+
+/// Fewer than the ring has workers.
+const WRITES_AT_ONCE: usize = 16;
+
+const REST_AFTER_FAILURE: Duration = Duration::from_millis(100);
+
+/// A log that has such bytes.
+pub trait Lagging {
+    /// Writes them. If that fails, the log comes again by itself.
+    fn catch_up(self: Rc<Self>) -> LocalBoxFuture<'static, Result<()>>;
+}
+
+/// Memory for them, of the journal's share and of the tail's pool.
+pub type Claim = [Charge; 2];
+
+/// See the module.
+pub struct WriteBehind {
+    share: MemoryPool,
+    tails: Rc<TailCache>,
+    /// A write holds one of these.
+    pub writes: Semaphore,
+    oldest_first: RefCell<VecDeque<(Instant, Rc<dyn Lagging>)>>,
+    running_short: Notify,
+    has_task: Cell<bool>,
+}
+
+/// The logs hold this, so it must let go of them when the shard drops its tasks.
+struct Task(Rc<WriteBehind>);
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.has_task.set(false);
+        self.0.oldest_first.take();
+    }
+}
+
+impl WriteBehind {
+    pub fn new(share: MemoryPool, tails: Rc<TailCache>) -> WriteBehind {
+        let (oldest_first, running_short, has_task) = Default::default();
+        let writes = Semaphore::new(WRITES_AT_ONCE);
+        WriteBehind { share, tails, writes, oldest_first, running_short, has_task }
+    }
+
+    /// `None` if there is no room, and the caller must write at once.
+    pub fn claim(&self, bytes: usize) -> Option<Claim> {
+        let share = self.share.try_charge(bytes);
+        if self.is_short() {
+            self.running_short.notify_one();
+        }
+        Some([share?, self.tails.make_room(bytes)?])
+    }
+
+    /// Has `log` catch up in its turn.
+    pub fn add(self: &Rc<Self>, log: Rc<dyn Lagging>) {
+        self.oldest_first.borrow_mut().push_back((Instant::now() + MAX_LAG, log));
+        if !self.has_task.replace(true) {
+            let task = Task(self.clone());
+            tokio::task::spawn_local(async move { task.0.keep().await });
+        }
+    }
+
+    fn is_short(&self) -> bool {
+        self.share.used_bytes() > self.share.capacity_bytes() / 4 * 3
+    }
+
+    async fn keep(&self) {
+        let next_due = || self.oldest_first.borrow().front().map(|(due, _)| *due);
+        while let Some(due) = next_due() {
+            let (now, is_short) = (Instant::now(), self.is_short());
+            if !is_short && now < due {
+                let _ = timeout_at(due, self.running_short.notified()).await;
+                continue;
+            }
+            let take = || self.oldest_first.borrow_mut().pop_front_if(|it| is_short || it.0 <= now);
+            let logs = std::iter::from_fn(take).take(WRITES_AT_ONCE);
+            if join_all(logs.map(|(_, log)| log.catch_up())).await.iter().any(Result::is_err) {
+                sleep(REST_AFTER_FAILURE).await;
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+}
