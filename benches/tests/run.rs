@@ -39,12 +39,16 @@ fn every_scenario_reads_back_what_it_wrote_and_reports_its_cost() {
 
 #[test]
 fn compressed_keyed_synced_and_fanned_out_records_read_back_too() {
-    let output = bench("--scenario lz4,zstd,many-partitions,flush,fan-out --duration 0.2");
+    let output =
+        bench("--scenario lz4,zstd,many-partitions,flush,fan-out,large-batches --duration 0.2");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     let stdout = String::from_utf8(output.stdout).unwrap();
     let report: Value = serde_json::from_str(stdout.lines().last().unwrap()).unwrap();
     let fanned = &report["scenarios"][4]["brokers"][0]["samples"][0];
     assert_eq!(fanned["payload_bytes"], fanned["requests"].as_u64().unwrap() * 16_384 * 100);
+    // The run's cost was not read before all of it had reached the segments.
+    let large = &report["scenarios"][5]["brokers"][0]["samples"][0];
+    assert!(large["stored_bytes"].as_u64().unwrap() > large["payload_bytes"].as_u64().unwrap());
 }
 
 #[test]

@@ -181,7 +181,8 @@ impl Broker {
     }
 
     pub fn subject(&self) -> Subject {
-        Subject { pids: self.pids(), data_dir: Some(self.data_dir(0).to_owned()) }
+        let data_dirs = self.nodes.iter().map(|node| node.site.data_dir.clone()).collect();
+        Subject { pids: self.pids(), data_dirs }
     }
 
     /// Deletes the topics, and waits until they have left the disk.
@@ -208,6 +209,7 @@ impl Broker {
     /// Runs a workload, unmeasured, until the broker's speed has settled or the time is up. One run
     /// is enough for a broker with no JIT compiler.
     pub async fn warm_up(&mut self, workload: &Workload, limit: Duration) -> Result<()> {
+        let workload = &workload.clone().brief();
         self.lend_cpus_to_jit()?;
         let started = Instant::now();
         let mut previous = None;

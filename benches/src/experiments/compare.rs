@@ -10,7 +10,7 @@ use super::experiment::{Experiment, Placement, Rig};
 use super::options::{LaunchArgs, ScenarioArgs};
 use crate::broker::{Broker, BrokerKind, Launch, bare_loop};
 use crate::load::TLS_TERMS;
-use crate::measure::{Sample, ensure_space};
+use crate::measure::ensure_space;
 use crate::report::{BARE_LOOP, Verdict};
 use crate::workloads::Workload;
 
@@ -92,11 +92,6 @@ impl<'a> Comparison<'a> {
             broker.warm_up(workload, self.args.warm_up_limit(usual_s)).await?;
         }
         Ok(())
-    }
-
-    /// One unreported run on the last broker, which is Kafka if it takes part.
-    pub async fn try_on_last(&mut self, workload: &Workload) -> Result<Sample> {
-        self.brokers.last_mut().expect("a warm-up came first").run(workload).await
     }
 
     /// Must follow the workload's warm-up. Reports all its runs, or after an error none.

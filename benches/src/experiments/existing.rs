@@ -42,7 +42,7 @@ impl Experiment for Existing {
     async fn run(&mut self, Rig { report, .. }: &mut Rig) -> Result<Vec<Verdict>> {
         let cluster = self.cluster.insert(Cluster::new(Address::new(&self.bootstrap, false)));
         let pids = Vec::from_iter(self.broker_pid.and_then(Pid::from_raw));
-        let subject = Subject { pids, data_dir: self.data_dir.clone() };
+        let subject = Subject { pids, data_dirs: Vec::from_iter(self.data_dir.clone()) };
         let can_run = |scenario: &Scenario| !scenario.is_tls && !scenario.is_kafkas();
         let workloads = self.scenarios.workloads(can_run)?;
         ensure!(

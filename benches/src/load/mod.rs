@@ -30,7 +30,8 @@ pub use payload::{Form, Payload, STAMP_BYTES};
 pub use producer::{Plan, ProducerSpec, Producers};
 pub use replay::{Part, Received, Replay, Source};
 pub use stream::{
-    BATCH_BYTES, LEAD_IN, LiveStream, RECORDS_PER_BATCH, StreamSpec, Timings, write_history,
+    BATCH_BYTES, LEAD_IN, LiveStream, RECORDS_PER_BATCH, StreamSpec, Timings, Written,
+    write_history,
 };
 pub use tls::{Identity, TLS_TERMS};
 pub use traffic::{Timing, Traffic, now_ns, quantile_ms};

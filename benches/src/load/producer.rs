@@ -278,6 +278,7 @@ impl Producer {
             let first = self.payload.form().seen(first);
             self.acked.acknowledge(first, answer.base_offset, self.payload.records_per_batch());
             self.traffic.payload_bytes += self.payload.batch_bytes();
+            self.traffic.appended_bytes += self.template.bytes().len() as u64;
         }
         self.traffic.requests += 1;
         Ok(())

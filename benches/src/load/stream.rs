@@ -20,17 +20,24 @@ pub const BATCH_BYTES: usize = RECORDS_PER_BATCH as usize * RECORD_BYTES;
 pub const LEAD_IN: Duration = Duration::from_millis(400);
 const MAX_WRITE_TIME: Duration = Duration::from_secs(24 * 3600);
 
+/// A history that has been acknowledged.
+pub struct Written {
+    pub payload: Arc<Payload>,
+    pub acked: Acknowledged,
+    pub appended_bytes: u64,
+}
+
 /// Writes this much as fast as the brokers take it, with a batch for so many partitions in a request.
 pub async fn write_history(
     topic: &Topic,
     batches_per_request: usize,
     max_payload_bytes: u64,
-) -> Result<(Arc<Payload>, Acknowledged)> {
+) -> Result<Written> {
     let payload = Arc::new(Payload::new(Form::Plain, RECORD_BYTES, BATCH_BYTES));
     let spec = ProducerSpec { connections: 4, in_flight: 5, batches_per_request };
     let plan = Plan { duration: MAX_WRITE_TIME, max_payload_bytes, requests_per_second: None };
-    let (_, acked) = Producers::connect(topic, &payload, spec).await?.run(plan).await?;
-    Ok((payload, acked))
+    let (traffic, acked) = Producers::connect(topic, &payload, spec).await?.run(plan).await?;
+    Ok(Written { payload, acked, appended_bytes: traffic.appended_bytes })
 }
 
 #[derive(Debug, Clone, Copy)]

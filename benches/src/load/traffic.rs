@@ -37,6 +37,8 @@ pub struct Traffic {
     pub requests: u64,
     /// Record values only, with no protocol or batch overhead.
     pub payload_bytes: u64,
+    /// Whole batches that were acknowledged: what one replica's segments come to hold.
+    pub appended_bytes: u64,
     pub latency_ns: Histogram<u64>,
     /// Empty unless the clients were told to keep them.
     pub timings: Vec<Timing>,
@@ -45,7 +47,7 @@ pub struct Traffic {
 impl Default for Traffic {
     fn default() -> Self {
         let latency_ns = Histogram::new_with_max(MAX_LATENCY_NS, 3).expect("the bounds are valid");
-        Self { requests: 0, payload_bytes: 0, latency_ns, timings: Vec::new() }
+        Self { requests: 0, payload_bytes: 0, appended_bytes: 0, latency_ns, timings: Vec::new() }
     }
 }
 
@@ -53,6 +55,7 @@ impl Traffic {
     pub fn add(&mut self, other: &Self) {
         self.requests += other.requests;
         self.payload_bytes += other.payload_bytes;
+        self.appended_bytes += other.appended_bytes;
         self.latency_ns += &other.latency_ns;
         self.timings.extend(&other.timings);
     }

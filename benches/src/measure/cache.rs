@@ -5,7 +5,7 @@ use std::fs::{self, DirEntry, File};
 use std::io;
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
@@ -17,6 +17,9 @@ use crate::wait::until;
 /// Reads that a closed connection left under way may refill the cache for this long.
 const EVICTION_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_CACHED_SHARE: f64 = 0.001;
+/// Tailrace writes an acknowledged batch to its segment within about a second.
+const MAX_SEGMENT_LAG: Duration = Duration::from_secs(3);
+const SEGMENT_POLL_PAUSE: Duration = Duration::from_millis(50);
 const SETTLES_FROM_BYTES: u64 = 256 << 20;
 pub const SETTLING_TIME: Duration = Duration::from_secs(4);
 
@@ -43,6 +46,22 @@ pub fn segments(data_dir: &Path, topic: &str) -> Vec<PathBuf> {
 
 pub fn log_bytes(data_dir: &Path, topic: &str) -> u64 {
     size_of_all(&segments(data_dir, topic))
+}
+
+/// Blocks until the topic's segments hold what was appended, and returns how much of it they do. It
+/// gives up once they have stopped growing, since this broker may hold only a part of the topic.
+pub fn await_segments(data_dir: &Path, topic: &str, appended_bytes: u64) -> u64 {
+    let mut held_bytes = log_bytes(data_dir, topic);
+    let mut grown = Instant::now();
+    while held_bytes < appended_bytes && grown.elapsed() < MAX_SEGMENT_LAG {
+        std::thread::sleep(SEGMENT_POLL_PAUSE);
+        let now_bytes = log_bytes(data_dir, topic);
+        if now_bytes > held_bytes {
+            held_bytes = now_bytes;
+            grown = Instant::now();
+        }
+    }
+    held_bytes.min(appended_bytes)
 }
 
 pub fn size_of_all(files: &[PathBuf]) -> u64 {

@@ -1,4 +1,4 @@
-//! The kernel's counters of CPU time, memory and disk reads.
+//! The kernel's counters of CPU time, memory, and disk reads and writes.
 //!
 //! Task times are the scheduler's own, in nanoseconds. The user and system times in `/proc/stat` are
 //! sampled at the timer tick on most kernels, and miss work that comes in short bursts.
@@ -9,6 +9,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rustix::fs::{major, minor, stat};
 use rustix::param::clock_ticks_per_second;
 use rustix::process::{Pid, getpid};
 use rustix::time::{ClockId, clock_gettime};
@@ -151,6 +152,19 @@ pub fn disk_read_bytes(pid: Pid) -> Option<u64> {
     number_in(format!("/proc/{pid}/io"), "read_bytes:")
 }
 
+/// What anything has written to the block device under `dir`. `None` if there is no such device,
+/// as under tmpfs, overlayfs or Btrfs.
+pub fn device_written_bytes(dir: &Path) -> Option<u64> {
+    let device = stat(dir).ok()?.st_dev;
+    let file = format!("/sys/dev/block/{}:{}/stat", major(device), minor(device));
+    written_bytes(&fs::read_to_string(file).ok()?)
+}
+
+/// The seventh counter, whose sectors are of 512 bytes on every device.
+fn written_bytes(device_stat: &str) -> Option<u64> {
+    Some(device_stat.split_whitespace().nth(6)?.parse::<u64>().ok()? * 512)
+}
+
 /// The number after `label`, on the first line that starts with it.
 pub fn number_in(file: impl AsRef<Path>, label: &str) -> Option<u64> {
     let text = fs::read_to_string(file).ok()?;
@@ -168,6 +182,12 @@ mod tests {
         let spin = move || while own_time() < Duration::from_millis(20) {};
         std::thread::spawn(spin).join().unwrap();
         assert!(process_seconds(getpid()).unwrap() - before >= 0.02);
+    }
+
+    #[test]
+    fn device_counts_writes_in_sectors_and_a_filesystem_without_one_has_no_count() {
+        assert_eq!(written_bytes("  46 9 2946 83  90 53 3000 863 0 115 990"), Some(1_536_000));
+        assert_eq!(device_written_bytes(Path::new("/proc")), None);
     }
 
     #[test]

@@ -9,9 +9,9 @@ mod metrics;
 mod sample;
 
 pub use cache::{
-    Keep, SETTLING_TIME, base_offset, cached_bytes, confirmed_cached_bytes, ensure_space, evict,
-    evict_all, evict_topic, load_into_cache, log_bytes, resident_share, segments, segments_in,
-    settle, size_of_all,
+    Keep, SETTLING_TIME, await_segments, base_offset, cached_bytes, confirmed_cached_bytes,
+    ensure_space, evict, evict_all, evict_topic, load_into_cache, log_bytes, resident_share,
+    segments, segments_in, settle, size_of_all,
 };
 pub use counters::{
     ThreadTimes, Usage, descriptors, jit_threads, peak_rss_bytes, process_seconds, rss_bytes,
@@ -20,4 +20,6 @@ pub use counters::{
 pub use hardware::Hardware;
 pub use meter::{Meter, Subject, warm_free_pages};
 pub use metrics::{metric, metrics_page};
+#[cfg(test)]
+pub use sample::Cost;
 pub use sample::{Percentiles, Sample};

@@ -13,6 +13,8 @@ pub struct Sample {
     pub seconds: f64,
     pub requests: u64,
     pub payload_bytes: u64,
+    /// The run's batches in the segments of the brokers on this machine, every replica counted.
+    pub stored_bytes: Option<u64>,
     pub latency_ms: Percentiles,
     /// For a client whose percentiles are too coarse to compare.
     pub mean_ms: Option<f64>,
@@ -53,9 +55,12 @@ pub struct Cost {
     pub jit_cpu_s: Option<f64>,
     /// The whole machine less the load generator. What exceeds `broker_cpu_s` is other programs.
     pub machine_cpu_s: f64,
+    /// From the last response until the segments were complete and synced.
     pub sync_s: f64,
     pub rss_bytes: Option<u64>,
     pub disk_read_bytes: Option<u64>,
+    /// By anything, to the block device under the data.
+    pub device_written_bytes: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, Default, Serialize)]

@@ -40,7 +40,7 @@ pub struct Check {
 
 impl Check {
     /// Bounds the figure itself.
-    pub fn of(what: impl ToString, measured: Measured, bound: Bound) -> Self {
+    pub fn of(what: impl ToString, measured: Measured, bound: impl Into<Option<Bound>>) -> Self {
         let unit = Measured::of(measured.figure, [1.0]);
         Self { yardstick: None, ratio: None, ..Self::ratio(what, [measured, unit], bound) }
     }

@@ -10,7 +10,7 @@ mod text;
 use serde::Serialize;
 
 pub use self::chart::{Line, Panel, draw_gains, draw_lines};
-pub use self::figure::{Figure, Measured, Spread};
+pub use self::figure::{Figure, Measured};
 #[cfg(test)]
 pub use self::grade::Grade;
 pub use self::grade::{Bound, Check, Verdict};

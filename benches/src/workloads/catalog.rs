@@ -5,7 +5,7 @@ use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
 use super::figures::*;
-use super::workload::{Client, MIB, Scenario, Target, Tool, Workload};
+use super::workload::{Client, MIB, Scenario, Target, Tool, Workload, Yardstick};
 use crate::load::{Form, ProducerSpec, TopicSpec};
 use crate::report::Bound::{self, AtLeast, AtMost};
 use crate::report::Figure;
@@ -18,8 +18,10 @@ pub static SCENARIOS: &[Scenario] = &[
     Scenario {
         is_default: true,
         has_bare_loop: true,
+        weighs_durability: true,
         targets: &[
             target("Produce", MB_PER_CPU_S, AtLeast(2.0)),
+            target("Produce, its rate", MB_PER_S, AtLeast(1.0)),
             of_bare_loop("Produce, beside the bare loop", AtLeast(0.7)),
         ],
         ..scenario("produce", "16 KiB batches of 1 KiB records, one batch a request")
@@ -32,8 +34,18 @@ pub static SCENARIOS: &[Scenario] = &[
     Scenario {
         shape: |base| Workload { producers: MANY, record_bytes: 100, batch_bytes: 0, ..base },
         is_default: true,
-        targets: &[target("Unbatched", REQUESTS_PER_CPU_S, AtLeast(4.0))],
+        weighs_durability: true,
+        targets: &[target("Unbatched", REQUESTS_PER_CPU_S, AtLeast(1.8))],
         ..scenario("unbatched", "One 100 B record a request, 64 connections, one in flight on each")
+    },
+    Scenario {
+        shape: |base| Workload { batch_bytes: 256 * 1024, ..base },
+        weighs_durability: true,
+        targets: &[
+            alone("Batches of 256 KiB, written once", DEVICE_BYTES, AtMost(1.2)),
+            shown("Batches of 256 KiB", MB_PER_CPU_S),
+        ],
+        ..scenario("large-batches", "`produce` with batches of 256 KiB")
     },
     Scenario {
         shape: |base| Workload { form: Form::Lz4, ..base },
@@ -83,13 +95,21 @@ pub static SCENARIOS: &[Scenario] = &[
         )
     },
     Scenario {
-        shape: |base| Workload { tails: 1, seconds: 5.0, ..base },
-        is_paced_by_suite: true,
+        shape: |base| Workload {
+            tails: 1,
+            requests_per_second: Some(50_000_000_u32.div_ceil(base.batch_bytes as u32)),
+            // Twice the time for which Linux leaves a page dirty, so that writeback is in the run.
+            seconds: 60.0,
+            max_payload_bytes: 3072 * MIB,
+            ..base
+        },
+        weighs_durability: true,
         targets: &[
-            target("End-to-end p99", END_TO_END_P99, AtMost(0.5)),
-            target("End-to-end p99.9", END_TO_END_P99_9, AtMost(0.33)),
+            target("End-to-end p50", END_TO_END_P50, AtMost(1.3)),
+            target("End-to-end p99", END_TO_END_P99, AtMost(0.3)),
+            shown("End-to-end p99.9", END_TO_END_P99_9),
         ],
-        ..scenario("tailed", "`produce` with a consumer at the tail")
+        ..scenario("tailed", "`produce` at 50 MB/s for a minute, with a consumer at the tail")
     },
     Scenario {
         shape: |base| Workload {
@@ -100,8 +120,9 @@ pub static SCENARIOS: &[Scenario] = &[
             seconds: 5.0,
             ..base
         },
+        weighs_durability: true,
         targets: &[
-            target("1,000 partitions", MB_PER_CPU_S, AtLeast(3.0)),
+            target("1,000 partitions", MB_PER_CPU_S, AtLeast(5.0)),
             target("RSS, with 1,000 partitions", RSS_MB, AtMost(0.15)),
         ],
         ..scenario("many-partitions", "100 producers, 1,000 partitions, 32 keyed records a request")
@@ -142,7 +163,8 @@ pub static SCENARIOS: &[Scenario] = &[
             batch_bytes: 0,
             ..base
         },
-        targets: &[target("flush.messages=1", REQUESTS_PER_S, AtLeast(2.0))],
+        weighs_durability: true,
+        targets: &[target("flush.messages=1", REQUESTS_PER_S, AtLeast(15.0))],
         ..scenario("flush", "flush.messages=1: one 1 KiB record a request, on 64 connections")
     },
     Scenario {
@@ -151,6 +173,7 @@ pub static SCENARIOS: &[Scenario] = &[
             max_payload_bytes: 680 * MIB,
             ..base
         },
+        weighs_durability: true,
         targets: &[target("Three replicas", MB_PER_CPU_S, AtLeast(2.0))],
         ..scenario("replicated", "`produce` with three replicas and min.insync.replicas=2")
     },
@@ -165,7 +188,7 @@ const fn scenario(name: &'static str, about: &'static str) -> Scenario {
         is_tls: false,
         is_default: false,
         has_bare_loop: false,
-        is_paced_by_suite: false,
+        weighs_durability: false,
         targets: &[],
     }
 }
@@ -181,7 +204,7 @@ const fn fetching(name: &'static str, about: &'static str) -> Scenario {
 
 /// Tailrace over Kafka, with no bound.
 const fn shown(row: &'static str, figure: Figure) -> Target {
-    Target { row, figure, is_beside_bare_loop: false, bound: None }
+    Target { row, figure, yardstick: Yardstick::Kafka, bound: None }
 }
 
 const fn target(row: &'static str, figure: Figure, bound: Bound) -> Target {
@@ -189,7 +212,11 @@ const fn target(row: &'static str, figure: Figure, bound: Bound) -> Target {
 }
 
 const fn of_bare_loop(row: &'static str, bound: Bound) -> Target {
-    Target { is_beside_bare_loop: true, ..target(row, MB_PER_CPU_S, bound) }
+    Target { yardstick: Yardstick::BareLoop, ..target(row, MB_PER_CPU_S, bound) }
+}
+
+const fn alone(row: &'static str, figure: Figure, bound: Bound) -> Target {
+    Target { yardstick: Yardstick::None, ..target(row, figure, bound) }
 }
 
 impl Workload {

@@ -26,6 +26,8 @@ pub const END_TO_END_P50: Figure = Figure::new("end_to_end_p50_ms", "end-to-end 
 pub const END_TO_END_P99: Figure = Figure::headline("end_to_end_p99_ms", "end-to-end p99 ms");
 pub const END_TO_END_P99_9: Figure = Figure::new("end_to_end_p99_9_ms", "end-to-end p99.9 ms");
 pub const RSS_MB: Figure = Figure::new("rss_mb", "RSS MB");
+pub const DEVICE_BYTES: Figure = Figure::new("device_bytes_per_byte", "device bytes per byte");
+pub const START: Figure = Figure::headline("start_s", "s to the first produce");
 const RESIDENT: Figure = Figure::new("resident_percent", "in page cache %");
 const JIT: Figure = Figure::headline("jit_percent", "JIT % of process CPU");
 const GENERATOR_BUSY: Figure = Figure::new("generator_busy_percent", "load generator busy %");
@@ -51,6 +53,9 @@ pub(super) fn of(sample: Sample, rate: Option<u32>, reads_from_cache: bool) -> R
     run.set(END_TO_END_P99, end_to_end_ms.map(|ms| ms.p99));
     run.set(END_TO_END_P99_9, end_to_end_ms.map(|ms| ms.p99_9));
     run.set(RSS_MB, cost.and_then(|cost| Some(cost.rss_bytes? as f64 / 1e6)));
+    let written_bytes = cost.and_then(|cost| cost.device_written_bytes);
+    let bytes = written_bytes.zip(sample.stored_bytes);
+    run.set(DEVICE_BYTES, bytes.map(|(written, stored)| written as f64 / stored as f64));
     run.set(RESIDENT, sample.resident_share.map(|share| share * 100.0));
     run.set(JIT, cost.and_then(|cost| cost.jit_cpu_s).map(|_| sample.jit_share() * 100.0));
     run.set(GENERATOR_BUSY, sample.generator_busy_share * 100.0);
@@ -75,6 +80,7 @@ pub(super) fn of(sample: Sample, rate: Option<u32>, reads_from_cache: bool) -> R
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::measure::Cost;
     use crate::workloads::Workload;
 
     fn run(scenario: &str) -> Run {
@@ -87,6 +93,15 @@ mod tests {
     fn figures_that_were_not_measured_are_left_out() {
         let figures = [MB_PER_S, CPU_S_PER_GB, P99].map(|figure| run("produce").get(figure));
         assert_eq!(figures, [Some(3.0), None, None]);
+    }
+
+    #[test]
+    fn device_bytes_are_for_each_byte_stored_and_only_where_some_was() {
+        let cost = Some(Cost { device_written_bytes: Some(3000), ..Cost::default() });
+        let figures = [Some(2000), None].map(|stored_bytes| {
+            of(Sample { cost, stored_bytes, ..Sample::default() }, None, false).get(DEVICE_BYTES)
+        });
+        assert_eq!(figures, [Some(1.5), None]);
     }
 
     #[test]

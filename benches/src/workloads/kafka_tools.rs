@@ -47,8 +47,10 @@ pub async fn run(
             let producers =
                 Producers::connect(topic, &workload.payload(), workload.producers).await?;
             let fill = Plan { duration: MAX_FILL_TIME, ..workload.plan() };
-            records = producers.run(fill).await?.0.payload_bytes / record_bytes;
-            subject.data_dir.iter().try_for_each(|dir| load_into_cache(dir, &topic.name))?;
+            let (filled, _) = producers.run(fill).await?;
+            records = filled.payload_bytes / record_bytes;
+            subject.await_segments(&topic.name, filled.appended_bytes);
+            subject.data_dirs.iter().try_for_each(|dir| load_into_cache(dir, &topic.name))?;
             ("ConsumerPerformance", ["--timeout", "60000", "--group", &topic.name])
         }
         Tool::Latency => ("EndToEndLatency", ["--producer-acks", "all", "--record-size", &size]),
@@ -60,10 +62,13 @@ pub async fn run(
     java.args(["--bootstrap-server", &leader.host_and_port, "--topic", &topic.name]);
     java.args(["--num-records", &records.to_string()]).args(arguments);
 
-    let meter = Meter::start(subject)?;
+    let meter = Meter::start(subject)?.writing(&topic.name);
     let output = output_of(&mut java)?;
     let payload_bytes = records * record_bytes;
-    let traffic = Traffic { requests: records, payload_bytes, ..Traffic::default() };
+    // The tool chooses its own batches, so their overhead of about 1% is not known.
+    let appended_bytes = if tool == Tool::Consumer { 0 } else { payload_bytes };
+    let traffic =
+        Traffic { requests: records, payload_bytes, appended_bytes, ..Traffic::default() };
     // One thread of each tool does its I/O.
     let sample = meter.stop(&traffic, 1)?;
     let stored: i64 = topic.end_offsets().await?.values().sum();

@@ -12,7 +12,7 @@ use anyhow::Result;
 pub use self::catalog::SCENARIOS;
 pub use self::kafka_tools::java;
 use self::workload::Client;
-pub use self::workload::{MIB, Scenario, Workload};
+pub use self::workload::{MIB, Scenario, Workload, Yardstick};
 use crate::load::{Cluster, Producers};
 use crate::measure::{Sample, Subject};
 
@@ -58,7 +58,7 @@ mod tests {
             let mut workload = Workload::named(scenario);
             (workload.seconds, workload.max_payload_bytes) = (0.5, 1 << 20);
             (workload.topic.partitions, workload.producers.connections) = (2, 2);
-            let subject = Subject { pids: Vec::new(), data_dir: None };
+            let subject = Subject::default();
             assert!(run(&workload, &mut cluster, &subject).await.unwrap().payload_bytes > 0);
         }
     }

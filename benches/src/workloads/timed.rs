@@ -21,7 +21,7 @@ pub async fn produce(workload: &Workload, topic: &Topic, subject: &Subject) -> R
     let producers = Producers::connect(topic, &payload, workload.producers).await?;
     let tail = Tail::start(topic, &payload, &vec![TailSpec::SINGLE; workload.tails]).await?;
     warm_free_pages(subject, workload.most_written_bytes())?;
-    let meter = Meter::start(subject)?;
+    let meter = Meter::start(subject)?.writing(&topic.name);
     let (produced, acked) = producers.run(workload.plan()).await?;
     if workload.tails == 0 {
         let sample = meter.stop(&produced, clients)?;
@@ -41,11 +41,13 @@ pub async fn hot_fetch(workload: &Workload, topic: &Topic, subject: &Subject) ->
     let connections = workload.producers.connections;
     let producers = Producers::connect(topic, &payload, workload.producers).await?;
     let fill = Plan { duration: MAX_FILL_TIME, requests_per_second: None, ..plan };
-    let acked = Arc::new(producers.run(fill).await?.1);
+    let (filled, acked) = producers.run(fill).await?;
+    let acked = Arc::new(acked);
+    subject.await_segments(&topic.name, filled.appended_bytes);
     // One whole pass checks every record, however few the window reaches.
     Scanners::connect(topic, &payload, connections).await?.run(&acked, None).await?;
 
-    let data_dir = subject.data_dir.as_deref();
+    let data_dir = subject.data_dirs.first();
     let residency = || data_dir.map_or(Ok(None), |dir| resident_share(dir, &topic.name));
     // A broker may keep what it writes or reads out of the cache, and some machines drop idle pages.
     if let Some(dir) = data_dir

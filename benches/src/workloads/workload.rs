@@ -13,6 +13,8 @@ use crate::report::{Bound, Figure, Run};
 
 const KIB: usize = 1024;
 pub const MIB: u64 = 1024 * 1024;
+/// A run that is no longer is long enough for anything but the rare stall.
+const BRIEF_S: f64 = 5.0;
 
 /// A named workload.
 #[derive(Debug, Clone, Copy)]
@@ -28,8 +30,8 @@ pub struct Scenario {
     pub is_default: bool,
     /// Whether a bare loop takes its turn after the brokers, when it is not paced.
     pub has_bare_loop: bool,
-    /// Whether the suite paces it at half of Kafka's peak.
-    pub is_paced_by_suite: bool,
+    /// Whether its targets say what being durable may cost. Those make a part of the suite.
+    pub weighs_durability: bool,
     /// The suite runs it if it has any.
     pub targets: &'static [Target],
 }
@@ -64,14 +66,22 @@ pub enum Tool {
     Latency,
 }
 
-/// A row of the suite: Tailrace's figure over another's.
+/// A row of the suite: Tailrace's figure, alone or over another's.
 #[derive(Debug)]
 pub struct Target {
     pub row: &'static str,
     pub figure: Figure,
-    pub is_beside_bare_loop: bool,
+    pub yardstick: Yardstick,
     /// A row with none is only shown.
     pub bound: Option<Bound>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Yardstick {
+    Kafka,
+    BareLoop,
+    /// The bound is on the figure itself.
+    None,
 }
 
 /// All that defines a run.
@@ -121,6 +131,15 @@ impl Workload {
     pub fn shorten(&mut self) {
         self.seconds = 1.0;
         self.max_payload_bytes = (self.max_payload_bytes / 4).min(256 * MIB);
+    }
+
+    pub fn is_long(&self) -> bool {
+        self.seconds > BRIEF_S
+    }
+
+    /// The same load for a few seconds at most.
+    pub fn brief(self) -> Self {
+        Self { seconds: self.seconds.min(BRIEF_S), ..self }
     }
 
     /// By all replicas together.

@@ -43,7 +43,7 @@ pub async fn run(workload: &Workload, work_dir: &Path, cpus: &Cpus) -> Result<Sa
     connected.with_context(|| server.last_output())?;
     sockets.iter().try_for_each(|socket| socket.set_nodelay(true))?;
 
-    let subject = Subject { pids: vec![server.pid()], data_dir: Some(dir.path().into()) };
+    let subject = Subject { pids: vec![server.pid()], data_dirs: vec![dir.path().into()] };
     warm_free_pages(&subject, if is_fetch { 0 } else { workload.max_payload_bytes })?;
     let meter = Meter::start(&subject)?;
     let (duration, in_flight) = (workload.plan().duration, workload.producers.in_flight);

@@ -20,7 +20,8 @@ use crate::load::{
     quantile_ms,
 };
 use crate::measure::{
-    Keep, SETTLING_TIME, ThreadTimes, Usage, evict, evict_all, log_bytes, metrics_page,
+    Keep, SETTLING_TIME, ThreadTimes, Usage, await_segments, evict, evict_all, log_bytes,
+    metrics_page,
 };
 use crate::report::Run;
 use crate::wait::until;
@@ -179,6 +180,9 @@ impl Course<'_> {
                 if let Some(finish) = finish.take_if(|_| seconds() > self.args.hold.as_secs_f64()) {
                     run.set(PASSES, passes.get());
                     run.set(MOST_MISSING, most_missing as f64);
+                    if rebuild_s.is_some() {
+                        self.check_rebuilt().await?;
+                    }
                     return Ok((finish, run));
                 }
             }
@@ -207,15 +211,23 @@ impl Course<'_> {
     }
 
     async fn is_rebuilt(&self, observer: &mut Observer) -> Result<bool> {
-        let History { topic, size_bytes, .. } = self.history;
-        if !observer.in_sync(topic).await?.iter().all(|isr| isr.contains(&NEWCOMER)) {
-            return Ok(false);
-        }
-        let held_bytes = log_bytes(self.brokers.data_dir(HOLDERS), &topic.name);
+        Ok(observer.in_sync(&self.history.topic).await?.iter().all(|isr| isr.contains(&NEWCOMER)))
+    }
+
+    /// A replica is in sync before its segments are complete, so this is not timed.
+    async fn check_rebuilt(&self) -> Result<()> {
+        let size_bytes = self.history.size_bytes;
+        let dir = self.brokers.data_dir(HOLDERS).to_owned();
+        let topic = self.history.topic.name.to_string();
+        let held_bytes = spawn_blocking(move || {
+            await_segments(&dir, &topic, size_bytes);
+            log_bytes(&dir, &topic)
+        })
+        .await?;
         ensure!(
-            held_bytes == *size_bytes,
+            held_bytes == size_bytes,
             "the new replicas are in sync with {held_bytes} of {size_bytes} bytes"
         );
-        Ok(true)
+        Ok(())
     }
 }

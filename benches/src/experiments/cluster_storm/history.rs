@@ -36,17 +36,17 @@ impl History {
         // Four copies, and room to spare.
         ensure_space(brokers.data_dir(0), (size_mib << 20) * 5, "--history-mib")?;
         let topic = create_topic(brokers, SEGMENT_BYTES).await?;
-        write_history(&topic, PARTITIONS, size_mib << 20).await?;
+        let size_bytes = write_history(&topic, PARTITIONS, size_mib << 20).await?.appended_bytes;
         let size_on = |holder| log_bytes(brokers.data_dir(holder), &topic.name);
-        let are_alike = async || Ok((1..HOLDERS).all(|holder| size_on(holder) == size_on(0)));
-        until("three brokers hold the history", SETTLE_TIMEOUT, POLL_PAUSE, are_alike).await?;
+        let are_whole = async || Ok((0..HOLDERS).all(|holder| size_on(holder) == size_bytes));
+        until("three brokers hold the history", SETTLE_TIMEOUT, POLL_PAUSE, are_whole).await?;
 
         let log = |(index, end)| Log::whole(brokers.data_dir(0), &topic.name, index, end);
         let logs = Vec::from_iter(topic.end_offsets().await?.into_iter().map(log));
         let parts = split(&topic, &logs, CONSUMERS_PER_PARTITION)?;
         let sources = parts.into_iter().map(Source::FetchOnce).collect();
         let files = (0..HOLDERS).flat_map(|n| segments(brokers.data_dir(n), &topic.name)).collect();
-        Ok(Self { size_bytes: size_on(0), topic, files, sources })
+        Ok(Self { size_bytes, topic, files, sources })
     }
 }
 

@@ -78,7 +78,9 @@ async fn write(broker: &mut Broker, size_mib: u64) -> Result<Note> {
     let configs = [("segment.bytes", segment_bytes as i64), ("retention.ms", -1)];
     let spec = TopicSpec::new(PARTITIONS as i32, 1, &configs);
     let topic = broker.cluster.create_topic(&spec).await?;
-    write_history(&topic, PARTITIONS as usize, segment_bytes * segments * PARTITIONS).await?;
+    let size_bytes = segment_bytes * segments * PARTITIONS;
+    let written = write_history(&topic, PARTITIONS as usize, size_bytes).await?;
+    broker.subject().await_segments(&topic.name, written.appended_bytes);
     broker.cluster.set_topic_config(&topic, "segment.bytes", SEGMENT_BYTES).await?;
 
     let sealed = |index| Ok(Log::sealed(broker.data_dir(0), &topic.name, index, None)?.files.len());

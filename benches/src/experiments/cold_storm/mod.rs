@@ -68,7 +68,7 @@ impl Experiment for ColdStorm {
                 (KAFKA, "Kafka".to_owned()),
                 (KAFKA_WITH_QUOTA, format!("Kafka with a {} MB/s quota", self.quota)),
             ];
-            let flush = if variant.flushes() { "flush.messages=1" } else { "No fsync" };
+            let flush = if variant.flushes() { "flush.messages=1" } else { "Defaults" };
             let tail = if variant.evicts_tail() { "evicted" } else { "cached" };
             let onset_s = Some(self.live.quiet.as_secs_f64());
             Panel {

@@ -9,12 +9,12 @@ use crate::experiments::compare::Comparison;
 use crate::experiments::experiment::{Rig, interleaved};
 use crate::experiments::options::LaunchArgs;
 use crate::report::Bound::AtMost;
-use crate::report::{BARE_LOOP, Check, Figure, KAFKA, Results, Run, Spread, TAILRACE, Verdict};
-use crate::workloads::{Scenario, Workload};
+use crate::report::{BARE_LOOP, Check, KAFKA, Results, Run, TAILRACE, Verdict};
+use crate::workloads::figures::START;
+use crate::workloads::{Scenario, Workload, Yardstick};
 
 pub const TARGETS: &str = "Tailrace beside Kafka, or beside the bare loop";
-const START: Figure = Figure::headline("start_s", "s to the first produce");
-const PEAK_RUNS: usize = 3;
+const MAX_LONG_REPEATS: usize = 3;
 
 pub async fn run(
     args: &LaunchArgs,
@@ -57,9 +57,13 @@ pub async fn run(
 
 fn checks(results: &Results, scenario: Scenario) -> impl Iterator<Item = Check> {
     scenario.targets.iter().map(move |target| {
-        let sides = [TAILRACE, if target.is_beside_bare_loop { BARE_LOOP } else { KAFKA }];
-        let sides = sides.map(|broker| results.measured(scenario.name, broker, target.figure));
-        Check::ratio(target.row, sides, target.bound)
+        let of = |broker| results.measured(scenario.name, broker, target.figure);
+        let beside = |other| Check::ratio(target.row, [of(TAILRACE), of(other)], target.bound);
+        match target.yardstick {
+            Yardstick::Kafka => beside(KAFKA),
+            Yardstick::BareLoop => beside(BARE_LOOP),
+            Yardstick::None => Check::of(target.row, of(TAILRACE), target.bound),
+        }
     })
 }
 
@@ -71,20 +75,7 @@ async fn measure(
 ) -> Result<()> {
     comparison.tune_kafka(kafka_threads(&workload, rig.cpus.count()));
     comparison.warm_up(rig, &mut workload).await?;
-    if workload.scenario.is_paced_by_suite {
-        let mut rates = Vec::new();
-        for _ in 0..PEAK_RUNS {
-            let peak = comparison.try_on_last(&workload).await?;
-            if peak.is_client_bound() {
-                rig.report.warn(format!("{}: the client limited the peak", workload.name()));
-            }
-            rates.push(peak.requests as f64 / peak.seconds);
-        }
-        let rate = Spread::of(rates).map_or(1, |peak| ((peak.median / 2.0) as u32).max(1));
-        eprintln!("{}: half of the peak is {rate} requests/s", workload.name());
-        workload.requests_per_second = Some(rate);
-        comparison.warm_up(rig, &mut workload).await?;
-    }
+    let repeats = if workload.is_long() { repeats.min(MAX_LONG_REPEATS) } else { repeats };
     comparison.measure(rig, &workload, repeats).await
 }
 

@@ -1,8 +1,9 @@
 //! `tailrace-bench suite`: every target, and everything that must also hold, in one run.
 //!
-//! `beside` sets Tailrace beside Kafka and the bare loop. The other parts measure it alone, under
-//! some strain and without it.
+//! `beside` sets Tailrace beside Kafka and the bare loop. `baseline` sets it beside an earlier
+//! release. The other parts measure it alone, under some strain and without it.
 
+mod baseline;
 mod beside;
 mod fixture;
 mod scale;
@@ -20,7 +21,7 @@ use super::experiment::{Experiment, Placement, Rig};
 use super::options::{LaunchArgs, count, seconds};
 use crate::broker::BrokerKind;
 use crate::report::{Report, Verdict, draw_gains};
-use crate::workloads::SCENARIOS;
+use crate::workloads::{SCENARIOS, Scenario};
 
 /// The memory row's budget, for up to 16 shards. Every other row runs with it too.
 const BUDGET_BYTES: usize = 128 << 20;
@@ -28,10 +29,14 @@ const LEAST_SHARD_BYTES: usize = 8 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
-    /// The workloads that have a target, and the start
+    /// Tailrace, which syncs, beside a Kafka that does not: the workloads that write
+    Durable,
+    /// The other workloads that have a target, and the start
     Targets,
     /// Kafka's own tools as the clients
     Tools,
+    /// Tailrace beside the release that --baseline names
+    Baseline,
     /// Tailrace alone: most of the traffic on one partition
     Skew,
     /// Tailrace alone: two shards beside one
@@ -40,6 +45,18 @@ enum Part {
     Scale,
     /// Tailrace alone: a long run with segments rolling and retention deleting
     Soak,
+}
+
+impl Part {
+    fn of(scenario: &Scenario) -> Self {
+        if scenario.weighs_durability {
+            Self::Durable
+        } else if scenario.is_kafkas() {
+            Self::Tools
+        } else {
+            Self::Targets
+        }
+    }
 }
 
 #[derive(Debug, Args)]
@@ -58,6 +75,9 @@ pub struct Suite {
     /// The length of the soak [default: 1800]
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     soak: Option<f64>,
+    /// The binary of a release that did not sync by default, for the part `baseline`
+    #[arg(long, value_name = "FILE")]
+    baseline: Option<PathBuf>,
     /// Draw the charts in this directory
     #[arg(long, value_name = "DIR")]
     charts: Option<PathBuf>,
@@ -73,6 +93,10 @@ impl Experiment for Suite {
             ensure!(dir.is_dir(), "{} is not a directory", dir.display());
         }
         ensure!(self.launch.brokers.contains(&BrokerKind::Tailrace), "the suite needs Tailrace");
+        match &self.baseline {
+            Some(file) => ensure!(file.is_file(), "there is no {}", file.display()),
+            None => ensure!(!self.parts.contains(&Part::Baseline), "that part needs --baseline"),
+        }
         let budget_bytes = BUDGET_BYTES.max(LEAST_SHARD_BYTES * rig.cpus.count());
         let budget = format!("tailrace.memory.bytes={budget_bytes}");
         self.launch.host.tailrace_override.insert(0, budget);
@@ -85,17 +109,22 @@ impl Experiment for Suite {
         rig.report.conditions.push("No RSS counts the page cache.".to_owned());
 
         let has = |part| self.parts.is_empty() || self.parts.contains(&part);
-        let scenarios = SCENARIOS.iter().filter(|scenario| {
-            !scenario.targets.is_empty()
-                && has(if scenario.is_kafkas() { Part::Tools } else { Part::Targets })
-        });
+        let scenarios = SCENARIOS
+            .iter()
+            .filter(|scenario| !scenario.targets.is_empty() && has(Part::of(scenario)));
         let mut verdicts =
             beside::run(&self.launch, fixture, rig, scenarios.copied(), has(Part::Targets)).await?;
         let (report, mut holds) = (&mut rig.report, Vec::new());
+        if let Some(binary) = self.baseline.as_ref().filter(|_| has(Part::Baseline)) {
+            match baseline::run(fixture, report, binary).await {
+                Ok(verdict) => verdicts.push(verdict),
+                Err(error) => report.failures.push(format!("Baseline failed: {error:#}")),
+            }
+        }
         let soak_s = self.soak.unwrap_or(if self.quick { 30.0 } else { 1800.0 });
         for &part in Part::value_variants().iter().filter(|&&part| has(part)) {
             let checks = match part {
-                Part::Targets | Part::Tools => continue,
+                Part::Durable | Part::Targets | Part::Tools | Part::Baseline => continue,
                 Part::Skew => skew::run(fixture, report).await,
                 Part::Shards => shards::run(fixture, report).await,
                 Part::Scale => scale::run(fixture, report).await,

@@ -64,7 +64,7 @@ async fn measure(fixture: &Fixture, size: usize) -> Result<Run> {
         || Producers::connect_to_few(&topic, &payload, workload.producers, PARTITIONS_EACH);
     let producers = connect().await?;
     warm_free_pages(&subject, workload.max_payload_bytes)?;
-    let meter = Meter::start(&subject)?;
+    let meter = Meter::start(&subject)?.writing(&topic.name);
     let (traffic, acked) =
         producers.run(Plan { duration: MAX_WRITE_TIME, ..workload.plan() }).await?;
     let cost = meter.stop(&traffic, workload.producers.connections)?.cost;

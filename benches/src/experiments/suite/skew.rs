@@ -19,7 +19,7 @@ const REQUESTS_PER_SECOND: u32 = 4000;
 
 pub async fn run(fixture: &Fixture, report: &mut Report) -> Result<Vec<Check>> {
     let mut broker = Broker::start(&fixture.tailrace).await?;
-    let mut workload = fixture.fit(Workload::named("tailed"));
+    let mut workload = fixture.fit(Workload::named("tailed").brief());
     workload.requests_per_second = Some(REQUESTS_PER_SECOND);
     for (side, share) in
         interleaved(fixture.repeats, [(SKEW.with, 0.8), (SKEW.without, 1.0 / 16.0)])

@@ -16,7 +16,7 @@ use crate::broker::{Broker, Launch, temporary_dir};
 use crate::experiments::history::Log;
 use crate::load::{
     Acknowledged, LEAD_IN, LiveStream, Payload, RECORDS_PER_BATCH, Scanners, Topic, TopicSpec,
-    now_ns, on_idle_thread, quantile_ms, write_history,
+    Written, now_ns, on_idle_thread, quantile_ms, write_history,
 };
 use crate::measure::{base_offset, evict_all, log_bytes, process_seconds, settle};
 use crate::report::{Report, Run, TAILRACE};
@@ -78,7 +78,9 @@ impl Course<'_> {
         let configs = [("segment.bytes", segment_bytes as i64), ("retention.ms", -1)];
         let topic = self.broker.cluster.create_topic(&TopicSpec::new(1, 1, &configs)).await?;
         // The batches' own overhead, about 1%, spills into the open segment.
-        let (payload, acked) = write_history(&topic, 1, segment_bytes * segments as u64).await?;
+        let Written { payload, acked, appended_bytes } =
+            write_history(&topic, 1, segment_bytes * segments as u64).await?;
+        self.broker.subject().await_segments(&topic.name, appended_bytes);
         let sealed = Log::sealed(self.broker.data_dir(0), &topic.name, 0, None)?;
         let count = sealed.files.len();
         ensure!(count >= segments, "the history sealed {count} segments");
