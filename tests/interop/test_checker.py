@@ -164,7 +164,7 @@ def test_damage_that_every_replica_shares_is_caught(copies: list[Path]) -> None:
     assert [it.kind for it in replicas.damage(copies)] == [Kind.DAMAGED] * 3
 
 
-def test_only_unsynced_bytes_are_lost(tmp_path: Path) -> None:
+def test_only_journals_and_bytes_past_the_recovery_point_are_lost(tmp_path: Path) -> None:
     (partition := tmp_path / "events-0").mkdir()
     checkpoint = struct.pack(">4sHqqq", b"TRCP", 2, 14, 10, 40)
     (partition / "tailrace.checkpoint").write_bytes(checkpoint)
@@ -173,7 +173,9 @@ def test_only_unsynced_bytes_are_lost(tmp_path: Path) -> None:
     for seed in range(50):
         for segment in segments:
             segment.write_bytes(bytes(100))
-        lost_bytes = replicas.lose_unsynced(tmp_path, random.Random(seed))
+        (journal := tmp_path / "tailrace.journal.0").touch()
+        lost_bytes = replicas.lose_tails(tmp_path, random.Random(seed))
+        assert not journal.exists()
         sizes = tuple(segment.stat().st_size for segment in segments)
         assert (sizes[0], sizes[1] >= 40, sum(sizes)) == (100, True, 300 - lost_bytes)
         outcomes.add(sizes)

@@ -41,7 +41,9 @@ def test_each_client_reads_what_each_wrote(broker: Broker, written: Written, rea
 @pytest.mark.parametrize("codec", CODECS)
 def test_client_uses_the_codec_it_is_given(broker: Broker, written: Written, codec: str) -> None:
     """librdkafka silently stops compressing if it dislikes the versions that a broker lists."""
-    batches = segments.codecs(broker.data_dir / f"{written.topic}-0")
+    partition = broker.data_dir / f"{written.topic}-0"
+    segments.wait_until_written(partition, len(written.records))
+    batches = segments.codecs(partition)
     used = {name for offset, name in batches if offset in written.offsets[codec]}
     # Clients may send a batch as it is when compression does not shrink it.
     assert used | {"none"} == {codec, "none"}

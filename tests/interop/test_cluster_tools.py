@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import programs
+from support import programs, segments
 from support.cluster import NODE_IDS, Cluster, Partition
 from support.drivers import CLIENTS
 from support.process import run
@@ -61,7 +61,8 @@ def test_throttled_reassignment_is_slow_finishes_and_frees_the_old_replica(
     assert "Successfully started partition reassignment for moved-0" in output
 
     cluster.wait("the move ends", lambda: partition(cluster, "moved").replicas == [3, 2])
-    # Without the throttle it takes a fraction of a second. A busy machine only adds to the time.
+    segments.wait_until_written(new, len(records))
+    # Without the throttle it takes a second or so. A busy machine only adds to the time.
     last_write = max(file.stat().st_mtime for file in new.glob("*.log"))
     seconds = last_write - (new / "partition.metadata").stat().st_mtime
     assert seconds > MOVED_BYTES / THROTTLE_BYTES_PER_S / 2

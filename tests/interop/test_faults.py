@@ -79,4 +79,4 @@ def test_faults_lose_nothing(tmp_path: Path, show: Callable[[str], None]) -> Non
     ends = {it: events[it] for it in (*OUTCOMES, "fenced", "abandoned")}
     show(f"transactions: {ends}, and {events['committing'] - events['committed']} in doubt")
     show(f"each writer committed and aborted after {transactions.fewest_spells()} faults or more")
-    show(f"{nemesis.lost_bytes} unsynced bytes lost; faults: {dict(nemesis.applied)}")
+    show(f"{nemesis.lost_bytes} bytes of tails lost; faults: {dict(nemesis.applied)}")

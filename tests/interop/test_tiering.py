@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import programs, wire
+from support import programs, segments, wire
 from support.brokers import Broker, tailrace
 from support.drivers import CLIENTS
 from support.minio import minio
@@ -91,6 +91,7 @@ def test_a_month_is_kept_with_a_week_on_the_disk(
         return first >= needed - RECORDS_PER_DAY // 2
 
     until("a week is local", lambda: is_cut_at(wire.EARLIEST_LOCAL, 7))
+    segments.wait_until_written(broker.data_dir / "month-0", len(records))
     total_bytes = sum(len(record.value or b"") for record in records)
     until("the files are gone", lambda: local_bytes(broker, "month") < 0.27 * total_bytes)
     share = local_bytes(broker, "month") / total_bytes

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from support import programs
+from support import programs, segments
 from support.brokers import QUICK_GROUPS, Broker, StartBroker
 from support.drivers import CLIENTS
 from support.members import GROUP, Group
@@ -212,6 +212,7 @@ def test_log_dirs_command_gives_the_size_on_disk(broker: Broker, replicas: int) 
     assert len(nodes) == replicas
     [directory] = nodes[1]["logDirs"]
     assert (directory["logDir"], directory["error"]) == (str(broker.data_dir), None)
+    segments.wait_until_written(broker.data_dir / "sized-0", len(TEN))
     size = sum(file.stat().st_size for file in (broker.data_dir / "sized-0").glob("*.log"))
     assert size > 0
     assert directory["partitions"] == [

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pytest
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
-from support import programs
+from support import programs, segments
 from support.brokers import QUICK_GROUPS, Broker, StartBroker
 from support.drivers import CLIENTS
 from support.isolation import becomes, read, transact, values
@@ -107,6 +107,7 @@ def test_transactions_command_finds_and_aborts_a_hanging_transaction(broker: Bro
     batch.append(0, int(time.time() - 3600) * 1000, None, b"stray", [])
     at_offset_1 = (1).to_bytes(8) + batch.build()[8:]
     for segment in broker.data_dir.parent.glob("data*/hanging-0/*.log"):
+        segments.wait_until_written(segment.parent, 1)
         with segment.open("ab") as file:
             file.write(at_offset_1)
     broker.restart(crash=True)

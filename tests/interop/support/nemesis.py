@@ -98,8 +98,8 @@ class Nemesis:
 
     def lose_a_tail(self) -> None:
         def lose(node: Node) -> None:
-            lost_bytes = replicas.lose_unsynced(node.data_dir, random.Random(seed))
-            self._note(f"{node} loses {lost_bytes} unsynced bytes")
+            lost_bytes = replicas.lose_tails(node.data_dir, random.Random(seed))
+            self._note(f"{node} loses its journals, and {lost_bytes} bytes of its segments")
             self.lost_bytes += lost_bytes
 
         seed = self._rng.getrandbits(64)

@@ -1,4 +1,4 @@
-"""Works on the data directories of stopped brokers: compares them, and loses what is not synced."""
+"""Works on the data directories of stopped brokers: compares them, and loses their tails."""
 
 import random
 import struct
@@ -38,16 +38,22 @@ def damage(data_dirs: Sequence[Path]) -> list[Violation]:
     return found
 
 
-def lose_unsynced(data_dir: Path, rng: random.Random) -> int:
-    """Cuts each log as a power cut might, at or after its recovery point. Gives the bytes lost."""
+def lose_tails(data_dir: Path, rng: random.Random) -> int:
+    """Cuts each log at or after its recovery point, and gives the bytes cut.
+
+    A power cut may do that to a `buffered` log, and to any on a drive that ignores flushes. The
+    journals go too, or they would put the bytes back.
+    """
+    for journal in data_dir.glob("tailrace.journal.*"):
+        journal.unlink()
     lost_bytes = 0
     for partition in _partitions(data_dir):
-        unsynced = _unsynced(partition)
-        total_bytes = sum(size for _, size in unsynced)
+        tail = _tail(partition)
+        total_bytes = sum(size for _, size in tail)
         # The pages of a later segment may reach the disk though an earlier one's do not.
         keep_bytes = rng.choice([0, rng.randint(0, total_bytes)])
         spares_later = rng.random() < 0.25
-        for segment, size in unsynced:
+        for segment, size in tail:
             cut_bytes = max(size - keep_bytes, 0)
             keep_bytes -= size - cut_bytes
             truncate(segment, segment.stat().st_size - cut_bytes)
@@ -57,7 +63,7 @@ def lose_unsynced(data_dir: Path, rng: random.Random) -> int:
     return lost_bytes
 
 
-def _unsynced(partition: Path) -> list[tuple[Path, int]]:
+def _tail(partition: Path) -> list[tuple[Path, int]]:
     """The segments from the recovery point on, and how many bytes of each lie past it."""
     base_offset, position = 0, 0
     if (checkpoint := partition / "tailrace.checkpoint").exists():

@@ -9,8 +9,29 @@ from pathlib import Path
 from typing import Any
 
 from support import programs
+from support.isolation import becomes
 from support.process import run
 from support.records import CODECS, Record
+
+# A batch's base offset, its length, and its last record's offset less the base.
+_OFFSETS = struct.Struct(">qi11xi")
+
+
+def wait_until_written(partition: Path, end_offset: int) -> None:
+    """A running broker may have acknowledged batches that are still only in its journal."""
+    becomes(lambda: _end_offset(partition), end_offset)
+
+
+def _end_offset(partition: Path) -> int:
+    """After the last whole batch of the newest segment."""
+    segment = max(partition.glob("*.log"))
+    data, position, end_offset = segment.read_bytes(), 0, int(segment.stem)
+    while position + _OFFSETS.size <= len(data):
+        base_offset, length, last_delta = _OFFSETS.unpack_from(data, position)
+        position += 12 + length
+        if position <= len(data):
+            end_offset = base_offset + last_delta + 1
+    return end_offset
 
 
 def codecs(partition: Path) -> Iterator[tuple[int, str]]:
