@@ -8,6 +8,7 @@ use std::time::Instant;
 use bytes::Bytes;
 use criterion::{Criterion, SamplingMode, Throughput};
 use futures_util::future::try_join_all;
+use tailrace_engine::Durability::{Buffered, Synced};
 use tailrace_engine::{Compression, Engine, Log, LogConfig, Offset};
 use tailrace_runtime::block_on;
 use tempfile::TempDir;
@@ -41,12 +42,12 @@ pub fn append(criterion: &mut Criterion, engine: &Engine) {
     group.sample_size(10).sampling_mode(SamplingMode::Flat);
     let dir = scratch();
     let large = (RECORDS_PER_BATCH, RECORD_BYTES);
-    for (mode, flush_messages, (records, record_bytes)) in
-        [("buffered", None, (1, 100)), ("buffered", None, large), ("synced", Some(1), large)]
+    for (mode, durability, (records, record_bytes)) in
+        [("buffered", Buffered, (1, 100)), ("buffered", Buffered, large), ("synced", Synced, large)]
     {
         let bytes = batch(Compression::None, records, record_bytes);
         let mut config = LogConfig::default();
-        config.flush_messages = flush_messages;
+        config.durability = durability;
         for in_flight in [1, 64] {
             group.throughput(Throughput::Bytes((in_flight * records * record_bytes) as u64));
             let name = format!("{mode}/{records}x{record_bytes}/{in_flight}-in-flight");
