@@ -4,14 +4,18 @@
 //! change of names survives or not by itself, and a failed sync drops the data for good.
 
 mod state;
+mod sync_site;
 
+use std::collections::BTreeSet;
 use std::io::{self, IoSlice};
 use std::os::fd::BorrowedFd;
+use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use state::{NodeId, Tree};
+pub use sync_site::SyncSite;
 use tailrace_runtime::{DirEntry, Disk, Filesystem, OpenMode, RawDir, RawFile, Space};
 
 /// How often each fault happens, as the chance per call.
@@ -27,6 +31,11 @@ pub struct Faults {
     pub capacity_bytes: Option<u64>,
     /// A sync fails, and what it should have written is lost.
     pub failed_sync: f64,
+    /// A file is written back right after a write, with nobody asking.
+    pub early_writeback: f64,
+    /// When a file's last handle closes, its writeback fails and its inode is evicted: what was not
+    /// synced is lost, and no later sync says so.
+    pub lost_on_close: f64,
     /// Every call fails after this many more, as if the machine had stopped there.
     pub stop_after_calls: Option<u64>,
     /// Syncs of paths that end in this do nothing, as if the code had left them out.
@@ -46,6 +55,8 @@ struct Machine {
     faults: Faults,
     rng: fastrand::Rng,
     shed: Vec<(PathBuf, Duration)>,
+    sync_sites: BTreeSet<SyncSite>,
+    skipped_site: Option<SyncSite>,
 }
 
 fn os_error<T>(code: i32) -> io::Result<T> {
@@ -97,8 +108,8 @@ impl FaultyDisk {
     /// An empty disk with no faults switched on.
     pub fn new(seed: u64) -> FaultyDisk {
         let rng = fastrand::Rng::with_seed(seed);
-        let machine =
-            Machine { tree: Tree::new(), faults: Faults::default(), rng, shed: Vec::new() };
+        let (faults, shed, sync_sites, skipped_site) = Default::default();
+        let machine = Machine { tree: Tree::new(), faults, rng, shed, sync_sites, skipped_site };
         FaultyDisk(Arc::new(Mutex::new(machine)), Arc::default())
     }
 
@@ -110,6 +121,27 @@ impl FaultyDisk {
     pub fn set_faults(&self, faults: Faults) {
         self.lock().faults = faults;
         self.1.notify_all();
+    }
+
+    /// Sets [`Faults::capacity_bytes`] so that this much is free, as another process might leave it.
+    pub fn leave_free(&self, free_bytes: u64) {
+        let mut machine = self.lock();
+        machine.faults.capacity_bytes = Some(machine.tree.used_bytes(0) + free_bytes);
+    }
+
+    /// Fails every call until the faults are replaced.
+    pub fn stop(&self) {
+        self.lock().faults.stop_after_calls = Some(0);
+    }
+
+    /// Every place that has asked for a sync.
+    pub fn sync_sites(&self) -> BTreeSet<SyncSite> {
+        self.lock().sync_sites.clone()
+    }
+
+    /// From now on the syncs that `site` asks for do nothing, as if that line had been left out.
+    pub fn skip_syncs_at(&self, site: SyncSite) {
+        self.lock().skipped_site = Some(site);
     }
 
     /// Whether [`Faults::stop_after_calls`] has run out.
@@ -140,7 +172,10 @@ impl FaultyDisk {
         Disk::new(Arc::new(self.clone()), &[], Some(seed))
     }
 
-    fn handle(&self, node: NodeId, path: &Path) -> Box<Handle> {
+    fn handle(&self, machine: &mut Machine, node: NodeId, path: &Path) -> Box<Handle> {
+        if let Ok(file) = machine.tree.file(node) {
+            file.handles += 1;
+        }
         Box::new(Handle { disk: self.clone(), node, path: path.to_owned() })
     }
 }
@@ -159,7 +194,7 @@ impl Filesystem for FaultyDisk {
         if mode == OpenMode::Replace {
             machine.tree.file(node)?.set_len(0);
         }
-        Ok(self.handle(node, path))
+        Ok(self.handle(&mut machine, node, path))
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
@@ -212,7 +247,8 @@ impl Filesystem for FaultyDisk {
     fn open_dir(&self, dir: &Path) -> io::Result<Box<dyn RawDir>> {
         let mut machine = self.lock();
         machine.call()?;
-        Ok(self.handle(machine.tree.find(dir)?, dir))
+        let node = machine.tree.find(dir)?;
+        Ok(self.handle(&mut machine, node, dir))
     }
 }
 
@@ -222,7 +258,21 @@ struct Handle {
     path: PathBuf,
 }
 
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let machine = &mut *self.disk.lock();
+        let is_lost = machine.strikes(machine.faults.lost_on_close);
+        if let Ok(file) = machine.tree.file(self.node) {
+            file.handles -= 1;
+            if is_lost && file.handles == 0 && file.is_dirty() {
+                file.lose_unsynced(&mut machine.rng);
+            }
+        }
+    }
+}
+
 impl RawDir for Handle {
+    #[track_caller]
     fn sync(&self) -> io::Result<()> {
         RawFile::sync(self)
     }
@@ -251,7 +301,8 @@ impl RawFile for Handle {
     }
 
     fn write_at(&self, slices: &[IoSlice<'_>], position: u64) -> io::Result<usize> {
-        let bytes: Vec<u8> = slices.iter().flat_map(|slice| slice.iter().copied()).collect();
+        let mut bytes = Vec::new();
+        slices.iter().for_each(|slice| bytes.extend_from_slice(slice));
         let mut machine = self.lock_after_stall(|faults| faults.stall_writes_of);
         machine.check_running()?;
         machine.check_growth(self.node, position + bytes.len() as u64)?;
@@ -261,17 +312,23 @@ impl RawFile for Handle {
             Err(_) => machine.rng.usize(..=bytes.len()),
         };
         machine.tree.file(self.node)?.write(&bytes[..len], position as usize);
+        let chance = machine.faults.early_writeback;
+        if machine.strikes(chance) {
+            machine.tree.sync(self.node);
+        }
         outcome.map(|()| len)
     }
 
+    #[track_caller]
     fn sync(&self) -> io::Result<()> {
         let machine = &mut *self.disk.lock();
         machine.check_running()?;
-        if machine
-            .faults
-            .skip_syncs_of
-            .is_some_and(|end| self.path.to_string_lossy().ends_with(end))
-        {
+        let site = SyncSite::new(Location::caller(), &self.path);
+        let is_skipped = machine.skipped_site.as_ref() == Some(&site)
+            || (machine.faults.skip_syncs_of)
+                .is_some_and(|end| self.path.to_string_lossy().ends_with(end));
+        machine.sync_sites.insert(site);
+        if is_skipped {
             return Ok(());
         }
         if machine.strikes(machine.faults.failed_sync) {

@@ -22,6 +22,13 @@ enum Node {
 pub struct FileNode {
     seen: Vec<u8>,
     durable: Vec<u8>,
+    pub handles: usize,
+}
+
+/// As `Vec::resize` with zeros, which an unoptimised build does a byte at a time.
+fn resize(bytes: &mut Vec<u8>, len: usize) {
+    bytes.truncate(len);
+    bytes.extend_from_slice(&vec![0; len - bytes.len()]);
 }
 
 type Names = BTreeMap<String, NodeId>;
@@ -51,8 +58,12 @@ impl FileNode {
         self.seen.len()
     }
 
+    pub fn is_dirty(&self) -> bool {
+        self.seen != self.durable
+    }
+
     pub fn set_len(&mut self, len: usize) {
-        self.seen.resize(len, 0);
+        resize(&mut self.seen, len);
     }
 
     pub fn read(&self, buffer: &mut [u8], position: usize) -> usize {
@@ -70,7 +81,7 @@ impl FileNode {
     /// Settles on a mixture of the two versions, with `len` bytes.
     fn settle(&mut self, len: usize, rng: &mut fastrand::Rng) {
         let chance = [0.0, 0.5, 0.9, 1.0][rng.usize(..4)];
-        self.durable.resize(len, 0);
+        resize(&mut self.durable, len);
         for (old, new) in self.durable.chunks_mut(SECTOR_BYTES).zip(self.seen.chunks(SECTOR_BYTES))
         {
             if rng.f64() < chance {
@@ -86,7 +97,7 @@ impl FileNode {
     }
 
     fn power_cut(&mut self, rng: &mut fastrand::Rng) {
-        if self.seen != self.durable {
+        if self.is_dirty() {
             let (old, new) = (self.durable.len(), self.seen.len());
             let len = [old, new, rng.usize(old.min(new)..=old.max(new))][rng.usize(..3)];
             self.settle(len, rng);
