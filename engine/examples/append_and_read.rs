@@ -13,9 +13,7 @@ const RECORDS: i64 = 5;
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let dir = std::env::args().nth(1).ok_or("usage: append_and_read DIR")?;
     let engine = Engine::builder().start()?;
-    let mut config = LogConfig::default();
-    config.flush_messages = Some(1);
-    let log = block_on(engine.open_log(dir, config))?;
+    let log = block_on(engine.open_log(dir, LogConfig::default()))?;
     let start = block_on(log.offsets())?.end;
 
     let reader = log.clone();

@@ -4,6 +4,7 @@
 
 #[path = "../../engine/tests/log/damage.rs"]
 mod damage;
+#[expect(dead_code, reason = "other tests use the rest")]
 #[path = "../../engine/tests/log/rig.rs"]
 mod rig;
 

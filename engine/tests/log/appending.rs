@@ -19,10 +19,8 @@ fn segment_count(rig: &Rig) -> usize {
 #[test]
 fn waiting_appends_share_one_sync_and_are_hidden_until_it() {
     let rig = Rig::new(FaultyDisk::new(1).simulated());
-    let mut config = LogConfig::default();
-    config.flush_messages = Some(1);
     rig::run(async {
-        let log = rig.open(&config).await.unwrap();
+        let log = rig.open(&LogConfig::default()).await.unwrap();
         let appends: Vec<_> =
             (0..64).map(|producer| log.append(valid(nth_batch(producer, 0)), EPOCH)).collect();
         while rig.io.counters().syncs.get() == 0 {
@@ -37,8 +35,7 @@ fn waiting_appends_share_one_sync_and_are_hidden_until_it() {
 #[test]
 fn logs_that_wait_for_a_slot_to_write_take_later_batches_along() {
     const LOGS: usize = 300;
-    let (rig, mut config) = (Rig::new(rig::formatted(1).simulated()), LogConfig::default());
-    config.flush_messages = Some(1);
+    let (rig, config) = (Rig::new(rig::formatted(1).simulated()), LogConfig::default());
     rig::run(async {
         let (context, mut logs) =
             (LogContext::new(rig.io.clone(), &rig.budget, 2 * LOGS), Vec::new());
@@ -171,7 +168,7 @@ fn checkpoint_moves_by_the_timer_or_after_recovery_only_if_much_lies_past_it() {
 fn slow_log_is_synced_within_one_and_a_half_intervals_of_its_first_write() {
     let rig = Rig::new(FaultyDisk::new(1).simulated());
     rig::run(async {
-        let log = rig.open(&LogConfig::default()).await.unwrap();
+        let log = rig.open(&rig::buffered()).await.unwrap();
         let synced_after = async |size_bytes, wait_s| {
             let mut batch = BatchBuilder::new();
             batch.push(1, None, Some(&vec![7; size_bytes]));
@@ -193,7 +190,7 @@ fn slow_log_is_synced_within_one_and_a_half_intervals_of_its_first_write() {
 #[test]
 fn flush_interval_syncs_once_after_its_delay() {
     let rig = Rig::new(FaultyDisk::new(1).simulated());
-    let mut config = LogConfig::default();
+    let mut config = rig::buffered();
     config.flush_interval = Some(Duration::from_millis(100));
     rig::run(async {
         let log = rig.open(&config).await.unwrap();
@@ -233,7 +230,7 @@ fn failed_sync_takes_the_directory_offline_for_good() {
     let disk = FaultyDisk::new(1);
     let rig = Rig::new(disk.simulated());
     rig::run(async {
-        let log = rig.open(&LogConfig::default()).await.unwrap();
+        let log = rig.open(&rig::buffered()).await.unwrap();
         log.append(valid(nth_batch(0, 0)), EPOCH).await.unwrap();
         disk.set_faults(Faults { failed_sync: 1.0, ..Faults::default() });
         assert!(matches!(log.flush().await, Err(Error::Offline(_))));
@@ -284,7 +281,7 @@ fn segment_rolls_by_time_span_and_by_index_size() {
 #[test]
 fn discarded_log_changes_no_file_again() {
     for seed in 0..200 {
-        let rig = Rig::new(FaultyDisk::new(seed).simulated());
+        let rig = Rig::recover(rig::formatted(seed).simulated(), seed % 2 == 1).unwrap();
         rig::run(async {
             let log = rig.open(&rig::small_segments()).await.unwrap();
             let appends: Vec<_> =

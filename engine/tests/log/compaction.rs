@@ -37,8 +37,7 @@ type Content = BTreeMap<i64, Entry>;
 fn config() -> LogConfig {
     let (mut config, mut compaction) = (LogConfig::default(), CompactionConfig::default());
     compaction.tombstone_retention = TOMBSTONE_RETENTION;
-    (config.segment_bytes, config.index_interval_bytes, config.flush_messages) =
-        (500, 100, Some(1));
+    (config.segment_bytes, config.index_interval_bytes) = (500, 100);
     (config.segment_span, config.compaction) = (Duration::from_secs(100), Some(compaction));
     config
 }
@@ -167,15 +166,18 @@ fn life() -> impl Strategy<Value = Life> {
 
 fn live(seed: u64, lives: &[Life]) {
     let (disk, mut written, mut now_ms) = (rig::formatted(seed), Content::new(), START_MS);
+    let start = || Rig::recover(disk.simulated(), seed % 2 == 1);
     for life in lives {
         // Recovery can be interrupted too.
         disk.set_faults(Faults {
             stop_after_calls: Some(life.stop_after_calls % 16),
             ..Faults::default()
         });
-        drop(rig::run(Compacted::open(&Rig::new(disk.simulated()), config(), now_ms)));
+        if let Ok(rig) = start() {
+            drop(rig::run(Compacted::open(&rig, config(), now_ms)));
+        }
         disk.set_faults(Faults::default());
-        let rig = Rig::new(disk.simulated());
+        let rig = start().unwrap();
         rig::run(async {
             let it = Compacted::open(&rig, config(), now_ms).await.unwrap();
             assert_faithful(&it.content().await.unwrap(), &written, now_ms);
@@ -198,7 +200,7 @@ fn live(seed: u64, lives: &[Life]) {
     }
 
     disk.set_faults(Faults::default());
-    let rig = Rig::new(disk.simulated());
+    let rig = start().unwrap();
     rig::run(async {
         let it = Compacted::open(&rig, config(), now_ms).await.unwrap();
         it.seal().await;

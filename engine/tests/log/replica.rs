@@ -90,23 +90,27 @@ fn consumers_stop_at_a_high_watermark_that_survives_a_restart() {
 }
 
 #[test]
-fn follower_keeps_offsets_epochs_and_gaps_across_a_kill() {
-    let rig = Rig::new(FaultyDisk::new(1).simulated());
-    rig::run(async {
-        let log = rig.open(&small_segments()).await.unwrap();
-        for (number, offset, epoch) in [(0, 0, 1), (1, 10, 1), (2, 12, 4)] {
-            log.append_as_follower(from_leader(number, offset, epoch)).await.unwrap();
-        }
-        let overlap = log.append_as_follower(from_leader(3, 13, 4)).await;
-        assert!(matches!(overlap, Err(Error::OffsetOutOfRange { .. })));
-    });
-    rig::run(async {
-        let log = rig.open(&small_segments()).await.unwrap();
-        assert!(rig::read_all(&log).await.unwrap().iter().map(|it| it.offset).eq([0, 10, 12]));
-        assert_eq!(identify(&rig::read(&log, 5, 1).await.unwrap())[0].offset, 10);
-        assert_eq!(log.end_of_epoch(LeaderEpoch(3)), Some((LeaderEpoch(1), Offset(12))));
-        assert!(log.append(valid(nth_batch(0, 1)), LeaderEpoch(5)).await.unwrap().is_duplicate);
-    });
+fn follower_keeps_offsets_epochs_and_gaps_across_a_power_cut() {
+    for seed in 0..20 {
+        let disk = rig::formatted(seed);
+        let start = || Rig::recover(disk.simulated(), seed % 2 == 1).unwrap();
+        rig::run(async {
+            let log = start().open(&small_segments()).await.unwrap();
+            for (number, offset, epoch) in [(0, 0, 1), (1, 10, 1), (2, 12, 4)] {
+                log.append_as_follower(from_leader(number, offset, epoch)).await.unwrap();
+            }
+            let overlap = log.append_as_follower(from_leader(3, 13, 4)).await;
+            assert!(matches!(overlap, Err(Error::OffsetOutOfRange { .. })));
+        });
+        disk.power_cut();
+        rig::run(async {
+            let log = start().open(&small_segments()).await.unwrap();
+            assert!(rig::read_all(&log).await.unwrap().iter().map(|it| it.offset).eq([0, 10, 12]));
+            assert_eq!(identify(&rig::read(&log, 5, 1).await.unwrap())[0].offset, 10);
+            assert_eq!(log.end_of_epoch(LeaderEpoch(3)), Some((LeaderEpoch(1), Offset(12))));
+            assert!(log.append(valid(nth_batch(0, 1)), LeaderEpoch(5)).await.unwrap().is_duplicate);
+        });
+    }
 }
 
 #[test]
@@ -153,10 +157,11 @@ fn last_stable_offset_waits_for_a_committed_marker() {
 
 #[test]
 fn restarted_log_forgets_its_records_epochs_and_producers() {
-    for offset in [3, 1000] {
-        let rig = Rig::new(FaultyDisk::new(1).simulated());
+    for (offset, has_journal) in [(3, false), (1000, false), (3, true), (1000, true)] {
+        let disk = rig::formatted(1);
+        let start = || Rig::recover(disk.simulated(), has_journal).unwrap();
         rig::run(async {
-            let log = rig.open_as(&small_segments(), Commit::ByCaller).await.unwrap();
+            let log = start().open_as(&small_segments(), Commit::ByCaller).await.unwrap();
             for number in 0..40 {
                 log.append(valid(nth_batch(0, number)), LeaderEpoch(7)).await.unwrap();
             }
@@ -167,7 +172,7 @@ fn restarted_log_forgets_its_records_epochs_and_producers() {
             log.append_as_follower(from_leader(0, offset, 2)).await.unwrap();
         });
         rig::run(async {
-            let log = rig.open(&small_segments()).await.unwrap();
+            let log = start().open(&small_segments()).await.unwrap();
             assert!(rig::read_all(&log).await.unwrap().iter().map(|it| it.offset).eq([offset]));
             assert!(
                 !log.append(valid(nth_batch(0, 1)), LeaderEpoch(2)).await.unwrap().is_duplicate

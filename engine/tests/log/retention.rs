@@ -205,10 +205,10 @@ fn nothing_past_the_high_watermark_is_deleted() {
 #[test]
 fn deletion_survives_a_power_cut_at_any_step() {
     for calls in 0..160 {
-        let (disk, mut config) = (FaultyDisk::new(calls), small_segments());
-        let rig = Rig::new(disk.simulated());
+        let (disk, config) = (rig::formatted(calls), small_segments());
+        let start = || Rig::recover(disk.simulated(), calls % 4 >= 2).unwrap();
+        let rig = start();
         let deleted_to = [75, 120][calls as usize % 2];
-        config.flush_messages = Some(1);
         let was_confirmed = rig::run(async {
             let log = rig.open(&config).await.unwrap();
             fill(&log, 60).await;
@@ -220,7 +220,7 @@ fn deletion_survives_a_power_cut_at_any_step() {
         assert!(was_confirmed || disk.has_stopped());
         disk.power_cut();
         disk.set_faults(Faults::default());
-        let rig = Rig::new(disk.simulated());
+        let rig = start();
         rig::run(async {
             let log = rig.open(&config).await.unwrap();
             let start = log.bounds().start.0;
@@ -237,8 +237,8 @@ fn deletion_survives_a_power_cut_at_any_step() {
 #[test]
 fn deletion_that_fails_is_finished_later_and_leaves_no_hole() {
     for seed in 0..40 {
-        let (disk, mut config) = (FaultyDisk::new(seed), small_segments());
-        let rig = Rig::new(disk.simulated());
+        let (disk, mut config) = (rig::formatted(seed), small_segments());
+        let rig = Rig::recover(disk.simulated(), seed % 2 == 1).unwrap();
         config.retention_bytes = Some(3000);
         rig::run(async {
             let log = rig.open(&config).await.unwrap();

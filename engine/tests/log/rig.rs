@@ -1,30 +1,49 @@
 //! Runs a log on the faulty disk, on one thread and a simulated clock.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
+use std::sync::Once;
 
 use bytes::Bytes;
 use tailrace_engine::batch::{BatchRules, Decompressor, ValidBatch};
-use tailrace_engine::local::{Budget, Commit, LogContext, ReadRequest, ShardLog, Visibility};
-use tailrace_engine::{BatchBuilder, Batches, LogConfig, Offset, Result};
+use tailrace_engine::local::{
+    Budget, Commit, JournalConfig, JournalDir, LogContext, ReadRequest, ShardLog, Visibility,
+};
+use tailrace_engine::{BatchBuilder, Batches, Durability, LogConfig, Offset, Result};
 use tailrace_faulty_disk::FaultyDisk;
 use tailrace_runtime::{Disk, Io, IoOwner};
 
+pub const ROOT: &str = "/data";
 pub const DIR: &str = "/data/log-0";
 
 /// Runs one life of a process. Whatever is unfinished when `main` returns is cut off, as by kill -9.
 pub fn run<T>(main: impl Future<Output = T>) -> T {
+    thread_local! {
+        /// Tokio catches a task's panic, and so would hide a broken assertion of the engine.
+        static HAS_PANICKED: Cell<bool> = const { Cell::new(false) };
+    }
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let usual = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            HAS_PANICKED.set(true);
+            usual(panic);
+        }));
+    });
+    HAS_PANICKED.set(false);
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
-    tokio::task::LocalSet::new().block_on(&runtime.unwrap(), main)
+    let output = tokio::task::LocalSet::new().block_on(&runtime.unwrap(), main);
+    assert!(!HAS_PANICKED.get(), "a task has panicked");
+    output
 }
 
 /// A disk that has the directory above [`DIR`].
 pub fn formatted(seed: u64) -> FaultyDisk {
     let disk = FaultyDisk::new(seed);
-    disk.simulated().create_dir(Path::new("/data")).unwrap();
+    disk.simulated().create_dir(Path::new(ROOT)).unwrap();
     disk
 }
 
@@ -33,15 +52,31 @@ pub struct Rig {
     pub disk: Disk,
     pub io: Io,
     pub budget: Budget,
+    pub journal: Option<JournalDir>,
 }
 
 impl Rig {
     pub fn new(disk: Disk) -> Rig {
-        Rig { disk, io: Io::without_ring(Default::default()), budget: Budget::new(64 << 10) }
+        let io = Io::without_ring(Default::default());
+        Rig { disk, io, budget: Budget::new(64 << 10), journal: None }
+    }
+
+    /// On a [`formatted`] disk. With `has_journal` it replays, and then has a journal that soon wraps.
+    pub fn recover(disk: Disk, has_journal: bool) -> Result<Rig> {
+        let journal = has_journal.then(|| JournalDir::recover(&disk, Path::new(ROOT), &[]));
+        Ok(Rig { journal: journal.transpose()?, ..Rig::new(disk) })
     }
 
     pub fn context(&self) -> Rc<LogContext> {
-        LogContext::new(self.io.clone(), &self.budget, 3)
+        let context = LogContext::new(self.io.clone(), &self.budget, 3);
+        if let Some(dir) = &self.journal {
+            let (max_bytes, memory_bytes) = (64 << 10, self.budget.journal_bytes());
+            context.add_journal(
+                dir,
+                JournalConfig { max_bytes, memory_bytes, serves_every_disk: false },
+            );
+        }
+        context
     }
 
     pub async fn open_as(&self, config: &LogConfig, commit: Commit) -> Result<Rc<ShardLog>> {
@@ -51,6 +86,12 @@ impl Rig {
     pub async fn open(&self, config: &LogConfig) -> Result<Rc<ShardLog>> {
         self.open_as(config, Commit::OnAppend).await
     }
+}
+
+pub fn buffered() -> LogConfig {
+    let mut config = LogConfig::default();
+    config.durability = Durability::Buffered;
+    config
 }
 
 pub fn small_segments() -> LogConfig {

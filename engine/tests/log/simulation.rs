@@ -14,7 +14,7 @@ use fastrand::Rng;
 use futures_util::future::{join_all, join3};
 use tailrace_engine::format::verify;
 use tailrace_engine::local::ShardLog;
-use tailrace_engine::{Batch, Error, LeaderEpoch, LogConfig, Offset};
+use tailrace_engine::{Batch, Durability, Error, LeaderEpoch, LogConfig, Offset};
 use tailrace_faulty_disk::Faults;
 use tailrace_runtime::IoOwner;
 
@@ -125,7 +125,12 @@ impl Life<'_> {
     }
 
     fn note_visible(&self, end: i64) {
-        let unsynced = self.config.flush_messages.map_or(i64::MAX, |limit| limit as i64 - 1);
+        let unsynced = match self.config.durability {
+            Durability::Synced => 0,
+            Durability::Buffered => {
+                self.config.flush_messages.map_or(i64::MAX, |limit| limit as i64 - 1)
+            }
+        };
         self.model.synced.update(|synced| synced.max(end - unsynced));
     }
 
@@ -230,7 +235,9 @@ impl Life<'_> {
 
 fn simulate(seed: u64, skip_syncs_of: Option<&'static str>, coverage: &Coverage) {
     let (mut rng, disk, model) = (Rng::with_seed(seed), rig::formatted(seed), Model::default());
-    let mut config = LogConfig::default();
+    // Half of the runs are buffered, and half of the rest have a journal.
+    let has_journal = seed % 4 == 3;
+    let mut config = if seed % 4 < 2 { rig::buffered() } else { LogConfig::default() };
     config.segment_bytes = rng.u64(300..6000);
     config.index_interval_bytes = rng.u32(..600);
     config.flush_messages = [None, Some(1), Some(9)][rng.usize(..3)];
@@ -252,15 +259,19 @@ fn simulate(seed: u64, skip_syncs_of: Option<&'static str>, coverage: &Coverage)
             stop_after_calls,
             ..no_faults.clone()
         };
-        let rig = Rig::new(disk.simulated());
+        let view = disk.simulated();
         rig::run(async {
             disk.set_faults(if epoch < LIVES && rng.bool() {
                 faults.clone()
             } else {
                 no_faults.clone()
             });
-            let log = match rig.open(&config).await {
-                Ok(log) => log,
+            let open = async {
+                let rig = Rig::recover(view.clone(), has_journal)?;
+                rig.open(&config).await.map(|log| (rig, log))
+            };
+            let (rig, log) = match open.await {
+                Ok(opened) => opened,
                 Err(error) => {
                     assert!(
                         epoch < LIVES && matches!(error, Error::Io { .. } | Error::Offline(_)),
@@ -287,7 +298,7 @@ fn simulate(seed: u64, skip_syncs_of: Option<&'static str>, coverage: &Coverage)
                 () = killed => {}
             }
         });
-        may_have_lost |= rig.disk.check().is_err() && failed_sync > 0.0;
+        may_have_lost |= view.check().is_err() && failed_sync > 0.0;
         if rng.bool() {
             disk.power_cut();
             may_have_lost = true;

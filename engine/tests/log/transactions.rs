@@ -142,8 +142,7 @@ async fn check(log: &ShardLog, model: &Model, rng: &mut fastrand::Rng) {
 
 fn config() -> LogConfig {
     let mut config = LogConfig::default();
-    (config.segment_bytes, config.index_interval_bytes, config.flush_messages) =
-        (1500, 200, Some(1));
+    (config.segment_bytes, config.index_interval_bytes) = (1500, 200);
     config
 }
 
@@ -161,7 +160,7 @@ fn reader_sees_just_what_was_committed_through_power_cuts_truncation_and_lost_in
         let (disk, mut rng, mut model) =
             (rig::formatted(seed), fastrand::Rng::with_seed(seed), Model::default());
         for _ in 0..4 {
-            let rig = Rig::new(disk.simulated());
+            let rig = Rig::recover(disk.simulated(), seed % 2 == 1).unwrap();
             if rng.u8(..4) == 0 && !model.0.is_empty() {
                 remove_files(
                     &rig,
@@ -196,7 +195,7 @@ fn compaction_keeps_each_keys_last_committed_record_and_in_the_end_nothing_else(
         config.compaction = Some(CompactionConfig::default());
         config.producer_expiration = 100 * DAY;
         for day in 0..6 {
-            let rig = Rig::new(disk.simulated());
+            let rig = Rig::recover(disk.simulated(), seed % 2 == 1).unwrap();
             rig::run(async {
                 let context = rig.context();
                 context.simulate_clock(1_800_000_000_000 + 2 * day * DAY.as_millis() as i64);
