@@ -74,6 +74,8 @@ pub struct BrokerConfig {
     pub cleaner_map_bytes: usize,
     /// `None` leaves it to the engine.
     pub disk_reserve_bytes: Option<u64>,
+    /// For all the shards in one directory. `None` leaves it to their number and the volume's size.
+    pub journal_bytes: Option<u64>,
     pub described_partitions_max: usize,
     pub scrub_bytes_per_second: u64,
     pub scrub_interval: Duration,
@@ -165,6 +167,7 @@ impl BrokerConfig {
             cleaner_backoff: duration(LOG_CLEANER_BACKOFF_MS).max(Duration::from_millis(1)),
             cleaner_map_bytes: layers.get(LOG_CLEANER_DEDUPE_BUFFER_SIZE),
             disk_reserve_bytes: layers.get(DISK_RESERVE_BYTES),
+            journal_bytes: layers.get(JOURNAL_BYTES),
             described_partitions_max: layers.get(MAX_REQUEST_PARTITION_SIZE_LIMIT),
             scrub_bytes_per_second: layers.get(SCRUB_BYTES_PER_SECOND),
             scrub_interval: duration(SCRUB_INTERVAL_MS),

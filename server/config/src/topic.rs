@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tailrace_engine::batch::BatchRules;
-use tailrace_engine::{CompactionConfig, Compression, LogConfig};
+use tailrace_engine::{CompactionConfig, Compression, Durability, LogConfig};
 
 use super::broker::BrokerConfig;
 use super::finding::Finding;
@@ -34,6 +34,7 @@ const COMPACTION_KEYS: [&str; 4] = [
     MAX_COMPACTION_LAG_MS.name(),
     MIN_CLEANABLE_DIRTY_RATIO.name(),
 ];
+const FLUSH_KEYS: [&str; 2] = [FLUSH_MESSAGES.name(), FLUSH_MS.name()];
 const TIERING_KEYS: [&str; 3] =
     [LOCAL_RETENTION_MS.name(), LOCAL_RETENTION_BYTES.name(), REMOTE_LOG_COPY_DISABLE.name()];
 
@@ -99,6 +100,10 @@ impl Topic<'_> {
             Some("cleanup.policy lacks compact")
         } else if TIERING_KEYS.contains(&key) && !self.is_tiered() {
             Some("remote.storage.enable is not true")
+        } else if FLUSH_KEYS.contains(&key) && self.durability() == Durability::Synced {
+            Some(
+                "tailrace.durability is synced, so every record is synced before it is acknowledged",
+            )
         } else {
             None
         }
@@ -125,6 +130,13 @@ impl Topic<'_> {
 
     pub fn is_tiered(&self) -> bool {
         self.get(REMOTE_STORAGE_ENABLE)
+    }
+
+    fn durability(&self) -> Durability {
+        match self.get(DURABILITY).as_str() {
+            "buffered" => Durability::Buffered,
+            _ => Durability::Synced,
+        }
     }
 
     fn local_limit(&self, [local, total]: [TopicKey<i64>; 2]) -> Option<u64> {
@@ -166,6 +178,7 @@ impl Topic<'_> {
         log.segment_jitter = Duration::from_millis(self.get(SEGMENT_JITTER_MS));
         log.segment_index_bytes = self.get(SEGMENT_INDEX_BYTES);
         log.index_interval_bytes = self.get(INDEX_INTERVAL_BYTES);
+        log.durability = self.durability();
         log.flush_messages = self.unless_endless(FLUSH_MESSAGES);
         log.flush_interval = self.unless_endless(FLUSH_MS).map(Duration::from_millis);
         log.checkpoint_interval = broker.checkpoint_interval;

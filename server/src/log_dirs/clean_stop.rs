@@ -33,7 +33,7 @@ impl LogDirs {
         epochs[0].filter(|_| epochs.iter().all(|epoch| *epoch == epochs[0]))
     }
 
-    /// Call once every log is closed.
+    /// Call once every log and journal is closed.
     pub async fn note_clean_stop(&self, epoch: BrokerEpoch) -> Result<()> {
         let write = move |disk: &Disk, root: &Path| {
             disk.replace_file(&root.join(NAME), format!("{PREFIX}{}\n", epoch.0).as_bytes())?;

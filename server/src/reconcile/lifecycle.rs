@@ -109,15 +109,17 @@ pub(super) async fn discard_logs(shard: Rc<Shard>, keys: Arc<[PartitionKey]>) {
     }
 }
 
-/// Syncs and closes every log. Returns the first failure.
+/// Syncs and closes every log, and then removes the journals. Returns the first failure.
 pub(super) async fn close_logs(shard: Rc<Shard>) -> Result<()> {
     shard.roles.stop();
     let closing = shard.replicas.remove_all().map(async |it| {
         it.resign();
         it.log.close().await
     });
-    stream::iter(closing)
+    let closed = stream::iter(closing)
         .buffer_unordered(LOGS_AT_ONCE)
         .fold(Ok(()), async |all: Result<()>, one| all.and(one))
-        .await
+        .await;
+    // Even after a failure, which leaves the other directories sound.
+    closed.and(shard.logs.close_journals().await)
 }

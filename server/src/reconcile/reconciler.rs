@@ -273,7 +273,7 @@ impl Reconciler {
         on_every_shard(&self.shards, async move |shard| shard.catalog.set(catalog)).await;
     }
 
-    /// Syncs and closes every log. Returns the first failure.
+    /// Syncs and closes every log, and then removes the journals. Returns the first failure.
     pub async fn close_logs(self) -> Result<()> {
         let closed = on_every_shard(&self.shards, lifecycle::close_logs).await;
         closed.ok_or(Error::Stopped)?.into_iter().collect()

@@ -17,7 +17,7 @@ use tailrace_tiering::Remote;
 
 use crate::budget::Budget;
 use crate::catalog::{Catalog, CurrentCatalog};
-use crate::log_dirs::LogDirs;
+use crate::log_dirs::{Journals, LogDirs, ShardJournal};
 use crate::replica::{Replicas, Tiers};
 use crate::replication::{Replication, Roles};
 
@@ -30,6 +30,8 @@ pub struct Shard {
     pub catalog: CurrentCatalog,
     /// What the engine's logs on this shard share.
     pub logs: Rc<LogContext>,
+    /// One for each directory that was online at the start.
+    pub journals: Vec<ShardJournal>,
     pub replicas: Rc<Replicas>,
     pub tiers: Tiers,
     pub roles: Roles,
@@ -42,14 +44,17 @@ impl Shard {
         parts: ShardParts<Shard>,
         budget: Budget,
         dirs: LogDirs,
+        journals: &Journals,
         catalog: Catalog,
         replication: Arc<Replication>,
         remote: Arc<Remote>,
     ) -> Shard {
         let catalog = CurrentCatalog::new(catalog);
         let replicas = Rc::new(Replicas::new(parts.router.id(), catalog.clone()));
+        let logs = LogContext::new(parts.io.clone(), &budget.logs, parts.max_open_files);
         Shard {
-            logs: LogContext::new(parts.io.clone(), &budget.logs, parts.max_open_files),
+            journals: journals.add_to(&logs, &budget.logs),
+            logs,
             tiers: Tiers::new(replicas.clone(), remote.clone()),
             roles: Roles::new(
                 replication.clone(),

@@ -163,6 +163,12 @@ pub const ALL: &[Intended] = &[
         &["* keys.results[1].configs[*]"],
     ),
     differs(
+        "more-keys",
+        "topic_settings",
+        ["absent", "present"],
+        &["*.configs[tailrace.durability]"],
+    ),
+    differs(
         "read-only-keys",
         "broker_settings",
         ["false", "true"],

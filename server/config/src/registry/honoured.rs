@@ -159,12 +159,18 @@ settings! {
         pub INDEX_INTERVAL_BYTES: TopicKey<u32> =
             int("log.index.interval.bytes", "4096").min(0).topic("index.interval.bytes")
             .help("The bytes of log between index entries.");
+        pub DURABILITY: TopicKey<String> =
+            string("tailrace.durability", "synced").of(&["synced", "buffered"])
+            .topic("tailrace.durability")
+            .help("With `synced`, a record is on stable storage before it is acknowledged or read. With `buffered` it is in the page cache, as in Kafka, and the `flush.` keys say when it is synced.");
+        pub JOURNAL_BYTES: Key<Option<u64>> = long("tailrace.journal.bytes", "").min(1 << 20)
+            .help("The most that the journals of one data directory take, shared evenly by the shards. Unset: 512 MiB for each shard, and at most a 32nd of the volume. A shard gets 1 MiB at least.");
         pub FLUSH_MESSAGES: TopicKey<u64> =
             long("log.flush.interval.messages", LONG_MAX).min(1).topic("flush.messages")
-            .help("Sync after this many records. With 1, an acknowledged record survives power loss.");
+            .help("On a `buffered` topic, sync after this many records.");
         pub FLUSH_MS: TopicKey<u64> = long("log.flush.interval.ms", "")
             .min(0).or(&[LOG_FLUSH_SCHEDULER_INTERVAL_MS.setting]).topic("flush.ms")
-            .help("The longest that a record stays unsynced.");
+            .help("On a `buffered` topic, the longest that a record stays unsynced.");
         pub LOG_FLUSH_SCHEDULER_INTERVAL_MS: Key<u64> =
             long("log.flush.scheduler.interval.ms", LONG_MAX).min(0)
             .help("Stands in for `log.flush.interval.ms`.");

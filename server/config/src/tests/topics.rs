@@ -1,5 +1,5 @@
 use tailrace_engine::batch::BatchRules;
-use tailrace_engine::{Compression, LogConfig};
+use tailrace_engine::{Compression, Durability, LogConfig};
 
 use super::*;
 use crate::layers::Source;
@@ -60,6 +60,21 @@ fn override_beats_the_brokers_value() {
 }
 
 #[test]
+fn only_its_own_key_makes_a_topic_buffered() {
+    let durability = |broker, topic: &[_]| load(broker).topic(&pairs(topic)).log.durability;
+    let [synced, buffered] = ["synced", "buffered"].map(|it| ("tailrace.durability", it));
+    let flush = ("flush.messages", "1000");
+    assert_eq!(durability("log.flush.interval.ms=9", &[flush]), Durability::Synced);
+    assert_eq!(durability("", &[buffered]), Durability::Buffered);
+    assert_eq!(durability("tailrace.durability=buffered", &[]), Durability::Buffered);
+    assert_eq!(durability("tailrace.durability=buffered", &[synced]), Durability::Synced);
+
+    let findings = |topic: &[_]| load("").check_topic_overrides(&pairs(topic)).unwrap();
+    assert_has(&findings(&[flush])[0].to_string(), "no effect: tailrace.durability is synced");
+    assert!(findings(&[flush, buffered]).is_empty());
+}
+
+#[test]
 fn bad_override_is_refused_with_the_right_key_and_skipped_if_stored() {
     let settings = load("");
     for (key, value, why) in [
@@ -74,6 +89,8 @@ fn bad_override_is_refused_with_the_right_key_and_skipped_if_stored() {
         ("cleanup.policy", "remove", "a list of compact, delete"),
         ("compression.gzip.level", "0", "-1 or above zero"),
         ("remote.storage.enable", "yes", "true or false"),
+        ("tailrace.durability", "none", "one of synced, buffered"),
+        ("tailrace.journal.bytes", "1048576", "cannot be set on a topic"),
     ] {
         let overrides = pairs(&[(key, value)]);
         assert_has(&settings.check_topic_overrides(&overrides).unwrap_err(), why);
@@ -98,7 +115,7 @@ fn description_has_every_key_with_its_source_and_can_be_set_back() {
         let Described { value, source, .. } = described.iter().find(|d| d.name == name).unwrap();
         (value.as_deref().unwrap(), *source, source.wire_code())
     };
-    assert_eq!(described.len(), 37);
+    assert_eq!(described.len(), 38);
     assert_eq!(find("segment.ms"), ("5", Source::Topic, 1));
     assert_eq!(find("retention.ms"), ("120000", Source::File, 4));
     assert_eq!(find("flush.ms"), ("9223372036854775807", Source::Default, 5));

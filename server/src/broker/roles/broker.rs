@@ -1,5 +1,5 @@
-//! The life of a node that serves clients: it registers, recovers its logs, serves, hands over, drains
-//! and closes its logs.
+//! The life of a node that serves clients: it replays its journals, registers, recovers its logs, serves,
+//! hands over, drains, and closes its logs and journals.
 
 use std::sync::Arc;
 
@@ -18,6 +18,7 @@ use crate::broker::error::Error;
 use crate::broker::membership::Membership;
 use crate::budget::Budget;
 use crate::catalog::Catalog;
+use crate::log_dirs::Journals;
 use crate::net;
 use crate::reconcile::{Reconciler, review_replicas};
 use crate::replication::Replication;
@@ -41,6 +42,10 @@ pub async fn broker(
     let replication = Replication::new(settings, incarnation, cluster);
     let replication = Arc::new(replication.map_err(Error::new)?);
     status.joined(cluster, replication.clone());
+    // First, so that a broker which cannot replay its journals leaves the cluster as it was.
+    let replay = Journals::recover(dirs, settings.broker().journal_bytes, options.cores.len());
+    let Some(journals) = caller.unless_stopped(replay).await else { return Ok(()) };
+    let journals = journals.map_err(Error::new)?;
     let registration = registration(joined, &ports, incarnation).await;
     let register =
         Membership::register(cluster.clone(), settings.broker().replication, registration);
@@ -50,7 +55,7 @@ pub async fn broker(
 
     // Recover.
     let remote = Arc::new(Remote::new(cluster.clone(), access));
-    let shards = start_shards(joined, options, replication.clone(), remote.clone())?;
+    let shards = start_shards(joined, options, journals, replication.clone(), remote.clone())?;
     let handle = shards.handle();
     status.shards_started(handle).await;
     // Not before, so that a failed start says only why it failed.
@@ -143,6 +148,7 @@ async fn registration(joined: Joined<'_>, ports: &ClientPorts, incarnation: Uuid
 fn start_shards(
     joined: Joined<'_>,
     options: &ShardOptions,
+    journals: Journals,
     replication: Arc<Replication>,
     remote: Arc<Remote>,
 ) -> Result<Shards<Shard>, Error> {
@@ -155,6 +161,7 @@ fn start_shards(
             parts,
             budget,
             dirs.clone(),
+            &journals,
             catalog.clone(),
             replication.clone(),
             remote.clone(),
