@@ -46,7 +46,7 @@ enum Command {
     /// Work with settings
     #[command(subcommand)]
     Config(ConfigCommand),
-    /// Look at logs on disk
+    /// Check, print or complete logs on disk
     #[command(subcommand)]
     Log(log::Command),
     /// Print a script that completes this command in a shell
@@ -76,8 +76,7 @@ fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
         Command::Config(ConfigCommand::Live(command)) => admin::run_config(command),
         Command::Config(ConfigCommand::Check { file }) => config_check::run(&file),
-        Command::Log(log::Command::Verify { dir }) => log::verify(&dir),
-        Command::Log(log::Command::Dump { file, json }) => log::dump(&file, json),
+        Command::Log(command) => log::run(command),
     };
     result.unwrap_or_else(|error| {
         if output::is_closed_pipe(&error) {

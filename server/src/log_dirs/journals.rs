@@ -10,9 +10,6 @@ use tailrace_runtime::BlockingPool;
 
 use super::dirs::{LogDir, LogDirs};
 
-/// Enough that a busy shard's segments are synced in large steps. It also bounds the time of a replay.
-const DEFAULT_SHARD_BYTES: u64 = 512 << 20;
-
 /// Unless their size is set, a directory's journals take at most one part in this many of its volume.
 const VOLUME_PARTS: u64 = 32;
 
@@ -31,7 +28,6 @@ struct Recovered {
 #[derive(Clone)]
 pub struct ShardJournal {
     pub dir: Arc<Path>,
-    pub max_bytes: u64,
     pub stats: Arc<JournalStats>,
 }
 
@@ -50,7 +46,9 @@ fn way_out(dir: &Path, cause: &Error) -> String {
              broker is stopped",
             dir.display()
         ),
-        Error::NewerFormat { .. } => "start the release that wrote it, and stop that cleanly".into(),
+        Error::NewerFormat { .. } => {
+            "start the release that wrote it, and stop that cleanly".into()
+        }
         _ => "it holds acknowledged records, so keep it, and repair the volume or free some space"
             .into(),
     }
@@ -90,8 +88,7 @@ impl Journals {
                 memory_bytes: budget.journal_bytes() / self.0.len(),
                 serves_every_disk: false,
             };
-            let stats = logs.add_journal(dir, config);
-            ShardJournal { dir: path.clone(), max_bytes: *shard_bytes, stats }
+            ShardJournal { dir: path.clone(), stats: logs.add_journal(dir, config) }
         };
         self.0.iter().map(add).collect()
     }
@@ -109,7 +106,7 @@ async fn replay(dir: &LogDir, online: &[&LogDir]) -> Result<JournalDir, Unreplay
 }
 
 fn shard_bytes(dir_bytes: Option<u64>, volume_bytes: u64, shard_count: u64) -> u64 {
-    let by_default = (DEFAULT_SHARD_BYTES * shard_count).min(volume_bytes / VOLUME_PARTS);
+    let by_default = (JournalConfig::MAX_BYTES * shard_count).min(volume_bytes / VOLUME_PARTS);
     (dir_bytes.unwrap_or(by_default) / shard_count).max(MIN_SHARD_BYTES)
 }
 
