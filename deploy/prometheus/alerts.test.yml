@@ -140,6 +140,30 @@ tests:
 
   - interval: 1m
     input_series:
+      - { series: 'tailrace_journal_write_duration_seconds_bucket{instance="bad",dir="/a",le="0.01"}', values: 0+50x90 }
+      - { series: 'tailrace_journal_write_duration_seconds_bucket{instance="bad",dir="/a",le="1.0"}', values: 0+100x90 }
+      - { series: 'tailrace_journal_write_duration_seconds_bucket{instance="bad",dir="/a",le="+Inf"}', values: 0+100x90 }
+      - { series: 'tailrace_journal_write_duration_seconds_bucket{instance="good",dir="/a",le="0.01"}', values: 0+100x90 }
+      - { series: 'tailrace_journal_write_duration_seconds_bucket{instance="good",dir="/a",le="1.0"}', values: 0+100x90 }
+      - { series: 'tailrace_journal_write_duration_seconds_bucket{instance="good",dir="/a",le="+Inf"}', values: 0+100x90 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="TailraceJournalSlow",instance="bad"}', value: 1 }]
+
+  - interval: 1m
+    input_series:
+      - { series: 'tailrace_journal_used_bytes{instance="bad",dir="/a",shard="0"}', values: 95+0x90 }
+      - { series: 'tailrace_journal_capacity_bytes{instance="bad",dir="/a",shard="0"}', values: 100+0x90 }
+      - { series: 'tailrace_journal_used_bytes{instance="good",dir="/a",shard="0"}', values: 75+0x90 }
+      - { series: 'tailrace_journal_capacity_bytes{instance="good",dir="/a",shard="0"}', values: 100+0x90 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="TailraceJournalFull",instance="bad"}', value: 1 }]
+
+  - interval: 1m
+    input_series:
       - { series: 'tailrace_remote_upload_lag_seconds{instance="bad",topic="t"}', values: 4000+0x90 }
       - { series: 'tailrace_remote_upload_lag_seconds{instance="good",topic="t"}', values: 3000+0x90 }
     promql_expr_test:

@@ -92,6 +92,20 @@ groups:
         annotations:
           summary: Syncs of {{ $labels.device }} on {{ $labels.instance }} take {{ $value | humanizeDuration }} at p99
           description: Look at the volume's limits, and at what else uses it.
+      - alert: TailraceJournalSlow
+        expr: histogram_quantile(0.99, rate(tailrace_journal_write_duration_seconds_bucket[5m])) > 0.05
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Journal writes in {{ $labels.dir }} on {{ $labels.instance }} take {{ $value | humanizeDuration }} at p99
+          description: Producers wait for these. Look at the volume's limits, and at what else uses it.
+      - alert: TailraceJournalFull
+        expr: tailrace_journal_used_bytes / tailrace_journal_capacity_bytes > 0.9
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: The journal of shard {{ $labels.shard }} in {{ $labels.dir }} on {{ $labels.instance }} stays full
+          description: Logs then sync one by one, which is slower. Raise tailrace.journal.bytes, or add a disk.
       - alert: TailraceUploadsBehind
         expr: tailrace_remote_upload_lag_seconds > 3600
         for: 5m

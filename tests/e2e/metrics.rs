@@ -106,7 +106,8 @@ fn manual_lists_what_is_served() {
 
     let words = manual.split(|it: char| !it.is_ascii_lowercase() && it != '_');
     for name in words.filter(|it| it.starts_with("tailrace_")) {
-        assert!(served.contains_key(name.trim_end_matches("_bucket")), "{name} is not served");
+        let family = name.trim_end_matches("_bucket").trim_end_matches("_count");
+        assert!(served.contains_key(family), "{name} is not served");
     }
 }
 

@@ -12,6 +12,11 @@ pub struct Report {
     /// The last second. `None` in the broker's first.
     pub now: Option<Point>,
     pub shards: Vec<Shard>,
+    #[serde(default)]
+    pub journals: Vec<Journal>,
+    /// Bytes written to segments and journals for each byte appended, since the start. `None` before
+    /// the first append.
+    pub written_per_appended: Option<f32>,
     /// The heaviest first.
     pub cold_readers: Vec<ColdReader>,
     /// The oldest first.
@@ -53,6 +58,21 @@ pub struct Shard {
     pub busy: f32,
     pub longest_stall_seconds: f32,
     pub bytes_per_second: Traffic,
+}
+
+/// The journals of one data directory, since the start.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Journal {
+    pub dir: String,
+    pub writes: u64,
+    pub appends: u64,
+    /// Of the time that a write took. `None` if there was none.
+    pub p50_seconds: Option<f32>,
+    pub p99_seconds: Option<f32>,
+    /// How full the fullest shard's is now, from 0 to 1.
+    pub fullness: f32,
+    /// Memory that holds what the segments lack now.
+    pub unwritten_bytes: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -1,10 +1,12 @@
 //! What a broker shows of itself while it starts, serves and stops. `broker` keeps it current, and
 //! `http` reads it.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use tailrace_coordinator::group::Coordinator;
+use tailrace_engine::local::JournalStats;
 use tailrace_quorum::{Cluster, Elections};
 use tailrace_runtime::ShardHandle;
 use tailrace_tiering::{Lags, Remote};
@@ -12,7 +14,7 @@ use tokio::sync::watch;
 
 use crate::budget::Budget;
 use crate::catalog::Catalog;
-use crate::log_dirs::LogDirs;
+use crate::log_dirs::{LogDirs, ShardJournal};
 use crate::observe::Meters;
 use crate::observe::forecast::Forecaster;
 use crate::peers::Peers;
@@ -59,12 +61,24 @@ pub struct RunningShards {
     pub handle: ShardHandle<Shard>,
     /// Kept here so that they can be read while a shard is stuck.
     pub budgets: Arc<[Budget]>,
+    /// The same, by shard.
+    journals: Arc<[Vec<ShardJournal>]>,
 }
 
 impl Phase {
     /// The metadata in force, while the broker serves.
     pub fn catalog(&self) -> Option<Catalog> {
         self.catalogs.as_ref().map(|it| it.borrow().clone())
+    }
+
+    /// Each directory's journals, in the order of the shards.
+    pub fn journals(&self) -> BTreeMap<String, Vec<&JournalStats>> {
+        let mut by_dir = BTreeMap::<_, Vec<_>>::new();
+        for ShardJournal { dir, stats } in self.shards.iter().flat_map(|it| &*it.journals).flatten()
+        {
+            by_dir.entry(dir.to_string_lossy().into_owned()).or_default().push(&**stats);
+        }
+        by_dir
     }
 }
 
@@ -87,12 +101,14 @@ impl Status {
     }
 
     pub async fn shards_started(&self, handle: &ShardHandle<Shard>) {
-        let mut budgets = Vec::new();
+        let mut parts = (Vec::new(), Vec::new());
         for shard in 0..handle.shard_count() {
-            budgets.extend(handle.run(shard, async |it| it.budget.clone()).await);
+            parts.extend(
+                handle.run(shard, async |it| (it.budget.clone(), it.journals.clone())).await,
+            );
         }
-        self.lock().shards =
-            Some(RunningShards { handle: handle.clone(), budgets: budgets.into() });
+        let (budgets, journals) = (parts.0.into(), parts.1.into());
+        self.lock().shards = Some(RunningShards { handle: handle.clone(), budgets, journals });
     }
 
     pub fn serving(&self, coordinator: Arc<Coordinator>, catalogs: watch::Receiver<Catalog>) {

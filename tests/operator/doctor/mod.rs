@@ -2,13 +2,17 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
+use tailrace_engine::format::journal::inspect;
 use tailrace_kit::batches::batch;
+use tailrace_kit::http::Metrics;
 use tailrace_kit::seccomp::{Filter, SYS_CACHESTAT, SeccompAction};
-use tailrace_kit::{Backend, Server, serve, tailrace};
+use tailrace_kit::{Backend, Server, eventually, serve, tailrace};
+use tailrace_runtime::Disk;
 use tempfile::{TempDir, tempdir, tempdir_in};
 
 #[derive(Debug)]
@@ -82,6 +86,7 @@ fn sound_host_passes_every_kind_of_check_and_nothing_is_left() {
         let report = run(doctor(&data, &[]).current_dir(dir.path()));
         assert_eq!(report.code, 0, "{report:#?}");
         report.expect("io_uring", "ok", "ring").expect("directory", "ok", "not there yet");
+        report.expect("journal", "ok", "there is none");
         let names = Vec::from_iter(report.checks.iter().map(|it| it["name"].as_str().unwrap()));
         let manual = include_str!("../../../docs/guide/deploying.md");
         for name in &names {
@@ -237,6 +242,41 @@ fn running_broker_is_not_disturbed() {
     assert_eq!(report.expect("directory", "ok", "can write").code, 0);
     assert_eq!(client.produce(&topic, 0, batch(&["a"])), Ok(0));
     server.stop();
+}
+
+#[test]
+fn journal_is_shown_while_its_broker_runs_and_after_a_crash() {
+    let dir = tempdir().unwrap();
+    let mut server = Server::spawn(&mut serve(dir.path(), Backend::Epoll));
+    let (mut client, http) = (server.client(), server.http_address());
+    let topic = client.create_topic(1, &[]);
+    eventually("a record goes to the journal", || {
+        client.produce(&topic, 0, batch(&["journaled"])).unwrap();
+        (Metrics::scrape(http).sum("tailrace_journal_appends_total", &[]) > 0.0).then_some(())
+    });
+    let report = run(doctor(dir.path(), &[]).args(["--http", &http.to_string()]));
+    report.expect("journal", "ok", "a running broker");
+    let detail = |name: &str| {
+        let check = report.checks.iter().find(|it| it["name"] == name).expect(name);
+        assert_eq!(check["dir"], dir.path().to_str().unwrap());
+        check["detail"].to_string()
+    };
+    assert!(detail("durable_writes").contains("a write and its sync take"));
+    for figure in ["at p99", "1.0 appends a write", "0% full", "unwritten", "for each appended"] {
+        assert!(detail("journal_load").contains(figure), "{report:#?}");
+    }
+    // Its port for clients speaks no HTTP.
+    let mistaken = run(doctor(dir.path(), &[]).args(["--http", &server.address()]));
+    mistaken.expect("journal_load", "warn", "tailrace.http.listener");
+
+    client.produce(&topic, 0, batch(&["journaled"])).unwrap();
+    server.kill();
+    let report = run(&mut doctor(dir.path(), &[]));
+    assert_eq!(report.expect("journal", "warn", "of 1 logs").code, 0);
+    let journal = inspect(&Disk::real(&[]), dir.path()).unwrap().remove(0);
+    let file = std::fs::File::options().write(true).open(journal.path).unwrap();
+    file.write_all_at(b"damage", journal.logs[0].writes[0].stored_at.start).unwrap();
+    run(&mut doctor(dir.path(), &[])).expect("journal", "fail", "--skip-damage");
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! Each data directory: whether it can be written, its filesystem, its space, and how it is read cold.
+//! Each data directory: whether it can be written, its filesystem, its space, how it is read cold,
+//! and its journal.
 
 use std::io;
 use std::path::Path;
@@ -8,6 +9,7 @@ use rustix::io::Errno;
 use tailrace_runtime::default_reserve_bytes;
 
 use super::check::{Check, Status};
+use super::journal;
 use super::kernel::REFUSE_INSTEAD;
 use super::trial::{Failure, FileTrial, Trial, nearest};
 use crate::units::bytes;
@@ -31,6 +33,9 @@ pub fn examine(dir: &Path, reserve_bytes: Option<u64>, has_cachestat: bool) -> V
         checks.extend(has_cachestat.then(|| residency(attempt(FileTrial::SeeCached))));
         checks.push(direct_reads(attempt(FileTrial::ReadDirect)));
         checks.push(uncached_reads(attempt(FileTrial::ReadUncached)));
+        checks
+            .push(journal::durable_writes(Trial::File(dir.into(), FileTrial::WriteDurably).time()));
+        checks.push(journal::files(dir));
     }
     checks.into_iter().map(|it| it.about(dir)).collect()
 }

@@ -5,6 +5,7 @@
 
 mod check;
 mod directories;
+mod journal;
 mod kernel;
 mod resources;
 mod trial;
@@ -17,6 +18,7 @@ use tailrace_config::{Inputs, Settings};
 use tailrace_runtime::{allow_huge_pages, raise_open_file_limit};
 
 use crate::config_check::{Review, review};
+use crate::http::Listener;
 use crate::output::write_json;
 
 #[derive(clap::Args)]
@@ -24,6 +26,9 @@ use crate::output::write_json;
 pub struct Args {
     #[command(flatten)]
     serve: crate::serve::Args,
+    /// The tailrace.http.listener of a running broker, to show what its journals are doing
+    #[arg(long, value_name = "HOST:PORT")]
+    http: Option<String>,
     /// Print one JSON document
     #[arg(long)]
     json: bool,
@@ -42,7 +47,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(trial) = &args.trial {
         return trial::perform(trial);
     }
-    let checks = examine(&args.serve.inputs());
+    let mut checks = examine(&args.serve.inputs());
+    checks.extend(args.http.into_iter().flat_map(|address| journal::load(&Listener { address })));
     let worst = checks.iter().map(|it| it.status).max().unwrap_or(Status::Ok);
     let printed = match args.json {
         true => write_json(io::stdout(), &serde_json::json!({"status": worst, "checks": checks})),

@@ -21,6 +21,10 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(2);
 const BLOCK_BYTES: usize = 4096;
 
+/// Writes are timed until there are this many, or until they have taken this long.
+const TIMED_WRITES: usize = 15;
+const TIMING_FOR: Duration = Duration::from_secs(1);
+
 #[derive(Serialize, Deserialize)]
 pub enum Trial {
     /// The rings of shards on these cores.
@@ -33,6 +37,8 @@ pub enum Trial {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum FileTrial {
     Sync,
+    /// Writes as a journal's are, to see how long one takes.
+    WriteDurably,
     SeeCached,
     ReadDirect,
     ReadUncached,
@@ -52,12 +58,20 @@ pub enum Failure {
     Broken(String),
 }
 
+/// What the child prints: the time that it measured, or an errno.
+type Outcome = Result<Duration, i32>;
+
 impl Trial {
     pub fn run(&self) -> Result<(), Failure> {
+        self.time().map(drop)
+    }
+
+    /// Returns what a trial that times something has measured.
+    pub fn time(&self) -> Result<Duration, Failure> {
         self.supervise().unwrap_or_else(|error| Err(Failure::Broken(error.to_string())))
     }
 
-    fn supervise(&self) -> io::Result<Result<(), Failure>> {
+    fn supervise(&self) -> io::Result<Result<Duration, Failure>> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["doctor", "--trial", &serde_json::to_string(self)?]);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -71,10 +85,11 @@ impl Trial {
             std::thread::sleep(POLL);
         }
         let output = child.wait_with_output()?;
-        Ok(match String::from_utf8_lossy(&output.stdout).trim().parse() {
+        Ok(match serde_json::from_slice::<Outcome>(&output.stdout) {
             _ if output.status.signal() == Some(Signal::SYS.as_raw()) => Err(Failure::Killed),
-            Ok(0) => Ok(()),
-            Ok(errno) => Err(Failure::Refused(Errno::from_raw_os_error(errno))),
+            Ok(outcome) => {
+                outcome.map_err(|errno| Failure::Refused(Errno::from_raw_os_error(errno)))
+            }
             Err(_) => {
                 let said = String::from_utf8_lossy(&output.stderr);
                 Err(Failure::Broken(format!("{} ({})", said.trim(), output.status)))
@@ -83,20 +98,20 @@ impl Trial {
     }
 }
 
-/// The child's side. It prints an errno, or 0.
+/// The child's side.
 pub fn perform(trial: &str) -> anyhow::Result<ExitCode> {
     // `SIGSYS` would leave a core file.
     let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
     let result = match serde_json::from_str(trial)? {
-        Trial::Rings(cores) => try_rings(&cores),
-        Trial::Cachestat => cachestat(),
+        Trial::Rings(cores) => try_rings(&cores).map(|()| Duration::ZERO),
+        Trial::Cachestat => cachestat().map(|()| Duration::ZERO),
         Trial::File(dir, trial) => on_file(dir.as_ref(), trial),
     };
-    let errno = match result {
-        Ok(()) => 0,
-        Err(error) => error.raw_os_error().ok_or(error)?,
+    let outcome: Outcome = match result {
+        Ok(time) => Ok(time),
+        Err(error) => Err(error.raw_os_error().ok_or(error)?),
     };
-    writeln!(io::stdout(), "{errno}")?;
+    writeln!(io::stdout(), "{}", serde_json::to_string(&outcome)?)?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -128,14 +143,15 @@ fn nameless_file(dir: &Path) -> io::Result<File> {
     }
 }
 
-fn on_file(dir: &Path, trial: FileTrial) -> io::Result<()> {
+fn on_file(dir: &Path, trial: FileTrial) -> io::Result<Duration> {
     #[repr(align(4096))]
     struct Block([u8; BLOCK_BYTES]);
 
     let (file, mut block) = (nameless_file(nearest(dir)?)?, Block([1; BLOCK_BYTES]));
     file.write_all_at(&block.0, 0)?;
-    match trial {
+    let tried = match trial {
         FileTrial::Sync => file.sync_data(),
+        FileTrial::WriteDurably => return time_durable_writes(&file, &block.0),
         // A page that has just been written is in the cache.
         FileTrial::SeeCached => match is_cached(file.as_fd(), 0, BLOCK_BYTES as u64) {
             Some(true) => Ok(()),
@@ -149,5 +165,24 @@ fn on_file(dir: &Path, trial: FileTrial) -> io::Result<()> {
             let flags = ReadWriteFlags::from_bits_retain(RWF_DONTCACHE.cast_unsigned());
             Ok(preadv2(&file, &mut [IoSliceMut::new(&mut block.0)], 0, flags).map(drop)?)
         }
+    };
+    tried.map(|()| Duration::ZERO)
+}
+
+/// The median time of a write and its sync, over a block that the file has already.
+fn time_durable_writes(file: &File, block: &[u8]) -> io::Result<Duration> {
+    // A journal does without direct writes too, where there are none.
+    if fcntl_setfl(file, OFlags::DIRECT).is_err() || file.write_all_at(block, 0).is_err() {
+        fcntl_setfl(file, OFlags::empty())?;
     }
+    file.sync_data()?;
+    let mut times = Vec::new();
+    while times.len() < TIMED_WRITES && times.iter().sum::<Duration>() < TIMING_FOR {
+        let started = Instant::now();
+        file.write_all_at(block, 0)?;
+        file.sync_data()?;
+        times.push(started.elapsed());
+    }
+    times.sort_unstable();
+    Ok(times[times.len() / 2])
 }

@@ -7,6 +7,7 @@
 mod assets;
 mod cluster;
 mod history;
+mod journals;
 mod overview;
 mod reading;
 
@@ -50,12 +51,15 @@ impl Live {
             Some(_) => return Err("the query may be history=5m or history=12h"),
         };
         let overview = self.overviews.recent().await;
+        let phase = self.status.phase();
         let history = self.history();
         Ok(Report {
             version: env!("CARGO_PKG_VERSION").into(),
             connections: self.status.meters.connection_count(),
             now: history.latest().cloned(),
             shards: history.shards(),
+            journals: journals::by_dir(&phase),
+            written_per_appended: journals::written_per_appended(&phase),
             cold_readers: history.cold_readers(),
             history: span.map_or_else(Vec::new, |span| history.points(span)),
             overview,

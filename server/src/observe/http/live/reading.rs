@@ -148,7 +148,9 @@ fn throttled(totals: &ClientTotals) -> Duration {
 }
 
 impl Buckets {
-    fn of<'a, const BOUNDS: usize>(all: impl Iterator<Item = &'a Histogram<BOUNDS>>) -> Buckets {
+    pub fn of<'a, const BOUNDS: usize>(
+        all: impl Iterator<Item = &'a Histogram<BOUNDS>>,
+    ) -> Buckets {
         let mut merged = Buckets { bounds_us: &[], counts: vec![0; BOUNDS + 1] };
         for histogram in all {
             merged.bounds_us = histogram.bounds_us();
@@ -168,7 +170,7 @@ impl Buckets {
     }
 
     /// As Prometheus works it out: evenly within a bucket, and never beyond the last bound.
-    fn quantile(&self, fraction: f64) -> Option<f32> {
+    pub fn quantile(&self, fraction: f64) -> Option<f32> {
         let mut rank = self.counts.iter().sum::<u64>() as f64 * fraction;
         let mut lower_us = 0;
         for (bucket, &count) in self.counts.iter().enumerate() {

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod devices;
+mod journals;
 mod page;
 mod survey;
 mod tiering;
@@ -36,6 +37,7 @@ pub fn scrape(status: &Status, phase: &Phase, survey: &Survey) -> Page {
     cluster::controller(&mut page, phase, &status.elections);
     tiering::figures(&mut page, phase, survey);
     devices::directories(&mut page, &status.dirs);
+    journals::figures(&mut page, phase);
     let has_forecast = devices::forecast(&mut page, status);
     devices::schedulers(&mut page, &status.dirs);
     page.gauge("tailrace_scrape_complete", "Whether every shard and coordinator answered in time.")
