@@ -24,7 +24,7 @@ fn written() -> (TempDir, PathBuf) {
 }
 
 /// When each file and directory was last changed, and each file's CRC.
-fn fingerprint(path: &Path) -> BTreeMap<PathBuf, (SystemTime, u32)> {
+pub fn fingerprint(path: &Path) -> BTreeMap<PathBuf, (SystemTime, u32)> {
     let modified = path.metadata().unwrap().modified().unwrap();
     if path.is_file() {
         return BTreeMap::from([(

@@ -28,6 +28,7 @@ mod formats;
 mod groups;
 mod health;
 mod idempotence;
+mod journal;
 mod leader_epochs;
 mod list_offsets;
 mod log_verify;

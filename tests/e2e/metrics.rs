@@ -32,7 +32,7 @@ fn complete(broker: &TestBroker) -> Metrics {
     eventually("a scrape is complete", || Some(broker.metrics()).filter(is_complete))
 }
 
-fn commit(client: &mut Client, group: &str, topic: &Topic, offsets: &[(i32, i64)]) {
+pub fn commit(client: &mut Client, group: &str, topic: &Topic, offsets: &[(i32, i64)]) {
     let partition = |&(index, offset): &(i32, i64)| {
         OffsetCommitRequestPartition::default()
             .with_partition_index(index)

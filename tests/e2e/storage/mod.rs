@@ -17,7 +17,7 @@ use tailrace_kit::requests::EARLIEST;
 use tailrace_kit::{Backend, Client, TestBroker, Topic};
 
 const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
+pub const BROKER: i8 = 4;
 
 const PROMPT_UPKEEP: [(&str, &str); 2] =
     [("log.retention.check.interval.ms", "50"), ("log.cleaner.backoff.ms", "50")];
@@ -27,7 +27,7 @@ fn prompt_broker(backend: Backend) -> TestBroker {
 }
 
 #[track_caller]
-fn set(client: &mut Client, kind: i8, name: &str, key: &str, value: &str) {
+pub fn set(client: &mut Client, kind: i8, name: &str, key: &str, value: &str) {
     let config = AlterableConfig::default()
         .with_name(key.to_owned().into())
         .with_value(Some(value.to_owned().into()));
