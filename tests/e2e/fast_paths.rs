@@ -4,6 +4,7 @@ use bytes::Bytes;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::protocol::StrBytes;
 use tailrace_kit::batches::{at, of_size, whole};
+use tailrace_kit::http::LISTENER;
 use tailrace_kit::requests::produce;
 use tailrace_kit::{Backend, Client, TestBroker, Topic, on_both_backends};
 use tailrace_protocol::client::encode_request;
@@ -11,11 +12,15 @@ use tailrace_protocol::client::encode_request;
 on_both_backends!(
     large_fetches_are_zero_copy,
     small_fetches_of_the_tail_are_sent_from_memory,
+    appends_to_many_partitions_share_a_journal_write,
     concurrent_appends_share_syncs,
-    appends_are_not_synced_unless_the_topic_asks,
+    buffered_appends_are_not_synced_unless_the_topic_asks,
 );
 
 const BATCH_BYTES: usize = 500_000;
+
+/// Appends then go straight to their segments, and the `flush.` keys apply.
+const BUFFERED: (&str, &str) = ("tailrace.durability", "buffered");
 
 /// A topic of two partitions that hold the same large batches.
 fn large_topic(client: &mut Client, settings: &[(&str, &str)]) -> (Topic, Vec<Bytes>) {
@@ -82,7 +87,7 @@ fn appends_to_many_partitions_share_a_submit() {
         let broker = TestBroker::embedded(backend, &[]);
         let mut client = broker.client();
         let partitions = 16 * std::thread::available_parallelism().unwrap().get() as i32;
-        let topic = client.create_topic(partitions, &[]);
+        let topic = client.create_topic(partitions, &[BUFFERED]);
         let request = produce(&topic, (0..partitions).map(|partition| (partition, of_size(200))));
         // The first append may have to open files.
         burst(&mut client, &request, 1);
@@ -104,7 +109,7 @@ fn pipelined_appends_to_one_partition_share_a_write() {
     Backend::IoUring.run(|backend| {
         let broker = TestBroker::embedded(backend, &[]);
         let mut client = broker.client();
-        let topic = client.create_topic(1, &[]);
+        let topic = client.create_topic(1, &[BUFFERED]);
         let before = broker.inner().counters().ring_writes;
         burst(&mut client, &produce(&topic, [(0, of_size(100))]), 200);
         let writes = broker.inner().counters().ring_writes - before;
@@ -112,10 +117,35 @@ fn pipelined_appends_to_one_partition_share_a_write() {
     });
 }
 
+fn appends_to_many_partitions_share_a_journal_write(backend: Backend) {
+    let broker = TestBroker::embedded(backend, &[LISTENER]);
+    let mut client = broker.client();
+    let partitions = 16 * std::thread::available_parallelism().unwrap().get() as i32;
+    let topic = client.create_topic(partitions, &[]);
+    let request = produce(&topic, (0..partitions).map(|partition| (partition, of_size(200))));
+    let counts = || {
+        let metrics = broker.metrics();
+        ["tailrace_journal_appends_total", "tailrace_journal_write_duration_seconds_count"]
+            .map(|name| metrics.sum(name, &[]) as i32)
+    };
+    let before = tailrace_kit::eventually("every shard has its journal", || {
+        let [appends, _] = counts();
+        burst(&mut client, &request, 1);
+        Some(counts()).filter(|now| now[0] - appends == partitions)
+    });
+
+    for _ in 0..20 {
+        burst(&mut client, &request, 1);
+    }
+    let after = counts();
+    let [appends, writes] = [0, 1].map(|at| after[at] - before[at]);
+    assert!(writes > 0 && appends >= 4 * writes, "{appends} appends in {writes} writes");
+}
+
 fn concurrent_appends_share_syncs(backend: Backend) {
     let broker = TestBroker::embedded(backend, &[]);
     let mut client = broker.client();
-    let topic = client.create_topic(1, &[("flush.messages", "1")]);
+    let topic = client.create_topic(1, &[BUFFERED, ("flush.messages", "1")]);
     let request = produce(&topic, [(0, of_size(100))]);
     let syncs = || broker.inner().counters().syncs;
 
@@ -136,8 +166,8 @@ fn concurrent_appends_share_syncs(backend: Backend) {
     assert!((1..=200).contains(&shared), "400 appends took {shared} syncs");
 }
 
-fn appends_are_not_synced_unless_the_topic_asks(backend: Backend) {
-    let broker = TestBroker::embedded(backend, &[]);
+fn buffered_appends_are_not_synced_unless_the_topic_asks(backend: Backend) {
+    let broker = TestBroker::embedded(backend, &[BUFFERED]);
     let mut client = broker.client();
     let (plain, timed) =
         (client.create_topic(1, &[]), client.create_topic(1, &[("flush.ms", "50")]));

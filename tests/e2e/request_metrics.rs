@@ -45,7 +45,8 @@ fn set_quota(broker: &TestBroker, client_id: &str, key: &str, value: f64) {
 fn each_request_is_counted_once_and_split_into_stages(backend: Backend) {
     let broker = TestBroker::embedded(backend, &[LISTENER]);
     let mut client = broker.client();
-    let topic = client.create_topic(1, &[("flush.messages", "1")]);
+    let topic =
+        client.create_topic(1, &[("tailrace.durability", "buffered"), ("flush.messages", "1")]);
     (0..3).for_each(|_| _ = client.produce(&topic, 0, of_size(1000)).unwrap());
     client.call(&fetch(&topic, [(0, 3)]).with_max_wait_ms(300));
 

@@ -32,6 +32,7 @@ fn replay_is_whole_and_leaves_nothing_in_the_page_cache(backend: Backend) {
         let topic = unread_topic(&mut client, 1, SEGMENTS);
         let batches = fill(&mut client, &topic, 0, count, size_bytes);
         let dir = broker.partition_dir(&topic, 0);
+        broker.await_written();
         evict_all(&dir);
 
         assert_replays(&mut client, &topic, 0, &batches);
@@ -78,6 +79,7 @@ fn evicted_tail_is_served_from_memory(backend: Backend) {
     let topic = unread_topic(&mut client, 1, &[]);
     client.fetch(&topic, 0, 0).unwrap();
     let batches = fill(&mut client, &topic, 0, 20, 100_000);
+    broker.await_written();
     let dir = broker.partition_dir(&topic, 0);
     evict_all(&dir);
     assert_replays(&mut client, &topic, 0, &batches);
@@ -90,6 +92,7 @@ fn cold_byte_rate_slows_the_disk_reads_of_each_client(backend: Backend) {
     let mut client = Client::connect_as(broker.address(), "replay");
     let topic = unread_topic(&mut client, 2, &[]);
     let batches = fill(&mut client, &topic, 0, 30, 50_000);
+    broker.await_written();
     let dir = broker.partition_dir(&topic, 0);
     evict_all(&dir);
 

@@ -182,7 +182,8 @@ fn clients_that_do_not_read_give_the_pool_back_and_lose_nothing(backend: Backend
 }
 
 fn failed_read_is_an_error_for_its_partition_alone(backend: Backend) {
-    let (broker, disk) = start(backend, &[]);
+    // The fault would also strike the upkeep of a journal, which takes the directory offline.
+    let (broker, disk) = start(backend, &[("tailrace.durability", "buffered")]);
     let (mut client, topic) = cold_beside_hot(&broker, 5);
     let faults = Healing(&disk);
     disk.set_faults(Faults { io_error: 1.0, ..Faults::default() });

@@ -10,6 +10,7 @@ use crate::backend::Backend;
 use crate::client::Client;
 use crate::http::Metrics;
 use crate::requests::Topic;
+use crate::wait::eventually;
 
 /// A broker for one test. An embedded one is shut down, and must do so cleanly, on drop.
 pub struct TestBroker {
@@ -108,6 +109,13 @@ impl TestBroker {
     /// The metrics of an embedded broker that was given [`crate::http::LISTENER`].
     pub fn metrics(&self) -> Metrics {
         Metrics::scrape(self.inner().http_address().expect("an HTTP listener"))
+    }
+
+    /// Waits until the segments of such a broker have all that its journals hold.
+    pub fn await_written(&self) {
+        eventually("the segments have caught up", || {
+            (self.metrics().sum("tailrace_journal_unwritten_bytes", &[]) == 0.0).then_some(())
+        });
     }
 
     /// The embedded broker.

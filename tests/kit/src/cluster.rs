@@ -1,12 +1,16 @@
 //! Several embedded brokers that form one cluster.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::net::Ipv4Addr;
-use std::path::PathBuf;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
 
 use kafka_protocol::messages::BrokerId;
 use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use kafka_protocol::messages::metadata_response::MetadataResponsePartition;
+use tailrace_engine::format::journal;
+use tailrace_engine::local::Disk;
 use tailrace_server::{Broker, BrokerBuilder};
 use tempfile::TempDir;
 
@@ -151,15 +155,42 @@ impl TestCluster {
         });
     }
 
-    /// The bytes of a node's segments of partition 0, in order.
+    /// The bytes of a node's segments of partition 0, in order, with what only its journals have yet.
     pub fn stored(&self, node: i32, topic: &Topic) -> Vec<u8> {
-        let entries = std::fs::read_dir(topic.directory(&self.data_dir(node), 0));
+        let dir = topic.directory(&self.data_dir(node), 0);
+        // First, since what leaves a journal is in its segment by then.
+        let journaled = journaled(&dir);
+        let entries = std::fs::read_dir(&dir);
         let mut paths: Vec<_> =
             entries.into_iter().flatten().flatten().map(|it| it.path()).collect();
         paths.retain(|path| path.extension().is_some_and(|it| it == "log"));
         paths.sort();
-        paths.iter().filter_map(|path| std::fs::read(path).ok()).flatten().collect()
+        let read = |path: &PathBuf| {
+            let mut bytes = std::fs::read(path).ok()?;
+            for (write, batches) in &journaled {
+                let is_here = path.ends_with(format!("{:020}.log", write.segment.0));
+                let held = bytes.len().checked_sub(write.position as usize).filter(|_| is_here);
+                bytes.extend(held.and_then(|held| batches.get(held..)).unwrap_or_default());
+            }
+            Some(bytes)
+        };
+        paths.iter().filter_map(read).flatten().collect()
     }
+}
+
+/// A partition's writes in the journals beside its directory, with their batches.
+fn journaled(dir: &Path) -> Vec<(journal::Write, Vec<u8>)> {
+    let (disk, mut found) = (Disk::real(&[]), Vec::new());
+    for contents in journal::inspect(&disk, dir.parent().unwrap()).unwrap() {
+        let file = File::open(contents.path).unwrap();
+        for write in contents.logs.into_iter().filter(|log| log.dir == dir).flat_map(|it| it.writes)
+        {
+            let mut batches = vec![0; write.size_bytes() as usize];
+            file.read_exact_at(&mut batches, write.stored_at.start).unwrap();
+            found.push((write, batches));
+        }
+    }
+    found
 }
 
 impl Drop for TestCluster {
