@@ -113,25 +113,35 @@ impl Parts {
 
         // In a gap, the batch after the cut starts later than the one before it ends.
         let end = if at.position == 0 { at.segment } else { at.offset.min(offset) };
+        let (cut, committed) = (self.cut(at, end), state.bounds().high_watermark);
+        self.rewrite(paused, committed, move |disk, dir| cut.apply(disk, dir)).await
+    }
+
+    /// The cut at `at` that leaves a log which ends at `end`.
+    fn cut(&self, at: Mark, end: Offset) -> Cut {
         // A checkpoint that failed late may be in the file all the same, so it is always rewritten.
         let mut checkpoint = self.flusher.checkpoint().lowered_to(Mark { offset: end, ..at });
-        let bounds = state.bounds();
+        let (bounds, list) = (self.state.bounds(), self.state.list());
         checkpoint.log_start = bounds.start.min(end);
-        let cut = Cut {
+        Cut {
             at,
             checkpoint,
-            later_segments: state.list().from(at.segment)[1..].iter().map(|it| it.base).collect(),
+            later_segments: list.from(at.segment)[1..].iter().map(|it| it.base).collect(),
             needs_copy: at.offset < bounds.high_watermark,
-        };
-        self.rewrite(paused, bounds.high_watermark, move |disk, dir| cut.apply(disk, dir)).await
+        }
     }
 
     pub async fn restart_at(&self, offset: Offset, history: Option<History>) -> Result<()> {
         let paused = self.pause().await?;
         self.flusher.leave_journal().await?;
-        paused.checkpoint.sync_to_end(BlockingPool::Recovery).await?;
-        let restart =
-            move |disk: &Disk, dir: &Path| recover::start_again(disk, dir, offset, history);
+        let first = self.state.list().all()[0].base;
+        let mut cut = self.cut(Mark::start_of(first), first);
+        // Records that were deleted stay so for as long as any of them is left.
+        cut.checkpoint.log_start = self.state.bounds().start;
+        let restart = move |disk: &Disk, dir: &Path| {
+            cut.apply(disk, dir)?;
+            recover::start_again(disk, dir, offset, history)
+        };
         self.rewrite(paused, offset, restart).await
     }
 

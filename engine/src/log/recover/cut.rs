@@ -51,16 +51,17 @@ impl Cut {
     }
 }
 
-/// Leaves an empty log that begins at `base`.
+/// Has a log that has been cut down to nothing begin at `base`.
 pub fn start_again(disk: &Disk, dir: &Path, base: Offset, history: Option<History>) -> Result<()> {
     remove_all(disk, dir)?;
     history.map_or(Ok(()), |history| history.write(disk, dir, base))?;
     Segment::create_files(disk, dir, base).map(drop)
 }
 
-/// What describes the segments goes first, and then the segments from the newest, one at a time.
-/// They must be synced, since with no checkpoint recovery trusts all but the last.
+/// What describes the segment goes before it does.
 fn remove_all(disk: &Disk, dir: &Path) -> Result<()> {
+    // The cut must not be outlived by the removal of its checkpoint.
+    disk.sync_dir(dir)?;
     disk.remove_file(&dir.join(names::CHECKPOINT))?;
     disk.sync_dir(dir)?;
     disk.remove_file(&dir.join(names::EPOCHS))?;
@@ -73,9 +74,6 @@ fn remove_all(disk: &Disk, dir: &Path) -> Result<()> {
         }
     }
     disk.sync_dir(dir)?;
-    bases.sort_unstable();
-    bases.into_iter().rev().try_for_each(|base| {
-        Segment::remove_files(disk, dir, base)?;
-        Ok(disk.sync_dir(dir)?)
-    })
+    bases.into_iter().try_for_each(|base| Segment::remove_files(disk, dir, base))?;
+    Ok(disk.sync_dir(dir)?)
 }
