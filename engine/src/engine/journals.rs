@@ -15,17 +15,17 @@ use crate::journal::JournalDir;
 
 pub struct Journals {
     own: Option<(JournalDir, Box<dyn Send + Sync>)>,
-    /// The directories that are known to need no replay.
-    replayed: Mutex<HashSet<PathBuf>>,
+    /// The directories above logs that have been looked at. Each is listed once, and not for every log.
+    parents: Mutex<HashSet<PathBuf>>,
 }
 
 impl Journals {
     /// Locks and replays the engine's own directory, if it has one.
     pub fn recover(own: Option<(Disk, PathBuf)>) -> Result<Journals> {
-        let replayed = Mutex::new(own.iter().map(|(_, dir)| journal::real_path(dir)).collect());
-        let Some((disk, dir)) = own else { return Ok(Journals { own: None, replayed }) };
+        let parents = Mutex::default();
+        let Some((disk, dir)) = own else { return Ok(Journals { own: None, parents }) };
         let lock = disk.lock_dir(&dir)?;
-        Ok(Journals { own: Some((JournalDir::recover(&disk, &dir, &[])?, lock)), replayed })
+        Ok(Journals { own: Some((JournalDir::recover(&disk, &dir, &[])?, lock)), parents })
     }
 
     pub fn own(&self) -> Option<&JournalDir> {
@@ -35,21 +35,21 @@ impl Journals {
     /// Call before the log in `dir` is opened. It replays the journals that the log names, and a
     /// broker's above it, and then has the log name this engine's.
     pub fn adopt(&self, disk: &Disk, dir: &Path) -> Result<()> {
-        let (named, real_dir) = (journal::dir_of(disk, dir)?, journal::real_path(dir));
-        let mut replayed = self.replayed.lock().unwrap_or_else(PoisonError::into_inner);
-        for other in [named.as_path()].into_iter().chain(real_dir.parent()) {
-            if !replayed.contains(other) {
+        let (pointer, real_dir) = (dir.join(JOURNAL_DIR), journal::real_path(dir));
+        let named = pointer.exists().then(|| journal::dir_of(disk, dir)).transpose()?;
+        let own = self.own().map(|own| journal::real_path(own.path()));
+        let mut parents = self.parents.lock().unwrap_or_else(PoisonError::into_inner);
+        let parent = real_dir.parent().filter(|&parent| !parents.contains(parent));
+        for other in named.as_deref().into_iter().chain(parent) {
+            if Some(other) != own.as_deref() {
                 replay_any(disk, other)?;
             }
         }
-        // The one above is listed once, and not for each of its logs.
-        replayed.extend(real_dir.parent().map(Path::to_owned));
-        drop(replayed);
-        let Some(own) = self.own().map(|own| journal::real_path(own.path())) else { return Ok(()) };
-        if own != named {
+        parents.extend(parent.map(Path::to_owned));
+        drop(parents);
+        if let Some(own) = own.filter(|own| Some(own) != named.as_ref()) {
             // Opening the log syncs its directory.
-            let way = journal::way(&real_dir, &own);
-            disk.replace_file(&dir.join(JOURNAL_DIR), way.as_os_str().as_bytes())?;
+            disk.replace_file(&pointer, journal::way(&real_dir, &own).as_os_str().as_bytes())?;
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use tailrace_runtime::{Buffer, Io};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::store::{APPEND_FRAMES, Store};
+use super::store::Store;
 use crate::error::Result;
 use crate::format::journal::layout::{BLOCK_BYTES, Entry, FRAME_HEADER_BYTES, FrameHeader};
 
@@ -90,8 +90,8 @@ impl Frames {
     /// Copies `entry` into the next frame that has room. `None` if the journal has none.
     pub async fn add(self: &Rc<Self>, entry: &Entry<'_>) -> Option<Ticket> {
         let (size_bytes, frame_bytes) = (entry.size_bytes(), self.store.frame_bytes());
-        let needed_frames = if entry.append.is_some() { APPEND_FRAMES } else { 1 };
-        while FRAME_HEADER_BYTES + size_bytes <= frame_bytes && self.store.has_room(needed_frames) {
+        let is_append = entry.append.is_some();
+        while FRAME_HEADER_BYTES + size_bytes <= frame_bytes && self.store.has_room(is_append) {
             if self.filled_bytes() + size_bytes > frame_bytes {
                 self.taken.notified().await;
                 continue;

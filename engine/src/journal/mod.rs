@@ -22,6 +22,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use bytes::Bytes;
 use frames::Frames;
@@ -101,21 +102,13 @@ pub struct JournalStats {
     pub size_bytes: Gauge,
     /// The most that it grows to.
     pub max_bytes: Gauge,
-    unwritten: Option<Unwritten>,
-}
-
-struct Unwritten(MemoryPool);
-
-impl std::fmt::Debug for Unwritten {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.0.used_bytes().fmt(f)
-    }
+    unwritten: Option<MemoryPool>,
 }
 
 impl JournalStats {
     /// The memory that holds bytes which wait to be written to their segments.
     pub fn unwritten_bytes(&self) -> u64 {
-        self.unwritten.as_ref().map_or(0, |it| it.0.used_bytes() as u64)
+        self.unwritten.as_ref().map_or(0, |pool| pool.used_bytes() as u64)
     }
 }
 
@@ -139,7 +132,7 @@ impl Journal {
         let _frame_memory = resources.tails.make_room(2 * frame_bytes);
         let max_bytes = _frame_memory.as_ref().map_or(0, |_| config.max_bytes);
         let share = MemoryPool::new(config.memory_bytes.saturating_sub(2 * frame_bytes));
-        let unwritten = Some(Unwritten(share.clone()));
+        let unwritten = Some(share.clone());
         let stats = Arc::new(JournalStats { unwritten, ..JournalStats::default() });
         let path = journal::path(&dir.path, dir.journals.fetch_add(1, Ordering::Relaxed));
         let store = Rc::new(Store::new(dir.disk.clone(), path, frame_bytes, max_bytes, stats));
@@ -209,7 +202,9 @@ impl Member {
         let (ticket, stats) = (self.journal.frames.add(&entry).await, self.journal.stats());
         match &ticket {
             Some(ticket) => {
-                self.last_sequence.set(Some(ticket.sequence()));
+                if self.last_sequence.replace(Some(ticket.sequence())).is_none() {
+                    self.journal.store.unfenced.update(|count| count + 1);
+                }
                 stats.appends.add(1);
                 stats.appended_bytes.add(write.end.position - write.start.position);
             }
@@ -232,9 +227,13 @@ impl Member {
                 ticket.durable().await?;
                 break;
             }
+            // A round frees nothing while an older append has not settled.
+            tokio::time::sleep(Duration::from_millis(1)).await;
             reclaimer.reclaim().await?;
         }
-        self.last_sequence.set(None);
+        if self.last_sequence.take().is_some() {
+            store.unfenced.update(|count| count - 1);
+        }
         Ok(())
     }
 }

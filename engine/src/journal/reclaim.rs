@@ -15,7 +15,7 @@ use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::frames::Frames;
-use super::store::{APPEND_FRAMES, Store};
+use super::store::Store;
 use crate::error::{Error, Result, report};
 
 /// A round is due once the journal holds this much, and the second for each log that depends on it.
@@ -73,8 +73,7 @@ impl Reclaimer {
 
     /// Notes that an append was turned away.
     pub fn note_refusal(self: &Rc<Self>) {
-        let extents = self.store.extents();
-        if extents.free_frames() < APPEND_FRAMES && extents.used_bytes() > 0 {
+        if self.store.is_full() && self.store.extents().used_bytes() > 0 {
             self.start_task();
             self.urge();
         }

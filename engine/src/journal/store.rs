@@ -21,9 +21,9 @@ use crate::format::journal::layout::{BLOCK_BYTES, FRAMES_START, Header, VERSION}
 /// A new file has the least of these, and one step of growth adds at most the other.
 const STEP_EXTENTS: Range<u64> = 2..8;
 
-/// An append needs this many frames to be free. It leaves the rest to fences, so that logs can be cut
-/// and deleted when the journal is full.
-pub const APPEND_FRAMES: u64 = 3;
+/// An append needs this many frames to be free, and a block for each log that may need a fence. So logs
+/// can be cut, closed and deleted when the journal is full and cannot be freed.
+const APPEND_FRAMES: u64 = 3;
 
 /// How long it stays as it is after it could not grow.
 const RETRY_AFTER: Duration = Duration::from_secs(5);
@@ -42,6 +42,8 @@ pub struct Store {
     header: Mutex<Header>,
     /// From the header, for those who must not wait for it.
     first_sequence: Cell<u64>,
+    /// How many logs may need a fence.
+    pub unfenced: Cell<u64>,
     is_growing: Cell<bool>,
     grown: Notify,
     failed_at: Cell<Option<Instant>>,
@@ -72,6 +74,7 @@ impl Store {
             file: OnceCell::new(),
             buffers: RefCell::default(),
             first_sequence: Cell::new(0),
+            unfenced: Cell::new(0),
             is_growing: Cell::new(false),
             grown: Notify::new(),
             failed_at: Cell::new(None),
@@ -110,12 +113,24 @@ impl Store {
         self.max_extents * self.extents().each_bytes()
     }
 
-    /// Whether this many more frames can be written. If it is short of room, it starts to grow.
-    pub fn has_room(self: &Rc<Self>, frames: u64) -> bool {
+    /// How much must be free for an append.
+    fn margin_bytes(&self) -> u64 {
+        let fence_bytes = self.unfenced.get() * BLOCK_BYTES as u64;
+        APPEND_FRAMES * self.frame_bytes as u64 + fence_bytes.min(self.capacity_bytes() / 4)
+    }
+
+    /// Whether it has room only for fences.
+    pub fn is_full(&self) -> bool {
+        self.extents().free_bytes() < self.margin_bytes()
+    }
+
+    /// Whether it can take an append, or else a fence. If it is short of room, it starts to grow.
+    pub fn has_room(self: &Rc<Self>, is_append: bool) -> bool {
         if self.wanted_extents() > 0 && !self.is_growing.replace(true) {
             tokio::task::spawn_local(self.clone().grow());
         }
-        self.extents().free_frames() >= frames && !self.is_closed.get() && self.disk.check().is_ok()
+        let fits = if is_append { !self.is_full() } else { self.extents().free_frames() > 0 };
+        fits && !self.is_closed.get() && self.disk.check().is_ok()
     }
 
     /// Where the next frame goes.
@@ -128,9 +143,8 @@ impl Store {
     /// How many to add now.
     fn wanted_extents(&self) -> u64 {
         let extents = self.extents();
-        let frame_bytes = self.frame_bytes as u64;
-        let ahead_bytes = extents.used_bytes().max(frame_bytes) / 2;
-        let is_short = extents.free_bytes() < APPEND_FRAMES * frame_bytes + ahead_bytes;
+        let ahead_bytes = extents.used_bytes().max(self.frame_bytes as u64) / 2;
+        let is_short = extents.free_bytes() < self.margin_bytes() + ahead_bytes;
         if !is_short
             || self.max_extents < STEP_EXTENTS.start
             || self.is_closed.get()

@@ -28,6 +28,10 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
         if entries.len() > self.capacity { entries.pop_lru().map(|it| it.1) } else { replaced }
     }
 
+    pub fn is_full(&self) -> bool {
+        self.entries.borrow().len() >= self.capacity
+    }
+
     pub fn remove(&self, key: &K) -> Option<V> {
         self.entries.borrow_mut().pop(key)
     }

@@ -15,8 +15,8 @@ use super::cache::Cache;
 use crate::format::names::Kind;
 use crate::types::Offset;
 
-/// No more files are opened on a disk while this many are being synced on their way out.
-const MAX_LEAVING: usize = 8;
+/// Once the cache is full, one disk has at most this many files on their way in or out.
+const MAX_IN_TRANSIT: usize = 8;
 
 /// Names one file's content, which its path does not: compaction and truncation use paths again.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -33,7 +33,7 @@ pub struct OpenFiles {
     files: Cache<FileKey, (FileKey, File)>,
     /// Those of `files` that have been written since their last sync began.
     unsynced: RefCell<FxHashMap<FileKey, Disk>>,
-    leaving: Rc<Leaving>,
+    transit: Rc<Transit>,
     /// Second handles to log files, for direct reads. `None` where the filesystem has none.
     direct: Cache<FileKey, Option<File>>,
     /// Files that were in use when they left `files`. Each addition clears out the closed ones.
@@ -41,11 +41,29 @@ pub struct OpenFiles {
     next_log_key: Cell<u64>,
 }
 
-/// The files that are being synced on their way out, each with its [`Disk::id`].
+/// Files that are open outside the cache, each with its [`Disk::id`]: those that are being synced on
+/// their way out, and with no key, those that are being opened.
 #[derive(Default)]
-struct Leaving {
-    files: RefCell<Vec<(FileKey, usize)>>,
-    left: Notify,
+struct Transit {
+    files: RefCell<Vec<(Option<FileKey>, usize)>>,
+    ended: Notify,
+}
+
+/// Counts one of them.
+pub struct InTransit(Rc<Transit>, (Option<FileKey>, usize));
+
+impl InTransit {
+    fn new(all: &Rc<Transit>, key: Option<FileKey>, disk: &Disk) -> InTransit {
+        InTransit(all.clone(), *all.files.borrow_mut().push_mut((key, disk.id())))
+    }
+}
+
+impl Drop for InTransit {
+    fn drop(&mut self) {
+        let mut files = self.0.files.borrow_mut();
+        files.iter().position(|it| *it == self.1).map(|at| files.swap_remove(at));
+        self.0.ended.notify_waiters();
+    }
 }
 
 impl OpenFiles {
@@ -53,7 +71,7 @@ impl OpenFiles {
         OpenFiles {
             files: Cache::new(limit - limit / 8),
             unsynced: RefCell::default(),
-            leaving: Rc::default(),
+            transit: Rc::default(),
             direct: Cache::new(limit / 8),
             lent: RefCell::default(),
             next_log_key: Cell::new(0),
@@ -73,15 +91,13 @@ impl OpenFiles {
         if old_key != key
             && let Some(disk) = self.unsynced.borrow_mut().remove(&old_key)
         {
-            let (leaving, entry, file) = (self.leaving.clone(), (old_key, disk.id()), old.clone());
-            leaving.files.borrow_mut().push(entry);
+            let (transit, file) =
+                (InTransit::new(&self.transit, Some(old_key), &disk), old.clone());
             tokio::task::spawn_local(async move {
                 if let Err(cause) = disk.run(BlockingPool::Sync, move |_| file.sync()).await {
                     disk.take_offline(cause);
                 }
-                let mut files = leaving.files.borrow_mut();
-                files.iter().position(|it| *it == entry).map(|at| files.swap_remove(at));
-                leaving.left.notify_waiters();
+                drop(transit);
             });
         }
         self.let_go(Some(old));
@@ -105,18 +121,19 @@ impl OpenFiles {
     ) -> tailrace_runtime::Result<()> {
         self.unsynced.borrow_mut().remove(&key);
         sync.await?;
-        while self.leaving.files.borrow().iter().any(|it| it.0 == key) {
-            self.leaving.left.notified().await;
+        while self.transit.files.borrow().iter().any(|it| it.0 == Some(key)) {
+            self.transit.ended.notified().await;
         }
         disk.check()
     }
 
-    /// Waits until a file may be opened on `disk`.
-    pub async fn room(&self, disk: &Disk) {
-        let leaving = || self.leaving.files.borrow().iter().filter(|it| it.1 == disk.id()).count();
-        while leaving() >= MAX_LEAVING {
-            self.leaving.left.notified().await;
+    /// Waits until a file may be opened on `disk`. Keep the result until that file is in the cache.
+    pub async fn room(&self, disk: &Disk) -> InTransit {
+        let transit = || self.transit.files.borrow().iter().filter(|it| it.1 == disk.id()).count();
+        while self.files.is_full() && transit() >= MAX_IN_TRANSIT {
+            self.transit.ended.notified().await;
         }
+        InTransit::new(&self.transit, None, disk)
     }
 
     pub fn get_direct(&self, key: &FileKey) -> Option<Option<File>> {

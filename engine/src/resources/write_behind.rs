@@ -1,5 +1,5 @@
 //! Bounds the bytes that a journal holds and that have yet to be written to their segments, in time
-//! and in memory. Each journal has its own, so that a disk which hangs holds up no other.
+//! and in memory. Each journal has its own, so a disk that hangs holds up only the logs of its journal.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -28,8 +28,11 @@ pub trait Lagging {
     fn catch_up(self: Rc<Self>) -> LocalBoxFuture<'static, Result<()>>;
 }
 
-/// Memory for them, of the journal's share and of the tail's pool.
-pub type Claim = [Charge; 2];
+/// Memory for them.
+pub struct Claim {
+    _of_share: Charge,
+    _of_tail: Charge,
+}
 
 /// See the module.
 pub struct WriteBehind {
@@ -65,7 +68,7 @@ impl WriteBehind {
         if self.is_short() {
             self.running_short.notify_one();
         }
-        Some([share?, self.tails.make_room(bytes)?])
+        Some(Claim { _of_share: share?, _of_tail: self.tails.make_room(bytes)? })
     }
 
     /// Has `log` catch up in its turn.

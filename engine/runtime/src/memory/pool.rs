@@ -78,6 +78,12 @@ impl MemoryPool {
     }
 }
 
+impl std::fmt::Debug for MemoryPool {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} of {} bytes", self.used_bytes(), self.capacity_bytes())
+    }
+}
+
 impl Shared {
     fn add(&self, bytes: usize) -> bool {
         let add = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= self.capacity_bytes);

@@ -19,10 +19,10 @@ use crate::types::Mark;
 /// Neighbouring writes are joined up to this size.
 const RUN_BYTES: usize = 1 << 20;
 
-/// What a replay does with a damaged journal.
+/// What a replay does with a damaged journal, or with records that fit in no log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnDamage {
-    /// It fails, and changes nothing.
+    /// It fails and keeps the journals, which may have the only copy of those records.
     Refuse,
     /// It replays what can be read. A log that needed the rest ends before that.
     Skip,
@@ -74,6 +74,9 @@ pub fn replay(
             }
         }
     }
+    if let Some(problem) = replayed.problems.first().filter(|_| on_damage == OnDamage::Refuse) {
+        return Err(problem.clone());
+    }
     replayed.problems.iter().for_each(|problem| tracing::error!("{problem}"));
     for entry in disk.list(dir)? {
         if is_journal(entry.name.strip_suffix(".tmp").unwrap_or(&entry.name)) {
@@ -88,7 +91,7 @@ pub fn replay(
 
 fn lost(writes: &[Write], why: &str) -> String {
     let (first, last) = (writes[0].offsets.start, writes[writes.len() - 1].offsets.end.0 - 1);
-    format!("{why}, so offsets {first} to {last} are not replayed")
+    format!("{why}, so offsets {first} to {last} cannot be replayed")
 }
 
 /// The directory that has the log now.

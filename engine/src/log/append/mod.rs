@@ -13,7 +13,7 @@ use std::time::Duration;
 
 pub use outcome::{Appended, Appending, Outcome, Receipt, Tally};
 use tailrace_runtime::BlockingPool;
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::{Mutex, MutexGuard, Notify};
 use write_group::WriteGroup;
 
 use super::flush::{Flusher, WriteSlot};
@@ -63,13 +63,22 @@ pub struct Appender {
     queue: RefCell<VecDeque<Queued>>,
     /// An idle log has none.
     has_task: Cell<bool>,
+    task_ended: Notify,
     end: Mutex<LogEnd>,
 }
 
 impl Appender {
     pub fn new(state: Rc<LogState>, flusher: Rc<Flusher>) -> Appender {
-        let (queue, has_task, end) = Default::default();
-        Appender { phase: Phase::of(state.segments().dir()), state, flusher, queue, has_task, end }
+        let (queue, has_task, task_ended, end) = Default::default();
+        Appender {
+            phase: Phase::of(state.segments().dir()),
+            state,
+            flusher,
+            queue,
+            has_task,
+            task_ended,
+            end,
+        }
     }
 
     /// With no `epoch`, the batch keeps the offsets and the epoch that it has.
@@ -90,14 +99,24 @@ impl Appender {
             // It runs after the tasks that are ready now, so their batches join this one.
             let appender = self.clone();
             tokio::task::spawn_local(async move {
-                appender.drain().await;
+                appender.write_queued().await;
                 appender.has_task.set(false);
+                appender.task_ended.notify_waiters();
             });
         }
     }
 
     /// Returns once every batch queued so far has been written, or has failed.
     pub async fn drain(&self) {
+        while self.has_task.get() {
+            self.task_ended.notified().await;
+        }
+        drop(self.lock().await);
+    }
+
+    /// Only the task calls this. A write that a caller gave up half-way would be stored, and its
+    /// place given to the next.
+    async fn write_queued(&self) {
         loop {
             let mut end = self.lock().await;
             if self.queue.borrow().is_empty() {

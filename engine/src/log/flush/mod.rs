@@ -10,7 +10,7 @@
 //! This file owns the timers and the background task, of which an idle log has none.
 
 mod checkpointer;
-mod journaled;
+mod journal_writer;
 mod writer;
 
 use std::cell::Cell;
@@ -21,7 +21,7 @@ use std::time::Duration;
 use bytes::Bytes;
 pub use checkpointer::CheckpointLock;
 use checkpointer::Checkpointer;
-use journaled::Journaled;
+use journal_writer::JournalWriter;
 use tailrace_runtime::BlockingPool::Background;
 use tokio::task::spawn_local;
 use tokio::time::Instant;
@@ -63,7 +63,7 @@ pub struct Flusher {
     state: Rc<LogState>,
     writer: Rc<SegmentWriter>,
     /// `None` if the shard has no journal for its disk.
-    journaled: Option<Rc<Journaled>>,
+    journal: Option<Rc<JournalWriter>>,
     checkpointer: Checkpointer,
     phase: Phase,
     /// Appended since the background task last stored index entries.
@@ -78,7 +78,8 @@ impl Flusher {
     pub fn new(state: Rc<LogState>, point: RecoveryPoint, member: Option<Member>) -> Flusher {
         let writer = Rc::new(SegmentWriter::new(state.clone()));
         Flusher {
-            journaled: member.map(|it| Rc::new(Journaled::new(state.clone(), writer.clone(), it))),
+            journal: member
+                .map(|it| Rc::new(JournalWriter::new(state.clone(), writer.clone(), it))),
             writer,
             checkpointer: Checkpointer::new(state.clone(), point),
             phase: Phase::of(state.segments().dir()),
@@ -113,8 +114,8 @@ impl Flusher {
     ) -> Result<Duration> {
         let mut slot = Some(slot);
         self.writer.admit(&mut slot, write.end.position - write.start.position).await?;
-        if let Some(journaled) = self.journaled.as_ref().filter(|it| it.suits(write))
-            && let Some(took) = journaled.write(&mut slot, write, &pieces).await?
+        if let Some(journal) = self.journal.as_ref().filter(|it| it.suits(write))
+            && let Some(took) = journal.write(&mut slot, write, &pieces).await?
         {
             return Ok(took);
         }
@@ -124,16 +125,16 @@ impl Flusher {
     /// Makes the segments durable by themselves, and sees to it that no replay touches them again.
     /// Nothing may be appended meanwhile.
     pub async fn leave_journal(&self) -> Result<()> {
-        match &self.journaled {
-            Some(journaled) => journaled.leave().await,
+        match &self.journal {
+            Some(journal) => journal.leave().await,
             None => Ok(()),
         }
     }
 
     /// The same for a log that is about to be deleted, whose segments are left as they are.
     pub async fn abandon(&self) {
-        if let Some(journaled) = &self.journaled {
-            journaled.abandon().await;
+        if let Some(journal) = &self.journal {
+            journal.abandon().await;
         }
     }
 

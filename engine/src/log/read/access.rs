@@ -46,6 +46,22 @@ impl<'a> Access<'a> {
         self.owner.ok_or_else(|| Error::io("read", file.path(), io::ErrorKind::WouldBlock.into()))
     }
 
+    /// A segment's log file, once it holds the bytes before `end`.
+    pub async fn log_file(&self, segment: Offset, end: u64) -> Result<File> {
+        let segments = self.segments();
+        if self.owner.is_none()
+            && segments.is_unwritten(segment, end)
+            && !Box::pin(segments.write_out_promptly()).await
+        {
+            return Err(Error::io(
+                "read",
+                &segments.path(segment),
+                io::ErrorKind::WouldBlock.into(),
+            ));
+        }
+        segments.file_through(segment, end, BlockingPool::Read).await
+    }
+
     /// Whether all of a range of a segment is cached, or must be taken to be.
     pub async fn is_cached(&self, segment: Offset, range: &FileRange) -> bool {
         for done in (0..range.size_bytes).step_by(PROBE_BYTES) {
@@ -72,10 +88,7 @@ impl<'a> Access<'a> {
     ) -> Result<Bytes> {
         let segments = self.segments();
         let file = match kind {
-            Kind::Log => {
-                let end = position + size_bytes as u64;
-                segments.file_through(segment, end, BlockingPool::Read).await?
-            }
+            Kind::Log => self.log_file(segment, position + size_bytes as u64).await?,
             _ => segments.file(segment, kind, BlockingPool::Read).await?,
         };
         let mut buffer = vec![0; size_bytes];

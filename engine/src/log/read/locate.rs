@@ -85,6 +85,8 @@ async fn find_in_segment(
     }
     let (before, reaching) =
         search(access, segment, Which::Offsets, |it| it.offset < offset).await?;
+    let readable = segments.readable_bytes(segment)?;
+    let reaching = reaching.filter(|entry| (entry.value as u64) < readable);
     // Large reads end at an entry, so a reader that goes on from one is found here.
     if let Some(found) = indexed_batch(access, segment, reaching).await?
         && (found.header.base_offset()..=found.header.last_offset()).contains(&offset)
@@ -161,7 +163,9 @@ pub async fn walk(
     let (mut window, mut window_position, mut windows) = (Bytes::new(), position, 0);
     while position < size_bytes {
         if position + HEADER_BYTES as u64 > window_position + window.len() as u64 {
-            let len = (size_bytes - position).min(WALK_BYTES as u64) as usize;
+            let readable = access.segments().readable_bytes(segment)?;
+            let end = if position < readable { readable.min(size_bytes) } else { size_bytes };
+            let len = (end - position).min(WALK_BYTES as u64) as usize;
             window = access.peek(segment, Kind::Log, position, len).await?;
             window_position = position;
             // A read of cached pages does not wait, and a walk with no index can be long.

@@ -24,7 +24,7 @@ pub use index::search;
 use locate::Found;
 pub use locate::{find, mark_at, walk};
 pub use plan::{ReadPlan, ReadRequest, Source, Staged};
-use tailrace_runtime::{BlockingPool, FileRange, IoOwner, Socket, boxed};
+use tailrace_runtime::{FileRange, IoOwner, Socket, boxed};
 
 use super::segments::{Damaged, Segments};
 use super::state::{LogState, Visibility};
@@ -156,7 +156,7 @@ async fn plan(access: &Access<'_>, request: ReadRequest) -> Result<ReadPlan> {
     if !request.will_copy && to - from >= WRITE_OUT_MIN_BYTES && segments.is_unwritten(segment, to)
     {
         // If this fails, the tail may serve them all the same.
-        let _ = Box::pin(segments.write_out()).await;
+        Box::pin(segments.write_out_promptly()).await;
     }
     plan.source = match from_tail(segments, segment, from..to, request.will_copy) {
         Some(source) => source,
@@ -171,10 +171,15 @@ fn refuse_damaged(segments: &Segments, offset: Offset) -> Result<()> {
     list.damage(base).holding(offset).map_or(Ok(()), |it| Err(refusal(segments, base, it)))
 }
 
-/// Where the segment ends, or the first known damage after `first` begins.
+/// Where the segment ends, or what can be read of its file, or the first known damage after `first` begins.
 fn sound_until(segments: &Segments, first: &Found) -> Result<u64> {
     let list = segments.list();
     match list.damage(first.segment).after(first.position) {
+        None if segments.is_stuck()
+            && first.position < segments.readable_bytes(first.segment)? =>
+        {
+            segments.readable_bytes(first.segment)
+        }
         None => Ok(list.get(first.segment)?.size_bytes),
         Some(it) if it.positions.start >= first.end_position() => Ok(it.positions.start),
         Some(it) => Err(refusal(segments, first.segment, it)),
@@ -217,7 +222,7 @@ async fn from_file(
     generation: u64,
 ) -> Result<Source> {
     let segments = access.segments();
-    let file = segments.file_through(segment, end, BlockingPool::Read).await?;
+    let file = access.log_file(segment, end).await?;
     let range = FileRange { file, position, size_bytes: (end - position) as usize, is_cold: false };
     if access.is_cached(segment, &range).await {
         return Ok(Source::File(range));

@@ -140,8 +140,8 @@ impl Segments {
         }
         let (path, generation) = (kind.path(&self.dir, base), self.generation());
         let open = self.disk.run(pool, move |disk| disk.open(&path, OpenMode::Write));
-        let file =
-            Box::pin(async { (self.resources.files.room(&self.disk).await, open.await).1 }).await?;
+        let _room = Box::pin(self.resources.files.room(&self.disk)).await;
+        let file = Box::pin(open).await?;
         if self.may_cache(base, generation) {
             self.resources.files.put(key, file.clone());
         }

@@ -20,7 +20,7 @@ use crate::types::{Mark, Offset};
 const BYPASS_FROM_BYTES: u64 = 128 << 10;
 
 /// See the module.
-pub struct Journaled {
+pub struct JournalWriter {
     state: Rc<LogState>,
     writer: Rc<SegmentWriter>,
     member: Member,
@@ -28,9 +28,9 @@ pub struct Journaled {
     end: Cell<Option<Offset>>,
 }
 
-impl Journaled {
-    pub fn new(state: Rc<LogState>, writer: Rc<SegmentWriter>, member: Member) -> Journaled {
-        Journaled { state, writer, member, end: Cell::new(None) }
+impl JournalWriter {
+    pub fn new(state: Rc<LogState>, writer: Rc<SegmentWriter>, member: Member) -> JournalWriter {
+        JournalWriter { state, writer, member, end: Cell::new(None) }
     }
 
     /// Whether `write` should go to the journal. All before it must be durable one way or the other,
@@ -55,7 +55,7 @@ impl Journaled {
         let Some(ticket) = self.member.append(write, pieces).await else { return Ok(None) };
         slot.take();
         ticket.durable().await.map_err(|cause| segments.disk().take_offline(cause))?;
-        if !segments.write_behind(self.member.behind(), write, pieces) {
+        if !segments.hold_unwritten(self.member.behind(), write, pieces) {
             // The write is durable whatever comes of this. A failure refuses the next one.
             let _ = Box::pin(segments.write_out()).await;
         }
@@ -86,7 +86,7 @@ impl Journaled {
     }
 }
 
-impl Dependent for Journaled {
+impl Dependent for JournalWriter {
     fn sync(&self) -> LocalBoxFuture<'_, Result<()>> {
         Box::pin(async {
             if !self.member.has_entries() {
