@@ -100,9 +100,17 @@ pub fn recover(
     };
     recovery.sort_out(entries)?;
     let mut checkpoint = recovery.resume_point(stored)?;
+    let is_foreign = stored.is_none_or(|stored| stored.mark != checkpoint.mark);
+
+    // A run that was killed may have left any of this in the page cache only. It is synced before it
+    // is read, or a writeback could fail in between with no descriptor open to hear of it.
+    let unsynced_from = if is_foreign { Offset(0) } else { checkpoint.mark.segment };
+    for (&base, _) in recovery.sizes.range(unsynced_from..) {
+        disk.open(&Kind::Log.path(dir, base), OpenMode::Read)?.sync()?;
+    }
+
     let mut segments = recovery.load_trusted(&checkpoint)?;
     recovery.load_history(&segments, checkpoint.mark.offset)?;
-    let is_foreign = stored.is_none_or(|stored| stored.mark != checkpoint.mark);
     let end = recovery.scan(&mut segments, checkpoint.mark, is_foreign)?;
 
     for segment in &mut segments {
@@ -111,11 +119,6 @@ pub fn recover(
             segment.first_timestamp.filter(|&it| it >= 0).unwrap_or(segment.newest_ms());
     }
 
-    // A run that was killed may have left any of this in the page cache only.
-    let unsynced_from = if is_foreign { Offset(0) } else { checkpoint.mark.segment };
-    for segment in segments.iter().filter(|it| it.base >= unsynced_from) {
-        disk.open(&Kind::Log.path(dir, segment.base), OpenMode::Read)?.sync()?;
-    }
     disk.sync_dir(dir)?;
 
     let Recovery { sizes, snapshots, producers, epochs, scanned_bytes, .. } = recovery;
