@@ -1,6 +1,7 @@
-"""Three `tailrace serve` processes on loopback, which form one cluster and are always ended."""
+"""Up to three `tailrace serve` processes on loopback, which form a cluster and are always ended."""
 
 import json
+import os
 import re
 import signal
 import socket
@@ -70,6 +71,10 @@ class Node:
     def is_listening(self) -> bool:
         return re.search(rf"listening on {self.address}\D", self.log.read_text()) is not None
 
+    def is_frozen(self) -> bool:
+        assert self.process is not None
+        return os.waitid(os.P_PID, self.process.pid, os.WSTOPPED | os.WNOHANG) is not None
+
     def send(self, how: signal.Signals) -> None:
         assert self.process is not None
         self.check()
@@ -122,8 +127,15 @@ class Cluster(Broker):
     """
 
     def __init__(
-        self, directory: Path, settings: Sequence[str] = (), *, proxied: bool = False
+        self,
+        directory: Path,
+        settings: Sequence[str] = (),
+        *,
+        proxied: bool = False,
+        size: int = len(NODE_IDS),
     ) -> None:
+        self.min_isr = size // 2 + 1
+        self._ids = NODE_IDS[:size]
         self.nodes: list[Node] = []
         with ExitStack() as self._cleanup:
             self.network = Network(self._process_ids)
@@ -157,6 +169,13 @@ class Cluster(Broker):
 
     def kill(self, *nodes: Node) -> None:
         self._end(nodes, signal.SIGKILL, -signal.SIGKILL)
+
+    def freeze(self, *nodes: Node) -> None:
+        """Returns once no thread of theirs runs, or is in a system call."""
+        for node in nodes:
+            node.send(signal.SIGSTOP)
+        for node in nodes:
+            self.wait(f"{node} has stopped", node.is_frozen, every_s=0.001)
 
     def wait(self, what: str, condition: Callable[[], T | None], every_s: float = 0.1) -> T:
         """Until the condition gives something true. No node may fail meanwhile."""
@@ -207,16 +226,16 @@ class Cluster(Broker):
         asked = [it for it in settings if it.startswith("listeners=")]
         clients = re.split("[=:]", asked[0])[1] if asked else "PLAINTEXT"
         names = (clients, REPLICATION, RAFT)
-        bound = {(node, name): self._reserve_port() for node in NODE_IDS for name in names}
+        bound = {(node, name): self._reserve_port() for node in self._ids for name in names}
         dialled = {
             (node, name): self.network.proxy(node, name, port)
             if proxied and name != clients
             else port
             for (node, name), port in bound.items()
         }
-        voters = ",".join(f"{node}@127.0.0.1:{dialled[node, RAFT]}" for node in NODE_IDS)
+        voters = ",".join(f"{node}@127.0.0.1:{dialled[node, RAFT]}" for node in self._ids)
         protocols = f"{clients}:{clients},{REPLICATION}:PLAINTEXT,{RAFT}:PLAINTEXT"
-        for node in NODE_IDS:
+        for node in self._ids:
             listeners, advertised = (
                 ",".join(f"{name}://127.0.0.1:{ports[node, name]}" for name in names)
                 for ports in (bound, dialled)
@@ -231,7 +250,7 @@ class Cluster(Broker):
                 f"listeners={listeners}",
                 f"advertised.listeners={advertised}",
                 "tailrace.http.listener=",
-                "default.replication.factor=3",
+                f"default.replication.factor={len(self._ids)}",
                 *(it for it in settings if it not in asked),
             ]
             self.nodes.append(Node(node, directory, bound[node, clients], own))

@@ -55,7 +55,8 @@ class Transactions:
         self._spells: _Tally = Counter()
         self._cluster = cluster
         self._workload = workload
-        cluster.create_topic(TOPIC, PARTITIONS + 1, ["min.insync.replicas=2", *settings])
+        min_isr = f"min.insync.replicas={cluster.min_isr}"
+        cluster.create_topic(TOPIC, PARTITIONS + 1, [min_isr, *settings])
         cluster.wait_until_whole()
 
     def add_writer(self, library: str, settings: Sequence[str] = ()) -> None:

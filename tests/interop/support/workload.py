@@ -9,7 +9,8 @@ A client is a small program in `clients/`. It runs until stdin ends, and then fi
     audit BOOTSTRAP TOPIC PARTITIONS             reads all that there is, and ends by itself
 
 A record's value starts with its label, which is the writer's NAME, a colon and a number that counts
-up from 0. A history has these lines, in the order of the events:
+up from 0. With the setting `max.padding.bytes`, franz-go adds random bytes to it, most often few.
+A history has these lines, in the order of the events:
 
     acked PARTITION OFFSET LABEL    OFFSET is negative if the client was not told it
     read PARTITION OFFSET LABEL
@@ -123,7 +124,9 @@ class Workload:
         self._cluster = cluster
         self._directory = directory
         self._cleanup = ExitStack()
-        cluster.create_topic(TOPIC, PARTITIONS, ["min.insync.replicas=2", *settings])
+        cluster.create_topic(
+            TOPIC, PARTITIONS, [f"min.insync.replicas={cluster.min_isr}", *settings]
+        )
         cluster.wait_until_whole()
 
     def __enter__(self) -> Self:
@@ -178,8 +181,7 @@ class Workload:
         self.wait_for_everyone()
         for writer in self.writers:
             writer.finish()
-        audit = self.start("franz-go", "audit", "audit", [], PROMPT["franz-go"])
-        audit.finish()
+        audit = self.audit()
         for reader in self.tailers + self.members:
             self.let_catch_up(reader, audit)
 
@@ -190,6 +192,12 @@ class Workload:
         histories = {client.name: client.lines() for client in clients}
         violations = checker.check(audit.lines(), histories, least)
         return violations + replicas.differences(directories) + replicas.damage(directories)
+
+    def audit(self) -> Client:
+        """A reader that has read all that there is."""
+        audit = self.start("franz-go", "audit", "audit", [], PROMPT["franz-go"])
+        audit.finish()
+        return audit
 
     def let_catch_up(self, reader: Client, audit: Client) -> None:
         def is_at_the_end() -> bool:

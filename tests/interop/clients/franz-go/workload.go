@@ -4,12 +4,16 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
+	"math"
+	"math/rand/v2"
 	"os"
+	"strconv"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -53,15 +57,26 @@ func write(bootstrap, topic string, partitions int, name string, perTick int) {
 			fmt.Println("acked", record.Partition, record.Offset, label(record))
 		}
 	}
+	maxPadding := must(strconv.Atoi(cmp.Or(driverSettings()["max.padding.bytes"], "0")))
 	for open, number := untilStdinEnds(), 0; open.Err() == nil; time.Sleep(tick) {
 		for range perTick {
 			value := fmt.Appendf(nil, "%s:%d %080d", name, number, number)
+			value = append(value, padding(maxPadding)...)
 			record := &kgo.Record{Topic: topic, Partition: int32(number % partitions), Value: value}
 			client.Produce(context.Background(), record, report)
 			number++
 		}
 	}
 	check(client.Flush(context.Background()))
+}
+
+// padding cannot be compressed. Its size is spread evenly over the powers of two, up to maxBytes.
+func padding(maxBytes int) []byte {
+	filler := make([]byte, int(math.Pow(float64(maxBytes+1), rand.Float64()))-1)
+	for index := range filler {
+		filler[index] = byte(rand.Uint32())
+	}
+	return filler
 }
 
 func label(record *kgo.Record) string {
