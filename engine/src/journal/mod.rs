@@ -35,7 +35,7 @@ use tailrace_runtime::{Charge, Counter, Disk, Gauge, Histogram, MemoryPool};
 use crate::error::Result;
 use crate::format::journal::layout::{BLOCK_BYTES, Entry, Label, MAX_FRAME_BYTES};
 use crate::format::journal::{self, OnDamage};
-use crate::resources::{Resources, WriteBehind};
+use crate::resources::{Blocks, Resources, WriteBehind};
 use crate::types::Mark;
 
 /// A directory whose journals have been replayed, so that its logs may be opened.
@@ -141,7 +141,7 @@ impl Journal {
             dir: dir.clone(),
             serves_every_disk: config.serves_every_disk,
             reclaimer: Rc::new(Reclaimer::new(store.clone(), frames.clone())),
-            behind: Rc::new(WriteBehind::new(share, resources.tails.clone())),
+            behind: Rc::new(WriteBehind::new(Blocks::new(share, resources.tails.clone()))),
             members: Cell::new(0),
             store,
             frames,

@@ -1,5 +1,6 @@
 //! What the logs of one shard share: its I/O, its clock, and bounded caches and queues.
 
+mod blocks;
 mod cache;
 mod cold_lane;
 mod open_files;
@@ -10,6 +11,7 @@ mod write_slots;
 use std::cell::Cell;
 use std::rc::Rc;
 
+pub use blocks::{Block, Blocks};
 use cache::Cache;
 use cold_lane::ColdLane;
 pub use open_files::FileKey;
@@ -18,7 +20,7 @@ pub use tail::Tail;
 use tail::TailCache;
 use tailrace_runtime::{FairSemaphore, Io, MemoryPool};
 use tokio::time::Instant;
-pub use write_behind::{Claim, Lagging, WriteBehind};
+pub use write_behind::{Lagging, WriteBehind};
 use write_slots::WriteSlots;
 
 use crate::batch::BatchHeader;

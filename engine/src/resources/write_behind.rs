@@ -7,11 +7,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::{LocalBoxFuture, join_all};
-use tailrace_runtime::{Charge, MemoryPool};
+use tailrace_runtime::Disk;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::tail::TailCache;
+use super::blocks::{Block, Blocks};
 use crate::error::Result;
 
 /// A log's bytes wait at most this long for more to join them.
@@ -19,6 +19,9 @@ const MAX_LAG: Duration = Duration::from_secs(1);
 
 /// Fewer than the ring has workers.
 const WRITES_AT_ONCE: usize = 16;
+
+/// How often the blocks that a burst has left are given back.
+const SHRINK_EVERY: Duration = Duration::from_secs(10);
 
 const REST_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
@@ -28,16 +31,9 @@ pub trait Lagging {
     fn catch_up(self: Rc<Self>) -> LocalBoxFuture<'static, Result<()>>;
 }
 
-/// Memory for them.
-pub struct Claim {
-    _of_share: Charge,
-    _of_tail: Charge,
-}
-
 /// See the module.
 pub struct WriteBehind {
-    share: MemoryPool,
-    tails: Rc<TailCache>,
+    blocks: Blocks,
     /// A write holds one of these.
     pub writes: Semaphore,
     oldest_first: RefCell<VecDeque<(Instant, Rc<dyn Lagging>)>>,
@@ -52,23 +48,24 @@ impl Drop for Task {
     fn drop(&mut self) {
         self.0.has_task.set(false);
         self.0.oldest_first.take();
+        self.0.blocks.shrink();
     }
 }
 
 impl WriteBehind {
-    pub fn new(share: MemoryPool, tails: Rc<TailCache>) -> WriteBehind {
+    pub fn new(blocks: Blocks) -> WriteBehind {
         let (oldest_first, running_short, has_task) = Default::default();
         let writes = Semaphore::new(WRITES_AT_ONCE);
-        WriteBehind { share, tails, writes, oldest_first, running_short, has_task }
+        WriteBehind { blocks, writes, oldest_first, running_short, has_task }
     }
 
-    /// `None` if there is no room, and the caller must write at once.
-    pub fn claim(&self, bytes: usize) -> Option<Claim> {
-        let share = self.share.try_charge(bytes);
-        if self.is_short() {
+    /// Room for `bytes` more. `None` if there is none, and the caller must write at once.
+    pub fn claim(&self, bytes: usize, disk: &Disk) -> Option<Vec<Block>> {
+        let blocks = self.blocks.take(bytes, disk);
+        if bytes > 0 && self.blocks.is_short() {
             self.running_short.notify_one();
         }
-        Some(Claim { _of_share: share?, _of_tail: self.tails.make_room(bytes)? })
+        blocks
     }
 
     /// Has `log` catch up in its turn.
@@ -80,14 +77,15 @@ impl WriteBehind {
         }
     }
 
-    fn is_short(&self) -> bool {
-        self.share.used_bytes() > self.share.capacity_bytes() / 4 * 3
-    }
-
     async fn keep(&self) {
         let next_due = || self.oldest_first.borrow().front().map(|(due, _)| *due);
+        let mut shrunk = Instant::now();
         while let Some(due) = next_due() {
-            let (now, is_short) = (Instant::now(), self.is_short());
+            let (now, is_short) = (Instant::now(), self.blocks.is_short());
+            if now - shrunk >= SHRINK_EVERY {
+                self.blocks.shrink();
+                shrunk = now;
+            }
             if !is_short && now < due {
                 let _ = timeout_at(due, self.running_short.notified()).await;
                 continue;

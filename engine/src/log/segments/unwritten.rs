@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
-use tailrace_runtime::{BlockingPool, Disk, Promise};
+use tailrace_runtime::{BlockingPool, Disk};
 use tokio::sync::Mutex;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout};
@@ -18,30 +18,15 @@ use tokio::time::{Instant, timeout};
 use super::Segments;
 use crate::error::{Error, Result};
 use crate::format::names::Kind;
-use crate::resources::{Claim, Lagging, WriteBehind};
+use crate::log::phase::Phase;
+use crate::resources::{Block, Lagging, WriteBehind};
 use crate::types::{Mark, Offset};
 
-/// This much is written without waiting for more.
-const PIECE_BYTES: usize = 512 << 10;
+/// Each time this much has been appended, what waits is written.
+const PIECE_BYTES: u64 = 256 << 10;
 
 /// How long a read that must not wait for the disk waits for a write to the page cache.
 const PROMPT_WITHIN: Duration = Duration::from_millis(50);
-
-/// A new block is as large as all that waits before it, within these.
-const BLOCK_BYTES: Range<usize> = 2 << 10..64 << 10;
-const BLOCK_OVERHEAD_BYTES: usize = 192;
-
-struct Block {
-    bytes: Vec<u8>,
-    _memory: Claim,
-    _space: Option<Promise>,
-}
-
-impl AsRef<[u8]> for Block {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
 
 /// What no write has taken yet.
 #[derive(Default)]
@@ -49,7 +34,6 @@ struct Waiting {
     start: Option<Mark>,
     full: Vec<Bytes>,
     open: Option<Block>,
-    size_bytes: usize,
 }
 
 impl Waiting {
@@ -58,18 +42,17 @@ impl Waiting {
     }
 
     fn spare_bytes(&self) -> usize {
-        self.open.as_ref().map_or(0, |it| it.bytes.capacity() - it.bytes.len())
+        self.open.as_ref().map_or(0, Block::spare_bytes)
     }
 
-    /// Fills the open block, and goes on in `next`, which has room for the rest.
-    fn copy(&mut self, pieces: &[Bytes], mut next: Option<Block>) {
+    /// Fills the open block, and goes on in `blocks`, which have room for the rest.
+    fn copy(&mut self, pieces: &[Bytes], mut blocks: Vec<Block>) {
         for piece in pieces {
-            let (here, rest) = piece.split_at(piece.len().min(self.spare_bytes()));
-            self.open.iter_mut().for_each(|open| open.bytes.extend_from_slice(here));
-            if !rest.is_empty() {
+            let mut rest = self.open.as_mut().map_or(&piece[..], |open| open.fill(piece));
+            while !rest.is_empty() {
                 self.close_block();
-                let next = next.take().expect("room is claimed for all of a write");
-                self.open.insert(next).bytes.extend_from_slice(rest);
+                let next = blocks.pop().expect("room is claimed for all of a write");
+                rest = self.open.insert(next).fill(rest);
             }
         }
     }
@@ -79,6 +62,7 @@ impl Waiting {
 #[derive(Default)]
 pub struct Unwritten {
     behind: OnceCell<Rc<WriteBehind>>,
+    phase: OnceCell<Phase>,
     /// Where the first of them belongs, if there are any.
     start: Cell<Option<Mark>>,
     /// What comes before `waiting`, and is being written. It stays here if that fails.
@@ -130,24 +114,18 @@ impl Segments {
         let mut waiting = unwritten.waiting.borrow_mut();
         let size_bytes = (write.end.position - write.start.position) as usize;
         let missing_bytes = size_bytes.saturating_sub(waiting.spare_bytes());
-        let capacity =
-            missing_bytes.max(waiting.size_bytes.clamp(BLOCK_BYTES.start, BLOCK_BYTES.end));
-        let claim = (missing_bytes > 0).then(|| behind.claim(capacity + BLOCK_OVERHEAD_BYTES));
         waiting.start.get_or_insert(write.start);
-        waiting.size_bytes += size_bytes;
-        if let Some(None) = claim {
+        let Some(blocks) = behind.claim(missing_bytes, &self.disk) else {
             waiting.close_block();
             waiting.full.extend_from_slice(pieces);
             return false;
-        }
-        let next = claim.flatten().map(|_memory| Block {
-            bytes: Vec::with_capacity(capacity),
-            _space: self.disk.promise(capacity as u64),
-            _memory,
-        });
-        waiting.copy(pieces, next);
+        };
+        waiting.copy(pieces, blocks);
         self.queue();
-        if waiting.size_bytes >= PIECE_BYTES && !unwritten.is_piece_due.replace(true) {
+        let phase = unwritten.phase.get_or_init(|| Phase::of(&self.dir));
+        if phase.passes_step(PIECE_BYTES, write.start.position, write.end.position)
+            && !unwritten.is_piece_due.replace(true)
+        {
             spawn_local(self.clone().write_unwritten());
         }
         true
