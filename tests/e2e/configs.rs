@@ -115,7 +115,8 @@ fn every_version_describes_each_key_with_type_source_and_synonyms(backend: Backe
     for version in client.versions::<DescribeConfigsRequest>() {
         let request = describing(of(&topic), &[]).with_include_documentation(version >= 3);
         let entries = client.call_version(&request, version).results.remove(0).configs;
-        assert_eq!(entries.len(), 37);
+        let kafkas = entries.iter().filter(|it| it.name.as_str() != "tailrace.durability");
+        assert_eq!(kafkas.count(), 37);
         for entry in entries.iter().filter(|_| version >= 3) {
             assert!(entry.config_type > 0 && !entry.documentation.as_ref().unwrap().is_empty());
         }
