@@ -42,8 +42,8 @@ pub struct Unreplayed {
 fn way_out(dir: &Path, cause: &Error) -> String {
     match cause {
         Error::Corrupt { .. } => format!(
-            "to give up the damaged records, run `tailrace log replay {} --skip-damage` while the \
-             broker is stopped",
+            "restore what is damaged or missing, or to give those records up, run \
+             `tailrace log replay {} --skip-damage` while the broker is stopped",
             dir.display()
         ),
         Error::NewerFormat { .. } => {

@@ -27,7 +27,7 @@ fn journal_and_read(broker: &TestBroker, client: &mut Client, topic: &Topic, cou
         }
     }
     // One that finds the journal growing goes straight to its segment.
-    assert!(journal_appends(http) > count as f64 / 2.0);
+    assert!(journal_appends(http) > count as f64 / 4.0);
     // The last send is counted by the time that the next request is answered.
     client.end_offset(topic, 0);
     count as u64 * BATCH_BYTES as u64

@@ -78,7 +78,10 @@ fn damaged_journal_stops_a_broker_with_one_directory_until_it_is_given_up() {
     assert!(files() == before, "a refusal changed the files");
 
     let ran = log_command(&["replay", "--skip-damage"], dir);
-    assert!(ran.code == 0 && ran.stderr.contains("are not replayed"), "{ran:?}");
+    assert!(
+        ran.code == 0 && ran.stderr.contains(&format!("so offsets {} to", damaged + 1)),
+        "{ran:?}"
+    );
     written.values[0].truncate(damaged);
     written.assert_kept(&mut node.start(&[]).client());
 }
