@@ -19,7 +19,10 @@ mod roster;
 mod tests;
 
 pub use controller::{Elections, run_controller};
-pub use data_dir::{DataDir, DataDirError, DataDirs, IDENTITY_NAME, IMPORT_NAME, STORE_NAME};
+pub use data_dir::{
+    DataDir, DataDirError, DataDirs, IDENTITY_NAME, IMPORT_NAME, STORE_NAME, allow_journals,
+    disallow_journals,
+};
 pub use error::ClusterError;
 pub use raft::{Cluster, Duplex, Reach, Setup};
 pub use roster::{Member, Roster};

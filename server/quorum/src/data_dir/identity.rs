@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use tailrace_metadata::{NodeId, format_id, parse_id};
@@ -11,7 +12,9 @@ use uuid::Uuid;
 use super::error::Problem;
 use super::lock::Lock;
 
-const FORMAT_VERSION: u32 = 2;
+/// That of a directory which may hold a journal. It has the same keys as the others.
+const JOURNAL_VERSION: u8 = 3;
+const VERSION_KEY: &str = "format.version";
 pub const IDENTITY_NAME: &str = "tailrace.identity";
 pub const UNFINISHED_NAME: &str = "tailrace.identity.tmp";
 const MAX_IDENTITY_BYTES: u64 = 1 << 20;
@@ -27,24 +30,19 @@ pub struct Identity {
     pub store: Option<Uuid>,
     /// In the store's directory: the others that may hold partitions, and where each was last seen.
     pub members: BTreeMap<Uuid, String>,
+    pub may_hold_journals: bool,
 }
 
 impl Identity {
     pub fn read(dir: &Path) -> Result<Option<Self>, Problem> {
-        let mut bytes = Vec::new();
-        let read = File::open(dir.join(IDENTITY_NAME))
-            .and_then(|file| file.take(MAX_IDENTITY_BYTES).read_to_end(&mut bytes));
-        match read {
-            Ok(_) => Self::parse(&String::from_utf8_lossy(&bytes)).map(Some),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            Err(error) => Err(Problem::Io("read", error)),
-        }
+        read_file(dir)?.map(|bytes| Self::parse(&bytes)).transpose()
     }
 
-    fn parse(text: &str) -> Result<Self, Problem> {
+    fn parse(bytes: &[u8]) -> Result<Self, Problem> {
+        let text = &String::from_utf8_lossy(bytes);
         // The version comes first, because a newer format may have other keys.
-        let version = value(text, "format.version", |v| v.parse().ok().filter(|v: &u32| *v > 0))?;
-        if version > FORMAT_VERSION {
+        let version = value(text, VERSION_KEY, |v| v.parse().ok().filter(|v: &u32| *v > 0))?;
+        if version > JOURNAL_VERSION.into() {
             return Err(Problem::NewerFormat(version));
         }
         let member = |line: &str| {
@@ -61,13 +59,49 @@ impl Identity {
             formed: value(text, "formed", |v| v.parse().ok())?,
             store: is_member.then(|| value(text, "store.id", parse_id)).transpose()?,
             members: members.collect::<Result<_, _>>()?,
+            may_hold_journals: version == u32::from(JOURNAL_VERSION),
         })
     }
 
+    /// The oldest that is safe, so that as many releases as possible can open the directory.
+    fn version(&self) -> u8 {
+        if self.may_hold_journals {
+            // A release that knows no journals would start without the records in them.
+            JOURNAL_VERSION
+        } else if self.store.is_some() || !self.members.is_empty() {
+            // A release that knows one directory must refuse a set, whose partitions it would make anew.
+            2
+        } else {
+            1
+        }
+    }
+
+    /// Durably changes that field of the identity in `dir`, if it has one.
+    ///
+    /// Only the version's digit differs, and it is written in place. That cannot be torn, takes one sync,
+    /// and needs no room on a full disk.
+    pub fn set_may_hold_journals(dir: &Path, may_hold_journals: bool) -> Result<(), Problem> {
+        let Some(bytes) = read_file(dir)? else { return Ok(()) };
+        let digit = b'0' + Self { may_hold_journals, ..Self::parse(&bytes)? }.version();
+        let key = format!("{VERSION_KEY}=");
+        let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
+        let before = lines.clone().take_while(|line| !line.starts_with(key.as_bytes()));
+        let line = lines.find(|line| line.starts_with(key.as_bytes())).expect("it was parsed");
+        let position = before.map(<[u8]>::len).sum::<usize>() + line.trim_ascii_end().len() - 1;
+        let overwrite = || {
+            let file = File::options().write(true).open(dir.join(IDENTITY_NAME))?;
+            if bytes[position] != digit {
+                file.write_all_at(&[digit], position as u64)?;
+            }
+            // In any case, since the last process may have died between these two calls.
+            file.sync_data()
+        };
+        overwrite().map_err(|error| Problem::Io("written", error))
+    }
+
     pub fn write(&self, dir: &Path, lock: &Lock) -> Result<(), Problem> {
-        let Self { node, cluster_id, directory_id, formed, store, members } = self;
-        // A release that knows one directory must refuse a set, whose partitions it would make anew.
-        let version = if store.is_none() && members.is_empty() { 1 } else { FORMAT_VERSION };
+        let Self { node, cluster_id, directory_id, formed, store, members, .. } = self;
+        let version = self.version();
         let directory_id = format_id(*directory_id);
         let mut text = format!(
             "format.version={version}\nnode.id={node}\ncluster.id={cluster_id}\n\
@@ -83,6 +117,17 @@ impl Identity {
             lock.sync()
         };
         replace().map_err(|error| Problem::Io("written", error))
+    }
+}
+
+fn read_file(dir: &Path) -> Result<Option<Vec<u8>>, Problem> {
+    let mut bytes = Vec::new();
+    let read = File::open(dir.join(IDENTITY_NAME))
+        .and_then(|file| file.take(MAX_IDENTITY_BYTES).read_to_end(&mut bytes));
+    match read {
+        Ok(_) => Ok(Some(bytes)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(Problem::Io("read", error)),
     }
 }
 

@@ -9,6 +9,7 @@
 mod claim;
 mod error;
 mod identity;
+mod journals;
 mod lock;
 #[cfg(test)]
 mod tests;
@@ -22,6 +23,7 @@ pub use error::DataDirError;
 use error::Problem;
 pub use identity::IDENTITY_NAME;
 use identity::{Identity, recorded};
+pub use journals::{allow_journals, disallow_journals};
 use tailrace_config::BrokerConfig;
 use tailrace_metadata::{NodeId, format_id, random_id};
 use uuid::Uuid;
@@ -188,6 +190,7 @@ fn new_identity(node: NodeId, cluster_id: String, store: Option<Uuid>) -> Identi
         formed: false,
         store,
         members: BTreeMap::new(),
+        may_hold_journals: false,
     }
 }
 

@@ -85,7 +85,7 @@ fn kafkas_newer_and_damaged_directories_are_refused() {
     for (name, text, reason) in [
         ("meta.properties", "version=1\n", "Apache Kafka"),
         ("__cluster_metadata-0", "", "Apache Kafka"),
-        (IDENTITY_NAME, "format.version=3\n", "format version 3"),
+        (IDENTITY_NAME, "format.version=4\n", "format version 4"),
         (IDENTITY_NAME, "format.version=1\nnode.id=1\ncluster.id=?\n", "cluster.id"),
         (IDENTITY_NAME, "", "damaged"),
     ] {
@@ -135,6 +135,43 @@ async fn lone_directory_stays_in_version_1_until_another_joins() {
     assert_eq!(start(root.path(), &["b", "a"]).await, [true, true]);
     assert_eq!([version("a"), version("b")], ["format.version=2"; 2]);
     assert!(!root.path().join("b/metadata").exists());
+}
+
+#[tokio::test]
+async fn directory_is_in_version_3_for_as_long_as_it_may_hold_a_journal() {
+    let root = tempdir().unwrap();
+    let [a, b] = ["a", "b"].map(|name| root.path().join(name));
+    let identity = |dir: &Path| fs::read_to_string(dir.join(IDENTITY_NAME)).unwrap();
+    start(root.path(), &["a"]).await;
+    let alone = identity(&a);
+    allow_journals(&a).unwrap();
+    assert_eq!(identity(&a), alone.replace("version=1", "version=3"));
+    disallow_journals(&a).unwrap();
+    assert_eq!(identity(&a), alone);
+
+    // After a crash, a start that writes the identity anew comes before the journal's replay.
+    allow_journals(&a).unwrap();
+    fs::write(a.join("tailrace.journal.0"), "records").unwrap();
+    start(root.path(), &["a", "b"]).await;
+    allow_journals(&b).unwrap();
+    let versions = || [&a, &b].map(|dir| identity(dir)[..16].to_owned());
+    [&a, &b].into_iter().for_each(|dir| disallow_journals(dir).unwrap());
+    assert_eq!(versions(), ["format.version=3", "format.version=2"]);
+    fs::remove_file(a.join("tailrace.journal.0")).unwrap();
+    disallow_journals(&a).unwrap();
+    assert_eq!(versions(), ["format.version=2"; 2]);
+}
+
+#[test]
+fn version_is_found_in_an_identity_that_was_edited() {
+    let root = tempdir().unwrap();
+    let text = "# format.version=1\r\nnode.id=1\r\nformat.version=1\r\nformed=false\r\n\
+                cluster.id=BAAAAAAAAAAAAAAAAAAAAA\r\ndirectory.id=AAAAAAAAAAAAAAAAAAAAAQ\r\n";
+    let path = root.path().join(IDENTITY_NAME);
+    fs::write(&path, text).unwrap();
+    allow_journals(root.path()).unwrap();
+    let expected = text.replace("\nformat.version=1", "\nformat.version=3");
+    assert_eq!(fs::read_to_string(path).unwrap(), expected);
 }
 
 #[tokio::test]
