@@ -12,6 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::acls::Acl;
 use super::credentials::{CredentialChange, Hidden};
 use super::error::Refusal;
+use super::level::FeatureLevel;
 use super::model::{
     BrokerMeta, BrokerStatus, ConfigChange, Growth, NodeId, PartitionKey, PartitionMeta, Topic,
     TopicId,
@@ -22,11 +23,16 @@ use super::remote_segments::RemoteChange;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Command {
-    /// A node has become the controller. The first such command also names the cluster.
+    /// A node has become the controller. The first such command also names the cluster, and gives its level.
     TakeOver {
         controller: NodeId,
         cluster_id: String,
+        #[serde(default, skip_serializing_if = "FeatureLevel::is_first")]
+        #[serde(deserialize_with = "FeatureLevel::read_supported")]
+        feature_level: FeatureLevel,
     },
+    /// Every node supports this level.
+    RaiseFeatureLevel(#[serde(deserialize_with = "FeatureLevel::read_supported")] FeatureLevel),
     Decide(Decision),
     /// `partition_limit` bounds the cluster's total.
     CreateTopics {
@@ -97,6 +103,29 @@ pub struct Decision {
 }
 
 impl Command {
+    /// The level that a node must support to apply it. It is not logged in a cluster below that.
+    pub fn level(&self) -> FeatureLevel {
+        match self {
+            Self::TakeOver { feature_level: level, .. } | Self::RaiseFeatureLevel(level) => *level,
+            Self::CreateTopics { topics, .. } => {
+                FeatureLevel::of_settings(topics.iter().map(|topic| &topic.configs))
+            }
+            Self::SetConfigs { changes, .. } => {
+                FeatureLevel::of_settings(changes.iter().map(|change| &change.configs))
+            }
+            Self::Decide(_)
+            | Self::DeleteTopics { .. }
+            | Self::ForgetDeleted { .. }
+            | Self::AllocateProducerIds { .. }
+            | Self::AddPartitions { .. }
+            | Self::ChangeQuotas { .. }
+            | Self::ChangeCredentials { .. }
+            | Self::CreateAcls { .. }
+            | Self::DeleteAcls { .. }
+            | Self::ChangeRemote { .. } => FeatureLevel::FIRST,
+        }
+    }
+
     /// Whether logging it twice does no harm.
     pub fn can_repeat(&self) -> bool {
         matches!(self, Self::AllocateProducerIds { .. } | Self::ForgetDeleted { .. })
@@ -107,6 +136,7 @@ impl fmt::Display for Command {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::TakeOver { controller, .. } => write!(f, "make node {controller} the controller"),
+            Self::RaiseFeatureLevel(level) => write!(f, "raise the feature level to {level}"),
             Self::Decide(Decision { brokers, partitions, .. }) => {
                 write!(f, "change {} brokers and {} partitions", brokers.len(), partitions.len())
             }

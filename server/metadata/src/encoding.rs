@@ -2,7 +2,8 @@
 //!
 //! A later release adds a command as a new variant, and a field with `#[serde(default)]`, and still
 //! reads what is stored today. An unknown version, variant or field is an error and is never
-//! skipped, because a node that ignored part of the log would drift from the others.
+//! skipped, because a node that ignored part of the log would drift from the others. So what is new
+//! waits for a [feature level](crate::FeatureLevel).
 
 use std::io;
 

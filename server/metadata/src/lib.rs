@@ -2,7 +2,7 @@
 //!
 //! `topics` judges a request, `command` records the decision, the quorum makes it
 //! durable and `image` applies it. Readers see only immutable images. `controller` decides who leads and
-//! who is in sync, and `replica` what each replica does about that.
+//! who is in sync, and `replica` what each replica does about that. `level` keeps what is new from older nodes.
 //!
 //! Nothing here does I/O or reads a clock, which `clippy.toml` enforces.
 //!
@@ -17,6 +17,7 @@ mod credentials;
 pub mod encoding;
 mod error;
 mod image;
+mod level;
 mod model;
 mod placing;
 mod quotas;
@@ -40,6 +41,7 @@ pub use credentials::{
 };
 pub use error::Refusal;
 pub use image::Image;
+pub use level::FeatureLevel;
 pub use model::{
     BrokerEpoch, BrokerMeta, BrokerState, ConfigChange, ConfigOwner, Endpoint, MorePartitions,
     NewTopic, NodeId, PartitionKey, PartitionMeta, Topic, TopicId, format_id, id_text, parse_id,

@@ -1,12 +1,13 @@
 //! Turns the broker's requests into commands, and waits for their outcome.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tailrace_metadata::{
-    Acl, Command, ConfigChange, CredentialChange, Hidden, Image, MAX_ACL_BYTES, MAX_ACLS,
-    MAX_PARTITIONS, MAX_QUOTA_ENTITIES, MAX_QUOTA_NAME_BYTES, MAX_REMOTE_OBJECTS, MAX_SCRAM_USERS,
-    MorePartitions, NewTopic, Outcome, QuotaChange, Refusal, RemoteChange, Topic, TopicId,
-    TopicResult, plan_creation, plan_deletion, plan_growth, random_id,
+    Acl, Command, ConfigChange, CredentialChange, FeatureLevel, Hidden, Image, MAX_ACL_BYTES,
+    MAX_ACLS, MAX_PARTITIONS, MAX_QUOTA_ENTITIES, MAX_QUOTA_NAME_BYTES, MAX_REMOTE_OBJECTS,
+    MAX_SCRAM_USERS, MorePartitions, NewTopic, Outcome, QuotaChange, Refusal, RemoteChange, Topic,
+    TopicId, TopicResult, plan_creation, plan_deletion, plan_growth, random_id,
 };
 use uuid::Uuid;
 
@@ -31,7 +32,8 @@ impl Cluster {
         if let Err(error) = self.catch_up().await {
             return vec![Err(error.into()); topics.len()];
         }
-        let plan = plan_creation(&self.image(), topics, || TopicId(random_id()));
+        let mut plan = plan_creation(&self.image(), topics, || TopicId(random_id()));
+        self.refuse_new_settings(&mut plan, |topic| &topic.configs);
         if validate_only {
             return plan;
         }
@@ -84,6 +86,7 @@ impl Cluster {
         loop {
             let image = self.image();
             let mut plan = plan(&image);
+            self.refuse_new_settings(&mut plan, |change| &change.configs);
             let changes: Vec<ConfigChange> = plan.iter().flatten().cloned().collect();
             let count = changes.len();
             let results = match &turn {
@@ -95,7 +98,7 @@ impl Cluster {
                         Some(ConfigChange { owner, configs: image.configs(owner)?.clone() })
                     };
                     let expected = changes.iter().filter_map(current).collect();
-                    match self.write(Command::SetConfigs { changes, expected }).await {
+                    match self.write_asked(Command::SetConfigs { changes, expected }).await {
                         Ok(Outcome::Stale) if plans_left > 0 => continue,
                         written => each_result(count, written),
                     }
@@ -168,6 +171,38 @@ impl Cluster {
         Ok(())
     }
 
+    /// Whether this node is the whole cluster, though others may be able to join.
+    fn is_only_node(&self) -> bool {
+        self.is_only_voter() && self.image().brokers().all(|broker| broker.id == self.node())
+    }
+
+    /// Refuses each part of `plan` whose settings are above the level that [`Self::write_asked`] can reach.
+    fn refuse_new_settings<T>(
+        &self,
+        plan: &mut [Result<T, Refusal>],
+        settings: impl Fn(&T) -> &BTreeMap<String, String>,
+    ) {
+        let level = self.feature_level();
+        if level == FeatureLevel::NEWEST || self.is_only_node() {
+            return;
+        }
+        for planned in plan {
+            if let Ok(Err(refusal)) = planned.as_ref().map(|it| level.allows_settings(settings(it)))
+            {
+                *planned = Err(refusal);
+            }
+        }
+    }
+
+    /// Logs what a user has asked for. With no other node to wait for, asking raises the level as needed.
+    async fn write_asked(&self, command: Command) -> Result<Outcome, ClusterError> {
+        let needed = command.level();
+        if needed > self.feature_level() && self.is_only_node() {
+            self.raise_feature_level(needed, false).await?;
+        }
+        self.write(command).await
+    }
+
     /// Logs `command`, unless its `count` of changes is zero.
     async fn write_changes(&self, count: usize, command: Command) -> Results {
         if count == 0 { Vec::new() } else { each_result(count, self.write(command).await) }
@@ -179,7 +214,7 @@ impl Cluster {
             return plan;
         }
         let accepted = plan.iter_mut().filter(|planned| planned.is_ok());
-        let refusal = Refusal::from(match self.write(command).await {
+        let refusal = Refusal::from(match self.write_asked(command).await {
             Ok(Outcome::Topics(results)) => {
                 accepted.zip(results).for_each(|(planned, result)| *planned = result);
                 return plan;

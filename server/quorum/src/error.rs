@@ -22,6 +22,9 @@ pub enum ClusterError {
     NotLeader,
     #[error("the controller changed or went silent, and the change may or may not have been made")]
     Unsettled,
+    /// The feature level does not allow it, or cannot rise. Nothing was logged.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
     #[error("this node cannot join the cluster: {0}")]
     Excluded(String),
     #[error(
@@ -36,7 +39,8 @@ pub enum ClusterError {
 
 impl From<ClusterError> for Refusal {
     fn from(error: ClusterError) -> Self {
-        let code = match error {
+        let code = match &error {
+            ClusterError::Refused(refusal) => refusal.code,
             ClusterError::TimedOut(_) | ClusterError::Unsettled | ClusterError::NoQuorum(..) => {
                 ResponseError::RequestTimedOut
             }

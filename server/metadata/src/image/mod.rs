@@ -15,6 +15,7 @@ use super::acls::Acls;
 use super::command::{Command, Decision, Outcome, TopicResult};
 use super::credentials::Credentials;
 use super::error::Refusal;
+use super::level::FeatureLevel;
 use super::model::{
     BrokerMeta, BrokerState, BrokerStatus, ConfigChange, ConfigOwner, Growth, NodeId, PartitionKey,
     PartitionMeta, Topic, TopicId,
@@ -24,6 +25,7 @@ use super::quotas::Quotas;
 /// The cluster's metadata at one point of its log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
+    feature_level: FeatureLevel,
     version: u64,
     cluster_id: String,
     controller: Option<NodeId>,
@@ -49,6 +51,10 @@ impl Image {
     /// Grows with every command but those for remote segments, across restarts too.
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    pub fn feature_level(&self) -> FeatureLevel {
+        self.feature_level
     }
 
     pub fn cluster_id(&self) -> &str {
@@ -146,11 +152,16 @@ impl Image {
     pub(super) fn apply(&mut self, command: Command) -> Outcome {
         self.version += 1;
         match command {
-            Command::TakeOver { controller, cluster_id } => {
+            Command::TakeOver { controller, cluster_id, feature_level } => {
                 self.controller = Some(controller);
                 if self.cluster_id.is_empty() {
                     self.cluster_id = cluster_id;
+                    self.feature_level = feature_level;
                 }
+                Outcome::Done
+            }
+            Command::RaiseFeatureLevel(level) => {
+                self.feature_level = self.feature_level.max(level);
                 Outcome::Done
             }
             Command::Decide(decision) => Outcome::Configs(vec![self.decide(decision)]),

@@ -11,12 +11,14 @@ use super::Image;
 use crate::acls::Acl;
 use crate::credentials::{Credentials, Hidden, UserCredentials};
 use crate::encoding;
+use crate::level::FeatureLevel;
 use crate::model::{BrokerMeta, BrokerStatus, NodeId, Topic, TopicId};
 use crate::quotas::{QuotaEntity, QuotaValues};
 
 impl Image {
     pub(crate) fn encode(&self) -> io::Result<Vec<u8>> {
         encoding::encode(&StoredImage {
+            feature_level: self.feature_level,
             version: self.version,
             cluster_id: self.cluster_id.clone(),
             controller: self.controller,
@@ -57,6 +59,7 @@ impl Image {
             }
         };
         let mut image = Self {
+            feature_level: stored.feature_level,
             version: stored.version,
             cluster_id: stored.cluster_id,
             controller: stored.controller,
@@ -92,6 +95,10 @@ impl Image {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct StoredImage<'a> {
+    /// It comes first, so that an older release meets it before any field that the level brought.
+    #[serde(default, skip_serializing_if = "FeatureLevel::is_first")]
+    #[serde(deserialize_with = "FeatureLevel::read_supported")]
+    feature_level: FeatureLevel,
     version: u64,
     cluster_id: String,
     controller: Option<NodeId>,

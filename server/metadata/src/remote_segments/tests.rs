@@ -26,7 +26,11 @@ fn state() -> State {
         configs: BTreeMap::new(),
         partitions: vec![meta(0)],
     };
-    state.apply(Command::TakeOver { controller: NodeId(1), cluster_id: "c".into() });
+    state.apply(Command::TakeOver {
+        controller: NodeId(1),
+        cluster_id: "c".into(),
+        feature_level: Default::default(),
+    });
     state.apply(Command::CreateTopics { topics: vec![topic], partition_limit: 1 });
     state
 }

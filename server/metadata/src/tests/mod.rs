@@ -1,6 +1,7 @@
 mod acls;
 mod credentials;
 mod edits;
+mod levels;
 mod quotas;
 mod rules;
 

@@ -7,9 +7,9 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::lead::roster;
-use super::lock;
 use super::messages::{Request, Response, Sent};
 use super::node::{Node, failed};
+use super::{level, lock};
 use crate::error::ClusterError;
 
 /// A fetch is `feed`'s to answer. The caller bounds the time.
@@ -41,6 +41,7 @@ pub async fn answer(node: &Node, request: Request) -> Result<Response, ClusterEr
         }
         Request::Write(command) => {
             check_leads(node)?;
+            node.feature_level().allows(command.level(), format_args!("A command to {command}"))?;
             let (index, outcome) = node.write(command).await?;
             Ok(Response::Written { index, outcome })
         }
@@ -49,6 +50,10 @@ pub async fn answer(node: &Node, request: Request) -> Result<Response, ClusterEr
         // A leader that has just lost its majority would otherwise report a sound quorum.
         Request::Describe => {
             confirm_lead(node).await.and_then(|_| roster(node)).map(Response::Roster)
+        }
+        Request::RaiseLevel { level, validate_only } => {
+            check_leads(node)?;
+            level::raise(node, level, validate_only).await.map(Response::Index)
         }
         Request::Fetch(_) => Err(ClusterError::NotLeader),
     }

@@ -7,7 +7,9 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tailrace_metadata::{Answer, Call, Command, Image, NodeId, Outcome, RemoteSegments};
+use tailrace_metadata::{
+    Answer, Call, Command, FeatureLevel, Image, NodeId, Outcome, RemoteSegments,
+};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, MutexGuard, mpsc, watch};
 use tokio::time::{Instant, timeout};
@@ -18,6 +20,7 @@ use super::frame::Duplex;
 use super::host::{Host, Setup};
 use super::join::{catch_up, join};
 use super::lead::hand_over;
+use super::level::is_reached;
 use super::messages::{Request, Response};
 use super::node::{Asked, failed};
 use super::session::{Permit, serve};
@@ -196,6 +199,30 @@ impl Cluster {
             Response::Roster(roster) => Ok(roster),
             other => Err(other.into_error()),
         }
+    }
+
+    /// The cluster's, as far as this node knows.
+    pub fn feature_level(&self) -> FeatureLevel {
+        self.image().feature_level()
+    }
+
+    /// Raises the feature level for good, if every voter and registered broker runs and supports `level`.
+    pub async fn raise_feature_level(
+        &self,
+        level: FeatureLevel,
+        validate_only: bool,
+    ) -> Result<(), ClusterError> {
+        let node = self.host.node()?;
+        if is_reached(node.feature_level(), level)? {
+            return Ok(());
+        }
+        let raise = async {
+            match to_leader(&node, Request::RaiseLevel { level, validate_only }).await? {
+                Response::Index(index) => node.applied(index).await,
+                other => Err(other.into_error()),
+            }
+        };
+        self.at_home(bounded(&node, TIMEOUT, raise)).await
     }
 
     /// Whether no other node can join while this process runs.

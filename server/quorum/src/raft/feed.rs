@@ -8,15 +8,15 @@ use openraft::raft::VoteRequest;
 use tokio::time::{Instant, timeout};
 
 use super::log::Log;
-use super::messages::{Append, Fetch, Install, Response, Sent};
+use super::messages::{Append, Fetch, Hello, Install, Response, Sent};
 use super::node::{Metrics, Node, failed};
 use super::observers::Observer;
-use super::types::{LogId, RaftId, Snapshot, Vote};
+use super::types::{LogId, Snapshot, Vote};
 use crate::error::ClusterError;
 
 pub async fn answer(
     node: &Node,
-    from: RaftId,
+    from: &Hello,
     connection: &Arc<()>,
     fetch: Fetch,
 ) -> Result<Response, ClusterError> {
@@ -37,7 +37,7 @@ pub async fn answer(
 /// Refuses a second process with the id of one that runs.
 async fn admit(
     node: &Node,
-    id: RaftId,
+    &Hello { from: id, supported_level, .. }: &Hello,
     connection: Weak<()>,
     fetch: &Fetch,
 ) -> Result<(), ClusterError> {
@@ -59,7 +59,15 @@ async fn admit(
         }
     }
     let (matched, seen_at) = (fetch.after.as_ref().map(|it| it.0.index), Instant::now());
-    node.observers.note(Observer { id, incarnation, matched, wants_to_vote, seen_at, connection });
+    node.observers.note(Observer {
+        id,
+        incarnation,
+        supported_level,
+        matched,
+        wants_to_vote,
+        seen_at,
+        connection,
+    });
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tailrace_metadata::NodeId;
+use tailrace_metadata::{FeatureLevel, NodeId};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use uuid::Uuid;
@@ -41,6 +41,8 @@ pub struct Setup {
     pub reach: Option<Reach>,
     pub fetch_timeout: Duration,
     pub join_timeout: Duration,
+    /// The newest, except where a test plays an older release.
+    pub supported_level: FeatureLevel,
 }
 
 impl Setup {
@@ -55,6 +57,7 @@ impl Setup {
             reach: None,
             fetch_timeout: Duration::from_secs(2),
             join_timeout: TIMEOUT,
+            supported_level: FeatureLevel::NEWEST,
         }
     }
 }
@@ -68,6 +71,13 @@ pub struct Host {
     /// By the last node to start. Closed until then.
     published: Mutex<Published>,
     calls: Mutex<Option<mpsc::Receiver<Asked>>>,
+}
+
+/// The first voters of a new cluster, and the newest level that all of them support.
+#[derive(Default)]
+pub struct Founding {
+    pub voters: Vec<RaftId>,
+    pub level: FeatureLevel,
 }
 
 struct Running {
@@ -85,7 +95,12 @@ impl Host {
         let store = Store::open(&dir, owner, is_cluster_id_final, setup.before_write).await;
         let (calls, untaken) = mpsc::channel(QUEUED_CALLS);
         let process = Arc::new(Process {
-            peers: Arc::new(Peers::new(id, Timing(setup.fetch_timeout), setup.reach)),
+            peers: Arc::new(Peers::new(
+                id,
+                setup.supported_level,
+                Timing(setup.fetch_timeout),
+                setup.reach,
+            )),
             incarnation: Uuid::new_v4().as_u64_pair().1,
             store: store.map_err(|cause| ClusterError::Open { dir, cause })?,
             leadership: watch::Sender::new(None),
@@ -129,6 +144,7 @@ impl Host {
             founders: running.as_ref().map(|it| it.founders.clone()).unwrap_or_default(),
             listed: peers.listed().collect(),
             is_broker: peers.reach.as_ref().map(|it| it.is_broker),
+            supported_level: peers.supported_level,
             leads: node.is_some_and(|it| it.leads()),
             leader: leader.and_then(|it| Some((it, peers.address_of(it)?))),
         })
@@ -139,17 +155,19 @@ impl Host {
     pub async fn start(
         &self,
         cluster_id: &str,
-        founders: Vec<RaftId>,
+        Founding { voters: founders, level }: Founding,
     ) -> Result<Arc<Node>, ClusterError> {
         self.stop().await?;
         let store = &self.process.store;
         let cannot_open = |cause| ClusterError::Open { dir: store.dir().to_owned(), cause };
+        let is_new = store.cluster_with_data().await.map_err(cannot_open)?.is_none();
+        let first_level = if is_new { level } else { FeatureLevel::FIRST };
         let cluster_id = store.enlist(cluster_id, founders.clone()).await.map_err(cannot_open)?;
         let machine = Machine::load(store.clone()).await.map_err(cannot_open)?;
         *lock(&self.published) = machine.published();
         let node = Arc::new(Node::start(self.process.clone(), &cluster_id, machine).await?);
         let (mut tasks, leading) = (JoinSet::new(), node.clone());
-        tasks.spawn(async move { lead(&leading).await });
+        tasks.spawn(async move { lead(&leading, first_level).await });
         *lock(&self.running) =
             Some(Running { node: node.clone(), founders, tasks, has_mingled: false });
         Ok(node)

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::forming::{Step, next_step};
 use super::forward::to_leader;
-use super::host::Host;
+use super::host::{Founding, Host};
 use super::messages::{Card, Request, Response};
 use super::node::{Admission, Metrics, Node, failed};
 use super::timing::TIMEOUT;
@@ -24,7 +24,8 @@ type Waiting = watch::Sender<String>;
 pub async fn join(host: &Host) -> Result<(), ClusterError> {
     let (peers, limit) = (&host.process.peers, host.join_timeout);
     if peers.others().is_empty() {
-        let node = host.start(&host.own_cluster_id, vec![peers.me]).await?;
+        let founding = Founding { voters: vec![peers.me], level: peers.supported_level };
+        let node = host.start(&host.own_cluster_id, founding).await?;
         let voters = node.voters().await?;
         if voters == [peers.me].into() {
             let leading = timeout(TIMEOUT, lead_alone(&node)).await;
@@ -83,7 +84,7 @@ async fn find_place(host: &Host, waiting: &Waiting) -> Result<(), ClusterError> 
     if host.card().await.map_err(failed)?.is_empty {
         find_cluster(host, waiting).await?;
     } else {
-        let node = host.start(&host.own_cluster_id, Vec::new()).await?;
+        let node = host.start(&host.own_cluster_id, Founding::default()).await?;
         check_strangers(&node).await?;
         host.mingle();
     }
@@ -168,10 +169,14 @@ async fn find_cluster(host: &Host, waiting: &Waiting) -> Result<(), ClusterError
             Step::Join(id) if own.cluster_id.as_ref() == Some(&id) => {}
             Step::Join(id) => {
                 waiting.send_replace(format!("a leader of cluster {id}"));
-                host.start(&id, Vec::new()).await?;
+                host.start(&id, Founding::default()).await?;
                 host.mingle();
             }
-            Step::Found(voters) => drop(host.start(&format_id(random_id()), voters).await?),
+            Step::Found(voters) => {
+                let levels = others.iter().map(|card| card.supported_level);
+                let level = levels.fold(own.supported_level, Ord::min);
+                host.start(&format_id(random_id()), Founding { voters, level }).await?;
+            }
             Step::Campaign => host.mingle(),
         }
         sleep(peers.timing.heartbeat() / 2).await;

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant, ServerState};
-use tailrace_metadata::{Command, Endpoint};
+use tailrace_metadata::{Command, Endpoint, FeatureLevel};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -14,24 +14,31 @@ use super::types::{RaftId, Vote};
 use crate::error::ClusterError;
 use crate::roster::{Member, Roster};
 
-/// Returns when Raft has stopped.
-pub async fn lead(node: &Node) {
+/// Returns when Raft has stopped. `first_level` is that of a cluster which this process is founding.
+pub async fn lead(node: &Node, first_level: FeatureLevel) {
     let taken_over = watch::Sender::new(None);
     tokio::select! {
-        _ = take_over(node, &taken_over) => {}
+        _ = take_over(node, first_level, &taken_over) => {}
         () = publish(node, taken_over.subscribe()) => {}
     }
     node.process.leadership.send_replace(None);
 }
 
-async fn take_over(node: &Node, done: &watch::Sender<Option<Vote>>) -> Result<(), ClusterError> {
+async fn take_over(
+    node: &Node,
+    first_level: FeatureLevel,
+    done: &watch::Sender<Option<Vote>>,
+) -> Result<(), ClusterError> {
     loop {
         let last = *done.borrow();
         let is_new = |now: &Metrics| now.state == ServerState::Leader && Some(now.vote) != last;
         let vote = node.until(is_new).await?.vote;
         let (controller, cluster_id) = (node.id.node, node.cluster_id.clone());
+        let is_founded = !node.image().cluster_id().is_empty();
+        let feature_level = if is_founded { FeatureLevel::FIRST } else { first_level };
+        let command = Command::TakeOver { controller, cluster_id, feature_level };
         tokio::select! {
-            written = node.raft.client_write(Command::TakeOver { controller, cluster_id }) => {
+            written = node.raft.client_write(command) => {
                 match written {
                     Ok(it) => {
                         done.send_replace(Some(Vote { leader_id: it.log_id.leader_id, ..vote }));

@@ -9,12 +9,14 @@ use std::io;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use kafka_protocol::ResponseError::UnsupportedVersion;
+use tailrace_metadata::{FeatureLevel, Image, Refusal};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use tokio::time::{Instant, sleep};
 
 use super::frame::{Frame, MAX_FRAME_BYTES};
 use super::lock;
-use super::messages::{Request, Response};
+use super::messages::{Card, Fault, Request, Response};
 use super::peers::{Opened, Peers};
 use super::timing::TIMEOUT;
 use super::types::RaftId;
@@ -42,7 +44,10 @@ impl RequestClass {
             Request::Vote { .. } | Request::HandOver { .. } => RequestClass::Election,
             Request::Call(Call::Heartbeat(_)) => RequestClass::Heartbeat,
             Request::Call(_) => RequestClass::Call,
-            Request::Write(_) | Request::Barrier | Request::Describe => RequestClass::Write,
+            Request::Write(_)
+            | Request::Barrier
+            | Request::Describe
+            | Request::RaiseLevel { .. } => RequestClass::Write,
         }
     }
 }
@@ -51,6 +56,7 @@ impl RequestClass {
 pub struct Links {
     peers: Arc<Peers>,
     cluster_id: Arc<str>,
+    images: watch::Receiver<Arc<Image>>,
     pools: Arc<Mutex<HashMap<RaftId, Arc<Pool>>>>,
 }
 
@@ -66,12 +72,13 @@ pub struct Line {
     opened: Option<Opened>,
     pool: Arc<Pool>,
     silence: Duration,
+    cluster_level: FeatureLevel,
     _permit: OwnedSemaphorePermit,
 }
 
 impl Links {
-    pub fn new(peers: Arc<Peers>, cluster_id: &str) -> Links {
-        Links { peers, cluster_id: cluster_id.into(), pools: Arc::default() }
+    pub fn new(peers: Arc<Peers>, cluster_id: &str, images: watch::Receiver<Arc<Image>>) -> Links {
+        Links { peers, cluster_id: cluster_id.into(), images, pools: Arc::default() }
     }
 
     pub async fn call(&self, to: RaftId, request: Request) -> io::Result<Response> {
@@ -84,7 +91,8 @@ impl Links {
         let permit =
             pool.allowances[RequestClass::of(request) as usize].clone().acquire_owned().await;
         let (_permit, silence) = (permit.map_err(io::Error::other)?, self.peers.timing.silence());
-        let mut line = Line { opened: pool.take(), pool, silence, _permit };
+        let cluster_level = self.images.borrow().feature_level();
+        let mut line = Line { opened: pool.take(), pool, silence, cluster_level, _permit };
         if line.opened.is_some() {
             return Ok(line);
         }
@@ -117,7 +125,20 @@ impl Pool {
 
 impl Line {
     /// After an error, the peer may or may not have acted on `request`.
+    ///
+    /// Nothing is sent to a peer that is too old for the request or for the cluster.
     pub async fn exchange(mut self, request: Request) -> io::Result<Response> {
+        let needed = request.level().max(self.cluster_level);
+        if let Some(Opened { card: Card { id, supported_level, .. }, .. }) = &self.opened
+            && *supported_level < needed
+        {
+            let message = format!(
+                "This needs feature level {needed}, and node {} supports only level \
+                 {supported_level}. Upgrade every node first.",
+                id.node
+            );
+            return Ok(Response::Failed(Fault::Refused(Refusal::new(UnsupportedVersion, message))));
+        }
         let (mut answer, answered) = oneshot::channel();
         tokio::spawn(async move {
             let grace = self.silence;

@@ -1,9 +1,12 @@
 //! What nodes say to each other. `docs/reference/formats.md` describes each message.
+//!
+//! A node skips a field that it does not know, so a new one needs only a default. A new request needs a level.
 
+use openraft::EntryPayload;
 use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tailrace_config::Address;
-use tailrace_metadata::{Answer, Call, Command, NodeId, Outcome};
+use tailrace_metadata::{Answer, Call, Command, FeatureLevel, NodeId, Outcome, Refusal};
 
 use super::frame::Message;
 use super::records::Record;
@@ -23,6 +26,8 @@ pub struct Hello {
     pub to: Option<RaftId>,
     /// Where the sender lists itself.
     pub address: Option<Address>,
+    #[serde(default)]
+    pub supported_level: FeatureLevel,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +56,8 @@ pub struct Card {
     /// Whether its `process.roles` has `broker`. Older nodes do not say.
     #[serde(default)]
     pub is_broker: Option<bool>,
+    #[serde(default)]
+    pub supported_level: FeatureLevel,
 }
 
 impl Message for Hello {}
@@ -79,6 +86,43 @@ pub enum Request {
     Barrier,
     Call(Call),
     Describe,
+    /// Answered with an index.
+    RaiseLevel {
+        level: FeatureLevel,
+        validate_only: bool,
+    },
+}
+
+impl Request {
+    /// The level that a node must support to be sent it.
+    pub fn level(&self) -> FeatureLevel {
+        match self {
+            Self::Append(append) => {
+                let levels = append.entries.iter().map(|entry| match &entry.0.payload {
+                    EntryPayload::Normal(command) => command.level(),
+                    EntryPayload::Blank | EntryPayload::Membership(_) => FeatureLevel::FIRST,
+                });
+                levels.max().unwrap_or_default()
+            }
+            Self::Write(command) => command.level(),
+            Self::RaiseLevel { .. } => FeatureLevel::DURABILITY,
+            Self::Install(_)
+            | Self::Vote { .. }
+            | Self::HandOver { .. }
+            | Self::Fetch(_)
+            | Self::Barrier
+            | Self::Describe
+            | Self::Call(
+                Call::Register(_)
+                | Call::Heartbeat(_)
+                | Call::Leave(..)
+                | Call::Report(_)
+                | Call::Elect(..)
+                | Call::Reassign(_)
+                | Call::Unregister(_),
+            ) => FeatureLevel::FIRST,
+        }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -140,6 +184,8 @@ pub enum Fault {
     Unsettled,
     DiskFull,
     Excluded(String),
+    /// Only for a request that is above the first level.
+    Refused(Refusal),
     Other(String),
 }
 
@@ -178,6 +224,7 @@ impl Response {
             Self::Failed(Fault::Unsettled) => ClusterError::Unsettled,
             Self::Failed(Fault::DiskFull) => ClusterError::DiskFull,
             Self::Failed(Fault::Excluded(why)) => ClusterError::Excluded(why),
+            Self::Failed(Fault::Refused(refusal)) => ClusterError::Refused(refusal),
             Self::Failed(Fault::Other(why)) => ClusterError::Quorum(why.into()),
             _ => ClusterError::Quorum("a node answered another request than it was sent".into()),
         }
@@ -193,6 +240,7 @@ impl From<ClusterError> for Response {
             }
             ClusterError::DiskFull => Fault::DiskFull,
             ClusterError::Excluded(why) => Fault::Excluded(why),
+            ClusterError::Refused(refusal) => Fault::Refused(refusal),
             ClusterError::Quorum(cause) => Fault::Other(cause.to_string()),
             other => Fault::Other(other.to_string()),
         })

@@ -7,6 +7,7 @@
 //! - Membership: `join` and `forming` find the cluster, and `voters` changes who votes. Only voters
 //!   are members in Raft's sense. The others `follow` by fetching from the leader's `feed`.
 //! - Requests: `cluster` makes one, `forward` takes it to the leader, and `answer` serves it.
+//! - Upgrades: `level` raises the feature level. `links` and `session` keep out a node that is too old.
 
 mod answer;
 mod cluster;
@@ -18,6 +19,7 @@ mod frame;
 mod host;
 mod join;
 mod lead;
+mod level;
 mod links;
 mod log;
 mod machine;

@@ -9,7 +9,7 @@ use openraft::errors::{ClientWriteError, RaftError};
 use openraft::raft::AppendEntriesResponse;
 use openraft::type_config::alias::WatchReceiverOf;
 use openraft::{RaftMetrics, ServerState};
-use tailrace_metadata::{Answer, Call, Command, Outcome};
+use tailrace_metadata::{Answer, Call, Command, FeatureLevel, Image, Outcome};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 
@@ -56,6 +56,7 @@ pub struct Node {
     /// When a leader last reached this node unasked.
     pub pushed_at: Mutex<Option<Instant>>,
     pub observers: Observers,
+    images: watch::Receiver<Arc<Image>>,
 }
 
 impl Node {
@@ -65,7 +66,9 @@ impl Node {
         cluster_id: &str,
         machine: Machine,
     ) -> Result<Node, ClusterError> {
-        let (id, links) = (process.peers.me, Links::new(process.peers.clone(), cluster_id));
+        let id = process.peers.me;
+        let images = machine.published().images;
+        let links = Links::new(process.peers.clone(), cluster_id, images.clone());
         let config = Arc::new(process.peers.timing.raft_config().validate().map_err(failed)?);
         let log = Log(process.store.clone());
         let raft = openraft::Raft::new(id, config, links.clone(), log, machine).await;
@@ -79,11 +82,21 @@ impl Node {
             is_stopped: watch::Sender::new(false),
             pushed_at: Mutex::default(),
             observers: Observers::default(),
+            images,
         })
     }
 
     pub fn peers(&self) -> &Peers {
         &self.process.peers
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        self.images.borrow().clone()
+    }
+
+    /// The cluster's, as far as this node has applied the log.
+    pub fn feature_level(&self) -> FeatureLevel {
+        self.images.borrow().feature_level()
     }
 
     pub fn watch(&self) -> WatchReceiverOf<Types, Metrics> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Mutex, Weak};
 use std::time::Duration;
 
+use tailrace_metadata::FeatureLevel;
 use tokio::time::Instant;
 
 use super::lock;
@@ -16,6 +17,7 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(300);
 pub struct Observer {
     pub id: RaftId,
     pub incarnation: u64,
+    pub supported_level: FeatureLevel,
     pub matched: Option<u64>,
     pub wants_to_vote: bool,
     pub seen_at: Instant,

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Mutex;
 
 use tailrace_config::Address;
-use tailrace_metadata::NodeId;
+use tailrace_metadata::{FeatureLevel, NodeId};
 use tailrace_protocol::client::{ClientError, Dialer};
 use tailrace_runtime::LogLimit;
 use tokio::time::Instant;
@@ -33,6 +33,7 @@ pub struct Reach {
 
 pub struct Peers {
     pub me: RaftId,
+    pub supported_level: FeatureLevel,
     pub timing: Timing,
     /// `None` for a node that is alone.
     pub reach: Option<Reach>,
@@ -49,8 +50,20 @@ pub struct Opened {
 }
 
 impl Peers {
-    pub fn new(me: RaftId, timing: Timing, reach: Option<Reach>) -> Peers {
-        Peers { me, timing, reach, complaints: LogLimit::default(), learned: Mutex::default() }
+    pub fn new(
+        me: RaftId,
+        supported_level: FeatureLevel,
+        timing: Timing,
+        reach: Option<Reach>,
+    ) -> Peers {
+        Peers {
+            me,
+            supported_level,
+            timing,
+            reach,
+            complaints: LogLimit::default(),
+            learned: Mutex::default(),
+        }
     }
 
     /// In order of id.
@@ -109,6 +122,7 @@ impl Peers {
             from: self.me,
             to,
             address: self.listed_at(self.me.node).cloned(),
+            supported_level: self.supported_level,
         };
         let greeted = within(self.timing.dial(), self.greet(address, hello)).await;
         let (wire, renew_at, Greeting { card, refusal }) = greeted.inspect_err(|error| {

@@ -9,9 +9,11 @@ use super::feed;
 use super::forward::bounded;
 use super::frame::{Duplex, Frame, MAX_FRAME_BYTES, Wire, within};
 use super::host::Host;
+use super::level::too_old;
 use super::links::MAX_IDLE;
 use super::messages::{Card, Greeting, Hello, MAX_OPENING_BYTES, Request, Response};
 use super::timing::TIMEOUT;
+use crate::error::ClusterError;
 
 /// Says why the peer may not go on, if it may not. It is asked before every request.
 pub type Permit = dyn Fn() -> Result<(), String> + Send + Sync;
@@ -50,11 +52,17 @@ async fn converse(host: &Host, wire: &mut Wire, permit: &Permit) -> io::Result<(
         permit().map_err(denied)?;
         let node = host.node().ok().filter(|it| Some(&it.cluster_id) == hello.cluster_id.as_ref());
         let Some(node) = node else { return Ok(()) };
+        // In an answer, and not in the greeting, since every release ends its start on this one.
+        if let Some(why) = too_old(hello.from, hello.supported_level, node.feature_level()) {
+            let refusal = Response::from(ClusterError::Excluded(why.clone()));
+            wire.send(Frame::encode(refusal).await?).await?;
+            return Err(denied(why));
+        }
         let work = async {
             let request = frame.decode().await?;
             let answering = async {
                 match request {
-                    Request::Fetch(it) => feed::answer(&node, hello.from, &connection, it).await,
+                    Request::Fetch(it) => feed::answer(&node, &hello, &connection, it).await,
                     other => answer(&node, other).await,
                 }
             };

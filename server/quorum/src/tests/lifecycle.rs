@@ -26,21 +26,26 @@ async fn open(dir: &Path) -> Result<Cluster, ClusterError> {
 /// Opens it, and registers a new process of its one broker.
 async fn start(dir: &Path) -> Cluster {
     let cluster = open(dir).await.unwrap();
+    register(&cluster, 1).await;
+    cluster
+}
+
+/// Plays the controller of `leader`, with which a new process of a broker registers.
+pub async fn register(leader: &Cluster, node: i32) {
     let call = Call::Register(Registration {
-        broker: broker(1),
+        broker: broker(node),
         incarnation: random_id(),
         directory: DIRECTORY,
         stopped_cleanly_in: None,
         is_ready: true,
     });
-    let (now, image) = (Duration::ZERO, cluster.images().borrow().clone());
+    let (now, image) = (Duration::ZERO, leader.images().borrow().clone());
     let timing = Timing { session: Duration::MAX, rebalance_every: None };
     let policy = Policy { min_isr: None, allows_unclean: false };
     let (plan, _) = Controller::new(now, timing).handle(now, &image, &|_| policy, call);
     for decision in plan.decisions {
-        cluster.write_as_leader(Command::Decide(decision)).await.unwrap();
+        leader.write_as_leader(Command::Decide(decision)).await.unwrap();
     }
-    cluster
 }
 
 #[tokio::test]

@@ -1,3 +1,4 @@
+mod levels;
 mod lifecycle;
 mod network;
 mod quorum;
