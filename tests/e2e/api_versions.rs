@@ -84,6 +84,7 @@ fn served(client: &Client) -> Vec<(i16, [i16; 2], [i16; 2])> {
         row::<ListPartitionReassignmentsRequest>(client),
         row::<DescribeQuorumRequest>(client),
         row::<UnregisterBrokerRequest>(client),
+        row::<UpdateFeaturesRequest>(client),
         row::<AddPartitionsToTxnRequest>(client),
         row::<AddOffsetsToTxnRequest>(client),
         row::<EndTxnRequest>(client),

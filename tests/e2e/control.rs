@@ -71,6 +71,15 @@ pub fn unregistration(node: i32) -> UnregisterBrokerRequest {
     UnregisterBrokerRequest::default().with_broker_id(BrokerId(node))
 }
 
+pub fn feature_update(levels: &[(&'static str, i16)]) -> UpdateFeaturesRequest {
+    let updates = levels.iter().map(|&(feature, level)| {
+        update_features_request::FeatureUpdateKey::default()
+            .with_feature(feature.into())
+            .with_max_version_level(level)
+    });
+    UpdateFeaturesRequest::default().with_feature_updates(updates.collect())
+}
+
 /// Holds an election for partition 0.
 pub fn elect(client: &mut Client, kind: i8, topic: &Topic) -> Result<(), ResponseError> {
     let response = client.call(&election(kind, topic, &[0]));

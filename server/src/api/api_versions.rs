@@ -7,6 +7,7 @@ use kafka_protocol::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
 };
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+use tailrace_metadata::FeatureLevel;
 use tailrace_protocol::wire::ThrottleField;
 
 use super::declaration::{Api, Handler, Profile};
@@ -15,8 +16,9 @@ use super::response::{Hangup, Outgoing, ReplyTo};
 use super::served::{KEYS, Served};
 use super::threads::{OnShard, infallible};
 
+pub const TRANSACTION_FEATURE: &str = "transaction.version";
 /// Clients that know it raise their epoch with each transaction (KIP-890).
-const TRANSACTION_VERSION: i16 = 2;
+pub const TRANSACTION_VERSION: i16 = 2;
 
 fn listed(keys: &[i16]) -> ApiVersionsResponse {
     let apis = keys.iter().map(|&key| {
@@ -33,11 +35,17 @@ impl Api for ApiVersionsRequest {
     type Thread = OnShard;
     const PROFILE: Profile = Profile::client(0..=4).throttle(ThrottleField::AfterApiKeys);
     const NEEDS: NeedsOf<Self> = |_| Needs::each(NONE);
-    const HANDLER: Handler<Self> =
-        |call, request| infallible(ready(answer(&request, call.version)));
+    const HANDLER: Handler<Self> = |call, request| {
+        let level = call.context.shard.catalog().image.feature_level();
+        infallible(ready(answer(&request, call.version, level)))
+    };
 }
 
-pub fn answer(request: &ApiVersionsRequest, version: i16) -> ApiVersionsResponse {
+pub fn answer(
+    request: &ApiVersionsRequest,
+    version: i16,
+    level: FeatureLevel,
+) -> ApiVersionsResponse {
     let is_label = |text: &str| {
         let is_word = |c: char| c.is_ascii_alphanumeric();
         text.starts_with(is_word)
@@ -50,21 +58,31 @@ pub fn answer(request: &ApiVersionsRequest, version: i16) -> ApiVersionsResponse
         return ApiVersionsResponse::default()
             .with_error_code(ResponseError::InvalidRequest.code());
     }
-    let name = || "transaction.version".into();
-    let supported = SupportedFeatureKey::default()
-        .with_name(name())
-        .with_min_version(TRANSACTION_VERSION)
-        .with_max_version(TRANSACTION_VERSION);
-    let finalized = FinalizedFeatureKey::default()
-        .with_name(name())
-        .with_min_version_level(TRANSACTION_VERSION)
-        .with_max_version_level(TRANSACTION_VERSION);
+    let supported = |name: &'static str, min, max| {
+        SupportedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version(min)
+            .with_max_version(max)
+    };
+    let finalized = |name: &'static str, level| {
+        FinalizedFeatureKey::default()
+            .with_name(name.into())
+            .with_min_version_level(level)
+            .with_max_version_level(level)
+    };
     match version {
         ..3 => listed(KEYS),
         _ => listed(KEYS)
-            .with_supported_features(vec![supported])
-            .with_finalized_features(vec![finalized])
-            .with_finalized_features_epoch(0),
+            .with_supported_features(vec![
+                supported(TRANSACTION_FEATURE, TRANSACTION_VERSION, TRANSACTION_VERSION),
+                supported(FeatureLevel::FEATURE, FeatureLevel::FIRST.0, FeatureLevel::NEWEST.0),
+            ])
+            .with_finalized_features(vec![
+                finalized(TRANSACTION_FEATURE, TRANSACTION_VERSION),
+                finalized(FeatureLevel::FEATURE, level.0),
+            ])
+            // Clients keep the answer with the highest epoch, and the level only rises.
+            .with_finalized_features_epoch(level.0.into()),
     }
 }
 

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
     ApiKey, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
     SaslHandshakeResponse,
 };
-use tailrace_metadata::Credentials;
+use tailrace_metadata::{Credentials, FeatureLevel};
 use tailrace_protocol::wire::{Frame, ThrottleField, WireError};
 
 use super::api_versions;
@@ -33,6 +33,7 @@ impl SaslExchange {
         &mut self,
         session: &mut Session<'_>,
         credentials: &Credentials,
+        level: FeatureLevel,
         frame: Bytes,
     ) -> Result<(Outgoing, Option<Failure>), Hangup> {
         let mut out = Outgoing::default();
@@ -54,7 +55,7 @@ impl SaslExchange {
         let to = ReplyTo::from(&frame);
         let failure = match frame.api_key {
             ApiKey::ApiVersions => {
-                out.push(to, &api_versions::answer(&decode(&frame)?, to.version))?;
+                out.push(to, &api_versions::answer(&decode(&frame)?, to.version, level))?;
                 None
             }
             ApiKey::SaslHandshake => {

@@ -100,7 +100,8 @@ impl PeerLogin {
             }
             let mut frame = vec![0; size];
             peer.stream.read_exact(&mut frame).await.map_err(left)?;
-            let answered = exchange.answer(&mut session, &credentials, frame.into());
+            let level = cluster.feature_level();
+            let answered = exchange.answer(&mut session, &credentials, level, frame.into());
             let (out, failure) = answered.map_err(|hangup| hangup.to_string())?;
             if failure.is_some() {
                 sleep(config.failure_delay).await;

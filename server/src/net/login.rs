@@ -59,8 +59,10 @@ pub async fn log_in(
                 None => frames.next().await?.ok_or(LoginError::Left)?,
             };
             is_bare = is_bare || screen(&frame)?;
-            let (out, failure) =
-                exchange.answer(session, context.shard.catalog().image.credentials(), frame)?;
+            let (out, failure) = {
+                let image = &context.shard.catalog().image;
+                exchange.answer(session, image.credentials(), image.feature_level(), frame)?
+            };
             if let Some(failure) = failure {
                 return Ok(Err((out, failure)));
             }

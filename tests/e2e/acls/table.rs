@@ -348,6 +348,7 @@ fn of_control(topic: &Topic) -> Vec<Row> {
         fixed(&[&alter], control::relocation("/nowhere", topic, &[0])).then(LogDirNotFound),
         fixed(&[&describe], quorum).then(UnknownTopicOrPartition),
         fixed(&[&alter], control::unregistration(9)).then(BrokerIdNotRegistered),
+        fixed(&[&alter], control::feature_update(&[("unknown", 1)])).then(InvalidUpdateVersion),
     ]
 }
 

@@ -82,4 +82,9 @@ pub fn members(side: &mut Side) {
 
     side.sweep("unregister unknown", 0, &unregistration(9));
     side.sweep("unregister negative", 0, &unregistration(-1));
+
+    side.sweep("same level", 0, &feature_update(&[("transaction.version", 2)]));
+    side.sweep("unsupported level", 0, &feature_update(&[("transaction.version", 99)]));
+    side.sweep("unknown feature", 0, &feature_update(&[("unknown", 1)]));
+    side.sweep("no features", 0, &feature_update(&[]));
 }

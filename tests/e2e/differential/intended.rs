@@ -39,17 +39,18 @@ pub const ALL: &[Intended] = &[
         ],
     ),
     differs(
-        "one-feature",
+        "own-features",
         "cluster",
         ["present", "absent"],
         &["* versions.finalized_features[*]", "* versions.supported_features[*]"],
     ),
     differs(
-        "one-feature",
+        "own-features",
         "cluster",
         ["*", "*"],
         &[
             "* versions.finalized_features_epoch",
+            "* versions.*_features[tailrace.level]",
             "v3 versions.supported_features[transaction.version]",
             "v4 versions.supported_features[transaction.version].min_version",
         ],

@@ -336,6 +336,17 @@ impl Rows<'_> {
             Frame::of(&new!(ListPartitionReassignmentsRequest { topics: Some(moving) }), 0),
             Frame::of(&new!(DescribeQuorumRequest { topics: quorums }), 1),
             Frame::of(
+                &new!(UpdateFeaturesRequest {
+                    feature_updates: self.many(|_| new!(
+                        update_features_request::FeatureUpdateKey {
+                            feature: "transaction.version".into(),
+                            max_version_level: 2
+                        }
+                    ))
+                }),
+                1,
+            ),
+            Frame::of(
                 &new!(UnregisterBrokerRequest {
                     broker_id: BrokerId(9),
                     unknown_tagged_fields: self.tags()

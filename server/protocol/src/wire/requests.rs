@@ -61,6 +61,7 @@ macro_rules! with_requests {
             ListPartitionReassignmentsRequest { topic_names: [topics.name] },
             DescribeQuorumRequest { topic_names: [topics.topic_name] },
             UnregisterBrokerRequest,
+            UpdateFeaturesRequest,
             AddPartitionsToTxnRequest { topic_names: [transactions.topics.name, v3_and_below_topics.name] },
             AddOffsetsToTxnRequest,
             EndTxnRequest,

@@ -2,6 +2,7 @@
 
 mod call;
 mod elect;
+mod features;
 mod quorum;
 mod reassign;
 mod unregister;

@@ -2,6 +2,7 @@
 
 mod give_up;
 mod health;
+mod level;
 mod partitions;
 
 use anyhow::{Context, Result};
@@ -33,6 +34,10 @@ pub enum Command {
     Health,
     /// Bring partitions that have no leader back, without the records that their replicas lack
     GiveUp(give_up::Args),
+    /// Show the feature level, and the newest that each broker supports
+    Level,
+    /// Raise the feature level after an upgrade, which ends the way back
+    RaiseLevel(level::RaiseArgs),
 }
 
 pub fn run(session: &mut Session, command: Command) -> Result<()> {
@@ -61,6 +66,8 @@ pub fn run(session: &mut Session, command: Command) -> Result<()> {
         Command::Quorum => report.object(&quorum_json(&quorum(session)?)),
         Command::Health => health::run(session),
         Command::GiveUp(args) => give_up::run(session, args),
+        Command::Level => level::show(session),
+        Command::RaiseLevel(args) => level::raise(session, args),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use tailrace_metadata::BrokerState;
+use tailrace_metadata::{BrokerState, FeatureLevel};
 use tailrace_quorum::Elections;
 
 use super::page::Page;
@@ -56,6 +56,11 @@ pub fn controller(page: &mut Page, phase: &Phase, elections: &Elections) {
         .add(&[], elections.all.load(Relaxed));
     page.counter("tailrace_unclean_elections", "Those that may have lacked committed records.")
         .add(&[], elections.unclean.load(Relaxed));
+
+    let level = phase.cluster.as_ref().map(|cluster| cluster.feature_level().0 as u64);
+    page.gauge("tailrace_feature_level", "The cluster's feature level.").known(level);
+    page.gauge("tailrace_supported_feature_level", "The newest that this node supports.")
+        .add(&[], FeatureLevel::NEWEST.0 as u64);
 
     let brokers = page.gauge("tailrace_brokers", "Registered brokers, by state.");
     let Some(image) = phase.catalog().map(|it| it.image) else { return };
