@@ -1,24 +1,35 @@
 //! A data directory of each format version opens, whole. The directories are never regenerated.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use kafka_protocol::ResponseError;
 use tailrace_kit::batches::{batch, of_size};
 use tailrace_kit::{Client, Topic, requests};
 use tailrace_server::Broker;
+use tempfile::TempDir;
+
+pub fn copy_of(name: &str) -> (TempDir, PathBuf) {
+    let scratch = tempfile::tempdir().unwrap();
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("data").join(name);
+    let dir = scratch.path().join("data");
+    assert!(Command::new("cp").arg("-r").args([&stored, &dir]).status().unwrap().success());
+    (scratch, dir)
+}
+
+/// The topic that each directory has.
+pub fn events(client: &mut Client) -> Topic {
+    let name = requests::name("events");
+    Topic { id: client.describe(&name).unwrap().topic_id, name }
+}
 
 /// It was stopped cleanly once, and then killed with one record past its checkpoint.
 #[test]
 fn version_1_opens_with_its_records_settings_and_producer_ids() {
-    let scratch = tempfile::tempdir().unwrap();
-    let (stored, dir) =
-        (Path::new(env!("CARGO_MANIFEST_DIR")).join("data/version-1"), scratch.path().join("data"));
-    assert!(Command::new("cp").arg("-r").args([&stored, &dir]).status().unwrap().success());
+    let (_scratch, dir) = copy_of("version-1");
     let broker = Broker::builder().data_dir(&dir).listen("127.0.0.1:0").start().unwrap();
     let mut client = Client::connect(&broker.bootstrap_servers());
-    let name = requests::name("events");
-    let topic = Topic { id: client.describe(&name).unwrap().topic_id, name };
+    let topic = events(&mut client);
 
     let mut expected: Vec<_> = (1..=6).map(|number| format!("synced {number}")).collect();
     expected.push("past the checkpoint".into());
@@ -34,21 +45,36 @@ fn version_1_opens_with_its_records_settings_and_producer_ids() {
 /// The only voter of a cluster wrote it, with the controller's decisions and an ACL in its metadata.
 #[test]
 fn voters_directory_opens_with_its_records_and_acls() {
-    let scratch = tempfile::tempdir().unwrap();
-    let (stored, dir) =
-        (Path::new(env!("CARGO_MANIFEST_DIR")).join("data/voter-1"), scratch.path().join("data"));
-    assert!(Command::new("cp").arg("-r").args([&stored, &dir]).status().unwrap().success());
+    let (_scratch, dir) = copy_of("voter-1");
     let broker = (Broker::builder().data_dir(&dir).listen("127.0.0.1:0"))
         .set("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
         .set("super.users", "User:ANONYMOUS");
     let broker = broker.start().unwrap();
     let mut client = Client::connect(&broker.bootstrap_servers());
-    let name = requests::name("events");
-    let topic = Topic { id: client.describe(&name).unwrap().topic_id, name };
+    let topic = events(&mut client);
 
     assert_eq!(client.read_all(&topic, 0), ["stored"]);
     // One epoch began with the hand-over at its stop, and one with this start.
     assert_eq!(client.leader_epoch(&topic), 2);
     assert_eq!(crate::acls::rig::count(&mut client), 1);
+    broker.shutdown().unwrap();
+}
+
+/// It was killed with the first record of partition 0 in its segment, and the others only in a journal.
+/// Most of the zeros at the end of that file were cut off.
+#[test]
+fn version_3_opens_with_the_records_of_its_journal() {
+    let (_scratch, dir) = copy_of("version-3");
+    for partition in ["events-0", "events-1"] {
+        let segment = std::fs::read(dir.join(partition).join("00000000000000000000.log"));
+        assert!(!String::from_utf8_lossy(&segment.unwrap()).contains("journaled"));
+    }
+    let broker = Broker::builder().data_dir(&dir).listen("127.0.0.1:0").start().unwrap();
+    let mut client = Client::connect(&broker.bootstrap_servers());
+    let topic = events(&mut client);
+
+    assert_eq!(client.read_all(&topic, 0), ["in the segment", "journaled 1", "journaled 2"]);
+    assert_eq!(client.read_all(&topic, 1), ["journaled other"]);
+    assert_eq!(client.produce(&topic, 0, batch(&["new"])), Ok(3));
     broker.shutdown().unwrap();
 }

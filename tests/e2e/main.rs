@@ -45,4 +45,5 @@ mod tiering;
 mod tls;
 mod topics;
 mod transactions;
+mod upgrading;
 mod waiting;

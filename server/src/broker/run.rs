@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use tailrace_config::Settings;
-use tailrace_metadata::NodeId;
+use tailrace_metadata::{FeatureLevel, NodeId};
 use tailrace_quorum::{Cluster, DataDirs, Setup, run_controller};
 use tailrace_runtime::{Alarm, Disk, Filesystem, ShardOptions, choose_cores};
 use tailrace_tiering::Access;
@@ -105,7 +105,14 @@ pub fn run(options: Options, caller: &Caller, alarm: &Alarm) -> Result<(), Error
             };
             match controller_address.filter(|_| !config.quorum.is_broker) {
                 Some(address) => roles::controller(joined, address).await,
-                None => roles::broker(joined, client_ports, &options, access).await,
+                None => {
+                    let ended = roles::broker(joined, client_ports, &options, access).await;
+                    // At any other level, such a release could not run here anyway.
+                    if cluster.feature_level() == FeatureLevel::FIRST {
+                        dirs.disallow_journals().await;
+                    }
+                    ended
+                }
             }
         };
         let ended = unless_alarmed(alarm, life).await;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use tailrace_engine::Error;
 use tailrace_engine::local::{Budget, JournalConfig, JournalDir, JournalStats, LogContext};
+use tailrace_quorum::{allow_journals, disallow_journals};
 use tailrace_runtime::BlockingPool;
 
 use super::dirs::{LogDir, LogDirs};
@@ -94,14 +95,25 @@ impl Journals {
     }
 }
 
+impl LogDirs {
+    /// Lets a release that knows no journals open each directory that holds none. The shards must have ended.
+    pub async fn disallow_journals(&self) {
+        let each = self.iter().map(|dir| dir.run(|_, root| Ok(disallow_journals(root))));
+        for error in join_all(each).await.into_iter().flatten().filter_map(Result::err) {
+            tracing::warn!("{error}; older releases will refuse it until `tailrace log replay`");
+        }
+    }
+}
+
 /// A partition may have been moved to another of the `online` directories since the crash.
 async fn replay(dir: &LogDir, online: &[&LogDir]) -> Result<JournalDir, Unreplayed> {
     let others = online.iter().filter(|other| other.path != dir.path);
     let elsewhere = Vec::from_iter(others.map(|other| other.path.to_path_buf()));
     let root = dir.path.clone();
-    let replayed = dir
-        .disk
-        .run(BlockingPool::Recovery, move |disk| JournalDir::recover(disk, &root, &elsewhere));
+    let replayed = dir.disk.run(BlockingPool::Recovery, move |disk| {
+        allow_journals(&root).map_err(|cause| Error::Setup(cause.to_string()))?;
+        JournalDir::recover(disk, &root, &elsewhere)
+    });
     replayed.await.map_err(|cause| Unreplayed { dir: dir.path.clone(), cause })
 }
 

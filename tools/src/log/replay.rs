@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use tailrace_engine::format::journal::{self, OnDamage, Replayed};
+use tailrace_quorum::disallow_journals;
 use tailrace_runtime::{Disk, Error};
 
 use super::journals::{self, LogPath};
@@ -33,6 +34,7 @@ pub fn run(dir: &Path, skips_damage: bool) -> Result<ExitCode> {
     let Replayed { journals, logs, size_bytes, problems } =
         journal::replay(&disk, dir, &[], on_damage)?;
     problems.iter().for_each(|problem| eprintln!("warning: {problem}"));
+    disallow_journals(dir)?;
     // The verdict is the exit code, whether or not anyone reads the summary.
     let _ = writeln!(
         io::stdout(),
