@@ -36,7 +36,7 @@ impl Journals {
     /// broker's above it, and then has the log name this engine's.
     pub fn adopt(&self, disk: &Disk, dir: &Path) -> Result<()> {
         let (pointer, real_dir) = (dir.join(JOURNAL_DIR), journal::real_path(dir));
-        let named = pointer.exists().then(|| journal::dir_of(disk, dir)).transpose()?;
+        let named = disk.read_file(&pointer)?.map(|_| journal::dir_of(disk, dir)).transpose()?;
         let own = self.own().map(|own| journal::real_path(own.path()));
         let mut parents = self.parents.lock().unwrap_or_else(PoisonError::into_inner);
         let parent = real_dir.parent().filter(|&parent| !parents.contains(parent));

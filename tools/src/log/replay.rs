@@ -32,7 +32,12 @@ pub fn run(dir: &Path, skips_damage: bool) -> Result<ExitCode> {
     }
     let on_damage = if skips_damage { OnDamage::Skip } else { OnDamage::Refuse };
     let Replayed { journals, logs, size_bytes, problems } =
-        journal::replay(&disk, dir, &[], on_damage)?;
+        match journal::replay(&disk, dir, &[], on_damage) {
+            Err(misfit @ tailrace_engine::Error::Corrupt { .. }) => {
+                bail!("{misfit}\nthe journals were kept; {GIVE_UP}")
+            }
+            other => other?,
+        };
     problems.iter().for_each(|problem| eprintln!("warning: {problem}"));
     disallow_journals(dir)?;
     // The verdict is the exit code, whether or not anyone reads the summary.
@@ -41,13 +46,10 @@ pub fn run(dir: &Path, skips_damage: bool) -> Result<ExitCode> {
         "{journals} journals, {logs} logs, {size_bytes} bytes, {} problems",
         problems.len()
     );
-    if !problems.is_empty() && !skips_damage {
-        bail!("some records did not fit their segments, and were not replayed");
-    }
     Ok(ExitCode::SUCCESS)
 }
 
-/// A replay removes the journals, so it must not begin if it would leave records behind.
+/// Refuses, before anything is changed, what a look at the journals shows.
 fn check_whole(disk: &Disk, dir: &Path) -> Result<()> {
     for journal in journal::inspect(disk, dir)? {
         if let Some(damage) = journal.damage.first() {

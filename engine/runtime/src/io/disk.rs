@@ -12,7 +12,7 @@ use super::file::{File, Health};
 use super::filesystem::{DirEntry, Filesystem, OpenMode, RawDir, Space};
 use super::os::OsFilesystem;
 use super::pool::Pool;
-use super::reserve::{Promise, Reserve};
+use super::reserve::{BALLAST, Promise, Reserve};
 use crate::device::{Device, IoOwner, PIECE_BYTES};
 use crate::error::{Error, Result};
 
@@ -215,6 +215,13 @@ impl Disk {
     /// Gives up the ballast if need be, and fails unless a write of metadata is sure to fit.
     pub fn make_room(&self) -> Result<()> {
         self.0.reserve.get().map_or(Ok(()), Reserve::make_room)
+    }
+
+    /// Gives up the ballast in `dir`, however much is free. It comes back once there is room.
+    pub fn release_ballast(&self, dir: &Path) -> Result<()> {
+        self.remove_file(&dir.join(BALLAST))?;
+        self.0.reserve.get().inspect(|reserve| reserve.forget_ballast());
+        Ok(())
     }
 
     pub fn release_space_if_short(&self) -> Result<()> {

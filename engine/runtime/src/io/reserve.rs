@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::filesystem::{Filesystem, OpenMode, Space};
 use crate::error::{Error, Result};
 
-const BALLAST: &str = "tailrace.ballast";
+pub const BALLAST: &str = "tailrace.ballast";
 const MAX_BALLAST_BYTES: u64 = 16 << 20;
 
 const MIN_METADATA_BYTES: u64 = 64 << 10;
@@ -108,6 +108,11 @@ impl Reserve {
             return Err(error);
         }
         Ok(())
+    }
+
+    /// Call after the ballast has been removed other than by a look.
+    pub fn forget_ballast(&self) {
+        *self.has_ballast.lock().unwrap_or_else(PoisonError::into_inner) = None;
     }
 
     /// Whether the last look found room above the floor. Does not block.

@@ -49,6 +49,21 @@ pub fn replay(
     elsewhere: &[PathBuf],
     on_damage: OnDamage,
 ) -> Result<Replayed> {
+    match replay_once(disk, dir, elsewhere, on_damage) {
+        Err(error) if error.is_out_of_space() => {
+            disk.release_ballast(dir)?;
+            replay_once(disk, dir, elsewhere, on_damage)
+        }
+        result => result,
+    }
+}
+
+fn replay_once(
+    disk: &Disk,
+    dir: &Path,
+    elsewhere: &[PathBuf],
+    on_damage: OnDamage,
+) -> Result<Replayed> {
     let journals = inspect(disk, dir)?;
     let problems = Vec::from_iter(journals.iter().flat_map(|it| it.damage.iter().cloned()));
     if let Some(damage) = problems.first().filter(|_| on_damage == OnDamage::Refuse) {
