@@ -34,7 +34,10 @@ async fn update_features(
     }
     let listed = request.feature_updates.into_iter().filter(|_| version <= RESULTS_UNTIL);
     let results = listed.map(|update| {
-        UpdatableFeatureResult::default().with_feature(update.feature).with_error_message(None)
+        // Kafka gives a message with each success.
+        UpdatableFeatureResult::default()
+            .with_feature(update.feature)
+            .with_error_message(Some("NONE".into()))
     });
     UpdateFeaturesResponse::default().with_error_message(None).with_results(results.collect())
 }
