@@ -23,7 +23,7 @@ use tailrace_runtime::{DirEntry, Disk, Filesystem, OpenMode, RawDir, RawFile, Sp
 pub struct Faults {
     /// A read or write moves only some of its bytes.
     pub short: f64,
-    /// A call fails with `EIO`. A write may have stored part of its bytes.
+    /// A call fails with `EIO`. A write may have stored part of its bytes, or all.
     pub io_error: f64,
     /// A write or a new name fails with `ENOSPC`.
     pub no_space: f64,
@@ -309,7 +309,7 @@ impl RawFile for Handle {
         let outcome = machine.call_needing_space();
         let len = match outcome {
             Ok(()) => machine.maybe_short(bytes.len()),
-            Err(_) => machine.rng.usize(..=bytes.len()),
+            Err(_) => machine.rng.usize(..=bytes.len() * 3 / 2).min(bytes.len()),
         };
         machine.tree.file(self.node)?.write(&bytes[..len], position as usize);
         let chance = machine.faults.early_writeback;
