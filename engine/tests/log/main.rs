@@ -1,10 +1,11 @@
-//! Tests of one log, on the faulty disk and on a real one.
+//! Tests of logs and their journals, on the faulty disk and on a real one.
 
 mod appending;
 mod compaction;
 mod damage;
 mod damage_cases;
 mod full_disk;
+mod journal;
 mod public_api;
 mod reading;
 mod replica;

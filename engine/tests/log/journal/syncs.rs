@@ -1,0 +1,66 @@
+//! Takes out each sync that the journal relies on, one at a time, and expects the simulation to notice.
+
+use std::collections::BTreeSet;
+
+use tailrace_faulty_disk::SyncSite;
+
+use super::simulation::{Coverage, passes, simulate};
+use crate::rig;
+
+/// Every line that syncs is reached by this many runs.
+const SEEDS_TO_FIND: u64 = 20;
+const SEEDS_TO_FAIL: u64 = 2000;
+
+/// The source file, what it syncs, and why, in the order of files and lines.
+const SYNCS: [(&str, &str, &str); 14] = [
+    ("io/disk.rs", "tailrace.journal..tmp", "a new journal, before it gets its name"),
+    ("io/durable.rs", "tailrace.journal.", "a frame"),
+    ("io/shard_io.rs", ".log", "an append that passes the journal by"),
+    ("format/journal/replay.rs", "data", "the removal of replayed journals"),
+    ("format/journal/replay.rs", "log-", "the names of segments that a replay made"),
+    ("format/journal/replay.rs", ".log", "a replayed segment"),
+    ("src/journal/file.rs", "data", "a new journal's name"),
+    ("src/journal/file.rs", "tailrace.journal.", "growth"),
+    ("src/journal/file.rs", "tailrace.journal.", "a header"),
+    ("src/journal/store.rs", "data", "the removal at a clean stop"),
+    ("flush/writer.rs", ".log", "the cut of a failed write, where a replay may write"),
+    ("flush/writer.rs", ".log", "a segment, before the journal's space is freed"),
+    ("flush/writer.rs", "log-", "its name"),
+    ("resources/open_files.rs", ".log", "a segment that leaves the cache of files"),
+];
+
+#[test]
+fn leaving_out_any_one_sync_makes_the_runs_fail() {
+    let (coverage, mut sites) = (Coverage::default(), BTreeSet::new());
+    for seed in 0..SEEDS_TO_FIND {
+        let machine = rig::formatted(seed);
+        simulate(seed, &machine, &coverage);
+        sites.extend(machine.sync_sites());
+    }
+    let is_listed = |site: &SyncSite, (file, target, _): &(&str, &str, &str)| {
+        site.file.ends_with(file) && site.target == *target
+    };
+    sites.retain(|site| {
+        let is_the_journals = site.target.contains("journal")
+            || site.file.contains("src/journal")
+            || site.file.contains("format/journal");
+        is_the_journals || SYNCS.iter().any(|sync| is_listed(site, sync))
+    });
+    let is_complete = sites.len() == SYNCS.len()
+        && sites.iter().zip(&SYNCS).all(|(site, sync)| is_listed(site, sync));
+    assert!(is_complete, "the table must list these: {sites:#?}");
+
+    let mut unnoticed = Vec::new();
+    for (site, (_, _, purpose)) in sites.into_iter().zip(SYNCS) {
+        let fails = |&seed: &u64| {
+            let machine = rig::formatted(seed);
+            machine.skip_syncs_at(site.clone());
+            !passes(seed, &machine, &coverage) && passes(seed, &rig::formatted(seed), &coverage)
+        };
+        match (0..SEEDS_TO_FAIL).find(fails) {
+            Some(seed) => println!("seed {seed} misses the sync of {purpose}"),
+            None => unnoticed.push(purpose),
+        }
+    }
+    assert!(unnoticed.is_empty(), "no run missed the sync of {unnoticed:?}");
+}
