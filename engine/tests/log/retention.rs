@@ -243,6 +243,8 @@ fn deletion_that_fails_is_finished_later_and_leaves_no_hole() {
         rig::run(async {
             let log = rig.open(&config).await.unwrap();
             fill(&log, 100).await;
+            // A fault that met a write of the journal would take the directory offline.
+            sleep(HOUR).await;
             let all = segment_bases(&rig);
             for io_error in [0.1, 0.1, 0.0] {
                 disk.set_faults(Faults { io_error, ..Faults::default() });
