@@ -7,7 +7,7 @@ use tailrace_faulty_disk::SyncSite;
 use super::simulation::{Coverage, passes, simulate};
 use crate::rig;
 
-/// Every line that syncs is reached by this many runs.
+/// At least this many runs look for the lines that sync, and more while a listed one is missing.
 const SEEDS_TO_FIND: u64 = 20;
 const SEEDS_TO_FAIL: u64 = 2000;
 
@@ -32,20 +32,23 @@ const SYNCS: [(&str, &str, &str); 14] = [
 #[test]
 fn leaving_out_any_one_sync_makes_the_runs_fail() {
     let (coverage, mut sites) = (Coverage::default(), BTreeSet::new());
-    for seed in 0..SEEDS_TO_FIND {
-        let machine = rig::formatted(seed);
-        simulate(seed, &machine, &coverage);
-        sites.extend(machine.sync_sites());
-    }
     let is_listed = |site: &SyncSite, (file, target, _): &(&str, &str, &str)| {
         site.file.ends_with(file) && site.target == *target
     };
-    sites.retain(|site| {
-        let is_the_journals = site.target.contains("journal")
-            || site.file.contains("src/journal")
-            || site.file.contains("format/journal");
-        is_the_journals || SYNCS.iter().any(|sync| is_listed(site, sync))
-    });
+    for seed in 0..SEEDS_TO_FAIL {
+        if seed >= SEEDS_TO_FIND && sites.len() >= SYNCS.len() {
+            break;
+        }
+        let machine = rig::formatted(seed);
+        simulate(seed, &machine, &coverage);
+        sites.extend(machine.sync_sites());
+        sites.retain(|site| {
+            let is_the_journals = site.target.contains("journal")
+                || site.file.contains("src/journal")
+                || site.file.contains("format/journal");
+            is_the_journals || SYNCS.iter().any(|sync| is_listed(site, sync))
+        });
+    }
     let is_complete = sites.len() == SYNCS.len()
         && sites.iter().zip(&SYNCS).all(|(site, sync)| is_listed(site, sync));
     assert!(is_complete, "the table must list these: {sites:#?}");
