@@ -65,7 +65,7 @@ fn replay_any(disk: &Disk, dir: &Path) -> Result<()> {
         Err(error) if error.is_not_found() => return Ok(()),
         other => other?,
     };
-    if entries.iter().any(|entry| journal::is_journal(&entry.name)) {
+    if entries.iter().any(|entry| journal::needs_replay(&entry.name)) {
         let _lock = disk.lock_dir(dir)?;
         journal::replay(disk, dir, &[], OnDamage::Refuse)?;
     }

@@ -48,8 +48,11 @@ pub fn verify(disk: &Disk, dir: &Path) -> Result<Verified> {
 
 impl Verified {
     fn directory(&mut self, disk: &Disk, dir: &Path, depth: usize) -> Result<()> {
-        let mut sizes = BTreeMap::new();
-        for entry in disk.list(dir)? {
+        let (mut sizes, entries) = (BTreeMap::new(), disk.list(dir)?);
+        if entries.iter().any(|entry| journal::needs_replay(&entry.name)) {
+            self.journals(disk, dir);
+        }
+        for entry in entries {
             let path = dir.join(&entry.name);
             let result = match names::parse(&entry.name) {
                 _ if entry.is_dir && (depth == 0 || entry.name == "lost+found") => Ok(()),
@@ -61,7 +64,6 @@ impl Verified {
                 Some((Kind::Snapshot, _)) => {
                     decodes(disk, &path, |it| snapshot::decode(it, 0).is_some())
                 }
-                None if journal::is_journal(&entry.name) => self.journal(disk, &path),
                 None if entry.name == names::EPOCHS => {
                     decodes(disk, &path, |it| it.is_empty() || Epochs::decode(it).is_some())
                 }
@@ -80,9 +82,14 @@ impl Verified {
         Ok(())
     }
 
-    fn journal(&mut self, disk: &Disk, path: &Path) -> Result<()> {
-        let contents = self.journaled.push_mut(journal::Contents::read(disk, path)?);
-        contents.damage.first().cloned().map_or(Ok(()), Err)
+    fn journals(&mut self, disk: &Disk, dir: &Path) {
+        match journal::inspect(disk, dir) {
+            Ok(journals) => {
+                self.problems.extend(journals.iter().filter_map(|it| it.damage.first().cloned()));
+                self.journaled.extend(journals);
+            }
+            Err(problem) => self.problems.push(problem),
+        }
     }
 
     fn segment(

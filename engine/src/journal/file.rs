@@ -10,6 +10,7 @@ use std::path::Path;
 use tailrace_runtime::{Buffer, Disk, File, Flush, OpenMode, PIECE_BYTES};
 
 use crate::error::{Error, Result};
+use crate::format::journal::files;
 use crate::format::journal::layout::{BLOCK_BYTES, FRAMES_START, Header};
 
 #[derive(Clone)]
@@ -24,10 +25,11 @@ impl JournalFile {
     /// It appears whole, or not at all.
     pub fn create(
         disk: &Disk,
-        path: &Path,
+        (dir, number): (&Path, usize),
         header: &Header,
         size_bytes: u64,
     ) -> Result<JournalFile> {
+        let path = &files::path(dir, number);
         let (mut mode, mut flush) = (OpenMode::DirectWrite, Flush::AfterWrite);
         disk.replace_file_with(path, |buffered| {
             let block = Buffer::zeroed(BLOCK_BYTES);
@@ -46,7 +48,7 @@ impl JournalFile {
             flush = file.choose_flush(block.as_ref(), FRAMES_START)?;
             put_header(&file, header)
         })?;
-        disk.sync_dir(path.parent().unwrap_or(path))?;
+        files::mark(disk, dir, number)?;
         Ok(JournalFile { frames: disk.open(path, mode)?, flush, upkeep: disk.open(path, mode)? })
     }
 

@@ -134,8 +134,8 @@ impl Journal {
         let share = MemoryPool::new(config.memory_bytes.saturating_sub(2 * frame_bytes));
         let unwritten = Some(share.clone());
         let stats = Arc::new(JournalStats { unwritten, ..JournalStats::default() });
-        let path = journal::path(&dir.path, dir.journals.fetch_add(1, Ordering::Relaxed));
-        let store = Rc::new(Store::new(dir.disk.clone(), path, frame_bytes, max_bytes, stats));
+        let name = (dir.path.clone(), dir.journals.fetch_add(1, Ordering::Relaxed));
+        let store = Rc::new(Store::new(dir.disk.clone(), name, frame_bytes, max_bytes, stats));
         let frames = Rc::new(Frames::new(resources.io.clone(), store.clone()));
         Journal {
             dir: dir.clone(),

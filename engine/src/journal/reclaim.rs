@@ -104,7 +104,11 @@ impl Reclaimer {
         {
             let seen_end = self.frames.durable_end();
             let is_tick = timeout(TICK, self.urged.notified()).await.is_err();
-            if self.is_urgent.get() || since.elapsed() >= ROUND_AFTER {
+            if let Some(path) = self.store.missing_path().await {
+                let path = path.display();
+                tracing::error!("{path} has been removed; until a restart, each log syncs itself");
+                report(self.retire().await);
+            } else if self.is_urgent.get() || since.elapsed() >= ROUND_AFTER {
                 since = Instant::now();
                 if let Err(error) = self.round().await {
                     report(Err(error));
@@ -116,6 +120,18 @@ impl Reclaimer {
                 report(self.vouch().await);
             }
         }
+    }
+
+    /// Does without the journal from now on, and has the segments hold what it held.
+    async fn retire(&self) -> Result<()> {
+        self.store.close().await;
+        self.frames.finish().await;
+        while self.store.first_sequence() < self.frames.durable_end() {
+            // A round frees nothing while an older append has not settled.
+            sleep(Duration::from_millis(1)).await;
+            self.round().await?;
+        }
+        self.store.remove().await
     }
 
     /// Has the header vouch for the last frame of an idle journal, so that damage to that one is not

@@ -3,12 +3,12 @@
 use std::cell::{Cell, OnceCell, Ref, RefCell};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tailrace_runtime::{BlockingPool, Buffer, Disk};
+use tailrace_runtime::{BlockingPool, Buffer, Disk, OpenMode};
 use tokio::sync::{Mutex, MutexGuard, Notify};
 use tokio::time::Instant;
 
@@ -16,6 +16,7 @@ use super::JournalStats;
 use super::extents::Extents;
 use super::file::JournalFile;
 use crate::error::{Error, Result};
+use crate::format::journal::files;
 use crate::format::journal::layout::{BLOCK_BYTES, FRAMES_START, Header, VERSION};
 
 /// A new file has the least of these, and one step of growth adds at most the other.
@@ -30,7 +31,8 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Store {
     disk: Disk,
-    path: PathBuf,
+    dir: Arc<Path>,
+    number: usize,
     salt: u64,
     frame_bytes: usize,
     max_extents: u64,
@@ -54,13 +56,13 @@ pub struct Store {
 impl Store {
     pub fn new(
         disk: Disk,
-        path: PathBuf,
+        (dir, number): (Arc<Path>, usize),
         frame_bytes: usize,
         max_bytes: u64,
         stats: Arc<JournalStats>,
     ) -> Store {
         // The hasher's key is the system's randomness.
-        let salt = RandomState::new().hash_one(&path);
+        let salt = RandomState::new().hash_one(number);
         let extents = Extents::new(frame_bytes as u64);
         stats.max_bytes.set(max_bytes);
         Store {
@@ -68,7 +70,8 @@ impl Store {
             header: Mutex::new(Header { version: VERSION, salt, serial: 0, frames: 0..0 }),
             extents: extents.into(),
             disk,
-            path,
+            dir,
+            number,
             salt,
             frame_bytes,
             file: OnceCell::new(),
@@ -172,18 +175,18 @@ impl Store {
 
     async fn add_extents(&self, count: u64) -> Result<()> {
         let (start, added_bytes) = (self.extents().end(), count * self.extents().each_bytes());
-        let (file, path, frame_bytes) =
-            (self.file.get().cloned(), self.path.clone(), self.frame_bytes);
+        let (file, frame_bytes) = (self.file.get().cloned(), self.frame_bytes);
+        let (dir, number) = (self.dir.clone(), self.number);
         let header = Header { version: VERSION, salt: self.salt, serial: 0, frames: 0..0 };
         let add = move |disk: &Disk| {
             disk.check()?;
             if !disk.can_spare(added_bytes)? {
-                return Err(Error::DiskFull(path));
+                return Err(Error::DiskFull(files::path(&dir, number)));
             }
             if let Some(file) = file {
                 return file.extend(start..start + added_bytes).map(|()| None);
             }
-            let file = JournalFile::create(disk, &path, &header, start + added_bytes)?;
+            let file = JournalFile::create(disk, (&dir, number), &header, start + added_bytes)?;
             Ok(Some((file, Buffer::pair(frame_bytes))))
         };
         if let Some((file, buffers)) = self.disk.run(BlockingPool::Journal, add).await? {
@@ -226,6 +229,18 @@ impl Store {
         Ok(())
     }
 
+    /// Its path, if someone else has removed the file, which then makes nothing durable.
+    pub async fn missing_path(&self) -> Option<PathBuf> {
+        self.file.get().filter(|_| !self.is_closed.get())?;
+        let path = files::path(&self.dir, self.number);
+        let look = move |disk: &Disk| {
+            let is_missing = disk.open(&path, OpenMode::Read).is_err_and(|it| it.is_not_found());
+            Ok::<_, Error>(is_missing.then_some(path))
+        };
+        let missing = self.disk.run(BlockingPool::Journal, look).await.ok().flatten();
+        missing.filter(|_| !self.is_closed.get())
+    }
+
     /// Takes no more frames. Returns whether there may be a file.
     pub async fn close(&self) -> bool {
         self.is_closed.set(true);
@@ -238,11 +253,8 @@ impl Store {
 
     /// Call once no log depends on it.
     pub async fn remove(&self) -> Result<()> {
-        let path = self.path.clone();
-        let remove = move |disk: &Disk| {
-            disk.remove_file(&path)?;
-            disk.sync_dir(path.parent().unwrap_or(&path))
-        };
+        let (dir, number) = (self.dir.clone(), self.number);
+        let remove = move |disk: &Disk| files::remove(disk, &dir, &[number].into());
         self.disk.run(BlockingPool::Journal, remove).await?;
         self.stats.size_bytes.set(0);
         Ok(())

@@ -44,8 +44,9 @@ def lose_tails(data_dir: Path, rng: random.Random) -> int:
     A power cut may do that to a `buffered` log, and to any on a drive that ignores flushes. The
     journals go too, or they would put the bytes back.
     """
-    for journal in data_dir.glob("tailrace.journal.*"):
-        journal.unlink()
+    for pattern in ("tailrace.replay-due.*", "tailrace.journal.*"):
+        for path in data_dir.glob(pattern):
+            path.unlink()
     lost_bytes = 0
     for partition in _partitions(data_dir):
         tail = _tail(partition)

@@ -38,9 +38,9 @@ impl LogPath {
     }
 }
 
-/// Whether `dir` is seen to hold a journal.
+/// Whether `dir` is seen to hold a journal, or to lack one.
 pub fn are_in(disk: &Disk, dir: &Path) -> bool {
-    disk.list(dir).is_ok_and(|entries| entries.iter().any(|it| journal::is_journal(&it.name)))
+    disk.list(dir).is_ok_and(|entries| entries.iter().any(|it| journal::needs_replay(&it.name)))
 }
 
 /// `offsets 5 to 9`

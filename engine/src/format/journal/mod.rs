@@ -3,6 +3,7 @@
 //!
 //! A journal exists only while its shard runs, and after a crash.
 
+pub(crate) mod files;
 pub(crate) mod layout;
 mod read;
 mod replay;
@@ -11,28 +12,25 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Component, Path, PathBuf};
 
+pub use files::{is_journal, needs_replay};
 pub use read::{Contents, Journaled, Write};
 pub use replay::{OnDamage, Replayed, replay};
 use tailrace_runtime::Disk;
 
 use super::names;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
-const PREFIX: &str = "tailrace.journal.";
-
-pub(crate) fn path(dir: &Path, number: usize) -> PathBuf {
-    dir.join(format!("{PREFIX}{number}"))
-}
-
-/// Whether a file of this name is a journal.
-pub fn is_journal(name: &str) -> bool {
-    name.strip_prefix(PREFIX).is_some_and(|number| number.parse::<usize>().is_ok())
-}
-
-/// What each journal in `dir` holds. It changes nothing.
+/// What each journal in `dir` holds. One that should be there and is not counts as damaged. It
+/// changes nothing.
 pub fn inspect(disk: &Disk, dir: &Path) -> Result<Vec<Contents>> {
-    let journals = disk.list(dir)?.into_iter().filter(|entry| is_journal(&entry.name));
-    journals.map(|entry| Contents::read(disk, &dir.join(entry.name))).collect()
+    let read = |path: PathBuf| match Contents::read(disk, &path) {
+        Err(error) if error.is_not_found() => {
+            let detail = "it has been removed, and may have held acknowledged records";
+            Ok(Contents { damage: vec![Error::corrupt(&path, 0, detail)], path, logs: Vec::new() })
+        }
+        other => other,
+    };
+    files::numbers(disk, dir)?.into_iter().map(|number| read(files::path(dir, number))).collect()
 }
 
 /// Where the journals of the log in `dir` are: in the directory that it names, or else the one above.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use tailrace_runtime::{Disk, File, OpenMode};
 
 use super::read::{Contents, Journaled, Write};
-use super::{inspect, is_journal, topic_mark};
+use super::{files, inspect, topic_mark};
 use crate::batch::Batches;
 use crate::error::{Error, Result};
 use crate::format::Scanner;
@@ -70,7 +70,7 @@ fn replay_once(
         return Err(damage.clone());
     }
     let mut replayed = Replayed { journals: journals.len(), problems, ..Replayed::default() };
-    for Contents { path, logs, .. } in &journals {
+    for Contents { path, logs, .. } in journals.iter().filter(|it| !it.logs.is_empty()) {
         let journal = disk.open(path, OpenMode::Read)?;
         for log in logs {
             match find(disk, log, elsewhere)? {
@@ -93,14 +93,8 @@ fn replay_once(
         return Err(problem.clone());
     }
     replayed.problems.iter().for_each(|problem| tracing::error!("{problem}"));
-    for entry in disk.list(dir)? {
-        if is_journal(entry.name.strip_suffix(".tmp").unwrap_or(&entry.name)) {
-            disk.remove_file(&dir.join(entry.name))?;
-        }
-    }
-    // Even with none to remove: a process may have been killed right after it removed one, and a
-    // power cut must not bring that back once the logs have moved on.
-    disk.sync_dir(dir)?;
+    files::remove_drafts(disk, dir)?;
+    files::remove(disk, dir, &files::numbers(disk, dir)?)?;
     Ok(replayed)
 }
 

@@ -12,8 +12,8 @@ use tokio::time::sleep;
 
 use super::layout::{self, BLOCK_BYTES, FRAME_HEADER_BYTES, Frame, HEADER_BYTES};
 use super::shard::{
-    Files, JOURNAL, Shard, Sizes, append, batch, batch_of, counts_after_restart, dir_of, disk_with,
-    files_under,
+    Files, JOURNAL, MARKER, Shard, Sizes, append, batch, batch_of, counts_after_restart, dir_of,
+    disk_with, files_under,
 };
 use crate::rig::{self, ROOT, valid};
 
@@ -118,6 +118,16 @@ fn journal_with_no_whole_header_is_reported() {
     assert_refused(&files);
     journal_of(&mut files).clear();
     assert_refused(&files);
+}
+
+#[test]
+fn journal_that_was_removed_is_reported_until_its_records_are_given_up() {
+    let mut files = killed_after(Duration::ZERO);
+    files.remove(Path::new(JOURNAL)).unwrap();
+    assert_refused(&files);
+    let disk = disk_with(&files);
+    assert_eq!(replay(&disk, Path::new(ROOT), &[], OnDamage::Skip).unwrap().problems.len(), 1);
+    assert_eq!(counts_after_restart(disk, 2), [1, 1]);
 }
 
 #[test]
@@ -238,6 +248,6 @@ fn log_of_another_topic_or_with_other_records_is_left_alone() {
     assert!(matches!(replay(&disk, root, &[], OnDamage::Refuse), Err(Error::Corrupt { .. })));
     assert!(files_under(&disk, root) == files, "the journal has the only copy of its records");
     assert_eq!(replay(&disk, root, &[], OnDamage::Skip).unwrap().problems.len(), 2);
-    files.remove(Path::new(JOURNAL));
+    files.retain(|path, _| path != JOURNAL && path != MARKER);
     assert!(files_under(&disk, root) == files);
 }

@@ -6,6 +6,7 @@ mod forgery;
 mod forgery_cases;
 mod layout;
 mod life;
+mod marker;
 mod model;
 mod running;
 mod shard;

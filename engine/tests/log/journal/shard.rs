@@ -17,6 +17,7 @@ use crate::rig::{self, ROOT, valid};
 
 /// The first shard's.
 pub const JOURNAL: &str = "/data/tailrace.journal.0";
+pub const MARKER: &str = "/data/tailrace.replay-due.0";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Sizes {

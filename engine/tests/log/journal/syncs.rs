@@ -1,9 +1,11 @@
 //! Takes out each sync that the journal relies on, one at a time, and expects the simulation to notice.
 
 use std::collections::BTreeSet;
+use std::panic::catch_unwind;
 
-use tailrace_faulty_disk::SyncSite;
+use tailrace_faulty_disk::{FaultyDisk, SyncSite};
 
+use super::marker;
 use super::simulation::{Coverage, passes, simulate};
 use crate::rig;
 
@@ -12,17 +14,18 @@ const SEEDS_TO_FIND: u64 = 20;
 const SEEDS_TO_FAIL: u64 = 2000;
 
 /// The source file, what it syncs, and why, in the order of files and lines.
-const SYNCS: [(&str, &str, &str); 14] = [
+const SYNCS: [(&str, &str, &str); 15] = [
     ("io/disk.rs", "tailrace.journal..tmp", "a new journal, before it gets its name"),
     ("io/durable.rs", "tailrace.journal.", "a frame"),
     ("io/shard_io.rs", ".log", "an append that passes the journal by"),
-    ("format/journal/replay.rs", "data", "the removal of replayed journals"),
+    ("format/journal/files.rs", "data", "a new journal's name, before its marker"),
+    ("format/journal/files.rs", "data", "its marker"),
+    ("format/journal/files.rs", "data", "the removal of markers, before their journals"),
+    ("format/journal/files.rs", "data", "the removal of journals"),
     ("format/journal/replay.rs", "log-", "the names of segments that a replay made"),
     ("format/journal/replay.rs", ".log", "a replayed segment"),
-    ("src/journal/file.rs", "data", "a new journal's name"),
     ("src/journal/file.rs", "tailrace.journal.", "growth"),
     ("src/journal/file.rs", "tailrace.journal.", "a header"),
-    ("src/journal/store.rs", "data", "the removal at a clean stop"),
     ("flush/writer.rs", ".log", "the cut of a failed write, where a replay may write"),
     ("flush/writer.rs", ".log", "a segment, before the journal's space is freed"),
     ("flush/writer.rs", "log-", "its name"),
@@ -55,9 +58,15 @@ fn leaving_out_any_one_sync_makes_the_runs_fail() {
 
     let mut unnoticed = Vec::new();
     for (site, (_, _, purpose)) in sites.into_iter().zip(SYNCS) {
+        let is_about_names = site.file.ends_with("journal/files.rs");
+        let skip = |machine: &FaultyDisk| machine.skip_syncs_at(site.clone());
+        if is_about_names && catch_unwind(|| marker::cut_anywhere(skip)).is_err() {
+            println!("a cut at some call misses the sync of {purpose}");
+            continue;
+        }
         let fails = |&seed: &u64| {
             let machine = rig::formatted(seed);
-            machine.skip_syncs_at(site.clone());
+            skip(&machine);
             !passes(seed, &machine, &coverage) && passes(seed, &rig::formatted(seed), &coverage)
         };
         match (0..SEEDS_TO_FAIL).find(fails) {

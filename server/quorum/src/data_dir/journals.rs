@@ -10,7 +10,8 @@ use std::path::Path;
 use super::error::{DataDirError, Problem};
 use super::identity::Identity;
 
-const JOURNAL_PREFIX: &str = "tailrace.journal.";
+/// A journal, and the marker that outlives one which has been removed by hand.
+const JOURNAL_PREFIXES: [&str; 2] = ["tailrace.journal.", "tailrace.replay-due."];
 
 /// Must return before a journal is made in `dir`.
 pub fn allow_journals(dir: &Path) -> Result<(), DataDirError> {
@@ -31,7 +32,7 @@ pub fn disallow_journals(dir: &Path) -> Result<(), DataDirError> {
 fn has_journal(dir: &Path) -> io::Result<bool> {
     for entry in fs::read_dir(dir)? {
         let name = entry?.file_name();
-        let number = name.to_str().and_then(|name| name.strip_prefix(JOURNAL_PREFIX));
+        let number = JOURNAL_PREFIXES.iter().find_map(|it| name.to_str()?.strip_prefix(it));
         // A topic may have such a name, but its partitions' names end in `-` and a number.
         if number.is_some_and(|number| number.bytes().all(|byte| byte.is_ascii_digit())) {
             return Ok(true);

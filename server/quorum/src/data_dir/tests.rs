@@ -157,7 +157,10 @@ async fn directory_is_in_version_3_for_as_long_as_it_may_hold_a_journal() {
     let versions = || [&a, &b].map(|dir| identity(dir)[..16].to_owned());
     [&a, &b].into_iter().for_each(|dir| disallow_journals(dir).unwrap());
     assert_eq!(versions(), ["format.version=3", "format.version=2"]);
-    fs::remove_file(a.join("tailrace.journal.0")).unwrap();
+    fs::rename(a.join("tailrace.journal.0"), a.join("tailrace.replay-due.0")).unwrap();
+    disallow_journals(&a).unwrap();
+    assert_eq!(versions()[0], "format.version=3");
+    fs::remove_file(a.join("tailrace.replay-due.0")).unwrap();
     disallow_journals(&a).unwrap();
     assert_eq!(versions(), ["format.version=2"; 2]);
 }
