@@ -107,7 +107,9 @@ impl OpenFiles {
     pub fn note_written(&self, key: FileKey, file: &File, disk: &Disk) {
         if !self.unsynced.borrow().contains_key(&key) {
             self.unsynced.borrow_mut().insert(key, disk.clone());
-            self.put(key, file.clone());
+            if self.get(&key).is_none_or(|cached| !cached.is_same(file)) {
+                self.put(key, file.clone());
+            }
         }
     }
 
@@ -164,5 +166,26 @@ impl OpenFiles {
             lent.retain(WeakFile::is_open);
             lent.push(file.downgrade());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use tailrace_runtime::OpenMode;
+
+    use super::*;
+
+    #[test]
+    fn file_that_is_written_and_synced_again_and_again_is_noted_once() {
+        let (dir, disk, files) = (tempfile::tempdir().unwrap(), Disk::real(&[]), OpenFiles::new(8));
+        let file = disk.open(&dir.path().join("segment"), OpenMode::Create).unwrap();
+        let key = FileKey { log: 0, base: Offset(0), edition: 0, kind: Kind::Log };
+        for _ in 0..3 {
+            files.note_written(key, &file, &disk);
+            files.sync(key, &disk, async { Ok(()) }).now_or_never().unwrap().unwrap();
+        }
+        assert!(files.get(&key).is_some_and(|cached| cached.is_same(&file)));
+        assert!(files.lent.borrow().is_empty());
     }
 }

@@ -156,6 +156,11 @@ impl File {
         Arc::strong_count(&self.0) > 1
     }
 
+    /// Whether both are handles to one descriptor.
+    pub fn is_same(&self, other: &File) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     pub fn downgrade(&self) -> WeakFile {
         WeakFile(Arc::downgrade(&self.0))
     }
