@@ -15,7 +15,7 @@ const REMEMBERED_BATCHES: usize = 5;
 const MAX_PRODUCERS: usize = 10_000;
 
 /// One stored batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Written {
     pub last_sequence: i32,
     pub last_offset: Offset,
@@ -39,12 +39,16 @@ pub fn sequence_after(sequence: i32, steps: i32) -> i32 {
     sequence.wrapping_add(steps) & i32::MAX
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// With many partitions each append finds its producer outside the CPU's cache. So the fields that it
+/// needs come first, and a batch replaces the oldest where that lies.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
 pub struct Producer {
     pub epoch: i16,
+    batch_count: u8,
+    /// Where in `batches` the next one goes.
+    next_batch: u8,
     pub next_sequence: i32,
-    /// The latest batches of this epoch, oldest first.
-    pub batches: [Option<Written>; REMEMBERED_BATCHES],
     /// The first offset of its open transaction.
     pub transaction: Option<Offset>,
     /// That of its last marker.
@@ -53,6 +57,7 @@ pub struct Producer {
     pub last_marker: Option<Offset>,
     /// By the clock, not by the records, whose timestamps may be years old.
     pub seen_ms: i64,
+    batches: [Written; REMEMBERED_BATCHES],
 }
 
 impl Producer {
@@ -60,7 +65,9 @@ impl Producer {
         Producer {
             epoch,
             next_sequence,
-            batches: [None; _],
+            batch_count: 0,
+            next_batch: 0,
+            batches: Default::default(),
             transaction: None,
             coordinator_epoch: None,
             last_marker: None,
@@ -77,24 +84,32 @@ impl Producer {
         epoch == self.epoch
             && sequence_precedes(sequence, self.next_sequence)
             && self.coordinator_epoch.is_none()
-            && self.batches.iter().all(Option::is_none)
+            && self.batch_count == 0
+    }
+
+    /// The latest of this epoch, oldest first.
+    pub fn batches(&self) -> impl DoubleEndedIterator<Item = &Written> {
+        let (newer, older) =
+            self.batches[..self.batch_count.into()].split_at(self.next_batch.into());
+        older.iter().chain(newer)
     }
 
     pub fn last_batch(&self) -> Option<&Written> {
-        self.batches.iter().flatten().next_back()
+        self.batches().next_back()
     }
 
     pub fn remember(&mut self, batch: Written) {
-        self.batches.copy_within(1.., 0);
-        self.batches[REMEMBERED_BATCHES - 1] = Some(batch);
+        self.batches[usize::from(self.next_batch)] = batch;
+        self.batch_count = self.batch_count.max(self.next_batch + 1);
+        self.next_batch = (self.next_batch + 1) % REMEMBERED_BATCHES as u8;
         self.next_sequence = sequence_after(batch.last_sequence, 1);
     }
 
     /// Takes in a batch that has its offsets.
     pub fn apply(&mut self, header: &BatchHeader, marker: Option<Marker>) {
         if header.producer_epoch() != self.epoch {
-            (self.epoch, self.next_sequence, self.batches) =
-                (header.producer_epoch(), 0, [None; _]);
+            (self.epoch, self.next_sequence) = (header.producer_epoch(), 0);
+            (self.batch_count, self.next_batch) = (0, 0);
         }
         if header.is_control() {
             (self.transaction, self.last_marker) = (None, Some(header.base_offset()));
@@ -139,7 +154,7 @@ impl Producer {
             return Ok(None);
         }
         let key = |it: &Written| (it.last_sequence, it.offset_delta);
-        match self.batches.iter().flatten().find(|old| key(old) == key(&Written::of(header))) {
+        match self.batches().find(|old| key(old) == key(&Written::of(header))) {
             Some(&original) if epoch == self.epoch => Ok(Some(original)),
             _ => Err(Error::OutOfOrderSequence { producer_id, sequence, expected }),
         }

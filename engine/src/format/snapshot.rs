@@ -26,8 +26,8 @@ pub fn encode(producers: &Producers) -> Vec<u8> {
             offset_delta: 0,
             timestamp_ms: producer.seen_ms,
         };
-        let stand_in = producer.batches.iter().all(Option::is_none).then_some(&none);
-        for batch in producer.batches.iter().flatten().chain(stand_in) {
+        let stand_in = producer.last_batch().is_none().then_some(&none);
+        for batch in producer.batches().chain(stand_in) {
             bytes.put_i64(id);
             bytes.put_i16(producer.epoch);
             bytes.put_i32(batch.last_sequence);

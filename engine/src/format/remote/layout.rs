@@ -8,7 +8,7 @@ use tailrace_runtime::Disk;
 
 use crate::error::Result;
 use crate::format::names::{self, Kind};
-use crate::format::producers::{Producer, Producers};
+use crate::format::producers::Producers;
 use crate::format::{Epochs, snapshot};
 use crate::types::Offset;
 
@@ -109,7 +109,9 @@ impl History {
         let mut settled = Producers::default();
         for (id, producer) in snapshot::decode(&self.producers, 0).iter().flat_map(Producers::iter)
         {
-            settled.insert(id, Producer { transaction: None, ..*producer });
+            let mut producer = *producer;
+            producer.transaction = None;
+            settled.insert(id, producer);
         }
         History { producers: snapshot::encode(&settled), ..self }
     }
