@@ -2,7 +2,7 @@
 
 mod journals;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -13,18 +13,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use journals::Journals;
+use rustc_hash::FxHashMap;
 use tailrace_runtime::{
     Backend, BlockingPool, Devices, Disk, IoOwner, ShardHandle, ShardOptions, ShardParts, Shards,
     block_on, now_ms,
 };
-use tokio::sync::{Notify, OnceCell, Semaphore, oneshot};
+use tokio::sync::{Notify, OnceCell, OwnedSemaphorePermit, Semaphore, oneshot};
 
 use crate::batch::{BatchError, BatchRules, Batches, Decompressor};
 use crate::error::{Error, Result};
 use crate::local::{
     Budget, Commit, JournalConfig, LogContext, ReadRequest, ShardLog, Upkeep, Visibility, Watcher,
 };
-use crate::log::append::Appended;
+use crate::log::append::{Appended, Receipt, Tally};
 use crate::log::config::LogConfig;
 use crate::log::read::timed::TimedOffset;
 use crate::types::Offset;
@@ -143,7 +144,7 @@ pub struct Engine {
 
 struct Shard {
     context: Rc<LogContext>,
-    logs: RefCell<HashMap<usize, Rc<OpenLog>>>,
+    logs: RefCell<FxHashMap<usize, Rc<OpenLog>>>,
 }
 
 struct OpenLog {
@@ -154,6 +155,10 @@ struct OpenLog {
 }
 
 impl Shard {
+    fn log(&self, id: usize) -> Option<Rc<ShardLog>> {
+        self.logs.borrow().get(&id).map(|open| open.log.clone())
+    }
+
     /// A log stays listed until it is synced, so that a shutdown waits for a close in progress.
     async fn close(&self, id: usize) -> Result<()> {
         let open = self.logs.borrow().get(&id).cloned().ok_or(Error::Closed)?;
@@ -316,24 +321,13 @@ impl Log {
         T: Send + 'static,
         F: Future<Output = T> + 'static,
     {
-        self.submit(call).await?.await.map_err(|_| Error::Closed)?
-    }
-
-    async fn submit<T, F>(
-        &self,
-        call: impl FnOnce(Rc<ShardLog>) -> F + Send + 'static,
-    ) -> Result<oneshot::Receiver<Result<T>>>
-    where
-        T: Send + 'static,
-        F: Future<Output = T> + 'static,
-    {
         let id = self.id;
         let start = move |shard: Rc<Shard>| {
-            let log = shard.logs.borrow().get(&id).map(|open| open.log.clone());
-            let task = log.map(call);
+            let task = shard.log(id).map(call);
             async move { Ok(task.ok_or(Error::Closed)?.await) }
         };
-        Ok(self.shards.submit(id % self.shards.shard_count(), start).await?)
+        let result = self.shards.submit(id % self.shards.shard_count(), start).await?;
+        result.await.map_err(|_| Error::Closed)?
     }
 
     /// Checks one batch, as [`BatchBuilder`](crate::BatchBuilder) or a Kafka producer makes it, and
@@ -352,13 +346,16 @@ impl Log {
         }
         let slots = self.slots.lock().await;
         let slot = slots.clone().acquire_owned().await.map_err(|_| Error::Closed)?;
-        let append = move |log: Rc<ShardLog>| {
-            let appending = log.append(batch, log.latest_epoch().unwrap_or_default());
-            async move { (appending.await, slot).0 }
+        let (id, (reply, outcome)) = (self.id, oneshot::channel());
+        let append = move |shard: &Rc<Shard>| {
+            if let Some(log) = shard.log(id) {
+                let caller = Rc::new(Caller { reply: Some(reply).into(), _slot: slot });
+                log.append_to_tally(batch, log.latest_epoch().unwrap_or_default(), (caller, 0));
+            }
         };
-        let outcome = self.submit(append).await?;
+        self.shards.send(id % self.shards.shard_count(), append).await?;
         drop(slots);
-        outcome.await.map_err(|_| Error::Closed)??
+        outcome.await.map_err(|_| Error::Closed)?
     }
 
     /// Whole batches, starting with the one that holds `offset`: up to `max_bytes` of them, but at
@@ -430,6 +427,18 @@ impl Log {
         let id = self.id;
         let close = async move |shard: Rc<Shard>| shard.close(id).await;
         self.shards.run(id % self.shards.shard_count(), close).await?
+    }
+}
+
+/// Waits for one append. Its slot is held until the outcome, even if the caller has given up.
+struct Caller {
+    reply: Cell<Option<oneshot::Sender<Result<Appended>>>>,
+    _slot: OwnedSemaphorePermit,
+}
+
+impl Tally for Caller {
+    fn settle(&self, _slot: usize, outcome: Result<Receipt>) {
+        self.reply.take().map(|reply| reply.send(outcome.map(|it| it.appended)));
     }
 }
 

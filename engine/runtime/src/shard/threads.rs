@@ -103,8 +103,16 @@ impl<S: 'static> ShardHandle<S> {
             let task = start(state.clone());
             spawn_local(async move { drop(reply.send(task.await)) });
         };
-        self.0[shard].jobs.send(Box::new(job)).await.map_err(|_| Error::Stopped)?;
-        Ok(result)
+        self.send(shard, job).await.map(|()| result)
+    }
+
+    /// Has `shard` call `job`, with no task. It takes its turn with those of [`ShardHandle::submit`].
+    pub async fn send(
+        &self,
+        shard: usize,
+        job: impl FnOnce(&Rc<S>) + Send + 'static,
+    ) -> Result<()> {
+        self.0[shard].jobs.send(Box::new(job)).await.map_err(|_| Error::Stopped)
     }
 }
 
