@@ -24,6 +24,10 @@ const GATHER_FOR: Duration = Duration::from_micros(500);
 /// and one for its log to take it.
 const QUIET_TURNS: u32 = 2;
 
+/// A backlog beyond this waits in the logs' queues, where it makes fewer and larger entries, and the
+/// logs of one frame are still in the CPU's cache when its write ends.
+const MAX_ENTRIES: usize = 256;
+
 struct Frame {
     sequence: u64,
     result: OnceCell<Result<()>>,
@@ -53,6 +57,7 @@ struct Filling {
     frame: Rc<Frame>,
     buffer: Buffer,
     len: usize,
+    entries: usize,
 }
 
 /// See the module.
@@ -92,7 +97,9 @@ impl Frames {
         let (size_bytes, frame_bytes) = (entry.size_bytes(), self.store.frame_bytes());
         let is_append = entry.append.is_some();
         while FRAME_HEADER_BYTES + size_bytes <= frame_bytes && self.store.has_room(is_append) {
-            if self.filled_bytes() + size_bytes > frame_bytes {
+            let is_full =
+                |it: &Filling| it.len + size_bytes > frame_bytes || it.entries == MAX_ENTRIES;
+            if self.filling.borrow().as_ref().is_some_and(is_full) {
                 self.taken.notified().await;
                 continue;
             }
@@ -100,6 +107,7 @@ impl Frames {
             let filling = filling.get_or_insert_with(|| self.begin_frame());
             entry.encode(&mut filling.buffer.as_mut()[filling.len..][..size_bytes]);
             filling.len += size_bytes;
+            filling.entries += 1;
             return Some(Ticket(filling.frame.clone()));
         }
         None
@@ -125,13 +133,13 @@ impl Frames {
             tokio::task::spawn_local(self.clone().write_all());
         }
         let buffer = self.store.buffers.borrow_mut().pop().expect("at most one is being written");
-        Filling { frame, buffer, len: FRAME_HEADER_BYTES }
+        Filling { frame, buffer, len: FRAME_HEADER_BYTES, entries: 0 }
     }
 
     async fn write_all(self: Rc<Self>) {
         while self.filled_bytes() > 0 {
             self.gather().await;
-            let Some(Filling { frame, buffer, len }) = self.filling.take() else { break };
+            let Some(Filling { frame, buffer, len, .. }) = self.filling.take() else { break };
             self.taken.notify_waiters();
             let result = self.write(frame.sequence, buffer, len).await;
             let result = result.map_err(|cause| self.store.disk().take_offline(cause).into());

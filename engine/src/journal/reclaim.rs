@@ -19,13 +19,15 @@ use super::store::Store;
 use crate::error::{Error, Result, report};
 
 /// A round is due once the journal holds this much, and the second for each log that depends on it.
-const ROUND_BYTES: u64 = 32 << 20;
+const ROUND_BYTES: u64 = 64 << 20;
 const ROUND_BYTES_EACH: u64 = 512 << 10;
 
 /// Or once it has held something for this long.
 const ROUND_AFTER: Duration = Duration::from_secs(60);
 
-const SYNCS_AT_ONCE: usize = 4;
+/// A frame waits behind the syncs in flight, so a round has only one for every so many logs.
+const LOGS_FOR_EACH_SYNC: usize = 64;
+const MAX_SYNCS_AT_ONCE: usize = 4;
 
 /// How often the task looks. It is also the rest after a round that failed.
 const TICK: Duration = Duration::from_secs(1);
@@ -151,6 +153,7 @@ impl Reclaimer {
     async fn round(&self) -> Result<()> {
         let mut header = self.store.lock_header().await;
         let (first, dependents) = (self.frames.settled_end(), self.dependents.take());
+        let at_once = dependents.len().div_ceil(LOGS_FOR_EACH_SYNC).clamp(1, MAX_SYNCS_AT_ONCE);
         let syncs = dependents.into_iter().map(async |(id, log)| {
             let synced = log.sync().await;
             if synced.is_err() {
@@ -158,7 +161,7 @@ impl Reclaimer {
             }
             synced
         });
-        let syncs = stream::iter(syncs).buffer_unordered(SYNCS_AT_ONCE);
+        let syncs = stream::iter(syncs).buffer_unordered(at_once);
         syncs.fold(Ok(()), async |all: Result<()>, one| all.and(one)).await?;
         self.store.store_header(&mut header, first..self.frames.durable_end()).await
     }
