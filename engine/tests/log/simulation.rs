@@ -13,9 +13,9 @@ use std::time::Duration;
 use fastrand::Rng;
 use futures_util::future::{join_all, join3};
 use tailrace_engine::format::verify;
-use tailrace_engine::local::ShardLog;
+use tailrace_engine::local::{Commit, ShardLog};
 use tailrace_engine::{Batch, Durability, Error, LeaderEpoch, LogConfig, Offset};
-use tailrace_faulty_disk::Faults;
+use tailrace_faulty_disk::{Faults, FaultyDisk};
 use tailrace_runtime::IoOwner;
 
 use crate::rig::{self, RECORDS_PER_BATCH, Rig, Stored, nth_batch, valid};
@@ -23,6 +23,10 @@ use crate::rig::{self, RECORDS_PER_BATCH, Rig, Stored, nth_batch, valid};
 const SEEDS: u64 = 1000;
 const LIVES: i32 = 6;
 const PRODUCERS: i64 = 3;
+const START_MS: i64 = 1_800_000_000_000;
+
+/// A truncation is a small part of a life, so some lives are made to stop within about this much of one.
+const TRUNCATION_CALLS: u64 = 60;
 
 /// What the log has promised.
 #[derive(Default)]
@@ -70,6 +74,7 @@ fn count(counter: &AtomicU32) {
 }
 
 struct Life<'a> {
+    machine: &'a FaultyDisk,
     log: Rc<ShardLog>,
     config: &'a LogConfig,
     epoch: LeaderEpoch,
@@ -182,6 +187,9 @@ impl Life<'_> {
             let offset = rng.i64(0..=self.model.end());
             let boundary = offset - offset % RECORDS_PER_BATCH;
             self.model.forget_from(boundary);
+            if rng.bool() {
+                self.machine.stop_after(rng.u64(..TRUNCATION_CALLS));
+            }
             if self.log.truncate_to(Offset(offset)).await.is_ok() {
                 assert_eq!(self.log.bounds().end.0, boundary);
                 self.model.cut.set(Some(boundary));
@@ -233,7 +241,8 @@ impl Life<'_> {
     }
 }
 
-fn simulate(seed: u64, skip_syncs_of: Option<&'static str>, coverage: &Coverage) {
+/// Returns what the log holds in the end.
+fn simulate(seed: u64, skip_syncs_of: Option<&'static str>, coverage: &Coverage) -> Vec<Stored> {
     let (mut rng, disk, model) = (Rng::with_seed(seed), rig::formatted(seed), Model::default());
     // Half of the runs are buffered, and half of the rest have a journal.
     let has_journal = seed % 4 == 3;
@@ -268,7 +277,12 @@ fn simulate(seed: u64, skip_syncs_of: Option<&'static str>, coverage: &Coverage)
             });
             let open = async {
                 let rig = Rig::recover(view.clone(), has_journal)?;
-                rig.open(&config).await.map(|log| (rig, log))
+                let context = rig.context();
+                context.simulate_clock(START_MS + i64::from(epoch) * 1000);
+                let dir = Path::new(rig::DIR);
+                let log =
+                    ShardLog::open(&context, &rig.disk, dir, config.clone(), Commit::OnAppend);
+                log.await.map(|log| (rig, log))
             };
             let (rig, log) = match open.await {
                 Ok(opened) => opened,
@@ -284,8 +298,14 @@ fn simulate(seed: u64, skip_syncs_of: Option<&'static str>, coverage: &Coverage)
                 return;
             }
             disk.set_faults(no_faults.clone());
-            let life =
-                Life { log, config: &config, epoch: LeaderEpoch(epoch), model: &model, coverage };
+            let life = Life {
+                machine: &disk,
+                log,
+                config: &config,
+                epoch: LeaderEpoch(epoch),
+                model: &model,
+                coverage,
+            };
             life.audit(&rig, std::mem::take(&mut may_have_lost)).await;
             disk.set_faults(faults);
             let killed = async {
@@ -303,6 +323,49 @@ fn simulate(seed: u64, skip_syncs_of: Option<&'static str>, coverage: &Coverage)
             disk.power_cut();
             may_have_lost = true;
         }
+    }
+    model.seen.take().into_values().collect()
+}
+
+/// A truncation's copy needs its sync only for the few calls until the log is recovered, which
+/// seeded runs seldom hit. So this cuts the power at each call in turn.
+fn cut_truncation_anywhere(skip_syncs_of: Option<&'static str>) {
+    const KEPT: i64 = 3;
+    for (calls, seed) in (0..).flat_map(|calls| (0..8).map(move |seed| (calls, seed))) {
+        let disk = rig::formatted(seed);
+        disk.set_faults(Faults { skip_syncs_of, ..Faults::default() });
+        let has_ended = rig::run(async {
+            let log = Rig::new(disk.simulated()).open(&LogConfig::default()).await.unwrap();
+            for number in 0..2 * KEPT {
+                log.append(valid(nth_batch(0, number)), LeaderEpoch(0)).await.unwrap();
+            }
+            disk.stop_after(calls);
+            log.truncate_to(Offset(KEPT * RECORDS_PER_BATCH)).await.is_ok()
+        });
+        disk.power_cut();
+        disk.set_faults(Faults::default());
+        let found = rig::run(async {
+            let log = Rig::new(disk.simulated()).open(&LogConfig::default()).await.unwrap();
+            rig::read_all(&log).await.unwrap().len() as i64
+        });
+        assert!(found == KEPT || found > KEPT && !has_ended, "{found} batches after {calls} calls");
+        if has_ended {
+            return;
+        }
+    }
+}
+
+#[test]
+fn power_cut_at_any_call_of_a_truncation_keeps_what_comes_before_it_thanks_to_a_sync() {
+    cut_truncation_anywhere(None);
+    assert!(catch_unwind(|| cut_truncation_anywhere(Some(".log.tmp"))).is_err());
+}
+
+#[test]
+fn seed_gives_the_same_run_each_time() {
+    for seed in 0..20 {
+        let run = || simulate(seed, None, &Coverage::default());
+        assert_eq!(run(), run(), "seed {seed}");
     }
 }
 
@@ -335,8 +398,7 @@ fn seeded_faults_lose_nothing_synced_and_serve_nothing_corrupt() {
 
 #[test]
 fn leaving_out_a_sync_makes_the_runs_fail() {
-    for synced in [".log", ".index", ".timeindex", ".log.tmp", ".checkpoint.tmp", "/log-0", "/data"]
-    {
+    for synced in [".log", ".index", ".timeindex", ".checkpoint.tmp", "/log-0", "/data"] {
         let fails =
             |seed| catch_unwind(|| simulate(seed, Some(synced), &Coverage::default())).is_err();
         assert!((0..SEEDS).any(fails), "no run missed the sync of {synced}");

@@ -131,7 +131,13 @@ impl FaultyDisk {
 
     /// Fails every call until the faults are replaced.
     pub fn stop(&self) {
-        self.lock().faults.stop_after_calls = Some(0);
+        self.stop_after(0);
+    }
+
+    /// The same after at most this many more.
+    pub fn stop_after(&self, calls: u64) {
+        let left = &mut self.lock().faults.stop_after_calls;
+        *left = Some(left.map_or(calls, |left| left.min(calls)));
     }
 
     /// Every place that has asked for a sync.

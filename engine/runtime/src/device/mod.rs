@@ -83,7 +83,7 @@ impl Device {
         Device {
             name,
             semaphore: FairSemaphore::new(PIECE_BYTES),
-            window: Mutex::new(Window::new(Instant::now())),
+            window: Mutex::new(Window::new(now())),
             begun: AtomicU64::new(0),
             ended: AtomicU64::new(0),
             usual: Default::default(),
@@ -120,7 +120,7 @@ impl Device {
 
     /// Waits until a read of at most one piece is admitted.
     pub(crate) async fn admit(self: &Arc<Self>, owner: IoOwner, bytes: usize) -> Admission {
-        let asked = Instant::now();
+        let asked = now();
         let permit = self.semaphore.enter_past_stuck(owner, bytes, STUCK_AFTER).await;
         if let Some(rest) = self.rest().filter(|_| !owner.is_in_sync()) {
             tokio::time::sleep(rest).await;
@@ -130,7 +130,7 @@ impl Device {
 
     /// The same, on a thread that may block.
     pub(crate) fn admit_blocking(self: &Arc<Self>, owner: IoOwner, bytes: usize) -> Admission {
-        let asked = Instant::now();
+        let asked = now();
         let permit = self.semaphore.enter_blocking(owner, bytes, STUCK_AFTER);
         if let Some(rest) = self.rest() {
             std::thread::sleep(rest);
@@ -143,22 +143,22 @@ impl Device {
     }
 
     fn rest(&self) -> Option<Duration> {
-        Some(self.window().rest(Instant::now())).filter(|rest| !rest.is_zero())
+        Some(self.window().rest(now())).filter(|rest| !rest.is_zero())
     }
 
     fn admitted(self: &Arc<Self>, owner: IoOwner, asked: Instant, _permit: Permit) -> Admission {
-        self.waits(owner.class).record(asked.elapsed());
+        self.waits(owner.class).record(now() - asked);
         self.begun.fetch_add(1, Relaxed);
         Admission { device: self.clone(), _permit }
     }
 
     pub(crate) fn begin_live(&self) -> LiveOperation {
-        LiveOperation { started: Instant::now(), ended: self.ended.load(Relaxed) }
+        LiveOperation { started: now(), ended: self.ended.load(Relaxed) }
     }
 
     /// Takes no lock. With no cold reads, it seldom writes to memory that other shards read.
     pub(crate) fn end_live(&self, kind: Live, operation: LiveOperation) {
-        let (took, usual) = (operation.started.elapsed(), &self.usual[kind as usize]);
+        let (took, usual) = (now() - operation.started, &self.usual[kind as usize]);
         let raise = |flag: &AtomicBool| {
             if !flag.load(Relaxed) {
                 flag.store(true, Relaxed);
@@ -179,6 +179,11 @@ impl Device {
     }
 }
 
+/// The runtime's clock, so that a simulation which pauses it does not depend on the machine's speed.
+fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
+
 impl Drop for Admission {
     fn drop(&mut self) {
         let device = &self.device;
@@ -188,7 +193,7 @@ impl Drop for Admission {
             [&device.saw_live, &device.saw_stall].map(|it| it.swap(false, Relaxed));
         let (signs, mut window) =
             (Signs { is_live, slowed, unharmed, has_stalled }, device.window());
-        if let Some(bytes) = window.adjust(Instant::now(), signs) {
+        if let Some(bytes) = window.adjust(now(), signs) {
             device.semaphore.resize(bytes);
         }
     }
