@@ -24,9 +24,10 @@ const GATHER_FOR: Duration = Duration::from_micros(500);
 /// and one for its log to take it.
 const QUIET_TURNS: u32 = 2;
 
-/// A backlog beyond this waits in the logs' queues, where it makes fewer and larger entries, and the
-/// logs of one frame are still in the CPU's cache when its write ends.
-const MAX_ENTRIES: usize = 256;
+/// A frame takes this many entries for each such time that the last write took, which is more than a
+/// shard can make. So a slow disk is not held back. On a quick one a backlog waits in the logs' queues,
+/// where it makes fewer entries, and a frame's logs are still in the CPU's cache when its write ends.
+const ENTRIES_EACH: (usize, Duration) = (256, Duration::from_millis(2));
 
 struct Frame {
     sequence: u64,
@@ -71,13 +72,25 @@ pub struct Frames {
     unsettled: RefCell<VecDeque<(u64, Weak<Frame>)>>,
     next_sequence: Cell<u64>,
     durable_end: Cell<u64>,
+    max_entries: Cell<usize>,
     has_task: Cell<bool>,
 }
 
 impl Frames {
     pub fn new(io: Io, store: Rc<Store>) -> Frames {
         let (filling, taken, unsettled, next_sequence, durable_end, has_task) = Default::default();
-        Frames { io, store, filling, taken, unsettled, next_sequence, durable_end, has_task }
+        let max_entries = Cell::new(ENTRIES_EACH.0);
+        Frames {
+            io,
+            store,
+            filling,
+            taken,
+            unsettled,
+            next_sequence,
+            durable_end,
+            max_entries,
+            has_task,
+        }
     }
 
     /// The frames before this one are durable.
@@ -97,8 +110,9 @@ impl Frames {
         let (size_bytes, frame_bytes) = (entry.size_bytes(), self.store.frame_bytes());
         let is_append = entry.append.is_some();
         while FRAME_HEADER_BYTES + size_bytes <= frame_bytes && self.store.has_room(is_append) {
-            let is_full =
-                |it: &Filling| it.len + size_bytes > frame_bytes || it.entries == MAX_ENTRIES;
+            let is_full = |it: &Filling| {
+                it.len + size_bytes > frame_bytes || it.entries >= self.max_entries.get()
+            };
             if self.filling.borrow().as_ref().is_some_and(is_full) {
                 self.taken.notified().await;
                 continue;
@@ -171,7 +185,9 @@ impl Frames {
         let buffer = self.io.write_durably(disk, target, buffer, padded, position).await?;
         self.store.buffers.borrow_mut().push(buffer);
         self.durable_end.set(sequence + 1);
-        stats.write_times.record(started.elapsed());
+        let took = started.elapsed();
+        self.max_entries.set(ENTRIES_EACH.0 * (1 + took.div_duration_f32(ENTRIES_EACH.1) as usize));
+        stats.write_times.record(took);
         stats.writes.add(1);
         stats.written_bytes.add(padded as u64);
         Ok(disk.check()?)
