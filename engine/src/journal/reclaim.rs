@@ -1,7 +1,7 @@
 //! Frees a journal's space in the background, by syncing the logs that depend on it.
 //!
 //! A round syncs each of them once, however much it has written. So the more logs there are, the
-//! longer a round is put off.
+//! longer a round is put off. The same task does without a journal whose file has been removed.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -75,8 +75,10 @@ impl Reclaimer {
 
     /// Notes that an append was turned away.
     pub fn note_refusal(self: &Rc<Self>) {
-        if self.store.is_full() && self.store.extents().used_bytes() > 0 {
+        if self.store.has_or_awaits_file() {
             self.start_task();
+        }
+        if self.store.is_full() && self.store.extents().used_bytes() > 0 {
             self.urge();
         }
     }
@@ -99,17 +101,18 @@ impl Reclaimer {
         }
     }
 
-    async fn keep(&self) {
+    async fn keep(self: &Rc<Self>) {
         let mut since = Instant::now();
-        while self.store.disk().check().is_ok()
-            && (self.store.extents().used_bytes() > 0 || !self.dependents.borrow().is_empty())
-        {
+        while self.store.disk().check().is_ok() && self.store.has_or_awaits_file() {
             let seen_end = self.frames.durable_end();
             let is_tick = timeout(TICK, self.urged.notified()).await.is_err();
-            if let Some(path) = self.store.missing_path().await {
-                let path = path.display();
-                tracing::error!("{path} has been removed; until a restart, each log syncs itself");
+            self.store.check_presence().await;
+            if self.store.is_missing() {
                 report(self.retire().await);
+            } else if self.store.extents().used_bytes() == 0 && self.dependents.borrow().is_empty()
+            {
+                since = Instant::now();
+                self.is_urgent.set(false);
             } else if self.is_urgent.get() || since.elapsed() >= ROUND_AFTER {
                 since = Instant::now();
                 if let Err(error) = self.round().await {
@@ -124,16 +127,21 @@ impl Reclaimer {
         }
     }
 
-    /// Does without the journal from now on, and has the segments hold what it held.
-    async fn retire(&self) -> Result<()> {
-        self.store.close().await;
-        self.frames.finish().await;
-        while self.store.first_sequence() < self.frames.durable_end() {
-            // A round frees nothing while an older append has not settled.
-            sleep(Duration::from_millis(1)).await;
-            self.round().await?;
+    /// Has the segments hold all that the journal does, and removes it. It must take no appends. It
+    /// takes fences until then, so that a log can be deleted to make room for the others.
+    async fn retire(self: &Rc<Self>) -> Result<()> {
+        loop {
+            self.frames.finish().await;
+            if self.store.first_sequence() == self.frames.durable_end() {
+                break;
+            }
+            self.reclaim().await?;
+            if self.store.first_sequence() < self.frames.durable_end() {
+                // A round frees nothing while an older append has not settled.
+                sleep(Duration::from_millis(1)).await;
+            }
         }
-        self.store.remove().await
+        if self.store.close().await { self.store.remove().await } else { Ok(()) }
     }
 
     /// Has the header vouch for the last frame of an idle journal, so that damage to that one is not

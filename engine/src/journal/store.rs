@@ -1,9 +1,9 @@
 //! A journal's file: it is made at the first append, grows ahead of its use, and is freed by its header.
 
-use std::cell::{Cell, OnceCell, Ref, RefCell};
+use std::cell::{Cell, Ref, RefCell};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,7 +36,7 @@ pub struct Store {
     salt: u64,
     frame_bytes: usize,
     max_extents: u64,
-    file: OnceCell<JournalFile>,
+    file: RefCell<Option<JournalFile>>,
     /// The frames' two buffers, when they are not in use. They come with the file.
     pub buffers: RefCell<Vec<Buffer>>,
     extents: RefCell<Extents>,
@@ -49,6 +49,7 @@ pub struct Store {
     is_growing: Cell<bool>,
     grown: Notify,
     failed_at: Cell<Option<Instant>>,
+    is_missing: Cell<bool>,
     is_closed: Cell<bool>,
     stats: Arc<JournalStats>,
 }
@@ -74,13 +75,14 @@ impl Store {
             number,
             salt,
             frame_bytes,
-            file: OnceCell::new(),
+            file: RefCell::default(),
             buffers: RefCell::default(),
             first_sequence: Cell::new(0),
             unfenced: Cell::new(0),
             is_growing: Cell::new(false),
             grown: Notify::new(),
             failed_at: Cell::new(None),
+            is_missing: Cell::new(false),
             is_closed: Cell::new(false),
             stats,
         }
@@ -100,6 +102,18 @@ impl Store {
 
     pub fn frame_bytes(&self) -> usize {
         self.frame_bytes
+    }
+
+    fn file(&self) -> Option<JournalFile> {
+        self.file.borrow().clone()
+    }
+
+    fn has_file(&self) -> bool {
+        self.file.borrow().is_some()
+    }
+
+    pub fn has_or_awaits_file(&self) -> bool {
+        self.has_file() || self.is_growing.get()
     }
 
     /// No replay reads a frame before this one.
@@ -132,15 +146,18 @@ impl Store {
         if self.wanted_extents() > 0 && !self.is_growing.replace(true) {
             tokio::task::spawn_local(self.clone().grow());
         }
-        let fits = if is_append { !self.is_full() } else { self.extents().free_frames() > 0 };
+        let fits = match is_append {
+            true => !self.is_full() && !self.is_missing.get(),
+            false => self.extents().free_frames() > 0,
+        };
         fits && !self.is_closed.get() && self.disk.check().is_ok()
     }
 
     /// Where the next frame goes.
-    pub fn place(&self, sequence: u64, size_bytes: usize) -> (&JournalFile, u64) {
+    pub fn place(&self, sequence: u64, size_bytes: usize) -> (JournalFile, u64) {
         let position = self.extents.borrow_mut().place(sequence, size_bytes as u64);
         self.stats.used_bytes.set(self.extents().used_bytes());
-        (self.file.get().expect("extents come with the file"), position)
+        (self.file().expect("extents come with the file"), position)
     }
 
     /// How many to add now.
@@ -151,6 +168,7 @@ impl Store {
         if !is_short
             || self.max_extents < STEP_EXTENTS.start
             || self.is_closed.get()
+            || self.is_missing.get()
             || self.failed_at.get().is_some_and(|at| at.elapsed() < RETRY_AFTER)
         {
             return 0;
@@ -175,7 +193,7 @@ impl Store {
 
     async fn add_extents(&self, count: u64) -> Result<()> {
         let (start, added_bytes) = (self.extents().end(), count * self.extents().each_bytes());
-        let (file, frame_bytes) = (self.file.get().cloned(), self.frame_bytes);
+        let (file, frame_bytes) = (self.file(), self.frame_bytes);
         let (dir, number) = (self.dir.clone(), self.number);
         let header = Header { version: VERSION, salt: self.salt, serial: 0, frames: 0..0 };
         let add = move |disk: &Disk| {
@@ -190,7 +208,7 @@ impl Store {
             Ok(Some((file, Buffer::pair(frame_bytes))))
         };
         if let Some((file, buffers)) = self.disk.run(BlockingPool::Journal, add).await? {
-            self.file.get_or_init(|| file);
+            self.file.replace(Some(file));
             self.buffers.replace(buffers);
         }
         self.extents.borrow_mut().add(count);
@@ -206,7 +224,7 @@ impl Store {
     /// Has the header name `frames`, and only then lets those before them be overwritten.
     pub async fn store_header(&self, header: &mut Header, frames: Range<u64>) -> Result<()> {
         self.disk.check()?;
-        let Some(file) = self.file.get().filter(|_| header.frames != frames).cloned() else {
+        let Some(file) = self.file().filter(|_| header.frames != frames) else {
             return Ok(());
         };
         assert!(header.frames.start <= frames.start && frames.start <= frames.end);
@@ -229,16 +247,27 @@ impl Store {
         Ok(())
     }
 
-    /// Its path, if someone else has removed the file, which then makes nothing durable.
-    pub async fn missing_path(&self) -> Option<PathBuf> {
-        self.file.get().filter(|_| !self.is_closed.get())?;
+    /// Looks whether someone else has removed the file. If so it takes no more appends.
+    pub async fn check_presence(&self) {
+        if self.is_missing.get() || !self.has_file() {
+            return;
+        }
         let path = files::path(&self.dir, self.number);
-        let look = move |disk: &Disk| {
-            let is_missing = disk.open(&path, OpenMode::Read).is_err_and(|it| it.is_not_found());
-            Ok::<_, Error>(is_missing.then_some(path))
-        };
-        let missing = self.disk.run(BlockingPool::Journal, look).await.ok().flatten();
-        missing.filter(|_| !self.is_closed.get())
+        let look = move |disk: &Disk| disk.open(&path, OpenMode::Read).map(drop);
+        let found = self.disk.run(BlockingPool::Journal, look).await;
+        if found.is_err_and(|it| it.is_not_found()) && !self.is_closed.get() {
+            self.is_missing.set(true);
+            let path = files::path(&self.dir, self.number);
+            tracing::error!(
+                "{} has been removed; until a restart, each log syncs itself",
+                path.display()
+            );
+        }
+    }
+
+    /// Whether that has been found, and it has yet to be given up.
+    pub fn is_missing(&self) -> bool {
+        self.is_missing.get() && self.has_file()
     }
 
     /// Takes no more frames. Returns whether there may be a file.
@@ -248,7 +277,7 @@ impl Store {
             self.grown.notified().await;
         }
         // A creation can fail after its rename.
-        self.file.get().is_some() || self.failed_at.get().is_some()
+        self.has_file() || self.failed_at.get().is_some()
     }
 
     /// Call once no log depends on it.
@@ -256,6 +285,7 @@ impl Store {
         let (dir, number) = (self.dir.clone(), self.number);
         let remove = move |disk: &Disk| files::remove(disk, &dir, &[number].into());
         self.disk.run(BlockingPool::Journal, remove).await?;
+        self.file.take();
         self.stats.size_bytes.set(0);
         Ok(())
     }

@@ -24,7 +24,8 @@ fn marker_path(dir: &Path, number: usize) -> PathBuf {
 }
 
 fn number_of(name: &str) -> Option<usize> {
-    name.strip_prefix(PREFIX).or_else(|| name.strip_prefix(MARKER_PREFIX))?.parse().ok()
+    let digits = name.strip_prefix(PREFIX).or_else(|| name.strip_prefix(MARKER_PREFIX))?;
+    digits.parse().ok().filter(|number: &usize| number.to_string() == digits)
 }
 
 /// Whether a file of this name is a journal.

@@ -79,3 +79,39 @@ fn journal_that_is_removed_while_in_use_loses_nothing() {
     machine.power_cut();
     assert_eq!(counts_after_restart(machine.simulated(), 1), [22]);
 }
+
+#[test]
+fn idle_journal_that_is_removed_is_given_up_too() {
+    let machine = rig::formatted(1);
+    rig::run(async {
+        let shard = Shard::start(machine.simulated(), Sizes::ROOMY);
+        let _logs = shard.logs(1, &LogConfig::default()).await;
+        sleep(Duration::from_secs(600)).await;
+        shard.disk.remove_file(Path::new(JOURNAL)).unwrap();
+        sleep(Duration::from_secs(2)).await;
+    });
+    machine.power_cut();
+    assert_eq!(counts_after_restart(machine.simulated(), 1), [1]);
+}
+
+#[test]
+fn journal_that_is_removed_from_a_full_disk_is_given_up_once_there_is_room() {
+    let machine = rig::formatted(1);
+    rig::run(async {
+        let shard = Shard::start(machine.simulated(), Sizes::ROOMY);
+        let logs = shard.logs(2, &LogConfig::default()).await;
+        for log in &logs {
+            append(log, 5000).await.unwrap();
+        }
+        shard.disk.remove_file(Path::new(JOURNAL)).unwrap();
+        machine.leave_free(0);
+        sleep(Duration::from_secs(5)).await;
+        assert!(shard.disk.read_file(Path::new(MARKER)).unwrap().is_some());
+        logs[1].discard().await;
+        shard.disk.check().expect("deleting a log is the way to make room");
+        machine.set_faults(Faults::default());
+        sleep(Duration::from_secs(2)).await;
+    });
+    machine.power_cut();
+    assert_eq!(counts_after_restart(machine.simulated(), 1), [2]);
+}
