@@ -7,13 +7,13 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tailrace_engine::format::journal::inspect;
 use tailrace_engine::format::verify;
-use tailrace_engine::local::{Budget, Commit, JournalDir, LogContext, ShardLog};
-use tailrace_engine::{Error, LogConfig, Result};
+use tailrace_engine::local::{Budget, Commit, JournalDir, LogContext, ReadRequest, ShardLog};
+use tailrace_engine::{Error, LogConfig, Offset, Result};
 use tailrace_faulty_disk::{Faults, FaultyDisk};
 use tailrace_runtime::{Disk, Io, OpenMode};
 use tokio::time::{sleep, timeout};
 
-use super::shard::{JOURNAL, Shard, Sizes, append, counts_after_restart, dir_of};
+use super::shard::{JOURNAL, Shard, Sizes, append, counts_after_restart, dir_of, read_all};
 use crate::rig::{self, ROOT};
 
 fn file_bytes(disk: &Disk, path: &Path) -> u64 {
@@ -143,6 +143,7 @@ fn nothing_is_lost_when_another_process_takes_the_room_of_acknowledged_records()
             sleep(Duration::from_secs(70)).await;
             assert!(lag_bytes(&shard.disk, &logs) > 6000);
             assert!(matches!(append(&logs[0], 10).await, Err(Error::Io { .. })));
+            assert_eq!(read_all(&logs[0]).await.unwrap().len(), 2, "memory serves what is stuck");
             if gets_room_again {
                 machine.leave_free(1 << 20);
                 sleep(Duration::from_secs(2)).await;
@@ -157,6 +158,38 @@ fn nothing_is_lost_when_another_process_takes_the_room_of_acknowledged_records()
         }
         assert_survives_a_power_cut(&machine, &acknowledged);
     }
+}
+
+#[test]
+fn replay_on_a_full_disk_takes_the_ballasts_room() {
+    let machine = rig::formatted(1);
+    rig::run(async {
+        let shard = Shard::start(machine.simulated(), Sizes::USUAL);
+        shard.disk.keep_reserve(Path::new(ROOT), Some(20_000)).unwrap();
+        append_to_all(&shard.logs(2, &LogConfig::default()).await, 3000).await.unwrap();
+    });
+    machine.leave_free(0);
+    let (disk, root) = (machine.simulated(), Path::new(ROOT));
+    assert_eq!(verify(&disk, root).unwrap().records, 2);
+    JournalDir::recover(&disk, root, &[]).unwrap();
+    assert_eq!(verify(&disk, root).unwrap().records, 4);
+}
+
+#[test]
+fn hot_read_does_not_wait_for_a_write_behind_that_hangs() {
+    let machine = rig::formatted(1);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    tokio::task::LocalSet::new().block_on(&runtime, async {
+        let shard = Shard::start(machine.threaded(), Sizes::ROOMY);
+        let log = &shard.logs(1, &LogConfig::default()).await[0];
+        machine.set_faults(Faults { stall_writes_of: Some(".log"), ..Faults::default() });
+        append(log, 100).await.unwrap();
+        let read = log.read_hot(ReadRequest::new(Offset(1), 1 << 20));
+        let plan = timeout(Duration::from_secs(60), read).await;
+        machine.set_faults(Faults::default());
+        assert!(matches!(plan, Ok(Ok(None))), "it is left to the cold lane");
+        assert_eq!(read_all(log).await.unwrap().len(), 2);
+    });
 }
 
 #[test]
