@@ -43,6 +43,9 @@ const WRITE_OUT_MIN_BYTES: u64 = 128 << 10;
 /// A larger read is copied from the page cache, since a slow reader would keep the tail's memory.
 const TAIL_COPY_MAX_BYTES: u64 = 256 << 10;
 
+/// If any of this much before a range has left the page cache, the range may go too before it is sent.
+const EVICTION_MARGIN_BYTES: u64 = 256 << 10;
+
 /// The empty plan for a reader that has caught up, from the log's offsets alone.
 pub fn caught_up(state: &LogState, offset: Offset, visibility: Visibility) -> Option<ReadPlan> {
     let (segments, bounds) = (state.segments(), state.bounds());
@@ -203,12 +206,13 @@ fn from_tail(
         return None;
     }
     let size_bytes = (end - position) as usize;
+    let before_bytes = position.min(EVICTION_MARGIN_BYTES);
     let prefers_tail = will_copy && end - position <= TAIL_COPY_MAX_BYTES;
     if !prefers_tail
         && size_bytes >= ZERO_COPY_MIN_BYTES
         && !segments.is_unwritten(segment, end)
         && let Some(file) = segments.resources().files.get(&segments.file_key(segment, Kind::Log))
-        && file.is_resident(position, size_bytes)
+        && file.is_resident(position - before_bytes, before_bytes as usize + size_bytes)
     {
         return Some(Source::File(FileRange { file, position, size_bytes, is_cold: false }));
     }
