@@ -6,12 +6,15 @@
 use std::io;
 use std::ops::Range;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use tailrace_runtime::{Buffer, Disk, File, Flush, OpenMode, PIECE_BYTES};
 
 use crate::error::{Error, Result};
 use crate::format::journal::files;
 use crate::format::journal::layout::{BLOCK_BYTES, FRAMES_START, Header};
+
+const MAX_REST: Duration = Duration::from_millis(1);
 
 #[derive(Clone)]
 pub struct JournalFile {
@@ -63,12 +66,15 @@ impl JournalFile {
     }
 }
 
-/// In small pieces, since a frame waits for the one in progress.
+/// In small pieces with rests between them. A write past the end locks the whole file, and such writes
+/// back to back keep a frame out for milliseconds.
 fn write_zeros(file: &File, range: Range<u64>) -> Result<()> {
     let piece = |position: u64| (range.end - position).min(PIECE_BYTES as u64) as usize;
     let zeros = Buffer::zeroed(piece(range.start));
     for position in range.clone().step_by(PIECE_BYTES) {
+        let started = Instant::now();
         file.write_all_at(&zeros.as_ref()[..piece(position)], position)?;
+        std::thread::sleep(started.elapsed().min(MAX_REST));
     }
     Ok(())
 }
