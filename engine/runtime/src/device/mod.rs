@@ -35,6 +35,7 @@ pub struct Device {
     /// For each kind of [`Live`] operation.
     usual: [Usual; 3],
     saw_live: AtomicBool,
+    saw_journal: AtomicBool,
     saw_stall: AtomicBool,
     /// Live operations with a read beside them: those that were not slowed, and those that were.
     beside: [AtomicU32; 2],
@@ -88,6 +89,7 @@ impl Device {
             ended: AtomicU64::new(0),
             usual: Default::default(),
             saw_live: AtomicBool::new(false),
+            saw_journal: AtomicBool::new(false),
             saw_stall: AtomicBool::new(false),
             beside: Default::default(),
             waits: Default::default(),
@@ -165,6 +167,9 @@ impl Device {
             }
         };
         raise(&self.saw_live);
+        if matches!(kind, Live::Journal) {
+            raise(&self.saw_journal);
+        }
         let was_alone = self.begun.load(Relaxed) == operation.ended;
         if was_alone && (!usual.is_known() || fastrand::u8(..8) == 0) {
             usual.learn(took);
@@ -189,10 +194,11 @@ impl Drop for Admission {
         let device = &self.device;
         device.ended.fetch_add(1, Relaxed);
         let [unharmed, slowed] = device.beside.each_ref().map(|count| count.swap(0, Relaxed));
-        let [is_live, has_stalled] =
-            [&device.saw_live, &device.saw_stall].map(|it| it.swap(false, Relaxed));
+        let [is_live, is_journaled, has_stalled] =
+            [&device.saw_live, &device.saw_journal, &device.saw_stall]
+                .map(|it| it.swap(false, Relaxed));
         let (signs, mut window) =
-            (Signs { is_live, slowed, unharmed, has_stalled }, device.window());
+            (Signs { is_live, is_journaled, slowed, unharmed, has_stalled }, device.window());
         if let Some(bytes) = window.adjust(now(), signs) {
             device.semaphore.resize(bytes);
         }

@@ -30,6 +30,10 @@ const CYCLE: Duration = Duration::from_millis(20);
 const MIN_BURST: Duration = Duration::from_millis(7);
 const BURST_STEP: Duration = Duration::from_micros(40);
 
+/// The most pieces, and the least such part, beside a journal. Each of its writes is up to three
+/// operations in a row, an append may wait for two writes, and every operation queues behind the window.
+const BESIDE_JOURNAL: (usize, Duration) = (2, Duration::from_millis(12));
+
 /// An operation is slowed, or stalled, if it takes twice its usual time and this much more.
 const SLOWED_BY: Duration = Duration::from_millis(1);
 const STALLED_BY: Duration = Duration::from_millis(2);
@@ -38,6 +42,7 @@ const STALLED_BY: Duration = Duration::from_millis(2);
 #[derive(Clone, Copy, Default)]
 pub struct Signs {
     pub is_live: bool,
+    pub is_journaled: bool,
     /// Of its operations that had a cold read beside them, how many were slowed and how many not.
     pub slowed: u32,
     pub unharmed: u32,
@@ -54,6 +59,7 @@ pub struct Window {
     slowed: u32,
     unharmed: u32,
     last_live: Option<Instant>,
+    last_journaled: Option<Instant>,
 }
 
 impl Window {
@@ -67,6 +73,7 @@ impl Window {
             slowed: 0,
             unharmed: 0,
             last_live: None,
+            last_journaled: None,
         }
     }
 
@@ -74,26 +81,34 @@ impl Window {
         self.last_live.is_some_and(|at| now - at < IDLE_AFTER)
     }
 
+    /// The most pieces, and the least burst.
+    fn limits(&self, now: Instant) -> (usize, Duration) {
+        let is_journaled = self.last_journaled.is_some_and(|at| now - at < IDLE_AFTER);
+        if is_journaled { BESIDE_JOURNAL } else { (MAX_PIECES, MIN_BURST) }
+    }
+
     /// Called as each read ends. Returns the new size, if it has changed.
     pub fn adjust(&mut self, now: Instant, signs: Signs) -> Option<usize> {
         if signs.is_live {
             self.last_live = Some(now);
         }
-        if signs.has_stalled {
-            self.burst = MIN_BURST;
+        if signs.is_journaled {
+            self.last_journaled = Some(now);
         }
+        let (max_pieces, min_burst) = self.limits(now);
+        self.burst = if signs.has_stalled { min_burst } else { self.burst.max(min_burst) };
         self.slowed = self.slowed.saturating_add(signs.slowed);
         self.unharmed = self.unharmed.saturating_add(signs.unharmed);
         let (is_live, before) = (self.is_live(now), self.pieces);
-        if now - self.judged < JUDGE_EVERY[usize::from(is_live)] {
+        if now - self.judged < JUDGE_EVERY[usize::from(is_live)] && before <= max_pieces {
             return None;
         }
         if self.slowed > self.unharmed {
             (self.pieces, self.held_for) = (1, HOLD_FOR);
         } else if is_live && self.held_for > 0 {
-            self.held_for -= 1;
+            (self.pieces, self.held_for) = (before.min(max_pieces), self.held_for - 1);
         } else {
-            self.pieces = MAX_PIECES.min(2 * self.pieces);
+            self.pieces = max_pieces.min(2 * self.pieces);
         }
         if is_live {
             self.burst = CYCLE.min(self.burst + BURST_STEP);
@@ -146,7 +161,8 @@ impl Usual {
 mod tests {
     use super::*;
 
-    const IDLE: Signs = Signs { is_live: false, slowed: 0, unharmed: 0, has_stalled: false };
+    const IDLE: Signs =
+        Signs { is_live: false, is_journaled: false, slowed: 0, unharmed: 0, has_stalled: false };
     const FINE: Signs = Signs { is_live: true, unharmed: 1, ..IDLE };
     const SLOWED: Signs = Signs { is_live: true, slowed: 1, ..IDLE };
     const STALLED: Signs = Signs { has_stalled: true, ..SLOWED };
@@ -188,6 +204,16 @@ mod tests {
         let percents = [0, 39_000, 40_020].map(|from_ms| open_percent(&is_open, from_ms));
         assert!(matches!(percents, [35..=40, 100, 35..=40]), "{percents:?}");
         assert!(pieces[1000..].iter().all(|&pieces| pieces == MAX_PIECES));
+    }
+
+    #[test]
+    fn journal_narrows_the_window_at_once_and_shortens_the_rests() {
+        let journaled = Signs { is_journaled: true, ..FINE };
+        let (pieces, is_open) =
+            run(3000, |ms| if (1000..2000).contains(&ms) { journaled } else { IDLE });
+        assert!(pieces[1000..2000].iter().all(|&pieces| pieces == 2));
+        assert!((60..=65).contains(&open_percent(&is_open, 1000)));
+        assert_eq!((pieces[999], pieces[2200]), (MAX_PIECES, MAX_PIECES));
     }
 
     #[test]
