@@ -168,12 +168,8 @@ impl Journal {
     }
 
     pub async fn close(&self) -> Result<()> {
-        if self.store.close().await {
-            self.frames.finish().await;
-            self.reclaimer.reclaim().await?;
-            self.store.remove().await?;
-        }
-        Ok(())
+        self.store.close().await;
+        self.reclaimer.retire().await
     }
 }
 

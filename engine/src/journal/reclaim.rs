@@ -32,6 +32,9 @@ const MAX_SYNCS_AT_ONCE: usize = 4;
 /// How often the task looks. It is also the rest after a round that failed.
 const TICK: Duration = Duration::from_secs(1);
 
+/// An empty journal is only checked for being there. Its next append wakes the task.
+const IDLE_TICK: Duration = Duration::from_secs(60);
+
 /// A log that has appends in the journal.
 pub trait Dependent {
     /// Makes all that has been appended durable in its segments.
@@ -66,6 +69,9 @@ impl Reclaimer {
     }
 
     pub fn note_dependent(self: &Rc<Self>, id: u64, log: &Rc<impl Dependent + 'static>) {
+        if self.dependents.borrow().is_empty() {
+            self.urged.notify_one();
+        }
         self.dependents.borrow_mut().entry(id).or_insert_with(|| log.clone());
         self.start_task();
         if self.is_large() {
@@ -105,12 +111,18 @@ impl Reclaimer {
         let mut since = Instant::now();
         while self.store.disk().check().is_ok() && self.store.has_or_awaits_file() {
             let seen_end = self.frames.durable_end();
-            let is_tick = timeout(TICK, self.urged.notified()).await.is_err();
+            let was_idle =
+                self.store.extents().used_bytes() == 0 && self.dependents.borrow().is_empty();
+            let wait = if was_idle { IDLE_TICK } else { TICK };
+            let is_tick = timeout(wait, self.urged.notified()).await.is_err();
             self.store.check_presence().await;
+            if Rc::strong_count(self) == 1 {
+                // The journal has been dropped, and its name may be another's by now.
+                return;
+            }
             if self.store.is_missing() {
                 report(self.retire().await);
-            } else if self.store.extents().used_bytes() == 0 && self.dependents.borrow().is_empty()
-            {
+            } else if was_idle {
                 since = Instant::now();
                 self.is_urgent.set(false);
             } else if self.is_urgent.get() || since.elapsed() >= ROUND_AFTER {
@@ -129,7 +141,7 @@ impl Reclaimer {
 
     /// Has the segments hold all that the journal does, and removes it. It must take no appends. It
     /// takes fences until then, so that a log can be deleted to make room for the others.
-    async fn retire(self: &Rc<Self>) -> Result<()> {
+    pub async fn retire(self: &Rc<Self>) -> Result<()> {
         loop {
             self.frames.finish().await;
             if self.store.first_sequence() == self.frames.durable_end() {

@@ -88,7 +88,7 @@ fn idle_journal_that_is_removed_is_given_up_too() {
         let _logs = shard.logs(1, &LogConfig::default()).await;
         sleep(Duration::from_secs(600)).await;
         shard.disk.remove_file(Path::new(JOURNAL)).unwrap();
-        sleep(Duration::from_secs(2)).await;
+        sleep(Duration::from_secs(61)).await;
     });
     machine.power_cut();
     assert_eq!(counts_after_restart(machine.simulated(), 1), [1]);
@@ -114,4 +114,20 @@ fn journal_that_is_removed_from_a_full_disk_is_given_up_once_there_is_room() {
     });
     machine.power_cut();
     assert_eq!(counts_after_restart(machine.simulated(), 1), [2]);
+}
+
+#[test]
+fn journal_that_was_dropped_unclosed_leaves_the_next_ones_files_alone() {
+    let machine = rig::formatted(1);
+    rig::run(async {
+        let shard = Shard::start(machine.simulated(), Sizes::ROOMY);
+        shard.logs(1, &LogConfig::default()).await[0].close().await.unwrap();
+        sleep(Duration::from_secs(70)).await;
+        let disk = shard.disk.clone();
+        drop(shard);
+        // As the next journal's would be for a moment, if that were removed while in use.
+        disk.remove_file(Path::new(JOURNAL)).unwrap();
+        sleep(Duration::from_secs(70)).await;
+        assert!(disk.read_file(Path::new(MARKER)).unwrap().is_some());
+    });
 }
