@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError;
 use tailrace_config::Settings;
 use tailrace_coordinator::group::Coordinator;
 use tailrace_coordinator::txn;
-use tailrace_metadata::Refusal;
+use tailrace_metadata::{PartitionMeta, Refusal};
 use tailrace_quorum::Cluster;
 use tailrace_runtime::{IoOwner, ShardHandle};
 use tokio::runtime::Handle;
@@ -89,6 +89,22 @@ impl Node {
             oversize_slots: OversizeSlots::default(),
             controller_slot: Mutex::default(),
         }
+    }
+
+    /// The catalog to name leaders from. The shards act on a new leader or ISR before the catalog has
+    /// it: they refuse some writes, and acknowledge those that waited. A client that then asks must
+    /// not hear of the old leaders, so the catalog is given a second to follow.
+    pub async fn settled_catalog(&self) -> Catalog {
+        let shown = self.catalogs.borrow().image.clone();
+        let latest = self.cluster.images().borrow().clone();
+        let has_moved = |(key, old): (_, &PartitionMeta)| {
+            latest.partition(key).is_some_and(|it| it.leader != old.leader || it.isr != old.isr)
+        };
+        if shown.version() < latest.version() && shown.topics().any(|it| it.keyed().any(has_moved))
+        {
+            let _ = self.caught_up(1000).await;
+        }
+        self.catalogs.borrow().clone()
     }
 
     /// Waits until the shards have acted on every change committed so far.

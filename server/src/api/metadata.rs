@@ -59,21 +59,6 @@ fn endpoints<'a>(
     })
 }
 
-/// A leader refuses writes before the catalog names its successor. A client that asks why must not be
-/// sent back here, so the catalog is given a second to follow.
-async fn current_catalog(node: &Node) -> Catalog {
-    let shown = node.catalogs.borrow().image.clone();
-    let latest = node.cluster.images().borrow().clone();
-    let this_node = Some(NodeId(node.settings.broker().node_id));
-    let is_lost = |(key, old): (_, &PartitionMeta)| {
-        old.leader == this_node && latest.partition(key).is_some_and(|it| it.leader != this_node)
-    };
-    if shown.version() < latest.version() && shown.topics().any(|it| it.keyed().any(is_lost)) {
-        let _ = node.caught_up(1000).await;
-    }
-    node.catalogs.borrow().clone()
-}
-
 impl Api for MetadataRequest {
     type Thread = OnControl;
     const PROFILE: Profile = Profile::client(0..=13).throttle_since(3);
@@ -113,7 +98,7 @@ async fn topics(
             .map(|it| refer(it.name.map(|name| name.0), it.topic_id))
             .collect::<IndexSet<_>>()
     });
-    let mut catalog = current_catalog(node).await;
+    let mut catalog = node.settled_catalog().await;
     let mut refused = Default::default();
     if request.allow_auto_topic_creation && node.settings.broker().auto_create_topics {
         let missing = named.iter().flatten().filter_map(|topic| match topic {
@@ -239,7 +224,7 @@ async fn describe_partitions(
     permit: &Permit,
     request: DescribeTopicPartitionsRequest,
 ) -> DescribeTopicPartitionsResponse {
-    let catalog = node.catalogs.borrow().clone();
+    let catalog = node.settled_catalog().await;
     let named: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
     let (first, skipped) =
         request.cursor.as_ref().map_or(("", 0), |it| (it.topic_name.as_str(), it.partition_index));

@@ -1,11 +1,11 @@
 //! Who leads next, and what it knows.
 
-use kafka_protocol::messages::{FindCoordinatorRequest, GroupId};
+use kafka_protocol::messages::{FindCoordinatorRequest, GroupId, MetadataRequest, ProduceRequest};
 use tailrace_kit::batches::{batch, sequenced};
-use tailrace_kit::requests::unique_name;
-use tailrace_kit::{Backend, TestCluster, Topic, eventually};
+use tailrace_kit::requests::{metadata, produce, unique_name};
+use tailrace_kit::{Backend, Client, TestCluster, Topic, eventually};
 
-use super::{MIN_ISR_2, await_identical, await_values, write_to_leader};
+use super::{MIN_ISR_2, NO_HAND_OVER, await_identical, await_values, write_to_leader};
 use crate::groups::calls::{Group, noted};
 
 /// Makes a stopped node's partition look as after a power cut that took all of it.
@@ -150,4 +150,25 @@ fn leader_that_cannot_tell_whether_it_still_leads_sends_no_consumer_out_of_range
     eventually("it knows again", || {
         client.fetch(&topic, 0, 5).err().filter(|it| *it == OffsetOutOfRange)
     });
+}
+
+/// librdkafka 2.0 never leaves a dead leader that one broker names just after another has replaced it.
+#[test]
+fn metadata_behind_an_acknowledgement_has_the_change_that_allowed_it() {
+    let lag = ("replica.lag.time.max.ms", "2000");
+    let mut cluster = TestCluster::start(Backend::Epoll, 1, 2, &[NO_HAND_OVER, lag]);
+    let topics = Vec::from_iter((0..16).map(|_| cluster.create_topic(&[1, 2], &[])));
+    let mut clients = Vec::from_iter(topics.iter().map(|_| cluster.client(1)));
+    cluster.stop(2);
+
+    let ask = |(client, topic): (&mut Client, &Topic)| {
+        (client.send(&produce(topic, [(0, batch(&["a"]))])), client.send(&metadata(&[&topic.name])))
+    };
+    let asked = Vec::from_iter(clients.iter_mut().zip(&topics).map(ask));
+    for (client, (produced, described)) in clients.iter_mut().zip(asked) {
+        let produced = client.receive::<ProduceRequest>(produced);
+        assert_eq!(produced.responses[0].partition_responses[0].error_code, 0);
+        let described = client.receive::<MetadataRequest>(described);
+        assert_eq!(described.topics[0].partitions[0].isr_nodes, [1]);
+    }
 }

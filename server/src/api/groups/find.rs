@@ -67,7 +67,7 @@ async fn coordinators(
         }
         _ => Err((ResponseError::InvalidRequest, "The key type is not known.")),
     };
-    let catalog = node.catalogs.borrow().clone();
+    let catalog = node.settled_catalog().await;
     let locate = |key: &str| {
         let topic = if request.key_type == GROUP_KEY { OFFSETS_TOPIC } else { STATE_TOPIC };
         let id = locate(&catalog.image, topic, key)?;
