@@ -163,8 +163,8 @@ impl Producer {
 
 #[derive(Debug, Default)]
 pub struct Producers {
-    /// Clients choose the ids, so this keeps the standard, keyed hasher.
-    by_id: HashMap<i64, Producer>,
+    /// Clients choose the ids, so the hasher has a random seed.
+    by_id: HashMap<i64, Producer, foldhash::fast::RandomState>,
     /// Each open transaction, by first offset, with when this log first knew of it.
     open: BTreeMap<Offset, i64>,
     /// Each whose marker is not committed yet, by first offset, with the marker's offset.

@@ -43,7 +43,10 @@ impl Gather {
 
     fn close(&mut self) {
         if !self.open.is_empty() {
-            self.closed.push(self.open.split().freeze());
+            // Sharing a buffer takes an allocation.
+            let is_full = self.open.len() == self.open.capacity();
+            let piece = if is_full { std::mem::take(&mut self.open) } else { self.open.split() };
+            self.closed.push(piece.freeze());
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Answers one request, from a peer or from this node itself.
 
 use openraft::ReadPolicy;
-use openraft::raft::{AppendEntriesResponse, TransferLeaderRequest, VoteRequest};
+use openraft::raft::{AppendError, TransferLeaderRequest, VoteRequest};
 use tailrace_metadata::{Answer, Call};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -17,7 +17,7 @@ pub async fn answer(node: &Node, request: Request) -> Result<Response, ClusterEr
     match request {
         Request::Append(append) => {
             let response = node.append(append).await?;
-            if !matches!(response, AppendEntriesResponse::HigherVote(_)) {
+            if !matches!(response, Err(AppendError::HigherVote(_))) {
                 *lock(&node.pushed_at) = Some(Instant::now());
             }
             Ok(response.into())
@@ -25,7 +25,9 @@ pub async fn answer(node: &Node, request: Request) -> Result<Response, ClusterEr
         Request::Install(install) => Ok(Response::Vote(Sent(node.install(install).await?))),
         Request::Vote { vote, last, is_trial, is_handed } => {
             let last_log_id = last.map(|it| it.0);
-            let request = VoteRequest { vote: vote.0, last_log_id, leadership_transfer: is_handed };
+            // The request does not say which leader handed over. No read relies on a lease.
+            let leadership_transfer_from = is_handed.then(|| node.metrics().vote);
+            let request = VoteRequest { vote: vote.0, last_log_id, leadership_transfer_from };
             let ballot = match is_trial {
                 true => node.raft.pre_vote(request).await,
                 false => node.raft.vote(request).await,

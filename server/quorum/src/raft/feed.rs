@@ -78,7 +78,7 @@ async fn give_way(node: &Node, vote: Vote) -> ClusterError {
         vote: Vote { committed: false, ..vote },
         // Later than any entry here. The fetcher does not count the vote.
         last_log_id: Some(LogId::new(vote.leader_id, 0)),
-        leadership_transfer: true,
+        leadership_transfer_from: Some(node.metrics().vote),
     };
     node.raft.vote(request).await.map_or_else(failed, |_| ClusterError::NotLeader)
 }

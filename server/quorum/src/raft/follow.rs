@@ -3,7 +3,6 @@
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use openraft::raft::AppendEntriesResponse;
 use tokio::time::{Instant, sleep};
 
 use super::lock;
@@ -98,7 +97,7 @@ async fn fetch(
     match response.map_err(failed)? {
         Response::Append(append) => {
             let last = append.committed.as_ref().map(|it| it.0);
-            let is_taken = matches!(node.append(append).await?, AppendEntriesResponse::Success);
+            let is_taken = node.append(append).await?.is_ok();
             is_taken.then_some(last).ok_or(ClusterError::NotLeader)
         }
         Response::Install(install) => {

@@ -3,7 +3,7 @@
 //! A node skips a field that it does not know, so a new one needs only a default. A new request needs a level.
 
 use openraft::EntryPayload;
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse};
+use openraft::raft::{AppendEntriesRequest, AppendError, AppendResult};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tailrace_config::Address;
 use tailrace_metadata::{Answer, Call, Command, FeatureLevel, NodeId, Outcome, Refusal};
@@ -269,15 +269,13 @@ impl From<Append> for AppendEntriesRequest<Types> {
     }
 }
 
-impl From<AppendEntriesResponse<Types>> for Response {
-    fn from(response: AppendEntriesResponse<Types>) -> Self {
-        match response {
-            AppendEntriesResponse::Success => Self::Done,
-            AppendEntriesResponse::Conflict => Self::Conflict,
-            AppendEntriesResponse::HigherVote(vote) => Self::Vote(Sent(vote)),
-            AppendEntriesResponse::PartialSuccess(_) => {
-                Self::Failed(Fault::Other("only some entries were taken".into()))
-            }
+/// A request's entries are taken whole or not at all, so its sender knows the rest.
+impl From<AppendResult<Types>> for Response {
+    fn from(result: AppendResult<Types>) -> Self {
+        match result {
+            Ok(_) => Self::Done,
+            Err(AppendError::Conflict { .. }) => Self::Conflict,
+            Err(AppendError::HigherVote(vote)) => Self::Vote(Sent(vote)),
         }
     }
 }

@@ -3,7 +3,7 @@
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{AnyError, EmptyNode, RaftNetworkFactory, RaftNetworkV2};
@@ -40,7 +40,7 @@ impl Voter {
         is_trial: bool,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let (vote, last) = (Sent(request.vote), request.last_log_id.map(Sent));
-        let is_handed = request.leadership_transfer;
+        let is_handed = request.leadership_transfer_from.is_some();
         match self.call(Request::Vote { vote, last, is_trial, is_handed }).await? {
             Response::Ballot { vote, last, is_granted } => {
                 Ok(VoteResponse::new(vote.0, last.map(|it| it.0), is_granted))
@@ -57,13 +57,16 @@ impl RaftNetworkV2<Types> for Voter {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        let can_conflict = request.prev_log_id.is_some();
-        match self.call(Request::Append(request.into())).await? {
-            Response::Done => Ok(AppendEntriesResponse::Success),
-            Response::Conflict if can_conflict => Ok(AppendEntriesResponse::Conflict),
-            Response::Vote(vote) => Ok(AppendEntriesResponse::HigherVote(vote.0)),
-            other => Err(unreachable(other.into_error()).into()),
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        let previous = request.prev_log_id;
+        let last = request.entries.last().map(|it| it.log_id).or(previous);
+        match (self.call(Request::Append(request.into())).await?, previous) {
+            (Response::Done, _) => Ok(Ok(last)),
+            (Response::Conflict, Some(log_id)) => {
+                Ok(Err(AppendError::Conflict { log_id, hint: None }))
+            }
+            (Response::Vote(vote), _) => Ok(Err(AppendError::HigherVote(vote.0))),
+            (other, _) => Err(unreachable(other.into_error()).into()),
         }
     }
 

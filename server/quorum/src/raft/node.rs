@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{ClientWriteError, RaftError};
-use openraft::raft::AppendEntriesResponse;
+use openraft::raft::AppendResult;
 use openraft::type_config::alias::WatchReceiverOf;
 use openraft::{RaftMetrics, ServerState};
 use tailrace_metadata::{Answer, Call, Command, FeatureLevel, Image, Outcome};
@@ -171,10 +171,7 @@ impl Node {
         }
     }
 
-    pub async fn append(
-        &self,
-        append: Append,
-    ) -> Result<AppendEntriesResponse<Types>, ClusterError> {
+    pub async fn append(&self, append: Append) -> Result<AppendResult<Types>, ClusterError> {
         if !append.entries.is_empty() {
             self.check_room().await?;
         }

@@ -44,9 +44,10 @@ impl Timing {
             enable_pre_vote: Some(true),
             // A leader that is heard but hears nothing falls silent, so that another is elected.
             quorum_loss_probe_interval: Some(percent(100)),
-            backoff: format!("{0}ms {0}ms {0}ms", percent(10)),
+            backoff: Some(format!("{0}ms {0}ms {0}ms", percent(10))),
             // Turned on once there are peers. A lone voter has nobody to time out on.
             enable_tick: false,
+            enable_elect: false,
             // Every start is a new term, whose first entry commits whatever the last one left.
             enable_leader_restore: Some(false),
             // Or else a voter that was restored from a copy would stop the leader.
