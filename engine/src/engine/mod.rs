@@ -1,8 +1,9 @@
 //! The engine as a library: shards behind handles that any thread or executor can use.
 
 mod journals;
+mod replies;
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -13,19 +14,20 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use journals::Journals;
+use replies::Replies;
 use rustc_hash::FxHashMap;
 use tailrace_runtime::{
     Backend, BlockingPool, Devices, Disk, IoOwner, ShardHandle, ShardOptions, ShardParts, Shards,
     block_on, now_ms,
 };
-use tokio::sync::{Notify, OnceCell, OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::sync::{Notify, OnceCell, Semaphore, oneshot};
 
 use crate::batch::{BatchError, BatchRules, Batches, Decompressor};
 use crate::error::{Error, Result};
 use crate::local::{
     Budget, Commit, JournalConfig, LogContext, ReadRequest, ShardLog, Upkeep, Visibility, Watcher,
 };
-use crate::log::append::{Appended, Receipt, Tally};
+use crate::log::append::Appended;
 use crate::log::config::LogConfig;
 use crate::log::read::timed::TimedOffset;
 use crate::types::Offset;
@@ -112,7 +114,7 @@ impl EngineBuilder {
                 context.add_journal(dir, config);
             }
             context.start_upkeep(upkeep);
-            Shard { context, logs: RefCell::default() }
+            Shard { context, logs: RefCell::default(), replies: Rc::default() }
         })?;
         Ok(Engine {
             shards: shards.handle().clone(),
@@ -145,6 +147,7 @@ pub struct Engine {
 struct Shard {
     context: Rc<LogContext>,
     logs: RefCell<FxHashMap<usize, Rc<OpenLog>>>,
+    replies: Rc<Replies>,
 }
 
 struct OpenLog {
@@ -349,7 +352,7 @@ impl Log {
         let (id, (reply, outcome)) = (self.id, oneshot::channel());
         let append = move |shard: &Rc<Shard>| {
             if let Some(log) = shard.log(id) {
-                let caller = Rc::new(Caller { reply: Some(reply).into(), _slot: slot });
+                let caller = shard.replies.caller(reply, slot);
                 log.append_to_tally(batch, log.latest_epoch().unwrap_or_default(), (caller, 0));
             }
         };
@@ -427,18 +430,6 @@ impl Log {
         let id = self.id;
         let close = async move |shard: Rc<Shard>| shard.close(id).await;
         self.shards.run(id % self.shards.shard_count(), close).await?
-    }
-}
-
-/// Waits for one append. Its slot is held until the outcome, even if the caller has given up.
-struct Caller {
-    reply: Cell<Option<oneshot::Sender<Result<Appended>>>>,
-    _slot: OwnedSemaphorePermit,
-}
-
-impl Tally for Caller {
-    fn settle(&self, _slot: usize, outcome: Result<Receipt>) {
-        self.reply.take().map(|reply| reply.send(outcome.map(|it| it.appended)));
     }
 }
 
