@@ -17,7 +17,7 @@ Times durable 1 KiB appends from 64 writers on one core.
   --contenders LIST  Of log, shard-log, raft-engine, raft-engine-gathered and bare-loop [all]
   --logs LIST        How many logs the writers go round [1,16,1000]
   --repeats N        Runs of each [5]
-  --warm-up SECONDS  Before each run [3]
+  --warm-up SECONDS  Before each run, and up to four times that with many logs [3]
   --seconds SECONDS  The length of a run [3]
   --work-dir DIR     On the disk to be measured [/var/tmp]
 ";

@@ -37,7 +37,9 @@ pub fn measure(kind: Kind, logs: usize, options: &Options) -> Result<Sample> {
         Kind::BareLoop => Box::new(BareLoop::open(dir, logs)?),
     };
     let filesystem = File::open(dir)?;
-    let warm_up_appends = contender.append_until(Instant::now() + options.warm_up)?;
+    // The more logs there are, the further the journal grows. The others' files are written ahead.
+    let warm_up = options.warm_up * (1 + 3 * logs.min(1000) as u32 / 1000);
+    let warm_up_appends = contender.append_until(Instant::now() + warm_up)?;
     // A virtual machine's free pages may be the host's, and dear to fault in again.
     drop(MmapOptions::new().len(WARM_BYTES).populate().map_anon()?);
     syncfs(&filesystem)?;
