@@ -1,5 +1,7 @@
 //! Carries openraft's requests to the other voters.
 
+use std::time::Duration;
+
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
@@ -7,6 +9,7 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{AnyError, EmptyNode, RaftNetworkFactory, RaftNetworkV2};
+use tokio::time::timeout;
 
 use super::links::Links;
 use super::messages::{Install, Request, Response, Sent};
@@ -34,14 +37,26 @@ impl Voter {
         self.links.call(self.id, request).await.map_err(unreachable)
     }
 
+    /// openraft never gives up on a small request. Behind a stalled one, votes would pile up and
+    /// heartbeats would stop.
+    async fn call_within(
+        &self,
+        patience: Duration,
+        request: Request,
+    ) -> Result<Response, Unreachable<Types>> {
+        timeout(patience, self.call(request)).await.map_err(unreachable)?
+    }
+
     async fn canvass(
         &self,
         request: VoteRequest<Types>,
+        option: RPCOption,
         is_trial: bool,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let (vote, last) = (Sent(request.vote), request.last_log_id.map(Sent));
         let is_handed = request.leadership_transfer_from.is_some();
-        match self.call(Request::Vote { vote, last, is_trial, is_handed }).await? {
+        let request = Request::Vote { vote, last, is_trial, is_handed };
+        match self.call_within(option.hard_ttl(), request).await? {
             Response::Ballot { vote, last, is_granted } => {
                 Ok(VoteResponse::new(vote.0, last.map(|it| it.0), is_granted))
             }
@@ -56,11 +71,17 @@ impl RaftNetworkV2<Types> for Voter {
     async fn append_entries(
         &mut self,
         request: AppendEntriesRequest<Types>,
-        _: RPCOption,
+        option: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
         let previous = request.prev_log_id;
         let last = request.entries.last().map(|it| it.log_id).or(previous);
-        match (self.call(Request::Append(request.into())).await?, previous) {
+        let (is_empty, request) = (request.entries.is_empty(), Request::Append(request.into()));
+        let response = match is_empty {
+            // Two heartbeats' time, which leaves room for another within the leader's lease.
+            true => self.call_within(2 * option.hard_ttl(), request).await,
+            false => self.call(request).await,
+        };
+        match (response?, previous) {
             (Response::Done, _) => Ok(Ok(last)),
             (Response::Conflict, Some(log_id)) => {
                 Ok(Err(AppendError::Conflict { log_id, hint: None }))
@@ -73,17 +94,17 @@ impl RaftNetworkV2<Types> for Voter {
     async fn vote(
         &mut self,
         request: VoteRequest<Types>,
-        _: RPCOption,
+        option: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.canvass(request, false).await
+        self.canvass(request, option, false).await
     }
 
     async fn pre_vote(
         &mut self,
         request: VoteRequest<Types>,
-        _: RPCOption,
+        option: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.canvass(request, true).await
+        self.canvass(request, option, true).await
     }
 
     async fn full_snapshot(
@@ -106,11 +127,11 @@ impl RaftNetworkV2<Types> for Voter {
     async fn transfer_leader(
         &mut self,
         request: TransferLeaderRequest<Types>,
-        _: RPCOption,
+        option: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
         let (vote, to) = (Sent(*request.from_leader()), *request.to_node_id());
         let last = request.last_log_id().copied().map(Sent);
-        match self.call(Request::HandOver { vote, to, last }).await? {
+        match self.call_within(option.hard_ttl(), Request::HandOver { vote, to, last }).await? {
             Response::Done => Ok(Ok(())),
             other => Err(unreachable(other.into_error()).into()),
         }

@@ -1,7 +1,6 @@
 //! Entries that are appended and not yet on the disk.
 //!
-//! A leader goes on sending heartbeats meanwhile. An entry counts as held only once it is synced, and a
-//! follower answers nothing before that, so syncs of over a second on a majority still cause an election.
+//! Heartbeats go on meanwhile. An entry counts as held only once it is synced.
 
 use std::io;
 use std::ops::RangeBounds;
