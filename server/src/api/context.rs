@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError;
 use tailrace_config::Settings;
 use tailrace_coordinator::group::Coordinator;
 use tailrace_coordinator::txn;
-use tailrace_metadata::{PartitionMeta, Refusal};
+use tailrace_metadata::{NodeId, PartitionMeta, Refusal};
 use tailrace_quorum::Cluster;
 use tailrace_runtime::{IoOwner, ShardHandle};
 use tokio::runtime::Handle;
@@ -97,8 +97,12 @@ impl Node {
     pub async fn settled_catalog(&self) -> Catalog {
         let shown = self.catalogs.borrow().image.clone();
         let latest = self.cluster.images().borrow().clone();
+        let this_node = Some(NodeId(self.settings.broker().node_id));
         let has_moved = |(key, old): (_, &PartitionMeta)| {
-            latest.partition(key).is_some_and(|it| it.leader != old.leader || it.isr != old.isr)
+            latest.partition(key).is_some_and(|new| {
+                (new.leader, new.leader_epoch) != (old.leader, old.leader_epoch)
+                    || new.leader == this_node && new.isr != old.isr
+            })
         };
         if shown.version() < latest.version() && shown.topics().any(|it| it.keyed().any(has_moved))
         {
