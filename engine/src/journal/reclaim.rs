@@ -89,6 +89,10 @@ impl Reclaimer {
         }
     }
 
+    fn is_idle(&self) -> bool {
+        self.store.extents().used_bytes() == 0 && self.dependents.borrow().is_empty()
+    }
+
     fn is_large(&self) -> bool {
         let worth_bytes = ROUND_BYTES + ROUND_BYTES_EACH * self.dependents.borrow().len() as u64;
         self.store.extents().used_bytes() >= worth_bytes.min(self.store.capacity_bytes() / 4 * 3)
@@ -111,8 +115,7 @@ impl Reclaimer {
         let mut since = Instant::now();
         while self.store.disk().check().is_ok() && self.store.has_or_awaits_file() {
             let seen_end = self.frames.durable_end();
-            let was_idle =
-                self.store.extents().used_bytes() == 0 && self.dependents.borrow().is_empty();
+            let was_idle = self.is_idle();
             let wait = if was_idle { IDLE_TICK } else { TICK };
             let is_tick = timeout(wait, self.urged.notified()).await.is_err();
             self.store.check_presence().await;
@@ -120,10 +123,12 @@ impl Reclaimer {
                 // The journal has been dropped, and its name may be another's by now.
                 return;
             }
+            if was_idle {
+                since = Instant::now();
+            }
             if self.store.is_missing() {
                 report(self.retire().await);
-            } else if was_idle {
-                since = Instant::now();
+            } else if was_idle && self.is_idle() {
                 self.is_urgent.set(false);
             } else if self.is_urgent.get() || since.elapsed() >= ROUND_AFTER {
                 since = Instant::now();
