@@ -250,6 +250,17 @@ impl ShardLog {
         self.parts.state.epochs().end_of(epoch, self.bounds().end)
     }
 
+    /// The offset below which no key has two records, durably.
+    pub fn compacted_to(&self) -> Offset {
+        self.parts.flusher.checkpoint().cleaned.to
+    }
+
+    /// Has compaction keep the tombstones and markers from `offset` on, however old they are. Until
+    /// this is called, it keeps none for longer than the settings say.
+    pub fn keep_tombstones_from(&self, offset: Offset) {
+        self.parts.compactor.keep_tombstones_from(offset);
+    }
+
     /// Removes, durably, every batch that reaches `offset`, after writing those that are queued.
     /// If that fails part-way, the directory goes offline.
     pub async fn truncate_to(&self, offset: Offset) -> Result<()> {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use tailrace_runtime::{Disk, File, IoOwner, OpenMode};
 
@@ -36,6 +36,10 @@ pub struct Pass {
     pub uses_reserve: bool,
     /// The last offset of each remembered producer. Its batch is kept, for the sequence number.
     pub producer_ends: HashSet<Offset>,
+    /// Tombstones and markers from here on stay past their horizon.
+    pub kept_from: Offset,
+    /// The last offset of the first batch that stayed for that reason.
+    pub first_held: OnceLock<Offset>,
     pub keys: KeyMap,
     /// Where each aborted transaction begins, by its producer and the offset of its marker.
     pub aborts: BTreeMap<(i64, Offset), Offset>,
@@ -201,8 +205,8 @@ impl Pass {
             return Ok(Filtered { rewritten: None, kept, horizon_ms: None });
         }
         let (is_marker, is_aborted) = (header.is_control(), self.abort_of(header).is_some());
-        let is_past_horizon =
-            header.delete_horizon().is_some_and(|horizon_ms| horizon_ms <= self.now_ms);
+        let is_due = header.delete_horizon().is_some_and(|horizon_ms| horizon_ms <= self.now_ms);
+        let is_past_horizon = is_due && header.last_offset() < self.kept_from;
         let keep = |record: &Record<'_>| {
             let is_latest = |key| {
                 self.keys.latest.get(&self.keys.hash(key)).is_none_or(|&it| it <= record.offset)
@@ -223,6 +227,9 @@ impl Pass {
                 (kept, has_tombstone) =
                     (kept + 1, has_tombstone || is_marker || record.value.is_none());
             }
+        }
+        if is_due && has_tombstone {
+            self.first_held.get_or_init(|| header.last_offset());
         }
         // Its clock starts only when the values before a tombstone are gone, which takes the whole
         // batch being in the map.

@@ -5,6 +5,7 @@
 //! and stable. Appends and reads go on through it, but for the moment in which a read's own segment
 //! is swapped.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
@@ -51,11 +52,21 @@ pub struct Compactor {
     schedule: Mutex<Schedule>,
     /// Tells the thread of a pass to give up.
     is_cancelled: Arc<AtomicBool>,
+    /// Tombstones and markers from here on stay, since another replica may still need them.
+    kept_from: Cell<Offset>,
+    /// The first that the last pass kept only for that reason.
+    first_held: Cell<Option<Offset>>,
 }
 
 impl Compactor {
     pub fn new(state: Rc<LogState>, flusher: Rc<Flusher>) -> Compactor {
-        Compactor { state, flusher, schedule: Mutex::default(), is_cancelled: Arc::default() }
+        let (schedule, is_cancelled, first_held) = Default::default();
+        let kept_from = Cell::new(Offset(i64::MAX));
+        Compactor { state, flusher, schedule, is_cancelled, kept_from, first_held }
+    }
+
+    pub fn keep_tombstones_from(&self, offset: Offset) {
+        self.kept_from.set(offset);
     }
 
     /// Ends a pass that is running, and keeps another from starting until the result is dropped.
@@ -89,8 +100,11 @@ impl Compactor {
         let is_late = compaction
             .max_lag
             .is_some_and(|lag| oldest_dirty_ms <= now_ms.saturating_sub(millis(lag)));
-        let has_dead_tombstones =
-            total_bytes > 0 && cleaned.next_horizon_ms.is_some_and(|it| it <= now_ms);
+        let horizon_ms = match self.first_held.get() {
+            Some(held) if held >= self.kept_from.get() => None,
+            _ => cleaned.next_horizon_ms,
+        };
+        let has_dead_tombstones = total_bytes > 0 && horizon_ms.is_some_and(|it| it <= now_ms);
         let ratio = dirty_bytes as f64 / total_bytes.max(1) as f64;
         if is_late || has_dead_tombstones {
             return Some(1.0 + ratio);
@@ -148,6 +162,7 @@ impl Compactor {
             next_horizon_ms = next_horizon_ms.into_iter().chain(result?).min();
             abandoned?;
         }
+        self.first_held.set(pass.first_held.get().copied());
         let mut lock = self.flusher.lock().await;
         segments.check()?;
         let to = self.flusher.checkpoint().cleaned.to.max(pass.keys.end);
@@ -169,6 +184,8 @@ impl Compactor {
             index_interval_bytes: config.index_interval_bytes,
             uses_reserve: config.uses_reserve,
             producer_ends: last_batches.map(|batch| batch.last_offset).collect(),
+            kept_from: self.kept_from.get(),
+            first_held: Default::default(),
             keys: Default::default(),
             aborts: Default::default(),
             unfinished: Default::default(),
