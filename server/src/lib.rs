@@ -38,6 +38,7 @@ mod peers;
 mod produce;
 mod quota;
 mod reconcile;
+mod repair;
 mod replica;
 mod replication;
 mod security;

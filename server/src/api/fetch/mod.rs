@@ -4,6 +4,7 @@ mod choice;
 mod confirm;
 mod encode;
 mod follower;
+mod repair;
 mod session;
 
 use std::time::{Duration, Instant};
@@ -28,6 +29,7 @@ use crate::catalog::TopicRef;
 use crate::fetch::{Asking, ColdReader, ColdReads, FetchLimits, Item, fetch, plan, record_bytes};
 use crate::observe::{RequestKind, Stages};
 use crate::quota::FetchQuota;
+use crate::repair::Wish;
 
 /// The longest that a connection is not read after its fetch has given way to others. Without a
 /// pause, those that do not fit together would displace each other as fast as they can ask.
@@ -58,6 +60,9 @@ impl Api for FetchRequest {
 }
 
 async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {
+    if let Some(wish) = Wish::of(&request) {
+        return Box::pin(repair::serve(admitted, &request, wish)).await;
+    }
     let Admitted { context, client, permit, to, memory, hurry } = admitted;
     let Fetcher { sessions, quota, cold, is_behind, who, is_encrypted, listener, is_exempt } =
         client.fetcher(context);

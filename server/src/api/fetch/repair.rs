@@ -1,0 +1,52 @@
+//! A fetch by which a broker asks for records that it has lost. Any replica answers, in whatever role.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use tailrace_engine::local::{ReadRequest, Visibility};
+use tailrace_metadata::replica::Mismatch;
+use tailrace_runtime::IoOwner;
+
+use super::encode::{PartitionAnswer, Response};
+use super::follower;
+use crate::api::exchange::{Admitted, Answered};
+use crate::api::response::Outgoing;
+use crate::catalog::{Place, TopicRef};
+use crate::fetch::{Answer, Fetched};
+use crate::repair::Wish;
+use crate::shard::{Shard, ask_each};
+
+pub async fn serve(admitted: Admitted<'_>, request: &FetchRequest, wish: Wish) -> Answered {
+    let Admitted { context, client, permit, to, .. } = admitted;
+    let (catalog, fetcher) = (context.shard.catalog(), client.fetcher(context));
+    let peer = follower::identify(request, (&permit, fetcher.listener), context, &catalog);
+    let peer = peer.and_then(|it| it.ok_or(ResponseError::ClusterAuthorizationFailed));
+    *fetcher.is_exempt = peer.is_ok();
+    let (topic, index) = (TopicRef::Id(wish.key.topic), wish.key.index);
+    let owner = peer.map(|it| IoOwner::follower(it.node.0, false));
+    let item = owner.and_then(|owner| {
+        let place = catalog.topic(&topic)?.replica(index);
+        Ok((place.ok_or(ResponseError::NotLeaderOrFollower)?, (wish, owner)))
+    });
+    let answer = ask_each(&context.shard, [item], read).await.remove(0);
+    let mut out = Outgoing::default();
+    out.io_owner = owner.ok();
+    let partitions = vec![PartitionAnswer { topic, index, answer }];
+    Response { error: None, session_id: 0, visibility: Visibility::LogEnd, partitions }
+        .encode(to, &mut out)?;
+    Ok(out.into())
+}
+
+async fn read(shard: &Shard, place: Place, (wish, owner): (Wish, IoOwner)) -> Answer {
+    let log = &shard.replicas.get(place.key)?.log;
+    if wish.from < log.bounds().start {
+        return Ok(Fetched::Mismatch(Mismatch::OutOfRange, log.bounds()));
+    }
+    let request = ReadRequest::new(wish.from, Wish::STEP_BYTES);
+    let plan =
+        log.read_cold(ReadRequest { visibility: Visibility::LogEnd, ..request }, owner).await;
+    // After the read, during which the log may have been cut.
+    if !log.agrees_with(wish.end, wish.last_epoch) {
+        return Err(ResponseError::OffsetNotAvailable);
+    }
+    plan.map(Fetched::Records).map_err(|error| shard.replicas.refuse(&error))
+}

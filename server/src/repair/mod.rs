@@ -1,0 +1,5 @@
+//! Repairs damaged replicas from other copies.
+
+mod wish;
+
+pub use wish::Wish;
