@@ -44,6 +44,8 @@ struct Session {
     renewed: Duration,
     /// False while it is only assumed, because this controller is new.
     is_heard: bool,
+    /// Its process was seen to be dead, and nothing has been heard since.
+    has_died: bool,
 }
 
 impl Controller {
@@ -89,6 +91,13 @@ impl Controller {
         (work.draft.finish(), Ok(reply))
     }
 
+    /// Has the next tick fence `node`, and lets another process register as it, without waiting for its
+    /// session to end. If it is alive after all, a heartbeat makes it active again.
+    pub fn note_death(&mut self, now: Duration, node: NodeId) {
+        let session = self.session(now, node);
+        self.sessions.insert(node, Session { has_died: true, ..session });
+    }
+
     /// Call often, and after every change of the image.
     pub fn tick(&mut self, now: Duration, image: &Image, policies: Policies) -> Plan {
         let Timing { session, rebalance_every } = self.timing;
@@ -97,9 +106,7 @@ impl Controller {
             (now - std::mem::replace(&mut self.last_tick, now)).saturating_sub(session / 4);
         self.sessions.values_mut().for_each(|it| it.renewed = now.min(it.renewed + stood_still));
         let active = image.brokers().map(|it| it.id).filter(|&node| image.is_active(node));
-        let silent: Vec<NodeId> = active
-            .filter(|&node| now >= self.session(now, node).renewed.saturating_add(session))
-            .collect();
+        let silent: Vec<NodeId> = active.filter(|&node| self.has_expired(now, node)).collect();
         let is_rebalance_due = rebalance_every.is_some_and(|it| now - self.last_rebalance >= it);
         if silent.is_empty() && !is_rebalance_due && self.settled == Some(image.version()) {
             return Plan::default();
@@ -111,7 +118,10 @@ impl Controller {
         let mut work = Work { draft: Draft::new(image), policies, ends: &self.ends, is_heard };
         silent.iter().for_each(|&node| work.draft.set_state(node, BrokerState::Fenced));
         for node in silent {
-            let why = format!("broker {node} sent no heartbeat for {session:?}");
+            let why = match self.sessions[&node].has_died {
+                true => format!("broker {node} closed its connections and takes no new ones"),
+                false => format!("broker {node} sent no heartbeat for {session:?}"),
+            };
             work.draft.note(Note::Warning(format!("{why}, and is fenced")));
             work.settle_all(&why, |it| it.isr.contains(&node), |_| ());
         }
@@ -147,11 +157,18 @@ impl Controller {
     }
 
     fn session(&mut self, now: Duration, node: NodeId) -> Session {
-        *self.sessions.entry(node).or_insert(Session { renewed: now, is_heard: false })
+        let assumed = Session { renewed: now, is_heard: false, has_died: false };
+        *self.sessions.entry(node).or_insert(assumed)
+    }
+
+    fn has_expired(&mut self, now: Duration, node: NodeId) -> bool {
+        let Session { renewed, has_died, .. } = self.session(now, node);
+        has_died || now >= renewed.saturating_add(self.timing.session)
     }
 
     fn hear(&mut self, now: Duration, node: NodeId) {
-        let old = self.sessions.insert(node, Session { renewed: now, is_heard: true });
+        let old =
+            self.sessions.insert(node, Session { renewed: now, is_heard: true, has_died: false });
         // Partitions may have been waiting for this first word.
         if !old.is_some_and(|it| it.is_heard) {
             self.settled = None;
@@ -212,7 +229,7 @@ impl Controller {
         let has_ended = old.state == BrokerState::Stopped
             || new.stopped_cleanly_in == Some(old.epoch)
             || (!session.is_heard && (is_successor || old.state != BrokerState::Active))
-            || now >= session.renewed.saturating_add(self.timing.session);
+            || self.has_expired(now, node);
         if !has_ended {
             let message = format!("Another process has node.id {node}, and its session is live.");
             return Err(Refusal::new(DuplicateBrokerRegistration, message));
