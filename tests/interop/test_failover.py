@@ -10,7 +10,7 @@ import pytest
 from support import checker, programs
 from support.cluster import Cluster, Node
 from support.process import run
-from support.workload import PROGRAMS, PROMPT, TOPIC, Workload
+from support.workload import PARTITIONS, PROGRAMS, PROMPT, TOPIC, Workload
 
 SAMPLES = int(os.environ.get("TAILRACE_FAILOVER_SAMPLES", "1"))
 # Far above the targets, which a busy machine may miss, and below `replica.lag.time.max.ms`.
@@ -43,20 +43,27 @@ def spread_leaders(cluster: Cluster) -> None:
 
 
 def seconds_to_resume(cluster: Cluster, workload: Workload, victim: Node) -> dict[str, float]:
-    """From the kill until a writer has been acknowledged in every partition again."""
+    """For each writer, the longest that a partition goes unacknowledged from the kill on."""
+    for writer in workload.writers:
+        writer.refresh()
     start = time.monotonic()
     cluster.kill(victim)
-    time.sleep(IN_FLIGHT_S)
-    conditions = {it.name: workload.has_advanced(it, "acked") for it in workload.writers}
-    seconds: dict[str, float] = {}
+    acked_at = {(writer, it): start for writer in workload.writers for it in range(PARTITIONS)}
+    seconds = {writer.name: 0.0 for writer in workload.writers}
 
     def all_have_resumed() -> bool:
-        for name, has_resumed in conditions.items():
-            if name not in seconds and has_resumed():
-                seconds[name] = round(time.monotonic() - start, 1)
-        return len(seconds) == len(conditions)
+        for writer in workload.writers:
+            before = writer.counts.copy()
+            writer.refresh()
+            now = time.monotonic()
+            for it in range(PARTITIONS):
+                if writer.counts["acked", it] > before["acked", it] or writer.has_given_up():
+                    pause = round(now - acked_at[writer, it], 2)
+                    seconds[writer.name] = max(seconds[writer.name], pause)
+                    acked_at[writer, it] = now
+        return min(acked_at.values()) > start + IN_FLIGHT_S
 
-    cluster.wait("writes resume", all_have_resumed, every_s=0.05)
+    cluster.wait("writes resume", all_have_resumed, every_s=0.01)
     return dict(sorted(seconds.items()))
 
 

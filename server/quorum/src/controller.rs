@@ -65,10 +65,14 @@ impl Seat {
         let timing = Timing { session, rebalance_every: config.rebalance_every };
         let mut controller = Controller::new(self.origin.elapsed(), timing);
         let (mut images, mut asked) = (self.cluster.images(), Vec::new());
+        let mut losses = self.cluster.losses();
+        // The last controller's death may be why this one runs.
+        losses.mark_changed();
         loop {
             tokio::select! {
                 count = calls.recv_many(&mut asked, CALLS_PER_TICK) => if count == 0 { return },
                 Ok(()) = images.changed(), if !is_alone => {}
+                Ok(()) = losses.changed(), if !is_alone => {}
                 () = sleep(TICK_EVERY), if !is_alone => {}
             }
             for (call, answer) in asked.drain(..).filter(|(_, answer)| !answer.is_closed()) {
@@ -82,6 +86,10 @@ impl Seat {
                 let _ = answer.send(Answer { version: images.borrow().version(), reply });
             }
             if !is_alone {
+                // Each time, since a dead broker's last heartbeat may have been among those calls.
+                for node in self.cluster.dead_nodes() {
+                    controller.note_death(self.origin.elapsed(), node);
+                }
                 let plan = self.plan(|now, image, policies| controller.tick(now, image, policies));
                 let _ = self.commit(plan).await;
             }

@@ -120,6 +120,9 @@ pub fn run(options: Options, caller: &Caller, alarm: &Alarm) -> Result<(), Error
         status.draining();
         watching.abort();
         if alarm.reason().is_none() {
+            if !config.replication.hands_over {
+                cluster.announce_stop().await;
+            }
             cluster.hand_over().await;
         }
         controller.iter().for_each(|task| task.abort());

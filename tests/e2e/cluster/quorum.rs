@@ -1,5 +1,7 @@
 //! The quorum from Kafka's settings: roles, security and starting. Its rules are tested in the server.
 
+mod kills;
+
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::thread;
 

@@ -4,39 +4,52 @@ use openraft::ReadPolicy;
 use openraft::raft::{AppendError, TransferLeaderRequest, VoteRequest};
 use tailrace_metadata::{Answer, Call};
 use tokio::sync::oneshot;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::lead::roster;
 use super::messages::{Request, Response, Sent};
 use super::node::{Node, failed};
-use super::{level, lock};
+use super::timing::TIMEOUT;
+use super::{election, level, lock};
 use crate::error::ClusterError;
 
 /// A fetch is `feed`'s to answer. The caller bounds the time.
 pub async fn answer(node: &Node, request: Request) -> Result<Response, ClusterError> {
+    let (doubt, unsynced) = (&node.process.doubt, &node.process.store.unsynced);
     match request {
         Request::Append(append) => {
+            doubt.check_leader(append.vote.0)?;
+            // The leader soon gives up on a heartbeat, and its connection with it.
+            let limit =
+                if append.entries.is_empty() { node.peers().timing.heartbeat() } else { TIMEOUT };
             let response = node.append(append).await?;
             if !matches!(response, Err(AppendError::HigherVote(_))) {
                 *lock(&node.pushed_at) = Some(Instant::now());
             }
+            if response.is_ok() {
+                let synced = timeout(limit, unsynced.votes_synced()).await;
+                synced.map_err(|_| ClusterError::TimedOut(limit))?;
+            }
             Ok(response.into())
         }
-        Request::Install(install) => Ok(Response::Vote(Sent(node.install(install).await?))),
+        Request::Install(install) => {
+            doubt.check_leader(install.vote.0)?;
+            let vote = node.install(install).await?;
+            unsynced.votes_synced().await;
+            Ok(Response::Vote(Sent(vote)))
+        }
         Request::Vote { vote, last, is_trial, is_handed } => {
             let last_log_id = last.map(|it| it.0);
             // The request does not say which leader handed over. No read relies on a lease.
             let leadership_transfer_from = is_handed.then(|| node.metrics().vote);
             let request = VoteRequest { vote: vote.0, last_log_id, leadership_transfer_from };
-            let ballot = match is_trial {
-                true => node.raft.pre_vote(request).await,
-                false => node.raft.vote(request).await,
-            };
-            let ballot = ballot.map_err(failed)?;
+            let ballot = election::vote(node, request, is_trial).await?;
             let (vote, last) = (Sent(ballot.vote), ballot.last_log_id.map(Sent));
             Ok(Response::Ballot { vote, last, is_granted: ballot.vote_granted })
         }
         Request::HandOver { vote, to, last } => {
+            // An heir has the leader's whole log, so it lacks nothing that was committed.
+            doubt.check_leader(vote.0)?;
             let request = TransferLeaderRequest::new(vote.0, to, last.map(|it| it.0));
             node.raft.handle_transfer_leader(request).await.map_err(failed)?.map_err(failed)?;
             Ok(Response::Done)

@@ -12,7 +12,7 @@ use tailrace_metadata::{
 };
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, MutexGuard, mpsc, watch};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::answer::answer;
 use super::forward::{bounded, to_leader};
@@ -190,6 +190,50 @@ impl Cluster {
         if let Ok(node) = self.host.node() {
             self.at_home(hand_over(&node)).await;
         }
+    }
+
+    /// Tells the voters that this process is about to end on purpose, so that they do not take it for dead
+    /// and its session runs out as usual. It waits no longer than for one dial.
+    pub async fn announce_stop(&self) {
+        if let Ok(node) = self.host.node() {
+            self.at_home(node.peers().announce_stop(&node.cluster_id)).await;
+        }
+    }
+
+    /// The nodes whose processes this one has just seen die.
+    pub(crate) fn dead_nodes(&self) -> Vec<NodeId> {
+        self.host.process.peers.presence.dead()
+    }
+
+    /// Changes whenever [`Cluster::dead_nodes`] may have.
+    pub(crate) fn losses(&self) -> watch::Receiver<()> {
+        self.host.process.peers.presence.changes()
+    }
+
+    /// If an active broker seems to have just died, waits until it is fenced or turns out to be alive, for up
+    /// to half of `controller.quorum.fetch.timeout.ms` from its death.
+    ///
+    /// A client asks for metadata the moment that it loses a broker. If that broker is still named as a
+    /// leader, librdkafka does not ask again for up to a second.
+    pub async fn await_failover(&self) {
+        let peers = &self.host.process.peers;
+        let (mut images, mut losses) = (self.images(), self.losses());
+        loop {
+            let image = images.borrow_and_update().clone();
+            let deaths = peers.presence.possible_deaths().into_iter();
+            let first = deaths.filter(|loss| image.is_active(loss.node)).map(|loss| loss.at).min();
+            let Some(died_at) = first else { return };
+            tokio::select! {
+                () = sleep_until(died_at + peers.timing.0 / 2) => return,
+                changed = images.changed() => if changed.is_err() { return },
+                _ = losses.changed() => {}
+            }
+        }
+    }
+
+    /// How long the oldest unfinished write to the metadata store has taken so far.
+    pub fn store_stalled_for(&self) -> Duration {
+        self.host.process.store.disk.stalled_for()
     }
 
     /// Asks the leader.

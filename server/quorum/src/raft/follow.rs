@@ -1,15 +1,19 @@
 //! Fetches from the leader whenever the leader does not push: on a node that does not vote, on a
-//! voter that has yet to be taken in or has been replaced, and once at every start.
+//! voter that has yet to be taken in or has been replaced, and once at every start. The leader pushes
+//! no more until the last entries are synced, so a voter whose disk has stalled fetches too.
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep};
 
 use super::lock;
-use super::messages::{Fetch, Request, Response, Sent};
+use super::messages::{Append, Fetch, Request, Response, Sent};
 use super::node::{Admission, Node, failed};
 use super::types::{LogId, RaftId};
 use crate::error::ClusterError;
+
+/// How many entries a node applies ahead of a stalled disk. Beyond that its image grows stale.
+const MAX_UNSYNCED_ENTRIES: usize = 4096;
 
 /// It does not return.
 pub async fn follow(node: &Node) {
@@ -18,7 +22,7 @@ pub async fn follow(node: &Node) {
     loop {
         let is_admitted = *admission.borrow() == Admission::Granted;
         let is_pushed = lock(&node.pushed_at).is_some_and(|at| at.elapsed() < timing.silence());
-        if node.leads() || (is_admitted && is_pushed) {
+        if node.leads() || (is_admitted && is_pushed && !is_stalled(node)) {
             source = None;
             sleep(timing.heartbeat()).await;
             continue;
@@ -72,7 +76,7 @@ async fn find_leader(node: &Node) -> Option<RaftId> {
         if node.leads() {
             return None;
         }
-        sleep(peers.timing.heartbeat() / 2).await;
+        sleep(peers.timing.retry() * 2).await;
     };
     let mut asking: FuturesUnordered<_> = peers.others().into_iter().map(ask).collect();
     // In that time this node may have learned of more addresses.
@@ -95,15 +99,36 @@ async fn fetch(
     };
     let response = node.links.call(leader, Request::Fetch(fetch)).await;
     match response.map_err(failed)? {
-        Response::Append(append) => {
-            let last = append.committed.as_ref().map(|it| it.0);
-            let is_taken = node.append(append).await?.is_ok();
-            is_taken.then_some(last).ok_or(ClusterError::NotLeader)
-        }
+        Response::Append(append) => take(node, append).await,
         Response::Install(install) => {
             let (vote, last) = (install.vote.0, install.meta.0.last_log_id);
             (node.install(install).await? == vote).then_some(last).ok_or(ClusterError::NotLeader)
         }
         other => Err(other.into_error()),
     }
+}
+
+/// What is fetched is committed, so it need not be on a stalled disk before more is fetched.
+async fn take(node: &Node, append: Append) -> Result<Option<LogId>, ClusterError> {
+    let last = append.committed.as_ref().map(|it| it.0);
+    let now = node.metrics();
+    if is_stalled(node) && append.vote.0 == now.vote && last <= now.last_applied {
+        return Ok(last);
+    }
+    let applied_ahead = async {
+        let unsynced = &node.process.store.unsynced;
+        while !is_stalled(node) || unsynced.entry_count() >= MAX_UNSYNCED_ENTRIES {
+            sleep(node.peers().timing.retry()).await;
+        }
+        node.until(|now| now.last_applied >= last).await
+    };
+    tokio::select! {
+        biased;
+        taken = node.append(append) => taken?.map(|_| last).map_err(|_| ClusterError::NotLeader),
+        applied = applied_ahead => applied.map(|_| last),
+    }
+}
+
+fn is_stalled(node: &Node) -> bool {
+    node.process.store.disk.stalled_for() >= node.peers().timing.stall()
 }

@@ -10,15 +10,19 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
+use super::disk::BeforeWrite;
+use super::doubt::{Doubt, bound_doubt};
+use super::election::succeed_dead_leaders;
 use super::follow::follow;
-use super::lead::{give_way_when_full, lead};
+use super::lead::{give_way_when_full, give_way_when_hung, lead};
+use super::lifelines::{dial_suspects, hold_lifelines};
 use super::lock;
 use super::machine::{Machine, Published};
 use super::messages::Card;
 use super::node::{Admission, Asked, Node, Process, failed};
 use super::peers::{Peers, Reach};
 use super::records::Owner;
-use super::store::{BeforeWrite, Store};
+use super::store::Store;
 use super::timing::{TIMEOUT, Timing};
 use super::types::RaftId;
 use super::voters::keep_voters;
@@ -93,6 +97,9 @@ impl Host {
         let id = RaftId { node: setup.node, directory: setup.directory_id };
         let owner = Owner { id, cluster_id: cluster_id.clone() };
         let store = Store::open(&dir, owner, is_cluster_id_final, setup.before_write).await;
+        let cannot_open = |cause| ClusterError::Open { dir: dir.clone(), cause };
+        let store = store.map_err(cannot_open)?;
+        let doubt = Doubt::new(store.is_copy().await.map_err(cannot_open)?);
         let (calls, untaken) = mpsc::channel(QUEUED_CALLS);
         let process = Arc::new(Process {
             peers: Arc::new(Peers::new(
@@ -102,7 +109,8 @@ impl Host {
                 setup.reach,
             )),
             incarnation: Uuid::new_v4().as_u64_pair().1,
-            store: store.map_err(|cause| ClusterError::Open { dir, cause })?,
+            store,
+            doubt,
             leadership: watch::Sender::new(None),
             calls,
             admission: watch::Sender::new(Admission::Pending),
@@ -178,11 +186,22 @@ impl Host {
         if let Some(Running { node, tasks, has_mingled, .. }) = &mut *lock(&self.running)
             && !std::mem::replace(has_mingled, true)
         {
-            node.raft.runtime_config().elect(node.peers().wants_to_vote());
+            let may_campaign = node.peers().wants_to_vote() && !self.process.doubt.is_raised();
+            node.raft.runtime_config().elect(may_campaign);
             node.raft.runtime_config().tick(true);
-            let node = node.clone();
+            let (node, watching) = (node.clone(), node.clone());
             tasks.spawn(async move {
-                tokio::join!(follow(&node), keep_voters(&node), give_way_when_full(&node));
+                tokio::join!(
+                    follow(&node),
+                    keep_voters(&node),
+                    give_way_when_full(&node),
+                    give_way_when_hung(&node),
+                    bound_doubt(&node),
+                );
+            });
+            tasks.spawn(async move {
+                let node = &*watching;
+                tokio::join!(hold_lifelines(node), dial_suspects(node), succeed_dead_leaders(node));
             });
         }
     }

@@ -8,6 +8,7 @@ use tailrace_metadata::{format_id, random_id};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use super::doubt::end_doubt;
 use super::forming::{Step, next_step};
 use super::forward::to_leader;
 use super::host::{Founding, Host};
@@ -30,6 +31,7 @@ pub async fn join(host: &Host) -> Result<(), ClusterError> {
         if voters == [peers.me].into() {
             let leading = timeout(TIMEOUT, lead_alone(&node)).await;
             leading.map_err(|_| ClusterError::TimedOut(TIMEOUT))??;
+            end_doubt(&node).await?;
             if peers.reach.is_some() {
                 // A peer with a higher vote could depose it, and then it must campaign again.
                 host.mingle();
@@ -85,18 +87,24 @@ async fn find_place(host: &Host, waiting: &Waiting) -> Result<(), ClusterError> 
         find_cluster(host, waiting).await?;
     } else {
         let node = host.start(&host.own_cluster_id, Founding::default()).await?;
-        check_strangers(&node).await?;
+        check_strangers(&node, waiting).await?;
         host.mingle();
     }
     let node = host.node()?;
     let voters: Vec<_> = node.voters().await?.iter().map(|it| it.node.0).collect();
-    waiting.send_replace(format!("a leader, which takes a majority of the voters {voters:?}"));
+    waiting.send_replace(match host.process.doubt.is_raised() {
+        false => format!("a leader, which takes a majority of the voters {voters:?}"),
+        true => format!(
+            "a leader that the others elect, or all of the voters {voters:?}, since its store is a copy"
+        ),
+    });
     let mut admission = host.process.admission.subscribe();
     tokio::select! {
         _ = admission.wait_for(|it| *it == Admission::Granted) => {}
         stopped = node.until(|_| false) => return stopped.map(drop),
     }
     catch_up(&node).await?;
+    end_doubt(&node).await?;
     if node.peers().wants_to_vote() {
         // So that whoever restarts voters in turn does not stop the next too soon.
         let votes = |now: &Metrics| {
@@ -133,26 +141,40 @@ async fn check_own_address(host: &Host) -> Result<(), ClusterError> {
     Ok(())
 }
 
-/// A lone broker can elect itself, and must not serve as if it were part of the listed cluster.
-async fn check_strangers(node: &Node) -> Result<(), ClusterError> {
+/// A lone broker can elect itself, and must not serve as if it were part of the listed cluster. So it
+/// waits for every listed voter, any of which may hold that cluster.
+async fn check_strangers(node: &Node, waiting: &Waiting) -> Result<(), ClusterError> {
     let (peers, voters) = (node.peers(), node.voters().await?);
-    let unknown = peers.listed().filter(|&it| voters.iter().all(|voter| voter.node != it));
-    let cards = join_all(unknown.map(|it| peers.probe_node(it, &node.cluster_id))).await;
-    let is_stranger = |it: &Card| !it.is_empty && it.cluster_id.as_ref() != Some(&node.cluster_id);
-    let strangers: Vec<_> =
-        cards.into_iter().flatten().filter(is_stranger).map(|it| it.id.node.0).collect();
-    if !strangers.is_empty() && strangers.len() >= voters.len() {
-        return Err(ClusterError::Excluded(format!(
-            "its data belongs to cluster {}, and that of the voters {strangers:?} does not",
-            node.cluster_id
-        )));
+    let unknown: Vec<_> =
+        peers.listed().filter(|&it| voters.iter().all(|voter| voter.node != it)).collect();
+    let is_stranger = |it: &&Card| !it.is_empty && it.cluster_id.as_ref() != Some(&node.cluster_id);
+    loop {
+        let probes = unknown.iter().map(|&it| peers.probe_node(it, &node.cluster_id));
+        let cards = join_all(probes).await;
+        let strangers: Vec<_> =
+            cards.iter().flatten().filter(is_stranger).map(|it| it.id.node.0).collect();
+        if !strangers.is_empty() && strangers.len() >= voters.len() {
+            return Err(ClusterError::Excluded(format!(
+                "its data belongs to cluster {}, and that of the voters {strangers:?} does not",
+                node.cluster_id
+            )));
+        }
+        let absent = unknown.iter().zip(&cards).filter(|(_, card)| card.is_none());
+        let absent: Vec<_> = absent.map(|(id, _)| id.0).collect();
+        if absent.is_empty() || voters != [node.id].into() {
+            return Ok(());
+        }
+        waiting.send_replace(format!(
+            "voters {absent:?}, since it formed its cluster alone and theirs may be another"
+        ));
+        sleep(peers.timing.retry() * 2).await;
     }
-    Ok(())
 }
 
 /// Returns once the store holds something that a leader wrote, which settles its cluster for good.
 async fn find_cluster(host: &Host, waiting: &Waiting) -> Result<(), ClusterError> {
     let peers = &host.process.peers;
+    let mut has_campaigned = false;
     loop {
         let addresses = peers.others();
         let probes = join_all(addresses.iter().map(|it| peers.probe(it, None)));
@@ -177,9 +199,15 @@ async fn find_cluster(host: &Host, waiting: &Waiting) -> Result<(), ClusterError
                 let level = levels.fold(own.supported_level, Ord::min);
                 host.start(&format_id(random_id()), Founding { voters, level }).await?;
             }
-            Step::Campaign => host.mingle(),
+            Step::Campaign => {
+                host.mingle();
+                // There is no leader to wait out. If this fails, the timeouts try again.
+                if !std::mem::replace(&mut has_campaigned, true) {
+                    host.node()?.raft.trigger().elect(true).await.map_err(failed)?;
+                }
+            }
         }
-        sleep(peers.timing.heartbeat() / 2).await;
+        sleep(peers.timing.retry() * 2).await;
     }
 }
 

@@ -92,10 +92,42 @@ pub async fn give_way_when_full(node: &Node) {
     let period = node.peers().timing.0;
     loop {
         sleep(period / 2).await;
-        if node.leads() && !node.process.store.has_room().await {
+        if node.leads() && !node.process.store.disk.has_room().await {
             hand_over(node).await;
             // The others may be full too.
             sleep(5 * period).await;
+        }
+    }
+}
+
+/// A leader whose disk hangs lets another lead, if the others' disks are well. They are if they soon
+/// commit a blank entry without it. Where all are slow together, the lead stays put.
+pub async fn give_way_when_hung(node: &Node) {
+    let (timing, disk) = (node.peers().timing, &node.process.store.disk);
+    // The blank entry is itself a slow write, and must not be the reason for the next.
+    let (mut tried_at_index, mut retry_at_stall) = (None, Duration::ZERO);
+    loop {
+        sleep(timing.retry() * 2).await;
+        let stalled = disk.stalled_for();
+        if stalled < timing.stall() * 2 {
+            continue;
+        }
+        let Ok(now) = node.as_leader() else { continue };
+        let is_due = now.last_log_index != tried_at_index || stalled >= retry_at_stall;
+        if !is_due || now.membership_config.voter_ids().count() < 2 || !disk.has_room().await {
+            continue;
+        }
+        let written = timeout(timing.stall(), node.raft.write_blank()).await;
+        // A stall that all disks shared ends here too by then.
+        sleep(timing.heartbeat()).await;
+        tried_at_index = node.metrics().last_log_index;
+        retry_at_stall = (stalled * 2).max(timing.0 * 5);
+        if matches!(written, Ok(Ok(_))) && disk.stalled_for() >= stalled + timing.heartbeat() {
+            tracing::warn!(
+                "a write to {} has taken over {stalled:.1?}, so this node hands over the metadata quorum",
+                node.process.store.dir().display()
+            );
+            hand_over(node).await;
         }
     }
 }

@@ -11,8 +11,9 @@ use openraft::{LogState, RaftLogReader};
 use redb::ReadableTable;
 
 use super::records::Record;
-use super::store::{LOG, PURGED, STATE, Store, VOTE, get, put};
+use super::store::{LOG, PURGED, STATE, Store, VOTE, get};
 use super::types::{Entry, LogId, Types, Vote};
+use super::unsynced::Batch;
 
 /// A batch for another node ends with the entry that takes it past this.
 const BATCH_BYTES: usize = 1 << 20;
@@ -27,12 +28,21 @@ impl Log {
         limit_bytes: usize,
     ) -> io::Result<Vec<Entry>> {
         // Taken first, because an entry leaves the queue only after it has reached the store.
-        let unsynced = self.0.unsynced.within(&range);
+        let Batch { entries: mut unsynced, purged, .. } = self.0.unsynced.within(&range);
+        let is_purged = move |index| purged.is_some_and(|last| index <= last.index);
+        unsynced.retain(|entry| !is_purged(entry.log_id.index));
+        // These are replicated and applied even while the disk hangs.
+        if unsynced.first().is_some_and(|first| range.0 == Bound::Included(first.log_id.index)) {
+            return Ok(unsynced.iter().map(|entry| Entry::clone(entry)).collect());
+        }
         self.0
             .read(move |transaction| {
                 let (mut entries, mut size_bytes) = (Vec::new(), 0);
                 for row in transaction.open_table(LOG)?.range(range)? {
-                    let bytes = row?.1;
+                    let (index, bytes) = row?;
+                    if is_purged(index.value()) {
+                        continue;
+                    }
                     entries.push(Entry::decode(bytes.value())?);
                     size_bytes += bytes.value().len();
                     if size_bytes >= limit_bytes {
@@ -61,7 +71,10 @@ impl RaftLogReader<Types> for Log {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        self.0.read(|transaction| get(&transaction.open_table(STATE)?, VOTE)).await
+        match self.0.unsynced.vote() {
+            None => self.0.read(|transaction| get(&transaction.open_table(STATE)?, VOTE)).await,
+            vote => Ok(vote),
+        }
     }
 }
 
@@ -87,9 +100,10 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.0.settle().await;
-        let vote = *vote;
-        self.0.write(move |transaction| put(transaction, VOTE, &vote)).await
+        if self.0.unsynced.push_vote(*vote) {
+            self.0.settle_soon();
+        }
+        Ok(())
     }
 
     async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
@@ -98,8 +112,7 @@ impl RaftLogStorage<Types> for Log {
         I::IntoIter: Send,
     {
         self.0.unsynced.push(entries, flushed);
-        let store = self.0.clone();
-        tokio::spawn(async move { store.settle().await });
+        self.0.settle_soon();
         Ok(())
     }
 
@@ -114,12 +127,8 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
-        self.0.settle().await;
-        self.0
-            .write(move |transaction| {
-                transaction.open_table(LOG)?.retain_in(..=last.index, |_, _| false)?;
-                put(transaction, PURGED, &last)
-            })
-            .await
+        self.0.unsynced.push_purge(last);
+        self.0.settle_soon();
+        Ok(())
     }
 }

@@ -142,6 +142,8 @@ async fn read_snapshot(store: &Store) -> io::Result<Option<Snapshot>> {
 }
 
 async fn save_snapshot(store: &Store, Snapshot { meta, snapshot }: Snapshot) -> io::Result<()> {
+    // A stored snapshot is never of a later leader than the stored vote.
+    store.settle().await;
     store
         .write(move |transaction| {
             // A slow build must not replace a newer snapshot that was installed meanwhile.

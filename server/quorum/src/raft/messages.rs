@@ -28,6 +28,9 @@ pub struct Hello {
     pub address: Option<Address>,
     #[serde(default)]
     pub supported_level: FeatureLevel,
+    /// The sender is about to stop, and is not to be taken for dead before its session ends.
+    #[serde(default)]
+    pub is_stopping: bool,
 }
 
 #[derive(Serialize, Deserialize)]

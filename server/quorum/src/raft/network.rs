@@ -11,20 +11,30 @@ use openraft::raft::{
 use openraft::{AnyError, EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use tokio::time::timeout;
 
+use super::election::is_waiting_for_disk;
 use super::links::Links;
 use super::messages::{Install, Request, Response, Sent};
+use super::store::Store;
+use super::timing::{TIMEOUT, Timing};
 use super::types::{RaftId, Snapshot, Types, Vote};
 
+#[derive(Clone)]
+pub struct Network {
+    pub links: Links,
+    pub store: Store,
+    pub timing: Timing,
+}
+
 pub struct Voter {
-    links: Links,
+    network: Network,
     id: RaftId,
 }
 
-impl RaftNetworkFactory<Types> for Links {
+impl RaftNetworkFactory<Types> for Network {
     type Network = Voter;
 
     async fn new_client(&mut self, id: RaftId, _: &EmptyNode) -> Voter {
-        Voter { links: self.clone(), id }
+        Voter { network: self.clone(), id }
     }
 }
 
@@ -34,7 +44,7 @@ fn unreachable(why: impl ToString) -> Unreachable<Types> {
 
 impl Voter {
     async fn call(&self, request: Request) -> Result<Response, Unreachable<Types>> {
-        self.links.call(self.id, request).await.map_err(unreachable)
+        self.network.links.call(self.id, request).await.map_err(unreachable)
     }
 
     /// openraft never gives up on a small request. Behind a stalled one, votes would pile up and
@@ -50,13 +60,13 @@ impl Voter {
     async fn canvass(
         &self,
         request: VoteRequest<Types>,
-        option: RPCOption,
+        patience: Duration,
         is_trial: bool,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         let (vote, last) = (Sent(request.vote), request.last_log_id.map(Sent));
         let is_handed = request.leadership_transfer_from.is_some();
         let request = Request::Vote { vote, last, is_trial, is_handed };
-        match self.call_within(option.hard_ttl(), request).await? {
+        match self.call_within(patience, request).await? {
             Response::Ballot { vote, last, is_granted } => {
                 Ok(VoteResponse::new(vote.0, last.map(|it| it.0), is_granted))
             }
@@ -94,9 +104,11 @@ impl RaftNetworkV2<Types> for Voter {
     async fn vote(
         &mut self,
         request: VoteRequest<Types>,
-        option: RPCOption,
+        _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.canvass(request, option, false).await
+        // Each side syncs its vote, which may take many election timeouts. A silent peer fails sooner.
+        timeout(TIMEOUT, self.network.store.unsynced.votes_synced()).await.map_err(unreachable)?;
+        self.canvass(request, TIMEOUT, false).await
     }
 
     async fn pre_vote(
@@ -104,7 +116,10 @@ impl RaftNetworkV2<Types> for Voter {
         request: VoteRequest<Types>,
         option: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.canvass(request, option, true).await
+        if is_waiting_for_disk(&self.network.store, self.network.timing) {
+            return Err(unreachable("this node is waiting for its disk").into());
+        }
+        self.canvass(request, option.hard_ttl(), true).await
     }
 
     async fn full_snapshot(

@@ -6,21 +6,23 @@ use std::sync::{Arc, Mutex};
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::{ClientWriteError, RaftError};
-use openraft::raft::AppendResult;
+use openraft::raft::{AppendResult, VoteRequest};
 use openraft::type_config::alias::WatchReceiverOf;
 use openraft::{RaftMetrics, ServerState};
 use tailrace_metadata::{Answer, Call, Command, FeatureLevel, Image, Outcome};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep};
 
+use super::doubt::Doubt;
 use super::links::Links;
 use super::log::Log;
 use super::machine::Machine;
 use super::messages::{Append, Install};
+use super::network::Network;
 use super::observers::Observers;
 use super::peers::Peers;
 use super::store::Store;
-use super::types::{RaftId, Snapshot, Types, Vote};
+use super::types::{LogId, RaftId, Snapshot, Types, Vote};
 use crate::error::ClusterError;
 
 pub type Metrics = RaftMetrics<Types>;
@@ -31,6 +33,7 @@ pub struct Process {
     pub peers: Arc<Peers>,
     pub incarnation: u64,
     pub store: Store,
+    pub doubt: Doubt,
     pub leadership: watch::Sender<Option<u64>>,
     pub calls: mpsc::Sender<Asked>,
     pub admission: watch::Sender<Admission>,
@@ -71,7 +74,9 @@ impl Node {
         let links = Links::new(process.peers.clone(), cluster_id, images.clone());
         let config = Arc::new(process.peers.timing.raft_config().validate().map_err(failed)?);
         let log = Log(process.store.clone());
-        let raft = openraft::Raft::new(id, config, links.clone(), log, machine).await;
+        let network =
+            Network { links: links.clone(), store: log.0.clone(), timing: process.peers.timing };
+        let raft = openraft::Raft::new(id, config, network, log, machine).await;
         Ok(Node {
             process,
             id,
@@ -137,6 +142,12 @@ impl Node {
         read.await.map_err(failed)
     }
 
+    pub async fn last_log_id(&self) -> Result<Option<LogId>, ClusterError> {
+        // A trial changes nothing, and its answer is the only place where openraft shows this at once.
+        let ballot = self.raft.pre_vote(VoteRequest::new(Vote::new(0, self.id), None)).await;
+        Ok(ballot.map_err(failed)?.last_log_id)
+    }
+
     pub fn leads(&self) -> bool {
         self.process.leadership.borrow().is_some()
     }
@@ -187,7 +198,7 @@ impl Node {
 
     /// A write that met a full disk would stop Raft for good.
     async fn check_room(&self) -> Result<(), ClusterError> {
-        self.process.store.has_room().await.then_some(()).ok_or(ClusterError::DiskFull)
+        self.process.store.disk.has_room().await.then_some(()).ok_or(ClusterError::DiskFull)
     }
 }
 

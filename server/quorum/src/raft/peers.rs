@@ -1,9 +1,12 @@
 //! Where the other nodes are, and how a connection to one is opened.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use std::io::{self, ErrorKind};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::future::join_all;
 use tailrace_config::Address;
 use tailrace_metadata::{FeatureLevel, NodeId};
 use tailrace_protocol::client::{ClientError, Dialer};
@@ -13,6 +16,7 @@ use tokio::time::Instant;
 use super::frame::{Frame, Wire, within};
 use super::lock;
 use super::messages::{Card, Greeting, Hello, MAX_OPENING_BYTES};
+use super::presence::Presence;
 use super::timing::Timing;
 use super::types::RaftId;
 
@@ -38,6 +42,8 @@ pub struct Peers {
     /// `None` for a node that is alone.
     pub reach: Option<Reach>,
     pub complaints: LogLimit,
+    pub presence: Presence,
+    is_stopping: AtomicBool,
     /// Voters that others list and this node does not, as while the list is being changed.
     learned: Mutex<BTreeMap<NodeId, Address>>,
 }
@@ -62,6 +68,8 @@ impl Peers {
             timing,
             reach,
             complaints: LogLimit::default(),
+            presence: Presence::new(timing.0),
+            is_stopping: AtomicBool::new(false),
             learned: Mutex::default(),
         }
     }
@@ -111,20 +119,19 @@ impl Peers {
         self.probe(&self.address_of(node)?, Some(cluster_id)).await.ok()
     }
 
+    /// Tells every voter that answers, and whoever is dialled from now on.
+    pub async fn announce_stop(&self, cluster_id: &str) {
+        self.is_stopping.store(true, Relaxed);
+        join_all(self.others().iter().map(|at| self.greet(at, Some(cluster_id), None))).await;
+    }
+
     pub async fn open(
         &self,
         address: &Address,
         cluster_id: Option<&str>,
         to: Option<RaftId>,
     ) -> io::Result<Opened> {
-        let hello = Hello {
-            cluster_id: cluster_id.map(str::to_owned),
-            from: self.me,
-            to,
-            address: self.listed_at(self.me.node).cloned(),
-            supported_level: self.supported_level,
-        };
-        let greeted = within(self.timing.dial(), self.greet(address, hello)).await;
+        let greeted = self.greet(address, cluster_id, to).await;
         let (wire, renew_at, Greeting { card, refusal }) = greeted.inspect_err(|error| {
             self.complaints.warn(format!("cannot reach the controller at {address}: {error}"));
         })?;
@@ -137,7 +144,25 @@ impl Peers {
         }
     }
 
-    async fn greet(
+    /// Unlike [`Peers::open`], it logs nothing.
+    pub async fn greet(
+        &self,
+        address: &Address,
+        cluster_id: Option<&str>,
+        to: Option<RaftId>,
+    ) -> io::Result<(Wire, Option<Instant>, Greeting)> {
+        let hello = Hello {
+            cluster_id: cluster_id.map(str::to_owned),
+            from: self.me,
+            to,
+            address: self.listed_at(self.me.node).cloned(),
+            supported_level: self.supported_level,
+            is_stopping: self.is_stopping.load(Relaxed),
+        };
+        within(self.timing.dial(), self.dial(address, hello)).await
+    }
+
+    async fn dial(
         &self,
         address: &Address,
         hello: Hello,
@@ -146,6 +171,8 @@ impl Peers {
         let stream = reach.dialer.open(&address.host, address.port).await;
         let stream = stream.map_err(|error| match error {
             ClientError::Connect { source, .. } => source,
+            ClientError::Closed => io::Error::new(ErrorKind::ConnectionReset, error),
+            ClientError::Tls(ref cause) => io::Error::new(cause.kind(), error),
             other => io::Error::other(other),
         })?;
         let renew_at = stream.renew_at();

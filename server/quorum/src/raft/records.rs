@@ -48,6 +48,27 @@ impl Record for Owner {
     }
 }
 
+/// Which file a store was when it last joined its cluster. A copy is another file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Origin {
+    pub inode: u64,
+    /// In nanoseconds since 1970, where the filesystem records it.
+    pub birth_ns: Option<u64>,
+}
+
+impl Record for Origin {
+    type Stored = Self;
+
+    fn to_stored(&self) -> Self {
+        *self
+    }
+
+    fn from_stored(stored: Self) -> io::Result<Self> {
+        Ok(stored)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StoredVote {

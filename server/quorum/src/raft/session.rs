@@ -36,6 +36,11 @@ async fn converse(host: &Host, wire: &mut Wire, permit: &Permit) -> io::Result<(
     let permitted = permit();
     let card = permitted.is_ok().then_some(host.card().await?);
     let refusal = permitted.err().or_else(|| mismatch(&hello, card.as_ref()?));
+    let is_peer = refusal.is_none() && hello.from.node != peers.me.node;
+    let _counted = (is_peer && hello.to.is_some()).then(|| peers.presence.connect(hello.from.node));
+    if is_peer && hello.is_stopping {
+        peers.presence.note_stopping(hello.from.node);
+    }
     wire.send(Frame::encode(Greeting { card, refusal: refusal.clone() }).await?).await?;
     if let Some(why) = refusal {
         return Err(denied(why));

@@ -5,18 +5,20 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+use std::time::UNIX_EPOCH;
 
 use openraft::EntryPayload;
 use redb::{
     Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
 };
 
-use super::records::{Owner, Record};
+use super::disk::{BeforeWrite, Disk};
+use super::records::{Origin, Owner, Record};
 use super::types::{Entry, LogId, Membership, RaftId, Vote};
-use super::unsynced::Unsynced;
+use super::unsynced::{Batch, Unsynced};
 
 const FILE_NAME: &str = "raft.redb";
 const UNFINISHED_NAME: &str = "raft.redb.tmp";
@@ -30,6 +32,7 @@ pub const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
 /// Single values, under the keys below.
 pub const STATE: TableDefinition<&str, &[u8]> = TableDefinition::new("state");
 const OWNER: &str = "owner";
+const ORIGIN: &str = "origin";
 pub const VOTE: &str = "vote";
 pub const PURGED: &str = "purged";
 pub const SNAPSHOT_META: &str = "snapshot_meta";
@@ -40,15 +43,14 @@ pub fn store_exists(dir: &Path) -> io::Result<bool> {
     dir.join(FILE_NAME).try_exists()
 }
 
-/// Called on a blocking thread before each write, to make room on the disk. False if there is none.
-pub type BeforeWrite = Arc<dyn Fn() -> bool + Send + Sync>;
-
 #[derive(Clone)]
 pub struct Store {
     /// `None` once closed. Transactions share the lock, so closing waits for them.
     database: Arc<RwLock<Option<Database>>>,
     path: Arc<PathBuf>,
-    before_write: BeforeWrite,
+    /// Once it has data, so that peers are greeted while the disk hangs.
+    cluster_id: Arc<OnceLock<String>>,
+    pub disk: Arc<Disk>,
     pub unsynced: Arc<Unsynced>,
 }
 
@@ -70,7 +72,8 @@ impl Store {
         })
         .await?;
         let database = Arc::new(RwLock::new(Some(database)));
-        Ok(Self { database, path, before_write, unsynced: Arc::default() })
+        let disk = Arc::new(Disk::new(before_write));
+        Ok(Self { database, path, cluster_id: Arc::default(), disk, unsynced: Arc::default() })
     }
 
     pub fn dir(&self) -> &Path {
@@ -79,10 +82,44 @@ impl Store {
 
     /// The store's cluster, once it holds something that a leader wrote.
     pub async fn cluster_with_data(&self) -> io::Result<Option<String>> {
-        self.read(|transaction| {
+        if let Some(known) = self.cluster_id.get() {
+            return Ok(Some(known.clone()));
+        }
+        let found = self.read(|transaction| {
             let state = transaction.open_table(STATE)?;
             let has_data = has_data(&transaction.open_table(LOG)?, &state)?;
             Ok(get::<Owner>(&state, OWNER)?.filter(|_| has_data).map(|it| it.cluster_id))
+        });
+        Ok(found.await?.map(|id| self.cluster_id.get_or_init(|| id).clone()))
+    }
+
+    /// Whether it has been copied or restored since [`Store::record_origin`].
+    pub async fn is_copy(&self) -> io::Result<bool> {
+        let (recorded, actual) = self.origins().await?;
+        Ok(recorded.is_some_and(|recorded| recorded != actual))
+    }
+
+    /// Makes this file the original, along with all that has been appended. A full disk leaves that to the
+    /// next start.
+    pub async fn record_origin(&self) -> io::Result<()> {
+        let (recorded, actual) = self.origins().await?;
+        if recorded == Some(actual) || !self.disk.has_room().await {
+            return Ok(());
+        }
+        // In a task, since a flush that is dropped would leave Raft waiting.
+        let store = self.clone();
+        tokio::spawn(async move { store.settle().await }).await?;
+        self.write(move |transaction| put(transaction, ORIGIN, &actual)).await
+    }
+
+    async fn origins(&self) -> io::Result<(Option<Origin>, Origin)> {
+        let path = self.path.clone();
+        self.read(move |transaction| {
+            let file = fs::metadata(&*path)?;
+            let birth = file.created().ok().and_then(|at| at.duration_since(UNIX_EPOCH).ok());
+            let actual =
+                Origin { inode: file.ino(), birth_ns: birth.map(|it| it.as_nanos() as u64) };
+            Ok((get(&transaction.open_table(STATE)?, ORIGIN)?, actual))
         })
         .await
     }
@@ -93,6 +130,7 @@ impl Store {
         if let Some(settled) = self.cluster_with_data().await? {
             return Ok(settled);
         }
+        self.unsynced.forget_vote();
         let wanted = cluster_id.to_owned();
         self.write(move |transaction| {
             let mut log = transaction.open_table(LOG)?;
@@ -121,19 +159,31 @@ impl Store {
         Ok(cluster_id.to_owned())
     }
 
-    /// Syncs every entry that has been appended, and tells Raft how that went.
+    /// Syncs all that is unsynced, and tells Raft how that went.
     pub async fn settle(&self) {
-        let write = async |entries: Vec<Arc<Entry>>| {
+        let write = async |Batch { vote, entries, purged }| {
             self.write(move |transaction| {
                 let mut log = transaction.open_table(LOG)?;
                 for entry in entries {
                     log.insert(entry.log_id.index, entry.encode()?.as_slice())?;
                 }
-                Ok(())
+                if let Some(last) = purged {
+                    log.retain_in(..=last.index, |_, _| false)?;
+                    put(transaction, PURGED, &last)?;
+                }
+                vote.map_or(Ok(()), |vote| put(transaction, VOTE, &vote))
             })
             .await
         };
         self.unsynced.flush(write).await;
+    }
+
+    /// The same, without waiting.
+    pub fn settle_soon(&self) {
+        if self.unsynced.claim_flush() {
+            let store = self.clone();
+            tokio::spawn(async move { store.settle().await });
+        }
     }
 
     pub async fn read<T: Send + 'static>(
@@ -143,23 +193,18 @@ impl Store {
         self.with_database(|database| read(&database.begin_read()?)).await
     }
 
-    /// Whether the disk can take a write now.
-    pub async fn has_room(&self) -> bool {
-        let before_write = self.before_write.clone();
-        tokio::task::spawn_blocking(move || before_write()).await.unwrap_or(false)
-    }
-
     /// Makes all of `write`'s changes durable, or none.
     pub async fn write(
         &self,
         write: impl FnOnce(&WriteTransaction) -> Result<(), redb::Error> + Send + 'static,
     ) -> io::Result<()> {
-        let before_write = self.before_write.clone();
+        let disk = self.disk.clone();
         self.with_database(move |database| {
-            before_write();
-            let transaction = database.begin_write()?;
-            write(&transaction)?;
-            Ok(transaction.commit()?)
+            disk.write(|| {
+                let transaction = database.begin_write()?;
+                write(&transaction)?;
+                Ok(transaction.commit()?)
+            })
         })
         .await
     }

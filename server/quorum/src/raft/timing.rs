@@ -9,6 +9,8 @@ pub const TIMEOUT: Duration = Duration::from_secs(30);
 /// Bounds the log, and so the entries that a start replays.
 pub const ENTRIES_PER_SNAPSHOT: u64 = 256;
 pub const ENTRIES_KEPT_BEHIND_SNAPSHOT: u64 = 32;
+/// Patience with a silent leader is no reason to be slow in finding one that runs.
+const MAX_RETRY: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
 pub struct Timing(pub Duration);
@@ -16,7 +18,12 @@ pub struct Timing(pub Duration);
 impl Timing {
     /// Between attempts to reach a leader.
     pub fn retry(self) -> Duration {
-        self.0 / 40
+        (self.0 / 40).min(MAX_RETRY)
+    }
+
+    /// A write to the store that has taken this long is stalled.
+    pub fn stall(self) -> Duration {
+        self.0 / 4
     }
 
     pub fn heartbeat(self) -> Duration {

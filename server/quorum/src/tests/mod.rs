@@ -1,3 +1,5 @@
+mod deaths;
+mod disks;
 mod levels;
 mod lifecycle;
 mod network;

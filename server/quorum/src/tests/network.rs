@@ -32,6 +32,17 @@ impl Disk {
         Arc::new(Disk { dir: tempdir().unwrap(), id: random_id() })
     }
 
+    /// The store of a node that is not running.
+    pub fn copy(&self) -> Vec<u8> {
+        std::fs::read(self.dir.path().join("raft.redb")).unwrap()
+    }
+
+    pub fn restore(&self, copy: &[u8]) {
+        let restored = self.dir.path().join("restored");
+        std::fs::write(&restored, copy).unwrap();
+        std::fs::rename(restored, self.dir.path().join("raft.redb")).unwrap();
+    }
+
     pub fn alone(&self, node: i32) -> Setup {
         let setup = Setup::alone(self.dir.path(), NodeId(node), self.id, &format_id(self.id));
         Setup { is_cluster_id_final: false, fetch_timeout: FETCH_TIMEOUT, ..setup }
@@ -44,6 +55,8 @@ struct State {
     disks: BTreeMap<i32, Arc<Disk>>,
     /// Their connections swallow everything, from then on.
     isolated: BTreeSet<i32>,
+    /// Connections between these two are closed, and so are new ones.
+    reset_link: Option<[i32; 2]>,
 }
 
 #[derive(Clone, Default)]
@@ -54,6 +67,17 @@ impl Network {
     pub async fn of(voters: &[i32]) -> Network {
         let network = Network::default();
         network.start_all(voters, voters).await;
+        network
+    }
+
+    /// The same, with each node's setup changed.
+    pub async fn with(voters: &[i32], change: impl Fn(i32, Setup) -> Setup) -> Network {
+        let network = Network::default();
+        let start = async |&node: &i32| {
+            let setup = change(node, network.setup(node, &network.disk(node), voters).await);
+            network.plug_in(Cluster::open(setup).await.unwrap(), node).join().await.unwrap();
+        };
+        join_all(voters.iter().map(start)).await;
         network
     }
 
@@ -120,6 +144,10 @@ impl Network {
         });
     }
 
+    pub fn reset_link(&self, ends: Option<[i32; 2]>) {
+        self.0.send_modify(|it| it.reset_link = ends);
+    }
+
     /// Waits for a leader that is not isolated.
     pub async fn leader(&self) -> i32 {
         eventually(async || {
@@ -161,10 +189,11 @@ impl Network {
         });
         let (mut cuts, mut stops) = (self.0.subscribe(), self.0.subscribe());
         let is_cut = |it: &State| from != to && [from, to].iter().any(|n| it.isolated.contains(n));
+        let is_reset = |it: &State| [Some([from, to]), Some([to, from])].contains(&it.reset_link);
         tokio::select! {
             biased;
             _ = cuts.wait_for(is_cut) => {}
-            _ = stops.wait_for(|it| !it.running.contains_key(&to)) => return,
+            _ = stops.wait_for(|it| !it.running.contains_key(&to) || is_reset(it)) => return,
             _ = tokio::io::copy_bidirectional(&mut stream, &mut near) => return,
         }
         let _ = tokio::io::copy(&mut stream, &mut tokio::io::sink()).await;

@@ -17,15 +17,15 @@ use super::network::{Disk, FETCH_TIMEOUT, Network, PATIENCE, eventually};
 use crate::error::ClusterError;
 use crate::{Cluster, Setup};
 
-const THREE: &[i32] = &[1, 2, 3];
-const ALLOCATE: Command = Command::AllocateProducerIds { count: 1 };
+pub const THREE: &[i32] = &[1, 2, 3];
+pub const ALLOCATE: Command = Command::AllocateProducerIds { count: 1 };
 
-fn others(node: i32) -> Vec<i32> {
+pub fn others(node: i32) -> Vec<i32> {
     THREE.iter().copied().filter(|&it| it != node).collect()
 }
 
 /// Adds a cluster-wide setting. Setting it twice does no harm, so this outlasts an election.
-async fn set(cluster: &Cluster, key: &str, value: &str) {
+pub async fn set(cluster: &Cluster, key: &str, value: &str) {
     let plan = |image: &Image| {
         let mut configs = image.broker_configs(None).clone();
         configs.insert(key.into(), value.into());
@@ -34,8 +34,12 @@ async fn set(cluster: &Cluster, key: &str, value: &str) {
     eventually(async || cluster.change_configs(plan, false).await.remove(0).ok()).await;
 }
 
-fn keys(cluster: &Cluster) -> Vec<String> {
+pub fn keys(cluster: &Cluster) -> Vec<String> {
     cluster.images().borrow().broker_configs(None).keys().cloned().collect()
+}
+
+pub async fn term(cluster: &Cluster) -> u64 {
+    cluster.describe_quorum().await.unwrap().term
 }
 
 fn cluster_id(cluster: &Cluster) -> String {
@@ -43,7 +47,7 @@ fn cluster_id(cluster: &Cluster) -> String {
 }
 
 /// Plays the controller, and answers with the node's id for a version.
-fn answer_calls(cluster: Cluster, node: i32) {
+pub fn answer_calls(cluster: Cluster, node: i32) {
     let mut calls = cluster.take_calls();
     tokio::spawn(async move {
         while let Some((_, answer)) = calls.recv().await {
@@ -52,7 +56,7 @@ fn answer_calls(cluster: Cluster, node: i32) {
     });
 }
 
-async fn controller_of(cluster: &Cluster) -> i32 {
+pub async fn controller_of(cluster: &Cluster) -> i32 {
     cluster.ask(Call::Unregister(NodeId(9)), PATIENCE).await.unwrap().version as i32
 }
 
@@ -226,6 +230,18 @@ async fn lone_broker_grows_and_then_cannot_run_alone() {
     assert_eq!(keys(&network.node(1)), ["new", "old"]);
     assert_eq!(cluster_id(&network.node(3)), cluster_id(&alone));
     assert!(failure_to_join(network.disk(2).alone(2)).await.contains("cannot run alone"));
+}
+
+#[tokio::test]
+async fn node_that_formed_its_own_cluster_does_not_serve_while_the_listed_voters_are_down() {
+    let network = Network::default();
+    let alone = Cluster::open(network.disk(1).alone(1)).await.unwrap();
+    alone.join().await.unwrap();
+    alone.shutdown().await.unwrap();
+
+    let setup = network.setup(1, &network.disk(1), THREE).await;
+    let error = failure_to_join(Setup { join_timeout: FETCH_TIMEOUT * 2, ..setup }).await;
+    assert!(error.contains("no metadata quorum"), "{error}");
 }
 
 #[tokio::test]
