@@ -69,6 +69,8 @@ pub struct Counters {
     pub syncs: Counter,
     /// Calls, replies and wakes posted to other shards.
     pub crossings: Counter,
+    /// Times that replication has looked at a replica, to fetch for it, to serve it or to review it.
+    pub replica_looks: Counter,
     /// The turns of its loop.
     pub turns: LoopStats,
 }

@@ -29,7 +29,7 @@ mod sync;
 pub use alarm::Alarm;
 pub use backoff::Backoff;
 pub use boxed::boxed;
-pub use clock::now_ms;
+pub use clock::{Belief, Reading, Time, now_ms};
 pub use counters::{Counter, Counters, Gauge};
 pub use device::{
     Class, Device, DeviceLoad, FairSemaphore, IoOwner, PIECE_BYTES, Permit, STUCK_AFTER,

@@ -44,6 +44,8 @@ pub enum BlockingPool {
     Background,
     /// Compaction passes, which are long.
     Compaction,
+    /// Copying a segment to repair it.
+    Repair,
     /// Reading segments for the remote store.
     Upload,
     /// Closing files, whose descriptors would pile up behind slow syncs.
@@ -60,7 +62,7 @@ struct Inner {
     reserve: OnceLock<Reserve>,
     device: OnceLock<Arc<Device>>,
     /// By [`BlockingPool`].
-    pools: [Arc<Pool>; 13],
+    pools: [Arc<Pool>; 14],
     /// In a simulation, jobs run on the caller after a delay drawn from this.
     simulated: Option<Mutex<fastrand::Rng>>,
 }
@@ -87,6 +89,7 @@ impl Disk {
             Pool::new("disk-background", 2, cores),
             // A shard runs one pass at a time, so none waits behind another's, where it could not be ended.
             Pool::polite("disk-compaction", cores.len().max(1), cores),
+            Pool::polite("disk-repair", 1, cores),
             Pool::polite("disk-upload", 2, cores),
             Pool::new("disk-close", 1, cores),
         ];
@@ -98,7 +101,7 @@ impl Disk {
         Disk::on_pools(self.0.filesystem.clone(), self.0.pools.clone(), None)
     }
 
-    fn on_pools(fs: Arc<dyn Filesystem>, pools: [Arc<Pool>; 13], seed: Option<u64>) -> Disk {
+    fn on_pools(fs: Arc<dyn Filesystem>, pools: [Arc<Pool>; 14], seed: Option<u64>) -> Disk {
         let (health, reserve, device) = Default::default();
         let simulated = seed.map(|seed| Mutex::new(fastrand::Rng::with_seed(seed)));
         Disk(Arc::new(Inner { filesystem: fs, health, reserve, device, pools, simulated }))

@@ -145,6 +145,11 @@ fn start_ring(worker_cores: &[usize]) -> io::Result<tokio_uring::Runtime> {
     Ok(runtime)
 }
 
+/// For the calling thread's ring. Workers belong to the thread, so any ring of its own can say.
+pub(super) fn set_max_workers(count: u32) -> io::Result<()> {
+    IoUring::new(2)?.submitter().register_iowq_max_workers(&mut [count, 0])
+}
+
 fn diagnose(cause: &io::Error) -> String {
     let fix = match cause.raw_os_error() {
         Some(libc::EPERM | libc::EACCES) => {

@@ -1,5 +1,6 @@
 //! Disk I/O as a shard does it: without blocking, whichever back end is in use.
 
+use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::os::fd::AsFd;
 use std::rc::Rc;
@@ -14,16 +15,20 @@ use super::cpu_share::CpuShare;
 use super::disk::{BlockingPool, Disk};
 use super::file::File;
 use super::ring::Ring;
-use super::{gather, sys};
+use super::{driver, gather, sys};
 use crate::counters::Counters;
 use crate::device::Live;
 use crate::error::Result;
 
-/// Syncs and splices each hold a kernel worker while they wait for the device. These caps leave
-/// workers for appends.
+/// Syncs and splices each hold a kernel worker while they wait for the device. These caps, which each
+/// disk has, leave workers for appends.
 const MAX_RING_SYNCS: usize = 16;
 const MAX_RING_SPLICES: usize = 4;
 pub(super) const RING_WORKERS: u32 = (MAX_RING_SYNCS + MAX_RING_SPLICES) as u32 + 8;
+
+/// With several disks, each may have this many. That is more than the engine has in flight on one, so a
+/// disk that hangs leaves workers for the others. They start only when all others are busy.
+const WORKERS_PER_DISK: u32 = 128;
 
 /// One shard's access to files.
 #[derive(Clone)]
@@ -31,11 +36,16 @@ pub struct Io(Rc<Inner>);
 
 struct Inner {
     ring: Option<Ring>,
-    syncs: Semaphore,
-    splices: Semaphore,
+    /// By [`Disk::id`].
+    gates: RefCell<Vec<(usize, Rc<Gates>)>>,
     cpu_share: CpuShare,
     buffers: Buffers,
     counters: Arc<Counters>,
+}
+
+struct Gates {
+    syncs: Semaphore,
+    splices: Semaphore,
 }
 
 impl Io {
@@ -45,9 +55,30 @@ impl Io {
     }
 
     pub(super) fn new(ring: Option<Ring>, counters: Arc<Counters>) -> Io {
-        let (syncs, splices) = (Semaphore::new(MAX_RING_SYNCS), Semaphore::new(MAX_RING_SPLICES));
         let (cpu_share, buffers) = (CpuShare::new(), Buffers::default());
-        Io(Rc::new(Inner { ring, syncs, splices, cpu_share, buffers, counters }))
+        Io(Rc::new(Inner { ring, gates: RefCell::default(), cpu_share, buffers, counters }))
+    }
+
+    /// Makes room on the ring for a disk that is about to be used.
+    pub fn add_disk(&self, disk: &Disk) {
+        self.gates(disk);
+    }
+
+    fn gates(&self, disk: &Disk) -> Rc<Gates> {
+        let mut all = self.0.gates.borrow_mut();
+        if let Some((_, known)) = all.iter().find(|(id, _)| *id == disk.id()) {
+            return known.clone();
+        }
+        if self.ring().is_some()
+            && !all.is_empty()
+            && let Err(error) = driver::set_max_workers(WORKERS_PER_DISK * (all.len() as u32 + 1))
+        {
+            tracing::warn!(
+                "a disk that hangs may hold up the others, for want of ring workers: {error}"
+            );
+        }
+        let (syncs, splices) = (Semaphore::new(MAX_RING_SYNCS), Semaphore::new(MAX_RING_SPLICES));
+        all.push_mut((disk.id(), Rc::new(Gates { syncs, splices }))).1.clone()
     }
 
     pub(super) fn ring(&self) -> Option<&Ring> {
@@ -162,7 +193,8 @@ impl Io {
         let Some(ring) = self.ring_for(&file) else {
             return disk.run(BlockingPool::Sync, move |_| file.sync()).await;
         };
-        let _permit = self.0.syncs.acquire().await;
+        let gates = self.gates(disk);
+        let _permit = gates.syncs.acquire().await;
         disk.check()?;
         let started = Instant::now();
         let result = ring.sync(&file).await;
@@ -183,7 +215,8 @@ impl Io {
         len: usize,
     ) -> Result<usize> {
         let moved = if let Some(ring) = self.ring() {
-            let _permit = self.0.splices.acquire().await;
+            let gates = self.gates(disk);
+            let _permit = gates.splices.acquire().await;
             ring.splice(file.reading(position, len), position, pipe, len).await
         } else {
             let file = file.clone();
