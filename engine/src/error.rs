@@ -52,6 +52,10 @@ pub enum Error {
     /// The directory's volume has reached its free-space floor. Appends work again once it has room.
     #[error("the disk under {} is full", .0.display())]
     DiskFull(PathBuf),
+    /// The disk has not ended a write for too long. The batch may yet be stored.
+    #[error("the disk under {} hangs", .0.display())]
+    DiskHung(PathBuf),
+
     /// The batch was refused, or was found damaged when it was read.
     #[error(transparent)]
     Batch(#[from] BatchError),

@@ -63,6 +63,20 @@ impl BatchHeader {
         header
     }
 
+    /// A whole batch that has no records, and stands for one offset as a compacted one does.
+    pub(crate) fn empty(timestamp_ms: i64) -> BatchHeader {
+        let mut header = BatchHeader::new(1, timestamp_ms, timestamp_ms);
+        header.set_record_count(0);
+        header.seal(&[]).expect("a header alone is not too large");
+        header
+    }
+
+    /// Makes it the start of so many bytes that fail every check, and that a walk can step over.
+    pub(crate) fn spoil(&mut self, size_bytes: u64) {
+        self.put(LENGTH, (size_bytes as i32 - LEADER_EPOCH as i32).to_be_bytes());
+        self.put(CRC, (!self.crc()).to_be_bytes());
+    }
+
     fn get<const N: usize>(&self, at: usize) -> [u8; N] {
         std::array::from_fn(|i| self.0[at + i])
     }
@@ -231,7 +245,7 @@ impl BatchHeader {
     }
 
     /// Checks `batch`, the whole batch that this header starts, against the stored checksum.
-    pub(super) fn verify_crc(&self, batch: &[u8]) -> Result<(), BatchError> {
+    pub(crate) fn verify_crc(&self, batch: &[u8]) -> Result<(), BatchError> {
         self.check_crc(crc_fast::crc32_iscsi(&batch[ATTRIBUTES..]))
     }
 }

@@ -6,15 +6,19 @@ use std::ops::Range;
 use std::path::Path;
 
 use bytes::{Buf, BufMut};
-use tailrace_runtime::{Disk, OpenMode};
+use tailrace_runtime::Disk;
 
-use super::index::Entries;
+use super::index::{Entries, sum_of};
+use super::manifest::Listed;
 use super::names::Kind;
 use crate::error::Result;
 use crate::types::Offset;
 
 const ENTRY_BYTES: usize = Kind::Aborts.entry_bytes();
 const VERSION: i16 = 0;
+
+/// The file is read, and checked, in pages of this many entries.
+pub const PAGE_ENTRIES: usize = 90;
 
 /// A transaction that was aborted in one log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,11 +61,13 @@ pub struct Aborts {
     pub entries: Entries,
     /// The offset of the last marker.
     pub last: Option<Offset>,
+    /// [`sum_of`] each page of the file. Empty if the file is lost, so that no read of it passes.
+    pub page_sums: Vec<u32>,
 }
 
 impl Aborts {
     pub fn none() -> Aborts {
-        Aborts::stored(0, None)
+        Aborts::stored(&[])
     }
 
     pub fn count(&self) -> usize {
@@ -77,16 +83,47 @@ impl Aborts {
         self.last = Some(abort.last);
     }
 
-    /// Those of a sealed segment, from the end of its file. `None` if that looks wrong.
-    pub fn load(disk: &Disk, dir: &Path, base: Offset) -> Result<Option<Aborts>> {
-        let file = disk.open(&Kind::Aborts.path(dir, base), OpenMode::Read)?;
-        let (size_bytes, mut bytes) = (file.size_bytes()?, [0; ENTRY_BYTES]);
-        if size_bytes == 0 || !size_bytes.is_multiple_of(ENTRY_BYTES as u64) {
-            return Ok(None);
+    /// Notes that the first `bytes` of the pending entries are in the file.
+    pub fn note_stored(&mut self, bytes: usize) {
+        let stored = self.entries.pending[..bytes].chunks_exact(ENTRY_BYTES);
+        for (at, entry) in (self.entries.stored..).zip(stored) {
+            if (at as usize).is_multiple_of(PAGE_ENTRIES) {
+                self.page_sums.push(0);
+            }
+            if let Some(sum) = self.page_sums.get_mut(at as usize / PAGE_ENTRIES) {
+                *sum = sum.wrapping_add(sum_of(Kind::Aborts, at, entry));
+            }
         }
-        file.read_exact_at(&mut bytes, size_bytes - ENTRY_BYTES as u64)?;
-        let last = Entry::decode(&bytes, 0).map(|it| it.abort.last).filter(|&it| it >= base);
-        Ok(last.map(|_| Aborts::stored((size_bytes / ENTRY_BYTES as u64) as usize, last)))
+        self.entries.note_stored(bytes);
+    }
+
+    /// Those that a manifest lists, if the file has just them.
+    pub fn load_listed(disk: &Disk, dir: &Path, listed: &Listed) -> Result<Option<Aborts>> {
+        let [.., (count, sum)] = listed.indexes;
+        if count == 0 {
+            return Ok(Some(Aborts::none()));
+        }
+        let bytes = disk.read_file(&Kind::Aborts.path(dir, listed.base))?.unwrap_or_default();
+        let aborts = bytes.get(..count as usize * ENTRY_BYTES).map(Aborts::stored);
+        Ok(aborts.filter(|it| it.entries.sum() == sum))
+    }
+
+    /// For a segment whose file is wrong, and cannot be rebuilt.
+    pub fn lost(listed: &Listed) -> Aborts {
+        let [.., (count, stored_sum)] = listed.indexes;
+        let entries = Entries { stored_sum, ..Entries::new(Kind::Aborts, count) };
+        Aborts { entries, last: listed.last_abort, page_sums: Vec::new() }
+    }
+
+    pub fn are_lost(&self) -> bool {
+        self.page_sums.len() < (self.entries.stored as usize).div_ceil(PAGE_ENTRIES)
+    }
+
+    /// Those of a sealed segment that no manifest lists. `None` if the file looks wrong.
+    pub fn load(disk: &Disk, dir: &Path, base: Offset) -> Result<Option<Aborts>> {
+        let bytes = disk.read_file(&Kind::Aborts.path(dir, base))?.unwrap_or_default();
+        let aborts = bytes.len().is_multiple_of(ENTRY_BYTES).then(|| Aborts::stored(&bytes));
+        Ok(aborts.filter(|it| it.last >= Some(base)))
     }
 
     /// Those before a checkpoint at `end`. What follows them in the file was never synced, so
@@ -106,10 +143,18 @@ impl Aborts {
         }
         let mut later =
             (count..bytes.len() / ENTRY_BYTES).filter_map(|at| Entry::decode(&bytes, at));
-        Ok(later.all(|it| it.abort.last >= end).then(|| Aborts::stored(count, last)))
+        Ok(later
+            .all(|it| it.abort.last >= end)
+            .then(|| Aborts::stored(&bytes[..count * ENTRY_BYTES])))
     }
 
-    fn stored(count: usize, last: Option<Offset>) -> Aborts {
-        Aborts { entries: Entries::new(Kind::Aborts, count as u32), last }
+    fn stored(bytes: &[u8]) -> Aborts {
+        let last =
+            (bytes.len() / ENTRY_BYTES).checked_sub(1).and_then(|at| Entry::decode(bytes, at));
+        let entries = Entries { pending: bytes.to_vec(), ..Entries::new(Kind::Aborts, 0) };
+        let mut aborts =
+            Aborts { entries, last: last.map(|it| it.abort.last), page_sums: Vec::new() };
+        aborts.note_stored(bytes.len());
+        aborts
     }
 }

@@ -39,6 +39,8 @@ impl Checkpoint {
     /// More than any index has, so that recovery rebuilds them.
     pub const UNKNOWN_ENTRIES: [u32; 2] = [u32::MAX; 2];
 
+    pub const FIELD_BYTES: usize = 64;
+
     /// What is left of it in a log that has been cut to `end`.
     pub fn lowered_to(mut self, end: Mark) -> Checkpoint {
         if self.mark > end {
@@ -53,6 +55,13 @@ impl Checkpoint {
     pub fn write(&self, disk: &Disk, dir: &Path) -> Result<()> {
         let mut bytes = MAGIC.to_vec();
         bytes.put_u16(VERSION);
+        self.put_fields(&mut bytes);
+        bytes.put_u32(crc_fast::crc32_iscsi(&bytes));
+        disk.replace_file(&dir.join(names::CHECKPOINT), &bytes)?;
+        Ok(disk.sync_dir(dir)?)
+    }
+
+    pub fn put_fields(&self, bytes: &mut Vec<u8>) {
         bytes.put_i64(self.mark.offset.0);
         bytes.put_i64(self.mark.segment.0);
         bytes.put_u64(self.mark.position);
@@ -61,9 +70,6 @@ impl Checkpoint {
         bytes.put_i64(self.high_watermark.0);
         bytes.put_i64(self.cleaned.to.0);
         bytes.put_i64(self.cleaned.next_horizon_ms.unwrap_or(-1));
-        bytes.put_u32(crc_fast::crc32_iscsi(&bytes));
-        disk.replace_file(&dir.join(names::CHECKPOINT), &bytes)?;
-        Ok(disk.sync_dir(dir)?)
     }
 
     pub fn read(disk: &Disk, dir: &Path) -> Result<Option<Checkpoint>> {
@@ -74,9 +80,15 @@ impl Checkpoint {
         let sound = crc_fast::crc32_iscsi(content) == u32::from_be_bytes(*crc);
         let mut body = content.strip_prefix(MAGIC).filter(|_| sound).ok_or_else(damaged)?;
         match body.try_get_u16() {
-            Ok(version) if version > VERSION => return Err(Error::NewerFormat { path, version }),
-            Ok(VERSION) if body.len() == 64 => {}
-            _ => return Err(damaged()),
+            Ok(version) if version > VERSION => Err(Error::NewerFormat { path, version }),
+            Ok(VERSION) => Checkpoint::from_fields(body).map(Some).ok_or_else(damaged),
+            _ => Err(damaged()),
+        }
+    }
+
+    pub fn from_fields(mut body: &[u8]) -> Option<Checkpoint> {
+        if body.len() != Checkpoint::FIELD_BYTES {
+            return None;
         }
         let (offset, segment) = (Offset(body.get_i64()), Offset(body.get_i64()));
         let checkpoint = Checkpoint {
@@ -90,9 +102,7 @@ impl Checkpoint {
             },
         };
         let is_empty = checkpoint.mark.position == 0;
-        if segment.0 < 0 || offset < segment || is_empty != (offset == segment) {
-            return Err(damaged());
-        }
-        Ok(Some(checkpoint))
+        (segment.0 >= 0 && offset >= segment && is_empty == (offset == segment))
+            .then_some(checkpoint)
     }
 }

@@ -56,11 +56,26 @@ pub struct Entries {
     pub kind: Kind,
     pub stored: u32,
     pub pending: Vec<u8>,
+    /// [`sum_of`] those in the file. `None` if that was found with no manifest to say.
+    pub stored_sum: Option<u32>,
+}
+
+/// A checksum of an index's entries from number `first` on. Those of neighbouring runs add up.
+pub fn sum_of(kind: Kind, first: u32, bytes: &[u8]) -> u32 {
+    let numbered = (first..).zip(bytes.chunks_exact(kind.entry_bytes()));
+    numbered.fold(0, |sum, (at, entry)| {
+        sum.wrapping_add(crc_fast::crc32_iscsi(entry).wrapping_mul(at << 1 | 1))
+    })
 }
 
 impl Entries {
     pub fn new(kind: Kind, stored: u32) -> Entries {
-        Entries { kind, stored, pending: Vec::new() }
+        Entries { kind, stored, pending: Vec::new(), stored_sum: (stored == 0).then_some(0) }
+    }
+
+    /// Of them all.
+    pub fn sum(&self) -> Option<u32> {
+        Some(self.stored_sum?.wrapping_add(sum_of(self.kind, self.stored, &self.pending)))
     }
 
     pub fn count(&self) -> u32 {
@@ -75,6 +90,8 @@ impl Entries {
     /// Notes that the first `bytes` of the pending entries are in the file.
     pub fn note_stored(&mut self, bytes: usize) {
         assert!(bytes.is_multiple_of(self.kind.entry_bytes()), "entries are stored whole");
+        let added = sum_of(self.kind, self.stored, &self.pending[..bytes]);
+        self.stored_sum = self.stored_sum.map(|sum| sum.wrapping_add(added));
         self.stored += (bytes / self.kind.entry_bytes()) as u32;
         self.pending = self.pending.split_off(bytes);
     }
@@ -117,6 +134,15 @@ impl Indexes {
 
     pub fn note_stored(&mut self, which: Which, bytes: usize) {
         self.entries[which as usize].note_stored(bytes);
+    }
+
+    pub fn set_stored_sum(&mut self, which: Which, sum: Option<u32>) {
+        self.entries[which as usize].stored_sum = sum;
+    }
+
+    /// For a segment whose newest batch cannot be read.
+    pub fn raise_max_timestamp(&mut self, timestamp: i64) {
+        self.newest.value = self.newest.value.max(timestamp);
     }
 
     /// Whether `more` entries, and the closing time entry, might take a file past `limit_bytes`.

@@ -14,6 +14,7 @@ pub(crate) mod checkpoint;
 mod epochs;
 pub(crate) mod index;
 pub mod journal;
+pub(crate) mod manifest;
 pub(crate) mod names;
 pub(crate) mod producers;
 mod remote;
@@ -25,6 +26,7 @@ mod verify;
 
 pub use aborts::Abort;
 pub use epochs::Epochs;
+pub use manifest::{forget_manifests, has_recovery_point};
 pub use remote::{
     CHUNK_BYTES, Chunk, ChunkIndex, Downloaded, Flaw, History, Layout, Object, Section,
 };

@@ -5,6 +5,9 @@ use std::path::{Path, PathBuf};
 use crate::types::Offset;
 
 pub const CHECKPOINT: &str = "tailrace.checkpoint";
+pub const MANIFEST: &str = "tailrace.manifest";
+/// With `.tmp`, the copy of a segment that is being repaired.
+pub const PATCH: &str = "tailrace.patch";
 pub const EPOCHS: &str = "leader-epoch-checkpoint";
 /// Kafka's file for the topic's id. The engine never writes it.
 pub const TOPIC: &str = "partition.metadata";
@@ -61,6 +64,7 @@ pub fn parse(name: &str) -> Option<(Kind, Offset)> {
 
 /// Whether this is what an interrupted replacement of one of our files left behind.
 pub fn is_leftover(name: &str) -> bool {
-    name.strip_suffix(".tmp")
-        .is_some_and(|it| [CHECKPOINT, EPOCHS, JOURNAL_DIR].contains(&it) || parse(it).is_some())
+    name.strip_suffix(".tmp").is_some_and(|it| {
+        [CHECKPOINT, MANIFEST, PATCH, EPOCHS, JOURNAL_DIR].contains(&it) || parse(it).is_some()
+    })
 }

@@ -6,6 +6,7 @@ use tailrace_runtime::{Disk, File, OpenMode};
 
 use super::aborts::Aborts;
 use super::index::{Entries, Indexes, Which};
+use super::manifest::Listed;
 use super::names::Kind;
 use crate::batch::BatchHeader;
 use crate::error::Result;
@@ -68,7 +69,7 @@ impl Segment {
     pub fn note_stored(&mut self, kind: Kind, bytes: usize) {
         match Which::BOTH.into_iter().find(|it| it.kind() == kind) {
             Some(which) => self.indexes.note_stored(which, bytes),
-            None => self.aborts.entries.note_stored(bytes),
+            None => self.aborts.note_stored(bytes),
         }
     }
 
@@ -144,6 +145,16 @@ impl Segment {
         }
         let indexes = Indexes::stored(base, stored, last);
         Ok(Some(Segment { size_bytes, indexes, ..Segment::empty(base) }))
+    }
+
+    /// One that has been loaded, if the ends of its indexes are as `listed`.
+    pub fn if_listed(mut self, listed: &Listed) -> Option<Segment> {
+        for which in Which::BOTH {
+            let (count, sum) = listed.indexes[which as usize];
+            (self.indexes.count(which) == count)
+                .then(|| self.indexes.set_stored_sum(which, sum))?;
+        }
+        (self.indexes.max_timestamp() == listed.max_timestamp).then_some(self)
     }
 
     /// Replaces the offset index and the time index with entries that are all pending.

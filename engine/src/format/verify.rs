@@ -5,10 +5,12 @@ use std::path::Path;
 
 use tailrace_runtime::{Disk, OpenMode};
 
+use super::aborts::Aborts;
 use super::checkpoint::Checkpoint;
 use super::epochs::Epochs;
 use super::index::{Entry, Which};
 use super::journal;
+use super::manifest::Manifest;
 use super::names::{self, Kind};
 use super::scan::Scanner;
 use super::snapshot;
@@ -72,12 +74,33 @@ impl Verified {
             self.problems.extend(result.err());
         }
         self.problems.extend(check_checkpoint(disk, dir, &sizes).err());
+        let listed = self.manifest(disk, dir, &sizes);
+        self.problems.extend(listed.err());
         self.logs += u64::from(!sizes.is_empty());
         let mut due = Offset(0);
         for (&base, &size_bytes) in &sizes {
             self.segments += 1;
             let result = self.segment(disk, dir, base, size_bytes, &mut due);
             self.problems.extend(result.err());
+        }
+        Ok(())
+    }
+
+    fn manifest(&mut self, disk: &Disk, dir: &Path, sizes: &BTreeMap<Offset, u64>) -> Result<()> {
+        let Some(manifest) = Manifest::read(disk, dir)? else { return Ok(()) };
+        let checkpoint = Checkpoint::read(disk, dir).ok().flatten().unwrap_or(manifest.checkpoint);
+        for listed in manifest.sealed(&checkpoint) {
+            let size = sizes.get(&listed.base).copied();
+            if size < Some(listed.size_bytes) {
+                self.problems.push(missing_or_short(dir, listed.base, size, listed.size_bytes));
+            }
+        }
+        for listed in manifest.sealed(&checkpoint).chain(manifest.open(&checkpoint)) {
+            if Aborts::load_listed(disk, dir, listed)?.is_none() {
+                let [.., (count, _)] = listed.indexes;
+                let detail = format!("it lacks the {count} aborted transactions that were synced");
+                self.problems.push(Error::corrupt(&Kind::Aborts.path(dir, listed.base), 0, detail));
+            }
         }
         Ok(())
     }
@@ -145,11 +168,13 @@ fn check_checkpoint(disk: &Disk, dir: &Path, sizes: &BTreeMap<Offset, u64>) -> R
     let Some(Checkpoint { mark, .. }) = Checkpoint::read(disk, dir)? else { return Ok(()) };
     match sizes.get(&mark.segment).copied() {
         size if size >= Some(mark.position) => Ok(()),
-        size => {
-            let detail = format!("it is missing or short: {} bytes were synced", mark.position);
-            Err(Error::corrupt(&Kind::Log.path(dir, mark.segment), size.unwrap_or(0), detail))
-        }
+        size => Err(missing_or_short(dir, mark.segment, size, mark.position)),
     }
+}
+
+fn missing_or_short(dir: &Path, base: Offset, size: Option<u64>, synced_bytes: u64) -> Error {
+    let detail = format!("it is missing or short: {synced_bytes} bytes were synced");
+    Error::corrupt(&Kind::Log.path(dir, base), size.unwrap_or(0), detail)
 }
 
 /// Walks an index beside its segment. An entry that no batch bears out is never passed.

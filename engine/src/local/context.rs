@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use crate::error::{Result, report};
 use crate::journal::{Journal, JournalConfig, JournalDir, JournalStats};
 use crate::log::lifecycle::Parts;
-use crate::resources::{Budget, Resources};
+use crate::resources::{Beat, Budget, Resources};
 use crate::types::millis;
 
 /// The scrubber leaves a broker that has just started to its clients for this long.
@@ -108,7 +108,34 @@ impl LogContext {
 
     /// For tests: the time of day is `now_ms` from here, and moves with tokio's clock.
     pub fn simulate_clock(&self, now_ms: i64) {
-        self.resources.simulate_clock(now_ms);
+        self.resources.clock.simulate(now_ms);
+    }
+
+    /// Says what time other machines have. From then on, a clock that is ahead of that deletes nothing
+    /// early. With `None`, nothing expires until they have said. If this is never called, a clock that
+    /// jumps ahead is believed after an hour.
+    pub fn agree_on_time(&self, now_ms: Option<i64>) {
+        self.resources.clock.agree(now_ms);
+    }
+
+    /// How this shard's appends to `disk` are moving. Call it at even intervals.
+    pub fn pulse(&self, disk: &Disk) -> Beat {
+        self.resources.pulses.of(disk).look()
+    }
+
+    /// While this is set, the logs on `disk` [refuse](super::ShardLog::refuse_waiting) what a tally
+    /// appends, so that it holds no memory and no connection.
+    pub fn refuse_appends(&self, disk: &Disk, is_refusing: bool) {
+        if !self.resources.pulses.of(disk).is_refusing.replace(is_refusing) && is_refusing {
+            let logs = Vec::from_iter(self.logs.borrow().iter().filter_map(Weak::upgrade));
+            let on_disk = logs.iter().filter(|log| log.state.segments().disk().id() == disk.id());
+            on_disk.for_each(|log| log.appender.refuse_tallied());
+        }
+    }
+
+    /// Changes whenever one of the logs is found to have [holes](super::ShardLog::holes).
+    pub fn damage_news(&self) -> u64 {
+        self.resources.damage_news.get()
     }
 
     /// Milliseconds since the Unix epoch.
@@ -153,7 +180,7 @@ async fn clean(context: Weak<LogContext>, upkeep: Upkeep) {
         for (_, log) in due {
             let result = log.compactor.compact(upkeep.cleaner_map_bytes).await;
             has_progressed |= result.is_ok();
-            report(result);
+            report(result.inspect_err(|error| log.note_failure(error)));
         }
         let rest = if has_progressed { Duration::ZERO } else { upkeep.cleaner_backoff };
         sleep(rest.max(Duration::from_millis(10))).await;
@@ -169,7 +196,7 @@ async fn scrub(context: Weak<LogContext>, interval: Duration, bytes_per_second: 
         let mut logs: Vec<_> = logs.into_iter().map(|log| Rc::downgrade(&log)).collect();
         fastrand::shuffle(&mut logs);
         for log in logs.iter().filter_map(Weak::upgrade) {
-            crate::log::scrub::scrub(&log.state, bytes_per_second).await;
+            log.scrub(bytes_per_second).await;
             tokio::task::coop::consume_budget().await;
         }
         rest = interval.saturating_sub(started.elapsed());

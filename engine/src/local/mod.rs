@@ -15,6 +15,7 @@
 //! | Wait for records | [`ShardLog::watch`] |
 //! | Replicate | [`ShardLog::append_as_follower`], [`ShardLog::commit_through`], [`ShardLog::truncate_to`] |
 //! | Delete | [`ShardLog::delete_before`], [`ShardLog::discard`] |
+//! | Repair | [`ShardLog::holes`], [`ShardLog::patch`] |
 //! | Measure | [`ShardLog::bounds`], [`ShardLog::footprint`], [`LogContext::counters`] |
 //! | Look after every log of a shard | [`LogContext::start_upkeep`], [`LogContext::start_scrubber`] |
 //!
@@ -58,7 +59,8 @@ pub use crate::error::Untimely;
 pub use crate::journal::{JournalConfig, JournalDir, JournalStats};
 pub use crate::log::append::{Appending, Receipt, Tally};
 pub use crate::log::export::{Backlog, Export};
+pub use crate::log::heal::Patch;
 pub use crate::log::read::{ReadPlan, ReadRequest, Source, Staged};
 pub use crate::log::state::{Bounds, Commit, ProducerState, Tiered, Visibility, Watcher};
 pub use crate::log::stats::{Extent, Footprint};
-pub use crate::resources::Budget;
+pub use crate::resources::{Beat, Budget};

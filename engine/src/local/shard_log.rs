@@ -1,11 +1,13 @@
 //! The calls on one log. Each is passed to the part of `crate::log` that owns the answer.
 
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::TryFutureExt;
 use tailrace_runtime::{BlockingPool, Disk, IoOwner, Socket};
 
 use super::context::LogContext;
@@ -15,10 +17,10 @@ use crate::format::History;
 use crate::log::append::{Appending, Outcome, Tally};
 use crate::log::config::LogConfig;
 use crate::log::export::{self, Backlog, Export};
+use crate::log::heal::Patch;
 use crate::log::lifecycle::Parts;
 use crate::log::read::timed::{self, TimedOffset};
 use crate::log::read::{self, ReadPlan, ReadRequest, Source};
-use crate::log::scrub;
 use crate::log::state::{Bounds, Commit, ProducerState, Tiered, Visibility, Watcher};
 use crate::log::stats::{self, Footprint};
 use crate::types::{LeaderEpoch, Offset};
@@ -108,6 +110,12 @@ impl ShardLog {
         appending
     }
 
+    /// For a log whose disk hangs: answers now, with [`DiskHung`](crate::Error::DiskHung), for every
+    /// batch of a tally.
+    pub fn refuse_waiting(&self) {
+        self.parts.appender.refuse_tallied();
+    }
+
     /// Returns once every batch queued so far has been written, or has failed.
     pub async fn drain_queue(&self) {
         self.parts.appender.drain().await;
@@ -153,13 +161,13 @@ impl ShardLog {
     /// Says where the requested batches are, if that is in memory or the page cache. `None` means
     /// that they, or the way to them, are on the disk. A read of the tail finishes without waiting.
     pub fn read_hot(&self, request: ReadRequest) -> impl Future<Output = Result<Option<ReadPlan>>> {
-        read::hot(&self.parts.state, request)
+        read::hot(&self.parts.state, request).inspect_err(|error| self.parts.note_failure(error))
     }
 
     /// The same, wherever they are. Those on the disk are staged, in `owner`'s share of what appends
     /// leave of it. It gives at most [`LogContext::stage_bytes`], or one batch.
     pub async fn read_cold(&self, request: ReadRequest, owner: IoOwner) -> Result<ReadPlan> {
-        read::cold(&self.parts.state, request, owner).await
+        self.noting(read::cold(&self.parts.state, request, owner).await)
     }
 
     /// The requested batches, in a buffer of the caller's own.
@@ -177,7 +185,7 @@ impl ShardLog {
     }
 
     /// Sends a plan's batches as they are stored: those in the page cache by `sendfile`, and cold ones
-    /// in the steps that appends leave room for. Their checksums are not verified. A staged copy stays
+    /// in the steps that appends leave room for. A staged copy stays
     /// in `owner`'s share of the cold lane's memory until the peer has taken it.
     pub async fn send(&self, source: Source, socket: &Socket, owner: IoOwner) -> io::Result<()> {
         read::send(self.parts.state.segments(), source, socket, owner).await
@@ -200,7 +208,7 @@ impl ShardLog {
         timestamp_ms: i64,
         owner: IoOwner,
     ) -> Result<Option<TimedOffset>> {
-        timed::find_time(&self.parts.state, timestamp_ms, owner).await
+        self.noting(timed::find_time(&self.parts.state, timestamp_ms, owner).await)
     }
 
     /// The largest timestamp in the indexes, if any record has had one. That record may be gone: see
@@ -213,7 +221,11 @@ impl ShardLog {
     /// The largest timestamp of the records that are neither before the log's start nor compacted
     /// away. It reads the segments whose indexes leave room for that.
     pub async fn max_remaining_timestamp(&self, owner: IoOwner) -> Result<Option<i64>> {
-        timed::max_remaining(&self.parts.state, owner).await
+        self.noting(timed::max_remaining(&self.parts.state, owner).await)
+    }
+
+    fn noting<T>(&self, result: Result<T>) -> Result<T> {
+        result.inspect_err(|error| self.parts.note_failure(error))
     }
 }
 
@@ -228,6 +240,12 @@ impl ShardLog {
     /// no look at a file.
     pub fn commit_through(&self, offset: Offset) {
         self.parts.state.commit_through(offset);
+    }
+
+    /// With false, retention deletes only what lies before the start, or what the remote store has.
+    /// It is for a replica that does not lead, whose start follows its leader's.
+    pub fn set_decides_start(&self, decides: bool) {
+        self.parts.retention.set_decides_start(decides);
     }
 
     /// Starts a leader epoch at the end of the log.
@@ -259,6 +277,26 @@ impl ShardLog {
     /// this is called, it keeps none for longer than the settings say.
     pub fn keep_tombstones_from(&self, offset: Offset) {
         self.parts.compactor.keep_tombstones_from(offset);
+    }
+
+    /// Below this it may lack tombstones and markers, and has none of the records that they ended.
+    pub fn dropped_below(&self) -> Offset {
+        self.parts.state.dropped_below()
+    }
+
+    /// Says the same of a log that this one copies. It is stored with the next checkpoint.
+    pub fn note_dropped_below(&self, offset: Offset) {
+        self.parts.state.note_dropped_below(offset);
+    }
+
+    /// The first tombstone or marker that the last pass kept only for that reason.
+    pub fn held_tombstone(&self) -> Option<Offset> {
+        self.parts.compactor.first_held()
+    }
+
+    /// Has the records before `offset` sealed and compacted, however few of the log's they are.
+    pub fn want_compacted_to(&self, offset: Offset) {
+        self.parts.state.want_compacted_to(offset);
     }
 
     /// Removes, durably, every batch that reaches `offset`, after writing those that are queued.
@@ -302,13 +340,33 @@ impl ShardLog {
     /// Runs one pass, with a key map of at most `map_bytes`. If the keys do not fit, the next pass
     /// goes on from where they stopped.
     pub async fn compact(&self, map_bytes: usize) -> Result<()> {
-        self.parts.compactor.compact(map_bytes).await
+        self.noting(self.parts.compactor.compact(map_bytes).await)
     }
 
-    /// Checks every batch, at no more than `bytes_per_second`. Damage is logged and counted, and reads
-    /// refuse it from then on.
+    /// Checks every batch, at no more than `bytes_per_second`, and rebuilds the indexes that are wrong.
     pub async fn scrub(&self, bytes_per_second: u64) {
-        scrub::scrub(&self.parts.state, bytes_per_second).await;
+        self.parts.scrub(bytes_per_second).await;
+    }
+}
+
+/// # Repairing
+impl ShardLog {
+    /// The offsets that are known to be damaged or missing, in order. Reads fail there, also after a
+    /// restart. A range is empty where the damage took no record.
+    pub fn holes(&self) -> Vec<Range<Offset>> {
+        self.parts.holes()
+    }
+
+    /// Begins to fill one of those.
+    pub fn patch(&self, hole: &Range<Offset>) -> Result<Patch> {
+        Patch::begin(&self.parts, hole)
+    }
+
+    /// Call after a repair that has left holes. It frees what a failed [`Patch`] has written, and tries
+    /// again to read what the disk would not give.
+    pub async fn after_failed_repair(&self) -> Result<()> {
+        self.parts.retry_unreadable();
+        Patch::clear_up(&self.parts).await
     }
 }
 
@@ -359,6 +417,12 @@ impl ShardLog {
         self.parts.state.agrees_with(end, last_epoch)
     }
 
+    /// A time of day that has surely come, by which its records expire. See
+    /// [`LogContext::agree_on_time`](super::LogContext::agree_on_time).
+    pub fn sure_ms(&self) -> i64 {
+        self.parts.state.sure_ms()
+    }
+
     /// What it holds from `from` on.
     pub fn backlog(&self, from: Offset) -> Backlog {
         export::backlog(&self.parts.state, &self.parts.flusher, from)
@@ -368,6 +432,6 @@ impl ShardLog {
     /// Replicas roll at different offsets, so `from` may lie inside one.
     pub async fn export(&self, from: Offset) -> Result<Option<Export>> {
         let Parts { state, flusher, .. } = &*self.parts;
-        state.segments().stable(from, || Export::begin(state, flusher, from)).await
+        self.noting(state.segments().stable(from, || Export::begin(state, flusher, from)).await)
     }
 }

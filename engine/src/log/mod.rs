@@ -9,8 +9,9 @@
 //! | `flush` | What is durable: the journal or the sync, the checkpoint, and when each is due |
 //! | `append` | The queue of batches, their offsets, and rolls |
 //! | `clean` | Retention and compaction |
-//! | `export`, `scrub`, `stats` | Nothing: they read for tiering, for damage and for reports |
+//! | `export`, `stats` | Nothing: they read for tiering and for reports |
 //! | `lifecycle` | The parts, and what stops them all: truncating and closing |
+//! | `heal` | The segments that are to be looked at for damage. It repairs them too. |
 //!
 //! Locks are taken in this order: the compactor's, the appender's, the checkpoint's, and then
 //! retention's or the durable mark's, and last that of the unwritten bytes. Reads take only that one.
@@ -20,11 +21,11 @@ pub mod clean;
 pub mod config;
 pub mod export;
 pub mod flush;
+pub mod heal;
 pub mod lifecycle;
 mod phase;
 pub mod read;
 mod recover;
-pub mod scrub;
 mod segments;
 pub mod state;
 pub mod stats;

@@ -2,8 +2,10 @@
 
 mod blocks;
 mod cache;
+mod clock;
 mod cold_lane;
 mod open_files;
+mod pulse;
 mod tail;
 mod write_behind;
 mod write_slots;
@@ -13,18 +15,20 @@ use std::rc::Rc;
 
 pub use blocks::{Block, Blocks};
 use cache::Cache;
+use clock::Clock;
 use cold_lane::ColdLane;
 pub use open_files::FileKey;
 use open_files::OpenFiles;
+use pulse::Pulses;
+pub use pulse::{Beat, Pulse};
 pub use tail::Tail;
 use tail::TailCache;
 use tailrace_runtime::{FairSemaphore, Io, MemoryPool};
-use tokio::time::Instant;
 pub use write_behind::{Lagging, WriteBehind};
 use write_slots::WriteSlots;
 
 use crate::batch::BatchHeader;
-use crate::types::{Offset, millis};
+use crate::types::Offset;
 
 /// Index files are read and cached in pages of at most this size. They are never mapped, since a
 /// page fault would block the shard.
@@ -67,8 +71,7 @@ impl Budget {
 /// See the module. Each member keeps its own state.
 pub struct Resources {
     pub io: Io,
-    /// What a simulated clock read at some instant.
-    simulated_clock: Cell<Option<(i64, Instant)>>,
+    pub clock: Clock,
     pub files: OpenFiles,
     /// By file and page number.
     pub index_pages: Cache<(FileKey, usize), Rc<[u8]>>,
@@ -79,31 +82,30 @@ pub struct Resources {
     /// Shares out the threads that look-ups by time run on.
     pub scans: FairSemaphore,
     pub write_slots: WriteSlots,
+    pub pulses: Pulses,
+    /// Rises when a log is found to be damaged.
+    pub damage_news: Cell<u64>,
 }
 
 impl Resources {
     pub fn new(io: Io, budget: &Budget, max_open_files: usize) -> Resources {
         Resources {
             io,
-            simulated_clock: Cell::new(None),
+            clock: Clock::new(),
             files: OpenFiles::new(max_open_files),
             index_pages: Cache::new(budget.index_bytes / (PAGE_BYTES + PAGE_OVERHEAD_BYTES)),
             resumes: Cache::new(MAX_RESUMES),
             tails: TailCache::new(budget.tail.clone()),
             cold_lane: ColdLane::new(budget.cold.clone()),
             scans: FairSemaphore::new(2 * SCAN_COST_BYTES),
+            pulses: Pulses::default(),
+            damage_news: Cell::new(0),
             write_slots: WriteSlots::default(),
         }
     }
 
-    pub fn simulate_clock(&self, now_ms: i64) {
-        self.simulated_clock.set(Some((now_ms, Instant::now())));
-    }
-
     /// The time of day.
     pub fn now_ms(&self) -> i64 {
-        let simulated = self.simulated_clock.get();
-        simulated
-            .map_or_else(tailrace_runtime::now_ms, |(then_ms, at)| then_ms + millis(at.elapsed()))
+        self.clock.now_ms()
     }
 }

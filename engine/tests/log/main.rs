@@ -5,6 +5,7 @@ mod compaction;
 mod damage;
 mod damage_cases;
 mod full_disk;
+mod healing;
 mod journal;
 mod public_api;
 mod reading;

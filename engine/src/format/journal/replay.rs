@@ -13,6 +13,7 @@ use crate::batch::Batches;
 use crate::error::{Error, Result};
 use crate::format::Scanner;
 use crate::format::checkpoint::Checkpoint;
+use crate::format::manifest::Manifest;
 use crate::format::names::{self, Kind};
 use crate::types::Mark;
 
@@ -151,6 +152,12 @@ impl Target<'_> {
     fn recovery_point(&self) -> Result<Mark> {
         match Checkpoint::read(self.disk, &self.dir) {
             Ok(Some(checkpoint)) => return Ok(checkpoint.mark),
+            Ok(None) | Err(Error::Corrupt { .. }) => {}
+            Err(error) => return Err(error),
+        }
+        // As recovery does.
+        match Manifest::read(self.disk, &self.dir) {
+            Ok(Some(manifest)) => return Ok(manifest.checkpoint.mark),
             Ok(None) | Err(Error::Corrupt { .. }) => {}
             Err(error) => return Err(error),
         }

@@ -22,6 +22,7 @@ use super::state::LogState;
 use crate::batch::{BatchHeader, Check, ValidBatch};
 use crate::error::{Error, Result};
 use crate::format::segment::MAX_SEGMENT_BYTES;
+use crate::resources::Pulse;
 use crate::types::{LeaderEpoch, Mark, Offset, millis};
 
 /// One write takes at most this many batches, and stops growing at this size.
@@ -61,6 +62,9 @@ pub struct Appender {
     flusher: Rc<Flusher>,
     phase: Phase,
     queue: RefCell<VecDeque<Queued>>,
+    /// Who waits for the write in flight.
+    writing: RefCell<Vec<(Outcome, Appended)>>,
+    pulse: Rc<Pulse>,
     /// An idle log has none.
     has_task: Cell<bool>,
     task_ended: Notify,
@@ -69,12 +73,14 @@ pub struct Appender {
 
 impl Appender {
     pub fn new(state: Rc<LogState>, flusher: Rc<Flusher>) -> Appender {
-        let (queue, has_task, task_ended, end) = Default::default();
+        let (queue, writing, has_task, task_ended, end) = Default::default();
         Appender {
             phase: Phase::of(state.segments().dir()),
+            pulse: state.segments().resources().pulses.of(state.segments().disk()),
             state,
             flusher,
             queue,
+            writing,
             has_task,
             task_ended,
             end,
@@ -95,6 +101,9 @@ impl Appender {
             self.state.expect_retry(&batch.header, sequence);
         }
         self.queue.borrow_mut().push_back(Queued { batch, epoch, outcome });
+        if self.pulse.is_refusing.get() {
+            self.refuse_tallied();
+        }
         if !self.has_task.replace(true) {
             // It runs after the tasks that are ready now, so their batches join this one.
             let appender = self.clone();
@@ -136,6 +145,25 @@ impl Appender {
         }
     }
 
+    /// Tells a tally's batches that the disk hangs. Those in the queue are dropped, and those in flight
+    /// may yet be stored. Whoever awaits a batch needs to know which it was, and goes on waiting.
+    pub fn refuse_tallied(&self) {
+        let is_tallied = |it: &Outcome| matches!(it, Outcome::Tallied(..));
+        let in_flight =
+            Vec::from_iter(self.writing.borrow_mut().extract_if(.., |it| is_tallied(&it.0)));
+        let (queued, kept): (VecDeque<_>, _) =
+            self.queue.take().into_iter().partition(|it| is_tallied(&it.outcome));
+        self.queue.replace(kept);
+        queued.iter().for_each(|it| {
+            self.state.expect_retry(&it.batch.header, it.batch.header.base_sequence())
+        });
+        for outcome in
+            in_flight.into_iter().map(|it| it.0).chain(queued.into_iter().map(|it| it.outcome))
+        {
+            outcome.settle(Err(Error::DiskHung(self.state.segments().dir().to_path_buf())));
+        }
+    }
+
     /// Waits for the write in flight, and holds back the next.
     pub async fn lock(&self) -> MutexGuard<'_, LogEnd> {
         self.end.lock().await
@@ -158,7 +186,7 @@ impl Appender {
     }
 
     async fn write_next(&self, end: &mut LogEnd) -> Result<()> {
-        let disk = self.state.segments().disk();
+        let (disk, _writing) = (self.state.segments().disk(), self.pulse.begin());
         disk.check()?;
         if end.must_roll || self.is_segment_full() {
             Box::pin(self.roll(end)).await?;
@@ -167,6 +195,7 @@ impl Appender {
         let slot = self.flusher.slot().await?;
         disk.check()?;
         let mut group = self.take_group();
+        self.writing.replace(std::mem::take(&mut group.outcomes));
         let mut result = self.write(slot, &mut group).await;
         if result.is_err() {
             for (header, _) in &group.batches {
@@ -179,6 +208,7 @@ impl Appender {
             let stored = Box::pin(checkpoint).await;
             result = stored.map_err(|error| disk.take_offline(error).into()).and(result);
         }
+        group.outcomes = self.writing.take();
         group.settle(&result, self.state.bounds());
         result.map(drop)
     }

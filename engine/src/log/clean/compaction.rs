@@ -69,6 +69,10 @@ impl Compactor {
         self.kept_from.set(offset);
     }
 
+    pub fn first_held(&self) -> Option<Offset> {
+        self.first_held.get()
+    }
+
     /// Ends a pass that is running, and keeps another from starting until the result is dropped.
     pub async fn stop(&self) -> MutexGuard<'_, Schedule> {
         self.is_cancelled.store(true, Ordering::Relaxed);
@@ -84,9 +88,13 @@ impl Compactor {
 
     /// If a pass is due: the share of the log that is dirty, or more than 1 if a deadline has passed.
     pub fn need(&self) -> Option<f64> {
-        let (list, config, now_ms) = (self.state.list(), self.state.config(), self.state.now_ms());
+        let (list, config, now_ms) = (self.state.list(), self.state.config(), self.state.sure_ms());
         let compaction = config.compaction.as_ref()?;
         self.state.segments().check().ok()?;
+        // It could drop a tombstone whose older values a repair then brings back.
+        if list.holes().next().is_some() {
+            return None;
+        }
         let cleaned = self.flusher.checkpoint().cleaned;
         let first_dirty = cleaned.to.max(list.start());
         let (mut dirty_bytes, mut total_bytes, mut oldest_dirty_ms) = (0, 0, i64::MAX);
@@ -106,7 +114,8 @@ impl Compactor {
         };
         let has_dead_tombstones = total_bytes > 0 && horizon_ms.is_some_and(|it| it <= now_ms);
         let ratio = dirty_bytes as f64 / total_bytes.max(1) as f64;
-        if is_late || has_dead_tombstones {
+        let is_wanted = dirty_bytes > 0 && first_dirty < self.state.wanted_compacted();
+        if is_late || has_dead_tombstones || is_wanted {
             return Some(1.0 + ratio);
         }
         (dirty_bytes > 0 && ratio >= compaction.min_dirty_ratio).then_some(ratio)
@@ -150,6 +159,8 @@ impl Compactor {
         let mapped = segments.disk().run(BlockingPool::Compaction, map).await;
         self.position_of(&runs[0])?;
         let pass = Arc::new(mapped?);
+        // The manifest is stored before each swap.
+        self.state.note_dropped_below(pass.kept_from.min(pass.keys.end));
 
         runs.retain(|run| run.offsets.start < pass.keys.end);
         let mut next_horizon_ms = None;
@@ -170,7 +181,7 @@ impl Compactor {
     }
 
     fn plan_pass(&self) -> Option<(Pass, Range<Offset>, Vec<Run>)> {
-        let (list, config, now_ms) = (self.state.list(), self.state.config(), self.state.now_ms());
+        let (list, config, now_ms) = (self.state.list(), self.state.config(), self.state.sure_ms());
         let compaction = config.compaction.as_ref()?;
         let runs = runs(list.with_ends().take(self.cleanable(compaction)), &config);
         let end = runs.last()?.offsets.end;
@@ -180,7 +191,7 @@ impl Compactor {
             dir: self.state.segments().dir().clone(),
             cancelled: self.is_cancelled.clone(),
             now_ms,
-            horizon_ms: now_ms.saturating_add(millis(compaction.tombstone_retention)),
+            horizon_ms: self.state.now_ms().saturating_add(millis(compaction.tombstone_retention)),
             index_interval_bytes: config.index_interval_bytes,
             uses_reserve: config.uses_reserve,
             producer_ends: last_batches.map(|batch| batch.last_offset).collect(),
@@ -204,7 +215,7 @@ impl Compactor {
         let (segments, pass, inputs) = (self.state.segments(), pass.clone(), run.inputs.clone());
         let clean = move |disk: &Disk| pass.clean(disk, &inputs, is_last);
         let cleaned = segments.disk().run(BlockingPool::Compaction, clean).await;
-        let _lock = self.flusher.lock().await;
+        let mut lock = self.flusher.lock().await;
         segments.check()?;
         let first = self.position_of(run)?;
         let Cleaned { segment, next_horizon_ms } = cleaned?;
@@ -214,7 +225,8 @@ impl Compactor {
         let next = first + run.inputs.len();
         assert_eq!(segments.list().all()[next].base, run.offsets.end, "the run is as it was");
 
-        let _rewrite = segments.begin_rewrite(run.offsets.end);
+        lock.list_segments(Some(run.offsets.clone())).await?;
+        let rewrite = segments.begin_rewrite(run.offsets.end);
         let (offsets, has_aborts) = (run.offsets.clone(), segment.aborts.count() > 0);
         let swap = move |disk: &Disk, dir: &Path| match swap::commit(disk, dir, &offsets) {
             Err(error) if error.is_out_of_space() => Err(error),
@@ -225,7 +237,8 @@ impl Compactor {
         };
         segments.run(BlockingPool::Recovery, swap).await?;
         self.state.replace_segments(first..next, Some(segment));
-        Ok(next_horizon_ms)
+        drop(rewrite);
+        lock.list_segments(None).await.map(|()| next_horizon_ms)
     }
 }
 

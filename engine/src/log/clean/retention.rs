@@ -1,7 +1,7 @@
 //! Deletes old data: by age, by size and on request. Whole segments go, oldest first, and never one
 //! that reaches past the high watermark, or that the remote store has yet to take.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::path::Path;
 use std::rc::Rc;
@@ -26,6 +26,8 @@ pub struct Retention {
     state: Rc<LogState>,
     flusher: Rc<Flusher>,
     appender: Rc<Appender>,
+    /// False while another replica decides where the log starts.
+    decides_start: Cell<bool>,
     /// Segments that have left the log and still have files, oldest first.
     doomed: RefCell<VecDeque<Offset>>,
     /// The one before those, whose files are being removed. It stays here if that fails.
@@ -35,7 +37,11 @@ pub struct Retention {
 impl Retention {
     pub fn new(state: Rc<LogState>, flusher: Rc<Flusher>, appender: Rc<Appender>) -> Retention {
         let (doomed, unlinking) = Default::default();
-        Retention { state, flusher, appender, doomed, unlinking }
+        Retention { state, flusher, appender, decides_start: Cell::new(true), doomed, unlinking }
+    }
+
+    pub fn set_decides_start(&self, decides: bool) {
+        self.decides_start.set(decides);
     }
 
     /// Raises the start durably, and leaves the files to the background. Returns the start.
@@ -97,12 +103,16 @@ impl Retention {
         let max_lag = config.compaction.as_ref().and_then(|compaction| compaction.max_lag);
         let age_limit_ms = self.appender.span_ms(active.base).min(max_lag.map_or(i64::MAX, millis));
         let is_old = self.state.now_ms().saturating_sub(active.opened_ms) >= age_limit_ms;
-        active.size_bytes > 0 && (is_old || self.expired_segments() == list.all().len())
+        let is_wanted = config.compaction.is_some() && active.base < self.state.wanted_compacted();
+        active.size_bytes > 0
+            && (is_old || is_wanted || self.expired_segments() == list.all().len())
     }
 
     /// How many of the oldest segments may go, the active one included.
     fn expired_segments(&self) -> usize {
         let (list, config) = (self.state.list(), self.state.config());
+        // Deleting what the remote store has leaves the start of the partition where it is.
+        let may_expire = self.decides_start.get() || config.awaits_upload;
         let cutoff_ms = config.retention.map(|age| self.state.ago_ms(age));
         let committed = self.state.high_watermark().offset;
         let mut remaining_bytes = list.size_bytes();
@@ -112,22 +122,28 @@ impl Retention {
                 segment.size_bytes == 0 || segment.newest_ms() < cutoff_ms
             });
             let is_excess = config.retention_bytes.is_some_and(|limit| remaining_bytes >= limit);
-            end > segment.base && end <= committed && (end <= list.start() || is_old || is_excess)
+            end > segment.base
+                && end <= committed
+                && (end <= list.start() || may_expire && (is_old || is_excess))
         };
         list.with_ends().take_while(is_expired).count()
     }
 
     async fn delete_expired(&self) -> Result<()> {
         if self.deletable_segments() > 0 {
-            let _lock = self.flusher.lock().await;
+            let mut lock = self.flusher.lock().await;
             self.state.segments().check()?;
-            let (list, checkpointed) = (self.state.list(), self.flusher.checkpoint().mark.segment);
-            let before_checkpoint = list.all().partition_point(|it| it.base < checkpointed);
+            let checkpointed = self.flusher.checkpoint().mark.segment;
+            let before_checkpoint =
+                self.state.list().all().partition_point(|it| it.base < checkpointed);
             let count = self.deletable_segments().min(before_checkpoint);
-            let start = list.all()[count].base;
-            self.doomed.borrow_mut().extend(list.all()[..count].iter().map(|it| it.base));
-            drop(list);
             if count > 0 {
+                let start = self.state.list().all()[count].base;
+                // First, or recovery would take them for lost.
+                lock.list_segments_from(start).await?;
+                self.doomed
+                    .borrow_mut()
+                    .extend(self.state.list().all()[..count].iter().map(|it| it.base));
                 self.state.replace_segments(0..count, None);
                 self.state.raise_start(start);
             }

@@ -1,6 +1,7 @@
-//! Moves the recovery point: stores indexes, producers and epochs, and then the checkpoint.
+//! Moves the recovery point: stores indexes, producers and epochs, the manifest, and then the checkpoint.
 
 use std::cell::{Cell, RefCell};
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -13,6 +14,7 @@ use crate::error::Result;
 use crate::format::History;
 use crate::format::checkpoint::{Checkpoint, Progress};
 use crate::format::index::Which;
+use crate::format::manifest::{Listed, Manifest};
 use crate::format::names::Kind;
 use crate::log::recover::RecoveryPoint;
 use crate::log::state::{Commit, LogState};
@@ -21,6 +23,7 @@ use crate::types::{Mark, Offset};
 /// All that a checkpoint stores, as it was at one moment.
 struct Capture {
     checkpoint: Checkpoint,
+    open: Listed,
     history: History,
 }
 
@@ -29,6 +32,8 @@ pub struct Checkpointer {
     state: Rc<LogState>,
     /// What the file says. Only a [`CheckpointLock`] changes it.
     stored: Cell<Checkpoint>,
+    /// Its segment, as it was then.
+    open: Cell<Listed>,
     /// The snapshots that the next checkpoint replaces.
     old_snapshots: Mutex<Vec<Offset>>,
     /// Taken at a roll, and not yet stored.
@@ -43,6 +48,7 @@ impl Checkpointer {
         Checkpointer {
             state,
             stored: point.checkpoint.into(),
+            open: point.open.into(),
             old_snapshots: point.old_snapshots.into(),
             waiting: RefCell::new(None),
             uncaptured_bytes: point.scanned_bytes.into(),
@@ -86,7 +92,8 @@ impl Checkpointer {
             high_watermark: state.high_watermark().offset,
             cleaned: self.stored().cleaned,
         };
-        Capture { checkpoint, history: History::of(&state.producers(), &state.epochs()) }
+        let history = History::of(&state.producers(), &state.epochs());
+        Capture { checkpoint, open: Listed::of(list.active()), history }
     }
 
     pub async fn lock<'a>(&'a self, writer: &'a SegmentWriter) -> CheckpointLock<'a> {
@@ -133,10 +140,51 @@ impl CheckpointLock<'_> {
         self.state.segments().run(BlockingPool::Background, write).await
     }
 
+    /// Stores the manifest as the segments now are, but for those that start in `changing`.
+    pub async fn list_segments(&mut self, changing: Option<Range<Offset>>) -> Result<()> {
+        self.store_manifest(self.manifest(changing)).await
+    }
+
+    /// The same for a log that is about to start at the segment `start`.
+    pub async fn list_segments_from(&mut self, start: Offset) -> Result<()> {
+        let mut manifest = self.manifest(Some(Offset(0)..start));
+        manifest.checkpoint.log_start = manifest.checkpoint.log_start.max(start);
+        self.store_manifest(manifest).await
+    }
+
+    async fn store_manifest(&mut self, manifest: Manifest) -> Result<()> {
+        self.state.segments().check()?;
+        let write = move |disk: &Disk, dir: &Path| {
+            manifest.write(disk, dir)?;
+            Ok(disk.sync_dir(dir)?)
+        };
+        self.state.segments().run(BlockingPool::Background, write).await
+    }
+
+    pub fn manifest(&self, changing: Option<Range<Offset>>) -> Manifest {
+        let mut manifest =
+            self.manifest_at(self.checkpointer.stored(), self.checkpointer.open.get());
+        manifest.segments.retain(|it| changing.as_ref().is_none_or(|run| !run.contains(&it.base)));
+        manifest
+    }
+
+    fn manifest_at(&self, checkpoint: Checkpoint, open: Listed) -> Manifest {
+        let list = self.state.list();
+        let sealed = list.all().iter().take_while(|it| it.base < open.base).map(Listed::of);
+        Manifest {
+            checkpoint: Checkpoint { log_start: list.start(), ..checkpoint },
+            segments: sealed.chain([open]).collect(),
+            damaged: list.damaged(),
+            dropped_below: self.state.dropped_below(),
+            epochs: self.state.epochs().clone(),
+        }
+    }
+
     /// Goes on after another recovery.
     pub(super) fn reset(&mut self, point: RecoveryPoint) {
         *self.old_snapshots = point.old_snapshots;
         self.checkpointer.stored.set(point.checkpoint);
+        self.checkpointer.open.set(point.open);
         self.checkpointer.waiting.take();
         self.checkpointer.uncaptured_bytes.set(point.scanned_bytes);
         self.checkpointer.uncaptured_since.set(None);
@@ -149,7 +197,7 @@ impl CheckpointLock<'_> {
     }
 
     async fn store(&mut self, capture: Capture, pool: BlockingPool) -> Result<()> {
-        let Capture { mut checkpoint, history } = capture;
+        let Capture { mut checkpoint, open, history } = capture;
         let previous = self.checkpointer.stored();
         assert!(previous.mark <= checkpoint.mark, "only a truncation lowers the recovery point");
         // A pass may have ended since the capture.
@@ -165,7 +213,10 @@ impl CheckpointLock<'_> {
         self.old_snapshots.retain(|&old| old != offset);
         let replaced = self.old_snapshots.clone();
         self.old_snapshots.extend((checkpoint.mark.position > 0).then_some(offset));
+        let manifest =
+            (key(&checkpoint) != key(&previous)).then(|| self.manifest_at(checkpoint, open));
         let write = move |disk: &Disk, dir: &Path| {
+            manifest.iter().try_for_each(|it| it.write(disk, dir))?;
             history.write(disk, dir, offset)?;
             checkpoint.write(disk, dir)?;
             for old in replaced {
@@ -175,6 +226,7 @@ impl CheckpointLock<'_> {
         };
         self.state.segments().run(pool, write).await?;
         self.checkpointer.stored.set(checkpoint);
+        self.checkpointer.open.set(open);
         self.old_snapshots.retain(|&old| old == offset);
         Ok(())
     }

@@ -28,8 +28,15 @@ pub async fn aborts_before(
 ) -> Result<Vec<Abort>> {
     let (_, after) =
         search(access, segment, Which::Offsets, |it| it.value < position as i64).await?;
+    // Two entries, since one that is altered could end the search early and so hide an abort.
+    let beyond = after.map_or(i64::MAX, |it| it.value);
+    let (_, later) = search(access, segment, Which::Offsets, |it| it.value <= beyond).await?;
     let next = access.state().list().next_base(segment);
-    let end = after.map(|it| it.offset).or(next).map_or(offsets.end, |it| it.min(offsets.end));
+    let end = after
+        .zip(later)
+        .map(|(a, b)| a.offset.max(b.offset))
+        .or(next)
+        .map_or(offsets.end, |it| it.min(offsets.end));
     aborts_in(access, offsets.start..end).await
 }
 
@@ -63,7 +70,7 @@ pub async fn aborts_in(access: &Access<'_>, offsets: Range<Offset>) -> Result<Ve
 async fn entry(access: &Access<'_>, segment: Offset, at: usize) -> Result<Entry> {
     Index::new(access, segment, Kind::Aborts).entry(at, Entry::decode).await?.ok_or_else(|| {
         let path = Kind::Aborts.path(access.segments().dir(), segment);
-        let detail = "delete it and the segment's .index, and restart, to have it rebuilt";
+        let detail = "it does not have the aborted transactions that were written to it";
         Error::corrupt(&path, (at * Kind::Aborts.entry_bytes()) as u64, detail)
     })
 }

@@ -4,13 +4,16 @@ use std::rc::Rc;
 
 use super::access::Access;
 use crate::error::{Error, Result};
-use crate::format::index::{Entry, Which};
+use crate::format::aborts::PAGE_ENTRIES;
+use crate::format::index::{Entry, Which, sum_of};
 use crate::format::names::Kind;
 use crate::resources::PAGE_BYTES;
 use crate::types::Offset;
 
 /// A page has this many entries, or as many as fit.
 const MAX_PAGE_ENTRIES: usize = 256;
+
+const _: () = assert!(PAGE_ENTRIES == PAGE_BYTES / Kind::Aborts.entry_bytes());
 
 /// The last entry for which `is_before` holds, and the first for which it does not. If the file has
 /// been removed or cut short, they are the nearest that were seen.
@@ -63,13 +66,15 @@ impl<'a> Index<'a> {
         if let Some(entry) = on_last.and_then(|it| decode(&it.1, within)) {
             return Ok(Some(entry));
         }
-        let stored = {
+        let (stored, sum) = {
             let list = segments.list();
-            let mut all = list.get(self.segment)?.index_entries().into_iter();
+            let segment = list.get(self.segment)?;
+            let mut all = segment.index_entries().into_iter();
             let entries = all.find(|it| it.kind == self.kind).expect("the kind is an index's");
             match at.checked_sub(entries.stored as usize) {
                 Some(at) => return Ok(decode(&entries.pending, at)),
-                None => entries.stored as usize,
+                None if self.kind == Kind::Aborts && segment.aborts.are_lost() => return Ok(None),
+                None => (entries.stored as usize, segment.aborts.page_sums.get(number).copied()),
             }
         };
         let pages = &segments.resources().index_pages;
@@ -82,6 +87,10 @@ impl<'a> Index<'a> {
                 let position = (first * entry_bytes) as u64;
                 let size_bytes = (stored - first).min(page_entries) * entry_bytes;
                 let bytes = self.access.peek(self.segment, self.kind, position, size_bytes).await?;
+                if self.kind == Kind::Aborts && Some(sum_of(self.kind, first as u32, &bytes)) != sum
+                {
+                    return Ok(None);
+                }
                 let page = Rc::<[u8]>::from(&bytes[..]);
                 // Mid-swap, the name may have led to the next edition, but this key ends with the swap.
                 pages.put(key, page.clone());

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use tailrace_runtime::boxed;
 
 use super::access::Access;
+use super::check;
 use super::index::search;
 use crate::batch::{BatchError, BatchHeader, HEADER_BYTES};
 use crate::error::{Error, Result};
@@ -46,6 +47,9 @@ pub async fn mark_at(access: &Access<'_>, offset: Offset) -> Result<Mark> {
     }
     if offset == high_watermark.offset {
         return Ok(high_watermark);
+    }
+    if let Some((segment, it)) = access.state().list().damage_among(offset..offset.next()) {
+        return Ok(Mark { segment, position: it.positions.start, offset: it.offsets.start });
     }
     Ok(find(access, offset).await?.map_or(end, |Found { segment, position, header }| Mark {
         segment,
@@ -89,13 +93,42 @@ async fn find_in_segment(
     let reaching = reaching.filter(|entry| (entry.value as u64) < readable);
     // Large reads end at an entry, so a reader that goes on from one is found here.
     if let Some(found) = indexed_batch(access, segment, reaching).await?
-        && (found.header.base_offset()..=found.header.last_offset()).contains(&offset)
+        && reaching.is_some_and(|entry| entry.offset == found.header.last_offset())
+        && found.header.base_offset() <= offset
     {
         return Ok(Some(found));
     }
-    let from = indexed_batch(access, segment, before).await?.map_or(0, |found| found.position);
-    let from = from.max(segments.list().damage(segment).clear_from(offset));
+    let from = walk_start(access, segment, offset, before).await?;
     walk(access, segment, from, |found| found.header.last_offset() >= offset).await
+}
+
+/// Where a walk to `offset` begins, given the last index entry `before` it.
+async fn walk_start(
+    access: &Access<'_>,
+    segment: Offset,
+    offset: Offset,
+    before: Option<Entry>,
+) -> Result<u64> {
+    let from = indexed_batch(access, segment, before).await?.map_or(0, |found| found.position);
+    Ok(from.max(access.state().list().damage(segment).clear_from(offset)))
+}
+
+/// For a look-up that has `found` no batch which starts at `offset`: checks the batches that led there.
+pub async fn check_way(access: &Access<'_>, offset: Offset, found: Option<Found>) -> Result<()> {
+    if access.segments().tail().find(offset).is_some() {
+        return Ok(());
+    }
+    let mut next = Some(access.state().list().from(offset)[0].base);
+    while let Some(segment) = next {
+        let here = found.filter(|it| it.segment == segment);
+        let size_bytes = access.state().list().get(segment)?.size_bytes;
+        let (before, _) = search(access, segment, Which::Offsets, |it| it.offset < offset).await?;
+        let from = walk_start(access, segment, offset, before).await?;
+        check::passed_over(access, segment, from..here.map_or(size_bytes, |it| it.position))
+            .await?;
+        next = access.state().list().next_base(segment).filter(|_| here.is_none());
+    }
+    Ok(())
 }
 
 /// The batch that an offset index entry points to, if the entry is right.
@@ -164,7 +197,8 @@ pub async fn walk(
     while position < size_bytes {
         if position + HEADER_BYTES as u64 > window_position + window.len() as u64 {
             let readable = access.segments().readable_bytes(segment)?;
-            let end = if position < readable { readable.min(size_bytes) } else { size_bytes };
+            let sound_bytes = access.segments().sound_bytes(segment, position)?.min(size_bytes);
+            let end = if position < readable { readable.min(sound_bytes) } else { sound_bytes };
             let len = (end - position).min(WALK_BYTES as u64) as usize;
             window = access.peek(segment, Kind::Log, position, len).await?;
             window_position = position;

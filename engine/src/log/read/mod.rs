@@ -5,9 +5,12 @@
 //! | The memory tail, and are few or no longer in the page cache | [`Source::Memory`] |
 //! | The page cache | [`Source::File`] |
 //! | The disk only | [`Source::Staged`] by the cold lane, or for a hot read no plan |
+//!
+//! No plan names a batch that this process has not lately written or checked.
 
 mod aborts;
 mod access;
+mod check;
 mod index;
 mod locate;
 mod plan;
@@ -20,13 +23,16 @@ use std::ops::Range;
 pub use aborts::aborts_in;
 pub use access::Access;
 use bytes::Bytes;
+use check::Boundary;
+pub use check::has_known_epoch;
 pub use index::search;
 use locate::Found;
-pub use locate::{find, mark_at, walk};
+pub use locate::{find, mark_at};
 pub use plan::{ReadPlan, ReadRequest, Source, Staged};
 use tailrace_runtime::{FileRange, IoOwner, Socket, boxed};
 
-use super::segments::{Damaged, Segments};
+use super::segments::Damaged;
+use super::segments::Segments;
 use super::state::{LogState, Visibility};
 use crate::batch::{BatchError, HEADER_BYTES};
 use crate::error::{Error, Result};
@@ -123,9 +129,14 @@ async fn plan(access: &Access<'_>, request: ReadRequest) -> Result<ReadPlan> {
     if request.max_bytes < HEADER_BYTES && !request.at_least_one {
         return Ok(ReadPlan { available_bytes: u64::MAX, ..plan });
     }
-    refuse_damaged(segments, offset)?;
+    refuse_damaged(segments, offset..offset.next())?;
     let limit = mark_at(access, bounds.limit(request.visibility)).await?;
-    let Some(first) = find(access, offset).await? else { return Ok(plan) };
+    let first = find(access, offset).await?;
+    if first.is_none_or(|it| it.header.base_offset() != offset) {
+        refuse_damaged(segments, offset..first.map_or(bounds.end, |it| it.header.base_offset()))?;
+        boxed(|| locate::check_way(access, offset, first)).await?;
+    }
+    let Some(first) = first else { return Ok(plan) };
     let (segment, from) = (first.segment, first.position);
     if (segment, from) >= (limit.segment, limit.position) {
         return Ok(plan);
@@ -163,15 +174,19 @@ async fn plan(access: &Access<'_>, request: ReadRequest) -> Result<ReadPlan> {
     }
     plan.source = match from_tail(segments, segment, from..to, request.will_copy) {
         Some(source) => source,
-        None => boxed(|| from_file(access, segment, from..to, generation)).await?,
+        None => {
+            let start = Boundary { position: from, offset: offset.min(first.header.base_offset()) };
+            boxed(|| from_file(access, segment, (start, to), generation)).await?
+        }
     };
     Ok(plan)
 }
 
-fn refuse_damaged(segments: &Segments, offset: Offset) -> Result<()> {
-    let list = segments.list();
-    let base = list.from(offset)[0].base;
-    list.damage(base).holding(offset).map_or(Ok(()), |it| Err(refusal(segments, base, it)))
+fn refuse_damaged(segments: &Segments, offsets: Range<Offset>) -> Result<()> {
+    segments
+        .list()
+        .damage_among(offsets)
+        .map_or(Ok(()), |(base, it)| Err(refusal(segments, base, it)))
 }
 
 /// Where the segment ends, or what can be read of its file, or the first known damage after `first` begins.
@@ -222,19 +237,20 @@ fn from_tail(
 async fn from_file(
     access: &Access<'_>,
     segment: Offset,
-    Range { start: position, end }: Range<u64>,
+    (start, end): (Boundary, u64),
     generation: u64,
 ) -> Result<Source> {
-    let segments = access.segments();
+    let (segments, position) = (access.segments(), start.position);
     let file = access.log_file(segment, end).await?;
     let range = FileRange { file, position, size_bytes: (end - position) as usize, is_cold: false };
     if access.is_cached(segment, &range).await {
-        return Ok(Source::File(range));
+        let size_bytes = (check::cached(access, segment, start, end).await? - position) as usize;
+        return Ok(Source::File(FileRange { size_bytes, ..range }));
     }
     let owner = access.owner_for(&range.file)?;
     // The positions are of other files, and the caller will plan again.
     if generation != segments.generation() {
         return Err(Error::Closed);
     }
-    stage::stage(segments, segment, range, owner).await.map(Source::Staged)
+    stage::stage(access.state(), (segment, start.offset), range, owner).await.map(Source::Staged)
 }

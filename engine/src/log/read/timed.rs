@@ -121,14 +121,17 @@ async fn find_time_in(
     owner: IoOwner,
 ) -> Result<Option<TimedOffset>> {
     let access = Access::cold(state, owner);
-    let (earlier, _) = search(&access, segment, Which::Times, |it| it.value < timestamp_ms).await?;
+    let (mut earlier, _) =
+        search(&access, segment, Which::Times, |it| it.value < timestamp_ms).await?;
     let start = state.list().start();
+    // An entry that its batch does not bear out could skip the answer.
+    if let Some(entry) = earlier.filter(|it| it.offset >= start) {
+        let found = find(&access, entry.offset).await?;
+        earlier.take_if(|_| found.is_none_or(|it| it.header.max_timestamp() != entry.value));
+    }
     let from = earlier.map(|it| it.offset).max(Some(start).filter(|&it| it > segment));
     let look = move |scanner: &mut Scanner| {
-        while let Some(header) = scanner.next_header()? {
-            if header.max_timestamp() < timestamp_ms {
-                continue;
-            }
+        while scanner.next_header()?.is_some() {
             let found =
                 scanner.with_verified(|batch| TimedOffset::first_in(batch, timestamp_ms, start))?;
             if found.is_some() {

@@ -7,6 +7,7 @@ use tailrace_runtime::{Disk, IoOwner, OpenMode};
 use crate::error::Result;
 use crate::format::History;
 use crate::format::checkpoint::Checkpoint;
+use crate::format::manifest::Manifest;
 use crate::format::names::{self, Kind};
 use crate::format::segment::Segment;
 use crate::types::{Mark, Offset};
@@ -60,7 +61,8 @@ pub fn start_again(disk: &Disk, dir: &Path, base: Offset, history: Option<Histor
 
 /// What describes the segment goes before it does.
 fn remove_all(disk: &Disk, dir: &Path) -> Result<()> {
-    // The cut must not be outlived by the removal of its checkpoint.
+    // The cut must not be outlived by the removal of its checkpoint, nor that by the copy of it.
+    Manifest::remove(disk, dir)?;
     disk.sync_dir(dir)?;
     disk.remove_file(&dir.join(names::CHECKPOINT))?;
     disk.sync_dir(dir)?;

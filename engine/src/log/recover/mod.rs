@@ -4,7 +4,8 @@
 //! |---|---|
 //! | Bytes before the checkpoint | Trusted, and not read |
 //! | A missing or implausible index, snapshot or epoch file | Rebuilt from the batches |
-//! | Damage before the checkpoint | Reported and kept |
+//! | An index that is not as the manifest lists it | The same |
+//! | Damage before the checkpoint, or a listed segment that is short or missing | Kept, and named as a suspect |
 //! | A bad batch or a gap past the checkpoint | The log ends there, and all after it is removed |
 //! | No checkpoint that fits the files, as in a directory from Kafka | All but the last segment is trusted |
 //! | A compacted segment that was being swapped in | The swap is finished |
@@ -13,21 +14,24 @@
 //! When it returns, all that the log holds is durable.
 
 mod cut;
+mod expected;
 mod replay;
+mod trusted;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 pub use cut::{Cut, start_again};
+use expected::Expected;
 pub use replay::Replay;
 use tailrace_runtime::{DirEntry, Disk, OpenMode};
 
 use super::segments::SegmentList;
 use crate::batch::BatchHeader;
 use crate::error::{Error, Result};
-use crate::format::aborts::Aborts;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::index::Which;
+use crate::format::manifest::{Listed, Manifest};
 use crate::format::names::{self, Kind};
 use crate::format::producers::Producers;
 use crate::format::segment::{MAX_SEGMENT_BYTES, Segment};
@@ -39,12 +43,17 @@ pub struct Recovered {
     pub producers: Producers,
     pub epochs: Epochs,
     pub point: RecoveryPoint,
+    /// The segments that may be damaged.
+    pub suspects: Vec<Offset>,
+    pub dropped_below: Offset,
 }
 
 /// Where the next recovery would start.
 pub struct RecoveryPoint {
     /// What the checkpoint file now says.
     pub checkpoint: Checkpoint,
+    /// Its segment, as far as it trusts that.
+    pub open: Listed,
     /// Snapshots that the next checkpoint replaces. Those at the start of a segment are kept.
     pub old_snapshots: Vec<Offset>,
     /// How many bytes lay past the checkpoint and were kept.
@@ -62,6 +71,7 @@ struct Recovery<'a> {
     snapshots: Vec<Offset>,
     /// The segments that have a `.txnindex`.
     with_aborts: BTreeSet<Offset>,
+    expected: Expected,
     producers: Producers,
     epochs: Epochs,
     scanned_bytes: u64,
@@ -73,13 +83,13 @@ pub fn recover(
     index_interval_bytes: u32,
     now_ms: i64,
 ) -> Result<Recovered> {
-    let stored = match Checkpoint::read(disk, dir) {
-        Err(damage @ Error::Corrupt { .. }) => {
-            report(&damage);
-            None
-        }
-        other => other?,
-    };
+    let own = until_damage(Checkpoint::read(disk, dir), report)?;
+    let manifest = until_damage(Manifest::read(disk, dir), report)?;
+    let mut stored = own.or(manifest.as_ref().map(|it| it.checkpoint));
+    let current = manifest.as_ref().filter(|it| stored.is_some_and(|own| it.covers(&own)));
+    if let Some((stored, current)) = stored.as_mut().zip(current) {
+        stored.log_start = stored.log_start.max(current.checkpoint.log_start);
+    }
     if stored.is_none() {
         disk.create_dir(dir)?;
     }
@@ -94,12 +104,17 @@ pub fn recover(
         modified_ms,
         snapshots,
         with_aborts: BTreeSet::new(),
+        expected: Expected::of(current, stored.as_ref()),
         producers,
         epochs,
         scanned_bytes,
     };
-    recovery.sort_out(entries)?;
+    let indexes = recovery.sort_out(entries)?;
+    if let Some(Checkpoint { mark, .. }) = stored {
+        recovery.expected.restore_sealed((disk, dir), &mut recovery.sizes, mark.segment)?;
+    }
     let mut checkpoint = recovery.resume_point(stored)?;
+    recovery.sort_out_indexes(indexes)?;
     let is_foreign = stored.is_none_or(|stored| stored.mark != checkpoint.mark);
 
     // A run that was killed may have left any of this in the page cache only. It is synced before it
@@ -110,7 +125,8 @@ pub fn recover(
     }
 
     let mut segments = recovery.load_trusted(&checkpoint)?;
-    recovery.load_history(&segments, checkpoint.mark.offset)?;
+    let mut open = Listed::of(&segments[segments.len() - 1]);
+    recovery.load_history(&segments, checkpoint.mark.offset, current.map(|it| &it.epochs))?;
     let end = recovery.scan(&mut segments, checkpoint.mark, is_foreign)?;
 
     for segment in &mut segments {
@@ -121,7 +137,7 @@ pub fn recover(
 
     disk.sync_dir(dir)?;
 
-    let Recovery { sizes, snapshots, producers, epochs, scanned_bytes, .. } = recovery;
+    let Recovery { sizes, snapshots, expected, producers, epochs, scanned_bytes, .. } = recovery;
     let mut old_snapshots: Vec<_> =
         snapshots.into_iter().filter(|it| !sizes.contains_key(it)).collect();
     checkpoint.log_start = checkpoint.log_start.clamp(segments[0].base, end.offset);
@@ -139,19 +155,44 @@ pub fn recover(
         }
         checkpoint.index_entries =
             Which::BOTH.map(|which| segments[segments.len() - 1].indexes.count(which));
+        open = Listed::of(&segments[segments.len() - 1]);
+    }
+    let suspects =
+        Vec::from_iter(expected.suspects.into_iter().filter(|it| sizes.contains_key(it)));
+    let sealed = segments.iter().take_while(|it| it.base < open.base).map(Listed::of);
+    // With no manifest to say, any pass may have dropped some.
+    let dropped_below = current.map_or(checkpoint.cleaned.to, |it| it.dropped_below);
+    let found = Manifest {
+        checkpoint,
+        segments: sealed.chain([open]).collect(),
+        damaged: suspects.clone(),
+        dropped_below,
+        epochs: epochs.clone(),
+    };
+    let is_listed = |it: &Manifest| {
+        it.open(&checkpoint).is_some()
+            && it.checkpoint.log_start <= checkpoint.log_start
+            && it.segments == found.segments
+    };
+    if !manifest.as_ref().map_or(!found.lists_records(), is_listed) {
+        found.write(disk, dir)?;
+        disk.sync_dir(dir)?;
+    }
+    if is_foreign || own.is_none() {
         checkpoint.write(disk, dir)?;
     }
     let list = SegmentList::new(segments, checkpoint.log_start, end);
-    let point = RecoveryPoint { checkpoint, old_snapshots, scanned_bytes };
-    Ok(Recovered { list, producers, epochs, point })
+    let point = RecoveryPoint { checkpoint, open, old_snapshots, scanned_bytes };
+    Ok(Recovered { list, producers, epochs, point, suspects, dropped_below })
 }
 
 fn report(damage: &Error) {
-    tracing::error!("{damage}; it is left as it is");
+    tracing::error!("{damage}");
 }
 
 impl Recovery<'_> {
-    fn sort_out(&mut self, entries: Vec<DirEntry>) -> Result<()> {
+    /// Returns the indexes.
+    fn sort_out(&mut self, entries: Vec<DirEntry>) -> Result<Vec<(Kind, Offset)>> {
         let mut indexes = Vec::new();
         for entry in entries.into_iter().filter(|entry| !entry.is_dir) {
             match names::parse(&entry.name) {
@@ -167,6 +208,10 @@ impl Recovery<'_> {
                 None => {}
             }
         }
+        Ok(indexes)
+    }
+
+    fn sort_out_indexes(&mut self, indexes: Vec<(Kind, Offset)>) -> Result<()> {
         for (kind, base) in indexes {
             if !self.sizes.contains_key(&base) {
                 self.disk.remove_file(&kind.path(self.dir, base))?;
@@ -186,12 +231,14 @@ impl Recovery<'_> {
                 if size >= Some(mark.position) {
                     return Ok(checkpoint);
                 }
-                let detail =
-                    format!("{} bytes were synced, up to offset {}", mark.position, mark.offset);
-                let path = Kind::Log.path(self.dir, mark.segment);
-                report(&Error::corrupt(&path, size.unwrap_or(0), detail));
                 // The lost offsets are never given out again.
-                self.sizes.range(mark.offset..).next_back().map_or(mark.offset, |(&base, _)| base)
+                let last = self.sizes.range(mark.offset..).next_back();
+                let base = last.map_or(mark.offset, |(&base, _)| base);
+                if base > mark.segment {
+                    let (place, size_bytes) = ((self.disk, self.dir), mark.position.max(1));
+                    self.expected.restore(place, &mut self.sizes, mark.segment, size_bytes)?;
+                }
+                base
             }
         };
         if !self.sizes.contains_key(&base) {
@@ -207,69 +254,17 @@ impl Recovery<'_> {
         })
     }
 
-    fn load_trusted(&self, checkpoint: &Checkpoint) -> Result<Vec<Segment>> {
-        let sealed =
-            self.sizes.range(..checkpoint.mark.segment).map(|(&base, &size)| (base, size, None));
-        let last =
-            (checkpoint.mark.segment, checkpoint.mark.position, Some(checkpoint.index_entries));
-        let (mut segments, mut carried) = (Vec::new(), None);
-        for (base, size_bytes, counts) in sealed.chain([last]) {
-            let (end, producers) = (counts.map(|_| checkpoint.mark.offset), carried.take());
-            if let Some(segment) = Segment::load(self.disk, self.dir, base, size_bytes, counts)?
-                && let Some(aborts) = self.load_aborts(base, end)?
-            {
-                segments.push(Segment { aborts, ..segment });
-                continue;
-            }
-            let (mut segment, may_have_marker) = self.reindex(base, size_bytes)?;
-            // These go first, since it is the lack of the other indexes that has them done again
-            // after a crash.
-            if may_have_marker || self.with_aborts.contains(&base) {
-                let rebuilt = self.replay().rebuild_aborts(base, size_bytes, producers);
-                (segment.aborts, carried) = match until_damage(rebuilt.map(Some), report)? {
-                    Some((aborts, producers)) => (aborts, Some(producers)),
-                    // Past damage, the old file knows more.
-                    None => (self.load_aborts(base, end)?.unwrap_or_else(Aborts::none), None),
-                };
-            }
-            segment.replace_indexes(self.disk, self.dir)?;
-            segments.push(segment);
-        }
-        Ok(segments)
-    }
-
-    /// A segment with index entries made from its batches, and whether it may hold a marker. One
-    /// that is damaged keeps its size.
-    fn reindex(&self, base: Offset, size_bytes: u64) -> Result<(Segment, bool)> {
-        let (mut segment, mut has_marker) = (Segment::empty(base), false);
-        let mut scanner = self.scanner(base, 0, size_bytes)?;
-        while let Some(header) = until_damage(scanner.next_header(), report)? {
-            if !segment.can_index(header.last_offset()) {
-                report(&scanner.damage("the offsets do not belong in this segment"));
-                break;
-            }
-            segment.add(&header, self.index_interval_bytes);
-            has_marker |= header.is_control();
-        }
-        let is_damaged = segment.size_bytes < size_bytes;
-        Ok((Segment { size_bytes, ..segment }, has_marker || is_damaged))
-    }
-
     fn replay(&self) -> Replay<'_> {
         Replay { disk: self.disk, dir: self.dir, now_ms: self.now_ms }
     }
 
-    /// Of a sealed segment, or with `end` of the checkpoint's. `None` if they must be rebuilt.
-    fn load_aborts(&self, base: Offset, end: Option<Offset>) -> Result<Option<Aborts>> {
-        match end {
-            _ if !self.with_aborts.contains(&base) => Ok(Some(Aborts::none())),
-            None => Aborts::load(self.disk, self.dir, base),
-            Some(end) => Aborts::load_before(self.disk, self.dir, base, end),
-        }
-    }
-
     /// Finds the producers and epochs as they were at `offset`, where `segments` end.
-    fn load_history(&mut self, segments: &[Segment], offset: Offset) -> Result<()> {
+    fn load_history(
+        &mut self,
+        segments: &[Segment],
+        offset: Offset,
+        listed: Option<&Epochs>,
+    ) -> Result<()> {
         while let Some(later) = self.snapshots.pop_if(|it| *it > offset) {
             self.disk.remove_file(&Kind::Snapshot.path(self.dir, later))?;
         }
@@ -280,8 +275,13 @@ impl Recovery<'_> {
                 break;
             }
         }
-        let epochs =
-            self.disk.read_file(&self.dir.join(names::EPOCHS))?.and_then(|it| Epochs::decode(&it));
+        let path = self.dir.join(names::EPOCHS);
+        let mut epochs = self.disk.read_file(&path)?.and_then(|it| Epochs::decode(&it));
+        if let Some(listed) = listed.filter(|&it| Some(it) != epochs.as_ref()) {
+            epochs = Some(listed.clone());
+            // Only other programs read it while there is a manifest, so a full disk may keep it as it is.
+            let _ = self.disk.replace_file(&path, listed.encode().as_bytes());
+        }
         let epochs_from = if epochs.is_some() { offset } else { Offset(0) };
         self.epochs = epochs.unwrap_or_default();
         self.epochs.truncate_from(offset);
@@ -304,7 +304,10 @@ impl Recovery<'_> {
     }
 
     fn scanner(&self, base: Offset, from: u64, to: u64) -> Result<Scanner> {
-        Ok(Scanner::new(self.disk.open(&Kind::Log.path(self.dir, base), OpenMode::Read)?, from, to))
+        let file = self.disk.open(&Kind::Log.path(self.dir, base), OpenMode::Read)?;
+        let to =
+            if self.expected.suspects.contains(&base) { to.min(file.size_bytes()?) } else { to };
+        Ok(Scanner::new(file, from, to))
     }
 
     /// Extends `segments` with all that is sound after `end`, and removes the rest.

@@ -1,10 +1,12 @@
 //! Works out from a log's files what is otherwise kept up batch by batch. It blocks.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::Path;
 
 use tailrace_runtime::{Disk, IoOwner, OpenMode};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::aborts::Aborts;
 use crate::format::names::{self, Kind};
 use crate::format::producers::Producers;
@@ -41,6 +43,41 @@ impl Replay<'_> {
         Ok(producers)
     }
 
+    /// The same, after the first `size_bytes` of the segment at `base`.
+    pub fn producers_within(&self, base: Offset, size_bytes: u64) -> Result<Producers> {
+        let mut producers = self.producers_at(base)?;
+        self.segment(base, size_bytes, &mut producers).map(|_| producers)
+    }
+
+    /// Whether the next marker of each producer is a commit, in these parts of segments. It looks no
+    /// further than it must, or than the first damage.
+    pub fn next_endings(
+        &self,
+        producer_ids: &[i64],
+        parts: &[(Offset, Range<u64>)],
+    ) -> Result<BTreeMap<i64, bool>> {
+        let mut endings = BTreeMap::new();
+        let mut scan = |(base, part): &(Offset, Range<u64>)| {
+            let file = self.disk.open(&Kind::Log.path(self.dir, *base), OpenMode::Read)?;
+            let mut scanner =
+                Scanner::cold(self.disk, IoOwner::CATCH_UP, file, part.start, part.end);
+            while endings.len() < producer_ids.len()
+                && let Some(header) = scanner.next_header()?
+            {
+                scanner.with_verified(|_| Ok(()))?;
+                let marker = scanner.marker(&header)?;
+                if let Some(marker) = marker.filter(|it| producer_ids.contains(&it.producer_id)) {
+                    endings.entry(marker.producer_id).or_insert(marker.is_commit);
+                }
+            }
+            Ok(())
+        };
+        match parts.iter().try_for_each(&mut scan) {
+            Ok(()) | Err(Error::Corrupt { .. }) => Ok(endings),
+            Err(error) => Err(error),
+        }
+    }
+
     /// `None` if it is missing or damaged.
     pub fn snapshot(&self, offset: Offset) -> Result<Option<Producers>> {
         let bytes = self.disk.read_file(&Kind::Snapshot.path(self.dir, offset))?;
@@ -52,6 +89,8 @@ impl Replay<'_> {
         let mut scanner = Scanner::cold(self.disk, IoOwner::BACKGROUND, file, 0, size_bytes);
         let mut aborts = Aborts::none();
         while let Some(header) = scanner.next_header()? {
+            // Any batch may be a marker whose header is altered, or stand where one was lost.
+            scanner.with_verified(|_| Ok(()))?;
             if let Some(abort) = producers.apply(&header, scanner.marker(&header)?, self.now_ms) {
                 aborts.add(abort);
             }
@@ -76,7 +115,7 @@ impl Replay<'_> {
             _ => self.disk.replace_file(&path, &aborts.entries.pending)?,
         }
         self.disk.sync_dir(self.dir)?;
-        aborts.entries.note_stored(aborts.entries.pending.len());
+        aborts.note_stored(aborts.entries.pending.len());
         Ok((aborts, producers))
     }
 }

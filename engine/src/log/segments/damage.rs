@@ -21,8 +21,12 @@ pub struct Damage(Vec<Damaged>);
 impl Damage {
     pub const NONE: Damage = Damage(Vec::new());
 
-    /// `new` must overlap none that is known.
     pub fn add(&mut self, new: Damaged) {
+        // Two looks at the segment may run at once.
+        if self.after(new.positions.start).is_some_and(|it| it.positions.start < new.positions.end)
+        {
+            return;
+        }
         let at = self.0.partition_point(|it| it.positions.start < new.positions.start);
         self.0.insert(at, new);
         if self.0.len() > MAX_RANGES
@@ -33,8 +37,8 @@ impl Damage {
         }
     }
 
-    pub fn holding(&self, offset: Offset) -> Option<&Damaged> {
-        self.0.iter().find(|it| it.offsets.contains(&offset))
+    pub fn all(&self) -> &[Damaged] {
+        &self.0
     }
 
     /// The first that ends after `position`.

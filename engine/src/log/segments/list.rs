@@ -22,12 +22,14 @@ pub struct SegmentList {
     editions: BTreeMap<Offset, u32>,
     /// Of those in which the scrubber has found any.
     damage: BTreeMap<Offset, Damage>,
+    /// What the disk would not give the scrubber. Reads still try, since that may pass.
+    unreadable: BTreeMap<Offset, Damage>,
 }
 
 impl SegmentList {
     pub fn new(segments: Vec<Segment>, start: Offset, end: Mark) -> SegmentList {
-        let (editions, damage) = Default::default();
-        let list = SegmentList { segments, start, end, editions, damage };
+        let (editions, damage, unreadable) = Default::default();
+        let list = SegmentList { segments, start, end, editions, damage, unreadable };
         list.assert_in_order();
         list
     }
@@ -95,6 +97,40 @@ impl SegmentList {
         self.damage.get(&base).unwrap_or(&NONE)
     }
 
+    /// The segments with known damage.
+    pub fn damaged(&self) -> Vec<Offset> {
+        self.damage.keys().copied().collect()
+    }
+
+    pub fn with_unreadable(&self) -> impl Iterator<Item = Offset> {
+        self.unreadable.keys().copied()
+    }
+
+    /// What is damaged or unreadable in one segment.
+    pub fn holes_in(&self, base: Offset) -> impl Iterator<Item = &Damaged> {
+        [&self.damage, &self.unreadable]
+            .into_iter()
+            .filter_map(move |it| it.get(&base))
+            .flat_map(Damage::all)
+    }
+
+    /// The same in all of them from the start on, each with its segment.
+    pub fn holes(&self) -> impl Iterator<Item = (Offset, &Damaged)> {
+        let segments = self.damage.iter().chain(&self.unreadable);
+        let all =
+            segments.flat_map(|(&base, damage)| damage.all().iter().map(move |it| (base, it)));
+        all.filter(|(_, it)| it.offsets.end > self.start)
+    }
+
+    /// The known damage that holds any of `offsets`, and its segment.
+    pub fn damage_among(&self, offsets: Range<Offset>) -> Option<(Offset, &Damaged)> {
+        let overlaps =
+            |it: &&Damaged| it.offsets.start.max(offsets.start) < it.offsets.end.min(offsets.end);
+        self.damage
+            .iter()
+            .find_map(|(&base, damage)| Some((base, damage.all().iter().find(overlaps)?)))
+    }
+
     pub fn out_of_range(&self, offset: Offset) -> Error {
         Error::OffsetOutOfRange { offset, start: self.start, end: self.end.offset }
     }
@@ -153,6 +189,7 @@ impl SegmentList {
         for removed in self.segments.splice(range, with) {
             self.editions.remove(&removed.base);
             self.damage.remove(&removed.base);
+            self.unreadable.remove(&removed.base);
         }
         self.editions.extend(edition);
         self.raise_start(self.segments[0].base);
@@ -165,7 +202,14 @@ impl SegmentList {
         }
     }
 
-    pub fn note_damage(&mut self, base: Offset, damaged: Damaged) {
+    pub fn set_unreadable(&mut self, base: Offset, unreadable: Damage) {
+        self.unreadable.remove(&base);
+        if !unreadable.all().is_empty() && self.index_of(base).is_some() {
+            self.unreadable.insert(base, unreadable);
+        }
+    }
+
+    pub(super) fn note_damage(&mut self, base: Offset, damaged: Damaged) {
         if self.index_of(base).is_some() {
             self.damage.entry(base).or_default().add(damaged);
         }

@@ -7,6 +7,7 @@ mod damage;
 mod list;
 mod recent;
 mod unwritten;
+mod vouched;
 
 use std::cell::{Cell, Ref, RefCell, RefMut};
 use std::io;
@@ -16,12 +17,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub use damage::Damaged;
+pub use damage::{Damage, Damaged};
 pub use list::SegmentList;
 use recent::Recent;
 use tailrace_runtime::{BlockingPool, Disk, File, OpenMode};
 use tokio::sync::Notify;
 use unwritten::Unwritten;
+use vouched::Vouched;
 
 use crate::error::{Error, Result};
 use crate::format::names::Kind;
@@ -36,7 +38,9 @@ pub struct Segments {
     dir: Arc<Path>,
     list: RefCell<SegmentList>,
     tail: Rc<Tail>,
-    recent: Recent,
+    /// What is taken to be cached when the kernel cannot say.
+    recent: Recent<15_000, { 128 << 20 }>,
+    vouched: Vouched,
     unwritten: Unwritten,
     /// This log's part of a [`FileKey`].
     key: Cell<u64>,
@@ -69,6 +73,7 @@ impl Segments {
             list: list.into(),
             tail: Rc::default(),
             recent: Recent::default(),
+            vouched: Vouched::default(),
             unwritten: Unwritten::default(),
             generation: Cell::new(0),
             rewriting_below: Cell::new(None),
@@ -193,6 +198,31 @@ impl Segments {
             None => self.tail.clear(),
         }
         self.recent.note_write(now_ms, write.start, write.end.position - write.start.position);
+        self.vouched.note_write(now_ms, write.start);
+    }
+
+    /// Whether these bytes may leave without a check.
+    pub fn is_vouched(&self, base: Offset, positions: &Range<u64>) -> bool {
+        self.vouched.covers(self.resources.now_ms(), base, positions)
+    }
+
+    /// Notes cached bytes that passed a check which began in `generation`.
+    pub fn note_checked(&self, generation: u64, base: Offset, positions: Range<u64>) {
+        if self.may_cache(base, generation) {
+            self.vouched.note_checked(self.resources.now_ms(), base, positions);
+        }
+    }
+
+    pub fn note_damage(&self, base: Offset, damaged: Damaged) {
+        self.vouched.clear();
+        self.list_mut().note_damage(base, damaged);
+    }
+
+    /// Where the known damage after `position` begins, or else the segment ends.
+    pub fn sound_bytes(&self, base: Offset, position: u64) -> Result<u64> {
+        let list = self.list();
+        let next = list.damage(base).after(position).map(|it| it.positions.start);
+        Ok(next.filter(|&start| start > position).unwrap_or(list.get(base)?.size_bytes))
     }
 
     /// Notes a write to the active segment's `file`, whether or not it failed.
@@ -225,6 +255,7 @@ impl Segments {
         self.close_files(&self.list().all()[range.clone()]);
         self.list_mut().replace(range, with);
         self.tail.drop_before(next);
+        self.vouched.forget_checked_before(next);
         self.generation.update(|it| it + 1);
         next
     }
@@ -242,6 +273,7 @@ impl Segments {
         self.close_files(self.list().all());
         self.key.set(self.resources.files.new_log_key());
         self.generation.update(|it| it + 1);
+        self.vouched.clear();
         self.tail.clear();
     }
 

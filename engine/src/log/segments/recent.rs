@@ -1,23 +1,19 @@
-//! The part of a log that is taken to be cached when the kernel cannot say: what was just written.
+//! The part of a log that was just written.
 
 use std::cell::Cell;
 
 use crate::types::Mark;
 
-/// What was written in the last one or two of these is recent.
-const PERIOD_MS: i64 = 15_000;
-
-/// A period also ends once this much has been written in it.
-const PERIOD_BYTES: u64 = 128 << 20;
-
+/// What was written in the last one or two periods. A period also ends once `PERIOD_BYTES` have been
+/// written in it.
 #[derive(Default)]
-pub struct Recent {
+pub struct Recent<const PERIOD_MS: i64, const PERIOD_BYTES: u64> {
     /// When and where the last period and the current one began.
     starts: Cell<[Option<(i64, Mark)>; 2]>,
     period_bytes: Cell<u64>,
 }
 
-impl Recent {
+impl<const PERIOD_MS: i64, const PERIOD_BYTES: u64> Recent<PERIOD_MS, PERIOD_BYTES> {
     /// Takes in a write of `bytes` at `start`.
     pub fn note_write(&self, now_ms: i64, start: Mark, bytes: u64) {
         let [_, current] = self.starts.get();
@@ -28,6 +24,10 @@ impl Recent {
             self.period_bytes.set(0);
         }
         self.period_bytes.update(|sum| sum + bytes);
+    }
+
+    pub fn clear(&self) {
+        self.starts.take();
     }
 
     /// Where the recent part begins, if there is one.
@@ -41,10 +41,12 @@ impl Recent {
 mod tests {
     use super::*;
 
+    const PERIOD_MS: i64 = 15_000;
+
     #[test]
     fn recent_part_is_bounded_in_time_and_in_size() {
         for (step_ms, step_bytes, least_steps) in [(1000, 1, 15), (1, 1 << 20, 128)] {
-            let recent = Recent::default();
+            let recent = Recent::<PERIOD_MS, { 128 << 20 }>::default();
             for step in 0..1000 {
                 let start = Mark { position: step as u64, ..Mark::default() };
                 recent.note_write(step * step_ms, start, step_bytes);

@@ -36,6 +36,10 @@ pub struct LogState {
     producers: RefCell<Producers>,
     epochs: RefCell<Epochs>,
     tiered: Cell<Option<Tiered>>,
+    /// Other replicas wait for it to be compacted to here.
+    wanted_compacted: Cell<Offset>,
+    /// It may lack tombstones and markers below this.
+    dropped_below: Cell<Offset>,
     /// When it was first appended to since it was opened, and how many bytes since.
     appended: Cell<Option<(i64, u64)>>,
     high_watermark_watchers: Watchers,
@@ -60,6 +64,8 @@ impl LogState {
             producers: producers.into(),
             epochs: epochs.into(),
             tiered: Cell::new(None),
+            wanted_compacted: Cell::default(),
+            dropped_below: Cell::default(),
             appended: Cell::new(None),
             high_watermark_watchers: Watchers::default(),
             end_watchers: Watchers::default(),
@@ -107,6 +113,22 @@ impl LogState {
         self.tiered.set(tiered);
     }
 
+    pub fn dropped_below(&self) -> Offset {
+        self.dropped_below.get()
+    }
+
+    pub fn note_dropped_below(&self, offset: Offset) {
+        self.dropped_below.update(|it| it.max(offset));
+    }
+
+    pub fn wanted_compacted(&self) -> Offset {
+        self.wanted_compacted.get()
+    }
+
+    pub fn want_compacted_to(&self, offset: Offset) {
+        self.wanted_compacted.set(offset);
+    }
+
     pub fn appended(&self) -> Option<(i64, u64)> {
         self.appended.get()
     }
@@ -115,9 +137,14 @@ impl LogState {
         self.segments.resources().now_ms()
     }
 
-    /// The time of day that long ago.
+    /// The time by which things expire, which a clock that has run ahead does not move.
+    pub fn sure_ms(&self) -> i64 {
+        self.segments.resources().clock.sure_ms()
+    }
+
+    /// That time, so long ago.
     pub fn ago_ms(&self, age: Duration) -> i64 {
-        self.now_ms().saturating_sub(millis(age))
+        self.sure_ms().saturating_sub(millis(age))
     }
 
     pub fn bounds(&self) -> Bounds {

@@ -1,21 +1,20 @@
-//! The scrubber: checks stored batches against their checksums, which a zero-copy read never does.
+//! Checks a segment's batches against their checksums, and finds how far each fault reaches.
 //!
-//! What it finds is kept in memory. Reads stop before a damaged range, fail inside it, and go on
-//! after it.
+//! Reads then stop before a damaged range, fail inside it, and go on after it.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use tailrace_runtime::{BlockingPool, Disk, File, IoOwner};
 
-use super::read::{Access, search, walk};
-use super::segments::Damaged;
-use super::state::LogState;
 use crate::error::{Error, Result};
 use crate::format::Scanner;
 use crate::format::index::Which;
 use crate::format::names::Kind;
-use crate::types::Offset;
+use crate::log::read::{Access, has_known_epoch, search};
+use crate::log::segments::{Damage, Damaged};
+use crate::log::state::LogState;
+use crate::types::{LeaderEpoch, Offset};
 
 /// How much is checked between two rests.
 const STEP_BYTES: u64 = 2 << 20;
@@ -29,11 +28,13 @@ struct Cursor {
     /// The boundary before the last batch, if that batch skipped offsets. When the next is then out
     /// of order, it is the last one that is wrong.
     before_gap: Option<(u64, Offset)>,
+    /// Where the last batch began.
+    last_base: Offset,
 }
 
 impl Cursor {
     fn at(position: u64, offset: Offset) -> Cursor {
-        Cursor { position, offset, before_gap: None }
+        Cursor { position, offset, before_gap: None, last_base: offset }
     }
 }
 
@@ -43,33 +44,18 @@ struct Fault {
     claimed_end: Option<u64>,
 }
 
-/// Checks every segment. It starts anywhere, so that a broker which restarts often still gets round
-/// them all.
-pub async fn scrub(state: &LogState, bytes_per_second: u64) {
-    let mut bases: Vec<Offset> = state.list().all().iter().map(|it| it.base).collect();
-    let first = fastrand::usize(..bases.len());
-    bases.rotate_left(first);
-    for base in bases {
-        let scrubbed = match state.segments().stable(base, || SegmentScrub::of(state, base)).await {
-            Ok(segment) => segment.run(bytes_per_second).await,
-            Err(error) => Err(error),
-        };
-        if let Err(error @ Error::Io { .. }) = scrubbed {
-            tracing::error!("the scrubber cannot finish a segment: {error}");
-        }
-    }
-}
-
 /// The check of what one segment held when it began.
-struct SegmentScrub<'a> {
+pub struct SegmentScrub<'a> {
     state: &'a LogState,
     base: Offset,
     file: File,
+    /// Less than the end, if the file has been cut short.
+    file_bytes: u64,
     end: Cursor,
 }
 
 impl SegmentScrub<'_> {
-    async fn of(state: &LogState, base: Offset) -> Result<SegmentScrub<'_>> {
+    pub async fn of(state: &LogState, base: Offset) -> Result<SegmentScrub<'_>> {
         let end = {
             let list = state.list();
             Cursor::at(
@@ -78,10 +64,17 @@ impl SegmentScrub<'_> {
             )
         };
         let file = state.segments().file_through(base, end.position, BlockingPool::Scrub).await?;
-        Ok(SegmentScrub { state, base, file, end })
+        let measured = file.clone();
+        let file_bytes = state
+            .segments()
+            .disk()
+            .run(BlockingPool::Scrub, move |_| measured.size_bytes())
+            .await?;
+        Ok(SegmentScrub { state, base, file, file_bytes, end })
     }
 
-    async fn run(&self, bytes_per_second: u64) -> Result<()> {
+    /// With `u64::MAX` it takes no rest.
+    pub async fn run(&self, bytes_per_second: u64) -> Result<()> {
         let segments = self.state.segments();
         let key = segments.file_key(self.base, Kind::Log);
         // Its files may be deleted, compacted or cut at any wait.
@@ -89,7 +82,7 @@ impl SegmentScrub<'_> {
             let is_same = segments.file_key(self.base, Kind::Log) == key;
             segments.check().and(if is_same { Ok(()) } else { Err(Error::Closed) })
         };
-        let mut cursor = Cursor::at(0, self.base);
+        let (mut cursor, mut unreadable) = (Cursor::at(0, self.base), Damage::default());
         while cursor.position < self.end.position {
             check_same()?;
             let stop = match segments.list().damage(self.base).after(cursor.position) {
@@ -106,28 +99,49 @@ impl SegmentScrub<'_> {
             if let Some(Fault { cause, claimed_end }) = fault {
                 let sound = self.next_sound(cursor, claimed_end, stop).await?;
                 check_same()?;
-                self.note_damage(cursor..sound, &cause);
+                self.note_damage(cursor..sound, &cause, &mut unreadable);
                 cursor = sound;
             }
             let checked_bytes = cursor.position.saturating_sub(from);
             segments.resources().io.counters().scrubbed_bytes.add(checked_bytes);
-            let rest = checked_bytes as f64 / bytes_per_second.max(1) as f64;
-            tokio::time::sleep(Duration::from_secs_f64(rest)).await;
+            if bytes_per_second < u64::MAX {
+                let rest = checked_bytes as f64 / bytes_per_second.max(1) as f64;
+                tokio::time::sleep(Duration::from_secs_f64(rest)).await;
+            }
         }
+        check_same().map(|()| segments.list_mut().set_unreadable(self.base, unreadable))?;
+        segments
+            .resources()
+            .damage_news
+            .update(|it| it + u64::from(self.state.list().holes_in(self.base).next().is_some()));
         Ok(())
     }
 
-    fn note_damage(&self, Range { start, end }: Range<Cursor>, cause: &Error) {
+    fn note_damage(
+        &self,
+        Range { start, end }: Range<Cursor>,
+        cause: &Error,
+        unreadable: &mut Damage,
+    ) {
         let (segments, first, last) = (self.state.segments(), start.offset, end.offset.0 - 1);
         segments.resources().io.counters().damaged_ranges.add(1);
-        // A fetch meets this by itself, for as long as it lasts.
-        if matches!(cause, Error::Io { .. }) {
-            return tracing::error!("{cause}; offsets {first} to {last} could not be checked");
-        }
-        tracing::error!("{cause}; offsets {first} to {last} are answered with CORRUPT_MESSAGE");
         let damaged =
             Damaged { positions: start.position..end.position, offsets: first..end.offset };
-        segments.list_mut().note_damage(self.base, damaged);
+        if matches!(cause, Error::Io { .. }) {
+            tracing::error!("{cause}; offsets {first} to {last} could not be checked");
+            if cause.is_media_error() {
+                unreadable.add(damaged);
+            }
+            return;
+        }
+        match first < end.offset {
+            true => {
+                tracing::error!("{cause}; offsets {first} to {last} are not served from this copy")
+            }
+            false => tracing::error!("{cause}; no record is affected"),
+        }
+        segments.note_damage(self.base, damaged);
+        segments.resources().damage_news.update(|it| it + 1);
     }
 
     /// The first sound batch after the damage at `cursor`: where the damaged one claims to end, or at
@@ -142,13 +156,13 @@ impl SegmentScrub<'_> {
         let (mut candidate, mut passed) = (claimed_end, cursor.position as i64);
         loop {
             if let Some(position) = candidate.filter(|&it| it < stop.position)
-                && let (_, None) = self.step(Cursor::at(position, cursor.offset), stop, 1).await?
+                && let (past, None) =
+                    self.step(Cursor::at(position, cursor.offset), stop, 1).await?
             {
-                let found = walk(&access, self.base, position, |_| true).await?;
-                return Ok(found.map_or(stop, |it| Cursor::at(position, it.header.base_offset())));
+                return Ok(Cursor::at(position, past.last_base));
             }
             match search(&access, self.base, Which::Offsets, |it| it.value <= passed).await? {
-                (_, Some(entry)) if (entry.value as u64) < stop.position => {
+                (_, Some(entry)) if (entry.value as u64) < stop.position.min(self.file_bytes) => {
                     (candidate, passed) = (Some(entry.value as u64), entry.value);
                 }
                 _ => return Ok(stop),
@@ -164,12 +178,13 @@ impl SegmentScrub<'_> {
         bytes: u64,
     ) -> Result<(Cursor, Option<Fault>)> {
         let (file, enough) = (self.file.clone(), stop.position.min(cursor.position + bytes));
+        let (end, latest) = (stop.position.min(self.file_bytes), self.state.epochs().latest());
         let scan = move |disk: &Disk| {
-            let mut scanner =
-                Scanner::cold(disk, IoOwner::BACKGROUND, file, cursor.position, stop.position);
+            let mut scanner = Scanner::cold(disk, IoOwner::BACKGROUND, file, cursor.position, end);
             while cursor.position < enough {
                 let mut claimed_end = None;
-                match check_next(&mut scanner, &mut cursor, stop.offset, &mut claimed_end) {
+                match check_next(&mut scanner, &mut cursor, (stop.offset, latest), &mut claimed_end)
+                {
                     Err(cause @ (Error::Corrupt { .. } | Error::Io { .. })) => {
                         return Ok((cursor, Some(Fault { cause, claimed_end })));
                     }
@@ -186,10 +201,10 @@ impl SegmentScrub<'_> {
 fn check_next(
     scanner: &mut Scanner,
     cursor: &mut Cursor,
-    end: Offset,
+    (end, latest): (Offset, Option<LeaderEpoch>),
     claimed_end: &mut Option<u64>,
 ) -> Result<()> {
-    let header = scanner.next_header()?.ok_or(Error::Closed)?;
+    let header = scanner.next_header()?.ok_or_else(|| scanner.damage("the file ends early"))?;
     let position = *claimed_end.insert(cursor.position + header.size_bytes() as u64);
     scanner.with_verified(|_| Ok(()))?;
     if header.base_offset() < cursor.offset || header.last_offset() >= end {
@@ -201,8 +216,16 @@ fn check_next(
         }
         return Err(scanner.damage("the offsets are out of order"));
     }
+    if !has_known_epoch(&header, latest) {
+        return Err(scanner.damage("no leader has had the batch's epoch"));
+    }
     let before_gap =
         (header.base_offset() > cursor.offset).then_some((cursor.position, cursor.offset));
-    *cursor = Cursor { position, offset: Offset(header.last_offset().0 + 1), before_gap };
+    *cursor = Cursor {
+        position,
+        offset: Offset(header.last_offset().0 + 1),
+        before_gap,
+        last_base: header.base_offset(),
+    };
     Ok(())
 }

@@ -1,0 +1,195 @@
+//! Checks stored batches on their way out, unless this process has lately written or checked them.
+
+use std::ops::Range;
+
+use super::access::Access;
+use crate::batch::{BatchHeader, HEADER_BYTES};
+use crate::error::{Error, Result};
+use crate::format::names::Kind;
+use crate::log::state::LogState;
+use crate::types::{LeaderEpoch, Offset};
+
+/// Other tasks get a turn each time this much has been checked.
+pub const STEP_BYTES: usize = 256 << 10;
+
+/// A boundary between batches, and the least offset that may follow it.
+#[derive(Clone, Copy)]
+pub struct Boundary {
+    pub position: u64,
+    pub offset: Offset,
+}
+
+/// Takes a segment's bytes in pieces of any size, and finds how far they are sound batches.
+///
+/// The checksum leaves out a batch's offset and epoch, so those are held against their neighbours.
+pub struct Checker {
+    /// After the last sound batch.
+    pub sound: Boundary,
+    /// Before it, if it skipped offsets. When the next is then out of order, either may be wrong.
+    before_gap: Option<Boundary>,
+    /// No batch that ends after this position is taken.
+    limit: u64,
+    end: Offset,
+    latest_epoch: Option<LeaderEpoch>,
+    stage: Stage,
+    /// The checksum so far of a batch that lies in several pieces.
+    crc: Option<crc_fast::Digest>,
+}
+
+enum Stage {
+    /// With the bytes of it that have come.
+    Header([u8; HEADER_BYTES], usize),
+    /// With how many bytes have yet to come.
+    Body(BatchHeader, usize),
+    /// The next batch is past the limit.
+    Full(BatchHeader),
+    Failed(String),
+}
+
+impl Checker {
+    pub fn new(state: &LogState, segment: Offset, start: Boundary, limit: u64) -> Checker {
+        let list = state.list();
+        Checker {
+            sound: start,
+            before_gap: None,
+            limit,
+            end: list.next_base(segment).unwrap_or(list.end().offset),
+            latest_epoch: state.epochs().latest(),
+            stage: Stage::Header([0; HEADER_BYTES], 0),
+            crc: None,
+        }
+    }
+
+    /// Returns whether more bytes could take it further.
+    pub fn feed(&mut self, mut bytes: &[u8]) -> bool {
+        loop {
+            self.stage = match &mut self.stage {
+                Stage::Full(_) | Stage::Failed(_) => return false,
+                Stage::Header(held, len) => {
+                    let (taken, rest) = bytes.split_at(bytes.len().min(HEADER_BYTES - *len));
+                    held[*len..][..taken.len()].copy_from_slice(taken);
+                    *len += taken.len();
+                    if *len < HEADER_BYTES {
+                        return true;
+                    }
+                    let whole = if taken.len() == HEADER_BYTES { bytes } else { &[] };
+                    let header = BatchHeader::parse(held).map_err(|it| it.to_string());
+                    bytes = rest;
+                    match header.map_or_else(Stage::Failed, |it| self.begin(it)) {
+                        Stage::Body(header, left) if header.size_bytes() <= whole.len() => {
+                            bytes = &bytes[left..];
+                            let checked = header.verify_crc(&whole[..header.size_bytes()]);
+                            self.finish(header, checked)
+                        }
+                        other => other,
+                    }
+                }
+                Stage::Body(header, left) => {
+                    let (taken, rest) = bytes.split_at(bytes.len().min(*left));
+                    let crc = self.crc.get_or_insert_with(|| header.start_crc());
+                    crc.update(taken);
+                    (*left, bytes) = (*left - taken.len(), rest);
+                    if *left > 0 {
+                        return true;
+                    }
+                    let (header, checked) = (*header, header.check_crc(crc.finalize() as u32));
+                    self.crc = None;
+                    self.finish(header, checked)
+                }
+            };
+        }
+    }
+
+    fn begin(&mut self, header: BatchHeader) -> Stage {
+        if header.base_offset() < self.sound.offset {
+            self.sound = self.before_gap.unwrap_or(self.sound);
+            return Stage::Failed("the offsets are out of order".into());
+        }
+        if header.last_offset() >= self.end || !has_known_epoch(&header, self.latest_epoch) {
+            return Stage::Failed("its offsets or epoch do not belong here".into());
+        }
+        match self.sound.position + header.size_bytes() as u64 <= self.limit {
+            true => Stage::Body(header, header.size_bytes() - HEADER_BYTES),
+            false => Stage::Full(header),
+        }
+    }
+
+    fn finish(&mut self, header: BatchHeader, checked: Result<(), impl ToString>) -> Stage {
+        if let Err(error) = checked {
+            return Stage::Failed(error.to_string());
+        }
+        self.before_gap = Some(self.sound).filter(|it| it.offset < header.base_offset());
+        let position = self.sound.position + header.size_bytes() as u64;
+        self.sound = Boundary { position, offset: header.last_offset().next() };
+        Stage::Header([0; HEADER_BYTES], 0)
+    }
+
+    /// The header that follows the sound batches, if it is only the limit that keeps its batch out.
+    pub fn next(&self) -> Option<BatchHeader> {
+        if let Stage::Full(header) = self.stage { Some(header) } else { None }
+    }
+
+    /// Why it has come no further.
+    pub fn fault(&self, state: &LogState, segment: Offset) -> Error {
+        let detail =
+            if let Stage::Failed(why) = &self.stage { why } else { "no batch starts here" };
+        Error::corrupt(&state.segments().path(segment), self.sound.position, detail)
+    }
+}
+
+/// A batch from before Kafka had epochs has -1.
+pub fn has_known_epoch(header: &BatchHeader, latest: Option<LeaderEpoch>) -> bool {
+    latest.is_none_or(|latest| (-1..=latest.0).contains(&header.leader_epoch().0))
+}
+
+/// Reads the batches from `start` to `to` and the header after them, and returns where the sound ones end.
+async fn read(access: &Access<'_>, segment: Offset, start: Boundary, to: u64) -> Result<Checker> {
+    let (state, segments) = (access.state(), access.segments());
+    let mut checker = Checker::new(state, segment, start, to);
+    let with_header = segments.sound_bytes(segment, start.position)?.min(to + HEADER_BYTES as u64);
+    let end = if segments.is_unwritten(segment, with_header) { to } else { with_header.max(to) };
+    for position in (start.position..end).step_by(STEP_BYTES) {
+        if position > start.position {
+            tokio::task::yield_now().await;
+        }
+        let size_bytes = STEP_BYTES.min((end - position) as usize);
+        if !checker.feed(&access.peek(segment, Kind::Log, position, size_bytes).await?) {
+            break;
+        }
+    }
+    Ok(checker)
+}
+
+/// How far the cached batches from `start` to `to` are sound. It fails if the first is not.
+pub async fn cached(access: &Access<'_>, segment: Offset, start: Boundary, to: u64) -> Result<u64> {
+    let segments = access.segments();
+    if segments.is_vouched(segment, &(start.position..to)) {
+        return Ok(to);
+    }
+    let generation = segments.generation();
+    let checker = Box::pin(read(access, segment, start, to)).await?;
+    if checker.sound.position == start.position {
+        return Err(checker.fault(access.state(), segment));
+    }
+    segments.note_checked(generation, segment, start.position..checker.sound.position);
+    Ok(checker.sound.position)
+}
+
+/// Checks the batches that a look-up passed over on their word. One with an altered offset would
+/// otherwise look like a gap.
+pub async fn passed_over(
+    access: &Access<'_>,
+    segment: Offset,
+    positions: Range<u64>,
+) -> Result<()> {
+    if positions.is_empty() || access.segments().is_vouched(segment, &positions) {
+        return Ok(());
+    }
+    let start = Boundary { position: positions.start, offset: segment };
+    let checker = read(access, segment, start, positions.end).await?;
+    let is_next_in_order = !matches!(checker.stage, Stage::Failed(_));
+    match checker.sound.position == positions.end && is_next_in_order {
+        true => Ok(()),
+        false => Err(checker.fault(access.state(), segment)),
+    }
+}
