@@ -79,6 +79,7 @@ pub struct BrokerConfig {
     pub described_partitions_max: usize,
     pub scrub_bytes_per_second: u64,
     pub scrub_interval: Duration,
+    pub disk_stall_timeout: Duration,
     /// `tailrace.http.listener`, as host and port.
     pub http_listener: Option<(String, u16)>,
     /// Whether that was set, rather than left at its default.
@@ -170,6 +171,7 @@ impl BrokerConfig {
             journal_bytes: layers.get(JOURNAL_BYTES),
             described_partitions_max: layers.get(MAX_REQUEST_PARTITION_SIZE_LIMIT),
             scrub_bytes_per_second: layers.get(SCRUB_BYTES_PER_SECOND),
+            disk_stall_timeout: duration(DISK_STALL_TIMEOUT_MS),
             scrub_interval: duration(SCRUB_INTERVAL_MS),
             http_listener: host_and_port(&layers.get(HTTP_LISTENER))
                 .map(|(host, port)| (host.to_owned(), port)),

@@ -113,6 +113,11 @@ impl Command {
             Self::SetConfigs { changes, .. } => {
                 FeatureLevel::of_settings(changes.iter().map(|change| &change.configs))
             }
+            Self::Decide(decision)
+                if decision.partitions.iter().any(|it| !it.1.sick.is_empty()) =>
+            {
+                FeatureLevel::HEALING
+            }
             Self::Decide(_)
             | Self::DeleteTopics { .. }
             | Self::ForgetDeleted { .. }

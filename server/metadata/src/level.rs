@@ -37,6 +37,8 @@ impl FeatureLevel {
     pub const FIRST: FeatureLevel = FeatureLevel(1);
     /// The level is itself recorded, and `tailrace.durability` can be stored.
     pub const DURABILITY: FeatureLevel = FeatureLevel(2);
+    /// Partitions record their sick replicas, and brokers compare their clocks.
+    pub const HEALING: FeatureLevel = FeatureLevel(2);
     pub const NEWEST: FeatureLevel = FeatureLevel::DURABILITY;
 
     /// Its name among Kafka's features.

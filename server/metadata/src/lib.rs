@@ -34,7 +34,7 @@ pub use acls::{
 pub use command::{Command, Decision, Outcome, TopicResult};
 pub use controller::{
     Answer, Call, Controller, Election, Heartbeat, IsrChange, LogEnd, Note, Plan, Policies, Policy,
-    Proposal, Registration, ReplicaReport, Reply, Timing,
+    Proposal, Registration, ReplicaReport, Reply, SickReport, Timing,
 };
 pub use credentials::{
     Credential, CredentialChange, Credentials, Hidden, MAX_SCRAM_USERS, ScramHash,
@@ -43,9 +43,9 @@ pub use error::Refusal;
 pub use image::Image;
 pub use level::FeatureLevel;
 pub use model::{
-    BrokerEpoch, BrokerMeta, BrokerState, ConfigChange, ConfigOwner, Endpoint, MorePartitions,
-    NewTopic, NodeId, PartitionKey, PartitionMeta, Topic, TopicId, format_id, id_text, parse_id,
-    random_id,
+    Ailment, BrokerEpoch, BrokerMeta, BrokerState, ConfigChange, ConfigOwner, Endpoint,
+    MorePartitions, NewTopic, NodeId, PartitionKey, PartitionMeta, Topic, TopicId, format_id,
+    id_text, parse_id, random_id,
 };
 pub use quotas::{
     MAX_QUOTA_ENTITIES, MAX_QUOTA_NAME_BYTES, QuotaChange, QuotaEntity, QuotaKind, QuotaName,

@@ -100,6 +100,30 @@ pub struct PartitionMeta {
     /// The replicas that finishing it will drop.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub removing: Vec<NodeId>,
+    /// The replicas that are unfit to lead while another is fit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sick: Vec<(NodeId, Ailment)>,
+}
+
+/// What is wrong with a replica that is running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ailment {
+    /// It cannot read some of its records.
+    Damaged,
+    /// The same, and the operator lets it go on without those that no other copy has.
+    GivenUp,
+    /// Its disk has no room.
+    Full,
+    /// Its disk does not answer.
+    Hung,
+}
+
+impl Ailment {
+    /// What its broker calls it.
+    pub fn as_reported(self) -> Ailment {
+        if self == Ailment::GivenUp { Ailment::Damaged } else { self }
+    }
 }
 
 /// What `min.insync.replicas`, set or not, comes to among this many replicas.
@@ -125,6 +149,7 @@ impl PartitionMeta {
             offline: Vec::new(),
             adding: Vec::new(),
             removing: Vec::new(),
+            sick: Vec::new(),
         }
     }
 
@@ -135,6 +160,15 @@ impl PartitionMeta {
         self.leader.map_or(self.isr.is_empty(), |leader| self.isr.contains(&leader))
             && trusted().all(|node| self.replicas.contains(node))
             && trusted().enumerate().all(|(at, node)| !trusted().take(at).any(|it| it == node))
+    }
+
+    pub fn ailment(&self, node: NodeId) -> Option<Ailment> {
+        self.sick.iter().find(|it| it.0 == node).map(|it| it.1)
+    }
+
+    /// Whether the replica takes no writes for now.
+    pub fn is_stalled(&self, node: NodeId) -> bool {
+        matches!(self.ailment(node), Some(Ailment::Full | Ailment::Hung))
     }
 
     pub fn is_moving(&self) -> bool {

@@ -10,7 +10,7 @@ use super::model::{NodeId, PartitionMeta};
 
 /// Deals partitions round the brokers, carrying on from earlier topics so that small ones spread.
 ///
-/// Active brokers come before the others. Among them, no rack gets a second replica of a partition
+/// Brokers that are active and take writes come first. Among them, no rack gets a second replica of a partition
 /// while another has none. Each round shifts the followers, so a dead leader's load is shared.
 pub fn place(image: &Image, partitions: i32, factor: i16) -> Result<Vec<Vec<NodeId>>, Refusal> {
     let bad_factor = |message| Err(Refusal::new(ResponseError::InvalidReplicationFactor, message));
@@ -27,8 +27,10 @@ pub fn place(image: &Image, partitions: i32, factor: i16) -> Result<Vec<Vec<Node
             "Replication factor {factor} is more than the {count} registered broker(s)."
         ));
     }
-    let (active, absent): (Vec<_>, Vec<_>) =
-        alternating_racks(image).into_iter().partition(|(node, _)| image.is_active(*node));
+    let fit = fit_brokers(image);
+    let (active, mut absent): (Vec<_>, Vec<_>) =
+        alternating_racks(image).into_iter().partition(|(node, _)| fit.contains(node));
+    absent.sort_by_key(|(node, _)| !image.is_active(*node));
     if active.is_empty() {
         return bad_factor("No broker is active.".to_owned());
     }
@@ -48,6 +50,23 @@ pub fn place(image: &Image, partitions: i32, factor: i16) -> Result<Vec<Vec<Node
         chosen.into_iter().map(|(node, _)| *node).collect()
     };
     Ok((image.partition_count()..).take(partitions).map(replicas).collect())
+}
+
+/// The active brokers, without those on which no replica takes writes, unless that is all of them.
+fn fit_brokers(image: &Image) -> Vec<NodeId> {
+    let is_stalled = |node: NodeId| {
+        let all = || {
+            image
+                .topics()
+                .flat_map(|topic| &topic.partitions)
+                .filter(|it| it.replicas.contains(&node))
+        };
+        all().all(|it| it.is_stalled(node) || it.offline.contains(&node))
+            && all().any(|it| it.is_stalled(node))
+    };
+    let active = image.brokers().map(|it| it.id).filter(|&node| image.is_active(node));
+    let (stalled, fit): (Vec<_>, Vec<_>) = active.partition(|&node| is_stalled(node));
+    if fit.is_empty() { stalled } else { fit }
 }
 
 /// The first broker of each rack, then the second of each, and so on.

@@ -1,4 +1,4 @@
-//! The honoured settings of the scrubber and the HTTP listener.
+//! The honoured settings of the scrubber, the watch on disks and the HTTP listener.
 
 use super::key::{Key, settings};
 use super::rules;
@@ -12,6 +12,11 @@ settings! {
             .help("The most that the scrubber reads, over all shards. 0 turns it off.");
         pub SCRUB_INTERVAL_MS: Key<u64> = long("tailrace.scrub.interval.ms", "604800000").min(1)
             .help("How long after a segment's check it is due for the next.");
+    }
+
+    "Disks", Honoured => {
+        pub DISK_STALL_TIMEOUT_MS: Key<u64> = long("tailrace.disk.stall.timeout.ms", "1000").min(100)
+            .help("A directory hangs once one write has taken this long. Its partitions then get other leaders.");
     }
 
     "Metrics and health", Honoured => {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::error::Refusal;
-use crate::model::{BrokerEpoch, BrokerMeta, NodeId, PartitionKey, id_text};
+use crate::model::{Ailment, BrokerEpoch, BrokerMeta, NodeId, PartitionKey, id_text};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -14,6 +14,9 @@ pub enum Call {
     /// The broker is stopping, and hands over all that it leads.
     Leave(NodeId, BrokerEpoch),
     Report(ReplicaReport),
+    Sick(SickReport),
+    /// What the broker's clock reads, in milliseconds since 1970. Answered with [`Reply::Time`].
+    Clock(NodeId, i64),
     /// Answered for each partition.
     Elect(Election, Vec<PartitionKey>),
     /// New replicas, or `None` to cancel. Answered for each partition.
@@ -53,6 +56,14 @@ pub struct ReplicaReport {
     pub ends: Vec<(PartitionKey, LogEnd)>,
     /// Replicas that have gone offline (true), or come back.
     pub offline: Vec<(PartitionKey, bool)>,
+}
+
+/// The replicas of one broker that have fallen sick, or with `None` are well again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SickReport {
+    pub node: NodeId,
+    pub epoch: BrokerEpoch,
+    pub changes: Vec<(PartitionKey, Option<Ailment>)>,
 }
 
 /// A leader's wish for the ISR. Granted or not, it raises the partition's version, which is how the
@@ -100,5 +111,7 @@ pub struct Answer {
 pub enum Reply {
     Done,
     Registered(BrokerEpoch),
+    /// A time that most brokers' clocks have reached, once enough of them have said.
+    Time(Option<i64>),
     Each(Vec<Result<(), Refusal>>),
 }

@@ -10,8 +10,10 @@ use kafka_protocol::ResponseError::{
     BrokerIdNotRegistered, DuplicateBrokerRegistration, InvalidRequest, StaleBrokerEpoch,
 };
 
-use super::call::{Call, Election, Heartbeat, Registration, ReplicaReport, Reply};
+use super::call::{Call, Election, Heartbeat, Registration, ReplicaReport, Reply, SickReport};
+use super::clocks::Clocks;
 use super::draft::{Draft, Note, Plan};
+use super::sick::Graces;
 use super::work::{Ends, Policies, Work};
 use crate::error::Refusal;
 use crate::image::Image;
@@ -33,6 +35,8 @@ pub struct Controller {
     ends: Ends,
     /// The registration in which each broker reported its `ends`.
     reported_in: BTreeMap<NodeId, BrokerEpoch>,
+    graces: Graces,
+    clocks: Clocks,
     last_tick: Duration,
     last_rebalance: Duration,
     /// The version of the last image in which nothing was left to do.
@@ -50,12 +54,14 @@ struct Session {
 
 impl Controller {
     pub fn new(now: Duration, timing: Timing) -> Controller {
-        let (sessions, ends, reported_in, settled) = Default::default();
+        let (sessions, ends, reported_in, graces, clocks, settled) = Default::default();
         Controller {
             timing,
             sessions,
             ends,
             reported_in,
+            graces,
+            clocks,
             last_tick: now,
             last_rebalance: now,
             settled,
@@ -74,12 +80,16 @@ impl Controller {
             return (Plan::default(), Err(refusal));
         }
         let is_heard = &|node| self.sessions.get(&node).is_some_and(|it| it.is_heard);
-        let mut work = Work { draft: Draft::new(image), policies, ends: &self.ends, is_heard };
+        let is_grace_over = &|key, it: &PartitionMeta| self.graces.is_over(now, key, it);
+        let draft = Draft::new(image);
+        let mut work = Work { draft, policies, ends: &self.ends, is_heard, is_grace_over };
         let reply = match call {
             Call::Register(registration) => Reply::Registered(work.register(registration)),
             Call::Heartbeat(heartbeat) => work.heartbeat(heartbeat),
             Call::Leave(node, _) => work.leave(node),
             Call::Report(report) => work.report(report),
+            Call::Sick(report) => work.report_sick(report),
+            Call::Clock(node, ms) => Reply::Time(self.clocks.agree(now, image, node, ms)),
             Call::Unregister(node) => work.unregister(node),
             Call::Elect(election, keys) => {
                 Reply::Each(keys.into_iter().map(|key| work.elect(key, election)).collect())
@@ -108,6 +118,9 @@ impl Controller {
         let active = image.brokers().map(|it| it.id).filter(|&node| image.is_active(node));
         let silent: Vec<NodeId> = active.filter(|&node| self.has_expired(now, node)).collect();
         let is_rebalance_due = rebalance_every.is_some_and(|it| now - self.last_rebalance >= it);
+        if self.graces.update(now, image) {
+            self.settled = None;
+        }
         if silent.is_empty() && !is_rebalance_due && self.settled == Some(image.version()) {
             return Plan::default();
         }
@@ -115,7 +128,9 @@ impl Controller {
         self.forget_void_ends(image);
         self.ends.retain(|&key, _| image.partition(key).is_some_and(|it| it.leader.is_none()));
         let is_heard = &|node| self.sessions.get(&node).is_some_and(|it| it.is_heard);
-        let mut work = Work { draft: Draft::new(image), policies, ends: &self.ends, is_heard };
+        let is_grace_over = &|key, it: &PartitionMeta| self.graces.is_over(now, key, it);
+        let draft = Draft::new(image);
+        let mut work = Work { draft, policies, ends: &self.ends, is_heard, is_grace_over };
         silent.iter().for_each(|&node| work.draft.set_state(node, BrokerState::Fenced));
         for node in silent {
             let why = match self.sessions[&node].has_died {
@@ -132,6 +147,7 @@ impl Controller {
                 || it.isr.iter().any(|&node| !image.is_active(node))
         };
         work.settle_all("its brokers or settings changed", is_unsettled, |_| ());
+        work.settle_all("a replica is sick", |it| !it.sick.is_empty(), |_| ());
         if is_rebalance_due {
             self.last_rebalance = now;
             for (key, it) in image.topics().flat_map(|topic| topic.keyed()) {
@@ -192,7 +208,9 @@ impl Controller {
                 check(*node, *epoch)?;
                 self.hear(now, *node);
             }
-            Call::Leave(node, epoch) => check(*node, *epoch)?,
+            Call::Leave(node, epoch) | Call::Sick(SickReport { node, epoch, .. }) => {
+                check(*node, *epoch)?
+            }
             Call::Report(ReplicaReport { node, epoch, ends, .. }) => {
                 check(*node, *epoch)?;
                 self.reported_in.insert(*node, *epoch);
@@ -208,7 +226,7 @@ impl Controller {
                     return Err(Refusal::new(InvalidRequest, message));
                 }
             }
-            Call::Elect(..) | Call::Reassign(_) => {}
+            Call::Clock(..) | Call::Elect(..) | Call::Reassign(_) => {}
         }
         Ok(())
     }

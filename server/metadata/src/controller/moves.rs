@@ -55,7 +55,11 @@ pub fn finish_if_ready(partition: &mut PartitionMeta, policy: Policy) {
     }
     let staying = |nodes| without(nodes, &partition.removing);
     let needed = min_isr_among(staying(&partition.replicas).len(), policy.min_isr);
-    if without(&staying(&partition.adding), &partition.isr).is_empty()
+    // Otherwise one of those that go may have the only sound copy of some records.
+    let has_sound_copy =
+        staying(&partition.isr).iter().any(|&node| partition.ailment(node).is_none());
+    if has_sound_copy
+        && without(&staying(&partition.adding), &partition.isr).is_empty()
         && staying(&partition.isr).len() >= needed
     {
         end(partition, &partition.removing.clone(), policy);
@@ -67,6 +71,7 @@ fn end(partition: &mut PartitionMeta, dropped: &[NodeId], policy: Policy) {
     (partition.adding, partition.removing) = (Vec::new(), Vec::new());
     partition.replicas = without(&partition.replicas, dropped);
     partition.offline = without(&partition.offline, dropped);
+    partition.sick.retain(|it| !dropped.contains(&it.0));
     set_isr(partition, without(&partition.isr, dropped), policy);
     if !dropped.is_empty() {
         set_leader(partition, partition.leader);

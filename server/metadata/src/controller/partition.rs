@@ -8,6 +8,7 @@
 use std::collections::BTreeMap;
 
 use super::call::LogEnd;
+use super::sick;
 use crate::model::{NodeId, PartitionMeta};
 
 /// A topic's settings, as the controller sees them.
@@ -120,7 +121,10 @@ pub fn elect(partition: &mut PartitionMeta, facts: Facts) {
         return;
     }
     let usable = usable(partition, facts);
-    let first_of = |nodes: &[NodeId]| usable.iter().copied().find(|node| nodes.contains(node));
+    let first_of = |nodes: &[NodeId]| {
+        let among = usable.iter().copied().filter(|node| nodes.contains(node));
+        among.min_by_key(|&node| sick::rank(partition, node))
+    };
     let are_all_back = partition.eligible.is_empty()
         && !partition.is_lost()
         && without(&partition.last_known, &usable).is_empty()
@@ -159,8 +163,11 @@ fn most_complete(partition: &PartitionMeta, facts: Facts) -> Option<NodeId> {
     let best = partition.last_known.iter().filter_map(|&node| facts.rank(partition, node)).max();
     let epoch = best.and_then(|end| end.last_epoch);
     let end = |node| facts.rank(partition, node);
-    let is_comparable =
-        |&node: &NodeId| epoch.is_none() || end(node).is_some_and(|it| it.last_epoch == epoch);
+    // One that retention has emptied does not say whose records it had, so nothing plainly extends it.
+    let is_comparable = |&node: &NodeId| match epoch {
+        None => best.is_none_or(|it| it.offset == 0) || partition.last_known.contains(&node),
+        Some(_) => end(node).is_some_and(|it| it.last_epoch == epoch),
+    };
     usable(partition, facts).into_iter().filter(is_comparable).rev().max_by_key(|&node| end(node))
 }
 

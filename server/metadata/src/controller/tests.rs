@@ -1,5 +1,7 @@
 //! The rules that the simulation does not reach.
 
+mod sick;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 

@@ -11,13 +11,14 @@ use kafka_protocol::ResponseError::{
 
 use super::call::{
     Election, Heartbeat, IsrChange, LogEnd, Proposal, Registration, ReplicaReport, Reply,
+    SickReport,
 };
 use super::draft::{Draft, Note};
-use super::moves;
 use super::partition::{self, Facts, Policy, without};
+use super::{moves, sick};
 use crate::error::Refusal;
 use crate::model::{
-    BrokerEpoch, BrokerState, BrokerStatus, NodeId, PartitionKey, PartitionMeta, Topic,
+    Ailment, BrokerEpoch, BrokerState, BrokerStatus, NodeId, PartitionKey, PartitionMeta, Topic,
 };
 
 /// Gives each topic's settings.
@@ -31,6 +32,8 @@ pub struct Work<'a> {
     pub policies: Policies<'a>,
     pub ends: &'a Ends,
     pub is_heard: &'a dyn Fn(NodeId) -> bool,
+    /// Whether a partition's sick replicas are to give way now.
+    pub is_grace_over: &'a dyn Fn(PartitionKey, &PartitionMeta) -> bool,
 }
 
 impl Work<'_> {
@@ -54,6 +57,7 @@ impl Work<'_> {
         let change = |partition: &mut PartitionMeta| {
             partition.offline.retain(|&it| it != node);
             if is_replaced {
+                sick::set(partition, node, None);
                 partition::forget(partition, node);
             } else if !is_clean {
                 partition::distrust(partition, node);
@@ -143,6 +147,22 @@ impl Work<'_> {
         Reply::Done
     }
 
+    pub fn report_sick(&mut self, SickReport { node, changes, .. }: SickReport) -> Reply {
+        for (key, ailment) in changes {
+            let what = match ailment {
+                None => "is well again",
+                Some(Ailment::Damaged | Ailment::GivenUp) => "is damaged",
+                Some(Ailment::Full) => "has a full disk",
+                Some(Ailment::Hung) => "has a disk that hangs",
+            };
+            let _ = self.edit(key, &format!("the replica on broker {node} {what}"), |it, _| {
+                sick::set(it, node, ailment.map(Ailment::as_reported));
+                Ok(())
+            });
+        }
+        Reply::Done
+    }
+
     fn change_isr(&mut self, key: PartitionKey, leader: NodeId, proposal: Proposal) {
         let is_current =
             |it: &&PartitionMeta| it.version == proposal.version && it.leader == Some(leader);
@@ -172,6 +192,13 @@ impl Work<'_> {
         let not_needed = Refusal::new(ElectionNotNeeded, "The partition has that leader already.");
         if election == Election::Unclean {
             self.edit(key, "an unclean election was asked for", |it, facts| match it.leader {
+                Some(leader) if sick::rank(it, leader) == 1 => {
+                    it.sick
+                        .iter_mut()
+                        .filter(|it| it.0 == leader)
+                        .for_each(|it| it.1 = Ailment::GivenUp);
+                    Ok(())
+                }
                 Some(_) => Err(not_needed),
                 None => partition::elect_unclean(it, facts).then_some(()).ok_or_else(|| {
                     Refusal::new(EligibleLeadersNotAvailable, "No replica is active.")
@@ -187,6 +214,10 @@ impl Work<'_> {
             }
             if !preferred.is_some_and(|node| it.isr.contains(&node) && facts.is_usable(it, node)) {
                 let message = "The preferred leader is not in sync.";
+                return Err(Refusal::new(PreferredLeaderNotAvailable, message));
+            }
+            if preferred.is_some_and(|node| it.ailment(node).is_some()) {
+                let message = "The preferred leader is damaged, or its disk is full or hangs.";
                 return Err(Refusal::new(PreferredLeaderNotAvailable, message));
             }
             partition::set_leader(it, preferred);
@@ -262,6 +293,9 @@ impl Work<'_> {
         partition::drop_unusable(&mut new, facts);
         moves::finish_if_ready(&mut new, policy);
         partition::elect(&mut new, facts);
+        if !new.sick.is_empty() && (self.is_grace_over)(key, &new) {
+            sick::relieve(&mut new, facts);
+        }
         let is_unclean = new.leader.is_none()
             && policy.allows_unclean
             && partition::have_reported(&new, facts)

@@ -4,6 +4,7 @@ use kafka_protocol::ResponseError;
 use tailrace_engine::local::{Bounds, Commit, Tiered};
 use tailrace_engine::{LeaderEpoch, Offset};
 
+use super::tombstones::{Compacted, Floor};
 use crate::model::{NodeId, PartitionMeta};
 
 /// What the metadata and the topic's settings say of a replica.
@@ -30,6 +31,11 @@ pub trait Log {
     /// What the remote store has of it.
     fn tiered(&self) -> Option<Tiered>;
 
+    fn compacted(&self) -> Compacted;
+
+    /// Whether it knows of records that it cannot read.
+    fn is_damaged(&self) -> bool;
+
     /// The epoch of its last record.
     fn last_epoch(&self) -> Option<LeaderEpoch> {
         let bounds = self.bounds();
@@ -55,6 +61,8 @@ pub enum Action<W> {
     SetCommit(Commit),
     /// Raises the high watermark to this offset, or as near to it as the log can.
     CommitThrough(Offset),
+    /// Tells compaction which tombstones to keep, and how far it is wanted.
+    SetFloor(Floor),
     /// Ends the waits of fetches, which are to look for the leader.
     WakeReaders,
     Answer(W, Result<(), ResponseError>),

@@ -6,6 +6,7 @@ use tailrace_engine::{LeaderEpoch, Offset};
 
 use super::divergence::{Mismatch, cut_at};
 use super::driver::{Action, Driver, Log};
+use super::tombstones::{Compacted, Floor};
 
 /// Where a follower is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +15,7 @@ pub struct Position {
     pub start: Offset,
     pub end: Offset,
     pub last_epoch: Option<LeaderEpoch>,
+    pub compacted: Compacted,
 }
 
 /// A leader's answer to a fetch, but for the records.
@@ -23,6 +25,7 @@ pub struct Answer {
     /// The first offset that the leader keeps. With [`Mismatch::Moved`], that it keeps locally.
     pub start: Offset,
     pub high_watermark: Offset,
+    pub floor: Floor,
     /// Where the first batch starts, if there is one.
     pub first_batch: Option<Offset>,
 }
@@ -67,7 +70,7 @@ pub struct OutOfOrder(Offset, LeaderEpoch);
 
 impl Sequence {
     pub fn after(asked: Position) -> Sequence {
-        let Position { leader_epoch, start, end, last_epoch } = asked;
+        let Position { leader_epoch, start, end, last_epoch, .. } = asked;
         Sequence { leader_epoch, next: end, least_epoch: last_epoch, is_empty: start == end }
     }
 
@@ -109,9 +112,15 @@ impl Copier {
         self.under_way.is_some()
     }
 
-    /// Whether an answer to `asked` still applies to a follower that is at `now`. Its start may have moved.
+    pub fn is_trimming(&self) -> bool {
+        self.trimming_to.is_some()
+    }
+
+    /// Whether an answer to `asked` still applies to a follower that is at `now`. Its start may have moved,
+    /// and its compaction gone on.
     pub fn is_current(&self, asked: Position, now: Position) -> bool {
-        !self.is_changing() && Position { start: asked.start, ..now } == asked
+        !self.is_changing()
+            && Position { start: asked.start, compacted: asked.compacted, ..now } == asked
     }
 
     /// The answer must be current.

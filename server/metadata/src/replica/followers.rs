@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use tailrace_engine::{LeaderEpoch, Offset};
 
+use super::tombstones::Compacted;
 use crate::controller::{IsrChange, Proposal};
 use crate::model::{BrokerEpoch, NodeId, PartitionMeta};
 
@@ -31,7 +32,11 @@ struct Follower {
     last: Option<LastFetch>,
     /// When the leader last had nothing that this follower now lacks.
     caught_up_at: Duration,
+    /// Whether it had all of the log when that was last looked at.
+    had_all: bool,
     joining_until: Option<Duration>,
+    /// Whether its broker is unregistered. No tombstone is kept for it then.
+    is_given_up: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -52,6 +57,7 @@ pub struct Progress {
     pub end: Offset,
     /// The epoch of the record before `end`.
     pub last_epoch: Option<LeaderEpoch>,
+    pub compacted: Compacted,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -84,7 +90,9 @@ impl Followers {
                     is_in_sync,
                     last: None,
                     caught_up_at: now,
+                    had_all: false,
                     joining_until: None,
+                    is_given_up: false,
                 },
             });
         }
@@ -108,6 +116,8 @@ impl Followers {
         if follower.last.is_some_and(|last| last.progress.broker_epoch > progress.broker_epoch) {
             return false;
         }
+        follower.note_end(now, log_end);
+        (follower.had_all, follower.is_given_up) = (progress.end == log_end, false);
         let caught_up_at = match follower.last {
             _ if progress.end == log_end => Some(now),
             Some(previous) if progress.end >= previous.leader_end => Some(previous.at),
@@ -141,6 +151,7 @@ impl Followers {
 
     pub(super) fn review(&mut self, now: Duration, log_end: Offset, max_lag: Duration) {
         for follower in &mut self.all {
+            follower.note_end(now, log_end);
             follower.joining_until.take_if(|until| *until <= now);
         }
         let is_behind = |it: &&Follower| {
@@ -151,6 +162,34 @@ impl Followers {
             self.proposal =
                 Some(Proposal { version: self.version, change: IsrChange::Remove(behind) });
         }
+    }
+
+    /// Whether a review would find nothing, however late it came.
+    pub(super) fn are_settled(&self, log_end: Offset) -> bool {
+        let is_settled = |it: &Follower| {
+            it.joining_until.is_none() && (!it.is_in_sync || it.end() == Some(log_end))
+        };
+        self.proposal.is_none() && self.all.iter().all(is_settled)
+    }
+
+    /// Says which are gone for good, of those outside the ISR. One that returns is a stranger.
+    pub(super) fn give_up_on(&mut self, is_gone: impl Fn(NodeId) -> bool) {
+        for follower in &mut self.all {
+            follower.is_given_up = !follower.is_in_sync && is_gone(follower.node);
+            follower.last.take_if(|_| follower.is_given_up);
+        }
+    }
+
+    /// Whether the process that sent this has fetched before, in this epoch.
+    pub(super) fn has_served(&self, progress: Progress) -> bool {
+        let mut served = self.all.iter().filter_map(|it| Some(it.last?.progress));
+        served.any(|it| (it.node, it.broker_epoch) == (progress.node, progress.broker_epoch))
+    }
+
+    /// What each has compacted that tombstones are kept for. That is nothing until it has fetched.
+    pub(super) fn compacted(&self) -> impl Iterator<Item = Compacted> {
+        let awaited = self.all.iter().filter(|it| !it.is_given_up);
+        awaited.map(|it| it.last.map(|last| last.progress.compacted).unwrap_or_default())
     }
 
     /// What to ask of the controller, again and again until it has gone.
@@ -186,6 +225,14 @@ impl Followers {
 }
 
 impl Follower {
+    /// Its fetches pass over an idle partition. So its lag counts from when the log is seen to have
+    /// grown, and not from its last fetch.
+    fn note_end(&mut self, now: Duration, log_end: Offset) {
+        if self.had_all {
+            (self.caught_up_at, self.had_all) = (now, self.end() == Some(log_end));
+        }
+    }
+
     fn end(&self) -> Option<Offset> {
         self.last.map(|last| last.progress.end)
     }

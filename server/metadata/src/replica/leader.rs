@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kafka_protocol::ResponseError::{
-    self, NotEnoughReplicas, NotEnoughReplicasAfterAppend, NotLeaderOrFollower,
+    self, KafkaStorageError, NotEnoughReplicas, NotEnoughReplicasAfterAppend, NotLeaderOrFollower,
 };
 use tailrace_engine::local::{Bounds, Commit};
 use tailrace_engine::{LeaderEpoch, Offset};
@@ -12,6 +12,7 @@ use super::acks::{Acks, Waiters};
 use super::divergence::{Mismatch, check_reader, is_unverifiable};
 use super::driver::{Action, Assignment, Departure, Driver, Log, News, Waiter};
 use super::followers::{FollowerLag, Followers, Limit, Progress};
+use super::tombstones::Floor;
 use crate::controller::{IsrChange, Proposal};
 use crate::image::Image;
 use crate::model::{PartitionKey, PartitionMeta};
@@ -25,6 +26,7 @@ pub struct Leader<W> {
     can_commit: bool,
     awaits_upload: bool,
     followers: Followers,
+    floor: Floor,
     /// Empty unless it can commit.
     waiters: Waiters<W>,
 }
@@ -33,19 +35,21 @@ impl<W: Waiter> Leader<W> {
     /// Nothing may be queued for the log, or be changing it.
     pub(super) fn begin(
         now: Duration,
-        key: PartitionKey,
+        (key, floor): (PartitionKey, Floor),
         assignment: Assignment,
         driver: &mut impl Driver<W>,
     ) -> Leader<W> {
         let epoch = assignment.meta.leader_epoch;
         driver.act(Action::BeginEpoch(epoch));
+        let epoch_start = driver.bounds().end;
         let mut leader = Leader {
             key,
             epoch,
-            epoch_start: driver.bounds().end,
+            epoch_start,
             can_commit: false,
             awaits_upload: false,
             followers: Followers::default(),
+            floor,
             waiters: Waiters::new(),
         };
         leader.update(now, assignment, driver);
@@ -53,9 +57,10 @@ impl<W: Waiter> Leader<W> {
     }
 
     /// Those who wait for it are told to look for the next leader.
-    pub(super) fn end(mut self, driver: &mut impl Driver<W>) {
+    pub(super) fn end(mut self, driver: &mut impl Driver<W>) -> Floor {
         driver.act(Action::WakeReaders);
         self.waiters.refuse(NotLeaderOrFollower, driver);
+        self.floor
     }
 
     pub fn epoch(&self) -> LeaderEpoch {
@@ -64,6 +69,11 @@ impl<W: Waiter> Leader<W> {
 
     pub fn followers(&self) -> &Followers {
         &self.followers
+    }
+
+    /// What each answer to a follower says.
+    pub fn floor(&self) -> Floor {
+        self.floor
     }
 
     /// Whether the high watermark is sure not to be below one that an earlier leader gave out.
@@ -82,6 +92,7 @@ impl<W: Waiter> Leader<W> {
         self.note_isr_changes(meta, driver);
         (self.can_commit, self.awaits_upload) = (meta.can_commit(min_isr), awaits_upload);
         self.followers.update(now, meta);
+        self.move_floor(driver);
         self.commit(driver);
     }
 
@@ -153,14 +164,42 @@ impl<W: Waiter> Leader<W> {
         {
             return Ok(Some(Mismatch::OutOfRange));
         }
+        if !is_in_sync && self.may_miss_tombstones(progress, driver) {
+            // It keeps its log while that may be the only sound copy of a hole.
+            return if driver.is_damaged() {
+                Err(KafkaStorageError)
+            } else {
+                Ok(Some(Mismatch::OutOfRange))
+            };
+        }
         if self.followers.on_fetch(now, progress, bounds.end)
             && self.may_join(progress, image, driver)
             && self.followers.invite(now, progress, bounds.high_watermark.max(self.epoch_start))
         {
             driver.act(Action::Tell(News::Proposed));
         }
+        self.move_floor(driver);
         self.commit(driver);
         Ok(None)
+    }
+
+    /// Whether this follower may hold a value whose tombstone has gone, and so must start again empty.
+    /// That is so for one that was given up on, or restored from a copy. One that has copied this log from
+    /// its start says so, and one of an older release is known by having been served.
+    fn may_miss_tombstones(&self, progress: Progress, log: &impl Log) -> bool {
+        let dropped_below = log.compacted().dropped_below;
+        progress.start < progress.end
+            && progress.end < dropped_below.min(log.bounds().high_watermark)
+            && progress.compacted.dropped_below < dropped_below
+            && !self.followers.has_served(progress)
+    }
+
+    fn move_floor(&mut self, driver: &mut impl Driver<W>) {
+        let next = match self.followers.is_empty() {
+            true => Floor::NONE,
+            false => Floor::among(driver.compacted(), self.followers.compacted()),
+        };
+        self.floor.move_to(next, driver);
     }
 
     /// Whether this follower is fit for the ISR, however far it has come.
@@ -170,10 +209,13 @@ impl<W: Waiter> Leader<W> {
         // It can be elected as it is. And nothing is committed without it, so nothing could be uploaded
         // to close a gap.
         let is_trusted = meta.eligible.contains(&node) || meta.last_known.contains(&node);
+        // Nor can a gap be uploaded that this leader does not know to be committed, and cannot commit.
+        let is_needed = !self.can_commit && log.bounds().high_watermark < progress.start;
         image.is_active(node)
-            && (is_trusted || self.leaves_no_gap(progress.start, log))
+            && (is_trusted || is_needed || self.leaves_no_gap(progress.start, log))
             && image.status(node).is_some_and(|it| it.epoch == progress.broker_epoch)
             && !meta.offline.contains(&node)
+            && !(meta.is_stalled(node) && self.can_commit)
     }
 
     /// Whether a follower that starts at `start` could lead, with the store behind it, and lack nothing.
@@ -182,14 +224,17 @@ impl<W: Waiter> Leader<W> {
         !self.awaits_upload || start <= log.tiered().map_or(own_start, |it| it.end.max(own_start))
     }
 
-    /// Gives up on followers that have fallen behind. Returns what to ask of the controller.
+    /// Finds the followers that have fallen behind, or gone for good. Returns what to ask of the controller.
     pub(super) fn review(
         &mut self,
         now: Duration,
         max_lag: Duration,
+        image: &Image,
         driver: &mut impl Driver<W>,
     ) -> Option<Proposal> {
         self.followers.review(now, driver.bounds().end, max_lag);
+        self.followers.give_up_on(|node| image.broker(node).is_none());
+        self.move_floor(driver);
         self.commit(driver);
         self.followers.proposal().cloned()
     }

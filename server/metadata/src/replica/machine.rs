@@ -12,7 +12,9 @@ use tailrace_engine::{LeaderEpoch, Offset};
 use super::driver::{Action, Assignment, Driver, Log, Waiter};
 use super::follower::{Answer, Copier, Cut, Position, Reaction};
 use super::leader::Leader;
+use super::tombstones::Floor;
 use crate::controller::{LogEnd, Proposal};
+use crate::image::Image;
 use crate::model::{NodeId, PartitionKey, PartitionMeta};
 
 /// The replica of one partition on one broker, for as long as its log is open.
@@ -22,6 +24,8 @@ pub struct Machine<W> {
     role: Role<W>,
     /// It has no change under way while the role is to lead.
     copier: Copier,
+    /// While the role is to lead, the leader has it.
+    floor: Floor,
 }
 
 enum Role<W> {
@@ -79,8 +83,9 @@ pub fn offline_news(
 }
 
 impl<W: Waiter> Machine<W> {
+    /// The log must not be compacted before [`Machine::resign`] or [`Machine::assign`].
     pub fn new(node: NodeId, key: PartitionKey) -> Machine<W> {
-        Machine { node, key, role: Role::Idle, copier: Copier::default() }
+        Machine { node, key, role: Role::Idle, copier: Copier::default(), floor: Floor::NONE }
     }
 
     /// Takes the role that the metadata has for it, or ends its own and returns the first step there.
@@ -97,7 +102,7 @@ impl<W: Waiter> Machine<W> {
             Role::Leading(leader) if is_leader && leader.epoch() == meta.leader_epoch => {
                 leader.update(now, assignment, driver);
             }
-            Role::Waiting(_) | Role::Following(_) if !is_leader => self.follow(assignment),
+            Role::Waiting(_) | Role::Following(_) if !is_leader => self.follow(assignment, driver),
             _ => {
                 self.resign(driver);
                 let must_wait = is_leader && self.copier.is_changing();
@@ -117,7 +122,7 @@ impl<W: Waiter> Machine<W> {
     ) -> Option<Step> {
         assert!(matches!(self.role, Role::Idle), "no role begins while a step is under way");
         if assignment.meta.leader != Some(self.node) {
-            self.follow(assignment);
+            self.follow(assignment, driver);
             return None;
         }
         assert!(!self.copier.is_changing(), "a leader's log is changed only by its appends");
@@ -127,14 +132,19 @@ impl<W: Waiter> Machine<W> {
             // It ends before the store does, as after a wiped disk. What is remote was committed.
             (Step::DrainQueue, Some(end)) => Some(Step::RestartAfterRemote(end)),
             (Step::DrainQueue, None) | (Step::RestartAfterRemote(_), _) => {
-                let leader = Leader::begin(now, self.key, assignment, driver);
+                let leader = Leader::begin(now, (self.key, self.floor), assignment, driver);
                 self.role = Role::Leading(Box::new(leader));
                 None
             }
         }
     }
 
-    fn follow(&mut self, Assignment { meta, is_throttled, .. }: Assignment) {
+    fn follow(&mut self, assignment: Assignment, driver: &mut impl Driver<W>) {
+        let Assignment { meta, is_throttled, .. } = assignment;
+        // Another leader may have other records below the floor.
+        if self.origin().is_none_or(|it| it.epoch != meta.leader_epoch) {
+            self.floor.hold_all(driver);
+        }
         let class = match meta.isr.contains(&self.node) {
             true => FetchClass::InSync,
             false if is_throttled => FetchClass::Throttled,
@@ -152,8 +162,9 @@ impl<W: Waiter> Machine<W> {
         // What is still queued will be written, and must not count as committed.
         driver.act(Action::SetCommit(Commit::ByCaller));
         if let Role::Leading(leader) = std::mem::replace(&mut self.role, Role::Idle) {
-            leader.end(driver);
+            self.floor = leader.end(driver);
         }
+        self.floor.hold_all(driver);
     }
 
     /// The leader, if it leads in `epoch`.
@@ -183,11 +194,16 @@ impl<W: Waiter> Machine<W> {
         self.copier.is_changing()
     }
 
+    /// Whether its start is about to move.
+    pub fn is_trimming(&self) -> bool {
+        self.copier.is_trimming()
+    }
+
     /// What to fetch from, if it follows.
     pub fn position(&self, log: &impl Log) -> Option<Position> {
         let (leader_epoch, bounds) = (self.origin()?.epoch, log.bounds());
-        let last_epoch = log.last_epoch();
-        Some(Position { leader_epoch, start: bounds.start, end: bounds.end, last_epoch })
+        let (last_epoch, compacted) = (log.last_epoch(), log.compacted());
+        Some(Position { leader_epoch, start: bounds.start, end: bounds.end, last_epoch, compacted })
     }
 
     fn is_current(&self, asked: Position, log: &impl Log) -> bool {
@@ -199,9 +215,16 @@ impl<W: Waiter> Machine<W> {
         &mut self,
         asked: Position,
         answer: Answer,
-        log: &impl Log,
+        driver: &mut impl Driver<W>,
     ) -> Option<Reaction> {
-        self.is_current(asked, log).then(|| self.copier.react(answer, log))
+        if !self.is_current(asked, driver) {
+            return None;
+        }
+        // Only a follower that is served has been found to hold nothing that the leader's tombstones deleted.
+        if answer.mismatch.is_none() {
+            self.floor.move_to(answer.floor, driver);
+        }
+        Some(self.copier.react(answer, driver))
     }
 
     /// The remote store has given `offset` for a [`Reaction::FindRestartPoint`].
@@ -234,15 +257,28 @@ impl<W: Waiter> Machine<W> {
         }
     }
 
-    /// Call it every so often. A follower that has not caught up for `max_lag` is given up on.
+    /// Whether reviews can be rare until its log grows or a follower fetches. They then only keep the
+    /// floor up to date.
+    pub fn is_settled(&self, log: &impl Log) -> bool {
+        match &self.role {
+            Role::Leading(leader) => leader.followers().are_settled(log.bounds().end),
+            Role::Waiting(_) => false,
+            Role::Idle | Role::Following(_) => true,
+        }
+    }
+
+    /// Call it every so often. A follower that has not caught up for `max_lag` is to leave the ISR.
     pub fn review(
         &mut self,
         now: Duration,
         max_lag: Duration,
+        image: &Image,
         driver: &mut impl Driver<W>,
     ) -> Option<Finding> {
         match &mut self.role {
-            Role::Leading(leader) => leader.review(now, max_lag, driver).map(Finding::Proposal),
+            Role::Leading(leader) => {
+                leader.review(now, max_lag, image, driver).map(Finding::Proposal)
+            }
             // A log that is being cut would be elected for records that it is about to lose.
             Role::Waiting(epoch) if !self.copier.is_changing() => Some(Finding::End(LogEnd {
                 seen_in: epoch.0,

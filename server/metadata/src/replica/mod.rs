@@ -22,8 +22,10 @@ mod follower;
 mod followers;
 mod leader;
 mod machine;
+pub mod repair;
 #[cfg(test)]
 mod tests;
+mod tombstones;
 
 pub use acks::Acks;
 pub use divergence::{EpochEnd, Mismatch, check_reader, cut_at};
@@ -32,3 +34,4 @@ pub use follower::{Answer, Cut, OutOfOrder, Position, Reaction, Sequence};
 pub use followers::{FollowerLag, Followers, Progress};
 pub use leader::Leader;
 pub use machine::{FetchClass, Finding, Machine, Origin, Step, offline_news};
+pub use tombstones::{Compacted, Floor};

@@ -2,7 +2,7 @@
 
 use tailrace_engine::{LeaderEpoch, Offset};
 
-use super::{Position, Sequence};
+use super::{Compacted, Position, Sequence};
 
 /// How many batches, each a first offset, a last one and an epoch, can follow a log in epoch 5.
 fn admitted(start: i64, last_epoch: Option<i32>, batches: &[(i64, i64, i32)]) -> usize {
@@ -11,6 +11,7 @@ fn admitted(start: i64, last_epoch: Option<i32>, batches: &[(i64, i64, i32)]) ->
         start: Offset(start),
         end: Offset(10),
         last_epoch: last_epoch.map(LeaderEpoch),
+        compacted: Compacted::default(),
     });
     let is_admitted = |&&(base, last, epoch): &&(i64, i64, i32)| {
         sequence.admit(Offset(base), Offset(last), LeaderEpoch(epoch)).is_ok()
