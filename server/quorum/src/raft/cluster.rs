@@ -231,11 +231,6 @@ impl Cluster {
         }
     }
 
-    /// How long the oldest unfinished write to the metadata store has taken so far.
-    pub fn store_stalled_for(&self) -> Duration {
-        self.host.process.store.disk.stalled_for()
-    }
-
     /// Asks the leader.
     pub async fn describe_quorum(&self) -> Result<Roster, ClusterError> {
         let node = self.host.node()?;

@@ -95,7 +95,9 @@ async fn find_place(host: &Host, waiting: &Waiting) -> Result<(), ClusterError> 
     waiting.send_replace(match host.process.doubt.is_raised() {
         false => format!("a leader, which takes a majority of the voters {voters:?}"),
         true => format!(
-            "a leader that the others elect, or all of the voters {voters:?}, since its store is a copy"
+            "a leader that the others elect, or all of the voters {voters:?}, since its store is a copy; \
+             if that lacks nothing of the original, create the file {} and start again",
+            host.process.store.dir().join(super::store::ORIGINAL_MARK).display()
         ),
     });
     let mut admission = host.process.admission.subscribe();

@@ -51,10 +51,14 @@ async fn hold(node: &Node, voter: RaftId) {
     loop {
         let began = Instant::now();
         // An idle one is replaced before it is closed, so that the voter always has one.
-        held = match peers.address_of(voter.node) {
-            Some(address) => peers.greet(&address, Some(&node.cluster_id), Some(voter)).await.ok(),
+        let greeted = match peers.address_of(voter.node) {
+            Some(address) => Some(peers.greet(&address, Some(&node.cluster_id), Some(voter)).await),
             None => None,
         };
+        if matches!(&greeted, Some(Err(error)) if error.kind() == ConnectionRefused) {
+            peers.presence.note_refusal(voter.node);
+        }
+        held = greeted.and_then(Result::ok);
         if let Some((wire, _, greeting)) = &mut held
             && greeting.refusal.is_none()
             && wire.receive(MAX_IDLE, 0).await.is_err_and(|error| error.kind() != TimedOut)
@@ -115,5 +119,6 @@ async fn is_broker_dead(node: &Node, suspect: NodeId) -> bool {
         connected.map(drop).map_err(|error| error.kind())
     };
     let outcomes = join_all(broker.endpoints.iter().map(connect)).await;
-    outcomes.contains(&Err(ConnectionRefused)) && !outcomes.contains(&Ok(()))
+    let may_live = |outcome| matches!(outcome, &(Ok(()) | Err(TimedOut)));
+    outcomes.contains(&Err(ConnectionRefused)) && !outcomes.iter().any(may_live)
 }

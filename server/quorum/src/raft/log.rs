@@ -5,6 +5,7 @@
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogState, RaftLogReader};
@@ -33,7 +34,7 @@ impl Log {
         unsynced.retain(|entry| !is_purged(entry.log_id.index));
         // These are replicated and applied even while the disk hangs.
         if unsynced.first().is_some_and(|first| range.0 == Bound::Included(first.log_id.index)) {
-            return Ok(unsynced.iter().map(|entry| Entry::clone(entry)).collect());
+            return take(&unsynced, limit_bytes);
         }
         self.0
             .read(move |transaction| {
@@ -50,12 +51,26 @@ impl Log {
                     }
                 }
                 let last = entries.last().map(|it| it.log_id.index);
-                let rest = unsynced.iter().filter(|it| Some(it.log_id.index) > last);
-                entries.extend(rest.map(|it| Entry::clone(it)));
+                unsynced.retain(|it| Some(it.log_id.index) > last);
+                entries.extend(take(&unsynced, limit_bytes - size_bytes)?);
                 Ok(entries)
             })
             .await
     }
+}
+
+/// The first of them, up to the one that takes their size to the limit.
+fn take(entries: &[Arc<Entry>], limit_bytes: usize) -> io::Result<Vec<Entry>> {
+    let (mut taken, mut size_bytes) = (Vec::new(), 0);
+    for entry in entries {
+        taken.push(Entry::clone(entry));
+        // With no limit there is no need to measure them.
+        size_bytes += if limit_bytes <= BATCH_BYTES { entry.encode()?.len() } else { 0 };
+        if size_bytes >= limit_bytes {
+            break;
+        }
+    }
+    Ok(taken)
 }
 
 impl RaftLogReader<Types> for Log {
@@ -100,6 +115,7 @@ impl RaftLogStorage<Types> for Log {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.0.unsynced.check()?;
         if self.0.unsynced.push_vote(*vote) {
             self.0.settle_soon();
         }

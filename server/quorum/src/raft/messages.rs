@@ -109,6 +109,7 @@ impl Request {
             }
             Self::Write(command) => command.level(),
             Self::RaiseLevel { .. } => FeatureLevel::DURABILITY,
+            Self::Call(Call::Sick(_) | Call::Clock(..)) => FeatureLevel::HEALING,
             Self::Install(_)
             | Self::Vote { .. }
             | Self::HandOver { .. }

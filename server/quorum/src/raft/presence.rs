@@ -30,7 +30,8 @@ enum State {
 enum Verdict {
     Suspected,
     Dialling,
-    Dead,
+    /// With when it last refused a connection.
+    Dead(Instant),
     /// It said that it would stop, and that nobody should take over before its session ends.
     Stopped,
 }
@@ -103,14 +104,26 @@ impl Presence {
     pub fn conclude(&self, loss: Loss, is_dead: bool) {
         self.change(loss.node, |state| match state {
             Some(State::Lost { at, verdict: Verdict::Dialling }) if at == loss.at => {
-                is_dead.then_some(State::Lost { at, verdict: Verdict::Dead })
+                is_dead.then_some(State::Lost { at, verdict: Verdict::Dead(Instant::now()) })
             }
             other => other,
         });
     }
 
+    /// Keeps a death in mind for as long as it lasts, since an election may outlast `memory`.
+    pub fn note_refusal(&self, node: NodeId) {
+        if let Some(State::Lost { verdict: Verdict::Dead(seen), .. }) =
+            lock(&self.nodes).get_mut(&node)
+        {
+            *seen = Instant::now();
+        }
+    }
+
     pub fn dead(&self) -> Vec<NodeId> {
-        self.losses(|verdict| verdict == Verdict::Dead).iter().map(|loss| loss.node).collect()
+        self.losses(|verdict| matches!(verdict, Verdict::Dead(_)))
+            .iter()
+            .map(|loss| loss.node)
+            .collect()
     }
 
     /// Of nodes that are dead, or may be.
@@ -120,7 +133,9 @@ impl Presence {
 
     fn losses(&self, is_wanted: impl Fn(Verdict) -> bool) -> Vec<Loss> {
         let loss = |(&node, &state): (&NodeId, &State)| match state {
-            State::Lost { at, verdict } if is_wanted(verdict) && at.elapsed() < self.memory => {
+            State::Lost { at, verdict }
+                if is_wanted(verdict) && !state.is_older_than(self.memory) =>
+            {
                 Some(Loss { node, at })
             }
             _ => None,
@@ -131,7 +146,7 @@ impl Presence {
     fn change(&self, node: NodeId, change: impl FnOnce(Option<State>) -> Option<State>) {
         let is_lost = |state| matches!(state, Some(State::Lost { .. }));
         let mut nodes = lock(&self.nodes);
-        nodes.retain(|_, it| !matches!(it, State::Lost { at, .. } if at.elapsed() >= self.memory));
+        nodes.retain(|_, it| !it.is_older_than(self.memory));
         let old = nodes.remove(&node);
         let new = change(old);
         nodes.extend(new.map(|state| (node, state)));
@@ -143,6 +158,15 @@ impl Presence {
 }
 
 impl State {
+    fn is_older_than(self, memory: Duration) -> bool {
+        match self {
+            State::Lost { verdict: Verdict::Dead(at), .. } | State::Lost { at, .. } => {
+                at.elapsed() >= memory
+            }
+            State::Connected { .. } => false,
+        }
+    }
+
     fn lost(verdict: Verdict) -> State {
         State::Lost { at: Instant::now(), verdict }
     }

@@ -20,6 +20,9 @@ use super::records::{Origin, Owner, Record};
 use super::types::{Entry, LogId, Membership, RaftId, Vote};
 use super::unsynced::{Batch, Unsynced};
 
+/// A file by which an operator says that a copy lacks nothing.
+pub const ORIGINAL_MARK: &str = "original";
+
 const FILE_NAME: &str = "raft.redb";
 const UNFINISHED_NAME: &str = "raft.redb.tmp";
 /// The store holds credentials.
@@ -96,13 +99,18 @@ impl Store {
     /// Whether it has been copied or restored since [`Store::record_origin`].
     pub async fn is_copy(&self) -> io::Result<bool> {
         let (recorded, actual) = self.origins().await?;
-        Ok(recorded.is_some_and(|recorded| recorded != actual))
+        let mark = self.dir().join(ORIGINAL_MARK);
+        let is_vouched_for = blocking(move || fs::exists(mark)).await?;
+        Ok(!is_vouched_for && recorded.is_some_and(|recorded| recorded != actual))
     }
 
     /// Makes this file the original, along with all that has been appended. A full disk leaves that to the
     /// next start.
     pub async fn record_origin(&self) -> io::Result<()> {
         let (recorded, actual) = self.origins().await?;
+        // First, or a copy that is made later could have it too.
+        let mark = self.dir().join(ORIGINAL_MARK);
+        blocking(move || if fs::exists(&mark)? { fs::remove_file(mark) } else { Ok(()) }).await?;
         if recorded == Some(actual) || !self.disk.has_room().await {
             return Ok(());
         }

@@ -44,6 +44,8 @@ struct Queue {
     last_vote: Option<Vote>,
     /// How many votes have needed a sync.
     votes: u64,
+    /// Of the last write, if Raft was not waiting for it.
+    failure: Option<io::Error>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -106,8 +108,14 @@ impl Unsynced {
         let synced = *self.synced.borrow();
         let queue = lock(&self.queue);
         let is_recent = synced.last_vote_at.is_some_and(|at| at.elapsed() < lately);
-        queue.last_vote.is_some_and(|vote| !vote.committed)
+        queue.failure.is_none()
+            && queue.last_vote.is_some_and(|vote| !vote.committed)
             && (synced.votes < queue.votes || is_recent)
+    }
+
+    /// Fails if the last write did.
+    pub fn check(&self) -> io::Result<()> {
+        lock(&self.queue).failure.as_ref().map_or(Ok(()), |error| Err(copy(error)))
     }
 
     /// Whether the caller must see to a flush. If not, one that is due will take what it has pushed.
@@ -133,18 +141,25 @@ impl Unsynced {
                 queue.batch.entries.drain(..count);
                 queue.batch.vote.take_if(|queued| Some(*queued) == vote);
                 queue.batch.purged.take_if(|queued| Some(*queued) == purged);
+                queue.failure = None;
                 drop(queue);
                 if self.synced.borrow().votes < votes {
                     self.synced.send_replace(Synced { votes, last_vote_at: Some(Instant::now()) });
                 }
             }
-            // Raft hears of it with the next entry, and stops.
-            Err(error) if waiting.is_empty() => tracing::error!("cannot write metadata: {error}"),
+            // Raft hears of it with the next entry or vote, and stops.
+            Err(error) if waiting.is_empty() => {
+                tracing::error!("cannot write metadata: {error}");
+                lock(&self.queue).failure = Some(copy(error));
+            }
             Err(_) => {}
         }
         for flushed in waiting {
-            let copy = |error: &io::Error| io::Error::new(error.kind(), error.to_string());
             flushed.io_completed(written.as_ref().map_err(copy).copied());
         }
     }
+}
+
+fn copy(error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), error.to_string())
 }

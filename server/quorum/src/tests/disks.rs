@@ -145,6 +145,20 @@ async fn voter_restored_from_a_copy_elects_no_leader_that_lacks_what_it_forgot()
 }
 
 #[tokio::test]
+async fn moved_voter_that_an_operator_vouches_for_needs_only_a_majority() {
+    let network = Network::of(THREE).await;
+    set(&network.node(1), "committed", "v").await;
+    join_all([1, 2, 3].map(|node| network.stop(node))).await;
+    let disk = network.disk(1);
+    disk.restore(&disk.copy());
+    let mark = disk.path().join("original");
+    std::fs::write(&mark, "").unwrap();
+    network.start_all(&[1, 2], THREE).await;
+    assert_eq!(keys(&network.node(1)), ["committed"]);
+    assert!(!mark.exists());
+}
+
+#[tokio::test]
 async fn voters_that_all_moved_to_other_disks_elect_the_one_that_has_most() {
     let network = Network::of(THREE).await;
     network.stop(3).await;

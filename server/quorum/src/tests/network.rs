@@ -32,6 +32,10 @@ impl Disk {
         Arc::new(Disk { dir: tempdir().unwrap(), id: random_id() })
     }
 
+    pub fn path(&self) -> &std::path::Path {
+        self.dir.path()
+    }
+
     /// The store of a node that is not running.
     pub fn copy(&self) -> Vec<u8> {
         std::fs::read(self.dir.path().join("raft.redb")).unwrap()
