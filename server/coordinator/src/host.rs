@@ -11,6 +11,7 @@ use futures_util::stream::BoxStream;
 use kafka_protocol::ResponseError;
 use tailrace_engine::{LeaderEpoch, Offset};
 use tailrace_metadata::{Image, NewTopic, PartitionKey, Refusal};
+use tailrace_runtime::Time;
 
 pub trait Host: Send + Sync {
     /// The newest metadata that the broker has acted on.
@@ -54,6 +55,9 @@ pub trait StateLog: Send + Sync {
 
     /// The topic's `max.message.bytes`, as it is set at this moment.
     fn max_batch_bytes(&self) -> usize;
+
+    /// The time by which its records are stamped, and expire.
+    fn time(&self) -> Time;
 }
 
 /// Waits until `is_so` holds. False if the broker stops first.

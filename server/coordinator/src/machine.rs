@@ -15,10 +15,19 @@ pub struct Context {
     pub now_ms: i64,
     /// For what is stored.
     pub wall_ms: i64,
+    /// How far that may be ahead.
+    pub doubt_ms: i64,
     /// The most that the records of one batch may take.
     pub max_write_bytes: usize,
     /// How much more may be kept in memory.
     pub room_bytes: usize,
+}
+
+impl Context {
+    /// A time that has surely come, for what is deleted.
+    pub fn sure_ms(&self) -> i64 {
+        self.wall_ms - self.doubt_ms
+    }
 }
 
 /// Tasks that act on what has been committed. Each ends in a change, which goes first in the next

@@ -16,7 +16,7 @@ use kafka_protocol::ResponseError::{
 };
 use tailrace_engine::batch::HEADER_BYTES;
 use tailrace_engine::{Batches, Offset};
-use tailrace_runtime::{Backoff, LogLimit, now_ms};
+use tailrace_runtime::{Backoff, LogLimit, Time};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -185,9 +185,11 @@ impl<M: StateMachine> Runner<M> {
     }
 
     fn context(&self) -> Context {
+        let Time { wall_ms, sure_ms } = self.partition.log.time();
         Context {
             now_ms: self.started.elapsed().as_millis() as i64,
-            wall_ms: now_ms(),
+            wall_ms,
+            doubt_ms: wall_ms - sure_ms,
             max_write_bytes: self.partition.log.max_batch_bytes().saturating_sub(HEADER_BYTES),
             room_bytes: self.limits.memory_bytes.saturating_sub(self.limits.used_bytes()),
         }

@@ -48,6 +48,11 @@ impl StateLog for Log {
     fn max_batch_bytes(&self) -> usize {
         1 << 20
     }
+
+    fn time(&self) -> tailrace_runtime::Time {
+        let wall_ms = tailrace_runtime::now_ms();
+        tailrace_runtime::Time { wall_ms, sure_ms: wall_ms }
+    }
 }
 
 pub struct Bench<M> {

@@ -138,7 +138,7 @@ impl Entry {
                 let Some(committed) = committed else { return false };
                 let since_ms = emptied_at_ms.max(committed.committed_at_ms);
                 let usual_ms = since_ms.saturating_add(millis(step.config.offsets_retention));
-                committed.expires_at_ms.unwrap_or(usual_ms) <= step.context.wall_ms
+                committed.expires_at_ms.unwrap_or(usual_ms) <= step.context.sure_ms()
                     && !subscriptions.include(topic)
             };
             let tombstones = self.offsets.remove_if(has_expired);

@@ -91,7 +91,7 @@ impl TxnProducers {
         std::mem::take(&mut known.groups)
     }
 
-    pub fn forget_idle(&mut self, wall_ms: i64) {
-        self.by_id.retain(|_, it| !it.groups.is_empty() || it.seen_ms > wall_ms - IDLE_MS);
+    pub fn forget_idle(&mut self, sure_ms: i64) {
+        self.by_id.retain(|_, it| !it.groups.is_empty() || it.seen_ms > sure_ms - IDLE_MS);
     }
 }

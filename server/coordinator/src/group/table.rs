@@ -106,7 +106,7 @@ impl GroupTable {
         }
         if self.next_expiry_ms <= step.context.now_ms {
             self.next_expiry_ms = next_expiry_ms(step);
-            self.producers.forget_idle(step.context.wall_ms);
+            self.producers.forget_idle(step.context.sure_ms());
             for id in self.groups.ids() {
                 if self.groups.change(&id, step, Entry::expire) == Some(true) {
                     self.groups.erase(&id, step);

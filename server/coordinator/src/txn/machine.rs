@@ -120,7 +120,7 @@ impl StateMachine for TxnMachine {
     }
 
     fn sleep_ms(&self, context: Context) -> Option<i64> {
-        Some(self.table.wake_ms()?.saturating_sub(context.wall_ms).min(MAX_SLEEP_MS))
+        Some(self.table.sleep_ms(context)?.min(MAX_SLEEP_MS))
     }
 
     fn size_bytes(&self) -> usize {

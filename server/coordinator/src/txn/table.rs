@@ -21,10 +21,14 @@ const RESERVED_BYTES: usize = 16 << 20;
 /// The most deadlines that one step deals with, which bounds its write.
 const DEADLINES_PER_STEP: usize = 1024;
 
+type Deadlines = BTreeSet<(i64, Text)>;
+
 pub struct TransactionTable {
     entries: HashMap<Text, Transaction>,
-    /// One for each id that is not ending, by the wall clock.
-    deadlines: BTreeSet<(i64, Text)>,
+    /// One for each open transaction, by the wall clock.
+    timeouts: Deadlines,
+    /// One for each id that has no transaction, by the time that has surely come.
+    expiries: Deadlines,
     expiration_ms: i64,
     size_bytes: usize,
     changed: BTreeSet<Text>,
@@ -61,8 +65,8 @@ fn is_legal(old: Option<&Transaction>, new: Option<&Transaction>) -> bool {
 
 impl TransactionTable {
     pub fn new(expiration_ms: i64) -> TransactionTable {
-        let (entries, deadlines, changed) = Default::default();
-        TransactionTable { entries, deadlines, expiration_ms, size_bytes: 0, changed }
+        let (entries, timeouts, expiries, changed) = Default::default();
+        TransactionTable { entries, timeouts, expiries, expiration_ms, size_bytes: 0, changed }
     }
 
     pub fn size_bytes(&self) -> usize {
@@ -83,14 +87,25 @@ impl TransactionTable {
         if let Some(old) = self.entries.remove(&id) {
             self.size_bytes = self.size_bytes.strict_sub(cost_bytes(&id, &old));
             let deadline_ms = old.deadline_ms(self.expiration_ms);
-            let was_listed = deadline_ms.is_none_or(|it| self.deadlines.remove(&(it, id.clone())));
+            let was_listed =
+                deadline_ms.is_none_or(|it| self.deadlines_of(&old).remove(&(it, id.clone())));
             assert!(was_listed, "the deadline of {id:?} was lost");
         }
         if let Some(new) = transaction {
             self.size_bytes += cost_bytes(&id, &new);
-            self.deadlines.extend(new.deadline_ms(self.expiration_ms).map(|it| (it, id.clone())));
+            let deadline = new.deadline_ms(self.expiration_ms).map(|it| (it, id.clone()));
+            self.deadlines_of(&new).extend(deadline);
             self.entries.insert(id, new);
         }
+    }
+
+    fn deadlines_of(&mut self, transaction: &Transaction) -> &mut Deadlines {
+        if transaction.state == State::Ongoing { &mut self.timeouts } else { &mut self.expiries }
+    }
+
+    /// Each kind of deadline, with the time that it goes by.
+    fn deadlines(&self, context: Context) -> impl Iterator<Item = (&Deadlines, i64)> {
+        [(&self.timeouts, context.wall_ms), (&self.expiries, context.sure_ms())].into_iter()
     }
 
     /// The one way to change an id. Even a change that ends in an objection is kept.
@@ -125,14 +140,17 @@ impl TransactionTable {
         result
     }
 
-    /// When [`TransactionTable::tick`] is next due.
-    pub fn wake_ms(&self) -> Option<i64> {
-        self.deadlines.first().map(|it| it.0)
+    /// How soon [`TransactionTable::tick`] is next due.
+    pub fn sleep_ms(&self, context: Context) -> Option<i64> {
+        let left = |(all, now_ms): (&Deadlines, i64)| Some(all.first()?.0.saturating_sub(now_ms));
+        self.deadlines(context).filter_map(left).min()
     }
 
     /// Forgets the ids that have expired, and aborts the transactions that have timed out. Returns those.
     pub fn tick(&mut self, context: &mut Context) -> Vec<Text> {
-        let due = self.deadlines.iter().take_while(|it| it.0 <= context.wall_ms);
+        let due = self
+            .deadlines(*context)
+            .flat_map(|(all, now_ms)| all.iter().take_while(move |it| it.0 <= now_ms));
         let mut due = Vec::from_iter(due.take(DEADLINES_PER_STEP).map(|it| it.1.clone()));
         due.retain(|id| {
             let expire = |entry: &mut Option<Transaction>| {

@@ -11,7 +11,6 @@ use tailrace_engine::{LeaderEpoch, Offset};
 use tailrace_metadata::{
     NodeId, PartitionKey, PartitionSegments, RemoteChange, RemoteSegments, Step, TopicId,
 };
-use tailrace_runtime::now_ms;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::task::coop::consume_budget;
@@ -53,6 +52,7 @@ struct Seen {
     partition: LedPartition,
     backlog: Backlog,
     cut: Option<Step>,
+    sure_ms: i64,
 }
 
 pub struct Archiver<L> {
@@ -148,7 +148,7 @@ impl<L: LocalLogs> Archiver<L> {
             }
             (Some(limits), ..) => {
                 let later_bytes = seen.backlog.later_bytes;
-                Step::Trim(rules::expired_before(stored, limits, later_bytes, now_ms())?)
+                Step::Trim(rules::expired_before(stored, limits, later_bytes, seen.sure_ms)?)
             }
         };
         Some(RemoteChange::Led { key, epoch, step })
@@ -245,7 +245,7 @@ async fn survey<L: LocalLogs>(
             last_epoch: log.epoch_at(Offset(end.0 - 1)).map(|it| it.0),
         });
         let backlog = log.backlog(stored.and_then(PartitionSegments::end).unwrap_or(Offset(0)));
-        seen.push(Seen { partition, backlog, cut });
+        seen.push(Seen { partition, backlog, cut, sure_ms: log.sure_ms() });
     }
     seen
 }

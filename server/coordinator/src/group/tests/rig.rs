@@ -39,8 +39,13 @@ pub const CONFIG: GroupConfig = GroupConfig {
 };
 
 /// Time zero, with no limit on sizes.
-pub const START: Context =
-    Context { now_ms: 0, wall_ms: 0, max_write_bytes: usize::MAX, room_bytes: usize::MAX };
+pub const START: Context = Context {
+    now_ms: 0,
+    wall_ms: 0,
+    doubt_ms: 0,
+    max_write_bytes: usize::MAX,
+    room_bytes: usize::MAX,
+};
 
 /// Topics by name and id.
 pub fn topics(known: &'static [(&str, u128)]) -> TopicIds {

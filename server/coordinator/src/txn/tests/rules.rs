@@ -115,15 +115,24 @@ fn producer_whose_epochs_run_out_gets_a_new_id() {
 #[test]
 fn open_transaction_times_out_and_then_its_id_expires() {
     let (mut table, id) = (TransactionTable::new(5000), "id".into());
-    let context = |wall_ms| Context { now_ms: 0, wall_ms, max_write_bytes: 1000, room_bytes: 1000 };
+    let context = |wall_ms| Context {
+        now_ms: 0,
+        doubt_ms: 0,
+        wall_ms,
+        max_write_bytes: 1000,
+        room_bytes: 1000,
+    };
     table.put("id".into(), Some(open_at(3)));
     assert_eq!([1099, 1100].map(|now| table.tick(&mut context(now)).len()), [0, 1]);
-    assert_eq!((table.wake_ms(), table.take_changed().len()), (None, 1));
+    assert_eq!((table.sleep_ms(context(0)), table.take_changed().len()), (None, 1));
     table.change(&id, &mut context(1200), |it| Ok(it.as_mut().map(Transaction::complete))).unwrap();
     assert_eq!(table.get("id").cloned().unwrap().init(Some(at(3)), 100, None), Ok(at(4)));
-    assert_eq!(table.wake_ms(), Some(6200));
+    assert_eq!(table.sleep_ms(context(0)), Some(6200));
+    let ahead = Context { doubt_ms: 3000, ..context(9000) };
+    table.tick(&mut { ahead });
+    assert_eq!(table.sleep_ms(ahead), Some(200));
     table.tick(&mut context(6200));
-    assert_eq!((table.get("id"), table.size_bytes(), table.wake_ms()), (None, 0, None));
+    assert_eq!((table.get("id"), table.size_bytes(), table.sleep_ms(context(0))), (None, 0, None));
 }
 
 #[test]
@@ -134,7 +143,8 @@ fn transaction_that_would_outgrow_a_record_or_the_memory_is_left_as_it_was() {
     for (max_write_bytes, room_bytes, code) in
         [(1000, 1 << 20, InvalidRequest), (1 << 20, 1000, CoordinatorNotAvailable)]
     {
-        let mut context = Context { now_ms: 0, wall_ms: 0, max_write_bytes, room_bytes };
+        let mut context =
+            Context { now_ms: 0, doubt_ms: 0, wall_ms: 0, max_write_bytes, room_bytes };
         let added = table.change(&id, &mut context, |it| it.as_mut().unwrap().add(at(3), &many, 0));
         assert_eq!((added, table.get("id")), (refused(code), Some(&open_at(3))));
     }
@@ -163,7 +173,7 @@ fn value_of_version_0_is_read_and_one_that_is_cut_short_is_not() {
 fn new_ids_are_refused_while_known_ones_still_have_room() {
     let (mut table, mut context) = (
         TransactionTable::new(5000),
-        Context { now_ms: 0, wall_ms: 0, max_write_bytes: 1000, room_bytes: 1000 },
+        Context { now_ms: 0, doubt_ms: 0, wall_ms: 0, max_write_bytes: 1000, room_bytes: 1000 },
     );
     table.put("known".into(), Some(Transaction::new(ID, 100)));
     let mut begin = |id: &str| {
@@ -187,8 +197,13 @@ fn no_requests_break_an_invariant_whatever_was_stored() {
         };
         table.put("id".into(), Some(stored));
         for wall_ms in (0..3000).step_by(70) {
-            let mut context =
-                Context { now_ms: 0, wall_ms, max_write_bytes: 1000, room_bytes: 1 << 30 };
+            let mut context = Context {
+                now_ms: 0,
+                doubt_ms: 0,
+                wall_ms,
+                max_write_bytes: 1000,
+                room_bytes: 1 << 30,
+            };
             let _ = table.change(&id, &mut context, |entry| {
                 let Some(it) = entry else { return Ok(()) };
                 let who = it.previous.filter(|_| rng.bool()).unwrap_or(it.producer);
@@ -215,7 +230,8 @@ fn decision_cannot_be_reversed() {
     let mut table = TransactionTable::new(5000);
     let decided = Transaction { state: State::Ending { is_commit: true }, ..open_at(3) };
     table.put("id".into(), Some(decided));
-    let mut context = Context { now_ms: 0, wall_ms: 0, max_write_bytes: 1000, room_bytes: 1000 };
+    let mut context =
+        Context { now_ms: 0, doubt_ms: 0, wall_ms: 0, max_write_bytes: 1000, room_bytes: 1000 };
     let _ = table.change(&"id".into(), &mut context, |entry| {
         Ok(entry.as_mut().map(|it| it.state = State::Ended { is_commit: false }))
     });
