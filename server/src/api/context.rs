@@ -15,6 +15,7 @@ use tailrace_runtime::{IoOwner, ShardHandle};
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, Semaphore, watch};
 
+use super::fetch::Leadership;
 use super::reservation::{OversizeSlots, RequestMemory};
 use crate::catalog::Catalog;
 use crate::coordinators;
@@ -41,6 +42,7 @@ pub struct Node {
     pub catalogs: watch::Receiver<Catalog>,
     pub groups: Arc<Coordinator>,
     pub transactions: txn::Coordinator,
+    pub leadership: Leadership,
     /// Runs the requests that touch no log.
     pub control: Handle,
     pub session_slots: Arc<Semaphore>,
@@ -68,6 +70,7 @@ impl Node {
     ) -> Node {
         let session_slots = Arc::new(Semaphore::new(settings.broker().fetch_session_slots));
         let bulk_slots = Arc::new(Semaphore::new(shards.shard_count()));
+        let leadership = Leadership::new(replication.clone(), cluster.clone());
         let (groups, transactions) =
             coordinators::start(&settings, cluster.clone(), catalogs.clone(), shards, replication);
         let budgets = Arc::new(Budgets::new(Instant::now(), settings.broker().quota_burst));
@@ -80,6 +83,7 @@ impl Node {
             catalogs,
             groups,
             transactions,
+            leadership,
             control,
             session_slots,
             follower_slots: Arc::new(Semaphore::new(FOLLOWER_SESSIONS)),
@@ -95,6 +99,7 @@ impl Node {
     /// it: they refuse some writes, and acknowledge those that waited. A client that then asks must
     /// not hear of the old leaders, so the catalog is given a second to follow.
     pub async fn settled_catalog(&self) -> Catalog {
+        self.cluster.await_failover().await;
         let shown = self.catalogs.borrow().image.clone();
         let latest = self.cluster.images().borrow().clone();
         let this_node = Some(NodeId(self.settings.broker().node_id));

@@ -147,7 +147,14 @@ async fn describe_dirs(
             ),
         }
     }
-    DescribeLogDirsResponse::default().with_results(results)
+    let mut response = DescribeLogDirsResponse::default().with_results(results);
+    let sickness = context.shard.dirs.sickness().borrow().clone();
+    let is_broker = permit.access.allows(Operation::ClusterAction, Resource::CLUSTER);
+    let shown = sickness.showing(|name| {
+        is_broker || permit.access.allows(Operation::Describe, Resource::topic(name))
+    });
+    shown.add_to(&mut response);
+    response
 }
 
 fn describe_dir(dir: &LogDir) -> DescribeLogDirsResult {

@@ -6,10 +6,11 @@ use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use tailrace_engine::local::{ReadRequest, Source};
 use tailrace_engine::{Error, LeaderEpoch};
-use tailrace_metadata::replica::{Mismatch, Progress, check_reader};
+use tailrace_metadata::replica::{Floor, Mismatch, Progress, check_reader};
 use tailrace_runtime::boxed;
 
 use super::request::{Answer, Asked, FetchLimits, Fetched, Follower, Wanted};
+use crate::catalog::Place;
 use crate::replica::{Replica, is_remote};
 use crate::shard::Shard;
 
@@ -28,6 +29,7 @@ struct Unread {
     replica: Rc<Replica>,
     epoch: LeaderEpoch,
     wanted: Wanted,
+    floor: Floor,
 }
 
 /// One answer for each item, in order, without waiting for a disk.
@@ -39,11 +41,17 @@ pub(super) async fn read(
     let (mut answers, mut unread) = (Vec::with_capacity(share.clone().count()), Vec::new());
     for &(place, wanted) in share {
         answers.push(shard.replicas.leader(place).and_then(|replica| {
-            Ok(look(shard, &replica, place.epoch, wanted, limits)?.unwrap_or_else(|| {
-                let stand_in = Fetched::Cold(replica.log.bounds());
-                unread.push(Unread { at: answers.len(), replica, epoch: place.epoch, wanted });
-                stand_in
-            }))
+            let (mismatch, floor) = judge(shard, (place, &replica), wanted, limits)?;
+            let log = &replica.log;
+            if let Some(mismatch) = mismatch {
+                return Ok(Fetched::Mismatch(mismatch, log.bounds()));
+            }
+            if let Some(plan) = log.read_caught_up(wanted.offset, limits.visibility) {
+                return Ok(Fetched::Records(plan, floor));
+            }
+            let stand_in = Fetched::Cold(log.bounds(), floor);
+            unread.push(Unread { at: answers.len(), replica, epoch: place.epoch, wanted, floor });
+            Ok(stand_in)
         }));
         if answers.len() % LOOKS_PER_STEP == 0 {
             tokio::task::coop::consume_budget().await;
@@ -81,7 +89,7 @@ async fn read_in_waves(
             }
         }
         for it in wave {
-            if let Ok(Fetched::Records(plan)) = &answers[it.at] {
+            if let Ok(Fetched::Records(plan, _)) = &answers[it.at] {
                 planned_bytes += plan.source.size_bytes();
                 files += usize::from(matches!(plan.source, Source::File(_)));
             }
@@ -90,33 +98,25 @@ async fn read_in_waves(
     }
 }
 
-/// The answer, if it takes no reading.
-fn look(
+/// Whether the log can go on from where the reader is, and the floor that it is told.
+fn judge(
     shard: &Shard,
-    replica: &Replica,
-    leader_epoch: LeaderEpoch,
+    (place, replica): (Place, &Replica),
     wanted: Wanted,
     limits: FetchLimits,
-) -> Result<Option<Fetched>, ResponseError> {
-    let Wanted { offset, last_epoch, log_start: start, .. } = wanted;
-    let mismatch = match limits.follower {
-        Some(Follower { node, epoch }) => {
-            let progress = Progress { node, broker_epoch: epoch, start, end: offset, last_epoch };
-            shard.roles.judge_fetch(replica, leader_epoch, progress)?
-        }
-        None => {
-            replica.look(|_, log| check_reader(offset, last_epoch, log))?.map(Mismatch::Diverged)
-        }
+) -> Result<(Option<Mismatch>, Floor), ResponseError> {
+    let Wanted { offset: end, last_epoch, log_start: start, compacted, .. } = wanted;
+    let Some(Follower { node, epoch: broker_epoch }) = limits.follower else {
+        let parting = replica.look(|_, log| check_reader(end, last_epoch, log))?;
+        return Ok((parting.map(Mismatch::Diverged), Floor::default()));
     };
-    Ok(match mismatch {
-        Some(mismatch) => Some(Fetched::Mismatch(mismatch, replica.log.bounds())),
-        None => replica.log.read_caught_up(offset, limits.visibility).map(Fetched::Records),
-    })
+    let progress = Progress { node, broker_epoch, start, end, last_epoch, compacted };
+    shard.roles.judge_fetch((place, replica), progress)
 }
 
 async fn read_one(
     shard: &Shard,
-    Unread { replica, epoch, wanted, .. }: &Unread,
+    Unread { replica, epoch, wanted, floor, .. }: &Unread,
     limits: FetchLimits,
     (room_bytes, is_first): (usize, bool),
 ) -> Answer {
@@ -134,5 +134,8 @@ async fn read_one(
     };
     // It may have become a follower since the look, and hold other records.
     let plan = replica.leading(*epoch, |_| plan)??;
-    Ok(plan.map_or_else(|| Fetched::Cold(log.bounds()), Fetched::Records))
+    Ok(match plan {
+        Some(plan) => Fetched::Records(plan, *floor),
+        None => Fetched::Cold(log.bounds(), *floor),
+    })
 }

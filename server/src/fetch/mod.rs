@@ -13,6 +13,8 @@ mod watch;
 
 pub use cold::{ColdReader, ColdReads};
 pub use pace::Pace;
-pub use request::{Answer, FetchLimits, Fetched, Follower, Item, Wanted, plan, record_bytes};
+pub use request::{
+    Answer, FetchLimits, Fetched, Follower, Item, Wanted, floor, plan, record_bytes,
+};
 pub use response::{Asking, fetch};
 pub use watch::SessionWatch;

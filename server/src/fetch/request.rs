@@ -5,7 +5,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use tailrace_engine::local::{Bounds, ReadPlan, Visibility};
 use tailrace_engine::{LeaderEpoch, Offset};
-use tailrace_metadata::replica::Mismatch;
+use tailrace_metadata::replica::{Compacted, Floor, Mismatch};
 use tailrace_metadata::{BrokerEpoch, NodeId};
 
 use crate::catalog::Place;
@@ -19,6 +19,7 @@ pub struct Wanted {
     pub last_epoch: Option<LeaderEpoch>,
     /// Where a follower's log starts.
     pub log_start: Offset,
+    pub compacted: Compacted,
     /// Whether a replication throttle keeps its records out of this response.
     pub is_held: bool,
     /// Its index in its session.
@@ -43,10 +44,11 @@ pub struct FetchLimits {
     pub follower: Option<Follower>,
 }
 
+/// Only a follower is told a floor.
 pub enum Fetched {
-    Records(ReadPlan),
+    Records(ReadPlan, Floor),
     /// The next records are on the disk or in the remote store, and are not in this response.
-    Cold(Bounds),
+    Cold(Bounds, Floor),
     /// The log cannot go on from where the reader is, and the reader is told what it has.
     Mismatch(Mismatch, Bounds),
 }
@@ -58,7 +60,14 @@ pub type Answer = Result<Fetched, ResponseError>;
 
 /// Where its records are, if it has been read.
 pub fn plan(answer: &Answer) -> Option<&ReadPlan> {
-    if let Ok(Fetched::Records(plan)) = answer { Some(plan) } else { None }
+    if let Ok(Fetched::Records(plan, _)) = answer { Some(plan) } else { None }
+}
+
+pub fn floor(answer: &Answer) -> Floor {
+    match answer {
+        Ok(Fetched::Records(_, floor) | Fetched::Cold(_, floor)) => *floor,
+        _ => Floor::default(),
+    }
 }
 
 pub fn record_bytes(answer: &Answer) -> usize {
@@ -67,7 +76,7 @@ pub fn record_bytes(answer: &Answer) -> usize {
 
 /// Whether it has records, or an error to report.
 pub fn is_news(answer: &Answer) -> bool {
-    record_bytes(answer) > 0 || !matches!(answer, Ok(Fetched::Records(_) | Fetched::Cold(_)))
+    record_bytes(answer) > 0 || !matches!(answer, Ok(Fetched::Records(..) | Fetched::Cold(..)))
 }
 
 /// How many more hot bytes a fetch should wait for. It does not wait with an error to report.
@@ -77,12 +86,12 @@ pub fn missing_bytes<'a>(
     limits: FetchLimits,
 ) -> u64 {
     let available = asked.zip(answers).map(|pair| match pair {
-        (Some((_, wanted)), Ok(Fetched::Records(_))) if wanted.is_held => 0,
-        (_, Ok(Fetched::Records(plan))) if plan.available_bytes == u64::MAX => u64::MAX,
-        (Some((_, wanted)), Ok(Fetched::Records(plan))) => {
+        (Some((_, wanted)), Ok(Fetched::Records(..))) if wanted.is_held => 0,
+        (_, Ok(Fetched::Records(plan, _))) if plan.available_bytes == u64::MAX => u64::MAX,
+        (Some((_, wanted)), Ok(Fetched::Records(plan, _))) => {
             plan.available_bytes.min(wanted.max_bytes.max(plan.source.size_bytes()) as u64)
         }
-        (_, Ok(Fetched::Cold(_))) => 0,
+        (_, Ok(Fetched::Cold(..))) => 0,
         _ => u64::MAX,
     });
     let missing_bytes =

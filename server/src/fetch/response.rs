@@ -131,7 +131,7 @@ fn cold_want(item: &Item, limits: FetchLimits) -> Option<ColdWant> {
 }
 
 fn cold_wants(items: &[Item], answers: &[Answer], limits: FetchLimits) -> Vec<ColdWant> {
-    let cold = items.iter().zip(answers).filter(|(_, it)| matches!(it, Ok(Fetched::Cold(_))));
+    let cold = items.iter().zip(answers).filter(|(_, it)| matches!(it, Ok(Fetched::Cold(..))));
     cold.filter_map(|(item, _)| cold_want(item, limits)).collect()
 }
 
@@ -151,7 +151,7 @@ fn assemble(
             0 => usize::MAX,
             _ => want.max_bytes.min(limits.max_bytes.saturating_sub(total_bytes)),
         };
-        if let Ok(Fetched::Cold(bounds)) = *answer {
+        if let Ok(Fetched::Cold(bounds, floor)) = *answer {
             match (cold_bytes < MAX_COLD_BYTES).then(|| cold.take(&want, room_bytes)).flatten() {
                 Some(Ok(mut plan)) => {
                     // It was read for an earlier fetch, whose limits may have been higher.
@@ -165,7 +165,7 @@ fn assemble(
                     } else {
                         bounds
                     };
-                    *answer = Ok(Fetched::Records(ReadPlan { bounds, ..plan }));
+                    *answer = Ok(Fetched::Records(ReadPlan { bounds, ..plan }, floor));
                 }
                 Some(Err(code)) => *answer = Err(code),
                 None => ahead.push(want),
@@ -173,7 +173,7 @@ fn assemble(
         } else if is_news(answer) {
             cold.forget(want.place.key);
         }
-        if let Ok(Fetched::Records(plan)) = answer {
+        if let Ok(Fetched::Records(plan, _)) = answer {
             plan.trim(room_bytes);
             total_bytes += plan.source.size_bytes();
             if let Some(offset) = plan.source.next_offset()

@@ -151,7 +151,7 @@ impl<'a> Round<'a> {
             if let Some((_, new)) = fresh.next_if(|(asked, _)| item.is_ok_and(|it| it.1 == asked.1))
             {
                 *answer = new;
-            } else if !matches!(answer, Ok(Fetched::Records(_)))
+            } else if !matches!(answer, Ok(Fetched::Records(..)))
                 || !item.is_ok_and(|it| watch.is_unchanged(&it))
             {
                 stale.push(*item);
@@ -207,7 +207,7 @@ async fn answer_or_wait(owner: Rc<Shard>, waiter: Waiter, watch: Arc<SessionWatc
     let answers = answer(&owner, &waiter.asked, waiter.limits, Some(&watch)).await;
     let missing_bytes = missing_bytes(waiter.asked.iter().map(Some), &answers, waiter.limits);
     // It is the fetch that starts the reads of cold partitions.
-    if missing_bytes == 0 || answers.iter().any(|it| matches!(it, Ok(Fetched::Cold(_)))) {
+    if missing_bytes == 0 || answers.iter().any(|it| matches!(it, Ok(Fetched::Cold(..)))) {
         return owner.router.reply(waiter.reply, Wake { asked: Vec::new(), answers });
     }
     watch.wait(&owner, waiter, missing_bytes);

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use kafka_protocol::ResponseError;
 use tailrace_engine::local::{Bounds, ShardLog, Tiered};
 use tailrace_engine::{LeaderEpoch, Offset};
-use tailrace_metadata::replica::{self, Action, Leader, Machine, News, Origin};
+use tailrace_metadata::replica::{self, Action, Compacted, Leader, Machine, News, Origin};
 use tailrace_metadata::{NodeId, PartitionKey};
 use tokio::sync::{Notify, oneshot};
 
@@ -41,7 +41,10 @@ impl Replica {
         name: String,
         dir: usize,
     ) -> Replica {
-        Replica { log, name, dir, machine: Machine::new(node, key).into(), changed: Notify::new() }
+        let mut machine = Machine::new(node, key);
+        // At once, or a pass could drop a tombstone that another replica lacks.
+        machine.resign(&mut Driver { log: &log, tell: &|_| () });
+        Replica { log, name, dir, machine: machine.into(), changed: Notify::new() }
     }
 
     /// Asks something of the machine.
@@ -130,6 +133,15 @@ impl replica::Log for Driver<'_> {
     fn tiered(&self) -> Option<Tiered> {
         self.log.tiered()
     }
+
+    fn compacted(&self) -> Compacted {
+        let wanted = self.log.held_tombstone().map_or(Offset(0), Offset::next);
+        Compacted { to: self.log.compacted_to(), wanted, dropped_below: self.log.dropped_below() }
+    }
+
+    fn is_damaged(&self) -> bool {
+        !self.log.holes().is_empty()
+    }
 }
 
 impl replica::Driver<Waiter> for Driver<'_> {
@@ -138,6 +150,11 @@ impl replica::Driver<Waiter> for Driver<'_> {
             Action::BeginEpoch(epoch) => self.log.begin_epoch(epoch),
             Action::SetCommit(commit) => self.log.set_commit(commit),
             Action::CommitThrough(offset) => self.log.commit_through(offset),
+            Action::SetFloor(floor) => {
+                self.log.keep_tombstones_from(floor.kept_from);
+                self.log.want_compacted_to(floor.wanted);
+                self.log.note_dropped_below(floor.dropped_below);
+            }
             Action::WakeReaders => self.log.wake_watchers(),
             Action::Answer(Waiter(sender), outcome) => _ = sender.send(outcome),
             Action::Tell(news) => (self.tell)(news),

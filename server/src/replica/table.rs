@@ -1,6 +1,6 @@
 //! The table of one shard's replicas. The reconciler fills it, and every request finds its log here.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -24,19 +24,26 @@ pub struct Replicas {
     /// `None` is one that could not be opened. One that is open stays until it is removed.
     entries: RefCell<FxHashMap<PartitionKey, Option<Rc<Replica>>>>,
     catalog: CurrentCatalog,
+    openings: Cell<u64>,
     faults: LogLimit,
 }
 
 impl Replicas {
     pub fn new(shard: usize, catalog: CurrentCatalog) -> Replicas {
         let faults = LogLimit::new(1, REPORT_EVERY);
-        Replicas { shard, entries: RefCell::default(), catalog, faults }
+        Replicas { shard, entries: RefCell::default(), catalog, openings: Cell::new(0), faults }
+    }
+
+    /// Changes when [`Replicas::visit`] may find a replica that it has not found before.
+    pub fn changes(&self) -> u64 {
+        self.openings.get() + self.catalog.get().image.version()
     }
 
     /// Enters a replica, or with `None` notes that it would not open.
     pub fn insert(&self, place: Place, replica: Option<Rc<Replica>>) {
         assert_eq!(place.shard, self.shard, "{place:?} is opened on another shard");
         let known = self.entries.borrow_mut().insert(place.key, replica.clone()).flatten();
+        self.openings.update(|count| count + u64::from(known.is_none()));
         // Two logs on one directory would write over each other.
         assert!(
             known.is_none_or(|known| replica.is_some_and(|it| Rc::ptr_eq(&it, &known))),
@@ -103,6 +110,12 @@ impl Replicas {
         {
             tracing::error!("{line}");
         }
-        code_for(error)
+        match error {
+            // Clients retry this one, and so find the replica that takes over. They give up on the other.
+            Error::Corrupt { .. } if self.catalog.get().image.brokers().len() > 1 => {
+                ResponseError::KafkaStorageError
+            }
+            _ => code_for(error),
+        }
     }
 }

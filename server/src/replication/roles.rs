@@ -1,25 +1,26 @@
 //! Brings a shard's replicas the metadata, their followers' fetches and the time, and does the steps
 //! that a new role needs.
 
-use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use rustc_hash::FxHashMap;
+use tailrace_engine::Offset;
 use tailrace_engine::format::History;
-use tailrace_engine::{LeaderEpoch, Offset};
-use tailrace_metadata::replica::{Assignment, Departure, Finding, Mismatch, News, Progress, Step};
+use tailrace_metadata::replica::{
+    Assignment, Departure, Finding, Floor, Mismatch, News, Progress, Step,
+};
 use tailrace_metadata::{LogEnd, PartitionKey, PartitionMeta, Proposal};
 use tailrace_tiering::Remote;
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
 
 use super::follow::Feeds;
+use super::reviews::Reviews;
 use super::shared::Replication;
-use crate::catalog::{CurrentCatalog, TopicEntry};
+use crate::catalog::{CurrentCatalog, Place, TopicEntry};
 use crate::replica::Replica;
 
 /// An election waits no longer for the store. The leader then knows no earlier epoch or producer.
@@ -33,8 +34,7 @@ pub struct Findings {
 }
 
 pub struct Roles {
-    /// The replicas that the controller may need to hear of.
-    reviewed: RefCell<FxHashMap<PartitionKey, Rc<Replica>>>,
+    reviews: Reviews,
     feeds: Rc<Feeds>,
     replication: Arc<Replication>,
     catalog: CurrentCatalog,
@@ -50,7 +50,7 @@ impl Roles {
         budget_bytes: usize,
     ) -> Roles {
         let feeds = Feeds::new(replication.clone(), catalog.clone(), remote.clone(), budget_bytes);
-        Roles { reviewed: RefCell::default(), feeds: Rc::new(feeds), replication, catalog, remote }
+        Roles { reviews: Reviews::new(), feeds: Rc::new(feeds), replication, catalog, remote }
     }
 
     /// With no `meta`, the replica takes no part.
@@ -75,9 +75,9 @@ impl Roles {
         }
         self.feeds.move_follower(key, replica, before);
         if replica.look(|machine, _| machine.needs_review()) {
-            self.reviewed.borrow_mut().insert(key, replica.clone());
+            self.reviews.insert(key, replica);
         } else {
-            self.reviewed.borrow_mut().remove(&key);
+            self.reviews.remove(key);
         }
     }
 
@@ -109,7 +109,7 @@ impl Roles {
 
     /// Ends the role of a replica that leaves the shard.
     pub fn dismiss(&self, key: PartitionKey, replica: &Rc<Replica>) {
-        self.reviewed.borrow_mut().remove(&key);
+        self.reviews.remove(key);
         let origin = replica.origin();
         replica.resign();
         self.feeds.move_follower(key, replica, origin);
@@ -118,32 +118,43 @@ impl Roles {
     /// Stops following and reviewing, for a shard that closes.
     pub fn stop(&self) {
         self.feeds.stop();
-        self.reviewed.take();
+        self.reviews.clear();
     }
 
-    /// Takes in a follower's fetch from a replica that leads in `epoch`. `None` if it is to be served.
+    /// Takes in a follower's fetch from the replica that leads at `place`. No mismatch means that it is
+    /// to be served.
     pub fn judge_fetch(
         &self,
-        replica: &Replica,
-        epoch: LeaderEpoch,
+        (place, replica): (Place, &Replica),
         progress: Progress,
-    ) -> Result<Option<Mismatch>, ResponseError> {
+    ) -> Result<(Option<Mismatch>, Floor), ResponseError> {
         let (now, catalog) = (self.replication.now(), self.catalog.get());
+        replica.log.context().counters().replica_looks.add(1);
         replica.drive_telling(
             |news| self.tell(replica, news),
-            |machine, log| machine.leader_mut(epoch)?.on_fetch(now, progress, &catalog.image, log),
+            |machine, log| {
+                let leader = machine.leader_mut(place.epoch)?;
+                let judged = (leader.on_fetch(now, progress, &catalog.image, log)?, leader.floor());
+                if !machine.is_settled(log) {
+                    self.reviews.make_due(place.key);
+                }
+                Ok(judged)
+            },
         )
     }
 
     pub async fn review(&self) -> Findings {
         let (shared, mut findings) = (&self.replication, Findings::default());
-        let reviewed = self.reviewed.borrow().clone();
-        for (key, replica) in reviewed {
-            match replica.drive(|it, log| it.review(shared.now(), shared.config.max_lag, log)) {
+        for (key, replica) in self.reviews.take_due() {
+            let (now, catalog) = (shared.now(), self.catalog.get());
+            replica.log.context().counters().replica_looks.add(1);
+            let max_lag = shared.config.max_lag;
+            match replica.drive(|it, log| it.review(now, max_lag, &catalog.image, log)) {
                 Some(Finding::Proposal(proposal)) => findings.proposals.push((key, proposal)),
                 Some(Finding::End(end)) => findings.ends.push((key, end)),
                 None => {}
             }
+            self.reviews.put_back(key);
             consume_budget().await;
         }
         findings

@@ -1,5 +1,6 @@
 //! What all of a broker's shards share to replicate.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use tailrace_config::{ReplicationConfig, Settings};
 use tailrace_metadata::{Image, NodeId};
 use tailrace_protocol::client::{Connection, Dialer, Limits};
 use tailrace_quorum::Cluster;
+use tailrace_runtime::{Belief, now_ms};
 use tokio::sync::Notify;
 use uuid::Uuid;
 
@@ -30,6 +32,8 @@ pub struct Replication {
     /// How many followers have left, and joined, the ISRs that this broker leads.
     pub isr_shrinks: AtomicU64,
     pub isr_expands: AtomicU64,
+    /// The time of day, as most brokers have it.
+    pub time: Arc<Belief>,
     origin: Instant,
 }
 
@@ -65,6 +69,7 @@ impl Replication {
             news: Notify::new(),
             isr_shrinks: AtomicU64::new(0),
             isr_expands: AtomicU64::new(0),
+            time: Arc::new(Belief::new(now_ms())),
             origin: Instant::now(),
         })
     }

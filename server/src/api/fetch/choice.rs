@@ -1,6 +1,6 @@
 //! Which of a session's partitions a fetch looks at, by their indexes.
 //!
-//! A partition is *quiet* while its consumer has all that there is, and knows so. A fetch leaves
+//! A partition is *quiet* while its reader has all that there is, and knows so. A fetch leaves
 //! those out, so its cost follows the partitions that have news.
 
 use std::rc::{Rc, Weak};
@@ -9,9 +9,10 @@ use std::time::{Duration, Instant};
 
 use crate::catalog::Catalog;
 use crate::fetch::SessionWatch;
+use crate::replication::Sweep;
 
-/// How often a quiet partition is looked at all the same. That finds where retention has moved its
-/// start, and keeps its memory tail in use. So a consumer may hear of such a move this much later.
+/// How often a consumer's quiet partition is looked at all the same. That finds where retention has moved
+/// its start, and keeps its memory tail in use. So a consumer may hear of such a move this much later.
 const LOOK_AT_QUIET_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -29,8 +30,19 @@ pub struct Choice {
 struct Skipping {
     watch: Arc<SessionWatch>,
     catalog: Weak<Catalog>,
-    looked_at_all: Instant,
+    sweep: Sweep,
     states: Vec<State>,
+    /// Those whose state is that.
+    due: Vec<usize>,
+}
+
+impl Skipping {
+    fn make_due(&mut self, at: usize) {
+        if self.states[at] == State::CaughtUp {
+            self.states[at] = State::Due;
+            self.due.push(at);
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,22 +61,21 @@ impl Choice {
 
     /// Has the next fetch look at this one.
     pub fn make_due(&mut self, at: usize) {
-        self.set(at, State::Due);
+        self.skipping.iter_mut().for_each(|skipping| skipping.make_due(at));
     }
 
     /// Notes that the client has been told of all that this one has.
     pub fn note_caught_up(&mut self, at: usize) {
-        self.set(at, State::CaughtUp);
-    }
-
-    fn set(&mut self, at: usize, state: State) {
-        self.skipping.iter_mut().for_each(|skipping| skipping.states[at] = state);
+        // If its watch has reported during this fetch, that news has been taken already.
+        if let Some(skipping) = self.skipping.as_mut().filter(|it| it.watch.is_watched(at)) {
+            skipping.states[at] = State::CaughtUp;
+        }
     }
 
     /// Has this fetch pass over the quiet ones among `count` partitions, unless they have just changed.
     pub fn watch(
         &mut self,
-        count: usize,
+        (count, is_follower): (usize, bool),
         (shard, catalog): (usize, &Rc<Catalog>),
         now: Instant,
     ) -> Option<Arc<SessionWatch>> {
@@ -75,30 +86,33 @@ impl Choice {
         let skipping = self.skipping.get_or_insert_with(|| Skipping {
             watch: SessionWatch::new(shard, count),
             catalog: Rc::downgrade(catalog),
-            looked_at_all: now,
+            // A follower's session has all that two brokers share, and producers wait for its fetches.
+            sweep: match is_follower {
+                true => Sweep::gradual(now),
+                false => Sweep::every(LOOK_AT_QUIET_EVERY, now),
+            },
             states: vec![State::Due; count],
+            due: (0..count).collect(),
         });
-        if now >= skipping.looked_at_all + LOOK_AT_QUIET_EVERY {
-            skipping.looked_at_all = now;
-            skipping.states.fill(State::Due);
-        }
+        skipping.sweep.advance(now, count).for_each(|at| skipping.make_due(at));
         Some(skipping.watch.clone())
     }
 
     /// Takes in each partition that is not quiet and not in this fetch yet, and returns those.
     pub fn choose(&mut self, count: usize) -> &[usize] {
         let before = self.chosen.len();
-        let Some(Skipping { watch, states, .. }) = &mut self.skipping else {
+        let Some(skipping) = &mut self.skipping else {
             self.chosen.extend(before..count);
             return &self.chosen[before..];
         };
-        watch.forget_news();
-        for (at, state) in states.iter_mut().enumerate() {
-            if *state == State::Due || *state == State::CaughtUp && !watch.is_watched(at) {
-                *state = State::Chosen;
-                self.chosen.push(at);
+        for at in skipping.watch.take_news() {
+            if !skipping.watch.is_watched(at) {
+                skipping.make_due(at);
             }
         }
+        skipping.due.sort_unstable();
+        skipping.due.iter().for_each(|&at| skipping.states[at] = State::Chosen);
+        self.chosen.append(&mut skipping.due);
         &self.chosen[before..]
     }
 
@@ -108,10 +122,11 @@ impl Choice {
 
     /// Ends a fetch. Those that it chose and did not find caught up are due again.
     pub fn end(&mut self) {
-        if let Some(Skipping { states, .. }) = &mut self.skipping {
+        if let Some(Skipping { states, due, .. }) = &mut self.skipping {
             for &at in &self.chosen {
                 if states[at] == State::Chosen {
                     states[at] = State::Due;
+                    due.push(at);
                 }
             }
         }

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use crate::api::context::Node;
 use crate::fetch::{Answer, Item};
 
-const CONFIRM_WITHIN: Duration = Duration::from_secs(1);
+pub const CONFIRM_WITHIN: Duration = Duration::from_secs(1);
 
 pub fn is_out_of_range(answer: &Answer) -> bool {
     matches!(answer, Err(OffsetOutOfRange))

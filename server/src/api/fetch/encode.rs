@@ -9,7 +9,8 @@ use tailrace_metadata::replica::{EpochEnd, Mismatch};
 use crate::api::fields::understood;
 use crate::api::response::{Hangup, Outgoing, ReplyTo};
 use crate::catalog::TopicRef;
-use crate::fetch::{Answer, Fetched};
+use crate::fetch::{Answer, Fetched, floor};
+use crate::replication::tags;
 
 const FLEXIBLE_SINCE: i16 = 12;
 const DIVERGING_EPOCH_TAG: u8 = 0;
@@ -68,12 +69,7 @@ impl Format {
         if self.0 < FLEXIBLE_SINCE {
             return buffer.put_i32(len.map_or(-1, |len| len as i32));
         }
-        let mut rest = len.map_or(0, |len| len + 1);
-        while rest >= 0x80 {
-            buffer.put_u8(rest as u8 | 0x80);
-            rest >>= 7;
-        }
-        buffer.put_u8(rest as u8);
+        put_varint(buffer, len.map_or(0, |len| len + 1));
     }
 
     fn put_no_tags(self, buffer: &mut BytesMut) {
@@ -98,12 +94,13 @@ impl Format {
 
     fn put_partition(self, out: &mut Outgoing, partition: PartitionAnswer, visibility: Visibility) {
         let (mut source, mut aborts, mut diverged) = (Source::EMPTY, Vec::new(), None);
+        let floor = tags::of_floor(floor(&partition.answer));
         let (code, bounds) = match partition.answer {
-            Ok(Fetched::Records(plan)) => {
+            Ok(Fetched::Records(plan, _)) => {
                 (source, aborts) = (plan.source, plan.aborts);
                 (0, Some(plan.bounds))
             }
-            Ok(Fetched::Cold(bounds)) => (0, Some(bounds)),
+            Ok(Fetched::Cold(bounds, _)) => (0, Some(bounds)),
             Ok(Fetched::Mismatch(Mismatch::OutOfRange, bounds)) => {
                 (OffsetOutOfRange.code(), Some(bounds))
             }
@@ -138,9 +135,16 @@ impl Format {
         self.put_len(buffer, Some(source.size_bytes()));
         out.put_records(source);
         let buffer = out.buffer();
-        match diverged.filter(|_| self.0 >= FLEXIBLE_SINCE) {
-            None => self.put_no_tags(buffer),
-            Some(EpochEnd { epoch, end }) => {
+        match (diverged, floor) {
+            _ if self.0 < FLEXIBLE_SINCE => {}
+            (None, None) => self.put_no_tags(buffer),
+            (None, Some(floor)) => {
+                for number in [1, tags::TAG as usize, floor.len()] {
+                    put_varint(buffer, number);
+                }
+                buffer.put_slice(&floor);
+            }
+            (Some(EpochEnd { epoch, end }), _) => {
                 // One tagged field, of 13 bytes.
                 buffer.put_slice(&[1, DIVERGING_EPOCH_TAG, 13]);
                 buffer.put_i32(epoch.0);
@@ -149,4 +153,12 @@ impl Format {
             }
         }
     }
+}
+
+fn put_varint(buffer: &mut BytesMut, mut rest: usize) {
+    while rest >= 0x80 {
+        buffer.put_u8(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    buffer.put_u8(rest as u8);
 }

@@ -39,6 +39,12 @@ pub fn identify(
     Ok(Some(Follower { node, epoch }))
 }
 
+/// Whether `node` is outside the ISR of any of `items`.
+pub fn is_behind(node: NodeId, items: &[Item], catalog: &Catalog) -> bool {
+    let mut partitions = items.iter().flatten().filter_map(|it| catalog.image.partition(it.0.key));
+    partitions.any(|it| !it.isr.contains(&node))
+}
+
 /// How one fetch of a follower is served.
 pub struct Treatment {
     pub who: ColdReader,

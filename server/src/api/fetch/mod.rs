@@ -4,8 +4,10 @@ mod choice;
 mod confirm;
 mod encode;
 mod follower;
+mod leadership;
 mod repair;
 mod session;
+mod vouch;
 
 use std::time::{Duration, Instant};
 
@@ -13,10 +15,12 @@ use encode::Response;
 use follower::Treatment;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
+pub use leadership::Leadership;
 use session::Session;
 pub use session::Sessions;
 use tailrace_engine::local::{Source, Visibility};
 use tailrace_metadata::{Operation, QuotaKind};
+use vouch::Claim;
 
 use super::declaration::{Api, Handler, Profile, Route};
 use super::exchange::{Admitted, Answer, Answered, Wait, run};
@@ -29,7 +33,7 @@ use crate::catalog::TopicRef;
 use crate::fetch::{Asking, ColdReader, ColdReads, FetchLimits, Item, fetch, plan, record_bytes};
 use crate::observe::{RequestKind, Stages};
 use crate::quota::FetchQuota;
-use crate::repair::Wish;
+use crate::repair::RepairFetch;
 
 /// The longest that a connection is not read after its fetch has given way to others. Without a
 /// pause, those that do not fit together would displace each other as fast as they can ask.
@@ -60,8 +64,11 @@ impl Api for FetchRequest {
 }
 
 async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {
-    if let Some(wish) = Wish::of(&request) {
-        return Box::pin(repair::serve(admitted, &request, wish)).await;
+    if let Some(fetch) = RepairFetch::of(&request) {
+        return Box::pin(repair::serve(admitted, &request, fetch)).await;
+    }
+    if let Some(claim) = Claim::of(&request) {
+        return Box::pin(vouch::serve(admitted, &request, claim)).await;
     }
     let Admitted { context, client, permit, to, memory, hurry } = admitted;
     let Fetcher { sessions, quota, cold, is_behind, who, is_encrypted, listener, is_exempt } =
@@ -108,10 +115,11 @@ async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {
         None => {}
     }
 
-    // A follower's fetch is news in itself, and a session's watch does not count bytes.
-    let may_skip = matches!(identified, Ok(None)) && limits.min_bytes <= 1;
-    let watch = session.begin((context.shard.id(), &catalog), may_skip, started);
-    let mut add_woken = |items: &mut Vec<Item>| {
+    // A session's watch does not count bytes.
+    let may_skip = identified.is_ok() && limits.min_bytes <= 1;
+    let home = (context.shard.id(), &catalog);
+    let mut watch = session.begin(home, (may_skip, follower.is_some()), started);
+    let choose = |session: &mut Session, items: &mut Vec<Item>| {
         let mut last: Option<(&TopicRef, Result<_, ResponseError>)> = None;
         session.choose(|topic, index, believed, wanted| {
             let entry = last
@@ -123,9 +131,17 @@ async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {
         });
     };
     let mut items = Vec::new();
-    add_woken(&mut items);
+    choose(&mut session, &mut items);
+    // Each fetch from outside the ISR may be the one that joins it, or be throttled.
+    if watch.is_some() && follower.is_some_and(|it| follower::is_behind(it.node, &items, &catalog))
+    {
+        (watch, items) = (None, Vec::new());
+        session.stop_skipping();
+        choose(&mut session, &mut items);
+    }
     let treatment = follower
         .map(|it| Treatment::apply(it.node, (&mut items, &mut limits), replication, &catalog));
+    let add_woken = |items: &mut Vec<Item>| choose(&mut session, items);
     let who = treatment.as_ref().map_or(&who, |it| &it.who);
     let asking = Asking { items: &mut items, watch: watch.as_ref(), add_woken, is_behind };
     let mut is_displaced = false;

@@ -2,8 +2,10 @@
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
-use tailrace_engine::local::{ReadRequest, Visibility};
-use tailrace_metadata::replica::Mismatch;
+use tailrace_engine::LeaderEpoch;
+use tailrace_engine::local::{Bounds, ReadRequest, Visibility};
+use tailrace_metadata::replica::repair::{Lack, Wish};
+use tailrace_metadata::replica::{EpochEnd, Floor, Mismatch};
 use tailrace_runtime::IoOwner;
 
 use super::encode::{PartitionAnswer, Response};
@@ -12,16 +14,17 @@ use crate::api::exchange::{Admitted, Answered};
 use crate::api::response::Outgoing;
 use crate::catalog::{Place, TopicRef};
 use crate::fetch::{Answer, Fetched};
-use crate::repair::Wish;
+use crate::repair::RepairFetch;
 use crate::shard::{Shard, ask_each};
 
-pub async fn serve(admitted: Admitted<'_>, request: &FetchRequest, wish: Wish) -> Answered {
+pub async fn serve(admitted: Admitted<'_>, request: &FetchRequest, fetch: RepairFetch) -> Answered {
+    let RepairFetch { key, wish } = fetch;
     let Admitted { context, client, permit, to, .. } = admitted;
     let (catalog, fetcher) = (context.shard.catalog(), client.fetcher(context));
     let peer = follower::identify(request, (&permit, fetcher.listener), context, &catalog);
     let peer = peer.and_then(|it| it.ok_or(ResponseError::ClusterAuthorizationFailed));
     *fetcher.is_exempt = peer.is_ok();
-    let (topic, index) = (TopicRef::Id(wish.key.topic), wish.key.index);
+    let (topic, index) = (TopicRef::Id(key.topic), key.index);
     let owner = peer.map(|it| IoOwner::follower(it.node.0, false));
     let item = owner.and_then(|owner| {
         let place = catalog.topic(&topic)?.replica(index);
@@ -37,16 +40,30 @@ pub async fn serve(admitted: Admitted<'_>, request: &FetchRequest, wish: Wish) -
 }
 
 async fn read(shard: &Shard, place: Place, (wish, owner): (Wish, IoOwner)) -> Answer {
-    let log = &shard.replicas.get(place.key)?.log;
-    if wish.from < log.bounds().start {
-        return Ok(Fetched::Mismatch(Mismatch::OutOfRange, log.bounds()));
+    let replica = shard.replicas.get(place.key)?;
+    let log = &replica.log;
+    let check = || replica.look(|_, own| wish.check(&log.holes(), own));
+    if let Err(lack) = check() {
+        return refusal(lack, log.bounds());
     }
-    let request = ReadRequest::new(wish.from, Wish::STEP_BYTES);
+    let request = ReadRequest::new(wish.from, RepairFetch::STEP_BYTES);
     let plan =
         log.read_cold(ReadRequest { visibility: Visibility::LogEnd, ..request }, owner).await;
-    // After the read, during which the log may have been cut.
-    if !log.agrees_with(wish.end, wish.last_epoch) {
-        return Err(ResponseError::OffsetNotAvailable);
+    if let Err(lack) = check() {
+        return refusal(lack, log.bounds());
     }
-    plan.map(Fetched::Records).map_err(|error| shard.replicas.refuse(&error))
+    Ok(Fetched::Records(plan.map_err(|error| shard.replicas.refuse(&error))?, Floor::default()))
+}
+
+fn refusal(lack: Lack, bounds: Bounds) -> Answer {
+    match lack {
+        Lack::StartsAt(earliest) => {
+            Ok(Fetched::Mismatch(Mismatch::OutOfRange, Bounds { earliest, ..bounds }))
+        }
+        Lack::DamagedUntil(end) => {
+            let resume = EpochEnd { epoch: LeaderEpoch(0), end };
+            Ok(Fetched::Mismatch(Mismatch::Diverged(resume), bounds))
+        }
+        Lack::Differs => Err(ResponseError::OffsetNotAvailable),
+    }
 }

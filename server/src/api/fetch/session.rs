@@ -13,6 +13,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use tailrace_engine::local::Bounds;
 use tailrace_engine::{LeaderEpoch, Offset};
+use tailrace_metadata::replica::Floor;
 use tailrace_runtime::{Charge, MemoryPool};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -20,7 +21,8 @@ use super::choice::Choice;
 use super::encode::PartitionAnswer;
 use crate::api::fields::{TOPIC_IDS_SINCE, known_epoch, topic_ref};
 use crate::catalog::{Catalog, TopicRef};
-use crate::fetch::{Answer, Fetched, SessionWatch, Wanted, plan, record_bytes};
+use crate::fetch::{Answer, Fetched, SessionWatch, Wanted, floor, plan, record_bytes};
+use crate::replication::tags;
 
 /// Clients use one. More make room by closing the least recently used.
 const SESSIONS_PER_CONNECTION: usize = 4;
@@ -29,9 +31,9 @@ const SESSIONS_PER_CONNECTION: usize = 4;
 const MAX_UNKNOWN_PARTITIONS: usize = 256;
 
 /// What a partition takes in a session: its entry, its hash and index, and its place in a watch.
-const ENTRY_BYTES: usize = size_of::<((TopicRef, i32), Entry)>() + 32;
+const ENTRY_BYTES: usize = size_of::<((TopicRef, i32), Entry)>() + 48;
 /// What it takes besides while a fetch looks at it, waits for it and answers for it.
-const FETCHING_BYTES: usize = 256;
+const FETCHING_BYTES: usize = 296;
 
 /// A session up to this size is not charged. `max.incremental.fetch.session.cache.slots` bounds those.
 const FREE_SESSION_BYTES: usize = 16 << 10;
@@ -52,6 +54,8 @@ pub struct Session {
     id: i32,
     next_epoch: i32,
     uses_topic_ids: bool,
+    /// Whether its last fetch was a follower's.
+    is_follower: bool,
     slot: Option<OwnedSemaphorePermit>,
     charge: Option<Charge>,
     /// Of the topics' names, or a little more.
@@ -65,7 +69,7 @@ struct Entry {
     believed_epoch: Option<LeaderEpoch>,
     wanted: Wanted,
     /// `None` until the client has been told, and after an error.
-    told: Option<Bounds>,
+    told: Option<(Bounds, Floor)>,
     gave_records: bool,
 }
 
@@ -167,13 +171,18 @@ impl Session {
                     max_bytes: partition.partition_max_bytes.try_into().unwrap_or(0),
                     last_epoch: known_epoch(partition.last_fetched_epoch),
                     log_start: Offset(partition.log_start_offset),
+                    compacted: tags::compacted(&partition.unknown_tagged_fields),
                     is_held: false,
                     slot: 0,
                 };
                 let new = Entry { believed_epoch, wanted, told: None, gave_records: false };
                 match self.partitions.insert_full((named.clone(), partition.partition), new) {
                     (at, Some(known)) => {
-                        self.partitions[at] = Entry { believed_epoch, wanted, ..known };
+                        // A follower forgets its floor with its leader's epoch.
+                        let has_forgotten =
+                            self.is_follower && known.believed_epoch != believed_epoch;
+                        let told = known.told.filter(|_| !has_forgotten);
+                        self.partitions[at] = Entry { believed_epoch, wanted, told, ..known };
                         self.choice.make_due(at);
                     }
                     (_, None) => self.choice.reset(),
@@ -199,14 +208,23 @@ impl Session {
     pub fn begin(
         &mut self,
         home: (usize, &Rc<Catalog>),
-        may_skip: bool,
+        (may_skip, is_follower): (bool, bool),
         now: Instant,
     ) -> Option<Arc<SessionWatch>> {
+        // The two kinds of reader watch for different things.
+        if std::mem::replace(&mut self.is_follower, is_follower) != is_follower {
+            self.choice.reset();
+        }
         if !may_skip || self.partitions.is_empty() {
             self.choice.reset();
             return None;
         }
-        self.choice.watch(self.partitions.len(), home, now)
+        self.choice.watch((self.partitions.len(), is_follower), home, now)
+    }
+
+    /// Takes back what this fetch has chosen, and has it choose every partition, with no watch.
+    pub fn stop_skipping(&mut self) {
+        self.choice.reset();
     }
 
     /// Takes into the fetch each partition that is not quiet and not in it yet. `take` gets it with
@@ -233,20 +251,24 @@ impl Session {
             let at = self.choice.chosen()[item];
             let Some(((topic, index), entry)) = self.partitions.get_index_mut(at) else { continue };
             let (plan, size_bytes) = (plan(&answer), record_bytes(&answer));
-            if plan.is_some_and(|it| entry.wanted.offset >= it.bounds.high_watermark) {
+            let end = |it: Bounds| if self.is_follower { it.end } else { it.high_watermark };
+            if plan.is_some_and(|it| entry.wanted.offset >= end(it.bounds)) {
                 self.choice.note_caught_up(at);
             }
             entry.gave_records = size_bytes > 0;
-            is_any_left |= plan.is_none_or(|it| it.available_bytes > size_bytes as u64);
+            // A new order costs a look at every partition, so a follower's waits until one gets nothing.
+            is_any_left |= plan.is_none_or(|it| it.available_bytes > size_bytes as u64)
+                && !(self.is_follower && entry.gave_records);
             let bounds = match answer {
-                Ok(Fetched::Cold(bounds)) => Some(bounds),
+                Ok(Fetched::Cold(bounds, _)) => Some(bounds),
                 _ => plan.map(|it| it.bounds),
             };
             // A consumer is not told where the log ends, or where its local part starts.
             let bounds =
                 bounds.map(|it| Bounds { start: it.earliest, end: it.high_watermark, ..it });
-            if std::mem::replace(&mut entry.told, bounds) != bounds
-                || bounds.is_none()
+            let told = bounds.map(|it| (it, floor(&answer)));
+            if std::mem::replace(&mut entry.told, told) != told
+                || told.is_none()
                 || entry.gave_records
             {
                 news.push(PartitionAnswer { topic: topic.clone(), index: *index, answer });

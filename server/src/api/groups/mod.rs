@@ -1,6 +1,7 @@
 //! The requests of consumer groups. All run on the control runtime.
 
 mod admin;
+mod confirm;
 mod fields;
 mod find;
 mod listing;

@@ -23,6 +23,7 @@ use tailrace_coordinator::group::{Commit, GroupTable, OffsetToCommit, TopicOffse
 use tailrace_metadata::{Image, Operation, Refusal, ResourceKind};
 use tailrace_protocol::wire::ThrottleField;
 
+use super::confirm::Confirmed;
 use super::fields::{identity, named, owned};
 use super::listing::Listing;
 use crate::api::context::Node;
@@ -160,18 +161,21 @@ impl Api for OffsetFetchRequest {
     };
     const HANDLER: Handler<Self> = |call, request| {
         let listing = Listing::new(&call.context.groups, call.memory);
-        Box::pin(fetch(listing, call.permit, request, call.version))
+        Box::pin(fetch((listing, Confirmed::new(call.context)), call.permit, request, call.version))
     };
 }
 
+/// Where one request reads its groups, and which of them it may.
+type Source<'a> = (Listing<'a>, Confirmed<'a>);
+
 async fn fetch(
-    mut listing: Listing<'_>,
+    mut source: Source<'_>,
     permit: &Permit,
     request: OffsetFetchRequest,
     version: i16,
 ) -> Result<OffsetFetchResponse, Unanswered> {
     if version < 8 {
-        return fetch_one(&mut listing, permit, request, version).await;
+        return fetch_one(&mut source, permit, request, version).await;
     }
     let mut answers = Vec::new();
     for group in request.groups {
@@ -179,7 +183,7 @@ async fn fetch(
             .topics
             .map(|topics| once_each(topics.into_iter().map(|it| (it.name, it.partition_indexes))));
         let found =
-            look_up(&mut listing, permit, &group.group_id, wanted, request.require_stable).await?;
+            look_up(&mut source, permit, &group.group_id, wanted, request.require_stable).await?;
         answers.push(
             OffsetFetchResponseGroup::default()
                 .with_group_id(group.group_id)
@@ -192,7 +196,7 @@ async fn fetch(
 
 /// The versions that name one group.
 async fn fetch_one(
-    listing: &mut Listing<'_>,
+    source: &mut Source<'_>,
     permit: &Permit,
     request: OffsetFetchRequest,
     version: i16,
@@ -202,7 +206,7 @@ async fn fetch_one(
         .map(|topics| once_each(topics.into_iter().map(|it| (it.name, it.partition_indexes))));
     // Version 1 has nowhere to put an error but in each partition.
     let echoed = if version < 2 { wanted.clone() } else { None };
-    let found = look_up(listing, permit, &request.group_id, wanted, request.require_stable).await?;
+    let found = look_up(source, permit, &request.group_id, wanted, request.require_stable).await?;
     let code = error_code(&found);
     let found = found.unwrap_or_else(|error| {
         echoed.into_iter().flatten().map(|topic| (blank(topic), Err(error), Vec::new())).collect()
@@ -237,13 +241,16 @@ fn weigh((topics, unstable): &Stored) -> usize {
 }
 
 async fn look_up(
-    listing: &mut Listing<'_>,
+    (listing, confirmed): &mut Source<'_>,
     permit: &Permit,
     id: &str,
     wanted: Wanted,
     needs_stable: bool,
 ) -> Result<Result<Vec<Found>, ResponseError>, Unanswered> {
     if let Err(code) = permit.check(Resource::group(id)) {
+        return Ok(Err(code));
+    }
+    if let Err(code) = confirmed.check(id).await {
         return Ok(Err(code));
     }
     let (is_listing, wanted) = (wanted.is_none(), Arc::new(wanted));

@@ -16,7 +16,7 @@ mod sync {
 
 use std::cell::Cell;
 use std::rc::{self, Rc};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 use crossbeam::atomic::AtomicCell;
 use reports::Reports;
@@ -33,6 +33,9 @@ pub struct SessionWatch {
     shard: usize,
     scope: Scope,
     reports: Reports,
+    /// A session's slots that have reported since it last looked. Only a look leaves new watches, and
+    /// each reports once.
+    reported: Mutex<Vec<usize>>,
     /// Whoever takes it answers it.
     waiter: AtomicCell<Option<Box<Waiter>>>,
 }
@@ -82,7 +85,8 @@ impl SessionWatch {
 
     fn with_slots(shard: usize, scope: Scope, slots: usize) -> Arc<SessionWatch> {
         let waiter = AtomicCell::new(None);
-        Arc::new(SessionWatch { shard, scope, reports: Reports::new(slots), waiter })
+        let reported = Mutex::default();
+        Arc::new(SessionWatch { shard, scope, reports: Reports::new(slots), reported, waiter })
     }
 
     /// Whether a session's partition has a watch, which has seen no change.
@@ -90,9 +94,25 @@ impl SessionWatch {
         self.reports.is_watched(slot)
     }
 
-    /// Call before going over a session's slots. Any report after this ends its next wait.
-    pub fn forget_news(&self) {
+    /// The slots of a session that have reported since the last call. Any other report ends its next wait.
+    pub fn take_news(&self) -> Vec<usize> {
         self.reports.forget_news();
+        std::mem::take(&mut self.reported())
+    }
+
+    fn reported(&self) -> MutexGuard<'_, Vec<usize>> {
+        self.reported.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// True if this makes the news, so that the caller must wake the fetch.
+    fn report(&self, slot: usize, bytes: u64) -> bool {
+        if !self.is_lasting() {
+            return self.reports.report(slot, bytes);
+        }
+        // Listed after it is unwatched and before it counts, so a fetch that misses it is woken.
+        self.reports.report(slot, 0);
+        self.reported().push(slot);
+        self.reports.count(bytes)
     }
 
     pub(super) fn is_lasting(&self) -> bool {
@@ -122,21 +142,23 @@ impl SessionWatch {
         answers: &[Answer],
         visibility: Visibility,
     ) {
-        let new = |slot, quiet, counts| {
+        let new = |slot, quiet, purpose| {
             let (owner, session) = (Rc::downgrade(owner), Arc::downgrade(self));
-            Rc::new(PartitionWatch { owner, session, slot, quiet, counts, is_spent: false.into() })
+            Rc::new(PartitionWatch { owner, session, slot, quiet, purpose, is_spent: false.into() })
         };
         let (mut for_records, mut for_offsets) = (None, None);
         for (asked @ (place, wanted), answer) in share.zip(answers) {
-            let Ok(Fetched::Records(plan)) = answer else { continue };
+            let Ok(Fetched::Records(plan, _)) = answer else { continue };
             let slot = self.slot(asked);
             let watch = match self.scope {
                 Scope::Partition if plan.source.size_bytes() > 0 => continue,
-                Scope::Partition if self.reports.watch(slot) => new(slot, Some(*asked), true),
+                Scope::Partition if self.reports.watch(slot) => {
+                    new(slot, Some(*asked), Purpose::Records)
+                }
                 Scope::Partition => continue,
                 Scope::Owner => Rc::clone(for_records.get_or_insert_with(|| {
                     assert!(self.reports.watch(slot), "an owner watches twice for one wait");
-                    new(slot, None, true)
+                    new(slot, None, Purpose::Records)
                 })),
             };
             let Ok(replica) = owner.replicas.leader(*place) else {
@@ -146,8 +168,12 @@ impl SessionWatch {
             let (log, mut seen) = (&replica.log, plan.bounds.high_watermark);
             if visibility == Visibility::LogEnd {
                 // A follower is not woken for the high watermark, but its response has the latest.
-                let watch = for_offsets.get_or_insert_with(|| new(slot, None, false));
-                log.watch(Visibility::HighWatermark, seen, watch.clone());
+                let new = || new(slot, None, Purpose::Offsets(watch.clone()));
+                let beside = match self.scope {
+                    Scope::Partition => new(),
+                    Scope::Owner => Rc::clone(for_offsets.get_or_insert_with(new)),
+                };
+                log.watch(Visibility::HighWatermark, seen, beside);
                 seen = plan.bounds.end;
             }
             if !wanted.is_held {
@@ -202,16 +228,23 @@ struct PartitionWatch {
     slot: usize,
     /// What a session last asked of the partition, which its later fetches do not repeat.
     quiet: Option<Asked>,
-    /// False if a change only outdates the answers, and brings no record to wake for.
-    counts: bool,
+    purpose: Purpose,
     is_spent: Cell<bool>,
+}
+
+enum Purpose {
+    Records,
+    /// A change only outdates the answers, and brings no record to wake for. It ends with the slot's watch
+    /// for records, or a high watermark that stands still would gather one for each write.
+    Offsets(Rc<PartitionWatch>),
 }
 
 impl Watcher for PartitionWatch {
     fn grew(&self, bytes: u64) {
-        let Some(session) = self.session.upgrade().filter(|_| !self.is_spent.get()) else { return };
-        self.is_spent.set(session.is_lasting() || !self.counts);
-        if session.reports.report(self.slot, if self.counts { bytes.max(1) } else { 0 })
+        let Some(session) = self.session.upgrade().filter(|_| self.is_waiting()) else { return };
+        let counts = matches!(self.purpose, Purpose::Records);
+        self.is_spent.set(session.is_lasting() || !counts);
+        if session.report(self.slot, if counts { bytes.max(1) } else { 0 })
             && let Some(owner) = self.owner.upgrade()
         {
             session.wake(&owner, self.quiet);
@@ -219,6 +252,10 @@ impl Watcher for PartitionWatch {
     }
 
     fn is_waiting(&self) -> bool {
-        !self.is_spent.get() && self.session.strong_count() > 0
+        !self.is_spent.get()
+            && match &self.purpose {
+                Purpose::Records => self.session.strong_count() > 0,
+                Purpose::Offsets(for_records) => for_records.is_waiting(),
+            }
     }
 }

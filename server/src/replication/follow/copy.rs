@@ -15,6 +15,7 @@ use tailrace_tiering::Remote;
 use tokio::task::{spawn_local, yield_now};
 
 use crate::replica::Replica;
+use crate::replication::tags;
 
 /// Other tasks get a turn each time this much has been checksummed.
 const YIELD_AFTER_BYTES: usize = 1 << 20;
@@ -70,7 +71,8 @@ pub fn decode(data: &PartitionData, batches: &[ValidBatch]) -> Result<Answer, Se
         None => (parting.end.0 >= 0).then_some(Mismatch::Diverged(parting)),
     };
     let first_batch = batches.first().map(|it| it.header().base_offset());
-    Ok(Answer { mismatch, start, high_watermark: Offset(data.high_watermark), first_batch })
+    let floor = tags::floor(&data.unknown_tagged_fields);
+    Ok(Answer { mismatch, start, high_watermark: Offset(data.high_watermark), floor, first_batch })
 }
 
 /// Carries out a `Reaction::Append`.

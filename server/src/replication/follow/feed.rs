@@ -1,10 +1,12 @@
 //! The replicas that one shard copies from one leader in one fetch class.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 use tailrace_metadata::replica::FetchClass;
 use tailrace_metadata::{NodeId, PartitionKey};
 use tailrace_runtime::Backoff;
@@ -20,11 +22,18 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 pub struct Feed {
     pub leader: NodeId,
     pub class: FetchClass,
-    /// In order of key, which keeps each topic's together.
-    pub members: RefCell<BTreeMap<PartitionKey, Rc<Member>>>,
+    pub members: RefCell<IndexMap<PartitionKey, Rc<Member>, FxBuildHasher>>,
+    /// Those that have come, gone or been answered since the last fetch.
+    pub due: RefCell<BTreeSet<PartitionKey>>,
     /// Rung when a member has come, or the last has gone.
     pub changed: Notify,
     pub task: Cell<Option<AbortHandle>>,
+}
+
+impl Feed {
+    pub fn make_due(&self, key: PartitionKey) {
+        self.due.borrow_mut().insert(key);
+    }
 }
 
 pub struct Member {

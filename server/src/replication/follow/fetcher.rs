@@ -13,15 +13,19 @@ use kafka_protocol::messages::fetch_response::PartitionData;
 use kafka_protocol::messages::{BrokerId, FetchRequest, FetchResponse};
 use rustc_hash::FxHashMap;
 use tailrace_config::keys::FOLLOWER_REPLICATION_THROTTLED_RATE as THROTTLED_RATE;
+use tailrace_engine::Offset;
 use tailrace_engine::batch::ValidBatch;
 use tailrace_metadata::replica::{FetchClass, Origin, Position, Reaction};
 use tailrace_metadata::{NodeId, PartitionKey, TopicId};
 use tailrace_protocol::client::Connection;
 use tailrace_tiering::Remote;
 use tokio::sync::Notify;
+use tokio::task::spawn_local;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::choice::{BUSY_RECHECK, Choice};
 use super::copy::{self, Setback};
+use super::disks::Disks;
 use super::feed::{Feed, Member, Retry};
 use super::session::Session;
 use crate::catalog::CurrentCatalog;
@@ -35,8 +39,8 @@ const FETCH_VERSION: i16 = 15;
 /// so that a new member does not keep producers waiting for the rest of `replica.fetch.wait.max.ms`.
 const GIVE_UP_AFTER: Duration = Duration::from_millis(20);
 
-/// How soon a replica that is busy is looked at again.
-const BUSY_RECHECK: Duration = Duration::from_millis(20);
+/// What a partition takes in a response, apart from its records.
+const ANSWER_BYTES: usize = 64;
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -46,18 +50,24 @@ pub struct Feeds {
     replication: Arc<Replication>,
     catalog: CurrentCatalog,
     remote: Arc<Remote>,
-    /// For what they have all fetched and not yet written.
-    budget_bytes: usize,
+    disks: Disks,
 }
 
 impl Feeds {
+    /// `budget_bytes` is for what they have all fetched and not yet written.
     pub fn new(
         replication: Arc<Replication>,
         catalog: CurrentCatalog,
         remote: Arc<Remote>,
         budget_bytes: usize,
     ) -> Feeds {
-        Feeds { feeds: RefCell::default(), replication, catalog, remote, budget_bytes }
+        Feeds {
+            feeds: RefCell::default(),
+            replication,
+            catalog,
+            remote,
+            disks: Disks::new(budget_bytes),
+        }
     }
 
     /// Takes a replica out of the feed of its origin `before`, and puts it in that of its present one.
@@ -72,17 +82,18 @@ impl Feeds {
             return;
         }
         if let Some(feed) = before.and_then(|it| feeds.get(&(it.leader, it.class))) {
-            feed.members.borrow_mut().remove(&key);
+            feed.members.borrow_mut().swap_remove(&key);
+            feed.make_due(key);
             if feed.members.borrow().is_empty() {
                 feed.changed.notify_one();
             }
         }
         let Some(Origin { leader, class, .. }) = now else { return };
         let feed = feeds.entry((leader, class)).or_insert_with(|| {
-            let (members, task) = Default::default();
-            let feed = Rc::new(Feed { leader, class, members, changed: Notify::new(), task });
+            let (members, due, task) = Default::default();
+            let feed = Rc::new(Feed { leader, class, members, due, changed: Notify::new(), task });
             let fetcher = Fetcher { all: self.clone(), feed: feed.clone() };
-            feed.task.set(Some(tokio::task::spawn_local(fetcher.run()).abort_handle()));
+            feed.task.set(Some(spawn_local(fetcher.run()).abort_handle()));
             feed
         });
         let member = Member {
@@ -90,7 +101,9 @@ impl Feeds {
             retry: Retry::new(self.replication.config.max_backoff),
             is_cutting: false.into(),
         };
+        self.disks.add(replica.dir);
         feed.members.borrow_mut().insert(key, Rc::new(member));
+        feed.make_due(key);
         feed.changed.notify_one();
     }
 
@@ -135,9 +148,10 @@ impl Fetcher {
             connection = self.connect() => connection?,
             () = emptied => return Ok(()),
         };
+        let mut choice = Choice::new(feed);
         while !feed.members.borrow().is_empty() {
             feed.changed.notified().now_or_never();
-            let request = match self.next_request(&mut session) {
+            let request = match self.next_request(&mut session, &mut choice) {
                 Ok(request) => request,
                 Err(until) => {
                     let _ = timeout_at(until, feed.changed.notified()).await;
@@ -166,40 +180,41 @@ impl Fetcher {
     }
 
     /// The next fetch, or when to try again.
-    fn next_request(&self, session: &mut Session) -> Result<FetchRequest, Instant> {
+    fn next_request(
+        &self,
+        session: &mut Session,
+        choice: &mut Choice,
+    ) -> Result<FetchRequest, Instant> {
         let (shared, catalog, now) =
             (&self.all.replication, self.all.catalog.get(), Instant::now());
         let epoch = catalog.own_epoch.ok_or(now + BUSY_RECHECK)?;
         let mut wake = now + shared.config.fetch_wait;
-        let share_bytes = self.all.budget_bytes / self.all.feeds.borrow().len().max(1);
+        let share_bytes = self.all.disks.response_bytes(self.all.feeds.borrow().len());
         let mut max_bytes = shared.config.response_max_bytes.min(share_bytes);
         if let Some(rate) = self.throttle() {
             let allowance = shared.follower_throttle.allowance(rate);
             max_bytes = max_bytes.min(allowance.map_err(|wait| wake.min(now + wait))?);
         }
-        let mut wanted: BTreeMap<PartitionKey, Position> = BTreeMap::new();
-        for (key, member) in self.feed.members.borrow().iter() {
-            let (is_changing, position) =
-                member.replica.look(|machine, log| (machine.is_changing(), machine.position(log)));
-            let is_busy = is_changing || member.is_cutting.get();
-            match member.retry.until(now).or(is_busy.then_some(now + BUSY_RECHECK)) {
-                Some(until) => wake = wake.min(until),
-                None if member.replica.log.check().is_err() => {}
-                None => wanted.extend(position.map(|it| (*key, it))),
-            }
+        let backed_up = self.all.disks.backed_up(self.is_in_sync());
+        if let Some(until) = choice.update((&self.feed, session), backed_up, now) {
+            wake = wake.min(until);
         }
-        if wanted.is_empty() {
+        if session.is_empty() {
             return Err(wake);
         }
         let follower = ReplicaState::default()
             .with_replica_id(BrokerId(shared.node.0))
             .with_replica_epoch(epoch.0);
         Ok(session
-            .request(wanted, shared.config.partition_max_bytes)
+            .request(shared.config.partition_max_bytes)
             .with_replica_state(follower)
             .with_max_wait_ms((wake - now).as_millis().max(1) as i32)
             .with_min_bytes(shared.config.fetch_min_bytes)
             .with_max_bytes(max_bytes as i32))
+    }
+
+    fn is_in_sync(&self) -> bool {
+        self.feed.class == FetchClass::InSync
     }
 
     fn throttle(&self) -> Option<u64> {
@@ -209,7 +224,7 @@ impl Fetcher {
 
     /// Checks every partition's records, and then writes them all at once.
     async fn copy(&self, session: &Session, response: FetchResponse) {
-        let (mut copies, mut unyielded_bytes, mut total_bytes) = (Vec::new(), 0, 0);
+        let (mut checked, mut unyielded_bytes, mut record_bytes) = (Vec::new(), 0, 0);
         for topic in response.responses {
             for mut answer in topic.partitions {
                 let key =
@@ -217,37 +232,45 @@ impl Fetcher {
                 let member = self.feed.members.borrow().get(&key).cloned();
                 let Some((member, asked)) = member.zip(session.asked(key)) else { continue };
                 let records = answer.records.take().unwrap_or_default();
-                total_bytes += records.len();
+                record_bytes += records.len();
                 let batches = copy::check(records, asked, &mut unyielded_bytes).await;
-                copies.push(async move {
-                    if let Err(setback) = self.react((key, &member), asked, &answer, batches).await
-                    {
-                        settle(&member, Err(setback));
-                    }
-                });
+                checked.push((key, member, asked, answer, batches));
             }
         }
         if let Some(rate) = self.throttle() {
-            self.all.replication.follower_throttle.charge(rate, total_bytes);
+            self.all.replication.follower_throttle.charge(rate, record_bytes);
         }
-        join_all(copies).await;
+        let response_bytes = record_bytes + checked.len() * ANSWER_BYTES;
+        let mut by_disk: BTreeMap<usize, Vec<_>> = BTreeMap::new();
+        for (key, member, asked, answer, batches) in checked {
+            self.feed.make_due(key);
+            match self.react((key, &member), asked, &answer, batches) {
+                Ok(Some(append)) if append.batches.is_empty() => append.write().await,
+                Ok(Some(append)) => by_disk.entry(member.replica.dir).or_default().push(append),
+                Ok(None) => {}
+                Err(setback) => settle(&member, Err(setback)),
+            }
+        }
+        let writes = by_disk.into_iter().map(|(dir, appends)| {
+            (dir, spawn_local(join_all(appends.into_iter().map(Append::write)).map(drop)))
+        });
+        self.all.disks.await_writes(self.is_in_sync(), writes.collect(), response_bytes).await;
     }
 
-    /// Returns once the batches are written, or a cut has begun.
-    async fn react(
+    /// Returns what is to be written, or begins a cut.
+    fn react(
         &self,
         (key, member): (PartitionKey, &Rc<Member>),
         asked: Position,
         data: &PartitionData,
         batches: Result<Vec<ValidBatch>, Setback>,
-    ) -> Result<(), Setback> {
+    ) -> Result<Option<Append>, Setback> {
         let (replica, batches) = (&member.replica, batches?);
         let answer = copy::decode(data, &batches)?;
         match replica.drive(|machine, log| machine.on_answer(asked, answer, log)) {
             None => member.retry.succeed(),
             Some(Reaction::Append { restart_at }) => {
-                copy::append(replica, restart_at, batches).await?;
-                member.retry.succeed();
+                return Ok(Some(Append { member: member.clone(), restart_at, batches }));
             }
             Some(Reaction::Cut(cut)) => {
                 let replica = replica.clone();
@@ -260,7 +283,21 @@ impl Fetcher {
                 });
             }
         }
-        Ok(())
+        Ok(None)
+    }
+}
+
+/// A change that has begun, and so must be written.
+struct Append {
+    member: Rc<Member>,
+    restart_at: Option<Offset>,
+    batches: Vec<ValidBatch>,
+}
+
+impl Append {
+    async fn write(self) {
+        let Append { member, restart_at, batches } = self;
+        settle(&member, copy::append(&member.replica, restart_at, batches).await);
     }
 }
 
@@ -268,7 +305,7 @@ impl Fetcher {
 fn start_cut(member: &Rc<Member>, cut: impl Future<Output = Result<(), Setback>> + 'static) {
     let member = member.clone();
     member.is_cutting.set(true);
-    tokio::task::spawn_local(async move {
+    spawn_local(async move {
         settle(&member, cut.await);
         member.is_cutting.set(false);
     });

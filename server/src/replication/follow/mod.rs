@@ -3,7 +3,9 @@
 //!
 //! So the records that it copies never cross shards.
 
+mod choice;
 mod copy;
+mod disks;
 mod feed;
 mod fetcher;
 mod session;
