@@ -263,3 +263,21 @@ tests:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples: [{ labels: '{alertname="TailraceGroupLagUnknown",instance="bad"}', value: 1 }]
+
+  - interval: 1m
+    input_series:
+      - { series: 'tailrace_log_dir_hung{instance="bad"}', values: 1+0x90 }
+      - { series: 'tailrace_log_dir_hung{instance="good"}', values: 0+0x29 1 0+0x60 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="TailraceDiskHangs",instance="bad"}', value: 1 }]
+
+  - interval: 1m
+    input_series:
+      - { series: 'tailrace_damaged_replicas{instance="bad"}', values: 1+0x90 }
+      - { series: 'tailrace_damaged_replicas{instance="good"}', values: 0+0x29 1 0+0x60 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="TailraceRepairStuck",instance="bad"}', value: 1 }]

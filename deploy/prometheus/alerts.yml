@@ -79,12 +79,26 @@ groups:
         annotations:
           summary: "{{ $labels.dir }} on {{ $labels.instance }} has {{ $value | humanizePercentage }} free"
           description: If tailrace disk does not account for it, another process is taking the space.
-      - alert: TailraceDataDamaged
-        expr: increase(tailrace_damaged_ranges_total[1h]) > 0
+      - alert: TailraceDiskHangs
+        expr: tailrace_log_dir_hung == 1
+        for: 1m
         labels: { severity: critical }
         annotations:
+          summary: "{{ $labels.dir }} on {{ $labels.instance }} does not answer"
+          description: Other replicas lead its partitions where they can. It comes back when the disk does.
+      - alert: TailraceDataDamaged
+        expr: increase(tailrace_damaged_ranges_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
           summary: "{{ $labels.instance }} has found damaged records"
-          description: Its log names the file and the offsets.
+          description: Its log names the file and the offsets. It repairs them by itself, but check the disk.
+      - alert: TailraceRepairStuck
+        expr: tailrace_damaged_replicas > 0
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value }} damaged replicas"
+          description: tailrace cluster health names the offsets, and what each repair waits for.
       - alert: TailraceSyncsSlow
         expr: histogram_quantile(0.99, rate(tailrace_device_sync_duration_seconds_bucket[5m])) > 0.1
         for: 10m

@@ -17,7 +17,7 @@ use tailrace_coordinator::txn::{self, Ending, Partition, TxnHost};
 use tailrace_coordinator::{Host, LedPartition, Outcomes};
 use tailrace_metadata::{Image, NewTopic, NodeId, Refusal};
 use tailrace_quorum::Cluster;
-use tailrace_runtime::ShardHandle;
+use tailrace_runtime::{Belief, ShardHandle};
 use tokio::sync::watch;
 
 use crate::catalog::{Catalog, Place, TopicEntry, TopicRef};
@@ -34,7 +34,7 @@ pub fn start(
     shards: ShardHandle<Shard>,
     replication: Arc<Replication>,
 ) -> (Arc<group::Coordinator>, txn::Coordinator) {
-    let host = Arc::new(BrokerHost { cluster, catalogs, shards });
+    let host = Arc::new(BrokerHost { cluster, catalogs, shards, time: replication.time.clone() });
     let groups = group::Coordinator::start(settings, host.clone());
     let for_transactions = Arc::new(BrokerTxnHost {
         node: replication.node,
@@ -50,6 +50,7 @@ struct BrokerHost {
     cluster: Cluster,
     catalogs: watch::Receiver<Catalog>,
     shards: ShardHandle<Shard>,
+    time: Arc<Belief>,
 }
 
 impl BrokerHost {
@@ -77,7 +78,8 @@ impl Host for BrokerHost {
 
     fn led_partitions(&self, topic: &str) -> Vec<LedPartition> {
         let lead = |place: Place| {
-            let log = InternalLog::new(self.shards.clone(), self.catalogs.clone(), place);
+            let (shards, catalogs) = (self.shards.clone(), self.catalogs.clone());
+            let log = InternalLog::new(shards, catalogs, self.time.clone(), place);
             LedPartition { key: place.key, epoch: place.epoch, log: Box::new(log) }
         };
         self.entry(topic).iter().flat_map(|entry| entry.places()).map(lead).collect()

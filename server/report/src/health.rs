@@ -7,6 +7,8 @@ use std::fmt;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::DescribeLogDirsResponse;
 
+use crate::sickness::{Damaged, Repair, Sickness, Stalled};
+
 /// A voter that the controller has not heard from for this long counts as down.
 const SILENCE_MS: i64 = 10_000;
 
@@ -33,6 +35,7 @@ pub struct Broker {
     pub state: State,
     /// The log directories that it says have failed, or its refusal to say.
     pub offline_dirs: Result<Vec<String>, ResponseError>,
+    pub sickness: Sickness,
 }
 
 /// Whether a broker takes part in the cluster.
@@ -76,6 +79,10 @@ pub enum NodeProblem<'a> {
     DirectoryOffline(i32, &'a str),
     /// This broker refuses to describe its log directories.
     DirectoriesUnknown(i32, ResponseError),
+    DirectoryStalled(i32, &'a Stalled),
+    ReplicaDamaged(i32, &'a Damaged),
+    /// This broker has so many damaged replicas that it has not named.
+    MoreDamaged(i32, usize),
 }
 
 /// What is wrong with a partition, the worst first.
@@ -111,7 +118,7 @@ impl Nodes {
                 silent.map(|(&id, _)| NodeProblem::VoterSilent(id)).collect()
             }
         };
-        for (&id, Broker { state, offline_dirs }) in &self.brokers {
+        for (&id, Broker { state, offline_dirs, sickness }) in &self.brokers {
             problems
                 .extend((*state != State::Active).then_some(NodeProblem::BrokerAway(id, state)));
             match offline_dirs {
@@ -120,6 +127,12 @@ impl Nodes {
                 }
                 Err(refusal) => problems.push(NodeProblem::DirectoriesUnknown(id, *refusal)),
             }
+            problems
+                .extend(sickness.stalled.iter().map(|it| NodeProblem::DirectoryStalled(id, it)));
+            problems.extend(sickness.damaged.iter().map(|it| NodeProblem::ReplicaDamaged(id, it)));
+            problems.extend(
+                (sickness.omitted > 0).then_some(NodeProblem::MoreDamaged(id, sickness.omitted)),
+            );
         }
         problems
     }
@@ -173,6 +186,12 @@ impl NodeProblem<'_> {
             NodeProblem::BrokerAway(..) => "broker-fenced",
             NodeProblem::DirectoryOffline(..) => "directory-offline",
             NodeProblem::DirectoriesUnknown(..) => "directories-unknown",
+            NodeProblem::DirectoryStalled(_, Stalled { is_hung: true, .. }) => "directory-hung",
+            NodeProblem::DirectoryStalled(..) => "directory-full",
+            NodeProblem::ReplicaDamaged(_, Damaged { repair: Repair::NoCopy, .. }) => {
+                "records-lost"
+            }
+            NodeProblem::ReplicaDamaged(..) | NodeProblem::MoreDamaged(..) => "replica-damaged",
         }
     }
 }
@@ -193,6 +212,13 @@ impl fmt::Display for NodeProblem<'_> {
             NodeProblem::DirectoryOffline(id, dir) => write!(f, "{dir} is offline on broker {id}."),
             NodeProblem::DirectoriesUnknown(id, refusal) => {
                 write!(f, "Broker {id} does not describe its log directories: {refusal}.")
+            }
+            NodeProblem::DirectoryStalled(id, Stalled { dir, is_hung }) => {
+                write!(f, "{dir} {} on broker {id}.", if *is_hung { "hangs" } else { "is full" })
+            }
+            NodeProblem::ReplicaDamaged(id, damaged) => write!(f, "On broker {id}, {damaged}."),
+            NodeProblem::MoreDamaged(id, count) => {
+                write!(f, "Broker {id} has {count} more damaged replica(s).")
             }
         }
     }
@@ -252,7 +278,11 @@ mod tests {
     fn broker_that_refuses_to_describe_its_directories_is_not_taken_for_sound() {
         let code = ResponseError::ClusterAuthorizationFailed.code();
         let denial = DescribeLogDirsResponse::default().with_error_code(code);
-        let broker = Broker { state: State::Active, offline_dirs: offline_dirs(&denial) };
+        let broker = Broker {
+            state: State::Active,
+            offline_dirs: offline_dirs(&denial),
+            sickness: Sickness::default(),
+        };
         let nodes = Nodes { quorum: Quorum::Unknown, brokers: [(2, broker)].into() };
         let kinds = Vec::from_iter(nodes.problems().iter().map(NodeProblem::kind));
         assert_eq!(kinds, ["directories-unknown"]);

@@ -7,4 +7,5 @@
 
 pub mod disk;
 pub mod health;
+pub mod sickness;
 pub mod status;

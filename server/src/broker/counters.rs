@@ -18,6 +18,8 @@ pub struct Counters {
     pub syncs: u64,
     /// Calls, replies and wakes that one shard posted to another.
     pub crossings: u64,
+    /// Times that replication has looked at a replica.
+    pub replica_looks: u64,
 }
 
 impl Counters {
@@ -30,6 +32,7 @@ impl Counters {
             write_submits: self.write_submits + shard.write_submits.get(),
             syncs: self.syncs + shard.syncs.get(),
             crossings: self.crossings + shard.crossings.get(),
+            replica_looks: self.replica_looks + shard.replica_looks.get(),
         }
     }
 }

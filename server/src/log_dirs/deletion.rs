@@ -49,9 +49,12 @@ impl Deletions {
         }
         for (index, dir) in self.dirs.clone().iter().enumerate().filter(|(_, dir)| dir.is_online())
         {
-            if let Err(error) = self.sweep(image, index, dir).await {
-                tracing::error!("{error}");
-                is_done = false;
+            match self.sweep(image, index, dir).await {
+                Ok(is_swept) => is_done &= is_swept,
+                Err(error) => {
+                    tracing::error!("{error}");
+                    is_done = false;
+                }
             }
         }
         let finished = self.holders.iter().filter(|(_, dirs)| dirs.is_empty()).map(|(&id, _)| id);
@@ -63,28 +66,38 @@ impl Deletions {
         is_done
     }
 
-    async fn sweep(&mut self, image: &Arc<Image>, index: usize, dir: &LogDir) -> Result<()> {
+    /// False if the directory hangs.
+    async fn sweep(&mut self, image: &Arc<Image>, index: usize, dir: &LogDir) -> Result<bool> {
         let is_here = |id: &TopicId| self.holders.get(id).is_some_and(|dirs| dirs.contains(&index));
         let deleted = image.deleted_on(self.node).filter(|(id, _)| is_here(id));
         let deleted: HashSet<_> = deleted.map(|(id, name)| (name.to_owned(), id)).collect();
         if deleted.is_empty() && !self.unswept.contains(&index) {
-            return Ok(());
+            return Ok(true);
+        }
+        if dir.is_discarding() {
+            return Ok(false);
         }
         let (image, node) = (image.clone(), self.node);
+        let discarding = dir.begin_discard();
         let doom = move |disk: &Disk, root: &Path| {
             let moved = |name: &str, index| {
                 let topic = image.topic(name)?;
                 (!topic.partition(index)?.replicas.contains(&node)).then_some(topic.id)
             };
+            let _discarding = discarding;
             partition_dirs::doom(disk, root, &deleted, moved)
         };
-        let doomed = dir.run(doom).await?;
+        let doomed = tokio::select! {
+            biased;
+            doomed = dir.run(doom) => doomed?,
+            () = dir.hung() => return Ok(false),
+        };
         self.unswept.remove(&index);
         self.holders.values_mut().for_each(|dirs| _ = dirs.remove(&index));
         // This list includes what an earlier removal has not reached.
         let removal = tokio::spawn(remove(dir.disk.clone(), doomed));
         self.removals.insert(index, removal).inspect(|earlier| earlier.abort());
-        Ok(())
+        Ok(true)
     }
 }
 

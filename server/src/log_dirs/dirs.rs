@@ -5,8 +5,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
+use tailrace_metadata::Ailment;
 use tailrace_quorum::{DataDir, IDENTITY_NAME};
+use tailrace_report::sickness::Sickness;
 use tailrace_runtime::{BlockingPool, Devices, Disk, Error, Result, Space};
+use tokio::sync::watch;
 
 /// How often each directory is looked at: whether it is still there, and how much room it has.
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -16,6 +19,9 @@ pub struct LogDir {
     pub disk: Disk,
     /// As last measured, so that no request waits for a disk that hangs.
     space: Mutex<Option<Space>>,
+    ailment: watch::Sender<Option<Ailment>>,
+    /// Each log that is being discarded here holds a clone.
+    discarding: Arc<()>,
 }
 
 impl LogDir {
@@ -26,11 +32,53 @@ impl LogDir {
             None => disk.keep_reserve(&dir.path, reserve_bytes).and_then(|()| disk.refresh_space()),
         };
         let space = space.map_err(|cause| disk.take_offline(cause)).ok();
-        LogDir { path: dir.path.as_path().into(), disk, space: Mutex::new(space) }
+        let (ailment, discarding) = Default::default();
+        LogDir {
+            path: dir.path.as_path().into(),
+            disk,
+            space: Mutex::new(space),
+            ailment,
+            discarding,
+        }
     }
 
     pub fn is_online(&self) -> bool {
         self.disk.check().is_ok()
+    }
+
+    /// Whether it hangs or is full.
+    pub fn ailment(&self) -> Option<Ailment> {
+        *self.ailment.borrow()
+    }
+
+    pub fn set_ailment(&self, now: Option<Ailment>) {
+        let (before, path) = (self.ailment(), self.path.display());
+        if before != now {
+            self.ailment.send_replace(now);
+            // A full disk is logged where it refuses a write.
+            match (before, now) {
+                (_, Some(Ailment::Hung)) => tracing::error!("the disk under {path} hangs"),
+                (Some(Ailment::Hung), _) if self.is_online() => {
+                    tracing::info!("the disk under {path} answers again")
+                }
+                _ => {}
+            }
+        }
+    }
+
+    /// Finishes once it hangs.
+    pub async fn hung(&self) {
+        let _ = self.ailment.subscribe().wait_for(|it| *it == Some(Ailment::Hung)).await;
+    }
+
+    /// Until the result is dropped, a log may still write to its directory by name. So no directory is
+    /// made or removed here meanwhile.
+    pub fn begin_discard(&self) -> Arc<()> {
+        self.discarding.clone()
+    }
+
+    pub fn is_discarding(&self) -> bool {
+        Arc::strong_count(&self.discarding) > 1
     }
 
     pub fn space(&self) -> Option<Space> {
@@ -67,7 +115,7 @@ impl LogDir {
 
 /// Never empty. Elsewhere a directory is named by its index here.
 #[derive(Clone)]
-pub struct LogDirs(Arc<[LogDir]>);
+pub struct LogDirs(Arc<[LogDir]>, watch::Sender<Arc<Sickness>>);
 
 impl LogDirs {
     /// Sets each directory's reserve aside, or releases it if the disk is full. It blocks.
@@ -79,7 +127,19 @@ impl LogDirs {
         let devices = Devices::default();
         LogDirs(
             dirs.iter().map(|dir| LogDir::open(dir, new_disk(), &devices, reserve_bytes)).collect(),
+            watch::Sender::default(),
         )
+    }
+
+    /// What ails them, and the replicas in them.
+    pub fn sickness(&self) -> watch::Receiver<Arc<Sickness>> {
+        self.1.subscribe()
+    }
+
+    pub fn set_sickness(&self, now: Sickness) {
+        if **self.1.borrow() != now {
+            self.1.send_replace(Arc::new(now));
+        }
     }
 
     /// The disk of the directory at `path`.

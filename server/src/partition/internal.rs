@@ -1,6 +1,7 @@
 //! A partition of an internal topic, as its coordinator on the control runtime writes and reads it.
 
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,7 +12,7 @@ use tailrace_engine::Offset;
 use tailrace_engine::batch::{Check, ValidBatch};
 use tailrace_engine::local::{ReadRequest, Visibility};
 use tailrace_metadata::replica::Acks;
-use tailrace_runtime::{IoOwner, ShardHandle};
+use tailrace_runtime::{Belief, IoOwner, ShardHandle, Time, now_ms};
 use tokio::sync::watch;
 
 use crate::catalog::{Catalog, Place, TopicRef};
@@ -22,6 +23,7 @@ use crate::shard::Shard;
 pub struct InternalLog {
     shards: ShardHandle<Shard>,
     catalogs: watch::Receiver<Catalog>,
+    time: Arc<Belief>,
     place: Place,
 }
 
@@ -29,9 +31,10 @@ impl InternalLog {
     pub fn new(
         shards: ShardHandle<Shard>,
         catalogs: watch::Receiver<Catalog>,
+        time: Arc<Belief>,
         place: Place,
     ) -> Self {
-        InternalLog { shards, catalogs, place }
+        InternalLog { shards, catalogs, time, place }
     }
 }
 
@@ -94,5 +97,9 @@ impl StateLog for InternalLog {
     fn max_batch_bytes(&self) -> usize {
         let topic = TopicRef::Id(self.place.key.topic);
         self.catalogs.borrow().topic(&topic).map_or(0, |it| it.rules.max_bytes)
+    }
+
+    fn time(&self) -> Time {
+        self.time.time(now_ms())
     }
 }

@@ -2,8 +2,10 @@
 //! the controller what only they know.
 
 mod lifecycle;
+mod overdue;
 mod reconciler;
 mod review;
 
+pub use overdue::Overdue;
 pub use reconciler::Reconciler;
 pub use review::review_replicas;

@@ -3,7 +3,7 @@
 //! Logs are opened before the shards get the catalog that names them, so a client never hears of a
 //! partition that cannot take a write yet.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,14 +13,16 @@ use imbl::ordmap::DiffItem;
 use tailrace_config::Settings;
 use tailrace_engine::Result;
 use tailrace_engine::local::Upkeep;
-use tailrace_metadata::{Image, NodeId, PartitionKey, RemoteSegments, TopicId};
+use tailrace_metadata::{
+    Ailment, FeatureLevel, Image, NodeId, PartitionKey, RemoteSegments, TopicId,
+};
 use tailrace_quorum::Cluster;
 use tailrace_runtime::{Error, ShardHandle};
 use tailrace_tiering::Remote;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::lifecycle::{self, Opening};
+use super::lifecycle::{self, Opening, Setback};
 use crate::catalog::{Catalog, TopicEntry};
 use crate::log_dirs::{Deletions, Home, LogDir, LogDirs, Placement, partition_dirs};
 use crate::replication::Replication;
@@ -28,6 +30,9 @@ use crate::shard::{Shard, on_every_shard};
 
 /// How often work that failed, such as opening a log on a full disk, is tried again.
 const RETRY_EVERY: Duration = Duration::from_secs(10);
+
+/// The same for a log whose disk hangs, which may have a role to take as soon as it is back.
+const RETRY_HUNG_EVERY: Duration = Duration::from_millis(500);
 
 pub struct Reconciler {
     /// Without the dynamic values.
@@ -47,9 +52,10 @@ pub struct Reconciler {
     deletions: Deletions,
     catalog: watch::Sender<Catalog>,
     next_shard: usize,
-    /// Topics with a log that would not open, and may yet.
+    /// Topics with a log that would not open or take its role, and may yet.
     unopened: HashSet<TopicId>,
     must_retry: bool,
+    retry_every: Duration,
 }
 
 impl Reconciler {
@@ -78,6 +84,7 @@ impl Reconciler {
             next_shard: 0,
             unopened: HashSet::new(),
             must_retry: false,
+            retry_every: RETRY_EVERY,
         };
         reconciler.step().await;
         if !reconciler.remote.has_store() && !reconciler.segments.is_empty() {
@@ -88,8 +95,13 @@ impl Reconciler {
         }
         let settings = reconciler.catalog.borrow().settings.clone();
         settings.hidden_values().iter().for_each(|line| tracing::warn!("{line}"));
+        let compares_clocks = !reconciler.cluster.is_alone()
+            && reconciler.cluster.feature_level() >= FeatureLevel::HEALING;
         let start_upkeep = async move |shard: Rc<Shard>| {
             let config = settings.broker();
+            if compares_clocks {
+                shard.agree_on_time(None);
+            }
             shard.logs.start_upkeep(Upkeep {
                 check_interval: config.retention_check_interval,
                 cleaner_backoff: config.cleaner_backoff,
@@ -132,7 +144,7 @@ impl Reconciler {
                 () = sleep_until(retry_at), if self.must_retry => {}
             }
             self.step().await;
-            retry_at = Instant::now() + RETRY_EVERY;
+            retry_at = Instant::now() + self.retry_every;
         }
     }
 
@@ -241,9 +253,12 @@ impl Reconciler {
     async fn open_logs(&mut self, topics: Vec<Arc<TopicEntry>>, catalog: &mut Catalog) {
         let mut candidates: Vec<usize> =
             (0..self.dirs.len()).filter(|&dir| self.dirs[dir].is_online()).collect();
-        if candidates.iter().any(|&dir| self.dirs[dir].disk.has_room()) {
-            candidates.retain(|&dir| self.dirs[dir].disk.has_room());
-        }
+        let fitness = |dir: usize| {
+            (self.dirs[dir].ailment() != Some(Ailment::Hung), self.dirs[dir].disk.has_room())
+        };
+        let ranked = Vec::from_iter(candidates.iter().map(|&dir| (fitness(dir), dir)));
+        let best = ranked.iter().map(|it| it.0).max();
+        candidates.retain(|&dir| best.is_some_and(|best| ranked.contains(&(best, dir))));
         let (mut logs, takes_part) = (Vec::new(), catalog.own_epoch.is_some());
         for topic in &topics {
             for place in topic.replicas() {
@@ -259,13 +274,19 @@ impl Reconciler {
         let logs: Arc<[Opening]> = logs.into();
         let shared = logs.clone();
         let failed = on_every_shard(&self.shards, |it| lifecycle::open_logs(it, shared)).await;
-        let failed: HashSet<PartitionKey> = failed.into_iter().flatten().flatten().collect();
+        let failed: HashMap<PartitionKey, Setback> =
+            failed.into_iter().flatten().flatten().collect();
         // Only a restart brings a directory back.
         let may_yet_open = |it: &&Opening| {
-            failed.contains(&it.place.key) && it.dir.is_some_and(|dir| self.dirs[dir].is_online())
+            failed.contains_key(&it.place.key)
+                && it.dir.is_some_and(|dir| self.dirs[dir].is_online())
         };
         self.unopened = logs.iter().filter(may_yet_open).map(|it| it.place.key.topic).collect();
-        catalog.set_offline(failed);
+        let hangs = failed.values().any(|it| *it != Setback::Failed);
+        self.retry_every = if hangs { RETRY_HUNG_EVERY } else { RETRY_EVERY };
+        catalog.set_offline(
+            failed.into_iter().filter(|it| it.1 != Setback::Unassigned).map(|it| it.0),
+        );
     }
 
     async fn hand_out(&self, catalog: &Catalog) {

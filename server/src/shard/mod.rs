@@ -18,6 +18,8 @@ use tailrace_tiering::Remote;
 use crate::budget::Budget;
 use crate::catalog::{Catalog, CurrentCatalog};
 use crate::log_dirs::{Journals, LogDirs, ShardJournal};
+use crate::reconcile::Overdue;
+use crate::repair::Repairs;
 use crate::replica::{Replicas, Tiers};
 use crate::replication::{Replication, Roles};
 
@@ -35,6 +37,8 @@ pub struct Shard {
     pub replicas: Rc<Replicas>,
     pub tiers: Tiers,
     pub roles: Roles,
+    pub repairs: Rc<Repairs>,
+    pub overdue: Overdue,
     pub retries: Retries,
     pub replication: Arc<Replication>,
 }
@@ -54,6 +58,13 @@ impl Shard {
         let logs = LogContext::new(parts.io.clone(), &budget.logs, parts.max_open_files);
         Shard {
             journals: journals.add_to(&logs, &budget.logs),
+            repairs: Rc::new(Repairs::new(
+                (logs.clone(), replicas.clone()),
+                catalog.clone(),
+                replication.clone(),
+                remote.clone(),
+            )),
+            overdue: Overdue::default(),
             logs,
             tiers: Tiers::new(replicas.clone(), remote.clone()),
             roles: Roles::new(
@@ -80,5 +91,11 @@ impl Shard {
 
     pub fn catalog(&self) -> Rc<Catalog> {
         self.catalog.get()
+    }
+
+    /// Tells its logs, and the broker's coordinators, what time other brokers have.
+    pub fn agree_on_time(&self, now_ms: Option<i64>) {
+        self.logs.agree_on_time(now_ms);
+        self.replication.time.agree(now_ms);
     }
 }

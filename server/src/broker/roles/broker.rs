@@ -21,6 +21,7 @@ use crate::catalog::Catalog;
 use crate::log_dirs::Journals;
 use crate::net;
 use crate::reconcile::{Reconciler, review_replicas};
+use crate::repair::watch_replicas;
 use crate::replication::Replication;
 use crate::security::auth::create_first_users;
 use crate::shard::Shard;
@@ -46,6 +47,9 @@ pub async fn broker(
     let replay = Journals::recover(dirs, settings.broker().journal_bytes, options.cores.len());
     let Some(journals) = caller.unless_stopped(replay).await else { return Ok(()) };
     let journals = journals.map_err(Error::new)?;
+    let image = cluster.images().borrow().clone();
+    dirs.note_run(&image, replication.node, incarnation).await;
+    drop(image);
     let registration = registration(joined, &ports, incarnation).await;
     let register =
         Membership::register(cluster.clone(), settings.broker().replication, registration);
@@ -131,7 +135,7 @@ pub async fn broker(
 async fn registration(joined: Joined<'_>, ports: &ClientPorts, incarnation: Uuid) -> Registration {
     let config = joined.settings.broker();
     let is_alone = joined.cluster.is_alone();
-    let id = NodeId(config.node_id);
+    let (id, image) = (NodeId(config.node_id), joined.cluster.images().borrow().clone());
     Registration {
         broker: BrokerMeta { id, rack: config.rack.clone(), endpoints: ports.endpoints() },
         incarnation,
@@ -139,7 +143,7 @@ async fn registration(joined: Joined<'_>, ports: &ClientPorts, incarnation: Uuid
         stopped_cleanly_in: if is_alone {
             None
         } else {
-            joined.status.dirs.stopped_cleanly_in().await
+            joined.status.dirs.stopped_cleanly_in(&image, id).await
         },
         is_ready: is_alone,
     }
@@ -187,10 +191,18 @@ async fn in_service(
             tracing::info!("node {id} with {shard_count} shards is listening on {address}");
         }
         caller.started(started);
-        if !cluster.is_alone() {
-            review_replicas(replication, cluster.clone(), shards.clone(), node.catalogs.clone())
+        let review = async {
+            if !cluster.is_alone() {
+                review_replicas(
+                    replication,
+                    cluster.clone(),
+                    shards.clone(),
+                    node.catalogs.clone(),
+                )
                 .await;
-        }
+            }
+        };
+        tokio::join!(review, watch_replicas(cluster, shards, &status.dirs, node.catalogs.clone()));
         std::future::pending().await
     };
     let error = tokio::select! {

@@ -7,6 +7,7 @@ use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use serde_json::{Value, json};
 use tailrace_config::keys::MIN_INSYNC_REPLICAS;
 use tailrace_report::health::{self, Broker, NodeProblem, Nodes, PartitionProblem, Quorum, State};
+use tailrace_report::sickness::Sickness;
 
 use super::partitions::{self, Facts};
 use super::{describe, quorum, silent_ms};
@@ -58,17 +59,21 @@ pub fn run(session: &mut Session) -> Result<()> {
 /// What the metadata says of a broker.
 pub fn registered(broker: &DescribeClusterBroker) -> Broker {
     let state = if broker.is_fenced { State::Fenced } else { State::Active };
-    Broker { state, offline_dirs: Ok(Vec::new()) }
+    Broker { state, offline_dirs: Ok(Vec::new()), sickness: Sickness::default() }
 }
 
-fn probe(session: &mut Session, listed: &DescribeClusterBroker) -> Broker {
+/// The same, with what the broker says of itself.
+pub fn probe(session: &mut Session, listed: &DescribeClusterBroker) -> Broker {
     let mut broker = registered(listed);
     if broker.state == State::Active {
         let request = DescribeLogDirsRequest::default().with_topics(Some(Vec::new()));
         // One attempt, so that each dead broker does not add its retries.
         let once = |it: &mut Session| Ok(it.call(To::Broker(listed.broker_id.0), &request));
         match session.retry_within(GLANCE, once).flatten() {
-            Ok(response) => broker.offline_dirs = health::offline_dirs(&response),
+            Ok(response) => {
+                broker.offline_dirs = health::offline_dirs(&response);
+                broker.sickness = Sickness::of(&response);
+            }
             Err(error) => broker.state = State::Unreachable(crate::explain(&error)),
         }
     }
@@ -122,7 +127,11 @@ fn node_row(problem: &NodeProblem<'_>, brokers: &[DescribeClusterBroker]) -> Val
             (format!("broker {id}"), address.unwrap_or_default())
         }
         NodeProblem::DirectoryOffline(id, dir) => (format!("broker {id}"), dir.to_owned()),
-        NodeProblem::DirectoriesUnknown(id, _) => (format!("broker {id}"), problem.to_string()),
+        NodeProblem::DirectoryStalled(id, it) => (format!("broker {id}"), it.dir.clone()),
+        NodeProblem::ReplicaDamaged(id, it) => (format!("broker {id}"), it.to_string()),
+        NodeProblem::DirectoriesUnknown(id, _) | NodeProblem::MoreDamaged(id, _) => {
+            (format!("broker {id}"), problem.to_string())
+        }
     };
     row(problem.kind(), place, detail)
 }

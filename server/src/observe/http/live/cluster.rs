@@ -7,6 +7,7 @@ use kafka_protocol::messages::DescribeLogDirsRequest;
 use tailrace_config::Address;
 use tailrace_metadata::{BrokerMeta, BrokerState, NodeId, PartitionKey, PartitionMeta};
 use tailrace_report::health::{self, Nodes, PartitionProblem, Quorum, State};
+use tailrace_report::sickness::Sickness;
 use tailrace_report::status::{Broker, Cluster, Overview};
 use tokio::task::coop::consume_budget;
 
@@ -73,18 +74,22 @@ async fn probe(status: &Status, catalog: &Catalog, peers: &Peers, id: NodeId) ->
         Some(BrokerState::Stopped) => State::Stopped,
         Some(BrokerState::Fenced) | None => State::Fenced,
     };
-    let mut offline_dirs = Ok(Vec::new());
+    let (mut offline_dirs, mut sickness) = (Ok(Vec::new()), Sickness::default());
     if id.0 == catalog.settings.broker().node_id {
         let offline = status.dirs.iter().filter(|dir| !dir.is_online());
         offline_dirs = Ok(offline.map(|dir| dir.path.display().to_string()).collect());
+        sickness = Sickness::clone(&status.dirs.sickness().borrow());
     } else if state == State::Active {
         let request = DescribeLogDirsRequest::default().with_topics(Some(Vec::new()));
         match peers.try_call((&catalog.image, id), &request, DESCRIBE_LOG_DIRS_VERSION).await {
-            Ok(response) => offline_dirs = health::offline_dirs(&response),
+            Ok(response) => {
+                offline_dirs = health::offline_dirs(&response);
+                sickness = Sickness::of(&response);
+            }
             Err(why) => state = State::Unreachable(why),
         }
     }
-    health::Broker { state, offline_dirs }
+    health::Broker { state, offline_dirs, sickness }
 }
 
 fn broker(meta: &BrokerMeta, state: &State) -> Broker {

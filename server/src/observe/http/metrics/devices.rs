@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use tailrace_metadata::Ailment;
 use tailrace_runtime::Class;
 
 use super::page::{Page, Value};
@@ -12,6 +13,24 @@ pub fn directories(page: &mut Page, dirs: &LogDirs) {
     let named = || dirs.iter().map(|dir| (dir.path.to_string_lossy(), dir));
     page.gauge("tailrace_log_dir_online", "Whether the directory is in service.")
         .by("dir", named().map(|(name, dir)| (name, dir.is_online())));
+
+    for (name, help, ailment) in [
+        ("tailrace_log_dir_hung", "Whether a write to it has taken too long.", Ailment::Hung),
+        ("tailrace_log_dir_full", "Whether it has no room for appends.", Ailment::Full),
+    ] {
+        page.gauge(name, help)
+            .by("dir", named().map(|(name, dir)| (name, dir.ailment() == Some(ailment))));
+    }
+    let sickness = dirs.sickness().borrow().clone();
+    page.gauge(
+        "tailrace_damaged_replicas",
+        "Replicas here that cannot read some of their records.",
+    )
+    .add(&[], sickness.damaged_count());
+    page.gauge("tailrace_damaged_offsets", "How many offsets they have yet to repair.")
+        .add(&[], sickness.damaged_offsets);
+    page.gauge("tailrace_unrepairable_replicas", "Those that have found no sound copy anywhere.")
+        .add(&[], sickness.without_copy);
 
     let spaces = Vec::from_iter(named().filter_map(|(name, dir)| Some((name, dir.space()?))));
     page.gauge("tailrace_log_dir_size_bytes", "The size of the directory's volume.")

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tailrace_config::Settings;
-use tailrace_metadata::NodeId;
+use tailrace_metadata::{Ailment, NodeId};
 use tailrace_quorum::Roster;
 use tailrace_report::health::Quorum;
 use tokio::sync::{Mutex, watch};
@@ -60,6 +60,7 @@ impl Readiness {
         liveness(&self.status).await?;
         let dirs = &self.status.dirs;
         let (online, all) = (dirs.iter().filter(|it| it.is_online()).count(), dirs.len());
+        let hung = dirs.iter().filter(|it| it.ailment() == Some(Ailment::Hung)).count();
         let phase = self.status.phase();
         match phase.stage {
             Stage::Recovering if phase.cluster.is_none() => {
@@ -68,6 +69,7 @@ impl Readiness {
             Stage::Recovering => Err("recovering".into()),
             Stage::Stopping => Err("stopping".into()),
             Stage::Serving if online == 0 => Err("every log directory is offline".into()),
+            Stage::Serving if hung >= online => Err("every log directory hangs".into()),
             Stage::Serving if matches!(self.quorum(), Quorum::Lost) => {
                 Err("no metadata quorum".into())
             }
