@@ -1,6 +1,6 @@
 //! What clients have been promised, the first promise broken, and what a history has been through.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Arguments;
 
 use tailrace_engine::{LeaderEpoch, Offset};
@@ -53,6 +53,17 @@ situations! {
     MoveCancelled,
     HandedOver,
     LogOffline,
+    /// A leader that was sick.
+    GaveWay,
+    /// A follower whose disk stood still.
+    SparedFromIsr,
+    RepairedFromPeer,
+    /// The peer ended, or had other records, inside the hole.
+    RepairedInPart,
+    RepairedFromStore,
+    NoSoundCopy,
+    /// A broker whose clock was ahead learned the right time.
+    ClockOutvoted,
     AllCrashed,
     Wiped,
     /// A role had to wait for the last one's writes.
@@ -81,6 +92,8 @@ pub enum Breach {
     Divergence,
     NoRecovery,
     BadMetadata,
+    /// A broker was told of a time that has not come, and would delete by it.
+    EarlyTime,
 }
 
 pub struct Audit {
@@ -98,6 +111,8 @@ pub struct Promises {
     pub committed: Records,
     /// Retention or an operator has given up the records before this.
     pub expired: Option<Offset>,
+    /// The records whose last sound copy a fault has taken.
+    pub excused: BTreeSet<Offset>,
     /// The highest epoch in which something was committed.
     committed_in: Option<LeaderEpoch>,
     leaders: BTreeMap<LeaderEpoch, NodeId>,

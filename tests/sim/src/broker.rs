@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use tailrace_metadata::replica::{Acks, Finding, offline_news};
 use tailrace_metadata::{
-    BrokerEpoch, BrokerMeta, BrokerState, Call, Heartbeat, NodeId, Registration, ReplicaReport,
+    Ailment, BrokerEpoch, BrokerMeta, BrokerState, Call, Heartbeat, NodeId, PartitionMeta,
+    Registration, ReplicaReport, SickReport,
 };
 use uuid::Uuid;
 
@@ -38,6 +39,10 @@ pub struct Broker {
     pub is_paused: bool,
     /// Whether its disk, and its way to the remote store, stand still.
     pub is_stalled: bool,
+    /// What it tells the controller of its replicas, truly or not. No report may cost a record.
+    pub ailment: Option<Ailment>,
+    /// How far its clock is ahead.
+    pub ahead_ms: i64,
     /// For each partition, the last incarnation that lost records of it, while it is damaged.
     pub damaged_in: Vec<Option<Uuid>>,
     starts: u64,
@@ -63,6 +68,8 @@ impl Broker {
             is_running: true,
             is_paused: false,
             is_stalled: false,
+            ailment: None,
+            ahead_ms: 0,
             damaged_in: vec![None; setup.partitions],
             starts: 1,
             directory: Uuid::from_u64_pair(node.0 as u64, 0),
@@ -219,8 +226,19 @@ impl Broker {
         if (round + node.0 as u32).is_multiple_of(2) {
             let version = Some(self.view.image.version());
             call(Call::Heartbeat(Heartbeat { node, epoch, version }));
+            call(Call::Clock(node, outside.now.as_millis() as i64 + self.ahead_ms));
         }
         self.review(epoch, outside).into_iter().for_each(|it| call(Call::Report(it)));
+        let news = |(at, meta): (usize, &PartitionMeta)| {
+            let damaged = self.replicas[at].log.damage.is_known().then_some(Ailment::Damaged);
+            let (own, shown) = (self.ailment.or(damaged), meta.ailment(node));
+            let is_news = meta.replicas.contains(&node) && shown.map(Ailment::as_reported) != own;
+            is_news.then_some((key(at), own))
+        };
+        let changes = Vec::from_iter(self.view.partitions().iter().enumerate().filter_map(news));
+        if !changes.is_empty() {
+            call(Call::Sick(SickReport { node, epoch, changes }));
+        }
         for (partition, replica) in self.replicas.iter().enumerate() {
             if let Some((leader, position)) = replica.next_fetch() {
                 let fetch = Fetch { partition, broker_epoch: epoch, position };

@@ -23,16 +23,17 @@ impl Consumer {
         Consumer { partition, seen: Log::default(), leader_epoch: None, latest: Offset(0) }
     }
 
-    pub fn poll(&mut self, replica: &Replica, outside: &mut Outside) {
+    pub fn poll(&mut self, replica: &mut Replica, outside: &mut Outside) {
         let Some(leader) = replica.leading().filter(|it| Some(it.epoch()) >= self.leader_epoch)
         else {
             return;
         };
         self.leader_epoch = Some(leader.epoch());
-        let (log, audit) = (&replica.log, &mut *outside.audit);
+        let is_established = leader.is_established(replica.log.bounds());
+        let (log, audit) = (&mut replica.log, &mut *outside.audit);
         let (partition, bounds, may_lose) =
             (self.partition, log.bounds(), audit.setup.allows_unclean);
-        if leader.is_established(bounds) {
+        if is_established {
             let (old, new) = (self.latest, bounds.high_watermark);
             let detail = format_args!("t-{partition}: from {old} to {new}");
             audit.require(may_lose || new >= old, Breach::WatermarkWentBack, detail);
@@ -65,7 +66,8 @@ impl Consumer {
             }
         }
         self.skip_to(bounds.start, audit);
-        held.read(self.seen.end(), bounds.high_watermark).for_each(|it| self.seen.append(it));
+        let until = log.damage.read(self.seen.end()..bounds.high_watermark);
+        held.read(self.seen.end(), until).for_each(|it| self.seen.append(it));
         let committed = &audit.partitions[partition].committed;
         let is_committed = may_lose || committed.extends(&self.seen.records);
         let detail =

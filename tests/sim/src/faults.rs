@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use tailrace_engine::Offset;
 use tailrace_metadata::replica::Acks;
-use tailrace_metadata::{Call, Election, IsrChange, NodeId};
+use tailrace_metadata::{Ailment, Call, Election, IsrChange, NodeId};
 
 use crate::audit::{Audit, Situation};
 use crate::broker::Loss;
@@ -83,7 +83,8 @@ fn use_and_mend(world: &mut World, node: i32, load: Load, rng: &mut Rng) {
     } else if broker.has_outage(Outage::Unopened) && rng.u8(..6) == 0 {
         world.open_logs(node);
     } else {
-        broker.is_stalled &= rng.u8(..4) > 0;
+        broker.ailment.take_if(|_| rng.u8(..15) == 0);
+        broker.is_stalled &= broker.ailment == Some(Ailment::Hung) || rng.u8(..4) > 0;
         for partition in 0..broker.replicas.len() {
             if world.replica(node, partition).outage.is_none() {
                 use_log(world, Target { node, partition }, load, rng);
@@ -103,7 +104,13 @@ fn use_log(world: &mut World, Target { node, partition }: Target, load: Load, rn
     if world.broker(node).is_stalled {
         return;
     }
+    if rng.u8(..5) == 0 {
+        world.repair(node, partition);
+    }
     let log = &mut world.broker(node).replicas[partition].log;
+    if rng.u8(..10) == 0 {
+        log.damage.scrub();
+    }
     if rng.u8(..15) == 0 {
         log.sync();
     }
@@ -118,7 +125,7 @@ fn use_log(world: &mut World, Target { node, partition }: Target, load: Load, rn
     }
 }
 
-const FAULTS: [fn(&mut World, Target, &mut Rng); 16] = [
+const FAULTS: [fn(&mut World, Target, &mut Rng); 20] = [
     crash,
     crash,
     crash_all,
@@ -127,6 +134,10 @@ const FAULTS: [fn(&mut World, Target, &mut Rng); 16] = [
     pause,
     stall,
     stall,
+    sicken,
+    spoil,
+    spoil_many,
+    set_clock,
     cut_link,
     isolate,
     fail_log,
@@ -183,6 +194,32 @@ fn pause(world: &mut World, Target { node, .. }: Target, _: &mut Rng) {
 fn stall(world: &mut World, Target { node, .. }: Target, _: &mut Rng) {
     world.audit.note(format_args!("the disk of {node} stalls"));
     world.broker(node).is_stalled = world.broker(node).is_running;
+}
+
+fn sicken(world: &mut World, Target { node, .. }: Target, rng: &mut Rng) {
+    let ailment = rng.choice([Ailment::Damaged, Ailment::Full, Ailment::Hung]);
+    world.audit.note(format_args!("{node} is {ailment:?}"));
+    let broker = world.broker(node);
+    broker.ailment = ailment;
+    broker.is_stalled |= broker.is_running && ailment == Some(Ailment::Hung);
+}
+
+/// A few records, or a segment's worth.
+fn spoil(world: &mut World, Target { node, partition }: Target, rng: &mut Rng) {
+    let log = &world.replica(node, partition).log;
+    let first = rng.i64(log.start().0..=log.end().0);
+    world.spoil(node, partition, Offset(first)..Offset(first + rng.i64(1..8)));
+}
+
+fn spoil_many(world: &mut World, target: Target, rng: &mut Rng) {
+    for node in 1..=world.audit.setup.brokers {
+        spoil(world, Target { node, ..target }, rng);
+    }
+}
+
+fn set_clock(world: &mut World, _: Target, rng: &mut Rng) {
+    const MONTH_MS: i64 = 30 * 86_400_000;
+    world.broker(1).ahead_ms = [0, MONTH_MS, -MONTH_MS][rng.usize(..3)];
 }
 
 fn cut_link(world: &mut World, Target { node, .. }: Target, rng: &mut Rng) {

@@ -3,7 +3,8 @@
 //!
 //! The fault budget: let m be the lowest `min.insync.replicas` that any broker has in a history. A broker
 //! is damaged from when it loses records until it is in their partition's ISR again. At most m - 1 are
-//! damaged at once. Every other fault is unlimited. Histories with unclean elections have no budget, and
+//! damaged at once. One broker's clock may be wrong. Records may be spoiled on any number of disks, and only such a
+//! fault, or the removal of a replica, may take a record's last sound copy. Every other fault is unlimited. Histories with unclean elections have no budget, and
 //! promise only that replicas converge and that consumers notice what they lost.
 //!
 //! `TAILRACE_SEEDS=N` runs N histories. One that fails prints its seed and its events. The script
@@ -19,6 +20,7 @@ mod log;
 mod network;
 mod quorum;
 mod records;
+mod repair;
 mod replica;
 mod scripts;
 mod seeds;

@@ -1,6 +1,7 @@
 //! Messages on their way, which may be late, doubled or lost.
 
 use fastrand::Rng;
+use tailrace_engine::Offset;
 use tailrace_metadata::replica::{Answer, Position};
 use tailrace_metadata::{BrokerEpoch, Call, NodeId};
 
@@ -20,6 +21,8 @@ pub struct Fetch {
 pub struct Fetched {
     pub answer: Answer,
     pub records: Vec<Record>,
+    /// Those of them that compaction has removed.
+    pub removed: Vec<Offset>,
 }
 
 #[derive(Clone, Debug)]

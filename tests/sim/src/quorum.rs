@@ -136,7 +136,14 @@ impl Quorum {
             _ => None,
         };
         let now = ROUND * network.round;
+        let now_ms = now.as_millis() as i64;
+        let is_ahead = matches!(call, Call::Clock(_, ms) if ms > now_ms);
         let (plan, reply) = self.controller.handle(now, &view.image, &|_| policy, call);
+        if let Ok(Reply::Time(Some(time_ms))) = reply {
+            audit.count_if(is_ahead, Situation::ClockOutvoted);
+            let detail = format_args!("{time_ms} at {now_ms}");
+            audit.require(time_ms <= now_ms, Breach::EarlyTime, detail);
+        }
         if let Some(situation) = if_granted {
             audit.count_if(reply == Ok(Reply::Each(vec![Ok(())])), situation);
         }
@@ -224,6 +231,13 @@ fn check_change(old: &PartitionMeta, new: &PartitionMeta, image: &Image, audit: 
         audit.count_if(old.eligible.contains(&leader), Situation::ElectedEligible);
         audit.count_if(old.last_known.contains(&leader), Situation::ElectedLongest);
     }
+    let is_sick =
+        |node: NodeId| old.ailment(node).or(new.ailment(node)).is_some() && image.is_active(node);
+    let gave_way = old.leader.is_some_and(is_sick) && new.leader.is_some_and(|it| !is_sick(it));
+    audit.count_if(gave_way, Situation::GaveWay);
+    let is_spared =
+        |node: &NodeId| new.is_stalled(*node) && image.is_active(*node) && !new.isr.contains(node);
+    audit.count_if(old.isr.iter().any(is_spared), Situation::SparedFromIsr);
     let has_moved = old.adding.iter().any(|it| new.isr.contains(it)) && !new.is_moving();
     audit.count_if(has_moved, Situation::MoveFinished);
 }

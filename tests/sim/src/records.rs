@@ -39,6 +39,10 @@ impl Records {
         self.values.push(value);
     }
 
+    pub fn value(&self, offset: Offset) -> Option<u32> {
+        self.values.get((offset.0 as usize).checked_sub(self.start)?).copied()
+    }
+
     pub fn read(&self, from: Offset, until: Offset) -> impl Iterator<Item = Record> {
         (from.0..until.0).map(Offset).map(|offset| Record {
             offset,

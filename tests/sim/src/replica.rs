@@ -8,23 +8,26 @@ use tailrace_engine::format::Epochs;
 use tailrace_engine::local::{Bounds, Tiered};
 use tailrace_engine::{LeaderEpoch, Offset};
 use tailrace_metadata::replica::{
-    self, Acks, Action, Answer, Assignment, Cut, Driver, Finding, Leader, Log as _, Machine,
-    Mismatch, Position, Progress, Reaction, Sequence, Step, Waiter,
+    self, Acks, Action, Answer, Assignment, Compacted, Cut, Driver, Finding, Leader, Log as _,
+    Machine, Mismatch, Position, Progress, Reaction, Sequence, Step, Waiter,
 };
 use tailrace_metadata::{Image, NodeId, PartitionMeta};
 
-use crate::audit::{Audit, Situation};
+use crate::audit::{Audit, Breach, Situation};
 use crate::log::Log;
 use crate::network::{Fetch, Fetched};
 use crate::quorum::View;
 use crate::records::Record;
-use crate::setup::{Flaw, MAX_LAG, key};
+use crate::setup::{Flaw, MAX_LAG, ROUND, key};
 use crate::store::Store;
 
 /// A producer that never gives up.
 pub const ALL: Acks = Acks::All(Duration::MAX);
 
 const RECORDS_PER_FETCH: i64 = 6;
+
+/// How many rounds apart a settled replica is reviewed.
+const SWEEP_ROUNDS: u128 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outage {
@@ -79,7 +82,7 @@ struct Write {
 }
 
 enum Change {
-    Append { restart_at: Option<Offset>, records: Vec<Record> },
+    Append { restart_at: Option<Offset>, records: Vec<Record>, removed: Vec<Offset> },
     Cut(Cut, Option<Epochs>),
 }
 
@@ -111,6 +114,14 @@ impl replica::Log for Acting<'_> {
     fn tiered(&self) -> Option<Tiered> {
         self.log.tiered
     }
+
+    fn compacted(&self) -> Compacted {
+        self.log.compacted()
+    }
+
+    fn is_damaged(&self) -> bool {
+        self.log.is_damaged()
+    }
 }
 
 impl Driver<Record> for Acting<'_> {
@@ -119,6 +130,10 @@ impl Driver<Record> for Acting<'_> {
             Action::BeginEpoch(epoch) => self.log.begin_epoch(epoch),
             Action::SetCommit(commit) => self.log.set_commit(commit),
             Action::CommitThrough(offset) => self.log.commit_through(offset),
+            Action::SetFloor(floor) => {
+                self.log.tombstones_kept_from = floor.kept_from;
+                self.log.dropped_below = self.log.dropped_below.max(floor.dropped_below);
+            }
             Action::Answer(record, outcome) => self.acknowledged.extend(outcome.map(|()| record)),
             // No fetch waits here, and every round has a review.
             Action::WakeReaders | Action::Tell(_) => {}
@@ -127,8 +142,9 @@ impl Driver<Record> for Acting<'_> {
 }
 
 impl Replica {
-    pub fn new(node: NodeId, partition: usize, log: Log) -> Replica {
-        let machine = Machine::new(node, key(partition));
+    pub fn new(node: NodeId, partition: usize, mut log: Log) -> Replica {
+        let mut machine = Machine::new(node, key(partition));
+        machine.resign(&mut Acting { log: &mut log, acknowledged: Vec::new() });
         Replica {
             node,
             partition,
@@ -230,10 +246,12 @@ impl Replica {
     }
 
     pub fn review(&mut self, outside: &mut Outside) -> Option<Finding> {
-        if !self.machine.needs_review() {
+        let Outside { now, audit, latest, .. } = outside;
+        let is_swept = (now.as_nanos() / ROUND.as_nanos()).is_multiple_of(SWEEP_ROUNDS);
+        if !self.machine.needs_review() || self.machine.is_settled(&self.log) && !is_swept {
             return None;
         }
-        self.drive(outside.audit, |machine, log| machine.review(outside.now, MAX_LAG, log))
+        self.drive(audit, |machine, log| machine.review(*now, MAX_LAG, &latest.image, log))
     }
 
     pub fn next_fetch(&self) -> Option<(NodeId, Position)> {
@@ -253,10 +271,10 @@ impl Replica {
         image: &Image,
         Outside { now, audit, .. }: &mut Outside,
     ) -> Option<Fetched> {
-        let Position { leader_epoch, start, end, last_epoch } = position;
+        let Position { leader_epoch, start, end, last_epoch, compacted } = position;
         audit.count_if(self.leading()?.epoch() != leader_epoch, Situation::FetchInWrongEpoch);
         let last_epoch = last_epoch.filter(|_| !audit.setup.followers_ignore_epochs());
-        let progress = Progress { node, broker_epoch, start, end, last_epoch };
+        let progress = Progress { node, broker_epoch, start, end, last_epoch, compacted };
         let judged = self.drive(audit, |machine, log| {
             machine.leader_mut(leader_epoch)?.on_fetch(*now, progress, image, log)
         });
@@ -268,22 +286,32 @@ impl Replica {
         let until = bounds.end.min(Offset(end.0 + RECORDS_PER_FETCH));
         let records: Vec<_> = match mismatch {
             None if self.outage.is_some() => return None,
-            None => self.log.records.read(end, until).collect(),
+            None => match self.log.damage.read(end..until) {
+                stop if stop == end && end < until => return None,
+                stop => self.log.records.read(end, stop).collect(),
+            },
             Some(_) => Vec::new(),
         };
         let answer = Answer {
             mismatch,
             start: if mismatch == Some(Mismatch::Moved) { bounds.start } else { bounds.earliest },
             high_watermark: bounds.high_watermark,
+            floor: self.leading()?.floor(),
             first_batch: records.first().map(|it| it.offset),
         };
-        Some(Fetched { answer, records })
+        if mismatch == Some(Mismatch::OutOfRange) && !self.log.is_damaged() {
+            // It cannot know that the follower is about to drop what it may come to need.
+            let excused = &mut audit.partitions[self.partition].excused;
+            excused.extend((start.0..end.0).map(Offset));
+        }
+        let removed = records.iter().map(|it| it.offset).filter(|it| self.log.removed.contains(it));
+        Some(Fetched { answer, removed: removed.collect(), records })
     }
 
     pub fn copy(
         &mut self,
         asked: Position,
-        Fetched { answer, records }: Fetched,
+        Fetched { answer, records, removed }: Fetched,
         audit: &mut Audit,
     ) {
         let mut sequence = Sequence::after(asked);
@@ -291,9 +319,9 @@ impl Replica {
         if !audit.setup.followers_ignore_epochs() && !records.iter().all(is_next) {
             return;
         }
-        match self.machine.on_answer(asked, answer, &self.log) {
+        match self.drive(audit, |machine, log| machine.on_answer(asked, answer, log)) {
             Some(Reaction::Append { restart_at }) => {
-                self.work.change = Some(Change::Append { restart_at, records });
+                self.work.change = Some(Change::Append { restart_at, records, removed });
             }
             Some(Reaction::Cut(cut)) => {
                 if let Cut::Restart(_) = cut {
@@ -335,6 +363,9 @@ impl Replica {
                 self.log.delete_before(start);
             }
             self.work.trim = self.machine.on_trimmed(start);
+        }
+        if self.outage.is_none() && !outside.audit.setup.is_tiered {
+            self.log.compact();
         }
     }
 
@@ -397,9 +428,14 @@ impl Replica {
         }
         match change {
             _ if self.outage.is_some() => {}
-            Change::Append { restart_at, records } => {
+            Change::Append { restart_at, records, removed } => {
                 restart_at.into_iter().for_each(|offset| self.log.restart_at(offset, None));
                 records.into_iter().for_each(|record| self.log.append(record));
+                self.log.removed.extend(removed);
+                let (partition, node, value) = (self.partition, self.node, self.log.undeleted());
+                let detail = format_args!("t-{partition}: {node} has the deleted {value:?}");
+                let is_flawed = audit.setup.flaw.is_some();
+                audit.require(value.is_none() || is_flawed, Breach::Divergence, detail);
             }
             Change::Cut(Cut::Truncate(offset), _) => self.log.truncate_to(offset),
             Change::Cut(Cut::Restart(offset) | Cut::RestartAfterRemote(offset), history) => {

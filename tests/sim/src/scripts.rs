@@ -8,7 +8,7 @@ use tailrace_metadata::{Call, Election, NodeId};
 use crate::audit::{Breach, Situation};
 use crate::broker::Loss;
 use crate::replica::ALL;
-use crate::setup::{Flaw, Setup, key};
+use crate::setup::{Flaw, MAX_LAG, ROUND, Setup, key};
 use crate::world::World;
 
 const PAIR: Setup = Setup {
@@ -296,4 +296,99 @@ fn follower_copies_again_what_was_replaced_below_its_start() {
         await_isr(world, &[2, 1]);
         replace_leader(world, 2, 1);
     });
+}
+
+/// The first tombstone of a log.
+const TOMBSTONE: Offset = Offset(3);
+
+/// Broker 3 has a value, and is down while that is deleted and the others compact.
+fn delete_behind_its_back() -> World {
+    let mut world = World::new(TRIO, Rng::with_seed(0), true);
+    write(&mut world, 1, 1);
+    world.broker(3).sync();
+    world.crash(3, Loss::Nothing);
+    await_isr(&mut world, &[1, 2]);
+    write(&mut world, 1, 4);
+    compact(&mut world, &[1, 2]);
+    world
+}
+
+fn compact(world: &mut World, nodes: &[i32]) {
+    nodes.iter().for_each(|&node| world.broker(node).sync());
+    world.run(20);
+}
+
+fn holders_of_tombstone(world: &World) -> Vec<i32> {
+    let logs = (1..=3).map(|node| (node, &world.replica(node, 0).log));
+    let holders =
+        logs.filter(|(_, log)| log.end() > TOMBSTONE && !log.removed.contains(&TOMBSTONE));
+    holders.map(|(node, _)| node).collect()
+}
+
+#[test]
+fn tombstone_stays_through_restarts_until_every_replica_has_compacted_past_it() {
+    let mut world = delete_behind_its_back();
+    restart(&mut world, 1, Loss::Nothing);
+    compact(&mut world, &[1, 2]);
+    assert_eq!(holders_of_tombstone(&world), [1, 2]);
+    world.broker(3).start();
+    world.until(|it| it.meta(0).isr.len() == 3);
+    world.run(20);
+    assert_eq!(holders_of_tombstone(&world), [1, 2, 3]);
+    compact(&mut world, &[3]);
+    assert_eq!((holders_of_tombstone(&world), world.audit.breach), (vec![], None));
+}
+
+#[test]
+fn unregistered_replica_holds_no_tombstone_and_starts_again_empty() {
+    for restarts in [false, true] {
+        let mut world = delete_behind_its_back();
+        world.ask(Call::Unregister(NodeId(3)));
+        world.until(|it| holders_of_tombstone(it).is_empty());
+        if restarts {
+            [1, 2].into_iter().for_each(|node| restart(&mut world, node, Loss::Nothing));
+        }
+        world.heal();
+        assert_eq!(world.audit.breach, None);
+        assert!(world.audit.situations.contains_key(&Situation::RestartedOutOfRange));
+    }
+}
+
+#[test]
+fn replica_that_was_only_away_keeps_its_log_though_the_leader_has_restarted() {
+    let mut world = delete_behind_its_back();
+    [1, 2].into_iter().for_each(|node| restart(&mut world, node, Loss::Nothing));
+    world.heal();
+    assert_eq!(world.audit.breach, None);
+    assert!(!world.audit.situations.contains_key(&Situation::RestartedOutOfRange));
+}
+
+#[test]
+fn replica_that_missed_a_tombstone_repairs_no_other() {
+    let mut world = delete_behind_its_back();
+    world.ask(Call::Unregister(NodeId(3)));
+    world.until(|it| holders_of_tombstone(it).is_empty());
+    world.cut(1, 2);
+    world.spoil(1, 0, Offset(0)..Offset(1));
+    world.broker(1).replicas[0].log.damage.scrub();
+    world.broker(3).start();
+    world.repair(1, 0);
+    assert!(world.replica(1, 0).log.damage.is_known());
+    world.network.cuts.clear();
+    world.repair(1, 0);
+    assert!(world.replica(1, 0).log.damage.is_empty());
+}
+
+#[test]
+fn quiet_follower_lags_only_from_the_write_that_it_lacks() {
+    let lag_rounds = MAX_LAG.div_duration_f32(ROUND) as u32;
+    let mut world = World::new(PAIR, Rng::with_seed(0), true);
+    write(&mut world, 1, 1);
+    world.cut(1, 2);
+    world.run(2 * lag_rounds);
+    world.produce(1, 0, ALL);
+    world.run(lag_rounds);
+    assert_eq!(world.meta(0).isr.len(), 2);
+    await_isr(&mut world, &[1]);
+    assert_eq!(world.audit.breach, None);
 }

@@ -26,8 +26,10 @@ pub struct World {
     pub audit: Audit,
     /// Keeps replicas' reports on their way.
     pub holds_reports: bool,
-    store: Store,
+    pub store: Store,
     produced: u32,
+    /// Each partition's replicas, at its last check.
+    placed: Vec<Vec<NodeId>>,
 }
 
 /// The parts of the world, borrowed apart for a turn of one broker.
@@ -50,6 +52,7 @@ impl World {
             holds_reports: false,
             store: Store::default(),
             produced: 0,
+            placed: vec![Vec::new(); setup.partitions],
         };
         world.until(|it| setup.nodes().all(|node| it.quorum.latest().image.is_active(node)));
         world.quorum.create_topic(&mut world.audit);
@@ -85,7 +88,7 @@ impl World {
 
     pub fn consume(&mut self, node: i32, partition: usize) {
         let Scene { broker, consumers, mut outside, .. } = self.scene(node);
-        consumers[partition].poll(&broker.replicas[partition], &mut outside);
+        consumers[partition].poll(&mut broker.replicas[partition], &mut outside);
     }
 
     /// Has a leader copy to the remote store what that lacks before `end`, which is committed.
@@ -93,6 +96,8 @@ impl World {
         let replica = &self.brokers[node as usize - 1].replicas[partition];
         let after = self.quorum.latest().segments(partition).and_then(PartitionSegments::end);
         let start = after.unwrap_or(Offset(0)).max(replica.log.start());
+        let end = self.broker(node).replicas[partition].log.damage.read(start..end);
+        let replica = &self.brokers[node as usize - 1].replicas[partition];
         if let Some(leader) = replica.leading().filter(|_| start < end) {
             let segment = self.store.put(&replica.log.records, start, end);
             let begin = Step::Start { id: segment.id, after: after.map(|it| it.0) };
@@ -156,6 +161,7 @@ impl World {
             let was_last = meta.isr == [NodeId(node)];
             audit.count_if(was_last && is_incomplete, Situation::LastInSyncLostCommitted);
         }
+        self.excuse_losses();
     }
 
     pub fn fail_log(&mut self, node: i32, partition: usize) {
@@ -200,7 +206,7 @@ impl World {
         self.holds_reports = false;
         for node in 1..=self.audit.setup.brokers {
             let broker = self.broker(node);
-            (broker.is_paused, broker.is_stalled) = (false, false);
+            (broker.is_paused, broker.is_stalled, broker.ailment) = (false, false, None);
             if broker.replicas.iter().any(|it| it.outage.is_some()) {
                 self.crash(node, Loss::Nothing);
             }
@@ -218,6 +224,11 @@ impl World {
 
     /// True once the consumer has read `probe`, the last value written to a partition that is whole.
     fn mend(&mut self, partition: usize, probe: &mut Option<u32>, is_late: bool) -> bool {
+        for node in 1..=self.audit.setup.brokers {
+            self.broker(node).replicas[partition].log.damage.scrub();
+            self.repair(node, partition);
+        }
+        self.restore_backups(partition, is_late);
         // An operator gives the partition up, once it is plain that waiting will not help.
         if self.meta(partition).is_lost() && is_late {
             self.ask(Call::Elect(Election::Unclean, vec![key(partition)]));
@@ -258,7 +269,9 @@ impl World {
         let bounds = leader.log.bounds();
         let is_level = |node: &NodeId| {
             let log = &self.replica(node.0, partition).log;
-            log.high_watermark == bounds.end && log.start() >= bounds.earliest
+            log.high_watermark == bounds.end
+                && log.start() >= bounds.earliest
+                && log.damage.is_empty()
         };
         meta.isr.len() == meta.replicas.len()
             && !meta.is_moving()
@@ -336,6 +349,12 @@ impl World {
     /// but for a loss that the controller cannot know of yet. A history with a flaw goes on until a
     /// client is harmed.
     fn check(&mut self, partition: usize) {
+        let replicas = &self.quorum.latest().partitions()[partition].replicas;
+        if self.placed[partition] != *replicas {
+            self.placed[partition] = replicas.clone();
+            self.excuse_losses();
+        }
+        self.check_copies(partition);
         let (view, audit) = (self.quorum.latest(), &mut self.audit);
         let meta = &view.partitions()[partition];
         for (nodes, is_isr) in [(&meta.isr, true), (&meta.eligible, false)] {

@@ -1,0 +1,213 @@
+//! Records that a disk has spoiled, their repair by the production rules, and what must hold of both.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use tailrace_engine::Offset;
+use tailrace_metadata::NodeId;
+use tailrace_metadata::replica::repair::{Lack, Wish, donors, stored_part};
+
+use crate::audit::{Breach, Situation};
+use crate::records::Record;
+use crate::world::World;
+
+/// The most that one answer has.
+const STEP_RECORDS: i64 = 3;
+
+/// The spoiled records of one log. They keep their values, so that the audit can compare whole logs.
+#[derive(Default)]
+pub struct Damage {
+    spoiled: BTreeSet<Offset>,
+    /// Those of them that a read has met.
+    known: BTreeSet<Offset>,
+}
+
+impl Damage {
+    pub fn is_known(&self) -> bool {
+        !self.known.is_empty()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.spoiled.is_empty()
+    }
+
+    pub fn keep(&mut self, held: Range<Offset>) {
+        self.spoiled.retain(|it| held.contains(it));
+        self.known.retain(|it| held.contains(it));
+    }
+
+    /// Where a read of `wanted` stops. It finds the whole of the hole that stops it.
+    pub fn read(&mut self, wanted: Range<Offset>) -> Offset {
+        let first = self.spoiled.range(wanted.start..).next().filter(|it| **it < wanted.end);
+        let Some(&first) = first else { return wanted.end };
+        self.known.extend((first.0..).map(Offset).take_while(|it| self.spoiled.contains(it)));
+        first
+    }
+
+    pub fn scrub(&mut self) {
+        self.known.clone_from(&self.spoiled);
+    }
+
+    fn holes(&self) -> Vec<Range<Offset>> {
+        let mut holes = Vec::<Range<Offset>>::new();
+        for &offset in &self.known {
+            match holes.last_mut() {
+                Some(last) if last.end == offset => last.end = offset.next(),
+                _ => holes.push(offset..offset.next()),
+            }
+        }
+        holes
+    }
+
+    fn mend(&mut self, offset: Offset) {
+        self.spoiled.remove(&offset);
+        self.known.remove(&offset);
+    }
+}
+
+impl World {
+    pub fn spoil(&mut self, node: i32, partition: usize, offsets: Range<Offset>) {
+        self.audit.note(format_args!("t-{partition}: the disk of {node} spoils {offsets:?}"));
+        let log = &mut self.broker(node).replicas[partition].log;
+        let spoiled = (offsets.start.0..offsets.end.0.min(log.end().0)).map(Offset);
+        log.damage.spoiled.extend(spoiled.clone());
+        // These may yet be committed on the word of the replicas that had them.
+        let promises = &mut self.audit.partitions[partition];
+        promises.excused.extend(spoiled.filter(|&it| it >= promises.committed.end()));
+        self.excuse_losses();
+    }
+
+    /// One attempt at each hole that a replica knows of.
+    pub fn repair(&mut self, node: i32, partition: usize) {
+        for mut wanted in self.replica(node, partition).log.damage.holes() {
+            while !wanted.is_empty() {
+                wanted.start = match self.find(node, partition, &wanted) {
+                    Ok(records) => {
+                        self.audit.note(format_args!("t-{partition}: {node} repairs {records:?}"));
+                        let log = &mut self.brokers[node as usize - 1].replicas[partition].log;
+                        for &record in records.iter().filter(|it| wanted.contains(&it.offset)) {
+                            let is_own = log.records.value(record.offset) == Some(record.value);
+                            let detail = format_args!("t-{partition}: {node} takes {record:?}");
+                            self.audit.require(is_own, Breach::Divergence, detail);
+                            log.damage.mend(record.offset);
+                        }
+                        records.last().unwrap().offset.next()
+                    }
+                    Err(resume) => resume,
+                };
+            }
+        }
+    }
+
+    /// Records from the start of `wanted`, or else where some source has records again.
+    fn find(
+        &mut self,
+        node: i32,
+        partition: usize,
+        wanted: &Range<Offset>,
+    ) -> Result<Vec<Record>, Offset> {
+        let (view, mut resume) = (self.broker(node).view.clone(), wanted.end);
+        for NodeId(donor) in donors(view.partitions().get(partition).ok_or(resume)?, NodeId(node)) {
+            match self.ask_donor((node, donor), partition, wanted) {
+                Ok(records) => return Ok(records),
+                Err(offset) => resume = resume.min(offset),
+            }
+        }
+        let stored = stored_part(wanted, &self.replica(node, partition).log);
+        let stored = stored.map_err(|offset| offset.min(resume))?;
+        let segments = self.quorum.latest().segments(partition).ok_or(resume)?;
+        let records = self.store.read(segments, stored.start, stored.end);
+        let is_there = records.first().is_some_and(|it| it.offset == wanted.start);
+        self.audit.count_if(is_there, Situation::RepairedFromStore);
+        is_there.then_some(records).ok_or(resume)
+    }
+
+    fn ask_donor(
+        &mut self,
+        (node, donor): (i32, i32),
+        partition: usize,
+        wanted: &Range<Offset>,
+    ) -> Result<Vec<Record>, Offset> {
+        let is_cut = self.network.cuts.contains(&(NodeId(node), NodeId(donor)));
+        let other = self.broker(donor);
+        let is_silent = !other.is_running || other.is_paused || other.is_stalled;
+        if is_cut || is_silent || other.replicas[partition].outage.is_some() {
+            return Err(wanted.end);
+        }
+        for wish in Wish::all(wanted, &self.replica(node, partition).log) {
+            let log = &mut self.broker(donor).replicas[partition].log;
+            let until = log.end().min(Offset(wish.from.0 + STEP_RECORDS));
+            let until = log.damage.read(wish.from..until);
+            let records = match wish.check(&log.damage.holes(), log) {
+                Ok(()) => Vec::from_iter(log.records.read(wish.from, until)),
+                Err(Lack::StartsAt(offset) | Lack::DamagedUntil(offset)) => return Err(offset),
+                Err(Lack::Differs) => continue,
+            };
+            let own = &self.replica(node, partition).log;
+            let is_own = |it: &Record| wish.admits(it.offset, it.epoch, own);
+            let records = Vec::from_iter(records.into_iter().take_while(is_own));
+            if !records.is_empty() {
+                self.audit.count_if(true, Situation::RepairedFromPeer);
+                self.audit.count_if(wish.end < wanted.end, Situation::RepairedInPart);
+                return Ok(records);
+            }
+        }
+        Err(wanted.end)
+    }
+
+    /// The records that are owed, and that are spoiled wherever they are held.
+    fn without_sound_copy(&self, partition: usize) -> BTreeSet<Offset> {
+        let (view, promises) = (self.quorum.latest(), &self.audit.partitions[partition]);
+        let logs = || self.brokers.iter().map(|it| (it.node, &it.replicas[partition].log));
+        let is_owed = |offset: &Offset| {
+            *offset < promises.committed.end() && !promises.has_expired(offset.next())
+        };
+        let is_sound = |offset: Offset| {
+            let value = promises.committed.value(offset);
+            let is_stored = view.segments(partition).and_then(|it| it.end()) > Some(offset);
+            is_stored
+                || logs().any(|(node, log)| {
+                    view.partitions()[partition].replicas.contains(&node)
+                        && log.records.value(offset) == value
+                        && !log.damage.spoiled.contains(&offset)
+                })
+        };
+        let spoiled = logs().flat_map(|(_, log)| log.damage.spoiled.iter().copied());
+        spoiled.filter(is_owed).filter(|&it| !is_sound(it)).collect()
+    }
+
+    /// After a fault, which may have taken the last sound copy.
+    pub fn excuse_losses(&mut self) {
+        for partition in 0..self.quorum.latest().partitions().len() {
+            let lost = self.without_sound_copy(partition);
+            self.audit.count_if(!lost.is_empty(), Situation::NoSoundCopy);
+            self.audit.partitions[partition].excused.extend(lost);
+        }
+    }
+
+    /// Nothing but a fault takes the last sound copy of a record.
+    pub fn check_copies(&mut self, partition: usize) {
+        let excused = &self.audit.partitions[partition].excused;
+        let lost = self.without_sound_copy(partition).difference(excused).next().copied();
+        let detail = format_args!("t-{partition}: the last sound copy of {lost:?} has gone");
+        self.audit.require(lost.is_none() || self.audit.setup.flaw.is_some(), Breach::Loss, detail);
+    }
+
+    /// An operator puts a backup in place of what no repair can get, and of what nobody is owed. In the
+    /// end that takes in what only a replica that is not compacted enough has.
+    pub fn restore_backups(&mut self, partition: usize, is_late: bool) {
+        let (lost, promises) =
+            (self.without_sound_copy(partition), &self.audit.partitions[partition]);
+        for broker in &mut self.brokers {
+            let log = &mut broker.replicas[partition].log;
+            for offset in log.damage.spoiled.clone() {
+                let value = promises.committed.value(offset);
+                let is_owed =
+                    value == log.records.value(offset) && !promises.has_expired(offset.next());
+                if lost.contains(&offset) || !is_owed || is_late && offset < log.dropped_below {
+                    log.damage.mend(offset);
+                }
+            }
+        }
+    }
+}
