@@ -78,3 +78,25 @@ fn version_3_opens_with_the_records_of_its_journal() {
     assert_eq!(client.produce(&topic, 0, batch(&["new"])), Ok(3));
     broker.shutdown().unwrap();
 }
+
+/// It was stopped cleanly. Its manifest is all that tells of the segment that is removed here.
+#[test]
+fn manifest_1_is_held_against_the_files() {
+    for lacks_segment in [false, true] {
+        let (_scratch, dir) = copy_of("manifest-1");
+        if lacks_segment {
+            std::fs::remove_file(dir.join("events-0/00000000000000000000.log")).unwrap();
+        }
+        let broker = Broker::builder().data_dir(&dir).listen("127.0.0.1:0").start().unwrap();
+        let mut client = Client::connect(&broker.bootstrap_servers());
+        let topic = events(&mut client);
+        match lacks_segment {
+            true => {
+                assert_eq!(client.fetch(&topic, 0, 0).err(), Some(ResponseError::CorruptMessage))
+            }
+            false => assert_eq!(client.read_all(&topic, 0), ["first", "second"]),
+        }
+        assert_eq!(client.produce(&topic, 0, batch(&["new"])), Ok(2));
+        broker.shutdown().unwrap();
+    }
+}

@@ -39,6 +39,7 @@ mod produce;
 mod quotas;
 mod request_metrics;
 mod sasl;
+mod sick;
 mod start_up;
 mod storage;
 mod tiering;

@@ -4,20 +4,24 @@ import os
 import random
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
 
-from support import checker
+from support import checker, sickness
 from support.brokers import QUICK_GROUPS
-from support.cluster import Cluster
+from support.cluster import NODE_IDS, Cluster
+from support.disks import Disk, Filesystem
 from support.nemesis import MAX_LAG, Nemesis
 from support.transactions import OLD_PROTOCOL, OUTCOMES, Transactions
 from support.workload import PROMPT, Workload
 
 SECONDS = float(os.environ.get("TAILRACE_FAULT_SECONDS", "45"))
 WRITERS = os.environ.get("TAILRACE_FAULT_WRITERS", "franz-go,java").split(",")
+# It needs root.
+WITH_SICKNESS = "TAILRACE_FAULT_SICKNESS" in os.environ
 RECORDS_PER_SECOND = 500
 # The groups' offsets take the broker's value, and are promised nothing with less.
 MIN_ISR = "min.insync.replicas=2"
@@ -27,16 +31,33 @@ COORDINATORS = ("offsets.topic.num.partitions=6", "transaction.state.log.num.par
 SPELLS = 3
 # Short segments move the recovery point, and make truncations cross from one to another.
 TOPIC_SETTINGS = ("segment.ms=15000",)
-SETTINGS = (*QUICK_GROUPS, MAX_LAG, MIN_ISR, *COORDINATORS)
+SETTINGS = (
+    *QUICK_GROUPS,
+    MAX_LAG,
+    MIN_ISR,
+    *COORDINATORS,
+    *(sickness.SETTINGS if WITH_SICKNESS else ()),
+)
 
 pytestmark = pytest.mark.own_cluster
 
 
-def test_faults_lose_nothing(tmp_path: Path, show: Callable[[str], None]) -> None:
+@pytest.fixture
+def disks(tmp_path: Path) -> Iterator[dict[int, Disk]]:
+    with ExitStack() as mounts:
+        yield {
+            it: mounts.enter_context(closing(Disk(tmp_path / f"data-{it}", Filesystem.EXT4)))
+            for it in (NODE_IDS if WITH_SICKNESS else ())
+        }
+
+
+def test_faults_lose_nothing(
+    tmp_path: Path, disks: dict[int, Disk], show: Callable[[str], None]
+) -> None:
     seed = int(os.environ.get("TAILRACE_FAULT_SEED", random.getrandbits(32)))
     print(f"TAILRACE_FAULT_SEED={seed}; nemesis.log, the logs and the histories are in {tmp_path}")
     with (
-        Cluster(tmp_path, SETTINGS, proxied=True) as cluster,
+        Cluster(tmp_path, SETTINGS, proxied=True, quirky=WITH_SICKNESS) as cluster,
         Workload(cluster, tmp_path, TOPIC_SETTINGS) as workload,
     ):
         transactions = Transactions(cluster, workload, TOPIC_SETTINGS)
@@ -61,7 +82,8 @@ def test_faults_lose_nothing(tmp_path: Path, show: Callable[[str], None]) -> Non
             return transactions.fewest_spells() >= SPELLS
 
         wait_for_writes()
-        nemesis = Nemesis(cluster, wait_for_writes, seed, tmp_path / "nemesis.log")
+        arguments = (cluster, wait_for_writes, seed, tmp_path / "nemesis.log")
+        nemesis = sickness.SickNemesis(*arguments, disks) if disks else Nemesis(*arguments)
         start = time.monotonic()
         nemesis.run(SECONDS, is_enough)
         seconds = time.monotonic() - start

@@ -5,7 +5,7 @@ mod failover;
 mod followers;
 mod metrics;
 mod quorum;
-mod replication;
+pub mod replication;
 mod trying;
 
 use kafka_protocol::ResponseError;

@@ -1,5 +1,10 @@
 //! What followers copy, and what waits for them.
 
+mod coordinator;
+mod idle;
+mod slow_disk;
+pub mod tombstones;
+
 use kafka_protocol::ResponseError::*;
 use tailrace_kit::batches::{batch, of_size, values};
 use tailrace_kit::requests::produce;

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,6 +18,7 @@ from support import programs
 from support.brokers import STOP_TIMEOUT_S, Broker
 from support.network import Network
 from support.process import Argument
+from support.quirks import Quirks
 
 NODE_IDS = (1, 2, 3)
 RAFT, REPLICATION = "CONTROLLER", "REPLICATION"
@@ -49,6 +51,8 @@ class Node:
         self.address = f"127.0.0.1:{port}"
         self.data_dir = directory / f"data-{node_id}"
         self.process: subprocess.Popen[bytes] | None = None
+        self.quirks = Quirks(directory / f"quirks-{node_id}")
+        self.variables: dict[str, str] = {}
         self._directory = directory
         self._settings = settings
         self._lives = 0
@@ -66,7 +70,9 @@ class Node:
         command: list[Argument] = [programs.tailrace(), "serve", "--data-dir", self.data_dir]
         command += [argument for setting in self._settings for argument in ("--override", setting)]
         with self.log.open("wb") as log:
-            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=log)
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stderr=log, env=os.environ | self.variables
+            )
 
     def is_listening(self) -> bool:
         return re.search(rf"listening on {self.address}\D", self.log.read_text()) is not None
@@ -124,6 +130,7 @@ class Cluster(Broker):
     """Every node is a broker and a voter. `bootstrap` and `data_dir` are the first node's.
 
     With `proxied`, all that passes between nodes goes through `network`. Clients never do.
+    With `quirky`, each node's `quirks` take effect. In a setting, `{node}` is each node's id.
     """
 
     def __init__(
@@ -132,6 +139,7 @@ class Cluster(Broker):
         settings: Sequence[str] = (),
         *,
         proxied: bool = False,
+        quirky: bool = False,
         size: int = len(NODE_IDS),
     ) -> None:
         self.min_isr = size // 2 + 1
@@ -141,6 +149,8 @@ class Cluster(Broker):
             self.network = Network(self._process_ids)
             self._cleanup.callback(self.network.close)
             self._add_nodes(directory, settings, proxied)
+            for node in self.nodes if quirky else []:
+                node.variables = node.quirks.variables()
             self.bootstrap, self.data_dir = self.nodes[0].address, self.nodes[0].data_dir
             self.addresses = ",".join(node.address for node in self.nodes)
             self.start(*self.nodes)
@@ -203,6 +213,40 @@ class Cluster(Broker):
 
         self.wait("the cluster is whole", lambda: all(map(is_whole, self.nodes)))
 
+    def wait_until_healthy(self) -> None:
+        """Until it is whole, and no replica is known to be damaged or stalled."""
+        self.wait_until_whole()
+        command = [
+            str(programs.tailrace()),
+            "cluster",
+            "health",
+            "--bootstrap-server",
+            self.bootstrap,
+        ]
+        ask = partial(subprocess.run, command, capture_output=True, timeout=PATIENCE_S)
+        self.wait("the cluster is healthy", lambda: ask().returncode == 0)
+
+    def seconds_to_elect(self, sync_s: float) -> float:
+        """From the death of the Raft leader until another acts, while each sync takes so long."""
+        self.wait_until_whole()
+        dead = self.raft_leader()
+        others = [it for it in self.nodes if it is not dead]
+        for node in others:
+            node.quirks.delay_syncs(sync_s)
+        started = time.monotonic()
+        self.kill(dead)
+
+        def is_elected() -> bool:
+            quorum = others[0].quorum()
+            return quorum is not None and quorum.leader not in (-1, dead.id)
+
+        self.wait("another leads the quorum", is_elected)
+        seconds = time.monotonic() - started
+        for node in others:
+            node.quirks.delay_syncs(0)
+        self.start(dead)
+        return seconds
+
     def raft_leader(self) -> Node:
         def agreed() -> Node | None:
             quorums = [node.quorum() for node in self.nodes]
@@ -251,7 +295,7 @@ class Cluster(Broker):
                 f"advertised.listeners={advertised}",
                 "tailrace.http.listener=",
                 f"default.replication.factor={len(self._ids)}",
-                *(it for it in settings if it not in asked),
+                *(it.replace("{node}", str(node)) for it in settings if it not in asked),
             ]
             self.nodes.append(Node(node, directory, bound[node, clients], own))
             self._cleanup.callback(self.nodes[-1].end)

@@ -1,4 +1,4 @@
-"""Filesystems whose power can be cut. They need root.
+"""Filesystems that can hang, fill or lose their power. They need root.
 
 A filesystem is mounted on a loop device, which is backed by a second one, and that by an image:
 
@@ -15,7 +15,7 @@ import random
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from enum import StrEnum
 from pathlib import Path
 
@@ -90,6 +90,28 @@ class Disk:
         if self._filesystem == Filesystem.EXT4_NO_JOURNAL:
             self._repair()
         self._mount()
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Every write hangs meanwhile."""
+        run(["fsfreeze", "--freeze", self._mount_point])
+        try:
+            yield
+        finally:
+            run(["fsfreeze", "--unfreeze", self._mount_point])
+
+    @contextmanager
+    def filled(self) -> Iterator[None]:
+        """A file takes all the room meanwhile."""
+        filler = self._mount_point / "filler"
+        with filler.open("wb") as file:
+            try:
+                with suppress(OSError):
+                    os.posix_fallocate(file.fileno(), 0, SIZE_BYTES)
+                assert os.statvfs(filler).f_bavail == 0
+                yield
+            finally:
+                filler.unlink()
 
     def close(self) -> None:
         self._mounted.close()

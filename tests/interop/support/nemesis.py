@@ -108,7 +108,8 @@ class Nemesis:
     def wipe_a_disk(self) -> None:
         def wipe(node: Node) -> None:
             self._note(f"{node} loses its disk")
-            shutil.rmtree(node.data_dir)
+            for path in node.data_dir.iterdir():
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
 
         self._lose_data(wipe)
 

@@ -70,7 +70,18 @@ def librdkafka_member() -> list[Argument]:
 
 @cache
 def librdkafka_workload() -> list[Argument]:
-    return _c_build("workload")
+    """On a current librdkafka. Debian's 2.0.2 loses its place in long runs of faults."""
+    prefix = _build(ROOT / "tests/librdkafka/fetch").strip()
+    return _c_build(
+        "workload", f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"
+    )
+
+
+@cache
+def quirks_library() -> Path:
+    library = _output() / "quirks.so"
+    _build("cc", "-O1", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("quirks.c"))
+    return library
 
 
 def java_driver() -> list[Argument]:
@@ -148,9 +159,9 @@ def _go_build(name: str) -> list[Argument]:
     return [binary]
 
 
-def _c_build(name: str) -> list[Argument]:
+def _c_build(name: str, *options: str) -> list[Argument]:
     binary = _output() / f"librdkafka-{name}"
-    _build("cc", "-O1", "-o", binary, CLIENTS / f"librdkafka/{name}.c", "-lrdkafka")
+    _build("cc", "-O1", *options, "-o", binary, CLIENTS / f"librdkafka/{name}.c", "-lrdkafka")
     return [binary]
 
 

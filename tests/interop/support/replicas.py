@@ -64,6 +64,20 @@ def lose_tails(data_dir: Path, rng: random.Random) -> int:
     return lost_bytes
 
 
+def files(data_dir: Path) -> list[Path]:
+    """Of every partition, unless they are empty."""
+    found = (it for partition in _partitions(data_dir) for it in sorted(partition.iterdir()))
+    return [it for it in found if it.stat().st_size]
+
+
+def is_in_an_epoch(segment: bytes, position: int) -> bool:
+    """Whether the byte is in a batch's leader epoch, which no checksum covers."""
+    start = 0
+    while start + 16 <= position:
+        start += 12 + int.from_bytes(segment[start + 8 : start + 12])
+    return position >= start + 12
+
+
 def _tail(partition: Path) -> list[tuple[Path, int]]:
     """The segments from the recovery point on, and how many bytes of each lie past it."""
     base_offset, position = 0, 0

@@ -47,11 +47,6 @@ PROMPT = {
     "librdkafka": ["reconnect.backoff.max.ms=500", "topic.metadata.refresh.interval.ms=1000"],
 }
 
-# Before 2.3, librdkafka counts a batch that was in flight at a disconnection as stored, and gives
-# up if the next is refused for coming ahead of it (its pull request 4438). Such a writer is
-# replaced, and all that it had acknowledged is still checked.
-LIBRDKAFKA_FAULTS = ["sequence desynchronization", "rewound sequence number"]
-
 
 class Client:
     """One process, and how far its history had come at the last `refresh`."""
@@ -70,13 +65,8 @@ class Client:
                 command, stdin=subprocess.PIPE, stdout=history, stderr=log, env=variables
             )
 
-    def has_given_up(self) -> bool:
-        has_died = self._process.poll() not in (None, 0)
-        return has_died and any(it in self._last_words() for it in LIBRDKAFKA_FAULTS)
-
     def refresh(self) -> None:
-        is_sound = self._process.poll() in (None, 0) or self.has_given_up()
-        assert is_sound, f"{self.name} died: {self._last_words()}"
+        assert self._process.poll() in (None, 0), f"{self.name} died: {self._last_words()}"
         with self._history.open("rb") as history:
             history.seek(self._position)
             for line in history:
@@ -94,9 +84,8 @@ class Client:
         return self.events[event]
 
     def lines(self) -> Iterator[str]:
-        has_given_up = self.has_given_up()
         with self._history.open() as history:
-            yield from (it for it in history if not (has_given_up and it.startswith("failed")))
+            yield from history
 
     def finish(self) -> None:
         try:
@@ -120,7 +109,6 @@ class Workload:
         self.writers: list[Client] = []
         self.tailers: list[Client] = []
         self.members: list[Client] = []
-        self._successors: dict[Client, Callable[[], None]] = {}
         self._cluster = cluster
         self._directory = directory
         self._cleanup = ExitStack()
@@ -139,7 +127,6 @@ class Workload:
         name = f"{library}-writer-{len(self.writers)}"
         arguments = [name, str(per_second // TICKS_PER_SECOND)]
         self.writers.append(self.start(library, name, "write", arguments, settings))
-        self._successors[self.writers[-1]] = lambda: self.add_writer(library, per_second, settings)
 
     def add_tailer(self, library: str, settings: Sequence[str] = ()) -> None:
         name = f"{library}-tailer-{len(self.tailers)}"
@@ -156,16 +143,11 @@ class Workload:
 
         def condition() -> bool:
             client.refresh()
-            return client.has_given_up() or all(
-                client.counts[event, it] > before[event, it] for it in range(PARTITIONS)
-            )
+            return all(client.counts[event, it] > before[event, it] for it in range(PARTITIONS))
 
         return condition
 
     def wait_for_writes(self) -> None:
-        for writer in [it for it in self._successors if it.has_given_up()]:
-            print(f"{writer.name} met a fault of librdkafka, and is replaced")
-            self._successors.pop(writer)()
         self._wait_for([(writer, "acked") for writer in self.writers])
 
     def wait_for_everyone(self) -> None:

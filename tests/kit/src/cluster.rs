@@ -42,6 +42,7 @@ impl TestCluster {
             ("offsets.topic.num.partitions", "2"),
             // No broker is fenced for being on a busy machine.
             ("broker.session.timeout.ms", "20000"),
+            ("tailrace.disk.stall.timeout.ms", "20000"),
             ("broker.heartbeat.interval.ms", "100"),
             ("replica.fetch.wait.max.ms", "100"),
             ("replica.fetch.backoff.ms", "100"),
@@ -168,7 +169,9 @@ impl TestCluster {
         let read = |path: &PathBuf| {
             let mut bytes = std::fs::read(path).ok()?;
             for (write, batches) in &journaled {
-                let is_here = path.ends_with(format!("{:020}.log", write.segment.0));
+                // A sealed segment is whole, and compaction may have moved its batches.
+                let is_here = path.ends_with(format!("{:020}.log", write.segment.0))
+                    && Some(path) == paths.last();
                 let held = bytes.len().checked_sub(write.position as usize).filter(|_| is_here);
                 bytes.extend(held.and_then(|held| batches.get(held..)).unwrap_or_default());
             }

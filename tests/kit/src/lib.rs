@@ -11,6 +11,7 @@ mod broker;
 mod client;
 #[cfg(feature = "embedded")]
 mod cluster;
+mod freezable;
 pub mod http;
 pub mod launch;
 pub mod process;
@@ -27,6 +28,7 @@ pub use broker::TestBroker;
 pub use client::{Client, outcome};
 #[cfg(feature = "embedded")]
 pub use cluster::TestCluster;
+pub use freezable::Freezable;
 pub use requests::Topic;
 pub use server::{Server, serve, tailrace};
 pub use tmpfs::Tmpfs;
