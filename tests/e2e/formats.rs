@@ -5,7 +5,7 @@ use std::process::Command;
 
 use kafka_protocol::ResponseError;
 use tailrace_kit::batches::{batch, of_size};
-use tailrace_kit::{Client, Topic, requests};
+use tailrace_kit::{Client, Topic, requests, tailrace};
 use tailrace_server::Broker;
 use tempfile::TempDir;
 
@@ -79,11 +79,13 @@ fn version_3_opens_with_the_records_of_its_journal() {
     broker.shutdown().unwrap();
 }
 
-/// It was stopped cleanly. Its manifest is all that tells of the segment that is removed here.
+/// It was stopped cleanly.
 #[test]
 fn manifest_1_is_held_against_the_files() {
     for lacks_segment in [false, true] {
         let (_scratch, dir) = copy_of("manifest-1");
+        let verified = tailrace().args(["log", "verify"]).arg(dir.join("events-0")).output();
+        assert!(verified.unwrap().status.success());
         if lacks_segment {
             std::fs::remove_file(dir.join("events-0/00000000000000000000.log")).unwrap();
         }
