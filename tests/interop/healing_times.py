@@ -121,6 +121,7 @@ def test_one_of_two_disks(tmp_path: Path, stack: ExitStack, show: Show) -> None:
         for victim, _ in pauses.victims():
             there = [(victim.data_dir / f"{TOPIC}-{it}").exists() for it in range(PARTITIONS)]
             rows = ["on the other" if it else "on that one" for it in there]
+            assert len(set(rows)) == 2
             with ExitStack() as lasting:
                 begin = partial(lasting.enter_context, disks[victim.id].frozen())
                 pauses.measure(rows, begin, WATCH_S)

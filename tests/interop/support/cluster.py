@@ -67,7 +67,9 @@ class Node:
     def start(self) -> None:
         assert self.process is None
         self._lives += 1
-        command: list[Argument] = [programs.tailrace(), "serve", "--data-dir", self.data_dir]
+        command: list[Argument] = [programs.tailrace(), "serve"]
+        if not any(it.startswith("log.dirs=") for it in self._settings):
+            command += ["--data-dir", self.data_dir]
         command += [argument for setting in self._settings for argument in ("--override", setting)]
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(

@@ -13,10 +13,16 @@ from support.checker import Kind, Violation
 
 
 def differences(data_dirs: Sequence[Path]) -> list[Violation]:
-    """Every partition must hold the same batches in each directory, however it is segmented."""
+    """Every partition must hold the same batches in each directory, however it is segmented.
+
+    An internal one may be compacted, so it is compared from the last start of an open segment.
+    """
     found = []
     for name in sorted({it.name for root in data_dirs for it in _partitions(root)}):
-        for copies in zip_longest(*(_batches(root / name) for root in data_dirs)):
+        logs = [root / name for root in data_dirs]
+        bases = (int(segment.stem) for log in logs for segment in log.glob("*.log"))
+        first = max(bases, default=0) if name.startswith("__") else 0
+        for copies in zip_longest(*(_batches(log, first) for log in logs)):
             if len(set(copies)) > 1:
                 shown = (
                     f"{root.name} has {_show(it)}"
@@ -97,11 +103,13 @@ def _partitions(data_dir: Path) -> list[Path]:
     return sorted(it for it in data_dir.iterdir() if it.name.rpartition("-")[2].isdigit())
 
 
-def _batches(partition: Path) -> Iterator[bytes]:
+def _batches(partition: Path, first_offset: int) -> Iterator[bytes]:
     for segment in sorted(partition.glob("*.log")):
         with segment.open("rb") as file:
             while header := file.read(12):
-                yield header + file.read(int.from_bytes(header[8:]))
+                batch = header + file.read(int.from_bytes(header[8:]))
+                if int.from_bytes(header[:8]) >= first_offset:
+                    yield batch
 
 
 def _show(batch: bytes | None) -> str:
