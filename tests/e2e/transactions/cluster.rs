@@ -127,3 +127,17 @@ fn next_coordinator_delivers_a_commit_that_its_partition_was_away_for() {
     await_stable(leader, &topic, 2);
     assert_eq!(log(leader, &topic, 0), ["a", "COMMIT"]);
 }
+
+#[test]
+fn coordinator_that_cannot_commit_ends_no_producer() {
+    let mut cluster =
+        TestCluster::start(Backend::Epoll, 1, 3, &[("transaction.state.log.num.partitions", "3")]);
+    let (topic, mut client) = (cluster.create_topic(&[1], &[]), cluster.client(1));
+    let pick =
+        || Some(Producer::new(Protocol::V1)).filter(|it| coordinator(&mut client, &it.name) == 1);
+    let impostor = eventually("node 1 coordinates an id", pick).successor(&mut client).impostor();
+    assert_eq!(impostor.add(&mut client, &topic, 0), Err(InvalidProducerIdMapping));
+    [2, 3].into_iter().for_each(|node| cluster.stop(node));
+    let code = client.call(&impostor.end_request(ABORT)).error_code;
+    assert!([NotCoordinator.code(), CoordinatorNotAvailable.code()].contains(&code), "{code}");
+}

@@ -98,14 +98,19 @@ impl Coordinator {
         let mut deadline = None;
         loop {
             let partition = self.runtime.partition_of(&id)?;
-            let (id, rule) = (id.clone(), rule.clone());
+            let (asked, id, rule) = (&id, id.clone(), rule.clone());
             let work = move |machine: &mut TxnMachine| {
                 let result = machine.change(&id, |entry, wall_ms| rule(entry, wall_ms, spare_id));
                 Ok(result.map_err(|it| (it, (it == Objection::Busy).then(|| machine.ended(&id)))))
             };
             match self.runtime.call_partition(partition, work).await? {
                 Ok(value) => return Ok(value),
-                Err((Objection::Refused(code), _)) => return Err(code),
+                Err((Objection::Refused(code), _)) => {
+                    if matches!(code, ProducerFenced | InvalidProducerIdMapping | InvalidTxnState) {
+                        self.confirm(asked).await?;
+                    }
+                    return Err(code);
+                }
                 Err((_, Some(mut ended))) => {
                     let deadline = *deadline.get_or_insert_with(|| Instant::now() + MARKERS_WITHIN);
                     let _ = timeout_at(deadline, ended.changed())
@@ -118,6 +123,17 @@ impl Coordinator {
                 }
             }
         }
+    }
+
+    /// Before a refusal that ends a producer or its transaction. A coordinator that has been deposed
+    /// unawares has old state, and finds out only by a write.
+    async fn confirm(&self, id: &str) -> Result<(), ResponseError> {
+        let (partition, id) = (self.runtime.partition_of(id)?, Text::from(id));
+        let touch = move |machine: &mut TxnMachine| {
+            machine.table.touch(&id);
+            Ok(())
+        };
+        self.runtime.call_partition(partition, touch).await
     }
 
     /// Gives the id to a new producer, which fences the last, or a new epoch to `claimed`.
@@ -158,14 +174,18 @@ impl Coordinator {
         producer: Producer,
         partitions: Vec<Partition>,
     ) -> Result<Outcomes, ResponseError> {
-        self.change(id, move |entry, _, _| {
+        let verify = self.change(id, move |entry, _, _| {
             let transaction = known(entry)?;
             transaction.admit(producer)?;
             let check =
                 |it| transaction.partitions.contains(it).then_some(()).ok_or(TransactionAbortable);
             Ok(partitions.iter().map(check).collect())
-        })
-        .await
+        });
+        let outcomes: Outcomes = verify.await?;
+        if outcomes.iter().any(Result::is_err) {
+            self.confirm(id).await?;
+        }
+        Ok(outcomes)
     }
 
     /// Returns once the decision is committed. The markers follow.

@@ -140,6 +140,13 @@ impl TransactionTable {
         result
     }
 
+    /// Has an id's record written again as it is, unless its markers are on their way.
+    pub fn touch(&mut self, id: &Text) {
+        if self.entries.get(id).is_some_and(|it| !matches!(it.state, State::Ending { .. })) {
+            self.changed.insert(id.clone());
+        }
+    }
+
     /// How soon [`TransactionTable::tick`] is next due.
     pub fn sleep_ms(&self, context: Context) -> Option<i64> {
         let left = |(all, now_ms): (&Deadlines, i64)| Some(all.first()?.0.saturating_sub(now_ms));
