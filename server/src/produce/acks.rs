@@ -14,7 +14,7 @@ use tokio::time::timeout_at;
 
 use crate::catalog::{Place, TopicRef};
 use crate::replica::{Replica, Replicas};
-use crate::shard::{Answers, Gathering, Shard, share_out};
+use crate::shard::{Answers, Gathering, Retries, Shard, Turn, share_out};
 
 /// A batch that is in its log.
 pub struct Acked {
@@ -45,12 +45,14 @@ fn queue(
 ) {
     let asked = |(place, batch): &(Place, ValidBatch)| Asked {
         place: *place,
+        turn: batch.header().into(),
         is_stamped: batch.header().is_log_append_time(),
     };
     let unanswered = |_| Err(ResponseError::UnknownServerError);
     let share = Rc::new(Share {
         replicas: Rc::downgrade(&shard.replicas),
         router: shard.router.clone(),
+        retries: shard.retries.clone(),
         acks,
         asked: batches.iter().map(asked).collect(),
         answers: RefCell::new(batches.iter().map(unanswered).collect()),
@@ -102,6 +104,7 @@ struct Share {
     /// Its logs hold this.
     replicas: Weak<Replicas>,
     router: Rc<Router<Shard>>,
+    retries: Rc<Retries>,
     acks: Acks,
     asked: Vec<Asked>,
     answers: RefCell<Answers<Acked>>,
@@ -113,6 +116,7 @@ struct Share {
 #[derive(Clone, Copy)]
 struct Asked {
     place: Place,
+    turn: Turn,
     is_stamped: bool,
 }
 
@@ -130,10 +134,11 @@ impl Tally for Share {
             Ok(receipt) => receipt,
             Err(error) => {
                 let code = self.replicas.upgrade().map(|it| it.refuse(&error));
-                return self.answer(slot, Err(code.unwrap_or(ResponseError::NotLeaderOrFollower)));
+                return self.refuse(slot, code.unwrap_or(ResponseError::NotLeaderOrFollower));
             }
         };
-        let (Asked { place, is_stamped }, end) = (self.asked[slot], appended.last_offset.next());
+        let (Asked { place, is_stamped, .. }, end) =
+            (self.asked[slot], appended.last_offset.next());
         if self.acks.must_wait(end, bounds) {
             self.uncommitted.borrow_mut().push(Uncommitted {
                 slot,
@@ -154,6 +159,18 @@ impl Tally for Share {
 }
 
 impl Share {
+    fn refuse(&self, slot: usize, mut code: ResponseError) {
+        let Asked { place, turn, .. } = self.asked[slot];
+        let (topic, index) = (&TopicRef::Id(place.key.topic), place.key.index);
+        if code != ResponseError::OutOfOrderSequenceNumber {
+            self.retries.expect(topic, index, turn, code);
+        } else if self.retries.excuses(topic, index, turn) {
+            // What every client retries, and takes to mean that nothing was written.
+            code = ResponseError::NotEnoughReplicas;
+        }
+        self.answer(slot, Err(code));
+    }
+
     fn answer(&self, slot: usize, answer: Result<Acked, ResponseError>) {
         self.answers.borrow_mut()[slot] = answer;
         self.unanswered.update(|count| count - 1);

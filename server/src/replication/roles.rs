@@ -177,6 +177,7 @@ impl Roles {
                         lag.map_or("has not fetched".into(), |lag| format!("lacks {lag} offsets"))
                     ),
                     Departure::LogOffline => "its log is offline".to_owned(),
+                    Departure::Stalled => "its disk is full or hangs".to_owned(),
                     Departure::BrokerGone => "it has stopped, restarted or been fenced".to_owned(),
                 };
                 tracing::warn!("{name}: broker {node} leaves the ISR, because {why}");

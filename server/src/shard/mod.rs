@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use calls::{Answers, Gathering, ask_each, on_every_shard, scatter, share_out};
-use retries::Retries;
+pub use retries::{Retries, Turn};
 use tailrace_engine::local::LogContext;
 use tailrace_runtime::{Io, Router, ShardParts};
 use tailrace_tiering::Remote;
@@ -39,7 +39,7 @@ pub struct Shard {
     pub roles: Roles,
     pub repairs: Rc<Repairs>,
     pub overdue: Overdue,
-    pub retries: Retries,
+    pub retries: Rc<Retries>,
     pub replication: Arc<Replication>,
 }
 
@@ -73,7 +73,7 @@ impl Shard {
                 remote,
                 budget.replication_bytes,
             ),
-            retries: Retries::new(),
+            retries: Rc::new(Retries::new()),
             io: parts.io,
             router: parts.router,
             dirs,

@@ -47,10 +47,26 @@ fn assert_second_waits(
     assert_eq!(outcome(answer.responses[0].partition_responses[0].error_code, ()), Err(code));
     let topic = mend();
     let start = eventually("it takes writes", || client.produce(&topic, 0, batch(&["a"])).ok()) + 1;
-    assert_eq!(
-        [1, 0, 1].map(|sequence| client.produce(&topic, 0, nth(sequence))),
-        [Err(OutOfOrderSequenceNumber), Ok(start), Ok(start + 1)]
-    );
+    let [early, retried @ ..] = [1, 0, 1].map(|it| client.produce(&topic, 0, nth(it)));
+    assert!(matches!(early, Err(OutOfOrderSequenceNumber | NotEnoughReplicas)), "{early:?}");
+    assert_eq!(retried, [Ok(start), Ok(start + 1)]);
+}
+
+#[test]
+fn batches_pipelined_behind_a_refused_one_are_told_only_to_try_again() {
+    let mut cluster = TestCluster::start(Backend::Epoll, 1, 2, &[]);
+    let topic = cluster.create_topic(&[1, 2], &[("min.insync.replicas", "2")]);
+    let mut client = cluster.client(1);
+    let producer = client.new_producer();
+    let mut send = |sequence| client.produce(&topic, 0, sequenced(producer, 0, sequence, &["a"]));
+    assert_eq!(send(0), Ok(0));
+    cluster.stop(2);
+    cluster.await_state(&topic, 1, &[1]);
+    assert_eq!(send(1), Err(NotEnoughReplicas));
+    cluster.start_nodes(&[2]);
+    cluster.await_state(&topic, 1, &[1, 2]);
+    assert_eq!([2, 3, 4, 5].map(&mut send), [Err(NotEnoughReplicas); 4]);
+    assert_eq!([6, 1, 2].map(send), [Err(OutOfOrderSequenceNumber), Ok(1), Ok(2)]);
 }
 
 #[test]

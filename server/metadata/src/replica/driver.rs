@@ -84,6 +84,8 @@ pub enum Departure {
     /// By this many offsets, if it has fetched.
     FellBehind(Option<i64>),
     LogOffline,
+    /// Its disk is full, or hangs.
+    Stalled,
     /// Its broker has stopped, restarted or been fenced.
     BrokerGone,
 }

@@ -106,6 +106,7 @@ impl<W: Waiter> Leader<W> {
                             Departure::FellBehind(offsets)
                         }
                         _ if meta.offline.contains(&node) => Departure::LogOffline,
+                        _ if meta.is_stalled(node) => Departure::Stalled,
                         _ => Departure::BrokerGone,
                     };
                     driver.act(Action::Tell(News::Left(node, why)));
