@@ -44,7 +44,11 @@ PROGRAMS: dict[str, Callable[[], list[Argument]]] = {
 # For clients that must be back at work before the next fault.
 PROMPT = {
     "franz-go": ["retry.backoff.ms=100"],
-    "librdkafka": ["reconnect.backoff.max.ms=500", "topic.metadata.refresh.interval.ms=1000"],
+    "librdkafka": [
+        "reconnect.backoff.max.ms=500",
+        "topic.metadata.refresh.interval.ms=1000",
+        "metadata.recovery.strategy=none",
+    ],
 }
 
 

@@ -49,20 +49,20 @@ static void write_records(rd_kafka_conf_t *conf, const char *topic, int partitio
     rd_kafka_destroy(client);
 }
 
-static void tail(rd_kafka_conf_t *conf, const char *name, int partitions) {
-    set(conf, "check.crcs", "true");
-    set(conf, "auto.offset.reset", "error");
+/* Reads from `next` on. Returns 1 if it has had nothing for a long time, and 0 at the end of the input. */
+static int follow(rd_kafka_conf_t *conf, const char *name, int partitions, int64_t *next) {
     rd_kafka_t *client = start(RD_KAFKA_CONSUMER, conf);
     rd_kafka_topic_t *topic = rd_kafka_topic_new(client, name, NULL);
     rd_kafka_queue_t *queue = rd_kafka_queue_new(client);
-    int64_t *next = calloc(partitions, sizeof *next);
-    if (!topic || !next) fail("cannot start to read");
+    if (!topic) fail("cannot start to read");
     for (int i = 0; i < partitions; i++) {
-        if (rd_kafka_consume_start_queue(topic, i, 0, queue)) fail("cannot start to read");
+        if (rd_kafka_consume_start_queue(topic, i, next[i], queue)) fail("cannot start to read");
     }
-    while (!stdin_ends_within(0)) {
+    for (int idle_ms = 0; !stdin_ends_within(0);) {
         rd_kafka_poll(client, 0);
         rd_kafka_message_t *message = rd_kafka_consume_queue(queue, TICK_MS);
+        idle_ms = message ? 0 : idle_ms + TICK_MS;
+        if (idle_ms >= 30000) return 1;
         if (!message) continue;
         int partition = message->partition;
         if (message->err) {
@@ -78,6 +78,16 @@ static void tail(rd_kafka_conf_t *conf, const char *name, int partitions) {
         }
         rd_kafka_message_destroy(message);
     }
+    return 0;
+}
+
+/* After many failures a consumer of 2.14 can stop connecting for good, so a new one goes on in its place. */
+static void tail(rd_kafka_conf_t *conf, const char *name, int partitions) {
+    set(conf, "check.crcs", "true");
+    set(conf, "auto.offset.reset", "error");
+    int64_t *next = calloc(partitions, sizeof *next);
+    if (!next) fail("cannot start to read");
+    while (follow(rd_kafka_conf_dup(conf), name, partitions, next)) fputs("starting again\n", stderr);
 }
 
 int main(int argc, char **argv) {
