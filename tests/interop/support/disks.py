@@ -42,7 +42,7 @@ class Cache(StrEnum):
 
 
 # With a lazy start, ext4 would go on writing its tables for minutes.
-_MKFS_EXT4 = ["mkfs.ext4", "-q", "-N", "8192", "-E", "lazy_itable_init=0"]
+_MKFS_EXT4 = ["mkfs.ext4", "-q", "-N", "65536", "-E", "lazy_itable_init=0"]
 _MKFS = {
     Filesystem.EXT4: _MKFS_EXT4,
     Filesystem.EXT4_NO_JOURNAL: [*_MKFS_EXT4, "-O", "^has_journal"],
