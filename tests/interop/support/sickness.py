@@ -9,6 +9,7 @@ from support import replicas
 from support.cluster import Cluster, Node
 from support.disks import Cache, Disk
 from support.nemesis import BRIEF_S, LONG_S, Nemesis
+from support.process import run
 from support.quirks import MONTH_S
 
 # Damage is found soon, and a wrong clock has its chance to delete.
@@ -134,6 +135,8 @@ class SickNemesis(Nemesis):
         kind = ".log" if self._rng.random() < 0.5 else self._rng.choice(kinds)
         path = self._rng.choice([it for it in files if (it.suffix or it.name) == kind])
         is_right = harm(path)
+        # Or a later power cut could undo it behind the broker's back.
+        run(["sync", "--file-system", node.data_dir])
         self._start([node])
 
         def is_repaired() -> bool:
