@@ -5,6 +5,7 @@ the other end of the connection among the nodes' own sockets.
 """
 
 import asyncio
+import re
 import socket
 import struct
 import threading
@@ -138,14 +139,14 @@ class Network:
         ends = [accepted.get_extra_info(name) for name in ("peername", "sockname")]
         if None in ends:
             return None
-        local, remote = (f":{port:04X}" for _, port in ends)
-        rows = (line.split() for line in Path("/proc/net/tcp").read_text().splitlines())
-        names = {
-            f"socket:[{row[9]}]" for row in rows if (row[1][-5:], row[2][-5:]) == (local, remote)
-        }
-        for node, process_id in self._process_ids().items():
+        local, remote = (f"{port:04X}" for _, port in ends)
+        # Nodes dial again when this is slow, so it must stay quick with thousands of sockets.
+        row = rf":{local} \w+:{remote}(?: +\S+){{6}} +(\d+)"
+        names = {f"socket:[{it}]" for it in re.findall(row, Path("/proc/net/tcp").read_text())}
+        for node, process_id in self._process_ids().items() if names - {"socket:[0]"} else ():
             with suppress(OSError):
-                for descriptor in Path(f"/proc/{process_id}/fd").iterdir():
+                # A new connection mostly has a high number.
+                for descriptor in reversed([*Path(f"/proc/{process_id}/fd").iterdir()]):
                     with suppress(OSError):
                         if str(descriptor.readlink()) in names:
                             return node
