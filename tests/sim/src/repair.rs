@@ -8,6 +8,7 @@ use tailrace_metadata::NodeId;
 use tailrace_metadata::replica::repair::{Lack, Wish, donors, stored_part};
 
 use crate::audit::{Breach, Situation};
+use crate::broker::Broker;
 use crate::records::Record;
 use crate::world::World;
 
@@ -158,7 +159,13 @@ impl World {
     /// The records that are owed, and that are spoiled wherever they are held.
     fn without_sound_copy(&self, partition: usize) -> BTreeSet<Offset> {
         let (view, promises) = (self.quorum.latest(), &self.audit.partitions[partition]);
-        let logs = || self.brokers.iter().map(|it| (it.node, &it.replicas[partition].log));
+        let logs = || self.brokers.iter().map(|it| (it, &it.replicas[partition].log));
+        // A copy that was removed, and then added again, may still be deleted.
+        let stays = |broker: &Broker| {
+            let views = self.quorum.views[broker.view.position..].iter();
+            let mut metas = views.filter_map(|it| it.partitions().get(partition));
+            metas.all(|it| it.replicas.contains(&broker.node))
+        };
         let is_owed = |offset: &Offset| {
             *offset < promises.committed.end() && !promises.has_expired(offset.next())
         };
@@ -166,10 +173,10 @@ impl World {
             let value = promises.committed.value(offset);
             let is_stored = view.segments(partition).and_then(|it| it.end()) > Some(offset);
             is_stored
-                || logs().any(|(node, log)| {
-                    view.partitions()[partition].replicas.contains(&node)
-                        && log.records.value(offset) == value
+                || logs().any(|(broker, log)| {
+                    log.records.value(offset) == value
                         && !log.damage.spoiled.contains(&offset)
+                        && stays(broker)
                 })
         };
         let spoiled = logs().flat_map(|(_, log)| log.damage.spoiled.iter().copied());
