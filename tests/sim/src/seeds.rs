@@ -45,6 +45,12 @@ fn random_histories_lose_nothing_and_converge() {
     }
 }
 
+/// Each once showed a fault that the default seeds do not reach.
+#[test]
+fn rare_histories_lose_nothing() {
+    run([5554, 472_975].into_iter());
+}
+
 #[track_caller]
 fn assert_found(flaw: Flaw, breach: Breach) {
     let has_it = |seed| history(seed, Some(flaw), false).breach.is_some_and(|it| it.0 == breach);

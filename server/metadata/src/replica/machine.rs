@@ -222,7 +222,10 @@ impl<W: Waiter> Machine<W> {
         }
         // Only a follower that is served has been found to hold nothing that the leader's tombstones deleted.
         if answer.mismatch.is_none() {
-            self.floor.move_to(answer.floor, driver);
+            // One that is past them has those tombstones itself, in a tail that a crash may yet take.
+            let dropped_below = Some(answer.floor.dropped_below).filter(|&it| asked.end < it);
+            let floor = Floor { dropped_below: dropped_below.unwrap_or_default(), ..answer.floor };
+            self.floor.move_to(floor, driver);
         }
         Some(self.copier.react(answer, driver))
     }
