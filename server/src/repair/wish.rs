@@ -1,16 +1,15 @@
 //! How a Fetch request carries a damaged replica's wish.
 
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ReplicaState};
-use kafka_protocol::messages::{BrokerId, FetchRequest};
+use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::fetch_request::FetchPartition;
 use tailrace_engine::{LeaderEpoch, Offset};
 use tailrace_metadata::replica::Compacted;
 use tailrace_metadata::replica::repair::Wish;
-use tailrace_metadata::{BrokerEpoch, NodeId, PartitionKey, TopicId};
+use tailrace_metadata::{BrokerEpoch, NodeId, PartitionKey};
 
-use crate::replication::tags;
+use crate::replication::{MarkedFetch, tags};
 
-/// The request's `rack_id`.
-const MARK: &str = "tailrace.repair";
+const MARK: MarkedFetch = MarkedFetch("tailrace.repair");
 
 #[derive(Clone, Copy, Debug)]
 pub struct RepairFetch {
@@ -29,27 +28,17 @@ impl RepairFetch {
         let compacted =
             Compacted { dropped_below: self.wish.dropped_below, ..Compacted::default() };
         let partition = FetchPartition::default()
-            .with_partition(self.key.index)
             // So that a release which knows no repairs refuses it. Its gaps may be missing files.
             .with_current_leader_epoch(i32::MAX)
             .with_fetch_offset(self.wish.from.0)
             .with_log_start_offset(self.wish.end.0)
             .with_last_fetched_epoch(self.wish.last_epoch.map_or(-1, |it| it.0))
             .with_unknown_tagged_fields(tags::of_compacted(compacted));
-        let topic =
-            FetchTopic::default().with_topic_id(self.key.topic.0).with_partitions(vec![partition]);
-        let asker =
-            ReplicaState::default().with_replica_id(BrokerId(node.0)).with_replica_epoch(epoch.0);
-        FetchRequest::default()
-            .with_rack_id(MARK.into())
-            .with_replica_state(asker)
-            .with_topics(vec![topic])
+        MARK.request((node, epoch), self.key, partition)
     }
 
     pub fn of(request: &FetchRequest) -> Option<RepairFetch> {
-        let topic = request.topics.first().filter(|_| *request.rack_id == *MARK)?;
-        let partition = topic.partitions.first()?;
-        let key = PartitionKey { topic: TopicId(topic.topic_id), index: partition.partition };
+        let (key, partition) = MARK.partition(request)?;
         let wish = Wish {
             from: Offset(partition.fetch_offset),
             end: Offset(partition.log_start_offset.max(1)),

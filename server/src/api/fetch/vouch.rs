@@ -4,12 +4,12 @@
 //! begun to fetch from it. An older release takes this for an ordinary fetch, and refuses it.
 
 use kafka_protocol::ResponseError::{self, ClusterAuthorizationFailed, NotLeaderOrFollower};
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ReplicaState};
-use kafka_protocol::messages::{BrokerId, FetchRequest, FetchResponse};
+use kafka_protocol::messages::fetch_request::FetchPartition;
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use tailrace_engine::LeaderEpoch;
 use tailrace_engine::local::Visibility;
 use tailrace_metadata::replica::Floor;
-use tailrace_metadata::{BrokerEpoch, NodeId, PartitionKey, TopicId};
+use tailrace_metadata::{BrokerEpoch, NodeId, PartitionKey};
 
 use super::encode::{PartitionAnswer, Response};
 use super::follower;
@@ -17,10 +17,10 @@ use crate::api::exchange::{Admitted, Answered};
 use crate::api::response::Outgoing;
 use crate::catalog::{Place, TopicRef};
 use crate::fetch::{Answer, Fetched};
+use crate::replication::MarkedFetch;
 use crate::shard::{Shard, ask_each};
 
-/// The request's `rack_id`.
-const MARK: &str = "tailrace.vouch";
+const MARK: MarkedFetch = MarkedFetch("tailrace.vouch");
 
 /// The first that carries the asker's broker epoch.
 pub const VERSION: i16 = 15;
@@ -34,24 +34,13 @@ pub struct Claim {
 
 impl Claim {
     pub fn of(request: &FetchRequest) -> Option<Claim> {
-        let topic = request.topics.first().filter(|_| *request.rack_id == *MARK)?;
-        let partition = topic.partitions.first()?;
-        let key = PartitionKey { topic: TopicId(topic.topic_id), index: partition.partition };
+        let (key, partition) = MARK.partition(request)?;
         Some(Claim { key, epoch: LeaderEpoch(partition.current_leader_epoch) })
     }
 
     pub fn request(self, node: NodeId, epoch: BrokerEpoch) -> FetchRequest {
-        let partition = FetchPartition::default()
-            .with_partition(self.key.index)
-            .with_current_leader_epoch(self.epoch.0);
-        let topic =
-            FetchTopic::default().with_topic_id(self.key.topic.0).with_partitions(vec![partition]);
-        let asker =
-            ReplicaState::default().with_replica_id(BrokerId(node.0)).with_replica_epoch(epoch.0);
-        FetchRequest::default()
-            .with_rack_id(MARK.into())
-            .with_replica_state(asker)
-            .with_topics(vec![topic])
+        let partition = FetchPartition::default().with_current_leader_epoch(self.epoch.0);
+        MARK.request((node, epoch), self.key, partition)
     }
 }
 
