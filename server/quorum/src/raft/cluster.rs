@@ -21,6 +21,7 @@ use super::host::{Host, Setup};
 use super::join::{catch_up, join};
 use super::lead::hand_over;
 use super::level::is_reached;
+use super::lifelines::call_roll;
 use super::messages::{Request, Response};
 use super::node::{Asked, failed};
 use super::session::{Permit, serve};
@@ -217,6 +218,9 @@ impl Cluster {
     /// leader, librdkafka does not ask again for up to a second.
     pub async fn await_failover(&self) {
         let peers = &self.host.process.peers;
+        if let Ok(node) = self.host.node() {
+            let _ = self.at_home(timeout(peers.timing.roll_call(), call_roll(&node))).await;
+        }
         let (mut images, mut losses) = (self.images(), self.losses());
         loop {
             let image = images.borrow_and_update().clone();

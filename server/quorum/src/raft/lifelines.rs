@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::frame::within;
 use super::links::MAX_IDLE;
+use super::messages::Request;
 use super::node::{Metrics, Node};
 use super::types::RaftId;
 
@@ -83,6 +84,37 @@ pub async fn dial_suspects(node: &Node) {
             Some(()) = dials.next() => {}
         }
     }
+}
+
+/// Returns once each other voter that is an active broker has answered, or has lost its connections.
+/// The caller bounds the time. Callers that come together share one round.
+///
+/// The kernel closes a dead process's sockets one by one, so a client may know of a death first.
+pub async fn call_roll(node: &Node) {
+    let asked_at = Instant::now();
+    let mut called_at = node.roll_called_at.lock().await;
+    if called_at.is_some_and(|at| at > asked_at) {
+        return;
+    }
+    let (began, image, presence) = (Instant::now(), node.image(), &node.peers().presence);
+    let call = async |id: RaftId| {
+        let mut changes = presence.changes();
+        let lost = async {
+            while !presence.possible_deaths().iter().any(|loss| loss.node == id.node) {
+                let _ = changes.changed().await;
+            }
+        };
+        // Every release answers it, if only to say that it does not lead. The leader first sends a heartbeat.
+        tokio::select! {
+            Ok(_) = node.links.call(id, Request::Barrier) => {}
+            () = lost => {}
+        }
+    };
+    let voters = Vec::from_iter(node.metrics().membership_config.voter_ids());
+    let brokers =
+        voters.into_iter().filter(|id| id.node != node.id.node && image.is_active(id.node));
+    join_all(brokers.map(call)).await;
+    *called_at = Some(began);
 }
 
 async fn is_dead(node: &Node, suspect: NodeId) -> bool {

@@ -58,6 +58,8 @@ pub struct Node {
     pub is_stopped: watch::Sender<bool>,
     /// When a leader last reached this node unasked.
     pub pushed_at: Mutex<Option<Instant>>,
+    /// When the last roll call that ended had begun.
+    pub roll_called_at: tokio::sync::Mutex<Option<Instant>>,
     pub observers: Observers,
     images: watch::Receiver<Arc<Image>>,
 }
@@ -86,6 +88,7 @@ impl Node {
             leader: watch::Sender::new(None),
             is_stopped: watch::Sender::new(false),
             pushed_at: Mutex::default(),
+            roll_called_at: Default::default(),
             observers: Observers::default(),
             images,
         })

@@ -26,6 +26,11 @@ impl Timing {
         self.0 / 4
     }
 
+    /// How long a client's question waits for the voters to show that they are alive.
+    pub fn roll_call(self) -> Duration {
+        self.0 / 20
+    }
+
     pub fn heartbeat(self) -> Duration {
         self.0 / 10
     }

@@ -71,7 +71,10 @@ async fn failover_is_awaited_until_the_dead_broker_is_no_longer_active() {
         is_ready: true,
     };
     decide(&leader, Call::Register(registration)).await;
-    assert!(leader.await_failover().now_or_never().is_some());
+    // It asks the broker, and goes on with the answer.
+    let mut failover = Box::pin(leader.await_failover());
+    assert!((&mut failover).now_or_never().is_none());
+    tokio::time::timeout(PATIENCE / 20, failover).await.unwrap();
 
     network.stop(dead).await;
     await_dead(&leader, &[dead]).await;
