@@ -4,17 +4,22 @@ use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
+use futures_util::future::join;
 use kafka_protocol::ResponseError;
-use tailrace_engine::Offset;
 use tailrace_engine::batch::ValidBatch;
 use tailrace_engine::local::{Receipt, Tally};
+use tailrace_engine::{Error, Offset};
 use tailrace_metadata::replica::Acks;
 use tailrace_runtime::{Reply, Router};
-use tokio::time::timeout_at;
+use tokio::time::{sleep, timeout, timeout_at};
 
 use crate::catalog::{Place, TopicRef};
 use crate::replica::{Replica, Replicas};
 use crate::shard::{Answers, Gathering, Retries, Shard, Turn, share_out};
+
+/// How long a full disk's refusal waits for another broker to lead, and how often it looks.
+const HAND_OVER_WITHIN: Duration = Duration::from_secs(2);
+const HAND_OVER_LOOK_EVERY: Duration = Duration::from_millis(10);
 
 /// A batch that is in its log.
 pub struct Acked {
@@ -58,6 +63,7 @@ fn queue(
         answers: RefCell::new(batches.iter().map(unanswered).collect()),
         unanswered: Cell::new(batches.len()),
         uncommitted: RefCell::default(),
+        without_room: RefCell::default(),
         reply: Cell::new(Some(reply)),
     });
     for (slot, (place, mut batch)) in batches.into_iter().enumerate() {
@@ -99,7 +105,18 @@ async fn await_commits(
     }
 }
 
-/// The batches of one request that one shard owns. It needs a task only to wait for followers.
+/// A client that is refused sooner asks this broker again, and backs off for longer each time.
+async fn await_hand_over(replicas: &Replicas, places: Vec<Place>, acks: Acks) {
+    let handed_over = async {
+        while places.iter().any(|&place| replicas.has_heir(place)) {
+            sleep(HAND_OVER_LOOK_EVERY).await;
+        }
+    };
+    let patience = if let Acks::All(patience) = acks { patience } else { Duration::MAX };
+    let _ = timeout(patience.min(HAND_OVER_WITHIN), handed_over).await;
+}
+
+/// The batches of one request that one shard owns. It needs a task only to wait for other brokers.
 struct Share {
     /// Its logs hold this.
     replicas: Weak<Replicas>,
@@ -110,6 +127,8 @@ struct Share {
     answers: RefCell<Answers<Acked>>,
     unanswered: Cell<usize>,
     uncommitted: RefCell<Vec<Uncommitted>>,
+    /// Those that a full disk has refused.
+    without_room: RefCell<Vec<Place>>,
     reply: Cell<Option<Reply<Answers<Acked>>>>,
 }
 
@@ -133,6 +152,9 @@ impl Tally for Share {
         let Receipt { appended, bounds, disk_time } = match outcome {
             Ok(receipt) => receipt,
             Err(error) => {
+                if matches!(error, Error::DiskFull(_)) {
+                    self.without_room.borrow_mut().push(self.asked[slot].place);
+                }
                 let code = self.replicas.upgrade().map(|it| it.refuse(&error));
                 return self.refuse(slot, code.unwrap_or(ResponseError::NotLeaderOrFollower));
             }
@@ -181,15 +203,25 @@ impl Share {
             return;
         };
         let (mut answers, uncommitted) = (self.answers.take(), self.uncommitted.take());
-        match self.acks {
-            Acks::All(patience) if !uncommitted.is_empty() => {
-                let router = self.router.clone();
-                tokio::task::spawn_local(async move {
-                    await_commits(&replicas, uncommitted, patience, &mut answers).await;
-                    router.reply(reply, answers);
-                });
-            }
-            _ => self.router.reply(reply, answers),
+        let without_room = self.without_room.take();
+        if uncommitted.is_empty() && without_room.is_empty() {
+            return self.router.reply(reply, answers);
         }
+        let (router, acks) = (self.router.clone(), self.acks);
+        tokio::task::spawn_local(async move {
+            let commits = async {
+                if let Acks::All(patience) = acks {
+                    await_commits(&replicas, uncommitted, patience, &mut answers).await;
+                }
+            };
+            match without_room.is_empty() {
+                true => commits.await,
+                false => {
+                    _ = join(commits, Box::pin(await_hand_over(&replicas, without_room, acks)))
+                        .await
+                }
+            }
+            router.reply(reply, answers);
+        });
     }
 }

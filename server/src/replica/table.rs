@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError;
 use rustc_hash::FxHashMap;
 use tailrace_engine::Error;
 use tailrace_engine::local::ShardLog;
-use tailrace_metadata::PartitionKey;
+use tailrace_metadata::{FeatureLevel, PartitionKey, PartitionMeta};
 use tailrace_runtime::LogLimit;
 use tokio::task::coop::consume_budget;
 
@@ -85,6 +85,17 @@ impl Replicas {
     pub fn led_log(&self, place: Place) -> Result<Rc<ShardLog>, ResponseError> {
         let log = self.leader(place)?.log.clone();
         log.check().map(|()| log).map_err(|error| self.refuse(&error))
+    }
+
+    /// Whether it leads, and the controller would have another lead if this one could take no writes.
+    pub fn has_heir(&self, place: Place) -> bool {
+        let catalog = self.catalog.get();
+        let is_heir =
+            |meta: &PartitionMeta, node| meta.leader != Some(node) && !meta.is_stalled(node);
+        let meta = catalog.image.partition(place.key);
+        catalog.image.feature_level() >= FeatureLevel::HEALING
+            && meta.is_some_and(|meta| meta.isr.iter().any(|&node| is_heir(meta, node)))
+            && self.leader(place).is_ok()
     }
 
     /// Goes over those that are open, and yields as it goes.

@@ -102,6 +102,10 @@ fn node_whose_disk_is_full_gives_way_and_comes_back() {
     let filler = disk.path().join("filler");
     let mut file = std::fs::File::create(&filler).unwrap();
     std::io::copy(&mut std::io::repeat(1), &mut file).unwrap_err();
+    // The refusal comes only once another leads, so one retry is enough.
+    let mut client = nodes.client(1);
+    eventually("a write is refused", || client.produce(&led, 0, batch(&["may fit"])).err());
+    assert_ne!(client.describe(&led.name).unwrap().partitions[0].leader_id.0, 1);
     for topic in [&led, &followed] {
         nodes.await_state(topic, "the others go on alone", |leader, isr| {
             leader != 1 && isr == [2, 3]
