@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use tailrace_engine::Error;
+use tailrace_engine::format::journal::{self, OnDamage};
 use tailrace_engine::local::{Budget, JournalConfig, JournalDir, JournalStats, LogContext};
+use tailrace_metadata::{Image, NodeId, PartitionMeta};
 use tailrace_quorum::{allow_journals, disallow_journals};
 use tailrace_runtime::BlockingPool;
 
@@ -57,13 +59,15 @@ fn way_out(dir: &Path, cause: &Error) -> String {
 
 impl Journals {
     /// A directory that cannot be replayed goes offline. If it is the only one, that is an error.
+    /// With [`OnDamage::Skip`], what cannot be read is left to be copied from other brokers.
     pub async fn recover(
         dirs: &LogDirs,
         dir_bytes: Option<u64>,
         shard_count: usize,
+        on_damage: OnDamage,
     ) -> Result<Journals, Unreplayed> {
         let online = Vec::from_iter(dirs.iter().filter(|dir| dir.is_online()));
-        let replays = join_all(online.iter().map(|dir| replay(dir, &online))).await;
+        let replays = join_all(online.iter().map(|dir| replay(dir, &online, on_damage))).await;
         let mut recovered = Vec::new();
         for (dir, replayed) in online.into_iter().zip(replays) {
             let volume_bytes = dir.space().map_or(u64::MAX, |space| space.total_bytes);
@@ -78,6 +82,22 @@ impl Journals {
             }
         }
         Ok(Journals(recovered))
+    }
+
+    /// A journal's records may go if every partition of `node` has gone on without it. While one counts
+    /// on it, the other copies may be lost too, and only the operator can give records up.
+    pub fn on_damage(image: &Image, node: NodeId) -> OnDamage {
+        let all = image.topics().flat_map(|topic| topic.keyed());
+        let mut own = all.filter(|(_, it)| it.replicas.contains(&node)).peekable();
+        let has_any = own.peek().is_some();
+        let has_gone_on = |it: &PartitionMeta| {
+            let mut counted_on = it.isr.iter().chain(&it.eligible).chain(&it.last_known);
+            it.leader.is_some() && !counted_on.any(|&other| other == node)
+        };
+        match has_any && own.all(|(_, it)| has_gone_on(it)) {
+            true => OnDamage::Skip,
+            false => OnDamage::Refuse,
+        }
     }
 
     /// Gives a shard its journals. Call it before the shard opens a log.
@@ -106,13 +126,25 @@ impl LogDirs {
 }
 
 /// A partition may have been moved to another of the `online` directories since the crash.
-async fn replay(dir: &LogDir, online: &[&LogDir]) -> Result<JournalDir, Unreplayed> {
+async fn replay(
+    dir: &LogDir,
+    online: &[&LogDir],
+    on_damage: OnDamage,
+) -> Result<JournalDir, Unreplayed> {
     let others = online.iter().filter(|other| other.path != dir.path);
     let elsewhere = Vec::from_iter(others.map(|other| other.path.to_path_buf()));
     let root = dir.path.clone();
     let replayed = dir.disk.run(BlockingPool::Recovery, move |disk| {
         allow_journals(&root).map_err(|cause| Error::Setup(cause.to_string()))?;
-        JournalDir::recover(disk, &root, &elsewhere)
+        match JournalDir::recover(disk, &root, &elsewhere) {
+            Err(Error::Corrupt { .. }) if on_damage == OnDamage::Skip => {
+                journal::replay(disk, &root, &elsewhere, on_damage)?;
+                let shown = root.display();
+                tracing::warn!("what the journal in {shown} has lost is copied from other brokers");
+                JournalDir::recover(disk, &root, &elsewhere)
+            }
+            other => other,
+        }
     });
     replayed.await.map_err(|cause| Unreplayed { dir: dir.path.clone(), cause })
 }

@@ -321,3 +321,43 @@ fn lone_broker_repairs_from_the_remote_store() {
     eventually("it is repaired", || (segment() == sound).then_some(()));
     assert_eq!(read(|| broker.client(), &topic), Vec::from_iter(0..RECORDS));
 }
+
+/// Kills node 1 once its journal holds records of a new topic, and damages that.
+fn crash_with_a_damaged_journal(nodes: &mut Nodes, replicas: &[i32]) -> Topic {
+    let topic = nodes.create_topic(replicas, &[]);
+    let root = nodes.dirs[0][0].clone();
+    let journals = || {
+        let paths = std::fs::read_dir(&root).unwrap().map(|entry| entry.unwrap().path());
+        paths.filter(|it| it.to_str().unwrap().contains("tailrace.journal."))
+    };
+    eventually("a journal holds a record", || {
+        nodes.write(&topic, "journaled");
+        let has_it = |bytes: Vec<u8>| bytes.windows(9).any(|it| it == b"journaled");
+        journals().any(|path| std::fs::read(path).is_ok_and(has_it)).then_some(())
+    });
+    nodes.server(1).kill();
+    journals().for_each(|path| std::fs::write(path, "damaged").unwrap());
+    topic
+}
+
+#[test]
+fn node_with_a_damaged_journal_copies_its_records_from_the_others() {
+    let mut nodes = start();
+    let topic = crash_with_a_damaged_journal(&mut nodes, &[1, 2, 3]);
+    let leader = nodes.await_state(&topic, "the others go on alone", |_, isr| isr == [2, 3]);
+    nodes.write(&topic, "after");
+    let written = nodes.client(leader).read_all(&topic, 0);
+    nodes.launch(&[1]);
+    nodes.await_state(&topic, "it leads again", |leader, _| leader == 1);
+    nodes.write(&topic, "last");
+    assert_eq!(nodes.client(1).read_all(&topic, 0)[..written.len()], written);
+}
+
+#[test]
+fn node_whose_damaged_journal_may_have_had_the_only_copy_does_not_start() {
+    let mut nodes = start();
+    crash_with_a_damaged_journal(&mut nodes, &[1]);
+    nodes.spawn(1);
+    assert!(!nodes.server(1).wait().success());
+    assert!(nodes.server(1).stderr().contains("--skip-damage"));
+}

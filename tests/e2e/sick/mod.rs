@@ -62,21 +62,23 @@ impl Nodes {
     }
 
     fn launch(&mut self, nodes: &[i32]) {
-        for &node in nodes {
-            let own = self.voters.settings(node as usize, "PLAINTEXT://127.0.0.1:0");
-            let dirs =
-                Vec::from_iter(self.dirs[node as usize - 1].iter().map(|it| it.to_str().unwrap()));
-            let own = own
-                .iter()
-                .map(|(key, value)| format!("{key}={value}"))
-                .chain([format!("log.dirs={}", dirs.join(","))]);
-            let mut command = tailrace();
-            command
-                .arg("serve")
-                .args(own.chain(self.settings.clone()).map(|it| format!("--override={it}")));
-            self.running[node as usize - 1] = Some(Server::spawn(&mut command));
-        }
+        nodes.iter().for_each(|&node| self.spawn(node));
         nodes.iter().for_each(|&node| drop(self.client(node)));
+    }
+
+    fn spawn(&mut self, node: i32) {
+        let own = self.voters.settings(node as usize, "PLAINTEXT://127.0.0.1:0");
+        let dirs =
+            Vec::from_iter(self.dirs[node as usize - 1].iter().map(|it| it.to_str().unwrap()));
+        let own = own
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .chain([format!("log.dirs={}", dirs.join(","))]);
+        let mut command = tailrace();
+        command
+            .arg("serve")
+            .args(own.chain(self.settings.clone()).map(|it| format!("--override={it}")));
+        self.running[node as usize - 1] = Some(Server::spawn(&mut command));
     }
 
     fn server(&mut self, node: i32) -> &mut Server {

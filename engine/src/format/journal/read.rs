@@ -3,7 +3,7 @@
 //! Frames may lie anywhere in the file, so every block is looked at. That is also what tells damage
 //! from a torn end: only the newest frame can be torn, and only if the header does not vouch for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +12,7 @@ use tailrace_runtime::{Disk, File, OpenMode};
 use super::layout::{
     BLOCK_BYTES, Entry, FRAME_HEADER_BYTES, FRAMES_START, FrameHeader, Header, Label, VERSION,
 };
+use crate::batch::Batches;
 use crate::error::{Error, Result};
 use crate::types::{Mark, Offset};
 
@@ -79,6 +80,7 @@ impl Contents {
             file,
             logs: BTreeMap::new(),
             damage: Vec::new(),
+            before_damage: BTreeSet::new(),
         };
         match reader.header()? {
             Some(Header { version, .. }) if version > VERSION => {
@@ -100,6 +102,8 @@ struct Reader {
     size_bytes: u64,
     logs: BTreeMap<Label, Vec<Write>>,
     damage: Vec<Error>,
+    /// The logs that have had no entry since the last damage.
+    before_damage: BTreeSet<Label>,
 }
 
 impl Reader {
@@ -112,6 +116,7 @@ impl Reader {
 
     fn note_damage(&mut self, position: u64, detail: String) {
         self.damage.push(Error::corrupt(self.file.path(), position, detail));
+        self.before_damage = self.logs.keys().cloned().collect();
     }
 
     fn header(&self) -> Result<Option<Header>> {
@@ -172,8 +177,24 @@ impl Reader {
             let stored_end = payload_end - payload.len() as u64;
             let stored_at = stored_end - (end.position - position)..stored_end;
             let write = Write { offsets: offset..end.offset, segment, position, stored_at };
+            if self.before_damage.remove(&label) && self.may_have_been_cut(&label, &write) {
+                self.logs.remove(&label);
+            }
             self.logs.entry(label).or_default().push(write);
         }
         Some(())
+    }
+
+    /// Whether a frame that was lost before `next` may have voided the log's earlier entries. What follows
+    /// a truncation has another epoch than what it replaces.
+    fn may_have_been_cut(&self, label: &Label, next: &Write) -> bool {
+        let epochs = |write: &Write| {
+            let bytes = self.read(write.stored_at.start, write.size_bytes() as usize).ok()?;
+            let batches = Batches::new(&bytes).map_while(Result::ok);
+            let epochs = Vec::from_iter(batches.map(|it| it.header().leader_epoch()));
+            Some((*epochs.first()?, *epochs.last()?))
+        };
+        let last = self.logs.get(label).and_then(|writes| epochs(writes.last()?));
+        last.zip(epochs(next)).is_none_or(|((_, before), (after, _))| before != after)
     }
 }

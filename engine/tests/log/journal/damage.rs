@@ -131,6 +131,27 @@ fn journal_that_was_removed_is_reported_until_its_records_are_given_up() {
 }
 
 #[test]
+fn skipping_a_lost_fence_does_not_put_a_record_that_was_cut_in_the_place_of_another() {
+    let machine = rig::formatted(1);
+    rig::run(async {
+        let shard = Shard::start(machine.simulated(), Sizes::ROOMY);
+        let log = &shard.logs(1, &LogConfig::default()).await[0];
+        log.append(valid(batch(77, 100)), LeaderEpoch(0)).await.unwrap();
+        log.truncate_to(Offset(1)).await.unwrap();
+        for id in [1, 2] {
+            log.append(valid(batch(id, 100)), LeaderEpoch(1)).await.unwrap();
+        }
+    });
+    let mut files = files_of(&machine);
+    let frames = layout::frames(journal_of(&mut files));
+    let [.., _cut, fence, other, _last] = &frames[..] else { panic!("{} frames", frames.len()) };
+    [fence, other].iter().for_each(|lost| journal_of(&mut files)[lost.position] ^= 1);
+    let disk = disk_with(&files);
+    replay(&disk, Path::new(ROOT), &[], OnDamage::Skip).unwrap();
+    assert_eq!(counts_after_restart(disk, 1), [1]);
+}
+
+#[test]
 fn newer_journal_is_refused_untouched_even_by_a_replay_that_skips_damage() {
     let mut files = killed_after(Duration::ZERO);
     let journal = journal_of(&mut files);

@@ -44,7 +44,9 @@ pub async fn broker(
     let replication = Arc::new(replication.map_err(Error::new)?);
     status.joined(cluster, replication.clone());
     // First, so that a broker which cannot replay its journals leaves the cluster as it was.
-    let replay = Journals::recover(dirs, settings.broker().journal_bytes, options.cores.len());
+    let on_damage = Journals::on_damage(&cluster.images().borrow(), replication.node);
+    let journal_bytes = settings.broker().journal_bytes;
+    let replay = Journals::recover(dirs, journal_bytes, options.cores.len(), on_damage);
     let Some(journals) = caller.unless_stopped(replay).await else { return Ok(()) };
     let journals = journals.map_err(Error::new)?;
     let image = cluster.images().borrow().clone();
