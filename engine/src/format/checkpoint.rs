@@ -8,12 +8,12 @@ use std::path::Path;
 use bytes::{Buf, BufMut};
 use tailrace_runtime::Disk;
 
+use super::envelope::Envelope;
 use super::names;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::types::{Mark, Offset};
 
-const MAGIC: &[u8; 4] = b"TRCP";
-const VERSION: u16 = 2;
+const FILE: Envelope = Envelope { what: "checkpoint", magic: b"TRCP", version: 2 };
 
 /// How far compaction has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -53,10 +53,7 @@ impl Checkpoint {
 
     /// Replaces the file, durably.
     pub fn write(&self, disk: &Disk, dir: &Path) -> Result<()> {
-        let mut bytes = MAGIC.to_vec();
-        bytes.put_u16(VERSION);
-        self.put_fields(&mut bytes);
-        bytes.put_u32(crc_fast::crc32_iscsi(&bytes));
+        let bytes = FILE.seal(|bytes| self.put_fields(bytes));
         disk.replace_file(&dir.join(names::CHECKPOINT), &bytes)?;
         Ok(disk.sync_dir(dir)?)
     }
@@ -73,17 +70,7 @@ impl Checkpoint {
     }
 
     pub fn read(disk: &Disk, dir: &Path) -> Result<Option<Checkpoint>> {
-        let path = dir.join(names::CHECKPOINT);
-        let Some(bytes) = disk.read_file(&path)? else { return Ok(None) };
-        let damaged = || Error::corrupt(&path, 0, "this is not a whole checkpoint");
-        let (content, crc) = bytes.split_last_chunk().ok_or_else(damaged)?;
-        let sound = crc_fast::crc32_iscsi(content) == u32::from_be_bytes(*crc);
-        let mut body = content.strip_prefix(MAGIC).filter(|_| sound).ok_or_else(damaged)?;
-        match body.try_get_u16() {
-            Ok(version) if version > VERSION => Err(Error::NewerFormat { path, version }),
-            Ok(VERSION) => Checkpoint::from_fields(body).map(Some).ok_or_else(damaged),
-            _ => Err(damaged()),
-        }
+        FILE.read(disk, &dir.join(names::CHECKPOINT), Checkpoint::from_fields)
     }
 
     pub fn from_fields(mut body: &[u8]) -> Option<Checkpoint> {

@@ -1,52 +1,87 @@
 //! Where each leader epoch starts, and Kafka's `leader-epoch-checkpoint` text for it.
 
 use std::fmt::Write;
+use std::ops::Range;
 
+use crate::batch::BatchHeader;
 use crate::types::{LeaderEpoch, Offset};
 
 /// Epochs and start offsets both rise strictly.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Epochs(Vec<(LeaderEpoch, Offset)>);
+pub struct Epochs {
+    starts: Vec<(LeaderEpoch, Offset)>,
+    /// From here on every batch was seen to have the epoch that `starts` gives it. No checksum covers a
+    /// batch's epoch, so this is its only witness. The text does not hold it.
+    pub(crate) exact_from: Offset,
+}
 
 impl Epochs {
     /// The last epoch to have begun.
     pub fn latest(&self) -> Option<LeaderEpoch> {
-        self.0.last().map(|&(epoch, _)| epoch)
+        self.starts.last().map(|&(epoch, _)| epoch)
     }
 
     /// Notes that `epoch` is in force at `offset`. An earlier epoch that wrote nothing is forgotten.
     pub fn assign(&mut self, epoch: LeaderEpoch, offset: Offset) {
         if epoch.0 >= 0 && self.latest() != Some(epoch) {
-            while self.0.pop_if(|last| last.1 >= offset).is_some() {}
+            while self.starts.pop_if(|last| last.1 >= offset).is_some() {}
             if self.latest().is_none_or(|latest| latest < epoch) {
-                self.0.push((epoch, offset));
+                self.starts.push((epoch, offset));
             }
             debug_assert!(self.rise());
         }
     }
 
+    /// Notes the epoch of the log's next batch.
+    pub(crate) fn note_batch(&mut self, header: &BatchHeader) {
+        self.assign(header.leader_epoch(), header.base_offset());
+        if self.latest() != Some(header.leader_epoch()) {
+            self.exact_from = header.last_offset().next();
+        }
+    }
+
+    /// Whether a stored batch can have the epoch that it shows. One from before Kafka had epochs has -1.
+    pub(crate) fn admit(&self, header: &BatchHeader) -> bool {
+        let (epoch, last) = (header.leader_epoch(), header.last_offset());
+        match self.at(last).filter(|_| last >= self.exact_from) {
+            Some(known) => epoch == known,
+            None => self.latest().is_none_or(|latest| (-1..=latest.0).contains(&epoch.0)),
+        }
+    }
+
+    /// As many as [`Epochs::admit`] needs for the batches in `offsets`.
+    pub(crate) fn covering(&self, offsets: Range<Offset>) -> Epochs {
+        let first = self.starts.partition_point(|it| it.1 <= offsets.start).saturating_sub(1);
+        let end = self.starts.partition_point(|it| it.1 < offsets.end).max(first);
+        let starts = self.starts[first..end].iter().chain(self.starts[end..].last());
+        Epochs { starts: starts.copied().collect(), exact_from: self.exact_from }
+    }
+
     fn rise(&self) -> bool {
-        self.0.is_sorted_by(|a, b| a.0 < b.0 && a.1 < b.1)
+        self.starts.is_sorted_by(|a, b| a.0 < b.0 && a.1 < b.1)
     }
 
     /// Forgets the epochs that start at or after `offset`.
     pub fn truncate_from(&mut self, offset: Offset) {
-        self.0.retain(|&(_, start)| start < offset);
+        self.starts.retain(|&(_, start)| start < offset);
+        self.exact_from = self.exact_from.min(offset);
     }
 
     /// Forgets all that lies before `offset`.
     pub fn truncate_before(&mut self, offset: Offset) {
-        if let Some(first) = self.0.partition_point(|&(_, start)| start <= offset).checked_sub(1) {
-            self.0.drain(..first);
-            self.0[0].1 = offset;
+        if let Some(first) =
+            self.starts.partition_point(|&(_, start)| start <= offset).checked_sub(1)
+        {
+            self.starts.drain(..first);
+            self.starts[0].1 = offset;
             debug_assert!(self.rise());
         }
     }
 
     /// The epoch that wrote `offset`.
     pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
-        let after = self.0.partition_point(|&(_, start)| start <= offset);
-        Some(self.0[after.checked_sub(1)?].0)
+        let after = self.starts.partition_point(|&(_, start)| start <= offset);
+        Some(self.starts[after.checked_sub(1)?].0)
     }
 
     /// The latest epoch up to `epoch`, and where it ends. `None` for an epoch that has not begun.
@@ -54,18 +89,21 @@ impl Epochs {
         if self.latest() == Some(epoch) {
             return Some((epoch, log_end));
         }
-        let after = self.0.partition_point(|&(known, _)| known <= epoch);
-        let &(_, end) = self.0.get(after).filter(|_| epoch.0 >= 0)?;
-        Some((after.checked_sub(1).map_or(epoch, |floor| self.0[floor].0), end))
+        let after = self.starts.partition_point(|&(known, _)| known <= epoch);
+        let &(_, end) = self.starts.get(after).filter(|_| epoch.0 >= 0)?;
+        Some((after.checked_sub(1).map_or(epoch, |floor| self.starts[floor].0), end))
     }
 
     /// As the checkpoint file has it.
     pub fn encode(&self) -> String {
         assert!(self.rise(), "epochs and their start offsets both rise");
-        self.0.iter().fold(format!("0\n{}\n", self.0.len()), |mut text, (epoch, start)| {
-            let _ = writeln!(text, "{epoch} {start}");
-            text
-        })
+        self.starts.iter().fold(
+            format!("0\n{}\n", self.starts.len()),
+            |mut text, (epoch, start)| {
+                let _ = writeln!(text, "{epoch} {start}");
+                text
+            },
+        )
     }
 
     /// `None` if the text is damaged.

@@ -11,14 +11,14 @@ use bytes::{Buf, BufMut};
 use tailrace_runtime::Disk;
 
 use super::checkpoint::Checkpoint;
+use super::envelope::Envelope;
 use super::epochs::Epochs;
 use super::names;
 use super::segment::Segment;
 use crate::error::{Error, Result};
 use crate::types::Offset;
 
-const MAGIC: &[u8; 4] = b"TRMF";
-const VERSION: u16 = 1;
+const FILE: Envelope = Envelope { what: "manifest", magic: b"TRMF", version: 1 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Manifest {
@@ -68,7 +68,8 @@ impl Manifest {
         if !self.lists_records() {
             return Manifest::remove(disk, dir);
         }
-        match disk.replace_file(&dir.join(names::MANIFEST), &self.encode()).map_err(Error::from) {
+        let bytes = FILE.seal(|bytes| self.put_fields(bytes));
+        match disk.replace_file(&dir.join(names::MANIFEST), &bytes).map_err(Error::from) {
             Err(error) if error.is_out_of_space() => Manifest::remove(disk, dir),
             result => result,
         }
@@ -79,23 +80,11 @@ impl Manifest {
     }
 
     pub fn read(disk: &Disk, dir: &Path) -> Result<Option<Manifest>> {
-        let path = dir.join(names::MANIFEST);
-        let Some(bytes) = disk.read_file(&path)? else { return Ok(None) };
-        let damaged = || Error::corrupt(&path, 0, "this is not a whole manifest");
-        let (content, crc) = bytes.split_last_chunk().ok_or_else(damaged)?;
-        let sound = crc_fast::crc32_iscsi(content) == u32::from_be_bytes(*crc);
-        let mut body = content.strip_prefix(MAGIC).filter(|_| sound).ok_or_else(damaged)?;
-        match body.try_get_u16() {
-            Ok(version) if version > VERSION => Err(Error::NewerFormat { path, version }),
-            Ok(VERSION) => Manifest::decode(body).map(Some).ok_or_else(damaged),
-            _ => Err(damaged()),
-        }
+        FILE.read(disk, &dir.join(names::MANIFEST), Manifest::decode)
     }
 
-    fn encode(&self) -> Vec<u8> {
-        let mut bytes = MAGIC.to_vec();
-        bytes.put_u16(VERSION);
-        self.checkpoint.put_fields(&mut bytes);
+    fn put_fields(&self, bytes: &mut Vec<u8>) {
+        self.checkpoint.put_fields(bytes);
         bytes.put_u32(self.segments.len() as u32);
         for listed in &self.segments {
             bytes.put_i64(listed.base.0);
@@ -110,9 +99,8 @@ impl Manifest {
         bytes.put_u32(self.damaged.len() as u32);
         self.damaged.iter().for_each(|base| bytes.put_i64(base.0));
         bytes.put_i64(self.dropped_below.0);
+        bytes.put_i64(self.epochs.exact_from.0);
         bytes.put_slice(self.epochs.encode().as_bytes());
-        bytes.put_u32(crc_fast::crc32_iscsi(&bytes));
-        bytes
     }
 
     fn decode(mut body: &[u8]) -> Option<Manifest> {
@@ -132,13 +120,10 @@ impl Manifest {
             damaged.push(Offset(body.try_get_i64().ok()?));
         }
         let dropped_below = Offset(body.try_get_i64().ok()?);
-        Some(Manifest {
-            checkpoint,
-            segments,
-            damaged,
-            dropped_below,
-            epochs: Epochs::decode(body)?,
-        })
+        let exact_from = Offset(body.try_get_i64().ok()?);
+        let mut epochs = Epochs::decode(body)?;
+        epochs.exact_from = exact_from;
+        Some(Manifest { checkpoint, segments, damaged, dropped_below, epochs })
     }
 
     /// A manifest is written before its checkpoint. If it is behind, a release that has none has run.

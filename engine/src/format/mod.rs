@@ -11,6 +11,7 @@
 
 pub(crate) mod aborts;
 pub(crate) mod checkpoint;
+mod envelope;
 mod epochs;
 pub(crate) mod index;
 pub mod journal;

@@ -131,7 +131,7 @@ fn producer_that_repeats_within_one_write_is_checked_against_its_own_batches() {
 }
 
 #[test]
-fn checkpoint_moves_by_the_timer_or_after_recovery_only_if_much_lies_past_it() {
+fn checkpoint_moves_soon_by_the_timer_or_after_recovery_only_if_much_lies_past_it() {
     let record = |size_bytes| {
         let mut batch = BatchBuilder::new();
         batch.push(1, None, Some(&vec![7; size_bytes]));
@@ -141,7 +141,7 @@ fn checkpoint_moves_by_the_timer_or_after_recovery_only_if_much_lies_past_it() {
         for is_killed in [false, true] {
             let rig = Rig::new(FaultyDisk::new(1).simulated());
             let checkpoint = || crate::damage::files_of(&rig.disk)["tailrace.checkpoint"].clone();
-            let rest = || tokio::time::sleep(Duration::from_secs(3600));
+            let rest = || tokio::time::sleep(Duration::from_secs(240));
             let before = rig::run(async {
                 let log = rig.open(&LogConfig::default()).await.unwrap();
                 let before = checkpoint();
@@ -160,6 +160,11 @@ fn checkpoint_moves_by_the_timer_or_after_recovery_only_if_much_lies_past_it() {
                 });
             }
             assert_eq!(checkpoint() != before, is_much, "{size_bytes} bytes, killed: {is_killed}");
+            rig::run(async {
+                let _log = rig.open(&LogConfig::default()).await.unwrap();
+                tokio::time::sleep(Duration::from_secs(601)).await;
+            });
+            assert_ne!(checkpoint(), before, "{size_bytes} bytes, ten intervals after a recovery");
         }
     }
 }

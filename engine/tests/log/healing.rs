@@ -241,6 +241,72 @@ fn giving_up_a_hole_shows_no_aborted_record_and_keeps_what_lies_outside_it() {
     }
 }
 
+fn overwrite(disk: &Disk, name: &str, position: u64, bytes: &[u8]) {
+    let file = disk.open(&Path::new(DIR).join(name), OpenMode::Write).unwrap();
+    file.write_all_at(bytes, position).unwrap();
+    file.sync().unwrap();
+}
+
+#[test]
+fn batch_with_any_other_epoch_than_its_own_is_not_served() {
+    let (name, content) = SAMPLE.files.iter().filter(|it| it.0.ends_with(".log")).nth(2).unwrap();
+    let header = *Batches::new(content).next().unwrap().unwrap().header();
+    assert!((1..4).contains(&header.leader_epoch().0));
+    for epoch in (-1..6).filter(|&it| it != header.leader_epoch().0) {
+        let (rig, sound) = (Rig::new(disk_with(&SAMPLE.files)), Rig::new(disk_with(&SAMPLE.files)));
+        overwrite(&rig.disk, name, 12, &epoch.to_be_bytes());
+        rig::run(async {
+            let log = open(&rig).await;
+            assert_eq!(consume(&log, 0).await.1, header.base_offset().0, "epoch {epoch}");
+            log.scrub(u64::MAX).await;
+            assert_eq!(log.holes(), [header.base_offset()..header.last_offset().next()]);
+            repair(&log, &*open(&sound).await).await;
+            assert_eq!(consume(&log, 0).await, (SAMPLE.committed.clone(), SAMPLE.end));
+        });
+    }
+}
+
+#[test]
+fn batches_that_were_written_with_falling_epochs_are_no_damage() {
+    let rig = Rig::new(rig::formatted(0).simulated());
+    rig::run(async {
+        let mut log = open(&rig).await;
+        for (number, epoch) in (0..).zip([3, 5, 4, -1, 5, 7]) {
+            log.append(valid(rig::nth_batch(1, number)), LeaderEpoch(epoch)).await.unwrap();
+        }
+        log.close().await.unwrap();
+        log = open(&rig).await;
+        log.scrub(u64::MAX).await;
+        assert_eq!((log.holes(), rig::read_all(&log).await.unwrap().len()), (vec![], 6));
+    });
+}
+
+#[test]
+fn damage_in_a_log_that_is_seldom_written_is_no_torn_end_after_a_crash() {
+    for is_found_before in [false, true] {
+        let (rig, config) = (Rig::new(rig::formatted(0).simulated()), LogConfig::default());
+        rig::run(async {
+            let log = rig.open(&config).await.unwrap();
+            for number in 0..3 {
+                log.append(valid(rig::nth_batch(1, number)), LeaderEpoch(0)).await.unwrap();
+            }
+            if !is_found_before {
+                tokio::time::sleep(config.checkpoint_interval * 10 + Duration::from_secs(1)).await;
+            }
+            overwrite(&rig.disk, FIRST_LOG, HEADER_BYTES as u64, b"!!");
+            if is_found_before {
+                log.scrub(u64::MAX).await;
+            }
+        });
+        let rig = Rig::new(disk_with(&files_of(&rig.disk)));
+        rig::run(async {
+            let log = rig.open(&config).await.unwrap();
+            log.scrub(u64::MAX).await;
+            assert_eq!((log.holes(), log.bounds().end), (vec![Offset(0)..Offset(2)], Offset(6)));
+        });
+    }
+}
+
 fn without_first_segment() -> Files {
     let mut files = SAMPLE.files.clone();
     files.retain(|name, _| !name.starts_with("00000000000000000000."));

@@ -19,8 +19,7 @@ fn damage(disk: &Disk, rng: &mut fastrand::Rng) -> Vec<i64> {
     let starts: Vec<usize> =
         batches.iter().map(|it| it.as_bytes().as_ptr().addr() - before.as_ptr().addr()).collect();
     let (at, mut after) = (rng.usize(..batches.len()), before.clone());
-    // The leader epoch, at 12 to 16, is covered by nothing.
-    let within = [rng.usize(..12), rng.usize(16..61), rng.usize(16..batches[at].as_bytes().len())];
+    let within = [rng.usize(..16), rng.usize(16..61), rng.usize(16..batches[at].as_bytes().len())];
     let position = starts[at] + rng.choice(within).unwrap();
     if rng.u8(..4) == 0 {
         after[position..(position + 400).min(before.len())].fill(0);

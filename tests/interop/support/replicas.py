@@ -76,14 +76,6 @@ def files(data_dir: Path) -> list[Path]:
     return [it for it in found if it.stat().st_size]
 
 
-def is_in_an_epoch(segment: bytes, position: int) -> bool:
-    """Whether the byte is in a batch's leader epoch, which no checksum covers."""
-    start = 0
-    while start + 16 <= position:
-        start += 12 + int.from_bytes(segment[start + 8 : start + 12])
-    return position >= start + 12
-
-
 def _tail(partition: Path) -> list[tuple[Path, int]]:
     """The segments from the recovery point on, and how many bytes of each lie past it."""
     base_offset, position = 0, 0

@@ -59,8 +59,6 @@ class SickNemesis(Nemesis):
         def flip(path: Path) -> Callable[[], bool]:
             content, inode = path.read_bytes(), path.stat().st_ino
             position = self._rng.randrange(len(content))
-            if path.suffix == ".log" and replicas.is_in_an_epoch(content, position):
-                position += 4
             flipped = bytes([content[position] ^ 1 << self._rng.randrange(8)])
             with path.open("r+b") as file:
                 os.pwrite(file.fileno(), flipped, position)

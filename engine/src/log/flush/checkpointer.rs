@@ -123,6 +123,11 @@ impl CheckpointLock<'_> {
         self.sync_through(end, pool).await
     }
 
+    /// Whether an open log's recovery point has yet to pass the segment at `base`.
+    pub fn is_behind(&self, base: Offset) -> bool {
+        self.state.segments().check().is_ok() && self.checkpointer.stored().mark.segment <= base
+    }
+
     /// Moves the recovery point to the end of the log.
     pub async fn checkpoint(&mut self, pool: BlockingPool) -> Result<()> {
         let earlier = self.checkpointer.waiting.take();

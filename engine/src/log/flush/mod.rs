@@ -48,6 +48,10 @@ const WRITEBACK_STEP_BYTES: u64 = 1 << 20;
 /// A log with less than this past its checkpoint is quicker to scan than to checkpoint again.
 const CHECKPOINT_MIN_BYTES: u64 = 1 << 20;
 
+/// However little a log has written, it is checkpointed within this many intervals. After a crash,
+/// damage past the checkpoint cannot be told from a torn end.
+const CHECKPOINT_MAX_INTERVALS: u32 = 10;
+
 /// A log keeps up to this much of index entries in memory. Storing fewer would dirty more in its
 /// two files than it frees.
 const STORE_MIN_BYTES: usize = 8 << 10;
@@ -56,6 +60,7 @@ const STORE_MIN_BYTES: usize = 8 << 10;
 enum Timer {
     Flush,
     Checkpoint,
+    Overdue,
 }
 
 /// See the module.
@@ -71,7 +76,7 @@ pub struct Flusher {
     is_writeback_due: Cell<bool>,
     has_task: Cell<bool>,
     /// By [`Timer`].
-    is_timer_set: [Cell<bool>; 2],
+    is_timer_set: [Cell<bool>; 3],
 }
 
 impl Flusher {
@@ -171,6 +176,7 @@ impl Flusher {
         if self.is_worth_storing() {
             self.set_timer(Timer::Checkpoint, || self.until_checkpoint(since));
         }
+        self.set_timer(Timer::Overdue, || self.until_overdue());
     }
 
     /// Has the sealed segment synced in the background, and the recovery point moved past it.
@@ -186,10 +192,12 @@ impl Flusher {
         let was_cut = checkpoint.index_entries == Checkpoint::UNKNOWN_ENTRIES;
         if has_rolled || was_cut || self.is_worth_storing() {
             self.note_rolled();
+        } else if self.checkpointer.uncaptured_bytes() > 0 {
+            self.set_timer(Timer::Overdue, || self.until_overdue());
         }
     }
 
-    /// Until it is, a log needs no timer, so thousands that are seldom written cost nothing.
+    /// Until it is, only [`Timer::Overdue`] runs, so thousands that are seldom written cost little.
     fn is_worth_storing(&self) -> bool {
         let pending = self.state.list().active().index_entries().map(|it| it.pending.len());
         self.checkpointer.uncaptured_bytes() >= CHECKPOINT_MIN_BYTES
@@ -202,6 +210,11 @@ impl Flusher {
         let jitter = interval / 1000 * self.phase.spread(Offset(0), 1000) as u32;
         let period = (interval / 2).saturating_add(jitter);
         period - Duration::from_nanos_u128(since.elapsed().as_nanos() % period.as_nanos().max(1))
+    }
+
+    fn until_overdue(&self) -> Duration {
+        let most = self.state.config().checkpoint_interval.saturating_mul(CHECKPOINT_MAX_INTERVALS);
+        most - most / 2000 * self.phase.spread(Offset(0), 1000) as u32
     }
 
     /// Nothing happens if it is set already, or if the log closes first.
@@ -218,7 +231,7 @@ impl Flusher {
         });
     }
 
-    async fn on_timer(&self, timer: Timer) -> Result<()> {
+    async fn on_timer(self: &Rc<Self>, timer: Timer) -> Result<()> {
         // The timer stays set through this wait, or a slow disk would let tasks pile up.
         let mut lock = self.lock().await;
         self.is_timer_set[timer as usize].set(false);
@@ -229,6 +242,11 @@ impl Flusher {
                 lock.checkpoint(Background).await
             }
             Timer::Checkpoint => lock.store_indexes(Background).await,
+            Timer::Overdue if self.checkpoint().mark < self.state.list().end() => {
+                let again = |_: &_| self.set_timer(Timer::Overdue, || self.until_overdue());
+                lock.checkpoint(Background).await.inspect_err(again)
+            }
+            Timer::Overdue => Ok(()),
         }
     }
 

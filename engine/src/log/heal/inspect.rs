@@ -94,7 +94,8 @@ impl Parts {
     }
 
     async fn inspect(&self, base: Offset, bytes_per_second: u64) {
-        let (segments, known) = (self.state.segments(), self.state.list().damaged());
+        let damage = || (self.state.list().damaged(), self.state.list().damage(base).all().len());
+        let (segments, known) = (self.state.segments(), damage());
         let inspected = async {
             let wrong = segments.stable(base, || self.wrong_files(base)).await?;
             if !wrong.is_empty() {
@@ -106,8 +107,13 @@ impl Parts {
         if let Err(error @ Error::Io { .. }) = inspected.await {
             tracing::error!("the scrubber cannot finish a segment: {error}");
         }
-        if self.state.list().damaged() != known {
-            report(async { self.flusher.lock().await.list_segments(None).await }.await);
+        if damage() != known {
+            let mut lock = self.flusher.lock().await;
+            // Past the checkpoint, a recovery would take the damage for a torn end.
+            if lock.is_behind(base) {
+                report(lock.checkpoint(BlockingPool::Background).await);
+            }
+            report(lock.list_segments(None).await);
         }
     }
 

@@ -70,10 +70,11 @@ impl Patch {
             }
             let is_first = self.size_bytes.is_none() && self.is_whole && pieces.is_empty();
             let least = if is_first { self.hole.offsets.start } else { next };
-            let epoch = self.parts.state.epochs().at(header.last_offset());
+            let epochs = self.parts.state.epochs();
             if header.base_offset() < least
                 || !(next..self.hole.offsets.end).contains(&header.last_offset())
-                || epoch.is_some_and(|it| it < header.leader_epoch())
+                || epochs.at(header.last_offset()).is_some_and(|it| it < header.leader_epoch())
+                || !epochs.admit(header)
             {
                 return Err(BatchError::Invalid("it does not fit the hole").into());
             }

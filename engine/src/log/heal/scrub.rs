@@ -8,13 +8,13 @@ use std::time::Duration;
 use tailrace_runtime::{BlockingPool, Disk, File, IoOwner};
 
 use crate::error::{Error, Result};
-use crate::format::Scanner;
 use crate::format::index::Which;
 use crate::format::names::Kind;
-use crate::log::read::{Access, has_known_epoch, search};
+use crate::format::{Epochs, Scanner};
+use crate::log::read::{Access, search};
 use crate::log::segments::{Damage, Damaged};
 use crate::log::state::LogState;
-use crate::types::{LeaderEpoch, Offset};
+use crate::types::Offset;
 
 /// How much is checked between two rests.
 const STEP_BYTES: u64 = 2 << 20;
@@ -178,13 +178,18 @@ impl SegmentScrub<'_> {
         bytes: u64,
     ) -> Result<(Cursor, Option<Fault>)> {
         let (file, enough) = (self.file.clone(), stop.position.min(cursor.position + bytes));
-        let (end, latest) = (stop.position.min(self.file_bytes), self.state.epochs().latest());
+        let end = stop.position.min(self.file_bytes);
+        let epochs = self.state.epochs().covering(self.base..stop.offset);
         let scan = move |disk: &Disk| {
             let mut scanner = Scanner::cold(disk, IoOwner::BACKGROUND, file, cursor.position, end);
             while cursor.position < enough {
                 let mut claimed_end = None;
-                match check_next(&mut scanner, &mut cursor, (stop.offset, latest), &mut claimed_end)
-                {
+                match check_next(
+                    &mut scanner,
+                    &mut cursor,
+                    (stop.offset, &epochs),
+                    &mut claimed_end,
+                ) {
                     Err(cause @ (Error::Corrupt { .. } | Error::Io { .. })) => {
                         return Ok((cursor, Some(Fault { cause, claimed_end })));
                     }
@@ -201,7 +206,7 @@ impl SegmentScrub<'_> {
 fn check_next(
     scanner: &mut Scanner,
     cursor: &mut Cursor,
-    (end, latest): (Offset, Option<LeaderEpoch>),
+    (end, epochs): (Offset, &Epochs),
     claimed_end: &mut Option<u64>,
 ) -> Result<()> {
     let header = scanner.next_header()?.ok_or_else(|| scanner.damage("the file ends early"))?;
@@ -216,8 +221,8 @@ fn check_next(
         }
         return Err(scanner.damage("the offsets are out of order"));
     }
-    if !has_known_epoch(&header, latest) {
-        return Err(scanner.damage("no leader has had the batch's epoch"));
+    if !epochs.admit(&header) {
+        return Err(scanner.damage("the batch has another epoch than it was written in"));
     }
     let before_gap =
         (header.base_offset() > cursor.offset).then_some((cursor.position, cursor.offset));

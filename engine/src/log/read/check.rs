@@ -5,9 +5,10 @@ use std::ops::Range;
 use super::access::Access;
 use crate::batch::{BatchHeader, HEADER_BYTES};
 use crate::error::{Error, Result};
+use crate::format::Epochs;
 use crate::format::names::Kind;
 use crate::log::state::LogState;
-use crate::types::{LeaderEpoch, Offset};
+use crate::types::Offset;
 
 /// Other tasks get a turn each time this much has been checked.
 pub const STEP_BYTES: usize = 256 << 10;
@@ -21,7 +22,8 @@ pub struct Boundary {
 
 /// Takes a segment's bytes in pieces of any size, and finds how far they are sound batches.
 ///
-/// The checksum leaves out a batch's offset and epoch, so those are held against their neighbours.
+/// The checksum leaves out a batch's offset and epoch, so those are held against their neighbours
+/// and the log's epochs.
 pub struct Checker {
     /// After the last sound batch.
     pub sound: Boundary,
@@ -30,7 +32,7 @@ pub struct Checker {
     /// No batch that ends after this position is taken.
     limit: u64,
     end: Offset,
-    latest_epoch: Option<LeaderEpoch>,
+    epochs: Epochs,
     stage: Stage,
     /// The checksum so far of a batch that lies in several pieces.
     crc: Option<crc_fast::Digest>,
@@ -49,12 +51,13 @@ enum Stage {
 impl Checker {
     pub fn new(state: &LogState, segment: Offset, start: Boundary, limit: u64) -> Checker {
         let list = state.list();
+        let end = list.next_base(segment).unwrap_or(list.end().offset);
         Checker {
             sound: start,
             before_gap: None,
             limit,
-            end: list.next_base(segment).unwrap_or(list.end().offset),
-            latest_epoch: state.epochs().latest(),
+            end,
+            epochs: state.epochs().covering(start.offset..end),
             stage: Stage::Header([0; HEADER_BYTES], 0),
             crc: None,
         }
@@ -105,7 +108,7 @@ impl Checker {
             self.sound = self.before_gap.unwrap_or(self.sound);
             return Stage::Failed("the offsets are out of order".into());
         }
-        if header.last_offset() >= self.end || !has_known_epoch(&header, self.latest_epoch) {
+        if header.last_offset() >= self.end || !self.epochs.admit(&header) {
             return Stage::Failed("its offsets or epoch do not belong here".into());
         }
         match self.sound.position + header.size_bytes() as u64 <= self.limit {
@@ -135,11 +138,6 @@ impl Checker {
             if let Stage::Failed(why) = &self.stage { why } else { "no batch starts here" };
         Error::corrupt(&state.segments().path(segment), self.sound.position, detail)
     }
-}
-
-/// A batch from before Kafka had epochs has -1.
-pub fn has_known_epoch(header: &BatchHeader, latest: Option<LeaderEpoch>) -> bool {
-    latest.is_none_or(|latest| (-1..=latest.0).contains(&header.leader_epoch().0))
 }
 
 /// Reads the batches from `start` to `to` and the header after them, and returns where the sound ones end.

@@ -24,7 +24,6 @@ pub use aborts::aborts_in;
 pub use access::Access;
 use bytes::Bytes;
 use check::Boundary;
-pub use check::has_known_epoch;
 pub use index::search;
 use locate::Found;
 pub use locate::{find, mark_at};

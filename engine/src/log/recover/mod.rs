@@ -126,7 +126,7 @@ pub fn recover(
 
     let mut segments = recovery.load_trusted(&checkpoint)?;
     let mut open = Listed::of(&segments[segments.len() - 1]);
-    recovery.load_history(&segments, checkpoint.mark.offset, current.map(|it| &it.epochs))?;
+    recovery.load_history(&segments, checkpoint.mark.offset, current)?;
     let end = recovery.scan(&mut segments, checkpoint.mark, is_foreign)?;
 
     for segment in &mut segments {
@@ -263,7 +263,7 @@ impl Recovery<'_> {
         &mut self,
         segments: &[Segment],
         offset: Offset,
-        listed: Option<&Epochs>,
+        manifest: Option<&Manifest>,
     ) -> Result<()> {
         while let Some(later) = self.snapshots.pop_if(|it| *it > offset) {
             self.disk.remove_file(&Kind::Snapshot.path(self.dir, later))?;
@@ -276,15 +276,23 @@ impl Recovery<'_> {
             }
         }
         let path = self.dir.join(names::EPOCHS);
-        let mut epochs = self.disk.read_file(&path)?.and_then(|it| Epochs::decode(&it));
-        if let Some(listed) = listed.filter(|&it| Some(it) != epochs.as_ref()) {
-            epochs = Some(listed.clone());
+        let stored = self.disk.read_file(&path)?.and_then(|it| Epochs::decode(&it));
+        let text = manifest.map(|it| it.epochs.encode());
+        if let Some(text) =
+            text.filter(|it| Some(it) != stored.as_ref().map(Epochs::encode).as_ref())
+        {
             // Only other programs read it while there is a manifest, so a full disk may keep it as it is.
-            let _ = self.disk.replace_file(&path, listed.encode().as_bytes());
+            let _ = self.disk.replace_file(&path, text.as_bytes());
         }
-        let epochs_from = if epochs.is_some() { offset } else { Offset(0) };
+        let epochs = manifest.map(|it| it.epochs.clone()).or(stored);
+        // A manifest is behind if the segment of its recovery point was lost.
+        let known_to = manifest.map_or(offset, |it| it.checkpoint.mark.offset.min(offset));
+        let epochs_from = if epochs.is_some() { known_to } else { Offset(0) };
         self.epochs = epochs.unwrap_or_default();
-        self.epochs.truncate_from(offset);
+        self.epochs.truncate_from(epochs_from);
+        if manifest.is_none() || epochs_from < offset {
+            self.epochs.exact_from = offset;
+        }
 
         let from = producers_from.min(epochs_from);
         let first = segments.partition_point(|it| it.base <= from).saturating_sub(1);
@@ -378,7 +386,7 @@ impl Recovery<'_> {
             segment.add(&header, self.index_interval_bytes);
             let abort = self.producers.apply(&header, scanner.marker(&header)?, now_ms);
             abort.into_iter().for_each(|it| segment.aborts.add(it));
-            self.epochs.assign(header.leader_epoch(), header.base_offset());
+            self.epochs.note_batch(&header);
             self.scanned_bytes += header.size_bytes() as u64;
             (end.offset, end.position) = (header.last_offset().next(), segment.size_bytes);
         }

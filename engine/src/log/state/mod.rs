@@ -193,7 +193,7 @@ impl LogState {
             for (header, marker) in batches {
                 let abort = producers.apply(header, *marker, now_ms);
                 list.append(header, abort, interval_bytes, now_ms);
-                epochs.assign(header.leader_epoch(), header.base_offset());
+                epochs.note_batch(header);
             }
             assert_eq!(list.end(), write.end, "a write holds its batches and no more");
         }
