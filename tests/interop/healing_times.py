@@ -4,6 +4,7 @@ TAILRACE_BINARY=$PWD/target/release/tailrace tests/interop/run -n0 healing_times
 """
 
 import os
+import shutil
 import statistics
 import time
 from collections import defaultdict
@@ -114,17 +115,29 @@ def test_only_disk(
 
 
 def test_one_of_two_disks(tmp_path: Path, stack: ExitStack, show: Show) -> None:
+    """A connection is answered in order, so the disk that hangs has writers of its own."""
     disks = mount(stack, tmp_path, "second")
     dirs = f"log.dirs={tmp_path}/data-{{node}},{tmp_path}/second-{{node}}"
     with Cluster(tmp_path, [dirs]) as cluster, Workload(cluster, tmp_path) as workload:
+        cluster.create_topic("hanging", PARTITIONS)
+        cluster.wait_until_whole()
+        cluster.stop(*cluster.nodes)
+        for node in cluster.nodes:
+            second = tmp_path / f"second-{node.id}"
+            for partition in list(second.glob(f"{TOPIC}-*")):
+                shutil.move(partition, node.data_dir)
+            for partition in list(node.data_dir.glob("hanging-*")):
+                shutil.move(partition, second)
+        cluster.start(*cluster.nodes)
+        for library in LIBRARIES:
+            name = f"{library}-hanging"
+            workload.start(library, name, "write", [name, "6"], [], "hanging")
         pauses = Pauses(cluster, workload)
         for victim, _ in pauses.victims():
-            there = [(victim.data_dir / f"{TOPIC}-{it}").exists() for it in range(PARTITIONS)]
-            rows = ["on the other" if it else "on that one" for it in there]
-            assert len(set(rows)) == 2
             with ExitStack() as lasting:
                 begin = partial(lasting.enter_context, disks[victim.id].frozen())
-                pauses.measure(rows, begin, WATCH_S)
+                pauses.measure(["on the other"] * PARTITIONS, begin, WATCH_S)
+                assert victim not in cluster.leaders("hanging")
         pauses.finish("one of two disks hangs", show)
 
 
