@@ -6,12 +6,14 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::lock;
 
 /// A disk that takes longer is taken to have the room that it last had.
 const MEASURE_WITHIN: Duration = Duration::from_millis(500);
+
+const LOOK_FOR_ROOM_EVERY: Duration = Duration::from_millis(100);
 
 /// Called on a blocking thread before each write, to make room on the disk. False if there is none.
 pub type BeforeWrite = Arc<dyn Fn() -> bool + Send + Sync>;
@@ -19,6 +21,8 @@ pub type BeforeWrite = Arc<dyn Fn() -> bool + Send + Sync>;
 pub struct Disk {
     before_write: BeforeWrite,
     had_room: AtomicBool,
+    /// While it is set, writes wait for room, as they would for a disk that hangs.
+    holds_back: AtomicBool,
     /// Held by the one thread that measures, so a hung disk takes no more of them.
     measuring: Arc<tokio::sync::Mutex<()>>,
     /// When each call that is under way began.
@@ -30,6 +34,7 @@ impl Disk {
         Disk {
             before_write,
             had_room: AtomicBool::new(true),
+            holds_back: AtomicBool::new(false),
             measuring: Arc::default(),
             calls: Mutex::default(),
         }
@@ -60,6 +65,26 @@ impl Disk {
         };
         let _ = timeout(MEASURE_WITHIN.saturating_sub(self.stalled_for()), measure).await;
         self.had_room.load(Relaxed)
+    }
+
+    /// Room ends it too.
+    pub fn hold_writes_back(&self, holds_back: bool) {
+        self.holds_back.store(holds_back, Relaxed);
+    }
+
+    /// Waits for as long as writes are held back.
+    pub async fn admit(self: &Arc<Self>) {
+        while self.holds_back.load(Relaxed) {
+            match self.has_room().await {
+                true => self.hold_writes_back(false),
+                false => sleep(LOOK_FOR_ROOM_EVERY).await,
+            }
+        }
+    }
+
+    /// Whether writes are held back, or one has taken `limit`.
+    pub fn is_stalled(&self, limit: Duration) -> bool {
+        self.holds_back.load(Relaxed) || self.stalled_for() >= limit
     }
 
     /// The age of the oldest call that has not returned.

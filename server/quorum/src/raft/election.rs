@@ -26,7 +26,7 @@ const STAGGER: Duration = Duration::from_millis(5);
 /// Whether this node neither asks for trial votes nor gives them. An election takes two syncs, which may be
 /// far longer than Raft's timeouts, and another one would only start those again.
 pub fn is_waiting_for_disk(store: &Store, timing: Timing) -> bool {
-    store.unsynced.is_voting(timing.heartbeat()) || store.disk.stalled_for() >= timing.stall()
+    store.unsynced.is_voting(timing.heartbeat()) || store.disk.is_stalled(timing.stall())
 }
 
 /// Answers a candidate. The caller bounds the time.

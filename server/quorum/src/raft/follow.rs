@@ -1,6 +1,6 @@
 //! Fetches from the leader whenever the leader does not push: on a node that does not vote, on a
 //! voter that has yet to be taken in or has been replaced, and once at every start. The leader pushes
-//! no more until the last entries are synced, so a voter whose disk has stalled fetches too.
+//! no more until the last entries are synced, so a voter whose disk has stalled or is full fetches too.
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -130,5 +130,5 @@ async fn take(node: &Node, append: Append) -> Result<Option<LogId>, ClusterError
 }
 
 fn is_stalled(node: &Node) -> bool {
-    node.process.store.disk.stalled_for() >= node.peers().timing.stall()
+    node.process.store.disk.is_stalled(node.peers().timing.stall())
 }

@@ -211,6 +211,7 @@ impl Host {
         let running = lock(&self.running).take();
         if let Some(Running { node, mut tasks, .. }) = running {
             node.is_stopped.send_replace(true);
+            self.process.store.disk.hold_writes_back(false);
             tasks.shutdown().await;
             self.process.leadership.send_replace(None);
             node.raft.shutdown().await.map_err(failed)?;

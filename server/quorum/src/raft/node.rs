@@ -185,9 +185,11 @@ impl Node {
         }
     }
 
+    /// With no room the entries wait in memory, so that the node still learns who leads its partitions.
     pub async fn append(&self, append: Append) -> Result<AppendResult<Types>, ClusterError> {
-        if !append.entries.is_empty() {
-            self.check_room().await?;
+        let disk = &self.process.store.disk;
+        if !append.entries.is_empty() && !disk.has_room().await && !*self.is_stopped.borrow() {
+            disk.hold_writes_back(true);
         }
         self.raft.append_entries(append.into()).await.map_err(failed)
     }

@@ -207,6 +207,7 @@ impl Store {
         write: impl FnOnce(&WriteTransaction) -> Result<(), redb::Error> + Send + 'static,
     ) -> io::Result<()> {
         let disk = self.disk.clone();
+        disk.admit().await;
         self.with_database(move |database| {
             disk.write(|| {
                 let transaction = database.begin_write()?;

@@ -1,8 +1,8 @@
-//! Metadata disks that are slow, that hang, or that are restored from a copy.
+//! Metadata disks that are slow, that hang or are full, or that are restored from a copy.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU64};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
@@ -115,6 +115,32 @@ async fn follower_with_a_hung_disk_keeps_learning_and_counts_for_nothing() {
     assert!(tokio::time::timeout(DEFAULT_FETCH_TIMEOUT * 2, elected).await.is_err());
     delays.set(&[hung], 0);
     set(&left, "back", "v").await;
+}
+
+#[tokio::test]
+async fn follower_with_a_full_disk_keeps_learning_and_stores_it_all_once_there_is_room() {
+    let full_node = Arc::new(AtomicI32::new(0));
+    let fill = |node: i32, setup| {
+        let full_node = full_node.clone();
+        let before_write = Arc::new(move || full_node.load(Relaxed) != node);
+        Setup { before_write, fetch_timeout: DEFAULT_FETCH_TIMEOUT, ..setup }
+    };
+    let network = Network::with(THREE, fill).await;
+    let leader = network.leader().await;
+    let [full, other] = others(leader)[..] else { unreachable!() };
+    full_node.store(full, Relaxed);
+    for key in ["first", "second"] {
+        set(&network.node(leader), key, "v").await;
+        await_key(&network.node(full), key).await;
+    }
+
+    // What it holds only in memory counts for nothing.
+    network.stop(other).await;
+    let leader = network.node(leader);
+    let mut write = Box::pin(set(&leader, "back", "v"));
+    assert!(tokio::time::timeout(Duration::from_millis(300), &mut write).await.is_err());
+    full_node.store(0, Relaxed);
+    write.await;
 }
 
 #[tokio::test]
