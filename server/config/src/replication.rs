@@ -8,6 +8,8 @@ use super::layers::Layers;
 use super::registry::Key;
 use super::setting::items;
 
+const RACK_AWARE: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
+
 /// `docs/reference/settings.md` gives each key's meaning. Every duration is above zero.
 #[derive(Clone, Copy, Debug)]
 pub struct ReplicationConfig {
@@ -18,6 +20,8 @@ pub struct ReplicationConfig {
     pub response_max_bytes: usize,
     pub max_backoff: Duration,
     pub socket_timeout: Duration,
+    /// Whether `replica.selector.class` sends consumers to their own racks.
+    pub is_rack_aware: bool,
     pub heartbeat_interval: Duration,
     pub session_timeout: Duration,
     pub hands_over: bool,
@@ -39,6 +43,15 @@ impl ReplicationConfig {
             );
             report.warn(&entry.origin, message);
         }
+        let selector = layers.get(REPLICA_SELECTOR_CLASS);
+        if let Some(entry) = layers.find(REPLICA_SELECTOR_CLASS)
+            && !["", RACK_AWARE].contains(&selector.as_str())
+        {
+            let message = format!(
+                "{REPLICA_SELECTOR_CLASS} has no effect: Java plug-ins cannot be loaded; to read by rack, set it to {RACK_AWARE}"
+            );
+            report.warn(&entry.origin, message);
+        }
         let max_lag = duration(REPLICA_LAG_TIME_MAX_MS);
         ReplicationConfig {
             max_lag,
@@ -48,6 +61,7 @@ impl ReplicationConfig {
             response_max_bytes: layers.get(REPLICA_FETCH_RESPONSE_MAX_BYTES),
             max_backoff: duration(REPLICA_FETCH_BACKOFF_MS),
             socket_timeout: duration(REPLICA_SOCKET_TIMEOUT_MS),
+            is_rack_aware: selector == RACK_AWARE,
             heartbeat_interval: duration(beat),
             session_timeout: duration(session),
             hands_over: layers.get(CONTROLLED_SHUTDOWN_ENABLE),

@@ -25,7 +25,7 @@ pub fn of_frame(kind: MemoryKind, size_bytes: usize) -> usize {
 pub fn of_claim(kind: MemoryKind, claim: Claim) -> usize {
     let element_bytes = match kind {
         MemoryKind::Produce => 384,
-        MemoryKind::Fetch => 448,
+        MemoryKind::Fetch => 480,
         // These may each be answered with a message.
         MemoryKind::Client | MemoryKind::Admin => 768,
     };

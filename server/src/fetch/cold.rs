@@ -259,8 +259,8 @@ async fn read(shard: &Rc<Shard>, io_owner: IoOwner, mut charge: Charge, want: Co
         tokio::task::spawn_local(async move {
             let read = async {
                 let plan = owner.tiers.read_cold(place, request, io_owner).await;
-                // It may have become a follower meanwhile, and hold other records.
-                owner.replicas.leader(place).and(plan)
+                // Its role may have changed meanwhile, and it may hold other records.
+                owner.replicas.readable(place).and(plan)
             };
             tokio::select! {
                 biased;

@@ -6,10 +6,11 @@ use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use tailrace_engine::local::{ReadRequest, Source};
 use tailrace_engine::{Error, LeaderEpoch};
+use tailrace_metadata::NodeId;
 use tailrace_metadata::replica::{Floor, Mismatch, Progress, check_reader};
 use tailrace_runtime::boxed;
 
-use super::request::{Answer, Asked, FetchLimits, Fetched, Follower, Wanted};
+use super::request::{Answer, Asked, FetchLimits, Fetched, Follower, Handling, Wanted};
 use crate::catalog::Place;
 use crate::replica::{Replica, is_remote};
 use crate::shard::Shard;
@@ -40,7 +41,10 @@ pub(super) async fn read(
 ) -> Vec<Answer> {
     let (mut answers, mut unread) = (Vec::with_capacity(share.clone().count()), Vec::new());
     for &(place, wanted) in share {
-        answers.push(shard.replicas.leader(place).and_then(|replica| {
+        answers.push(shard.replicas.readable(place).and_then(|replica| {
+            if let Some(node) = nearer_follower((place, &replica), wanted) {
+                return Ok(Fetched::Elsewhere(node, replica.log.bounds()));
+            }
             let (mismatch, floor) = judge(shard, (place, &replica), wanted, limits)?;
             let log = &replica.log;
             if let Some(mismatch) = mismatch {
@@ -98,6 +102,16 @@ async fn read_in_waves(
     }
 }
 
+fn nearer_follower((place, replica): (Place, &Replica), wanted: Wanted) -> Option<NodeId> {
+    let Handling::Nearer(node) = wanted.handling else { return None };
+    // Only the leader can tell a reader that it has diverged, or is out of range.
+    let is_sound = replica.look(|_, log| check_reader(wanted.offset, wanted.last_epoch, log))
+        == Ok(None)
+        && wanted.offset >= replica.log.bounds().earliest;
+    let has_it = replica.leading(place.epoch, |it| it.followers().can_serve(node, wanted.offset));
+    (is_sound && has_it == Ok(true)).then_some(node)
+}
+
 /// Whether the log can go on from where the reader is, and the floor that it is told.
 fn judge(
     shard: &Shard,
@@ -107,6 +121,9 @@ fn judge(
 ) -> Result<(Option<Mismatch>, Floor), ResponseError> {
     let Wanted { offset: end, last_epoch, log_start: start, compacted, .. } = wanted;
     let Some(Follower { node, epoch: broker_epoch }) = limits.follower else {
+        if replica.origin().is_some_and(|origin| !shard.roles.is_in_touch(place.key, origin)) {
+            return Err(ResponseError::OffsetNotAvailable);
+        }
         let parting = replica.look(|_, log| check_reader(end, last_epoch, log))?;
         return Ok((parting.map(Mismatch::Diverged), Floor::default()));
     };
@@ -123,8 +140,8 @@ async fn read_one(
     let log = &replica.log;
     let request = ReadRequest {
         offset: wanted.offset,
-        max_bytes: if wanted.is_held { 0 } else { wanted.max_bytes.min(room_bytes) },
-        at_least_one: is_first && !wanted.is_held,
+        max_bytes: if wanted.is_held() { 0 } else { wanted.max_bytes.min(room_bytes) },
+        at_least_one: is_first && !wanted.is_held(),
         visibility: limits.visibility,
         will_copy: limits.will_copy,
     };
@@ -132,8 +149,8 @@ async fn read_one(
         Err(Error::OffsetOutOfRange { .. }) if is_remote(log, wanted.offset) => Ok(None),
         plan => plan.map_err(|error| shard.replicas.refuse(&error)),
     };
-    // It may have become a follower since the look, and hold other records.
-    let plan = replica.leading(*epoch, |_| plan)??;
+    // Its role may have changed since the look, and it may hold other records.
+    let plan = replica.check_readable(*epoch).and(plan)?;
     Ok(match plan {
         Some(plan) => Fetched::Records(plan, *floor),
         None => Fetched::Cold(log.bounds(), *floor),

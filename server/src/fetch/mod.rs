@@ -14,7 +14,7 @@ mod watch;
 pub use cold::{ColdReader, ColdReads};
 pub use pace::Pace;
 pub use request::{
-    Answer, FetchLimits, Fetched, Follower, Item, Wanted, floor, plan, record_bytes,
+    Answer, FetchLimits, Fetched, Follower, Handling, Item, Wanted, floor, plan, record_bytes,
 };
 pub use response::{Asking, fetch};
 pub use watch::SessionWatch;

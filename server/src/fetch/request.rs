@@ -20,10 +20,31 @@ pub struct Wanted {
     /// Where a follower's log starts.
     pub log_start: Offset,
     pub compacted: Compacted,
-    /// Whether a replication throttle keeps its records out of this response.
-    pub is_held: bool,
+    pub handling: Handling,
     /// Its index in its session.
     pub slot: usize,
+}
+
+/// What sets one partition of a fetch apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handling {
+    Plain,
+    /// A replication throttle keeps its records out of this response.
+    Held,
+    /// The consumer is sent to this follower, if that has the offset.
+    Nearer(NodeId),
+    /// The follower serves consumers, so a later high watermark than this is worth a response.
+    Knows(Offset),
+}
+
+impl Wanted {
+    pub fn is_held(&self) -> bool {
+        self.handling == Handling::Held
+    }
+
+    fn awaits(&self, high_watermark: Offset) -> bool {
+        matches!(self.handling, Handling::Knows(known) if known < high_watermark)
+    }
 }
 
 /// A broker that fetches for its replicas, and has been found to be who it says.
@@ -51,6 +72,8 @@ pub enum Fetched {
     Cold(Bounds, Floor),
     /// The log cannot go on from where the reader is, and the reader is told what it has.
     Mismatch(Mismatch, Bounds),
+    /// The consumer is to read from this follower.
+    Elsewhere(NodeId, Bounds),
 }
 
 pub type Asked = (Place, Wanted);
@@ -86,7 +109,12 @@ pub fn missing_bytes<'a>(
     limits: FetchLimits,
 ) -> u64 {
     let available = asked.zip(answers).map(|pair| match pair {
-        (Some((_, wanted)), Ok(Fetched::Records(..))) if wanted.is_held => 0,
+        (Some((_, wanted)), Ok(Fetched::Records(..))) if wanted.is_held() => 0,
+        (Some((_, wanted)), Ok(Fetched::Records(plan, _)))
+            if wanted.awaits(plan.bounds.high_watermark) =>
+        {
+            u64::MAX
+        }
         (_, Ok(Fetched::Records(plan, _))) if plan.available_bytes == u64::MAX => u64::MAX,
         (Some((_, wanted)), Ok(Fetched::Records(plan, _))) => {
             plan.available_bytes.min(wanted.max_bytes.max(plan.source.size_bytes()) as u64)

@@ -9,7 +9,9 @@ use std::rc::Rc;
 use kafka_protocol::ResponseError;
 use tailrace_engine::local::{Bounds, ShardLog, Tiered};
 use tailrace_engine::{LeaderEpoch, Offset};
-use tailrace_metadata::replica::{self, Action, Compacted, Leader, Machine, News, Origin};
+use tailrace_metadata::replica::{
+    self, Action, Compacted, FetchClass, Leader, Machine, News, Origin,
+};
 use tailrace_metadata::{NodeId, PartitionKey};
 use tokio::sync::{Notify, oneshot};
 
@@ -73,6 +75,14 @@ impl Replica {
         look: impl FnOnce(&Leader<Waiter>) -> T,
     ) -> Result<T, ResponseError> {
         self.machine.borrow().leader(epoch).map(look)
+    }
+
+    /// Fails unless it leads in `epoch`, or follows in it as a member of the ISR.
+    pub fn check_readable(&self, epoch: LeaderEpoch) -> Result<(), ResponseError> {
+        match self.origin() {
+            Some(origin) if (origin.epoch, origin.class) == (epoch, FetchClass::InSync) => Ok(()),
+            _ => self.leading(epoch, |_| ()),
+        }
     }
 
     pub fn origin(&self) -> Option<Origin> {

@@ -69,16 +69,26 @@ impl Replicas {
 
     /// The replica, if it still leads in the epoch that the asking shard knew of.
     pub fn leader(&self, place: Place) -> Result<Rc<Replica>, ResponseError> {
+        let replica = self.placed(place)?;
+        replica.leading(place.epoch, |_| ()).map(|()| replica)
+    }
+
+    /// The same for a reader, whom a follower in the ISR may serve too.
+    pub fn readable(&self, place: Place) -> Result<Rc<Replica>, ResponseError> {
+        let replica = self.placed(place)?;
+        replica.check_readable(place.epoch).map(|()| replica)
+    }
+
+    fn placed(&self, place: Place) -> Result<Rc<Replica>, ResponseError> {
         assert_eq!(place.shard, self.shard, "{place:?} is asked of another shard");
-        let replica = self.get(place.key).map_err(|code| match code {
+        self.get(place.key).map_err(|code| match code {
             ResponseError::UnknownTopicOrPartition
                 if self.catalog.get().entry(place.key.topic).is_some() =>
             {
                 ResponseError::NotLeaderOrFollower
             }
             code => code,
-        })?;
-        replica.leading(place.epoch, |_| ()).map(|()| replica)
+        })
     }
 
     /// The log, if this shard leads it in that epoch and it is in service.

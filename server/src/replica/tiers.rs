@@ -57,7 +57,8 @@ impl Tiers {
         mut request: ReadRequest,
         io_owner: IoOwner,
     ) -> Result<ReadPlan, ResponseError> {
-        let log = self.replicas.led_log(place)?;
+        let log = self.replicas.readable(place)?.log.clone();
+        log.check().map_err(|error| self.replicas.refuse(&error))?;
         loop {
             if is_remote(&log, request.offset) {
                 let local_start = log.bounds().start;

@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError;
 use tailrace_engine::Offset;
 use tailrace_engine::format::History;
 use tailrace_metadata::replica::{
-    Assignment, Departure, Finding, Floor, Mismatch, News, Progress, Step,
+    Assignment, Departure, Finding, Floor, Mismatch, News, Origin, Progress, Step,
 };
 use tailrace_metadata::{LogEnd, PartitionKey, PartitionMeta, Proposal};
 use tailrace_tiering::Remote;
@@ -141,6 +141,11 @@ impl Roles {
                 Ok(judged)
             },
         )
+    }
+
+    /// Whether a follower of `origin` can expect to have each record soon after it is committed.
+    pub fn is_in_touch(&self, key: PartitionKey, origin: Origin) -> bool {
+        self.feeds.is_in_touch(key, origin)
     }
 
     pub async fn review(&self) -> Findings {

@@ -5,6 +5,7 @@ mod failover;
 mod followers;
 mod metrics;
 mod quorum;
+pub mod racks;
 pub mod replication;
 mod trying;
 

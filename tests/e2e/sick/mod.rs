@@ -75,9 +75,10 @@ impl Nodes {
             .map(|(key, value)| format!("{key}={value}"))
             .chain([format!("log.dirs={}", dirs.join(","))]);
         let mut command = tailrace();
-        command
-            .arg("serve")
-            .args(own.chain(self.settings.clone()).map(|it| format!("--override={it}")));
+        command.arg("serve").args(
+            own.chain(self.settings.clone())
+                .map(|it| format!("--override={}", it.replace("{node}", &node.to_string()))),
+        );
         self.running[node as usize - 1] = Some(Server::spawn(&mut command));
     }
 

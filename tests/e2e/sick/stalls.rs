@@ -1,5 +1,6 @@
 //! Disks that hang or are full.
 
+use kafka_protocol::ResponseError::OffsetNotAvailable;
 use kafka_protocol::messages::ProduceRequest;
 use tailrace_kit::batches::batch;
 use tailrace_kit::{
@@ -7,6 +8,7 @@ use tailrace_kit::{
 };
 
 use super::{Nodes, await_problem};
+use crate::cluster::racks::{RACKS, SELECTOR, from_rack, preferred};
 
 on_both_backends!(
     node_whose_only_disk_hangs_gives_way_and_comes_back,
@@ -119,4 +121,25 @@ fn node_whose_disk_is_full_gives_way_and_comes_back() {
         nodes.await_state(topic, "it is back in sync", |_, isr| isr == [1, 2, 3]);
     }
     nodes.await_health();
+}
+
+#[test]
+fn sick_follower_that_stays_in_the_isr_gets_no_consumers() {
+    let Some(disk) = Tmpfs::mount(48 << 20) else { return };
+    let settings = [RACKS, SELECTOR].map(|(key, value)| format!("{key}={value}"));
+    let dirs = |_| vec![disk.path().join("data")];
+    let mut nodes = Nodes::start(Backend::Epoll, dirs, &settings.each_ref().map(String::as_str));
+    let topic = nodes.create_topic(&[2, 1], &[("min.insync.replicas", "2")]);
+    nodes.write(&topic, "before");
+    let (request, mut leader) = (from_rack(&topic, "rack-1", 0), nodes.client(2));
+    assert_eq!(preferred(&mut leader, &request), 1);
+
+    let mut filler = std::fs::File::create(disk.path().join("filler")).unwrap();
+    std::io::copy(&mut std::io::repeat(1), &mut filler).unwrap_err();
+    eventually("the leader serves", || (preferred(&mut leader, &request) == -1).then_some(()));
+    eventually("the follower refuses", || {
+        let answer = nodes.client(1).fetch_partitions(&request).remove(0);
+        (answer.error_code == OffsetNotAvailable.code()).then_some(())
+    });
+    nodes.await_state(&topic, "it is still in the ISR", |_, isr| isr == [1, 2]);
 }

@@ -30,7 +30,8 @@ pub struct TestCluster {
 }
 
 impl TestCluster {
-    /// Starts nodes 1 to `brokers`. `listeners` in `settings` leaves out the controller's.
+    /// Starts nodes 1 to `brokers`. `listeners` in `settings` leaves out the controller's. In a value,
+    /// `{node}` is each node's number.
     pub fn start(backend: Backend, voters: i32, brokers: i32, settings: &[(&str, &str)]) -> Self {
         // An address of its own, so that no other test takes a port while its node is down.
         let host = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
@@ -75,7 +76,7 @@ impl TestCluster {
             builder = builder.set(key, value);
         }
         for (key, value) in self.settings.iter().filter(|(key, _)| *key != "listeners") {
-            builder = builder.set(key, value);
+            builder = builder.set(key, value.replace("{node}", &node.to_string()));
         }
         builder
     }

@@ -2,7 +2,7 @@
 
 use super::key::{Key, TopicKey, settings};
 use super::rules;
-use crate::setting::{boolean, int, list, long};
+use crate::setting::{boolean, int, list, long, string};
 
 settings! {
     "Replication", Honoured => {
@@ -21,6 +21,8 @@ settings! {
             .help("The longest pause after a follower's error. The first is 10 ms, and each doubles.");
         pub REPLICA_SOCKET_TIMEOUT_MS: Key<i64> = int("replica.socket.timeout.ms", "30000")
             .help("How long a follower gives a leader to answer, beyond the fetch's own wait.");
+        pub REPLICA_SELECTOR_CLASS: Key<String> = string("replica.selector.class", "")
+            .help("With `org.apache.kafka.common.replica.RackAwareReplicaSelector`, a consumer reads from a replica in its `client.rack`.");
         pub LEADER_REPLICATION_THROTTLED_RATE: Key<u64> =
             long("leader.replication.throttled.rate", "9223372036854775807").min(0).live()
             .help("Bytes a second that a broker sends to throttled replicas that are not in sync.");

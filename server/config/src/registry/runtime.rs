@@ -34,7 +34,6 @@ settings! {
         pub CONFIG_PROVIDERS: Key<String> = list("config.providers", "").cluster_wide();
         list("kafka.metrics.reporters", "");
         list("metric.reporters", "org.apache.kafka.common.metrics.JmxReporter").cluster_wide();
-        string("replica.selector.class", "");
     }
 
     "Java metrics", NoEffect("metrics are served at /metrics, on tailrace.http.listener") => {

@@ -209,6 +209,13 @@ impl Followers {
         least.map_or(Some(Limit::Unbounded), |end| end.map(Limit::At))
     }
 
+    /// Whether a consumer at `offset` can read on from this follower's own log.
+    pub fn can_serve(&self, node: NodeId, offset: Offset) -> bool {
+        let follower = self.all.iter().find(|it| it.node == node && it.is_in_sync);
+        let progress = follower.and_then(|it| it.last).map(|last| last.progress);
+        progress.is_some_and(|it| (it.start..=it.end).contains(&offset))
+    }
+
     /// Whether every follower in the ISR has dropped the records before `offset`.
     pub fn have_dropped(&self, offset: Offset) -> bool {
         let mut in_sync = self.all.iter().filter(|it| it.is_in_sync);

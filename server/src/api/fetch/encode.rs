@@ -94,6 +94,7 @@ impl Format {
 
     fn put_partition(self, out: &mut Outgoing, partition: PartitionAnswer, visibility: Visibility) {
         let (mut source, mut aborts, mut diverged) = (Source::EMPTY, Vec::new(), None);
+        let mut preferred = None;
         let floor = tags::of_floor(floor(&partition.answer));
         let (code, bounds) = match partition.answer {
             Ok(Fetched::Records(plan, _)) => {
@@ -101,6 +102,10 @@ impl Format {
                 (0, Some(plan.bounds))
             }
             Ok(Fetched::Cold(bounds, _)) => (0, Some(bounds)),
+            Ok(Fetched::Elsewhere(node, bounds)) => {
+                preferred = Some(node);
+                (0, Some(bounds))
+            }
             Ok(Fetched::Mismatch(Mismatch::OutOfRange, bounds)) => {
                 (OffsetOutOfRange.code(), Some(bounds))
             }
@@ -130,7 +135,7 @@ impl Format {
             self.put_no_tags(buffer);
         }
         if self.0 >= 11 {
-            buffer.put_i32(-1); // preferred read replica
+            buffer.put_i32(preferred.map_or(-1, |node| node.0));
         }
         self.put_len(buffer, Some(source.size_bytes()));
         out.put_records(source);

@@ -9,7 +9,7 @@ use tailrace_runtime::IoOwner;
 use crate::api::context::ShardContext;
 use crate::api::permit::Permit;
 use crate::catalog::{Catalog, TopicRef};
-use crate::fetch::{Answer, ColdReader, FetchLimits, Follower, Item, record_bytes};
+use crate::fetch::{Answer, ColdReader, FetchLimits, Follower, Handling, Item, record_bytes};
 use crate::observe::RequestKind;
 use crate::replication::Replication;
 use crate::security::acl::Resource;
@@ -76,7 +76,7 @@ impl Treatment {
             Some(Err(wait)) => {
                 limits.max_wait = limits.max_wait.min(wait);
                 for &at in &throttled {
-                    items[at].iter_mut().for_each(|(_, wanted)| wanted.is_held = true);
+                    items[at].iter_mut().for_each(|(_, wanted)| wanted.handling = Handling::Held);
                 }
             }
             Some(Ok(step_bytes)) => limits.max_bytes = limits.max_bytes.min(step_bytes),

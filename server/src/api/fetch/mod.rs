@@ -5,10 +5,12 @@ mod confirm;
 mod encode;
 mod follower;
 mod leadership;
+mod rack;
 mod repair;
 mod session;
 mod vouch;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use encode::Response;
@@ -16,6 +18,7 @@ use follower::Treatment;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 pub use leadership::Leadership;
+use rack::RackReader;
 use session::Session;
 pub use session::Sessions;
 use tailrace_engine::local::{Source, Visibility};
@@ -29,7 +32,7 @@ use super::needs::{NONE, Needs, NeedsOf, READ_TOPICS};
 use super::reservation::MemoryKind;
 use super::response::Outgoing;
 use super::threads::FastPath;
-use crate::catalog::TopicRef;
+use crate::catalog::{TopicEntry, TopicRef};
 use crate::fetch::{Asking, ColdReader, ColdReads, FetchLimits, Item, fetch, plan, record_bytes};
 use crate::observe::{RequestKind, Stages};
 use crate::quota::FetchQuota;
@@ -99,6 +102,9 @@ async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {
         response.encode(to, &mut out)?;
         Ok(Answer { out, for_bytes: throttled.map(|wait| (QuotaKind::ConsumerByteRate, wait)) })
     };
+    let reader =
+        RackReader::new(&request.rack_id, listener, &catalog).filter(|_| follower.is_none());
+    let is_prompted = follower.is_some_and(|it| rack::serves_consumers(&catalog, it.node));
     // The request is dropped here, so that its memory is not held through the wait.
     let opened = sessions.open(request, to.version, (slots, pool), catalog.partition_count);
     let mut session = match opened {
@@ -120,14 +126,17 @@ async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {
     let home = (context.shard.id(), &catalog);
     let mut watch = session.begin(home, (may_skip, follower.is_some()), started);
     let choose = |session: &mut Session, items: &mut Vec<Item>| {
-        let mut last: Option<(&TopicRef, Result<_, ResponseError>)> = None;
-        session.choose(|topic, index, believed, wanted| {
+        let mut last: Option<(&TopicRef, Result<&Arc<TopicEntry>, ResponseError>)> = None;
+        session.choose(is_prompted, |topic, index, believed, wanted| {
             let entry = last
                 .filter(|(known, _)| *known == topic)
                 .map_or_else(|| permit.topic(&catalog, topic), |it| it.1);
             last = Some((topic, entry));
-            let place = entry.and_then(|it| it.place(index, believed));
-            items.push(place.and_then(|place| identified.map(|_| (place, wanted))));
+            let item = entry.and_then(|entry| match &reader {
+                Some(reader) => reader.item(entry, (index, believed), wanted),
+                None => Ok((entry.place(index, believed)?, wanted)),
+            });
+            items.push(item.and_then(|item| identified.map(|_| item)));
         });
     };
     let mut items = Vec::new();
@@ -154,6 +163,7 @@ async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {
     };
     let (mut answers, waits) = fetch(&context.shard, asking, limits, (cold, who), hurry).await;
     treatment.iter().for_each(|it| it.charge(replication, &answers));
+    reader.iter().for_each(|it| it.defer_to_leaders(&items, &mut answers));
     if follower.is_none() && answers.iter().any(confirm::is_out_of_range) {
         Box::pin(confirm::confirm(&context.node, &items, &mut answers)).await;
     }

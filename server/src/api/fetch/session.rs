@@ -21,7 +21,7 @@ use super::choice::Choice;
 use super::encode::PartitionAnswer;
 use crate::api::fields::{TOPIC_IDS_SINCE, known_epoch, topic_ref};
 use crate::catalog::{Catalog, TopicRef};
-use crate::fetch::{Answer, Fetched, SessionWatch, Wanted, floor, plan, record_bytes};
+use crate::fetch::{Answer, Fetched, Handling, SessionWatch, Wanted, floor, plan, record_bytes};
 use crate::replication::tags;
 
 /// Clients use one. More make room by closing the least recently used.
@@ -33,7 +33,7 @@ const MAX_UNKNOWN_PARTITIONS: usize = 256;
 /// What a partition takes in a session: its entry, its hash and index, and its place in a watch.
 const ENTRY_BYTES: usize = size_of::<((TopicRef, i32), Entry)>() + 48;
 /// What it takes besides while a fetch looks at it, waits for it and answers for it.
-const FETCHING_BYTES: usize = 296;
+const FETCHING_BYTES: usize = 320;
 
 /// A session up to this size is not charged. `max.incremental.fetch.session.cache.slots` bounds those.
 const FREE_SESSION_BYTES: usize = 16 << 10;
@@ -172,7 +172,7 @@ impl Session {
                     last_epoch: known_epoch(partition.last_fetched_epoch),
                     log_start: Offset(partition.log_start_offset),
                     compacted: tags::compacted(&partition.unknown_tagged_fields),
-                    is_held: false,
+                    handling: Handling::Plain,
                     slot: 0,
                 };
                 let new = Entry { believed_epoch, wanted, told: None, gave_records: false };
@@ -228,14 +228,21 @@ impl Session {
     }
 
     /// Takes into the fetch each partition that is not quiet and not in it yet. `take` gets it with
-    /// the leader epoch that the client believes in.
+    /// the leader epoch that the client believes in. With `is_prompted`, a high watermark that it has
+    /// not been told is news.
     pub fn choose<'a>(
         &'a mut self,
+        is_prompted: bool,
         mut take: impl FnMut(&'a TopicRef, i32, Option<LeaderEpoch>, Wanted),
     ) {
         for &slot in self.choice.choose(self.partitions.len()) {
             let Some(((topic, index), entry)) = self.partitions.get_index(slot) else { continue };
-            take(topic, *index, entry.believed_epoch, Wanted { slot, ..entry.wanted });
+            let handling = match entry.told {
+                // Without a slot it forgets what it was told, and would never wait.
+                _ if !is_prompted || self.slot.is_none() => Handling::Plain,
+                told => Handling::Knows(told.map_or(Offset(0), |(it, _)| it.high_watermark)),
+            };
+            take(topic, *index, entry.believed_epoch, Wanted { slot, handling, ..entry.wanted });
         }
     }
 

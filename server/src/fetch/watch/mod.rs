@@ -24,7 +24,7 @@ use tailrace_engine::local::{Visibility, Watcher};
 use tailrace_runtime::Reply;
 
 use super::hot;
-use super::request::{Answer, Asked, FetchLimits, Fetched};
+use super::request::{Answer, Asked, FetchLimits, Fetched, Handling};
 use crate::shard::Shard;
 
 /// What the watches of one fetch, or of one session, report to.
@@ -161,22 +161,24 @@ impl SessionWatch {
                     new(slot, None, Purpose::Records)
                 })),
             };
-            let Ok(replica) = owner.replicas.leader(*place) else {
+            let Ok(replica) = owner.replicas.readable(*place) else {
                 watch.grew(u64::MAX);
                 continue;
             };
             let (log, mut seen) = (&replica.log, plan.bounds.high_watermark);
             if visibility == Visibility::LogEnd {
-                // A follower is not woken for the high watermark, but its response has the latest.
+                // Only a follower that serves consumers is woken for the high watermark. The response
+                // of any other has the latest.
                 let new = || new(slot, None, Purpose::Offsets(watch.clone()));
                 let beside = match self.scope {
+                    _ if matches!(wanted.handling, Handling::Knows(_)) => watch.clone(),
                     Scope::Partition => new(),
                     Scope::Owner => Rc::clone(for_offsets.get_or_insert_with(new)),
                 };
                 log.watch(Visibility::HighWatermark, seen, beside);
                 seen = plan.bounds.end;
             }
-            if !wanted.is_held {
+            if !wanted.is_held() {
                 log.watch(visibility, seen, watch);
             }
         }

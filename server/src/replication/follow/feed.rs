@@ -27,6 +27,8 @@ pub struct Feed {
     pub due: RefCell<BTreeSet<PartitionKey>>,
     /// Rung when a member has come, or the last has gone.
     pub changed: Notify,
+    /// When the leader last answered, or the feed began.
+    pub answered_at: Cell<Instant>,
     pub task: Cell<Option<AbortHandle>>,
 }
 
@@ -60,6 +62,11 @@ impl Retry {
         let was_at_longest = backoff.is_at_longest();
         self.until.set(Some(Instant::now() + backoff.fail()));
         backoff.is_at_longest() && !was_at_longest
+    }
+
+    /// Whether it has failed so often in a row that the pause is at its longest.
+    pub fn keeps_failing(&self) -> bool {
+        self.until.get().is_some() && self.backoff.borrow().is_at_longest()
     }
 
     pub fn succeed(&self) {

@@ -39,6 +39,9 @@ const FETCH_VERSION: i16 = 15;
 /// so that a new member does not keep producers waiting for the rest of `replica.fetch.wait.max.ms`.
 const GIVE_UP_AFTER: Duration = Duration::from_millis(20);
 
+/// A follower whose leader's answer is this late sends its consumers there.
+const OUT_OF_TOUCH_AFTER: Duration = Duration::from_secs(1);
+
 /// What a partition takes in a response, apart from its records.
 const ANSWER_BYTES: usize = 64;
 
@@ -91,7 +94,8 @@ impl Feeds {
         let Some(Origin { leader, class, .. }) = now else { return };
         let feed = feeds.entry((leader, class)).or_insert_with(|| {
             let (members, due, task) = Default::default();
-            let feed = Rc::new(Feed { leader, class, members, due, changed: Notify::new(), task });
+            let (changed, answered_at) = (Notify::new(), Instant::now().into());
+            let feed = Rc::new(Feed { leader, class, members, due, changed, answered_at, task });
             let fetcher = Fetcher { all: self.clone(), feed: feed.clone() };
             feed.task.set(Some(spawn_local(fetcher.run()).abort_handle()));
             feed
@@ -105,6 +109,14 @@ impl Feeds {
         feed.members.borrow_mut().insert(key, Rc::new(member));
         feed.make_due(key);
         feed.changed.notify_one();
+    }
+
+    /// Whether the replica of `key` hears from its leader, and can follow what it hears.
+    pub fn is_in_touch(&self, key: PartitionKey, origin: Origin) -> bool {
+        let feeds = self.feeds.borrow();
+        let Some(feed) = feeds.get(&(origin.leader, origin.class)) else { return false };
+        feed.answered_at.get().elapsed() < self.replication.config.fetch_wait + OUT_OF_TOUCH_AFTER
+            && feed.members.borrow().get(&key).is_some_and(|it| !it.retry.keeps_failing())
     }
 
     pub fn stop(&self) {
@@ -166,6 +178,7 @@ impl Fetcher {
             };
             session.take_in(&response)?;
             retry.succeed();
+            feed.answered_at.set(Instant::now());
             self.copy(&session, response).await;
         }
         Ok(())

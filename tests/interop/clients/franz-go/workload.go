@@ -42,6 +42,7 @@ func connectWorkload(bootstrap string, options ...kgo.Opt) *kgo.Client {
 		options = append(options, kgo.MetadataMinAge(pause),
 			kgo.RetryBackoffFn(func(int) time.Duration { return pause }))
 	}
+	options = append(options, kgo.Rack(driverSettings()["client.rack"]))
 	// By default, a broker that dies just as it is dialled is taken to want TLS.
 	return connect(bootstrap, append(options, kgo.AlwaysRetryEOF())...)
 }
