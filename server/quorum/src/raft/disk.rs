@@ -23,6 +23,8 @@ pub struct Disk {
     had_room: AtomicBool,
     /// While it is set, writes wait for room, as they would for a disk that hangs.
     holds_back: AtomicBool,
+    /// Each write that waits so holds a clone.
+    held_back: Arc<()>,
     /// Held by the one thread that measures, so a hung disk takes no more of them.
     measuring: Arc<tokio::sync::Mutex<()>>,
     /// When each call that is under way began.
@@ -35,6 +37,7 @@ impl Disk {
             before_write,
             had_room: AtomicBool::new(true),
             holds_back: AtomicBool::new(false),
+            held_back: Arc::default(),
             measuring: Arc::default(),
             calls: Mutex::default(),
         }
@@ -75,6 +78,7 @@ impl Disk {
     /// Waits for as long as writes are held back.
     pub async fn admit(self: &Arc<Self>) {
         while self.holds_back.load(Relaxed) {
+            let _held_back = self.held_back.clone();
             match self.has_room().await {
                 true => self.hold_writes_back(false),
                 false => sleep(LOOK_FOR_ROOM_EVERY).await,
@@ -82,9 +86,9 @@ impl Disk {
         }
     }
 
-    /// Whether writes are held back, or one has taken `limit`.
+    /// Whether a write is held back, or has taken `limit`.
     pub fn is_stalled(&self, limit: Duration) -> bool {
-        self.holds_back.load(Relaxed) || self.stalled_for() >= limit
+        Arc::strong_count(&self.held_back) > 1 || self.stalled_for() >= limit
     }
 
     /// The age of the oldest call that has not returned.
