@@ -8,13 +8,15 @@ from pathlib import Path
 import pytest
 
 from support import checker
-from support.cluster import Cluster, Node
-from support.workload import PROMPT, Workload
+from support.cluster import REPLICATION, Cluster, Node
+from support.network import Cut, Link
+from support.workload import PROMPT, TOPIC, Workload
 
 SETTINGS = (
     "broker.rack=rack-{node}",
     "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector",
     "tailrace.http.listener=127.0.0.1:0",
+    "replica.lag.time.max.ms=2000",
     "offsets.topic.num.partitions=3",
     "group.initial.rebalance.delay.ms=0",
 )
@@ -26,7 +28,7 @@ pytestmark = pytest.mark.own_cluster
 
 @pytest.fixture
 def cluster(tmp_path: Path) -> Iterator[Cluster]:
-    with Cluster(tmp_path, SETTINGS) as running:
+    with Cluster(tmp_path, SETTINGS, proxied=True) as running:
         yield running
 
 
@@ -67,14 +69,25 @@ def test_consumers_get_their_bytes_from_their_rack(
         assert share >= 0.95, sent
 
 
-def test_consumers_miss_nothing_when_their_replica_dies_and_returns(
+def test_consumers_miss_nothing_when_their_replica_is_cut_off_or_dies(
     cluster: Cluster, workload: Workload
 ) -> None:
     workload.add_writer("franz-go", 300, PROMPT["franz-go"])
     for library in ("franz-go", "librdkafka"):
-        workload.add_tailer(library, [IN_RACK, *PROMPT[library]])
+        workload.add_tailer(library, [IN_RACK])
     workload.add_group("java", [IN_RACK])
     workload.wait_for_everyone()
+    # It stays up, and no leader changes, so only its answer can send its consumers back.
+    cluster.network.cut([Link(2, leader, REPLICATION) for leader in (1, 3)], Cut.BLACK_HOLE)
+
+    def is_out() -> bool:
+        partitions = cluster.node(1).partitions() or []
+        return any(it.topic == TOPIC and 2 not in it.isr for it in partitions)
+
+    cluster.wait("it has left an ISR", is_out)
+    workload.wait_for_everyone()
+    cluster.network.heal()
+    cluster.wait_until_whole()
     cluster.kill(cluster.node(2))
     workload.wait_for_everyone()
     cluster.start(cluster.node(2))

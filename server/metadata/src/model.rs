@@ -171,6 +171,11 @@ impl PartitionMeta {
         matches!(self.ailment(node), Some(Ailment::Full | Ailment::Hung))
     }
 
+    /// Whether consumers may read from this follower.
+    pub fn is_fit_to_serve(&self, node: NodeId) -> bool {
+        self.isr.contains(&node) && self.ailment(node).is_none()
+    }
+
     pub fn is_moving(&self) -> bool {
         !self.adding.is_empty() || !self.removing.is_empty()
     }

@@ -121,7 +121,7 @@ fn judge(
 ) -> Result<(Option<Mismatch>, Floor), ResponseError> {
     let Wanted { offset: end, last_epoch, log_start: start, compacted, .. } = wanted;
     let Some(Follower { node, epoch: broker_epoch }) = limits.follower else {
-        if replica.origin().is_some_and(|origin| !shard.roles.is_in_touch(place.key, origin)) {
+        if replica.origin().is_some_and(|origin| !shard.roles.may_serve(place.key, origin)) {
             return Err(ResponseError::OffsetNotAvailable);
         }
         let parting = replica.look(|_, log| check_reader(end, last_epoch, log))?;

@@ -74,6 +74,8 @@ pub enum Fetched {
     Mismatch(Mismatch, Bounds),
     /// The consumer is to read from this follower.
     Elsewhere(NodeId, Bounds),
+    /// A follower cannot serve the consumer, and sends it to this leader.
+    Back(NodeId),
 }
 
 pub type Asked = (Place, Wanted);

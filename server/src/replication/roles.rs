@@ -143,9 +143,11 @@ impl Roles {
         )
     }
 
-    /// Whether a follower of `origin` can expect to have each record soon after it is committed.
-    pub fn is_in_touch(&self, key: PartitionKey, origin: Origin) -> bool {
-        self.feeds.is_in_touch(key, origin)
+    /// Whether a follower of `origin` is well, and can expect each record soon after it is committed.
+    pub fn may_serve(&self, key: PartitionKey, origin: Origin) -> bool {
+        let (catalog, node) = (self.catalog.get(), self.replication.node);
+        catalog.image.partition(key).is_some_and(|it| it.is_fit_to_serve(node))
+            && self.feeds.is_in_touch(origin)
     }
 
     pub async fn review(&self) -> Findings {

@@ -1,9 +1,10 @@
 //! What all of a broker's shards share to replicate.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashMap;
 use tailrace_config::{ReplicationConfig, Settings};
 use tailrace_metadata::{Image, NodeId};
 use tailrace_protocol::client::{Connection, Dialer, Limits};
@@ -15,6 +16,10 @@ use uuid::Uuid;
 use crate::quota::ReplicationThrottle;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
+
+/// A follower whose next fetch is this late is sent no consumers. It gives its own up only later, or
+/// the two would send them back and forth.
+const FETCH_LATE_AFTER: Duration = Duration::from_millis(500);
 
 pub struct Replication {
     pub node: NodeId,
@@ -34,10 +39,25 @@ pub struct Replication {
     pub isr_expands: AtomicU64,
     /// The time of day, as most brokers have it.
     pub time: Arc<Belief>,
+    /// By when each follower that serves consumers should have fetched again.
+    fetches_due: Mutex<FxHashMap<NodeId, Instant>>,
     origin: Instant,
 }
 
 impl Replication {
+    /// Notes that a fetch of `follower` has come, and may wait for `max_wait`.
+    pub fn note_fetch(&self, follower: NodeId, max_wait: Duration) {
+        let due = Instant::now() + max_wait + FETCH_LATE_AFTER;
+        let mut all = self.fetches_due.lock().unwrap_or_else(PoisonError::into_inner);
+        all.entry(follower).and_modify(|it| *it = due.max(*it)).or_insert(due);
+    }
+
+    /// Whether its fetches keep coming.
+    pub fn is_fetching(&self, follower: NodeId) -> bool {
+        let all = self.fetches_due.lock().unwrap_or_else(PoisonError::into_inner);
+        all.get(&follower).is_some_and(|&due| Instant::now() < due)
+    }
+
     /// It blocks while it reads key stores. One voter may be all of its cluster, and so starts even if
     /// its settings give it no way to other brokers.
     pub fn new(settings: &Settings, incarnation: Uuid, cluster: &Cluster) -> Result<Self, String> {
@@ -67,6 +87,7 @@ impl Replication {
             leader_throttle: ReplicationThrottle::default(),
             follower_throttle: ReplicationThrottle::default(),
             news: Notify::new(),
+            fetches_due: Mutex::default(),
             isr_shrinks: AtomicU64::new(0),
             isr_expands: AtomicU64::new(0),
             time: Arc::new(Belief::new(now_ms())),

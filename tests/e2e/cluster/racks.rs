@@ -35,7 +35,8 @@ pub fn preferred(client: &mut Client, request: &FetchRequest) -> i32 {
 
 #[test]
 fn leader_sends_a_consumer_to_the_follower_in_its_rack_and_serves_any_other() {
-    let cluster = TestCluster::start(Backend::Epoll, 1, 3, &[RACKS, SELECTOR]);
+    let settings = [&[RACKS, SELECTOR][..], &PATIENT].concat();
+    let cluster = TestCluster::start(Backend::Epoll, 1, 3, &settings);
     let (topic, mut leader) = (cluster.create_topic(&[1, 2], &[]), cluster.client(1));
     leader.produce(&topic, 0, batch(&["a"])).unwrap();
 
@@ -92,7 +93,11 @@ fn follower_serves_nothing_that_is_not_committed_and_moves_no_consumer() {
     eventually("it has both", || read(2).ok().filter(|it| it.high_watermark == 1));
     assert_eq!(values(&read(0).unwrap()), ["committed"]);
     assert!(values(&read(1).unwrap()).is_empty());
-    assert_eq!(read(3).err(), Some(OffsetNotAvailable));
+    let beyond = follower.fetch_partitions(&from_rack(&topic, "rack-2", 3)).remove(0);
+    assert_eq!(
+        (beyond.error_code, beyond.preferred_read_replica.0),
+        (OffsetNotAvailable.code(), 1)
+    );
     assert_eq!(follower.fetch(&topic, 0, 0).err(), Some(NotLeaderOrFollower), "with no rack");
 }
 
@@ -119,4 +124,16 @@ fn follower_that_no_longer_hears_from_its_leader_sends_consumers_back() {
     eventually("it serves", || read().ok().filter(|it| values(it) == ["a"]));
     cluster.stop(2);
     assert_eq!(eventually("it refuses", || read().err()), OffsetNotAvailable);
+}
+
+#[test]
+fn follower_that_no_longer_fetches_is_not_chosen_though_it_is_in_the_isr() {
+    let settings = [RACKS, SELECTOR, NO_HAND_OVER, ("broker.session.timeout.ms", "600000")];
+    let mut cluster = TestCluster::start(Backend::Epoll, 1, 2, &settings);
+    let (topic, mut leader) = (cluster.create_topic(&[1, 2], &[]), cluster.client(1));
+    leader.produce(&topic, 0, batch(&["a"])).unwrap();
+    let request = from_rack(&topic, "rack-2", 0);
+    cluster.stop(2);
+    eventually("the leader serves", || (preferred(&mut leader, &request) == -1).then_some(()));
+    cluster.await_state(&topic, 1, &[1, 2]);
 }

@@ -132,7 +132,7 @@ fn sick_follower_that_stays_in_the_isr_gets_no_consumers() {
     let topic = nodes.create_topic(&[2, 1], &[("min.insync.replicas", "2")]);
     nodes.write(&topic, "before");
     let (request, mut leader) = (from_rack(&topic, "rack-1", 0), nodes.client(2));
-    assert_eq!(preferred(&mut leader, &request), 1);
+    eventually("it is chosen", || (preferred(&mut leader, &request) == 1).then_some(()));
 
     let mut filler = std::fs::File::create(disk.path().join("filler")).unwrap();
     std::io::copy(&mut std::io::repeat(1), &mut filler).unwrap_err();

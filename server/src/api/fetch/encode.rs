@@ -106,6 +106,11 @@ impl Format {
                 preferred = Some(node);
                 (0, Some(bounds))
             }
+            // Java goes by the error. librdkafka and franz-go look at the replica first.
+            Ok(Fetched::Back(leader)) => {
+                preferred = Some(leader);
+                (ResponseError::OffsetNotAvailable.code(), None)
+            }
             Ok(Fetched::Mismatch(Mismatch::OutOfRange, bounds)) => {
                 (OffsetOutOfRange.code(), Some(bounds))
             }

@@ -102,9 +102,12 @@ async fn serve(admitted: Admitted<'_>, request: FetchRequest) -> Answered {
         response.encode(to, &mut out)?;
         Ok(Answer { out, for_bytes: throttled.map(|wait| (QuotaKind::ConsumerByteRate, wait)) })
     };
-    let reader =
-        RackReader::new(&request.rack_id, listener, &catalog).filter(|_| follower.is_none());
+    let reader = RackReader::new(&request.rack_id, listener, (&catalog, replication))
+        .filter(|_| follower.is_none());
     let is_prompted = follower.is_some_and(|it| rack::serves_consumers(&catalog, it.node));
+    if let Some(follower) = follower.filter(|_| is_prompted) {
+        replication.note_fetch(follower.node, limits.max_wait);
+    }
     // The request is dropped here, so that its memory is not held through the wait.
     let opened = sessions.open(request, to.version, (slots, pool), catalog.partition_count);
     let mut session = match opened {

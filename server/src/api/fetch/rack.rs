@@ -1,12 +1,13 @@
 //! Fetching from followers (KIP-392): where a consumer that names its rack is sent, and what a follower
 //! may tell it.
 
-use kafka_protocol::ResponseError::{NotLeaderOrFollower, OffsetNotAvailable};
+use kafka_protocol::ResponseError::NotLeaderOrFollower;
 use tailrace_engine::LeaderEpoch;
 use tailrace_metadata::{FeatureLevel, NodeId, PartitionMeta};
 
 use crate::catalog::{Catalog, TopicEntry};
 use crate::fetch::{Answer, Fetched, Handling, Item, Wanted};
+use crate::replication::Replication;
 
 /// A longer name counts as none.
 const MAX_RACK_BYTES: usize = 1024;
@@ -16,6 +17,7 @@ pub struct RackReader<'a> {
     rack: String,
     listener: &'a str,
     catalog: &'a Catalog,
+    replication: &'a Replication,
 }
 
 /// Whether this broker sends consumers to followers. One of an older release would send them back.
@@ -32,10 +34,6 @@ fn this_node(catalog: &Catalog) -> NodeId {
     NodeId(catalog.settings.broker().node_id)
 }
 
-fn is_fit(partition: &PartitionMeta, node: NodeId) -> bool {
-    partition.leader.is_some() && partition.isr.contains(&node) && partition.ailment(node).is_none()
-}
-
 /// Whether this broker may send consumers to `follower`.
 pub fn serves_consumers(catalog: &Catalog, follower: NodeId) -> bool {
     selects(catalog)
@@ -45,10 +43,14 @@ pub fn serves_consumers(catalog: &Catalog, follower: NodeId) -> bool {
 
 impl<'a> RackReader<'a> {
     /// `None` if `rack` is empty.
-    pub fn new(rack: &str, listener: &'a str, catalog: &'a Catalog) -> Option<RackReader<'a>> {
+    pub fn new(
+        rack: &str,
+        listener: &'a str,
+        (catalog, replication): (&'a Catalog, &'a Replication),
+    ) -> Option<RackReader<'a>> {
         // A copy, or it would pin the request through the wait.
         let is_named = (1..=MAX_RACK_BYTES).contains(&rack.len());
-        is_named.then(|| RackReader { rack: rack.to_owned(), listener, catalog })
+        is_named.then(|| RackReader { rack: rack.to_owned(), listener, catalog, replication })
     }
 
     /// A follower serves whatever its own selector is, since it is the leader's that sent the reader.
@@ -59,7 +61,7 @@ impl<'a> RackReader<'a> {
         wanted: Wanted,
     ) -> Item {
         let partition = topic.meta.partition(index);
-        match (topic.place(index, believed), topic.replica(index).zip(partition)) {
+        match (topic.place(index, believed), topic.replica(index)) {
             (Ok(place), _) => {
                 let nearer = partition.and_then(|it| self.nearer(it));
                 Ok((
@@ -67,12 +69,7 @@ impl<'a> RackReader<'a> {
                     Wanted { handling: nearer.map_or(Handling::Plain, Handling::Nearer), ..wanted },
                 ))
             }
-            (Err(NotLeaderOrFollower), Some((place, partition))) => {
-                match is_fit(partition, this_node(self.catalog)) {
-                    true => Ok((place, wanted)),
-                    false => Err(OffsetNotAvailable),
-                }
-            }
+            (Err(NotLeaderOrFollower), Some(place)) => Ok((place, wanted)),
             (Err(code), _) => Err(code),
         }
     }
@@ -86,23 +83,25 @@ impl<'a> RackReader<'a> {
         }
         let is_reached = |node| {
             let mut endpoints = image.broker(node).into_iter().flat_map(|it| &it.endpoints);
-            image.is_active(node) && endpoints.any(|it| it.listener == self.listener)
+            self.replication.is_fetching(node)
+                && image.is_active(node)
+                && endpoints.any(|it| it.listener == self.listener)
         };
         let mut replicas = partition.replicas.iter().copied();
-        replicas.find(|&node| is_in_rack(node) && is_fit(partition, node) && is_reached(node))
+        replicas
+            .find(|&node| is_in_rack(node) && partition.is_fit_to_serve(node) && is_reached(node))
     }
 
-    /// Turns what a follower cannot serve into the one error on which every client asks the leader, and
-    /// none moves its position.
+    /// Sends the reader to the leader for whatever a follower cannot serve, so that no follower's error
+    /// moves its position.
     pub fn defer_to_leaders(&self, items: &[Item], answers: &mut [Answer]) {
-        let is_led = |item: &Item| {
-            let partition =
-                item.ok().and_then(|(place, _)| self.catalog.image.partition(place.key));
-            partition.is_none_or(|it| it.leader == Some(this_node(self.catalog)))
-        };
         for (item, answer) in items.iter().zip(answers) {
-            if matches!(answer, Err(_) | Ok(Fetched::Mismatch(..))) && !is_led(item) {
-                *answer = Err(OffsetNotAvailable);
+            if matches!(answer, Err(_) | Ok(Fetched::Mismatch(..)))
+                && let Ok((place, _)) = item
+                && let Some(partition) = self.catalog.image.partition(place.key)
+                && partition.leader != Some(this_node(self.catalog))
+            {
+                *answer = partition.leader.map(Fetched::Back).ok_or(NotLeaderOrFollower);
             }
         }
     }

@@ -169,11 +169,13 @@ impl SessionWatch {
             if visibility == Visibility::LogEnd {
                 // Only a follower that serves consumers is woken for the high watermark. The response
                 // of any other has the latest.
-                let new = || new(slot, None, Purpose::Offsets(watch.clone()));
+                let offsets = || new(slot, None, Purpose::Offsets(watch.clone()));
                 let beside = match self.scope {
-                    _ if matches!(wanted.handling, Handling::Knows(_)) => watch.clone(),
-                    Scope::Partition => new(),
-                    Scope::Owner => Rc::clone(for_offsets.get_or_insert_with(new)),
+                    _ if matches!(wanted.handling, Handling::Knows(_)) => {
+                        new(slot, None, Purpose::Commit(watch.clone()))
+                    }
+                    Scope::Partition => offsets(),
+                    Scope::Owner => Rc::clone(for_offsets.get_or_insert_with(offsets)),
                 };
                 log.watch(Visibility::HighWatermark, seen, beside);
                 seen = plan.bounds.end;
@@ -239,10 +241,16 @@ enum Purpose {
     /// A change only outdates the answers, and brings no record to wake for. It ends with the slot's watch
     /// for records, or a high watermark that stands still would gather one for each write.
     Offsets(Rc<PartitionWatch>),
+    /// Any change is worth a response, however many bytes the fetch waits for.
+    Commit(Rc<PartitionWatch>),
 }
 
 impl Watcher for PartitionWatch {
     fn grew(&self, bytes: u64) {
+        if let Purpose::Commit(for_records) = &self.purpose {
+            self.is_spent.set(true);
+            return for_records.grew(u64::MAX);
+        }
         let Some(session) = self.session.upgrade().filter(|_| self.is_waiting()) else { return };
         let counts = matches!(self.purpose, Purpose::Records);
         self.is_spent.set(session.is_lasting() || !counts);
@@ -257,7 +265,9 @@ impl Watcher for PartitionWatch {
         !self.is_spent.get()
             && match &self.purpose {
                 Purpose::Records => self.session.strong_count() > 0,
-                Purpose::Offsets(for_records) => for_records.is_waiting(),
+                Purpose::Offsets(for_records) | Purpose::Commit(for_records) => {
+                    for_records.is_waiting()
+                }
             }
     }
 }

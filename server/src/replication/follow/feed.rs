@@ -64,11 +64,6 @@ impl Retry {
         backoff.is_at_longest() && !was_at_longest
     }
 
-    /// Whether it has failed so often in a row that the pause is at its longest.
-    pub fn keeps_failing(&self) -> bool {
-        self.until.get().is_some() && self.backoff.borrow().is_at_longest()
-    }
-
     pub fn succeed(&self) {
         self.backoff.borrow_mut().reset();
         self.until.take();

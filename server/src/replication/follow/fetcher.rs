@@ -111,12 +111,13 @@ impl Feeds {
         feed.changed.notify_one();
     }
 
-    /// Whether the replica of `key` hears from its leader, and can follow what it hears.
-    pub fn is_in_touch(&self, key: PartitionKey, origin: Origin) -> bool {
+    /// Whether that leader's answers keep coming.
+    pub fn is_in_touch(&self, origin: Origin) -> bool {
+        let limit = self.replication.config.fetch_wait + OUT_OF_TOUCH_AFTER;
         let feeds = self.feeds.borrow();
-        let Some(feed) = feeds.get(&(origin.leader, origin.class)) else { return false };
-        feed.answered_at.get().elapsed() < self.replication.config.fetch_wait + OUT_OF_TOUCH_AFTER
-            && feed.members.borrow().get(&key).is_some_and(|it| !it.retry.keeps_failing())
+        feeds
+            .get(&(origin.leader, origin.class))
+            .is_some_and(|it| it.answered_at.get().elapsed() < limit)
     }
 
     pub fn stop(&self) {

@@ -23,11 +23,15 @@ import org.apache.kafka.common.serialization.ByteArraySerializer;
 public final class Driver {
     private Driver() {}
 
-    public static void main(String[] args) throws ExecutionException, InterruptedException {
-        Map<String, Object> settings = new HashMap<>(Map.of("bootstrap.servers", args[1]));
+    static void addSettings(Map<String, Object> settings) {
         System.getenv().getOrDefault("DRIVER_SETTINGS", "").lines()
                 .map(line -> line.split("=", 2))
                 .forEach(pair -> settings.put(pair[0], pair[1]));
+    }
+
+    public static void main(String[] args) throws ExecutionException, InterruptedException {
+        Map<String, Object> settings = new HashMap<>(Map.of("bootstrap.servers", args[1]));
+        addSettings(settings);
         String topic = args[2];
         switch (args[0]) {
             case "produce" -> produce(settings, topic, args[3]);

@@ -20,6 +20,7 @@ public final class Workload {
 
     public static void main(String[] args) throws InterruptedException {
         Map<String, Object> settings = new HashMap<>(Map.of("bootstrap.servers", args[1]));
+        Driver.addSettings(settings);
         Future<Void> stop = CompletableFuture.runAsync(Workload::waitForStdinToEnd);
         switch (args[0]) {
             case "write" -> write(settings, args[2], Integer.parseInt(args[3]), args[4], Integer.parseInt(args[5]), stop);
