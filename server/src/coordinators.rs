@@ -64,6 +64,10 @@ impl Host for BrokerHost {
         self.catalogs.borrow().image.clone()
     }
 
+    fn settings(&self) -> Arc<Settings> {
+        self.catalogs.borrow().settings.clone()
+    }
+
     fn changes(&self) -> BoxStream<'static, ()> {
         let mut catalogs = self.catalogs.clone();
         catalogs.mark_changed();

@@ -5,7 +5,8 @@
 use std::fs;
 use std::path::Path;
 
-use kafka_protocol::ResponseError::InvalidUpdateVersion;
+use kafka_protocol::ResponseError::{InvalidUpdateVersion, UnsupportedVersion};
+use kafka_protocol::messages::GroupId;
 use serde_json::{Value, json};
 use tailrace_kit::batches::batch;
 use tailrace_kit::http::Metrics;
@@ -13,6 +14,8 @@ use tailrace_kit::{Backend, Client, Server, outcome, serve, tailrace};
 
 use crate::control::feature_update;
 use crate::formats::{copy_of, events};
+use crate::groups::calls::Group;
+use crate::groups::consumer::Consumer;
 
 const LEVEL: &str = "tailrace.level";
 
@@ -69,6 +72,20 @@ fn new_setting_raises_the_level_of_a_lone_broker_for_good() {
     assert_eq!(level(&mut server), 2.0);
     server.stop();
     assert_eq!(version(&dir), '3');
+}
+
+#[test]
+fn consumer_protocol_is_refused_with_the_remedy_until_the_level_is_raised() {
+    let (_scratch, dir) = copy_of("version-1");
+    let mut server = start(&dir);
+    let Group { id, mut client, .. } = Group::over(server.client(), &GroupId("readers".into()));
+    let mut member = Consumer::new(&id, "member", &[&events(&mut client)]);
+    let refusal = client.call(&member.next);
+    assert_eq!(outcome(refusal.error_code, ()), Err(UnsupportedVersion));
+    assert!(refusal.error_message.unwrap().contains("tailrace cluster raise-level"));
+    assert_eq!(level(&mut server), 1.0);
+    cluster(&mut server, "raise-level --yes").unwrap();
+    assert_eq!(member.beat(&mut client), Ok(2));
 }
 
 #[test]

@@ -10,6 +10,7 @@ use tailrace_engine::Backend;
 use super::address::{cpu_list, host_and_port, is_name};
 use super::controller_listener;
 use super::finding::Report;
+use super::group::ConsumerGroupConfig;
 use super::inputs::Inputs;
 use super::keys::*;
 use super::layers::{Entry, Layers, Origin};
@@ -106,6 +107,7 @@ pub struct GroupConfig {
     /// `offsets.topic.replication.factor`, which may be more than there are brokers.
     pub offsets_replication_factor: i16,
     pub offsets_segment_bytes: u64,
+    pub consumer: ConsumerGroupConfig,
 }
 
 /// The settings of transactions and of `__transaction_state`.
@@ -197,6 +199,7 @@ impl BrokerConfig {
                 offsets_partitions: layers.get(OFFSETS_TOPIC_NUM_PARTITIONS),
                 offsets_replication_factor: layers.get(OFFSETS_TOPIC_REPLICATION_FACTOR),
                 offsets_segment_bytes: layers.get(OFFSETS_TOPIC_SEGMENT_BYTES),
+                consumer: ConsumerGroupConfig::resolve(layers, report),
             },
         }
     }

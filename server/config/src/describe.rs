@@ -1,5 +1,6 @@
 //! Settings as admin responses give them: each with its value, its source and what it hides.
 
+use super::group::{GROUP_KEYS, GroupKey};
 use super::keys::*;
 use super::layers::{Entry, Layers, Source};
 use super::replication::{DEFAULT_REPLICAS, default_min_isr};
@@ -7,7 +8,7 @@ use super::setting::{Level, Scope, Setting, Status};
 use super::topic::{Overrides, Topic};
 use super::{Settings, registry};
 
-/// One key of a topic or a broker.
+/// One key of a topic, a group or a broker.
 #[derive(Clone, Debug)]
 pub struct Described {
     pub name: &'static str,
@@ -137,6 +138,21 @@ impl Settings {
             Some(Described { status, ..described.with_default_for(replicas) })
         };
         listed(registry::all().filter_map(describe).collect())
+    }
+
+    /// The wanted keys of a group, sorted by name.
+    pub fn describe_group(&self, own: &Overrides, wanted: impl Fn(&str) -> bool) -> Vec<Described> {
+        let describe = |key: &GroupKey| {
+            let (name, setting) = (key.name, key.inherits.setting);
+            let value = key.in_force(&key.resolve(&self.layers), own).to_string();
+            let mut synonyms = synonyms(&self.layers, setting);
+            if own.contains_key(name) {
+                let value = Some(value.clone());
+                synonyms.insert(0, Synonym { name, value, source: Source::Group });
+            }
+            Described::new(name, setting, Some(&value), synonyms)
+        };
+        listed(GROUP_KEYS.iter().filter(|key| wanted(key.name)).map(describe).collect())
     }
 
     /// The wanted keys of one of this many `brokers`, sorted by name.

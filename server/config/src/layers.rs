@@ -26,6 +26,8 @@ pub enum Source {
     DynamicBroker,
     /// An override on one topic.
     Topic,
+    /// An override on one group.
+    Group,
 }
 
 impl Source {
@@ -37,6 +39,7 @@ impl Source {
             Source::DynamicCluster => 3,
             Source::File | Source::Environment | Source::Flag => 4,
             Source::Default => 5,
+            Source::Group => 8,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use bytes::{BufMut, Bytes};
 use tailrace_engine::{BatchBuilder, BatchError};
+use uuid::Uuid;
 
 use crate::machine::Context;
 
@@ -53,6 +54,10 @@ impl<'a> Reader<'a> {
         self.array().map(i64::from_be_bytes)
     }
 
+    pub fn uuid(&mut self) -> Result<Uuid, Malformed> {
+        self.array().map(Uuid::from_bytes)
+    }
+
     pub fn varint(&mut self) -> Result<usize, Malformed> {
         let mut value = 0;
         for shift in (0..35).step_by(7) {
@@ -80,6 +85,20 @@ impl<'a> Reader<'a> {
     pub fn bytes(&mut self) -> Result<Bytes, Malformed> {
         let length = self.length()?;
         self.take(length).map(Bytes::copy_from_slice)
+    }
+
+    /// Passes bytes that may be null, and says how many there were.
+    pub fn skip_bytes(&mut self) -> Result<usize, Malformed> {
+        let length = self.nullable_length()?.unwrap_or(0);
+        self.take(length).map(<[u8]>::len)
+    }
+
+    /// Nothing is reserved on the word of its length.
+    pub fn list<T, All: FromIterator<T>>(
+        &mut self,
+        mut read: impl FnMut(&mut Self) -> Result<T, Malformed>,
+    ) -> Result<All, Malformed> {
+        (0..self.length()?).map(|_| read(self)).collect()
     }
 
     pub fn nullable_text(&mut self) -> Result<Option<Text>, Malformed> {
@@ -136,6 +155,13 @@ pub fn put_nullable_text(out: &mut Vec<u8>, text: Option<&str>) {
         Some(text) => put_text(out, text),
         None => out.put_i16(-1),
     }
+}
+
+/// A string or bytes, as flexible versions have them.
+pub fn put_compact(out: &mut Vec<u8>, bytes: Option<impl AsRef<[u8]>>) {
+    let bytes = bytes.as_ref().map(AsRef::as_ref);
+    put_varint(out, bytes.map_or(0, |it| it.len() + 1));
+    out.put_slice(bytes.unwrap_or_default());
 }
 
 pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {

@@ -9,6 +9,7 @@ use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
 use kafka_protocol::ResponseError;
+use tailrace_config::Settings;
 use tailrace_engine::{LeaderEpoch, Offset};
 use tailrace_metadata::{Image, NewTopic, PartitionKey, Refusal};
 use tailrace_runtime::Time;
@@ -16,6 +17,9 @@ use tailrace_runtime::Time;
 pub trait Host: Send + Sync {
     /// The newest metadata that the broker has acted on.
     fn image(&self) -> Arc<Image>;
+
+    /// With the dynamic values of that metadata.
+    fn settings(&self) -> Arc<Settings>;
 
     /// Gives an item at once, and another after each change in what this trait shows. It ends when
     /// the broker stops.

@@ -14,8 +14,8 @@ use super::credentials::{CredentialChange, Hidden};
 use super::error::Refusal;
 use super::level::FeatureLevel;
 use super::model::{
-    BrokerMeta, BrokerStatus, ConfigChange, Growth, NodeId, PartitionKey, PartitionMeta, Topic,
-    TopicId,
+    BrokerMeta, BrokerStatus, ConfigChange, ConfigOwner, Growth, NodeId, PartitionKey,
+    PartitionMeta, Topic, TopicId,
 };
 use super::quotas::QuotaChange;
 use super::remote_segments::RemoteChange;
@@ -109,6 +109,11 @@ impl Command {
             Self::TakeOver { feature_level: level, .. } | Self::RaiseFeatureLevel(level) => *level,
             Self::CreateTopics { topics, .. } => {
                 FeatureLevel::of_settings(topics.iter().map(|topic| &topic.configs))
+            }
+            Self::SetConfigs { changes, .. }
+                if changes.iter().any(|it| matches!(it.owner, ConfigOwner::Group(_))) =>
+            {
+                FeatureLevel::CONSUMER_GROUPS
             }
             Self::SetConfigs { changes, .. } => {
                 FeatureLevel::of_settings(changes.iter().map(|change| &change.configs))

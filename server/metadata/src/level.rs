@@ -39,6 +39,8 @@ impl FeatureLevel {
     pub const DURABILITY: FeatureLevel = FeatureLevel(2);
     /// Partitions record their sick replicas, and brokers compare their clocks.
     pub const HEALING: FeatureLevel = FeatureLevel(2);
+    /// Groups can use the consumer protocol, and have settings of their own.
+    pub const CONSUMER_GROUPS: FeatureLevel = FeatureLevel(2);
     pub const NEWEST: FeatureLevel = FeatureLevel::DURABILITY;
 
     /// Its name among Kafka's features.

@@ -301,13 +301,15 @@ pub struct Growth {
 }
 
 /// What dynamic settings belong to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ConfigOwner {
     Topic(TopicId),
     Broker(NodeId),
     /// The defaults of every broker.
     Cluster,
+    /// By its id. The group need not exist.
+    Group(String),
 }
 
 /// All the dynamic settings that an owner is to have.

@@ -1,13 +1,13 @@
 //! Turns the broker's requests into commands, and waits for their outcome.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tailrace_metadata::{
-    Acl, Command, ConfigChange, CredentialChange, FeatureLevel, Hidden, Image, MAX_ACL_BYTES,
-    MAX_ACLS, MAX_PARTITIONS, MAX_QUOTA_ENTITIES, MAX_QUOTA_NAME_BYTES, MAX_REMOTE_OBJECTS,
-    MAX_SCRAM_USERS, MorePartitions, NewTopic, Outcome, QuotaChange, Refusal, RemoteChange, Topic,
-    TopicId, TopicResult, plan_creation, plan_deletion, plan_growth, random_id,
+    Acl, Command, ConfigChange, ConfigOwner, CredentialChange, FeatureLevel, Hidden, Image,
+    MAX_ACL_BYTES, MAX_ACLS, MAX_PARTITIONS, MAX_QUOTA_ENTITIES, MAX_QUOTA_NAME_BYTES,
+    MAX_REMOTE_OBJECTS, MAX_SCRAM_USERS, MorePartitions, NewTopic, Outcome, QuotaChange, Refusal,
+    RemoteChange, Topic, TopicId, TopicResult, plan_creation, plan_deletion, plan_growth,
+    random_id,
 };
 use uuid::Uuid;
 
@@ -33,7 +33,7 @@ impl Cluster {
             return vec![Err(error.into()); topics.len()];
         }
         let mut plan = plan_creation(&self.image(), topics, || TopicId(random_id()));
-        self.refuse_new_settings(&mut plan, |topic| &topic.configs);
+        self.refuse_below_level(&mut plan, |level, topic| level.allows_settings(&topic.configs));
         if validate_only {
             return plan;
         }
@@ -86,7 +86,12 @@ impl Cluster {
         loop {
             let image = self.image();
             let mut plan = plan(&image);
-            self.refuse_new_settings(&mut plan, |change| &change.configs);
+            self.refuse_below_level(&mut plan, |level, change| match change.owner {
+                ConfigOwner::Group(_) => {
+                    level.allows(FeatureLevel::CONSUMER_GROUPS, "A setting of a group")
+                }
+                _ => level.allows_settings(&change.configs),
+            });
             let changes: Vec<ConfigChange> = plan.iter().flatten().cloned().collect();
             let count = changes.len();
             let results = match &turn {
@@ -94,8 +99,11 @@ impl Cluster {
                 Ok(_) if validate_only || changes.iter().all(|it| image.has(it)) => return plan,
                 Ok(_) => {
                     plans_left -= 1;
-                    let current = |&ConfigChange { owner, .. }: &ConfigChange| {
-                        Some(ConfigChange { owner, configs: image.configs(owner)?.clone() })
+                    let current = |ConfigChange { owner, .. }: &ConfigChange| {
+                        Some(ConfigChange {
+                            owner: owner.clone(),
+                            configs: image.configs(owner)?.clone(),
+                        })
                     };
                     let expected = changes.iter().filter_map(current).collect();
                     match self.write_asked(Command::SetConfigs { changes, expected }).await {
@@ -177,18 +185,17 @@ impl Cluster {
     }
 
     /// Refuses each part of `plan` whose settings are above the level that [`Self::write_asked`] can reach.
-    fn refuse_new_settings<T>(
+    fn refuse_below_level<T>(
         &self,
         plan: &mut [Result<T, Refusal>],
-        settings: impl Fn(&T) -> &BTreeMap<String, String>,
+        check: impl Fn(FeatureLevel, &T) -> Result<(), Refusal>,
     ) {
         let level = self.feature_level();
         if level == FeatureLevel::NEWEST || self.is_only_node() {
             return;
         }
         for planned in plan {
-            if let Ok(Err(refusal)) = planned.as_ref().map(|it| level.allows_settings(settings(it)))
-            {
+            if let Ok(Err(refusal)) = planned.as_ref().map(|it| check(level, it)) {
                 *planned = Err(refusal);
             }
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use tailrace_config::Settings;
-use tailrace_coordinator::group::Coordinator;
+use tailrace_coordinator::group::{Coordinator, Matcher};
 use tailrace_coordinator::txn;
 use tailrace_metadata::{NodeId, PartitionMeta, Refusal};
 use tailrace_quorum::Cluster;
@@ -41,6 +41,7 @@ pub struct Node {
     pub authorizer: Option<Arc<Authorizer>>,
     pub catalogs: watch::Receiver<Catalog>,
     pub groups: Arc<Coordinator>,
+    pub matcher: Matcher,
     pub transactions: txn::Coordinator,
     pub leadership: Leadership,
     /// Runs the requests that touch no log.
@@ -82,6 +83,7 @@ impl Node {
             authorizer,
             catalogs,
             groups,
+            matcher: Matcher::default(),
             transactions,
             leadership,
             control,

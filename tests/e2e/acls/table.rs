@@ -210,6 +210,11 @@ fn of_groups(topic: &Topic) -> Vec<Row> {
     let forget = offset_delete_request::OffsetDeleteRequestTopic::default()
         .with_name(name.clone())
         .with_partitions(vec![Default::default()]);
+    let beat = ConsumerGroupHeartbeatRequest::default()
+        .with_group_id(id.clone())
+        .with_member_id(stranger.clone())
+        .with_member_epoch(1)
+        .with_subscribed_topic_names(Some(vec![name.clone()]));
     let group = id.clone();
     vec![
         fixed(&[&describe], find_one).only(0..=3),
@@ -228,6 +233,12 @@ fn of_groups(topic: &Topic) -> Vec<Row> {
         fixed(&[&read], leave.clone().with_member_id(stranger)).only(0..=2).then(UnknownMemberId),
         fixed(&[&read], leave.with_members(vec![leaver])).only(3..=5).then(UnknownMemberId),
         fixed(&[&describe], DescribeGroupsRequest::default().with_groups(vec![id.clone()])),
+        fixed(&[&read, &describe_topic], beat).then(GroupIdNotFound),
+        fixed(
+            &[&describe],
+            ConsumerGroupDescribeRequest::default().with_group_ids(vec![id.clone()]),
+        )
+        .then(GroupIdNotFound),
         fixed(&[], ListGroupsRequest::default()),
         fixed(
             &[&delete, &read_topic],

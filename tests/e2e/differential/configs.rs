@@ -124,7 +124,9 @@ pub fn topic_settings(side: &mut Side) {
         let request = ListConfigResourcesRequest::default().with_resource_types(kinds.to_vec());
         side.ask_tidied(&format!("list {label}"), 1, &request, |side, response| {
             let resources = &mut response.config_resources;
-            resources.retain(|each| each.resource_type != TOPIC || side.owns(&each.resource_name));
+            resources.retain(|each| {
+                ![TOPIC, GROUP].contains(&each.resource_type) || side.owns(&each.resource_name)
+            });
             resources.sort_by_key(|each| each.resource_type);
         });
     }
@@ -178,4 +180,42 @@ pub fn broker_settings(side: &mut Side) {
     side.sweep("replace", 0, &replace(broker, &[]));
     side.settle();
     side.ask("after replace", &describe(broker, &[KEY]));
+}
+
+pub fn group_settings(side: &mut Side) {
+    const SESSION: &str = "consumer.session.timeout.ms";
+    const HEARTBEAT: &str = "consumer.heartbeat.interval.ms";
+    let id = side.group("tuned");
+    let group = (GROUP, id.as_str());
+    let keys = [SESSION, HEARTBEAT, "consumer.assignment.interval.ms"];
+    side.ask("all", &describe(group, &[]));
+    side.ask("describe nameless", &describe((GROUP, ""), &keys));
+    let refusals: [(_, &[_]); 5] = [
+        ("unknown key", &[(SET, "group.consumer.session.timeout.ms", "50000")]),
+        ("bad value", &[(SET, SESSION, "soon")]),
+        ("too short", &[(SET, SESSION, "44999")]),
+        ("too long", &[(SET, HEARTBEAT, "15001")]),
+        ("append to a number", &[(APPEND, SESSION, "1")]),
+    ];
+    for (label, changes) in refusals {
+        side.sweep(label, 0, &change(group, changes));
+    }
+    let other_kind = change(group, &[(SET, "streams.num.standby.replicas", "1")]);
+    side.ask("other kind", &other_kind.with_validate_only(true));
+    side.ask("change nameless", &change((GROUP, ""), &[(SET, SESSION, "50000")]));
+
+    let inspect = |side: &mut Side, label: &str| {
+        side.settle();
+        side.sweep(&format!("after {label}"), 0, &describe(group, &keys));
+        let list = ListConfigResourcesRequest::default().with_resource_types(vec![GROUP]);
+        side.ask_tidied(&format!("list after {label}"), 1, &list, |side, response| {
+            response.config_resources.retain(|each| side.owns(&each.resource_name));
+        });
+    };
+    side.sweep("set", 0, &change(group, &[(SET, SESSION, "50000"), (SET, HEARTBEAT, "6000")]));
+    inspect(side, "set");
+    side.sweep("replace", 0, &replace(group, &[(HEARTBEAT, "7000")]));
+    inspect(side, "replace");
+    side.sweep("delete", 0, &change(group, &[(DELETE, HEARTBEAT, "null")]));
+    inspect(side, "delete");
 }

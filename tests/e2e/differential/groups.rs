@@ -57,7 +57,7 @@ pub fn leave(group: &GroupId, member: &str, version: i16) -> LeaveGroupRequest {
     }
 }
 
-fn heartbeat(group: &GroupId, generation: i32, member: &str) -> HeartbeatRequest {
+pub fn heartbeat(group: &GroupId, generation: i32, member: &str) -> HeartbeatRequest {
     HeartbeatRequest::default()
         .with_group_id(group.clone())
         .with_generation_id(generation)
@@ -83,7 +83,7 @@ fn inspect(side: &mut Side, state: &str, group: &GroupId) {
     }
 }
 
-fn list(side: &mut Side, label: &str, version: i16, request: &ListGroupsRequest) {
+pub fn list(side: &mut Side, label: &str, version: i16, request: &ListGroupsRequest) {
     side.ask_tidied(label, version, request, |side, response| {
         response.groups.retain(|group| side.owns(&group.group_id));
     });

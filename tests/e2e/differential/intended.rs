@@ -140,6 +140,15 @@ pub const ALL: &[Intended] = &[
         &["* find.error_message", "* find nameless.error_message"],
     ),
     differs(
+        "waiting-interval",
+        "consumer_rebalancing",
+        ["5000", "500"],
+        &["* second waits.heartbeat_interval_ms"],
+    ),
+    differs("repeated-join", "consumer_instances", ["*", "*"], &["* join again.*"]),
+    differs("group-keys", "group_settings", ["present", "absent"], &["* all.*.configs[*]"]),
+    differs("group-keys", "group_settings", ["*", "*"], &["* other kind.*.error_*"]),
+    differs(
         "roll-time",
         "topic_settings",
         ["\"604800000\"", "\"43200000\""],

@@ -9,6 +9,7 @@ mod admin;
 mod answer;
 mod compare;
 mod configs;
+mod consumers;
 mod control;
 mod endings;
 mod groups;
@@ -48,6 +49,13 @@ scripts!(
     admin::partitions,
     configs::topic_settings,
     configs::broker_settings,
+    configs::group_settings,
+    consumers::consumer_refusals,
+    consumers::consumer_rebalancing,
+    consumers::consumer_instances,
+    consumers::consumer_expressions,
+    consumers::consumer_offsets,
+    consumers::consumer_migration,
     control::elections,
     control::reassignments,
     control::members,

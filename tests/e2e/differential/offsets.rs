@@ -18,7 +18,12 @@ use tailrace_kit::{Topic, requests};
 use super::groups::{await_coordinator, enter, join, leave, sync};
 use super::side::{Side, text};
 
-fn commit(group: &GroupId, topic: &Topic, index: i32, note: Option<&str>) -> OffsetCommitRequest {
+pub fn commit(
+    group: &GroupId,
+    topic: &Topic,
+    index: i32,
+    note: Option<&str>,
+) -> OffsetCommitRequest {
     let partition = OffsetCommitRequestPartition::default()
         .with_partition_index(index)
         .with_committed_offset(42)
@@ -48,7 +53,7 @@ fn fetch(side: &mut Side, label: &str, group: &GroupId, topic: Option<&Topic>) {
     }
 }
 
-fn delete(group: &GroupId, topic: &Topic, indexes: &[i32]) -> OffsetDeleteRequest {
+pub fn delete(group: &GroupId, topic: &Topic, indexes: &[i32]) -> OffsetDeleteRequest {
     let partition = |&index| OffsetDeleteRequestPartition::default().with_partition_index(index);
     let topic = OffsetDeleteRequestTopic::default()
         .with_name(topic.name.clone())

@@ -2,6 +2,7 @@
 
 mod admin;
 pub mod calls;
+pub mod consumer;
 mod membership;
 mod offsets;
 mod storage;

@@ -7,11 +7,15 @@ use tailrace_kit::batches::sequenced;
 use tailrace_kit::requests::{init_producer_id, produce};
 use tailrace_kit::{Client, Topic, eventually};
 
+use crate::groups::consumer::Consumer;
+
 pub const PARTITIONS: i32 = 100;
 /// Has 4 KB of metadata on each partition.
 pub const OFFSETS_GROUP: &str = "offsets";
 /// Has a member with 200 KB of metadata.
 pub const MEMBERS_GROUP: &str = "members";
+/// Has a member of the consumer protocol, with 200 KB of topics' names.
+pub const CONSUMERS_GROUP: &str = "consumers";
 pub const TRANSACTION: &str = "transaction";
 
 fn long_name(number: usize) -> StrBytes {
@@ -28,6 +32,7 @@ pub fn fill(client: &mut Client) -> Topic {
     }
     commit_offsets(client, &topic);
     join(client);
+    join_as_consumer(client, &topic);
     let init = init_producer_id()
         .with_transactional_id(Some(TransactionalId(TRANSACTION.into())))
         .with_transaction_timeout_ms(60_000);
@@ -74,6 +79,13 @@ fn join(client: &mut Client) {
         .with_generation_id(joined.generation_id)
         .with_member_id(joined.member_id);
     assert_eq!(client.call_version(&sync, 3).error_code, 0);
+}
+
+fn join_as_consumer(client: &mut Client, topic: &Topic) {
+    let mut member = Consumer::new(&GroupId(CONSUMERS_GROUP.into()), "member", &[topic]);
+    let names = member.next.subscribed_topic_names.as_mut().unwrap();
+    names.extend((0..4000).map(|number| TopicName(long_name(number))));
+    member.await_partitions(client, PARTITIONS as usize);
 }
 
 fn add_rules(client: &mut Client) {

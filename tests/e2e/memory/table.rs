@@ -9,7 +9,7 @@ use tailrace_kit::Topic;
 use tailrace_kit::requests::{fetch, new_topic, produce};
 
 use super::rig::Frame;
-use super::state::{MEMBERS_GROUP, OFFSETS_GROUP, PARTITIONS, TRANSACTION};
+use super::state::{CONSUMERS_GROUP, MEMBERS_GROUP, OFFSETS_GROUP, PARTITIONS, TRANSACTION};
 
 /// A message or an element with these fields, and the defaults of the rest.
 macro_rules! new {
@@ -203,6 +203,33 @@ impl Rows<'_> {
                     groups: vec![group(MEMBERS_GROUP); LISTED_BYTES / 200_000]
                 }),
                 6,
+            ),
+            Frame::of(
+                &new!(ConsumerGroupHeartbeatRequest {
+                    group_id: group("joined"),
+                    member_id: "member".into(),
+                    rebalance_timeout_ms: 1,
+                    subscribed_topic_names: Some(self.many(|index| TopicName(bad_name(index)))),
+                    topic_partitions: Some(Vec::new())
+                }),
+                0,
+            ),
+            Frame::of(
+                &new!(ConsumerGroupHeartbeatRequest {
+                    group_id: group("matched"),
+                    member_id: "member".into(),
+                    rebalance_timeout_ms: 1,
+                    subscribed_topic_regex: Some("((.{99}){99}){99}".into()),
+                    topic_partitions: Some(Vec::new())
+                }),
+                1,
+            ),
+            Frame::of(&new!(ConsumerGroupDescribeRequest { group_ids: ids.clone() }), 1),
+            Frame::of(
+                &new!(ConsumerGroupDescribeRequest {
+                    group_ids: vec![group(CONSUMERS_GROUP); LISTED_BYTES / 600_000]
+                }),
+                1,
             ),
             Frame::of(&new!(DeleteGroupsRequest { groups_names: ids }), 2),
         ]

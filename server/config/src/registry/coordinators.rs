@@ -1,6 +1,6 @@
-//! Settings of the coordinators that this version checks but does not act on.
+//! Settings of the consumer protocol, and those of the coordinators that are checked but not acted on.
 
-use super::key::settings;
+use super::key::{Key, settings};
 use crate::setting::{boolean, class, int, list, long, short, string};
 
 settings! {
@@ -73,22 +73,58 @@ settings! {
         class("group.streams.topology.description.plugin.class", "");
     }
 
-    "The consumer group protocol", NoEffect("groups use the classic protocol only") => {
-        int("group.consumer.assignment.interval.ms", "1000").min(0).cluster_wide();
+    "The consumer group protocol", Honoured => {
+        pub GROUP_CONSUMER_ASSIGNMENT_INTERVAL_MS: Key<u64> =
+            int("group.consumer.assignment.interval.ms", "1000").min(0).live()
+            .help("The least time between two assignments of a group, so that a crowd of changes makes one.");
+        pub GROUP_CONSUMER_ASSIGNORS: Key<String> =
+            list("group.consumer.assignors", "uniform,range").never_blank().of(&[
+                "uniform",
+                "range",
+                "org.apache.kafka.coordinator.group.assignor.UniformAssignor",
+                "org.apache.kafka.coordinator.group.assignor.RangeAssignor",
+            ])
+            .help("The assignors that members may ask for. The first is the default.");
+        pub GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS: Key<u64> =
+            int("group.consumer.heartbeat.interval.ms", "5000").min(1)
+            .help("How often members are told to send a heartbeat.");
+        pub GROUP_CONSUMER_MAX_ASSIGNMENT_INTERVAL_MS: Key<u64> =
+            int("group.consumer.max.assignment.interval.ms", "15000").min(0)
+            .help("The longest `consumer.assignment.interval.ms` that a group may have.");
+        pub GROUP_CONSUMER_MAX_HEARTBEAT_INTERVAL_MS: Key<u64> =
+            int("group.consumer.max.heartbeat.interval.ms", "15000").min(1)
+            .help("The longest `consumer.heartbeat.interval.ms` that a group may have.");
+        pub GROUP_CONSUMER_MAX_SESSION_TIMEOUT_MS: Key<u64> =
+            int("group.consumer.max.session.timeout.ms", "60000").min(1)
+            .help("The longest `consumer.session.timeout.ms` that a group may have.");
+        pub GROUP_CONSUMER_MAX_SIZE: Key<usize> = int("group.consumer.max.size", "2147483647").min(1)
+            .help("The most members of one consumer group.");
+        pub GROUP_CONSUMER_MIGRATION_POLICY: Key<String> =
+            string("group.consumer.migration.policy", "bidirectional")
+            .of(&["disabled", "downgrade", "upgrade", "bidirectional"]).any_case()
+            .help("Which ways a group that has members may move: `upgrade` is from classic to consumer.");
+        pub GROUP_CONSUMER_MIN_ASSIGNMENT_INTERVAL_MS: Key<u64> =
+            int("group.consumer.min.assignment.interval.ms", "0").min(0)
+            .help("The shortest `consumer.assignment.interval.ms` that a group may have.");
+        pub GROUP_CONSUMER_MIN_HEARTBEAT_INTERVAL_MS: Key<u64> =
+            int("group.consumer.min.heartbeat.interval.ms", "5000").min(1)
+            .help("The shortest `consumer.heartbeat.interval.ms` that a group may have.");
+        pub GROUP_CONSUMER_MIN_SESSION_TIMEOUT_MS: Key<u64> =
+            int("group.consumer.min.session.timeout.ms", "45000").min(1)
+            .help("The shortest `consumer.session.timeout.ms` that a group may have.");
+        pub GROUP_CONSUMER_SESSION_TIMEOUT_MS: Key<u64> =
+            int("group.consumer.session.timeout.ms", "45000").min(1)
+            .help("A member that sends no heartbeat for this long is removed.");
+        pub GROUP_COORDINATOR_REBALANCE_PROTOCOLS: Key<String> =
+            list("group.coordinator.rebalance.protocols", "classic,consumer,streams")
+            .of(&["classic", "consumer", "share", "streams"])
+            .help("Without `consumer`, that protocol is refused. The other items change nothing.");
+    }
+
+    "Background work of consumer groups",
+    NoEffect("the coordinator assigns as it answers, and matches regular expressions again whenever the metadata changes") => {
         boolean("group.consumer.assignor.offload.enable", "true").cluster_wide();
-        list("group.consumer.assignors", "uniform,range");
-        int("group.consumer.heartbeat.interval.ms", "5000").min(1);
-        int("group.consumer.max.assignment.interval.ms", "15000").min(0);
-        int("group.consumer.max.heartbeat.interval.ms", "15000").min(1);
-        int("group.consumer.max.session.timeout.ms", "60000").min(1);
-        int("group.consumer.max.size", "2147483647").min(1);
-        string("group.consumer.migration.policy", "bidirectional").of(&["disabled", "downgrade", "upgrade", "bidirectional"]).any_case();
-        int("group.consumer.min.assignment.interval.ms", "0").min(0);
-        int("group.consumer.min.heartbeat.interval.ms", "5000").min(1);
-        int("group.consumer.min.session.timeout.ms", "45000").min(1);
         int("group.consumer.regex.refresh.interval.ms", "600000").min(10000);
-        int("group.consumer.session.timeout.ms", "45000").min(1);
-        list("group.coordinator.rebalance.protocols", "classic,consumer,streams").of(&["classic", "consumer", "share", "streams"]);
     }
 
     "Group coordinator threads and buffers",

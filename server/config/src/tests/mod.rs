@@ -2,6 +2,7 @@
 
 mod dropped;
 mod files;
+mod groups;
 mod listeners;
 mod live;
 mod manual;

@@ -4,50 +4,45 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tailrace_metadata::TopicId;
+use tailrace_metadata::{Image, TopicId};
 
 use crate::codec::Text;
-
-/// Looks a topic up in one version of the cluster's metadata.
-pub type TopicIds = Box<dyn Fn(&str) -> Option<TopicId> + Send>;
 
 /// The topic that each name meant.
 pub type Bindings = HashMap<Text, Option<TopicId>>;
 
 pub struct TopicBindings {
-    topic_ids: TopicIds,
     bound: Bindings,
     /// Those whose offsets have been deleted by records that are not committed yet.
     leaving: Bindings,
+}
+
+fn id_of(image: &Image, name: &str) -> Option<TopicId> {
+    image.topic(name).map(|it| it.id)
 }
 
 impl TopicBindings {
     /// For the `names` in a log. What was known before a reload goes before what the metadata says.
     pub fn new<'a>(
         names: impl Iterator<Item = &'a Text>,
-        topic_ids: TopicIds,
+        image: &Image,
         earlier: &Bindings,
     ) -> TopicBindings {
-        let id_of = |name: &Text| earlier.get(name).copied().unwrap_or_else(|| topic_ids(name));
-        let bound = names.map(|name| (name.clone(), id_of(name))).collect();
-        TopicBindings { topic_ids, bound, leaving: Bindings::new() }
+        let meant = |name: &Text| earlier.get(name).copied().unwrap_or_else(|| id_of(image, name));
+        let bound = names.map(|name| (name.clone(), meant(name))).collect();
+        TopicBindings { bound, leaving: Bindings::new() }
     }
 
-    pub fn exists(&self, name: &str) -> bool {
-        (self.topic_ids)(name).is_some()
-    }
-
-    pub fn bind(&mut self, name: &Text) {
-        self.bound.entry(name.clone()).or_insert_with(|| (self.topic_ids)(name));
+    pub fn bind(&mut self, name: &Text, image: &Image) {
+        self.bound.entry(name.clone()).or_insert_with(|| id_of(image, name));
     }
 
     /// Takes newer metadata, and returns the names whose topics have gone or been made anew.
-    pub fn update(&mut self, topic_ids: TopicIds) -> HashSet<Text> {
-        let gone = self.bound.extract_if(|name, id| id.is_none() || topic_ids(name) != *id);
+    pub fn update(&mut self, image: &Image) -> HashSet<Text> {
+        let gone = self.bound.extract_if(|name, id| id.is_none() || id_of(image, name) != *id);
         let gone: Bindings = gone.collect();
         let names = gone.keys().cloned().collect();
         self.leaving.extend(gone);
-        self.topic_ids = topic_ids;
         names
     }
 

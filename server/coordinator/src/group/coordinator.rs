@@ -6,10 +6,11 @@ use kafka_protocol::ResponseError::{
     self, CoordinatorNotAvailable, NotCoordinator, NotLeaderOrFollower,
 };
 use tailrace_config::{Settings, keys};
-use tailrace_metadata::NewTopic;
+use tailrace_metadata::{NewTopic, Refusal};
 
 use super::bindings::Bindings;
-use super::machine::{GroupMachine, NewestTopics, Setup, TOPIC, Topics};
+use super::consumer::{ConsumerHeartbeat, HeartbeatAnswer, Matcher, MayDescribe, Progress};
+use super::machine::{GroupMachine, Setup, TOPIC};
 use super::model::{Join, JoinResult, Listing, SyncRequest, SyncResult};
 use super::step::Step;
 use super::table::GroupTable;
@@ -38,13 +39,13 @@ impl Coordinator {
         };
         let share_bytes = settings.broker().memory_bytes.map_or(0, |it| (it / 4) as usize);
         let limits = Limits::new(config.commit_timeout, share_bytes.max(MIN_MEMORY_BYTES));
-        let source = host.clone();
-        let topics: NewestTopics = Arc::new(move || {
-            let image = source.image();
-            let version = image.version();
-            Topics { version, ids: Box::new(move |name| image.topic(name).map(|it| it.id)) }
-        });
-        Coordinator::new(topic, limits, host, Setup { config, topics, bindings: Bindings::new() })
+        let (for_image, for_config) = (host.clone(), host.clone());
+        let setup = Setup {
+            image: Arc::new(move || for_image.image()),
+            config: Arc::new(move || for_config.settings().groups()),
+            bindings: Bindings::new(),
+        };
+        Coordinator::new(topic, limits, host, setup)
     }
 
     /// Writes a transaction's marker to a partition, and so decides the offsets that it staged there.
@@ -79,6 +80,35 @@ impl Coordinator {
         answer.await?.await.map_err(|_| NotCoordinator)?
     }
 
+    /// A regular expression is matched here, off the runner, against the topics that the sender may
+    /// describe. The heartbeat then goes to its group a second time.
+    pub async fn consumer_heartbeat(
+        &self,
+        id: &str,
+        mut beat: ConsumerHeartbeat,
+        matcher: &Matcher,
+        may_describe: MayDescribe,
+    ) -> Result<HeartbeatAnswer, Refusal> {
+        for _ in 0..2 {
+            let sent = beat.clone();
+            let progress =
+                self.call(id, move |table, id, step| Ok(table.consumer_heartbeat(id, &sent, step)));
+            let unmatched = match progress.await.map_err(bare)?? {
+                Progress::Answered(answer) => return Ok(answer),
+                Progress::Unmatched(unmatched) => unmatched,
+            };
+            beat.may_rematch = false;
+            match matcher.run(&unmatched, may_describe.clone()).await {
+                Ok(matches) => beat.matches = Some((unmatched.pattern, matches)),
+                // The member carries on with the topics that it has.
+                Err(_) if unmatched.has_old_matches => {}
+                Err(refusal) => return Err(refusal),
+            }
+        }
+        // Another request of the same member has changed its expression meanwhile.
+        Err(bare(ResponseError::CoordinatorLoadInProgress))
+    }
+
     /// The groups that this broker coordinates.
     pub async fn list(&self) -> Result<Vec<Listing>, ResponseError> {
         let mut all = Vec::new();
@@ -92,4 +122,8 @@ impl Coordinator {
         all.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         Ok(all)
     }
+}
+
+fn bare(code: ResponseError) -> Refusal {
+    Refusal::new(code, "")
 }

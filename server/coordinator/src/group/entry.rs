@@ -1,41 +1,16 @@
 //! One group: its [`Membership`], its offsets, and the rules that need both.
 
-use std::ops::{Deref, DerefMut};
-
 use kafka_protocol::ResponseError;
 
 use super::classic::ClassicGroup;
-use super::kind::{GroupKind, Subscriptions};
+use super::kind::Subscriptions;
+use super::membership::Membership;
 use super::model::{Commit, Committed, Listing, OffsetToCommit, State};
 use super::offsets::Offsets;
 use super::record::{Record, StoredGroup};
 use super::step::{Step, millis};
 use crate::codec::Text;
 use crate::job::Outcomes;
-
-/// A group's members. What all kinds have in common is reached through [`GroupKind`], and a request of
-/// one protocol matches on its variant.
-pub enum Membership {
-    Classic(ClassicGroup),
-}
-
-impl Deref for Membership {
-    type Target = dyn GroupKind;
-
-    fn deref(&self) -> &Self::Target {
-        match self {
-            Membership::Classic(group) => group,
-        }
-    }
-}
-
-impl DerefMut for Membership {
-    fn deref_mut(&mut self) -> &mut Self::Target {
-        match self {
-            Membership::Classic(group) => group,
-        }
-    }
-}
 
 pub struct Entry {
     pub membership: Membership,
@@ -59,7 +34,8 @@ impl Entry {
 
     pub fn listing(&self) -> Listing {
         let protocol_type = self.membership.protocol_type().cloned();
-        Listing { id: self.id().clone(), state: self.membership.state(), protocol_type }
+        let (kind, state) = (self.membership.kind(), self.membership.state());
+        Listing { id: self.id().clone(), kind, state, protocol_type }
     }
 
     /// Stores all of `accepted`, or none.
@@ -130,7 +106,8 @@ impl Entry {
     /// Deletes the offsets that have expired, and says whether nothing is left of the group.
     pub fn expire(&mut self, step: &mut Step) -> bool {
         let subscriptions = self.membership.subscriptions();
-        if let (State::Empty, _) | (State::Stable, Subscriptions::Known(_)) =
+        if let (State::Empty, _)
+        | (State::Stable | State::Assigning | State::Reconciling, Subscriptions::Known(_)) =
             (self.membership.state(), &subscriptions)
         {
             let emptied_at_ms = self.membership.emptied_at_ms().unwrap_or(i64::MIN);

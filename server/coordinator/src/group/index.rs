@@ -70,6 +70,7 @@ impl GroupIndex {
         let entry = self.entries.get_mut(id)?;
         let (old_bytes, old_wake) = (entry.size_bytes(), entry.membership.wake_ms());
         let result = change(entry, step);
+        entry.membership.settle(step);
         entry.membership.assert_invariants();
         let (new_bytes, new_wake) = (entry.size_bytes(), entry.membership.wake_ms());
         self.size_bytes = self.size_bytes.strict_sub(old_bytes) + new_bytes;

@@ -11,6 +11,9 @@ use super::step::Step;
 use crate::codec::Text;
 
 pub trait GroupKind {
+    /// The group's type, as ListGroups gives it.
+    fn kind(&self) -> &'static str;
+
     fn state(&self) -> State;
 
     fn protocol_type(&self) -> Option<&Text>;
@@ -29,6 +32,11 @@ pub trait GroupKind {
     /// Whether its sender may commit offsets.
     fn allow_commit(&mut self, commit: &Commit, step: &Step) -> Result<(), ResponseError>;
 
+    /// Whether one who claims to be this member, in this epoch, may fetch offsets.
+    fn allow_fetch(&self, _member_id: &str, _epoch: i32) -> Result<(), ResponseError> {
+        Ok(())
+    }
+
     /// Starts the deadlines of a group that has been loaded. It has none before.
     fn resume(&mut self, step: &mut Step);
 
@@ -38,7 +46,7 @@ pub trait GroupKind {
     /// Acts on the deadlines that have passed.
     fn tick(&mut self, step: &mut Step);
 
-    /// The records that delete it, once it is empty.
+    /// The records that delete it, and any members that it has.
     fn tombstones(&self) -> Vec<Record>;
 
     /// Called after every change. What is costly to check is left to debug builds.

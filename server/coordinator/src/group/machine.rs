@@ -8,10 +8,11 @@ use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use tailrace_config::GroupConfig;
 use tailrace_engine::{Batch, BatchError};
+use tailrace_metadata::Image;
 use tailrace_runtime::Backoff;
 use tokio::sync::oneshot;
 
-use super::bindings::{Bindings, TopicIds};
+use super::bindings::Bindings;
 use super::model::{Join, JoinResult, SyncRequest, SyncResult};
 use super::replay::Replay;
 use super::step::{Step, Ticket};
@@ -21,18 +22,14 @@ use crate::machine::{Context, StateMachine};
 
 pub const TOPIC: &str = "__consumer_offsets";
 
-/// The topics in one version of the cluster's metadata.
-pub struct Topics {
-    pub version: u64,
-    pub ids: TopicIds,
-}
-
-pub type NewestTopics = Arc<dyn Fn() -> Topics + Send + Sync>;
+/// Gives something as it is at this moment.
+pub type Newest<T> = Arc<dyn Fn() -> T + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Setup {
-    pub config: GroupConfig,
-    pub topics: NewestTopics,
+    pub image: Newest<Arc<Image>>,
+    /// It changes only with the image.
+    pub config: Newest<GroupConfig>,
     /// Those of the last table.
     pub bindings: Bindings,
 }
@@ -40,7 +37,8 @@ pub struct Setup {
 pub struct GroupMachine {
     pub(super) table: GroupTable,
     pub(super) step: Step,
-    topics: NewestTopics,
+    image: Newest<Arc<Image>>,
+    config: Newest<GroupConfig>,
     seen_version: Option<u64>,
     joining: Waiting<JoinResult>,
     syncing: Waiting<SyncResult>,
@@ -111,11 +109,12 @@ impl StateMachine for GroupMachine {
                 "skipped {count} record(s) of {TOPIC}-{partition}, first at offset {offset}: {flaw}"
             );
         }
-        let mut step = Step::new(setup.config.clone(), context);
+        let mut step = Step::new((setup.config)(), (setup.image)(), context);
         GroupMachine {
-            table: GroupTable::open(replay, (setup.topics)().ids, &setup.bindings, &mut step),
+            table: GroupTable::open(replay, &setup.bindings, &mut step),
             step,
-            topics: setup.topics.clone(),
+            image: setup.image.clone(),
+            config: setup.config.clone(),
             seen_version: None,
             joining: Waiting::new(),
             syncing: Waiting::new(),
@@ -124,9 +123,11 @@ impl StateMachine for GroupMachine {
 
     fn begin(&mut self, context: Context) {
         self.step.context = context;
-        let Topics { version, ids } = (self.topics)();
+        let image = (self.image)();
+        let version = image.version();
         if self.seen_version.replace(version) != Some(version) {
-            self.table.see_topics(ids, &mut self.step);
+            (self.step.image, self.step.config) = (image, (self.config)());
+            self.table.see_topics(&mut self.step);
         }
     }
 

@@ -2,17 +2,19 @@
 //!
 //! The [`Coordinator`] takes a request to its partition's `machine`, which puts a `table` of groups on
 //! the runner. Each `entry` of the table has `offsets`, which every kind of group keeps in the same
-//! way, and a `Membership` of one `kind`. The only kind is `classic`.
+//! way, and a `Membership` of one `kind`. The kinds are `classic` and `consumer`.
 //! `docs/design/architecture.md` has the steps to add another.
 
 mod bindings;
 mod classic;
+mod consumer;
 mod coordinator;
 mod entry;
 mod index;
 mod kind;
 mod lag;
 mod machine;
+mod membership;
 mod model;
 mod offsets;
 mod producers;
@@ -23,6 +25,10 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+pub use consumer::{
+    ConsumerDescription, ConsumerHeartbeat, DescribedMember, HeartbeatAnswer, Matcher, Partitions,
+    by_topic,
+};
 pub use coordinator::Coordinator;
 pub use lag::{Lag, Lags};
 pub use machine::TOPIC as OFFSETS_TOPIC;
@@ -31,4 +37,5 @@ pub use model::{
     TopicOffsets,
 };
 pub use record::Record as GroupRecord;
+pub use step::Step;
 pub use table::GroupTable;

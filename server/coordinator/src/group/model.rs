@@ -15,6 +15,10 @@ pub enum State {
     PreparingRebalance,
     /// Waiting for the leader's assignment.
     CompletingRebalance,
+    /// The members or topics of a consumer group have changed since its target assignment was made.
+    Assigning,
+    /// Some member of a consumer group has not reached its part of the target assignment.
+    Reconciling,
     Stable,
 }
 
@@ -24,6 +28,8 @@ impl State {
             State::Empty => "Empty",
             State::PreparingRebalance => "PreparingRebalance",
             State::CompletingRebalance => "CompletingRebalance",
+            State::Assigning => "Assigning",
+            State::Reconciling => "Reconciling",
             State::Stable => "Stable",
         }
     }
@@ -110,8 +116,10 @@ pub type SyncResult = Result<Synced, ResponseError>;
 #[derive(Clone, Debug, Default)]
 pub struct Commit {
     pub identity: Identity,
-    /// `None` from a client that is not a member.
+    /// Or the member epoch. `None` from a client that is not a member.
     pub generation: Option<i32>,
+    /// Whether the request is too old to be told of a stale member epoch.
+    pub predates_member_epochs: bool,
     /// Set if the offsets count only once this producer's transaction commits.
     pub producer: Option<Producer>,
     /// Replaces the broker's retention for these offsets.
@@ -165,6 +173,8 @@ pub struct Description {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listing {
     pub id: Text,
+    /// Kafka's name for its kind.
+    pub kind: &'static str,
     pub state: State,
     pub protocol_type: Option<Text>,
 }

@@ -1,10 +1,12 @@
 //! The records of `__consumer_offsets`, in Kafka's format.
 //!
 //! A key starts with its type and a value with its version. Values 0 to 4 are read. Version 3 is
-//! written, except for an offset with its own expiry time, which only version 1 can hold.
+//! written, except for an offset with its own expiry time, which only version 1 can hold. Consumer
+//! groups have their own records, in `consumer`.
 
 use bytes::BufMut;
 
+use super::consumer::ConsumerRecord;
 use super::model::{Committed, Identity, MemberSummary};
 use crate::codec::{Malformed, Reader, Text, put_bytes, put_nullable_text, put_text};
 
@@ -25,6 +27,7 @@ const MEMBER_FIXED_BYTES: usize = 24;
 pub enum Record {
     Offset { group: Text, topic: Text, partition: i32, value: Option<Committed> },
     Group { group: Text, value: Option<StoredGroup> },
+    Consumer { group: Text, record: ConsumerRecord },
 }
 
 /// A generation that has its assignment, or has no members.
@@ -46,6 +49,10 @@ impl Record {
                 group.len() + topic.len() + value.as_ref().map_or(0, |it| it.metadata.len())
             }
             Record::Group { group, value } => group.len() + value.as_ref().map_or(0, group_bytes),
+            Record::Consumer { .. } => {
+                let (key, value) = self.encode();
+                key.len() + value.map_or(0, |it| it.len())
+            }
         };
         RECORD_FIXED_BYTES + variable_bytes
     }
@@ -65,11 +72,12 @@ impl Record {
                 put_text(&mut key, group);
                 value.as_ref().map(encode_group)
             }
+            Record::Consumer { group, record } => return record.encode(group),
         };
         (key, value)
     }
 
-    /// `None` for a type of record that belongs to another kind of group.
+    /// `None` for a type of record that belongs to a kind of group which is not served.
     pub fn decode(key: &[u8], value: Option<&[u8]>) -> Result<Option<Record>, Malformed> {
         let mut key = Reader::new(key);
         Ok(match key.i16()? {
@@ -83,7 +91,8 @@ impl Record {
                 group: key.text()?,
                 value: value.map(decode_group).transpose()?,
             }),
-            _ => None,
+            kind => ConsumerRecord::decode(kind, &mut key, value)?
+                .map(|(group, record)| Record::Consumer { group, record }),
         })
     }
 }

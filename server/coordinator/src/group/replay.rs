@@ -4,9 +4,12 @@ use std::collections::{HashMap, HashSet};
 
 use tailrace_engine::batch::{HEADER_BYTES, Marker};
 use tailrace_engine::{Batch, BatchError, Offset};
+use tailrace_metadata::FeatureLevel;
 
 use super::classic::ClassicGroup;
-use super::entry::{Entry, Membership};
+use super::consumer::{ConsumerGroup, StoredConsumerGroup};
+use super::entry::Entry;
+use super::membership::Membership;
 use super::producers::TxnProducers;
 use super::record::Record;
 use crate::codec::{Malformed, Text};
@@ -16,10 +19,12 @@ use crate::txn::Producer;
 pub struct Replay {
     /// How many records could not be read, and the first of them.
     pub skipped: Option<(usize, Offset, Malformed)>,
-    pub entries: HashMap<Text, Entry>,
+    entries: HashMap<Text, Entry>,
     /// The groups that have a record of their own. The others exist through their offsets.
     recorded: HashSet<Text>,
-    pub producers: TxnProducers,
+    /// Apart, since each has many records, and is whole only at the end.
+    consumers: HashMap<Text, StoredConsumerGroup>,
+    producers: TxnProducers,
 }
 
 impl Replay {
@@ -47,6 +52,17 @@ impl Replay {
         Ok(())
     }
 
+    /// Below their feature level, consumer groups can only have come from an import. They are left as
+    /// the older nodes see them, with nothing but their offsets.
+    pub fn finish(mut self, level: FeatureLevel) -> (HashMap<Text, Entry>, TxnProducers) {
+        let consumers = self.consumers.into_iter();
+        for (id, stored) in consumers.filter(|_| level >= FeatureLevel::CONSUMER_GROUPS) {
+            let entry = self.entries.entry(id.clone()).or_insert_with(|| Entry::new(id.clone()));
+            entry.membership = Membership::Consumer(ConsumerGroup::restore(id, stored));
+        }
+        (self.entries, self.producers)
+    }
+
     fn apply(&mut self, record: Record, producer: Option<Producer>, wall_ms: i64) {
         match record {
             Record::Offset { group, topic, partition, value: Some(value) } => {
@@ -58,7 +74,17 @@ impl Replay {
             Record::Offset { group, topic, partition, value: None } => {
                 self.change(group, |entry| _ = entry.offsets.remove(&topic, partition));
             }
+            Record::Consumer { group, record } => {
+                let stored = self.consumers.entry(group.clone()).or_default();
+                stored.apply(record);
+                if stored.is_empty() {
+                    self.consumers.remove(&group);
+                }
+            }
             Record::Group { group, value } => {
+                if value.is_some() {
+                    self.consumers.remove(&group);
+                }
                 match value {
                     Some(_) => self.recorded.insert(group.clone()),
                     None => self.recorded.remove(&group),

@@ -1,17 +1,23 @@
 //! [`Step`]: all that groups know of the world during one of the runner's steps, and all that they do to it.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 use tailrace_config::GroupConfig;
 use tailrace_engine::batch::Marker;
 use tailrace_engine::{BatchBuilder, BatchError};
+use tailrace_metadata::Image;
 
 use super::model::{JoinResult, SyncResult};
 use super::record::Record;
 use crate::codec::pack;
 use crate::machine::Context;
 use crate::txn::Producer;
+
+/// A deadline that is not running.
+pub const NEVER: i64 = i64::MAX;
 
 /// Names a request whose answer may come in a later step. Each gets exactly one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -20,6 +26,7 @@ pub struct Ticket(pub u64);
 /// No answer of a step may be sent before its records are committed.
 pub struct Step {
     pub config: GroupConfig,
+    pub image: Arc<Image>,
     pub context: Context,
     /// What goes to the log first.
     batches: Vec<Result<Bytes, BatchError>>,
@@ -30,9 +37,9 @@ pub struct Step {
 }
 
 impl Step {
-    pub fn new(config: GroupConfig, context: Context) -> Step {
+    pub fn new(config: GroupConfig, image: Arc<Image>, context: Context) -> Step {
         let (batches, records, joins, syncs) = Default::default();
-        Step { config, context, batches, records, joins, syncs }
+        Step { config, image, context, batches, records, joins, syncs }
     }
 
     /// Adds a batch in the producer's transaction, after the records so far.
@@ -63,6 +70,11 @@ impl Step {
 
     pub fn is_written(&self) -> bool {
         self.batches.is_empty() && self.records.is_empty()
+    }
+
+    /// A group's own settings.
+    pub fn settings_of(&self, group: &str) -> &BTreeMap<String, String> {
+        self.image.group_configs(group)
     }
 
     pub fn after(&self, delay_ms: impl Into<i64>) -> i64 {

@@ -22,6 +22,8 @@ use super::model::{
 };
 use super::quotas::Quotas;
 
+static NO_CONFIGS: BTreeMap<String, String> = BTreeMap::new();
+
 /// The cluster's metadata at one point of its log.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
@@ -42,6 +44,8 @@ pub struct Image {
     next_producer_id: i64,
     /// Dynamic settings for one broker, or under `None` for all. No map is empty.
     broker_configs: OrdMap<Option<NodeId>, Arc<BTreeMap<String, String>>>,
+    /// By group id. No map is empty.
+    group_configs: OrdMap<Arc<str>, Arc<BTreeMap<String, String>>>,
     quotas: Quotas,
     credentials: Credentials,
     acls: Acls,
@@ -129,8 +133,17 @@ impl Image {
 
     /// The dynamic settings of one broker, or with `None` the defaults for all.
     pub fn broker_configs(&self, node: Option<NodeId>) -> &BTreeMap<String, String> {
-        static NONE: BTreeMap<String, String> = BTreeMap::new();
-        self.broker_configs.get(&node).map_or(&NONE, |configs| configs)
+        self.broker_configs.get(&node).map_or(&NO_CONFIGS, |configs| configs)
+    }
+
+    /// A group's own settings.
+    pub fn group_configs(&self, id: &str) -> &BTreeMap<String, String> {
+        self.group_configs.get(id).map_or(&NO_CONFIGS, |configs| configs)
+    }
+
+    /// The ids of the groups that have any, in order.
+    pub fn configured_groups(&self) -> impl ExactSizeIterator<Item = &Arc<str>> {
+        self.group_configs.keys()
     }
 
     pub fn quotas(&self) -> &Quotas {
@@ -250,17 +263,18 @@ impl Image {
     }
 
     /// All of an owner's dynamic settings, if it exists.
-    pub fn configs(&self, owner: ConfigOwner) -> Option<&BTreeMap<String, String>> {
+    pub fn configs(&self, owner: &ConfigOwner) -> Option<&BTreeMap<String, String>> {
         Some(match owner {
-            ConfigOwner::Topic(id) => &self.topic_by_id(id)?.configs,
-            ConfigOwner::Broker(node) => self.broker_configs(Some(node)),
+            ConfigOwner::Topic(id) => &self.topic_by_id(*id)?.configs,
+            ConfigOwner::Broker(node) => self.broker_configs(Some(*node)),
+            ConfigOwner::Group(id) => self.group_configs(id),
             ConfigOwner::Cluster => self.broker_configs(None),
         })
     }
 
     /// Whether `change` would leave everything as it is.
     pub fn has(&self, change: &ConfigChange) -> bool {
-        self.configs(change.owner) == Some(&change.configs)
+        self.configs(&change.owner) == Some(&change.configs)
     }
 
     fn configure(&mut self, ConfigChange { owner, configs }: ConfigChange) -> Result<(), Refusal> {
@@ -270,6 +284,13 @@ impl Image {
                     Refusal::new(ResponseError::UnknownTopicOrPartition, "The topic was deleted.")
                 })?;
                 self.put(Topic { configs, ..Topic::clone(topic) });
+                return Ok(());
+            }
+            ConfigOwner::Group(id) => {
+                match configs.is_empty() {
+                    true => self.group_configs.remove(id.as_str()),
+                    false => self.group_configs.insert(id.into(), Arc::new(configs)),
+                };
                 return Ok(());
             }
             ConfigOwner::Broker(node) => Some(node),

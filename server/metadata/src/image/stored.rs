@@ -37,6 +37,11 @@ impl Image {
                 .iter()
                 .map(|(node, configs)| (*node, BTreeMap::clone(configs)))
                 .collect(),
+            group_configs: self
+                .group_configs
+                .iter()
+                .map(|(id, configs)| (id.to_string(), BTreeMap::clone(configs)))
+                .collect(),
             quotas: self.quotas.iter().map(|(entity, it)| (entity.clone(), it.clone())).collect(),
             credentials: self
                 .credentials
@@ -76,6 +81,11 @@ impl Image {
                 .into_iter()
                 .map(|(node, configs)| (node, Arc::new(configs)))
                 .collect(),
+            group_configs: stored
+                .group_configs
+                .into_iter()
+                .map(|(id, configs)| (Arc::<str>::from(id), Arc::new(configs)))
+                .collect(),
             quotas: stored.quotas.into_iter().collect(),
             credentials: Credentials {
                 users: stored.credentials.into_iter().collect(),
@@ -113,6 +123,8 @@ struct StoredImage<'a> {
     next_producer_id: i64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     broker_configs: Vec<(Option<NodeId>, BTreeMap<String, String>)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    group_configs: Vec<(String, BTreeMap<String, String>)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     quotas: Vec<(QuotaEntity, QuotaValues)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -76,3 +76,20 @@ fn only_settings_that_the_first_release_knows_are_stored_at_the_first_level() {
     assert_eq!(refusal.code, ResponseError::InvalidConfig);
     assert!(refusal.message.starts_with("tailrace.durability needs feature level 2"), "{refusal}");
 }
+
+#[test]
+fn settings_of_a_group_wait_for_their_level_and_are_stored_only_while_there_are_some() {
+    let set = |keys| {
+        let change =
+            ConfigChange { owner: ConfigOwner::Group("g".into()), configs: settings(keys) };
+        Command::SetConfigs { changes: vec![change], expected: Vec::new() }
+    };
+    assert_eq!(set(&[]).level(), FeatureLevel::CONSUMER_GROUPS);
+
+    let mut state = State::default();
+    state.apply(set(&["key"]));
+    let loaded = State::decode(&state.encode().unwrap()).unwrap();
+    assert_eq!(*loaded.image.group_configs("g"), settings(&["key"]));
+    state.apply(set(&[]));
+    assert!(!String::from_utf8(state.encode().unwrap()).unwrap().contains("group_configs"));
+}

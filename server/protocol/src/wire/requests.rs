@@ -38,6 +38,8 @@ macro_rules! with_requests {
             ListGroupsRequest,
             DescribeGroupsRequest,
             DeleteGroupsRequest,
+            ConsumerGroupHeartbeatRequest,
+            ConsumerGroupDescribeRequest,
             CreatePartitionsRequest,
             DeleteRecordsRequest { topic_names: [topics.name] },
             DescribeTopicPartitionsRequest,

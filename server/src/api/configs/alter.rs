@@ -25,6 +25,10 @@ use crate::api::threads::{OnControl, infallible};
 /// Bounds the size of a log entry, and the time for which other changes wait.
 const RESOURCES_MAX: usize = 10_000;
 
+/// Settings outlive their group, and every node holds them all.
+const CONFIGURED_GROUPS_MAX: usize = 10_000;
+const CONFIGURED_GROUP_ID_BYTES_MAX: usize = 1024;
+
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
@@ -203,12 +207,16 @@ fn plan_all(
     let mut cluster_wide = image.broker_configs(None).clone();
     let mut this_broker = image.broker_configs(Some(node)).clone();
     let mut settings = at_start_up.with_dynamic(&cluster_wide, &this_broker);
+    let mut configured_groups = image.configured_groups().len();
     let plan = |(asked, remarks): (&Asked, &mut Vec<String>)| {
         let edits = asked.edits.as_ref().map_err(Refusal::clone)?;
         let (owner, target, current) = match Resource::find(image, node, asked.kind, &asked.name)? {
             Resource::Topic(it) => (ConfigOwner::Topic(it.id), Target::Topic, &it.configs),
             Resource::ThisBroker => (ConfigOwner::Broker(node), Target::Broker, &this_broker),
             Resource::Cluster => (ConfigOwner::Cluster, Target::Cluster, &cluster_wide),
+            Resource::Group => {
+                return plan_group(&settings, image, asked, edits, &mut configured_groups);
+            }
             Resource::Bare(reason) => return Err(invalid(reason)),
         };
         let altered = match asked.replaces {
@@ -239,9 +247,38 @@ fn plan_all(
     asked.iter().zip(remarks).map(plan).collect()
 }
 
+/// `configured` counts the groups that have settings.
+fn plan_group(
+    settings: &Settings,
+    image: &Image,
+    asked: &Asked,
+    edits: &[(String, Edit)],
+    configured: &mut usize,
+) -> Result<ConfigChange, Refusal> {
+    let current = image.group_configs(&asked.name);
+    let kept = if asked.replaces { Default::default() } else { current.clone() };
+    let configs = settings.alter_group(kept, edits).map_err(|objection| {
+        let (Objection::Invalid(message) | Objection::Unknown(message)) = objection;
+        Refusal::new(ResponseError::InvalidConfig, message)
+    })?;
+    let is_added = current.is_empty() && !configs.is_empty();
+    if asked.name.len() > CONFIGURED_GROUP_ID_BYTES_MAX
+        || (is_added && *configured >= CONFIGURED_GROUPS_MAX)
+    {
+        let message = format!(
+            "At most {CONFIGURED_GROUPS_MAX} groups can have settings, \
+             each with an id of at most {CONFIGURED_GROUP_ID_BYTES_MAX} bytes."
+        );
+        return Err(Refusal::new(ResponseError::PolicyViolation, message));
+    }
+    *configured += usize::from(is_added);
+    Ok(ConfigChange { owner: ConfigOwner::Group(asked.name.clone()), configs })
+}
+
 fn log(node: &Node, asked: &Asked, change: &ConfigChange, remarks: &[String]) {
     let settings = node.catalogs.borrow().settings.clone();
-    let (owner, warnings) = match change.owner {
+    let (owner, warnings) = match &change.owner {
+        ConfigOwner::Group(id) => (format!("group {id:?}"), Vec::new()),
         ConfigOwner::Topic(_) => {
             let findings = settings.check_topic_overrides(&change.configs).into_iter().flatten();
             (format!("topic {}", asked.name), findings.map(|it| it.to_string()).collect())

@@ -20,7 +20,7 @@ use super::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, Resource, TO
 use crate::api::context::Node;
 use crate::api::declaration::{Api, Handler, Profile};
 use crate::api::footprint;
-use crate::api::needs::{DESCRIBE_TOPICS, Needs, NeedsOf};
+use crate::api::needs::{Needs, NeedsOf};
 use crate::api::permit::{Each, Permit};
 use crate::api::reservation::Reservation;
 use crate::api::response::Unanswered;
@@ -92,6 +92,9 @@ fn keys_of(catalog: &Catalog, asked: &DescribeConfigsResource) -> Result<Vec<Des
         }
         Resource::ThisBroker => settings.describe_broker(catalog.image.brokers().len(), wanted),
         Resource::Cluster => settings.describe_cluster_defaults(wanted),
+        Resource::Group => {
+            settings.describe_group(catalog.image.group_configs(&asked.resource_name), wanted)
+        }
         Resource::Bare(_) => Vec::new(),
     })
 }
@@ -132,14 +135,19 @@ impl Api for ListConfigResourcesRequest {
         Needs::cluster(Operation::DescribeConfigs, |_, _, refusal| {
             ListConfigResourcesResponse::default().with_error_code(refusal.code.code())
         })
-        .and_each(DESCRIBE_TOPICS)
+        .and_each(Each::of(&[
+            (ResourceKind::Topic, Operation::Describe),
+            (ResourceKind::Group, Operation::Describe),
+        ]))
     };
     const HANDLER: Handler<Self> = |call, request| {
         infallible(list_resources(call.context, call.permit, request, call.version))
     };
 
     fn listing_bytes(&self, catalog: &Catalog) -> usize {
-        catalog.image.topics().len() * footprint::LISTED_NAME_BYTES
+        let groups = catalog.image.configured_groups();
+        let count = catalog.image.topics().len() + groups.len();
+        footprint::listed((count, groups.map(|id| id.len()).sum()))
     }
 }
 
@@ -168,6 +176,11 @@ async fn list_resources(
                 .map(|topic| topic.name.clone())
                 .collect(),
             BROKER | BROKER_LOGGER => image.brokers().map(|broker| broker.id.to_string()).collect(),
+            GROUP => image
+                .configured_groups()
+                .filter(|id| permit.shows(acl::Resource::group(id)))
+                .map(|id| id.to_string())
+                .collect(),
             _ => Vec::new(),
         };
         names.into_iter().map(move |name| {

@@ -18,6 +18,8 @@ pub enum Resource<'a> {
     Topic(&'a Arc<Topic>),
     ThisBroker,
     Cluster,
+    /// It need not exist.
+    Group,
     /// A kind that has settings in Kafka and none here, with the reason.
     Bare(&'static str),
 }
@@ -43,7 +45,7 @@ impl<'a> Resource<'a> {
             BROKER_LOGGER => Ok(Resource::Bare("Log levels are fixed when the broker starts.")),
             CLIENT_METRICS | GROUP if name.is_empty() => Err(invalid("The name is empty.")),
             CLIENT_METRICS => Ok(Resource::Bare("This version collects no client metrics.")),
-            GROUP => Ok(Resource::Bare("Classic groups have no settings of their own.")),
+            GROUP => Ok(Resource::Group),
             _ => Err(invalid(format!("There is no resource type {kind}."))),
         }
     }

@@ -27,7 +27,6 @@ use crate::api::response::Unanswered;
 use crate::api::threads::{OnControl, infallible};
 use crate::security::acl::Resource;
 
-const GROUP_TYPE: &str = "classic";
 const CONSUMER: &str = "consumer";
 
 /// What a member takes while it is described, apart from its texts and its two blobs.
@@ -54,22 +53,20 @@ async fn list(
     memory.try_grow(footprint::listed(groups.extent().await))?;
     let listed = groups.list().await;
     let response = ListGroupsResponse::default().with_error_code(error_code(&listed));
-    let types = &request.types_filter;
-    if !types.is_empty() && !types.iter().any(|it| it.eq_ignore_ascii_case(GROUP_TYPE)) {
-        return Ok(response);
-    }
+    let kinds: HashSet<String> =
+        request.types_filter.iter().map(|it| it.to_ascii_lowercase()).collect();
     let states: HashSet<String> =
         request.states_filter.iter().map(|it| it.trim().to_ascii_lowercase()).collect();
     let wanted =
         listed.into_iter().flatten().filter(|it| permit.shows(Resource::group(&it.id))).filter(
             |it| states.is_empty() || states.contains(&it.state.name().to_ascii_lowercase()),
         );
-    let groups = wanted.map(|it| {
+    let groups = wanted.filter(|it| kinds.is_empty() || kinds.contains(it.kind)).map(|it| {
         ListedGroup::default()
             .with_group_id(text(&it.id).into())
             .with_protocol_type(text(&it.protocol_type.unwrap_or_default()))
             .with_group_state(it.state.name().into())
-            .with_group_type(GROUP_TYPE.into())
+            .with_group_type(it.kind.into())
     });
     Ok(response.with_groups(groups.collect()))
 }
@@ -99,15 +96,17 @@ async fn describe(
     for id in request.groups {
         let dead = || DescribedGroup::default().with_group_state("Dead".into());
         let found = match permit.check(Resource::group(&id)) {
-            Ok(()) => listing.read(&id, |table, id| table.describe(id), weigh).await?,
+            Ok(()) => listing.read(&id, |table, id, _| table.describe(id), weigh).await?,
             Err(code) => Err(code),
         };
         let mut group = match found {
             Ok(Some(description)) => described(permit, description),
             Ok(None) if version < 6 => dead(),
-            Ok(None) => dead()
-                .with_error_code(ResponseError::GroupIdNotFound.code())
-                .with_error_message(Some(format!("Group {:.255} not found.", id.as_str()).into())),
+            Ok(None) => {
+                dead().with_error_code(ResponseError::GroupIdNotFound.code()).with_error_message(
+                    Some(format!("There is no classic group {:.255}.", id.as_str()).into()),
+                )
+            }
             Err(code) => DescribedGroup::default().with_error_code(code.code()),
         };
         if request.include_authorized_operations && group.error_code == 0 {

@@ -1,7 +1,7 @@
 //! Reads a group for a response, within the memory that the request has reserved.
 
 use kafka_protocol::ResponseError;
-use tailrace_coordinator::group::{Coordinator, GroupTable};
+use tailrace_coordinator::group::{Coordinator, GroupTable, Step};
 
 use crate::api::reservation::Reservation;
 use crate::api::response::{Hangup, Unanswered};
@@ -29,14 +29,14 @@ impl<'a> Listing<'a> {
     pub async fn read<T: Send + 'static>(
         &mut self,
         id: &str,
-        look: impl FnOnce(&GroupTable, &str) -> T + Clone + Send + 'static,
+        look: impl FnOnce(&GroupTable, &str, &Step) -> T + Clone + Send + 'static,
         weigh: fn(&T) -> usize,
     ) -> Result<Result<T, ResponseError>, Unanswered> {
         let mut reserved_bytes = 0;
         loop {
             let look = look.clone();
-            let found = self.groups.call(id, move |table, id, _| {
-                let found = look(table, id);
+            let found = self.groups.call(id, move |table, id, step| {
+                let found = look(table, id, step);
                 let size_bytes = weigh(&found);
                 // The slack is for a group that grows meanwhile.
                 let fits = size_bytes <= 2 * reserved_bytes + UNRESERVED_BYTES;

@@ -17,7 +17,7 @@ use tailrace_coordinator::group::{
 };
 use tailrace_metadata::Operation;
 
-use super::fields::{identity, named, owned};
+use super::fields::{client_host, identity, named, owned};
 use crate::api::context::Caller;
 use crate::api::declaration::{Api, Handler, Profile};
 use crate::api::fields::{error_code, text};
@@ -53,8 +53,7 @@ fn read_join(caller: &Caller, request: JoinGroupRequest, version: i16) -> (Text,
     let join = Join {
         identity: identity(&request.member_id, &request.group_instance_id),
         client_id: caller.client_id.to_string().into(),
-        // As Java prints an address, which is what tools expect.
-        client_host: format!("/{}", caller.host.to_canonical()).into(),
+        client_host: client_host(caller),
         session_timeout_ms: request.session_timeout_ms,
         rebalance_timeout_ms: match version {
             0 => request.session_timeout_ms,

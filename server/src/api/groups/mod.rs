@@ -2,6 +2,7 @@
 
 mod admin;
 mod confirm;
+mod consumer;
 mod fields;
 mod find;
 mod listing;

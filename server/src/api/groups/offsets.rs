@@ -19,7 +19,7 @@ use kafka_protocol::messages::{
     OffsetFetchRequest, OffsetFetchResponse, TopicName,
 };
 use tailrace_coordinator::Text;
-use tailrace_coordinator::group::{Commit, GroupTable, OffsetToCommit, TopicOffsets};
+use tailrace_coordinator::group::{Commit, GroupTable, OffsetToCommit, Step, TopicOffsets};
 use tailrace_metadata::{Image, Operation, Refusal, ResourceKind};
 use tailrace_protocol::wire::ThrottleField;
 
@@ -37,6 +37,8 @@ use crate::security::acl::Resource;
 
 /// What a partition takes while its response is built, apart from its metadata.
 const PARTITION_BYTES: usize = 256;
+
+const MEMBER_EPOCHS_SINCE: i16 = 9;
 
 const UNKNOWN: Result<(), ResponseError> = Err(ResponseError::UnknownTopicOrPartition);
 
@@ -109,6 +111,7 @@ async fn commit(
     let commit = Commit {
         identity: identity(&request.member_id, &request.group_instance_id),
         generation: Some(request.generation_id_or_member_epoch).filter(|&it| it >= 0),
+        predates_member_epochs: version < MEMBER_EPOCHS_SINCE,
         producer: None,
         retention_ms: Some(request.retention_time_ms).filter(|&it| it != -1),
         offsets,
@@ -120,7 +123,7 @@ async fn commit(
         node.groups.call(id, move |table, id, step| table.commit(id, &commit, step)).await
     };
     let outcomes = result.unwrap_or_else(|code| match code {
-        ResponseError::GroupIdNotFound if version < 9 => {
+        ResponseError::GroupIdNotFound if version < MEMBER_EPOCHS_SINCE => {
             vec![Err(ResponseError::IllegalGeneration); count]
         }
         code => vec![Err(code); count],
@@ -182,8 +185,11 @@ async fn fetch(
         let wanted = group
             .topics
             .map(|topics| once_each(topics.into_iter().map(|it| (it.name, it.partition_indexes))));
-        let found =
-            look_up(&mut source, permit, &group.group_id, wanted, request.require_stable).await?;
+        let is_member = group.member_id.is_some() || group.member_epoch >= 0;
+        let member_id = group.member_id.as_ref().map(owned).unwrap_or_default();
+        let member = is_member.then_some((member_id, group.member_epoch));
+        let query = Query { wanted, needs_stable: request.require_stable, member };
+        let found = look_up(&mut source, permit, &group.group_id, query).await?;
         answers.push(
             OffsetFetchResponseGroup::default()
                 .with_group_id(group.group_id)
@@ -206,7 +212,8 @@ async fn fetch_one(
         .map(|topics| once_each(topics.into_iter().map(|it| (it.name, it.partition_indexes))));
     // Version 1 has nowhere to put an error but in each partition.
     let echoed = if version < 2 { wanted.clone() } else { None };
-    let found = look_up(source, permit, &request.group_id, wanted, request.require_stable).await?;
+    let query = Query { wanted, needs_stable: request.require_stable, member: None };
+    let found = look_up(source, permit, &request.group_id, query).await?;
     let code = error_code(&found);
     let found = found.unwrap_or_else(|error| {
         echoed.into_iter().flatten().map(|topic| (blank(topic), Err(error), Vec::new())).collect()
@@ -228,11 +235,20 @@ async fn fetch_one(
     Ok(response.with_error_code(if version < 2 { 0 } else { code }))
 }
 
+/// What a request asks of one group.
+struct Query {
+    wanted: Wanted,
+    needs_stable: bool,
+    /// The id and the epoch of the member that asks, if it says.
+    member: Option<(Text, i32)>,
+}
+
 /// A group's offsets, and the partitions whose offset an open transaction may yet change.
 type Stored = (Vec<TopicOffsets>, BTreeSet<(Text, i32)>);
 
 /// Names and metadata are copied into the response, and then encoded.
-fn weigh((topics, unstable): &Stored) -> usize {
+fn weigh(stored: &Result<Stored, ResponseError>) -> usize {
+    let Ok((topics, unstable)) = stored else { return 0 };
     let topics = topics.iter().map(|(name, offsets)| {
         let metadata = offsets.iter().filter_map(|(_, it)| Some(it.as_ref()?.metadata.len()));
         (1 + offsets.len()) * PARTITION_BYTES + 2 * (name.len() + metadata.sum::<usize>())
@@ -244,8 +260,7 @@ async fn look_up(
     (listing, confirmed): &mut Source<'_>,
     permit: &Permit,
     id: &str,
-    wanted: Wanted,
-    needs_stable: bool,
+    Query { wanted, needs_stable, member }: Query,
 ) -> Result<Result<Vec<Found>, ResponseError>, Unanswered> {
     if let Err(code) = permit.check(Resource::group(id)) {
         return Ok(Err(code));
@@ -254,11 +269,14 @@ async fn look_up(
         return Ok(Err(code));
     }
     let (is_listing, wanted) = (wanted.is_none(), Arc::new(wanted));
-    let look = move |table: &GroupTable, id: &str| {
+    let look = move |table: &GroupTable, id: &str, _: &Step| {
+        if let Some((member_id, epoch)) = &member {
+            table.allow_fetch(id, member_id, *epoch)?;
+        }
         let unstable = if needs_stable { table.unstable(id) } else { BTreeSet::new() };
-        (table.fetch(id, Wanted::clone(&wanted)), unstable)
+        Ok((table.fetch(id, Wanted::clone(&wanted)), unstable))
     };
-    let (found, unstable) = match listing.read(id, look, weigh).await? {
+    let (found, unstable) = match listing.read(id, look, weigh).await?.flatten() {
         Ok(stored) => stored,
         // Older Java clients give up on the first, and look for the coordinator again on the second.
         Err(ResponseError::CoordinatorNotAvailable) => {

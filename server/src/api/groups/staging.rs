@@ -73,7 +73,7 @@ async fn commit(
     let staged =
         if count == 0 { Ok(Vec::new()) } else { stage(node, &request, offsets, version).await };
     let explain = |code| match code {
-        GroupIdNotFound => IllegalGeneration,
+        GroupIdNotFound | StaleMemberEpoch => IllegalGeneration,
         code => abortable(code, version >= ABORTABLE_SINCE),
     };
     let mut staged = staged.unwrap_or_else(|code| vec![Err(explain(code)); count]).into_iter();
@@ -96,6 +96,7 @@ async fn stage(
     let commit = Commit {
         identity: identity(&request.member_id, &request.group_instance_id),
         generation: Some(request.generation_id_or_member_epoch).filter(|&it| it >= 0),
+        predates_member_epochs: false,
         producer: Some(producer),
         retention_ms: None,
         offsets,

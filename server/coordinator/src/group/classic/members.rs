@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError::{self, FencedInstanceId, UnknownMemberId};
 use crate::codec::Text;
 use crate::group::model::{Identity, Join, JoinRefusal, MemberSummary, Protocol};
 use crate::group::record::StoredGroup;
-use crate::group::step::{Step, Ticket};
+use crate::group::step::{NEVER, Step, Ticket};
 
 /// Estimates of what the structures around the strings and bytes take.
 const MEMBER_OVERHEAD_BYTES: usize = 768;
@@ -22,9 +22,6 @@ const MAX_INVITED: usize = 10_000;
 
 /// A client that gives up on its first join cannot say so, for it has no id yet.
 const FIRST_JOIN_TIMEOUT_MS: i64 = 300_000;
-
-/// A deadline that is not running.
-pub const NEVER: i64 = i64::MAX;
 
 /// What decides its size or its deadline changes only through [`Members`].
 #[derive(Default)]
@@ -317,6 +314,12 @@ impl Members {
     pub fn update(&mut self, index: usize, join: &Join) {
         self.members_bytes = self.members_bytes.strict_sub(self[index].size_bytes());
         self[index].update(join);
+        self.members_bytes += self[index].size_bytes();
+    }
+
+    pub fn set_protocols(&mut self, index: usize, protocols: Vec<Protocol>) {
+        self.members_bytes = self.members_bytes.strict_sub(self[index].size_bytes());
+        self[index].protocols = protocols;
         self.members_bytes += self[index].size_bytes();
     }
 

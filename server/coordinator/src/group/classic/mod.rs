@@ -4,19 +4,21 @@
 //! eager and cooperative rebalancing are the same to it.
 
 mod members;
+mod migration;
 
 use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError::{self, RebalanceInProgress};
 
-use self::members::{Member, Members, NEVER, unassigned_bytes};
+use self::members::{Member, Members, unassigned_bytes};
+pub use self::migration::{HandedMember, Handover};
 use super::kind::{GroupKind, Subscriptions};
 use super::model::{
     Commit, Description, Identity, Join, JoinRefusal, Joined, State, SyncRequest, Synced,
 };
 use super::record::{Record, StoredGroup};
-use super::step::{Step, Ticket, millis};
+use super::step::{NEVER, Step, Ticket, millis};
 use crate::codec::{Text, subscribed_topics};
 use crate::job::Outcomes;
 
@@ -24,8 +26,8 @@ use crate::job::Outcomes;
 const GROUP_OVERHEAD_BYTES: usize = 1024;
 
 /// A join costs time in proportion to each of these.
-const MAX_MEMBERS: usize = 20_000;
-const MAX_PROTOCOLS: usize = 32;
+pub const MAX_MEMBERS: usize = 20_000;
+pub const MAX_PROTOCOLS: usize = 32;
 
 /// How much of its client's name a member id starts with.
 const MAX_ID_PREFIX_BYTES: usize = 255;
@@ -184,7 +186,7 @@ impl ClassicGroup {
         let is_repeat = match self.state {
             State::CompletingRebalance => is_unchanged,
             State::Stable => is_unchanged && !self.members.is_leader(&member_id),
-            State::Empty | State::PreparingRebalance => false,
+            _ => false,
         };
         self.members.update(index, join);
         if is_repeat {
@@ -244,7 +246,7 @@ impl ClassicGroup {
     }
 }
 
-fn new_member_id(join: &Join) -> Text {
+pub fn new_member_id(join: &Join) -> Text {
     let name = join.identity.instance_id.as_ref().unwrap_or(&join.client_id);
     format!("{}-{}", &name[..name.floor_char_boundary(MAX_ID_PREFIX_BYTES)], join.nonce).into()
 }
@@ -369,6 +371,7 @@ impl ClassicGroup {
             State::PreparingRebalance => self.state != State::PreparingRebalance,
             State::CompletingRebalance | State::Empty => self.state == State::PreparingRebalance,
             State::Stable => self.state == State::CompletingRebalance,
+            State::Assigning | State::Reconciling => false,
         };
         assert!(is_legal, "group {:?} cannot go from {:?} to {state:?}", self.id, self.state);
         (self.state, self.state_changed_at_ms) = (state, Some(step.context.wall_ms));
@@ -456,6 +459,10 @@ impl ClassicGroup {
 }
 
 impl GroupKind for ClassicGroup {
+    fn kind(&self) -> &'static str {
+        "classic"
+    }
+
     fn state(&self) -> State {
         self.state
     }
@@ -547,6 +554,7 @@ impl GroupKind for ClassicGroup {
                     && members.leader().is_some_and(|it| members.get(it).is_some())
             }
             State::Stable => !members.is_empty(),
+            State::Assigning | State::Reconciling => false,
         };
         assert!(is_sound, "group {id:?} cannot be {state:?} with {} member(s)", members.len());
         debug_assert!(members.iter().all(|member| {

@@ -90,7 +90,7 @@ fn offsets_go_with_their_topic_even_if_its_name_is_taken_again_at_once() {
         let mut rig = Rig::new();
         rig.commit(&offset("read", 1)).unwrap();
         rig.commit(&offset("other", 1)).unwrap();
-        rig.table.see_topics(topics(now), &mut rig.step);
+        rig.see(topics(now));
         assert_eq!(rig.committed(), ["other"]);
         rig.restart();
         assert_eq!(rig.committed(), ["other"]);
@@ -100,10 +100,11 @@ fn offsets_go_with_their_topic_even_if_its_name_is_taken_again_at_once() {
 #[test]
 fn offsets_of_a_topic_that_went_before_the_load_go_too() {
     let mut rig = Rig::new();
-    rig.table.see_topics(topics(&[("gone", 9)]), &mut rig.step);
+    rig.see(topics(&[("gone", 9)]));
     rig.commit(&offset("gone", 1)).unwrap();
+    rig.step.image = usual_topics();
     rig.restart();
-    rig.table.see_topics(usual_topics(), &mut rig.step);
+    rig.see(usual_topics());
     assert!(rig.committed().is_empty());
     assert_eq!(rig.commit(&offset("gone", 1)), Err(UnknownTopicOrPartition));
 }

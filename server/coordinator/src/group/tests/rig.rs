@@ -1,16 +1,17 @@
 //! A table with one group in it, a clock to move, and the log that it has written.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
-use tailrace_config::GroupConfig;
+use tailrace_config::{Assignor, ConsumerGroupConfig, GroupConfig, GroupTime};
 use tailrace_engine::{BatchError, Batches};
-use tailrace_metadata::TopicId;
+use tailrace_metadata::{Command, FeatureLevel, Image, NodeId, PartitionMeta, Topic, TopicId};
 use uuid::Uuid;
 
 use crate::codec::{pack, put_text};
-use crate::group::bindings::{Bindings, TopicIds};
+use crate::group::bindings::Bindings;
 use crate::group::model::*;
 use crate::group::record::Record;
 use crate::group::replay::Replay;
@@ -36,6 +37,16 @@ pub const CONFIG: GroupConfig = GroupConfig {
     offsets_partitions: 1,
     offsets_replication_factor: 1,
     offsets_segment_bytes: 1 << 20,
+    consumer: ConsumerGroupConfig {
+        is_enabled: true,
+        assignors: &[Assignor::Uniform, Assignor::Range],
+        max_size: usize::MAX,
+        allows_upgrade: true,
+        allows_downgrade: true,
+        assignment_interval: GroupTime { default_ms: 0, allowed_ms: 0..=15_000 },
+        heartbeat_interval: GroupTime { default_ms: 3_000, allowed_ms: 1_000..=15_000 },
+        session_timeout: GroupTime { default_ms: SESSION_MS as i32, allowed_ms: 5_000..=60_000 },
+    },
 };
 
 /// Time zero, with no limit on sizes.
@@ -47,12 +58,34 @@ pub const START: Context = Context {
     room_bytes: usize::MAX,
 };
 
-/// Topics by name and id.
-pub fn topics(known: &'static [(&str, u128)]) -> TopicIds {
-    Box::new(|name| known.iter().find(|it| it.0 == name).map(|it| TopicId(Uuid::from_u128(it.1))))
+pub const PARTITIONS: i32 = 6;
+
+pub fn topic_id(number: u128) -> TopicId {
+    TopicId(Uuid::from_u128(number))
 }
 
-pub fn usual_topics() -> TopicIds {
+/// Metadata in this `version` or a later one, with topics by name, id and number of partitions.
+pub fn image(level: FeatureLevel, version: u64, known: &[(&str, u128, i32)]) -> Arc<Image> {
+    let topic = |&(name, id, partitions): &(&str, u128, i32)| Topic {
+        name: name.into(),
+        id: topic_id(id),
+        configs: Default::default(),
+        partitions: vec![PartitionMeta::new(vec![NodeId(1)], vec![NodeId(1)]); partitions as usize],
+    };
+    let mut state = tailrace_metadata::State::default();
+    let topics = known.iter().map(topic).collect();
+    state.apply(Command::CreateTopics { topics, partition_limit: usize::MAX });
+    (0..=version).for_each(|_| _ = state.apply(Command::RaiseFeatureLevel(level)));
+    Arc::new(state.image)
+}
+
+/// Topics by name and id.
+pub fn topics(known: &[(&str, u128)]) -> Arc<Image> {
+    let known = Vec::from_iter(known.iter().map(|&(name, id)| (name, id, PARTITIONS)));
+    image(FeatureLevel::NEWEST, 0, &known)
+}
+
+pub fn usual_topics() -> Arc<Image> {
     topics(&[("read", 1), ("other", 2)])
 }
 
@@ -110,14 +143,9 @@ pub struct Rig {
 
 impl Rig {
     pub fn new() -> Rig {
-        let mut step = Step::new(CONFIG, START);
+        let mut step = Step::new(CONFIG, usual_topics(), START);
         Rig {
-            table: GroupTable::open(
-                Default::default(),
-                usual_topics(),
-                &Bindings::new(),
-                &mut step,
-            ),
+            table: GroupTable::open(Default::default(), &Bindings::new(), &mut step),
             step,
             tickets_issued: 0,
         }
@@ -165,10 +193,15 @@ impl Rig {
             replay.feed(&batch.unwrap()).unwrap();
         }
         assert_eq!(replay.skipped, None);
-        self.table = GroupTable::open(replay, usual_topics(), &Bindings::new(), &mut self.step);
+        self.table = GroupTable::open(replay, &Bindings::new(), &mut self.step);
     }
 
-    fn ticket(&mut self) -> Ticket {
+    pub fn see(&mut self, image: Arc<Image>) {
+        self.step.image = image;
+        self.table.see_topics(&mut self.step);
+    }
+
+    pub fn ticket(&mut self) -> Ticket {
         self.tickets_issued += 1;
         Ticket(self.tickets_issued)
     }

@@ -6,19 +6,15 @@ use std::time::Duration;
 use kafka_protocol::ResponseError::*;
 use tailrace_config::GroupConfig;
 use tailrace_engine::Batch;
-use tailrace_metadata::TopicId;
+use tailrace_metadata::{FeatureLevel, Image};
 
-use super::rig::{CONFIG, GROUP, newcomer, offset, usual_topics};
-use crate::group::machine::{GroupMachine, Setup, Topics};
+use super::rig::{CONFIG, GROUP, image, newcomer, offset};
+use crate::group::machine::{GroupMachine, Setup};
 use crate::tests::{Answer, Bench, PATIENCE};
 
 /// Each version deletes every topic and makes it anew.
-fn topics_at(version: u64) -> Topics {
-    let usual = usual_topics();
-    let made_anew = move |id: TopicId| {
-        TopicId(uuid::Uuid::from_u128(id.0.as_u128() ^ (u128::from(version) << 64)))
-    };
-    Topics { version, ids: Box::new(move |name| usual(name).map(made_anew)) }
+fn topics_at(version: u64) -> Arc<Image> {
+    image(FeatureLevel::NEWEST, version, &[("read", 1 + u128::from(version), 1)])
 }
 
 impl Bench<GroupMachine> {
@@ -28,8 +24,11 @@ impl Bench<GroupMachine> {
 
     fn start_at(commit_timeout: Duration, version: Arc<AtomicU64>) -> Self {
         let setup = Setup {
-            config: GroupConfig { initial_rebalance_delay: Duration::from_secs(600), ..CONFIG },
-            topics: Arc::new(move || topics_at(version.load(Relaxed))),
+            config: Arc::new(|| GroupConfig {
+                initial_rebalance_delay: Duration::from_secs(600),
+                ..CONFIG
+            }),
+            image: Arc::new(move || topics_at(version.load(Relaxed))),
             bindings: Default::default(),
         };
         Bench::new(setup, commit_timeout)

@@ -23,6 +23,7 @@ struct NoTopics;
 #[rustfmt::skip]
 impl Host for NoTopics {
     fn image(&self) -> Arc<Image> { Arc::default() }
+    fn settings(&self) -> Arc<tailrace_config::Settings> { unreachable!() }
     fn changes(&self) -> BoxStream<'static, ()> { unreachable!() }
     fn partition_count(&self, _: &str) -> Option<usize> { unreachable!() }
     fn led_partitions(&self, _: &str) -> Vec<LedPartition> { unreachable!() }

@@ -1,23 +1,23 @@
 //! [`GroupTable`]: all the groups of one partition of `__consumer_offsets`, and every request about them.
+//! The requests of each protocol have a file of their own.
 //!
 //! A table changes at once and leaves records in the step. If those cannot be written it is ahead of
 //! its log, and must be thrown away.
 
+mod classic;
+mod consumer;
+
 use std::collections::{BTreeMap, BTreeSet};
 
-use kafka_protocol::ResponseError::{self, GroupIdNotFound, UnknownMemberId};
+use kafka_protocol::ResponseError::{self, GroupIdNotFound};
 
-use super::bindings::{Bindings, TopicBindings, TopicIds};
-use super::classic::ClassicGroup;
-use super::entry::{Entry, Membership};
+use super::bindings::{Bindings, TopicBindings};
+use super::entry::Entry;
 use super::index::GroupIndex;
-use super::model::{
-    Commit, Committed, Description, Identity, Join, JoinRefusal, Listing, OffsetToCommit, State,
-    SyncRequest, TopicOffsets,
-};
+use super::model::{Commit, Committed, Listing, OffsetToCommit, State, TopicOffsets};
 use super::producers::{Guard, TxnProducers};
 use super::replay::Replay;
-use super::step::{Step, Ticket, millis};
+use super::step::{Step, millis};
 use crate::codec::{MAX_TEXT_BYTES, Text};
 use crate::job::Outcomes;
 use crate::txn::{Ending, Producer};
@@ -39,15 +39,11 @@ fn next_expiry_ms(step: &Step) -> i64 {
 /// Groups of every kind, and what happens to them without a request.
 impl GroupTable {
     /// Takes over what a log held. Offsets of topics that are gone go at [`GroupTable::see_topics`].
-    pub(super) fn open(
-        Replay { entries, producers, .. }: Replay,
-        topic_ids: TopicIds,
-        earlier: &Bindings,
-        step: &mut Step,
-    ) -> GroupTable {
+    pub(super) fn open(replay: Replay, earlier: &Bindings, step: &mut Step) -> GroupTable {
+        let (entries, producers) = replay.finish(step.image.feature_level());
         let names = entries.values().flat_map(|entry| entry.offsets.topics());
         GroupTable {
-            topics: TopicBindings::new(names, topic_ids, earlier),
+            topics: TopicBindings::new(names, &step.image, earlier),
             groups: GroupIndex::open(entries, step),
             producers,
             next_expiry_ms: next_expiry_ms(step),
@@ -119,9 +115,9 @@ impl GroupTable {
         }
     }
 
-    /// Takes newer metadata, and deletes the offsets of topics that have gone or been made anew.
-    pub(super) fn see_topics(&mut self, topic_ids: TopicIds, step: &mut Step) {
-        let gone = self.topics.update(topic_ids);
+    /// Follows newer metadata: it deletes the offsets of topics that have gone or been made anew.
+    pub(super) fn see_topics(&mut self, step: &mut Step) {
+        let gone = self.topics.update(&step.image);
         if gone.is_empty() {
             return;
         }
@@ -153,12 +149,12 @@ impl GroupTable {
         if let Some(producer) = commit.producer.filter(|_| !accepted.is_empty()) {
             self.producers.stage(producer, id.into(), step.context.wall_ms);
         }
-        accepted.iter().for_each(|offset| self.topics.bind(&offset.topic));
+        accepted.iter().for_each(|offset| self.topics.bind(&offset.topic, &step.image));
         Ok(outcomes)
     }
 
     fn check(&self, offset: &OffsetToCommit, step: &Step) -> Result<(), ResponseError> {
-        if !self.topics.exists(&offset.topic) {
+        if step.image.topic(&offset.topic).is_none() {
             return Err(ResponseError::UnknownTopicOrPartition);
         }
         // Kafka's limit says bytes, but counts Java's characters.
@@ -194,6 +190,11 @@ impl GroupTable {
     /// The partitions whose offset an open transaction may yet change.
     pub fn unstable(&self, id: &str) -> BTreeSet<(Text, i32)> {
         self.groups.get(id).into_iter().flat_map(|it| it.offsets.unstable()).cloned().collect()
+    }
+
+    /// Whether one who claims to be this member, in this epoch, may fetch offsets.
+    pub fn allow_fetch(&self, id: &str, member_id: &str, epoch: i32) -> Result<(), ResponseError> {
+        self.groups.get(id).map_or(Ok(()), |entry| entry.membership.allow_fetch(member_id, epoch))
     }
 
     /// The offsets of the `wanted` partitions, or all that the group has.
@@ -236,72 +237,5 @@ impl GroupTable {
             }
         }
         found
-    }
-}
-
-/// The requests of the classic protocol.
-impl GroupTable {
-    fn change_classic<T>(
-        &mut self,
-        id: &str,
-        step: &mut Step,
-        change: impl FnOnce(&mut ClassicGroup, &mut Step) -> T,
-    ) -> Result<T, ResponseError> {
-        let changed = self.groups.change(id, step, |entry, step| match &mut entry.membership {
-            Membership::Classic(group) => change(group, step),
-        });
-        changed.ok_or(UnknownMemberId)
-    }
-
-    pub(super) fn join(&mut self, id: &str, join: &Join, ticket: Ticket, step: &mut Step) {
-        if let Err(refusal) = self.try_join(id, join, ticket, step) {
-            step.joins.push((ticket, Err(refusal)));
-        }
-    }
-
-    fn try_join(
-        &mut self,
-        id: &str,
-        join: &Join,
-        ticket: Ticket,
-        step: &mut Step,
-    ) -> Result<(), JoinRefusal> {
-        let refuse = |code| JoinRefusal { code, member_id: join.identity.member_id.clone() };
-        let allowed_ms =
-            millis(step.config.min_session_timeout)..=millis(step.config.max_session_timeout);
-        if !allowed_ms.contains(&join.session_timeout_ms.into()) {
-            return Err(refuse(ResponseError::InvalidSessionTimeout));
-        }
-        if join.identity.member_id.is_empty() && self.groups.get(id).is_none() {
-            self.create(id, step)?;
-            self.change_classic(id, step, |group, step| step.records.push(group.record()))?;
-        }
-        self.change_classic(id, step, |it, step| it.join(join, ticket, step)).map_err(refuse)?
-    }
-
-    pub(super) fn sync(&mut self, id: &str, sync: &SyncRequest, ticket: Ticket, step: &mut Step) {
-        let taken = self.change_classic(id, step, |group, step| group.sync(sync, ticket, step));
-        step.syncs.extend(taken.flatten().err().map(|code| (ticket, Err(code))));
-    }
-
-    pub fn heartbeat(
-        &mut self,
-        id: &str,
-        who: &Identity,
-        generation: i32,
-        step: &mut Step,
-    ) -> Result<(), ResponseError> {
-        self.change_classic(id, step, |group, step| group.heartbeat(who, generation, step))?
-    }
-
-    pub fn leave(&mut self, id: &str, leaving: &[Identity], step: &mut Step) -> Outcomes {
-        self.change_classic(id, step, |group, step| group.leave(leaving, step))
-            .unwrap_or_else(|code| vec![Err(code); leaving.len()])
-    }
-
-    pub fn describe(&self, id: &str) -> Option<Description> {
-        match &self.groups.get(id)?.membership {
-            Membership::Classic(group) => Some(group.describe()),
-        }
     }
 }
