@@ -3,8 +3,9 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
+use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, GroupId};
 use serde_json::json;
-use tailrace_kit::eventually;
+use tailrace_kit::{eventually, outcome, requests};
 
 use super::cli::{Running, column, numbers, sorted, with_topic};
 
@@ -64,6 +65,42 @@ fn members_share_the_partitions_and_their_names_stay_text() {
     write(3);
     assert_eq!(sorted(&(first + &members[1].interrupt())), numbers(0..6));
     assert_eq!(cli.json(&format!("group describe {group}"))["state"], "Empty");
+}
+
+#[test]
+fn consumer_group_is_listed_described_tuned_and_joined() {
+    let (broker, cli, topic) = with_topic("-p 2");
+    let (mut client, group) = (broker.client(), &topic);
+    cli.feed(&format!("produce {topic} -p 0"), numbers(0..4));
+    cli.ok(&format!("group reset {group} --topic {topic} --to start --yes"));
+    cli.ok(&format!("config set --group {group} consumer.session.timeout.ms=1m"));
+    let setting = cli.json(&format!("config get --group {group}"))[0].clone();
+    assert_eq!((&setting["value"], &setting["source"]), (&json!("60000"), &json!("group")));
+    cli.fails(&format!("config set -g {group} consumer.session.timeout.ms=1"), "from 45000 to");
+
+    let join = ConsumerGroupHeartbeatRequest::default()
+        .with_group_id(GroupId(group.clone().into()))
+        .with_member_id("member".into())
+        .with_rebalance_timeout_ms(300_000)
+        .with_subscribed_topic_names(Some(vec![requests::name(&topic)]))
+        .with_topic_partitions(Some(Vec::new()));
+    outcome(client.call(&join).error_code, ()).unwrap();
+    let describe = || cli.json(&format!("group describe {group}"));
+    let shown = describe();
+    let facts = json!([shown["type"], shown["state"], shown["assignor"], shown["lag"]]);
+    assert_eq!(facts, json!(["consumer", "Stable", "uniform", 4]));
+    assert_eq!(column(&shown["members"], "partitions"), json!([2]));
+    assert_eq!(cli.json(&format!("group lag {group}"))[0]["host"], "127.0.0.1");
+    assert!(cli.json("group list").as_array().unwrap().iter().any(|it| it["type"] == "consumer"));
+    cli.fails(&format!("group delete {group} --yes"), "has 1 member");
+
+    let mut guest = cli.start(&format!("consume {topic} -g {group} -n 4"), "");
+    eventually("both kinds of member are shown", || {
+        let protocols = column(&describe()["members"], "protocol");
+        protocols.as_array().unwrap().contains(&json!("classic")).then_some(())
+    });
+    outcome(client.call(&join.with_member_epoch(-1)).error_code, ()).unwrap();
+    assert_eq!(guest.succeeds(), numbers(0..4));
 }
 
 #[test]

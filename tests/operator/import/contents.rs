@@ -4,7 +4,7 @@ use std::fs;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestGroup;
-use kafka_protocol::messages::{GroupId, OffsetFetchRequest, TransactionalId};
+use kafka_protocol::messages::{GroupId, ListGroupsRequest, OffsetFetchRequest, TransactionalId};
 use tailrace_kit::batches::{self, at, batch, damaged, sequenced};
 use tailrace_kit::{eventually, outcome, requests, tailrace};
 
@@ -38,7 +38,6 @@ fn groups_of_both_protocols_keep_their_offsets() {
     let rig = Rig::new();
     let report = rig.import(&[]);
     assert_eq!(report["groups"], 2);
-    assert_warns(&report, "\"modern: the group keeps its offsets, but");
     let (_broker, mut client) = rig.start();
     for name in ["billing", "modern"] {
         let group = OffsetFetchRequestGroup::default().with_group_id(GroupId(name.into()));
@@ -54,6 +53,11 @@ fn groups_of_both_protocols_keep_their_offsets() {
         found.sort();
         assert_eq!(found, [(0, 3, 0, "noted".into()), (1, 1, -1, String::new())], "{name}");
     }
+    let listed = client.call(&ListGroupsRequest::default()).groups;
+    assert_eq!(
+        Vec::from_iter(listed.iter().map(|it| it.group_type.as_str())),
+        ["classic", "consumer"]
+    );
 }
 
 #[test]

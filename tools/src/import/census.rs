@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, anyhow};
 use tailrace_coordinator::Text;
-use tailrace_coordinator::codec::Reader;
 use tailrace_coordinator::group::GroupRecord;
 use tailrace_engine::Batch;
 use tailrace_engine::batch::{HEADER_BYTES, Marker};
@@ -13,9 +12,6 @@ use super::report::Remarks;
 
 /// No allocator gets this far. A higher id was made up by a client, and is never given out.
 pub const PRODUCER_ID_CEILING: i64 = 1 << 40;
-
-/// How the key of a KIP-848 group's own record starts.
-const CONSUMER_GROUP_KEY: i16 = 3;
 
 /// A group, a topic and a partition.
 type Position = (Text, Text, i32);
@@ -27,7 +23,6 @@ pub struct Census {
     pub next_producer_id: i64,
     /// When each offset was committed.
     commits: HashMap<Position, i64>,
-    new_protocol_groups: HashSet<Text>,
     /// The open transactions of the log in hand by producer, with the offsets that they have staged.
     open: HashMap<i64, Vec<(Position, i64)>>,
 }
@@ -69,16 +64,7 @@ impl Census {
                         (None, _) => _ = self.commits.remove(&position),
                     }
                 }
-                Some(GroupRecord::Group { .. }) => {}
-                None => {
-                    let mut key = Reader::new(key);
-                    if let (Ok(CONSUMER_GROUP_KEY), Ok(group)) = (key.i16(), key.text()) {
-                        match record.value {
-                            Some(_) => self.new_protocol_groups.insert(group),
-                            None => self.new_protocol_groups.remove(&group),
-                        };
-                    }
-                }
+                Some(GroupRecord::Group { .. } | GroupRecord::Consumer { .. }) | None => {}
             }
         }
         Ok(())
@@ -102,11 +88,6 @@ impl Census {
         for group in HashSet::<_>::from_iter(old.map(|(position, _)| &position.0)) {
             let message = "the group has offsets older than the default offsets.retention.minutes; \
                            start the broker with a higher value, or they may expire at once";
-            warnings.about(group, message);
-        }
-        for group in &self.new_protocol_groups {
-            let message =
-                "the group keeps its offsets, but its members need group.protocol=classic";
             warnings.about(group, message);
         }
     }

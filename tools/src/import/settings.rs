@@ -17,6 +17,8 @@ pub type Values = BTreeMap<String, String>;
 pub struct BrokerSettings {
     pub cluster_wide: Values,
     pub this_broker: Values,
+    /// Each group's own, by its id.
+    pub groups: BTreeMap<String, Values>,
     /// The dynamic values over our defaults: what a start with no file has.
     pub plain: Settings,
     /// The dynamic values over Kafka's file, if that was given.
@@ -66,10 +68,16 @@ impl BrokerSettings {
         };
         let cluster_wide = dynamic(Target::Cluster, String::new());
         let this_broker = dynamic(Target::Broker, node.to_string());
-        for (resource, values) in &metadata.configs {
-            if let (Resource::Other(_, name), false) = (resource, values.is_empty()) {
-                let message = "settings of groups and of client metrics are left out";
-                verdicts.warnings.about(name, message);
+        let mut groups = BTreeMap::new();
+        for (resource, values) in metadata.configs.iter().filter(|(_, it)| !it.is_empty()) {
+            match resource {
+                Resource::Group(id) => {
+                    groups.insert(id.clone(), carry_group(base, id, values, verdicts));
+                }
+                Resource::Other(_, name) => {
+                    verdicts.warnings.about(name, "settings of client metrics are left out");
+                }
+                Resource::Topic(_) | Resource::Broker(_) => {}
             }
         }
         Ok(BrokerSettings {
@@ -77,6 +85,7 @@ impl BrokerSettings {
             kafkas: from_file.map(|it| it.with_dynamic(&cluster_wide, &this_broker)),
             cluster_wide,
             this_broker,
+            groups,
         })
     }
 
@@ -195,6 +204,22 @@ fn carry_dynamic(
         }
     }
     values
+}
+
+/// A group's settings guard no records, so those that cannot be had are only left out.
+fn carry_group(base: &Settings, id: &str, given: &Values, verdicts: &mut Verdicts) -> Values {
+    let mut edits = Vec::from_iter(given.iter().map(|(key, value)| set(key, value)));
+    edits.retain(|edit| {
+        let alone = base.alter_group(Values::new(), std::slice::from_ref(edit));
+        let Err(Objection::Unknown(why)) = alone else { return true };
+        verdicts.warnings.about(id, format!("left out: {why}"));
+        false
+    });
+    base.alter_group(Values::new(), &edits).unwrap_or_else(|objection| {
+        let (Objection::Unknown(why) | Objection::Invalid(why)) = objection;
+        verdicts.warnings.about(id, format!("the group's settings are left out: {why}"));
+        Values::new()
+    })
 }
 
 /// Whether a broker key guards access or records.

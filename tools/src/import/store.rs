@@ -48,9 +48,12 @@ async fn fill(cluster: &Cluster, node: NodeId, plan: &Plan, firsts: Firsts) -> R
         (ConfigOwner::Cluster, &plan.broker.cluster_wide),
         (ConfigOwner::Broker(node), &plan.broker.this_broker),
     ];
+    let groups = plan.broker.groups.iter().map(|(id, it)| (ConfigOwner::Group(id.clone()), it));
+    let owners = owners.into_iter().chain(groups);
     let changes =
         owners.map(|(owner, configs)| Ok(ConfigChange { owner, configs: configs.clone() }));
-    let configured = cluster.change_configs(|_| changes.to_vec(), false).await;
+    let changes = Vec::from_iter(changes);
+    let configured = cluster.change_configs(|_| changes.clone(), false).await;
     configured.into_iter().try_for_each(|it| it.map(drop))?;
 
     let mut results = cluster.change_quotas(plan.quotas.clone(), false).await;

@@ -29,7 +29,7 @@ type Edit = (String, Option<String>);
 pub enum Command {
     /// Show the values in force, where each comes from, and the values that it hides
     Get(Single<Get>),
-    /// Set values on a topic, a broker or the whole cluster, with no restart
+    /// Set values on a topic, a group, a broker or the whole cluster, with no restart
     Set(Single<Set>),
     /// Remove values that were set, so that the ones they hid apply
     Unset(Single<Unset>),
@@ -41,6 +41,9 @@ struct Target {
     /// One topic's settings
     #[arg(short, long)]
     topic: Option<String>,
+    /// One group's settings
+    #[arg(short, long)]
+    group: Option<String>,
     /// One broker's settings
     #[arg(long, value_name = "ID")]
     broker: Option<i32>,
@@ -52,7 +55,11 @@ struct Target {
 impl Target {
     fn owner(self) -> Option<Owner> {
         let cluster = self.cluster.then_some(Owner::Cluster);
-        self.topic.map(Owner::Topic).or(self.broker.map(Owner::Broker)).or(cluster)
+        self.topic
+            .map(Owner::Topic)
+            .or(self.group.map(Owner::Group))
+            .or(self.broker.map(Owner::Broker))
+            .or(cluster)
     }
 }
 
@@ -104,7 +111,7 @@ pub fn unset(session: &mut Session, args: Unset) -> Result<()> {
 }
 
 fn change(session: &mut Session, args: Change, edits: Vec<Edit>) -> Result<()> {
-    let owner = args.target.owner().context("give --topic, --broker or --cluster")?;
+    let owner = args.target.owner().context("give --topic, --group, --broker or --cluster")?;
     owner.require(session)?;
     if edits.iter().any(|it| it.1.is_none()) {
         warn_of_idle_unsets(session, &owner, &edits)?;

@@ -18,13 +18,17 @@ pub const BROKER: i8 = 2;
 pub const CLUSTER: i8 = 3;
 pub const STATIC: i8 = 4;
 pub const DEFAULT: i8 = 5;
+/// But for this one, which hides all.
+const GROUP: i8 = 8;
 
 const TOPIC_RESOURCE: i8 = 2;
 const BROKER_RESOURCE: i8 = 4;
+const GROUP_RESOURCE: i8 = 32;
 
 pub fn source_name(source: i8) -> &'static str {
     match source {
         TOPIC => "topic",
+        GROUP => "group",
         BROKER => "broker",
         CLUSTER => "cluster",
         STATIC => "static",
@@ -35,6 +39,7 @@ pub fn source_name(source: i8) -> &'static str {
 
 pub enum Owner {
     Topic(String),
+    Group(String),
     Broker(i32),
     Cluster,
 }
@@ -43,6 +48,7 @@ impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Owner::Topic(name) => write!(f, "topic {name}"),
+            Owner::Group(id) => write!(f, "group {id}"),
             Owner::Broker(id) => write!(f, "broker {id}"),
             Owner::Cluster => f.write_str("the cluster"),
         }
@@ -54,6 +60,7 @@ impl Owner {
     pub fn source(&self) -> i8 {
         match self {
             Owner::Topic(_) => TOPIC,
+            Owner::Group(_) => GROUP,
             Owner::Broker(_) => BROKER,
             Owner::Cluster => CLUSTER,
         }
@@ -63,6 +70,7 @@ impl Owner {
     pub fn resource(&self) -> (i8, String) {
         match self {
             Owner::Topic(name) => (TOPIC_RESOURCE, name.clone()),
+            Owner::Group(id) => (GROUP_RESOURCE, id.clone()),
             Owner::Broker(id) => (BROKER_RESOURCE, id.to_string()),
             Owner::Cluster => (BROKER_RESOURCE, String::new()),
         }
@@ -79,7 +87,8 @@ impl Owner {
                 let up = session.broker_ids();
                 ensure!(up.contains(id), "broker {id} is not up; these are: {up:?}");
             }
-            Owner::Cluster => {}
+            // A group can be given its settings before it has members.
+            Owner::Group(_) | Owner::Cluster => {}
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use kafka_protocol::messages::offset_delete_request::{
 use kafka_protocol::messages::{DeleteGroupsRequest, GroupId, OffsetDeleteRequest};
 use serde_json::json;
 
-use super::{commits, view};
+use super::{commits, description};
 use crate::admin::layout::{Layout, Partition, nest};
 use crate::admin::offsets::Position;
 use crate::admin::options::Consent;
@@ -48,7 +48,7 @@ pub struct Delete {
 
 pub fn reset(session: &mut Session, args: Reset) -> Result<()> {
     let group = &args.group;
-    let members = view::find(session, group)?.map_or(0, |it| it.members.len());
+    let members = description::find(session, group)?.map_or(0, |it| it.members.len());
     ensure!(
         members == 0 || args.dry_run,
         "group {group} has {}; stop its consumers first",
@@ -74,7 +74,7 @@ pub fn reset(session: &mut Session, args: Reset) -> Result<()> {
 
 pub fn delete(session: &mut Session, args: Delete) -> Result<()> {
     for group in &args.groups {
-        let members = view::require(session, group)?.members.len();
+        let members = description::require(session, group)?.members.len();
         ensure!(
             members == 0 || args.topic.is_some(),
             "group {group} has {}; stop its consumers first",

@@ -2,6 +2,7 @@
 
 mod change;
 pub mod commits;
+mod description;
 pub mod protocol;
 pub mod rewind;
 mod view;

@@ -7,7 +7,7 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::{
 };
 use kafka_protocol::messages::{BrokerId, OffsetForLeaderEpochRequest};
 
-use super::{commits, view};
+use super::{commits, description, view};
 use crate::admin::layout::{Layout, Partition};
 use crate::admin::offsets::Offsets;
 use crate::admin::refusal::check;
@@ -59,7 +59,7 @@ impl Readers {
 }
 
 fn store(session: &mut Session, group: &str, (partition, offset): (&Partition, i64)) -> Result<()> {
-    ensure!(view::require(session, group)?.members.is_empty(), "it has members");
+    ensure!(description::require(session, group)?.members.is_empty(), "it has members");
     commits::store(session, group, (text(""), -1), &Offsets::from([(partition.clone(), offset)]))
 }
 

@@ -2,17 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, ensure};
-use kafka_protocol::messages::describe_groups_response::{DescribedGroup, DescribedGroupMember};
+use anyhow::{Context, Result};
+use kafka_protocol::messages::ListGroupsRequest;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
-use kafka_protocol::messages::{DescribeGroupsRequest, GroupId, ListGroupsRequest};
 use serde_json::{Value, json};
 
-use super::{commits, protocol};
+use super::commits;
+use super::description::{self, CLASSIC, Description};
 use crate::admin::layout::{GLANCE, Layout, Partition};
 use crate::admin::offsets::{self, EARLIEST, LATEST, Offsets};
 use crate::admin::refusal::check;
-use crate::admin::session::{Session, To, text};
+use crate::admin::session::{Session, To};
 use crate::admin::terminal;
 
 /// Each group with its coordinator. It complains of a coordinator that is missing.
@@ -37,29 +37,18 @@ pub fn all(session: &mut Session) -> BTreeMap<String, (i32, ListedGroup)> {
     groups
 }
 
-/// `None` if there is no such group.
-pub fn find(session: &mut Session, group: &str) -> Result<Option<DescribedGroup>> {
-    let request = DescribeGroupsRequest::default().with_groups(vec![GroupId(text(group))]);
-    let found = session.ask(To::Coordinator(group), &request, |mut response| {
-        let it = response.groups.pop().context("the answer is empty")?;
-        check(it.error_code).map(|()| Some(it).filter(|it| it.group_state.as_str() != "Dead"))
-    });
-    found.with_context(|| format!("group {group}"))
-}
-
-pub fn require(session: &mut Session, group: &str) -> Result<DescribedGroup> {
-    find(session, group)?.with_context(|| format!("group {group} does not exist"))
-}
-
 pub fn list(session: &mut Session) -> Result<()> {
     let rows = all(session).into_iter().map(|(name, (broker, it))| {
-        json!({ "group": name, "state": *it.group_state, "protocol": *it.protocol_type, "coordinator": broker })
+        // Older brokers give no type.
+        let kind = Some(it.group_type.as_str()).filter(|it| !it.is_empty()).unwrap_or(CLASSIC);
+        json!({ "group": name, "type": kind, "state": *it.group_state, "protocol": *it.protocol_type, "coordinator": broker })
     });
     session.report.rows(&Vec::from_iter(rows), "There are no groups.")
 }
 
 struct Group {
-    described: DescribedGroup,
+    name: String,
+    described: Description,
     committed: Offsets,
     /// The index of the member that reads each partition.
     owners: BTreeMap<Partition, usize>,
@@ -67,16 +56,13 @@ struct Group {
 
 impl Group {
     fn read(session: &mut Session, name: &str) -> Result<Group> {
-        let described = require(session, name)?;
-        ensure!(*described.group_id.0 == *name, "the broker described another group");
+        let described = description::require(session, name)?;
         let mut owners = BTreeMap::new();
-        if described.protocol_type.as_str() == protocol::CONSUMER {
-            for (index, member) in described.members.iter().enumerate() {
-                let assigned = protocol::assigned(&member.member_assignment).unwrap_or_default();
-                owners.extend(assigned.into_iter().map(|it| (it, index)));
-            }
+        for (index, member) in described.members.iter().enumerate() {
+            owners.extend(member.partitions.iter().map(|it| (it.clone(), index)));
         }
-        Ok(Group { described, committed: commits::fetch(session, name, false)?, owners })
+        let committed = commits::fetch(session, name, false)?;
+        Ok(Group { name: name.to_owned(), described, committed, owners })
     }
 
     fn partitions(&self) -> BTreeSet<&Partition> {
@@ -95,22 +81,18 @@ impl Group {
             let (committed, end) = (self.committed.get(partition), logs.ends.get(partition));
             let owner = self.owners.get(partition).map(|&it| &self.described.members[it]);
             json!({
-                "group": **self.described.group_id,
+                "group": self.name,
                 "topic": partition.topic,
                 "partition": partition.index,
                 "committed": committed,
                 "end": end,
                 "lag": committed.and_then(|&offset| logs.lag(partition, offset)),
-                "client": owner.map(|it| it.client_id.as_str()),
-                "host": owner.map(host),
+                "client": owner.map(|it| &it.client),
+                "host": owner.map(|it| &it.host),
             })
         };
         self.partitions().into_iter().map(row).collect()
     }
-}
-
-fn host(member: &DescribedGroupMember) -> &str {
-    member.client_host.trim_start_matches('/')
 }
 
 /// The partitions that some groups read, and those of their offsets that could be had.
@@ -145,21 +127,23 @@ pub fn describe(session: &mut Session, name: &str) -> Result<()> {
     for row in offsets.iter_mut().filter_map(Value::as_object_mut) {
         row.shift_remove("group");
     }
-    let members = group.described.members.iter().enumerate().map(|(index, it)| {
+    let members = group.described.members.iter().map(|it| {
         json!({
-            "member": *it.member_id,
-            "instance": it.group_instance_id.as_deref(),
-            "client": *it.client_id,
-            "host": host(it),
-            "partitions": group.owners.values().filter(|it| **it == index).count(),
+            "member": it.id,
+            "instance": it.instance,
+            "client": it.client,
+            "host": it.host,
+            "protocol": it.protocol,
+            "partitions": it.partitions.len(),
         })
     });
     let coordinator = session.retry(|it| it.coordinator(name))?;
     session.report.object(&json!({
         "group": name,
-        "state": *group.described.group_state,
+        "type": group.described.kind,
+        "state": group.described.state,
         "coordinator": coordinator,
-        "assignor": *group.described.protocol_data,
+        "assignor": group.described.assignor,
         "lag": group.lag(&logs),
         "members": Value::from_iter(members),
         "offsets": offsets,

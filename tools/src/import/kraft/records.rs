@@ -45,7 +45,8 @@ pub enum Resource {
     Topic(String),
     /// A node's id, or nothing for the defaults of all.
     Broker(String),
-    /// A group, or a subscription to client metrics.
+    Group(String),
+    /// Such as a subscription to client metrics.
     Other(i8, String),
 }
 
@@ -158,6 +159,7 @@ impl Metadata {
         let resource = match (fields.i8()?, text(fields)?) {
             (2, name) => Resource::Topic(name),
             (4, name) => Resource::Broker(name),
+            (32, name) => Resource::Group(name),
             (kind, name) => Resource::Other(kind, name),
         };
         let (configs, key) = (self.configs.entry(resource).or_default(), text(fields)?);
