@@ -14,6 +14,7 @@ from support import checker, sickness
 from support.brokers import QUICK_GROUPS
 from support.cluster import NODE_IDS, Cluster
 from support.disks import Disk, Filesystem
+from support.members import CONSUMER_PROTOCOL, consumer_protocol_settings
 from support.nemesis import MAX_LAG, Nemesis
 from support.transactions import OLD_PROTOCOL, OUTCOMES, Transactions
 from support.workload import PROMPT, Workload
@@ -36,6 +37,7 @@ SETTINGS = (
     MAX_LAG,
     MIN_ISR,
     *COORDINATORS,
+    *consumer_protocol_settings(session_ms=45_000),
     *(sickness.SETTINGS if WITH_SICKNESS else ()),
 )
 
@@ -70,7 +72,9 @@ def test_faults_lose_nothing(
             workload.add_tailer(library, settings)
             transactions.add_tailer(library)
         workload.add_group("franz-go", PROMPT["franz-go"])
+        workload.add_group("franz-go", [*PROMPT["franz-go"], CONSUMER_PROTOCOL])
         workload.wait_for_everyone()
+        assert workload.group_types() == ["classic", "consumer"]
 
         def wait_for_writes() -> None:
             wait_for_commits = transactions.next_commits()

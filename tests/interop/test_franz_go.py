@@ -10,6 +10,7 @@ import pytest
 
 from support import programs
 from support.brokers import QUICK_GROUPS, StartBroker, free_port
+from support.members import consumer_protocol_settings
 from support.process import Argument, run
 
 # docs/reference/compatibility.md lists these.
@@ -18,16 +19,6 @@ LEFT_OUT = {"TestOAuthAuth"}
 SCRAM = {"TestSCRAMAuth", "TestSCRAMAuthBadCredentials"}
 # By a part of the reason that each gives.
 SKIP_THEMSELVES = {
-    "does not support KIP-848": {
-        "Test848RegexBrokerResolves",
-        "TestGroupETL/range/848",
-        "TestGroupETL/sticky/848",
-        "TestGroupETL/sticky/848/static",
-        "TestGroupSimple/848",
-        "TestTxnEtl/range/848",
-        "TestTxnEtl/sticky/848",
-        "TestTxnEtl/sticky/848/static",
-    },
     "does not support share groups": {
         "TestConsumeRegexShareSkipsInternal",
         "TestShareGroup",
@@ -82,7 +73,8 @@ def test_franz_gos_integration_tests_pass(
     command: list[Argument] = [programs.franz_go_tests(), "-test.v", "-test.timeout=600s"]
     command += ["-test.parallel=8", f"-test.run=^({'|'.join(sorted(tests))})$"]
     on_kafka = pytestconfig.getoption("broker") == "kafka"
-    overrides = [*QUICK_GROUPS, *(SHARE_GROUPS_ON_ONE_NODE if on_kafka else ())]
+    overrides = [*QUICK_GROUPS, *consumer_protocol_settings(session_ms=45_000)]
+    overrides += SHARE_GROUPS_ON_ONE_NODE if on_kafka else ()
     with start_broker(tmp_path, overrides) as broker, (tmp_path / "kgo.log").open("wb") as log:
         settings = {"KGO_SEEDS": broker.bootstrap, "KGO_TEST_RF": str(replicas)}
         settings["KGO_TEST_RECORDS"] = "50000"
@@ -96,7 +88,7 @@ def test_franz_gos_integration_tests_pass(
     said = messages(done.stdout)
     expected = dict(SKIP_THEMSELVES)
     if on_kafka:
-        del expected["does not support KIP-848"], expected["does not support share groups"]
+        del expected["does not support share groups"]
     assert skipped == set().union(*expected.values())
     assert {why: {name for name in skipped if why in said[name]} for why in expected} == expected
     show(f"franz-go at RF {replicas}: {len(tests & passed)} of {len(tests)} pass, the rest skip")

@@ -12,7 +12,16 @@ import pytest
 
 from support import programs
 from support.brokers import QUICK_GROUPS, StartBroker
-from support.members import MEMBERS, PARTITIONS, Group
+from support.members import (
+    CONSUMER_PROTOCOL,
+    CURRENT_MEMBERS,
+    MEMBERS,
+    PARTITIONS,
+    PROGRAMS,
+    Group,
+    Member,
+    consumer_protocol_settings,
+)
 
 SHORT_SESSION_MS = 6_000
 # For scenarios that an eviction on a busy machine would spoil.
@@ -89,6 +98,53 @@ def static_member_returns_without_a_rebalance(group: Group) -> None:
         assert [member.revoked for member in group.alive] == [[], [], []]
 
 
+def consumers_give_up_only_what_moves_and_a_static_one_returns(group: Group) -> None:
+    def add(name: str) -> Member:
+        settings = [CONSUMER_PROTOCOL, f"group.instance.id={name}"]
+        return group.add(LONG_SESSION_MS, settings, topic="^even.s")
+
+    old = [add("first"), add("second")]
+    group.wait_for_shares(3, 3)
+    described = group.describe()
+    assert (described.type, described.protocol) == ("consumer", "uniform")
+    for member in old:
+        member.revoked.clear()
+    new = add("third")
+    group.wait_for_shares(2, 2, 2)
+    assert sorted(old[0].revoked + old[1].revoked) == sorted(new.owned)
+
+    owned = set(new.owned)
+    for member in old:
+        member.revoked.clear()
+    group.stop(new)
+    heir = add("third")
+    group.wait_for_shares(2, 2, 2)
+    assert (heir.owned, [member.revoked for member in group.alive]) == (owned, [[], [], []])
+
+
+def moves_to_the_consumer_protocol_and_back(group: Group, classic: Sequence[str]) -> None:
+    """Each process is replaced in turn, and the coordinator is killed while the group is mixed."""
+    for _ in range(2):
+        group.add(LONG_SESSION_MS, classic)
+    group.wait_for_shares(3, 3)
+    upgraded = [CONSUMER_PROTOCOL, "group.remote.assignor=range"]
+    for turn, (settings, kind) in enumerate(
+        [
+            (upgraded, "consumer"),
+            (upgraded, "consumer"),
+            (classic, "consumer"),
+            (classic, "classic"),
+        ]
+    ):
+        group.add(LONG_SESSION_MS, settings)
+        group.wait_for_shares(2, 2, 2)
+        if turn == 0:
+            group.broker.restart(crash=True)
+        group.stop(group.alive[0])
+        group.wait_for_shares(3, 3)
+        assert group.describe().type == kind
+
+
 Scenario = Callable[[Group], None]
 
 SCENARIOS: dict[str, tuple[str, Scenario]] = {
@@ -104,11 +160,28 @@ for client, strategy in COOPERATIVE.items():
         partial(cooperative_members_give_up_only_what_moves, strategy=strategy),
     )
     SCENARIOS[f"{client}-static-returns"] = (client, static_member_returns_without_a_rebalance)
+for client in CURRENT_MEMBERS:
+    SCENARIOS[f"{client}-consumer-survives"] = (
+        client,
+        partial(survives_joins_deaths_and_restarts, settings=[CONSUMER_PROTOCOL]),
+    )
+    SCENARIOS[f"{client}-consumer-moves-little"] = (
+        client,
+        consumers_give_up_only_what_moves_and_a_static_one_returns,
+    )
+# One starts from eager members, and the other from cooperative ones.
+for client, classic in [("java", []), ("current-librdkafka", [COOPERATIVE["librdkafka"]])]:
+    SCENARIOS[f"{client}-migrates"] = (
+        client,
+        partial(moves_to_the_consumer_protocol_and_back, classic=classic),
+    )
 
 
 def play(name: str, start_broker: StartBroker, directory: Path) -> None:
     client, scenario = SCENARIOS[name]
-    with start_broker(directory, QUICK_GROUPS) as broker, Group(broker, client, directory) as group:
+    session_ms = SHORT_SESSION_MS if name.endswith("survives") else LONG_SESSION_MS
+    settings = [*QUICK_GROUPS, *consumer_protocol_settings(session_ms)]
+    with start_broker(directory, settings) as broker, Group(broker, client, directory) as group:
         group.start_feeding()
         scenario(group)
         group.finish()
@@ -127,7 +200,7 @@ def outcomes(
     # Build first, so that no two threads write one program.
     programs.franz_go_driver()
     for name in names:
-        MEMBERS[SCENARIOS[name][0]]()
+        PROGRAMS[SCENARIOS[name][0]]()
     if ours:
         programs.tailrace()
     with ThreadPoolExecutor(max_workers=6 // replicas if ours else 2) as pool:

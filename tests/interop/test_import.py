@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from shutil import copytree
+from typing import Any
 
 import pytest
 from kafka import KafkaProducer
@@ -15,6 +16,7 @@ from support import brokers, programs
 from support.brokers import QUICK_GROUPS, Broker, LoneBroker
 from support.drivers import CLIENTS
 from support.isolation import becomes, read, transact, values
+from support.members import CONSUMER_PROTOCOL, Member
 from support.process import Argument, run
 from support.records import Record, bulk
 
@@ -26,6 +28,8 @@ ROLLED = bulk("rolled", 3500, 1000)
 
 KAFKA_SETTINGS = [
     *QUICK_GROUPS,
+    "group.consumer.heartbeat.interval.ms=500",
+    "group.consumer.min.heartbeat.interval.ms=500",
     "log.retention.hours=87600",
     "log.retention.check.interval.ms=100",
     "log.cleaner.backoff.ms=100",
@@ -43,6 +47,7 @@ class Kafka:
     # What an import said then.
     refusal: str
     compacted: list[tuple[str, str]]
+    mixed_group: dict[str, Any]
 
 
 def importing(source: Path, target: Path) -> list[Argument]:
@@ -70,6 +75,43 @@ def read_as_group(bootstrap: str, *limit: str) -> list[str]:
 def group_offsets(broker: Broker, topic: str, group: str) -> list[int]:
     done = run([*programs.franz_go_driver(), "group", broker.bootstrap, topic, group])
     return list(json.loads(done.stdout)["offsets"])
+
+
+def ask(broker: Broker, line: str) -> Any:
+    done = run([programs.tailrace(), *line.split(), "--json", "-b", broker.bootstrap])
+    return json.loads(done.stdout)
+
+
+def mixed_group(broker: Broker) -> dict[str, Any]:
+    group = ask(broker, "group describe mixed")
+    members = sorted(group["members"], key=lambda member: member["member"])
+    own = ask(broker, "config get --group mixed consumer.session.timeout.ms")
+    return {"state": group["state"], "members": members, "session": own[0]["value"]}
+
+
+def leave_mixed_group(broker: Broker, directory: Path) -> dict[str, Any]:
+    """Its members are killed, and their sessions outlast the rest of Kafka's run."""
+    broker.create_topic("shared", 2)
+    ask(broker, "config set --group mixed consumer.session.timeout.ms=60000")
+    start = [*programs.current_librdkafka_member(), broker.bootstrap]
+    static = [CONSUMER_PROTOCOL, "group.instance.id=host"]
+    members = [
+        Member([*start, "^share.", "mixed", "0", *static], directory / "static"),
+        Member([*start, "shared", "mixed", "300000"], directory / "classic"),
+    ]
+
+    def shares() -> list[int]:
+        for member in members:
+            member.refresh()
+        return [len(member.owned) for member in members]
+
+    try:
+        becomes(shares, [1, 1])
+        becomes(lambda: mixed_group(broker)["state"], "Stable")
+    finally:
+        for member in members:
+            member.kill()
+    return mixed_group(broker)
 
 
 def contents(directory: Path) -> dict[Path, tuple[int, bytes]]:
@@ -103,12 +145,13 @@ def kafka(tmp_path_factory: pytest.TempPathFactory) -> Kafka:
         becomes(lambda: read(at, "compacted", committed=False), compacted)
         steps = ["send a", "offset 1", "commit", "send aborted", "offset 2", "abort"]
         transact(at, "orders", [*steps, "send b", "commit", "send open", "offset 3"])
+        mixed = leave_mixed_group(running, tmp_path_factory.mktemp("members"))
 
         early = subprocess.run(importing(directory, crashed), capture_output=True, timeout=90)
         assert early.returncode == 1
         for name in ("data", "metadata"):
             copytree(directory / name, crashed / name)
-    return Kafka(directory, crashed, early.stderr.decode(), compacted)
+    return Kafka(directory, crashed, early.stderr.decode(), compacted, mixed)
 
 
 @pytest.fixture(scope="module", params=["with its file", "with no file", "after a crash"])
@@ -138,6 +181,11 @@ def broker(
 
 def test_running_kafka_is_refused(kafka: Kafka) -> None:
     assert "Kafka is still running" in kafka.refusal
+
+
+def test_consumer_group_keeps_its_members_and_settings(broker: Broker, kafka: Kafka) -> None:
+    assert {it["protocol"] for it in kafka.mixed_group["members"]} == {"classic", "consumer"}
+    assert mixed_group(broker) == kafka.mixed_group
 
 
 def test_group_resumes_and_a_new_producer_is_no_duplicate(broker: Broker) -> None:

@@ -1,13 +1,16 @@
 """Kafka's DumpLogSegments accepts the files that the broker writes."""
 
+import json
 import re
 import shutil
 from pathlib import Path
+from typing import Any
 
 import pytest
 
-from support.brokers import StartBroker
+from support.brokers import QUICK_GROUPS, StartBroker
 from support.drivers import CLIENTS
+from support.members import CONSUMER_PROTOCOL, PARTITIONS, Group, consumer_protocol_settings
 from support.records import CODECS, bulk
 from support.segments import kafka_dump, kafka_offsets_and_times
 
@@ -69,6 +72,42 @@ def test_last_snapshot_holds_each_producers_last_batch(partition: Path) -> None:
     assert sorted(loaded.values()) == [
         (RECORDS_PER_RUN - 1, (run + 1) * RECORDS_PER_RUN - 1) for run in range(len(RUNS))
     ]
+
+
+def test_records_of_a_consumer_group_are_decoded(start_broker: StartBroker, tmp_path: Path) -> None:
+    settings = [
+        *QUICK_GROUPS,
+        "offsets.topic.num.partitions=1",
+        *consumer_protocol_settings(60_000),
+    ]
+    with (
+        start_broker(tmp_path, settings) as broker,
+        Group(broker, "current-librdkafka", tmp_path) as group,
+    ):
+        group.start_feeding()
+        group.add(60_000)
+        group.add(60_000, [CONSUMER_PROTOCOL], topic="^even.s")
+        group.wait_for_shares(3, 3)
+    segments = sorted((broker.data_dir / "__consumer_offsets-0").glob("*.log"))
+    newest = {
+        key: json.loads(value)["data"] if value.startswith("{") else None
+        for key, value in re.findall(
+            r" key: (\{.*\}) payload: (.*)", kafka_dump(segments, "--offsets-decoder")
+        )
+    }
+
+    def of_type(number: int) -> list[Any]:
+        return [it for key, it in newest.items() if json.loads(key)["type"] == str(number) and it]
+
+    [epoch], [assignment], [expression] = of_type(3), of_type(6), of_type(16)
+    assert epoch["epoch"] == assignment["assignmentEpoch"]
+    assert expression["topics"] == ["events"]
+    assert sorted(it["classicMemberMetadata"] is None for it in of_type(5)) == [False, True]
+    targets = [it["topicPartitions"][0]["partitions"] for it in of_type(7)]
+    assert sorted(targets[0] + targets[1]) == list(range(PARTITIONS))
+    held = [it["assignedPartitions"][0] for it in of_type(8)]
+    assert sorted(it["partitions"] for it in held) == sorted(targets)
+    assert all(len(it["assignmentEpochs"]) == 3 for it in held)
 
 
 @pytest.mark.parametrize("suffix", [".log", ".index", ".timeindex", ".snapshot"])

@@ -10,7 +10,9 @@ It starts from the earliest offset, commits only what it has printed, and prints
     revoked PARTITION...
     record PARTITION OFFSET VALUE
 
-Only the Java and librdkafka members take settings.
+Only the Java and librdkafka members take settings, and leave their group at SIGTERM. With
+`group.protocol=consumer` they leave SESSION_MS to the broker, and a TOPIC that starts with `^` is a
+regular expression.
 """
 
 import json
@@ -38,6 +40,22 @@ MEMBERS: dict[str, Callable[[], list[Argument]]] = {
     "sarama": programs.sarama_member,
     "kafkajs": programs.kafkajs_member,
 }
+CONSUMER_PROTOCOL = "group.protocol=consumer"
+# Those that can speak it.
+CURRENT_MEMBERS: dict[str, Callable[[], list[Argument]]] = {
+    "java": programs.java_member,
+    "current-librdkafka": programs.current_librdkafka_member,
+}
+PROGRAMS = MEMBERS | CURRENT_MEMBERS
+
+
+def consumer_protocol_settings(session_ms: int) -> list[str]:
+    """For a broker, so that such members act as promptly as the classic ones here."""
+    bounds = ("", "min.", "max.")
+    return [
+        *(f"group.consumer.{bound}session.timeout.ms={session_ms}" for bound in bounds),
+        *(f"group.consumer.{bound}heartbeat.interval.ms=500" for bound in bounds),
+    ]
 
 
 class Member:
@@ -73,6 +91,11 @@ class Member:
                 self.read[partition].append(offset)
         self._lines_seen = len(lines)
 
+    def stop(self) -> None:
+        self.process.terminate()
+        self.process.wait(PATIENCE_S)
+        self.refresh()
+
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
@@ -83,6 +106,7 @@ class Member:
 class Description:
     """The broker's view of the group."""
 
+    type: str
     state: str
     protocol: str
     members: int
@@ -126,10 +150,10 @@ class Group:
         assert self._feeder.returncode == 0, (self._directory / "feed.log").read_text()
         self.end_offset = int(output)
 
-    def add(self, session_ms: int, settings: Sequence[str] = ()) -> Member:
-        arguments = [self.broker.bootstrap, TOPIC, GROUP, str(session_ms), *settings]
+    def add(self, session_ms: int, settings: Sequence[str] = (), topic: str = TOPIC) -> Member:
+        arguments = [self.broker.bootstrap, topic, GROUP, str(session_ms), *settings]
         stem = self._directory / f"member-{len(self._everyone)}"
-        member = Member([*MEMBERS[self._client](), *arguments], stem)
+        member = Member([*PROGRAMS[self._client](), *arguments], stem)
         self._cleanup.callback(member.kill)
         self._everyone.append(member)
         self.alive.append(member)
@@ -138,6 +162,10 @@ class Group:
     def kill(self, member: Member) -> None:
         self.alive.remove(member)
         member.kill()
+
+    def stop(self, member: Member) -> None:
+        self.alive.remove(member)
+        member.stop()
 
     def describe(self) -> Description:
         done = run([*programs.franz_go_driver(), "group", self.broker.bootstrap, TOPIC, GROUP])

@@ -69,12 +69,15 @@ def librdkafka_member() -> list[Argument]:
 
 
 @cache
+def current_librdkafka_member() -> list[Argument]:
+    """Debian's 2.0.2 lacks the consumer protocol."""
+    return _c_build("member", is_current=True)
+
+
+@cache
 def librdkafka_workload() -> list[Argument]:
     """On a current librdkafka. Debian's 2.0.2 loses its place in long runs of faults."""
-    prefix = _build(ROOT / "tests/librdkafka/fetch").strip()
-    return _c_build(
-        "workload", f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"
-    )
+    return _c_build("workload", is_current=True)
 
 
 @cache
@@ -159,8 +162,12 @@ def _go_build(name: str) -> list[Argument]:
     return [binary]
 
 
-def _c_build(name: str, *options: str) -> list[Argument]:
-    binary = _output() / f"librdkafka-{name}"
+def _c_build(name: str, *, is_current: bool = False) -> list[Argument]:
+    binary, options = _output() / f"librdkafka-{name}", []
+    if is_current:
+        prefix = _build(ROOT / "tests/librdkafka/fetch").strip()
+        binary = _output() / f"current-librdkafka-{name}"
+        options = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"]
     _build("cc", "-O1", *options, "-o", binary, CLIENTS / f"librdkafka/{name}.c", "-lrdkafka")
     return [binary]
 

@@ -19,6 +19,7 @@ A history has these lines, in the order of the events:
     failed TEXT                     an error that the client did not retry
 """
 
+import json
 import os
 import subprocess
 from collections import Counter
@@ -29,7 +30,7 @@ from typing import Self
 
 from support import checker, programs, replicas
 from support.cluster import PATIENCE_S, Cluster
-from support.process import Argument
+from support.process import Argument, run
 
 TOPIC = "ledger"
 PARTITIONS = 6
@@ -139,6 +140,11 @@ class Workload:
     def add_group(self, library: str, settings: Sequence[str] = ()) -> None:
         name = f"{library}-group-{len(self.members)}"
         self.members.append(self.start(library, name, "commit", [name], settings))
+
+    def group_types(self) -> list[str]:
+        """A client may fall back on the classic protocol without a word."""
+        describe = [*programs.franz_go_driver(), "group", self._cluster.addresses, TOPIC]
+        return [json.loads(run([*describe, it.name]).stdout)["type"] for it in self.members]
 
     def has_advanced(self, client: Client, event: str) -> Callable[[], bool]:
         """A condition: the client has seen the event in every partition since this call."""

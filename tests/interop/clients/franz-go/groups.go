@@ -13,6 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"github.com/twmb/franz-go/pkg/kversion"
 )
 
 func quickRetries() kgo.Opt {
@@ -52,6 +53,13 @@ func describeGroup(bootstrap, name string) {
 		check(kerr.ErrorForCode(group.ErrorCode))
 	}
 
+	summary := map[string]any{
+		"type": "classic", "state": group.State, "protocol": group.Protocol, "members": len(group.Members),
+	}
+	if group.State == "Dead" {
+		describeConsumerGroup(client, name, summary)
+	}
+
 	fetch := kmsg.NewPtrOffsetFetchRequest()
 	fetch.Group = name
 	fetched := must(fetch.RequestWith(context.Background(), client))
@@ -62,7 +70,23 @@ func describeGroup(bootstrap, name string) {
 			offsets = append(offsets, partition.Offset)
 		}
 	}
-	check(json.NewEncoder(os.Stdout).Encode(map[string]any{
-		"state": group.State, "protocol": group.Protocol, "members": len(group.Members), "offsets": offsets,
-	}))
+	summary["offsets"] = offsets
+	check(json.NewEncoder(os.Stdout).Encode(summary))
+}
+
+// describeConsumerGroup leaves the summary alone if there is no such group, or the broker is too old.
+func describeConsumerGroup(client *kgo.Client, name string, summary map[string]any) {
+	describe := kmsg.NewPtrConsumerGroupDescribeRequest()
+	describe.Groups = []string{name}
+	versions := must(kmsg.NewPtrApiVersionsRequest().RequestWith(context.Background(), client))
+	if !kversion.FromApiVersionsResponse(versions).HasKey(describe.Key()) {
+		return
+	}
+	group := must(describe.RequestWith(context.Background(), client)).Groups[0]
+	if group.ErrorCode == kerr.GroupIDNotFound.Code {
+		return
+	}
+	check(kerr.ErrorForCode(group.ErrorCode))
+	summary["type"], summary["state"] = "consumer", group.State
+	summary["protocol"], summary["members"] = group.AssignorName, len(group.Members)
 }

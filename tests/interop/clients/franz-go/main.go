@@ -50,6 +50,9 @@ func main() {
 		feed(bootstrap, topic, must(strconv.Atoi(rest[0])), must(strconv.Atoi(rest[1])))
 	case command == "group":
 		describeGroup(bootstrap, rest[0])
+	case command == "rebalances" && len(rest) == 3:
+		timeRebalances(bootstrap, topic, must(strconv.Atoi(rest[0])), must(strconv.Atoi(rest[1])),
+			must(strconv.Atoi(rest[2])))
 	case command == "write" && len(rest) == 3:
 		write(bootstrap, topic, must(strconv.Atoi(rest[0])), rest[1], must(strconv.Atoi(rest[2])))
 	case command == "tail":

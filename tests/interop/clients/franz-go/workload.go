@@ -173,9 +173,12 @@ func audit(bootstrap, topic string, partitions int) {
 // commit stores one partition's offset in each round, so that a lost commit is fetched before the
 // next one hides it. It never sends a lower offset than it has sent before.
 func commit(bootstrap, topic string, partitions int, group string) {
-	client := connectWorkload(bootstrap, kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic),
-		kgo.DisableAutoCommit(), kgo.FetchMaxWait(500*time.Millisecond),
-		kgo.HeartbeatInterval(500*time.Millisecond))
+	options := []kgo.Opt{kgo.ConsumerGroup(group), kgo.ConsumeTopics(topic), kgo.DisableAutoCommit(),
+		kgo.FetchMaxWait(500 * time.Millisecond), kgo.HeartbeatInterval(500 * time.Millisecond)}
+	if driverSettings()["group.protocol"] == "consumer" {
+		options = append(options, kgo.ServerSideBalancer())
+	}
+	client := connectWorkload(bootstrap, options...)
 	defer client.Close()
 	furthest := make([]*kgo.Record, partitions)
 	for open, round := untilStdinEnds(), 0; open.Err() == nil; round++ {
@@ -206,7 +209,7 @@ func commit(bootstrap, topic string, partitions int, group string) {
 func isFinal(err error) bool {
 	var code *kerr.Error
 	return errors.As(err, &code) && !code.Retriable && code != kerr.RebalanceInProgress &&
-		code != kerr.UnknownMemberID && code != kerr.IllegalGeneration
+		code != kerr.UnknownMemberID && code != kerr.IllegalGeneration && code != kerr.StaleMemberEpoch
 }
 
 func printOffsets(client *kgo.Client, topic string, partitions int, group string) error {

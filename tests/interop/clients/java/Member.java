@@ -6,12 +6,24 @@ import java.util.Map;
 import java.util.stream.Collectors;
 import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.SubscriptionPattern;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.StringDeserializer;
 
 /** A group member on Kafka's Java client. support/members.py describes its arguments and output. */
 public final class Member implements ConsumerRebalanceListener {
+    private static volatile boolean stopping;
+
     private Member() {}
+
+    private static void stop(Thread main) {
+        stopping = true;
+        try {
+            main.join();
+        } catch (InterruptedException e) {
+            Thread.currentThread().interrupt();
+        }
+    }
 
     public static void main(String[] args) {
         Map<String, Object> settings = new HashMap<>(Map.of(
@@ -25,9 +37,19 @@ public final class Member implements ConsumerRebalanceListener {
             String[] setting = args[i].split("=", 2);
             settings.put(setting[0], setting[1]);
         }
+        if ("consumer".equals(settings.get("group.protocol"))) {
+            // The broker decides these.
+            settings.keySet().removeAll(List.of("session.timeout.ms", "heartbeat.interval.ms"));
+        }
+        Thread main = Thread.currentThread();
+        Runtime.getRuntime().addShutdownHook(new Thread(() -> stop(main)));
         try (var consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
-            consumer.subscribe(List.of(args[1]), new Member());
-            while (true) {
+            if (args[1].startsWith("^")) {
+                consumer.subscribe(new SubscriptionPattern(args[1]), new Member());
+            } else {
+                consumer.subscribe(List.of(args[1]), new Member());
+            }
+            while (!stopping) {
                 for (var record : consumer.poll(Duration.ofMillis(500))) {
                     System.out.println("record " + record.partition() + " " + record.offset() + " " + record.value());
                 }

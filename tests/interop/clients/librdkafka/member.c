@@ -1,6 +1,12 @@
 /* A librdkafka group member. support/members.py describes its arguments and its output. */
 
+#include <signal.h>
+
 #include "client.h"
+
+static volatile sig_atomic_t stopping;
+
+static void stop(int signal_number) { stopping = signal_number; }
 
 static void rebalance(rd_kafka_t *client, rd_kafka_resp_err_t event,
                       rd_kafka_topic_partition_list_t *partitions, void *opaque) {
@@ -24,8 +30,13 @@ int main(int argc, char **argv) {
     rd_kafka_conf_t *conf = rd_kafka_conf_new();
     set(conf, "bootstrap.servers", argv[1]);
     set(conf, "group.id", argv[3]);
-    set(conf, "session.timeout.ms", argv[4]);
-    set(conf, "heartbeat.interval.ms", "500");
+    int is_classic = 1;
+    for (int i = 5; i < argc; i++) is_classic &= strcmp(argv[i], "group.protocol=consumer") != 0;
+    /* Otherwise the broker decides these. */
+    if (is_classic) {
+        set(conf, "session.timeout.ms", argv[4]);
+        set(conf, "heartbeat.interval.ms", "500");
+    }
     set(conf, "auto.commit.interval.ms", "500");
     set(conf, "auto.offset.reset", "earliest");
     set(conf, "reconnect.backoff.max.ms", "1000");
@@ -39,7 +50,8 @@ int main(int argc, char **argv) {
     rd_kafka_topic_partition_list_t *topics = rd_kafka_topic_partition_list_new(1);
     rd_kafka_topic_partition_list_add(topics, argv[2], RD_KAFKA_PARTITION_UA);
     check(rd_kafka_subscribe(client, topics));
-    for (;;) {
+    signal(SIGTERM, stop);
+    while (!stopping) {
         rd_kafka_message_t *message = rd_kafka_consumer_poll(client, 500);
         if (!message) continue;
         if (message->err == RD_KAFKA_RESP_ERR__FATAL) fail(rd_kafka_message_errstr(message));
@@ -52,4 +64,5 @@ int main(int argc, char **argv) {
         }
         rd_kafka_message_destroy(message);
     }
+    check(rd_kafka_consumer_close(client));
 }
