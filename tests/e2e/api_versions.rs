@@ -61,6 +61,8 @@ fn served(client: &Client) -> Vec<(i16, [i16; 2], [i16; 2])> {
         row::<ListGroupsRequest>(client),
         row::<DescribeGroupsRequest>(client),
         row::<DeleteGroupsRequest>(client),
+        row::<ConsumerGroupHeartbeatRequest>(client),
+        row::<ConsumerGroupDescribeRequest>(client),
         row::<CreatePartitionsRequest>(client),
         row::<DeleteRecordsRequest>(client),
         row::<DescribeTopicPartitionsRequest>(client),
