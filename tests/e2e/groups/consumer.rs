@@ -7,6 +7,7 @@ use kafka_protocol::messages::incremental_alter_configs_request::{
     AlterConfigsResource, AlterableConfig,
 };
 use kafka_protocol::messages::*;
+use tailrace_kit::batches::batch;
 use tailrace_kit::requests::name;
 use tailrace_kit::{Backend, Client, TestBroker, Topic, eventually, on_both_backends, outcome};
 
@@ -106,6 +107,27 @@ fn members_their_expressions_and_the_groups_settings_outlive_a_restart(backend: 
     assert_eq!((answer.member_epoch, answer.heartbeat_interval_ms), (before.group_epoch, 7000));
     client.create_named(&name("orders-us"), 3, &[]);
     member.await_partitions(&mut client, 5);
+}
+
+#[test]
+fn lag_follows_a_members_commits() {
+    let settings =
+        [("offsets.topic.num.partitions", "1"), ("tailrace.http.listener", "127.0.0.1:0")];
+    let broker = TestBroker::embedded(Backend::Epoll, &settings);
+    let mut group = Group::new(&broker);
+    let topic = group.client.create_topic(1, &[]);
+    group.client.produce(&topic, 0, batch(&["a", "b", "c"])).unwrap();
+    let mut member = Consumer::new(&group.id, "member", &[&topic]);
+    assert_eq!(member.beat(&mut group.client), Ok(1));
+    let commit = group
+        .commit_request(&topic, &[(0, 1)])
+        .with_member_id(member.next.member_id)
+        .with_generation_id_or_member_epoch(member.next.member_epoch);
+    assert_eq!(group.send_commit(&commit, 9), [Ok(())]);
+    eventually("the lag is reported", || {
+        let lag = broker.metrics().find("tailrace_group_lag_records", &[("group", &group.id)]);
+        lag.filter(|&records| records == 2.0)
+    });
 }
 
 #[test]

@@ -219,7 +219,7 @@ impl Rows<'_> {
                     group_id: group("matched"),
                     member_id: "member".into(),
                     rebalance_timeout_ms: 1,
-                    subscribed_topic_regex: Some("((.{99}){99}){99}".into()),
+                    subscribed_topic_regex: Some("(.{99}){9}|.*".into()),
                     topic_partitions: Some(Vec::new())
                 }),
                 1,

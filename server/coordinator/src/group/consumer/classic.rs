@@ -61,10 +61,11 @@ impl ConsumerGroup {
                     protocols: join.protocols.iter().map(copy).collect(),
                 }),
             },
+            matches: None,
         };
-        self.check_size(&admitted, None, step).map_err(|refusal| refusal.code)?;
+        self.check_size(&admitted, step).map_err(|refusal| refusal.code)?;
 
-        self.update(admitted, None, Some(&owned), step);
+        self.update(admitted, Some(&owned), step);
         // It has joined in time, and now has as long again to sync.
         self.members.end_rebalance(&member_id);
         self.members.begin_rebalance(&member_id, step);

@@ -34,6 +34,8 @@ pub struct Admitted {
     pub(super) replaces: Option<Text>,
     /// As it is to be.
     pub(super) metadata: MemberMetadata,
+    /// What its expression has just been found to match.
+    pub(super) matches: Option<Matches>,
 }
 
 impl ConsumerHeartbeat {
@@ -146,13 +148,8 @@ impl ConsumerGroup {
         self.members.get(admitted.replaces.as_ref().unwrap_or(&admitted.member_id))
     }
 
-    pub(super) fn check_size(
-        &self,
-        admitted: &Admitted,
-        matches: Option<&Matches>,
-        step: &Step,
-    ) -> Result<(), Refusal> {
-        let Admitted { member_id, metadata, .. } = admitted;
+    pub(super) fn check_size(&self, admitted: &Admitted, step: &Step) -> Result<(), Refusal> {
+        let Admitted { member_id, metadata, matches, .. } = admitted;
         let old = self.known(admitted).map(|it| &it.metadata);
         let mut growth_bytes = 0;
         if old != Some(metadata) {
@@ -169,8 +166,8 @@ impl ConsumerGroup {
             let topics = self.members.topics();
             let is_newcomer = old.is_none_or(|it| it.pattern != metadata.pattern);
             let known = topics.matches(pattern).map(|it| &it.topics);
-            if is_newcomer || matches.is_some_and(|it| known != Some(&it.topics)) {
-                growth_bytes += topics.growth_bytes(pattern, matches);
+            if is_newcomer || matches.as_ref().is_some_and(|it| known != Some(&it.topics)) {
+                growth_bytes += topics.growth_bytes(pattern, matches.as_ref());
             }
         }
         if growth_bytes > step.context.room_bytes { Err(no_room()) } else { Ok(()) }
@@ -181,12 +178,11 @@ impl ConsumerGroup {
     pub(super) fn update(
         &mut self,
         admitted: Admitted,
-        matches: Option<&Matches>,
         owned: Option<&Partitions>,
         step: &mut Step,
     ) -> bool {
         let old = self.known(&admitted).map(|it| it.metadata.clone());
-        let Admitted { member_id: id, replaces, metadata } = admitted;
+        let Admitted { member_id: id, replaces, metadata, matches } = admitted;
         let was_member = old.is_some();
         let old = old.unwrap_or_default();
         let has_resubscribed = old.topics != metadata.topics || old.pattern != metadata.pattern;
@@ -200,7 +196,7 @@ impl ConsumerGroup {
             false => self.members.add(&id, metadata, step),
         }
         let has_other_matches = pattern.zip(matches).is_some_and(|(pattern, matches)| {
-            self.members.set_matches(&id, &pattern, matches, step)
+            self.members.set_matches(&id, &pattern, &matches, step)
         });
         let has_other_assignor = old_assignor.is_some_and(|old| old != self.assignor(step));
         self.review(has_resubscribed || has_other_matches || has_other_assignor, step);
@@ -237,14 +233,27 @@ impl ConsumerGroup {
             let member = self.members.find(who).map_err(|code| unknown(code, who))?;
             if beat.epoch < JOIN_EPOCH {
                 let metadata = member.metadata.clone();
-                return Ok(Admitted { member_id: who.member_id.clone(), replaces, metadata });
+                return Ok(Admitted {
+                    member_id: who.member_id.clone(),
+                    replaces,
+                    metadata,
+                    matches: None,
+                });
             }
             check_epoch(beat, &member.current)?;
         }
         let old = self.members.get(replaces.as_ref().unwrap_or(&who.member_id));
         let metadata = beat.applied_to(old.map(|it| it.metadata.clone()).unwrap_or_default());
-        let admitted = Admitted { member_id: who.member_id.clone(), replaces, metadata };
-        self.check_size(&admitted, beat.matches_for(&admitted.metadata), step)?;
+        let matches = beat.matches_for(&metadata).cloned();
+        let mut admitted =
+            Admitted { member_id: who.member_id.clone(), replaces, metadata, matches };
+        if let Err(refusal) = self.check_size(&admitted, step) {
+            // Where there is no room for more topics, the member carries on with those that it has.
+            let pattern = admitted.metadata.pattern.as_ref();
+            pattern.and_then(|it| self.members.topics().matches(it)).ok_or(refusal)?;
+            admitted.matches = None;
+            self.check_size(&admitted, step)?;
+        }
         Ok(admitted)
     }
 
@@ -313,8 +322,7 @@ impl ConsumerGroup {
                 assignment: None,
             };
         }
-        let matches = beat.matches_for(&admitted.metadata);
-        let has_other_partitions = self.update(admitted, matches, beat.owned.as_deref(), step);
+        let has_other_partitions = self.update(admitted, beat.owned.as_deref(), step);
         let current = &self.members.get(&member_id).expect("it has just been updated").current;
         let mut interval_ms =
             step.config.consumer.heartbeat_interval_ms(step.settings_of(&self.id));

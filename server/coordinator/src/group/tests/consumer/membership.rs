@@ -200,3 +200,16 @@ fn full_group_or_coordinator_keeps_its_members_and_takes_no_more() {
     member.beat(&mut rig).unwrap();
     assert_eq!(member.owned.len(), 1000);
 }
+
+#[test]
+fn member_carries_on_when_there_is_no_room_for_more_topics_of_its_expression() {
+    let (mut rig, mut members) = (Rig::new(), [Consumer::of_pattern("a", "rea")]);
+    rig.settle(&mut members);
+    rig.see(image(FeatureLevel::NEWEST, 1, &[("read", 1, PARTITIONS), ("ready", 3, 1)]));
+    rig.wait(1000);
+    for (room_bytes, count) in [(0, 6), (1 << 20, 7)] {
+        rig.step.context.room_bytes = room_bytes;
+        rig.settle(&mut members);
+        assert_eq!(members[0].owned.len(), count);
+    }
+}

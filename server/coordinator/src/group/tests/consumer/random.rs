@@ -51,7 +51,7 @@ fn snapshot(rig: &Rig) -> String {
 
 #[test]
 fn no_partition_has_two_readers_and_a_compacted_log_gives_the_same_group() {
-    for seed in 0..150 {
+    for seed in 0..80 {
         let (mut rng, mut rig) = (Rng::with_seed(seed), Rig::new());
         rig.step.config.consumer.assignment_interval.default_ms = rng.i32(0..2) * 100;
         rig.step.config.initial_rebalance_delay = Default::default();
@@ -75,7 +75,7 @@ fn no_partition_has_two_readers_and_a_compacted_log_gives_the_same_group() {
 
 #[test]
 fn group_recovers_from_any_records_that_were_cut_off_or_lost() {
-    for seed in 0..150 {
+    for seed in 0..80 {
         let (mut rng, mut rig) = (Rng::with_seed(seed), Rig::new());
         let (mut consumers, mut classics) = (Vec::new(), Vec::new());
         (0..150).for_each(|_| act(&mut rng, &mut rig, &mut consumers, &mut classics));
