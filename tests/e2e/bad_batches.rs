@@ -19,6 +19,7 @@ on_both_backends!(
     null_records_and_repeated_offsets_are_refused,
     false_record_count_is_refused,
     false_offsets_are_refused,
+    compressed_batch_with_repeated_offsets_is_renumbered,
     malformed_record_is_refused,
     undecodable_payload_is_refused,
     batch_that_only_a_broker_may_write_is_refused,
@@ -145,9 +146,6 @@ fn false_record_count_is_refused(backend: Backend) {
 fn false_offsets_are_refused(backend: Backend) {
     let good = batch(&["a", "b"]);
     let last_delta = |delta: i32| edited(&good, at::LAST_OFFSET_DELTA, &delta.to_be_bytes());
-    let repeated = repeated_offset();
-    let zstd = zstd::encode_all(&repeated[at::RECORDS..], 1).unwrap();
-    let zstd = with_payload(&edited(&repeated, at::ATTRIBUTES, &[0, 4]), &zstd);
     assert_refused(
         backend,
         &[],
@@ -159,9 +157,21 @@ fn false_offsets_are_refused(backend: Backend) {
             ),
             ("last delta too high", last_delta(9), &[InvalidRecord]),
             ("last delta negative", last_delta(-3), &[InvalidRecord]),
-            ("repeated delta, compressed", zstd, UNREADABLE),
         ],
     );
+}
+
+/// Kafka fails on it unless the topic has another codec.
+fn compressed_batch_with_repeated_offsets_is_renumbered(backend: Backend) {
+    let broker = TestBroker::embedded(backend, &[]);
+    let (mut client, repeated) = (broker.client(), repeated_offset());
+    let zstd = zstd::encode_all(&repeated[at::RECORDS..], 1).unwrap();
+    let zstd = with_payload(&edited(&repeated, at::ATTRIBUTES, &[0, 4]), &zstd);
+    let topic = client.create_topic(1, &[]);
+    for base_offset in [0, 2] {
+        assert_eq!(client.produce(&topic, 0, zstd.clone()), Ok(base_offset));
+    }
+    assert_eq!(client.read_all(&topic, 0), ["a", "b", "a", "b"]);
 }
 
 fn malformed_record_is_refused(backend: Backend) {

@@ -101,7 +101,7 @@ fn unknown_topic_is_created_only_if_the_request_allows(backend: Backend) {
         let wanted = unique_name();
         let request = metadata(&[&wanted]).with_allow_auto_topic_creation(true);
         let first = outcome(client.call_version(&request, version).topics[0].error_code, ());
-        assert!(matches!(first, Ok(()) | Err(UnknownTopicOrPartition | LeaderNotAvailable)));
+        assert!(matches!(first, Err(UnknownTopicOrPartition | LeaderNotAvailable)));
         let created = eventually("the topic exists", || client.describe(&wanted).ok());
         assert_eq!(created.partitions.len(), 1);
     }

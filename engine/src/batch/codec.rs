@@ -127,6 +127,10 @@ impl Decompressor {
         (inflater, &mut self.out, self.limit_bytes)
     }
 
+    pub(super) fn limit_bytes(&self) -> usize {
+        self.limit_bytes
+    }
+
     pub(super) fn into_output(self) -> Vec<u8> {
         self.out
     }

@@ -8,6 +8,7 @@ use super::codec::{Compression, Decompressor};
 use super::error::BatchError;
 use super::header::{BatchHeader, HEADER_BYTES, sequence_precedes};
 use super::records::RecordIter;
+use super::rewrite::renumber;
 use super::view::Batch;
 use crate::types::Offset;
 
@@ -60,23 +61,37 @@ impl BatchRules {
         let sent = *batch.header();
         self.check_header(&sent)?;
         let codec = sent.compression()?;
+        let limit_bytes = decompressor.limit_bytes();
         let records = decompressor.decompress_strictly(codec, &bytes[HEADER_BYTES..])?;
         // Only the log says whose clock counts.
         let mut header = sent;
         header.set_log_append_time(false);
-        let max_timestamp = self.check_records(&header, records, now_ms)?;
+        let Found { max_timestamp, is_misnumbered } =
+            self.check_records(&header, records, now_ms)?;
+        // As in Kafka, which compresses such a batch again.
+        let renumbered = match is_misnumbered {
+            false => None,
+            true if codec == Compression::None => {
+                return Err(BatchError::Invalid("record offsets must count up from 0"));
+            }
+            true => Some(renumber(&header, records)?),
+        };
+        if renumbered.as_ref().is_some_and(|it| it.len() > limit_bytes) {
+            return Err(BatchError::ExpandsTooFar(limit_bytes));
+        }
         header.set_log_append_time(self.log_append_time);
         header.set_max_timestamp(if self.log_append_time { now_ms } else { max_timestamp });
-        let body = match self.compression.filter(|&wanted| wanted != codec) {
-            None => bytes.slice(HEADER_BYTES..),
-            Some(wanted) => {
-                header.set_compression(wanted);
-                let body = wanted.compress(records)?;
-                self.check_size(HEADER_BYTES + body.len())?;
-                body.into()
-            }
+        let wanted = self.compression.unwrap_or(codec);
+        let is_rewritten = wanted != codec || is_misnumbered;
+        let body = if is_rewritten {
+            header.set_compression(wanted);
+            let body = wanted.compress(renumbered.as_deref().unwrap_or(records))?;
+            self.check_size(HEADER_BYTES + body.len())?;
+            body.into()
+        } else {
+            bytes.slice(HEADER_BYTES..)
         };
-        if header != sent {
+        if is_rewritten || header != sent {
             header.seal(&body)?;
         }
         Ok(ValidBatch { header, body, check: Check::Sequence, follows: None })
@@ -109,24 +124,22 @@ impl BatchRules {
         Err(BatchError::Invalid(problem))
     }
 
-    /// Returns the largest timestamp.
     fn check_records(
         &self,
         header: &BatchHeader,
         records: &[u8],
         now_ms: i64,
-    ) -> Result<i64, BatchError> {
+    ) -> Result<Found, BatchError> {
         let allowed = if self.log_append_time {
             i64::MIN..=i64::MAX
         } else {
             now_ms.saturating_sub(self.before_max_ms)..=now_ms.saturating_add(self.after_max_ms)
         };
         let (mut max_timestamp, mut bad) = (NO_TIMESTAMP, None);
+        let mut is_misnumbered = false;
         for (index, record) in (0..).zip(RecordIter::new(header, records)) {
             let record = record?;
-            if record.offset != Offset(index.into()) {
-                return Err(BatchError::Invalid("record offsets must count up from 0"));
-            }
+            is_misnumbered |= record.offset != Offset(index.into());
             max_timestamp = max_timestamp.max(record.timestamp);
             let fault = if self.require_keys && record.key.is_none() {
                 Fault::MissingKey
@@ -138,8 +151,15 @@ impl BatchRules {
             let batch_bytes = header.size_bytes();
             BadRecords::note(&mut bad, BadRecord { index, fault }, record.timestamp, batch_bytes);
         }
-        bad.map_or(Ok(max_timestamp), |bad| Err(BatchError::Records(bad)))
+        bad.map_or(Ok(Found { max_timestamp, is_misnumbered }), |bad| Err(BatchError::Records(bad)))
     }
+}
+
+/// What a batch's records have shown.
+struct Found {
+    max_timestamp: i64,
+    /// Whether their offsets do not count up from 0.
+    is_misnumbered: bool,
 }
 
 /// What a leader asks of a batch that has a producer id, at the moment that it gets its offsets.
@@ -178,6 +198,11 @@ impl ValidBatch {
     /// The header.
     pub fn header(&self) -> &BatchHeader {
         &self.header
+    }
+
+    /// Whether its records are in memory of their own, and not in the `sent` bytes that it came from.
+    pub fn is_rewritten(&self, sent: &[u8]) -> bool {
+        !sent.as_ptr_range().contains(&self.body.as_ptr())
     }
 
     /// Keeps `charge` for as long as the records are in memory.

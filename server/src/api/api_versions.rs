@@ -20,6 +20,10 @@ pub const TRANSACTION_FEATURE: &str = "transaction.version";
 /// Clients that know it raise their epoch with each transaction (KIP-890).
 pub const TRANSACTION_VERSION: i16 = 2;
 
+pub const GROUP_FEATURE: &str = "group.version";
+/// That of a cluster which has the consumer protocol. It comes with a level of ours.
+pub const GROUP_VERSION: i16 = 1;
+
 fn listed(keys: &[i16]) -> ApiVersionsResponse {
     let apis = keys.iter().map(|&key| {
         let (min, max) =
@@ -70,17 +74,22 @@ pub fn answer(
             .with_min_version_level(level)
             .with_max_version_level(level)
     };
+    let mut finalized_features = vec![
+        finalized(TRANSACTION_FEATURE, TRANSACTION_VERSION),
+        finalized(FeatureLevel::FEATURE, level.0),
+    ];
+    if level >= FeatureLevel::CONSUMER_GROUPS {
+        finalized_features.push(finalized(GROUP_FEATURE, GROUP_VERSION));
+    }
     match version {
         ..3 => listed(KEYS),
         _ => listed(KEYS)
             .with_supported_features(vec![
                 supported(TRANSACTION_FEATURE, TRANSACTION_VERSION, TRANSACTION_VERSION),
+                supported(GROUP_FEATURE, GROUP_VERSION, GROUP_VERSION),
                 supported(FeatureLevel::FEATURE, FeatureLevel::FIRST.0, FeatureLevel::NEWEST.0),
             ])
-            .with_finalized_features(vec![
-                finalized(TRANSACTION_FEATURE, TRANSACTION_VERSION),
-                finalized(FeatureLevel::FEATURE, level.0),
-            ])
+            .with_finalized_features(finalized_features)
             // Clients keep the answer with the highest epoch, and the level only rises.
             .with_finalized_features_epoch(level.0.into()),
     }

@@ -98,7 +98,7 @@ async fn topics(
             .map(|it| refer(it.name.map(|name| name.0), it.topic_id))
             .collect::<IndexSet<_>>()
     });
-    let mut catalog = node.settled_catalog().await;
+    let catalog = node.settled_catalog().await;
     let mut refused = Default::default();
     if request.allow_auto_topic_creation && node.settings.broker().auto_create_topics {
         let missing = named.iter().flatten().filter_map(|topic| match topic {
@@ -109,8 +109,8 @@ async fn topics(
             }
             _ => None,
         });
+        // As in Kafka, the answer does not have the new topics. The client's next request finds them.
         refused = auto_create(node, &permit.to(CREATE_TOPICS), missing.collect()).await;
-        catalog = node.catalogs.borrow().clone();
     }
 
     let failed =

@@ -76,13 +76,13 @@ impl BatchChecker {
         let place = topic.place(index, None)?;
         let codec =
             Batch::parse(bytes).and_then(|batch| batch.header().compression()).unwrap_or_default();
-        let is_rewritten = topic.rules.compression.is_some_and(|wanted| wanted != codec);
+        let changes_codec = topic.rules.compression.is_some_and(|wanted| wanted != codec);
         if self.spent.get() >= YIELD_AFTER {
             self.spent.take();
             tokio::task::yield_now().await;
         }
         let inline =
-            if is_rewritten { None } else { self.check_inline(&topic.rules, bytes, codec) };
+            if changes_codec { None } else { self.check_inline(&topic.rules, bytes, codec) };
         let mut batch = match inline {
             Some(checked) => checked?,
             None => Box::pin(self.check_elsewhere(&topic.rules, bytes)).await?,
@@ -91,7 +91,7 @@ impl BatchChecker {
         if size_bytes as u64 > topic.log.segment_bytes {
             return Err(ResponseError::RecordListTooLarge.into());
         }
-        if is_rewritten {
+        if batch.is_rewritten(bytes) {
             let pool = &self.shard.budget.rewrites;
             batch = match pool.try_charge(size_bytes) {
                 Some(charge) => batch.holding(charge),

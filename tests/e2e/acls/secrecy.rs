@@ -130,6 +130,7 @@ fn asking_for_a_topic_creates_it_only_with_the_right_to_create() {
         assert_eq!(root.describe(&name), Err(UnknownTopicOrPartition));
     }
     create(root, &[allow(CREATE, TOPIC, &name)]);
+    assert_eq!(alice.call(&request).topics[0].error_code, UnknownTopicOrPartition.code());
     assert_eq!(alice.call(&request).topics[0].partitions.len(), 1);
 }
 

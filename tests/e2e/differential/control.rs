@@ -85,6 +85,8 @@ pub fn members(side: &mut Side) {
 
     side.sweep("same level", 0, &feature_update(&[("transaction.version", 2)]));
     side.sweep("unsupported level", 0, &feature_update(&[("transaction.version", 99)]));
+    side.sweep("same group level", 0, &feature_update(&[("group.version", 1)]));
+    side.sweep("unsupported group level", 0, &feature_update(&[("group.version", 99)]));
     side.sweep("unknown feature", 0, &feature_update(&[("unknown", 1)]));
     side.sweep("no features", 0, &feature_update(&[]));
 }

@@ -53,16 +53,8 @@ pub const ALL: &[Intended] = &[
             "* versions.*_features[tailrace.level]",
             "v3 versions.supported_features[transaction.version]",
             "v4 versions.supported_features[transaction.version].min_version",
-        ],
-    ),
-    differs(
-        "created-at-once",
-        "cluster",
-        ["*", "*"],
-        &[
-            "* auto-create.topics[new].error_code",
-            "* auto-create.topics[new].topic_id",
-            "* auto-create.topics[new].partitions[0]",
+            "v3 versions.supported_features[group.version]",
+            "v4 versions.supported_features[group.version].min_version",
         ],
     ),
     differs(
@@ -106,6 +98,12 @@ pub const ALL: &[Intended] = &[
         &["* quorum.*.replica_directory_id"],
     ),
     differs("undecodable-batch", "producing", ["-1", "87"], &["* undecodable.*.error_code"]),
+    differs(
+        "misnumbered-batch",
+        "producing",
+        ["\"Err(UnknownServerError)\"", "\"Ok(0)\""],
+        &["* misnumbered in its own codec"],
+    ),
     differs("duplicate-time", "producing", ["<time>", "-1"], &["* again.*.log_append_time_ms"]),
     differs(
         "unknown-partition-aborts",

@@ -26,6 +26,14 @@ fn filled(side: &mut Side, name: &str) -> Topic {
     topic
 }
 
+/// Compressed, with the offset deltas 0, 5 and 0.
+fn misnumbered() -> Bytes {
+    let record = |delta: u8, value: u8| [14, 0, 0, 2 * delta, 1, 2, value, 0];
+    let records = [record(0, b'a'), record(5, b'b'), record(0, b'c')].concat();
+    let payload = zstd::encode_all(&records[..], 0).unwrap();
+    batches::with_payload(&timed(Compression::Zstd, &[1000; 3]), &payload)
+}
+
 pub fn producing(side: &mut Side) {
     let (topic, missing) = (side.topic("plain", 1, &[]), side.missing_topic());
     let good = batch(&["a", "b"]);
@@ -55,6 +63,15 @@ pub fn producing(side: &mut Side) {
     side.ask("several keyless", &one(&compacted, &batch(&["a", "b", "c"])));
     let stamped = side.topic("stamped", 1, &[("message.timestamp.type", "LogAppendTime")]);
     side.ask("append time", &one(&stamped, &good));
+
+    let renumbered =
+        side.topic("renumbered", 1, &[("retention.ms", "-1"), ("compression.type", "gzip")]);
+    side.ask("misnumbered", &one(&renumbered, &misnumbered()));
+    let same_codec = side.topic("same-codec", 1, &[]);
+    let answer = side.client.produce(&same_codec, 0, misnumbered());
+    side.note("misnumbered in its own codec", 0, format!("{answer:?}"));
+    let stored = side.client.fetch_partitions(&fetch(&renumbered, [(0, 0)])).remove(0);
+    side.note("renumbered", 0, batches::records(&stored));
 
     let id = side.client.new_producer();
     for version in side.versions::<InitProducerIdRequest>() {

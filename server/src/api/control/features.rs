@@ -6,7 +6,9 @@ use kafka_protocol::messages::update_features_response::UpdatableFeatureResult;
 use kafka_protocol::messages::{UpdateFeaturesRequest, UpdateFeaturesResponse};
 use tailrace_metadata::{FeatureLevel, Operation, Refusal};
 
-use crate::api::api_versions::{TRANSACTION_FEATURE, TRANSACTION_VERSION};
+use crate::api::api_versions::{
+    GROUP_FEATURE, GROUP_VERSION, TRANSACTION_FEATURE, TRANSACTION_VERSION,
+};
 use crate::api::context::Node;
 use crate::api::declaration::{Api, Handler, Profile};
 use crate::api::needs::{Needs, NeedsOf};
@@ -43,12 +45,16 @@ async fn update_features(
 }
 
 async fn update(node: &Node, request: &UpdateFeaturesRequest) -> Result<(), Refusal> {
-    let Some(level) = wanted_level(&request.feature_updates)? else { return Ok(()) };
+    let current = node.catalogs.borrow().image.feature_level();
+    let Some(level) = wanted_level(&request.feature_updates, current)? else { return Ok(()) };
     node.cluster.raise_feature_level(level, request.validate_only).await?;
     node.caught_up(request.timeout_ms).await
 }
 
-fn wanted_level(updates: &[FeatureUpdateKey]) -> Result<Option<FeatureLevel>, Refusal> {
+fn wanted_level(
+    updates: &[FeatureUpdateKey],
+    current: FeatureLevel,
+) -> Result<Option<FeatureLevel>, Refusal> {
     let mut wanted = None;
     for FeatureUpdateKey { feature, max_version_level: level, .. } in updates {
         let problem = match feature.as_str() {
@@ -59,6 +65,16 @@ fn wanted_level(updates: &[FeatureUpdateKey]) -> Result<Option<FeatureLevel>, Re
             FeatureLevel::FEATURE => format!("{feature} is named twice."),
             TRANSACTION_FEATURE if *level == TRANSACTION_VERSION => continue,
             TRANSACTION_FEATURE => format!("{feature} is always {TRANSACTION_VERSION}."),
+            GROUP_FEATURE
+                if *level == GROUP_VERSION && current >= FeatureLevel::CONSUMER_GROUPS =>
+            {
+                continue;
+            }
+            GROUP_FEATURE => format!(
+                "{feature} is {GROUP_VERSION} from {} {} on, and cannot be changed by itself.",
+                FeatureLevel::FEATURE,
+                FeatureLevel::CONSUMER_GROUPS
+            ),
             other => {
                 format!(
                     "There is no feature {other:.100}. Tailrace's is {}.",
