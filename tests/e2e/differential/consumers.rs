@@ -112,6 +112,7 @@ pub fn consumer_rebalancing(side: &mut Side) {
     let answer = send(side, "first joins", 0, &first.next);
     side.alias(answer.member_id.as_ref().unwrap(), "first");
     first.take(answer).unwrap();
+    beat(side, "first acknowledges", &mut first);
     side.sweep("steady", 0, &first.bare(first.next.member_epoch));
     inspect(side, "alone", &group);
 

@@ -143,6 +143,12 @@ pub const ALL: &[Intended] = &[
         ["5000", "500"],
         &["* second waits.heartbeat_interval_ms"],
     ),
+    differs(
+        "repeated-assignment",
+        "consumer_rebalancing",
+        ["None", "present"],
+        &["* first is silent about it.assignment"],
+    ),
     differs("repeated-join", "consumer_instances", ["*", "*"], &["* join again.*"]),
     differs("group-keys", "group_settings", ["present", "absent"], &["* all.*.configs[*]"]),
     differs("group-keys", "group_settings", ["*", "*"], &["* other kind.*.error_*"]),

@@ -16,6 +16,7 @@ regular expression.
 """
 
 import json
+import operator
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -50,11 +51,14 @@ PROGRAMS = MEMBERS | CURRENT_MEMBERS
 
 
 def consumer_protocol_settings(session_ms: int) -> list[str]:
-    """For a broker, so that such members act as promptly as the classic ones here."""
+    """For a broker, so that such members act promptly.
+
+    librdkafka also takes the interval as the timeout of a heartbeat, so it must not be too short.
+    """
     bounds = ("", "min.", "max.")
     return [
         *(f"group.consumer.{bound}session.timeout.ms={session_ms}" for bound in bounds),
-        *(f"group.consumer.{bound}heartbeat.interval.ms=500" for bound in bounds),
+        *(f"group.consumer.{bound}heartbeat.interval.ms=1000" for bound in bounds),
     ]
 
 
@@ -187,6 +191,16 @@ class Group:
             return (group.state, group.members) == ("Stable", len(shares))
 
         self._wait(f"the members read shares of {shares}", settled)
+
+    def wait_for_commits(self) -> None:
+        """Until the coordinator has stored a new offset for every partition."""
+        before = self.describe().offsets
+
+        def have_risen() -> bool:
+            now = self.describe().offsets
+            return len(now) == PARTITIONS and all(map(operator.gt, now, before))
+
+        self._wait(f"offsets after {before} are committed", have_risen)
 
     def finish(self) -> None:
         """Stops the producer, and checks that every record is read and committed."""

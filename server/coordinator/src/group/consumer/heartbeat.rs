@@ -101,7 +101,7 @@ impl ConsumerHeartbeat {
         (member.pattern.as_ref() == Some(pattern)).then_some(matches)
     }
 
-    /// After any error a client sends all its fields, since it may have missed an answer.
+    /// A client that may have missed an answer sends all its fields.
     fn is_full(&self) -> bool {
         self.rebalance_timeout_ms.is_some()
             && (self.topics.is_some() || self.pattern.is_some())
@@ -323,13 +323,15 @@ impl ConsumerGroup {
             };
         }
         let has_other_partitions = self.update(admitted, beat.owned.as_deref(), step);
+        let has_acknowledged = self.members.acknowledge(&member_id, beat.owned.as_deref());
         let current = &self.members.get(&member_id).expect("it has just been updated").current;
         let mut interval_ms =
             step.config.consumer.heartbeat_interval_ms(step.settings_of(&self.id));
         if current.state == MemberState::Unreleased || self.assignment_epoch != self.epoch {
             interval_ms = interval_ms.min(WAITING_INTERVAL_MS);
         }
-        let must_tell = has_other_partitions || beat.is_full();
+        // librdkafka does not ask again for an answer that has timed out, so once is not enough.
+        let must_tell = has_other_partitions || !has_acknowledged || beat.is_full();
         let assignment = must_tell.then(|| current.assigned.keys().copied().collect());
         HeartbeatAnswer { member_id, epoch: current.epoch, interval_ms, assignment }
     }

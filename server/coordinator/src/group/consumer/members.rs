@@ -29,6 +29,8 @@ pub struct Member {
     pub metadata: MemberMetadata,
     pub current: Current,
     pub target: Partitions,
+    /// Whether it has said that it reads just its assigned partitions. A load forgets that.
+    has_acknowledged: bool,
     expires_ms: i64,
     /// By when it must have given its partitions up or, if it is classic, joined or synced.
     rebalance_ends_ms: i64,
@@ -36,7 +38,14 @@ pub struct Member {
 
 impl Member {
     pub fn new(metadata: MemberMetadata, current: Current, target: Partitions) -> Member {
-        Member { metadata, current, target, expires_ms: NEVER, rebalance_ends_ms: NEVER }
+        Member {
+            metadata,
+            current,
+            target,
+            has_acknowledged: false,
+            expires_ms: NEVER,
+            rebalance_ends_ms: NEVER,
+        }
     }
 
     fn size_bytes(&self, id: &str) -> usize {
@@ -270,6 +279,7 @@ impl Members {
         let mut gained = current.assigned.keys().filter(|key| old.held_since(key).is_none());
         let is_free = gained.all(|key| !self.holders.contains_key(key));
         assert!(is_free, "member {id:?} of group {:?} is given another's partition", self.group);
+        member.has_acknowledged &= current.assigned.keys().eq(old.assigned.keys());
         self.write(ConsumerRecord::Current(id.clone(), Some(current.clone())), step);
         let is_revoking = !current.revoking.is_empty();
         let is_classic = member.metadata.classic.is_some();
@@ -281,6 +291,15 @@ impl Members {
                 self.begin_rebalance(&id, step);
             }
         }
+    }
+
+    /// Takes what a member says that it reads, if it does. Whether it has acknowledged its partitions.
+    pub fn acknowledge(&mut self, id: &str, owned: Option<&Partitions>) -> bool {
+        let member = self.member_mut(id);
+        if let Some(owned) = owned {
+            member.has_acknowledged = owned.iter().eq(member.current.assigned.keys());
+        }
+        member.has_acknowledged
     }
 
     /// One for each member, in the order of [`Members::iter`].

@@ -38,6 +38,19 @@ fn steady_heartbeat_writes_nothing_and_repeats_no_assignment() {
 }
 
 #[test]
+fn assignment_is_repeated_until_the_member_says_that_it_has_it() {
+    let (mut rig, [mut member, mut other]) = Rig::of_consumers(["a", "b"]);
+    other.leave(&mut rig, -1).unwrap();
+    let (identity, epoch) = (member.next.identity.clone(), member.beat(&mut rig).unwrap().epoch);
+    let bare = ConsumerHeartbeat { identity, epoch, ..Default::default() };
+    assert_eq!(rig.send(&bare).unwrap().assignment, Some(read(0..PARTITIONS)));
+    rig.restart();
+    assert_eq!(rig.send(&bare).unwrap().assignment, Some(read(0..PARTITIONS)));
+    let acknowledgement = ConsumerHeartbeat { owned: Some(Arc::new(member.owned)), ..bare.clone() };
+    assert_eq!([acknowledgement, bare].map(|it| rig.send(&it).unwrap().assignment), [None, None]);
+}
+
+#[test]
 fn member_that_missed_an_answer_carries_on_and_one_further_behind_is_fenced() {
     let (mut rig, [mut first, mut second]) = Rig::of_consumers(["a", "b"]);
     second.leave(&mut rig, -1).unwrap();
