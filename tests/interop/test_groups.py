@@ -140,6 +140,7 @@ def moves_to_the_consumer_protocol_and_back(group: Group, classic: Sequence[str]
         group.wait_for_shares(2, 2, 2)
         if turn == 0:
             group.broker.restart(crash=True)
+            group.wait_for_shares(2, 2, 2)
             # A client tries only once to leave.
             group.wait_for_commits()
         group.stop(group.alive[0])
