@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use tailrace_config::{Inputs, Settings};
-use tailrace_protocol::tls::unusable_keys;
+use tailrace_protocol::review::Review as Security;
 
 /// What comes of loading the settings, and the keys that they name.
 pub struct Review {
@@ -18,13 +18,14 @@ pub struct Review {
 
 pub fn review(inputs: &Inputs) -> Review {
     let loaded = Settings::load(inputs);
-    let (warnings, errors) = match &loaded {
-        Ok(settings) => (settings.findings(), unusable_keys(settings)),
+    let (findings, Security { errors, warnings }) = match &loaded {
+        Ok(settings) => (settings.findings(), Security::of(settings)),
         Err(refusal) => {
-            (refusal.warnings(), refusal.errors().iter().map(ToString::to_string).collect())
+            let errors = refusal.errors().iter().map(ToString::to_string).collect();
+            (refusal.warnings(), Security { errors, warnings: Vec::new() })
         }
     };
-    let warnings = warnings.iter().map(ToString::to_string).collect();
+    let warnings = findings.iter().map(ToString::to_string).chain(warnings).collect();
     Review { settings: loaded.ok(), warnings, errors }
 }
 

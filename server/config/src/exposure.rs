@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::finding::Report;
 use super::keys::{
-    SSL_KEYSTORE_CERTIFICATE_CHAIN, SSL_KEYSTORE_LOCATION, SSL_TRUSTSTORE_CERTIFICATES,
+    JAAS_FILE, SSL_KEYSTORE_CERTIFICATE_CHAIN, SSL_KEYSTORE_LOCATION, SSL_TRUSTSTORE_CERTIFICATES,
 };
 use super::layers::{Entry, Layers, Origin};
 use super::listeners::Listener;
@@ -40,10 +40,20 @@ pub(super) fn check_key_files(listeners: &[Listener], layers: &Layers, report: &
     }
 }
 
+pub(super) fn check_jaas_file(listeners: &[Listener], layers: &Layers, report: &mut Report) {
+    if let Some(Entry { value, origin, .. }) = layers.find(JAAS_FILE)
+        && listeners.iter().any(|it| it.sasl.is_some())
+        && is_exposed(Path::new(value))
+    {
+        report.warn(origin, format!("a JAAS file holds secrets, {}", advice(Path::new(value))));
+    }
+}
+
+/// A value with a placeholder is taken to keep its secret elsewhere.
 fn is_secret(Entry { key, value, .. }: &Entry) -> bool {
-    let own = registry::per_listener(key).map(|(_, setting)| setting);
-    let setting = own.or_else(|| registry::broker_key(key));
+    let setting = registry::any_broker_key(key);
     !value.is_empty()
+        && !value.contains("${")
         && setting.is_some_and(|it| it.is_sensitive() && !CERTIFICATES.contains(&it.name))
 }
 

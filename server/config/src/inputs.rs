@@ -6,7 +6,7 @@ use super::finding::Report;
 use super::keys::{ADVERTISED_LISTENERS, LISTENERS, LOG_DIRS};
 use super::layers::{Entry, Layers, Origin, Source};
 use super::registry::Key;
-use super::{environment, properties};
+use super::{container, environment, properties};
 
 /// Far above any real file, even one with certificates inline.
 const FILE_BYTES_MAX: u64 = 4 << 20;
@@ -42,7 +42,7 @@ impl Inputs {
     /// and an address says less than `listeners` does.
     pub(super) fn entries(&self, report: &mut Report) -> Vec<Entry> {
         let mut entries = self.file.as_ref().map_or_else(Vec::new, |path| from_file(path, report));
-        for (variable, value) in &self.env {
+        for (variable, value) in self.env.iter().filter(|(it, _)| !container::is_convention(it)) {
             if let Some(key) = environment::key_of(variable, value) {
                 let origin = Origin::Variable(variable.clone());
                 if value.contains(char::REPLACEMENT_CHARACTER) {
@@ -52,6 +52,7 @@ impl Inputs {
                 entries.push(Entry { key, value: properties::trim(value).to_owned(), origin });
             }
         }
+        entries.extend(container::entries(&self.env, report));
         entries.extend(self.overrides.iter().map(|(key, value)| Entry {
             key: properties::trim(key).to_owned(),
             value: properties::trim(value).to_owned(),

@@ -15,6 +15,7 @@ mod alter;
 mod authorizer;
 mod broker;
 mod client_file;
+mod container;
 mod controller_listener;
 mod describe;
 mod dynamic;
@@ -25,11 +26,14 @@ mod inputs;
 mod jaas;
 mod layers;
 mod listeners;
+mod login_module;
 mod name_rules;
+mod oauth;
 mod outgoing;
 mod peers;
 mod properties;
 mod protocol;
+mod providers;
 mod quorum;
 mod registry;
 mod remote;
@@ -61,7 +65,8 @@ pub use inputs::Inputs;
 use keys::*;
 use layers::Layers;
 pub use listeners::Listener;
-pub use outgoing::{Outgoing, OutgoingTls};
+pub use oauth::{OAuthEndpoint, TokenConfig, ValidatorConfig};
+pub use outgoing::{Credential, Outgoing, OutgoingTls};
 pub use protocol::SecurityProtocol;
 pub use registry::{Key, TopicKey, keys, principal_of};
 pub use remote::{RemoteConfig, S3Config, StoreConfig};
@@ -84,15 +89,25 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Reads and checks the inputs. Opens no file but that of the settings.
+    /// Reads and checks the inputs. Opens no key store, and asks no identity provider.
     pub fn load(inputs: &Inputs) -> Result<Settings, ConfigError> {
         let mut report = Report::default();
-        let entries = inputs.entries(&mut report);
+        let mut entries = inputs.entries(&mut report);
         exposure::check_settings_file(&entries, &mut report);
+        providers::expand(&mut entries, &inputs.env, |_| false, &mut report);
+        if inputs.listen.is_none() {
+            container::derive_listeners(&mut entries, &mut report);
+        }
+        let client_protocol = container::take_client_protocol(&mut entries);
         let mut layers = screen::screen(entries, &mut report);
         let broker = BrokerConfig::resolve(&layers, inputs, &mut report);
         exposure::check_key_files(&broker.listeners, &layers, &mut report);
         exposure::check_key_files(broker.controller_listener.as_slice(), &layers, &mut report);
+        exposure::check_jaas_file(&broker.listeners, &layers, &mut report);
+        if let Some(entry) = &client_protocol {
+            let names = listeners::Names::of(&layers);
+            container::check_client_protocol(entry, &broker.listeners, &names, &mut report);
+        }
         authorizer::check(&layers, &mut report);
         if broker.quorum.can_run_alone && broker.controller_listener.is_none() {
             controller_listener::note_idle_keys(&layers, &mut report);

@@ -3,14 +3,14 @@
 //! They are read only when asked for, so a lone broker needs none of them.
 
 use super::finding::Report;
-use super::jaas;
 use super::keys::SSL_ENDPOINT_IDENTIFICATION_ALGORITHM as NAME_CHECK;
 use super::keys::{SASL_JAAS_CONFIG, SSL_KEY_PASSWORD};
 use super::layers::Origin;
 use super::listeners::Names;
+use super::login_module::{self, Found};
+use super::oauth::{self, TokenConfig};
 use super::protocol::SecurityProtocol;
 use super::scoped::Scoped;
-use super::setting::Hidden;
 use super::tls::{self, Store, TlsConfig};
 use super::users::{Login, Mechanism};
 
@@ -19,10 +19,17 @@ pub struct Outgoing {
     /// Set if the protocol has TLS.
     pub tls: Option<OutgoingTls>,
     /// Set if the protocol has SASL.
-    pub login: Option<Login>,
+    pub login: Option<Credential>,
 }
 
-#[derive(Clone, Debug)]
+/// What a login is made from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Credential {
+    Password(Login),
+    Token(Box<TokenConfig>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OutgoingTls {
     /// The key store, to show to a peer that asks. It has no `client_auth`.
     pub own: Option<TlsConfig>,
@@ -65,31 +72,30 @@ pub(super) fn outgoing_tls(values: &Scoped<'_>) -> Result<OutgoingTls, String> {
     Ok(OutgoingTls { own, authorities: tls::trust_store(values)?, checks_name, suites })
 }
 
-fn login(values: &Scoped<'_>, name: &str) -> Result<Login, String> {
-    let mechanism = Mechanism::named(name).ok_or_else(|| {
-        format!("the mechanism {name:.20} is not PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
-    })?;
+fn login(values: &Scoped<'_>, name: &str) -> Result<Credential, String> {
+    let mechanism = Mechanism::named(name)
+        .ok_or_else(|| format!("the mechanism {name:.20} is not {}", Mechanism::NAMES))?;
     let own = format!("{}.{SASL_JAAS_CONFIG}", name.to_ascii_lowercase());
     let key = format!("listener.name.{}.{own}", values.listener.to_ascii_lowercase());
-    let missing = || format!("{key} needs a username and a password, to log in to other nodes");
-    let text = &values.of_mechanism(mechanism, SASL_JAAS_CONFIG).ok_or_else(missing)?.value;
-    jaas_login(mechanism, &key, text, missing)
+    let missing = format!(
+        "{key} needs a username and a password, to log in to other nodes; \
+         or give them in the KafkaServer section of a JAAS file"
+    );
+    let module = login_module::of_listener(values, mechanism).map_err(|(_, why)| why)?;
+    credential(values, mechanism, module.as_ref())?.ok_or(missing)
 }
 
-/// The user and the password in `text`, which is the value of `key`.
-pub(super) fn jaas_login(
+/// `None` if the mechanism needs a username and a password, and `module` lacks one.
+pub(super) fn credential(
+    values: &Scoped<'_>,
     mechanism: Mechanism,
-    key: &str,
-    text: &str,
-    missing: impl Fn() -> String,
-) -> Result<Login, String> {
-    let module = jaas::parse(text).map_err(|why| format!("{key}: {why}"))?;
-    let option = |wanted: &str| match module.options.iter().rfind(|(key, _)| key == wanted) {
-        Some((_, value)) if value.contains("${") => {
-            Err(format!("{key}: {wanted} holds a placeholder, and those are not expanded"))
-        }
-        Some((_, value)) if !value.is_empty() => Ok(value.clone()),
-        _ => Err(missing()),
-    };
-    Ok(Login { mechanism, user: option("username")?, password: Hidden(option("password")?) })
+    module: Option<&Found>,
+) -> Result<Option<Credential>, String> {
+    if mechanism == Mechanism::OAuthBearer {
+        return Ok(Some(Credential::Token(Box::new(oauth::token(values, module)?))));
+    }
+    let Some(module) = module else { return Ok(None) };
+    let option = |name| module.option(name).map_err(|(_, why)| why);
+    let both = option("username")?.zip(option("password")?);
+    Ok(both.map(|(user, password)| Credential::Password(Login::new(mechanism, user, password))))
 }

@@ -27,6 +27,24 @@ pub(super) fn read(path: &Path, max_bytes: u64) -> io::Result<Option<Vec<u8>>> {
     Ok((len as u64 <= max_bytes).then_some(bytes))
 }
 
+/// The text of a file that a setting names. The error begins with its path.
+pub(super) fn read_text(path: &Path) -> Result<String, String> {
+    const MAX_BYTES: u64 = 1 << 20;
+    let text = || {
+        let bytes = read(path, MAX_BYTES).map_err(|error| error.to_string())?;
+        Ok(decode(&bytes.ok_or("it is larger than 1 MiB")?)?)
+    };
+    text().map_err(|why: String| format!("{}: {why}", path.display()))
+}
+
+/// Decoded text that is all one value, without the line ending that an editor or `echo` adds.
+pub(super) fn whole_value(text: &str) -> Result<String, &'static str> {
+    match text.contains(char::REPLACEMENT_CHARACTER) {
+        true => Err(NOT_UTF8),
+        false => Ok(trim(text).to_owned()),
+    }
+}
+
 /// Decodes a file as UTF-8, or as its byte-order mark says. [`parse`] finds what did not decode.
 pub(super) fn decode(bytes: &[u8]) -> Result<String, &'static str> {
     let (text, ..) = encoding_rs::UTF_8.decode(bytes);

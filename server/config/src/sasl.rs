@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::finding::Report;
-use super::jaas;
 use super::keys::*;
 use super::layers::{Entry, Origin};
+use super::login_module::{self, Fault};
+use super::oauth::{self, ValidatorConfig};
 use super::registry::Key;
 use super::scoped::Scoped;
 use super::setting::{Hidden, items};
 use super::users::Mechanism;
-
-const PLAIN_MODULE: &str = "org.apache.kafka.common.security.plain.PlainLoginModule";
 
 /// Keys with which Java code would decide who gets in.
 const PLUG_INS: [Key<String>; 2] = [SASL_SERVER_CALLBACK_HANDLER_CLASS, SASL_LOGIN_CLASS];
@@ -22,8 +21,10 @@ const PLUG_INS: [Key<String>; 2] = [SASL_SERVER_CALLBACK_HANDLER_CLASS, SASL_LOG
 pub struct SaslConfig {
     /// `sasl.enabled.mechanisms`, each with its `connections.max.reauth.ms`. Never empty.
     pub mechanisms: Vec<(Mechanism, Option<Duration>)>,
-    /// The `user_NAME` options of PLAIN's `sasl.jaas.config`.
+    /// The `user_NAME` options of PLAIN's login module.
     pub plain_users: BTreeMap<String, Hidden>,
+    /// Set if OAUTHBEARER is among the mechanisms.
+    pub tokens: Option<ValidatorConfig>,
     pub max_receive_bytes: usize,
     pub failure_delay: Duration,
 }
@@ -37,21 +38,21 @@ pub(super) fn resolve(
     read(values, origin, report).map_err(|(origin, why)| report.error(&origin, why)).ok()
 }
 
-type Fault = (Origin, String);
-
 fn read(values: &Scoped<'_>, origin: &Origin, report: &mut Report) -> Result<SaslConfig, Fault> {
     let listener = values.listener;
     let origin = values.find(SASL_ENABLED_MECHANISMS).map_or(origin, |entry| &entry.origin);
     let unusable = |what: &str| {
         let message = format!(
             "listeners cannot be honoured: {listener} would use {what}; set \
-             sasl.enabled.mechanisms to some of PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512"
+             sasl.enabled.mechanisms to some of {}",
+            Mechanism::NAMES
         );
         (origin.clone(), message)
     };
     let mut config = SaslConfig {
         mechanisms: Vec::new(),
         plain_users: BTreeMap::new(),
+        tokens: None,
         max_receive_bytes: values.get(SASL_SERVER_MAX_RECEIVE_SIZE),
         failure_delay: Duration::from_millis(
             values.layers.get(CONNECTION_FAILED_AUTHENTICATION_DELAY_MS),
@@ -60,26 +61,23 @@ fn read(values: &Scoped<'_>, origin: &Origin, report: &mut Report) -> Result<Sas
     for name in items(&values.get(SASL_ENABLED_MECHANISMS)) {
         let mechanism = Mechanism::named(name)
             .ok_or_else(|| unusable(&format!("{name:.20}, which this version lacks")))?;
-        let find = |key| values.of_mechanism(mechanism, key).or_else(|| values.find(key));
+        let is_plug_in = |entry: &&Entry| {
+            !oauth::is_built_in(&entry.value, &["OAuthBearerValidatorCallbackHandler"])
+        };
         if let Some(Entry { key, origin, .. }) =
-            PLUG_INS.into_iter().filter_map(find).find(|entry| !entry.value.is_empty())
+            PLUG_INS.into_iter().filter_map(|key| values.find_for(mechanism, key)).find(is_plug_in)
         {
             let message = format!("{key} cannot be honoured: Java plug-ins cannot be loaded");
             return Err((origin.clone(), message));
         }
-        if mechanism == Mechanism::Plain {
-            let entry = values.of_mechanism(mechanism, SASL_JAAS_CONFIG).ok_or_else(|| {
-                let prefix = format!("listener.name.{}", listener.to_ascii_lowercase());
-                let message =
-                    format!("{listener} has no PLAIN users: set {prefix}.plain.sasl.jaas.config");
-                (origin.clone(), message)
-            })?;
-            config.plain_users = plain_users(&entry.value)
-                .map_err(|why| (entry.origin.clone(), format!("{}: {why}", entry.key)))?;
+        match mechanism {
+            Mechanism::Plain => config.plain_users = plain_users(values, origin)?,
+            Mechanism::OAuthBearer => {
+                config.tokens = Some(oauth::validator(values, origin, report)?);
+            }
+            Mechanism::ScramSha256 | Mechanism::ScramSha512 => {}
         }
-        let key = CONNECTIONS_MAX_REAUTH_MS;
-        let own = values.of_mechanism(mechanism, key);
-        let lifetime_ms = own.map_or_else(|| values.get(key), |entry| key.read(Some(&entry.value)));
+        let lifetime_ms = values.get_for(mechanism, CONNECTIONS_MAX_REAUTH_MS);
         let lifetime = lifetime_ms.filter(|&ms| ms > 0).map(Duration::from_millis);
         config.mechanisms.push((mechanism, lifetime));
     }
@@ -93,24 +91,33 @@ fn read(values: &Scoped<'_>, origin: &Origin, report: &mut Report) -> Result<Sas
     Ok(config)
 }
 
-fn plain_users(text: &str) -> Result<BTreeMap<String, Hidden>, String> {
-    let module = jaas::parse(text)?;
-    if module.class != PLAIN_MODULE {
-        return Err(format!("the login module must be {PLAIN_MODULE}"));
+fn plain_users(values: &Scoped<'_>, origin: &Origin) -> Result<BTreeMap<String, Hidden>, Fault> {
+    let (listener, class) = (values.listener, login_module::class_of(Mechanism::Plain));
+    let found = login_module::of_listener(values, Mechanism::Plain)?.ok_or_else(|| {
+        let message = format!(
+            "{listener} has no PLAIN users: set listener.name.{}.plain.sasl.jaas.config, or put \
+             {class} in the KafkaServer section of a JAAS file",
+            listener.to_ascii_lowercase()
+        );
+        (origin.clone(), message)
+    })?;
+    if found.module.class != class {
+        return Err(found.fault(&format!("the login module must be {class}")));
     }
     let mut users = BTreeMap::new();
-    for (number, (key, password)) in (1..).zip(module.options) {
+    for (number, (key, password)) in (1..).zip(&found.module.options) {
         let Some(name) = key.strip_prefix("user_") else { continue };
         if name.is_empty() || password.is_empty() {
-            return Err(format!("option {number} has an empty name or password"));
+            return Err(found.fault(&format!("option {number} has an empty name or password")));
         }
         if password.contains("${") {
-            return Err(format!("option {number} holds a placeholder, and those are not expanded"));
+            let why = format!("option {number} holds a placeholder that nothing fills in");
+            return Err(found.fault(&why));
         }
-        users.insert(name.to_owned(), Hidden(password));
+        users.insert(name.to_owned(), Hidden(password.clone()));
     }
     if users.is_empty() {
-        return Err("it has no user_NAME=\"PASSWORD\"".into());
+        return Err(found.fault("it has no user_NAME=\"PASSWORD\""));
     }
     Ok(users)
 }

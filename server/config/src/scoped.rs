@@ -40,6 +40,22 @@ impl<'a> Scoped<'a> {
         }
     }
 
+    /// Like [`find`](Self::find), where the mechanism's own entry comes first.
+    pub fn find_for<T>(&self, mechanism: Mechanism, key: Key<T>) -> Option<&'a Entry> {
+        match self.of_mechanism(mechanism, key) {
+            Some(entry) => entry.sets(key.setting).then_some(entry),
+            None => self.find(key),
+        }
+    }
+
+    /// The value of a key for one mechanism, or its default.
+    pub fn get_for<T: Value>(&self, mechanism: Mechanism, key: Key<T>) -> T {
+        match self.of_mechanism(mechanism, key) {
+            Some(entry) => key.read(Some(&entry.value)),
+            None => self.get(key),
+        }
+    }
+
     /// The value of a key, or its default.
     pub fn get<T: Value>(&self, key: Key<T>) -> T {
         match self.own(key) {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::finding::Report;
-use super::keys::{CONFIG_PROVIDERS, HTTP_LISTENER, NODE_ID};
+use super::keys::{HTTP_LISTENER, NODE_ID};
 use super::layers::{Entry, Layers, Origin, Source};
 use super::setting::{Kind, Setting, Status, literal_hint};
 use super::{registry, stakes, suggest};
@@ -12,7 +12,6 @@ use super::{registry, stakes, suggest};
 /// broker's, and those of single listeners.
 pub(super) fn screen(entries: Vec<Entry>, report: &mut Report) -> Layers {
     let last: HashMap<&str, &Entry> = entries.iter().map(|e| (e.key.as_str(), e)).collect();
-    let has_providers = last.get(CONFIG_PROVIDERS.name()).is_some_and(|it| !it.value.is_empty());
     let mut layers = Layers::default();
     let mut after_secret = false;
     for entry in &entries {
@@ -35,11 +34,6 @@ pub(super) fn screen(entries: Vec<Entry>, report: &mut Report) -> Layers {
             note_hidden(entry, winner, parsed.as_ref().err(), report);
         } else {
             match &parsed {
-                // Taken literally, it would be a password that anyone can read in the file.
-                Ok(value) if has_providers && setting.is_sensitive() && value.contains("${") => {
-                    let why = "config.providers are not loaded, so placeholders are not expanded";
-                    report.refuse(entry, why);
-                }
                 Ok(value) => judge(entry, value, setting, status, report),
                 Err(why) => report.error(origin, why.clone()),
             }

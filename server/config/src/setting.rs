@@ -274,16 +274,24 @@ impl Setting {
 
     /// Like [`parse`](Self::parse), where an empty value does not unset the key.
     pub(crate) fn parse_given(&self, key: &str, value: &str) -> Result<String, String> {
-        let checked = match (self.canonical(value), self.rule) {
-            (None, _) => Err(self.expected()),
-            (Some(plain), Some(rule)) => rule(&plain).map(|()| plain).map_err(str::to_owned),
-            (Some(plain), None) => Ok(plain),
-        };
-        checked.map_err(|expected| {
+        self.check(value).map_err(|expected| {
             let shown: String = self.shown(value).chars().take(200).collect();
             let hint = literal_hint(value).map_or(String::new(), |hint| format!(" ({hint})"));
             format!("{key} must be {expected}, not `{shown}`{hint}")
         })
+    }
+
+    /// What was expected, if `value` is not that.
+    pub(crate) fn unmet_by(&self, value: &str) -> Option<String> {
+        self.check(value).err().filter(|_| !value.is_empty())
+    }
+
+    fn check(&self, value: &str) -> Result<String, String> {
+        match (self.canonical(value), self.rule) {
+            (None, _) => Err(self.expected()),
+            (Some(plain), Some(rule)) => rule(&plain).map(|()| plain).map_err(str::to_owned),
+            (Some(plain), None) => Ok(plain),
+        }
     }
 
     /// Checks a value from a request, which is to be stored, and returns its plain spelling.
@@ -363,7 +371,7 @@ pub(super) fn literal_hint(value: &str) -> Option<&'static str> {
     } else if value.contains(" #") || value.contains("\t#") {
         Some("a comment needs a line of its own")
     } else if value.contains("${") {
-        Some("placeholders are not expanded")
+        Some("placeholders need config.providers, and work only at start-up")
     } else {
         None
     }

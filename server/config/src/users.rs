@@ -18,26 +18,32 @@ pub enum Mechanism {
     ScramSha256,
     /// The same with SHA-512.
     ScramSha512,
+    /// RFC 7628.
+    OAuthBearer,
 }
 
 impl Mechanism {
+    /// All of them, for messages.
+    pub(crate) const NAMES: &str = "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER";
+
     /// As settings and the protocol spell it.
     pub fn name(self) -> &'static str {
         match self {
             Mechanism::Plain => "PLAIN",
             Mechanism::ScramSha256 => "SCRAM-SHA-256",
             Mechanism::ScramSha512 => "SCRAM-SHA-512",
+            Mechanism::OAuthBearer => "OAUTHBEARER",
         }
     }
 
     /// The mechanism of that name.
     pub fn named(name: &str) -> Option<Mechanism> {
-        let all = [Mechanism::Plain, Mechanism::ScramSha256, Mechanism::ScramSha512];
-        all.into_iter().find(|it| it.name() == name)
+        use Mechanism::*;
+        [Plain, ScramSha256, ScramSha512, OAuthBearer].into_iter().find(|it| it.name() == name)
     }
 }
 
-/// What a client logs in with.
+/// What a client logs in with. For OAUTHBEARER the password is the token, and the user may be empty.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Login {
     pub mechanism: Mechanism,
@@ -52,7 +58,7 @@ impl Login {
     }
 }
 
-/// An item of `tailrace.scram.bootstrap.users`. Its mechanism is not PLAIN.
+/// An item of `tailrace.scram.bootstrap.users`. Its mechanism is one of SCRAM.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FirstUser {
     pub name: String,
@@ -72,7 +78,7 @@ pub(super) fn first_users(mut list: &str) -> Option<Vec<FirstUser>> {
     let mut users = Vec::new();
     while !list.is_empty() {
         let (mechanism, mut rest) = list.split_once("=[")?;
-        let mechanism = Mechanism::named(mechanism).filter(|&it| it != Mechanism::Plain)?;
+        let mechanism = Mechanism::named(mechanism).filter(|it| it.name().starts_with("SCRAM"))?;
         let (mut name, mut password, mut iterations) = (None, None, *SCRAM_ITERATIONS.start());
         loop {
             let (key, tail) = rest.split_once('=')?;

@@ -29,7 +29,7 @@ pub struct SaslExchange {
 
 impl SaslExchange {
     /// What to send. After a failure, that is the last of the connection.
-    pub fn answer(
+    pub async fn answer(
         &mut self,
         session: &mut Session<'_>,
         credentials: &Credentials,
@@ -38,6 +38,7 @@ impl SaslExchange {
     ) -> Result<(Outgoing, Option<Failure>), Hangup> {
         let mut out = Outgoing::default();
         if self.is_raw {
+            session.prepare(&frame).await;
             let step = session.step(Instant::now(), &frame, credentials);
             if let Ok((answer, _)) = &step {
                 out.buffer().put_u32(answer.len() as u32);
@@ -71,6 +72,7 @@ impl SaslExchange {
             }
             ApiKey::SaslAuthenticate => {
                 let request: SaslAuthenticateRequest = decode(&frame)?;
+                session.prepare(&request.auth_bytes).await;
                 let step = session.step(Instant::now(), &request.auth_bytes, credentials);
                 let response = match &step {
                     Ok((answer, lifetime)) => SaslAuthenticateResponse::default()

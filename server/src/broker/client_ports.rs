@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use tailrace_config::{BrokerConfig, Listener};
 use tailrace_metadata::Endpoint;
+use tailrace_protocol::oauth::Validator;
 use tailrace_protocol::tls::Acceptor;
 
 use super::error::Error;
@@ -19,7 +20,8 @@ impl ClientPorts {
     pub fn bind(config: &BrokerConfig) -> Result<ClientPorts, Error> {
         let bind = |it: &Listener| {
             let tls = it.tls.as_ref().map(|tls| Acceptor::load(&it.name, tls));
-            Bound::bind(it, tls.transpose().map_err(Error::new)?, config)
+            let tls = tls.transpose().map_err(Error::new)?;
+            Bound::bind(it, tls, Validator::of(it).map_err(Error::new)?, config)
                 .map_err(|cause| Error::during(format!("listen on {}:{}", it.host, it.port), cause))
         };
         let listeners: Vec<Bound> = config.listeners.iter().map(bind).collect::<Result<_, _>>()?;

@@ -94,7 +94,7 @@ impl ControllerPort {
         let socket = TcpListener::from_std(self.socket);
         let socket =
             socket.map_err(|cause| Error::during("serve the controller listener", cause))?;
-        self.admission.login.follow_key_files();
+        self.admission.login.follow_keys();
         tokio::spawn(accept(socket, Arc::new(self.admission), cluster.clone()));
         Ok(self.address)
     }

@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use tailrace_config::{AuthorizerConfig, Listener, SaslConfig, Settings};
 use tailrace_metadata::{CredentialChange, Credentials, Hidden, Operation};
+use tailrace_protocol::oauth::Validator;
 use tailrace_protocol::tls::Acceptor;
 use tailrace_quorum::{Cluster, Duplex};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -26,6 +27,7 @@ const MAX_LOGIN_FRAME_BYTES: usize = 16 << 10;
 pub struct PeerLogin {
     tls: Option<Arc<Acceptor>>,
     sasl: Option<SaslConfig>,
+    validator: Option<Arc<Validator>>,
     /// They count whatever the metadata says, since that is out of reach until there is a quorum.
     first_users: Vec<CredentialChange>,
     decoy_key: Hidden,
@@ -50,6 +52,7 @@ impl PeerLogin {
         Ok(PeerLogin {
             tls: tls.transpose().map_err(Error::new)?,
             sasl: sasl.clone(),
+            validator: Validator::of(listener).map_err(Error::new)?,
             first_users: first_credentials(&first_users).map_err(Error::new)?,
             decoy_key: Hidden(Uuid::new_v4().into_bytes().into()),
             // Until there is a quorum the ACLs may be missing, and everything would look uncovered.
@@ -60,9 +63,12 @@ impl PeerLogin {
     }
 
     /// Takes up renewed keys until the current runtime ends.
-    pub fn follow_key_files(&self) {
+    pub fn follow_keys(&self) {
         if let Some(acceptor) = self.tls.clone() {
             tokio::spawn(acceptor.follow_files());
+        }
+        if let Some(validator) = self.validator.clone() {
+            tokio::spawn(validator.follow_keys());
         }
     }
 
@@ -91,7 +97,8 @@ impl PeerLogin {
     ) -> Result<(), String> {
         let credentials =
             cluster.images().borrow().credentials().with(&self.first_users, &self.decoy_key);
-        let (mut session, mut exchange) = (Session::new(config), SaslExchange::default());
+        let mut session = Session::new(config, self.validator.clone());
+        let mut exchange = SaslExchange::default();
         let left = |_: io::Error| "it left before it had authenticated".to_owned();
         for _ in 0..MAX_LOGIN_FRAMES {
             let size = peer.stream.read_u32().await.map_err(left)? as usize;
@@ -101,7 +108,7 @@ impl PeerLogin {
             let mut frame = vec![0; size];
             peer.stream.read_exact(&mut frame).await.map_err(left)?;
             let level = cluster.feature_level();
-            let answered = exchange.answer(&mut session, &credentials, level, frame.into());
+            let answered = exchange.answer(&mut session, &credentials, level, frame.into()).await;
             let (out, failure) = answered.map_err(|hangup| hangup.to_string())?;
             if failure.is_some() {
                 sleep(config.failure_delay).await;

@@ -9,6 +9,8 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use tailrace_config::Settings;
 use tailrace_metadata::{FeatureLevel, NodeId};
+use tailrace_protocol::review::Review;
+use tailrace_protocol::tls::review_certificates;
 use tailrace_quorum::{Cluster, DataDirs, Setup, run_controller};
 use tailrace_runtime::{Alarm, Disk, Filesystem, ShardOptions, choose_cores};
 use tailrace_tiering::Access;
@@ -38,6 +40,11 @@ pub fn run(options: Options, caller: &Caller, alarm: &Alarm) -> Result<(), Error
     let config = settings.broker();
     let node = NodeId(config.node_id);
     settings.findings().iter().for_each(|finding| tracing::warn!("{finding}"));
+    // The other nodes' settings decide, so these do not stop the start.
+    let mut review = Review::default();
+    review_certificates(&settings, &mut review);
+    review.errors.iter().for_each(|line| tracing::error!("{line}"));
+    review.warnings.iter().for_each(|line| tracing::warn!("{line}"));
 
     // Cores and ports come before the directories, so that a start which lacks one writes nothing.
     let cores = choose_cores(config.cores.as_deref()).map_err(Error::new)?;

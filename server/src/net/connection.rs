@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use tailrace_protocol::oauth::Validator;
 use tokio::time::{sleep, timeout};
 
 use super::close::Close;
@@ -37,10 +38,12 @@ pub struct Peer {
     pub principal: Option<Arc<str>>,
     /// Set on a listener with TLS or SASL.
     pub slot: Option<HandshakeSlot>,
+    /// Set on a listener with OAUTHBEARER.
+    pub validator: Option<Arc<Validator>>,
 }
 
 pub async fn serve(shared: &Shared, link: Link, peer: Peer) {
-    let Peer { address: peer, listener, principal, slot } = peer;
+    let Peer { address: peer, listener, principal, slot, validator } = peer;
     let (context, config) = (&shared.context, shared.context.node.settings.broker());
     let Some(own) = config.listeners.iter().find(|it| *it.name == *listener) else {
         return tracing::error!("closing the connection from {peer}: {listener} is no listener");
@@ -58,7 +61,7 @@ pub async fn serve(shared: &Shared, link: Link, peer: Peer) {
         config.socket_request_max_bytes,
     );
     let client = Client::new(listener, peer.ip(), principal, link.is_encrypted());
-    let sasl = own.sasl.as_ref().map(|config| Sasl::new(Session::new(config), &deleted));
+    let sasl = own.sasl.as_ref().map(|config| Sasl::new(Session::new(config, validator), &deleted));
     // Without SASL, the client has finished its handshake already.
     let slot = slot.filter(|_| own.sasl.is_some());
     let mut requests = Requests::new(shared, &watchdog, frames, client, sasl, slot);

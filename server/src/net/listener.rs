@@ -12,6 +12,7 @@ use futures_util::future::join_all;
 use rustls::ServerConnection;
 use tailrace_config::{BrokerConfig, Listener};
 use tailrace_metadata::Endpoint;
+use tailrace_protocol::oauth::Validator;
 use tailrace_protocol::tls::{Acceptor, Handshakes, linger};
 use tailrace_runtime::{Alarm, LogLimit, Port, ShardHandle, Socket, host_name};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
@@ -47,6 +48,7 @@ pub struct Bound {
     pub advertised: Endpoint,
     tls: Option<Arc<Acceptor>>,
     has_sasl: bool,
+    validator: Option<Arc<Validator>>,
 }
 
 /// Binds to the address that a listener's `host` stands for. An empty one is every interface. It blocks.
@@ -63,6 +65,7 @@ impl Bound {
     pub fn bind(
         listener: &Listener,
         tls: Option<Acceptor>,
+        validator: Option<Arc<Validator>>,
         config: &BrokerConfig,
     ) -> io::Result<Bound> {
         let (send, receive) = (config.socket_send_buffer_bytes, config.socket_receive_buffer_bytes);
@@ -81,6 +84,7 @@ impl Bound {
             advertised: Endpoint { listener: listener.name.clone(), host, port },
             tls: tls.map(Arc::new),
             has_sasl: listener.sasl.is_some(),
+            validator,
         })
     }
 
@@ -171,6 +175,9 @@ async fn accept(
     if let Some(acceptor) = &bound.tls {
         tasks.spawn(acceptor.clone().follow_files());
     }
+    if let Some(validator) = &bound.validator {
+        tasks.spawn(validator.clone().follow_keys());
+    }
     loop {
         let accepted = tokio::select! {
             accepted = socket.accept() => accepted,
@@ -209,7 +216,8 @@ async fn accept(
         };
         // At max.connections this one waits, and the rest stay in the kernel's backlog.
         let seat = lobby.seats.clone().acquire_owned().await.map_err(io::Error::other)?;
-        let peer = Peer { address, listener: listener.clone(), principal: None, slot };
+        let validator = bound.validator.clone();
+        let peer = Peer { address, listener: listener.clone(), principal: None, slot, validator };
         match bound.tls.clone() {
             Some(tls) => _ = tasks.spawn(lobby.clone().secure(tls, stream, peer, (seat, place))),
             None => lobby.hand_over(stream, None, peer, (seat, place)).await?,

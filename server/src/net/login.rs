@@ -61,7 +61,9 @@ pub async fn log_in(
             is_bare = is_bare || screen(&frame)?;
             let (out, failure) = {
                 let image = &context.shard.catalog().image;
-                exchange.answer(session, image.credentials(), image.feature_level(), frame)?
+                let (credentials, level) = (image.credentials(), image.feature_level());
+                // Boxed, or every idle connection would have room for it.
+                Box::pin(exchange.answer(session, credentials, level, frame)).await?
             };
             if let Some(failure) = failure {
                 return Ok(Err((out, failure)));

@@ -2,6 +2,7 @@
 //!
 //! The fixtures hold one throwaway RSA key and its self-signed certificate, as keytool 17 and
 //! OpenSSL 3 write them. The stores open with `test-store`, and the PEM key with `test-key`.
+//! `keytool.jks` opens with `test-störe`, and its key with `test-key`.
 
 use std::os::unix::fs::PermissionsExt;
 
@@ -16,7 +17,7 @@ const PASSWORD: &str = "ssl.keystore.password";
 const CERTIFICATE: &str = include_str!("fixtures/certificate.pem");
 const ENCRYPTED_KEY: &str = include_str!("fixtures/encrypted-key.pem");
 
-fn fixture(name: &str) -> String {
+pub fn fixture(name: &str) -> String {
     format!("{}/e2e/tls/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))
 }
 
@@ -27,6 +28,14 @@ fn pkcs12_from_keytool_and_openssl_is_read_whatever_the_type_says() {
         let broker = start(&pki.settings(&[(LOCATION, &fixture(name)), (PASSWORD, "test-store")]));
         assert!(connects(broker.address(), &client_config(CERTIFICATE, None, ALL_VERSIONS)));
     }
+}
+
+#[test]
+fn jks_key_may_have_a_password_of_its_own() {
+    let (pki, store) = (Pki::new(), fixture("keytool.jks"));
+    let more = [(LOCATION, &*store), (PASSWORD, "test-störe"), ("ssl.key.password", "test-key")];
+    let broker = start(&pki.settings(&more));
+    assert!(connects(broker.address(), &client_config(CERTIFICATE, None, ALL_VERSIONS)));
 }
 
 #[test]
@@ -83,9 +92,12 @@ fn unusable_keys_stop_the_start_with_one_line() {
     let mismatched = pki.write("mismatched", pki.issue("a").key + &pki.issue("b").certificate);
     let encrypted = pki.write("encrypted", format!("{ENCRYPTED_KEY}{CERTIFICATE}"));
     let (keyless, junk) = (pki.write("keyless", CERTIFICATE), pki.write("junk", "hunter2"));
-    let (p12, jks) = (fixture("keytool.p12"), fixture("trust.jks"));
-    let keytool = format!("keytool -importkeystore -srckeystore {jks} -destkeystore {jks}.p12");
-    let cases: [(&[(&str, &str)], &str); 11] = [
+    let (p12, jks, trust) = (fixture("keytool.p12"), fixture("keytool.jks"), fixture("trust.jks"));
+    let cut = pki.write("cut", &std::fs::read(&trust).unwrap()[..100]);
+    let unreadable =
+        pki.write("unreadable", "-----BEGIN CERTIFICATE-----AAAA-----END CERTIFICATE-----");
+    let (opens, jceks) = ((PASSWORD, "test-störe"), pki.write("jceks", [0xce; 40]));
+    let cases: [(&[(&str, &str)], &str); 17] = [
         (&[(LOCATION, "/no/such/file")], "ssl.keystore.location=/no/such/file: No such file"),
         (&[(LOCATION, &expired)], "\"CN=old\" expired on Jan  1 00:00:00 2001"),
         (&[(LOCATION, &mismatched)], "the key does not match the certificate of \"CN=b\""),
@@ -94,9 +106,15 @@ fn unusable_keys_stop_the_start_with_one_line() {
         (&[(LOCATION, &p12)], "needs ssl.keystore.password"),
         (&[(LOCATION, &p12), (PASSWORD, "hunter2")], "ssl.keystore.password is wrong"),
         (&[(LOCATION, &keyless)], "no private key"),
-        (&[(LOCATION, &junk)], "neither PEM nor PKCS12"),
-        (&[(LOCATION, &jks)], &keytool),
-        (&[REQUIRED, ("ssl.truststore.location", &jks)], &keytool),
+        (&[(LOCATION, &junk)], "is not JKS, PKCS12 or PEM"),
+        (&[(LOCATION, &jks)], "needs ssl.keystore.password"),
+        (&[(LOCATION, &jks), (PASSWORD, "hunter2")], "ssl.keystore.password is wrong"),
+        (&[(LOCATION, &jks), opens], "its key needs ssl.key.password"),
+        (&[(LOCATION, &jks), opens, ("ssl.key.password", "hunter2")], "ssl.key.password is wrong"),
+        (&[(LOCATION, &trust), (PASSWORD, "test-store")], "no private key"),
+        (&[REQUIRED, ("ssl.truststore.location", &cut)], "cannot be read as JKS"),
+        (&[REQUIRED, ("ssl.truststore.location", &unreadable)], "malformed"),
+        (&[(LOCATION, &jceks)], "keytool -importkeystore"),
     ];
     for (settings, why) in cases {
         let builder = Broker::builder().data_dir(pki.directory().join("data"));
@@ -106,19 +124,6 @@ fn unusable_keys_stop_the_start_with_one_line() {
         assert!(error.starts_with("listener SSL cannot use ") && error.contains(why), "{error}");
         assert!(error.lines().count() == 1 && !error.contains("hunter2"), "{error}");
     }
-}
-
-#[test]
-fn client_certificate_in_the_trust_store_stops_the_start() {
-    let (pki, directory) = (Pki::new(), tempfile::tempdir().unwrap());
-    let pinned = pki.issue("ann").pem();
-    let pinned = pki.write("pinned.pem", &pinned[pinned.find("-----BEGIN CERTIFICATE").unwrap()..]);
-    let more = [("ssl.client.auth", "required"), ("ssl.truststore.location", &*pinned)];
-    let builder = tailrace_server::Broker::builder().data_dir(directory.path());
-    let builder =
-        pki.settings(&more).into_iter().fold(builder, |it, (key, value)| it.set(key, value));
-    let error = builder.start().unwrap_err().to_string();
-    assert!(error.contains("CN=ann") && error.contains("is not an authority"), "{error}");
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod clients;
 mod keys;
 mod limits;
 mod renewal;
+mod usual;
 
 use std::path::Path;
 

@@ -54,8 +54,9 @@ pub(crate) const FOREIGN: &[(&str, &[&str])] = &[
     ("tiered storage is built in, and reads only those of a plug-in's keys that name and open the store", &[
         "rsm.config.*",
     ]),
+    ("it counts only at start-up, for a provider that config.providers names", &["config.providers.*"]),
     ("it is for a Java plug-in, and none is loaded", &[
-        "config.providers.*", "rlmm.config.*", "remote.log.metadata.topic.*",
+        "rlmm.config.*", "remote.log.metadata.topic.*",
         "remote.log.metadata.common.client.*", "metrics.jmx.*", "metrics.context.*",
         "kafka.csv.metrics.*", "cruise.control.*",
     ]),

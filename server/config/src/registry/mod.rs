@@ -9,6 +9,7 @@ mod foreign;
 mod health;
 mod honoured;
 mod key;
+mod oauth;
 mod replication;
 mod rules;
 mod runtime;
@@ -41,7 +42,7 @@ macro_rules! register {
     };
 }
 register! {
-    honoured, upkeep, replication, tiering, health, tls, sasl, security, storage, cluster,
+    honoured, upkeep, replication, tiering, health, tls, sasl, oauth, security, storage, cluster,
     coordinators, runtime
 }
 
@@ -104,6 +105,11 @@ pub(super) fn per_listener(key: &str) -> Option<(&str, &'static Setting)> {
         })
     };
     Some((listener, broker_key(rest).or_else(per_mechanism)?))
+}
+
+/// Looks up a broker key, with or without a listener's prefix.
+pub(super) fn any_broker_key(key: &str) -> Option<&'static Setting> {
+    per_listener(key).map(|(_, setting)| setting).or_else(|| broker_key(key))
 }
 
 /// Why a key that Kafka 4.4 does not declare either has no effect, if we recognise it.

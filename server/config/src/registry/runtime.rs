@@ -1,6 +1,6 @@
 //! Settings for the Java broker's machinery, and for metrics and quotas.
 
-use super::key::{Key, settings};
+use super::key::settings;
 use crate::setting::{boolean, class, int, list, long, string};
 
 settings! {
@@ -31,7 +31,6 @@ settings! {
 
     "Java plug-ins", NoEffect("Java plug-ins cannot be loaded") => {
         class("client.quota.callback.class", "");
-        pub CONFIG_PROVIDERS: Key<String> = list("config.providers", "").cluster_wide();
         list("kafka.metrics.reporters", "");
         list("metric.reporters", "org.apache.kafka.common.metrics.JmxReporter").cluster_wide();
         string("replica.selector.class", "");

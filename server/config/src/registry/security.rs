@@ -20,6 +20,11 @@ settings! {
             .help("The mechanism for the controller's listener, if it has SASL. A lone broker does not use it.");
     }
 
+    "Config providers", Honoured => {
+        pub CONFIG_PROVIDERS: Key<String> = list("config.providers", "").cluster_wide()
+            .help("The names of [the providers](../guide/secrets.md) that fill in placeholders. Each needs `config.providers.NAME.class`.");
+    }
+
     "Authentication and authorisation", Refused("this version has no Java plug-ins") => {
         class("principal.builder.class", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder").per_broker();
         string("security.providers", "");

@@ -8,30 +8,30 @@ const STORE_TYPES: &[&str] = &["JKS", "PKCS12", "PEM"];
 settings! {
     "TLS", Honoured => {
         pub SSL_KEYSTORE_LOCATION: Key<String> = string("ssl.keystore.location", "").per_broker()
-            .help("A PEM or PKCS12 file with the broker's key and certificates. It is loaded again when it changes.");
+            .help("A JKS, PKCS12 or PEM file with the broker's key and certificates. It is loaded again when it changes.");
         pub SSL_KEYSTORE_TYPE: Key<String> =
             string("ssl.keystore.type", "JKS").of(STORE_TYPES).any_case().per_broker()
-            .help("The file's content decides how it is read, whichever of these is set. A true JKS file is refused.");
+            .help("The file's content decides how it is read, whichever of these is set.");
         pub SSL_ENDPOINT_IDENTIFICATION_ALGORITHM: Key<String> =
             string("ssl.endpoint.identification.algorithm", "https").per_broker()
             .help("Empty turns off the check that another node's certificate names its host.");
         pub SSL_KEYSTORE_PASSWORD: Key<String> = password("ssl.keystore.password").per_broker()
-            .help("Opens a PKCS12 key store.");
+            .help("Opens a JKS or PKCS12 key store.");
         pub SSL_KEYSTORE_KEY: Key<String> = password("ssl.keystore.key").per_broker()
             .help("The broker's key as PEM text, in place of a file.");
         pub SSL_KEYSTORE_CERTIFICATE_CHAIN: Key<String> =
             password("ssl.keystore.certificate.chain").per_broker()
             .help("The certificates for `ssl.keystore.key` as PEM text, the broker's own first.");
         pub SSL_KEY_PASSWORD: Key<String> = password("ssl.key.password").per_broker()
-            .help("Opens an encrypted PEM key.");
+            .help("Opens an encrypted PEM key, or a JKS key whose password is not its store's.");
         pub SSL_TRUSTSTORE_LOCATION: Key<String> =
             string("ssl.truststore.location", "").per_broker()
-            .help("A PEM or PKCS12 file with the authorities that sign client certificates. It is loaded again when it changes.");
+            .help("A JKS, PKCS12 or PEM file with the authorities and the single certificates to trust. It is loaded again when it changes.");
         pub SSL_TRUSTSTORE_TYPE: Key<String> =
             string("ssl.truststore.type", "JKS").of(STORE_TYPES).any_case().per_broker()
             .help("As `ssl.keystore.type`.");
         pub SSL_TRUSTSTORE_PASSWORD: Key<String> = password("ssl.truststore.password").per_broker()
-            .help("Opens a PKCS12 trust store.");
+            .help("Opens a JKS or PKCS12 trust store.");
         pub SSL_TRUSTSTORE_CERTIFICATES: Key<String> =
             password("ssl.truststore.certificates").per_broker()
             .help("The authorities as PEM text, in place of a file.");

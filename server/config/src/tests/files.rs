@@ -74,7 +74,7 @@ fn every_bad_value_is_reported_with_file_and_line() {
 fn shell_syntax_in_a_value_is_explained_and_never_becomes_a_path() {
     assert_has(&errors("num.partitions=3 # enough"), "a comment needs a line of its own");
     assert_has(&errors("log.dirs=\"/data\""), "quotes are part of the value");
-    assert_has(&errors("log.dirs=${env:DATA}"), "placeholders are not expanded");
+    assert_has(&errors("log.dirs=${env:DATA}"), "needs env in config.providers");
 }
 
 #[test]

@@ -1,11 +1,14 @@
 //! Tests through [`Settings`], as the server and `config check` use it.
 
+mod container;
 mod dropped;
 mod files;
 mod listeners;
 mod live;
 mod manual;
+mod oauth;
 mod peers;
+mod providers;
 mod refusals;
 mod registry;
 mod sasl;

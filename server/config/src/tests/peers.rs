@@ -1,6 +1,6 @@
 use super::*;
 use crate::SecurityProtocol::{Plaintext, SaslPlaintext, SaslSsl};
-use crate::{Login, Mechanism};
+use crate::{Credential, Login, Mechanism};
 
 const FILE: &str = "listeners=IN://:9092,SASL_PLAINTEXT://:9094
 listener.security.protocol.map=IN:SASL_PLAINTEXT,C:SASL_SSL
@@ -53,7 +53,7 @@ fn login_comes_from_the_jaas_entry_of_the_listener_and_mechanism() {
     let good = "username=ann password=\"hunter2\"";
     assert_eq!(
         login(good, "SCRAM-SHA-256"),
-        Ok(Login::new(Mechanism::ScramSha256, "ann", "hunter2"))
+        Ok(Credential::Password(Login::new(Mechanism::ScramSha256, "ann", "hunter2")))
     );
     for (options, mechanism, why) in [
         (good, "PLAIN", "listener.name.c.plain.sasl.jaas.config needs a username"),

@@ -49,7 +49,7 @@ fn what_cannot_be_enforced_stops_the_start() {
     for (more, why) in [
         ("", "would use GSSAPI"),
         ("sasl.enabled.mechanisms=", "would use no mechanism"),
-        ("sasl.enabled.mechanisms=SCRAM-SHA-256,OAUTHBEARER", "would use OAUTHBEARER"),
+        ("sasl.enabled.mechanisms=SCRAM-SHA-256,GSSAPI", "would use GSSAPI"),
         ("sasl.enabled.mechanisms=PLAIN", "set listener.name.in.plain.sasl.jaas.config"),
         (&format!("sasl.enabled.mechanisms=SCRAM-SHA-256\n{handler}"), "Java plug-ins"),
     ] {

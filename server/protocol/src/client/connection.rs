@@ -11,12 +11,12 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
 use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::{Request, StrBytes, VersionRange};
-use tailrace_config::Login;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 use super::codec::{correlate, decode_response, encode_request, frame_bytes};
+use super::credentials::Credentials;
 use super::error::ClientError;
 use super::sasl::{Carrier, log_in};
 use super::versions::spoken_versions;
@@ -57,7 +57,7 @@ pub struct Connection {
     /// What has been read and not yet received.
     buffer: BytesMut,
     api_versions: Vec<ApiVersion>,
-    renewal: Option<(Arc<Login>, Instant)>,
+    renewal: Option<(Arc<Credentials>, Instant)>,
 }
 
 impl Connection {
@@ -158,7 +158,7 @@ impl Connection {
         Ok(())
     }
 
-    pub(super) fn renewing(self, renewal: Option<(Arc<Login>, Instant)>) -> Self {
+    pub(super) fn renewing(self, renewal: Option<(Arc<Credentials>, Instant)>) -> Self {
         Self { renewal, ..self }
     }
 

@@ -11,6 +11,7 @@ use tokio::task::spawn_blocking;
 use tokio_rustls::TlsConnector;
 
 use super::connection::{Connection, Limits};
+use super::credentials::Credentials;
 use super::error::ClientError;
 use super::sasl::log_in;
 use super::stream::{Newcomer, Stream, Transport};
@@ -24,7 +25,7 @@ use super::trust::Stores;
 pub struct Dialer {
     protocol: SecurityProtocol,
     tls: Option<Tls>,
-    login: Option<Arc<Login>>,
+    login: Option<Arc<Credentials>>,
     limits: Limits,
 }
 
@@ -60,7 +61,7 @@ impl Dialer {
                 return Err(ClientError::Settings(format!("{} {verb} {what}", protocol.name())));
             }
         }
-        let (tls, login) = (tls.map(Tls::Fixed), login.map(Arc::new));
+        let (tls, login) = (tls.map(Tls::Fixed), login.map(Credentials::Fixed).map(Arc::new));
         Ok(Dialer { protocol, tls, login, limits: Limits::default() })
     }
 
@@ -85,6 +86,7 @@ impl Dialer {
 
     fn loading(Outgoing { protocol, tls, login }: Outgoing) -> Result<Dialer, String> {
         let stores = tls.map(Stores::load).transpose()?;
+        let login = login.map(Credentials::load).transpose()?;
         let (tls, login) = (stores.map(|it| Tls::Following(Arc::new(it))), login.map(Arc::new));
         Ok(Dialer { protocol, tls, login, limits: Limits::default() })
     }

@@ -75,8 +75,8 @@ pub enum ClientError {
     #[error("{0}")]
     Settings(String),
     /// One side rejected the other's certificate, or they share no cipher.
-    #[error("the TLS handshake failed")]
-    Tls(#[source] io::Error),
+    #[error("the TLS handshake failed: {}", crate::tls::failure::as_client(.0))]
+    Tls(io::Error),
     /// The broker refused the login, or did not prove that it knows the user.
     #[error("SASL authentication failed: {0}")]
     Authentication(String),

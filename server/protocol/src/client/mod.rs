@@ -6,6 +6,7 @@
 
 mod codec;
 mod connection;
+mod credentials;
 mod dialer;
 mod error;
 mod sasl;
@@ -23,4 +24,5 @@ pub use error::ClientError;
 pub use scram::salted_password;
 pub use stream::Stream;
 pub use tailrace_config::{ClientFile, Login, Mechanism, SecurityProtocol};
+pub(crate) use trust::Stores;
 pub use versions::spoken_versions;

@@ -11,6 +11,7 @@ use ring::rand::{SystemRandom, generate};
 use tailrace_config::{Login, Mechanism};
 use tokio::time::{Duration, Instant};
 
+use super::credentials::Credentials;
 use super::error::ClientError;
 use super::scram::Opening;
 
@@ -28,6 +29,17 @@ pub(super) trait Carrier {
 
 /// Returns when to do it again, if the broker gives the session a lifetime.
 pub(super) async fn log_in(
+    carrier: &mut impl Carrier,
+    credentials: &Credentials,
+) -> Result<Option<Instant>, ClientError> {
+    let outcome = exchange(carrier, &credentials.login().await?).await;
+    if let Err(ClientError::Authentication(_)) = outcome {
+        credentials.refused();
+    }
+    outcome
+}
+
+async fn exchange(
     carrier: &mut impl Carrier,
     login: &Login,
 ) -> Result<Option<Instant>, ClientError> {
@@ -48,10 +60,24 @@ pub(super) async fn log_in(
             step(carrier, format!("\0{}\0{}", login.user, login.password.0)).await?
         }
         Mechanism::ScramSha256 | Mechanism::ScramSha512 => scram(carrier, login).await?,
+        Mechanism::OAuthBearer => bearer(carrier, &login.password.0).await?,
     };
     let lifetime_ms = u64::try_from(last.session_lifetime_ms).ok().filter(|&ms| ms > 0);
     // The last fifth is for a request that is on its way.
     Ok(lifetime_ms.and_then(|ms| started.checked_add(Duration::from_millis(ms) / 5 * 4)))
+}
+
+async fn bearer(
+    carrier: &mut impl Carrier,
+    token: &str,
+) -> Result<SaslAuthenticateResponse, ClientError> {
+    let response = step(carrier, format!("n,,\x01auth=Bearer {token}\x01\x01")).await?;
+    // Kafka refuses a token with a challenge, and not with an error.
+    if !response.auth_bytes.is_empty() {
+        let said = String::from_utf8_lossy(&response.auth_bytes);
+        return Err(failed(format!("the broker says {said:?}")));
+    }
+    Ok(response)
 }
 
 async fn scram(

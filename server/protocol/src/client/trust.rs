@@ -2,22 +2,18 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::verify_server_cert_signed_by_trust_anchor;
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
+use rustls::ClientConfig;
 use rustls::sign::SingleCertAndKey;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
-use tailrace_config::{OutgoingTls, Store};
+use tailrace_config::OutgoingTls;
 
-use crate::tls::server_config::{Contents, blame, provider_of};
+use crate::tls::server_config::{Contents, blame, load_trust, provider_of};
 use crate::tls::store;
+use crate::tls::verifiers::ServerVerifier;
 
 /// What the key store and the trust store held at one moment.
 type Files = (Option<Contents>, Vec<u8>);
 
-pub(super) struct Stores {
+pub(crate) struct Stores {
     config: OutgoingTls,
     state: Mutex<State>,
 }
@@ -48,7 +44,7 @@ impl Stores {
         if let Err(why) = &renewed
             && state.complaint.as_ref() != Some(why)
         {
-            tracing::warn!("connections to other nodes keep their old TLS files: {why}");
+            tracing::warn!("connections to other hosts keep their old TLS files: {why}");
         }
         state.complaint = renewed.err();
         state.client.clone()
@@ -63,18 +59,13 @@ fn read(config: &OutgoingTls) -> Result<Files, String> {
 
 fn build(config: &OutgoingTls, (own, authorities): &Files) -> Result<Arc<ClientConfig>, String> {
     let (provider, versions) = provider_of(&config.suites);
-    let roots = roots(config.authorities.as_ref(), authorities)?;
+    let trust = load_trust(config.authorities.as_ref(), authorities, &provider)?;
+    let verifier = ServerVerifier { trust, checks_name: config.checks_name };
     let builder = ClientConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&versions)
-        .map_err(|error| error.to_string())?;
-    let builder = if config.checks_name {
-        builder.with_root_certificates(roots)
-    } else {
-        let algorithms = provider.signature_verification_algorithms;
-        builder
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(AnyName { roots, algorithms }))
-    };
+        .map_err(|error| error.to_string())?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
     Ok(Arc::new(match config.own.as_ref().zip(own.as_ref()) {
         Some((own, contents)) => {
             let (key, _) = contents.key(own, &provider).map_err(blame(&own.identity))?;
@@ -82,67 +73,4 @@ fn build(config: &OutgoingTls, (own, authorities): &Files) -> Result<Arc<ClientC
         }
         None => builder.with_no_client_auth(),
     }))
-}
-
-fn roots(store: Option<&Store>, bytes: &[u8]) -> Result<RootCertStore, String> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match store {
-        Some(store) => store::authorities(store, bytes).map_err(blame(store))?,
-        None => rustls_native_certs::load_native_certs().certs,
-    });
-    match store {
-        _ if !roots.is_empty() => Ok(roots),
-        Some(store) => Err(blame(store)("it holds no usable certificate".to_owned())),
-        None => Err("the system trusts no authority; set ssl.truststore.location".to_owned()),
-    }
-}
-
-/// Checks all of a broker's certificate but the names in it.
-#[derive(Debug)]
-struct AnyName {
-    roots: RootCertStore,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for AnyName {
-    fn verify_server_cert(
-        &self,
-        own: &CertificateDer<'_>,
-        chain: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        let own = ParsedCertificate::try_from(own)?;
-        verify_server_cert_signed_by_trust_anchor(
-            &own,
-            &self.roots,
-            chain,
-            now,
-            self.algorithms.all,
-        )?;
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        own: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, own, signed, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        own: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, own, signed, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
-    }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::{ServerConfig, ServerConnection};
-use tailrace_config::{Place, Settings, TlsConfig};
+use tailrace_config::{Place, TlsConfig};
 use tokio::net::TcpStream;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
@@ -19,12 +19,6 @@ const POLL: Duration = Duration::from_secs(1);
 
 /// Files that were refused are tried again this often, since a certificate may become valid.
 const RETRY_POLLS: u64 = 30;
-
-/// A line for each listener whose key store or trust store would stop the start. It blocks.
-pub fn unusable_keys(settings: &Settings) -> Vec<String> {
-    let listeners = settings.broker().listeners.iter();
-    listeners.filter_map(|it| Acceptor::load(&it.name, it.tls.as_ref()?).err()).collect()
-}
 
 pub struct Acceptor {
     listener: String,

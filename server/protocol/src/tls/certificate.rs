@@ -1,7 +1,11 @@
 //! What the broker reads from an X.509 certificate.
 
+use rustls::CertificateError;
+use rustls::pki_types::UnixTime;
 use x509_parser::asn1_rs::{Any, Tag, ToDer};
-use x509_parser::prelude::{ASN1Time, AttributeTypeAndValue, FromDer, X509Certificate};
+use x509_parser::prelude::{
+    ASN1Time, AttributeTypeAndValue, FromDer, GeneralName, X509Certificate,
+};
 
 /// The attributes that RFC 2253 has names for.
 const KEYWORDS: [(&str, &str); 9] = [
@@ -19,22 +23,35 @@ const KEYWORDS: [(&str, &str); 9] = [
 pub struct Certificate<'a>(X509Certificate<'a>);
 
 impl<'a> Certificate<'a> {
-    /// Whatever is trusted may sign for any principal, so a client's own certificate must not be.
-    pub fn check_authority(der: &[u8]) -> Result<(), String> {
-        let (_, it) = X509Certificate::from_der(der).map_err(|_| "a certificate is unusable")?;
-        // Version 1 has no way to say.
-        if it.is_ca() || it.version().0 == 0 {
-            return Ok(());
-        }
-        Err(format!(
-            "{:?} is not an authority; trust the one that signed it",
-            it.subject().to_string()
-        ))
-    }
-
     pub fn parse(der: &'a [u8]) -> Result<Certificate<'a>, String> {
         let parsed = X509Certificate::from_der(der);
         Ok(Certificate(parsed.map_err(|error| format!("a certificate is malformed ({error})"))?.1))
+    }
+
+    /// Whether it may sign for others. Version 1 cannot say, so it counts only if it is a root.
+    pub fn is_authority(&self) -> bool {
+        let (subject, issuer) = self.encoded_names();
+        self.0.is_ca() || (self.0.version().0 == 0 && subject == issuer)
+    }
+
+    /// The subject and the issuer, in DER.
+    pub fn encoded_names(&self) -> (&[u8], &[u8]) {
+        (self.0.subject().as_raw(), self.0.issuer().as_raw())
+    }
+
+    /// Whether it has name constraints.
+    pub fn limits_names(&self) -> bool {
+        !matches!(self.0.name_constraints(), Ok(None))
+    }
+
+    /// The most specific common name, unless there is a DNS name among the alternative ones.
+    pub fn only_host_name(&self) -> Option<String> {
+        let alternatives = self.0.subject_alternative_name().ok()?;
+        let mut names = alternatives.iter().flat_map(|it| &it.value.general_names);
+        if names.any(|it| matches!(it, GeneralName::DNSName(_) | GeneralName::Invalid(..))) {
+            return None;
+        }
+        text(self.0.subject().iter_common_name().last()?.attr_value())
     }
 
     /// As a SubjectPublicKeyInfo.
@@ -46,15 +63,26 @@ impl<'a> Certificate<'a> {
         self.0.validity().not_after
     }
 
-    pub fn check_dates(&self) -> Result<(), String> {
-        let (now, from, until) = (ASN1Time::now(), self.0.validity().not_before, self.expiry());
-        if now > until {
-            Err(format!("the certificate of {:?} expired on {until}", self.subject()))
-        } else if now < from {
-            Err(format!("the certificate of {:?} is not valid until {from}", self.subject()))
-        } else {
-            Ok(())
+    pub fn check_dates_at(&self, now: UnixTime) -> Result<(), CertificateError> {
+        match now.as_secs() as i64 {
+            now if now > self.expiry().timestamp() => Err(CertificateError::Expired),
+            now if now < self.0.validity().not_before.timestamp() => {
+                Err(CertificateError::NotValidYet)
+            }
+            _ => Ok(()),
         }
+    }
+
+    pub fn check_dates(&self) -> Result<(), String> {
+        self.check_dates_at(UnixTime::now()).map_err(|fault| {
+            let (subject, from) = (self.subject(), self.0.validity().not_before);
+            match fault {
+                CertificateError::Expired => {
+                    format!("the certificate of {subject:?} expired on {}", self.expiry())
+                }
+                _ => format!("the certificate of {subject:?} is not valid until {from}"),
+            }
+        })
     }
 
     /// As Java's `X500Principal.getName()` writes it, which is how Kafka's ACLs name users.

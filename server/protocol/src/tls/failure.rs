@@ -57,22 +57,38 @@ impl From<Error> for Failure {
     }
 }
 
-fn says(fault: &Fault) -> String {
-    match fault {
-        Fault::Expired | Fault::ExpiredContext { .. } => "has expired".to_owned(),
-        Fault::NotValidYet | Fault::NotValidYetContext { .. } => "is not valid yet".to_owned(),
-        Fault::UnknownIssuer | Fault::BadSignature => {
-            "is not trusted: no authority in the trust store signed it".to_owned()
+/// Why this side, as the client, could not finish a handshake.
+pub fn as_client(error: &io::Error) -> String {
+    match error.get_ref().and_then(|it| it.downcast_ref()) {
+        Some(Error::InvalidCertificate(fault)) => {
+            format!("the broker's certificate {}", says(fault))
         }
-        // rustls passes these on from webpki without a variant of its own.
-        Fault::Other(other) => match other.0.to_string().as_str() {
-            "UnsupportedCertVersion" => {
-                "is not X.509 v3; sign it again with an extension, such as extendedKeyUsage"
-                    .to_owned()
-            }
-            "CaUsedAsEndEntity" => "is an authority's own; issue one with CA:FALSE".to_owned(),
-            other => format!("is not accepted: {other}"),
-        },
-        other => format!("is not accepted: {other}"),
+        _ => error.to_string(),
     }
+}
+
+pub(super) fn says(fault: &Fault) -> String {
+    use webpki::Error::*;
+    let said = match fault {
+        Fault::Expired => "has expired",
+        Fault::NotValidYet => "is not valid yet",
+        Fault::UnknownIssuer | Fault::BadSignature => {
+            "is not trusted: no authority in the trust store signed it"
+        }
+        Fault::NotValidForName => "does not name the host by which it is reached",
+        Fault::InvalidPurpose => "has an extendedKeyUsage that rules this use out",
+        Fault::Other(other) => match other.0.downcast_ref() {
+            Some(CaUsedAsEndEntity) => "is an authority's own, with CA:TRUE",
+            Some(EndEntityUsedAsCa | UnsupportedCertVersion) => {
+                "was signed by a certificate that lacks CA:TRUE"
+            }
+            Some(
+                UnsupportedSignatureAlgorithmContext(_)
+                | UnsupportedSignatureAlgorithmForPublicKeyContext(_),
+            ) => "is signed with SHA-1, or another algorithm that is not accepted",
+            _ => return format!("is not accepted: {other}"),
+        },
+        other => return format!("is not accepted: {other}"),
+    };
+    said.to_owned()
 }

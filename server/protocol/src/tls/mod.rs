@@ -2,12 +2,18 @@
 //! on a shard.
 
 mod acceptor;
+mod between_nodes;
 mod certificate;
-mod failure;
+pub(crate) mod failure;
 mod handshake;
+mod jks;
 mod pem;
 pub mod server_config;
 pub mod store;
+mod trust;
+pub(crate) mod verifiers;
+mod version1;
 
-pub use acceptor::{Acceptor, unusable_keys};
+pub use acceptor::Acceptor;
+pub use between_nodes::review_certificates;
 pub use handshake::{Handshakes, linger};

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::server::WebPkiClientVerifier;
-use rustls::server::danger::ClientCertVerifier;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::{ALL_VERSIONS, CipherSuite, RootCertStore, ServerConfig, SupportedProtocolVersion};
-use tailrace_config::{ClientAuth, Store, TlsConfig};
+use rustls::{ALL_VERSIONS, CipherSuite, ServerConfig, SupportedProtocolVersion};
+use tailrace_config::{Store, TlsConfig};
 
 use super::certificate::Certificate;
 use super::store;
+use super::trust::Trust;
+use super::verifiers::ClientVerifier;
 
 /// What a listener's stores held at one moment.
 #[derive(Clone, PartialEq)]
@@ -59,8 +60,11 @@ impl Contents {
 
         let (key, summary) = self.key(config, &provider).map_err(blame(&config.identity))?;
         let verifier = match &config.client_auth {
-            Some(auth) => self.verifier(auth, &provider).map_err(blame(&auth.authorities))?,
             None => WebPkiClientVerifier::no_client_auth(),
+            Some(auth) => {
+                let trust = load_trust(Some(&auth.authorities), &self.authorities, &provider)?;
+                Arc::new(ClientVerifier::new(trust, auth.is_required))
+            }
         };
         let server = ServerConfig::builder_with_provider(provider)
             .with_protocol_versions(&versions)
@@ -89,22 +93,24 @@ impl Contents {
         let summary = format!("{:?}, valid until {}", own.subject(), own.expiry());
         Ok((CertifiedKey::new(chain, key), summary))
     }
+}
 
-    fn verifier(
-        &self,
-        auth: &ClientAuth,
-        provider: &Arc<CryptoProvider>,
-    ) -> Result<Arc<dyn ClientCertVerifier>, String> {
-        let mut roots = RootCertStore::empty();
-        for authority in store::authorities(&auth.authorities, &self.authorities)? {
-            Certificate::check_authority(&authority)?;
-            roots.add(authority).map_err(|error| format!("a certificate is unusable ({error})"))?;
-        }
-        if roots.is_empty() {
-            return Err("it holds no certificate".to_owned());
-        }
-        let builder = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone());
-        let builder = if auth.is_required { builder } else { builder.allow_unauthenticated() };
-        builder.build().map_err(|error| error.to_string())
+/// What `store`, which holds `bytes`, trusts. Without a store, what the system does.
+pub(crate) fn load_trust(
+    store: Option<&Store>,
+    bytes: &[u8],
+    provider: &CryptoProvider,
+) -> Result<Trust, String> {
+    let certificates = match store {
+        Some(store) => store::trusted(store, bytes).map_err(blame(store))?,
+        None => rustls_native_certs::load_native_certs().certs,
+    };
+    let mut trust = Trust::new(provider.signature_verification_algorithms);
+    // A bundle of many authorities may hold one that cannot be read. It then admits nobody.
+    let fault = certificates.into_iter().filter_map(|it| trust.add(it).err()).last();
+    match store {
+        _ if !trust.is_empty() => Ok(trust),
+        Some(store) => Err(blame(store)(fault.unwrap_or("it holds no certificate".to_owned()))),
+        None => Err("the system trusts no authority; set ssl.truststore.location".to_owned()),
     }
 }

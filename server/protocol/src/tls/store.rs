@@ -1,9 +1,10 @@
-//! Reads keys and certificates from PEM and PKCS12. The content decides which, as in Java.
+//! Reads keys and certificates from JKS, PKCS12 and PEM. The content decides which, as in Java.
 //!
 //! Errors are for the operator, and hold nothing of the content.
 
 use std::fs::File;
 use std::io::Read;
+use std::path::Path;
 
 use p12_keystore::error::Error as Pkcs12Error;
 use p12_keystore::{Certificate, KeyStore, Pkcs12Archive, Pkcs12ImportPolicy};
@@ -11,20 +12,22 @@ use pkcs8::EncryptedPrivateKeyInfoRef;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tailrace_config::{Hidden, Place, Store};
 
-use super::pem;
+use super::{jks, pem};
 
 const FILE_BYTES_MAX: u64 = 4 << 20;
 
-/// How JKS and JCEKS files begin.
-const JAVA_MAGIC: [[u8; 4]; 2] = [[0xfe, 0xed, 0xfe, 0xed], [0xce; 4]];
+const JCEKS_MAGIC: [u8; 4] = [0xce; 4];
 
 pub type Certificates = Vec<CertificateDer<'static>>;
 
 pub fn read(store: &Store) -> Result<Vec<u8>, String> {
-    let path = match &store.place {
-        Place::Inline(text) => return Ok(text.0.clone().into_bytes()),
-        Place::File(path) => path,
-    };
+    match &store.place {
+        Place::Inline(text) => Ok(text.0.clone().into_bytes()),
+        Place::File(path) => read_file(path),
+    }
+}
+
+pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     let read = std::fs::metadata(path).and_then(|found| match found.is_file() {
         true => File::open(path)?.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes),
@@ -43,6 +46,9 @@ pub fn identity(
     bytes: &[u8],
     key_password: Option<&Hidden>,
 ) -> Result<(PrivateKeyDer<'static>, Certificates), String> {
+    if bytes.starts_with(&jks::MAGIC) {
+        return jks::identity(store, bytes, key_password);
+    }
     if let Some(text) = as_pem(store, bytes)? {
         let sections = pem::sections(&text)?;
         let key = sections.iter().find(|(label, _)| label.ends_with("PRIVATE KEY"));
@@ -58,7 +64,10 @@ pub fn identity(
 }
 
 /// The certificates that a trust store trusts.
-pub fn authorities(store: &Store, bytes: &[u8]) -> Result<Certificates, String> {
+pub fn trusted(store: &Store, bytes: &[u8]) -> Result<Certificates, String> {
+    if bytes.starts_with(&jks::MAGIC) {
+        return jks::trusted(store, bytes);
+    }
     if let Some(text) = as_pem(store, bytes)? {
         return Ok(pem_certificates(pem::sections(&text)?));
     }
@@ -76,17 +85,15 @@ pub fn authorities(store: &Store, bytes: &[u8]) -> Result<Certificates, String> 
 fn as_pem(store: &Store, bytes: &[u8]) -> Result<Option<String>, String> {
     let text = String::from_utf8_lossy(bytes);
     match &store.place {
-        Place::File(path) if JAVA_MAGIC.iter().any(|magic| bytes.starts_with(magic)) => {
-            Err(format!(
-                "it is a JKS file; convert it with `keytool -importkeystore -srckeystore {0} \
-                 -destkeystore {0}.p12 -deststoretype PKCS12`, and name the new file",
-                path.display()
-            ))
-        }
+        Place::File(path) if bytes.starts_with(&JCEKS_MAGIC) => Err(format!(
+            "it is a JCEKS file; convert it with `keytool -importkeystore -srckeystore {0} \
+                 -srcstoretype JCEKS -destkeystore {0}.p12 -deststoretype PKCS12`, and name the new file",
+            path.display()
+        )),
         _ if text.contains(pem::BEGIN) => Ok(Some(text.into_owned())),
         // A DER sequence.
         Place::File(_) if bytes.starts_with(&[0x30]) => Ok(None),
-        Place::File(_) => Err("it is neither PEM nor PKCS12".to_owned()),
+        Place::File(_) => Err("it is not JKS, PKCS12 or PEM".to_owned()),
         Place::Inline(_) => Err("it is not PEM".to_owned()),
     }
 }

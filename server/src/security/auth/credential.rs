@@ -8,7 +8,7 @@ use tailrace_metadata::{Credential, Credentials, Hidden, ScramHash};
 
 pub fn hash_of(mechanism: Mechanism) -> Option<ScramHash> {
     match mechanism {
-        Mechanism::Plain => None,
+        Mechanism::Plain | Mechanism::OAuthBearer => None,
         Mechanism::ScramSha256 => Some(ScramHash::Sha256),
         Mechanism::ScramSha512 => Some(ScramHash::Sha512),
     }

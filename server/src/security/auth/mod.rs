@@ -1,7 +1,8 @@
-//! SASL: PLAIN and SCRAM, and the order of a connection's exchanges. It has no sockets and no clock.
+//! SASL: PLAIN, SCRAM and OAUTHBEARER, and the order of a connection's exchanges. It has no sockets.
 //!
 //! A client is told the same of an unknown user as of a wrong password, after the same work.
 
+mod bearer;
 mod credential;
 mod denial;
 mod first_users;

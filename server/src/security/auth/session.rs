@@ -7,7 +7,9 @@ use kafka_protocol::ResponseError;
 use ring::rand::{SystemRandom, generate};
 use tailrace_config::{Mechanism, SaslConfig};
 use tailrace_metadata::{Credentials, ScramHash};
+use tailrace_protocol::oauth::Validator;
 
+use super::bearer::{self, Bearer};
 use super::credential::{hash_of, salt_from};
 use super::denial::Denial;
 use super::plain;
@@ -31,9 +33,14 @@ impl Failure {
     fn denied(mechanism: Mechanism, Denial { user, why }: Denial) -> Failure {
         let name = mechanism.name();
         let user = user.map_or(String::new(), |user| format!(" for user {user:?}"));
+        let told = match mechanism {
+            // RFC 7628's words, which clients look for.
+            Mechanism::OAuthBearer => r#"{"status":"invalid_token"}"#.to_owned(),
+            _ => format!("Authentication failed: invalid credentials for {name}"),
+        };
         Failure {
             code: ResponseError::SaslAuthenticationFailed,
-            told: format!("Authentication failed: invalid credentials for {name}"),
+            told,
             logged: format!("{name} authentication failed{user}: {why}"),
         }
     }
@@ -64,14 +71,16 @@ enum State {
 
 pub struct Session<'a> {
     pub config: &'a SaslConfig,
+    /// Set if the listener has OAUTHBEARER.
+    validator: Option<Arc<Validator>>,
     state: State,
     /// From the first success on. It never changes.
     identity: Option<(Mechanism, Arc<str>)>,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(config: &'a SaslConfig) -> Session<'a> {
-        Session { config, state: State::Unauthenticated, identity: None }
+    pub fn new(config: &'a SaslConfig, validator: Option<Arc<Validator>>) -> Session<'a> {
+        Session { config, validator, state: State::Unauthenticated, identity: None }
     }
 
     /// The user, unless an exchange is due, under way or has failed.
@@ -112,6 +121,16 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
+    /// Waits, for a few seconds at most, for what [`step`](Self::step) needs to judge `message`.
+    pub async fn prepare(&self, message: &[u8]) {
+        if let (State::Chosen(Mechanism::OAuthBearer, _), Some(validator)) =
+            (&self.state, &self.validator)
+            && let Some(bearer) = str::from_utf8(message).ok().and_then(Bearer::parse)
+        {
+            Box::pin(validator.await_key(bearer.token)).await;
+        }
+    }
+
     /// Takes the client's next message. Returns the answer, and after the last the session's lifetime.
     pub fn step(
         &mut self,
@@ -119,7 +138,7 @@ impl<'a> Session<'a> {
         message: &[u8],
         credentials: &Credentials,
     ) -> Result<(String, Option<Duration>), Failure> {
-        let (mechanism, lifetime, challenge) =
+        let (mechanism, mut lifetime, challenge) =
             match std::mem::replace(&mut self.state, State::Unauthenticated) {
                 State::Chosen(mechanism, lifetime) => (mechanism, lifetime, None),
                 State::Challenged(mechanism, lifetime, it) => (mechanism, lifetime, Some(it)),
@@ -132,6 +151,12 @@ impl<'a> Session<'a> {
         let message = str::from_utf8(message).map_err(|_| denied(Denial::MALFORMED))?;
         let (user, answer) = match (challenge, hash_of(mechanism)) {
             (Some(challenge), _) => challenge.verify(message).map_err(denied)?,
+            (None, None) if mechanism == Mechanism::OAuthBearer => {
+                let validator = self.validator.as_ref().expect("OAUTHBEARER has a validator");
+                let grant = bearer::verify(message, validator).map_err(denied)?;
+                lifetime = Some(lifetime.map_or(grant.lifetime, |it| it.min(grant.lifetime)));
+                (grant.user, String::new())
+            }
             (None, None) => {
                 (plain::verify(message, &self.config.plain_users).map_err(denied)?, String::new())
             }

@@ -8,6 +8,7 @@ use tailrace_config::{Hidden, Mechanism, SaslConfig};
 use tailrace_metadata::{Credential, CredentialChange, Credentials, ScramHash};
 
 use super::Session;
+use super::bearer::Bearer;
 use super::credential::{decoy, from_password, salt_from};
 use super::denial::Denial;
 use super::scram::Challenge;
@@ -86,6 +87,7 @@ fn config() -> SaslConfig {
     SaslConfig {
         mechanisms: vec![(Mechanism::Plain, Some(LIFETIME))],
         plain_users: ["a", "b"].map(|it| (it.to_owned(), Hidden("pw".into()))).into(),
+        tokens: None,
         max_receive_bytes: 1024,
         failure_delay: Duration::ZERO,
     }
@@ -95,7 +97,7 @@ fn config() -> SaslConfig {
 fn plain_needs_the_whole_password_of_a_known_user() {
     let config = config();
     for message in ["", "\0a\0", "\0a\0p", "\0a\0pw\0", "\0c\0", "\0\0", "b\0a\0pw", "a\0pw"] {
-        let mut session = Session::new(&config);
+        let mut session = Session::new(&config, None);
         session.handshake("PLAIN").unwrap();
         let step = session.step(Instant::now(), message.as_bytes(), &Credentials::default());
         assert_eq!(step.unwrap_err().code, SaslAuthenticationFailed, "{message:?}");
@@ -106,7 +108,7 @@ fn plain_needs_the_whole_password_of_a_known_user() {
 #[test]
 fn session_expires_and_is_renewed_only_by_its_own_user() {
     let (config, none, start) = (config(), Credentials::default(), Instant::now());
-    let mut session = Session::new(&config);
+    let mut session = Session::new(&config, None);
     assert_eq!(session.step(start, b"\0a\0pw", &none).unwrap_err().code, IllegalSaslState);
     for now in [start, start + 2 * LIFETIME] {
         session.handshake("PLAIN").unwrap();
@@ -117,4 +119,16 @@ fn session_expires_and_is_renewed_only_by_its_own_user() {
     session.handshake("PLAIN").unwrap();
     assert!(session.step(start, b"\0b\0pw", &none).is_err());
     assert!(!session.is_live(|| start));
+}
+
+#[test]
+fn bearer_message_may_have_an_identity_and_extensions() {
+    let token =
+        |message: &str| Some(Bearer::parse(&message.replace('|', "\x01"))?.token.to_owned());
+    for good in ["n,,|auth=Bearer t||", "n,a=ann,|host=h|auth=bearer  t|cluster=c||"] {
+        assert_eq!(token(good).as_deref(), Some("t"), "{good}");
+    }
+    for bad in ["", "|", "n,,|auth=Bearer t|", "n,,|auth=Basic t||", "p=x,,|auth=Bearer t||"] {
+        assert_eq!(token(bad), None, "{bad}");
+    }
 }
