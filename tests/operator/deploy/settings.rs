@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
+use std::process::Command;
 
 use serde_json::Value;
 use tailrace_kit::batches::batch;
@@ -26,9 +27,25 @@ fn lines_after<'a>(prefix: &'a str, text: &'a str) -> impl Iterator<Item = &'a s
     text.lines().filter_map(move |it| it.strip_prefix(prefix))
 }
 
+/// The arguments and the variables that the entry point gives `tailrace`, if the container has
+/// `variables`, and if Kafka's shared file is at `shared`.
+fn entered(variables: &[(&str, &str)], shared: &str) -> (String, Environment) {
+    let script = read("entrypoint").replace("/mnt/shared/config/server.properties", shared);
+    let script = script.replace("exec tailrace", "/usr/bin/env; echo ARGUMENTS");
+    let file = read("Containerfile");
+    let mut bash = Command::new("/bin/bash");
+    bash.env_clear().envs(lines_after("ENV ", &file).map(|it| it.split_once('=').unwrap()));
+    let output =
+        bash.envs(variables.to_vec()).args(["-c", &script, "-", "serve"]).output().unwrap();
+    let output = String::from_utf8(output.stdout).unwrap();
+    let ours = output.lines().filter(|it| it.starts_with("KAFKA_"));
+    let environment =
+        ours.map(|it| it.split_once('=').unwrap()).map(|(k, it)| (k.into(), it.into()));
+    (lines_after("ARGUMENTS ", &output).collect(), environment.collect())
+}
+
 fn image_environment() -> Environment {
-    let pair = |it: &str| it.split_once('=').map(|(name, it)| (name.into(), it.into())).unwrap();
-    lines_after("ENV ", &read("Containerfile")).map(pair).collect()
+    entered(&[], "/no/such/file").1
 }
 
 /// For a broker that no other needs to find.
@@ -77,6 +94,21 @@ fn image_starts_a_broker() {
         serde_json::from_str(lines_after("CMD ", &file).next().unwrap()).unwrap();
     let environment = image_environment().into_iter().map(|(k, it)| (k, alone(&it, state.path())));
     assert_serves(Server::spawn(tailrace().args(args).envs(environment)), state.path());
+}
+
+#[test]
+fn image_leaves_the_listeners_to_a_shared_file_or_to_what_is_advertised() {
+    let listeners = |advertised| {
+        let variables = [("KAFKA_ADVERTISED_LISTENERS", advertised)];
+        entered(&variables, "/no/such/file").1.remove("KAFKA_LISTENERS")
+    };
+    assert_eq!(listeners("PLAINTEXT://a:29092").as_deref(), Some("PLAINTEXT://:9092"));
+    assert_eq!((listeners("SSL://a:1"), listeners("PLAINTEXT://a:1,B://b:2")), (None, None));
+
+    let shared = path("systemd/server.properties").display().to_string();
+    let (arguments, environment) = entered(&[], &shared);
+    assert_eq!(arguments, format!("serve --config {shared}"));
+    assert!(environment.keys().all(|it| !it.ends_with("LISTENERS")), "{environment:?}");
 }
 
 /// What the kubelet would give this pod, over the image's.
