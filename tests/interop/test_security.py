@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from support import programs, security
+from support import identity, programs, security
 from support.brokers import Broker, free_port, tailrace
 from support.process import run
 from support.records import bulk, in_order
@@ -45,7 +45,13 @@ class Secured:
 
 
 @pytest.fixture(scope="module")
-def secured(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Secured]:
+def provider(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
+    with identity.provider(tmp_path_factory.mktemp("provider")) as url:
+        yield url
+
+
+@pytest.fixture(scope="module")
+def secured(tmp_path_factory: pytest.TempPathFactory, provider: str) -> Iterator[Secured]:
     directory = tmp_path_factory.mktemp("security")
     security.make_certificates(directory)
     addresses = {name: f"127.0.0.1:{free_port()}" for name in PROTOCOLS}
@@ -58,7 +64,10 @@ def secured(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Secured]:
         f"ssl.truststore.location={directory}/ca.pem",
         "ssl.client.auth=required",
         "listener.name.old.ssl.enabled.protocols=TLSv1.2",
-        "sasl.enabled.mechanisms=" + ",".join(MECHANISMS),
+        "sasl.enabled.mechanisms=OAUTHBEARER," + ",".join(MECHANISMS),
+        f"sasl.oauthbearer.jwks.endpoint.url={provider}/keys",
+        f"sasl.oauthbearer.expected.issuer={identity.ISSUER}",
+        f"sasl.oauthbearer.expected.audience={identity.AUDIENCE}",
         f"listener.name.sasl_plaintext.plain.sasl.jaas.config={JAAS}",
         f"listener.name.sasl_ssl.plain.sasl.jaas.config={JAAS}",
     ]
@@ -80,6 +89,19 @@ def test_mutual_tls(secured: Secured, library: str, listener: str) -> None:
 @pytest.mark.parametrize("library", LIBRARIES)
 def test_sasl(secured: Secured, library: str, listener: str, mechanism: str) -> None:
     secured.round_trip(library, listener, Login(mechanism, "ann", "open-sesame"))
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_oauth(secured: Secured, provider: str, library: str) -> None:
+    login = Login("OAUTHBEARER", "ann", identity.SECRET, f"{provider}/token")
+    secured.round_trip(library, "SASL_SSL", login)
+
+
+def test_oauth_token_for_another_audience_fails_at_once(secured: Secured, provider: str) -> None:
+    login = Login("OAUTHBEARER", identity.STRANGER, identity.SECRET, f"{provider}/token")
+    client = security.driver("java", "SASL_SSL", secured.keys, login)
+    with pytest.raises(AssertionError, match=r"SaslAuthenticationException.*invalid_token"):
+        client.consume(secured.addresses["SASL_SSL"], "any", 1, 1)
 
 
 def test_config_command_adds_describes_and_deletes_a_scram_user(secured: Secured) -> None:

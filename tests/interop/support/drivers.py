@@ -44,11 +44,14 @@ class Client(Protocol):
 
 class Driver:
     def __init__(
-        self, command: Callable[[], list[Argument]], settings: Mapping[str, str] | None = None
+        self,
+        command: Callable[[], list[Argument]],
+        settings: Mapping[str, str] | None = None,
+        variables: Mapping[str, str] | None = None,
     ) -> None:
         self._command = command
         lines = "".join(f"{key}={value}\n" for key, value in (settings or {}).items())
-        self._variables = {"DRIVER_SETTINGS": lines}
+        self._variables = {"DRIVER_SETTINGS": lines, **(variables or {})}
 
     def produce(self, bootstrap: str, topic: str, records: list[Record], codec: str) -> None:
         command = [*self._command(), "produce", bootstrap, topic, codec]

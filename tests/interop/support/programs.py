@@ -78,6 +78,13 @@ def librdkafka_workload() -> list[Argument]:
 
 
 @cache
+def librdkafka_oidc_driver() -> list[Argument]:
+    """On a librdkafka that can ask a provider for tokens, which Debian's cannot."""
+    prefix = _build(ROOT / "tests/librdkafka/fetch").strip()
+    return ["env", f"LD_LIBRARY_PATH={prefix}/lib", *librdkafka_driver()]
+
+
+@cache
 def quirks_library() -> Path:
     library = _output() / "quirks.so"
     _build("cc", "-O1", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("quirks.c"))

@@ -3,10 +3,13 @@ package main
 import (
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
+	"net/http"
 	"os"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl/oauth"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
@@ -41,6 +44,22 @@ func security() []kgo.Opt {
 		options = append(options, kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha256Mechanism()))
 	case "SCRAM-SHA-512":
 		options = append(options, kgo.SASL(scram.Auth{User: user, Pass: password}.AsSha512Mechanism()))
+	case "OAUTHBEARER":
+		options = append(options, kgo.SASL(oauth.Auth{Token: token(settings)}.AsMechanism()))
 	}
 	return options
+}
+
+// token asks the provider for one, which franz-go leaves to its user.
+func token(settings map[string]string) string {
+	form := strings.NewReader("grant_type=client_credentials")
+	request := must(http.NewRequest("POST", settings["sasl.oauthbearer.token.endpoint.url"], form))
+	request.SetBasicAuth(settings["sasl.oauthbearer.client.id"], settings["sasl.oauthbearer.client.secret"])
+	response := must(http.DefaultClient.Do(request))
+	defer response.Body.Close()
+	var answer map[string]string
+	if err := json.NewDecoder(response.Body).Decode(&answer); err != nil {
+		panic(err)
+	}
+	return answer["access_token"]
 }
