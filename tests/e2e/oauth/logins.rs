@@ -50,13 +50,13 @@ fn command_logs_in_with_a_client_secret_or_a_token_in_a_file() {
 fn connection_outlives_its_first_token() {
     let (files, provider) = (Pki::new(), Provider::start(&[Key::new("a")], None));
     provider.state().token_life_s = 2;
-    let broker = start(&provider.jwks_url, &[]);
+    let broker = start(&provider.jwks_url, &[("sasl.oauthbearer.clock.skew.seconds", "0")]);
     let lines = format!("sasl.jaas.config=Module required clientId=ann clientSecret={SECRET};");
     let file = ClientFile::read(client_file(&files, &provider.token_url, &lines).as_ref()).unwrap();
     let dialer = Dialer::for_client(file).unwrap();
     // A machine that stalls for the last fifth of a session loses the connection.
     eventually("one connection has used three tokens", || {
-        let mut client = Client::dial(&dialer, broker.address()).unwrap();
+        let mut client = Client::dial(&dialer, broker.address()).ok()?;
         let before = provider.state().grants.len();
         eventually("it renews twice, or is closed", || match is_served(&mut client) {
             true => (provider.state().grants.len() >= before + 2).then_some(true),

@@ -1,6 +1,6 @@
 //! A client's token: from a file, or from the provider by RFC 6749's client credentials grant.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use jsonwebtoken::dangerous::insecure_decode_claims;
 use serde::Deserialize;
@@ -126,10 +126,11 @@ impl Token {
             serde_json::from_str(answer).map_err(|_| "the answer has no access_token")?;
         let claimed = || {
             let Expiry { exp } = insecure_decode_claims(&access_token).ok()?;
-            Some((exp as u64).saturating_sub(jsonwebtoken::get_current_timestamp()))
+            let expiry = Duration::try_from_secs_f64(exp).ok()?;
+            Some(expiry.saturating_sub(SystemTime::UNIX_EPOCH.elapsed().ok()?))
         };
-        let seconds = expires_in.as_u64().into_iter().chain(claimed()).min();
-        let life = seconds.map_or(LIFE_UNKNOWN, Duration::from_secs).min(LIFE_MAX);
+        let life = expires_in.as_u64().map(Duration::from_secs).into_iter().chain(claimed()).min();
+        let life = life.unwrap_or(LIFE_UNKNOWN).min(LIFE_MAX);
         Ok(Token {
             text: checked(&access_token)?,
             got_at: asked_at,
