@@ -1,12 +1,15 @@
 //! Tests through [`Settings`], as the server and `config check` use it.
 
+mod container;
 mod dropped;
 mod files;
 mod groups;
 mod listeners;
 mod live;
 mod manual;
+mod oauth;
 mod peers;
+mod providers;
 mod refusals;
 mod registry;
 mod sasl;
