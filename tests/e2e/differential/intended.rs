@@ -187,6 +187,7 @@ pub const ALL: &[Intended] = &[
         "broker_settings",
         ["false", "true"],
         &[
+            "* keys.*[config.providers].read_only",
             "* keys.*[listeners].read_only",
             "* keys.*[listener.security.protocol.map].read_only",
             "* keys.*[log.cleaner.backoff.ms].read_only",
