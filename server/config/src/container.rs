@@ -76,7 +76,9 @@ pub(super) fn derive_listeners(entries: &mut Vec<Entry>, report: &mut Report) {
     let own = Listener::list(&advertised.value).map(|it| format!("{}://:{}", it.name, it.port));
     let value = own.collect::<Vec<_>>().join(",");
     let is_set = entries.iter().any(|it| it.is(LISTENERS) && !it.value.is_empty());
-    if is_controller || is_set || value.is_empty() {
+    // The default listener has this name, and stays on loopback.
+    let is_default = Listener::list(&advertised.value).map(|it| it.name).eq(["PLAINTEXT"]);
+    if is_controller || is_set || is_default || value.is_empty() {
         return;
     }
     report.warn(&origin, format!("{LISTENERS} is not set, so it is {value}, on every interface"));

@@ -44,6 +44,8 @@ fn listeners_follow_the_advertised_variable_only_if_nothing_sets_them() {
         assert_eq!(bound(&settings), [":1", ":2"]);
         assert_has(&warnings(&settings), "so it is A://:1,B://:2, on every interface");
     }
+    let lone = with("", &[("KAFKA_ADVERTISED_LISTENERS", "PLAINTEXT://localhost:9092")]).unwrap();
+    assert_eq!(bound(&lone), ["127.0.0.1:9092"]);
     let own = with(&format!("{map}listeners=A://a:3,B://b:4"), &[advertised]).unwrap();
     assert_eq!(bound(&own), ["a:3", "b:4"]);
     assert_eq!(bound(&load("advertised.listeners=PLAINTEXT://kafka:1")), ["127.0.0.1:9092"]);

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::pin::Pin;
+use std::sync::Arc;
 
 use tailrace_config::{Credential, Login, Mechanism};
 
@@ -10,7 +11,7 @@ use crate::oauth::TokenSource;
 
 pub(super) enum Credentials {
     Fixed(Login),
-    Tokens(Box<TokenSource>),
+    Tokens(Arc<TokenSource>),
 }
 
 impl Credentials {
@@ -18,7 +19,7 @@ impl Credentials {
     pub fn load(credential: Credential) -> Result<Credentials, String> {
         Ok(match credential {
             Credential::Password(login) => Credentials::Fixed(login),
-            Credential::Token(config) => Credentials::Tokens(Box::new(TokenSource::new(*config)?)),
+            Credential::Token(config) => Credentials::Tokens(Arc::new(TokenSource::new(*config)?)),
         })
     }
 

@@ -1,18 +1,18 @@
 //! A client's token: from a file, or from the provider by RFC 6749's client credentials grant.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use jsonwebtoken::dangerous::insecure_decode_claims;
 use serde::Deserialize;
 use serde_json::Value;
 use tailrace_config::TokenConfig;
-use tokio::sync::Mutex;
-use tokio::time::Instant;
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
 
 use super::endpoint::{ANSWER_WITHIN, Endpoint};
 
-/// While the old token still serves, the provider gets this long, and is asked this seldom.
-const RENEW_WITHIN: Duration = Duration::from_secs(2);
+/// While the old token still serves, the provider is asked this seldom.
 const RENEW_GAP: Duration = Duration::from_secs(5);
 
 /// The pause after a failure, when there is no token.
@@ -25,13 +25,14 @@ const LIFE_MAX: Duration = Duration::from_secs(86_400);
 pub struct TokenSource {
     config: TokenConfig,
     endpoint: Endpoint,
-    /// Held while the provider is asked, so that many connections make one request.
-    state: Mutex<State>,
+    state: watch::Sender<State>,
 }
 
 #[derive(Default)]
 struct State {
     token: Option<Token>,
+    /// When the request that is under way began. Many connections make one.
+    asking_since: Option<Instant>,
     /// When the last request failed, and why.
     failure: Option<(Instant, String)>,
 }
@@ -59,13 +60,13 @@ impl TokenSource {
     /// It blocks while it reads the stores.
     pub fn new(config: TokenConfig) -> Result<TokenSource, String> {
         let endpoint = Endpoint::new(&config.endpoint)?;
-        Ok(TokenSource { config, endpoint, state: Mutex::default() })
+        Ok(TokenSource { config, endpoint, state: watch::Sender::default() })
     }
 
     /// A file is read each time. While the provider fails, the old token serves until it expires.
-    pub async fn token(&self) -> Result<String, String> {
+    pub async fn token(self: &Arc<Self>) -> Result<String, String> {
         let token = match self.endpoint.is_file() {
-            true => self.read(ANSWER_WITHIN).await.and_then(|it| checked(it.trim())),
+            true => self.read().await.and_then(|it| checked(it.trim())),
             false => self.granted().await,
         };
         token.map_err(|why| format!("cannot get a token from {}: {why}", self.endpoint.config))
@@ -73,40 +74,42 @@ impl TokenSource {
 
     /// Notes that a broker refused the token. Its key may have been withdrawn.
     pub fn refused(&self) {
-        if let Ok(mut state) = self.state.try_lock()
-            && let Some(token) = &mut state.token
-        {
-            token.renew_at = token.renew_at.min(token.got_at + RENEW_GAP);
-        }
+        self.state.send_modify(|state| {
+            if let Some(token) = &mut state.token {
+                token.renew_at = token.renew_at.min(token.got_at + RENEW_GAP);
+            }
+        });
     }
 
-    async fn granted(&self) -> Result<String, String> {
-        let mut state = self.state.lock().await;
+    /// It waits for the provider only if there is no token that serves.
+    async fn granted(self: &Arc<Self>) -> Result<String, String> {
         let now = Instant::now();
-        state.token.take_if(|it| now >= it.expires_at);
-        let old = state.token.as_ref().map(|it| it.text.clone());
-        let (within, gap) =
-            if old.is_some() { (RENEW_WITHIN, RENEW_GAP) } else { (ANSWER_WITHIN, RETRY_GAP) };
-        match (&state.token, &state.failure) {
-            (Some(token), _) if now < token.renew_at => return Ok(token.text.clone()),
-            (_, Some((at, why))) if now < *at + gap => return old.ok_or_else(|| why.clone()),
-            _ => {}
+        // In a task, since a dial may be given less time than the provider is.
+        if self.state.send_if_modified(|state| state.begin_request(now)) {
+            tokio::spawn(self.clone().ask(now));
         }
-        // This stays if the caller gives up first.
-        state.failure = Some((now, "it has not answered".to_owned()));
-        match self.read(within).await.and_then(|answer| Token::of(&answer, now)) {
-            Ok(token) => {
-                state.failure = None;
-                Ok(state.token.insert(token).text.clone())
-            }
-            Err(why) => {
-                state.failure = Some((Instant::now(), why.clone()));
-                old.ok_or(why)
-            }
+        let mut states = self.state.subscribe();
+        let is_settled = |it: &State| it.token.is_some() || it.asking_since.is_none();
+        let _ = timeout(ANSWER_WITHIN + RETRY_GAP, states.wait_for(is_settled)).await;
+        match &*self.state.borrow() {
+            State { token: Some(token), .. } => Ok(token.text.clone()),
+            State { failure: Some((_, why)), .. } => Err(why.clone()),
+            _ => Err("it has not answered".to_owned()),
         }
     }
 
-    async fn read(&self, within: Duration) -> Result<String, String> {
+    async fn ask(self: Arc<Self>, now: Instant) {
+        let answer = self.read().await.and_then(|answer| Token::of(&answer, now));
+        self.state.send_modify(|state| {
+            state.asking_since = None;
+            match answer {
+                Ok(token) => (state.token, state.failure) = (Some(token), None),
+                Err(why) => state.failure = Some((Instant::now(), why)),
+            }
+        });
+    }
+
+    async fn read(&self) -> Result<String, String> {
         let TokenConfig { client_id, client_secret, scope, .. } = &self.config;
         let form = form_urlencoded::Serializer::new(String::new())
             .append_pair("grant_type", "client_credentials")
@@ -116,7 +119,24 @@ impl TokenSource {
             let request = client.post(url).basic_auth(client_id, Some(&client_secret.0));
             request.header("content-type", "application/x-www-form-urlencoded").body(form)
         };
-        self.endpoint.read(within, request).await
+        self.endpoint.read(ANSWER_WITHIN, request).await
+    }
+}
+
+impl State {
+    /// Drops a token that has expired. True if the caller is to ask for one.
+    fn begin_request(&mut self, now: Instant) -> bool {
+        self.token.take_if(|it| now >= it.expires_at);
+        // Its task went with the runtime that ran it.
+        self.asking_since.take_if(|since| now >= *since + ANSWER_WITHIN + RETRY_GAP);
+        let gap = if self.token.is_some() { RENEW_GAP } else { RETRY_GAP };
+        let is_due = self.asking_since.is_none()
+            && self.token.as_ref().is_none_or(|it| now >= it.renew_at)
+            && self.failure.as_ref().is_none_or(|(at, _)| now >= *at + gap);
+        if is_due {
+            self.asking_since = Some(now);
+        }
+        is_due
     }
 }
 

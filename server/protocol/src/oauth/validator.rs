@@ -167,7 +167,9 @@ impl Validator {
     }
 
     fn grant(&self, claims: &Map<String, Value>) -> Result<Grant, &'static str> {
-        let user = claims.get(&self.config.subject_claim).and_then(Value::as_str).map(str::trim);
+        let user = claims.get(&self.config.subject_claim).and_then(Value::as_str);
+        // Trimmed, it would be another user.
+        let user = user.filter(|it| *it == it.trim());
         let user = user.filter(|it| (1..=MAX_USER_NAME_BYTES).contains(&it.len())).ok_or(
             "the token has no user of 1 to 255 bytes in the claim of sasl.oauthbearer.sub.claim.name",
         )?;
