@@ -98,12 +98,11 @@ impl Coordinator {
                 Progress::Unmatched(unmatched) => unmatched,
             };
             beat.may_rematch = false;
-            match matcher.run(&unmatched, may_describe.clone()).await {
-                Ok(matches) => beat.matches = Some((unmatched.pattern, matches)),
-                // The member carries on with the topics that it has.
-                Err(_) if unmatched.has_old_matches => {}
-                Err(refusal) => return Err(refusal),
-            }
+            // After a failure the group keeps its topics, and notes the attempt, so that only this
+            // member tries again.
+            let matched = matcher.run(&unmatched, may_describe.clone()).await;
+            let matches = matched.or_else(|refusal| unmatched.old_matches.ok_or(refusal))?;
+            beat.matches = Some((unmatched.pattern, matches));
         }
         // Another request of the same member has changed its expression meanwhile.
         Err(bare(ResponseError::CoordinatorLoadInProgress))

@@ -26,6 +26,7 @@ impl Membership {
         if let Membership::Consumer(group) = self
             && let Some(downgrade) = group.take_downgrade(step)
         {
+            step.keep_together();
             step.records.extend(group.tombstones());
             *self = Membership::Classic(ClassicGroup::adopt(downgrade, step));
         }

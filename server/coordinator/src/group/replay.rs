@@ -9,6 +9,7 @@ use tailrace_metadata::FeatureLevel;
 use super::classic::ClassicGroup;
 use super::consumer::{ConsumerGroup, StoredConsumerGroup};
 use super::entry::Entry;
+use super::kind::GroupKind;
 use super::membership::Membership;
 use super::producers::TxnProducers;
 use super::record::Record;
@@ -54,9 +55,14 @@ impl Replay {
 
     /// Below their feature level, consumer groups can only have come from an import. They are left as
     /// the older nodes see them, with nothing but their offsets.
-    pub fn finish(mut self, level: FeatureLevel) -> (HashMap<Text, Entry>, TxnProducers) {
-        let consumers = self.consumers.into_iter();
-        for (id, stored) in consumers.filter(|_| level >= FeatureLevel::CONSUMER_GROUPS) {
+    /// Returns their tombstones, without which their members would be back once the level has risen.
+    pub fn drop_unserved(&mut self, level: FeatureLevel) -> Vec<Record> {
+        let unserved = self.consumers.extract_if(|_, _| level < FeatureLevel::CONSUMER_GROUPS);
+        unserved.flat_map(|(id, stored)| ConsumerGroup::restore(id, stored).tombstones()).collect()
+    }
+
+    pub fn finish(mut self) -> (HashMap<Text, Entry>, TxnProducers) {
+        for (id, stored) in self.consumers {
             let entry = self.entries.entry(id.clone()).or_insert_with(|| Entry::new(id.clone()));
             entry.membership = Membership::Consumer(ConsumerGroup::restore(id, stored));
         }

@@ -32,6 +32,8 @@ pub struct Step {
     batches: Vec<Result<Bytes, BatchError>>,
     /// What follows it, outside any transaction.
     pub records: Vec<Record>,
+    /// Whether they go in one batch, however large.
+    is_indivisible: bool,
     pub joins: Vec<(Ticket, JoinResult)>,
     pub syncs: Vec<(Ticket, SyncResult)>,
 }
@@ -39,7 +41,13 @@ pub struct Step {
 impl Step {
     pub fn new(config: GroupConfig, image: Arc<Image>, context: Context) -> Step {
         let (batches, records, joins, syncs) = Default::default();
-        Step { config, image, context, batches, records, joins, syncs }
+        Step { config, image, context, batches, records, is_indivisible: false, joins, syncs }
+    }
+
+    /// Has a failover keep all of the records since the last batch, or none. A group that changes its
+    /// kind would otherwise be left with its tombstones alone.
+    pub fn keep_together(&mut self) {
+        self.is_indivisible = true;
     }
 
     /// Adds a batch in the producer's transaction, after the records so far.
@@ -60,7 +68,11 @@ impl Step {
 
     fn pack_records(&mut self) {
         let records = std::mem::take(&mut self.records);
-        self.batches.extend(pack(records.iter().map(Record::encode), self.context));
+        let mut context = self.context;
+        if std::mem::take(&mut self.is_indivisible) {
+            context.max_write_bytes = usize::MAX;
+        }
+        self.batches.extend(pack(records.iter().map(Record::encode), context));
     }
 
     pub fn take_batches(&mut self) -> Result<Vec<Bytes>, BatchError> {

@@ -39,6 +39,10 @@ impl ConsumerGroup {
         let Subscription { topics, owned, rack_id } =
             Subscription::decode(&first.metadata, &step.image)
                 .map_err(|_| InconsistentGroupProtocol)?;
+        // One that was removed must hear that it has lost its partitions, or it would commit them.
+        if !is_unknown && !owned.is_empty() && self.members.get(member_id).is_none() {
+            return Err(UnknownMemberId.into());
+        }
         let copy = |it: &Protocol| Protocol {
             name: it.name.clone(),
             metadata: Bytes::copy_from_slice(&it.metadata),

@@ -293,13 +293,13 @@ impl ConsumerGroup {
             last == member_id || !self.members.get(last).is_some_and(stays)
         };
         let topics = self.members.topics();
-        let has_old_matches = topics.matches(pattern).is_some();
+        let old_matches = topics.matches(pattern);
         let is_stale = || topics.is_stale(pattern, &step.image, step.context.now_ms, is_turn);
-        (!has_old_matches || (beat.may_rematch && is_stale())).then(|| Unmatched {
+        (old_matches.is_none() || (beat.may_rematch && is_stale())).then(|| Unmatched {
             pattern: pattern.clone(),
             image: step.image.clone(),
             wall_ms: step.context.wall_ms,
-            has_old_matches,
+            old_matches: old_matches.cloned(),
         })
     }
 

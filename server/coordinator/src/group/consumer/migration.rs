@@ -1,5 +1,6 @@
 //! How a consumer group takes over the members of a classic group, and hands them back.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError::GroupIdNotFound;
@@ -91,8 +92,11 @@ fn convert(member: &HandedMember, group: &Handover, image: &Image) -> Result<Mem
     };
     if !group.is_stable {
         // A cooperative member reads on through a rebalance, whatever has become of its assignment.
-        partitions.extend(subscription.owned);
+        partitions.extend(&subscription.owned);
     }
+    // Between a cooperative rebalance's two rounds, it still reads what the first has taken from it.
+    let revoking = subscription.owned.difference(&partitions).map(|&key| (key, group.generation));
+    let revoking = BTreeMap::from_iter(revoking);
     let metadata = MemberMetadata {
         instance_id: summary.identity.instance_id.clone(),
         rack_id: subscription.rack_id,
@@ -110,9 +114,9 @@ fn convert(member: &HandedMember, group: &Handover, image: &Image) -> Result<Mem
     let current = Current {
         epoch: group.generation,
         previous_epoch: group.generation,
-        state: MemberState::Stable,
+        state: if revoking.is_empty() { MemberState::Stable } else { MemberState::Unrevoked },
         assigned: partitions.iter().map(|&key| (key, group.generation)).collect(),
-        revoking: Default::default(),
+        revoking,
     };
     Ok(Member::new(metadata, current, partitions))
 }

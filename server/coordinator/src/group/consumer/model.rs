@@ -65,8 +65,8 @@ pub struct Unmatched {
     pub pattern: Text,
     pub image: Arc<Image>,
     pub wall_ms: i64,
-    /// Whether the group can do without, as it has the matches in older metadata.
-    pub has_old_matches: bool,
+    /// Those in older metadata, with which the group can go on.
+    pub old_matches: Option<Matches>,
 }
 
 /// The topics that a regular expression matches.

@@ -50,6 +50,7 @@ impl GroupTable {
             if let Some(mut group) = new {
                 if let (Membership::Classic(old), false) = (&mut entry.membership, is_first) {
                     old.dismiss_waiting(step);
+                    step.keep_together();
                     step.records.extend(old.tombstones());
                 }
                 group.open(step);

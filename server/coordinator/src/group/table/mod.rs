@@ -39,8 +39,9 @@ fn next_expiry_ms(step: &Step) -> i64 {
 /// Groups of every kind, and what happens to them without a request.
 impl GroupTable {
     /// Takes over what a log held. Offsets of topics that are gone go at [`GroupTable::see_topics`].
-    pub(super) fn open(replay: Replay, earlier: &Bindings, step: &mut Step) -> GroupTable {
-        let (entries, producers) = replay.finish(step.image.feature_level());
+    pub(super) fn open(mut replay: Replay, earlier: &Bindings, step: &mut Step) -> GroupTable {
+        step.records.extend(replay.drop_unserved(step.image.feature_level()));
+        let (entries, producers) = replay.finish();
         let names = entries.values().flat_map(|entry| entry.offsets.topics());
         GroupTable {
             topics: TopicBindings::new(names, &step.image, earlier),

@@ -85,7 +85,7 @@ fn commit(base_offset: i64, attributes: u8, value: i64) -> Vec<u8> {
 fn replayed(batches: &[Vec<u8>]) -> Option<i64> {
     let mut replay = Replay::default();
     replay.feed(&batches.concat()).unwrap();
-    Some(replay.finish(Default::default()).0.get("g")?.offsets.get("t", 2)?.offset)
+    Some(replay.finish().0.get("g")?.offsets.get("t", 2)?.offset)
 }
 
 #[test]

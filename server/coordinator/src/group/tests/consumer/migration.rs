@@ -118,4 +118,27 @@ fn imported_group_has_only_its_offsets_below_the_feature_level() {
     rig.wait(2 * SESSION_MS);
     assert_eq!((rig.listed(), rig.step.records.len()), (Some(("classic", State::Empty)), written));
     assert_eq!(rig.committed(), ["read"]);
+
+    rig.step.image = image(FeatureLevel::CONSUMER_GROUPS, 0, &[("read", 1, 1)]);
+    rig.restart();
+    assert_eq!(rig.listed(), Some(("classic", State::Empty)), "its members are back");
+}
+
+#[test]
+fn upgrade_at_any_point_of_a_cooperative_rebalance_gives_no_partition_two_readers() {
+    for steps in 0..24 {
+        let (mut rig, mut classics) = (Rig::new(), vec![Classic::new(true)]);
+        converge(&mut rig, &mut [], &mut classics);
+        classics.push(Classic::new(true));
+        (0..steps).for_each(|step| classics[step % 2].step(&mut rig));
+        converge(&mut rig, &mut [Consumer::new("new")], &mut classics);
+    }
+}
+
+#[test]
+fn classic_member_that_was_removed_cannot_join_with_its_partitions() {
+    let (mut rig, mut classics) = classic_pair(true);
+    converge(&mut rig, &mut [Consumer::new("new")], &mut classics);
+    rig.leave(&classics[0].identity).unwrap();
+    assert_eq!(rig.join_now(&classics[0].join_request()), Err(UnknownMemberId));
 }
