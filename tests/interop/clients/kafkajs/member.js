@@ -33,10 +33,21 @@ consumer.on(consumer.events.GROUP_JOIN, ({ payload }) => {
   report("assigned", ...owned);
 });
 
+function run() {
+  return consumer.run({
+    eachMessage: async ({ partition, message }) => {
+      report("record", partition, message.offset, String(message.value));
+    },
+  });
+}
+
+// kafkajs gives up for good if its only broker stops while it asks for the coordinator.
+consumer.on(consumer.events.CRASH, async ({ payload }) => {
+  if (!payload.restart && payload.error.message === "Failed to find group coordinator") {
+    await run();
+  }
+});
+
 await consumer.connect();
 await consumer.subscribe({ topics: [topic], fromBeginning: true });
-await consumer.run({
-  eachMessage: async ({ partition, message }) => {
-    report("record", partition, message.offset, String(message.value));
-  },
-});
+await run();
