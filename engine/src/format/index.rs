@@ -157,15 +157,25 @@ impl Indexes {
         self.newest.value
     }
 
-    /// Takes in the batch at `position`, whose offsets must be within `i32::MAX` of the base.
-    pub fn add(&mut self, position: u64, header: &BatchHeader, interval_bytes: u32) {
+    /// Takes in the batch at `position`, whose offsets must be within `i32::MAX` of the base. One that
+    /// `follows_gap` gets an offset entry beyond those of Kafka's rule.
+    pub fn add(
+        &mut self,
+        position: u64,
+        header: &BatchHeader,
+        interval_bytes: u32,
+        follows_gap: bool,
+    ) {
         if header.max_timestamp() > self.newest.value {
             self.newest = Entry { offset: header.last_offset(), value: header.max_timestamp() };
         }
-        if position.saturating_sub(self.last_indexed_position) > interval_bytes.into() {
+        let is_due = position.saturating_sub(self.last_indexed_position) > interval_bytes.into();
+        if is_due || follows_gap {
             let pending = &mut self.entries[Which::Offsets as usize].pending;
             pending.put_i32((header.last_offset().0 - self.base.0) as i32);
             pending.put_i32(position as i32);
+        }
+        if is_due {
             self.last_indexed_position = position;
             self.close_time_index();
         }

@@ -13,8 +13,9 @@ use tailrace_runtime::Disk;
 use super::checkpoint::Checkpoint;
 use super::envelope::Envelope;
 use super::epochs::Epochs;
-use super::names;
+use super::placement::Gaps;
 use super::segment::Segment;
+use super::{names, synced};
 use crate::error::{Error, Result};
 use crate::types::Offset;
 
@@ -42,6 +43,8 @@ pub struct Listed {
     /// As [`Segment::index_entries`] orders them: how many each has, and their sum if it is known.
     pub indexes: [(u32, Option<u32>); 3],
     pub last_abort: Option<Offset>,
+    pub gaps: Gaps,
+    pub end: Offset,
 }
 
 impl Listed {
@@ -52,6 +55,8 @@ impl Listed {
             max_timestamp: segment.indexes.max_timestamp(),
             indexes: segment.index_entries().map(|it| (it.count(), it.sum())),
             last_abort: segment.aborts.last,
+            gaps: segment.gaps,
+            end: segment.end,
         }
     }
 }
@@ -95,6 +100,8 @@ impl Manifest {
                 bytes.put_i64(sum.map_or(-1, i64::from));
             }
             bytes.put_i64(listed.last_abort.map_or(-1, |it| it.0));
+            bytes.put_u8(listed.gaps as u8);
+            bytes.put_i64(listed.end.0);
         }
         bytes.put_u32(self.damaged.len() as u32);
         self.damaged.iter().for_each(|base| bytes.put_i64(base.0));
@@ -107,13 +114,15 @@ impl Manifest {
         let checkpoint = Checkpoint::from_fields(body.split_off(..Checkpoint::FIELD_BYTES)?)?;
         let (mut segments, mut damaged) = (Vec::new(), Vec::new());
         for _ in 0..body.try_get_u32().ok()? {
-            let mut entry = body.split_off(..68)?;
+            let mut entry = body.split_off(..77)?;
             segments.push(Listed {
                 base: Offset(entry.get_i64()),
                 size_bytes: entry.get_u64(),
                 max_timestamp: entry.get_i64(),
                 indexes: [(); 3].map(|()| (entry.get_u32(), entry.get_i64().try_into().ok())),
                 last_abort: Some(Offset(entry.get_i64())).filter(|it| it.0 >= 0),
+                gaps: Gaps::from_code(entry.get_u8())?,
+                end: Offset(entry.get_i64()),
             });
         }
         for _ in 0..body.try_get_u32().ok()? {
@@ -149,13 +158,14 @@ impl Manifest {
     }
 }
 
-/// Removes the manifests of the logs in `dir`. Call it before they are opened, if a release that keeps
-/// none may have changed them. It blocks.
+/// Removes the manifests and synced marks of the logs in `dir`. Call it before they are opened, if a
+/// release that keeps none may have changed them. It blocks.
 pub fn forget_manifests(disk: &Disk, dir: &Path) -> Result<()> {
     for entry in disk.list(dir)?.into_iter().filter(|it| it.is_dir && it.name != "lost+found") {
         let log = dir.join(entry.name);
-        if disk.list(&log)?.iter().any(|it| it.name == names::MANIFEST) {
+        if disk.list(&log)?.iter().any(|it| [names::MANIFEST, names::SYNCED].contains(&&*it.name)) {
             Manifest::remove(disk, &log)?;
+            synced::remove(disk, &log)?;
             disk.sync_dir(&log)?;
         }
     }

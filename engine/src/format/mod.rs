@@ -17,12 +17,14 @@ pub(crate) mod index;
 pub mod journal;
 pub(crate) mod manifest;
 pub(crate) mod names;
+pub(crate) mod placement;
 pub(crate) mod producers;
 mod remote;
 pub(crate) mod scan;
 pub(crate) mod segment;
 pub(crate) mod snapshot;
 pub(crate) mod swap;
+pub(crate) mod synced;
 mod verify;
 
 pub use aborts::Abort;

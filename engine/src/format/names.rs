@@ -6,6 +6,7 @@ use crate::types::Offset;
 
 pub const CHECKPOINT: &str = "tailrace.checkpoint";
 pub const MANIFEST: &str = "tailrace.manifest";
+pub const SYNCED: &str = "tailrace.synced";
 /// With `.tmp`, the copy of a segment that is being repaired.
 pub const PATCH: &str = "tailrace.patch";
 pub const EPOCHS: &str = "leader-epoch-checkpoint";

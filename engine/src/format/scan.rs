@@ -1,5 +1,7 @@
 //! Walks the batches of a segment file. It blocks.
 
+use std::path::Path;
+
 use tailrace_runtime::{Disk, File, IoOwner};
 
 use crate::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES, Marker};
@@ -53,6 +55,10 @@ impl Scanner {
     /// Where the current batch starts, or the damage, or the end.
     pub fn position(&self) -> u64 {
         self.position
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        self.file.path()
     }
 
     /// An error for the current position.

@@ -8,6 +8,7 @@ use super::aborts::Aborts;
 use super::index::{Entries, Indexes, Which};
 use super::manifest::Listed;
 use super::names::Kind;
+use super::placement::Gaps;
 use crate::batch::BatchHeader;
 use crate::error::Result;
 use crate::types::Offset;
@@ -20,6 +21,9 @@ pub struct Segment {
     pub base: Offset,
     /// The whole batches that readers may be shown. A write in flight lies past this.
     pub size_bytes: u64,
+    pub gaps: Gaps,
+    /// The offset after its last batch, unless its gaps are unknown.
+    pub end: Offset,
     pub indexes: Indexes,
     pub aborts: Aborts,
     /// What the span of its timestamps is counted from. Only the active segment needs it.
@@ -34,6 +38,8 @@ impl Segment {
         Segment {
             base,
             size_bytes: 0,
+            gaps: Gaps::Absent,
+            end: base,
             indexes: Indexes::empty(base),
             aborts: Aborts::none(),
             first_timestamp: None,
@@ -54,7 +60,15 @@ impl Segment {
 
     /// Takes in the batch that now ends the file.
     pub fn add(&mut self, header: &BatchHeader, index_interval_bytes: u32) {
-        self.indexes.add(self.size_bytes, header, index_interval_bytes);
+        let follows_gap = self.gaps != Gaps::Unknown && header.base_offset() > self.end;
+        if follows_gap {
+            self.gaps = Gaps::Indexed;
+        } else if header.base_offset() < self.end {
+            // One of the two is damaged, and the other's entry could vouch for it.
+            self.gaps = Gaps::Unknown;
+        }
+        self.end = header.last_offset().next();
+        self.indexes.add(self.size_bytes, header, index_interval_bytes, follows_gap);
         self.size_bytes += header.size_bytes() as u64;
         self.first_timestamp.get_or_insert(header.max_timestamp());
     }
@@ -128,12 +142,12 @@ impl Segment {
             let mut bytes = vec![0; used_bytes.min(entry_bytes) as usize];
             file.read_exact_at(&mut bytes, used_bytes.saturating_sub(entry_bytes))?;
             let entry = which.decode(&bytes, 0, base);
-            // Kafka pads an open index with zeros, and a value of 0 is what padding looks like.
+            // Kafka pads an open index with zeros.
             let plausible = match (which, entry) {
                 (Which::Offsets, None) => true,
                 (Which::Times, None) => size_bytes == 0,
                 (Which::Offsets, Some(it)) => {
-                    it.offset >= base && (1..size_bytes as i64).contains(&it.value)
+                    (it.offset, it.value) > (base, 0) && (0..size_bytes as i64).contains(&it.value)
                 }
                 (Which::Times, Some(it)) => it.offset >= base && it.value > 0,
             };
@@ -144,7 +158,8 @@ impl Segment {
                 ((used_bytes / entry_bytes) as u32, entry);
         }
         let indexes = Indexes::stored(base, stored, last);
-        Ok(Some(Segment { size_bytes, indexes, ..Segment::empty(base) }))
+        let gaps = if size_bytes == 0 { Gaps::Absent } else { Gaps::Unknown };
+        Ok(Some(Segment { size_bytes, gaps, indexes, ..Segment::empty(base) }))
     }
 
     /// One that has been loaded, if the ends of its indexes are as `listed`.
@@ -154,6 +169,7 @@ impl Segment {
             (self.indexes.count(which) == count)
                 .then(|| self.indexes.set_stored_sum(which, sum))?;
         }
+        (self.gaps, self.end) = (listed.gaps, listed.end);
         (self.indexes.max_timestamp() == listed.max_timestamp).then_some(self)
     }
 

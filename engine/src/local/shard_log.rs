@@ -12,7 +12,7 @@ use tailrace_runtime::{BlockingPool, Disk, IoOwner, Socket};
 
 use super::context::LogContext;
 use crate::batch::{BatchHeader, ValidBatch};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::History;
 use crate::log::append::{Appending, Outcome, Tally};
 use crate::log::config::LogConfig;
@@ -233,7 +233,10 @@ impl ShardLog {
 impl ShardLog {
     /// Changes what moves the high watermark. [`Commit::OnAppend`] commits all that is written.
     pub fn set_commit(&self, commit: Commit) {
-        self.parts.state.set_commit(commit);
+        if commit != self.parts.state.commit() {
+            self.parts.state.set_commit(commit);
+            self.parts.flusher.note_synced_later();
+        }
     }
 
     /// Raises the high watermark to `offset`, or to the end of the last write below it. That takes
@@ -433,5 +436,10 @@ impl ShardLog {
     pub async fn export(&self, from: Offset) -> Result<Option<Export>> {
         let Parts { state, flusher, .. } = &*self.parts;
         self.noting(state.segments().stable(from, || Export::begin(state, flusher, from)).await)
+    }
+
+    /// Has the segment looked at in which an [`Export`] has met this error, if it may be damage.
+    pub fn note_failure(&self, error: &Error) {
+        self.parts.note_failure(error);
     }
 }

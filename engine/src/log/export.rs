@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use bytes::Bytes;
-use tailrace_runtime::{BlockingPool, Disk, IoOwner, OpenMode};
+use tailrace_runtime::{BlockingPool, Disk, IoOwner};
 
 use super::flush::Flusher;
-use super::read::{Access, aborts_in, find};
+use super::read::{Access, aborts_in, find_checked};
 use super::recover::Replay;
 use super::state::LogState;
 use crate::batch::BatchHeader;
 use crate::error::{Error, Result};
-use crate::format::names::Kind;
-use crate::format::{CHUNK_BYTES, Chunk, ChunkIndex, History, Layout, Scanner, Section};
+use crate::format::placement::{Placement, Walk};
+use crate::format::{CHUNK_BYTES, Chunk, ChunkIndex, History, Layout, Section};
 use crate::types::{LeaderEpoch, Offset};
 
 /// What a log holds from some offset on.
@@ -46,8 +46,8 @@ pub struct Export {
 }
 
 struct Cursor {
-    scanner: Scanner,
-    /// The batch that the scanner is at, if the last chunk had no room for it.
+    walk: Walk,
+    /// The batch that the walk is at, if the last chunk had no room for it.
     held: Option<BatchHeader>,
     left_bytes: u64,
     due: Offset,
@@ -76,7 +76,7 @@ impl Export {
     ) -> Result<Option<Export>> {
         let (access, disk) = (Access::cold(state, IoOwner::BACKGROUND), state.segments().disk());
         let start = from.max(state.list().start());
-        let Some(first) = find(&access, start).await? else { return Ok(None) };
+        let Some(first) = find_checked(&access, start).await? else { return Ok(None) };
         let (size_bytes, newest_ms) =
             state.list().get(first.segment).map(|it| (it.size_bytes, it.newest_ms()))?;
         let next = state.list().next_base(first.segment);
@@ -88,13 +88,13 @@ impl Export {
         epochs.truncate_from(end);
         let aborts = aborts_in(&access, start..end).await?;
         let (last_epoch, now_ms) = (epochs.at(Offset(end.0 - 1)), state.now_ms());
+        let placement = Placement::of(state.list().get(first.segment)?, end, &state.epochs());
         let open = move |disk: &Disk, dir: &Path| {
-            let file = disk.open(&Kind::Log.path(dir, first.segment), OpenMode::Read)?;
+            let walk = Walk::open(disk, dir, placement, first.position..size_bytes)?;
             // When rolls outpace the disk, the snapshot there is missing.
-            Ok((file, History::of(&Replay { disk, dir, now_ms }.producers_at(end)?, &epochs)))
+            Ok((walk, History::of(&Replay { disk, dir, now_ms }.producers_at(end)?, &epochs)))
         };
-        let (file, history) = state.segments().run(BlockingPool::Upload, open).await?;
-        let scanner = Scanner::cold(disk, IoOwner::BACKGROUND, file, first.position, size_bytes);
+        let (walk, history) = state.segments().run(BlockingPool::Upload, open).await?;
         let (left_bytes, due) = (size_bytes - first.position, first.header.base_offset());
         Ok(Some(Export {
             start,
@@ -102,7 +102,7 @@ impl Export {
             last_epoch,
             newest_ms,
             disk: disk.clone(),
-            cursor: Some(Cursor { scanner, held: None, left_bytes, due }),
+            cursor: Some(Cursor { walk, held: None, left_bytes, due }),
             index: ChunkIndex { chunks: Vec::new(), aborts },
             history,
         }))
@@ -111,8 +111,8 @@ impl Export {
     /// The next chunk, with every batch checked. It can be awaited on any runtime.
     pub async fn next_chunk(&mut self) -> Result<Option<Bytes>> {
         let mut cursor = self.cursor.take().ok_or(Error::Closed)?;
-        let (position, end) = (self.index.size_bytes(), self.end);
-        let read = move |_: &Disk| Ok::<_, Error>((cursor.read_chunk(position, end)?, cursor));
+        let position = self.index.size_bytes();
+        let read = move |_: &Disk| Ok::<_, Error>((cursor.read_chunk(position)?, cursor));
         let (read, cursor) = self.disk.run(BlockingPool::Upload, read).await?;
         self.cursor = Some(cursor);
         Ok(read.map(|(chunk, bytes)| {
@@ -133,21 +133,17 @@ impl Export {
 }
 
 impl Cursor {
-    fn read_chunk(&mut self, position: u64, end: Offset) -> Result<Option<(Chunk, Bytes)>> {
+    fn read_chunk(&mut self, position: u64) -> Result<Option<(Chunk, Bytes)>> {
         let mut bytes = Vec::with_capacity(self.left_bytes.min(CHUNK_BYTES as u64) as usize);
         let mut max_timestamp = -1;
         while let Some(header) =
-            self.held.take().map_or_else(|| self.scanner.next_header(), |it| Ok(Some(it)))?
+            self.held.take().map_or_else(|| self.walk.next_header(), |it| Ok(Some(it)))?
         {
             if !bytes.is_empty() && bytes.len() + header.size_bytes() > CHUNK_BYTES {
                 self.held = Some(header);
                 break;
             }
-            // A batch's checksum does not cover its offset.
-            if header.base_offset() < self.due || header.last_offset() >= end {
-                return Err(self.scanner.damage("the offsets are out of order"));
-            }
-            self.scanner.with_verified(|batch| {
+            self.walk.scanner.with_verified(|batch| {
                 bytes.extend_from_slice(batch.as_bytes());
                 Ok(())
             })?;

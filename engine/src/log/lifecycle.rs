@@ -19,9 +19,11 @@ use super::read::{self, Access};
 use super::recover::{self, Cut, Recovered, recover};
 use super::segments::{SegmentList, Segments};
 use super::state::{Commit, LogState};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, report};
 use crate::format::History;
+use crate::format::index::Which;
 use crate::format::journal::topic_mark;
+use crate::format::placement::Gaps;
 use crate::journal::Journal;
 use crate::resources::Resources;
 use crate::types::{Mark, Offset};
@@ -82,7 +84,13 @@ impl Parts {
             inspector: Inspector::default(),
             holes_before_rewrite: RefCell::default(),
         };
-        parts.resume(Some(parts.flusher.checkpoint().high_watermark), suspects).await?;
+        let checkpoint = parts.flusher.checkpoint();
+        let is_open_damaged = suspects.last() >= Some(&checkpoint.mark.segment);
+        parts.resume(Some(checkpoint.high_watermark), suspects).await?;
+        if is_open_damaged && checkpoint.mark < parts.state.list().end() {
+            // Until then, only the synced mark keeps a recovery from ending the log at the damage.
+            report(parts.flusher.lock().await.checkpoint(BlockingPool::Recovery).await);
+        }
         Ok(parts)
     }
 
@@ -137,7 +145,11 @@ impl Parts {
     /// Pauses the log for the segment at `base` to be indexed again, and moves the recovery point to its end.
     pub(super) async fn settle(&self, base: Offset) -> Result<Paused<'_>> {
         // Once that has begun, a full disk would take the directory offline.
-        let index_bytes = self.state.list().get(base)?.size_bytes / 64;
+        let index_bytes = self
+            .state
+            .list()
+            .get(base)
+            .map(|it| it.size_bytes / 64 + it.indexes.entries(Which::Offsets).stored_bytes())?;
         self.state.segments().disk().admit(index_bytes, true).await?;
         let mut paused = self.pause().await?;
         self.flusher.leave_journal().await?;
@@ -179,6 +191,11 @@ impl Parts {
         }
         self.flusher.leave_journal().await?;
         paused.checkpoint.sync_through(at, BlockingPool::Recovery).await?;
+
+        if state.list().get(at.segment)?.gaps == Gaps::Indexed {
+            self.examine(at.segment).await?;
+            self.spoil_damage(at.segment).await?;
+        }
 
         // In a gap, the batch after the cut starts later than the one before it ends.
         let end = if at.position == 0 { at.segment } else { at.offset.min(offset) };
@@ -265,7 +282,7 @@ impl Parts {
         let mut lock = self.flusher.lock().await;
         let _ = disk.run(BlockingPool::Recovery, Disk::release_space_if_short).await;
         let result = match self.flusher.leave_journal().await {
-            Ok(()) => lock.checkpoint(BlockingPool::Recovery).await,
+            Ok(()) => lock.last_checkpoint().await,
             // Only a replay can complete its segments now, and it must not be opened before one.
             Err(cause) => Err(disk.take_offline(cause).into()),
         };

@@ -80,6 +80,8 @@ fn read_stops_before_a_damaged_batch_and_fails_at_it() {
     block_on(async {
         let log = engine.open_log(dir.path(), LogConfig::default()).await.unwrap();
         join_all((0..2).map(|number| log.append(nth_batch(0, number)))).await;
+        // A file's time moves in ticks.
+        std::thread::sleep(std::time::Duration::from_millis(20));
         let path = dir.path().join("00000000000000000000.log");
         let mut content = std::fs::read(&path).unwrap();
         *content.last_mut().unwrap() ^= 1;
@@ -87,7 +89,7 @@ fn read_stops_before_a_damaged_batch_and_fails_at_it() {
 
         assert_eq!(identify(&log.read(Offset(0), 1 << 20).await.unwrap()).len(), 1);
         let damaged = log.read(Offset(RECORDS_PER_BATCH), 1 << 20).await;
-        assert!(matches!(damaged, Err(Error::Batch(BatchError::BadChecksum { .. }))));
+        assert!(matches!(damaged, Err(Error::Corrupt { .. })));
     });
 }
 

@@ -1,17 +1,19 @@
 //! Reads: limits, and the memory tail.
 
+use std::path::Path;
 use std::time::Duration;
 
-use tailrace_engine::local::{Budget, Source};
-use tailrace_engine::{Error, LeaderEpoch, LogConfig};
+use tailrace_engine::local::{Budget, ReadRequest, Source};
+use tailrace_engine::{Error, LeaderEpoch, LogConfig, Offset};
 use tailrace_faulty_disk::{Faults, FaultyDisk};
+use tailrace_runtime::{IoOwner, OpenMode};
 
-use crate::rig::{self, RECORDS_PER_BATCH, Rig, identify, nth_batch, valid};
+use crate::rig::{self, DIR, RECORDS_PER_BATCH, Rig, identify, nth_batch, valid};
 
 /// What is left of a plan whose reader is too slow for the cold lane to keep its copy.
 pub fn without_copy(source: Source) -> Source {
     let Source::Staged(staged) = source else { panic!("the read was not cold") };
-    Source::File(staged.range)
+    Source::File(staged.place())
 }
 
 #[test]
@@ -77,5 +79,29 @@ fn reader_that_keeps_up_needs_no_disk_and_the_tail_stays_in_its_budget() {
         disk.set_faults(Faults::default());
         tokio::time::sleep(Duration::from_secs(120)).await;
         assert_eq!(rig.budget.tail.used_bytes(), 0, "an idle log holds nothing");
+    });
+}
+
+#[test]
+fn copy_that_was_dropped_is_read_again_only_if_the_disk_gives_the_same() {
+    let rig = Rig { budget: Budget::new(64 << 20), ..Rig::new(FaultyDisk::new(1).simulated()) };
+    rig::run(async {
+        let log = rig.open(&LogConfig::default()).await.unwrap();
+        for number in 0..1000 {
+            log.append(valid(nth_batch(0, number)), LeaderEpoch(0)).await.unwrap();
+        }
+        let request = ReadRequest::new(Offset(20), 1 << 20);
+        let plan = async || {
+            let mut plan = log.read_cold(request, IoOwner::EMBEDDER).await.unwrap();
+            plan.source = without_copy(plan.source);
+            plan.trim(150_001);
+            plan.source
+        };
+        let whole = log.read(request, IoOwner::EMBEDDER).await.unwrap();
+        assert_eq!(log.load(plan().await).await.unwrap(), whole[..150_001]);
+
+        let (source, path) = (plan().await, Path::new(DIR).join("00000000000000000000.log"));
+        rig.disk.open(&path, OpenMode::Write).unwrap().write_all_at(b"!!", 140_000).unwrap();
+        assert!(matches!(log.load(source).await, Err(Error::Io { .. })));
     });
 }

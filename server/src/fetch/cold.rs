@@ -185,7 +185,7 @@ impl ColdReads {
             if let State::Done(Ok(ReadPlan { source, .. })) = &mut *shared.borrow_mut()
                 && let Source::Staged(staged) = source
             {
-                *source = Source::File(staged.range.clone());
+                *source = Source::File(staged.place());
             }
             if !matches!(&*shared.borrow(), State::Done(Ok(plan)) if plan.source.is_cold()) {
                 sleep(KEEP_PLACE_FOR).await;

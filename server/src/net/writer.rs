@@ -94,7 +94,7 @@ async fn too_slow(socket: &Socket) {
 fn let_go(unsent: &RefCell<VecDeque<Piece>>) {
     for piece in unsent.borrow_mut().iter_mut() {
         match piece {
-            Piece::Staged(staged) => *piece = Piece::File(staged.range.clone()),
+            Piece::Staged(staged) => *piece = Piece::File(staged.place()),
             Piece::Remote(remote) => remote.pieces.clear(),
             _ => {}
         }
@@ -170,16 +170,16 @@ impl Writer<'_> {
         }
     }
 
-    async fn write_copy(&mut self, Staged { mut pieces, mut range, .. }: Staged) -> io::Result<()> {
+    async fn write_copy(&mut self, mut staged: Staged) -> io::Result<()> {
         let from = (self.io_owner, &self.shard.io.counters().disk_bytes);
-        let send = self.link.send_cold(&self.shard.io, from, &mut self.buffers, &mut pieces);
+        let send = self.link.send_cold(&self.shard.io, from, &mut self.buffers, &mut staged.pieces);
         tokio::select! {
             biased;
             sent = send => return sent,
             () = too_slow(self.link.socket()) => {}
         }
-        let unsent_bytes: usize = pieces.into_iter().map(|piece| piece.len()).sum();
-        range.advance(range.size_bytes - unsent_bytes);
-        self.write_file(range).await
+        let unsent = staged.place();
+        drop(staged);
+        self.write_file(unsent).await
     }
 }

@@ -5,8 +5,8 @@ use bytes::Bytes;
 use super::cpu_share::ColdStep;
 use super::disk::Disk;
 use super::file::{FileRange, Residency};
+use super::reread::REREAD_BYTES;
 use super::shard_io::Io;
-use super::socket::REREAD_BYTES;
 use crate::device::IoOwner;
 use crate::error::Result;
 
@@ -15,7 +15,7 @@ impl FileRange {
     pub fn copy_resident<'a>(&self, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
         let len = buffer.len().min(self.size_bytes);
         let buffer = &mut buffer[..len];
-        (!self.is_cold && self.file.read_resident(buffer, self.position)).then_some(buffer)
+        (!self.is_cold() && self.file.read_resident(buffer, self.position)).then_some(buffer)
     }
 
     /// Leaves out its first `bytes`.
@@ -35,8 +35,8 @@ impl Io {
     ) -> Result<(Bytes, bool)> {
         let (file, position, len) =
             (&range.file, range.position, range.size_bytes.min(REREAD_BYTES));
-        if range.is_cold || file.residency(position, len) == Residency::Cold {
-            return Ok((self.read_uncached(disk, file, owner, position, len).await?, true));
+        if range.is_cold() || file.residency(position, len) == Residency::Cold {
+            return Ok((self.reread(disk, owner, range, position).await?, true));
         }
         Ok((self.read(disk, file, position, len).await?.into(), false))
     }

@@ -6,12 +6,13 @@ use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use tokio::sync::Notify;
 
 use super::filesystem::RawFile;
 use super::pool::Pool;
+use super::reread::Sums;
 use super::sys;
 use crate::device::{Device, STUCK_AFTER};
 use crate::error::{Error, Result};
@@ -122,8 +123,20 @@ pub struct FileRange {
     pub position: u64,
     /// How many there are.
     pub size_bytes: usize,
-    /// Whether they are known to be on the disk only. If not, they were thought to be cached.
-    pub is_cold: bool,
+    /// Set if they are known to be on the disk only. If not, they were thought to be cached.
+    pub(super) sums: Option<Arc<Sums>>,
+}
+
+impl FileRange {
+    /// Bytes that are thought to be cached.
+    pub fn new(file: File, position: u64, size_bytes: usize) -> FileRange {
+        FileRange { file, position, size_bytes, sums: None }
+    }
+
+    /// Whether it stands in for a copy that was read from the disk.
+    pub fn is_cold(&self) -> bool {
+        self.sums.is_some()
+    }
 }
 
 impl File {
@@ -221,6 +234,11 @@ impl File {
             Some(_) => Residency::Cold,
             None => Residency::Unknown,
         }
+    }
+
+    /// When any process last wrote to it, if the kernel knows. Does not block.
+    pub fn modified(&self) -> Option<SystemTime> {
+        sys::modified(self.fd()?)
     }
 
     /// Fills `buffer` if the page cache can. Does not block.

@@ -20,6 +20,7 @@ mod gather;
 mod host;
 mod os;
 mod pool;
+mod reread;
 mod reserve;
 mod ring;
 mod shard_io;

@@ -32,9 +32,6 @@ const TRAILER_BYTES: usize = 64;
 /// The most that is held in a pipe for one socket.
 const PIPE_BYTES: usize = 256 << 10;
 
-/// The most that is held in a buffer for one socket, outside the memory budget.
-pub(super) const REREAD_BYTES: usize = 64 << 10;
-
 /// Binds a listener that does not block. Accepted sockets inherit its buffer sizes. The IPv6
 /// wildcard address takes IPv4 connections too.
 pub fn listen(
@@ -276,7 +273,7 @@ impl Socket {
             // Pages can be evicted while the socket is full, so look only once it has room.
             let mut guard = poll_fn(|context| self.poll_room(context)).await?;
             let residency =
-                if range.is_cold { Residency::Cold } else { file.residency(position, len) };
+                if range.is_cold() { Residency::Cold } else { file.residency(position, len) };
             let sent = match (residency, file.fd()) {
                 (Residency::Cached, Some(fd)) => {
                     match guard.try_io(|stream| sys::send_file(stream.as_fd(), fd, position, len)) {
@@ -297,12 +294,11 @@ impl Socket {
                     filled
                 }
                 _ => {
-                    let len = len.min(REREAD_BYTES);
-                    let read = Box::pin(io.read_uncached(disk, file, owner, position, len));
+                    let read = Box::pin(io.reread(disk, owner, range, position));
                     let mut pieces = vec![read.await.map_err(io::Error::other)?];
+                    position += pieces[0].len() as u64;
                     let from = (owner, &io.counters().disk_bytes);
                     Box::pin(self.send_cold(io, from, &mut Vec::new(), &mut pieces)).await?;
-                    position += len as u64;
                     continue;
                 }
             };

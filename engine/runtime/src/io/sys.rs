@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::time::{Duration, SystemTime};
 use std::{mem, ptr};
 
 /// The same number on every architecture that Linux has added calls to since 5.1.
@@ -125,6 +126,15 @@ pub fn cached_pages(fd: BorrowedFd<'_>, position: u64, len: u64) -> Option<u64> 
         libc::syscall(SYS_CACHESTAT, fd.as_raw_fd(), range.as_ptr(), stat.as_mut_ptr(), 0)
     };
     (result == 0).then_some(stat[0])
+}
+
+pub fn modified(fd: BorrowedFd<'_>) -> Option<SystemTime> {
+    // SAFETY: all zeros is a valid `stat`.
+    let mut stat: libc::stat = unsafe { mem::zeroed() };
+    // SAFETY: `stat` is valid for writes.
+    count(unsafe { libc::fstat(fd.as_raw_fd(), &mut stat) } as isize).ok()?;
+    let since = Duration::new(stat.st_mtime.try_into().ok()?, stat.st_mtime_nsec as u32);
+    SystemTime::UNIX_EPOCH.checked_add(since)
 }
 
 pub fn volume(fd: BorrowedFd<'_>) -> io::Result<libc::statvfs> {

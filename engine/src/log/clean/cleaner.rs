@@ -14,7 +14,9 @@ use tailrace_runtime::{Disk, File, IoOwner, OpenMode};
 use crate::batch::{Batch, BatchError, BatchHeader, HEADER_BYTES, Record};
 use crate::error::{Error, Result};
 use crate::format::aborts::Entry;
+use crate::format::index::Which;
 use crate::format::names::Kind;
+use crate::format::placement::{Placement, Walk};
 use crate::format::segment::Segment;
 use crate::format::{Abort, Scanner, swap};
 use crate::types::Offset;
@@ -23,8 +25,13 @@ use crate::types::Offset;
 const SLOT_BYTES: usize = 25;
 const WRITE_BYTES: usize = 1 << 20;
 
-/// A sealed segment's base offset and size.
-pub type Input = (Offset, u64);
+/// A sealed segment.
+#[derive(Clone)]
+pub struct Input {
+    pub base: Offset,
+    pub size_bytes: u64,
+    pub placement: Placement,
+}
 
 pub struct Pass {
     pub dir: Arc<Path>,
@@ -90,12 +97,11 @@ impl Pass {
         inputs: &[Input],
         mut visit: impl FnMut(&mut Scanner, BatchHeader) -> Result<bool>,
     ) -> Result<()> {
-        for &(base, size_bytes) in inputs {
-            let file = disk.open(&Kind::Log.path(&self.dir, base), OpenMode::Read)?;
-            let mut scanner = Scanner::cold(disk, IoOwner::BACKGROUND, file, 0, size_bytes);
-            while let Some(header) = scanner.next_header()? {
+        for Input { size_bytes, placement, .. } in inputs {
+            let mut walk = Walk::open(disk, &self.dir, placement.clone(), 0..*size_bytes)?;
+            while let Some(header) = walk.next_header()? {
                 self.check_cancelled()?;
-                if !visit(&mut scanner, header)? {
+                if !visit(&mut walk.scanner, header)? {
                     return Ok(());
                 }
             }
@@ -148,7 +154,7 @@ impl Pass {
     /// Writes the drafts of the one segment that replaces `inputs`. With `is_last`, their last batch
     /// is kept even if empty, so that a reader can get past the offsets that it covered.
     pub fn clean(&self, disk: &Disk, inputs: &[Input], is_last: bool) -> Result<Cleaned> {
-        let base = inputs[0].0;
+        let base = inputs[0].base;
         let mut draft = Draft {
             pass: self,
             disk,
@@ -156,8 +162,10 @@ impl Pass {
             segment: Segment::empty(base),
             buffer: Vec::new(),
         };
-        let (mut has_changed, mut next_horizon_ms) = (inputs.len() > 1, None);
-        let mut remaining_bytes: u64 = inputs.iter().map(|input| input.1).sum();
+        // One that another program has indexed needs an index that shows its gaps.
+        let mut has_changed = inputs.len() > 1 || !inputs[0].placement.is_exact();
+        let mut next_horizon_ms = None;
+        let mut remaining_bytes: u64 = inputs.iter().map(|input| input.size_bytes).sum();
         let mut unfinished = self.unfinished.lock().unwrap_or_else(PoisonError::into_inner);
         let mut stables = Stables::new(self);
         self.each_batch(disk, inputs, |scanner, header| {
@@ -190,6 +198,9 @@ impl Pass {
             })?;
             if draft.buffer.len() >= WRITE_BYTES {
                 draft.write()?;
+            }
+            if draft.segment.indexes.entries(Which::Offsets).pending.len() >= WRITE_BYTES {
+                draft.store_indexes()?;
             }
             Ok(true)
         })?;
@@ -318,11 +329,14 @@ impl Draft<'_> {
         Ok(())
     }
 
+    fn store_indexes(&mut self) -> Result<()> {
+        let (dir, base) = (&self.pass.dir, self.segment.base);
+        self.segment.store_indexes(self.disk, |kind| swap::draft_path(dir, base, kind))
+    }
+
     fn finish(mut self) -> Result<Segment> {
-        let (disk, dir) = (self.disk, &self.pass.dir);
         self.write()?.sync()?;
-        let base = self.segment.base;
-        self.segment.store_indexes(disk, |kind| swap::draft_path(dir, base, kind))?;
+        self.store_indexes()?;
         Ok(self.segment)
     }
 }

@@ -20,8 +20,9 @@ use tokio::time::Instant;
 use super::cleaner::{Cleaned, Input, Pass};
 use crate::error::{Error, Result};
 use crate::format::checkpoint::Progress;
+use crate::format::placement::Placement;
 use crate::format::segment::{MAX_SEGMENT_BYTES, Segment};
-use crate::format::swap;
+use crate::format::{Epochs, swap};
 use crate::log::config::{CompactionConfig, LogConfig};
 use crate::log::flush::Flusher;
 use crate::log::read::{Access, aborts_in};
@@ -183,7 +184,8 @@ impl Compactor {
     fn plan_pass(&self) -> Option<(Pass, Range<Offset>, Vec<Run>)> {
         let (list, config, now_ms) = (self.state.list(), self.state.config(), self.state.sure_ms());
         let compaction = config.compaction.as_ref()?;
-        let runs = runs(list.with_ends().take(self.cleanable(compaction)), &config);
+        let runs =
+            runs(list.with_ends().take(self.cleanable(compaction)), &config, &self.state.epochs());
         let end = runs.last()?.offsets.end;
         let producers = self.state.producers();
         let last_batches = producers.iter().filter_map(|(_, producer)| producer.last_batch());
@@ -244,7 +246,11 @@ impl Compactor {
 
 /// Joins neighbours that fit in one segment. Where data expires, only empty ones are joined to
 /// another, since a segment lives as long as its newest record.
-fn runs<'a>(segments: impl Iterator<Item = (&'a Segment, Offset)>, config: &LogConfig) -> Vec<Run> {
+fn runs<'a>(
+    segments: impl Iterator<Item = (&'a Segment, Offset)>,
+    config: &LogConfig,
+    epochs: &Epochs,
+) -> Vec<Run> {
     let mut runs: Vec<Run> = Vec::new();
     for (segment, end) in segments {
         let joins = |run: &Run| {
@@ -260,7 +266,8 @@ fn runs<'a>(segments: impl Iterator<Item = (&'a Segment, Offset)>, config: &LogC
             written_ms: i64::MIN,
         });
         run.offsets.end = end;
-        run.inputs.push((segment.base, segment.size_bytes));
+        let placement = Placement::of(segment, end, epochs);
+        run.inputs.push(Input { base: segment.base, size_bytes: segment.size_bytes, placement });
         run.size_bytes += segment.size_bytes;
         run.written_ms = run.written_ms.max(segment.written_ms);
         runs.push(run);

@@ -11,11 +11,11 @@ use tokio::time::Instant;
 
 use super::writer::SegmentWriter;
 use crate::error::Result;
-use crate::format::History;
 use crate::format::checkpoint::{Checkpoint, Progress};
 use crate::format::index::Which;
 use crate::format::manifest::{Listed, Manifest};
 use crate::format::names::Kind;
+use crate::format::{History, synced};
 use crate::log::recover::RecoveryPoint;
 use crate::log::state::{Commit, LogState};
 use crate::types::{Mark, Offset};
@@ -34,6 +34,8 @@ pub struct Checkpointer {
     stored: Cell<Checkpoint>,
     /// Its segment, as it was then.
     open: Cell<Listed>,
+    /// What this run has put in `tailrace.synced`.
+    noted: Cell<Option<Mark>>,
     /// The snapshots that the next checkpoint replaces.
     old_snapshots: Mutex<Vec<Offset>>,
     /// Taken at a roll, and not yet stored.
@@ -49,6 +51,7 @@ impl Checkpointer {
             state,
             stored: point.checkpoint.into(),
             open: point.open.into(),
+            noted: Cell::new(None),
             old_snapshots: point.old_snapshots.into(),
             waiting: RefCell::new(None),
             uncaptured_bytes: point.scanned_bytes.into(),
@@ -58,6 +61,10 @@ impl Checkpointer {
 
     pub fn stored(&self) -> Checkpoint {
         self.stored.get()
+    }
+
+    pub fn has_noted_synced(&self) -> bool {
+        self.noted.get().is_some()
     }
 
     pub fn uncaptured_bytes(&self) -> u64 {
@@ -137,6 +144,32 @@ impl CheckpointLock<'_> {
         Ok(())
     }
 
+    /// The same for a log that is closing, which then needs no synced mark.
+    pub async fn last_checkpoint(&mut self) -> Result<()> {
+        self.checkpoint(BlockingPool::Recovery).await?;
+        self.forget_synced().await
+    }
+
+    async fn forget_synced(&mut self) -> Result<()> {
+        match self.checkpointer.noted.take() {
+            Some(_) => self.state.segments().run(BlockingPool::Recovery, synced::remove).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Stores how far the log is synced, if no file says so yet and no other replica is waited for.
+    pub async fn note_synced(&mut self) -> Result<()> {
+        if self.state.commit() == Commit::ByCaller {
+            return self.forget_synced().await;
+        }
+        let (mark, noted) = (self.writer.durable_mark(), &self.checkpointer.noted);
+        if mark <= self.checkpointer.stored().mark || Some(mark) == noted.replace(Some(mark)) {
+            return Ok(());
+        }
+        let write = move |disk: &Disk, dir: &Path| synced::write(disk, dir, mark);
+        self.state.segments().run(BlockingPool::Background, write).await
+    }
+
     /// Stores how far compaction has come.
     pub async fn note_cleaned(&mut self, cleaned: Progress) -> Result<()> {
         let checkpoint = Checkpoint { cleaned, ..self.checkpointer.stored() };
@@ -190,6 +223,7 @@ impl CheckpointLock<'_> {
         *self.old_snapshots = point.old_snapshots;
         self.checkpointer.stored.set(point.checkpoint);
         self.checkpointer.open.set(point.open);
+        self.checkpointer.noted.take();
         self.checkpointer.waiting.take();
         self.checkpointer.uncaptured_bytes.set(point.scanned_bytes);
         self.checkpointer.uncaptured_since.set(None);

@@ -31,7 +31,7 @@ pub use writer::WriteSlot;
 use super::config::Durability;
 use super::phase::Phase;
 use super::recover::RecoveryPoint;
-use super::state::LogState;
+use super::state::{Commit, LogState};
 use crate::error::{Result, report};
 use crate::format::checkpoint::Checkpoint;
 use crate::format::names::Kind;
@@ -48,9 +48,11 @@ const WRITEBACK_STEP_BYTES: u64 = 1 << 20;
 /// A log with less than this past its checkpoint is quicker to scan than to checkpoint again.
 const CHECKPOINT_MIN_BYTES: u64 = 1 << 20;
 
-/// However little a log has written, it is checkpointed within this many intervals. After a crash,
-/// damage past the checkpoint cannot be told from a torn end.
+/// However little a log has written, it is checkpointed within this many intervals.
 const CHECKPOINT_MAX_INTERVALS: u32 = 10;
+
+/// How often a log with no other copy stores how far it is synced, while that may be changing.
+const NOTE_SYNCED_EVERY: Duration = Duration::from_secs(10);
 
 /// A log keeps up to this much of index entries in memory. Storing fewer would dirty more in its
 /// two files than it frees.
@@ -61,6 +63,7 @@ enum Timer {
     Flush,
     Checkpoint,
     Overdue,
+    Synced,
 }
 
 /// See the module.
@@ -76,7 +79,7 @@ pub struct Flusher {
     is_writeback_due: Cell<bool>,
     has_task: Cell<bool>,
     /// By [`Timer`].
-    is_timer_set: [Cell<bool>; 3],
+    is_timer_set: [Cell<bool>; 4],
 }
 
 impl Flusher {
@@ -177,6 +180,14 @@ impl Flusher {
             self.set_timer(Timer::Checkpoint, || self.until_checkpoint(since));
         }
         self.set_timer(Timer::Overdue, || self.until_overdue());
+        self.note_synced_later();
+    }
+
+    /// Call it too when what commits a record has changed.
+    pub fn note_synced_later(self: &Rc<Self>) {
+        if self.state.commit() == Commit::OnAppend || self.checkpointer.has_noted_synced() {
+            self.set_timer(Timer::Synced, || NOTE_SYNCED_EVERY);
+        }
     }
 
     /// Has the sealed segment synced in the background, and the recovery point moved past it.
@@ -194,10 +205,11 @@ impl Flusher {
             self.note_rolled();
         } else if self.checkpointer.uncaptured_bytes() > 0 {
             self.set_timer(Timer::Overdue, || self.until_overdue());
+            self.note_synced_later();
         }
     }
 
-    /// Until it is, only [`Timer::Overdue`] runs, so thousands that are seldom written cost little.
+    /// Until it is, only [`Timer::Overdue`] checkpoints, so thousands that are seldom written cost little.
     fn is_worth_storing(&self) -> bool {
         let pending = self.state.list().active().index_entries().map(|it| it.pending.len());
         self.checkpointer.uncaptured_bytes() >= CHECKPOINT_MIN_BYTES
@@ -247,6 +259,12 @@ impl Flusher {
                 lock.checkpoint(Background).await.inspect_err(again)
             }
             Timer::Overdue => Ok(()),
+            Timer::Synced => {
+                if self.writer.durable_mark() < self.state.list().end() {
+                    self.note_synced_later();
+                }
+                lock.note_synced().await
+            }
         }
     }
 

@@ -43,8 +43,8 @@ pub struct SegmentWriter {
     /// Log files, and their names, are durable up to here. It is held through every sync, since the
     /// kernel reports a failure to only one of two that overlap.
     durable: Mutex<Mark>,
-    /// Its offset, for an append that must not wait for a sync to learn whether it needs one.
-    durable_offset: Cell<Offset>,
+    /// A copy, for an append that must not wait for a sync to learn whether it needs one.
+    durable_mark: Cell<Mark>,
 }
 
 impl SegmentWriter {
@@ -55,7 +55,7 @@ impl SegmentWriter {
             slots: segments.resources().write_slots.of(segments.disk()),
             refused_bytes: Cell::new(0),
             durable: Mutex::new(end),
-            durable_offset: Cell::new(end.offset),
+            durable_mark: Cell::new(end),
             state,
         }
     }
@@ -64,12 +64,16 @@ impl SegmentWriter {
     pub async fn reset(&self) {
         let (mut durable, end) = (self.durable.lock().await, self.state.list().end());
         *durable = end;
-        self.durable_offset.set(end.offset);
+        self.durable_mark.set(end);
         self.refused_bytes.set(0);
     }
 
     pub fn durable_offset(&self) -> Offset {
-        self.durable_offset.get()
+        self.durable_mark().offset
+    }
+
+    pub fn durable_mark(&self) -> Mark {
+        self.durable_mark.get()
     }
 
     /// Returns once the syncs that have begun have ended.
@@ -94,6 +98,7 @@ impl SegmentWriter {
             segments.file_through(write.start.segment, write.start.position, BlockingPool::Append);
         let file = unless_it_waits(&mut slot, file).await?;
         let (is_sync_due, started) = (self.is_sync_due(write.end), Instant::now());
+        segments.note_file_writing(&file);
         let written =
             segments.resources().io.write(segments.disk(), &file, pieces, write.start.position);
         let mut result = written.await.map_err(Error::from);
@@ -174,7 +179,7 @@ impl SegmentWriter {
             segments.run(pool, |disk, dir| Ok(disk.sync_dir(dir)?)).await?;
         }
         *durable = mark;
-        self.durable_offset.set(mark.offset);
+        self.durable_mark.set(mark);
         Ok(())
     }
 

@@ -36,7 +36,9 @@ impl Parts {
     pub fn note_failure(self: &Rc<Self>, error: &Error) {
         let (path, position) = match error {
             Error::Corrupt { path, position, .. } => (path, Some(*position)),
-            Error::Io { path, .. } if error.is_not_found() || error.is_media_error() => {
+            Error::Io { path, .. }
+                if error.is_not_found() || error.is_media_error() || error.is_doubt() =>
+            {
                 (path, None)
             }
             _ => return,
@@ -143,6 +145,24 @@ impl Parts {
         self.state.segments().run(BlockingPool::Scrub, look).await
     }
 
+    /// Gives each damaged range of a segment a header that fails its checksum. Call it before the index
+    /// is made anew, which would take a batch that has moved at its word.
+    pub async fn spoil_damage(&self, base: Offset) -> Result<()> {
+        let segments = self.state.segments();
+        let bridges = self.bridges(base);
+        if bridges.is_empty() {
+            return Ok(());
+        }
+        let file = segments.file(base, Kind::Log, BlockingPool::Recovery).await?;
+        let write = move |_: &Disk, _: &Path| {
+            bridges
+                .iter()
+                .try_for_each(|(at, header)| file.write_all_at(header.as_bytes(), *at))?;
+            Ok(file.sync()?)
+        };
+        segments.run(BlockingPool::Recovery, write).await
+    }
+
     async fn rebuild(&self, base: Offset, wrong: Vec<Kind>) -> Result<()> {
         let segments = self.state.segments();
         for kind in &wrong {
@@ -162,7 +182,7 @@ impl Parts {
     }
 }
 
-fn is_as_written(disk: &Disk, path: &Path, (kind, count, sum): Stored) -> Result<bool> {
+pub(super) fn is_as_written(disk: &Disk, path: &Path, (kind, count, sum): Stored) -> Result<bool> {
     let (file, entry_bytes) = (disk.open(path, OpenMode::Read)?, kind.entry_bytes());
     let (mut found, mut bytes) = (0u32, Vec::new());
     for first in (0..count).step_by(ENTRIES_AT_ONCE as usize) {

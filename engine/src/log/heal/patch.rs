@@ -2,7 +2,6 @@
 //!
 //! Replicas roll and compact at different offsets, so a hole is filled by offsets and not by bytes.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -10,14 +9,15 @@ use std::rc::Rc;
 use bytes::Bytes;
 use tailrace_runtime::{BlockingPool, Disk, File, IoOwner, OpenMode};
 
+use super::markers::Around;
+use super::strays::Taken;
 use crate::batch::{BatchError, BatchHeader, HEADER_BYTES, Marker, ValidBatch};
 use crate::error::{Error, Result};
 use crate::format::index::Which;
 use crate::format::names::{self, Kind};
-use crate::format::segment::{MAX_SEGMENT_BYTES, Segment};
+use crate::format::placement::Gaps;
+use crate::format::segment::MAX_SEGMENT_BYTES;
 use crate::log::lifecycle::Parts;
-use crate::log::read::{Access, aborts_in};
-use crate::log::recover::Replay;
 use crate::log::segments::Damaged;
 use crate::resources::FileKey;
 use crate::types::Offset;
@@ -36,6 +36,9 @@ pub struct Patch {
     /// Stand-ins for what is still lost, to be written before the next batch.
     skipped: Vec<Bytes>,
     is_whole: bool,
+    taken: Taken,
+    /// The commits that have yet to get a stand-in, from the first gap on.
+    commits: Option<Vec<Marker>>,
 }
 
 impl Patch {
@@ -51,6 +54,8 @@ impl Patch {
             size_bytes: None,
             skipped: Vec::new(),
             is_whole: true,
+            taken: Taken::default(),
+            commits: None,
         })
     }
 
@@ -65,19 +70,20 @@ impl Patch {
         let (mut pieces, mut next) = (Vec::new(), self.next);
         for ValidBatch { header, body, .. } in batches {
             if header.base_offset() >= self.hole.offsets.end {
+                pieces.extend(self.commits_in(next..self.hole.offsets.end).await?);
                 next = self.hole.offsets.end;
                 break;
             }
             let is_first = self.size_bytes.is_none() && self.is_whole && pieces.is_empty();
             let least = if is_first { self.hole.offsets.start } else { next };
-            let epochs = self.parts.state.epochs();
             if header.base_offset() < least
                 || !(next..self.hole.offsets.end).contains(&header.last_offset())
-                || epochs.at(header.last_offset()).is_some_and(|it| it < header.leader_epoch())
-                || !epochs.admit(header)
+                || !self.has_own_epoch(header)
             {
                 return Err(BatchError::Invalid("it does not fit the hole").into());
             }
+            pieces.extend(self.commits_in(next..header.base_offset()).await?);
+            self.taken.note(header, body);
             next = header.last_offset().next();
             pieces.extend([Bytes::copy_from_slice(header.as_bytes()), body.clone()]);
         }
@@ -88,10 +94,39 @@ impl Patch {
         Ok(())
     }
 
+    fn has_own_epoch(&self, header: &BatchHeader) -> bool {
+        let epochs = self.parts.state.epochs();
+        epochs.at(header.last_offset()).is_none_or(|it| it >= header.leader_epoch())
+            && epochs.admit(header)
+    }
+
+    /// Stand-ins, in a `gap` of the other copy, for the commits that it may have lost there.
+    async fn commits_in(&mut self, gap: Range<Offset>) -> Result<Vec<Bytes>> {
+        if gap.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mut commits = match self.commits.take() {
+            Some(commits) => commits,
+            None => self.around().needed_commits().await?,
+        };
+        commits.retain(|it| !self.taken.has_marker(it.producer_id));
+        let (mut pieces, mut free) = (Vec::new(), (gap.start.0..gap.end.0).map(Offset));
+        while let Some(offset) = free.next()
+            && let Some(marker) = commits.pop()
+        {
+            let (header, body) = self.stand_in(marker, offset)?;
+            self.taken.note(&header, &body);
+            pieces.extend([Bytes::copy_from_slice(header.as_bytes()), body]);
+        }
+        self.commits = Some(commits);
+        Ok(pieces)
+    }
+
     /// Leaves the offsets before `offset` lost, since no copy at hand has them.
     pub fn skip_to(&mut self, offset: Offset) {
         let offset = offset.min(self.hole.offsets.end);
         if offset > self.next {
+            self.taken.note_lost_from(self.next);
             let mut header = self.filler(offset);
             header.spoil(HEADER_BYTES as u64);
             self.skipped = vec![Bytes::copy_from_slice(header.as_bytes())];
@@ -103,14 +138,10 @@ impl Patch {
     /// abort, unless it is known not to have been one.
     pub async fn give_up(mut self) -> Result<()> {
         let mut pieces = Vec::new();
-        for marker in self.lost_markers().await? {
-            if self.wanted().is_empty() {
-                break;
-            }
-            let batch = marker.build(self.timestamp_ms())?;
-            let header = self.placed(BatchHeader::parse(&batch)?, self.next);
-            pieces.extend([Bytes::copy_from_slice(header.as_bytes()), batch.slice(HEADER_BYTES..)]);
-            self.next = self.next.next();
+        for (offset, marker) in self.around().stand_ins(self.wanted()).await? {
+            let (header, body) = self.stand_in(marker, offset)?;
+            pieces.extend([Bytes::copy_from_slice(header.as_bytes()), body]);
+            self.next = offset.next();
         }
         if !self.wanted().is_empty() {
             pieces.push(Bytes::copy_from_slice(self.filler(self.hole.offsets.end).as_bytes()));
@@ -120,70 +151,17 @@ impl Patch {
         self.finish().await.map(drop)
     }
 
-    /// Aborts come first, since a commit may be a guess for which the hole has no room.
-    async fn lost_markers(&self) -> Result<Vec<Marker>> {
-        let (state, base, hole) = (&self.parts.state, self.key.base, self.hole.offsets.clone());
-        let (size_bytes, now_ms) = (self.hole.positions.start, state.now_ms());
-        let replay = move |disk: &Disk, dir: &Path| {
-            Replay { disk, dir, now_ms }.producers_within(base, size_bytes)
-        };
-        let before = state.segments().run(BlockingPool::Recovery, replay).await?;
-        let access = Access::cold(state, IoOwner::CATCH_UP);
-        let aborts = match aborts_in(&access, hole.start..hole.start.next()).await {
-            Err(Error::Corrupt { .. }) => None,
-            known => Some(known?),
-        };
-        let mut markers = Vec::new();
-        for (producer_id, producer) in before.iter().filter(|it| it.1.transaction.is_some()) {
-            let abort = aborts.iter().flatten().find(|it| it.producer_id == producer_id);
-            let now = state.producers().get(producer_id).and_then(|it| it.transaction);
-            if now != producer.transaction && abort.is_none_or(|it| it.last < hole.end) {
-                markers.push(Marker {
-                    producer_id,
-                    producer_epoch: producer.epoch,
-                    coordinator_epoch: producer.coordinator_epoch.unwrap_or(0),
-                    is_commit: aborts.is_some() && abort.is_none(),
-                });
-            }
-        }
-        if markers.len() as u64 > hole.end.0.abs_diff(hole.start.0) {
-            // One whose next marker is a commit may not have ended here, and is committed either way.
-            let endings = self.next_endings(&markers).await?;
-            markers.retain(|it| !it.is_commit || endings.get(&it.producer_id) != Some(&true));
-        }
-        markers.sort_by_key(|it| (it.is_commit, it.producer_id));
-        Ok(markers)
+    fn around(&self) -> Around<'_> {
+        Around { parts: &self.parts, base: self.key.base, hole: &self.hole }
     }
 
-    /// Whether the next marker after the hole is a commit, for each of their producers that has one.
-    async fn next_endings(&self, markers: &[Marker]) -> Result<BTreeMap<i64, bool>> {
-        let (state, base) = (&self.parts.state, self.key.base);
-        let part = |it: &Segment| {
-            let start = if it.base == base { self.hole.positions.end } else { 0 };
-            (it.base >= base).then_some((it.base, start..it.size_bytes.max(start)))
-        };
-        let parts = Vec::from_iter(state.list().all().iter().filter_map(part));
-        let (ids, now_ms) =
-            (Vec::from_iter(markers.iter().map(|it| it.producer_id)), state.now_ms());
-        let scan =
-            move |disk: &Disk, dir: &Path| Replay { disk, dir, now_ms }.next_endings(&ids, &parts);
-        state.segments().run(BlockingPool::Repair, scan).await
+    fn stand_in(&self, marker: Marker, offset: Offset) -> Result<(BatchHeader, Bytes)> {
+        let batch = marker.build(self.parts.timestamp_ms(self.key.base))?;
+        Ok((self.parts.placed(BatchHeader::parse(&batch)?, offset), batch.slice(HEADER_BYTES..)))
     }
 
-    /// An empty batch that takes readers to `end`.
     fn filler(&self, end: Offset) -> BatchHeader {
-        self.placed(BatchHeader::empty(self.timestamp_ms()), Offset(end.0 - 1))
-    }
-
-    fn placed(&self, mut header: BatchHeader, offset: Offset) -> BatchHeader {
-        header.set_base_offset(offset);
-        self.parts.state.epochs().at(offset).into_iter().for_each(|it| header.set_leader_epoch(it));
-        header
-    }
-
-    /// With it the segment expires when it would have.
-    fn timestamp_ms(&self) -> i64 {
-        self.parts.state.list().get(self.key.base).map_or(-1, |it| it.newest_ms())
+        self.parts.filler(self.key.base, end)
     }
 
     fn check_same(&self) -> Result<()> {
@@ -247,28 +225,44 @@ impl Patch {
     /// Of the holes within `positions`: a header for each that is damaged, by which the new index gets
     /// past it, and where they all are.
     fn other_holes(&self, positions: &Range<u64>) -> (Vec<(u64, BatchHeader)>, Vec<Range<u64>>) {
-        let (list, base) = (self.parts.state.list(), self.key.base);
-        let is_within = |it: &&Damaged| positions.contains(&it.positions.start);
-        let bridge = |Damaged { positions, offsets }: &Damaged| {
-            let mut header = self.filler(offsets.end.max(base.next()));
-            let size_bytes =
-                Some(positions.end - positions.start).filter(|&it| it >= HEADER_BYTES as u64)?;
-            header.spoil(size_bytes);
-            Some((positions.start, header))
+        let (list, mut bridges) = (self.parts.state.list(), self.parts.bridges(self.key.base));
+        bridges.retain(|it| positions.contains(&it.0));
+        let all = list.holes_in(self.key.base).map(|it| it.positions.clone());
+        (bridges, all.filter(|it| positions.contains(&it.start)).collect())
+    }
+
+    /// Leaves out what compaction had kept from this log. False if other damage hides what that is.
+    async fn remove_strays(&mut self) -> Result<bool> {
+        let (state, positions) = (self.parts.state.clone(), self.hole.positions.clone());
+        let part = positions.start..self.size_bytes.expect("the copy has been begun");
+        let may_be_compacted = state.list().get(self.key.base).map(|it| match it.gaps {
+            Gaps::Indexed => true,
+            Gaps::Absent if self.hole.offsets.end <= it.end => false,
+            Gaps::Absent | Gaps::Unknown => state.config().compaction.is_some(),
+        })?;
+        if !may_be_compacted || self.is_whole && part == positions {
+            return Ok(true);
+        }
+        let taken = std::mem::take(&mut self.taken);
+        let Some(strays) = taken.strays(self.around()).await? else { return Ok(false) };
+        let remove = move |disk: &Disk, dir: &Path| {
+            strays.remove_from(&disk.open(&draft_path(dir), OpenMode::Write)?, part)
         };
-        let bridges = list.damage(base).all().iter().filter(is_within).filter_map(bridge);
-        let all = list.holes_in(base).filter(is_within).map(|it| it.positions.clone());
-        (bridges.collect(), all.collect())
+        self.size_bytes = Some(state.segments().run(BlockingPool::Repair, remove).await?);
+        Ok(true)
     }
 
     /// Puts the copy in the segment's place, with what is still wanted left lost. Returns false if that
-    /// would change nothing. Appends and reads wait while the segment is indexed again.
+    /// would change nothing, or must wait for a later hole. Appends and reads wait while the segment is indexed again.
     pub async fn finish(mut self) -> Result<bool> {
         if self.size_bytes.is_none() && !(self.is_whole && self.wanted().is_empty()) {
             return Ok(false);
         }
         self.skip_to(self.hole.offsets.end);
         self.write(Vec::new()).await?;
+        if !self.remove_strays().await? {
+            return Ok(false);
+        }
         let (parts, base) = (self.parts.clone(), self.key.base);
         if parts.state.list().end().segment == base {
             let mut end = parts.appender.lock().await;

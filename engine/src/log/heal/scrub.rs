@@ -2,16 +2,20 @@
 //!
 //! Reads then stop before a damaged range, fail inside it, and go on after it.
 
+use std::cell::Cell;
 use std::ops::Range;
+use std::path::Path;
 use std::time::Duration;
 
 use tailrace_runtime::{BlockingPool, Disk, File, IoOwner};
 
+use super::inspect::is_as_written;
 use crate::error::{Error, Result};
+use crate::format::Scanner;
 use crate::format::index::Which;
 use crate::format::names::Kind;
-use crate::format::{Epochs, Scanner};
-use crate::log::read::{Access, search};
+use crate::format::placement::{Misplaced, Placement};
+use crate::log::read::{Access, placement, search};
 use crate::log::segments::{Damage, Damaged};
 use crate::log::state::LogState;
 use crate::types::Offset;
@@ -19,14 +23,16 @@ use crate::types::Offset;
 /// How much is checked between two rests.
 const STEP_BYTES: u64 = 2 << 20;
 
-/// A boundary between batches. Offsets are outside the checksum, so they are checked by their order.
+/// A boundary between batches.
 #[derive(Clone, Copy)]
 struct Cursor {
     position: u64,
     /// No batch from here on may start below this.
     offset: Offset,
-    /// The boundary before the last batch, if that batch skipped offsets. When the next is then out
-    /// of order, it is the last one that is wrong.
+    /// Whether that is where the last batch ended.
+    is_exact: bool,
+    /// The boundary before the last batch, if that batch skipped offsets on its own word. When the
+    /// next is then out of order, it is the last one that is wrong.
     before_gap: Option<(u64, Offset)>,
     /// Where the last batch began.
     last_base: Offset,
@@ -34,7 +40,7 @@ struct Cursor {
 
 impl Cursor {
     fn at(position: u64, offset: Offset) -> Cursor {
-        Cursor { position, offset, before_gap: None, last_base: offset }
+        Cursor { position, offset, is_exact: true, before_gap: None, last_base: offset }
     }
 }
 
@@ -52,6 +58,8 @@ pub struct SegmentScrub<'a> {
     /// Less than the end, if the file has been cut short.
     file_bytes: u64,
     end: Cursor,
+    /// Once this is set, the index has no say in what is damage.
+    is_index_wrong: Cell<bool>,
 }
 
 impl SegmentScrub<'_> {
@@ -70,7 +78,7 @@ impl SegmentScrub<'_> {
             .disk()
             .run(BlockingPool::Scrub, move |_| measured.size_bytes())
             .await?;
-        Ok(SegmentScrub { state, base, file, file_bytes, end })
+        Ok(SegmentScrub { state, base, file, file_bytes, end, is_index_wrong: Cell::new(false) })
     }
 
     /// With `u64::MAX` it takes no rest.
@@ -156,8 +164,13 @@ impl SegmentScrub<'_> {
         let (mut candidate, mut passed) = (claimed_end, cursor.position as i64);
         loop {
             if let Some(position) = candidate.filter(|&it| it < stop.position)
-                && let (past, None) =
-                    self.step(Cursor::at(position, cursor.offset), stop, 1).await?
+                && let (past, None) = self
+                    .step(
+                        Cursor { is_exact: false, ..Cursor::at(position, cursor.offset) },
+                        stop,
+                        1,
+                    )
+                    .await?
             {
                 return Ok(Cursor::at(position, past.last_base));
             }
@@ -173,13 +186,51 @@ impl SegmentScrub<'_> {
     /// Checks batches from `cursor` until `bytes` are done, `stop` is reached, or one is damaged.
     async fn step(
         &self,
-        mut cursor: Cursor,
+        cursor: Cursor,
         stop: Cursor,
         bytes: u64,
     ) -> Result<(Cursor, Option<Fault>)> {
-        let (file, enough) = (self.file.clone(), stop.position.min(cursor.position + bytes));
-        let end = stop.position.min(self.file_bytes);
-        let epochs = self.state.epochs().covering(self.base..stop.offset);
+        let enough = stop.position.min(cursor.position + bytes);
+        if !self.is_index_wrong.get() {
+            let access = Access::cold(self.state, IoOwner::BACKGROUND);
+            match placement(&access, self.base, cursor.position..enough).await {
+                Ok(placement) => {
+                    let needs_index = placement.needs_index();
+                    let done = self.scan(cursor, (enough, stop), placement).await?;
+                    if done.1.is_none() || !needs_index || self.is_index_sound().await? {
+                        return Ok(done);
+                    }
+                }
+                Err(error) if error.is_doubt() || error.is_not_found() => {}
+                Err(error) => return Err(error),
+            }
+            self.is_index_wrong.set(true);
+        }
+        let placement = (self.state.list().get(self.base))
+            .map(|it| Placement::without_index(it, self.end.offset, &self.state.epochs()))?;
+        self.scan(cursor, (enough, stop), placement).await
+    }
+
+    async fn is_index_sound(&self) -> Result<bool> {
+        let (base, kind) = (self.base, Kind::OffsetIndex);
+        let stored = self.state.list().get(base).map(|it| {
+            let entries = it.indexes.entries(Which::Offsets);
+            entries.stored_sum.map(|sum| (kind, entries.stored, sum))
+        })?;
+        let look = move |disk: &Disk, dir: &Path| {
+            Ok(stored
+                .is_some_and(|it| is_as_written(disk, &kind.path(dir, base), it).unwrap_or(false)))
+        };
+        self.state.segments().run(BlockingPool::Scrub, look).await
+    }
+
+    async fn scan(
+        &self,
+        mut cursor: Cursor,
+        (enough, stop): (u64, Cursor),
+        mut placement: Placement,
+    ) -> Result<(Cursor, Option<Fault>)> {
+        let (file, end) = (self.file.clone(), stop.position.min(self.file_bytes));
         let scan = move |disk: &Disk| {
             let mut scanner = Scanner::cold(disk, IoOwner::BACKGROUND, file, cursor.position, end);
             while cursor.position < enough {
@@ -187,7 +238,7 @@ impl SegmentScrub<'_> {
                 match check_next(
                     &mut scanner,
                     &mut cursor,
-                    (stop.offset, &epochs),
+                    (stop.offset, &mut placement),
                     &mut claimed_end,
                 ) {
                     Err(cause @ (Error::Corrupt { .. } | Error::Io { .. })) => {
@@ -206,7 +257,7 @@ impl SegmentScrub<'_> {
 fn check_next(
     scanner: &mut Scanner,
     cursor: &mut Cursor,
-    (end, epochs): (Offset, &Epochs),
+    (end, placement): (Offset, &mut Placement),
     claimed_end: &mut Option<u64>,
 ) -> Result<()> {
     let header = scanner.next_header()?.ok_or_else(|| scanner.damage("the file ends early"))?;
@@ -219,16 +270,16 @@ fn check_next(
             *claimed_end = Some(cursor.position);
             (cursor.position, cursor.offset) = before;
         }
-        return Err(scanner.damage("the offsets are out of order"));
+        return Err(scanner.damage(Misplaced::Order));
     }
-    if !epochs.admit(&header) {
-        return Err(scanner.damage("the batch has another epoch than it was written in"));
-    }
-    let before_gap =
-        (header.base_offset() > cursor.offset).then_some((cursor.position, cursor.offset));
+    let due = cursor.is_exact.then_some(cursor.offset);
+    placement.check(cursor.position, &header, due).map_err(|why| scanner.damage(why))?;
+    let is_unsure = header.base_offset() > cursor.offset && !placement.is_exact();
+    let before_gap = is_unsure.then_some((cursor.position, cursor.offset));
     *cursor = Cursor {
         position,
         offset: Offset(header.last_offset().0 + 1),
+        is_exact: true,
         before_gap,
         last_base: header.base_offset(),
     };

@@ -2,11 +2,14 @@
 
 use std::ops::Range;
 
+use tailrace_runtime::File;
+
 use super::access::Access;
+use super::index::placement;
 use crate::batch::{BatchHeader, HEADER_BYTES};
 use crate::error::{Error, Result};
-use crate::format::Epochs;
 use crate::format::names::Kind;
+use crate::format::placement::{Misplaced, Placement};
 use crate::log::state::LogState;
 use crate::types::Offset;
 
@@ -21,18 +24,17 @@ pub struct Boundary {
 }
 
 /// Takes a segment's bytes in pieces of any size, and finds how far they are sound batches.
-///
-/// The checksum leaves out a batch's offset and epoch, so those are held against their neighbours
-/// and the log's epochs.
 pub struct Checker {
     /// After the last sound batch.
     pub sound: Boundary,
-    /// Before it, if it skipped offsets. When the next is then out of order, either may be wrong.
+    /// Whether the next batch is due at that offset, or only not before it.
+    is_exact: bool,
+    /// Before it, if it skipped offsets on its own word. When the next is then out of order, either
+    /// may be wrong.
     before_gap: Option<Boundary>,
     /// No batch that ends after this position is taken.
     limit: u64,
-    end: Offset,
-    epochs: Epochs,
+    placement: Placement,
     stage: Stage,
     /// The checksum so far of a batch that lies in several pieces.
     crc: Option<crc_fast::Digest>,
@@ -46,28 +48,33 @@ enum Stage {
     /// The next batch is past the limit.
     Full(BatchHeader),
     Failed(String),
+    Misplaced(Misplaced),
 }
 
 impl Checker {
-    pub fn new(state: &LogState, segment: Offset, start: Boundary, limit: u64) -> Checker {
-        let list = state.list();
-        let end = list.next_base(segment).unwrap_or(list.end().offset);
-        Checker {
+    /// The first batch must have the offset of `start`, which is what its look-up saw.
+    pub async fn new(
+        access: &Access<'_>,
+        segment: Offset,
+        start: Boundary,
+        limit: u64,
+    ) -> Result<Checker> {
+        Ok(Checker {
             sound: start,
+            is_exact: true,
             before_gap: None,
             limit,
-            end,
-            epochs: state.epochs().covering(start.offset..end),
+            placement: placement(access, segment, start.position..limit + 1).await?,
             stage: Stage::Header([0; HEADER_BYTES], 0),
             crc: None,
-        }
+        })
     }
 
     /// Returns whether more bytes could take it further.
     pub fn feed(&mut self, mut bytes: &[u8]) -> bool {
         loop {
             self.stage = match &mut self.stage {
-                Stage::Full(_) | Stage::Failed(_) => return false,
+                Stage::Full(_) | Stage::Failed(_) | Stage::Misplaced(_) => return false,
                 Stage::Header(held, len) => {
                     let (taken, rest) = bytes.split_at(bytes.len().min(HEADER_BYTES - *len));
                     held[*len..][..taken.len()].copy_from_slice(taken);
@@ -106,10 +113,11 @@ impl Checker {
     fn begin(&mut self, header: BatchHeader) -> Stage {
         if header.base_offset() < self.sound.offset {
             self.sound = self.before_gap.unwrap_or(self.sound);
-            return Stage::Failed("the offsets are out of order".into());
+            return Stage::Misplaced(Misplaced::Order);
         }
-        if header.last_offset() >= self.end || !self.epochs.admit(&header) {
-            return Stage::Failed("its offsets or epoch do not belong here".into());
+        let due = self.is_exact.then_some(self.sound.offset);
+        if let Err(why) = self.placement.check(self.sound.position, &header, due) {
+            return Stage::Misplaced(why);
         }
         match self.sound.position + header.size_bytes() as u64 <= self.limit {
             true => Stage::Body(header, header.size_bytes() - HEADER_BYTES),
@@ -121,7 +129,8 @@ impl Checker {
         if let Err(error) = checked {
             return Stage::Failed(error.to_string());
         }
-        self.before_gap = Some(self.sound).filter(|it| it.offset < header.base_offset());
+        let is_unsure = self.sound.offset < header.base_offset() && !self.placement.is_exact();
+        (self.before_gap, self.is_exact) = (is_unsure.then_some(self.sound), true);
         let position = self.sound.position + header.size_bytes() as u64;
         self.sound = Boundary { position, offset: header.last_offset().next() };
         Stage::Header([0; HEADER_BYTES], 0)
@@ -134,16 +143,18 @@ impl Checker {
 
     /// Why it has come no further.
     pub fn fault(&self, state: &LogState, segment: Offset) -> Error {
-        let detail =
-            if let Stage::Failed(why) = &self.stage { why } else { "no batch starts here" };
-        Error::corrupt(&state.segments().path(segment), self.sound.position, detail)
+        let (path, position) = (state.segments().path(segment), self.sound.position);
+        match &self.stage {
+            Stage::Misplaced(why) => why.error(&path, position),
+            Stage::Failed(why) => Error::corrupt(&path, position, why),
+            _ => Error::corrupt(&path, position, "no batch starts here"),
+        }
     }
 }
 
-/// Reads the batches from `start` to `to` and the header after them, and returns where the sound ones end.
-async fn read(access: &Access<'_>, segment: Offset, start: Boundary, to: u64) -> Result<Checker> {
-    let (state, segments) = (access.state(), access.segments());
-    let mut checker = Checker::new(state, segment, start, to);
+/// Feeds `checker` the batches up to its limit and the header after them.
+async fn read(access: &Access<'_>, segment: Offset, mut checker: Checker) -> Result<Checker> {
+    let (segments, start, to) = (access.segments(), checker.sound, checker.limit);
     let with_header = segments.sound_bytes(segment, start.position)?.min(to + HEADER_BYTES as u64);
     let end = if segments.is_unwritten(segment, with_header) { to } else { with_header.max(to) };
     for position in (start.position..end).step_by(STEP_BYTES) {
@@ -159,13 +170,21 @@ async fn read(access: &Access<'_>, segment: Offset, start: Boundary, to: u64) ->
 }
 
 /// How far the cached batches from `start` to `to` are sound. It fails if the first is not.
-pub async fn cached(access: &Access<'_>, segment: Offset, start: Boundary, to: u64) -> Result<u64> {
+pub async fn cached(
+    access: &Access<'_>,
+    (segment, file): (Offset, &File),
+    start: Boundary,
+    to: u64,
+) -> Result<u64> {
     let segments = access.segments();
-    if segments.is_vouched(segment, &(start.position..to)) {
+    if segments.is_vouched(segment, file, &(start.position..to)) {
         return Ok(to);
     }
     let generation = segments.generation();
-    let checker = Box::pin(read(access, segment, start, to)).await?;
+    let checker = Box::pin(async {
+        read(access, segment, Checker::new(access, segment, start, to).await?).await
+    })
+    .await?;
     if checker.sound.position == start.position {
         return Err(checker.fault(access.state(), segment));
     }
@@ -180,12 +199,15 @@ pub async fn passed_over(
     segment: Offset,
     positions: Range<u64>,
 ) -> Result<()> {
-    if positions.is_empty() || access.segments().is_vouched(segment, &positions) {
+    if positions.is_empty()
+        || access.segments().is_vouched(segment, &access.log_file(segment, 0).await?, &positions)
+    {
         return Ok(());
     }
     let start = Boundary { position: positions.start, offset: segment };
-    let checker = read(access, segment, start, positions.end).await?;
-    let is_next_in_order = !matches!(checker.stage, Stage::Failed(_));
+    let checker = Checker::new(access, segment, start, positions.end).await?;
+    let checker = read(access, segment, Checker { is_exact: false, ..checker }).await?;
+    let is_next_in_order = !matches!(checker.stage, Stage::Failed(_) | Stage::Misplaced(_));
     match checker.sound.position == positions.end && is_next_in_order {
         true => Ok(()),
         false => Err(checker.fault(access.state(), segment)),

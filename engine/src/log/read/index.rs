@@ -1,5 +1,6 @@
 //! Reads a segment's indexes, of which the first part is in a file and the rest in memory.
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::access::Access;
@@ -7,11 +8,15 @@ use crate::error::{Error, Result};
 use crate::format::aborts::PAGE_ENTRIES;
 use crate::format::index::{Entry, Which, sum_of};
 use crate::format::names::Kind;
+use crate::format::placement::Placement;
 use crate::resources::PAGE_BYTES;
 use crate::types::Offset;
 
 /// A page has this many entries, or as many as fit.
 const MAX_PAGE_ENTRIES: usize = 256;
+
+/// Other tasks get a turn each time this many have been loaded.
+const ENTRIES_AT_ONCE: usize = 4096;
 
 const _: () = assert!(PAGE_ENTRIES == PAGE_BYTES / Kind::Aborts.entry_bytes());
 
@@ -23,6 +28,51 @@ pub async fn search(
     which: Which,
     is_before: impl Fn(&Entry) -> bool,
 ) -> Result<(Option<Entry>, Option<Entry>)> {
+    bisect(access, segment, which, is_before).await.map(|(_, around)| around)
+}
+
+/// What the batches that start within `positions` of a segment are held against.
+pub async fn placement(
+    access: &Access<'_>,
+    segment: Offset,
+    positions: Range<u64>,
+) -> Result<Placement> {
+    let (state, which) = (access.state(), Which::Offsets);
+    let (mut placement, count) = {
+        let list = state.list();
+        let (it, end) = (list.get(segment)?, list.next_base(segment).unwrap_or(list.end().offset));
+        (Placement::of(it, end, &state.epochs()), it.indexes.count(which) as usize)
+    };
+    if !placement.needs_index() {
+        return Ok(placement);
+    }
+    let is_before = |it: &Entry| it.value < positions.start as i64;
+    let (first, _) = Box::pin(bisect(access, segment, which, is_before)).await?;
+    let mut index = Index::new(access, segment, which.kind());
+    for at in first..count {
+        match index.entry(at, |bytes, at| which.decode(bytes, at, segment)).await {
+            Ok(Some(entry)) if entry.value >= positions.end as i64 => break,
+            Ok(Some(entry)) => placement.entries.push_back(entry),
+            Ok(None) | Err(Error::Corrupt { .. }) => {
+                let path = which.kind().path(access.segments().dir(), segment);
+                return Err(Error::doubt(&path, format!("it lacks entry {at}")));
+            }
+            Err(error) => return Err(error),
+        }
+        if (at - first) % ENTRIES_AT_ONCE == ENTRIES_AT_ONCE - 1 {
+            tokio::task::yield_now().await;
+        }
+    }
+    Ok(placement)
+}
+
+/// As [`search`], with how many entries are before.
+async fn bisect(
+    access: &Access<'_>,
+    segment: Offset,
+    which: Which,
+    is_before: impl Fn(&Entry) -> bool,
+) -> Result<(usize, (Option<Entry>, Option<Entry>))> {
     let count = access.state().list().get(segment)?.indexes.count(which);
     let mut index = Index::new(access, segment, which.kind());
     let (mut low, mut high, mut before, mut after) = (0, count as usize, None, None);
@@ -36,7 +86,7 @@ pub async fn search(
             Err(error) => return Err(error),
         }
     }
-    Ok((before, after))
+    Ok((low, (before, after)))
 }
 
 /// One index, read through the shard's cache of pages.

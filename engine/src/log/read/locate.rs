@@ -7,8 +7,8 @@ use bytes::Bytes;
 use tailrace_runtime::boxed;
 
 use super::access::Access;
-use super::check;
 use super::index::search;
+use super::{check, refuse_damaged, sound_until};
 use crate::batch::{BatchError, BatchHeader, HEADER_BYTES};
 use crate::error::{Error, Result};
 use crate::format::index::{Entry, Which};
@@ -31,6 +31,8 @@ pub struct Found {
     pub segment: Offset,
     pub position: u64,
     pub header: BatchHeader,
+    /// Whether the way to it bore out its offsets, which no checksum covers.
+    is_placed: bool,
 }
 
 impl Found {
@@ -51,7 +53,7 @@ pub async fn mark_at(access: &Access<'_>, offset: Offset) -> Result<Mark> {
     if let Some((segment, it)) = access.state().list().damage_among(offset..offset.next()) {
         return Ok(Mark { segment, position: it.positions.start, offset: it.offsets.start });
     }
-    Ok(find(access, offset).await?.map_or(end, |Found { segment, position, header }| Mark {
+    Ok(find(access, offset).await?.map_or(end, |Found { segment, position, header, .. }| Mark {
         segment,
         position,
         offset: header.base_offset(),
@@ -61,7 +63,9 @@ pub async fn mark_at(access: &Access<'_>, offset: Offset) -> Result<Mark> {
 /// The first batch that reaches `offset`.
 pub async fn find(access: &Access<'_>, offset: Offset) -> Result<Option<Found>> {
     match access.segments().tail().find(offset) {
-        Some((segment, position, header)) => Ok(Some(Found { segment, position, header })),
+        Some((segment, position, header)) => {
+            Ok(Some(Found { segment, position, header, is_placed: true }))
+        }
         None => boxed(|| find_in_files(access, offset)).await,
     }
 }
@@ -85,7 +89,7 @@ async fn find_in_segment(
     let segments = access.segments();
     let key = (segments.file_key(segment, Kind::Log), offset);
     if let Some((position, header)) = segments.resources().resumes.get(&key) {
-        return Ok(Some(Found { segment, position, header }));
+        return Ok(Some(Found { segment, position, header, is_placed: true }));
     }
     let (before, reaching) =
         search(access, segment, Which::Offsets, |it| it.offset < offset).await?;
@@ -96,10 +100,19 @@ async fn find_in_segment(
         && reaching.is_some_and(|entry| entry.offset == found.header.last_offset())
         && found.header.base_offset() <= offset
     {
-        return Ok(Some(found));
+        return Ok(Some(Found { is_placed: true, ..found }));
     }
     let from = walk_start(access, segment, offset, before).await?;
-    walk(access, segment, from, |found| found.header.last_offset() >= offset).await
+    // Known for as long as each batch begins where one that was in its place has ended.
+    let mut due = (from == 0).then_some(segment);
+    let reaches = |Found { header, .. }: &Found| {
+        let is_indexed = before.is_some_and(|it| it.offset == header.last_offset());
+        let is_placed = is_indexed || due == Some(header.base_offset());
+        due = is_placed.then(|| header.last_offset().next());
+        header.last_offset() >= offset
+    };
+    let found = walk(access, segment, from, reaches).await?;
+    Ok(found.map(|it| Found { is_placed: due.is_some(), ..it }))
 }
 
 /// Where a walk to `offset` begins, given the last index entry `before` it.
@@ -113,8 +126,21 @@ async fn walk_start(
     Ok(from.max(access.state().list().damage(segment).clear_from(offset)))
 }
 
-/// For a look-up that has `found` no batch which starts at `offset`: checks the batches that led there.
-pub async fn check_way(access: &Access<'_>, offset: Offset, found: Option<Found>) -> Result<()> {
+/// As [`find`], for a caller that will pass on what it says. It fails if the batches that led there
+/// may have misled it.
+pub async fn find_checked(access: &Access<'_>, offset: Offset) -> Result<Option<Found>> {
+    let found = find(access, offset).await?;
+    if found.is_none_or(|it| it.header.base_offset() != offset || !it.is_placed) {
+        let end = found.map_or(access.state().list().end().offset, |it| it.header.base_offset());
+        refuse_damaged(access.segments(), offset..end)?;
+        boxed(|| check_way(access, offset, found)).await?;
+        // Its damage may have become known meanwhile, and so have been left out of that check.
+        found.iter().try_for_each(|it| sound_until(access.segments(), it).map(drop))?;
+    }
+    Ok(found)
+}
+
+async fn check_way(access: &Access<'_>, offset: Offset, found: Option<Found>) -> Result<()> {
     if access.segments().tail().find(offset).is_some() {
         return Ok(());
     }
@@ -124,8 +150,9 @@ pub async fn check_way(access: &Access<'_>, offset: Offset, found: Option<Found>
         let size_bytes = access.state().list().get(segment)?.size_bytes;
         let (before, _) = search(access, segment, Which::Offsets, |it| it.offset < offset).await?;
         let from = walk_start(access, segment, offset, before).await?;
-        check::passed_over(access, segment, from..here.map_or(size_bytes, |it| it.position))
-            .await?;
+        // Where gaps are unknown, only the batch after it can show that it has moved.
+        let to = here.map(|it| if it.is_placed { it.position } else { it.end_position() });
+        check::passed_over(access, segment, from..to.unwrap_or(size_bytes)).await?;
         next = access.state().list().next_base(segment).filter(|_| here.is_none());
     }
     Ok(())
@@ -211,7 +238,7 @@ pub async fn walk(
         let damage = |error| Error::corrupt(&access.segments().path(segment), position, error);
         let header =
             BatchHeader::parse(&window[(position - window_position) as usize..]).map_err(damage)?;
-        let found = Found { segment, position, header };
+        let found = Found { segment, position, header, is_placed: false };
         if found.end_position() > size_bytes {
             return Err(damage(BatchError::Truncated));
         }

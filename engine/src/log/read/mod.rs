@@ -24,9 +24,9 @@ pub use aborts::aborts_in;
 pub use access::Access;
 use bytes::Bytes;
 use check::Boundary;
-pub use index::search;
+pub use index::{placement, search};
 use locate::Found;
-pub use locate::{find, mark_at};
+pub use locate::{find_checked, mark_at};
 pub use plan::{ReadPlan, ReadRequest, Source, Staged};
 use tailrace_runtime::{FileRange, IoOwner, Socket, boxed};
 
@@ -86,6 +86,15 @@ pub async fn load(segments: &Segments, source: Source) -> Result<Bytes> {
         Source::Memory(slices) => slices.concat().into(),
         Source::Staged(staged) => staged.pieces.concat().into(),
         Source::Remote(remote) => remote.pieces.concat().into(),
+        Source::File(range) if range.is_cold() => {
+            let (io, mut bytes) = (&segments.resources().io, Vec::with_capacity(range.size_bytes));
+            while bytes.len() < range.size_bytes {
+                let position = range.position + bytes.len() as u64;
+                bytes
+                    .extend(io.reread(segments.disk(), IoOwner::EMBEDDER, &range, position).await?);
+            }
+            bytes.into()
+        }
         Source::File(FileRange { file, position, size_bytes, .. }) => {
             segments.resources().io.read(segments.disk(), &file, position, size_bytes).await?.into()
         }
@@ -130,12 +139,7 @@ async fn plan(access: &Access<'_>, request: ReadRequest) -> Result<ReadPlan> {
     }
     refuse_damaged(segments, offset..offset.next())?;
     let limit = mark_at(access, bounds.limit(request.visibility)).await?;
-    let first = find(access, offset).await?;
-    if first.is_none_or(|it| it.header.base_offset() != offset) {
-        refuse_damaged(segments, offset..first.map_or(bounds.end, |it| it.header.base_offset()))?;
-        boxed(|| locate::check_way(access, offset, first)).await?;
-    }
-    let Some(first) = first else { return Ok(plan) };
+    let Some(first) = find_checked(access, offset).await? else { return Ok(plan) };
     let (segment, from) = (first.segment, first.position);
     if (segment, from) >= (limit.segment, limit.position) {
         return Ok(plan);
@@ -174,7 +178,7 @@ async fn plan(access: &Access<'_>, request: ReadRequest) -> Result<ReadPlan> {
     plan.source = match from_tail(segments, segment, from..to, request.will_copy) {
         Some(source) => source,
         None => {
-            let start = Boundary { position: from, offset: offset.min(first.header.base_offset()) };
+            let start = Boundary { position: from, offset: first.header.base_offset() };
             boxed(|| from_file(access, segment, (start, to), generation)).await?
         }
     };
@@ -227,8 +231,9 @@ fn from_tail(
         && !segments.is_unwritten(segment, end)
         && let Some(file) = segments.resources().files.get(&segments.file_key(segment, Kind::Log))
         && file.is_resident(position - before_bytes, before_bytes as usize + size_bytes)
+        && segments.is_vouched(segment, &file, &(position..end))
     {
-        return Some(Source::File(FileRange { file, position, size_bytes, is_cold: false }));
+        return Some(Source::File(FileRange::new(file, position, size_bytes)));
     }
     Some(Source::Memory(segments.tail().slices(segment, position, end)))
 }
@@ -241,10 +246,10 @@ async fn from_file(
 ) -> Result<Source> {
     let (segments, position) = (access.segments(), start.position);
     let file = access.log_file(segment, end).await?;
-    let range = FileRange { file, position, size_bytes: (end - position) as usize, is_cold: false };
+    let range = FileRange::new(file, position, (end - position) as usize);
     if access.is_cached(segment, &range).await {
-        let size_bytes = (check::cached(access, segment, start, end).await? - position) as usize;
-        return Ok(Source::File(FileRange { size_bytes, ..range }));
+        let end = check::cached(access, (segment, &range.file), start, end).await?;
+        return Ok(Source::File(FileRange::new(range.file, position, (end - position) as usize)));
     }
     let owner = access.owner_for(&range.file)?;
     // The positions are of other files, and the caller will plan again.

@@ -43,7 +43,7 @@ pub enum Source {
     Remote(Downloaded),
 }
 
-/// Batches in the cold lane's pool. Whoever cannot send them soon drops the copy, and keeps the range.
+/// Batches in the cold lane's pool. Whoever cannot send them soon drops the copy, and keeps its [`Staged::place`].
 pub struct Staged {
     /// The copy.
     pub pieces: Vec<Bytes>,
@@ -54,6 +54,11 @@ pub struct Staged {
 }
 
 impl Staged {
+    /// Where the pieces that it still has can be read again. That read fails if they have changed.
+    pub fn place(&self) -> FileRange {
+        self.range.in_place_of(&self.pieces)
+    }
+
     pub(crate) fn truncate(&mut self, max_bytes: usize) {
         if max_bytes < self.range.size_bytes {
             (self.range.size_bytes, self.next_offset) = (max_bytes, None);

@@ -2,6 +2,7 @@
 
 use tailrace_runtime::{FileRange, IoOwner};
 
+use super::access::Access;
 use super::check::{Boundary, Checker, STEP_BYTES};
 use super::plan::Staged;
 use crate::batch::HEADER_BYTES;
@@ -13,11 +14,11 @@ use crate::types::Offset;
 /// Direct reads slow the appends to their file, so they wait until it has had none for this long.
 const SETTLED_AFTER_MS: i64 = 5_000;
 
-/// Reads a range that begins with a whole batch, of offset `least` or later, and keeps the sound batches
+/// Reads a range that begins with a whole batch, of offset `first`, and keeps the sound batches
 /// in it. It takes in the next batch's header too, so that a reader who goes on needs no look-up.
 pub async fn stage(
     state: &LogState,
-    (segment, least): (Offset, Offset),
+    (segment, first): (Offset, Offset),
     mut range: FileRange,
     owner: IoOwner,
 ) -> Result<Staged> {
@@ -28,15 +29,15 @@ pub async fn stage(
     if segments.is_unwritten(segment, range.position + range.size_bytes as u64) {
         range.size_bytes = wanted_bytes;
     }
-    range.is_cold = true;
+    let start = Boundary { position: range.position, offset: first };
+    let (access, limit) = (Access::cold(state, owner), start.position + wanted_bytes as u64);
+    let mut checker = Checker::new(&access, segment, start, limit).await?;
     let idle_ms = resources.now_ms() - segments.list().active().written_ms;
     let is_settled = segment != segments.list().end().segment || idle_ms >= SETTLED_AFTER_MS;
     let direct = if is_settled { segments.direct_file(segment).await } else { None };
     let (io, disk) = (&resources.io, segments.disk());
     let pieces = resources.cold_lane.stage(io, disk, owner, &range, direct.as_ref()).await?;
 
-    let start = Boundary { position: range.position, offset: least };
-    let mut checker = Checker::new(state, segment, start, start.position + wanted_bytes as u64);
     let mut unyielded_bytes = 0;
     for step in pieces.iter().flat_map(|piece| piece.chunks(STEP_BYTES)) {
         if unyielded_bytes >= 4 * STEP_BYTES {

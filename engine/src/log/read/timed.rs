@@ -6,11 +6,12 @@ use tailrace_runtime::{BlockingPool, Disk, IoOwner};
 
 use super::access::Access;
 use super::index::search;
-use super::locate::find;
+use super::locate::{find, find_checked};
 use crate::batch::{Batch, BatchError, Record};
 use crate::error::Result;
 use crate::format::Scanner;
 use crate::format::index::Which;
+use crate::format::placement::Misplaced;
 use crate::format::segment::Segment;
 use crate::log::state::LogState;
 use crate::resources::SCAN_COST_BYTES;
@@ -131,16 +132,26 @@ async fn find_time_in(
     }
     let from = earlier.map(|it| it.offset).max(Some(start).filter(|&it| it > segment));
     let look = move |scanner: &mut Scanner| {
-        while scanner.next_header()?.is_some() {
+        let mut due = segment;
+        while let Some(header) = scanner.next_header()? {
+            if header.base_offset() < std::mem::replace(&mut due, header.last_offset().next()) {
+                return Err(scanner.damage(Misplaced::Order));
+            }
             let found =
                 scanner.with_verified(|batch| TimedOffset::first_in(batch, timestamp_ms, start))?;
-            if found.is_some() {
-                return Ok(found);
+            if let Some(found) = found {
+                return Ok(Some((found, scanner.position())));
             }
         }
         Ok(None)
     };
-    scan(state, segment, from, owner, look).await
+    let Some((found, position)) = scan(state, segment, from, owner, look).await? else {
+        return Ok(None);
+    };
+    match find_checked(&access, found.offset).await? {
+        Some(it) if (it.segment, it.position) == (segment, position) => Ok(Some(found)),
+        _ => Err(Misplaced::Offsets.error(&state.segments().path(segment), position)),
+    }
 }
 
 /// Has `look` walk a segment, from the batch that reaches `from` if it has one. That is off the

@@ -5,11 +5,11 @@ use std::path::Path;
 use tailrace_runtime::{Disk, IoOwner, OpenMode};
 
 use crate::error::Result;
-use crate::format::History;
 use crate::format::checkpoint::Checkpoint;
 use crate::format::manifest::Manifest;
 use crate::format::names::{self, Kind};
 use crate::format::segment::Segment;
+use crate::format::{History, synced};
 use crate::types::{Mark, Offset};
 
 const COPY_STEP_BYTES: u64 = 1 << 20;
@@ -31,6 +31,7 @@ pub struct Cut {
 
 impl Cut {
     pub fn apply(&self, disk: &Disk, dir: &Path) -> Result<()> {
+        synced::remove(disk, dir)?;
         self.checkpoint.write(disk, dir)?;
         for &base in self.later_segments.iter().rev() {
             Segment::remove_files(disk, dir, base)?;

@@ -6,7 +6,8 @@
 //! | A missing or implausible index, snapshot or epoch file | Rebuilt from the batches |
 //! | An index that is not as the manifest lists it | The same |
 //! | Damage before the checkpoint, or a listed segment that is short or missing | Kept, and named as a suspect |
-//! | A bad batch or a gap past the checkpoint | The log ends there, and all after it is removed |
+//! | Damage past the checkpoint and before the synced mark | The same |
+//! | Any other bad batch or gap past the checkpoint | The log ends there, and all after it is removed |
 //! | No checkpoint that fits the files, as in a directory from Kafka | All but the last segment is trusted |
 //! | A compacted segment that was being swapped in | The swap is finished |
 //! | A read error | The open fails, and nothing is cut |
@@ -16,6 +17,7 @@
 mod cut;
 mod expected;
 mod replay;
+mod synced_damage;
 mod trusted;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,7 +25,7 @@ use std::path::Path;
 
 pub use cut::{Cut, start_again};
 use expected::Expected;
-pub use replay::Replay;
+pub use replay::{Endings, Replay};
 use tailrace_runtime::{DirEntry, Disk, OpenMode};
 
 use super::segments::SegmentList;
@@ -35,7 +37,7 @@ use crate::format::manifest::{Listed, Manifest};
 use crate::format::names::{self, Kind};
 use crate::format::producers::Producers;
 use crate::format::segment::{MAX_SEGMENT_BYTES, Segment};
-use crate::format::{Epochs, History, Scanner, swap};
+use crate::format::{Epochs, History, Scanner, swap, synced};
 use crate::types::{Mark, Offset};
 
 pub struct Recovered {
@@ -109,13 +111,22 @@ pub fn recover(
         epochs,
         scanned_bytes,
     };
+    let has_mark = entries.iter().any(|it| it.name == names::SYNCED);
     let indexes = recovery.sort_out(entries)?;
     if let Some(Checkpoint { mark, .. }) = stored {
         recovery.expected.restore_sealed((disk, dir), &mut recovery.sizes, mark.segment)?;
     }
-    let mut checkpoint = recovery.resume_point(stored)?;
+    let synced = if has_mark { synced::read(disk, dir)? } else { None };
+    let mut checkpoint = recovery.resume_point(stored, synced)?;
     recovery.sort_out_indexes(indexes)?;
     let is_foreign = stored.is_none_or(|stored| stored.mark != checkpoint.mark);
+    let synced = synced.filter(|it| !is_foreign && *it > checkpoint.mark);
+    match synced {
+        Some(mark) => recovery.make_if_missing(mark.segment)?,
+        // The scan may end the log before it.
+        None if has_mark => synced::remove(disk, dir)?,
+        None => {}
+    }
 
     // A run that was killed may have left any of this in the page cache only. It is synced before it
     // is read, or a writeback could fail in between with no descriptor open to hear of it.
@@ -127,7 +138,7 @@ pub fn recover(
     let mut segments = recovery.load_trusted(&checkpoint)?;
     let mut open = Listed::of(&segments[segments.len() - 1]);
     recovery.load_history(&segments, checkpoint.mark.offset, current)?;
-    let end = recovery.scan(&mut segments, checkpoint.mark, is_foreign)?;
+    let end = recovery.scan(&mut segments, checkpoint.mark, synced, is_foreign)?;
 
     for segment in &mut segments {
         segment.written_ms = recovery.modified_ms.get(&segment.base).copied().unwrap_or(now_ms);
@@ -178,7 +189,8 @@ pub fn recover(
         found.write(disk, dir)?;
         disk.sync_dir(dir)?;
     }
-    if is_foreign || own.is_none() {
+    // A start that only the manifest has would go back if a full disk took that.
+    if is_foreign || own.is_none_or(|own| own.log_start < checkpoint.log_start) {
         checkpoint.write(disk, dir)?;
     }
     let list = SegmentList::new(segments, checkpoint.log_start, end);
@@ -223,7 +235,11 @@ impl Recovery<'_> {
     }
 
     /// Where trust ends and the scan starts. That segment exists, and is long enough.
-    fn resume_point(&mut self, stored: Option<Checkpoint>) -> Result<Checkpoint> {
+    fn resume_point(
+        &mut self,
+        stored: Option<Checkpoint>,
+        synced: Option<Mark>,
+    ) -> Result<Checkpoint> {
         let base = match stored {
             None => self.sizes.keys().next_back().copied().unwrap_or_default(),
             Some(checkpoint @ Checkpoint { mark, .. }) => {
@@ -233,7 +249,8 @@ impl Recovery<'_> {
                 }
                 // The lost offsets are never given out again.
                 let last = self.sizes.range(mark.offset..).next_back();
-                let base = last.map_or(mark.offset, |(&base, _)| base);
+                let end = synced.map_or(mark.offset, |it| it.offset.max(mark.offset));
+                let base = last.map_or(end, |(&base, _)| base);
                 if base > mark.segment {
                     let (place, size_bytes) = ((self.disk, self.dir), mark.position.max(1));
                     self.expected.restore(place, &mut self.sizes, mark.segment, size_bytes)?;
@@ -241,10 +258,7 @@ impl Recovery<'_> {
                 base
             }
         };
-        if !self.sizes.contains_key(&base) {
-            Segment::create_files(self.disk, self.dir, base)?;
-            self.sizes.insert(base, 0);
-        }
+        self.make_if_missing(base)?;
         Ok(Checkpoint {
             mark: Mark::start_of(base),
             index_entries: [0, 0],
@@ -252,6 +266,14 @@ impl Recovery<'_> {
             high_watermark: stored.map_or(Offset(0), |it| it.high_watermark),
             cleaned: Default::default(),
         })
+    }
+
+    fn make_if_missing(&mut self, base: Offset) -> Result<()> {
+        if !self.sizes.contains_key(&base) {
+            Segment::create_files(self.disk, self.dir, base)?;
+            self.sizes.insert(base, 0);
+        }
+        Ok(())
     }
 
     fn replay(&self) -> Replay<'_> {
@@ -318,16 +340,27 @@ impl Recovery<'_> {
         Ok(Scanner::new(file, from, to))
     }
 
-    /// Extends `segments` with all that is sound after `end`, and removes the rest.
+    /// Extends `segments` with all that is sound after `end`, or was `synced`, and removes the rest.
     fn scan(
         &mut self,
         segments: &mut Vec<Segment>,
         mut end: Mark,
+        synced: Option<Mark>,
         allow_gaps: bool,
     ) -> Result<Mark> {
         let mut segment = segments.pop().unwrap_or_else(|| Segment::empty(end.segment));
         loop {
-            self.scan_segment(&mut segment, &mut end, allow_gaps)?;
+            let damage = self.scan_segment(&mut segment, &mut end, allow_gaps)?;
+            if let Some(synced) = synced.filter(|&it| it > end)
+                && self.pass_damage(&mut segment, &mut end, synced)?
+            {
+                continue;
+            }
+            if let Some(damage) = damage {
+                tracing::warn!(
+                    "{damage}; it is not known to have been synced, so the log ends there"
+                );
+            }
             let is_whole = self.sizes.get(&segment.base) == Some(&segment.size_bytes);
             let next = self.sizes.keys().find(|&&base| base > segment.base);
             if !is_whole || next != Some(&end.offset) {
@@ -361,12 +394,13 @@ impl Recovery<'_> {
         Ok(end)
     }
 
+    /// Returns the damage that stopped it.
     fn scan_segment(
         &mut self,
         segment: &mut Segment,
         end: &mut Mark,
         allow_gaps: bool,
-    ) -> Result<()> {
+    ) -> Result<Option<Error>> {
         let has_aborts = self.with_aborts.contains(&segment.base);
         for entries in &segment.index_entries()[..if has_aborts { 3 } else { 2 }] {
             let file =
@@ -377,11 +411,11 @@ impl Recovery<'_> {
         }
         let file_bytes = self.sizes.get(&segment.base).copied().unwrap_or_default();
         let mut scanner = self.scanner(segment.base, end.position, file_bytes)?.whole();
-        let now_ms = self.now_ms;
-        let note_end =
-            |damage: &Error| tracing::warn!("{damage}; it was never synced, so the log ends there");
+        let (now_ms, mut damage) = (self.now_ms, None);
         while let Some(header) =
-            until_damage(next_sound(&mut scanner, segment, end.offset, allow_gaps), note_end)?
+            until_damage(next_sound(&mut scanner, segment, end.offset, allow_gaps), |it| {
+                damage = Some(it.clone())
+            })?
         {
             segment.add(&header, self.index_interval_bytes);
             let abort = self.producers.apply(&header, scanner.marker(&header)?, now_ms);
@@ -390,7 +424,7 @@ impl Recovery<'_> {
             self.scanned_bytes += header.size_bytes() as u64;
             (end.offset, end.position) = (header.last_offset().next(), segment.size_bytes);
         }
-        Ok(())
+        Ok(damage)
     }
 }
 

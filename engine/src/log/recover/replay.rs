@@ -19,6 +19,14 @@ pub struct Replay<'a> {
     pub now_ms: i64,
 }
 
+/// The next marker of some producers.
+pub struct Endings {
+    /// By producer, for those that have one.
+    pub is_commit: BTreeMap<i64, bool>,
+    /// What ended the search before all were found.
+    pub damage: Option<Error>,
+}
+
 impl Replay<'_> {
     /// The producers at the segment boundary `end`, from the last snapshot at a boundary up to there.
     pub fn producers_at(&self, end: Offset) -> Result<Producers> {
@@ -49,15 +57,17 @@ impl Replay<'_> {
         self.segment(base, size_bytes, &mut producers).map(|_| producers)
     }
 
-    /// Whether the next marker of each producer is a commit, in these parts of segments. It looks no
-    /// further than it must, or than the first damage.
+    /// Searches these parts of segments, no further than it must or than the first damage.
     pub fn next_endings(
         &self,
         producer_ids: &[i64],
         parts: &[(Offset, Range<u64>)],
-    ) -> Result<BTreeMap<i64, bool>> {
+    ) -> Result<Endings> {
         let mut endings = BTreeMap::new();
         let mut scan = |(base, part): &(Offset, Range<u64>)| {
+            if endings.len() == producer_ids.len() {
+                return Ok(());
+            }
             let file = self.disk.open(&Kind::Log.path(self.dir, *base), OpenMode::Read)?;
             let mut scanner =
                 Scanner::cold(self.disk, IoOwner::CATCH_UP, file, part.start, part.end);
@@ -73,7 +83,8 @@ impl Replay<'_> {
             Ok(())
         };
         match parts.iter().try_for_each(&mut scan) {
-            Ok(()) | Err(Error::Corrupt { .. }) => Ok(endings),
+            Ok(()) => Ok(Endings { is_commit: endings, damage: None }),
+            Err(it @ Error::Corrupt { .. }) => Ok(Endings { is_commit: endings, damage: Some(it) }),
             Err(error) => Err(error),
         }
     }

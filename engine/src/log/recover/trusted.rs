@@ -5,6 +5,7 @@ use super::{Recovery, report, until_damage};
 use crate::error::Result;
 use crate::format::aborts::Aborts;
 use crate::format::checkpoint::Checkpoint;
+use crate::format::placement::Gaps;
 use crate::format::producers::Producers;
 use crate::format::segment::Segment;
 use crate::types::Offset;
@@ -61,6 +62,7 @@ impl Recovery<'_> {
         let is_damaged = segment.size_bytes < size_bytes;
         if is_damaged {
             self.expected.suspects.insert(base);
+            segment.gaps = Gaps::Unknown;
         }
         if let Some(listed) = self.expected.get(base) {
             segment.indexes.raise_max_timestamp(listed.max_timestamp);

@@ -201,8 +201,9 @@ impl Segments {
         self.vouched.note_write(now_ms, write.start);
     }
 
-    /// Whether these bytes may leave without a check.
-    pub fn is_vouched(&self, base: Offset, positions: &Range<u64>) -> bool {
+    /// Whether these bytes of a segment's `file` may leave without a check.
+    pub fn is_vouched(&self, base: Offset, file: &File, positions: &Range<u64>) -> bool {
+        self.vouched.look_at(base, file);
         self.vouched.covers(self.resources.now_ms(), base, positions)
     }
 
@@ -225,9 +226,15 @@ impl Segments {
         Ok(next.filter(|&start| start > position).unwrap_or(list.get(base)?.size_bytes))
     }
 
-    /// Notes a write to the active segment's `file`, whether or not it failed.
+    /// Call before a write to the active segment's `file`.
+    pub fn note_file_writing(&self, file: &File) {
+        self.vouched.note_file_writing(self.list().end().segment, file);
+    }
+
+    /// Call after it, whether or not it failed.
     pub fn note_file_written(&self, file: &File) {
         let key = self.file_key(self.list().end().segment, Kind::Log);
+        self.vouched.note_file_written(key.base);
         self.resources.files.note_written(key, file, &self.disk);
     }
 

@@ -229,6 +229,7 @@ impl Segments {
 
     async fn write_at(&self, pieces: &[Bytes], Mark { segment, position, .. }: Mark) -> Result<()> {
         let file = self.file(segment, Kind::Log, BlockingPool::Append).await?;
+        self.note_file_writing(&file);
         let written =
             self.resources.io.write_behind(&self.disk, &file, pieces.to_vec(), position).await;
         self.note_file_written(&file);

@@ -52,6 +52,13 @@ impl<L: LocalLogs> Upload<L> {
         if attempt.is_err() {
             self.remote.commit(vec![RemoteChange::Abort(self.partition.key, id)]).await;
         }
+        if let Err(UploadError::Log(error)) = &attempt {
+            let (partition, error) = (self.partition.clone(), error.clone());
+            let note = move |shard: Rc<L::Shard>| async move {
+                L::log(&shard, &partition).inspect(|log| log.note_failure(&error));
+            };
+            self.logs.shards().run(self.partition.shard, note).await?;
+        }
         attempt.map(|()| true)
     }
 

@@ -1,0 +1,139 @@
+//! What a log knows of the transactions around one of its holes, and the markers that stand in for
+//! lost ones.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+
+use tailrace_runtime::{BlockingPool, Disk, IoOwner};
+
+use crate::batch::Marker;
+use crate::error::{Error, Result};
+use crate::format::Abort;
+use crate::format::producers::{Producer, Producers};
+use crate::format::segment::Segment;
+use crate::log::lifecycle::Parts;
+use crate::log::read::{Access, aborts_in};
+use crate::log::recover::{Endings, Replay};
+use crate::log::segments::Damaged;
+use crate::types::Offset;
+
+/// A hole in the segment at `base`.
+pub struct Around<'a> {
+    pub parts: &'a Rc<Parts>,
+    pub base: Offset,
+    pub hole: &'a Damaged,
+}
+
+fn marker(producer_id: i64, producer: Option<&Producer>, is_commit: bool) -> Marker {
+    Marker {
+        producer_id,
+        producer_epoch: producer.map_or(0, |it| it.epoch),
+        coordinator_epoch: producer.and_then(|it| it.coordinator_epoch).unwrap_or(0),
+        is_commit,
+    }
+}
+
+/// `None` if damage is in the way.
+fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Corrupt { .. }) => Ok(None),
+        known => known.map(Some),
+    }
+}
+
+impl Around<'_> {
+    /// The aborted transactions that overlap the hole, by first offset, unless their index is lost too.
+    pub async fn aborts(&self) -> Result<Option<Vec<Abort>>> {
+        let access = Access::cold(&self.parts.state, IoOwner::CATCH_UP);
+        unless_damaged(aborts_in(&access, self.hole.offsets.clone()).await)
+    }
+
+    /// How the next transaction of each of these producers ends after the hole.
+    pub async fn next_endings(&self, producer_ids: Vec<i64>) -> Result<Endings> {
+        let (state, base) = (&self.parts.state, self.base);
+        let part = |it: &Segment| {
+            let start = if it.base == base { self.hole.positions.end } else { 0 };
+            (it.base >= base).then_some((it.base, start..it.size_bytes.max(start)))
+        };
+        let (parts, now_ms) =
+            (Vec::from_iter(state.list().all().iter().filter_map(part)), state.now_ms());
+        state.segments().write_out().await?;
+        let scan = move |disk: &Disk, dir: &Path| {
+            Replay { disk, dir, now_ms }.next_endings(&producer_ids, &parts)
+        };
+        let endings = state.segments().run(BlockingPool::Repair, scan).await?;
+        endings.damage.iter().for_each(|it| self.parts.note_failure(it));
+        Ok(endings)
+    }
+
+    async fn producers_before(&self) -> Result<Producers> {
+        let (state, base, size_bytes) = (&self.parts.state, self.base, self.hole.positions.start);
+        let now_ms = state.now_ms();
+        let replay = move |disk: &Disk, dir: &Path| {
+            Replay { disk, dir, now_ms }.producers_within(base, size_bytes)
+        };
+        state.segments().run(BlockingPool::Recovery, replay).await
+    }
+
+    /// One for each transaction that was open `before` the hole, has ended since, and is not among `aborts`.
+    fn ended(&self, before: &Producers, aborts: &[Abort], is_commit: bool) -> Vec<Marker> {
+        let (now, start) = (self.parts.state.producers(), self.hole.offsets.start);
+        let has_ended = |&(id, producer): &(i64, &Producer)| {
+            producer.transaction.is_some()
+                && now.get(id).and_then(|it| it.transaction) != producer.transaction
+                && !aborts.iter().any(|it| it.producer_id == id && it.first < start)
+        };
+        let ended = before.iter().filter(has_ended);
+        let mut markers = Vec::from_iter(ended.map(|(id, it)| marker(id, Some(it), is_commit)));
+        markers.sort_by_key(|it| it.producer_id);
+        markers
+    }
+
+    /// One whose next marker is a commit may not have ended here, and is committed either way.
+    async fn drop_needless(&self, markers: &mut Vec<Marker>) -> Result<()> {
+        let endings = self.next_endings(markers.iter().map(|it| it.producer_id).collect()).await?;
+        markers.retain(|it| !it.is_commit || endings.is_commit.get(&it.producer_id) != Some(&true));
+        Ok(())
+    }
+
+    /// The commits that the hole is known to need. Another replica may have compacted them away, with
+    /// records that this one still has.
+    pub async fn needed_commits(&self) -> Result<Vec<Marker>> {
+        let before = unless_damaged(self.producers_before().await)?;
+        let Some((before, aborts)) = before.zip(self.aborts().await?) else {
+            return Ok(Vec::new());
+        };
+        let mut commits = self.ended(&before, &aborts, true);
+        self.drop_needless(&mut commits).await.map(|()| commits)
+    }
+
+    /// The markers for `offsets`, the part of the hole that is given up.
+    ///
+    /// An abort is put where it was, so that replicas which have copied each other in part agree on it.
+    /// Any other goes as late as it can, for a follower that ends in the hole. If the aborts are lost, it is one.
+    pub async fn stand_ins(&self, offsets: Range<Offset>) -> Result<BTreeMap<Offset, Marker>> {
+        let (before, known) = (self.producers_before().await?, self.aborts().await?);
+        let (is_commit, aborts) = (known.is_some(), known.unwrap_or_default());
+        let (mut placed, mut limits) = (BTreeMap::new(), BTreeMap::new());
+        for abort in aborts.iter().filter(|it| offsets.contains(&it.last)) {
+            let (id, now) = (abort.producer_id, self.parts.state.producers());
+            placed.insert(abort.last, marker(id, before.get(id).or(now.get(id)), false));
+            limits.entry(id).or_insert(abort.first);
+        }
+        let mut others = self.ended(&before, &aborts, is_commit);
+        if (placed.len() + others.len()) as u64 > offsets.end.0.abs_diff(offsets.start.0) {
+            self.drop_needless(&mut others).await?;
+        }
+        let limit = |it: &Marker| limits.get(&it.producer_id).copied().unwrap_or(offsets.end);
+        others.sort_by_key(limit);
+        for marker in others {
+            let mut earlier = (offsets.start.0..limit(&marker).0).rev().map(Offset);
+            if let Some(free) = earlier.find(|it| !placed.contains_key(it)) {
+                placed.insert(free, marker);
+            }
+        }
+        Ok(placed)
+    }
+}
