@@ -181,6 +181,9 @@ impl Parts {
     pub async fn truncate_to(&self, offset: Offset) -> Result<()> {
         let (state, paused) = (&self.state, self.pause().await?);
         let offset = offset.max(state.bounds().start);
+        if offset < state.bounds().end {
+            self.check_before_cut(offset).await?;
+        }
         let at = self.mark_at(offset).await?;
         if at.offset >= state.bounds().end {
             return Ok(());
@@ -192,15 +195,26 @@ impl Parts {
         self.flusher.leave_journal().await?;
         paused.checkpoint.sync_through(at, BlockingPool::Recovery).await?;
 
-        if state.list().get(at.segment)?.gaps == Gaps::Indexed {
-            self.examine(at.segment).await?;
-            self.spoil_damage(at.segment).await?;
-        }
-
         // In a gap, the batch after the cut starts later than the one before it ends.
         let end = if at.position == 0 { at.segment } else { at.offset.min(offset) };
         let (cut, committed) = (self.cut(at, end), state.bounds().high_watermark);
         self.rewrite(paused, (committed, false), move |disk, dir| cut.apply(disk, dir)).await
+    }
+
+    /// A batch that has moved must neither decide where the cut is, nor get into the new index.
+    async fn check_before_cut(&self, offset: Offset) -> Result<()> {
+        let (base, gaps) = self
+            .state
+            .list()
+            .from(offset)
+            .first()
+            .map(|it| (it.base, it.gaps))
+            .expect("a log has a segment");
+        let access = Access::cold(&self.state, IoOwner::CATCH_UP);
+        if gaps == Gaps::Indexed || read::find_checked(&access, offset).await.is_err() {
+            self.examine(base).await?;
+        }
+        if gaps == Gaps::Indexed { self.spoil_damage(base).await } else { Ok(()) }
     }
 
     /// The cut at `at` that leaves a log which ends at `end`.

@@ -150,7 +150,8 @@ fn repair_keeps_a_committed_record_and_waits_while_other_damage_hides_its_marker
         donor.copy(&log, 5).await;
         log.compact().await;
         log.spoil(&[0, 2]).await;
-        assert!(!log.repair(&donor).await);
+        assert!(log.repair(&donor).await && !log.repair(&donor).await);
+        assert_eq!(log.log.holes(), [Offset(1)..Offset(2), Offset(3)..Offset(4)]);
         let mut patch = log.log.patch(&log.log.holes()[1]).unwrap();
         patch.add(&[donor.batch_at(Offset(3)).await]).await.unwrap();
         assert!(patch.finish().await.unwrap() && log.repair(&donor).await);
@@ -194,5 +195,58 @@ fn follower_that_ends_in_a_hole_which_is_given_up_gets_each_abort() {
         follower.copy(&leader, leader.log.bounds().end.0).await;
         assert_eq!(follower.committed().await, leader.committed().await);
         assert!(!follower.committed().await.contains(&2));
+    });
+}
+
+#[test]
+fn commit_that_is_given_up_does_not_end_the_next_transaction_of_a_follower() {
+    rig::run(async {
+        let (leader, follower, _) = replicas().await;
+        leader.put(1, Some(0)).await;
+        leader.end(0, true).await;
+        leader.put(2, Some(1)).await;
+        follower.copy(&leader, 3).await;
+        leader.put(3, None).await;
+        leader.end(1, false).await;
+        leader.spoil(&[1, 2, 3]).await;
+        while let Some(hole) = leader.log.holes().first() {
+            leader.log.patch(hole).unwrap().give_up().await.unwrap();
+        }
+        follower.copy(&leader, 5).await;
+        assert_eq!((leader.committed().await, follower.committed().await), (vec![0], vec![0]));
+    });
+}
+
+#[test]
+fn hole_is_given_up_behind_one_that_lies_before_the_start() {
+    rig::run(async {
+        let log = Replica::new().await;
+        for key in 0..4 {
+            log.put(key, None).await;
+        }
+        log.spoil(&[0, 2]).await;
+        log.log.delete_before(Offset(1)).await.unwrap();
+        log.log.patch(&log.log.holes()[0]).unwrap().give_up().await.unwrap();
+        assert_eq!(log.log.holes(), []);
+    });
+}
+
+#[test]
+fn repair_puts_back_an_abort_that_the_donor_has_lost() {
+    rig::run(async {
+        let (log, leader, donor) = replicas().await;
+        leader.put(1, Some(0)).await;
+        leader.put(2, None).await;
+        leader.end(0, false).await;
+        leader.put(3, Some(1)).await;
+        leader.end(1, true).await;
+        log.copy(&leader, 5).await;
+        leader.compact().await;
+        donor.copy(&leader, 5).await;
+        donor.spoil(&[1]).await;
+        donor.log.patch(&donor.log.holes()[0]).unwrap().give_up().await.unwrap();
+        log.spoil(&[2]).await;
+        assert!(log.repair(&donor).await);
+        assert_eq!(log.committed().await, [1, 3]);
     });
 }

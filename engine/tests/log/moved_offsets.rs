@@ -189,3 +189,15 @@ fn batch_that_moves_between_two_reads_or_before_a_truncation_is_not_served() {
         });
     }
 }
+
+#[test]
+fn truncation_makes_no_gap_of_a_batch_that_has_moved() {
+    let files = sample(false);
+    let rig = moved(&files, positions(&files)[&10], 14);
+    rig::run(async {
+        let log = rig.open(&config()).await.unwrap();
+        log.truncate_to(Offset(12)).await.unwrap();
+        log.scrub(u64::MAX).await;
+        assert_eq!((log.holes(), log.bounds().end), (vec![Offset(10)..Offset(12)], Offset(12)));
+    });
+}

@@ -14,7 +14,7 @@ use tailrace_report::sickness::{Damaged, Repair};
 use tailrace_runtime::Backoff;
 use tailrace_tiering::Remote;
 use tokio::sync::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::sources::{Found, Sources};
 use crate::catalog::CurrentCatalog;
@@ -23,6 +23,10 @@ use crate::replication::Replication;
 
 /// The least and the most between two attempts that get nowhere.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(2));
+
+/// A hole whose records were copied in vain, since other damage hides how their transactions ended, is
+/// left alone for this long or until the holes change.
+const REST: Duration = Duration::from_secs(60);
 
 pub struct Repairs {
     node: NodeId,
@@ -41,7 +45,11 @@ struct Case {
     topic: String,
     replica: Rc<Replica>,
     repair: RefCell<Repair>,
+    /// By the end of each hole that rests: since when, and all the holes as they then were.
+    resting: RefCell<BTreeMap<Offset, (Instant, Holes)>>,
 }
+
+type Holes = Vec<Range<Offset>>;
 
 impl Repairs {
     pub fn new(
@@ -79,8 +87,13 @@ impl Repairs {
         if running.get(&key).is_some_and(|it| Rc::ptr_eq(&it.replica, &replica)) {
             return;
         }
-        let case =
-            Rc::new(Case { key, topic: topic.to_owned(), replica, repair: Repair::Queued.into() });
+        let case = Rc::new(Case {
+            key,
+            topic: topic.to_owned(),
+            replica,
+            repair: Repair::Queued.into(),
+            resting: RefCell::default(),
+        });
         running.insert(key, case.clone());
         let repairs = self.clone();
         tokio::task::spawn_local(async move {
@@ -123,6 +136,11 @@ impl Repairs {
     /// Returns why some of the hole is left, if it is.
     async fn fill(&self, case: &Case, hole: &Range<Offset>) -> Result<Option<Repair>> {
         let Replica { log, name, .. } = &*case.replica;
+        let holes = log.holes();
+        case.resting.borrow_mut().retain(|_, it| it.0.elapsed() < REST && it.1 == holes);
+        if case.resting.borrow().contains_key(&hole.end) && !self.is_given_up(case.key) {
+            return Ok(Some(Repair::NoCopy));
+        }
         let (mut patch, mut setback, mut copied) = (log.patch(hole)?, None, 0);
         while !patch.wanted().is_empty() {
             let wanted = patch.wanted();
@@ -152,6 +170,9 @@ impl Repairs {
                 "{name}: gave up the records at offsets {first} to {last}, as the operator asked"
             );
             return Ok(None);
+        } else if copied > 0 {
+            case.resting.borrow_mut().insert(hole.end, (Instant::now(), holes));
+            setback.get_or_insert(Repair::NoCopy);
         }
         Ok(setback)
     }

@@ -124,6 +124,9 @@ impl Compactor {
 
     /// How many of the oldest segments a pass may cover.
     fn cleanable(&self, compaction: &CompactionConfig) -> usize {
+        if self.state.has_unsure_markers() {
+            return 0;
+        }
         let limit = self.flusher.settled_end();
         let (list, cutoff_ms) = (self.state.list(), self.state.ago_ms(compaction.min_lag));
         let is_old_enough = |segment: &Segment| {

@@ -15,6 +15,7 @@ use crate::format::checkpoint::{Checkpoint, Progress};
 use crate::format::index::Which;
 use crate::format::manifest::{Listed, Manifest};
 use crate::format::names::Kind;
+use crate::format::producers::Producer;
 use crate::format::{History, synced};
 use crate::log::recover::RecoveryPoint;
 use crate::log::state::{Commit, LogState};
@@ -36,6 +37,8 @@ pub struct Checkpointer {
     open: Cell<Listed>,
     /// What this run has put in `tailrace.synced`.
     noted: Cell<Option<Mark>>,
+    /// Whether the log was opened as one that has no other replica.
+    is_only_copy: bool,
     /// The snapshots that the next checkpoint replaces.
     old_snapshots: Mutex<Vec<Offset>>,
     /// Taken at a roll, and not yet stored.
@@ -48,6 +51,7 @@ pub struct Checkpointer {
 impl Checkpointer {
     pub fn new(state: Rc<LogState>, point: RecoveryPoint) -> Checkpointer {
         Checkpointer {
+            is_only_copy: state.commit() == Commit::OnAppend,
             state,
             stored: point.checkpoint.into(),
             open: point.open.into(),
@@ -161,6 +165,14 @@ impl CheckpointLock<'_> {
     pub async fn note_synced(&mut self) -> Result<()> {
         if self.state.commit() == Commit::ByCaller {
             return self.forget_synced().await;
+        }
+        // Recovery has to guess at the transactions in a hole, and a repair would not undo that.
+        let is_transactional =
+            |it: &Producer| it.transaction.is_some() || it.coordinator_epoch.is_some();
+        if !self.checkpointer.is_only_copy
+            && self.state.producers().iter().any(|it| is_transactional(it.1))
+        {
+            return Ok(());
         }
         let (mark, noted) = (self.writer.durable_mark(), &self.checkpointer.noted);
         if mark <= self.checkpointer.stored().mark || Some(mark) == noted.replace(Some(mark)) {

@@ -13,6 +13,7 @@ use super::scrub::SegmentScrub;
 use crate::error::{Error, Result, report};
 use crate::format::index::sum_of;
 use crate::format::names::{self, Kind};
+use crate::format::placement::Gaps;
 use crate::log::lifecycle::Parts;
 use crate::types::Offset;
 
@@ -173,6 +174,9 @@ impl Parts {
             );
         }
         let paused = self.settle(base).await?;
+        if !wrong.contains(&Kind::Log) && self.state.list().get(base)?.gaps == Gaps::Indexed {
+            self.spoil_damage(base).await?;
+        }
         // Recovery checks the other two itself.
         let remove = move |disk: &Disk, dir: &Path| {
             let hints = wrong.iter().filter(|it| matches!(it, Kind::OffsetIndex | Kind::TimeIndex));

@@ -26,6 +26,15 @@ pub struct Around<'a> {
     pub hole: &'a Damaged,
 }
 
+/// Of transactions that were open before a hole, and have been committed since.
+#[derive(Default)]
+pub struct Commits {
+    /// No later marker commits them.
+    pub sure: Vec<Marker>,
+    /// The producers of those whose next marker is behind other damage.
+    pub hidden: Vec<i64>,
+}
+
 fn marker(producer_id: i64, producer: Option<&Producer>, is_commit: bool) -> Marker {
     Marker {
         producer_id,
@@ -69,10 +78,17 @@ impl Around<'_> {
     }
 
     async fn producers_before(&self) -> Result<Producers> {
-        let (state, base, size_bytes) = (&self.parts.state, self.base, self.hole.positions.start);
-        let now_ms = state.now_ms();
+        let (state, base, now_ms) = (&self.parts.state, self.base, self.parts.state.now_ms());
+        // Damage before the log's start is never mended.
+        let (mut parts, mut from) = (Vec::new(), 0);
+        for it in state.list().damage(base).all() {
+            if it.offsets.end <= state.list().start() {
+                parts.push(std::mem::replace(&mut from, it.positions.end)..it.positions.start);
+            }
+        }
+        parts.push(from..self.hole.positions.start);
         let replay = move |disk: &Disk, dir: &Path| {
-            Replay { disk, dir, now_ms }.producers_within(base, size_bytes)
+            Replay { disk, dir, now_ms }.producers_within(base, parts)
         };
         state.segments().run(BlockingPool::Recovery, replay).await
     }
@@ -82,7 +98,7 @@ impl Around<'_> {
         let (now, start) = (self.parts.state.producers(), self.hole.offsets.start);
         let has_ended = |&(id, producer): &(i64, &Producer)| {
             producer.transaction.is_some()
-                && now.get(id).and_then(|it| it.transaction) != producer.transaction
+                && now.get(id).and_then(|it| it.transaction).is_none_or(|first| first >= start)
                 && !aborts.iter().any(|it| it.producer_id == id && it.first < start)
         };
         let ended = before.iter().filter(has_ended);
@@ -92,21 +108,35 @@ impl Around<'_> {
     }
 
     /// One whose next marker is a commit may not have ended here, and is committed either way.
-    async fn drop_needless(&self, markers: &mut Vec<Marker>) -> Result<()> {
+    async fn drop_needless(&self, markers: &mut Vec<Marker>) -> Result<Endings> {
         let endings = self.next_endings(markers.iter().map(|it| it.producer_id).collect()).await?;
         markers.retain(|it| !it.is_commit || endings.is_commit.get(&it.producer_id) != Some(&true));
-        Ok(())
+        Ok(endings)
     }
 
-    /// The commits that the hole is known to need. Another replica may have compacted them away, with
-    /// records that this one still has.
-    pub async fn needed_commits(&self) -> Result<Vec<Marker>> {
+    /// The commits that the hole must hold. Another replica may have compacted them away, with records
+    /// that this one still has.
+    pub async fn needed_commits(&self) -> Result<Commits> {
         let before = unless_damaged(self.producers_before().await)?;
         let Some((before, aborts)) = before.zip(self.aborts().await?) else {
-            return Ok(Vec::new());
+            return Ok(Commits::default());
         };
-        let mut commits = self.ended(&before, &aborts, true);
-        self.drop_needless(&mut commits).await.map(|()| commits)
+        let mut sure = self.ended(&before, &aborts, true);
+        let Endings { is_commit, damage } = self.drop_needless(&mut sure).await?;
+        let is_hidden =
+            |it: &mut Marker| damage.is_some() && !is_commit.contains_key(&it.producer_id);
+        let hidden = sure.extract_if(.., is_hidden).map(|it| it.producer_id).collect();
+        Ok(Commits { sure, hidden })
+    }
+
+    /// The abort markers that the hole held, as far as the index of them is known.
+    pub async fn lost_aborts(&self) -> Result<BTreeMap<Offset, Marker>> {
+        let aborts = self.aborts().await?.unwrap_or_default();
+        let (now, offsets) = (self.parts.state.producers(), &self.hole.offsets);
+        let inside = aborts.iter().filter(|it| offsets.contains(&it.last));
+        Ok(inside
+            .map(|it| (it.last, marker(it.producer_id, now.get(it.producer_id), false)))
+            .collect())
     }
 
     /// The markers for `offsets`, the part of the hole that is given up.
@@ -116,11 +146,16 @@ impl Around<'_> {
     pub async fn stand_ins(&self, offsets: Range<Offset>) -> Result<BTreeMap<Offset, Marker>> {
         let (before, known) = (self.producers_before().await?, self.aborts().await?);
         let (is_commit, aborts) = (known.is_some(), known.unwrap_or_default());
-        let (mut placed, mut limits) = (BTreeMap::new(), BTreeMap::new());
-        for abort in aborts.iter().filter(|it| offsets.contains(&it.last)) {
-            let (id, now) = (abort.producer_id, self.parts.state.producers());
-            placed.insert(abort.last, marker(id, before.get(id).or(now.get(id)), false));
-            limits.entry(id).or_insert(abort.first);
+        let mut placed = self.lost_aborts().await?.split_off(&offsets.start);
+        let mut limits = BTreeMap::new();
+        // A commit must not end its producer's next transaction on a follower that holds the start of that.
+        let open = Vec::from_iter(
+            self.parts.state.producers().iter().filter_map(|(id, it)| Some((id, it.transaction?))),
+        );
+        for (id, first) in aborts.iter().map(|it| (it.producer_id, it.first)).chain(open) {
+            if offsets.contains(&first) {
+                limits.entry(id).or_insert(first);
+            }
         }
         let mut others = self.ended(&before, &aborts, is_commit);
         if (placed.len() + others.len()) as u64 > offsets.end.0.abs_diff(offsets.start.0) {

@@ -8,6 +8,7 @@
 mod fillers;
 mod inspect;
 mod markers;
+mod owed;
 mod patch;
 pub mod scrub;
 mod strays;

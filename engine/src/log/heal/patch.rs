@@ -10,6 +10,7 @@ use bytes::Bytes;
 use tailrace_runtime::{BlockingPool, Disk, File, IoOwner, OpenMode};
 
 use super::markers::Around;
+use super::owed::Owed;
 use super::strays::Taken;
 use crate::batch::{BatchError, BatchHeader, HEADER_BYTES, Marker, ValidBatch};
 use crate::error::{Error, Result};
@@ -37,8 +38,8 @@ pub struct Patch {
     skipped: Vec<Bytes>,
     is_whole: bool,
     taken: Taken,
-    /// The commits that have yet to get a stand-in, from the first gap on.
-    commits: Option<Vec<Marker>>,
+    /// From the first batches on.
+    owed: Option<Owed>,
 }
 
 impl Patch {
@@ -55,7 +56,7 @@ impl Patch {
             skipped: Vec::new(),
             is_whole: true,
             taken: Taken::default(),
-            commits: None,
+            owed: None,
         })
     }
 
@@ -67,28 +68,52 @@ impl Patch {
     /// Takes what a sound copy gave for a read from the start of [`Patch::wanted`]. Batches past the
     /// hole show that the rest of it is a gap.
     pub async fn add(&mut self, batches: &[ValidBatch]) -> Result<()> {
-        let (mut pieces, mut next) = (Vec::new(), self.next);
+        let mut owed = match self.owed.take() {
+            Some(owed) => owed,
+            None => Owed::of(self.around()).await?,
+        };
+        let added = self.add_owing(batches, &mut owed).await;
+        self.owed = Some(owed);
+        added
+    }
+
+    async fn add_owing(&mut self, batches: &[ValidBatch], owed: &mut Owed) -> Result<()> {
+        let (mut taken, mut next, end) = (Vec::new(), self.next, self.hole.offsets.end);
+        for it in
+            batches.iter().filter(|it| it.header.is_control() && it.header.base_offset() < end)
+        {
+            owed.note_marker(&it.header, &it.body);
+        }
         for ValidBatch { header, body, .. } in batches {
-            if header.base_offset() >= self.hole.offsets.end {
-                pieces.extend(self.commits_in(next..self.hole.offsets.end).await?);
-                next = self.hole.offsets.end;
+            let is_first = self.size_bytes.is_none() && self.is_whole && taken.is_empty();
+            let least = if is_first { self.hole.offsets.start } else { next };
+            for (offset, marker) in
+                owed.fill(self.around(), next..header.base_offset().min(end)).await?
+            {
+                taken.push(self.stand_in(marker, offset)?);
+            }
+            if header.base_offset() >= end {
+                next = end;
                 break;
             }
-            let is_first = self.size_bytes.is_none() && self.is_whole && pieces.is_empty();
-            let least = if is_first { self.hole.offsets.start } else { next };
             if header.base_offset() < least
-                || !(next..self.hole.offsets.end).contains(&header.last_offset())
+                || !(next..end).contains(&header.last_offset())
                 || !self.has_own_epoch(header)
             {
                 return Err(BatchError::Invalid("it does not fit the hole").into());
             }
-            pieces.extend(self.commits_in(next..header.base_offset()).await?);
-            self.taken.note(header, body);
             next = header.last_offset().next();
-            pieces.extend([Bytes::copy_from_slice(header.as_bytes()), body.clone()]);
+            taken.push(match owed.in_place_of(header, body) {
+                Some(marker) => self.stand_in(marker, header.base_offset())?,
+                None => (*header, body.clone()),
+            });
         }
-        if !pieces.is_empty() {
-            self.write(pieces).await?;
+        taken.iter().for_each(|(header, body)| self.taken.note(header, body));
+        if !taken.is_empty() {
+            let pieces = |(header, body): (BatchHeader, _)| {
+                [Bytes::copy_from_slice(header.as_bytes()), body]
+            };
+            self.write(taken.into_iter().flat_map(pieces).collect()).await?;
         }
         self.next = next;
         Ok(())
@@ -98,28 +123,6 @@ impl Patch {
         let epochs = self.parts.state.epochs();
         epochs.at(header.last_offset()).is_none_or(|it| it >= header.leader_epoch())
             && epochs.admit(header)
-    }
-
-    /// Stand-ins, in a `gap` of the other copy, for the commits that it may have lost there.
-    async fn commits_in(&mut self, gap: Range<Offset>) -> Result<Vec<Bytes>> {
-        if gap.is_empty() {
-            return Ok(Vec::new());
-        }
-        let mut commits = match self.commits.take() {
-            Some(commits) => commits,
-            None => self.around().needed_commits().await?,
-        };
-        commits.retain(|it| !self.taken.has_marker(it.producer_id));
-        let (mut pieces, mut free) = (Vec::new(), (gap.start.0..gap.end.0).map(Offset));
-        while let Some(offset) = free.next()
-            && let Some(marker) = commits.pop()
-        {
-            let (header, body) = self.stand_in(marker, offset)?;
-            self.taken.note(&header, &body);
-            pieces.extend([Bytes::copy_from_slice(header.as_bytes()), body]);
-        }
-        self.commits = Some(commits);
-        Ok(pieces)
     }
 
     /// Leaves the offsets before `offset` lost, since no copy at hand has them.
@@ -231,29 +234,39 @@ impl Patch {
         (bridges, all.filter(|it| positions.contains(&it.start)).collect())
     }
 
-    /// Leaves out what compaction had kept from this log. False if other damage hides what that is.
+    /// Leaves out what compaction had kept from this log. False if the patch gains nothing, or must wait.
     async fn remove_strays(&mut self) -> Result<bool> {
         let (state, positions) = (self.parts.state.clone(), self.hole.positions.clone());
         let part = positions.start..self.size_bytes.expect("the copy has been begun");
-        let may_be_compacted = state.list().get(self.key.base).map(|it| match it.gaps {
-            Gaps::Indexed => true,
-            Gaps::Absent if self.hole.offsets.end <= it.end => false,
-            Gaps::Absent | Gaps::Unknown => state.config().compaction.is_some(),
+        let (is_compacted, is_as_it_was) =
+            (state.config().compaction.is_some(), self.is_whole && part == positions);
+        let may_have_strays = state.list().get(self.key.base).map(|it| match it.gaps {
+            Gaps::Indexed => is_compacted || !is_as_it_was,
+            Gaps::Absent => is_compacted && !is_as_it_was,
+            Gaps::Unknown => is_compacted,
         })?;
-        if !may_be_compacted || self.is_whole && part == positions {
+        let Some(owed) = self.owed.take() else { return Ok(true) };
+        if is_compacted && !is_as_it_was && owed.is_in_doubt() {
+            return Ok(false);
+        } else if !may_have_strays && owed.needless.is_empty() {
             return Ok(true);
         }
-        let taken = std::mem::take(&mut self.taken);
-        let Some(strays) = taken.strays(self.around()).await? else { return Ok(false) };
+        let taken =
+            if may_have_strays { std::mem::take(&mut self.taken) } else { Taken::default() };
+        let strays = taken.strays(self.around(), is_as_it_was).await?;
+        let is_decided = strays.are_decided();
         let remove = move |disk: &Disk, dir: &Path| {
-            strays.remove_from(&disk.open(&draft_path(dir), OpenMode::Write)?, part)
+            strays.remove_from(&disk.open(&draft_path(dir), OpenMode::Write)?, part, &owed.needless)
         };
-        self.size_bytes = Some(state.segments().run(BlockingPool::Repair, remove).await?);
-        Ok(true)
+        let (size_bytes, has_sound) = state.segments().run(BlockingPool::Repair, remove).await?;
+        self.size_bytes = Some(size_bytes);
+        let gains = has_sound || self.is_whole && is_decided;
+        self.is_whole &= is_decided;
+        Ok(gains)
     }
 
     /// Puts the copy in the segment's place, with what is still wanted left lost. Returns false if that
-    /// would change nothing, or must wait for a later hole. Appends and reads wait while the segment is indexed again.
+    /// would change nothing. Appends and reads wait while the segment is indexed again.
     pub async fn finish(mut self) -> Result<bool> {
         if self.size_bytes.is_none() && !(self.is_whole && self.wanted().is_empty()) {
             return Ok(false);

@@ -9,7 +9,7 @@ use std::ops::Range;
 use tailrace_runtime::File;
 
 use super::markers::Around;
-use crate::batch::{BatchHeader, Marker};
+use crate::batch::{BatchHeader, HEADER_BYTES, Marker};
 use crate::error::Result;
 use crate::format::Scanner;
 use crate::types::Offset;
@@ -26,17 +26,24 @@ pub struct Taken {
     aborted: Spans,
     /// Those whose markers may be in a part that is still lost.
     broken_off: Spans,
-    with_marker: BTreeSet<i64>,
 }
 
-/// Those that are left out.
-pub struct Strays(Spans);
+/// Those that are not taken.
+pub struct Strays {
+    left_out: Spans,
+    /// They stay lost for as long as other damage hides how they ended.
+    undecided: Spans,
+}
+
+fn covers(spans: &Spans, producer_id: i64, offset: Offset) -> bool {
+    let next = spans.range((producer_id, offset)..).next();
+    next.is_some_and(|(&(id, _), &first)| id == producer_id && first <= offset)
+}
 
 impl Taken {
     pub fn note(&mut self, header: &BatchHeader, body: &[u8]) {
         let (id, offset) = (header.producer_id(), header.base_offset());
         if header.is_control() {
-            self.with_marker.insert(id);
             if let Some(first) = self.open.remove(&id)
                 && Marker::of(header, body).is_some_and(|it| !it.is_commit)
             {
@@ -52,12 +59,8 @@ impl Taken {
         self.broken_off.extend(open.map(|(id, first)| ((id, offset), first)));
     }
 
-    pub fn has_marker(&self, producer_id: i64) -> bool {
-        self.with_marker.contains(&producer_id)
-    }
-
-    /// `None` if other damage hides how one of them ended.
-    pub async fn strays(mut self, around: Around<'_>) -> Result<Option<Strays>> {
+    /// With `is_as_it_was`, the batches are taken for those that the hole held.
+    pub async fn strays(mut self, around: Around<'_>, is_as_it_was: bool) -> Result<Strays> {
         let end = around.hole.offsets.end;
         let mut trailing =
             Spans::from_iter(self.open.iter().map(|(&id, &first)| ((id, end), first)));
@@ -67,43 +70,59 @@ impl Taken {
             spans.retain(|&(id, _), first| open_from(id).is_none_or(|it| it > *first));
         }
         let known = around.aborts().await?.unwrap_or_default().into_iter();
-        let known = Strays(known.map(|it| ((it.producer_id, it.last), it.first)).collect());
-        for spans in [&mut trailing, &mut self.broken_off, &mut self.aborted] {
-            spans.retain(|&(id, _), first| !known.cover(id, *first));
+        let known = Spans::from_iter(known.map(|it| ((it.producer_id, it.last), it.first)));
+        for spans in [&mut trailing, &mut self.broken_off] {
+            self.aborted.extend(spans.extract_if(.., |&(id, _), first| covers(&known, id, *first)));
         }
         let endings = around.next_endings(trailing.keys().map(|it| it.0).collect()).await?;
-        if endings.damage.is_some() || !self.broken_off.is_empty() {
-            return Ok(None);
+        for (key, first) in trailing {
+            match endings.is_commit.get(&key.0) {
+                Some(true) => None,
+                None if endings.damage.is_some() => self.broken_off.insert(key, first),
+                Some(false) | None => self.aborted.insert(key, first),
+            };
         }
-        trailing.retain(|(id, _), _| endings.is_commit.get(id) != Some(&true));
-        self.aborted.append(&mut trailing);
-        Ok(Some(Strays(self.aborted)))
+        if is_as_it_was {
+            self.broken_off.clear();
+        }
+        Ok(Strays { left_out: self.aborted, undecided: self.broken_off })
     }
 }
 
 impl Strays {
-    fn cover(&self, producer_id: i64, offset: Offset) -> bool {
-        let next = self.0.range((producer_id, offset)..).next();
-        next.is_some_and(|(&(id, _), &first)| id == producer_id && first <= offset)
+    pub fn are_decided(&self) -> bool {
+        self.undecided.is_empty()
     }
 
-    /// Takes them out of this part of `file`, and returns where that then ends. It blocks.
-    pub fn remove_from(&self, file: &File, part: Range<u64>) -> Result<u64> {
-        if self.0.is_empty() {
-            return Ok(part.end);
-        }
+    /// Takes them, and the batches at `needless`, out of this part of `file`. Returns where that then ends, and whether it has a sound
+    /// batch left. It blocks.
+    pub fn remove_from(
+        &self,
+        file: &File,
+        part: Range<u64>,
+        needless: &BTreeSet<Offset>,
+    ) -> Result<(u64, bool)> {
         let mut scanner = Scanner::new(file.clone(), part.start, part.end).whole();
-        let (mut end, mut kept) = (part.start, Vec::new());
+        let (mut end, mut kept, mut has_sound) = (part.start, Vec::new(), false);
         loop {
             let header = scanner.next_header()?;
             if header.is_none() || kept.len() >= WRITE_BYTES {
                 file.write_all_at(&kept, end)?;
                 end += std::mem::take(&mut kept).len() as u64;
             }
-            let Some(header) = header else { return Ok(file.sync().map(|()| end)?) };
+            let Some(mut header) = header else {
+                return Ok(file.sync().map(|()| (end, has_sound))?);
+            };
             let is_data = header.is_transactional() && !header.is_control();
-            if !is_data || !self.cover(header.producer_id(), header.base_offset()) {
-                kept.extend_from_slice(scanner.batch()?.as_bytes());
+            let is_in =
+                |spans| is_data && covers(spans, header.producer_id(), header.base_offset());
+            if is_in(&self.undecided) {
+                header.spoil(HEADER_BYTES as u64);
+                kept.extend_from_slice(header.as_bytes());
+            } else if !is_in(&self.left_out) && !needless.contains(&header.base_offset()) {
+                let batch = scanner.batch()?;
+                has_sound = has_sound || batch.verify_crc().is_ok();
+                kept.extend_from_slice(batch.as_bytes());
             }
         }
     }

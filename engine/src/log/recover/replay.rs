@@ -46,15 +46,18 @@ impl Replay<'_> {
             }
         }
         for &(base, size_bytes) in &logs[first..] {
-            self.segment(base, size_bytes, &mut producers)?;
+            self.segment(base, 0..size_bytes, &mut producers)?;
         }
         Ok(producers)
     }
 
-    /// The same, after the first `size_bytes` of the segment at `base`.
-    pub fn producers_within(&self, base: Offset, size_bytes: u64) -> Result<Producers> {
+    /// The same, after these parts of the segment at `base`.
+    pub fn producers_within(&self, base: Offset, parts: Vec<Range<u64>>) -> Result<Producers> {
         let mut producers = self.producers_at(base)?;
-        self.segment(base, size_bytes, &mut producers).map(|_| producers)
+        for part in parts {
+            self.segment(base, part, &mut producers)?;
+        }
+        Ok(producers)
     }
 
     /// Searches these parts of segments, no further than it must or than the first damage.
@@ -95,9 +98,9 @@ impl Replay<'_> {
         Ok(bytes.and_then(|it| snapshot::decode(&it, self.now_ms)))
     }
 
-    fn segment(&self, base: Offset, size_bytes: u64, producers: &mut Producers) -> Result<Aborts> {
+    fn segment(&self, base: Offset, part: Range<u64>, producers: &mut Producers) -> Result<Aborts> {
         let file = self.disk.open(&Kind::Log.path(self.dir, base), OpenMode::Read)?;
-        let mut scanner = Scanner::cold(self.disk, IoOwner::BACKGROUND, file, 0, size_bytes);
+        let mut scanner = Scanner::cold(self.disk, IoOwner::BACKGROUND, file, part.start, part.end);
         let mut aborts = Aborts::none();
         while let Some(header) = scanner.next_header()? {
             // Any batch may be a marker whose header is altered, or stand where one was lost.
@@ -119,7 +122,7 @@ impl Replay<'_> {
         producers: Option<Producers>,
     ) -> Result<(Aborts, Producers)> {
         let mut producers = producers.map_or_else(|| self.producers_at(base), Ok)?;
-        let mut aborts = self.segment(base, size_bytes, &mut producers)?;
+        let mut aborts = self.segment(base, 0..size_bytes, &mut producers)?;
         let path = Kind::Aborts.path(self.dir, base);
         match aborts.count() {
             0 => self.disk.remove_file(&path)?,

@@ -40,6 +40,8 @@ pub struct LogState {
     wanted_compacted: Cell<Offset>,
     /// It may lack tombstones and markers below this.
     dropped_below: Cell<Offset>,
+    /// Where it ended at its last recovery, which forgets which markers are not committed yet.
+    recovered_end: Cell<Offset>,
     /// When it was first appended to since it was opened, and how many bytes since.
     appended: Cell<Option<(i64, u64)>>,
     high_watermark_watchers: Watchers,
@@ -56,7 +58,9 @@ impl LogState {
         commit: Commit,
     ) -> LogState {
         let first = segments.list().all()[0].base;
+        let recovered_end = Cell::new(segments.list().end().offset);
         LogState {
+            recovered_end,
             segments: Rc::new(segments),
             config: config.into(),
             commit: commit.into(),
@@ -75,6 +79,7 @@ impl LogState {
     /// The same for a log that has been cut, and recovered again.
     pub fn reset(&self, list: SegmentList, producers: Producers, epochs: Epochs) {
         self.high_watermark.replace(HighWatermark::at(Mark::start_of(list.all()[0].base)));
+        self.recovered_end.set(list.end().offset);
         self.segments.reset(list);
         self.producers.replace(producers);
         self.epochs.replace(epochs);
@@ -119,6 +124,11 @@ impl LogState {
 
     pub fn note_dropped_below(&self, offset: Offset) {
         self.dropped_below.update(|it| it.max(offset));
+    }
+
+    /// Whether the last stable offset may rest on a marker that can still be cut.
+    pub fn has_unsure_markers(&self) -> bool {
+        self.high_watermark().offset < self.recovered_end.get()
     }
 
     pub fn wanted_compacted(&self) -> Offset {
