@@ -17,7 +17,8 @@ pub(crate) mod index;
 pub mod journal;
 pub(crate) mod manifest;
 pub(crate) mod names;
-pub(crate) mod producers;
+#[doc(hidden)]
+pub mod producers;
 mod remote;
 pub(crate) mod scan;
 pub(crate) mod segment;
