@@ -6,8 +6,9 @@ use std::fmt::Arguments;
 use tailrace_engine::{LeaderEpoch, Offset};
 use tailrace_metadata::NodeId;
 
+use crate::content::{Content, TxnId};
 use crate::log::Log;
-use crate::records::Records;
+use crate::records::{Record, Records};
 use crate::setup::Setup;
 
 /// Declares the enum and the list of its variants.
@@ -76,6 +77,37 @@ situations! {
     RestartedBelowOwnStart,
     RestartedAfterRemote,
     ConsumerReadRemote,
+    TransactionCommitted,
+    TransactionAborted,
+    /// A leader took a batch while another producer's transaction was open.
+    TransactionsInterleaved,
+    MarkerRetried,
+    /// KIP-890: a copy of one transaction's marker came during a later one.
+    LateMarkerRefused,
+    /// A leader had the batch already.
+    RetryRecognised,
+    /// A follower cut a marker, and its transaction was open again.
+    MarkerTruncated,
+    LedWithOpenTransaction,
+    RestartedWithOpenTransaction,
+    /// A log started again from the store, inside a transaction.
+    RestoredOpenTransaction,
+    /// A log's start passed the first record of an open transaction.
+    OpenTransactionExpired,
+    SnapshotsLost,
+    AbortedRecordCompacted,
+    /// Only because another replica had not compacted past it.
+    MarkerHeld,
+    MarkerCompacted,
+    MarkerRepaired,
+    HoleGivenUp,
+    /// One stood in for a marker that was given up.
+    MarkerMadeAgain,
+    /// The last stable offset was below the high watermark.
+    ReaderHeldBack,
+    CommittedRecordRead,
+    AbortedRecordSkipped,
+    ReadRemoteAbort,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +126,10 @@ pub enum Breach {
     BadMetadata,
     /// A broker was told of a time that has not come, and would delete by it.
     EarlyTime,
+    /// A `read_committed` consumer got a record of a transaction that is aborted, or open.
+    DirtyRead,
+    /// A replica's last stable offset stays below its end, though every marker is acknowledged.
+    HangingTransaction,
 }
 
 pub struct Audit {
@@ -101,6 +137,10 @@ pub struct Audit {
     pub breach: Option<(Breach, String)>,
     pub situations: BTreeMap<Situation, u64>,
     pub partitions: Vec<Promises>,
+    /// Whether each transaction that the coordinator has decided commits.
+    pub decisions: BTreeMap<TxnId, bool>,
+    /// Those of transactions, each with its partition, that the coordinator has yet to hear.
+    pub acknowledgements: Vec<(usize, Content)>,
     is_printing: bool,
 }
 
@@ -113,6 +153,8 @@ pub struct Promises {
     pub expired: Option<Offset>,
     /// The records whose last sound copy a fault has taken.
     pub excused: BTreeSet<Offset>,
+    /// Those of them that a replica has gone on without.
+    pub given_up: BTreeSet<Offset>,
     /// The highest epoch in which something was committed.
     committed_in: Option<LeaderEpoch>,
     leaders: BTreeMap<LeaderEpoch, NodeId>,
@@ -128,7 +170,15 @@ impl Promises {
 impl Audit {
     pub fn new(setup: Setup, is_printing: bool) -> Audit {
         let partitions = (0..setup.partitions).map(|_| Promises::default()).collect();
-        Audit { setup, breach: None, situations: BTreeMap::new(), partitions, is_printing }
+        Audit {
+            setup,
+            breach: None,
+            situations: BTreeMap::new(),
+            partitions,
+            decisions: BTreeMap::new(),
+            acknowledgements: Vec::new(),
+            is_printing,
+        }
     }
 
     pub fn note(&self, event: Arguments) {
@@ -193,10 +243,30 @@ impl Audit {
         }
     }
 
-    pub fn acknowledge(&mut self, partition: usize, offset: Offset, value: u32) {
+    /// The first decision stands.
+    pub fn decide(&mut self, txn: TxnId, is_commit: bool) {
+        self.decisions.entry(txn).or_insert(is_commit);
+    }
+
+    /// Whether this is data that a `read_committed` consumer may see.
+    pub fn counts(&self, content: Content) -> bool {
+        match content {
+            Content::Data { txn, .. } => self.decisions.get(&txn) == Some(&true),
+            _ => content == Content::Plain,
+        }
+    }
+
+    pub fn acknowledge(&mut self, partition: usize, record: Record) {
+        let Record { offset, value, content, .. } = record;
         self.count_if(true, Situation::Acknowledged);
-        let committed = self.partitions[partition].committed.values.get(offset.0 as usize);
-        let is_kept = self.setup.allows_unclean || committed == Some(&value);
+        let committed = &self.partitions[partition].committed;
+        let is_kept = match content {
+            _ if self.setup.allows_unclean => true,
+            // A retry has a value of its own, and is answered with the offset of the first attempt.
+            Content::Data { .. } => committed.content(offset) == Some(content),
+            _ => committed.value(offset) == Some(value),
+        };
+        self.acknowledgements.extend((content != Content::Plain).then_some((partition, content)));
         let detail = format_args!("t-{partition}: acknowledged {value} at {offset}");
         self.require(is_kept, Breach::Loss, detail);
     }

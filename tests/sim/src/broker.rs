@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use tailrace_metadata::replica::{Acks, Finding, offline_news};
+use tailrace_metadata::replica::{Finding, offline_news};
 use tailrace_metadata::{
     Ailment, BrokerEpoch, BrokerMeta, BrokerState, Call, Heartbeat, NodeId, PartitionMeta,
     Registration, ReplicaReport, SickReport,
@@ -14,7 +14,7 @@ use crate::audit::{Audit, Situation};
 use crate::log::Log;
 use crate::network::{Body, Fetch, Fetched, Network, QUORUM};
 use crate::quorum::View;
-use crate::replica::{Outage, Outside, Replica};
+use crate::replica::{Outage, Outside, Replica, Request};
 use crate::setup::{Flaw, Setup, key};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -192,9 +192,9 @@ impl Broker {
         }
     }
 
-    pub fn produce(&mut self, partition: usize, value: u32, acks: Acks, outside: &mut Outside) {
+    pub fn produce(&mut self, partition: usize, request: Request, outside: &mut Outside) {
         let Some(meta) = self.view.partitions().get(partition) else { return };
-        self.replicas[partition].produce(meta.leader_epoch, value, acks, outside.audit);
+        self.replicas[partition].produce(meta.leader_epoch, request, outside.audit);
         self.replicas[partition].work(self.is_stalled, outside);
     }
 

@@ -5,6 +5,7 @@ use tailrace_metadata::replica::{Log as _, check_reader, cut_at};
 
 use crate::audit::{Audit, Breach, Situation};
 use crate::log::Log;
+use crate::records::Record;
 use crate::replica::{Outside, Replica};
 use crate::setup::Flaw;
 
@@ -62,17 +63,21 @@ impl Consumer {
             {
                 audit.count_if(true, Situation::ConsumerReadRemote);
                 self.skip_to(record.offset, audit);
-                self.seen.append(record);
+                self.keep(record);
             }
         }
         self.skip_to(bounds.start, audit);
         let until = log.damage.read(self.seen.end()..bounds.high_watermark);
-        held.read(self.seen.end(), until).for_each(|it| self.seen.append(it));
+        held.read(self.seen.end(), until).for_each(|it| self.keep(it));
         let committed = &audit.partitions[partition].committed;
         let is_committed = may_lose || committed.extends(&self.seen.records);
         let detail =
             format_args!("t-{partition}: read {:?}, which is not committed", self.seen.records);
         audit.require(is_committed, Breach::Loss, detail);
+    }
+
+    fn keep(&mut self, record: Record) {
+        self.seen.records.push(record);
     }
 
     /// Passes over records that are no longer kept.

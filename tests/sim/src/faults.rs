@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use tailrace_engine::Offset;
 use tailrace_metadata::replica::Acks;
-use tailrace_metadata::{Ailment, Call, Election, IsrChange, NodeId};
+use tailrace_metadata::{Ailment, Call, Election, IsrChange, NodeId, PartitionMeta};
 
 use crate::audit::{Audit, Situation};
 use crate::broker::Loss;
@@ -34,7 +34,19 @@ pub fn history(seed: u64, flaw: Option<Flaw>, is_printing: bool) -> Audit {
     let (partitions, allows_unclean) = ([1, 1, 2, 2, 3][rng.usize(..5)], rng.u8(..5) == 0);
     // After an unclean election the archiver has to cut what is remote, and that is not modelled.
     let is_tiered = !allows_unclean && rng.u8(..3) == 0;
-    let setup = Setup { brokers, partitions, replicas, min_isr, allows_unclean, is_tiered, flaw };
+    // An unclean election can lose an acknowledged marker, and its transaction then hangs, as in Kafka.
+    let has_transactions = !allows_unclean && flaw.is_none() && seed % 3 != 1;
+    let producers = if has_transactions { rng.i64(1..=3) } else { 0 };
+    let setup = Setup {
+        brokers,
+        partitions,
+        replicas,
+        min_isr,
+        allows_unclean,
+        is_tiered,
+        producers,
+        flaw,
+    };
     let mut world = World::new(setup, rng.fork(), is_printing);
     world.audit.note(format_args!("{setup:?}"));
     if rng.u8(..3) == 0 {
@@ -42,7 +54,8 @@ pub fn history(seed: u64, flaw: Option<Flaw>, is_printing: bool) -> Audit {
     }
     world.network.trouble_percent = [0, 3, 10, 20][rng.usize(..4)];
     // Each history has only some kinds of fault, so that those pile up.
-    let kinds: Vec<_> = FAULTS.iter().filter(|_| rng.bool()).collect();
+    let faults = FAULTS.iter().chain(TRANSACTION_FAULTS.iter().filter(|_| has_transactions));
+    let kinds: Vec<_> = faults.filter(|_| rng.bool()).collect();
     let fault_percent = rng.u8(10..60);
     let load = Load { write_percent: rng.u8(10..90), delete_percent: [0, 5, 20][rng.usize(..3)] };
     for _ in 0..ROUNDS {
@@ -95,7 +108,9 @@ fn use_and_mend(world: &mut World, node: i32, load: Load, rng: &mut Rng) {
 
 fn use_log(world: &mut World, Target { node, partition }: Target, load: Load, rng: &mut Rng) {
     let is_leader = world.replica(node, partition).leading().is_some();
-    if is_leader && rng.u8(..100) < load.write_percent {
+    if is_leader && world.audit.setup.producers > 0 {
+        use_transactions(world, Target { node, partition }, load, rng);
+    } else if is_leader && rng.u8(..100) < load.write_percent {
         world.produce(node, partition, if rng.bool() { ALL } else { Acks::Leader });
     }
     if is_leader && rng.bool() {
@@ -125,7 +140,34 @@ fn use_log(world: &mut World, Target { node, partition }: Target, load: Load, rn
     }
 }
 
-const FAULTS: [fn(&mut World, Target, &mut Rng); 20] = [
+fn use_transactions(
+    world: &mut World,
+    Target { node, partition }: Target,
+    load: Load,
+    rng: &mut Rng,
+) {
+    if rng.u8(..100) < load.write_percent / 4 {
+        world.produce(node, partition, if rng.bool() { ALL } else { Acks::Leader });
+    }
+    if rng.u8(..100) < load.write_percent
+        && let Some(content) = world.coordinator.next_write(partition, &mut world.audit)
+    {
+        world.send(node, partition, content, ALL);
+    }
+    // A new consumer meets what compaction and repairs have made of the log.
+    if rng.u8(..15) == 0 {
+        world.readers[partition].position = Offset(0);
+    }
+    if rng.bool() {
+        world.read_committed(node, partition);
+    }
+}
+
+type Fault = fn(&mut World, Target, &mut Rng);
+
+const TRANSACTION_FAULTS: [Fault; 2] = [lose_snapshots, unregister];
+
+const FAULTS: [Fault; 20] = [
     crash,
     crash,
     crash_all,
@@ -178,6 +220,33 @@ fn crash_joiner(world: &mut World, target: Target, rng: &mut Rng) {
         world.holds_reports = true;
         crash(world, joiner, rng);
         fail_controller(world, joiner, rng);
+    }
+}
+
+fn lose_snapshots(world: &mut World, Target { node, partition }: Target, _: &mut Rng) {
+    // A replay stops at damage, and that is not modelled.
+    if world.replica(node, partition).log.damage.is_empty() {
+        world.crash(node, Loss::Nothing);
+        world.audit.note(format_args!("t-{partition}: {node} loses its snapshots"));
+        world.audit.count_if(true, Situation::SnapshotsLost);
+        world.broker(node).replicas[partition].log.lose_snapshots();
+    }
+}
+
+/// Gives up on a broker that is fenced and trusted with nothing. It comes back all the same.
+fn unregister(world: &mut World, Target { node, .. }: Target, _: &mut Rng) {
+    let node = NodeId(node);
+    let view = world.quorum.latest();
+    let is_trusted = |meta: &PartitionMeta| {
+        [&meta.isr, &meta.eligible, &meta.last_known].iter().any(|it| it.contains(&node))
+    };
+    // It takes three to outvote a wrong clock.
+    let is_wanted = view.image.brokers().count() <= 3
+        || view.image.is_active(node)
+        || view.partitions().iter().any(is_trusted);
+    if !is_wanted && !world.quorum.is_busy() {
+        world.audit.note(format_args!("{node} is unregistered"));
+        world.quorum.handle(Call::Unregister(node), &mut world.network, &mut world.audit);
     }
 }
 

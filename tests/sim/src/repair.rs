@@ -37,10 +37,13 @@ impl Damage {
         self.known.retain(|it| held.contains(it));
     }
 
+    pub fn first_in(&self, offsets: Range<Offset>) -> Option<Offset> {
+        self.spoiled.range(offsets.start..).next().copied().filter(|&it| it < offsets.end)
+    }
+
     /// Where a read of `wanted` stops. It finds the whole of the hole that stops it.
     pub fn read(&mut self, wanted: Range<Offset>) -> Offset {
-        let first = self.spoiled.range(wanted.start..).next().filter(|it| **it < wanted.end);
-        let Some(&first) = first else { return wanted.end };
+        let Some(first) = self.first_in(wanted.clone()) else { return wanted.end };
         self.known.extend((first.0..).map(Offset).take_while(|it| self.spoiled.contains(it)));
         first
     }
@@ -49,7 +52,7 @@ impl Damage {
         self.known.clone_from(&self.spoiled);
     }
 
-    fn holes(&self) -> Vec<Range<Offset>> {
+    pub fn holes(&self) -> Vec<Range<Offset>> {
         let mut holes = Vec::<Range<Offset>>::new();
         for &offset in &self.known {
             match holes.last_mut() {
@@ -60,10 +63,17 @@ impl Damage {
         holes
     }
 
-    fn mend(&mut self, offset: Offset) {
+    pub fn mend(&mut self, offset: Offset) {
         self.spoiled.remove(&offset);
         self.known.remove(&offset);
     }
+}
+
+/// What a repair gets from a sound copy.
+struct Sound {
+    records: Vec<Record>,
+    /// Those of them that compaction has removed there.
+    removed: Vec<Offset>,
 }
 
 impl World {
@@ -83,14 +93,16 @@ impl World {
         for mut wanted in self.replica(node, partition).log.damage.holes() {
             while !wanted.is_empty() {
                 wanted.start = match self.find(node, partition, &wanted) {
-                    Ok(records) => {
+                    Ok(Sound { records, removed }) => {
                         self.audit.note(format_args!("t-{partition}: {node} repairs {records:?}"));
                         let log = &mut self.brokers[node as usize - 1].replicas[partition].log;
                         for &record in records.iter().filter(|it| wanted.contains(&it.offset)) {
                             let is_own = log.records.value(record.offset) == Some(record.value);
                             let detail = format_args!("t-{partition}: {node} takes {record:?}");
                             self.audit.require(is_own, Breach::Divergence, detail);
-                            log.damage.mend(record.offset);
+                            let is_marker = record.content.marker().is_some();
+                            self.audit.count_if(is_marker, Situation::MarkerRepaired);
+                            log.patch(record, removed.contains(&record.offset));
                         }
                         records.last().unwrap().offset.next()
                     }
@@ -106,11 +118,11 @@ impl World {
         node: i32,
         partition: usize,
         wanted: &Range<Offset>,
-    ) -> Result<Vec<Record>, Offset> {
+    ) -> Result<Sound, Offset> {
         let (view, mut resume) = (self.broker(node).view.clone(), wanted.end);
         for NodeId(donor) in donors(view.partitions().get(partition).ok_or(resume)?, NodeId(node)) {
             match self.ask_donor((node, donor), partition, wanted) {
-                Ok(records) => return Ok(records),
+                Ok(sound) => return Ok(sound),
                 Err(offset) => resume = resume.min(offset),
             }
         }
@@ -120,7 +132,7 @@ impl World {
         let records = self.store.read(segments, stored.start, stored.end);
         let is_there = records.first().is_some_and(|it| it.offset == wanted.start);
         self.audit.count_if(is_there, Situation::RepairedFromStore);
-        is_there.then_some(records).ok_or(resume)
+        is_there.then_some(Sound { records, removed: Vec::new() }).ok_or(resume)
     }
 
     fn ask_donor(
@@ -128,7 +140,7 @@ impl World {
         (node, donor): (i32, i32),
         partition: usize,
         wanted: &Range<Offset>,
-    ) -> Result<Vec<Record>, Offset> {
+    ) -> Result<Sound, Offset> {
         let is_cut = self.network.cuts.contains(&(NodeId(node), NodeId(donor)));
         let other = self.broker(donor);
         let is_silent = !other.is_running || other.is_paused || other.is_stalled;
@@ -150,7 +162,9 @@ impl World {
             if !records.is_empty() {
                 self.audit.count_if(true, Situation::RepairedFromPeer);
                 self.audit.count_if(wish.end < wanted.end, Situation::RepairedInPart);
-                return Ok(records);
+                let removed = &self.replica(donor, partition).log.removed;
+                let removed = removed.range(wish.from..until).copied().collect();
+                return Ok(Sound { records, removed });
             }
         }
         Err(wanted.end)
@@ -198,6 +212,24 @@ impl World {
         let lost = self.without_sound_copy(partition).difference(excused).next().copied();
         let detail = format_args!("t-{partition}: the last sound copy of {lost:?} has gone");
         self.audit.require(lost.is_none() || self.audit.setup.flaw.is_some(), Breach::Loss, detail);
+    }
+
+    /// An operator has replicas go on without the holes that no repair can fill. Each gets to that in
+    /// its own time, and may be repaired from another that was sooner.
+    pub fn give_up_holes(&mut self, partition: usize) {
+        let lost = self.without_sound_copy(partition);
+        for NodeId(node) in self.meta(partition).replicas.clone() {
+            let log = &mut self.brokers[node as usize - 1].replicas[partition].log;
+            for hole in log.first_holes() {
+                let offsets = (hole.start.0..hole.end.0).map(Offset);
+                if offsets.clone().all(|it| lost.contains(&it)) && self.coordinator.rng.bool() {
+                    self.audit.note(format_args!("t-{partition}: {node} gives up {hole:?}"));
+                    self.audit.partitions[partition].given_up.extend(offsets);
+                    self.audit.count_if(true, Situation::HoleGivenUp);
+                    self.audit.count_if(log.give_up(hole), Situation::MarkerMadeAgain);
+                }
+            }
+        }
     }
 
     /// An operator puts a backup in place of what no repair can get, and of what nobody is owed. In the

@@ -4,7 +4,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use tailrace_engine::format::Epochs;
+use tailrace_engine::batch::Check;
 use tailrace_engine::local::{Bounds, Tiered};
 use tailrace_engine::{LeaderEpoch, Offset};
 use tailrace_metadata::replica::{
@@ -14,12 +14,13 @@ use tailrace_metadata::replica::{
 use tailrace_metadata::{Image, NodeId, PartitionMeta};
 
 use crate::audit::{Audit, Breach, Situation};
+use crate::content::Content;
 use crate::log::Log;
 use crate::network::{Fetch, Fetched};
 use crate::quorum::View;
 use crate::records::Record;
 use crate::setup::{Flaw, MAX_LAG, ROUND, key};
-use crate::store::Store;
+use crate::store::{History, Store};
 
 /// A producer that never gives up.
 pub const ALL: Acks = Acks::All(Duration::MAX);
@@ -75,15 +76,23 @@ struct Role {
     min_isr: usize,
 }
 
+/// What a client sends.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub value: u32,
+    pub content: Content,
+    pub acks: Acks,
+}
+
 struct Write {
     epoch: LeaderEpoch,
-    value: u32,
-    acks: Acks,
+    request: Request,
+    check: Check,
 }
 
 enum Change {
     Append { restart_at: Option<Offset>, records: Vec<Record>, removed: Vec<Offset> },
-    Cut(Cut, Option<Epochs>),
+    Cut(Cut, Option<History>),
 }
 
 impl Waiter for Record {
@@ -180,7 +189,7 @@ impl Replica {
         let acknowledged = acting.acknowledged;
         self.check(audit);
         for record in acknowledged {
-            audit.acknowledge(self.partition, record.offset, record.value);
+            audit.acknowledge(self.partition, record);
         }
         result
     }
@@ -233,14 +242,22 @@ impl Replica {
             let (node, partition, held) = (self.node, self.partition, &self.log.records);
             audit.note(format_args!("t-{partition}: {node} leads in {epoch}: {held:?}"));
             audit.began_to_lead(partition, node, epoch);
+            audit.count_if(self.log.open().next().is_some(), Situation::LedWithOpenTransaction);
         }
         self.work.step = next.map(|step| (step, role));
     }
 
-    pub fn produce(&mut self, epoch: LeaderEpoch, value: u32, acks: Acks, audit: &mut Audit) {
+    pub fn produce(&mut self, epoch: LeaderEpoch, request: Request, audit: &mut Audit) {
         let Ok(leader) = self.machine.leader(epoch) else { return };
-        match leader.admit(acks) {
-            Ok(()) => self.work.queue.push_back(Write { epoch, value, acks }),
+        let check = match request.content {
+            Content::Data { .. } => {
+                Check::Transaction { since: self.log.end(), has_own_epoch: true }
+            }
+            Content::Marker { .. } => Check::Marker { raises_epoch: true },
+            Content::Plain | Content::Gap => Check::None,
+        };
+        match leader.admit(request.acks) {
+            Ok(()) => self.work.queue.push_back(Write { epoch, request, check }),
             Err(_) => audit.count_if(true, Situation::RefusedForSmallIsr),
         }
     }
@@ -365,7 +382,14 @@ impl Replica {
             self.work.trim = self.machine.on_trimmed(start);
         }
         if self.outage.is_none() && !outside.audit.setup.is_tiered {
-            self.log.compact();
+            let (cleaned, audit) = (self.log.compact(), &mut *outside.audit);
+            audit.count_if(cleaned.has_dropped_aborted, Situation::AbortedRecordCompacted);
+            audit.count_if(cleaned.has_held_marker, Situation::MarkerHeld);
+            audit.count_if(cleaned.has_dropped_marker, Situation::MarkerCompacted);
+            if cleaned.has_dropped_marker {
+                let (partition, node, below) = (self.partition, self.node, self.log.dropped_below);
+                audit.note(format_args!("t-{partition}: {node} drops markers below {below}"));
+            }
         }
     }
 
@@ -384,7 +408,8 @@ impl Replica {
             Step::RestartAfterRemote(_) if self.outage.is_some() => {}
             Step::RestartAfterRemote(end) => {
                 let (found, history) = store.restart_point(latest.segments(self.partition), end);
-                self.log.restart_at(end, history.filter(|_| found == end));
+                let history = history.filter(|_| found == end);
+                self.log.restart_at(end, history.map(History::without_open_transactions));
             }
         }
         let (_, role) = self.work.step.take().unwrap();
@@ -393,19 +418,31 @@ impl Replica {
     }
 
     fn write_queue(&mut self, audit: &mut Audit) {
-        while let Some(Write { epoch, value, acks }) = self.work.queue.pop_front() {
+        while let Some(Write { epoch, request, check }) = self.work.queue.pop_front() {
             if self.outage.is_some() {
                 continue;
             }
-            let (node, partition, offset) = (self.node, self.partition, self.log.end());
-            audit.note(format_args!("t-{partition}: {node} appends {value} at {offset}"));
-            let record = Record { offset, epoch, value };
-            self.log.append(record);
+            let Request { value, content, acks } = request;
+            let (node, partition, end) = (self.node, self.partition, self.log.end());
+            let Ok(original) = self.log.transactions.check((end, content), check) else {
+                audit.count_if(content.marker().is_some(), Situation::LateMarkerRefused);
+                continue;
+            };
+            audit.count_if(original.is_some(), Situation::RetryRecognised);
+            let offset = original.unwrap_or(end);
+            let record = Record { offset, epoch, value, content };
+            if original.is_none() {
+                audit.note(format_args!(
+                    "t-{partition}: {node} appends {value} at {offset}: {content:?}"
+                ));
+                self.log.append(record);
+                audit.count_if(self.log.open().count() > 1, Situation::TransactionsInterleaved);
+            }
             self.check(audit);
             if acks.must_wait(offset.next(), self.log.bounds()) {
                 self.work.written.push(record);
             } else if acks == ALL {
-                audit.acknowledge(partition, offset, value);
+                audit.acknowledge(partition, record);
             }
         }
     }
@@ -418,7 +455,7 @@ impl Replica {
             record
         };
         if leader.await_commit(record.offset.next(), &self.log, waiter).is_ok() && !is_waiting {
-            audit.acknowledge(self.partition, record.offset, record.value);
+            audit.acknowledge(self.partition, record);
         }
     }
 
@@ -430,17 +467,24 @@ impl Replica {
             _ if self.outage.is_some() => {}
             Change::Append { restart_at, records, removed } => {
                 restart_at.into_iter().for_each(|offset| self.log.restart_at(offset, None));
-                records.into_iter().for_each(|record| self.log.append(record));
                 self.log.removed.extend(removed);
+                records.into_iter().for_each(|record| self.log.append(record));
                 let (partition, node, value) = (self.partition, self.node, self.log.undeleted());
                 let detail = format_args!("t-{partition}: {node} has the deleted {value:?}");
                 let is_flawed = audit.setup.flaw.is_some();
                 audit.require(value.is_none() || is_flawed, Breach::Divergence, detail);
             }
-            Change::Cut(Cut::Truncate(offset), _) => self.log.truncate_to(offset),
+            Change::Cut(Cut::Truncate(offset), _) => {
+                let before = Vec::from_iter(self.log.open());
+                self.log.truncate_to(offset);
+                let has_reopened = self.log.open().any(|first| !before.contains(&first));
+                audit.count_if(has_reopened, Situation::MarkerTruncated);
+            }
             Change::Cut(Cut::Restart(offset) | Cut::RestartAfterRemote(offset), history) => {
                 audit.count_if(history.is_some(), Situation::RestartedAfterRemote);
                 self.log.restart_at(offset, history);
+                audit
+                    .count_if(self.log.open().next().is_some(), Situation::RestoredOpenTransaction);
             }
         }
         self.work.trim =

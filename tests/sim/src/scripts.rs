@@ -7,6 +7,7 @@ use tailrace_metadata::{Call, Election, NodeId};
 
 use crate::audit::{Breach, Situation};
 use crate::broker::Loss;
+use crate::content::{Content, TxnId};
 use crate::replica::ALL;
 use crate::setup::{Flaw, MAX_LAG, ROUND, Setup, key};
 use crate::world::World;
@@ -18,6 +19,7 @@ const PAIR: Setup = Setup {
     min_isr: 1,
     allows_unclean: false,
     is_tiered: false,
+    producers: 0,
     flaw: None,
 };
 const UNCLEAN_PAIR: Setup = Setup { allows_unclean: true, ..PAIR };
@@ -390,5 +392,134 @@ fn quiet_follower_lags_only_from_the_write_that_it_lacks() {
     world.run(lag_rounds);
     assert_eq!(world.meta(0).isr.len(), 2);
     await_isr(&mut world, &[1]);
+    assert_eq!(world.audit.breach, None);
+}
+
+/// Its producer is none of the coordinator's.
+const TXN: TxnId = TxnId { producer_id: 7, epoch: 0 };
+
+fn transactional(setup: Setup) -> World {
+    World::new(Setup { producers: 1, ..setup }, Rng::with_seed(0), true)
+}
+
+fn begin_transaction(world: &mut World) {
+    world.send(1, 0, Content::Data { txn: TXN, sequence: 0 }, ALL);
+    world.run(3);
+}
+
+fn end_transaction(world: &mut World, is_commit: bool) {
+    world.audit.decide(TXN, is_commit);
+    world.send(1, 0, Content::Marker { txn: TXN, coordinator_epoch: 0, is_commit }, ALL);
+    world.run(3);
+}
+
+#[track_caller]
+fn assert_heals(mut world: World) -> World {
+    world.heal();
+    assert_eq!(world.audit.breach, None);
+    world
+}
+
+fn has_marker(world: &World, node: i32) -> bool {
+    let log = &world.replica(node, 0).log;
+    log.held(log.start()..log.end()).any(|(_, content)| content.marker().is_some())
+}
+
+/// Broker 3 has a transaction's record, and is cut off while that is aborted and the others compact.
+fn abort_behind_its_back() -> World {
+    let mut world = transactional(TRIO);
+    begin_transaction(&mut world);
+    (0..3).for_each(|other| world.cut(3, other));
+    await_isr(&mut world, &[1, 2]);
+    end_transaction(&mut world, false);
+    compact(&mut world, &[1, 2]);
+    world
+}
+
+#[test]
+fn marker_stays_until_every_replica_has_compacted_past_it() {
+    let mut world = assert_heals(abort_behind_its_back());
+    assert_eq!([1, 2, 3].map(|node| has_marker(&world, node)), [true; 3]);
+    compact(&mut world, &[3]);
+    assert_eq!([1, 2, 3].map(|node| has_marker(&world, node)), [false; 3]);
+}
+
+#[test]
+fn unregistered_replica_that_missed_a_marker_starts_again_empty() {
+    let mut world = abort_behind_its_back();
+    world.ask(Call::Unregister(NodeId(3)));
+    world.until(|it| !has_marker(it, 1));
+    let world = assert_heals(world);
+    assert!(world.audit.situations.contains_key(&Situation::RestartedOutOfRange));
+}
+
+/// Broker 3 starts again empty, and has had one answer from its leader.
+fn copy_in_part(world: &mut World) {
+    world.crash(3, Loss::Disk);
+    world.broker(3).start();
+    world.until(|it| it.replica(3, 0).log.end() > Offset(0));
+}
+
+#[test]
+#[ignore = "a repair works out the aborts of its own segment only"]
+fn repair_from_a_less_compacted_replica_shows_no_aborted_record() {
+    let mut world = transactional(TRIO);
+    write(&mut world, 1, 1);
+    begin_transaction(&mut world);
+    write(&mut world, 1, 5);
+    end_transaction(&mut world, false);
+    compact(&mut world, &[1]);
+    copy_in_part(&mut world);
+    world.broker(3).sync();
+    world.run(10);
+    world.spoil(3, 0, Offset(1)..Offset(2));
+    assert_heals(world);
+}
+
+#[test]
+#[ignore = "a commit marker goes while another replica still has a record of its transaction"]
+fn follower_that_copies_from_two_leaders_gets_the_marker_of_each_record() {
+    let mut world = transactional(TRIO);
+    write(&mut world, 1, 4);
+    begin_transaction(&mut world);
+    write(&mut world, 1, 1);
+    end_transaction(&mut world, true);
+    compact(&mut world, &[2, 3]);
+    // The tombstone for the transaction's record.
+    write(&mut world, 1, 1);
+    compact(&mut world, &[1]);
+    prefer(&mut world, &[2, 1, 3]);
+    world.run(5);
+    copy_in_part(&mut world);
+    world.cut(2, 3);
+    prefer(&mut world, &[1, 2, 3]);
+    assert_heals(world);
+}
+
+#[test]
+#[ignore = "a hole that is given up gets markers only for what began before it"]
+fn follower_that_ends_inside_a_hole_that_is_given_up_has_no_hanging_transaction() {
+    let mut world = transactional(PAIR);
+    begin_transaction(&mut world);
+    world.cut(1, 2);
+    end_transaction(&mut world, true);
+    await_isr(&mut world, &[1]);
+    [1, 2].into_iter().for_each(|node| world.spoil(node, 0, Offset(0)..Offset(2)));
+    assert_heals(world);
+}
+
+#[test]
+#[ignore = "the leader waits for an upload that an open transaction holds back"]
+fn deposed_leader_that_alone_deleted_an_open_transaction_joins_an_isr_that_is_too_small() {
+    let mut world = transactional(Setup { is_tiered: true, ..PAIR });
+    begin_transaction(&mut world);
+    world.cut(1, 2);
+    world.delete_records(1, 0, Offset(1));
+    world.crash(1, Loss::Nothing);
+    await_leader(&mut world, 2);
+    world.quorum.set_min_isr(Some(2), &mut world.audit);
+    world.network.cuts.clear();
+    world.broker(1).start();
+    await_isr(&mut world, &[2, 1]);
     assert_eq!(world.audit.breach, None);
 }

@@ -45,7 +45,7 @@ fn random_histories_lose_nothing_and_converge() {
     }
 }
 
-/// Each once showed a fault that the default seeds do not reach.
+/// Each once showed a fault that the default seeds do not reach. Neither has transactions.
 #[test]
 fn rare_histories_lose_nothing() {
     run([5554, 472_975].into_iter());

@@ -25,6 +25,8 @@ pub struct Setup {
     pub min_isr: usize,
     pub allows_unclean: bool,
     pub is_tiered: bool,
+    /// How many write transactions.
+    pub producers: i64,
     pub flaw: Option<Flaw>,
 }
 

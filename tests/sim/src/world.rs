@@ -8,14 +8,20 @@ use tailrace_metadata::{Call, Election, NodeId, PartitionMeta, PartitionSegments
 use crate::audit::{Audit, Breach, Situation};
 use crate::broker::{Broker, Loss};
 use crate::consumer::Consumer;
+use crate::content::Content;
+use crate::coordinator::Coordinator;
 use crate::network::{Body, Message, Network, QUORUM};
 use crate::quorum::Quorum;
-use crate::replica::{ALL, Outage, Outside, Replica};
+use crate::read_committed::CommittedReader;
+use crate::replica::{ALL, Outage, Outside, Replica, Request};
 use crate::setup::{ROUND, Setup, key};
 use crate::store::Store;
 
 /// How many rounds anything that is bound to happen may take.
 const PATIENCE: u32 = 200;
+
+/// How many rounds apart the coordinator sends a marker, once faults have ended.
+const MARKER_ROUNDS: u32 = 3;
 
 pub struct World {
     pub network: Network,
@@ -23,6 +29,9 @@ pub struct World {
     pub brokers: Vec<Broker>,
     /// One for each partition.
     pub consumers: Vec<Consumer>,
+    /// The same.
+    pub readers: Vec<CommittedReader>,
+    pub coordinator: Coordinator,
     pub audit: Audit,
     /// Keeps replicas' reports on their way.
     pub holds_reports: bool,
@@ -37,6 +46,7 @@ struct Scene<'a> {
     broker: &'a mut Broker,
     network: &'a mut Network,
     consumers: &'a mut [Consumer],
+    readers: &'a mut [CommittedReader],
     outside: Outside<'a>,
 }
 
@@ -44,6 +54,8 @@ impl World {
     /// A healthy cluster whose first partition is led by broker 1, the next by broker 2, and so on.
     pub fn new(setup: Setup, rng: Rng, is_printing: bool) -> World {
         let mut world = World {
+            coordinator: Coordinator::new(setup, rng.clone().fork()),
+            readers: (0..setup.partitions).map(CommittedReader::new).collect(),
             network: Network::new(rng),
             quorum: Quorum::new(setup),
             brokers: setup.nodes().map(|node| Broker::new(node, setup)).collect(),
@@ -73,16 +85,20 @@ impl World {
     }
 
     fn scene(&mut self, node: i32) -> Scene<'_> {
-        let World { network, quorum, brokers, consumers, audit, store, .. } = self;
+        let World { network, quorum, brokers, consumers, readers, audit, store, .. } = self;
         let outside = Outside { now: ROUND * network.round, audit, store, latest: quorum.latest() };
-        Scene { broker: &mut brokers[node as usize - 1], network, consumers, outside }
+        Scene { broker: &mut brokers[node as usize - 1], network, consumers, readers, outside }
     }
 
     pub fn produce(&mut self, node: i32, partition: usize, acks: Acks) {
+        self.send(node, partition, Content::Plain, acks);
+    }
+
+    pub fn send(&mut self, node: i32, partition: usize, content: Content, acks: Acks) {
         self.produced += 1;
-        let value = self.produced;
+        let request = Request { value: self.produced, content, acks };
         let Scene { broker, mut outside, .. } = self.scene(node);
-        broker.produce(partition, value, acks, &mut outside);
+        broker.produce(partition, request, &mut outside);
         self.check(partition);
     }
 
@@ -91,15 +107,21 @@ impl World {
         consumers[partition].poll(&mut broker.replicas[partition], &mut outside);
     }
 
-    /// Has a leader copy to the remote store what that lacks before `end`, which is committed.
+    pub fn read_committed(&mut self, node: i32, partition: usize) {
+        let Scene { broker, readers, mut outside, .. } = self.scene(node);
+        readers[partition].poll(&mut broker.replicas[partition].log, &mut outside);
+    }
+
+    /// Has a leader copy to the remote store what that lacks before `end`, as far as it is stable.
     pub fn upload(&mut self, node: i32, partition: usize, end: Offset) {
         let replica = &self.brokers[node as usize - 1].replicas[partition];
         let after = self.quorum.latest().segments(partition).and_then(PartitionSegments::end);
         let start = after.unwrap_or(Offset(0)).max(replica.log.start());
+        let end = end.min(replica.log.bounds().last_stable);
         let end = self.broker(node).replicas[partition].log.damage.read(start..end);
         let replica = &self.brokers[node as usize - 1].replicas[partition];
         if let Some(leader) = replica.leading().filter(|_| start < end) {
-            let segment = self.store.put(&replica.log.records, start, end);
+            let segment = self.store.put(&replica.log, start, end);
             let begin = Step::Start { id: segment.id, after: after.map(|it| it.0) };
             let steps = vec![begin, Step::Finish(segment)];
             self.quorum.change_remote(partition, leader.epoch(), steps, &mut self.audit);
@@ -137,7 +159,10 @@ impl World {
 
     fn delete_before(&mut self, node: i32, partition: usize, start: Offset) {
         self.audit.note(format_args!("t-{partition}: {node} deletes before {start}"));
-        self.broker(node).replicas[partition].log.delete_before(start);
+        let log = &mut self.brokers[node as usize - 1].replicas[partition].log;
+        log.delete_before(start);
+        let has_passed = log.open().any(|first| first < log.start());
+        self.audit.count_if(has_passed, Situation::OpenTransactionExpired);
     }
 
     pub fn ask(&mut self, call: Call) {
@@ -155,7 +180,9 @@ impl World {
         broker.crash(loss, audit);
         audit.count_if(loss == Loss::Disk, Situation::Wiped);
         for (partition, meta) in self.quorum.latest().partitions().iter().enumerate() {
-            let held = &broker.replicas[partition].log.records;
+            let log = &broker.replicas[partition].log;
+            audit.count_if(log.open().next().is_some(), Situation::RestartedWithOpenTransaction);
+            let held = &log.records;
             audit.note(format_args!("t-{partition}: {node} crashes, loses {loss:?}, has {held:?}"));
             let is_incomplete = !held.extends(&audit.partitions[partition].committed);
             let was_last = meta.isr == [NodeId(node)];
@@ -199,7 +226,8 @@ impl World {
         self.audit.require(self.network.round < deadline, Breach::NoRecovery, detail);
     }
 
-    /// Ends every fault. Each partition must become whole, take a write, and have one log.
+    /// Ends every fault. Each partition must become whole, take a write, and have one log, in
+    /// which every transaction has ended.
     pub fn heal(&mut self) {
         self.audit.note(format_args!("healing"));
         (self.network.trouble_percent, self.network.cuts) = (0, Vec::new());
@@ -228,6 +256,9 @@ impl World {
             self.broker(node).replicas[partition].log.damage.scrub();
             self.repair(node, partition);
         }
+        if self.audit.setup.producers > 0 {
+            self.give_up_holes(partition);
+        }
         self.restore_backups(partition, is_late);
         // An operator gives the partition up, once it is plain that waiting will not help.
         if self.meta(partition).is_lost() && is_late {
@@ -238,7 +269,12 @@ impl World {
         if self.audit.setup.is_tiered {
             self.upload(leader, partition, self.replica(leader, partition).log.high_watermark);
         }
-        if !self.is_settled(partition, leader) {
+        if self.network.round.is_multiple_of(MARKER_ROUNDS) {
+            for marker in self.coordinator.finish(partition, &mut self.audit) {
+                self.send(leader, partition, marker, ALL);
+            }
+        }
+        if !self.coordinator.has_finished(partition) || !self.is_settled(partition, leader) {
             return false;
         }
         self.consume(leader, partition);
@@ -253,6 +289,7 @@ impl World {
                     detail,
                 );
             }
+            self.check_transactions(partition);
             return true;
         }
         if read.end() == self.replica(leader, partition).log.end() {
@@ -260,6 +297,24 @@ impl World {
             *probe = Some(self.produced);
         }
         false
+    }
+
+    /// Any replica may come to lead, so each must take a `read_committed` consumer to its end.
+    fn check_transactions(&mut self, partition: usize) {
+        for NodeId(node) in self.meta(partition).replicas.clone() {
+            let bounds = self.replica(node, partition).log.bounds();
+            let detail = format_args!("t-{partition}: {node} is at {bounds:?}");
+            self.audit.require(
+                bounds.last_stable == bounds.end,
+                Breach::HangingTransaction,
+                detail,
+            );
+            if !self.audit.setup.allows_unclean && self.audit.setup.flaw.is_none() {
+                self.audit.note(format_args!("t-{partition}: a new consumer reads from {node}"));
+                self.readers[partition].position = Offset(0);
+                self.read_committed(node, partition);
+            }
+        }
     }
 
     /// Whether every replica is in sync, has committed all that the leader holds, and has dropped
@@ -282,6 +337,7 @@ impl World {
     fn round(&mut self) {
         self.network.round += 1;
         self.audit.note(format_args!("-- round {}", self.network.round));
+        self.coordinator.hear(self.network.trouble_percent, &mut self.audit);
         self.quorum.tick(&mut self.network, &mut self.audit);
         self.check_all();
         for node in 1..=self.audit.setup.brokers {
