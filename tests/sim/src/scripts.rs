@@ -382,6 +382,21 @@ fn replica_that_missed_a_tombstone_repairs_no_other() {
 }
 
 #[test]
+fn replica_that_missed_a_tombstone_keeps_its_log_while_the_leader_is_damaged() {
+    let mut world = delete_behind_its_back();
+    world.ask(Call::Unregister(NodeId(3)));
+    world.until(|it| holders_of_tombstone(it).is_empty());
+    for node in [1, 2] {
+        world.spoil(node, 0, Offset(0)..Offset(1));
+        world.broker(node).replicas[0].log.damage.scrub();
+    }
+    world.broker(3).start();
+    world.run(20);
+    assert_eq!(world.audit.breach, None);
+    assert_eq!(world.replica(3, 0).log.end(), Offset(1));
+}
+
+#[test]
 fn quiet_follower_lags_only_from_the_write_that_it_lacks() {
     let lag_rounds = MAX_LAG.div_duration_f32(ROUND) as u32;
     let mut world = World::new(PAIR, Rng::with_seed(0), true);
