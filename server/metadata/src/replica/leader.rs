@@ -184,9 +184,9 @@ impl<W: Waiter> Leader<W> {
         Ok(None)
     }
 
-    /// Whether this follower may hold a value whose tombstone has gone, and so must start again empty.
+    /// Whether this follower may hold a record whose tombstone or marker has gone, and so must start again empty.
     /// That is so for one that was given up on, or restored from a copy. One that has copied this log from
-    /// its start says so, and one of an older release is known by having been served.
+    /// its start says so. One of an older release, or inside a transaction, is known by having been served.
     fn may_miss_tombstones(&self, progress: Progress, log: &impl Log) -> bool {
         let dropped_below = log.compacted().dropped_below;
         progress.start < progress.end

@@ -202,7 +202,7 @@ impl<W: Waiter> Machine<W> {
     /// What to fetch from, if it follows.
     pub fn position(&self, log: &impl Log) -> Option<Position> {
         let (leader_epoch, bounds) = (self.origin()?.epoch, log.bounds());
-        let (last_epoch, compacted) = (log.last_epoch(), log.compacted());
+        let (last_epoch, compacted) = (log.last_epoch(), log.compacted().reported(bounds));
         Some(Position { leader_epoch, start: bounds.start, end: bounds.end, last_epoch, compacted })
     }
 

@@ -1,5 +1,6 @@
 //! The rules that the simulation, whose batches have one record and arrive whole, does not reach.
 
+use tailrace_engine::local::Bounds;
 use tailrace_engine::{LeaderEpoch, Offset};
 
 use super::{Compacted, Position, Sequence};
@@ -36,4 +37,18 @@ fn epochs_neither_fall_nor_pass_the_leaders() {
     assert_eq!(admitted(0, Some(3), &[(10, 10, 2)]), 0);
     assert_eq!(admitted(0, Some(3), &[(10, 10, 6)]), 0);
     assert_eq!(admitted(0, Some(3), &[(10, 10, -1), (11, 11, 4), (12, 12, 3)]), 2);
+}
+
+#[test]
+fn follower_inside_a_transaction_vouches_for_nothing_past_its_end() {
+    let reported = |last_stable, dropped_below| {
+        let (start, end) = (Offset(0), Offset(10));
+        let last_stable = Offset(last_stable);
+        let log = Bounds { earliest: start, start, last_stable, high_watermark: end, end };
+        let own = Compacted { dropped_below: Offset(dropped_below), ..Compacted::default() };
+        own.reported(log).dropped_below.0
+    };
+    assert_eq!(reported(10, 20), 20);
+    assert_eq!(reported(9, 20), 10);
+    assert_eq!(reported(9, 5), 5);
 }

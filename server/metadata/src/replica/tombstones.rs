@@ -5,6 +5,7 @@
 //! nothing, as an older release does, counts as having compacted nothing.
 
 use tailrace_engine::Offset;
+use tailrace_engine::local::Bounds;
 
 use super::driver::{Action, Driver};
 
@@ -16,6 +17,20 @@ pub struct Compacted {
     pub wanted: Offset,
     /// It may lack tombstones below this, and has none of the values that they deleted.
     pub dropped_below: Offset,
+}
+
+impl Compacted {
+    /// What a follower with these bounds tells its leader.
+    ///
+    /// A commit marker goes once its own log has no record of the transaction, though another replica
+    /// may still have one that is superseded. A follower that has copied such a record needs the marker
+    /// from the same log. So while a transaction may be open, it vouches for nothing past its end.
+    pub(super) fn reported(self, log: Bounds) -> Compacted {
+        match log.last_stable < log.end {
+            true => Compacted { dropped_below: self.dropped_below.min(log.end), ..self },
+            false => self,
+        }
+    }
 }
 
 /// What a leader makes of all its replicas' compaction.
