@@ -210,8 +210,9 @@ impl<W: Waiter> Leader<W> {
         // It can be elected as it is. And nothing is committed without it, so nothing could be uploaded
         // to close a gap.
         let is_trusted = meta.eligible.contains(&node) || meta.last_known.contains(&node);
-        // Nor can a gap be uploaded that this leader does not know to be committed, and cannot commit.
-        let is_needed = !self.can_commit && log.bounds().high_watermark < progress.start;
+        // Nor can a gap be uploaded that is not stable, while this leader can commit neither its records
+        // nor the marker that they wait for.
+        let is_needed = !self.can_commit && log.bounds().last_stable < progress.start;
         image.is_active(node)
             && (is_trusted || is_needed || self.leaves_no_gap(progress.start, log))
             && image.status(node).is_some_and(|it| it.epoch == progress.broker_epoch)
