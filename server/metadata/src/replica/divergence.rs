@@ -19,7 +19,8 @@ pub enum Mismatch {
     Diverged(EpochEnd),
     /// A follower asks for an offset that the log does not have, or cannot vouch for what it holds.
     OutOfRange,
-    /// A follower asks for an offset below the local log, and the remote store has earlier ones.
+    /// A follower asks for an offset below the local log, or the leader cannot vouch for what it holds
+    /// there, and the remote store has earlier ones.
     Moved,
 }
 
@@ -37,9 +38,9 @@ pub fn check_reader(
 }
 
 /// On the leader: whether it has deleted all that would show if a reader's records are its own. That is
-/// so for one that ends just where the leader begins, in an earlier epoch.
+/// so for one that ends just where the leader's local log begins, in an earlier epoch.
 pub fn is_unverifiable(offset: Offset, last_epoch: Option<LeaderEpoch>, log: &impl Log) -> bool {
-    offset == log.bounds().earliest
+    offset == log.bounds().start
         && log.epoch_at(Offset(offset.0 - 1)).is_none()
         && last_epoch.is_some_and(|last| Some(last) < log.epoch_at(offset))
 }

@@ -156,13 +156,16 @@ impl<W: Waiter> Leader<W> {
         }
         let is_in_sync = self.followers.is_in_sync(progress.node).ok_or(NotLeaderOrFollower)?;
         let bounds = driver.bounds();
-        if progress.end < bounds.start && bounds.earliest < bounds.start {
+        let has_remote = bounds.earliest < bounds.start;
+        // One that is outside the ISR may hold records that were never committed, and would commit them.
+        // An empty one has its last epoch from the store, and would get the same again.
+        let is_doubted = !is_in_sync
+            && is_unverifiable(progress.end, progress.last_epoch, driver)
+            && (progress.start < progress.end || !has_remote);
+        if has_remote && (progress.end < bounds.start || is_doubted) {
             return Ok(Some(Mismatch::Moved));
         }
-        // One that is outside the ISR may hold records that were never committed, and would commit them.
-        if !(bounds.start..=bounds.end).contains(&progress.end)
-            || !is_in_sync && is_unverifiable(progress.end, progress.last_epoch, driver)
-        {
+        if !(bounds.start..=bounds.end).contains(&progress.end) || is_doubted {
             return Ok(Some(Mismatch::OutOfRange));
         }
         if !is_in_sync && self.may_miss_tombstones(progress, driver) {
