@@ -2,6 +2,7 @@
 //!
 //! That work outlives the role, so the machine keeps it apart from any.
 
+use tailrace_engine::local::Bounds;
 use tailrace_engine::{LeaderEpoch, Offset};
 
 use super::divergence::{Mismatch, cut_at};
@@ -35,6 +36,7 @@ pub struct Answer {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reaction {
     /// Write the answer's batches. An empty log that starts inside the first restarts where that does.
+    /// One that may have missed a marker restarts where it is.
     Append {
         restart_at: Option<Offset>,
     },
@@ -129,8 +131,7 @@ impl Copier {
         let cut = match answer.mismatch {
             None => {
                 self.begin(Change::Append(answer));
-                let restart_at = answer.first_batch.filter(|&base| base < bounds.end);
-                return Reaction::Append { restart_at };
+                return Reaction::Append { restart_at: restart_point(answer, bounds) };
             }
             Some(Mismatch::Moved) => return Reaction::FindRestartPoint(answer.start),
             Some(Mismatch::OutOfRange) => Cut::Restart(answer.start),
@@ -168,4 +169,14 @@ impl Copier {
         self.trimming_to.take_if(|wanted| *wanted == start);
         self.trimming_to
     }
+}
+
+/// Where an empty log must start again, before it takes the batches of this answer.
+fn restart_point(answer: Answer, log: Bounds) -> Option<Offset> {
+    let base = answer.first_batch?;
+    // A transaction stays open when its records are deleted, and no bound shows that. The leader may
+    // have dropped its marker.
+    let may_miss_marker =
+        log.earliest == log.end && Offset(0) < log.end && log.end < answer.floor.dropped_below;
+    (base < log.end || may_miss_marker).then_some(base.min(log.end))
 }
