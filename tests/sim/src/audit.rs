@@ -100,6 +100,12 @@ situations! {
     MarkerHeld,
     MarkerCompacted,
     MarkerRepaired,
+    /// The donor's, which was aborted or had no marker.
+    RepairDroppedData,
+    /// The donor had a gap where a commit marker may have been.
+    RepairMadeMarker,
+    /// Other damage hid how a transaction of the donor's had ended.
+    RepairPutOff,
     HoleGivenUp,
     /// One stood in for a marker that was given up.
     MarkerMadeAgain,
@@ -164,6 +170,16 @@ impl Promises {
     /// Whether nobody is owed the records before `offset`.
     pub fn has_expired(&self, offset: Offset) -> bool {
         offset <= self.expired.unwrap_or(Offset(0))
+    }
+
+    /// The transaction of the record at `offset`, if the marker that ended it was given up. A
+    /// replica may then leave it open, or hide its records.
+    pub fn lost_marker(&self, offset: Offset) -> Option<TxnId> {
+        let Content::Data { txn, .. } = self.committed.content(offset)? else { return None };
+        let mut later = self.committed.read(offset, self.committed.end());
+        let marker = later
+            .find(|it| matches!(it.content, Content::Marker { txn: ended, .. } if ended == txn))?;
+        self.given_up.contains(&marker.offset).then_some(txn)
     }
 }
 

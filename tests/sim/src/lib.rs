@@ -5,6 +5,9 @@
 //! which judges batches and markers, and finds the aborts and the last stable offset. The coordinator is a
 //! model, and so are the engine's cleaner, recovery and repair, which need files.
 //!
+//! An operator may give up a hole. No aborted record may be read even then. But a transaction whose marker
+//! was in the hole may have its records hidden, or stay open on some replica until the operator aborts it.
+//!
 //! The fault budget: let m be the lowest `min.insync.replicas` that any broker has in a history. A broker
 //! is damaged from when it loses records until it is in their partition's ISR again. At most m - 1 are
 //! damaged at once. One broker's clock may be wrong. Records may be spoiled on any number of disks, and only such a
@@ -24,6 +27,7 @@ mod coordinator;
 mod faults;
 mod log;
 mod network;
+mod patch;
 mod quorum;
 mod read_committed;
 mod records;

@@ -249,8 +249,8 @@ impl Log {
         lacked.filter_map(|(value, _)| value).find(|it| !self.removed.contains(it))
     }
 
-    /// Puts what a sound copy has in the place of a spoiled record. That may be compacted more, or less.
-    pub fn patch(&mut self, Record { offset, content, .. }: Record, is_removed: bool) {
+    /// Puts a batch in the place of a spoiled record. It may be compacted more, or less.
+    pub fn fill(&mut self, (offset, content): Placed, is_removed: bool) {
         if (self.records.content(offset), content) != (Some(Content::Plain), Content::Plain) {
             self.records.replace(offset, content);
             match is_removed {
@@ -268,39 +268,33 @@ impl Log {
         }
     }
 
-    fn segment_of(&self, offset: Offset) -> Range<Offset> {
+    pub fn segment_of(&self, offset: Offset) -> Range<Offset> {
         let base = self.rolls.range(..=offset).next_back().copied().unwrap_or_default();
         let next = self.rolls.range(offset.next()..).next().copied();
         base.max(self.start())..next.unwrap_or(self.end())
     }
 
+    /// The part of `offsets` in each segment.
+    pub fn split(&self, mut offsets: Range<Offset>) -> Vec<Range<Offset>> {
+        let mut parts = Vec::new();
+        while !offsets.is_empty() {
+            let end = offsets.end.min(self.segment_of(offsets.start).end);
+            parts.push(offsets.start..end);
+            offsets.start = end;
+        }
+        parts
+    }
+
+    /// Whether its segment can be replayed as far as this hole.
+    pub fn is_first_hole(&self, hole: &Range<Offset>) -> bool {
+        self.damage.first_in(self.segment_of(hole.start)) == Some(hole.start)
+    }
+
     /// The first known hole of each segment, as far as that segment goes. No later one can be given
     /// up, since that takes a replay of the segment.
     pub fn first_holes(&self) -> Vec<Range<Offset>> {
-        let mut firsts = Vec::new();
-        for mut hole in self.damage.holes() {
-            while !hole.is_empty() {
-                let segment = self.segment_of(hole.start);
-                let part = hole.start..hole.end.min(segment.end);
-                hole.start = part.end;
-                firsts.extend((self.damage.first_in(segment) == Some(part.start)).then_some(part));
-            }
-        }
-        firsts
-    }
-
-    /// Goes on without the records of a hole. Returns whether a marker had to be made again.
-    pub fn give_up(&mut self, hole: Range<Offset>) -> bool {
-        let base = self.segment_of(hole.start).start;
-        let next_hole = self.damage.first_in(hole.end..self.end()).unwrap_or(self.end());
-        let held = Vec::from_iter(self.held(base..next_hole));
-        let markers = self.transactions.lost_markers(base, &held, &hole);
-        let contents = markers.iter().copied().chain(std::iter::repeat(Content::Gap));
-        let lost = Vec::from_iter(self.records.read(hole.start, hole.end));
-        for (record, content) in lost.into_iter().zip(contents) {
-            self.patch(Record { content, ..record }, false);
-        }
-        !markers.is_empty()
+        let holes = self.damage.holes().into_iter().flat_map(|hole| self.split(hole));
+        holes.filter(|hole| self.is_first_hole(hole)).collect()
     }
 
     /// Finds the producers from the batches alone, as a recovery does that has no sound snapshot.

@@ -73,7 +73,7 @@ impl CommittedReader {
                 }
                 Content::Marker { txn, is_commit, .. } => {
                     aborting.retain(|&id| is_commit || id != txn.producer_id);
-                    self.check_unseen(offset, false, audit);
+                    self.check_unseen(offset, true, audit);
                 }
                 Content::Gap => self.check_unseen(offset, true, audit),
                 content => self.check_seen((offset, content), audit),
@@ -91,7 +91,7 @@ impl CommittedReader {
         audit.count_if(content != Content::Plain, Situation::CommittedRecordRead);
     }
 
-    /// `is_absent` says that the fetch had nothing at this offset.
+    /// `is_absent` says that the fetch had no data at this offset.
     fn check_unseen(&self, offset: Offset, is_absent: bool, audit: &mut Audit) {
         let (partition, promises) = (self.partition, &audit.partitions[self.partition]);
         let counts = |at| promises.committed.content(at).is_some_and(|it| audit.counts(it));
@@ -99,7 +99,8 @@ impl CommittedReader {
         let is_owed = counts(offset)
             && !(is_absent && is_superseded)
             && !promises.has_expired(offset.next())
-            && !promises.given_up.contains(&offset);
+            && !promises.given_up.contains(&offset)
+            && promises.lost_marker(offset).is_none();
         let written = promises.committed.content(offset);
         let detail = format_args!("t-{partition}: did not read {written:?} at {offset}");
         audit.require(!is_owed, Breach::Loss, detail);

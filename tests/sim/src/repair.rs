@@ -5,10 +5,13 @@ use std::ops::Range;
 
 use tailrace_engine::Offset;
 use tailrace_metadata::NodeId;
+use tailrace_metadata::replica::Acks;
 use tailrace_metadata::replica::repair::{Lack, Wish, donors, stored_part};
 
 use crate::audit::{Breach, Situation};
 use crate::broker::Broker;
+use crate::content::{Content, TxnId};
+use crate::patch::Patch;
 use crate::records::Record;
 use crate::world::World;
 
@@ -70,10 +73,11 @@ impl Damage {
 }
 
 /// What a repair gets from a sound copy.
-struct Sound {
-    records: Vec<Record>,
+#[derive(Default)]
+pub struct Sound {
+    pub records: Vec<Record>,
     /// Those of them that compaction has removed there.
-    removed: Vec<Offset>,
+    pub removed: Vec<Offset>,
 }
 
 impl World {
@@ -90,24 +94,45 @@ impl World {
 
     /// One attempt at each hole that a replica knows of.
     pub fn repair(&mut self, node: i32, partition: usize) {
-        for mut wanted in self.replica(node, partition).log.damage.holes() {
+        for hole in self.replica(node, partition).log.damage.holes() {
+            let (mut wanted, mut sound) = (hole.clone(), Sound::default());
             while !wanted.is_empty() {
                 wanted.start = match self.find(node, partition, &wanted) {
                     Ok(Sound { records, removed }) => {
-                        self.audit.note(format_args!("t-{partition}: {node} repairs {records:?}"));
-                        let log = &mut self.brokers[node as usize - 1].replicas[partition].log;
-                        for &record in records.iter().filter(|it| wanted.contains(&it.offset)) {
-                            let is_own = log.records.value(record.offset) == Some(record.value);
-                            let detail = format_args!("t-{partition}: {node} takes {record:?}");
-                            self.audit.require(is_own, Breach::Divergence, detail);
-                            let is_marker = record.content.marker().is_some();
-                            self.audit.count_if(is_marker, Situation::MarkerRepaired);
-                            log.patch(record, removed.contains(&record.offset));
-                        }
+                        sound.records.extend(records.iter().filter(|it| it.offset < hole.end));
+                        sound.removed.extend(removed);
                         records.last().unwrap().offset.next()
                     }
                     Err(resume) => resume,
                 };
+            }
+            if !sound.records.is_empty() {
+                self.patch((node, partition), hole, &sound);
+            }
+        }
+    }
+
+    fn patch(&mut self, (node, partition): (i32, usize), hole: Range<Offset>, sound: &Sound) {
+        let log = &mut self.brokers[node as usize - 1].replicas[partition].log;
+        let audit = &mut self.audit;
+        let Sound { records, removed } = sound;
+        audit.note(format_args!("t-{partition}: {node} repairs {records:?}, less {removed:?}"));
+        for record in records {
+            let is_own = log.records.value(record.offset) == Some(record.value);
+            let detail = format_args!("t-{partition}: {node} takes {record:?}");
+            audit.require(is_own, Breach::Divergence, detail);
+            audit.count_if(record.content.marker().is_some(), Situation::MarkerRepaired);
+        }
+        for part in log.split(hole) {
+            match Patch::begin(log, part.clone()).repair(sound, !audit.setup.is_tiered) {
+                Some(repaired) => {
+                    audit.count_if(repaired.has_dropped_data, Situation::RepairDroppedData);
+                    audit.count_if(repaired.has_stand_in, Situation::RepairMadeMarker);
+                }
+                None => {
+                    audit.note(format_args!("t-{partition}: {node} puts off {part:?}"));
+                    audit.count_if(true, Situation::RepairPutOff);
+                }
             }
         }
     }
@@ -219,17 +244,43 @@ impl World {
     pub fn give_up_holes(&mut self, partition: usize) {
         let lost = self.without_sound_copy(partition);
         for NodeId(node) in self.meta(partition).replicas.clone() {
-            let log = &mut self.brokers[node as usize - 1].replicas[partition].log;
-            for hole in log.first_holes() {
-                let offsets = (hole.start.0..hole.end.0).map(Offset);
-                if offsets.clone().all(|it| lost.contains(&it)) && self.coordinator.rng.bool() {
-                    self.audit.note(format_args!("t-{partition}: {node} gives up {hole:?}"));
-                    self.audit.partitions[partition].given_up.extend(offsets);
-                    self.audit.count_if(true, Situation::HoleGivenUp);
-                    self.audit.count_if(log.give_up(hole), Situation::MarkerMadeAgain);
+            for hole in self.replica(node, partition).log.first_holes() {
+                let is_lost = (hole.start.0..hole.end.0).all(|it| lost.contains(&Offset(it)));
+                if is_lost && self.coordinator.rng.bool() {
+                    self.give_up(node, partition, hole);
                 }
             }
         }
+    }
+
+    pub fn give_up(&mut self, node: i32, partition: usize, hole: Range<Offset>) {
+        self.audit.note(format_args!("t-{partition}: {node} gives up {hole:?}"));
+        self.audit.partitions[partition].given_up.extend((hole.start.0..hole.end.0).map(Offset));
+        self.audit.count_if(true, Situation::HoleGivenUp);
+        let log = &mut self.broker(node).replicas[partition].log;
+        let has_stand_in = Patch::begin(log, hole).give_up();
+        self.audit.count_if(has_stand_in, Situation::MarkerMadeAgain);
+    }
+
+    /// An operator aborts each transaction that a replica has open since its marker was given up,
+    /// as `kafka-transactions.sh abort` does. Returns whether there was one.
+    pub fn abort_hanging(&mut self, leader: i32, partition: usize) -> bool {
+        let promises = &self.audit.partitions[partition];
+        let logs =
+            self.meta(partition).replicas.iter().map(|it| &self.replica(it.0, partition).log);
+        let open = logs.flat_map(|log| log.open());
+        let hanging = BTreeSet::from_iter(open.filter_map(|first| promises.lost_marker(first)));
+        for &TxnId { producer_id, .. } in &hanging {
+            self.audit.note(format_args!("t-{partition}: an operator aborts for {producer_id}"));
+            let known = self.replica(leader, partition).log.transactions.producers.get(producer_id);
+            let marker = Content::Marker {
+                txn: TxnId { producer_id, epoch: known.map_or(0, |it| it.epoch) },
+                coordinator_epoch: known.and_then(|it| it.coordinator_epoch).unwrap_or(0),
+                is_commit: false,
+            };
+            self.send(leader, partition, marker, Acks::Leader);
+        }
+        !hanging.is_empty()
     }
 
     /// An operator puts a backup in place of what no repair can get, and of what nobody is owed. In the

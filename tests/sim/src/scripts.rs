@@ -1,5 +1,7 @@
 //! Known ways to lose records, step by step. Each is safe, and is not without its safeguard.
 
+use std::ops::Range;
+
 use fastrand::Rng;
 use tailrace_engine::Offset;
 use tailrace_metadata::replica::Acks;
@@ -468,6 +470,15 @@ fn unregistered_replica_that_missed_a_marker_starts_again_empty() {
     assert!(world.audit.situations.contains_key(&Situation::RestartedOutOfRange));
 }
 
+#[test]
+fn empty_replica_that_missed_a_marker_forgets_its_open_transaction() {
+    let mut world = abort_behind_its_back();
+    world.retain(3, 0, Offset(1));
+    world.ask(Call::Unregister(NodeId(3)));
+    world.until(|it| !has_marker(it, 1));
+    assert_heals(world);
+}
+
 /// Broker 3 starts again empty, and has had one answer from its leader.
 fn copy_in_part(world: &mut World) {
     world.crash(3, Loss::Disk);
@@ -476,7 +487,6 @@ fn copy_in_part(world: &mut World) {
 }
 
 #[test]
-#[ignore = "a repair works out the aborts of its own segment only"]
 fn repair_from_a_less_compacted_replica_shows_no_aborted_record() {
     let mut world = transactional(TRIO);
     write(&mut world, 1, 1);
@@ -492,7 +502,6 @@ fn repair_from_a_less_compacted_replica_shows_no_aborted_record() {
 }
 
 #[test]
-#[ignore = "a commit marker goes while another replica still has a record of its transaction"]
 fn follower_that_copies_from_two_leaders_gets_the_marker_of_each_record() {
     let mut world = transactional(TRIO);
     write(&mut world, 1, 4);
@@ -511,20 +520,78 @@ fn follower_that_copies_from_two_leaders_gets_the_marker_of_each_record() {
     assert_heals(world);
 }
 
+fn give_up(world: &mut World, node: i32, hole: Range<Offset>) {
+    world.spoil(node, 0, hole.clone());
+    world.give_up(node, 0, hole);
+}
+
 #[test]
-#[ignore = "a hole that is given up gets markers only for what began before it"]
-fn follower_that_ends_inside_a_hole_that_is_given_up_has_no_hanging_transaction() {
+fn operator_ends_a_transaction_whose_commit_marker_was_given_up() {
     let mut world = transactional(PAIR);
     begin_transaction(&mut world);
     world.cut(1, 2);
     end_transaction(&mut world, true);
     await_isr(&mut world, &[1]);
-    [1, 2].into_iter().for_each(|node| world.spoil(node, 0, Offset(0)..Offset(2)));
+    give_up(&mut world, 1, Offset(0)..Offset(2));
+    world.network.cuts.clear();
+    await_isr(&mut world, &[1, 2]);
+    assert_eq!(Vec::from_iter(world.replica(2, 0).log.open()), [Offset(0)]);
     assert_heals(world);
 }
 
 #[test]
-#[ignore = "the leader waits for an upload that an open transaction holds back"]
+fn follower_that_ends_inside_a_hole_that_is_given_up_gets_its_abort() {
+    let mut world = transactional(PAIR);
+    begin_transaction(&mut world);
+    world.cut(1, 2);
+    end_transaction(&mut world, false);
+    await_isr(&mut world, &[1]);
+    give_up(&mut world, 1, Offset(0)..Offset(2));
+    world.network.cuts.clear();
+    await_isr(&mut world, &[1, 2]);
+    assert_eq!(world.replica(2, 0).log.open().next(), None);
+    assert_heals(world);
+}
+
+#[test]
+fn stand_in_does_not_commit_the_next_transaction_of_its_producer() {
+    let next = TxnId { epoch: 1, ..TXN };
+    let abort = Content::Marker { txn: next, coordinator_epoch: 0, is_commit: false };
+    for is_open in [false, true] {
+        let mut world = transactional(PAIR);
+        begin_transaction(&mut world);
+        end_transaction(&mut world, true);
+        world.send(1, 0, Content::Data { txn: next, sequence: 0 }, ALL);
+        world.run(3);
+        world.cut(1, 2);
+        write(&mut world, 1, 1);
+        await_isr(&mut world, &[1]);
+        world.audit.decide(next, false);
+        world.send(1, 0, if is_open { Content::Plain } else { abort }, ALL);
+        world.run(3);
+        give_up(&mut world, 1, Offset(1)..Offset(4));
+        world.send(1, 0, abort, ALL);
+        assert_heals(world);
+    }
+}
+
+#[test]
+fn repair_keeps_an_abort_that_its_donor_gave_up_unknowingly() {
+    let mut world = transactional(TRIO);
+    begin_transaction(&mut world);
+    end_transaction(&mut world, false);
+    compact(&mut world, &[1]);
+    copy_in_part(&mut world);
+    await_isr(&mut world, &[1, 2, 3]);
+    give_up(&mut world, 3, Offset(1)..Offset(2));
+    world.spoil(2, 0, Offset(1)..Offset(2));
+    world.broker(2).replicas[0].log.damage.scrub();
+    world.repair(2, 0);
+    assert_eq!([2, 3].map(|node| has_marker(&world, node)), [true, false]);
+    assert_heals(world);
+}
+
+#[test]
 fn deposed_leader_that_alone_deleted_an_open_transaction_joins_an_isr_that_is_too_small() {
     let mut world = transactional(Setup { is_tiered: true, ..PAIR });
     begin_transaction(&mut world);

@@ -45,10 +45,10 @@ fn random_histories_lose_nothing_and_converge() {
     }
 }
 
-/// Each once showed a fault that the default seeds do not reach. Neither has transactions.
+/// Each once showed a fault that the default seeds do not reach.
 #[test]
 fn rare_histories_lose_nothing() {
-    run([5554, 472_975].into_iter());
+    run([5554, 133_478, 203_456, 215_607, 239_822, 249_621, 472_975].into_iter());
 }
 
 #[track_caller]

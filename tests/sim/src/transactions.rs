@@ -7,7 +7,7 @@ use tailrace_engine::batch::Check;
 use tailrace_engine::format::Abort;
 use tailrace_engine::format::producers::{Producer, Producers};
 
-use crate::content::{Content, TxnId};
+use crate::content::Content;
 
 /// What a `.snapshot` file holds, by producer id.
 pub type Snapshot = Vec<(i64, Producer)>;
@@ -85,46 +85,13 @@ impl Transactions {
         self.aborts.extend(held.into_iter().filter_map(|batch| apply(&mut producers, batch)));
     }
 
-    /// The markers that stand in for those in a hole that is given up, as `Patch::give_up` finds
-    /// them. `held` are the batches from `start`, where its segment begins, to the next hole.
-    pub fn lost_markers(
-        &self,
-        start: Offset,
-        held: &[Placed],
-        hole: &Range<Offset>,
-    ) -> Vec<Content> {
-        let mut before = load(&self.snapshot_at(start));
-        for &batch in held.iter().take_while(|it| it.0 < hole.start) {
-            apply(&mut before, batch);
+    /// The producers after `held`, which are batches from `start`, where a segment begins.
+    pub fn replay(&self, start: Offset, held: impl Iterator<Item = Placed>) -> Snapshot {
+        let mut producers = load(&self.snapshot_at(start));
+        for batch in held {
+            apply(&mut producers, batch);
         }
-        let aborts = self.aborts_in(hole.start..hole.start.next());
-        let mut ended = Vec::new();
-        for (producer_id, producer) in save(&before) {
-            let abort = aborts.iter().find(|it| it.producer_id == producer_id);
-            let now = self.producers.get(producer_id).and_then(|it| it.transaction);
-            if producer.transaction.is_some()
-                && now != producer.transaction
-                && abort.is_none_or(|it| it.last < hole.end)
-            {
-                ended.push((abort.is_none(), producer_id, producer));
-            }
-        }
-        if ended.len() as i64 > hole.end.0 - hole.start.0 {
-            let commits_next = |id: i64| {
-                let later = held.iter().filter(|it| it.0 >= hole.end);
-                let next = later.filter_map(|it| it.1.marker()).find(|it| it.producer_id == id);
-                next.is_some_and(|it| it.is_commit)
-            };
-            ended.retain(|&(is_commit, id, _)| !is_commit || !commits_next(id));
-        }
-        ended.sort_by_key(|&(is_commit, id, _)| (is_commit, id));
-        let marker = |(is_commit, producer_id, producer): (bool, i64, Producer)| Content::Marker {
-            // A stand-in does not raise the epoch.
-            txn: TxnId { producer_id, epoch: producer.epoch - 1 },
-            coordinator_epoch: producer.coordinator_epoch.unwrap_or(0),
-            is_commit,
-        };
-        ended.into_iter().map(marker).collect()
+        save(&producers)
     }
 }
 

@@ -277,6 +277,9 @@ impl World {
         if !self.coordinator.has_finished(partition) || !self.is_settled(partition, leader) {
             return false;
         }
+        if self.abort_hanging(leader, partition) {
+            return false;
+        }
         self.consume(leader, partition);
         let read = &self.consumers[partition].seen.records;
         if probe.is_some() && read.values.last() == probe.as_ref() {
