@@ -279,7 +279,11 @@ impl Audit {
         let is_kept = match content {
             _ if self.setup.allows_unclean => true,
             // A retry has a value of its own, and is answered with the offset of the first attempt.
-            Content::Data { .. } => committed.content(offset) == Some(content),
+            Content::Data { txn, .. } => match committed.content(offset) {
+                // A repair may drop aborted data, even above the high watermark.
+                Some(Content::Gap) => self.decisions.get(&txn) == Some(&false),
+                kept => kept == Some(content),
+            },
             _ => committed.value(offset) == Some(value),
         };
         self.acknowledgements.extend((content != Content::Plain).then_some((partition, content)));

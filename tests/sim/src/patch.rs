@@ -115,7 +115,8 @@ impl Patch<'_> {
             let Content::Data { txn, .. } = content else { continue };
             let is_open = self.open_from(txn.producer_id).is_some_and(|first| first <= offset);
             let is_kept = match self.ending(txn.producer_id, offset) {
-                _ if self.log.transactions.is_aborted((offset, content)) => true,
+                // An entry can outlast the data. It then goes when its segment is indexed again.
+                _ if self.log.transactions.is_aborted((offset, content)) => !differs,
                 Ending::Commit => true,
                 Ending::Abort => false,
                 Ending::Hidden if differs && !is_open => return None,
