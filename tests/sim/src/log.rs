@@ -34,6 +34,8 @@ pub struct Log {
     synced: Offset,
     /// The high watermark that a crash goes back to.
     checkpoint: Offset,
+    /// Where it ended at its last recovery, which forgets which markers are not committed yet.
+    recovered_end: Offset,
     /// The end of the last pass and where its tombstones expired, if another such would change nothing.
     last_pass: Option<(Offset, Offset)>,
 }
@@ -64,6 +66,7 @@ impl Default for Log {
             commit: Commit::ByCaller,
             synced: Offset(0),
             checkpoint: Offset(0),
+            recovered_end: Offset(0),
             last_pass: None,
         }
     }
@@ -162,6 +165,7 @@ impl Log {
         }
         self.removed.split_off(&self.records.end());
         self.rolls.split_off(&self.records.end().next());
+        self.recovered_end = self.records.end();
         self.transactions.recover(self.synced, self.records.end());
         self.transactions.producers.commit_through(self.high_watermark);
         self.last_pass = None;
@@ -173,6 +177,7 @@ impl Log {
         self.records = Records::empty_at(offset, epochs);
         (self.transactions, self.last_pass) = (Transactions::starting_with(producers), None);
         (self.high_watermark, self.synced, self.checkpoint) = (offset, offset, offset);
+        self.recovered_end = offset;
         (self.removed, self.compacted_to) = (BTreeSet::new(), Offset(0));
         (self.damage, self.rolls) = Default::default();
     }
@@ -198,6 +203,10 @@ impl Log {
     /// One pass over all that is checkpointed and stable, by the rules of the engine's cleaner. A
     /// tombstone outlasts the first that covers it, and a marker the one that takes its last batch.
     pub fn compact(&mut self) -> Cleaned {
+        // A marker that may yet be cut must decide nothing.
+        if self.high_watermark < self.recovered_end {
+            return Cleaned::default();
+        }
         let end = self.last_stable(self.checkpoint);
         let expired_before = self.compacted_to.min(self.tombstones_kept_from);
         if expired_before > self.stored_dropped_below {

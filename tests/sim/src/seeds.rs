@@ -48,7 +48,7 @@ fn random_histories_lose_nothing_and_converge() {
 /// Each once showed a fault that the default seeds do not reach.
 #[test]
 fn rare_histories_lose_nothing() {
-    run([5554, 133_478, 203_456, 215_607, 239_822, 249_621, 302_744, 472_975].into_iter());
+    run([5554, 133_478, 203_456, 215_607, 239_822, 249_621, 302_744, 459_816, 472_975].into_iter());
 }
 
 #[track_caller]
