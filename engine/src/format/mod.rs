@@ -18,7 +18,8 @@ pub mod journal;
 pub(crate) mod manifest;
 pub(crate) mod names;
 pub(crate) mod placement;
-pub(crate) mod producers;
+#[doc(hidden)]
+pub mod producers;
 mod remote;
 pub(crate) mod scan;
 pub(crate) mod segment;

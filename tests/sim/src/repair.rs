@@ -5,10 +5,13 @@ use std::ops::Range;
 
 use tailrace_engine::Offset;
 use tailrace_metadata::NodeId;
+use tailrace_metadata::replica::Acks;
 use tailrace_metadata::replica::repair::{Lack, Wish, donors, stored_part};
 
 use crate::audit::{Breach, Situation};
 use crate::broker::Broker;
+use crate::content::{Content, TxnId};
+use crate::patch::Patch;
 use crate::records::Record;
 use crate::world::World;
 
@@ -37,10 +40,13 @@ impl Damage {
         self.known.retain(|it| held.contains(it));
     }
 
+    pub fn first_in(&self, offsets: Range<Offset>) -> Option<Offset> {
+        self.spoiled.range(offsets.start..).next().copied().filter(|&it| it < offsets.end)
+    }
+
     /// Where a read of `wanted` stops. It finds the whole of the hole that stops it.
     pub fn read(&mut self, wanted: Range<Offset>) -> Offset {
-        let first = self.spoiled.range(wanted.start..).next().filter(|it| **it < wanted.end);
-        let Some(&first) = first else { return wanted.end };
+        let Some(first) = self.first_in(wanted.clone()) else { return wanted.end };
         self.known.extend((first.0..).map(Offset).take_while(|it| self.spoiled.contains(it)));
         first
     }
@@ -49,7 +55,7 @@ impl Damage {
         self.known.clone_from(&self.spoiled);
     }
 
-    fn holes(&self) -> Vec<Range<Offset>> {
+    pub fn holes(&self) -> Vec<Range<Offset>> {
         let mut holes = Vec::<Range<Offset>>::new();
         for &offset in &self.known {
             match holes.last_mut() {
@@ -60,10 +66,18 @@ impl Damage {
         holes
     }
 
-    fn mend(&mut self, offset: Offset) {
+    pub fn mend(&mut self, offset: Offset) {
         self.spoiled.remove(&offset);
         self.known.remove(&offset);
     }
+}
+
+/// What a repair gets from a sound copy.
+#[derive(Default)]
+pub struct Sound {
+    pub records: Vec<Record>,
+    /// Those of them that compaction has removed there.
+    pub removed: Vec<Offset>,
 }
 
 impl World {
@@ -80,22 +94,45 @@ impl World {
 
     /// One attempt at each hole that a replica knows of.
     pub fn repair(&mut self, node: i32, partition: usize) {
-        for mut wanted in self.replica(node, partition).log.damage.holes() {
+        for hole in self.replica(node, partition).log.damage.holes() {
+            let (mut wanted, mut sound) = (hole.clone(), Sound::default());
             while !wanted.is_empty() {
                 wanted.start = match self.find(node, partition, &wanted) {
-                    Ok(records) => {
-                        self.audit.note(format_args!("t-{partition}: {node} repairs {records:?}"));
-                        let log = &mut self.brokers[node as usize - 1].replicas[partition].log;
-                        for &record in records.iter().filter(|it| wanted.contains(&it.offset)) {
-                            let is_own = log.records.value(record.offset) == Some(record.value);
-                            let detail = format_args!("t-{partition}: {node} takes {record:?}");
-                            self.audit.require(is_own, Breach::Divergence, detail);
-                            log.damage.mend(record.offset);
-                        }
+                    Ok(Sound { records, removed }) => {
+                        sound.records.extend(records.iter().filter(|it| it.offset < hole.end));
+                        sound.removed.extend(removed);
                         records.last().unwrap().offset.next()
                     }
                     Err(resume) => resume,
                 };
+            }
+            if !sound.records.is_empty() {
+                self.patch((node, partition), hole, &sound);
+            }
+        }
+    }
+
+    fn patch(&mut self, (node, partition): (i32, usize), hole: Range<Offset>, sound: &Sound) {
+        let log = &mut self.brokers[node as usize - 1].replicas[partition].log;
+        let audit = &mut self.audit;
+        let Sound { records, removed } = sound;
+        audit.note(format_args!("t-{partition}: {node} repairs {records:?}, less {removed:?}"));
+        for record in records {
+            let is_own = log.records.value(record.offset) == Some(record.value);
+            let detail = format_args!("t-{partition}: {node} takes {record:?}");
+            audit.require(is_own, Breach::Divergence, detail);
+            audit.count_if(record.content.marker().is_some(), Situation::MarkerRepaired);
+        }
+        for part in log.split(hole) {
+            match Patch::begin(log, part.clone()).repair(sound, !audit.setup.is_tiered) {
+                Some(repaired) => {
+                    audit.count_if(repaired.has_dropped_data, Situation::RepairDroppedData);
+                    audit.count_if(repaired.has_stand_in, Situation::RepairMadeMarker);
+                }
+                None => {
+                    audit.note(format_args!("t-{partition}: {node} puts off {part:?}"));
+                    audit.count_if(true, Situation::RepairPutOff);
+                }
             }
         }
     }
@@ -106,11 +143,11 @@ impl World {
         node: i32,
         partition: usize,
         wanted: &Range<Offset>,
-    ) -> Result<Vec<Record>, Offset> {
+    ) -> Result<Sound, Offset> {
         let (view, mut resume) = (self.broker(node).view.clone(), wanted.end);
         for NodeId(donor) in donors(view.partitions().get(partition).ok_or(resume)?, NodeId(node)) {
             match self.ask_donor((node, donor), partition, wanted) {
-                Ok(records) => return Ok(records),
+                Ok(sound) => return Ok(sound),
                 Err(offset) => resume = resume.min(offset),
             }
         }
@@ -120,7 +157,7 @@ impl World {
         let records = self.store.read(segments, stored.start, stored.end);
         let is_there = records.first().is_some_and(|it| it.offset == wanted.start);
         self.audit.count_if(is_there, Situation::RepairedFromStore);
-        is_there.then_some(records).ok_or(resume)
+        is_there.then_some(Sound { records, removed: Vec::new() }).ok_or(resume)
     }
 
     fn ask_donor(
@@ -128,7 +165,7 @@ impl World {
         (node, donor): (i32, i32),
         partition: usize,
         wanted: &Range<Offset>,
-    ) -> Result<Vec<Record>, Offset> {
+    ) -> Result<Sound, Offset> {
         let is_cut = self.network.cuts.contains(&(NodeId(node), NodeId(donor)));
         let other = self.broker(donor);
         let is_silent = !other.is_running || other.is_paused || other.is_stalled;
@@ -150,7 +187,9 @@ impl World {
             if !records.is_empty() {
                 self.audit.count_if(true, Situation::RepairedFromPeer);
                 self.audit.count_if(wish.end < wanted.end, Situation::RepairedInPart);
-                return Ok(records);
+                let removed = &self.replica(donor, partition).log.removed;
+                let removed = removed.range(wish.from..until).copied().collect();
+                return Ok(Sound { records, removed });
             }
         }
         Err(wanted.end)
@@ -198,6 +237,50 @@ impl World {
         let lost = self.without_sound_copy(partition).difference(excused).next().copied();
         let detail = format_args!("t-{partition}: the last sound copy of {lost:?} has gone");
         self.audit.require(lost.is_none() || self.audit.setup.flaw.is_some(), Breach::Loss, detail);
+    }
+
+    /// An operator has replicas go on without the holes that no repair can fill. Each gets to that in
+    /// its own time, and may be repaired from another that was sooner.
+    pub fn give_up_holes(&mut self, partition: usize) {
+        let lost = self.without_sound_copy(partition);
+        for NodeId(node) in self.meta(partition).replicas.clone() {
+            for hole in self.replica(node, partition).log.first_holes() {
+                let is_lost = (hole.start.0..hole.end.0).all(|it| lost.contains(&Offset(it)));
+                if is_lost && self.coordinator.rng.bool() {
+                    self.give_up(node, partition, hole);
+                }
+            }
+        }
+    }
+
+    pub fn give_up(&mut self, node: i32, partition: usize, hole: Range<Offset>) {
+        self.audit.note(format_args!("t-{partition}: {node} gives up {hole:?}"));
+        self.audit.partitions[partition].given_up.extend((hole.start.0..hole.end.0).map(Offset));
+        self.audit.count_if(true, Situation::HoleGivenUp);
+        let log = &mut self.broker(node).replicas[partition].log;
+        let has_stand_in = Patch::begin(log, hole).give_up();
+        self.audit.count_if(has_stand_in, Situation::MarkerMadeAgain);
+    }
+
+    /// An operator aborts each transaction that a replica has open since its marker was given up,
+    /// as `kafka-transactions.sh abort` does. Returns whether there was one.
+    pub fn abort_hanging(&mut self, leader: i32, partition: usize) -> bool {
+        let promises = &self.audit.partitions[partition];
+        let logs =
+            self.meta(partition).replicas.iter().map(|it| &self.replica(it.0, partition).log);
+        let open = logs.flat_map(|log| log.open());
+        let hanging = BTreeSet::from_iter(open.filter_map(|first| promises.lost_marker(first)));
+        for &TxnId { producer_id, .. } in &hanging {
+            self.audit.note(format_args!("t-{partition}: an operator aborts for {producer_id}"));
+            let known = self.replica(leader, partition).log.transactions.producers.get(producer_id);
+            let marker = Content::Marker {
+                txn: TxnId { producer_id, epoch: known.map_or(0, |it| it.epoch) },
+                coordinator_epoch: known.and_then(|it| it.coordinator_epoch).unwrap_or(0),
+                is_commit: false,
+            };
+            self.send(leader, partition, marker, Acks::Leader);
+        }
+        !hanging.is_empty()
     }
 
     /// An operator puts a backup in place of what no repair can get, and of what nobody is owed. In the

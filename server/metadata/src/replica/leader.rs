@@ -156,13 +156,16 @@ impl<W: Waiter> Leader<W> {
         }
         let is_in_sync = self.followers.is_in_sync(progress.node).ok_or(NotLeaderOrFollower)?;
         let bounds = driver.bounds();
-        if progress.end < bounds.start && bounds.earliest < bounds.start {
+        let has_remote = bounds.earliest < bounds.start;
+        // One that is outside the ISR may hold records that were never committed, and would commit them.
+        // An empty one has its last epoch from the store, and would get the same again.
+        let is_doubted = !is_in_sync
+            && is_unverifiable(progress.end, progress.last_epoch, driver)
+            && (progress.start < progress.end || !has_remote);
+        if has_remote && (progress.end < bounds.start || is_doubted) {
             return Ok(Some(Mismatch::Moved));
         }
-        // One that is outside the ISR may hold records that were never committed, and would commit them.
-        if !(bounds.start..=bounds.end).contains(&progress.end)
-            || !is_in_sync && is_unverifiable(progress.end, progress.last_epoch, driver)
-        {
+        if !(bounds.start..=bounds.end).contains(&progress.end) || is_doubted {
             return Ok(Some(Mismatch::OutOfRange));
         }
         if !is_in_sync && self.may_miss_tombstones(progress, driver) {
@@ -184,9 +187,9 @@ impl<W: Waiter> Leader<W> {
         Ok(None)
     }
 
-    /// Whether this follower may hold a value whose tombstone has gone, and so must start again empty.
+    /// Whether this follower may hold a record whose tombstone or marker has gone, and so must start again empty.
     /// That is so for one that was given up on, or restored from a copy. One that has copied this log from
-    /// its start says so, and one of an older release is known by having been served.
+    /// its start says so. One of an older release, or inside a transaction, is known by having been served.
     fn may_miss_tombstones(&self, progress: Progress, log: &impl Log) -> bool {
         let dropped_below = log.compacted().dropped_below;
         progress.start < progress.end
@@ -210,8 +213,9 @@ impl<W: Waiter> Leader<W> {
         // It can be elected as it is. And nothing is committed without it, so nothing could be uploaded
         // to close a gap.
         let is_trusted = meta.eligible.contains(&node) || meta.last_known.contains(&node);
-        // Nor can a gap be uploaded that this leader does not know to be committed, and cannot commit.
-        let is_needed = !self.can_commit && log.bounds().high_watermark < progress.start;
+        // Nor can a gap be uploaded that is not stable, while this leader can commit neither its records
+        // nor the marker that they wait for.
+        let is_needed = !self.can_commit && log.bounds().last_stable < progress.start;
         image.is_active(node)
             && (is_trusted || is_needed || self.leaves_no_gap(progress.start, log))
             && image.status(node).is_some_and(|it| it.epoch == progress.broker_epoch)
