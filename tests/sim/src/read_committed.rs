@@ -96,8 +96,9 @@ impl CommittedReader {
         let (partition, promises) = (self.partition, &audit.partitions[self.partition]);
         let counts = |at| promises.committed.content(at).is_some_and(|it| audit.counts(it));
         let is_superseded = is_tombstone(offset) || tombstone_of(offset).is_some_and(counts);
+        let is_compacted = is_absent && is_superseded;
         let is_owed = counts(offset)
-            && !(is_absent && is_superseded)
+            && !is_compacted
             && !promises.has_expired(offset.next())
             && !promises.given_up.contains(&offset)
             && promises.lost_marker(offset).is_none();
