@@ -2,12 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::panic::catch_unwind;
+use std::path::Path;
 
+use tailrace_engine::LogConfig;
+use tailrace_engine::format::journal::{OnDamage, replay};
 use tailrace_faulty_disk::{FaultyDisk, SyncSite};
 
 use super::marker;
+use super::shard::{Shard, Sizes, append, counts_after_restart};
 use super::simulation::{Coverage, passes, simulate};
-use crate::rig;
+use crate::damage::files_of;
+use crate::rig::{self, DIR, ROOT};
 
 /// At least this many runs look for the lines that sync, and more while a listed one is missing.
 const SEEDS_TO_FIND: u64 = 20;
@@ -31,6 +36,33 @@ const SYNCS: [(&str, &str, &str); 15] = [
     ("flush/writer.rs", "log-", "its name"),
     ("resources/open_files.rs", ".log", "a segment that leaves the cache of files"),
 ];
+
+/// Has a replay make a segment whose name was lost, and then cuts the power. Random runs seldom do both.
+fn cut_after_a_replay(prepare: impl Fn(&FaultyDisk)) {
+    let (mut config, dir) = (LogConfig::default(), Path::new(DIR));
+    config.segment_bytes = 200;
+    for seed in 0..20 {
+        let machine = rig::formatted(seed);
+        prepare(&machine);
+        let before_roll = rig::run(async {
+            let shard = Shard::start(machine.simulated(), Sizes::ROOMY);
+            let (log, files) = (&shard.logs(1, &config).await[0], files_of(&shard.disk));
+            append(log, 100).await.map(|()| files).unwrap()
+        });
+        let disk = machine.simulated();
+        files_of(&disk).keys().for_each(|name| disk.remove_file(&dir.join(name)).unwrap());
+        before_roll.iter().for_each(|(name, it)| disk.replace_file(&dir.join(name), it).unwrap());
+        disk.sync_dir(dir).unwrap();
+        replay(&disk, Path::new(ROOT), &[], OnDamage::Refuse).unwrap();
+        machine.power_cut();
+        assert_eq!(counts_after_restart(machine.simulated(), 1), [2]);
+    }
+}
+
+#[test]
+fn segment_that_a_replay_makes_outlasts_another_power_cut() {
+    cut_after_a_replay(|_| {});
+}
 
 #[test]
 fn leaving_out_any_one_sync_makes_the_runs_fail() {
@@ -62,6 +94,11 @@ fn leaving_out_any_one_sync_makes_the_runs_fail() {
         let skip = |machine: &FaultyDisk| machine.skip_syncs_at(site.clone());
         if is_about_names && catch_unwind(|| marker::cut_anywhere(skip)).is_err() {
             println!("a cut at some call misses the sync of {purpose}");
+            continue;
+        }
+        let is_replays = site.file.ends_with("journal/replay.rs");
+        if is_replays && catch_unwind(|| cut_after_a_replay(skip)).is_err() {
+            println!("a cut after a replay misses the sync of {purpose}");
             continue;
         }
         let fails = |&seed: &u64| {
