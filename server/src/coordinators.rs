@@ -12,9 +12,9 @@ use kafka_protocol::messages::{
     WriteTxnMarkersResponse,
 };
 use tailrace_config::Settings;
-use tailrace_coordinator::group::{self, OFFSETS_TOPIC};
+use tailrace_coordinator::group::{self, OFFSETS_TOPIC, StateWorker};
 use tailrace_coordinator::txn::{self, Ending, Partition, TxnHost};
-use tailrace_coordinator::{Host, LedPartition, Outcomes};
+use tailrace_coordinator::{Host, LedPartition, Outcomes, share};
 use tailrace_metadata::{Image, NewTopic, NodeId, Refusal};
 use tailrace_quorum::Cluster;
 use tailrace_runtime::{Belief, ShardHandle};
@@ -25,6 +25,14 @@ use crate::partition::{self, InternalLog, MARKER_PATIENCE};
 use crate::peers::Peers;
 use crate::replication::Replication;
 use crate::shard::Shard;
+use crate::share::StateClient;
+
+pub struct Coordinators {
+    pub groups: Arc<group::Coordinator>,
+    pub transactions: txn::Coordinator,
+    /// With this broker's share coordinator.
+    pub share_states: Arc<StateClient>,
+}
 
 /// Must be called on the control runtime.
 pub fn start(
@@ -33,9 +41,17 @@ pub fn start(
     catalogs: watch::Receiver<Catalog>,
     shards: ShardHandle<Shard>,
     replication: Arc<Replication>,
-) -> (Arc<group::Coordinator>, txn::Coordinator) {
+) -> Coordinators {
     let host = Arc::new(BrokerHost { cluster, catalogs, shards, time: replication.time.clone() });
-    let groups = group::Coordinator::start(settings, host.clone());
+    let shares = share::Coordinator::start(settings, host.clone());
+    let share_states =
+        Arc::new(StateClient::new(shares, host.catalogs.clone(), replication.clone()));
+    let for_groups = share_states.clone();
+    let state_worker: StateWorker = Arc::new(move |group, work| {
+        let states = for_groups.clone();
+        Box::pin(async move { states.carry_out(&group, work).await })
+    });
+    let groups = group::Coordinator::start(settings, host.clone(), state_worker);
     let for_transactions = Arc::new(BrokerTxnHost {
         node: replication.node,
         host: host.clone(),
@@ -43,7 +59,8 @@ pub fn start(
         marker_peers: Peers::new(replication.clone(), "markers", 2 * MARKER_PATIENCE),
         coordinator_peers: Peers::new(replication, "transactions", 2 * txn::WRITE_TIMEOUT),
     });
-    (groups, txn::Coordinator::start(settings, host, for_transactions))
+    let transactions = txn::Coordinator::start(settings, host, for_transactions);
+    Coordinators { groups, transactions, share_states }
 }
 
 struct BrokerHost {

@@ -43,6 +43,7 @@ mod replica;
 mod replication;
 mod security;
 mod shard;
+mod share;
 mod tiering;
 
 pub use broker::{Broker, BrokerBuilder, Counters, Error};

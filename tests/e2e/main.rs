@@ -41,6 +41,7 @@ mod produce;
 mod quotas;
 mod request_metrics;
 mod sasl;
+mod share;
 mod sick;
 mod start_up;
 mod storage;

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 
 use kafka_protocol::ResponseError::{InvalidUpdateVersion, UnsupportedVersion};
-use kafka_protocol::messages::GroupId;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, GroupId};
 use serde_json::{Value, json};
 use tailrace_kit::batches::batch;
 use tailrace_kit::http::Metrics;
@@ -16,6 +16,7 @@ use crate::control::feature_update;
 use crate::formats::{copy_of, events};
 use crate::groups::calls::Group;
 use crate::groups::consumer::Consumer;
+use crate::share::calls::{Member, StateOf, reset_request};
 
 const LEVEL: &str = "tailrace.level";
 
@@ -86,6 +87,30 @@ fn consumer_protocol_is_refused_with_the_remedy_until_the_level_is_raised() {
     assert_eq!(level(&mut server), 1.0);
     cluster(&mut server, "raise-level --yes").unwrap();
     assert_eq!(member.beat(&mut client), Ok(2));
+}
+
+#[test]
+fn share_groups_are_neither_listed_nor_served_until_the_level_is_raised() {
+    let (_scratch, dir) = copy_of("version-1");
+    let mut server = start(&dir);
+    let Group { id, mut client, .. } = Group::over(server.client(), &GroupId("workers".into()));
+    let is_listed = |client: &mut Client| {
+        let listed = client.call_version(&ApiVersionsRequest::default(), 0).api_keys;
+        listed.iter().any(|it| it.api_key == ApiKey::ShareFetch as i16)
+    };
+    let topic = events(&mut client);
+    let mut member = Member::new(&id, "member", &topic);
+    let codes = [
+        client.call_version(&member.beat, 1).error_code,
+        client.call_version(&member.fetch_request(&[]), 2).error_code,
+        client.call_version(&reset_request(&id, &topic.name, &[(0, 0)]), 0).error_code,
+        client.call(&StateOf::new(&id, &topic).find()).coordinators[0].error_code,
+    ];
+    assert_eq!((codes, is_listed(&mut client)), ([UnsupportedVersion.code(); 4], false));
+    assert!(client.describe(&tailrace_kit::requests::name("__share_group_state")).is_err());
+    cluster(&mut server, "raise-level --yes").unwrap();
+    assert!(is_listed(&mut client));
+    member.await_partitions(&mut server.client(), 2);
 }
 
 #[test]

@@ -37,7 +37,8 @@ pub fn sequence_precedes(sequence: i32, other: i32) -> bool {
 pub struct BatchHeader([u8; HEADER_BYTES]);
 
 impl BatchHeader {
-    pub(crate) fn parse(bytes: &[u8]) -> Result<BatchHeader, BatchError> {
+    /// The header at the start of `bytes`, which need not hold the records.
+    pub fn parse(bytes: &[u8]) -> Result<BatchHeader, BatchError> {
         // Older formats are shorter than this header, and deserve their own error.
         if let Some(&magic) = bytes.get(MAGIC).filter(|&&magic| magic != 2) {
             return Err(BatchError::UnsupportedMagic(magic as i8));

@@ -19,6 +19,7 @@ use super::peers::{self, Route};
 use super::quorum::{self, QuorumConfig};
 use super::replication::ReplicationConfig;
 use super::setting::items;
+use super::share::{ShareGroupConfig, ShareStateConfig};
 
 /// Ten years. Stands for "never", and can still be added to an `Instant`.
 const NEVER_MS: u64 = 10 * 365 * 24 * 3_600_000;
@@ -86,6 +87,8 @@ pub struct BrokerConfig {
     /// Whether that was set, rather than left at its default.
     pub http_listener_is_set: bool,
     pub groups: GroupConfig,
+    pub max_share_sessions: usize,
+    pub share_state: ShareStateConfig,
     pub transactions: TransactionConfig,
     pub replication: ReplicationConfig,
 }
@@ -108,6 +111,7 @@ pub struct GroupConfig {
     pub offsets_replication_factor: i16,
     pub offsets_segment_bytes: u64,
     pub consumer: ConsumerGroupConfig,
+    pub share: ShareGroupConfig,
 }
 
 /// The settings of transactions and of `__transaction_state`.
@@ -179,6 +183,8 @@ impl BrokerConfig {
                 .map(|(host, port)| (host.to_owned(), port)),
             http_listener_is_set: layers.find(HTTP_LISTENER).is_some(),
             replication: ReplicationConfig::resolve(layers, report),
+            max_share_sessions: layers.get(GROUP_SHARE_MAX_SHARE_SESSIONS),
+            share_state: ShareStateConfig::resolve(layers),
             transactions: TransactionConfig {
                 max_timeout_ms: layers.get(TRANSACTION_MAX_TIMEOUT_MS),
                 id_expiration_ms: layers.get(TRANSACTIONAL_ID_EXPIRATION_MS),
@@ -200,6 +206,7 @@ impl BrokerConfig {
                 offsets_replication_factor: layers.get(OFFSETS_TOPIC_REPLICATION_FACTOR),
                 offsets_segment_bytes: layers.get(OFFSETS_TOPIC_SEGMENT_BYTES),
                 consumer: ConsumerGroupConfig::resolve(layers, report),
+                share: ShareGroupConfig::resolve(layers),
             },
         }
     }

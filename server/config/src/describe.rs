@@ -5,6 +5,7 @@ use super::keys::*;
 use super::layers::{Entry, Layers, Source};
 use super::replication::{DEFAULT_REPLICAS, default_min_isr};
 use super::setting::{Level, Scope, Setting, Status};
+use super::share::{GROUP_ONLY_KEYS, value_of};
 use super::topic::{Overrides, Topic};
 use super::{Settings, registry};
 
@@ -152,7 +153,18 @@ impl Settings {
             }
             Described::new(name, setting, Some(&value), synonyms)
         };
-        listed(GROUP_KEYS.iter().filter(|key| wanted(key.name)).map(describe).collect())
+        let describe_own = |setting: &'static Setting| {
+            let name = setting.name;
+            let mut synonyms = synonyms(&self.layers, setting);
+            if let Some(value) = own.get(name).cloned() {
+                synonyms.insert(0, Synonym { name, value: Some(value), source: Source::Group });
+            }
+            Described::new(name, setting, Some(value_of(setting, own)), synonyms)
+        };
+        let mut described = Vec::from_iter(GROUP_KEYS.iter().map(describe));
+        described.extend(GROUP_ONLY_KEYS.iter().map(describe_own));
+        described.retain(|it| wanted(it.name));
+        listed(described)
     }
 
     /// The wanted keys of one of this many `brokers`, sorted by name.

@@ -8,6 +8,7 @@ use super::keys::*;
 use super::layers::Layers;
 use super::registry::Key;
 use super::setting::items;
+use super::share::{self, GROUP_ONLY_KEYS};
 use super::topic::Overrides;
 use super::{GroupConfig, Settings};
 
@@ -15,7 +16,7 @@ use super::{GroupConfig, Settings};
 pub(super) struct GroupKey {
     pub name: &'static str,
     pub inherits: Key<u64>,
-    bounds: [Key<u64>; 2],
+    pub bounds: [Key<u64>; 2],
 }
 
 const ASSIGNMENT_INTERVAL: GroupKey = GroupKey {
@@ -34,28 +35,36 @@ const SESSION_TIMEOUT: GroupKey = GroupKey {
     bounds: [GROUP_CONSUMER_MIN_SESSION_TIMEOUT_MS, GROUP_CONSUMER_MAX_SESSION_TIMEOUT_MS],
 };
 
-pub(super) const GROUP_KEYS: [GroupKey; 3] =
-    [ASSIGNMENT_INTERVAL, HEARTBEAT_INTERVAL, SESSION_TIMEOUT];
+pub(super) const GROUP_KEYS: [GroupKey; 8] = [
+    ASSIGNMENT_INTERVAL,
+    HEARTBEAT_INTERVAL,
+    SESSION_TIMEOUT,
+    share::DELIVERY_LIMIT,
+    share::HEARTBEAT_INTERVAL,
+    share::MAX_LOCKS,
+    share::LOCK_DURATION,
+    share::SESSION_TIMEOUT,
+];
 
-/// A time that a group may set for itself, within the broker's bounds.
+/// A number that a group may set for itself, within the broker's bounds.
 #[derive(Clone, Debug)]
-pub struct GroupTime {
-    pub default_ms: i32,
-    pub allowed_ms: RangeInclusive<i32>,
+pub struct GroupNumber {
+    pub default: i32,
+    pub allowed: RangeInclusive<i32>,
 }
 
 impl GroupKey {
-    pub fn resolve(&self, layers: &Layers) -> GroupTime {
+    pub fn resolve(&self, layers: &Layers) -> GroupNumber {
         let read = |key| i32::try_from(layers.get::<u64>(key)).expect("the setting is an int");
         let [min, max] = self.bounds.map(read);
-        GroupTime { default_ms: read(self.inherits), allowed_ms: min..=max }
+        GroupNumber { default: read(self.inherits), allowed: min..=max }
     }
 
     /// The bounds may have changed since the group's value was set.
-    pub fn in_force(&self, time: &GroupTime, own: &Overrides) -> i32 {
+    pub fn in_force(&self, number: &GroupNumber, own: &Overrides) -> i32 {
         let own = own.get(self.name).and_then(|value| value.parse::<i32>().ok());
-        let bound = |ms: i32| ms.min(*time.allowed_ms.end()).max(*time.allowed_ms.start());
-        own.map_or(time.default_ms, bound)
+        let bound = |own: i32| own.min(*number.allowed.end()).max(*number.allowed.start());
+        own.map_or(number.default, bound)
     }
 }
 
@@ -83,9 +92,9 @@ pub struct ConsumerGroupConfig {
     /// Whether a classic group that has members may become a consumer group.
     pub allows_upgrade: bool,
     pub allows_downgrade: bool,
-    pub assignment_interval: GroupTime,
-    pub heartbeat_interval: GroupTime,
-    pub session_timeout: GroupTime,
+    pub assignment_interval: GroupNumber,
+    pub heartbeat_interval: GroupNumber,
+    pub session_timeout: GroupNumber,
 }
 
 impl ConsumerGroupConfig {
@@ -112,7 +121,7 @@ impl ConsumerGroupConfig {
             session_timeout: SESSION_TIMEOUT.resolve(layers),
         };
         let keys = [GROUP_CONSUMER_SESSION_TIMEOUT_MS, GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS];
-        if config.session_timeout.default_ms <= config.heartbeat_interval.default_ms
+        if config.session_timeout.default <= config.heartbeat_interval.default
             && let Some(entry) = keys.into_iter().find_map(|key| layers.find(key))
         {
             let [session, heartbeat] = keys;
@@ -155,30 +164,40 @@ impl Settings {
             if matches!(edit, Edit::Delete) && values.remove(key).is_some() {
                 continue;
             }
-            let known = look_up(key).map_err(Objection::Unknown)?;
+            check_is_known(key).map_err(Objection::Unknown)?;
             match edit {
                 Edit::Delete => {}
-                Edit::Set(value) => _ = values.insert(key.clone(), self.check_time(known, value)?),
+                Edit::Set(value) => _ = values.insert(key.clone(), self.check_value(key, value)?),
                 Edit::Append(_) | Edit::Subtract(_) => {
                     let message = format!("{key} is not a list, so it can only be set or deleted");
                     return Err(Objection::Invalid(message));
                 }
             }
         }
-        let config = &self.broker.groups.consumer;
-        let session_ms = config.session_timeout_ms(&values);
-        let heartbeat_ms = config.heartbeat_interval_ms(&values);
-        if session_ms <= heartbeat_ms && !values.is_empty() {
-            return Err(Objection::Invalid(format!(
-                "{} would be {session_ms}, and must be above {} of {heartbeat_ms}",
-                SESSION_TIMEOUT.name, HEARTBEAT_INTERVAL.name
-            )));
+        let pairs = [
+            [SESSION_TIMEOUT, HEARTBEAT_INTERVAL],
+            [share::SESSION_TIMEOUT, share::HEARTBEAT_INTERVAL],
+        ];
+        for [session, heartbeat] in pairs {
+            let in_force = |key: &GroupKey| key.in_force(&key.resolve(&self.layers), &values);
+            let (session_ms, heartbeat_ms) = (in_force(&session), in_force(&heartbeat));
+            let is_own = values.contains_key(session.name) || values.contains_key(heartbeat.name);
+            if session_ms <= heartbeat_ms && is_own {
+                return Err(Objection::Invalid(format!(
+                    "{} would be {session_ms}, and must be above {} of {heartbeat_ms}",
+                    session.name, heartbeat.name
+                )));
+            }
         }
         Ok(values)
     }
 
-    fn check_time(&self, key: &GroupKey, value: &str) -> Result<String, Objection> {
-        let (min, max) = key.resolve(&self.layers).allowed_ms.into_inner();
+    fn check_value(&self, name: &str, value: &str) -> Result<String, Objection> {
+        if let Some(setting) = GROUP_ONLY_KEYS.iter().find(|it| it.name == name) {
+            return setting.parse_live(name, value).map_err(Objection::Invalid);
+        }
+        let key = GROUP_KEYS.into_iter().find(|it| it.name == name).expect("the key is known");
+        let (min, max) = key.resolve(&self.layers).allowed.into_inner();
         let setting = key.inherits.setting.range(min.into(), max.into());
         setting.parse_live(key.name, value).map_err(|why| {
             let [lower, upper] = key.bounds;
@@ -187,10 +206,11 @@ impl Settings {
     }
 }
 
-fn look_up(key: &str) -> Result<&'static GroupKey, String> {
-    let known: &'static [GroupKey] = &GROUP_KEYS;
-    known.iter().find(|it| it.name == key).ok_or_else(|| {
-        let names = GROUP_KEYS.map(|it| it.name).join(", ");
-        format!("unknown group key {key:.100}; a group can set {names}")
-    })
+fn check_is_known(key: &str) -> Result<(), String> {
+    let mut names = GROUP_KEYS.map(|it| it.name).to_vec();
+    names.extend(GROUP_ONLY_KEYS.iter().map(|it| it.name));
+    if names.contains(&key) {
+        return Ok(());
+    }
+    Err(format!("unknown group key {key:.100}; a group can set {}", names.join(", ")))
 }

@@ -18,6 +18,10 @@ pub const MAX_TEXT_BYTES: usize = i16::MAX as usize;
 /// No record needs more than this beside its key and its value.
 const FRAMING_BYTES: usize = 32;
 
+/// No structure of a record has another tagged field that is read or written.
+pub const TAG: usize = 0;
+pub const NO_TAGS: u8 = 0;
+
 /// Copies what it reads, so that nothing keeps the input alive.
 pub struct Reader<'a> {
     rest: &'a [u8],
@@ -135,6 +139,16 @@ impl<'a> Reader<'a> {
     }
 }
 
+/// Reads on in a value that must start with this `version`, which is flexible.
+pub fn open_flexible(value: &[u8], version: i16) -> Result<Reader<'_>, Malformed> {
+    let mut reader = Reader { rest: value, is_flexible: true };
+    if reader.i16()? == version {
+        Ok(reader)
+    } else {
+        Err(Malformed("its value has an unknown version"))
+    }
+}
+
 pub fn put_varint(out: &mut Vec<u8>, mut value: usize) {
     while value >= 0x80 {
         out.put_u8(value as u8 | 0x80);
@@ -162,6 +176,25 @@ pub fn put_compact(out: &mut Vec<u8>, bytes: Option<impl AsRef<[u8]>>) {
     let bytes = bytes.as_ref().map(AsRef::as_ref);
     put_varint(out, bytes.map_or(0, |it| it.len() + 1));
     out.put_slice(bytes.unwrap_or_default());
+}
+
+/// An array, as flexible versions have it.
+pub fn put_list<T>(
+    out: &mut Vec<u8>,
+    items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+    mut put: impl FnMut(&mut Vec<u8>, T),
+) {
+    let items = items.into_iter();
+    put_varint(out, items.len() + 1);
+    items.for_each(|item| put(out, item));
+}
+
+/// Ends a structure with its one tagged field.
+pub fn put_tag(out: &mut Vec<u8>, put: impl FnOnce(&mut Vec<u8>)) {
+    let mut field = Vec::new();
+    put(&mut field);
+    [1, TAG, field.len()].into_iter().for_each(|number| put_varint(out, number));
+    out.put_slice(&field);
 }
 
 pub fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {

@@ -1,4 +1,4 @@
-//! The coordinators of groups and of transactions.
+//! The coordinators of groups, of the states of share groups, and of transactions.
 //!
 //! A coordinator keeps its state in an internal topic. Its `runtime` has a `runner` for each partition
 //! that this broker leads, and sends each request there as a `job`. The runner loads the log into a
@@ -16,6 +16,7 @@ mod job;
 mod machine;
 mod runner;
 mod runtime;
+pub mod share;
 #[cfg(test)]
 mod tests;
 pub mod txn;

@@ -41,6 +41,8 @@ impl FeatureLevel {
     pub const HEALING: FeatureLevel = FeatureLevel(2);
     /// Groups can use the consumer protocol, and have settings of their own.
     pub const CONSUMER_GROUPS: FeatureLevel = FeatureLevel(2);
+    /// There can be share groups.
+    pub const SHARE_GROUPS: FeatureLevel = FeatureLevel(2);
     pub const NEWEST: FeatureLevel = FeatureLevel::DURABILITY;
 
     /// Its name among Kafka's features.

@@ -14,6 +14,7 @@ use super::declaration::{Api, Handler, Profile};
 use super::needs::{NONE, Needs, NeedsOf};
 use super::response::{Hangup, Outgoing, ReplyTo};
 use super::served::{KEYS, Served};
+use super::share;
 use super::threads::{OnShard, infallible};
 
 pub const TRANSACTION_FEATURE: &str = "transaction.version";
@@ -23,6 +24,10 @@ pub const TRANSACTION_VERSION: i16 = 2;
 pub const GROUP_FEATURE: &str = "group.version";
 /// That of a cluster which has the consumer protocol. It comes with a level of ours.
 pub const GROUP_VERSION: i16 = 1;
+
+pub const SHARE_FEATURE: &str = "share.version";
+/// That of a cluster which has share groups, without dead-letter topics. It too comes with a level.
+pub const SHARE_VERSION: i16 = 1;
 
 fn listed(keys: &[i16]) -> ApiVersionsResponse {
     let apis = keys.iter().map(|&key| {
@@ -81,12 +86,19 @@ pub fn answer(
     if level >= FeatureLevel::CONSUMER_GROUPS {
         finalized_features.push(finalized(GROUP_FEATURE, GROUP_VERSION));
     }
+    let mut keys = KEYS.to_vec();
+    if level >= FeatureLevel::SHARE_GROUPS {
+        finalized_features.push(finalized(SHARE_FEATURE, SHARE_VERSION));
+    } else {
+        keys.retain(|&key| share::KEYS.iter().all(|&it| it as i16 != key));
+    }
     match version {
-        ..3 => listed(KEYS),
-        _ => listed(KEYS)
+        ..3 => listed(&keys),
+        _ => listed(&keys)
             .with_supported_features(vec![
                 supported(TRANSACTION_FEATURE, TRANSACTION_VERSION, TRANSACTION_VERSION),
                 supported(GROUP_FEATURE, GROUP_VERSION, GROUP_VERSION),
+                supported(SHARE_FEATURE, SHARE_VERSION, SHARE_VERSION),
                 supported(FeatureLevel::FEATURE, FeatureLevel::FIRST.0, FeatureLevel::NEWEST.0),
             ])
             .with_finalized_features(finalized_features)

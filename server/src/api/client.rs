@@ -1,4 +1,4 @@
-//! What the broker remembers of one connection: who is on it, its fetch sessions and its quotas.
+//! What the broker remembers of one connection: who is on it, its sessions and its quotas.
 
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -16,6 +16,7 @@ use super::response::Hangup;
 use crate::fetch::{ColdReader, ColdReads, Pace};
 use crate::observe::ThrottleKind;
 use crate::quota::{ClientQuotas, Stopwatch, Terms};
+use crate::share::{Session, SessionOwner};
 
 /// The principal of a connection that has not authenticated.
 const ANONYMOUS: &str = "ANONYMOUS";
@@ -25,6 +26,8 @@ pub struct Client {
 
     is_encrypted: bool,
     sessions: Sessions,
+    /// Those that it has opened, which end with it.
+    share_sessions: Vec<SessionOwner>,
     cold: ColdReads,
     /// Whether its last fetch found records without waiting.
     is_behind: bool,
@@ -56,6 +59,7 @@ impl Client {
             caller: Caller { listener, principal, client_id: Arc::default(), host },
 
             sessions: Sessions::default(),
+            share_sessions: Vec::new(),
             cold: ColdReads::default(),
             is_behind: false,
             pace: None,
@@ -91,6 +95,19 @@ impl Client {
     /// The connection's task must run under it.
     pub fn stopwatch(&self) -> &Rc<Stopwatch> {
         &self.stopwatch
+    }
+
+    /// Has a share session end with the connection.
+    pub(super) fn own(&mut self, owner: SessionOwner) -> Arc<Session> {
+        self.share_sessions.retain(|it| it.session.is_open());
+        let session = owner.session.clone();
+        self.share_sessions.push(owner);
+        session
+    }
+
+    /// Ends its share sessions now, since a connection may linger before it closes.
+    pub fn end_share_sessions(&mut self) {
+        self.share_sessions.clear();
     }
 
     pub(super) fn fetcher(&mut self, context: &ShardContext) -> Fetcher<'_> {

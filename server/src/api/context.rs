@@ -18,13 +18,14 @@ use tokio::sync::{Mutex, Semaphore, watch};
 use super::fetch::Leadership;
 use super::reservation::{OversizeSlots, RequestMemory};
 use crate::catalog::Catalog;
-use crate::coordinators;
+use crate::coordinators::{self, Coordinators};
 use crate::observe::{Meters, Timings};
 use crate::produce::BatchChecker;
 use crate::quota::Budgets;
 use crate::replication::Replication;
 use crate::security::acl::{Access, Authorizer};
 use crate::shard::Shard;
+use crate::share::{self, SharePartitions, StateClient};
 
 /// The least and the most that a change of metadata is given to reach the shards.
 const APPLY_WITHIN_MS: (i32, i32) = (1_000, 120_000);
@@ -43,7 +44,11 @@ pub struct Node {
     pub groups: Arc<Coordinator>,
     pub matcher: Matcher,
     pub transactions: txn::Coordinator,
+    pub share_states: Arc<StateClient>,
+    pub share_partitions: Arc<SharePartitions>,
+    pub share_sessions: Arc<share::Sessions>,
     pub leadership: Leadership,
+    pub shards: ShardHandle<Shard>,
     /// Runs the requests that touch no log.
     pub control: Handle,
     pub session_slots: Arc<Semaphore>,
@@ -72,8 +77,19 @@ impl Node {
         let session_slots = Arc::new(Semaphore::new(settings.broker().fetch_session_slots));
         let bulk_slots = Arc::new(Semaphore::new(shards.shard_count()));
         let leadership = Leadership::new(replication.clone(), cluster.clone());
-        let (groups, transactions) =
-            coordinators::start(&settings, cluster.clone(), catalogs.clone(), shards, replication);
+        let Coordinators { groups, transactions, share_states } = coordinators::start(
+            &settings,
+            cluster.clone(),
+            catalogs.clone(),
+            shards.clone(),
+            replication,
+        );
+        let share_partitions =
+            Arc::new(SharePartitions::new(share_states.clone(), catalogs.clone(), shards.clone()));
+        let share_sessions = Arc::new(share::Sessions::new(
+            settings.broker().max_share_sessions,
+            share_partitions.clone(),
+        ));
         let budgets = Arc::new(Budgets::new(Instant::now(), settings.broker().quota_burst));
         let control = Handle::current();
         let authorizer = settings.authorizer().map(Authorizer::new).map(Arc::new);
@@ -85,7 +101,11 @@ impl Node {
             groups,
             matcher: Matcher::default(),
             transactions,
+            share_states,
+            share_partitions,
+            share_sessions,
             leadership,
+            shards,
             control,
             session_slots,
             follower_slots: Arc::new(Semaphore::new(FOLLOWER_SESSIONS)),

@@ -29,6 +29,7 @@ mod reservation;
 mod response;
 mod sasl;
 mod served;
+mod share;
 mod threads;
 mod topics;
 mod transactions;

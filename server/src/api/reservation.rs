@@ -233,6 +233,10 @@ impl Reservation {
         }
     }
 
+    pub fn size_bytes(&self) -> usize {
+        self.size_bytes
+    }
+
     pub fn release(&mut self) {
         (self.size_bytes, self.held) = (0, Held::Nothing);
     }

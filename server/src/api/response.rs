@@ -263,6 +263,14 @@ impl Outgoing {
     }
 }
 
+pub(super) fn put_varint(buffer: &mut BytesMut, mut rest: usize) {
+    while rest >= 0x80 {
+        buffer.put_u8(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    buffer.put_u8(rest as u8);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

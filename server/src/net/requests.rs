@@ -86,6 +86,7 @@ impl<'a> Requests<'a> {
     /// the close still needs.
     pub fn end(&mut self) -> (&mut Frames<'a>, &mut Option<HandshakeSlot>) {
         self.producing = InFlight::default();
+        self.client.end_share_sessions();
         (&mut self.frames, &mut self.slot)
     }
 
@@ -242,7 +243,7 @@ impl<'a> Requests<'a> {
         answer: fn(Exchange<'_>) -> Answering<'_>,
     ) -> Result<Outgoing, Close> {
         self.answer_all_produces().await?;
-        let is_fetch = frame.api_key == ApiKey::Fetch;
+        let is_fetch = matches!(frame.api_key, ApiKey::Fetch | ApiKey::ShareFetch);
         let response = {
             let hurry = pin!(async {
                 tokio::select! {

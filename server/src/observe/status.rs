@@ -20,6 +20,7 @@ use crate::observe::forecast::Forecaster;
 use crate::peers::Peers;
 use crate::replication::Replication;
 use crate::shard::Shard;
+use crate::share::StateClient;
 
 /// How long another broker has to answer a question for the page or the metrics.
 const PEER_PATIENCE: Duration = Duration::from_secs(2);
@@ -41,8 +42,9 @@ pub struct Phase {
     pub peers: Option<Arc<Peers>>,
     pub replication: Option<Arc<Replication>>,
     pub shards: Option<RunningShards>,
-    /// These two are there while it serves clients.
+    /// These three are there while it serves clients.
     pub groups: Option<Arc<Coordinator>>,
+    pub share_states: Option<Arc<StateClient>>,
     catalogs: Option<watch::Receiver<Catalog>>,
     pub remote: Option<Arc<Remote>>,
     pub upload_lags: Option<watch::Receiver<Lags>>,
@@ -111,11 +113,17 @@ impl Status {
         self.lock().shards = Some(RunningShards { handle: handle.clone(), budgets, journals });
     }
 
-    pub fn serving(&self, coordinator: Arc<Coordinator>, catalogs: watch::Receiver<Catalog>) {
+    pub fn serving(
+        &self,
+        coordinator: Arc<Coordinator>,
+        share_states: Arc<StateClient>,
+        catalogs: watch::Receiver<Catalog>,
+    ) {
         let mut phase = self.lock();
         assert!(matches!(phase.stage, Stage::Recovering), "a node starts once");
         phase.stage = Stage::Serving;
         (phase.groups, phase.catalogs) = (Some(coordinator), Some(catalogs));
+        phase.share_states = Some(share_states);
     }
 
     pub fn tiering(&self, remote: Arc<Remote>, lags: watch::Receiver<Lags>) {
@@ -133,6 +141,7 @@ impl Status {
     pub fn draining(&self) {
         let mut phase = self.lock();
         (phase.stage, phase.groups, phase.catalogs) = (Stage::Stopping, None, None);
+        phase.share_states = None;
     }
 
     /// Must come before the shards stop, or they would be taken for dead.

@@ -3,11 +3,13 @@
 mod admin;
 mod internal;
 mod lookup;
+mod ranges;
 mod survey;
 mod transactions;
 
 pub use admin::{delete_records, footprints};
 pub use internal::InternalLog;
 pub use lookup::{Listed, OffsetQuery, ends_of_epochs, list_offsets};
-pub use survey::{Census, Holdings, LogRanges, LogTotals, holdings, led_ranges, page_cache_span};
+pub use ranges::log_ranges;
+pub use survey::{Census, Holdings, LogTotals, holdings, page_cache_span};
 pub use transactions::{MARKER_PATIENCE, Probe, probe, producers, write_marker};

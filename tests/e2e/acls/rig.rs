@@ -32,7 +32,7 @@ pub const DENY: i8 = 2;
 pub const ALLOW: i8 = 3;
 
 /// tests/interop/test_differential.py gives Kafka the same. A user's password is its name.
-pub const SETTINGS: [(&str, &str); 8] = [
+pub const SETTINGS: [(&str, &str); 9] = [
     ("listeners", "PLAINTEXT://127.0.0.1:0,SASL_PLAINTEXT://127.0.0.1:0"),
     ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"),
     ("super.users", "User:ANONYMOUS"),
@@ -44,6 +44,7 @@ pub const SETTINGS: [(&str, &str); 8] = [
     ),
     ("group.initial.rebalance.delay.ms", "0"),
     ("offsets.topic.num.partitions", "1"),
+    ("share.coordinator.state.topic.num.partitions", "1"),
     ("transaction.state.log.num.partitions", "1"),
 ];
 

@@ -15,6 +15,7 @@ use tailrace_kit::{Backend, Client, Topic, requests};
 use tailrace_protocol::client::{ClientError, spoken_versions};
 
 use super::rig::*;
+use crate::share::calls::{self as share, Member, StateOf};
 use crate::transactions::calls::{ABORT, Producer, Protocol, await_coordinator, producers_request};
 use crate::{control, quotas, sasl};
 
@@ -22,6 +23,7 @@ pub trait Answer: Debug {
     /// Its nonzero error codes, at any depth.
     fn codes(&self) -> BTreeSet<i16> {
         let text = format!("{self:?}").replace("partition_error_code", "error_code");
+        let text = text.replace("acknowledge_error_code", "error_code");
         let codes =
             text.split(" error_code: ").skip(1).map(|it| it.split([',', ' ']).next().unwrap());
         codes.map(|it| it.parse().unwrap()).filter(|&it| it != 0).collect()
@@ -105,6 +107,7 @@ pub fn rows(topic: &Topic) -> Vec<Row> {
     [
         of_records(topic),
         of_groups(topic),
+        of_share_groups(topic),
         of_transactions(topic),
         of_settings(topic),
         of_cluster(topic),
@@ -245,6 +248,44 @@ fn of_groups(topic: &Topic) -> Vec<Row> {
             OffsetDeleteRequest::default().with_group_id(id.clone()).with_topics(vec![forget]),
         ),
         fixed(&[&delete], DeleteGroupsRequest::default().with_groups_names(vec![id])),
+    ]
+}
+
+/// The share coordinator must be ready.
+fn of_share_groups(topic: &Topic) -> Vec<Row> {
+    let (id, name) = (GroupId(format!("{}-share", topic.name.as_str()).into()), &topic.name);
+    let [read, describe, delete] =
+        [READ, DESCRIBE, DELETE].map(|it| (allow(it, GROUP, &id), GroupAuthorizationFailed));
+    let [read_topic, describe_topic] = [READ, DESCRIBE].map(|it| on_topic(it, name));
+    let (broker, state) = (cluster(CLUSTER_ACTION), StateOf::new(&id, topic));
+    let [mut member, mut idler] = ["member", "idler"].map(|name| Member::new(&id, name, topic));
+    let (fetch, opening) =
+        (member.fetch_request(&[]), idler.fetch_request(&[]).with_topics(Vec::new()));
+    let ack = idler.ack_request(&[(0, 0, &[share::ACCEPT])]);
+    let acknowledge = Row {
+        call: Box::new({
+            let ack = ack.clone();
+            move |client, version| {
+                client.try_call_version(&opening, version)?;
+                Ok(Box::new(client.try_call_version(&ack, version)?))
+            }
+        }),
+        ..fixed(&[&read, &read_topic], ack)
+    };
+    vec![
+        fixed(&[&read, &describe_topic], member.beat.with_member_epoch(1)).then(GroupIdNotFound),
+        fixed(&[&describe], share::description(&id)).then(GroupIdNotFound),
+        fixed(&[&broker], state.find()).only(6..=6).case("of share partition"),
+        fixed(&[&broker], state.initialize(1, 0)),
+        fixed(&[&broker], state.read(0)),
+        fixed(&[&broker], state.write((1, 0), 0, &[])),
+        fixed(&[&broker], state.summary()),
+        fixed(&[&read, &read_topic], fetch).case("by id"),
+        acknowledge.case("by id").then(InvalidRecordState),
+        fixed(&[&broker], state.delete()),
+        fixed(&[&describe, &describe_topic], share::offsets_request(&id, Some((name, &[0])))),
+        fixed(&[&read, &read_topic], share::reset_request(&id, name, &[(0, 0)])),
+        fixed(&[&delete, &read_topic], share::forget_request(&id, name)),
     ]
 }
 
@@ -439,13 +480,15 @@ fn caller_needs_each_acl_of_a_row_and_no_other() {
     let Rig { broker: _broker, mut root, mut alice } = Rig::start(Backend::Epoll);
     let topic = root.create_topic(1, &[]);
     await_coordinator(&mut root);
+    StateOf::new(&GroupId("probe".into()), &topic).await_coordinator(&mut root);
     for row in rows(&topic) {
         let needed: Vec<_> = row.needs.iter().map(|it| it.0.clone()).collect();
         for (missing, code) in &row.needs {
             let rest = needed.iter().filter(|&it| it != missing).cloned();
             let useless = all_but(missing).into_iter().filter(|it| Some(it.operation) != row.or);
             create(&mut root, &rest.chain(useless).collect::<Vec<_>>());
-            let is_hidden = row.is_by_id() && hides_topic(missing);
+            let is_hidden =
+                row.is_by_id() && missing.resource_type != GROUP && hides_topic(missing);
             let code = if is_hidden { UnknownTopicId } else { *code };
             for version in row.versions.clone() {
                 let answer = (row.call)(&mut alice, version).unwrap();

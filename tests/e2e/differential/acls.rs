@@ -7,6 +7,7 @@ use tailrace_kit::{Client, eventually, requests};
 use super::side::Side;
 use crate::acls::rig::*;
 use crate::acls::table::{Answer, commit, rows};
+use crate::share::calls::{StateOf, id_text};
 use crate::transactions::calls::await_coordinator;
 
 pub fn no_authorizer(side: &mut Side) {
@@ -125,7 +126,10 @@ fn rights(side: &mut Side, alice: &mut Client) {
 
 /// A denial is compared in full. Other scripts compare successes, so here only their codes are.
 fn table(side: &mut Side, alice: &mut Client, sasl_address: &str) {
-    for row in rows(&side.topic("t", 1, &[])) {
+    let topic = side.topic("t", 1, &[]);
+    side.alias(&id_text(&topic), "t");
+    StateOf::new(&side.group("probe"), &topic).await_coordinator(&mut side.client);
+    for row in rows(&topic) {
         let newest = *row.versions.end();
         // Connecting has asked for the versions already, and Kafka tells a stranger only once.
         if row.key != ApiKey::ApiVersions as i16 {

@@ -96,7 +96,10 @@ fn mask<'a>(field: &str, value: &'a str) -> &'a str {
     let none = ["None", "\"\"", "0", "-1", "00000000-0000-0000-0000-000000000000"];
     match field {
         _ if none.contains(&value) => value,
-        "error_message" | "batch_index_error_message" | "documentation" => "<text>",
+        "error_message"
+        | "acknowledge_error_message"
+        | "batch_index_error_message"
+        | "documentation" => "<text>",
         "cluster_id" | "session_id" | "producer_id" => "<id>",
         "topic_id" if !value.starts_with('<') => "<id>",
         "port" | "log_dir" => "<place>",

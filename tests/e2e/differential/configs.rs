@@ -189,6 +189,24 @@ pub fn group_settings(side: &mut Side) {
     let group = (GROUP, id.as_str());
     let keys = [SESSION, HEARTBEAT, "consumer.assignment.interval.ms"];
     side.ask("all", &describe(group, &[]));
+    for (key, values) in [
+        ("share.auto.offset.reset", ["by_duration:PT1H", "by_duration:1h"]),
+        ("share.isolation.level", ["read_committed", "committed"]),
+        ("share.renew.acknowledge.enable", ["false", "never"]),
+        ("share.delivery.count.limit", ["10", "11"]),
+        ("share.partition.max.record.locks", ["100", "99"]),
+        ("share.record.lock.duration.ms", ["15000", "14999"]),
+    ] {
+        let id = side.group(key);
+        for value in values {
+            side.ask(
+                &format!("{key}={value}"),
+                &change((GROUP, id.as_str()), &[(SET, key, value)]),
+            );
+        }
+        side.settle();
+        side.ask(&format!("after {key}"), &describe((GROUP, id.as_str()), &[key]));
+    }
     side.ask("describe nameless", &describe((GROUP, ""), &keys));
     let refusals: [(_, &[_]); 5] = [
         ("unknown key", &[(SET, "group.consumer.session.timeout.ms", "50000")]),

@@ -19,6 +19,7 @@ mod offsets;
 mod quotas;
 mod records;
 mod sasl;
+mod shares;
 mod side;
 mod transactions;
 
@@ -73,6 +74,11 @@ scripts!(
     records::sessions,
     records::trimming,
     sasl::credentials,
+    shares::share_deliveries,
+    shares::share_members,
+    shares::share_offsets,
+    shares::share_sessions,
+    shares::share_states,
     transactions::transaction_listings,
     transactions::transaction_offsets,
     transactions::transaction_partitions,
@@ -93,6 +99,7 @@ fn play_on_tailrace(prefix: &str, script: fn(&mut Side)) -> Transcript {
     let settings = [
         ("group.initial.rebalance.delay.ms", "0"),
         ("offsets.topic.num.partitions", "1"),
+        ("share.coordinator.state.topic.num.partitions", "1"),
         ("transaction.state.log.num.partitions", "1"),
     ];
     let broker = TestBroker::embedded(Backend::Epoll, &settings);

@@ -48,7 +48,7 @@ fn large_answers_that_nobody_reads_keep_no_other_client_waiting() {
 
     state::commit_offsets(&mut client, &topic);
     assert_eq!(client.describe(&topic.name).unwrap().partitions.len(), state::PARTITIONS as usize);
-    assert_eq!(client.call(&ListGroupsRequest::default()).groups.len(), 3);
+    assert_eq!(client.call(&ListGroupsRequest::default()).groups.len(), 4);
     assert!(!unread.iter().all(rig::has_input), "those came after all the large answers");
     rig.check("unread answers");
 }

@@ -70,7 +70,8 @@ impl Rig {
         let common = "controller.listener.names=CONTROLLER tailrace.http.listener= \
             authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer \
             super.users=User:ANONYMOUS group.initial.rebalance.delay.ms=0 \
-            offsets.topic.num.partitions=1 transaction.state.log.num.partitions=1";
+            offsets.topic.num.partitions=1 share.coordinator.state.topic.num.partitions=1 \
+            transaction.state.log.num.partitions=1";
         let settings = own.iter().map(String::as_str).chain(common.split_whitespace());
         let mut command = tailrace();
         command.args(["serve", "--data-dir"]).arg(directory.path());

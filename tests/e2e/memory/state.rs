@@ -8,6 +8,7 @@ use tailrace_kit::requests::{init_producer_id, produce};
 use tailrace_kit::{Client, Topic, eventually};
 
 use crate::groups::consumer::Consumer;
+use crate::share::calls::Member;
 
 pub const PARTITIONS: i32 = 100;
 /// Has 4 KB of metadata on each partition.
@@ -16,6 +17,8 @@ pub const OFFSETS_GROUP: &str = "offsets";
 pub const MEMBERS_GROUP: &str = "members";
 /// Has a member of the consumer protocol, with 200 KB of topics' names.
 pub const CONSUMERS_GROUP: &str = "consumers";
+/// The same in a share group.
+pub const SHARE_GROUP: &str = "sharers";
 pub const TRANSACTION: &str = "transaction";
 
 fn long_name(number: usize) -> StrBytes {
@@ -33,6 +36,7 @@ pub fn fill(client: &mut Client) -> Topic {
     commit_offsets(client, &topic);
     join(client);
     join_as_consumer(client, &topic);
+    join_as_sharer(client, &topic);
     let init = init_producer_id()
         .with_transactional_id(Some(TransactionalId(TRANSACTION.into())))
         .with_transaction_timeout_ms(60_000);
@@ -84,6 +88,13 @@ fn join(client: &mut Client) {
 fn join_as_consumer(client: &mut Client, topic: &Topic) {
     let mut member = Consumer::new(&GroupId(CONSUMERS_GROUP.into()), "member", &[topic]);
     let names = member.next.subscribed_topic_names.as_mut().unwrap();
+    names.extend((0..4000).map(|number| TopicName(long_name(number))));
+    member.await_partitions(client, PARTITIONS as usize);
+}
+
+fn join_as_sharer(client: &mut Client, topic: &Topic) {
+    let mut member = Member::new(&GroupId(SHARE_GROUP.into()), "member", topic);
+    let names = member.beat.subscribed_topic_names.as_mut().unwrap();
     names.extend((0..4000).map(|number| TopicName(long_name(number))));
     member.await_partitions(client, PARTITIONS as usize);
 }

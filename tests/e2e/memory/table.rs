@@ -9,7 +9,10 @@ use tailrace_kit::Topic;
 use tailrace_kit::requests::{fetch, new_topic, produce};
 
 use super::rig::Frame;
-use super::state::{CONSUMERS_GROUP, MEMBERS_GROUP, OFFSETS_GROUP, PARTITIONS, TRANSACTION};
+use super::state::{
+    CONSUMERS_GROUP, MEMBERS_GROUP, OFFSETS_GROUP, PARTITIONS, SHARE_GROUP, TRANSACTION,
+};
+use crate::share::calls::{self as share, Member, StateOf};
 
 /// A message or an element with these fields, and the defaults of the rest.
 macro_rules! new {
@@ -33,6 +36,8 @@ pub fn worst_requests(topic: &Topic, elements: usize) -> Vec<Frame> {
     let families = [
         Rows::logs,
         Rows::groups,
+        Rows::share_groups,
+        Rows::share_states,
         Rows::transactions,
         Rows::cluster,
         Rows::settings,
@@ -232,6 +237,68 @@ impl Rows<'_> {
                 1,
             ),
             Frame::of(&new!(DeleteGroupsRequest { groups_names: ids }), 2),
+        ]
+    }
+
+    fn share_groups(&self) -> Vec<Frame> {
+        let (id, name) = (group(SHARE_GROUP), self.name());
+        let mut member = Member::new(&id, "member", self.topic);
+        let mut fetch = member.fetch_request(&[]);
+        fetch.topics[0].partitions =
+            self.many(|index| new!(share_fetch_request::FetchPartition { partition_index: index }));
+        let types = self.many(|index| 1 + (index % 3) as i8);
+        let ack = member.ack_request(&[(0, types.len() as i64 - 1, &types)]);
+        let mut joining = Member::new(&group("joined by sharers"), "member", self.topic).beat;
+        joining.subscribed_topic_names = Some(self.many(|index| TopicName(bad_name(index))));
+        let (mut all, mut forget) =
+            (share::offsets_request(&id, None), share::forget_request(&id, &name));
+        all.groups = vec![all.groups[0].clone(); 100];
+        forget.topics = self.many(|_| forget.topics[0].clone());
+        vec![
+            Frame::of(&joining, 1),
+            Frame::of(
+                &new!(ShareGroupDescribeRequest {
+                    group_ids: self.many(|index| GroupId(bad_name(index)))
+                }),
+                1,
+            ),
+            Frame::of(
+                &new!(ShareGroupDescribeRequest {
+                    group_ids: vec![id.clone(); LISTED_BYTES / 600_000]
+                }),
+                1,
+            ),
+            Frame::of(&fetch, 2),
+            Frame::of(&ack, 2),
+            Frame::of(&share::offsets_request(&id, Some((&name, &self.many(|index| index)))), 1),
+            Frame::of(&all, 1),
+            Frame::of(
+                &share::reset_request(&group("moved"), &name, &self.many(|index| (index, 0))),
+                0,
+            ),
+            Frame::of(&forget.with_group_id(group("moved")), 0),
+        ]
+    }
+
+    fn share_states(&self) -> Vec<Frame> {
+        /// The request, for many partitions in place of its one.
+        macro_rules! many {
+            ($request:expr) => {{
+                let mut request = $request;
+                let one = request.topics[0].partitions.remove(0);
+                request.topics[0].partitions = self.many(|index| one.clone().with_partition(index));
+                Frame::of(&request, 0)
+            }};
+        }
+        let state = StateOf::new(&group("stored"), self.topic);
+        let batches = self.many(|index| (2 * i64::from(index), 2 * i64::from(index), 2, 1));
+        vec![
+            many!(state.initialize(1, 0)),
+            Frame::of(&state.write((1, 0), 0, &batches), 1),
+            many!(state.write((1, 0), 0, &[])),
+            many!(state.read(0)),
+            many!(state.summary()),
+            many!(state.delete()),
         ]
     }
 

@@ -64,7 +64,7 @@ impl Census {
                         (None, _) => _ = self.commits.remove(&position),
                     }
                 }
-                Some(GroupRecord::Group { .. } | GroupRecord::Consumer { .. }) | None => {}
+                Some(_) | None => {}
             }
         }
         Ok(())

@@ -1,16 +1,18 @@
 //! [`Coordinator`]: takes each request about a group to the runner that has it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError::{
     self, CoordinatorNotAvailable, NotCoordinator, NotLeaderOrFollower,
 };
 use tailrace_config::{Settings, keys};
-use tailrace_metadata::{NewTopic, Refusal};
+use tailrace_metadata::{NewTopic, Refusal, TopicId};
+use tokio::time::{sleep, timeout};
 
 use super::bindings::Bindings;
 use super::consumer::{ConsumerHeartbeat, HeartbeatAnswer, Matcher, MayDescribe, Progress};
-use super::machine::{GroupMachine, Setup, TOPIC};
+use super::machine::{GroupMachine, Setup, StateWorker, TOPIC};
 use super::model::{Join, JoinResult, Listing, SyncRequest, SyncResult};
 use super::step::Step;
 use super::table::GroupTable;
@@ -23,10 +25,18 @@ use crate::txn::Ending;
 /// Groups may hold this much memory, or a quarter of `tailrace.memory.bytes` if that is more.
 const MIN_MEMORY_BYTES: usize = 256 << 20;
 
+/// How long a request waits for a share group's states to be deleted, and how often it looks.
+const STATES_WITHIN: Duration = Duration::from_secs(10);
+const STATES_RECHECK: Duration = Duration::from_millis(20);
+
 pub type Coordinator = CoordinatorRuntime<GroupMachine>;
 
 impl Coordinator {
-    pub fn start(settings: &Settings, host: Arc<dyn Host>) -> Arc<Coordinator> {
+    pub fn start(
+        settings: &Settings,
+        host: Arc<dyn Host>,
+        state_worker: StateWorker,
+    ) -> Arc<Coordinator> {
         let config = settings.broker().groups.clone();
         let configs =
             [(keys::SEGMENT_BYTES.name().into(), config.offsets_segment_bytes.to_string())];
@@ -43,6 +53,7 @@ impl Coordinator {
         let setup = Setup {
             image: Arc::new(move || for_image.image()),
             config: Arc::new(move || for_config.settings().groups()),
+            state_worker,
             bindings: Bindings::new(),
         };
         Coordinator::new(topic, limits, host, setup)
@@ -106,6 +117,39 @@ impl Coordinator {
         }
         // Another request of the same member has changed its expression meanwhile.
         Err(bare(ResponseError::CoordinatorLoadInProgress))
+    }
+
+    /// Deletes an empty share group's states in these topics, or in all, and returns those in which it
+    /// had any. If it gives up waiting, the group goes on deleting them.
+    pub async fn delete_states(
+        &self,
+        id: &str,
+        topics: Option<Vec<TopicId>>,
+    ) -> Result<Vec<TopicId>, Refusal> {
+        let begun =
+            self.call(id, |table, id, step| Ok(table.begin_deleting_states(id, topics, step)));
+        let topics = begun.await.map_err(bare)??;
+        self.await_states(id).await.map(|()| topics).map_err(bare)
+    }
+
+    /// Waits until a share group has no state left to make or to delete.
+    pub async fn await_states(&self, id: &str) -> Result<(), ResponseError> {
+        let settled = async {
+            while !self.call(id, |table, id, _| Ok(table.are_states_settled(id))).await? {
+                sleep(STATES_RECHECK).await;
+            }
+            Ok(())
+        };
+        timeout(STATES_WITHIN, settled).await.unwrap_or(Err(CoordinatorNotAvailable))
+    }
+
+    /// Deletes a group of any kind that has no members.
+    pub async fn delete(&self, id: &str) -> Result<(), ResponseError> {
+        match self.delete_states(id, None).await.map_err(|refusal| refusal.code) {
+            Ok(_) | Err(ResponseError::GroupIdNotFound) => {}
+            Err(code) => return Err(code),
+        }
+        self.call(id, |table, id, step| table.delete(id, step)).await
     }
 
     /// The groups that this broker coordinates.

@@ -87,6 +87,9 @@ impl Entry {
         partitions: &[(Text, i32)],
         step: &mut Step,
     ) -> Result<Outcomes, ResponseError> {
+        if matches!(self.membership, Membership::Share(_)) {
+            return Err(ResponseError::GroupIdNotFound);
+        }
         let subscriptions = self.membership.subscriptions();
         if self.membership.state() != State::Empty
             && matches!(subscriptions, Subscriptions::NotConsumers)

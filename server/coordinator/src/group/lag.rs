@@ -16,6 +16,7 @@ use tokio::time::timeout;
 use super::coordinator::Coordinator;
 use super::model::Committed;
 use crate::codec::Text;
+use crate::share::Summary;
 
 /// How many pairs of group and topic are reported.
 const MAX_LAGS: usize = 1000;
@@ -62,6 +63,29 @@ impl Lag {
         Some(lag)
     }
 
+    /// A share group's in one topic, from each partition's summary if that is known. `None` if it has
+    /// not begun to read the topic.
+    pub fn of_share(
+        group: &Text,
+        topic: &Topic,
+        summaries: &[(PartitionKey, Option<Summary>)],
+        ranges: &HashMap<PartitionKey, Range<Offset>, impl BuildHasher>,
+    ) -> Option<Lag> {
+        let mut begun =
+            summaries.iter().filter(|(_, it)| it.is_none_or(|it| it.start_offset >= 0)).peekable();
+        begun.peek()?;
+        let (group, name) = (group.clone(), topic.name.as_str().into());
+        let mut lag = Lag { group, topic: name, unknown_partitions: 0, known_records: 0 };
+        for (key, summary) in begun {
+            match summary.zip(ranges.get(key)).and_then(|(it, log)| it.lag(log.start.0, log.end.0))
+            {
+                Some(behind) => lag.known_records = lag.known_records.saturating_add(behind as u64),
+                None => lag.unknown_partitions += 1,
+            }
+        }
+        Some(lag)
+    }
+
     /// `None` unless it is known for every partition.
     pub fn records(&self) -> Option<u64> {
         (self.unknown_partitions == 0).then_some(self.known_records)
@@ -85,7 +109,7 @@ pub struct Lags {
 }
 
 impl Lags {
-    fn add(&mut self, more: Vec<Lag>) {
+    pub fn add(&mut self, more: Vec<Lag>) {
         self.largest.extend(more);
         if self.largest.len() > MAX_LAGS {
             self.largest.select_nth_unstable_by(MAX_LAGS, Lag::worst_first);
@@ -104,6 +128,13 @@ pub struct Reading {
     is_partial: bool,
 }
 
+/// The share groups that this broker coordinates, each with the partitions that have a state.
+#[derive(Default)]
+pub struct ShareReading {
+    pub groups: Vec<(Text, Vec<PartitionKey>)>,
+    pub is_partial: bool,
+}
+
 impl Coordinator {
     pub async fn reading(&self, within: Duration) -> Reading {
         let look = |_: &Text, topic: &Text, _: &Offsets| Some(topic.clone());
@@ -116,6 +147,23 @@ impl Coordinator {
                     reading.answered.push(partition);
                 }
                 None => reading.is_partial = true,
+            }
+        }
+        reading
+    }
+
+    pub async fn share_reading(&self, within: Duration) -> ShareReading {
+        let ask = |partition| {
+            timeout(
+                within,
+                self.call_partition(partition, |it| Ok(it.table.all_share_partitions())),
+            )
+        };
+        let mut reading = ShareReading::default();
+        for answer in join_all(self.partitions().into_iter().map(ask)).await {
+            match answer {
+                Ok(Ok(groups)) => reading.groups.extend(groups),
+                _ => reading.is_partial = true,
             }
         }
         reading

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use kafka_protocol::ResponseError;
 use tailrace_config::GroupConfig;
 use tailrace_engine::{Batch, BatchError};
@@ -15,21 +16,27 @@ use tokio::sync::oneshot;
 use super::bindings::Bindings;
 use super::model::{Join, JoinResult, SyncRequest, SyncResult};
 use super::replay::Replay;
+use super::share::StateWork;
 use super::step::{Step, Ticket};
 use super::table::GroupTable;
+use crate::codec::Text;
 use crate::host::LedPartition;
-use crate::machine::{Context, StateMachine};
+use crate::machine::{Context, FollowUps, StateMachine};
 
 pub const TOPIC: &str = "__consumer_offsets";
 
 /// Gives something as it is at this moment.
 pub type Newest<T> = Arc<dyn Fn() -> T + Send + Sync>;
 
+/// Makes one attempt, of bounded length, at what a group needs. True if all of it is done.
+pub type StateWorker = Arc<dyn Fn(Text, StateWork) -> BoxFuture<'static, bool> + Send + Sync>;
+
 #[derive(Clone)]
 pub struct Setup {
     pub image: Newest<Arc<Image>>,
     /// It changes only with the image.
     pub config: Newest<GroupConfig>,
+    pub state_worker: StateWorker,
     /// Those of the last table.
     pub bindings: Bindings,
 }
@@ -39,6 +46,7 @@ pub struct GroupMachine {
     pub(super) step: Step,
     image: Newest<Arc<Image>>,
     config: Newest<GroupConfig>,
+    state_worker: StateWorker,
     seen_version: Option<u64>,
     joining: Waiting<JoinResult>,
     syncing: Waiting<SyncResult>,
@@ -115,6 +123,7 @@ impl StateMachine for GroupMachine {
             step,
             image: setup.image.clone(),
             config: setup.config.clone(),
+            state_worker: setup.state_worker.clone(),
             seen_version: None,
             joining: Waiting::new(),
             syncing: Waiting::new(),
@@ -156,6 +165,18 @@ impl StateMachine for GroupMachine {
         self.table.confirm();
         self.joining.answer(&mut self.step.joins);
         self.syncing.answer(&mut self.step.syncs);
+    }
+
+    fn follow_up(&mut self, tasks: &mut FollowUps<Self>) {
+        for (id, work) in self.step.state_work.drain(..) {
+            let attempt = (self.state_worker)(id.clone(), work.clone());
+            tasks.spawn(async move {
+                let has_succeeded = attempt.await;
+                Box::new(move |machine: &mut GroupMachine| {
+                    machine.table.end_state_work(&id, &work, has_succeeded, &mut machine.step)
+                }) as _
+            });
+        }
     }
 
     fn refuse_waiting(&mut self, code: ResponseError) {

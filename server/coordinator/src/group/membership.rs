@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 use super::classic::ClassicGroup;
 use super::consumer::ConsumerGroup;
 use super::kind::GroupKind;
+use super::share::ShareGroup;
 use super::step::Step;
 
 /// What all kinds have in common is reached through [`GroupKind`], and a request of one protocol
@@ -12,6 +13,7 @@ use super::step::Step;
 pub enum Membership {
     Classic(ClassicGroup),
     Consumer(ConsumerGroup),
+    Share(ShareGroup),
 }
 
 impl Membership {
@@ -40,6 +42,7 @@ impl Deref for Membership {
         match self {
             Membership::Classic(group) => group,
             Membership::Consumer(group) => group,
+            Membership::Share(group) => group,
         }
     }
 }
@@ -49,6 +52,7 @@ impl DerefMut for Membership {
         match self {
             Membership::Classic(group) => group,
             Membership::Consumer(group) => group,
+            Membership::Share(group) => group,
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The [`Coordinator`] takes a request to its partition's `machine`, which puts a `table` of groups on
 //! the runner. Each `entry` of the table has `offsets`, which every kind of group keeps in the same
-//! way, and a `Membership` of one `kind`. The kinds are `classic` and `consumer`.
+//! way, and a `Membership` of one `kind`. The kinds are `classic`, `consumer` and `share`.
 //! `docs/design/architecture.md` has the steps to add another.
 
 mod bindings;
@@ -20,6 +20,7 @@ mod offsets;
 mod producers;
 mod record;
 mod replay;
+mod share;
 mod step;
 mod table;
 #[cfg(test)]
@@ -30,12 +31,13 @@ pub use consumer::{
     by_topic,
 };
 pub use coordinator::Coordinator;
-pub use lag::{Lag, Lags};
-pub use machine::TOPIC as OFFSETS_TOPIC;
+pub use lag::{Lag, Lags, ShareReading};
+pub use machine::{StateWorker, TOPIC as OFFSETS_TOPIC};
 pub use model::{
     Commit, Description, Identity, Join, JoinRefusal, OffsetToCommit, Protocol, SyncRequest,
     TopicOffsets,
 };
 pub use record::Record as GroupRecord;
+pub use share::{ShareDescription, ShareHeartbeat, ShareMember, StateWork};
 pub use step::Step;
 pub use table::GroupTable;

@@ -1,13 +1,14 @@
 //! The records of `__consumer_offsets`, in Kafka's format.
 //!
 //! A key starts with its type and a value with its version. Values 0 to 4 are read. Version 3 is
-//! written, except for an offset with its own expiry time, which only version 1 can hold. Consumer
-//! groups have their own records, in `consumer`.
+//! written, except for an offset with its own expiry time, which only version 1 can hold. The other
+//! kinds of group have their own records, in `consumer` and `share`.
 
 use bytes::BufMut;
 
 use super::consumer::ConsumerRecord;
 use super::model::{Committed, Identity, MemberSummary};
+use super::share::ShareRecord;
 use crate::codec::{Malformed, Reader, Text, put_bytes, put_nullable_text, put_text};
 
 const LEGACY_OFFSET_KEY: i16 = 0;
@@ -28,6 +29,7 @@ pub enum Record {
     Offset { group: Text, topic: Text, partition: i32, value: Option<Committed> },
     Group { group: Text, value: Option<StoredGroup> },
     Consumer { group: Text, record: ConsumerRecord },
+    Share { group: Text, record: ShareRecord },
 }
 
 /// A generation that has its assignment, or has no members.
@@ -49,7 +51,7 @@ impl Record {
                 group.len() + topic.len() + value.as_ref().map_or(0, |it| it.metadata.len())
             }
             Record::Group { group, value } => group.len() + value.as_ref().map_or(0, group_bytes),
-            Record::Consumer { .. } => {
+            Record::Consumer { .. } | Record::Share { .. } => {
                 let (key, value) = self.encode();
                 key.len() + value.map_or(0, |it| it.len())
             }
@@ -73,6 +75,7 @@ impl Record {
                 value.as_ref().map(encode_group)
             }
             Record::Consumer { group, record } => return record.encode(group),
+            Record::Share { group, record } => return record.encode(group),
         };
         (key, value)
     }
@@ -91,8 +94,11 @@ impl Record {
                 group: key.text()?,
                 value: value.map(decode_group).transpose()?,
             }),
-            kind => ConsumerRecord::decode(kind, &mut key, value)?
-                .map(|(group, record)| Record::Consumer { group, record }),
+            kind => match ConsumerRecord::decode(kind, &mut key, value)? {
+                Some((group, record)) => Some(Record::Consumer { group, record }),
+                None => ShareRecord::decode(kind, &mut key, value)?
+                    .map(|(group, record)| Record::Share { group, record }),
+            },
         })
     }
 }

@@ -13,6 +13,7 @@ use super::kind::GroupKind;
 use super::membership::Membership;
 use super::producers::TxnProducers;
 use super::record::Record;
+use super::share::{ShareGroup, StoredShareGroup};
 use crate::codec::{Malformed, Text};
 use crate::txn::Producer;
 
@@ -25,6 +26,7 @@ pub struct Replay {
     recorded: HashSet<Text>,
     /// Apart, since each has many records, and is whole only at the end.
     consumers: HashMap<Text, StoredConsumerGroup>,
+    shares: HashMap<Text, StoredShareGroup>,
     producers: TxnProducers,
 }
 
@@ -53,18 +55,27 @@ impl Replay {
         Ok(())
     }
 
-    /// Below their feature level, consumer groups can only have come from an import. They are left as
-    /// the older nodes see them, with nothing but their offsets.
+    /// Below their feature level, consumer and share groups can only have come from an import. They are
+    /// left as the older nodes see them, with nothing but their offsets.
     /// Returns their tombstones, without which their members would be back once the level has risen.
     pub fn drop_unserved(&mut self, level: FeatureLevel) -> Vec<Record> {
         let unserved = self.consumers.extract_if(|_, _| level < FeatureLevel::CONSUMER_GROUPS);
-        unserved.flat_map(|(id, stored)| ConsumerGroup::restore(id, stored).tombstones()).collect()
+        let consumers =
+            unserved.flat_map(|(id, stored)| ConsumerGroup::restore(id, stored).tombstones());
+        let unserved = self.shares.extract_if(|_, _| level < FeatureLevel::SHARE_GROUPS);
+        consumers
+            .chain(unserved.flat_map(|(id, stored)| ShareGroup::restore(id, stored).tombstones()))
+            .collect()
     }
 
     pub fn finish(mut self) -> (HashMap<Text, Entry>, TxnProducers) {
         for (id, stored) in self.consumers {
             let entry = self.entries.entry(id.clone()).or_insert_with(|| Entry::new(id.clone()));
             entry.membership = Membership::Consumer(ConsumerGroup::restore(id, stored));
+        }
+        for (id, stored) in self.shares {
+            let entry = self.entries.entry(id.clone()).or_insert_with(|| Entry::new(id.clone()));
+            entry.membership = Membership::Share(ShareGroup::restore(id, stored));
         }
         (self.entries, self.producers)
     }
@@ -85,6 +96,13 @@ impl Replay {
                 stored.apply(record);
                 if stored.is_empty() {
                     self.consumers.remove(&group);
+                }
+            }
+            Record::Share { group, record } => {
+                let stored = self.shares.entry(group.clone()).or_default();
+                stored.apply(record);
+                if stored.is_empty() {
+                    self.shares.remove(&group);
                 }
             }
             Record::Group { group, value } => {

@@ -12,7 +12,8 @@ use tailrace_metadata::Image;
 
 use super::model::{JoinResult, SyncResult};
 use super::record::Record;
-use crate::codec::pack;
+use super::share::StateWork;
+use crate::codec::{Text, pack};
 use crate::machine::Context;
 use crate::txn::Producer;
 
@@ -36,12 +37,24 @@ pub struct Step {
     is_indivisible: bool,
     pub joins: Vec<(Ticket, JoinResult)>,
     pub syncs: Vec<(Ticket, SyncResult)>,
+    /// What share groups need done once the records are committed.
+    pub state_work: Vec<(Text, StateWork)>,
 }
 
 impl Step {
     pub fn new(config: GroupConfig, image: Arc<Image>, context: Context) -> Step {
-        let (batches, records, joins, syncs) = Default::default();
-        Step { config, image, context, batches, records, is_indivisible: false, joins, syncs }
+        let (batches, records, joins, syncs, state_work) = Default::default();
+        Step {
+            config,
+            image,
+            context,
+            batches,
+            records,
+            is_indivisible: false,
+            joins,
+            syncs,
+            state_work,
+        }
     }
 
     /// Has a failover keep all of the records since the last batch, or none. A group that changes its

@@ -7,7 +7,8 @@ use kafka_protocol::messages::{UpdateFeaturesRequest, UpdateFeaturesResponse};
 use tailrace_metadata::{FeatureLevel, Operation, Refusal};
 
 use crate::api::api_versions::{
-    GROUP_FEATURE, GROUP_VERSION, TRANSACTION_FEATURE, TRANSACTION_VERSION,
+    GROUP_FEATURE, GROUP_VERSION, SHARE_FEATURE, SHARE_VERSION, TRANSACTION_FEATURE,
+    TRANSACTION_VERSION,
 };
 use crate::api::context::Node;
 use crate::api::declaration::{Api, Handler, Profile};
@@ -65,16 +66,19 @@ fn wanted_level(
             FeatureLevel::FEATURE => format!("{feature} is named twice."),
             TRANSACTION_FEATURE if *level == TRANSACTION_VERSION => continue,
             TRANSACTION_FEATURE => format!("{feature} is always {TRANSACTION_VERSION}."),
-            GROUP_FEATURE
-                if *level == GROUP_VERSION && current >= FeatureLevel::CONSUMER_GROUPS =>
-            {
-                continue;
+            GROUP_FEATURE | SHARE_FEATURE => {
+                let (version, needed) = match feature.as_str() {
+                    GROUP_FEATURE => (GROUP_VERSION, FeatureLevel::CONSUMER_GROUPS),
+                    _ => (SHARE_VERSION, FeatureLevel::SHARE_GROUPS),
+                };
+                if *level == version && current >= needed {
+                    continue;
+                }
+                let ours = FeatureLevel::FEATURE;
+                format!(
+                    "{feature} is {version} from {ours} {needed} on, and cannot be changed by itself."
+                )
             }
-            GROUP_FEATURE => format!(
-                "{feature} is {GROUP_VERSION} from {} {} on, and cannot be changed by itself.",
-                FeatureLevel::FEATURE,
-                FeatureLevel::CONSUMER_GROUPS
-            ),
             other => {
                 format!(
                     "There is no feature {other:.100}. Tailrace's is {}.",

@@ -7,7 +7,7 @@ use tailrace_engine::local::{Bounds, Source, Visibility};
 use tailrace_metadata::replica::{EpochEnd, Mismatch};
 
 use crate::api::fields::understood;
-use crate::api::response::{Hangup, Outgoing, ReplyTo};
+use crate::api::response::{Hangup, Outgoing, ReplyTo, put_varint};
 use crate::catalog::TopicRef;
 use crate::fetch::{Answer, Fetched, floor};
 use crate::replication::tags;
@@ -163,12 +163,4 @@ impl Format {
             }
         }
     }
-}
-
-fn put_varint(buffer: &mut BytesMut, mut rest: usize) {
-    while rest >= 0x80 {
-        buffer.put_u8(rest as u8 | 0x80);
-        rest >>= 7;
-    }
-    buffer.put_u8(rest as u8);
 }

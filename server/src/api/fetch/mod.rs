@@ -40,7 +40,7 @@ use crate::repair::RepairFetch;
 
 /// The longest that a connection is not read after its fetch has given way to others. Without a
 /// pause, those that do not fit together would displace each other as fast as they can ask.
-const DISPLACED_PAUSE: Duration = Duration::from_millis(100);
+pub const DISPLACED_PAUSE: Duration = Duration::from_millis(100);
 
 /// The connection that a fetch came on.
 pub struct Fetcher<'a> {

@@ -186,7 +186,7 @@ async fn delete(
     let mut response = DeleteGroupsResponse::default();
     for id in request.groups_names.into_iter().collect::<IndexSet<_>>() {
         let outcome = match permit.check(Resource::group(&id)) {
-            Ok(()) => groups.call(&id, |table, id, step| table.delete(id, step)).await,
+            Ok(()) => groups.delete(&id).await,
             Err(code) => Err(code),
         };
         let result = DeletableGroupResult::default().with_error_code(error_code(&outcome));

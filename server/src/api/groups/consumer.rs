@@ -31,11 +31,11 @@ use crate::security::acl::Resource;
 const OWN_IDS_SINCE: i16 = 1;
 
 /// What these take while a response is built and encoded, apart from their texts.
-const MEMBER_BYTES: usize = 1024;
-const NAME_BYTES: usize = 64;
-const PARTITION_BYTES: usize = 64;
+pub const MEMBER_BYTES: usize = 1024;
+pub const NAME_BYTES: usize = 64;
+pub const PARTITION_BYTES: usize = 64;
 /// In an assignment. A description has its name too.
-const TOPIC_BYTES: usize = 128;
+pub const TOPIC_BYTES: usize = 128;
 
 const CLASSIC_MEMBER: i8 = 0;
 const CONSUMER_MEMBER: i8 = 1;

@@ -6,6 +6,7 @@ use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinator
 use kafka_protocol::protocol::StrBytes;
 use tailrace_coordinator::group::OFFSETS_TOPIC;
 use tailrace_coordinator::locate;
+use tailrace_coordinator::share::{self, ShareKey};
 use tailrace_coordinator::txn::STATE_TOPIC;
 use tailrace_metadata::{Operation, ResourceKind};
 
@@ -22,6 +23,7 @@ const TRANSACTION_KEY: i8 = 1;
 const SHARE_KEY: i8 = 2;
 
 const BATCHED_SINCE: i16 = 4;
+const SHARE_KEYS_SINCE: i16 = 6;
 
 const NOT_AVAILABLE: (ResponseError, &str) =
     (ResponseError::CoordinatorNotAvailable, "The coordinator's partition has no leader yet.");
@@ -41,6 +43,23 @@ impl Api for FindCoordinatorRequest {
     };
 }
 
+fn check_share_key(
+    node: &Node,
+    key: &str,
+    version: i16,
+) -> Result<(), (ResponseError, &'static str)> {
+    if version < SHARE_KEYS_SINCE || ShareKey::parse(key).is_none() {
+        return Err((
+            ResponseError::InvalidRequest,
+            "A share key is GROUP:TOPIC_ID:PARTITION, from version 6 on.",
+        ));
+    }
+    let served = share::check_is_served(&node.catalogs.borrow().image);
+    served.map_err(|refusal| {
+        (refusal.code, "The cluster's feature level is too low for share groups.")
+    })
+}
+
 async fn coordinators(
     node: &Node,
     permit: &Permit,
@@ -49,27 +68,32 @@ async fn coordinators(
     version: i16,
 ) -> FindCoordinatorResponse {
     let keys = if version >= BATCHED_SINCE { request.coordinator_keys } else { vec![request.key] };
+    let allowed = |resource: Resource<'_>| permit.check(resource).map_err(|code| (code, DENIED));
     let check = |key: &StrBytes| match request.key_type {
-        GROUP_KEY => permit.check(Resource::group(key)),
-        TRANSACTION_KEY => permit.check(Resource::transactional_id(key)),
-        SHARE_KEY => permit.check(Resource::CLUSTER),
+        GROUP_KEY => allowed(Resource::group(key)),
+        TRANSACTION_KEY => allowed(Resource::transactional_id(key)),
+        SHARE_KEY => allowed(Resource::CLUSTER).and_then(|()| check_share_key(node, key, version)),
         _ => Ok(()),
     };
-    let checks: Vec<_> = keys.iter().map(|key| check(key).map_err(|code| (code, DENIED))).collect();
+    let checks: Vec<_> = keys.iter().map(check).collect();
     // The refusals are ones that clients do not retry.
     let ready = match request.key_type {
         // A caller who is denied must not cause a topic to be created.
-        GROUP_KEY | TRANSACTION_KEY if checks.iter().all(Result::is_err) => Err(NOT_AVAILABLE),
+        GROUP_KEY | TRANSACTION_KEY | SHARE_KEY if checks.iter().all(Result::is_err) => {
+            Err(NOT_AVAILABLE)
+        }
         GROUP_KEY => node.groups.ensure_topic().await.map_err(|_| NOT_AVAILABLE),
         TRANSACTION_KEY => node.transactions.ensure_topic().await.map_err(|_| NOT_AVAILABLE),
-        SHARE_KEY => {
-            Err((ResponseError::InvalidRequest, "This broker does not support share groups."))
-        }
+        SHARE_KEY => node.share_states.coordinator.ensure_topic().await.map_err(|_| NOT_AVAILABLE),
         _ => Err((ResponseError::InvalidRequest, "The key type is not known.")),
     };
     let catalog = node.settled_catalog().await;
     let locate = |key: &str| {
-        let topic = if request.key_type == GROUP_KEY { OFFSETS_TOPIC } else { STATE_TOPIC };
+        let topic = match request.key_type {
+            GROUP_KEY => OFFSETS_TOPIC,
+            SHARE_KEY => share::STATE_TOPIC,
+            _ => STATE_TOPIC,
+        };
         let id = locate(&catalog.image, topic, key)?;
         let broker = catalog.image.brokers().find(|it| it.id == id)?;
         Some((id, broker.endpoints.iter().find(|it| *it.listener == *caller.listener)?))

@@ -2,10 +2,10 @@
 
 mod admin;
 mod confirm;
-mod consumer;
-mod fields;
+pub(super) mod consumer;
+pub(super) mod fields;
 mod find;
-mod listing;
+pub(super) mod listing;
 mod membership;
 mod offsets;
 mod staging;

@@ -98,6 +98,8 @@ pub async fn broker(
         membership.leave(node.catalogs.clone()).await;
         node.transactions.stop().await;
         node.groups.stop().await;
+        node.share_partitions.stop();
+        node.share_states.coordinator.stop().await;
     };
     let (drained, stop_following) = oneshot::channel::<()>();
     let serving = async {
@@ -186,7 +188,7 @@ async fn in_service(
 ) -> Error {
     let Joined { settings, cluster, status, caller, .. } = joined;
     let serve = async {
-        status.serving(node.groups.clone(), node.catalogs.clone());
+        status.serving(node.groups.clone(), node.share_states.clone(), node.catalogs.clone());
         let id = settings.broker().node_id;
         let shard_count = shards.shard_count();
         for (_, address) in &started.listeners {

@@ -1,109 +1,69 @@
-//! The groups' lags. The coordinator has their offsets, and each partition's leader, here or on another
-//! broker, is asked where its log starts and ends.
+//! The groups' lags. The coordinators have their offsets, and each partition's leader is asked where
+//! its log starts and ends.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures_util::future::join_all;
-use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::{BrokerId, ListOffsetsRequest, TopicName};
-use rustc_hash::FxHashMap;
+use futures_util::{StreamExt, stream};
 use tailrace_coordinator::Text;
-use tailrace_coordinator::group::Lags;
-use tailrace_engine::Offset;
-use tailrace_metadata::{NodeId, PartitionKey};
-use tailrace_runtime::ShardHandle;
-use tokio::task::coop::consume_budget;
-use tokio::time::timeout;
+use tailrace_coordinator::group::{Lag, Lags, ShareReading};
+use tailrace_coordinator::share::{Keyed, Summary};
+use tailrace_metadata::PartitionKey;
+use tokio::time::{Instant, timeout_at};
 
-use crate::catalog::{Catalog, TopicRef};
 use crate::observe::status::Phase;
-use crate::partition::{LogRanges, led_ranges};
-use crate::peers::Peers;
-use crate::shard::Shard;
+use crate::partition::log_ranges;
+use crate::share::StateClient;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 
-/// It takes three steps, each with a deadline of its own.
+/// How many share groups the share coordinators are asked about at once.
+const GROUPS_AT_ONCE: usize = 8;
+
+/// It takes four steps, each with a deadline of its own.
 pub async fn group_lags(phase: &Phase) -> Option<Lags> {
     let coordinator = phase.groups.as_ref()?;
     if coordinator.partitions().is_empty() {
         return Some(Lags::default());
     }
     let (shards, peers) = (&phase.shards.as_ref()?.handle, phase.peers.as_ref()?);
-    let reading = coordinator.reading(ANSWER_WITHIN).await;
+    let (reading, ShareReading { groups, is_partial }) =
+        tokio::join!(coordinator.reading(ANSWER_WITHIN), coordinator.share_reading(ANSWER_WITHIN));
+    let shares = summaries(phase.share_states.as_ref()?, groups).await;
     let catalog = phase.catalog()?;
-    let ranges = log_ranges(&reading.topics, &catalog, shards, peers).await?;
-    Some(coordinator.lags(reading, catalog.image, ranges, ANSWER_WITHIN).await)
+    let topic_of = |key: &PartitionKey| catalog.image.topic_by_id(key.topic);
+    let by_topic = || {
+        shares.iter().flat_map(|(group, all)| {
+            all.chunk_by(|a, b| a.0.topic == b.0.topic).map(move |it| (group, it))
+        })
+    };
+    let mut topics: BTreeSet<Text> = reading.topics.clone();
+    topics.extend(by_topic().filter_map(|(_, it)| Some(topic_of(&it[0].0)?.name.as_str().into())));
+    let ranges = log_ranges(&topics, &catalog, shards, peers).await?;
+    let of_shares =
+        by_topic().filter_map(|(group, it)| Lag::of_share(group, topic_of(&it[0].0)?, it, &ranges));
+    let of_shares = Vec::from_iter(of_shares);
+    let mut lags = coordinator.lags(reading, catalog.image.clone(), ranges, ANSWER_WITHIN).await;
+    lags.add(of_shares);
+    lags.is_partial |= is_partial;
+    Some(lags)
 }
 
-const LIST_OFFSETS_VERSION: i16 = 6;
-const LATEST: i64 = -1;
-const EARLIEST: i64 = -2;
-
-/// Partition numbers, by topic.
-type Share<'a> = BTreeMap<&'a str, Vec<i32>>;
-
-/// `None` if one of this broker's shards does not answer in time.
-async fn log_ranges(
-    topics: &BTreeSet<Text>,
-    catalog: &Catalog,
-    shards: &ShardHandle<Shard>,
-    peers: &Peers,
-) -> Option<LogRanges> {
-    let mut places = Vec::new();
-    let mut shares = BTreeMap::<NodeId, Share>::new();
-    for name in topics {
-        let Ok(topic) = catalog.topic(&TopicRef::Name(name.to_string().into())) else { continue };
-        for (key, partition) in topic.meta.keyed() {
-            if let Ok(place) = topic.place(key.index, None) {
-                places.push(place);
-            } else if let Some(leader) = partition.leader {
-                shares.entry(leader).or_default().entry(name).or_default().push(key.index);
-            }
-            consume_budget().await;
-        }
-    }
-    let elsewhere = shares.iter().map(|(&leader, share)| ask(catalog, peers, leader, share));
-    let (here, elsewhere) =
-        tokio::join!(timeout(ANSWER_WITHIN, led_ranges(shards, &places)), join_all(elsewhere));
-    let mut ranges = here.ok()??;
-    ranges.extend(elsewhere.into_iter().flatten());
-    Some(ranges)
-}
-
-async fn ask(catalog: &Catalog, peers: &Peers, leader: NodeId, share: &Share<'_>) -> LogRanges {
-    let list = |timestamp| list_offsets(catalog, peers, leader, share, timestamp);
-    let (starts, ends) = tokio::join!(list(EARLIEST), list(LATEST));
-    starts.into_iter().filter_map(|(key, start)| Some((key, start..*ends.get(&key)?))).collect()
-}
-
-async fn list_offsets(
-    catalog: &Catalog,
-    peers: &Peers,
-    leader: NodeId,
-    share: &Share<'_>,
-    timestamp: i64,
-) -> FxHashMap<PartitionKey, Offset> {
-    let topics = share.iter().map(|(&name, indexes)| {
-        let partitions = indexes.iter().map(|&index| {
-            ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp)
+/// In order of partition. `None` stands for one that did not come in time.
+async fn summaries(
+    states: &StateClient,
+    groups: Vec<(Text, Vec<PartitionKey>)>,
+) -> Vec<(Text, Keyed<Option<Summary>>)> {
+    let (deadline, mut asks) = (Instant::now() + ANSWER_WITHIN, Vec::new());
+    for (group, keys) in groups {
+        asks.push(async move {
+            let answers =
+                timeout_at(deadline, states.summaries(&group, &keys)).await.unwrap_or_default();
+            let summaries = Vec::from_iter(
+                keys.iter().map(|key| (*key, answers.get(key).and_then(|it| it.ok()))),
+            );
+            (group, summaries)
         });
-        ListOffsetsTopic::default()
-            .with_name(TopicName(name.to_owned().into()))
-            .with_partitions(partitions.collect())
-    });
-    let request = ListOffsetsRequest::default()
-        .with_replica_id(BrokerId(catalog.settings.broker().node_id))
-        .with_topics(topics.collect());
-    let response = peers.call((&catalog.image, leader), &request, LIST_OFFSETS_VERSION).await;
-    let mut offsets = FxHashMap::default();
-    for answer in response.into_iter().flat_map(|it| it.topics) {
-        let Some(topic) = catalog.image.topic(&answer.name) else { continue };
-        for listed in answer.partitions.iter().filter(|it| it.error_code == 0) {
-            let key = PartitionKey { topic: topic.id, index: listed.partition_index };
-            offsets.insert(key, Offset(listed.offset));
-        }
     }
-    offsets
+    stream::iter(asks).buffer_unordered(GROUPS_AT_ONCE).collect().await
 }

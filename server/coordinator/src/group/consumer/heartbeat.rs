@@ -25,7 +25,7 @@ const LEAVE_EPOCH: i32 = -1;
 const AWAY_EPOCH: i32 = -2;
 
 /// A member that waits for partitions asks at least this often, since nobody reads them meanwhile.
-const WAITING_INTERVAL_MS: i32 = 500;
+pub const WAITING_INTERVAL_MS: i32 = 500;
 
 /// A request that the group has accepted from a member, of either protocol.
 pub struct Admitted {

@@ -16,7 +16,7 @@ mod members;
 mod migration;
 mod model;
 mod reconcile;
-mod record;
+pub(super) mod record;
 mod stored;
 mod topics;
 
@@ -28,15 +28,18 @@ use tailrace_metadata::{PartitionKey, Refusal};
 
 pub use self::matcher::{Matcher, MayDescribe};
 use self::members::{Member, Members, PARTITION_BYTES};
+use self::model::MemberState;
 pub use self::model::{
     ConsumerDescription, ConsumerHeartbeat, DescribedMember, HeartbeatAnswer, Partitions, Progress,
     by_topic,
 };
-use self::model::{MemberState, Stamp};
 pub use self::record::ConsumerRecord;
 pub use self::stored::StoredConsumerGroup;
 #[cfg(test)]
 pub use self::{assign::Subscriber, assign::assign, model::Matches};
+pub(super) use self::{
+    heartbeat::WAITING_INTERVAL_MS, model::Stamp, stored::set, topics::mix, topics::names_bytes,
+};
 use super::kind::{GroupKind, Subscriptions};
 use super::model::{Commit, Identity, State};
 use super::record::Record;

@@ -12,7 +12,9 @@ use tailrace_metadata::{PartitionKey, TopicId};
 use super::model::{
     ClassicMetadata, Current, Matches, MemberMetadata, MemberState, Partitions, Stamp, by_topic,
 };
-use crate::codec::{Malformed, Reader, Text, put_compact, put_text, put_varint};
+use crate::codec::{
+    Malformed, NO_TAGS, Reader, TAG, Text, open_flexible, put_compact, put_list, put_tag, put_text,
+};
 use crate::group::model::Protocol;
 
 const EPOCH_KEY: i16 = 3;
@@ -24,10 +26,6 @@ const CURRENT_KEY: i16 = 8;
 const MATCHES_KEY: i16 = 16;
 
 const VERSION: i16 = 0;
-
-/// No structure here has another tagged field.
-const TAG: usize = 0;
-const NO_TAGS: u8 = 0;
 
 /// A value of `None` is a tombstone. The text is a member's id, or a regular expression.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,35 +77,17 @@ impl ConsumerRecord {
     }
 }
 
-fn write<T>(value: &Option<T>, put: fn(&mut Vec<u8>, &T)) -> Option<Vec<u8>> {
+pub fn write<T>(value: &Option<T>, put: fn(&mut Vec<u8>, &T)) -> Option<Vec<u8>> {
     let mut out = VERSION.to_be_bytes().to_vec();
     put(&mut out, value.as_ref()?);
     Some(out)
 }
 
-fn put_list<T>(
-    out: &mut Vec<u8>,
-    items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
-    mut put: impl FnMut(&mut Vec<u8>, T),
-) {
-    let items = items.into_iter();
-    put_varint(out, items.len() + 1);
-    items.for_each(|item| put(out, item));
-}
-
-/// Ends a structure with its one tagged field.
-fn put_tag(out: &mut Vec<u8>, put: impl FnOnce(&mut Vec<u8>)) {
-    let mut field = Vec::new();
-    put(&mut field);
-    [1, TAG, field.len()].into_iter().for_each(|number| put_varint(out, number));
-    out.put_slice(&field);
-}
-
-fn put_string(out: &mut Vec<u8>, text: Option<&Text>) {
+pub fn put_string(out: &mut Vec<u8>, text: Option<&Text>) {
     put_compact(out, text.map(|it| it.as_bytes()));
 }
 
-fn put_names(out: &mut Vec<u8>, names: &BTreeSet<Text>) {
+pub fn put_names(out: &mut Vec<u8>, names: &BTreeSet<Text>) {
     put_list(out, names, |out, name| put_string(out, Some(name)));
 }
 
@@ -142,7 +122,7 @@ fn put_metadata(out: &mut Vec<u8>, member: &MemberMetadata) {
     });
 }
 
-fn put_target(out: &mut Vec<u8>, target: &Partitions) {
+pub fn put_target(out: &mut Vec<u8>, target: &Partitions) {
     put_list(out, by_topic(target), |out, (topic, indexes)| {
         out.put_slice(topic.0.as_bytes());
         put_list(out, indexes, |out, index| out.put_i32(index));
@@ -173,16 +153,11 @@ fn put_matches(out: &mut Vec<u8>, matches: &Matches) {
     out.put_u8(NO_TAGS);
 }
 
-fn read<T>(
+pub fn read<T>(
     value: Option<&[u8]>,
     fields: fn(&mut Reader<'_>) -> Result<T, Malformed>,
 ) -> Result<Option<T>, Malformed> {
-    let Some(mut reader) = value.map(Reader::new) else { return Ok(None) };
-    if reader.i16()? != VERSION {
-        return Err(Malformed("its value has an unknown version"));
-    }
-    reader.is_flexible = true;
-    fields(&mut reader).map(Some)
+    value.map(|value| fields(&mut open_flexible(value, VERSION)?)).transpose()
 }
 
 /// Passes the tagged fields that end a structure, and reads the one that is known.
@@ -238,7 +213,7 @@ fn partitions(reader: &mut Reader<'_>) -> Result<Vec<PartitionKey>, Malformed> {
     reader.list(|reader| Ok(PartitionKey { topic, index: reader.i32()? }))
 }
 
-fn target(reader: &mut Reader<'_>) -> Result<Partitions, Malformed> {
+pub fn target(reader: &mut Reader<'_>) -> Result<Partitions, Malformed> {
     let mut all = Partitions::new();
     for _ in 0..reader.length()? {
         all.extend(partitions(reader)?);

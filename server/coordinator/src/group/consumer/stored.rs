@@ -41,7 +41,7 @@ impl StoredConsumerGroup {
     }
 }
 
-fn set<T>(all: &mut BTreeMap<Text, T>, key: Text, value: Option<T>) {
+pub fn set<T>(all: &mut BTreeMap<Text, T>, key: Text, value: Option<T>) {
     match value {
         Some(value) => all.insert(key, value),
         None => all.remove(&key),

@@ -58,6 +58,7 @@ impl GroupTable {
                 step.joins.push((ticket, Ok(joined)));
                 Ok(())
             }
+            Membership::Share(_) => Err(refuse(ResponseError::InconsistentGroupProtocol)),
         });
         joined.map_err(refuse)?
     }
@@ -93,6 +94,7 @@ impl GroupTable {
                 step.syncs.push((ticket, Ok(synced)));
                 Ok(())
             }
+            Membership::Share(_) => Err(UnknownMemberId),
         });
         step.syncs.extend(taken.flatten().err().map(|code| (ticket, Err(code))));
     }
@@ -107,6 +109,7 @@ impl GroupTable {
         self.change_members(id, step, |membership, step| match membership {
             Membership::Classic(group) => group.heartbeat(who, generation, step),
             Membership::Consumer(group) => group.classic_heartbeat(who, generation, step),
+            Membership::Share(_) => Err(UnknownMemberId),
         })?
     }
 
@@ -114,6 +117,7 @@ impl GroupTable {
         let outcomes = self.change_members(id, step, |membership, step| match membership {
             Membership::Classic(group) => group.leave(leaving, step),
             Membership::Consumer(group) => group.classic_leave(leaving, step),
+            Membership::Share(_) => vec![Err(UnknownMemberId); leaving.len()],
         });
         outcomes.unwrap_or_else(|code| vec![Err(code); leaving.len()])
     }

@@ -27,6 +27,7 @@ impl GroupTable {
         let mut new = None;
         let group = match found {
             Some(Membership::Consumer(group)) => group,
+            Some(Membership::Share(_)) => return Err(not_found(id)),
             _ if !beat.is_join() => return Err(not_found(id)),
             Some(Membership::Classic(old)) if old.state() != State::Empty => {
                 let upgraded = ConsumerGroup::upgrade(old.hand_over(), step)?;

@@ -6,6 +6,7 @@
 
 mod classic;
 mod consumer;
+mod share;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -14,6 +15,7 @@ use kafka_protocol::ResponseError::{self, GroupIdNotFound};
 use super::bindings::{Bindings, TopicBindings};
 use super::entry::Entry;
 use super::index::GroupIndex;
+use super::membership::Membership;
 use super::model::{Commit, Committed, Listing, OffsetToCommit, State, TopicOffsets};
 use super::producers::{Guard, TxnProducers};
 use super::replay::Replay;
@@ -84,7 +86,9 @@ impl GroupTable {
     }
 
     pub fn delete(&mut self, id: &str, step: &mut Step) -> Result<(), ResponseError> {
-        if self.groups.get(id).ok_or(GroupIdNotFound)?.membership.state() != State::Empty {
+        let membership = &self.groups.get(id).ok_or(GroupIdNotFound)?.membership;
+        let has_states = matches!(membership, Membership::Share(_)) && !membership.is_deserted();
+        if membership.state() != State::Empty || has_states {
             return Err(ResponseError::NonEmptyGroup);
         }
         self.groups.erase(id, step);
@@ -118,6 +122,7 @@ impl GroupTable {
 
     /// Follows newer metadata: it deletes the offsets of topics that have gone or been made anew.
     pub(super) fn see_topics(&mut self, step: &mut Step) {
+        self.see_share_topics(step);
         let gone = self.topics.update(&step.image);
         if gone.is_empty() {
             return;

@@ -8,4 +8,5 @@ mod rebalancing;
 mod records;
 mod rig;
 mod running;
+mod share;
 mod static_members;

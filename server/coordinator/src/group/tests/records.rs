@@ -131,7 +131,7 @@ fn load_passes_gaps_empty_batches_and_records_that_it_cannot_use() {
     emptied[57..].fill(0);
     let log = [
         commit(10, 0, 1),
-        batch(12, 0, b"\0\x0b\0\x01g", Some(b"another kind of group")),
+        batch(12, 0, b"\0\x11\0\x01g", Some(b"another kind of group")),
         batch(13, 0, OFFSET_KEY, Some(b"\0\x09")),
         sealed(emptied),
     ];

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use kafka_protocol::ResponseError;
-use tailrace_config::{Assignor, ConsumerGroupConfig, GroupConfig, GroupTime};
+use tailrace_config::{Assignor, ConsumerGroupConfig, GroupConfig, GroupNumber, ShareGroupConfig};
 use tailrace_engine::{BatchError, Batches};
 use tailrace_metadata::{Command, FeatureLevel, Image, NodeId, PartitionMeta, Topic, TopicId};
 use uuid::Uuid;
@@ -43,9 +43,17 @@ pub const CONFIG: GroupConfig = GroupConfig {
         max_size: usize::MAX,
         allows_upgrade: true,
         allows_downgrade: true,
-        assignment_interval: GroupTime { default_ms: 0, allowed_ms: 0..=15_000 },
-        heartbeat_interval: GroupTime { default_ms: 3_000, allowed_ms: 1_000..=15_000 },
-        session_timeout: GroupTime { default_ms: SESSION_MS as i32, allowed_ms: 5_000..=60_000 },
+        assignment_interval: GroupNumber { default: 0, allowed: 0..=15_000 },
+        heartbeat_interval: GroupNumber { default: 3_000, allowed: 1_000..=15_000 },
+        session_timeout: GroupNumber { default: SESSION_MS as i32, allowed: 5_000..=60_000 },
+    },
+    share: ShareGroupConfig {
+        max_size: 8,
+        delivery_limit: GroupNumber { default: 5, allowed: 2..=10 },
+        heartbeat_interval: GroupNumber { default: 3_000, allowed: 1_000..=15_000 },
+        max_locks: GroupNumber { default: 2_000, allowed: 100..=4_000 },
+        lock_duration: GroupNumber { default: 30_000, allowed: 15_000..=60_000 },
+        session_timeout: GroupNumber { default: SESSION_MS as i32, allowed: 5_000..=60_000 },
     },
 };
 

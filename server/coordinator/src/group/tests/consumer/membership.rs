@@ -136,7 +136,7 @@ fn topics_that_come_grow_and_go_are_followed_by_name_and_by_expression() {
 #[test]
 fn changes_within_the_assignment_interval_share_one_assignment() {
     let mut rig = Rig::new();
-    rig.step.config.consumer.assignment_interval.default_ms = 1000;
+    rig.step.config.consumer.assignment_interval.default = 1000;
     let mut members = ["a", "b", "c"].map(Consumer::new);
     members.iter_mut().for_each(|it| _ = it.beat(&mut rig).unwrap());
     assert_eq!(rig.listed(), Some(("consumer", State::Assigning)));

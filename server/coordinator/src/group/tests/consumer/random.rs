@@ -53,7 +53,7 @@ fn snapshot(rig: &Rig) -> String {
 fn no_partition_has_two_readers_and_a_compacted_log_gives_the_same_group() {
     for seed in 0..80 {
         let (mut rng, mut rig) = (Rng::with_seed(seed), Rig::new());
-        rig.step.config.consumer.assignment_interval.default_ms = rng.i32(0..2) * 100;
+        rig.step.config.consumer.assignment_interval.default = rng.i32(0..2) * 100;
         rig.step.config.initial_rebalance_delay = Default::default();
         let (mut consumers, mut classics) = (Vec::new(), Vec::new());
         for _ in 0..250 {
