@@ -3,7 +3,9 @@
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, GroupId};
+use kafka_protocol::messages::{
+    ConsumerGroupHeartbeatRequest, GroupId, ShareGroupHeartbeatRequest,
+};
 use serde_json::json;
 use tailrace_kit::{eventually, outcome, requests};
 
@@ -101,6 +103,35 @@ fn consumer_group_is_listed_described_tuned_and_joined() {
     });
     outcome(client.call(&join.with_member_epoch(-1)).error_code, ()).unwrap();
     assert_eq!(guest.succeeds(), numbers(0..4));
+}
+
+#[test]
+fn share_group_is_listed_described_reset_and_deleted() {
+    let (broker, cli, topic) = with_topic("-p 2");
+    let (mut client, group) = (broker.client(), &topic);
+    cli.feed(&format!("produce {topic} -p 0"), numbers(0..4));
+    cli.fails(&format!("group describe {group}"), "does not exist");
+    let join = ShareGroupHeartbeatRequest::default()
+        .with_group_id(GroupId(group.clone().into()))
+        .with_member_id("member".into())
+        .with_subscribed_topic_names(Some(vec![requests::name(&topic)]));
+    eventually("it has its partitions", || client.call(&join).assignment?.topic_partitions.pop());
+    let describe = || cli.json(&format!("group describe {group}"));
+    let shown = describe();
+    let facts = json!([shown["type"], shown["state"], shown["assignor"], shown["lag"]]);
+    assert_eq!(facts, json!(["share", "Stable", "simple", null]));
+    assert_eq!(column(&shown["members"], "partitions"), json!([2]));
+    assert!(cli.json("group list").as_array().unwrap().iter().any(|it| it["type"] == "share"));
+    cli.fails(&format!("group reset {group} --topic {topic} --to start --yes"), "has 1 member");
+
+    outcome(client.call(&join.with_member_epoch(-1)).error_code, ()).unwrap();
+    cli.ok(&format!("group reset {group} --topic {topic} --to -3 --yes"));
+    assert_eq!(column(&cli.json(&format!("group lag {group}")), "committed"), json!([1, 0]));
+    assert_eq!(describe()["lag"], 3);
+    cli.ok(&format!("group delete {group} --topic {topic} --yes"));
+    assert_eq!(describe()["offsets"], json!([]));
+    cli.ok(&format!("group delete {group} --yes"));
+    cli.fails(&format!("group describe {group}"), "does not exist");
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use anyhow::{Result, bail, ensure};
 use tailrace_config::keys;
+use tailrace_coordinator::share;
 use tailrace_metadata::{
     Acl, CredentialChange, MAX_ACLS, MAX_QUOTA_ENTITIES, MAX_SCRAM_USERS, QuotaChange, QuotaEntity,
     QuotaKind, QuotaName, QuotaValue, TopicId, check_topic_name, format_id, parse_id,
@@ -16,10 +17,8 @@ use super::settings::{BrokerSettings, Values, Verdicts};
 use super::source::{Source, SourceLog};
 
 /// Kafka's topics for what Tailrace does not have, or keeps elsewhere.
-const LEFT_OUT: [(&str, &str); 2] = [
-    ("__share_group_state", "left out, since there are no share groups"),
-    ("__remote_log_metadata", "left out, since Kafka's remote segments cannot be read"),
-];
+const LEFT_OUT: [(&str, &str); 1] =
+    [("__remote_log_metadata", "left out, since Kafka's remote segments cannot be read")];
 
 pub struct Plan {
     /// Kafka's, if it can be kept.
@@ -167,6 +166,10 @@ fn plan_topics(
         known.extend(logs.iter().map(|it| it.path.clone()));
         let own = metadata.configs.get(&Resource::Topic(name.clone()));
         let mut own = own.cloned().unwrap_or_default();
+        if name == share::STATE_TOPIC {
+            // Kafka prunes it by hand. The share coordinator here leaves that to compaction.
+            own.insert(keys::CLEANUP_POLICY.name().to_owned(), "compact".to_owned());
+        }
         untier(&name, &mut own, options.local_only, verdicts);
         let configs = broker.topic(&name, &own, logs.iter().any(|it| it.was_compacted), verdicts);
         topics.insert(name.clone(), PlannedTopic { name, id, configs, logs });

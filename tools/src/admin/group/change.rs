@@ -7,7 +7,8 @@ use kafka_protocol::messages::offset_delete_request::{
 use kafka_protocol::messages::{DeleteGroupsRequest, GroupId, OffsetDeleteRequest};
 use serde_json::json;
 
-use super::{commits, description};
+use super::description::{CLASSIC, SHARE};
+use super::{commits, description, share};
 use crate::admin::layout::{Layout, Partition, nest};
 use crate::admin::offsets::Position;
 use crate::admin::options::Consent;
@@ -48,13 +49,14 @@ pub struct Delete {
 
 pub fn reset(session: &mut Session, args: Reset) -> Result<()> {
     let group = &args.group;
-    let members = description::find(session, group)?.map_or(0, |it| it.members.len());
+    let found = description::find(session, group)?;
+    let (kind, members) = found.map_or((CLASSIC, 0), |it| (it.kind, it.members.len()));
     ensure!(
         members == 0 || args.dry_run,
         "group {group} has {}; stop its consumers first",
         count(members, "member")
     );
-    let old = commits::fetch(session, group, false)?;
+    let old = commits::positions(session, group, kind)?;
     let partitions = match &args.topic[..] {
         [] => Layout::around(session, old.keys())?.partitions(),
         topics => Layout::of(session, topics)?.select(&args.partition)?,
@@ -67,7 +69,7 @@ pub fn reset(session: &mut Session, args: Reset) -> Result<()> {
     if !args.dry_run {
         let action = format!("replace {} of group {group}", count(new.len(), "offset"));
         confirm(args.consent, &table(&rows), &action)?;
-        commits::store(session, group, (text(""), -1), &new)?;
+        commits::reposition(session, group, kind, &new)?;
     }
     session.report.rows(&rows, "")
 }
@@ -108,6 +110,9 @@ pub fn delete(session: &mut Session, args: Delete) -> Result<()> {
 }
 
 fn delete_offsets(session: &mut Session, group: &str, topic: &str) -> Result<()> {
+    if description::require(session, group)?.kind == SHARE {
+        return share::delete(session, group, topic);
+    }
     let mut offsets = commits::fetch(session, group, false)?;
     offsets.retain(|it, _| it.topic == topic);
     ensure!(!offsets.is_empty(), "there are none");

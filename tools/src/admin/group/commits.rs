@@ -7,10 +7,25 @@ use kafka_protocol::messages::offset_commit_request::{
 use kafka_protocol::messages::{GroupId, OffsetCommitRequest, OffsetFetchRequest};
 use kafka_protocol::protocol::StrBytes;
 
+use super::description::SHARE;
+use super::share;
 use crate::admin::layout::{Partition, known, nest};
 use crate::admin::offsets::Offsets;
 use crate::admin::refusal::check;
 use crate::admin::session::{Session, To, text};
+
+/// Where a group of this kind is to go on.
+pub fn positions(session: &mut Session, group: &str, kind: &str) -> Result<Offsets> {
+    if kind == SHARE { Ok(share::fetch(session, group)?.0) } else { fetch(session, group, false) }
+}
+
+/// Moves a group of this kind that has no members.
+pub fn reposition(session: &mut Session, group: &str, kind: &str, offsets: &Offsets) -> Result<()> {
+    match kind {
+        SHARE => share::store(session, group, offsets),
+        _ => store(session, group, (text(""), -1), offsets),
+    }
+}
 
 /// With `stable`, it waits for the transactions that hold offsets of the group.
 pub fn fetch(session: &mut Session, group: &str, stable: bool) -> Result<Offsets> {

@@ -1,10 +1,10 @@
-//! A group as its coordinator describes it, under either protocol.
+//! A group as its coordinator describes it, of whichever kind.
 
 use anyhow::{Context, Result, ensure};
 use kafka_protocol::ResponseError::{GroupIdNotFound, UnsupportedVersion};
 use kafka_protocol::messages::{
-    ConsumerGroupDescribeRequest, DescribeGroupsRequest, GroupId, consumer_group_describe_response,
-    describe_groups_response,
+    ConsumerGroupDescribeRequest, DescribeGroupsRequest, GroupId, ShareGroupDescribeRequest,
+    consumer_group_describe_response, describe_groups_response, share_group_describe_response,
 };
 use tailrace_protocol::client::ClientError;
 
@@ -15,12 +15,13 @@ use crate::admin::session::{Session, To, text};
 
 pub const CLASSIC: &str = "classic";
 const CONSUMER: &str = "consumer";
+pub const SHARE: &str = "share";
 
 /// The `MemberType` of a member of a consumer group that speaks the classic protocol.
 const CLASSIC_MEMBER: i8 = 0;
 
 pub struct Description {
-    /// `classic` or `consumer`.
+    /// `classic`, `consumer` or `share`.
     pub kind: &'static str,
     pub state: String,
     pub assignor: String,
@@ -39,11 +40,9 @@ pub struct Member {
 
 /// `None` if there is no such group.
 pub fn find(session: &mut Session, group: &str) -> Result<Option<Description>> {
-    let found = match find_classic(session, group) {
-        Ok(None) => find_consumer(session, group),
-        found => found,
-    };
-    found.with_context(|| format!("group {group}"))
+    let mut kinds = [find_classic, find_consumer, find_share].into_iter();
+    let found = kinds.find_map(|find| find(session, group).transpose());
+    found.transpose().with_context(|| format!("group {group}"))
 }
 
 pub fn require(session: &mut Session, group: &str) -> Result<Description> {
@@ -86,7 +85,11 @@ fn find_consumer(session: &mut Session, group: &str) -> Result<Option<Descriptio
         ensure!(*it.group_id.0 == *group, "the broker described another group");
         Ok(Some(of_consumer(it)))
     });
-    // A broker without the protocol has no such groups.
+    unless_unknown(found)
+}
+
+/// A broker without a protocol has no such groups.
+fn unless_unknown(found: Result<Option<Description>>) -> Result<Option<Description>> {
     found.or_else(|error| match (code_of(&error), error.downcast_ref()) {
         (Some(GroupIdNotFound | UnsupportedVersion), _) => Ok(None),
         (_, Some(ClientError::Unsupported { .. })) => Ok(None),
@@ -110,6 +113,34 @@ fn of_consumer(group: consumer_group_describe_response::DescribedGroup) -> Descr
     });
     let (state, assignor) = (group.group_state.to_string(), group.assignor_name.to_string());
     Description { kind: CONSUMER, state, assignor, members: members.collect() }
+}
+
+fn find_share(session: &mut Session, group: &str) -> Result<Option<Description>> {
+    let request = ShareGroupDescribeRequest::default().with_group_ids(vec![GroupId(text(group))]);
+    unless_unknown(session.ask(To::Coordinator(group), &request, |mut response| {
+        let it = response.groups.pop().context("the answer is empty")?;
+        check(it.error_code)?;
+        ensure!(*it.group_id.0 == *group, "the broker described another group");
+        Ok(Some(of_share(it)))
+    }))
+}
+
+fn of_share(group: share_group_describe_response::DescribedGroup) -> Description {
+    let members = group.members.iter().map(|it| {
+        let partitions = it.assignment.topic_partitions.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|&index| Partition::new(&topic.topic_name, index))
+        });
+        Member {
+            id: it.member_id.to_string(),
+            instance: None,
+            client: it.client_id.to_string(),
+            host: host(&it.client_host),
+            protocol: SHARE,
+            partitions: partitions.collect(),
+        }
+    });
+    let (state, assignor) = (group.group_state.to_string(), group.assignor_name.to_string());
+    Description { kind: SHARE, state, assignor, members: members.collect() }
 }
 
 fn host(address: &str) -> String {

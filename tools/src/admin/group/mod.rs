@@ -5,6 +5,7 @@ pub mod commits;
 mod description;
 pub mod protocol;
 pub mod rewind;
+mod share;
 mod view;
 
 use anyhow::Result;

@@ -11,7 +11,7 @@ use super::{commits, description, view};
 use crate::admin::layout::{Layout, Partition};
 use crate::admin::offsets::Offsets;
 use crate::admin::refusal::check;
-use crate::admin::session::{Session, To, text, topic_name};
+use crate::admin::session::{Session, To, topic_name};
 
 /// Each group's offsets in some partitions.
 pub struct Readers(Vec<(String, Offsets)>);
@@ -20,8 +20,8 @@ impl Readers {
     /// Call it while the partitions have no leader, so that no offset is one of a new record.
     pub fn of(session: &mut Session, is_wanted: impl Fn(&Partition) -> bool) -> Readers {
         let mut readers = Vec::new();
-        for group in view::all(session).into_keys() {
-            let fetched = commits::fetch(session, &group, false);
+        for (group, (_, listed)) in view::all(session) {
+            let fetched = commits::positions(session, &group, &listed.group_type);
             let mut offsets = session.tolerate(fetched).unwrap_or_default();
             offsets.retain(|partition, _| is_wanted(partition));
             readers.extend((!offsets.is_empty()).then_some((group, offsets)));
@@ -59,8 +59,14 @@ impl Readers {
 }
 
 fn store(session: &mut Session, group: &str, (partition, offset): (&Partition, i64)) -> Result<()> {
-    ensure!(description::require(session, group)?.members.is_empty(), "it has members");
-    commits::store(session, group, (text(""), -1), &Offsets::from([(partition.clone(), offset)]))
+    let described = description::require(session, group)?;
+    ensure!(described.members.is_empty(), "it has members");
+    commits::reposition(
+        session,
+        group,
+        described.kind,
+        &Offsets::from([(partition.clone(), offset)]),
+    )
 }
 
 fn end_of_epoch(session: &mut Session, partition: &Partition, epoch: i32) -> Result<i64> {

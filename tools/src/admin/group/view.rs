@@ -7,8 +7,8 @@ use kafka_protocol::messages::ListGroupsRequest;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use serde_json::{Value, json};
 
-use super::commits;
-use super::description::{self, CLASSIC, Description};
+use super::description::{self, CLASSIC, Description, SHARE};
+use super::{commits, share};
 use crate::admin::layout::{GLANCE, Layout, Partition};
 use crate::admin::offsets::{self, EARLIEST, LATEST, Offsets};
 use crate::admin::refusal::check;
@@ -50,7 +50,9 @@ struct Group {
     name: String,
     described: Description,
     committed: Offsets,
-    /// The index of the member that reads each partition.
+    /// A share group's, which only the broker can work out.
+    lags: Option<BTreeMap<Partition, i64>>,
+    /// The index of a member that reads each partition.
     owners: BTreeMap<Partition, usize>,
 }
 
@@ -61,8 +63,18 @@ impl Group {
         for (index, member) in described.members.iter().enumerate() {
             owners.extend(member.partitions.iter().map(|it| (it.clone(), index)));
         }
-        let committed = commits::fetch(session, name, false)?;
-        Ok(Group { name: name.to_owned(), described, committed, owners })
+        let (committed, lags) = match described.kind {
+            SHARE => share::fetch(session, name).map(|(starts, lags)| (starts, Some(lags)))?,
+            _ => (commits::fetch(session, name, false)?, None),
+        };
+        Ok(Group { name: name.to_owned(), described, committed, lags, owners })
+    }
+
+    fn lag_in(&self, partition: &Partition, logs: &Logs) -> Option<i64> {
+        match &self.lags {
+            Some(lags) => lags.get(partition).copied(),
+            None => logs.lag(partition, *self.committed.get(partition)?),
+        }
     }
 
     fn partitions(&self) -> BTreeSet<&Partition> {
@@ -71,8 +83,8 @@ impl Group {
 
     /// The sum over the partitions that it has offsets for, if each one's lag is known.
     fn lag(&self, logs: &Logs) -> Option<i64> {
-        let committed = self.committed.iter().filter(|(it, _)| logs.existing.contains(it));
-        let lags = committed.map(|(partition, &offset)| logs.lag(partition, offset));
+        let committed = self.committed.keys().filter(|it| logs.existing.contains(it));
+        let lags = committed.map(|partition| self.lag_in(partition, logs));
         lags.reduce(|sum, lag| Some(sum?.saturating_add(lag?))).flatten()
     }
 
@@ -86,7 +98,7 @@ impl Group {
                 "partition": partition.index,
                 "committed": committed,
                 "end": end,
-                "lag": committed.and_then(|&offset| logs.lag(partition, offset)),
+                "lag": self.lag_in(partition, logs),
                 "client": owner.map(|it| &it.client),
                 "host": owner.map(|it| &it.host),
             })

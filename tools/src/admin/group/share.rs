@@ -1,0 +1,77 @@
+//! Reads and changes a share group's start offsets.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use kafka_protocol::messages::alter_share_group_offsets_request::{
+    AlterShareGroupOffsetsRequestPartition, AlterShareGroupOffsetsRequestTopic,
+};
+use kafka_protocol::messages::delete_share_group_offsets_request::DeleteShareGroupOffsetsRequestTopic;
+use kafka_protocol::messages::describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup;
+use kafka_protocol::messages::{
+    AlterShareGroupOffsetsRequest, DeleteShareGroupOffsetsRequest,
+    DescribeShareGroupOffsetsRequest, GroupId,
+};
+
+use crate::admin::layout::{Partition, known, nest};
+use crate::admin::offsets::Offsets;
+use crate::admin::refusal::check;
+use crate::admin::session::{Session, To, text, topic_name};
+
+/// The start offsets, and the lags that the broker knows. A lag leaves out the records past the start
+/// offset that the group is done with.
+pub fn fetch(session: &mut Session, group: &str) -> Result<(Offsets, BTreeMap<Partition, i64>)> {
+    let all = DescribeShareGroupOffsetsRequestGroup::default()
+        .with_group_id(GroupId(text(group)))
+        .with_topics(None);
+    let request = DescribeShareGroupOffsetsRequest::default().with_groups(vec![all]);
+    let found = session.ask(To::Coordinator(group), &request, |mut response| {
+        let described = response.groups.pop().context("the answer is empty")?;
+        check(described.error_code)?;
+        let (mut starts, mut lags) = (Offsets::new(), BTreeMap::new());
+        for topic in &described.topics {
+            for it in &topic.partitions {
+                check(it.error_code)?;
+                let partition = Partition::new(&topic.topic_name, it.partition_index);
+                starts.extend(known(it.start_offset).map(|offset| (partition.clone(), offset)));
+                lags.extend(known(it.lag).map(|lag| (partition, lag)));
+            }
+        }
+        Ok((starts, lags))
+    });
+    found.with_context(|| format!("cannot read the offsets of group {group}"))
+}
+
+pub fn store(session: &mut Session, group: &str, offsets: &Offsets) -> Result<()> {
+    let partition = |it: &Partition| {
+        AlterShareGroupOffsetsRequestPartition::default()
+            .with_partition_index(it.index)
+            .with_start_offset(offsets[it])
+    };
+    let topic = |name, all| {
+        AlterShareGroupOffsetsRequestTopic::default().with_topic_name(name).with_partitions(all)
+    };
+    let request = AlterShareGroupOffsetsRequest::default()
+        .with_group_id(GroupId(text(group)))
+        .with_topics(nest(offsets.keys(), partition, topic));
+    let stored = session.ask(To::Coordinator(group), &request, |response| {
+        check(response.error_code)?;
+        response
+            .responses
+            .iter()
+            .flat_map(|it| &it.partitions)
+            .try_for_each(|it| check(it.error_code))
+    });
+    stored.with_context(|| format!("cannot set the offsets of group {group}"))
+}
+
+pub fn delete(session: &mut Session, group: &str, topic: &str) -> Result<()> {
+    let topic = DeleteShareGroupOffsetsRequestTopic::default().with_topic_name(topic_name(topic));
+    let request = DeleteShareGroupOffsetsRequest::default()
+        .with_group_id(GroupId(text(group)))
+        .with_topics(vec![topic]);
+    session.ask(To::Coordinator(group), &request, |response| {
+        check(response.error_code)?;
+        response.responses.iter().try_for_each(|it| check(it.error_code))
+    })
+}
