@@ -8,7 +8,9 @@ from support.brokers import BROKERS, Broker, StartBroker
 from support.cluster import Cluster
 
 # The files that `--replicas=3` runs.
-REPLICATED = {f"test_{it}.py" for it in ("clients", "franz_go", "groups", "tools", "transactions")}
+REPLICATED = {
+    f"test_{it}.py" for it in ("clients", "franz_go", "groups", "shares", "tools", "transactions")
+}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

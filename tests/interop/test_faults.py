@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support import checker, sickness
+from support import checker, shares, sickness
 from support.brokers import QUICK_GROUPS
 from support.cluster import NODE_IDS, Cluster
 from support.disks import Disk, Filesystem
@@ -38,6 +38,7 @@ SETTINGS = (
     MIN_ISR,
     *COORDINATORS,
     *consumer_protocol_settings(session_ms=45_000),
+    *shares.SETTINGS,
     *(sickness.SETTINGS if WITH_SICKNESS else ()),
 )
 
@@ -73,13 +74,16 @@ def test_faults_lose_nothing(
             transactions.add_tailer(library)
         workload.add_group("franz-go", PROMPT["franz-go"])
         workload.add_group("franz-go", [*PROMPT["franz-go"], CONSUMER_PROTOCOL])
+        sharers = shares.Shares(cluster, workload)
         workload.wait_for_everyone()
+        sharers.wait_for_everyone()
         assert workload.group_types() == ["classic", "consumer"]
 
         def wait_for_writes() -> None:
             wait_for_commits = transactions.next_commits()
             workload.wait_for_writes()
             wait_for_commits()
+            sharers.replace_hoarder()
 
         def is_enough() -> bool:
             transactions.mark()
@@ -93,7 +97,8 @@ def test_faults_lose_nothing(
         seconds = time.monotonic() - start
         offered = seconds * RECORDS_PER_SECOND * len(WRITERS)
         violations = transactions.finish()
-        violations += workload.finish(checker.Least(int(offered / 4), commits=int(seconds / 4)))
+        least = checker.Least(int(offered / 4), commits=int(seconds / 4))
+        violations += workload.finish(least, sharers.finish)
 
     assert not violations, f"see {tmp_path}\n{checker.describe(violations)}"
     assert nemesis.lost_bytes > 0
@@ -101,6 +106,9 @@ def test_faults_lose_nothing(
     acked = sum(writer.total("acked") for writer in workload.writers)
     commits = sum(member.total("committed") for member in workload.members)
     show(f"seed {seed}: {acked} records and {commits} commits acknowledged in {seconds:.0f} s")
+    accepted = {it.name: it.total("accepted") for it in sharers.workers}
+    show(f"share group: {accepted} confirmed, and {len(sharers.hoarders)} members killed")
+    assert sum(accepted.values()) > acked / 2
     events = sum((writer.events for writer in transactions.writers), Counter[str]())
     ends = {it: events[it] for it in (*OUTCOMES, "fenced", "abandoned")}
     show(f"transactions: {ends}, and {events['committing'] - events['committed']} in doubt")

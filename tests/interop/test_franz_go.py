@@ -19,19 +19,8 @@ LEFT_OUT = {"TestOAuthAuth"}
 SCRAM = {"TestSCRAMAuth", "TestSCRAMAuthBadCredentials"}
 # By a part of the reason that each gives.
 SKIP_THEMSELVES = {
-    "does not support share groups": {
-        "TestConsumeRegexShareSkipsInternal",
-        "TestShareGroup",
-        "TestShareGroupAckOnClose",
-        "TestShareGroupETL",
-        "TestShareGroupOffsetsAdmin",
-    },
     "still takes produce v2": {"TestIssueProduceBrokerTooOldFailsRecords"},
 }
-SHARE_GROUPS_ON_ONE_NODE = (
-    "share.coordinator.state.topic.replication.factor=1",
-    "share.coordinator.state.topic.min.isr=1",
-)
 
 
 def integration_tests() -> set[str]:
@@ -65,16 +54,13 @@ def test_franz_gos_integration_tests_pass(
     start_broker: StartBroker,
     replicas: int,
     tmp_path: Path,
-    pytestconfig: pytest.Config,
     show: Callable[[str], None],
 ) -> None:
     tests = integration_tests() - LEFT_OUT - SCRAM
-    assert {"TestGroupETL", "TestTxnEtl", "TestClient_Produce"} <= tests
+    assert {"TestGroupETL", "TestTxnEtl", "TestShareGroupETL", "TestClient_Produce"} <= tests
     command: list[Argument] = [programs.franz_go_tests(), "-test.v", "-test.timeout=600s"]
     command += ["-test.parallel=8", f"-test.run=^({'|'.join(sorted(tests))})$"]
-    on_kafka = pytestconfig.getoption("broker") == "kafka"
     overrides = [*QUICK_GROUPS, *consumer_protocol_settings(session_ms=45_000)]
-    overrides += SHARE_GROUPS_ON_ONE_NODE if on_kafka else ()
     with start_broker(tmp_path, overrides) as broker, (tmp_path / "kgo.log").open("wb") as log:
         settings = {"KGO_SEEDS": broker.bootstrap, "KGO_TEST_RF": str(replicas)}
         settings["KGO_TEST_RECORDS"] = "50000"
@@ -86,9 +72,7 @@ def test_franz_gos_integration_tests_pass(
     )
     assert tests <= passed | skipped
     said = messages(done.stdout)
-    expected = dict(SKIP_THEMSELVES)
-    if on_kafka:
-        del expected["does not support share groups"]
+    expected = SKIP_THEMSELVES
     assert skipped == set().union(*expected.values())
     assert {why: {name for name in skipped if why in said[name]} for why in expected} == expected
     show(f"franz-go at RF {replicas}: {len(tests & passed)} of {len(tests)} pass, the rest skip")

@@ -20,6 +20,7 @@ class Kind(StrEnum):
     TWO_VALUES = "two values at one offset"
     SKIPPED = "skipped by a reader"
     COMMIT_WENT_BACK = "committed offset went back"
+    REDELIVERED = "accepted, and delivered again"
     ABORTED_READ = "aborted read"
     TORN = "torn transaction"
     LOST_COMMIT = "lost commit"

@@ -21,6 +21,7 @@ A history has these lines, in the order of the events:
 
 import json
 import os
+import signal
 import subprocess
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -99,6 +100,9 @@ class Client:
             raise AssertionError(f"{self.name} cannot finish: {self._last_words()}") from None
         self.refresh()
 
+    def pause(self) -> None:
+        self._process.send_signal(signal.SIGSTOP)
+
     def kill(self) -> None:
         with self._process:
             self._process.kill()
@@ -167,8 +171,15 @@ class Workload:
             + [(member, "committed") for member in self.members]
         )
 
-    def finish(self, least: checker.Least) -> list[checker.Violation]:
-        """Lets the clients finish, stops the cluster, and judges the histories and the files."""
+    def finish(
+        self,
+        least: checker.Least,
+        finish_others: Callable[[Client], list[checker.Violation]] = lambda _: [],
+    ) -> list[checker.Violation]:
+        """Lets the clients finish, stops the cluster, and judges the histories and the files.
+
+        `finish_others` is given the audit while the cluster runs, for other readers of the topic.
+        """
         self._cluster.wait_until_whole()
         self.wait_for_everyone()
         for writer in self.writers:
@@ -176,13 +187,14 @@ class Workload:
         audit = self.audit()
         for reader in self.tailers + self.members:
             self.let_catch_up(reader, audit)
+        violations = finish_others(audit)
 
         directories = [node.data_dir for node in self._cluster.nodes]
         self._cluster.wait_until_whole()
         self._cluster.stop(*self._cluster.nodes)
         clients = self.writers + self.tailers + self.members
         histories = {client.name: client.lines() for client in clients}
-        violations = checker.check(audit.lines(), histories, least)
+        violations += checker.check(audit.lines(), histories, least)
         return violations + replicas.differences(directories) + replicas.damage(directories)
 
     def audit(self) -> Client:

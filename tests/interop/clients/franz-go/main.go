@@ -59,6 +59,10 @@ func main() {
 		tail(bootstrap, topic, must(strconv.Atoi(rest[0])))
 	case command == "commit" && len(rest) == 2:
 		commit(bootstrap, topic, must(strconv.Atoi(rest[0])), rest[1])
+	case command == "share" && len(rest) == 2:
+		share(bootstrap, topic, rest[1])
+	case command == "hoard" && len(rest) == 2:
+		hoard(bootstrap, topic, rest[1])
 	case command == "audit":
 		audit(bootstrap, topic, must(strconv.Atoi(rest[0])))
 	case command == "transact" && len(rest) == 2:

@@ -25,6 +25,7 @@ public final class Workload {
         switch (args[0]) {
             case "write" -> write(settings, args[2], Integer.parseInt(args[3]), args[4], Integer.parseInt(args[5]), stop);
             case "commit" -> commit(settings, args[2], args[4], stop);
+            case "share" -> Sharer.run(settings, args[2], args[4], stop);
             case "transact" -> new Transactor(settings, args[2], Integer.parseInt(args[3]), args[4]).run(stop);
             default -> throw new IllegalArgumentException("unknown command " + args[0]);
         }
