@@ -55,16 +55,14 @@ impl Census {
             let record = record?;
             let key = record.key.unwrap_or_default();
             let unreadable = |why| anyhow!("the record at offset {}: {why}", record.offset);
-            match GroupRecord::decode(key, record.value).map_err(unreadable)? {
-                Some(GroupRecord::Offset { group, topic, partition, value }) => {
-                    let position = (group, topic, partition);
-                    match (value, producer.and_then(|it| self.open.get_mut(&it))) {
-                        (Some(it), Some(staged)) => staged.push((position, it.committed_at_ms)),
-                        (Some(it), None) => _ = self.commits.insert(position, it.committed_at_ms),
-                        (None, _) => _ = self.commits.remove(&position),
-                    }
+            let decoded = GroupRecord::decode(key, record.value).map_err(unreadable)?;
+            if let Some(GroupRecord::Offset { group, topic, partition, value }) = decoded {
+                let position = (group, topic, partition);
+                match (value, producer.and_then(|it| self.open.get_mut(&it))) {
+                    (Some(it), Some(staged)) => staged.push((position, it.committed_at_ms)),
+                    (Some(it), None) => _ = self.commits.insert(position, it.committed_at_ms),
+                    (None, _) => _ = self.commits.remove(&position),
                 }
-                Some(_) | None => {}
             }
         }
         Ok(())
