@@ -6,7 +6,8 @@ use tailrace_kit::batches::batch;
 use tailrace_kit::{Backend, Client, Topic, eventually, requests};
 
 use super::rig::*;
-use super::table::{Answer, commit, join, offsets, rows};
+use super::table::{Answer, commit, join, offsets, rows, share_group};
+use crate::share::calls::reset_request;
 use crate::transactions::calls::{Producer, Protocol, await_coordinator};
 
 fn make_group(root: &mut Client, group: &GroupId, topics: &[&Topic]) {
@@ -23,6 +24,8 @@ fn answers_are_the_same_whether_or_not_the_topic_exists() {
     let Rig { root, alice, .. } = &mut Rig::start(Backend::Epoll);
     let topic = root.create_topic(1, &[]);
     make_group(root, &GroupId(topic.name.0.clone()), &[&topic]);
+    let reset = reset_request(&share_group(&topic), &topic.name, &[(0, 0)]);
+    eventually("the share group starts", || root.call(&reset).codes().is_empty().then_some(()));
     let groups = [READ, DESCRIBE].map(|it| allow(it, GROUP, "*"));
     create(root, &[&groups[..], &[DESCRIBE, DESCRIBE_CONFIGS].map(on_cluster)].concat());
     create(root, &[allow(WRITE, TRANSACTIONAL_ID, "*")]);

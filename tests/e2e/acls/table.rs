@@ -251,9 +251,14 @@ fn of_groups(topic: &Topic) -> Vec<Row> {
     ]
 }
 
+/// The share group that the rows of `topic` name.
+pub fn share_group(topic: &Topic) -> GroupId {
+    GroupId(format!("{}-share", topic.name.as_str()).into())
+}
+
 /// The share coordinator must be ready.
 fn of_share_groups(topic: &Topic) -> Vec<Row> {
-    let (id, name) = (GroupId(format!("{}-share", topic.name.as_str()).into()), &topic.name);
+    let (id, name) = (share_group(topic), &topic.name);
     let [read, describe, delete] =
         [READ, DESCRIBE, DELETE].map(|it| (allow(it, GROUP, &id), GroupAuthorizationFailed));
     let [read_topic, describe_topic] = [READ, DESCRIBE].map(|it| on_topic(it, name));
