@@ -30,13 +30,13 @@ def wait(what: str, condition: Callable[[], bool]) -> None:
 
 
 def ask(broker: Broker, line: str, stdin: bytes = b"") -> Any:
-    command = [programs.tailrace(), *line.split(), "--json", "-b", broker.bootstrap]
-    return json.loads(run(command, stdin).stdout or "null")
+    arguments = [*line.split(), "--json", "-b", broker.bootstrap]
+    return json.loads(run([programs.tailrace(), *arguments], stdin).stdout or "null")
 
 
 def produce(broker: Broker, partition: int, count: int) -> None:
-    command = [programs.tailrace(), "produce", TOPIC, "-p", str(partition), "-b", broker.bootstrap]
-    run(command, b"job\n" * count)
+    arguments = ["produce", TOPIC, "-p", str(partition), "-b", broker.bootstrap]
+    run([programs.tailrace(), *arguments], b"job\n" * count)
 
 
 def is_done(broker: Broker) -> bool:
