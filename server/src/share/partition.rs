@@ -106,6 +106,9 @@ struct Inner {
     rules: DeliveryRules,
     /// Whether the window has changes that no write has taken.
     is_unstored: bool,
+    /// Whether the last write failed. No lock ends meanwhile: that would count a delivery of which
+    /// its holder has not been told.
+    is_failing: bool,
     /// Those who wait for the next write.
     waiting: Vec<Waiter>,
     /// The sessions that are to be woken if there is more to acquire. None is here twice.
@@ -157,6 +160,7 @@ impl SharePartition {
             phase: Phase::Loading,
             rules,
             is_unstored: false,
+            is_failing: false,
             waiting: Vec::new(),
             readers: Vec::new(),
             used_ms: 0,
@@ -315,7 +319,9 @@ impl SharePartition {
     /// It first ends the locks whose time is up.
     pub(super) fn next_task(&self) -> Task {
         let (inner, now_ms) = (&mut *lock(&self.inner), self.now_ms());
-        if self.change(inner, |window, rules| window.expire(rules, now_ms)) == Ok(true) {
+        if !inner.is_failing
+            && self.change(inner, |window, rules| window.expire(rules, now_ms)) == Ok(true)
+        {
             inner.is_unstored = true;
         }
         let Phase::Open { window, state_epoch } = &inner.phase else { return Task::Load };
@@ -338,6 +344,7 @@ impl SharePartition {
 
     /// After a write that has failed, those who waited for it wait for the next.
     pub(super) fn end_write(&self, waiting: Vec<Waiter>, is_stored: bool) {
+        lock(&self.inner).is_failing = !is_stored;
         if is_stored {
             return waiting.into_iter().for_each(|waiter| _ = waiter.send(Ok(())));
         }
