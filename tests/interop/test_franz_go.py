@@ -65,7 +65,9 @@ def test_franz_gos_integration_tests_pass(
         settings = {"KGO_SEEDS": broker.bootstrap, "KGO_TEST_RF": str(replicas)}
         settings["KGO_TEST_RECORDS"] = "50000"
         done = subprocess.run(command, env=settings, stdout=subprocess.PIPE, stderr=log, text=True)
-    assert done.returncode == 0, f"see {log.name}\n{done.stdout[-8000:]}"
+    (tmp_path / "kgo.out").write_text(done.stdout)
+    failed = re.findall(r"--- FAIL: (\S+)", done.stdout)
+    assert done.returncode == 0, f"{failed} failed: see {tmp_path}\n{done.stdout[-8000:]}"
 
     passed, skipped = (
         set(re.findall(rf"--- {verdict}: (\S+)", done.stdout)) for verdict in ("PASS", "SKIP")
