@@ -36,8 +36,12 @@ impl Replica {
 
     /// With an `epoch` it is part of a transaction.
     async fn put(&self, key: u8, epoch: Option<i16>) {
+        self.put_as(PRODUCER, key, epoch).await;
+    }
+
+    async fn put_as(&self, producer: i64, key: u8, epoch: Option<i16>) {
         let mut builder = match epoch {
-            Some(epoch) => BatchBuilder::new().producer(PRODUCER, epoch, 0).transactional(false),
+            Some(epoch) => BatchBuilder::new().producer(producer, epoch, 0).transactional(false),
             None => BatchBuilder::new(),
         };
         builder.push(1000, Some(&[key]), Some(b"value"));
@@ -45,7 +49,11 @@ impl Replica {
     }
 
     async fn end(&self, epoch: i16, is_commit: bool) {
-        self.log.append(marker(PRODUCER, epoch + 1, is_commit), LeaderEpoch(0)).await.unwrap();
+        self.end_as(PRODUCER, epoch, is_commit).await;
+    }
+
+    async fn end_as(&self, producer: i64, epoch: i16, is_commit: bool) {
+        self.log.append(marker(producer, epoch + 1, is_commit), LeaderEpoch(0)).await.unwrap();
     }
 
     async fn seal(&self) {
@@ -101,8 +109,9 @@ impl Replica {
                 ReadRequest { visibility: Visibility::LastStable, ..ReadRequest::new(next, 1) };
             let aborts = self.log.read_cold(request, IoOwner::EMBEDDER).await.unwrap().aborts;
             let header = *self.batch_at(next).await.header();
+            let mut own = aborts.iter().filter(|it| it.producer_id == header.producer_id());
             let is_aborted = header.is_transactional()
-                && aborts.iter().any(|it| (it.first..it.last).contains(&header.base_offset()));
+                && own.any(|it| (it.first..it.last).contains(&header.base_offset()));
             if header.record_count() > 0 && !header.is_control() && !is_aborted {
                 all.push(header.base_offset().0);
             }
@@ -249,4 +258,77 @@ fn repair_puts_back_an_abort_that_the_donor_has_lost() {
         assert!(log.repair(&donor).await);
         assert_eq!(log.committed().await, [1, 3]);
     });
+}
+
+#[test]
+fn commit_that_the_donor_lacks_goes_before_the_abort_of_the_next_transaction() {
+    rig::run(async {
+        let (log, donor, _) = replicas().await;
+        log.put(1, Some(0)).await;
+        log.end(0, true).await;
+        log.put(2, Some(1)).await;
+        donor.copy(&log, 3).await;
+        log.end(1, false).await;
+        log.seal().await;
+        log.put(3, Some(2)).await;
+        log.end(2, true).await;
+        log.spoil(&[1, 2, 3]).await;
+        assert_eq!(log.log.holes(), [Offset(1)..Offset(4)]);
+        let mut patch = log.log.patch(&log.log.holes()[0]).unwrap();
+        patch.add(&[donor.batch_at(Offset(2)).await, log.batch_at(Offset(4)).await]).await.unwrap();
+        assert!(patch.finish().await.unwrap());
+        assert_eq!(log.committed().await, [0, 4]);
+    });
+}
+
+#[test]
+fn commit_before_an_abort_is_given_a_place_in_a_crowded_hole() {
+    rig::run(async {
+        let log = Replica::new().await;
+        for producer in [1, 2, PRODUCER] {
+            log.put_as(producer, producer as u8, Some(0)).await;
+        }
+        log.end(0, true).await;
+        log.put(8, Some(1)).await;
+        log.end(1, false).await;
+        log.seal().await;
+        log.put(9, Some(2)).await;
+        for (producer, epoch) in [(1, 0), (2, 0), (PRODUCER, 2)] {
+            log.end_as(producer, epoch, true).await;
+        }
+        log.spoil(&[3, 4, 5]).await;
+        log.log.patch(&log.log.holes()[0]).unwrap().give_up().await.unwrap();
+        assert_eq!(log.committed().await, [0, 1, 2, 6]);
+    });
+}
+
+#[test]
+fn without_the_index_a_sure_abort_gets_the_only_place_and_a_doubt_is_refused() {
+    for writes_again in [false, true] {
+        rig::run(async {
+            let log = Replica::new().await;
+            log.put_as(1, 1, Some(0)).await;
+            log.put(2, Some(0)).await;
+            log.end(0, false).await;
+            log.end_as(1, 0, true).await;
+            if writes_again {
+                log.put(3, Some(1)).await;
+                log.end(1, true).await;
+            }
+            log.seal().await;
+            log.put(4, None).await;
+            log.rig
+                .disk
+                .remove_file(&Path::new(DIR).join("00000000000000000000.txnindex"))
+                .unwrap();
+            log.spoil(&[2]).await;
+            let hole = log.log.holes().into_iter().find(|it| it.contains(&Offset(2))).unwrap();
+            match log.log.patch(&hole).unwrap().give_up().await {
+                Ok(()) => assert!(!log.committed().await.contains(&1)),
+                Err(error) => {
+                    assert!(writes_again && error.to_string().contains("delete"), "{error}")
+                }
+            }
+        });
+    }
 }

@@ -137,9 +137,10 @@ impl Patch<'_> {
         let aborts = self.log.transactions.aborts_in(hole.clone());
         self.batches.extend(self.abort_stand_ins());
         let mut commits = self.committed();
+        let has_abort = |id| aborts.iter().any(|it| it.producer_id == id && it.last < hole.end);
         if self.batches.len() + commits.len() > offsets(hole.clone()).count() {
             // One whose next marker is a commit may not have ended here, and is committed either way.
-            commits.retain(|&(id, _)| self.ending(id, hole.end) != Ending::Commit);
+            commits.retain(|&(id, _)| self.ending(id, hole.end) != Ending::Commit || has_abort(id));
         }
         for (id, producer) in commits {
             let aborted = aborts.iter().filter(|it| it.producer_id == id).map(|it| it.first);

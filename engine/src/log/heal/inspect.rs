@@ -199,6 +199,11 @@ pub(super) fn is_as_written(disk: &Disk, path: &Path, (kind, count, sum): Stored
 }
 
 impl Error {
+    /// Whether the bytes that were read are wrong, or cannot be had.
+    pub(crate) fn is_damage(&self) -> bool {
+        matches!(self, Error::Corrupt { .. }) || self.is_media_error()
+    }
+
     /// Whether the device could not give the bytes, as for a bad sector.
     pub(super) fn is_media_error(&self) -> bool {
         let is_eio = |cause: &io::Error| cause.raw_os_error() == Some(5);

@@ -8,8 +8,8 @@ use std::rc::Rc;
 
 use tailrace_runtime::{BlockingPool, Disk, IoOwner};
 
-use crate::batch::Marker;
-use crate::error::{Error, Result};
+use crate::batch::{BatchError, Marker};
+use crate::error::Result;
 use crate::format::Abort;
 use crate::format::producers::{Producer, Producers};
 use crate::format::segment::Segment;
@@ -18,6 +18,9 @@ use crate::log::read::{Access, aborts_in};
 use crate::log::recover::{Endings, Replay};
 use crate::log::segments::Damaged;
 use crate::types::Offset;
+
+const TOO_MANY_ABORTS: &str = "the hole may have held the abort of any of several transactions, and \
+    their index is lost too; delete the partition's records up to the end of the hole";
 
 /// A hole in the segment at `base`.
 pub struct Around<'a> {
@@ -47,7 +50,7 @@ fn marker(producer_id: i64, producer: Option<&Producer>, is_commit: bool) -> Mar
 /// `None` if damage is in the way.
 fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
-        Err(Error::Corrupt { .. }) => Ok(None),
+        Err(error) if error.is_damage() => Ok(None),
         known => known.map(Some),
     }
 }
@@ -75,6 +78,15 @@ impl Around<'_> {
         let endings = state.segments().run(BlockingPool::Repair, scan).await?;
         endings.damage.iter().for_each(|it| self.parts.note_failure(it));
         Ok(endings)
+    }
+
+    /// Whether the segment's aborted transactions can be worked out from its batches. Damage in an
+    /// earlier segment may hide which were open at its start.
+    pub async fn can_replay(&self) -> Result<bool> {
+        let (state, base, now_ms) = (&self.parts.state, self.base, self.parts.state.now_ms());
+        let replay = move |disk: &Disk, dir: &Path| Replay { disk, dir, now_ms }.producers_at(base);
+        let producers = state.segments().run(BlockingPool::Recovery, replay).await;
+        Ok(unless_damaged(producers.inspect_err(|it| self.parts.note_failure(it)))?.is_some())
     }
 
     async fn producers_before(&self) -> Result<Producers> {
@@ -107,11 +119,23 @@ impl Around<'_> {
         markers
     }
 
-    /// One whose next marker is a commit may not have ended here, and is committed either way.
-    async fn drop_needless(&self, markers: &mut Vec<Marker>) -> Result<Endings> {
+    /// Takes out the markers that may not have been in the hole, and returns them with the endings: those
+    /// of producers whose next marker is a commit, or is hidden. One with an abort in the hole stays.
+    async fn take_unsure(
+        &self,
+        markers: &mut Vec<Marker>,
+        aborts: &[Abort],
+    ) -> Result<(Vec<Marker>, Endings)> {
         let endings = self.next_endings(markers.iter().map(|it| it.producer_id).collect()).await?;
-        markers.retain(|it| !it.is_commit || endings.is_commit.get(&it.producer_id) != Some(&true));
-        Ok(endings)
+        let is_unsure = |it: &mut Marker| {
+            let is_inside = |abort: &Abort| self.hole.offsets.contains(&abort.last);
+            let next = endings.is_commit.get(&it.producer_id).copied();
+            next.unwrap_or(endings.damage.is_some())
+                && !aborts
+                    .iter()
+                    .any(|abort| abort.producer_id == it.producer_id && is_inside(abort))
+        };
+        Ok((markers.extract_if(.., is_unsure).collect(), endings))
     }
 
     /// The commits that the hole must hold. Another replica may have compacted them away, with records
@@ -122,10 +146,9 @@ impl Around<'_> {
             return Ok(Commits::default());
         };
         let mut sure = self.ended(&before, &aborts, true);
-        let Endings { is_commit, damage } = self.drop_needless(&mut sure).await?;
-        let is_hidden =
-            |it: &mut Marker| damage.is_some() && !is_commit.contains_key(&it.producer_id);
-        let hidden = sure.extract_if(.., is_hidden).map(|it| it.producer_id).collect();
+        let (unsure, endings) = self.take_unsure(&mut sure, &aborts).await?;
+        let unsure = unsure.iter().map(|it| it.producer_id);
+        let hidden = unsure.filter(|it| !endings.is_commit.contains_key(it)).collect();
         Ok(Commits { sure, hidden })
     }
 
@@ -142,7 +165,8 @@ impl Around<'_> {
     /// The markers for `offsets`, the part of the hole that is given up.
     ///
     /// An abort is put where it was, so that replicas which have copied each other in part agree on it.
-    /// Any other goes as late as it can, for a follower that ends in the hole. If the aborts are lost, it is one.
+    /// Any other goes as late as it can, for a follower that ends in the hole. If the aborts are lost, it is one,
+    /// and this fails where the hole has no room for all that may have been.
     pub async fn stand_ins(&self, offsets: Range<Offset>) -> Result<BTreeMap<Offset, Marker>> {
         let (before, known) = (self.producers_before().await?, self.aborts().await?);
         let (is_commit, aborts) = (known.is_some(), known.unwrap_or_default());
@@ -158,10 +182,20 @@ impl Around<'_> {
             }
         }
         let mut others = self.ended(&before, &aborts, is_commit);
-        if (placed.len() + others.len()) as u64 > offsets.end.0.abs_diff(offsets.start.0) {
-            self.drop_needless(&mut others).await?;
+        let room = (offsets.end.0.abs_diff(offsets.start.0) as usize).saturating_sub(placed.len());
+        let mut unsure = Vec::new();
+        if others.len() > room {
+            let endings;
+            (unsure, endings) = self.take_unsure(&mut others, &aborts).await?;
+            // These end the same way without a marker here.
+            unsure.retain(|it| !is_commit || !endings.is_commit.contains_key(&it.producer_id));
+            others.retain(|it| is_commit || !endings.is_commit.contains_key(&it.producer_id));
+            if !is_commit && others.len() < room && others.len() + unsure.len() > room {
+                return Err(BatchError::Invalid(TOO_MANY_ABORTS).into());
+            }
         }
         let limit = |it: &Marker| limits.get(&it.producer_id).copied().unwrap_or(offsets.end);
+        others.append(&mut unsure);
         others.sort_by_key(limit);
         for marker in others {
             let mut earlier = (offsets.start.0..limit(&marker).0).rev().map(Offset);

@@ -1,6 +1,8 @@
 //! The markers that a repair puts back where the other copy lacks them, having compacted them away or
 //! given them up.
 
+use std::cmp::Reverse;
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
@@ -15,8 +17,8 @@ pub struct Owed {
     aborts: BTreeMap<Offset, Marker>,
     /// Each goes in the first gap. They are looked for once there is one.
     commits: Option<Commits>,
-    /// The producers for which the other copy has had a marker.
-    with_marker: BTreeSet<i64>,
+    /// Each producer's first marker in the hole so far, and whether it is a commit.
+    first_markers: BTreeMap<i64, (Offset, bool)>,
     /// Where commits were put, by producer, until its next marker.
     early: BTreeMap<i64, Offset>,
     /// Those of them that the real commit has followed. Compaction would keep them in its place.
@@ -25,15 +27,20 @@ pub struct Owed {
 
 impl Owed {
     pub async fn of(around: Around<'_>) -> Result<Owed> {
-        let (commits, with_marker, early, needless) = Default::default();
-        Ok(Owed { aborts: around.lost_aborts().await?, commits, with_marker, early, needless })
+        let (aborts, (commits, early, needless)) =
+            (around.lost_aborts().await?, Default::default());
+        let latest_first = aborts.iter().rev();
+        let first_markers = latest_first.map(|(&at, it)| (it.producer_id, (at, false))).collect();
+        Ok(Owed { aborts, commits, first_markers, early, needless })
     }
 
-    /// Notes a marker that is about to be taken, so that no gap before it is spent on its producer.
+    /// Notes a marker that is about to be taken. A commit saves its producer a gap.
     pub fn note_marker(&mut self, header: &BatchHeader, body: &[u8]) {
-        self.with_marker.insert(header.producer_id());
         let is_commit = Marker::of(header, body).is_some_and(|it| it.is_commit);
-        self.needless.extend(self.early.remove(&header.producer_id()).filter(|_| is_commit));
+        let this = (header.base_offset(), is_commit);
+        let first = self.first_markers.entry(header.producer_id()).or_insert(this);
+        *first = this.min(*first);
+        self.needless.extend(self.early.remove(&header.producer_id()).filter(|_| first.1));
     }
 
     /// What goes in a `gap` of the other copy.
@@ -51,13 +58,18 @@ impl Owed {
             Some(commits) => commits,
             unknown => unknown.insert(around.needed_commits().await?),
         };
-        commits.sure.retain(|it| !self.with_marker.contains(&it.producer_id));
-        let mut offsets = (gap.start.0..gap.end.0).map(Offset);
-        while let Some(offset) = offsets.find(|it| !placed.contains_key(it))
-            && let Some(marker) = commits.sure.pop()
-        {
-            self.early.insert(marker.producer_id, offset);
-            placed.insert(offset, marker);
+        // An abort ends a later transaction, so the commit must come before it.
+        let first = |it: &Marker| self.first_markers.get(&it.producer_id).copied();
+        commits.sure.sort_by_key(|it| Reverse(first(it).map_or(Offset(i64::MAX), |it| it.0)));
+        for offset in (gap.start.0..gap.end.0).map(Offset) {
+            commits
+                .sure
+                .retain(|it| first(it).is_none_or(|(at, is_commit)| !is_commit && offset < at));
+            if let Entry::Vacant(free) = placed.entry(offset) {
+                let Some(marker) = commits.sure.pop() else { break };
+                self.early.insert(marker.producer_id, offset);
+                free.insert(marker);
+            }
         }
         Ok(placed)
     }
@@ -72,6 +84,6 @@ impl Owed {
     /// Whether a gap may have held a commit, and other damage hides whether it did.
     pub fn is_in_doubt(&self) -> bool {
         let mut hidden = self.commits.iter().flat_map(|it| &it.hidden);
-        hidden.any(|it| !self.with_marker.contains(it))
+        hidden.any(|it| !self.first_markers.contains_key(it))
     }
 }

@@ -287,6 +287,7 @@ impl Patch {
         let rest = self.hole.positions.end..parts.state.list().get(base)?.size_bytes;
         let size_bytes = self.copy(rest, self.size_bytes).await?;
 
+        let can_replay = self.is_whole && self.around().can_replay().await?;
         let mut paused = parts.settle(base).await?;
         self.check_same()?;
         // The other copy may have records that this one had compacted away.
@@ -296,7 +297,7 @@ impl Patch {
         let mut manifest = paused.checkpoint.manifest(None);
         let at = manifest.segments.iter().position(|it| it.base == base);
         let at = at.expect("a sealed segment is listed once the log is checkpointed");
-        if self.is_whole && parts.state.list().holes_in(base).count() == 1 {
+        if can_replay && parts.state.list().holes_in(base).count() == 1 {
             // So that its aborted transactions are worked out from what it now holds.
             manifest.segments.remove(at);
         } else {

@@ -67,7 +67,7 @@ impl Replay<'_> {
         parts: &[(Offset, Range<u64>)],
     ) -> Result<Endings> {
         let mut endings = BTreeMap::new();
-        let mut scan = |(base, part): &(Offset, Range<u64>)| {
+        let mut scan = |(base, part): &(Offset, Range<u64>)| -> Result<()> {
             if endings.len() == producer_ids.len() {
                 return Ok(());
             }
@@ -87,7 +87,7 @@ impl Replay<'_> {
         };
         match parts.iter().try_for_each(&mut scan) {
             Ok(()) => Ok(Endings { is_commit: endings, damage: None }),
-            Err(it @ Error::Corrupt { .. }) => Ok(Endings { is_commit: endings, damage: Some(it) }),
+            Err(it) if it.is_damage() => Ok(Endings { is_commit: endings, damage: Some(it) }),
             Err(error) => Err(error),
         }
     }
