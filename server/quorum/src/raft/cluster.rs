@@ -76,6 +76,7 @@ impl Cluster {
     /// Forms the cluster or joins it, and returns once the image holds all that was committed.
     pub async fn join(&self) -> Result<(), ClusterError> {
         self.at_home(join(&self.host)).await?;
+        self.host.process.store.wait_for_room(true);
         self.joined.get_or_init(Instant::now);
         Ok(())
     }

@@ -186,6 +186,7 @@ impl Host {
         if let Some(Running { node, tasks, has_mingled, .. }) = &mut *lock(&self.running)
             && !std::mem::replace(has_mingled, true)
         {
+            self.process.store.wait_for_room(true);
             let may_campaign = node.peers().wants_to_vote() && !self.process.doubt.is_raised();
             node.raft.runtime_config().elect(may_campaign);
             node.raft.runtime_config().tick(true);
@@ -212,6 +213,7 @@ impl Host {
         if let Some(Running { node, mut tasks, .. }) = running {
             node.is_stopped.send_replace(true);
             self.process.store.disk.hold_writes_back(false);
+            self.process.store.wait_for_room(false);
             tasks.shutdown().await;
             self.process.leadership.send_replace(None);
             node.raft.shutdown().await.map_err(failed)?;

@@ -33,6 +33,7 @@ mod messages;
 mod network;
 mod node;
 mod observers;
+mod patient;
 mod peers;
 mod presence;
 mod records;

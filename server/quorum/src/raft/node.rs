@@ -201,7 +201,7 @@ impl Node {
         Ok(self.raft.install_full_snapshot(install.vote.0, snapshot).await.map_err(failed)?.vote)
     }
 
-    /// A write that met a full disk would stop Raft for good.
+    /// So that a caller hears of a full disk, and does not wait with the write.
     async fn check_room(&self) -> Result<(), ClusterError> {
         self.process.store.disk.has_room().await.then_some(()).ok_or(ClusterError::DiskFull)
     }

@@ -7,15 +7,18 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use std::time::UNIX_EPOCH;
 
 use openraft::EntryPayload;
+use redb::backends::FileBackend;
 use redb::{
     Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction,
 };
 
 use super::disk::{BeforeWrite, Disk};
+use super::patient::{Patience, Patient};
 use super::records::{Origin, Owner, Record};
 use super::types::{Entry, LogId, Membership, RaftId, Vote};
 use super::unsynced::{Batch, Unsynced};
@@ -53,6 +56,7 @@ pub struct Store {
     path: Arc<PathBuf>,
     /// Once it has data, so that peers are greeted while the disk hangs.
     cluster_id: Arc<OnceLock<String>>,
+    patience: Patience,
     pub disk: Arc<Disk>,
     pub unsynced: Arc<Unsynced>,
 }
@@ -68,15 +72,22 @@ impl Store {
     ) -> io::Result<Self> {
         let dir = std::path::absolute(dir)?;
         let path = Arc::new(dir.join(FILE_NAME));
-        let make_room = before_write.clone();
+        let (make_room, patience) = (before_write.clone(), Patience::default());
+        let for_file = patience.clone();
         let database = blocking(move || {
             make_room();
-            open_database(&dir, &owner, is_final).map_err(to_io)
+            open_database(&dir, &owner, is_final, for_file).map_err(to_io)
         })
         .await?;
         let database = Arc::new(RwLock::new(Some(database)));
         let disk = Arc::new(Disk::new(before_write));
-        Ok(Self { database, path, cluster_id: Arc::default(), disk, unsynced: Arc::default() })
+        let (cluster_id, unsynced) = Default::default();
+        Ok(Self { database, path, cluster_id, patience, disk, unsynced })
+    }
+
+    /// Whether a write that finds the disk full waits for room, or fails.
+    pub fn wait_for_room(&self, waits: bool) {
+        self.patience.store(waits, Relaxed);
     }
 
     pub fn dir(&self) -> &Path {
@@ -275,14 +286,25 @@ pub async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(work).await?
 }
 
-fn open_database(dir: &Path, owner: &Owner, is_final: bool) -> Result<Database, redb::Error> {
+fn open_database(
+    dir: &Path,
+    owner: &Owner,
+    is_final: bool,
+    patience: Patience,
+) -> Result<Database, redb::Error> {
     let mut builder = Database::builder();
     // Without the check redb trusts a cleanly closed file, and may panic on a damaged page.
     builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
+    let open =
+        |file| Ok(builder.create_with_backend(Patient { file: FileBackend::new(file), patience })?);
     let database = if store_exists(dir)? {
-        builder.open(dir.join(FILE_NAME))?
+        let file = File::options().read(true).write(true).open(dir.join(FILE_NAME))?;
+        if file.metadata()?.len() == 0 {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "it is empty").into());
+        }
+        open(file)?
     } else {
-        create(&builder, dir, owner)?
+        create(open, dir, owner)?
     };
     // On every start, because the process that created the store may have died before this line.
     for dir in dir.ancestors().take(2) {
@@ -303,12 +325,17 @@ fn open_database(dir: &Path, owner: &Owner, is_final: bool) -> Result<Database, 
     Err(io::Error::new(io::ErrorKind::InvalidData, problem).into())
 }
 
-fn create(builder: &redb::Builder, dir: &Path, owner: &Owner) -> Result<Database, redb::Error> {
+fn create(
+    open: impl FnOnce(File) -> Result<Database, redb::Error>,
+    dir: &Path,
+    owner: &Owner,
+) -> Result<Database, redb::Error> {
     fs::create_dir_all(dir)?;
     let unfinished = dir.join(UNFINISHED_NAME);
     // Empties whatever an interrupted first start left.
-    File::options().write(true).create(true).truncate(true).mode(PRIVATE).open(&unfinished)?;
-    let database = builder.create(&unfinished)?;
+    let mut options = File::options();
+    options.read(true).write(true).create(true).truncate(true).mode(PRIVATE);
+    let database = open(options.open(&unfinished)?)?;
     let transaction = database.begin_write()?;
     transaction.open_table(LOG)?;
     put(&transaction, OWNER, owner)?;
