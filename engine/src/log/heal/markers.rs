@@ -128,12 +128,9 @@ impl Around<'_> {
     ) -> Result<(Vec<Marker>, Endings)> {
         let endings = self.next_endings(markers.iter().map(|it| it.producer_id).collect()).await?;
         let is_unsure = |it: &mut Marker| {
-            let is_inside = |abort: &Abort| self.hole.offsets.contains(&abort.last);
             let next = endings.is_commit.get(&it.producer_id).copied();
             next.unwrap_or(endings.damage.is_some())
-                && !aborts
-                    .iter()
-                    .any(|abort| abort.producer_id == it.producer_id && is_inside(abort))
+                && !aborts.iter().any(|abort| abort.producer_id == it.producer_id)
         };
         Ok((markers.extract_if(.., is_unsure).collect(), endings))
     }

@@ -17,7 +17,8 @@ pub struct Owed {
     aborts: BTreeMap<Offset, Marker>,
     /// Each goes in the first gap. They are looked for once there is one.
     commits: Option<Commits>,
-    /// Each producer's first marker in the hole so far, and whether it is a commit.
+    /// For each producer, its first marker in the hole so far and whether that is a commit. For an abort
+    /// that this log knows of, the offset is where the transaction began.
     first_markers: BTreeMap<i64, (Offset, bool)>,
     /// Where commits were put, by producer, until its next marker.
     early: BTreeMap<i64, Offset>,
@@ -29,8 +30,9 @@ impl Owed {
     pub async fn of(around: Around<'_>) -> Result<Owed> {
         let (aborts, (commits, early, needless)) =
             (around.lost_aborts().await?, Default::default());
-        let latest_first = aborts.iter().rev();
-        let first_markers = latest_first.map(|(&at, it)| (it.producer_id, (at, false))).collect();
+        let known = around.aborts().await?.unwrap_or_default();
+        let first_markers =
+            known.iter().rev().map(|it| (it.producer_id, (it.first, false))).collect();
         Ok(Owed { aborts, commits, first_markers, early, needless })
     }
 
