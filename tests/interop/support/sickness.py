@@ -71,10 +71,11 @@ class SickNemesis(Nemesis):
 
     def cut_a_file_short(self) -> None:
         def cut(path: Path) -> Callable[[], bool]:
-            size_bytes = self._rng.randrange(path.stat().st_size)
+            size_bytes, inode = self._rng.randrange(path.stat().st_size), path.stat().st_ino
             os.truncate(path, size_bytes)
             self._note(f"{path} is cut to {size_bytes} bytes")
-            return lambda: path.stat().st_size > size_bytes
+            # An index that is built again lacks the entries that earlier stops had added.
+            return lambda: path.stat().st_size > size_bytes or path.stat().st_ino != inode
 
         self._damage(cut)
 
