@@ -47,9 +47,9 @@ pub fn start(
     let share_states =
         Arc::new(StateClient::new(shares, host.catalogs.clone(), replication.clone()));
     let for_groups = share_states.clone();
-    let state_worker: StateWorker = Arc::new(move |group, work| {
+    let state_worker: StateWorker = Arc::new(move |group, work, epoch| {
         let states = for_groups.clone();
-        Box::pin(async move { states.carry_out(&group, work).await })
+        Box::pin(async move { states.carry_out(&group, work, epoch).await })
     });
     let groups = group::Coordinator::start(settings, host.clone(), state_worker);
     let for_transactions = Arc::new(BrokerTxnHost {

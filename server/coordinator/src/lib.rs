@@ -24,4 +24,4 @@ pub mod txn;
 pub use codec::Text;
 pub use host::{Host, LedPartition, StateLog};
 pub use job::Outcomes;
-pub use runtime::locate;
+pub use runtime::{locate, partition_for};

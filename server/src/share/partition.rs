@@ -373,3 +373,43 @@ impl SharePartition {
         inner.wake_readers();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tailrace_config::OffsetReset;
+    use tailrace_engine::LeaderEpoch;
+    use tailrace_metadata::{PartitionKey, TopicId};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn no_lock_ends_while_writes_fail() {
+        let rules = DeliveryRules {
+            lock_duration_ms: 1000,
+            delivery_limit: 1,
+            max_locks: 100,
+            allows_renewal: true,
+            reads_committed: false,
+            offset_reset: OffsetReset::Earliest,
+        };
+        let key = PartitionKey { topic: TopicId(uuid::Uuid::from_u128(1)), index: 0 };
+        let place = Place { key, shard: 0, epoch: LeaderEpoch(0) };
+        let key = ShareKey { group: "group".into(), partition: key };
+        let partition = SharePartition::new(key, place, rules, Arc::default());
+        let state = State { state_epoch: 1, leader_epoch: 0, start_offset: 0, batches: Vec::new() };
+        partition.open(&state, true);
+        let write = |is_stored| {
+            let Task::Write(state, waiting) = partition.next_task() else { panic!("none is due") };
+            partition.end_write(waiting, is_stored);
+            state.start_offset
+        };
+        let batches = [LogBatch { offsets: 0..1, has_records: true }];
+        let acquired = partition.acquire(&"member".into(), (Offset(0), &batches[..]), 1, true);
+        assert_eq!(write(false), 0);
+
+        tokio::time::advance(Duration::from_secs(2)).await;
+        assert_eq!([write(false), write(true)], [0, 0], "it was archived before anybody had it");
+        assert_eq!(acquired.unwrap().1.stored().await, Ok(()));
+        assert_eq!(write(true), 1, "its lock never ends");
+    }
+}

@@ -107,7 +107,7 @@ impl StateClient {
     }
 
     /// True if all of it is done.
-    pub async fn carry_out(&self, group: &Text, work: StateWork) -> bool {
+    pub async fn carry_out(&self, group: &Text, work: StateWork, coordinator_epoch: i32) -> bool {
         let answers = match work {
             StateWork::Create(partitions) => {
                 let asked = partitions.into_iter().map(|key| (key, Initialization::IF_MISSING));
@@ -115,7 +115,7 @@ impl StateClient {
             }
             StateWork::Delete(partitions) => {
                 let _ = self.coordinator.ensure_topic().await;
-                let asked = partitions.into_iter().map(|key| (key, ()));
+                let asked = partitions.into_iter().map(|key| (key, Some(coordinator_epoch)));
                 self.call::<DeleteShareGroupStateRequest>(group, asked.collect()).await
             }
         };

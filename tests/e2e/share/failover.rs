@@ -81,3 +81,44 @@ fn nothing_is_delivered_or_confirmed_while_it_cannot_be_stored() {
     cluster.start_nodes(&[2]);
     assert_eq!(member.take(&mut client), [(1, 1, 1)]);
 }
+
+#[test]
+fn deposed_group_coordinator_deletes_no_state() {
+    let broker = broker(Backend::Epoll, &[]);
+    let mut client = broker.client();
+    let (topic, group) = (client.create_topic(1, &[]), group(&mut client, &[]));
+    let (_member, mut client) = Member::join(&broker, &group, "member", &topic);
+    let state = StateOf::new(&group, &topic);
+    let mut late = state.delete();
+    late.topics[0].partitions[0].unknown_tagged_fields.insert(10_000, vec![0xff; 4].into());
+    let code = client.call(&late).results[0].partitions[0].error_code;
+    assert_eq!(code, kafka_protocol::ResponseError::FencedLeaderEpoch.code());
+    assert_ne!(client.call(&state.summary()).results[0].partitions[0].state_epoch, 0);
+}
+
+#[test]
+fn giving_up_moves_a_group_that_has_only_accepted_records_past_the_cut() {
+    let mut cluster = TestCluster::start(Backend::Epoll, 1, 3, &SETTINGS);
+    let (topic, group) = (cluster.create_topic(&[3], &[]), group(&mut cluster.client(1), &[]));
+    let find = FindCoordinatorRequest::default().with_coordinator_keys(vec![group.0.clone()]);
+    let coordinator = |it: &TestCluster| it.client(locate(&mut it.client(1), &find, 0));
+    let (mut member, mut client) = (join(&cluster, 1, &group, &topic), cluster.client(3));
+    client.produce(&topic, 0, batch(&["old"; 4])).unwrap();
+    assert_eq!(member.take(&mut client), [(0, 3, 1)]);
+    member.ack(&mut client, &[(1, 3, &[ACCEPT])]).unwrap();
+    assert_eq!(coordinator(&cluster).call(&member.leave_request()).error_code, 0);
+    drop(client);
+    cluster.stop(3);
+    std::fs::remove_dir_all(cluster.data_dir(3)).unwrap();
+    cluster.start_nodes(&[3]);
+    cluster.await_partition(&topic, "it has no leader", |it| it.leader_id.0 == -1);
+
+    let servers = cluster.broker(1).bootstrap_servers();
+    let give_up = ["cluster", "give-up", topic.name.as_str(), "0", "--yes", "-b", &servers];
+    let said = tailrace_kit::tailrace().args(give_up).output().unwrap();
+    assert!(said.status.success(), "{said:?}");
+    cluster.client(3).produce(&topic, 0, batch(&["new"; 4])).unwrap();
+    eventually("all are left", || {
+        (offsets(&mut coordinator(&cluster), &group) == Ok(vec![(0, 4)])).then_some(())
+    });
+}

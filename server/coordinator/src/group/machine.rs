@@ -29,7 +29,8 @@ pub const TOPIC: &str = "__consumer_offsets";
 pub type Newest<T> = Arc<dyn Fn() -> T + Send + Sync>;
 
 /// Makes one attempt, of bounded length, at what a group needs. True if all of it is done.
-pub type StateWorker = Arc<dyn Fn(Text, StateWork) -> BoxFuture<'static, bool> + Send + Sync>;
+/// The number is the leader epoch of the group's coordinator.
+pub type StateWorker = Arc<dyn Fn(Text, StateWork, i32) -> BoxFuture<'static, bool> + Send + Sync>;
 
 #[derive(Clone)]
 pub struct Setup {
@@ -48,6 +49,7 @@ pub struct GroupMachine {
     config: Newest<GroupConfig>,
     state_worker: StateWorker,
     seen_version: Option<u64>,
+    leader_epoch: i32,
     joining: Waiting<JoinResult>,
     syncing: Waiting<SyncResult>,
 }
@@ -125,6 +127,7 @@ impl StateMachine for GroupMachine {
             config: setup.config.clone(),
             state_worker: setup.state_worker.clone(),
             seen_version: None,
+            leader_epoch: led.epoch.0,
             joining: Waiting::new(),
             syncing: Waiting::new(),
         }
@@ -169,7 +172,7 @@ impl StateMachine for GroupMachine {
 
     fn follow_up(&mut self, tasks: &mut FollowUps<Self>) {
         for (id, work) in self.step.state_work.drain(..) {
-            let attempt = (self.state_worker)(id.clone(), work.clone());
+            let attempt = (self.state_worker)(id.clone(), work.clone(), self.leader_epoch);
             tasks.spawn(async move {
                 let has_succeeded = attempt.await;
                 Box::new(move |machine: &mut GroupMachine| {

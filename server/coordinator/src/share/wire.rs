@@ -1,7 +1,7 @@
 //! The five requests that brokers send a share coordinator. Each names a group and some partitions, so
 //! one trait takes them all between the wire and a table.
 
-use kafka_protocol::ResponseError::{self, InvalidRequest};
+use kafka_protocol::ResponseError::{self, FencedLeaderEpoch, InvalidRequest};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
 use tailrace_metadata::{PartitionKey, TopicId};
@@ -11,6 +11,11 @@ use super::model::{
     Initialization, Keyed, NO_EPOCH, Outcome, ShareKey, State, StateBatch, Summary,
 };
 use crate::codec::Text;
+use crate::group::OFFSETS_TOPIC;
+use crate::runtime::partition_for;
+
+/// A tagged field of ours: the leader epoch of the group coordinator that asks for a deletion.
+const COORDINATOR_EPOCH_TAG: i32 = 10_000;
 
 pub trait StateRequest: Request<Response: Send> + Send + Sync + 'static {
     /// What it asks, and is answered, for one partition.
@@ -231,14 +236,27 @@ state_request! {
 }
 
 state_request! {
-    DeleteShareGroupStateRequest v 0: () => ();
+    DeleteShareGroupStateRequest v 0: Option<i32> => ();
     delete_share_group_state_request::DeleteStateData,
     delete_share_group_state_response::DeleteStateResult;
-    ask: |data, ()| data,
-    asked: |_| Some(()),
+    ask: |data, epoch| {
+        let tag = epoch.map(|it| (COORDINATOR_EPOCH_TAG, it.to_be_bytes().to_vec().into()));
+        data.with_unknown_tagged_fields(tag.into_iter().collect())
+    },
+    asked: |data| match data.unknown_tagged_fields.get(&COORDINATOR_EPOCH_TAG) {
+        Some(tag) => Some(Some(i32::from_be_bytes(tag[..].try_into().ok()?))),
+        None => Some(None),
+    },
     answer: |result, ()| result,
     answered: |_| Some(()),
-    apply: |machine, key, ()| {
+    apply: |machine, key, epoch| {
+        // A later epoch must wait too, so that none before it is served once it has been.
+        let home = machine.image.topic(OFFSETS_TOPIC).and_then(|offsets| {
+            offsets.partition(partition_for(&key.group, offsets.partitions.len())?)
+        });
+        if epoch.is_some() && epoch != home.map(|it| it.leader_epoch.0) {
+            return Err(FencedLeaderEpoch);
+        }
         machine.table.delete(key);
         Ok(())
     },

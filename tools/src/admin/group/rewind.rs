@@ -1,20 +1,23 @@
 //! Brings back the groups that had read records which have been given up. New records take those
 //! offsets, and a group that stayed where it was would skip them.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use anyhow::{Context, Result, ensure};
 use kafka_protocol::messages::offset_for_leader_epoch_request::{
     OffsetForLeaderPartition, OffsetForLeaderTopic,
 };
 use kafka_protocol::messages::{BrokerId, OffsetForLeaderEpochRequest};
 
-use super::{commits, description, view};
+use super::{commits, description, share, view};
 use crate::admin::layout::{Layout, Partition};
 use crate::admin::offsets::Offsets;
 use crate::admin::refusal::check;
 use crate::admin::session::{Session, To, topic_name};
 
-/// Each group's offsets in some partitions.
-pub struct Readers(Vec<(String, Offsets)>);
+/// For each group in some partitions: from where it is to go on, to the end of what it is done with.
+pub struct Readers(Vec<(String, BTreeMap<Partition, Range<i64>>)>);
 
 impl Readers {
     /// Call it while the partitions have no leader, so that no offset is one of a new record.
@@ -24,7 +27,16 @@ impl Readers {
             let fetched = commits::positions(session, &group, &listed.group_type);
             let mut offsets = session.tolerate(fetched).unwrap_or_default();
             offsets.retain(|partition, _| is_wanted(partition));
-            readers.extend((!offsets.is_empty()).then_some((group, offsets)));
+            let mut spans = BTreeMap::new();
+            for (partition, start) in offsets {
+                let done_to = match listed.group_type.as_str() {
+                    description::SHARE => share::done_to(session, &group, &partition),
+                    _ => Ok(None),
+                };
+                spans
+                    .insert(partition, start..session.tolerate(done_to).flatten().unwrap_or(start));
+            }
+            readers.extend((!spans.is_empty()).then_some((group, spans)));
         }
         Readers(readers)
     }
@@ -44,7 +56,9 @@ impl Readers {
         let end = end.with_context(|| format!("groups may be past the end of {partition}"));
         let Some(end) = session.tolerate(end) else { return Vec::new() };
         let mut moved = Vec::new();
-        for (group, _) in self.0.iter().filter(|(_, offsets)| offsets.get(partition) > Some(&end)) {
+        for (group, spans) in &self.0 {
+            let Some(span) = spans.get(partition).filter(|it| it.end > end) else { continue };
+            let end = span.start.min(end);
             let Partition { topic, index } = partition;
             let stored = store(session, group, (partition, end)).with_context(|| {
                 format!(

@@ -10,10 +10,13 @@ use kafka_protocol::messages::delete_share_group_offsets_request::DeleteShareGro
 use kafka_protocol::messages::describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup;
 use kafka_protocol::messages::{
     AlterShareGroupOffsetsRequest, DeleteShareGroupOffsetsRequest,
-    DescribeShareGroupOffsetsRequest, GroupId,
+    DescribeShareGroupOffsetsRequest, GroupId, ReadShareGroupStateRequest,
 };
+use tailrace_coordinator::partition_for;
+use tailrace_coordinator::share::{NO_EPOCH, STATE_TOPIC, ShareKey, StateRequest};
+use tailrace_metadata::{PartitionKey, TopicId};
 
-use crate::admin::layout::{Partition, known, nest};
+use crate::admin::layout::{Layout, Partition, known, nest};
 use crate::admin::offsets::Offsets;
 use crate::admin::refusal::check;
 use crate::admin::session::{Session, To, text, topic_name};
@@ -74,4 +77,24 @@ pub fn delete(session: &mut Session, group: &str, topic: &str) -> Result<()> {
         check(response.error_code)?;
         response.responses.iter().try_for_each(|it| check(it.error_code))
     })
+}
+
+/// The offset after the last record past its start that the group is done with, if there is one.
+pub fn done_to(session: &mut Session, group: &str, partition: &Partition) -> Result<Option<i64>> {
+    let found = session.retry(|session| {
+        let layout = Layout::of(session, &[partition.topic.clone(), STATE_TOPIC.to_owned()])?;
+        let topic = TopicId(layout.0[&partition.topic].topic_id);
+        let place = PartitionKey { topic, index: partition.index };
+        let key = ShareKey { group: group.into(), partition: place }.to_string();
+        let index = partition_for(&key, layout.0[STATE_TOPIC].partitions.len());
+        let home = Partition::new(STATE_TOPIC, index.context("it has no coordinator")?);
+        let request = ReadShareGroupStateRequest::new(group, vec![(place, NO_EPOCH)]);
+        let response = session.call(To::Broker(layout.leader(&home)?), &request)?;
+        let mut answers = ReadShareGroupStateRequest::answers(response);
+        let (_, state) = answers.pop().context("the answer is empty")?;
+        check(state.as_ref().err().map_or(0, |code| code.code()))?;
+        let batches = state.into_iter().flat_map(|it| it.batches);
+        Ok(batches.filter(|it| it.progress.is_done()).map(|it| it.last + 1).max())
+    });
+    found.with_context(|| format!("group {group} may skip new records of {partition}"))
 }

@@ -29,7 +29,7 @@ impl Bench<GroupMachine> {
                 ..CONFIG
             }),
             image: Arc::new(move || topics_at(version.load(Relaxed))),
-            state_worker: Arc::new(|_, work| unreachable!("no share group asks for {work:?}")),
+            state_worker: Arc::new(|_, work, _| unreachable!("no share group asks for {work:?}")),
             bindings: Default::default(),
         };
         Bench::new(setup, commit_timeout)
