@@ -49,12 +49,18 @@ pub(super) fn check_jaas_file(listeners: &[Listener], layers: &Layers, report: &
     }
 }
 
-/// A value with a placeholder is taken to keep its secret elsewhere.
+/// A placeholder keeps one secret elsewhere, but a login module or a list of users may have more.
+fn is_kept_elsewhere(value: &str) -> bool {
+    let has = |pattern| regex_lite::Regex::new(pattern).expect("it is a constant").is_match(value);
+    has(r"\$\{[^}:]+:[^}]*\}")
+        && !has(r#"\b(password|clientSecret|user_[^\s=]*)\s*=\s*["']?([^$"'\s]|\$[^{])"#)
+}
+
 fn is_secret(Entry { key, value, .. }: &Entry) -> bool {
     let setting = registry::any_broker_key(key);
     !value.is_empty()
-        && !value.contains("${")
         && setting.is_some_and(|it| it.is_sensitive() && !CERTIFICATES.contains(&it.name))
+        && !is_kept_elsewhere(value)
 }
 
 fn is_exposed(path: &Path) -> bool {

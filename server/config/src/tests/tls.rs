@@ -76,4 +76,13 @@ fn file_with_a_secret_is_warned_of_if_its_group_or_others_may_read_it() {
         assert_has(&warned(secret, mode, 0o600), &format!("chmod go-r {}\n", file.display()));
         assert_has(&warned(secret, 0o600, mode), &format!("chmod go-r {}\n", key.display()));
     }
+
+    let users = "config.providers=env
+config.providers.env.class=org.apache.kafka.common.config.provider.EnvVarConfigProvider
+tailrace.scram.bootstrap.users=SCRAM-SHA-512=[name=ann,password=\"${env:PATH}\"]";
+    assert!(!warned(users, 0o644, 0o600).contains("holds a secret"));
+    let mixed = format!("{users},SCRAM-SHA-512=[name=bob,password=hunter2]");
+    for more in [&*mixed, "ssl.key.password=hun${ter2"] {
+        assert_has(&warned(more, 0o644, 0o600), "holds a secret");
+    }
 }
