@@ -17,6 +17,8 @@ from support.process import Argument, run
 LEFT_OUT = {"TestOAuthAuth"}
 # They have brokers of their own.
 SCRAM = {"TestSCRAMAuth", "TestSCRAMAuthBadCredentials"}
+# It stops reading once any two topics have given records, and one can be `__consumer_offsets`.
+RACY, RACY_TRIES = "Test848RegexBrokerResolves", 12
 # By a part of the reason that each gives.
 SKIP_THEMSELVES = {
     "still takes produce v2": {"TestIssueProduceBrokerTooOldFailsRecords"},
@@ -50,13 +52,22 @@ def messages(output: str) -> dict[str, str]:
     return said
 
 
+def wins_its_race(settings: dict[str, str]) -> bool:
+    """A run that waits for a topic in vain, or fails in any other way, is a failure."""
+    command: list[Argument] = [programs.franz_go_tests(), "-test.v", f"-test.run=^{RACY}$"]
+    output = subprocess.run(command, env=settings, capture_output=True, text=True).stdout
+    lost = re.search(r"did not consume from.*--- FAIL: \w+ \(1?\d\.", output, re.S)
+    assert lost or f"--- PASS: {RACY}" in output, output
+    return not lost
+
+
 def test_franz_gos_integration_tests_pass(
     start_broker: StartBroker,
     replicas: int,
     tmp_path: Path,
     show: Callable[[str], None],
 ) -> None:
-    tests = integration_tests() - LEFT_OUT - SCRAM
+    tests = integration_tests() - LEFT_OUT - SCRAM - ({RACY} if replicas > 1 else set())
     assert {"TestGroupETL", "TestTxnEtl", "TestShareGroupETL", "TestClient_Produce"} <= tests
     command: list[Argument] = [programs.franz_go_tests(), "-test.v", "-test.timeout=600s"]
     command += ["-test.parallel=8", f"-test.run=^({'|'.join(sorted(tests))})$"]
@@ -65,6 +76,8 @@ def test_franz_gos_integration_tests_pass(
         settings = {"KGO_SEEDS": broker.bootstrap, "KGO_TEST_RF": str(replicas)}
         settings["KGO_TEST_RECORDS"] = "50000"
         done = subprocess.run(command, env=settings, stdout=subprocess.PIPE, stderr=log, text=True)
+        if replicas > 1:
+            assert any(wins_its_race(settings) for _ in range(RACY_TRIES))
     (tmp_path / "kgo.out").write_text(done.stdout)
     failed = re.findall(r"--- FAIL: (\S+)", done.stdout)
     assert done.returncode == 0, f"{failed} failed: see {tmp_path}\n{done.stdout[-8000:]}"
