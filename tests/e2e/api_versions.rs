@@ -1,6 +1,6 @@
 //! ApiVersions, and what happens to versions that it does not list.
 
-use kafka_protocol::ResponseError::{InvalidRequest, UnsupportedVersion};
+use kafka_protocol::ResponseError::{InvalidRequest, RebootstrapRequired, UnsupportedVersion};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Request, StrBytes};
 use tailrace_kit::batches::batch;
@@ -14,6 +14,7 @@ on_both_backends!(
     produce_is_advertised_from_v0_and_served_from_v3,
     too_new_a_version_gets_a_v0_error_and_keeps_the_connection,
     malformed_software_name_is_refused,
+    client_that_meant_another_node_is_sent_back_to_its_bootstrap_servers,
 );
 
 fn request(software: &'static str) -> ApiVersionsRequest {
@@ -124,6 +125,9 @@ fn nothing_else_is_advertised(backend: Backend) {
     let mut advertised: Vec<_> = advertised.iter().map(|a| (a.api_key, a.max_version)).collect();
     advertised.sort_unstable();
     let mut tested: Vec<_> = served(&client).iter().map(|&(key, _, [_, max])| (key, max)).collect();
+    // The client stops before the version of each that names topics by id.
+    let by_id = [OffsetCommitRequest::KEY, OffsetFetchRequest::KEY, TxnOffsetCommitRequest::KEY];
+    tested.iter_mut().filter(|it| by_id.contains(&it.0)).for_each(|it| it.1 += 1);
     tested.sort_unstable();
     assert_eq!(advertised, tested);
 }
@@ -166,4 +170,15 @@ fn malformed_software_name_is_refused(backend: Backend) {
         let response = broker.client().call(&request(software));
         assert_eq!(outcome(response.error_code, ()), Err(InvalidRequest), "{software:?}");
     }
+}
+
+fn client_that_meant_another_node_is_sent_back_to_its_bootstrap_servers(backend: Backend) {
+    let broker = TestBroker::any(backend);
+    let own = broker.client().call(&DescribeClusterRequest::default()).cluster_id;
+    let ask = |cluster: &StrBytes, node| {
+        let request = request("tests").with_cluster_id(Some(cluster.clone())).with_node_id(node);
+        outcome(broker.client().call(&request).error_code, ())
+    };
+    assert_eq!(ask(&own, 1), Ok(()));
+    assert_eq!([ask(&own, 2), ask(&"other".into(), 1)], [Err(RebootstrapRequired); 2]);
 }

@@ -240,7 +240,8 @@ fn broker_key_that_cannot_take_effect_is_refused(backend: Backend) {
     for (key, code, why) in [
         ("log.segment.ms", InvalidConfig, "log.roll.ms"),
         ("log.retention.hours", InvalidRequest, "log.retention.ms"),
-        ("max.connections", InvalidRequest, "start-up"),
+        ("max.connections", InvalidRequest, "shut out"),
+        ("producer.id.expiration.ms", InvalidRequest, "start-up"),
         ("ssl.key.password", InvalidRequest, "start-up"),
     ] {
         let (outcome, message) = edit(&mut client, BROKER, (SET, key, "5"));

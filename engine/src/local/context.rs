@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tailrace_runtime::{Counters, Disk, Io};
+use tokio::sync::watch;
 use tokio::task::spawn_local;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::error::{Result, report};
 use crate::journal::{Journal, JournalConfig, JournalDir, JournalStats};
@@ -35,14 +36,15 @@ pub struct LogContext {
     logs: RefCell<Vec<Weak<Parts>>>,
     journals: RefCell<Vec<Rc<Journal>>>,
     next_check_ms: Cell<i64>,
+    upkeep: watch::Sender<Option<Upkeep>>,
 }
 
 impl LogContext {
     /// The context for one shard. An [`Engine`](crate::Engine) makes its own.
     pub fn new(io: Io, budget: &Budget, max_open_files: usize) -> Rc<LogContext> {
         let resources = Rc::new(Resources::new(io, budget, max_open_files));
-        let (logs, journals, next_check_ms) = Default::default();
-        Rc::new(LogContext { resources, logs, journals, next_check_ms })
+        let (logs, journals, next_check_ms, upkeep) = Default::default();
+        Rc::new(LogContext { resources, logs, journals, next_check_ms, upkeep })
     }
 
     pub(super) fn resources(&self) -> &Rc<Resources> {
@@ -75,10 +77,12 @@ impl LogContext {
     }
 
     /// Starts the tasks for retention and compaction, which an [`Engine`](crate::Engine) does by
-    /// itself. They end once the context and its logs are gone.
+    /// itself. They end once the context and its logs are gone. A later call changes the cleaner's values.
     pub fn start_upkeep(self: &Rc<Self>, upkeep: Upkeep) {
-        spawn_local(retain(Rc::downgrade(self), upkeep));
-        spawn_local(clean(Rc::downgrade(self), upkeep));
+        if self.upkeep.send_replace(Some(upkeep)).is_none() {
+            spawn_local(retain(Rc::downgrade(self), upkeep));
+            spawn_local(clean(Rc::downgrade(self), self.upkeep.subscribe()));
+        }
     }
 
     /// Starts a task that checks every log once in each `interval`, at no more than `bytes_per_second`.
@@ -168,8 +172,9 @@ async fn retain(context: Weak<LogContext>, upkeep: Upkeep) {
     }
 }
 
-async fn clean(context: Weak<LogContext>, upkeep: Upkeep) {
+async fn clean(context: Weak<LogContext>, mut values: watch::Receiver<Option<Upkeep>>) {
     while let Some(logs) = open_logs(&context) {
+        let upkeep = values.borrow_and_update().expect("it is set before the cleaner starts");
         let mut due = Vec::new();
         for log in logs.into_iter().filter(|log| !log.compactor.is_resting()) {
             due.extend(log.compactor.need().map(|need| (need, log)));
@@ -183,7 +188,7 @@ async fn clean(context: Weak<LogContext>, upkeep: Upkeep) {
             report(result.inspect_err(|error| log.note_failure(error)));
         }
         let rest = if has_progressed { Duration::ZERO } else { upkeep.cleaner_backoff };
-        sleep(rest.max(Duration::from_millis(10))).await;
+        let _ = timeout(rest.max(Duration::from_millis(10)), values.changed()).await;
     }
 }
 

@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use super::layers::Origin;
 use super::setting::{Kind, Scope, Setting, Status, items};
 use super::topic::{self, Overrides, Topic};
-use super::{Settings, dynamic, registry, suggest, tiered};
+use super::{Settings, dynamic, limits, registry, suggest, tiered};
 
 /// Whose dynamic values a request changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,7 +128,11 @@ impl Settings {
             let before = Topic { layers, overrides: current };
             topic.check_lags().and_then(|()| tiered::check(&before, &topic, self.remote.is_some()))
         } else {
-            Topic::inheriting(&dynamic::replaced(layers, target.origin(), &values)).check_lags()
+            let after = dynamic::replaced(&below, target.origin(), &values);
+            let mut set = edits.iter().map(|(key, _)| key).filter(|&key| values.contains_key(key));
+            set.try_for_each(|key| limits::check_way_back(&after, key)).and_then(|()| {
+                Topic::inheriting(&dynamic::replaced(layers, target.origin(), &values)).check_lags()
+            })
         };
         agreement.map_err(Objection::Invalid)?;
         Ok(Altered { values, remarks })

@@ -1,13 +1,12 @@
 //! The honoured broker settings, in the types that the server uses.
 
 use std::collections::HashSet;
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use tailrace_engine::Backend;
 
-use super::address::{cpu_list, host_and_port, is_name};
+use super::address::{cpu_list, host_and_port};
 use super::controller_listener;
 use super::finding::Report;
 use super::group::ConsumerGroupConfig;
@@ -60,10 +59,6 @@ pub struct BrokerConfig {
     pub socket_receive_buffer_bytes: Option<usize>,
     pub socket_listen_backlog: i32,
     pub connections_max_idle: Duration,
-    pub max_connections: usize,
-    pub max_connections_per_ip: usize,
-    /// `max.connections.per.ip.overrides`, as host and count. An IPv6 address has no brackets.
-    pub max_connections_overrides: Vec<(String, usize)>,
     pub socket_stall_timeout: Duration,
     pub handshake_timeout: Duration,
     pub max_unauthenticated: usize,
@@ -72,8 +67,6 @@ pub struct BrokerConfig {
     pub producer_id_expiration: Duration,
     pub checkpoint_interval: Duration,
     pub retention_check_interval: Duration,
-    pub cleaner_backoff: Duration,
-    pub cleaner_map_bytes: usize,
     /// `None` leaves it to the engine.
     pub disk_reserve_bytes: Option<u64>,
     /// For all the shards in one directory. `None` leaves it to their number and the volume's size.
@@ -160,9 +153,6 @@ impl BrokerConfig {
             socket_receive_buffer_bytes: layers.get(SOCKET_RECEIVE_BUFFER_BYTES),
             socket_listen_backlog: layers.get(SOCKET_LISTEN_BACKLOG_SIZE),
             connections_max_idle: millis(layers.get(CONNECTIONS_MAX_IDLE_MS).unwrap_or(NEVER_MS)),
-            max_connections: layers.get(MAX_CONNECTIONS),
-            max_connections_per_ip: layers.get(MAX_CONNECTIONS_PER_IP),
-            max_connections_overrides: connection_overrides(layers, report),
             socket_stall_timeout: duration(SOCKET_STALL_TIMEOUT_MS),
             handshake_timeout: duration(HANDSHAKE_TIMEOUT_MS),
             max_unauthenticated: layers.get(HANDSHAKE_MAX_CONNECTIONS),
@@ -171,8 +161,6 @@ impl BrokerConfig {
             producer_id_expiration: duration(PRODUCER_ID_EXPIRATION_MS),
             checkpoint_interval: duration(LOG_FLUSH_OFFSET_CHECKPOINT_INTERVAL_MS),
             retention_check_interval: duration(LOG_RETENTION_CHECK_INTERVAL_MS),
-            cleaner_backoff: duration(LOG_CLEANER_BACKOFF_MS).max(Duration::from_millis(1)),
-            cleaner_map_bytes: layers.get(LOG_CLEANER_DEDUPE_BUFFER_SIZE),
             disk_reserve_bytes: layers.get(DISK_RESERVE_BYTES),
             journal_bytes: layers.get(JOURNAL_BYTES),
             described_partitions_max: layers.get(MAX_REQUEST_PARTITION_SIZE_LIMIT),
@@ -210,22 +198,6 @@ impl BrokerConfig {
             },
         }
     }
-}
-
-fn connection_overrides(layers: &Layers, report: &mut Report) -> Vec<(String, usize)> {
-    let Some(Entry { key, value, origin }) = layers.find(MAX_CONNECTIONS_PER_IP_OVERRIDES) else {
-        return Vec::new();
-    };
-    let parse = |item: &str| {
-        let (host, count) = item.rsplit_once(':')?;
-        let host = host.trim().trim_start_matches('[').trim_end_matches(']');
-        let is_sound = host.parse::<IpAddr>().is_ok() || (!host.is_empty() && is_name(host));
-        is_sound.then_some((host.to_owned(), count.trim().parse().ok()?))
-    };
-    items(value).map(parse).collect::<Option<_>>().unwrap_or_else(|| {
-        report.error(origin, format!("{key} must be a list of HOST:COUNT"));
-        Vec::new()
-    })
 }
 
 fn log_dirs(layers: &Layers, inputs: &Inputs, report: &mut Report) -> Vec<PathBuf> {

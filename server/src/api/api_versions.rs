@@ -7,7 +7,7 @@ use kafka_protocol::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
 };
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
-use tailrace_metadata::FeatureLevel;
+use tailrace_metadata::{FeatureLevel, Image, NodeId};
 use tailrace_protocol::wire::ThrottleField;
 
 use super::declaration::{Api, Handler, Profile};
@@ -42,19 +42,22 @@ fn listed(keys: &[i16]) -> ApiVersionsResponse {
 
 impl Api for ApiVersionsRequest {
     type Thread = OnShard;
-    const PROFILE: Profile = Profile::client(0..=4).throttle(ThrottleField::AfterApiKeys);
+    const PROFILE: Profile = Profile::client(0..=5).throttle(ThrottleField::AfterApiKeys);
     const NEEDS: NeedsOf<Self> = |_| Needs::each(NONE);
     const HANDLER: Handler<Self> = |call, request| {
-        let level = call.context.shard.catalog().image.feature_level();
-        infallible(ready(answer(&request, call.version, level)))
+        let node = NodeId(call.context.node.settings.broker().node_id);
+        let response = answer(&request, call.version, &call.context.shard.catalog().image, node);
+        infallible(ready(response))
     };
 }
 
-pub fn answer(
+/// Whether the client names itself properly, and has reached the node that it meant to (KIP-1242).
+fn check(
     request: &ApiVersionsRequest,
     version: i16,
-    level: FeatureLevel,
-) -> ApiVersionsResponse {
+    image: &Image,
+    node: NodeId,
+) -> Result<(), ResponseError> {
     let is_label = |text: &str| {
         let is_word = |c: char| c.is_ascii_alphanumeric();
         text.starts_with(is_word)
@@ -64,9 +67,26 @@ pub fn answer(
     if version >= 3
         && !(is_label(&request.client_software_name) && is_label(&request.client_software_version))
     {
-        return ApiVersionsResponse::default()
-            .with_error_code(ResponseError::InvalidRequest.code());
+        return Err(ResponseError::InvalidRequest);
     }
+    match (request.cluster_id.as_deref(), request.node_id) {
+        (None, -1) => Ok(()),
+        (None, _) | (_, -1) => Err(ResponseError::InvalidRequest),
+        (Some(cluster), meant) if (cluster, meant) == (image.cluster_id(), node.0) => Ok(()),
+        _ => Err(ResponseError::RebootstrapRequired),
+    }
+}
+
+pub fn answer(
+    request: &ApiVersionsRequest,
+    version: i16,
+    image: &Image,
+    node: NodeId,
+) -> ApiVersionsResponse {
+    if let Err(code) = check(request, version, image, node) {
+        return ApiVersionsResponse::default().with_error_code(code.code());
+    }
+    let level = image.feature_level();
     let supported = |name: &'static str, min, max| {
         SupportedFeatureKey::default()
             .with_name(name.into())

@@ -84,7 +84,7 @@ async fn delete_records(
 
 impl Api for DescribeLogDirsRequest {
     type Thread = OnShard;
-    const PROFILE: Profile = Profile::admin(1..=4);
+    const PROFILE: Profile = Profile::admin(1..=5);
     const NEEDS: NeedsOf<Self> = |request| {
         let needs = Needs::cluster(Operation::Describe, |_, _, refusal| {
             DescribeLogDirsResponse::default().with_error_code(refusal.code.code())

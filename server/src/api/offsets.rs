@@ -44,13 +44,14 @@ fn query(timestamp: i64, version: i16) -> Result<OffsetQuery, ResponseError> {
         (-4, 8..) => Ok(OffsetQuery::EarliestLocal),
         (-3, 7..) => Ok(OffsetQuery::Newest),
         (-5, 9..) => Ok(OffsetQuery::LastTiered),
+        (-6, 11..) => Ok(OffsetQuery::EarliestPendingUpload),
         _ => Err(ResponseError::UnsupportedVersion),
     }
 }
 
 impl Api for ListOffsetsRequest {
     type Thread = OnShard;
-    const PROFILE: Profile = Profile::client(1..=10).throttle_since(2);
+    const PROFILE: Profile = Profile::client(1..=11).throttle_since(2);
     const NEEDS: NeedsOf<Self> = |request| match request.replica_id.0 {
         0.. => Needs::each(DESCRIBE_TOPICS.or_cluster(Operation::ClusterAction)),
         _ => Needs::each(DESCRIBE_TOPICS),

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
     ApiKey, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest,
     SaslHandshakeResponse,
 };
-use tailrace_metadata::{Credentials, FeatureLevel};
+use tailrace_metadata::{Credentials, Image, NodeId};
 use tailrace_protocol::wire::{Frame, ThrottleField, WireError};
 
 use super::api_versions;
@@ -21,19 +21,23 @@ use super::threads::{OnShard, infallible};
 use crate::security::auth::{Failure, Session};
 
 /// The frames of one authentication.
-#[derive(Default)]
 pub struct SaslExchange {
+    node: NodeId,
     /// After SaslHandshake v0, a frame is a mechanism's message and nothing else.
     is_raw: bool,
 }
 
 impl SaslExchange {
+    pub fn new(node: NodeId) -> SaslExchange {
+        SaslExchange { node, is_raw: false }
+    }
+
     /// What to send. After a failure, that is the last of the connection.
     pub async fn answer(
         &mut self,
         session: &mut Session<'_>,
         credentials: &Credentials,
-        level: FeatureLevel,
+        image: &Image,
         frame: Bytes,
     ) -> Result<(Outgoing, Option<Failure>), Hangup> {
         let mut out = Outgoing::default();
@@ -56,7 +60,10 @@ impl SaslExchange {
         let to = ReplyTo::from(&frame);
         let failure = match frame.api_key {
             ApiKey::ApiVersions => {
-                out.push(to, &api_versions::answer(&decode(&frame)?, to.version, level))?;
+                out.push(
+                    to,
+                    &api_versions::answer(&decode(&frame)?, to.version, image, self.node),
+                )?;
                 None
             }
             ApiKey::SaslHandshake => {

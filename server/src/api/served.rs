@@ -110,7 +110,7 @@ mod tests {
             let error = WireError::UnsupportedVersion { api_key, version };
             assert_eq!(arrival(api_key, version).err(), Some(error));
         }
-        let too_new = arrival(ApiKey::ApiVersions, 5);
+        let too_new = arrival(ApiKey::ApiVersions, 6);
         assert!(matches!(too_new, Ok(Arrival::TooNewApiVersions { correlation_id: 7 })));
     }
 }

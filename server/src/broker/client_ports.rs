@@ -2,22 +2,23 @@
 
 use std::net::SocketAddr;
 
-use tailrace_config::{BrokerConfig, Listener};
+use tailrace_config::{BrokerConfig, Listener, Settings};
 use tailrace_metadata::Endpoint;
 use tailrace_protocol::oauth::Validator;
 use tailrace_protocol::tls::Acceptor;
 
 use super::error::Error;
-use crate::net::{Addresses, Bound};
+use crate::net::{AddressLimits, Bound};
 
 pub struct ClientPorts {
     pub listeners: Vec<Bound>,
-    pub addresses: Addresses,
+    pub addresses: AddressLimits,
 }
 
 impl ClientPorts {
     /// It blocks.
-    pub fn bind(config: &BrokerConfig) -> Result<ClientPorts, Error> {
+    pub fn bind(settings: &Settings) -> Result<ClientPorts, Error> {
+        let config = settings.broker();
         let bind = |it: &Listener| {
             let tls = it.tls.as_ref().map(|tls| Acceptor::load(&it.name, tls));
             let tls = tls.transpose().map_err(Error::new)?;
@@ -25,8 +26,11 @@ impl ClientPorts {
                 .map_err(|cause| Error::during(format!("listen on {}:{}", it.host, it.port), cause))
         };
         let listeners: Vec<Bound> = config.listeners.iter().map(bind).collect::<Result<_, _>>()?;
-        let addresses = Addresses::resolve(config)
-            .map_err(|cause| Error::during("look up max.connections.per.ip.overrides", cause))?;
+        let (addresses, failures) = AddressLimits::default().resolve(&settings.connection_limits());
+        if !failures.is_empty() {
+            let cause = std::io::Error::other(failures.join("; "));
+            return Err(Error::during("look up max.connections.per.ip.overrides", cause));
+        }
         Ok(ClientPorts { listeners, addresses })
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tailrace_config::{AuthorizerConfig, Listener, SaslConfig, Settings};
-use tailrace_metadata::{CredentialChange, Credentials, Hidden, Operation};
+use tailrace_metadata::{CredentialChange, Credentials, Hidden, NodeId, Operation};
 use tailrace_protocol::oauth::Validator;
 use tailrace_protocol::tls::Acceptor;
 use tailrace_quorum::{Cluster, Duplex};
@@ -25,6 +25,7 @@ const MAX_LOGIN_FRAMES: usize = 8;
 const MAX_LOGIN_FRAME_BYTES: usize = 16 << 10;
 
 pub struct PeerLogin {
+    node: NodeId,
     tls: Option<Arc<Acceptor>>,
     sasl: Option<SaslConfig>,
     validator: Option<Arc<Validator>>,
@@ -50,6 +51,7 @@ impl PeerLogin {
         let tls = tls.as_ref().map(|tls| Acceptor::load(name, tls).map(Arc::new));
         let first_users = sasl.as_ref().map(|_| settings.first_users()).unwrap_or_default();
         Ok(PeerLogin {
+            node: NodeId(settings.broker().node_id),
             tls: tls.transpose().map_err(Error::new)?,
             sasl: sasl.clone(),
             validator: Validator::of(listener).map_err(Error::new)?,
@@ -98,7 +100,7 @@ impl PeerLogin {
         let credentials =
             cluster.images().borrow().credentials().with(&self.first_users, &self.decoy_key);
         let mut session = Session::new(config, self.validator.clone());
-        let mut exchange = SaslExchange::default();
+        let mut exchange = SaslExchange::new(self.node);
         let left = |_: io::Error| "it left before it had authenticated".to_owned();
         for _ in 0..MAX_LOGIN_FRAMES {
             let size = peer.stream.read_u32().await.map_err(left)? as usize;
@@ -107,8 +109,8 @@ impl PeerLogin {
             }
             let mut frame = vec![0; size];
             peer.stream.read_exact(&mut frame).await.map_err(left)?;
-            let level = cluster.feature_level();
-            let answered = exchange.answer(&mut session, &credentials, level, frame.into()).await;
+            let image = cluster.images().borrow().clone();
+            let answered = exchange.answer(&mut session, &credentials, &image, frame.into()).await;
             let (out, failure) = answered.map_err(|hangup| hangup.to_string())?;
             if failure.is_some() {
                 sleep(config.failure_delay).await;

@@ -48,7 +48,7 @@ pub fn run(options: Options, caller: &Caller, alarm: &Alarm) -> Result<(), Error
 
     // Cores and ports come before the directories, so that a start which lacks one writes nothing.
     let cores = choose_cores(config.cores.as_deref()).map_err(Error::new)?;
-    let client_ports = ClientPorts::bind(config)?;
+    let client_ports = ClientPorts::bind(&settings)?;
     let QuorumLink { reach, port: controller_port } = QuorumLink::bind(&settings)?;
     let mut http =
         HttpPort::bind(config.http_listener.as_ref(), config.http_listener_is_set, is_dedicated)?;

@@ -1,7 +1,6 @@
 //! Accepts connections and runs their TLS handshakes, off the shards, and then gives each to the
 //! shard that has fewest.
 
-use std::cell::RefCell;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::rc::Rc;
@@ -15,15 +14,17 @@ use tailrace_metadata::Endpoint;
 use tailrace_protocol::oauth::Validator;
 use tailrace_protocol::tls::{Acceptor, Handshakes, linger};
 use tailrace_runtime::{Alarm, LogLimit, Port, ShardHandle, Socket, host_name};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use super::addresses::Addresses;
+use super::addresses::AddressLimits;
+use super::admission::Admission;
 use super::connection::{self, Peer};
 use super::link::Link;
 use super::login::LoginError;
+use super::seats::Seat;
 use super::shared::Shared;
-use super::unauthenticated::{Unauthenticated, revoked};
+use super::unauthenticated::revoked;
 use crate::api::{Node, ShardContext};
 use crate::shard::Shard;
 
@@ -94,7 +95,7 @@ impl Bound {
 }
 
 /// A connection's places in the broker's count and its address's, held until it closes.
-type Seats = (OwnedSemaphorePermit, Arc<()>);
+type Seats = (Seat, Arc<()>);
 
 struct Accepted {
     stream: TcpStream,
@@ -113,7 +114,6 @@ struct Door {
 /// What the listeners share.
 struct Lobby {
     doors: Vec<Door>,
-    seats: Arc<Semaphore>,
     handshakes: Handshakes,
     /// Apart, so that a flood of one kind does not hide the other.
     crowded: LogLimit,
@@ -123,7 +123,7 @@ struct Lobby {
 /// Serves connections until `stop` finishes, and then until they have drained.
 pub async fn serve(
     listeners: Vec<Bound>,
-    addresses: Addresses,
+    addresses: AddressLimits,
     node: Arc<Node>,
     shards: &ShardHandle<Shard>,
     stop: impl Future<Output = ()>,
@@ -138,23 +138,24 @@ pub async fn serve(
     let threads = doors.len().div_ceil(SHARDS_PER_HANDSHAKE_THREAD);
     let lobby = Arc::new(Lobby {
         doors,
-        seats: Arc::new(Semaphore::new(config.max_connections.min(Semaphore::MAX_PERMITS))),
         handshakes: Handshakes::new(threads, config.handshake_timeout),
         crowded: super::refusal_log(),
         failed_handshakes: super::refusal_log(),
     });
-    let (addresses, unauthenticated) =
-        (RefCell::new(addresses), RefCell::new(Unauthenticated::new(config)));
+    let (admission, mut catalogs) =
+        (Admission::new(&node.settings, addresses), node.catalogs.clone());
     let accepting = async move {
+        admission.update(&mut catalogs).await;
         let accept_all = join_all(listeners.into_iter().map(async |bound| {
             let address = bound.address;
-            if let Err(error) = accept(bound, &lobby, &addresses, &unauthenticated).await {
+            if let Err(error) = accept(bound, &lobby, &admission).await {
                 Alarm::current().raise(format!("cannot accept connections on {address}: {error}"));
             }
             std::future::pending::<()>().await;
         }));
         tokio::select! {
             _ = accept_all => {}
+            () = admission.follow(catalogs) => {}
             () = stop => {}
         }
         // The handshakes have been cancelled. Closing the doors starts the drain.
@@ -163,12 +164,8 @@ pub async fn serve(
     tokio::join!(accepting, join_all(hosts));
 }
 
-async fn accept(
-    bound: Bound,
-    lobby: &Arc<Lobby>,
-    addresses: &RefCell<Addresses>,
-    unauthenticated: &RefCell<Unauthenticated>,
-) -> io::Result<()> {
+async fn accept(bound: Bound, lobby: &Arc<Lobby>, admission: &Admission) -> io::Result<()> {
+    let Admission { seats, addresses, unauthenticated, .. } = admission;
     let socket = tokio::net::TcpListener::from_std(bound.socket.into())?;
     let listener: Arc<str> = bound.advertised.listener.into();
     let mut tasks = JoinSet::new();
@@ -215,7 +212,7 @@ async fn accept(
             }
         };
         // At max.connections this one waits, and the rest stay in the kernel's backlog.
-        let seat = lobby.seats.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let seat = seats.take().await;
         let validator = bound.validator.clone();
         let peer = Peer { address, listener: listener.clone(), principal: None, slot, validator };
         match bound.tls.clone() {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
+use tailrace_metadata::NodeId;
 use tokio::time::{sleep, timeout};
 
 use super::frames::{FrameError, Frames};
@@ -52,7 +53,8 @@ pub async fn log_in(
 ) -> Result<Arc<str>, LoginError> {
     frames.distrust(session.config.max_receive_bytes);
     let exchange = async {
-        let (mut exchange, mut is_bare) = (SaslExchange::default(), false);
+        let node = NodeId(context.node.settings.broker().node_id);
+        let (mut exchange, mut is_bare) = (SaslExchange::new(node), false);
         for _ in 0..MAX_FRAMES {
             let frame = match first.take() {
                 Some(frame) => frame,
@@ -61,9 +63,8 @@ pub async fn log_in(
             is_bare = is_bare || screen(&frame)?;
             let (out, failure) = {
                 let image = &context.shard.catalog().image;
-                let (credentials, level) = (image.credentials(), image.feature_level());
                 // Boxed, or every idle connection would have room for it.
-                Box::pin(exchange.answer(session, credentials, level, frame)).await?
+                Box::pin(exchange.answer(session, image.credentials(), image, frame)).await?
             };
             if let Some(failure) = failure {
                 return Ok(Err((out, failure)));

@@ -1,6 +1,7 @@
 //! Listeners and connections: frames in, responses out, and a bound on what any client can hold.
 
 mod addresses;
+mod admission;
 mod close;
 mod connection;
 mod encrypted;
@@ -10,13 +11,14 @@ mod link;
 mod listener;
 mod login;
 mod requests;
+mod seats;
 mod shared;
 mod unauthenticated;
 mod users;
 mod watchdog;
 mod writer;
 
-pub use addresses::Addresses;
+pub use addresses::AddressLimits;
 pub use listener::{Bound, bind_host, serve};
 
 /// For why connections were refused. It has a lock, so each shard needs one of its own.

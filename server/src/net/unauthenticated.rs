@@ -7,13 +7,13 @@ use std::collections::{HashMap, VecDeque};
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::{Duration, Instant};
 
-use tailrace_config::BrokerConfig;
 use tailrace_runtime::open_file_limit;
 use tokio::sync::oneshot;
 
 /// A connection this young gives way only to a network that holds fewer.
 const GRACE: Duration = Duration::from_secs(2);
 
+#[derive(Default)]
 pub struct Unauthenticated {
     limit: usize,
     /// Oldest first. Those that have dropped their slots are swept when it is full.
@@ -39,13 +39,10 @@ pub async fn revoked(slot: &mut Option<HandshakeSlot>) {
 }
 
 impl Unauthenticated {
-    pub fn new(config: &BrokerConfig) -> Unauthenticated {
+    pub fn set_limit(&mut self, wanted: usize, max_connections: usize) {
         // Logs may take half of the descriptors.
-        let room = (config.max_connections / 2).min(open_file_limit() / 4);
-        Unauthenticated {
-            limit: config.max_unauthenticated.min(room).max(1),
-            held: VecDeque::new(),
-        }
+        let room = (max_connections / 2).min(open_file_limit() / 4);
+        self.limit = wanted.min(room).max(1);
     }
 
     /// A slot, or else the limit that was reached.

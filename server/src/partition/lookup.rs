@@ -23,6 +23,8 @@ pub enum OffsetQuery {
     AtTime(i64),
     /// The last offset in remote storage.
     LastTiered,
+    /// The first offset that is yet to be copied there.
+    EarliestPendingUpload,
 }
 
 pub struct Listed {
@@ -63,6 +65,13 @@ pub async fn list_offsets(
                 Some(it) => return untimed(Offset(it.end.0 - 1), it.last_epoch),
                 None => None,
             },
+            OffsetQuery::EarliestPendingUpload => {
+                if owner.catalog().entry(place.key.topic).is_none_or(|it| it.tiering.is_none()) {
+                    return Ok(None);
+                }
+                let pending = log.tiered().map_or(bounds.start, |it| it.end.max(bounds.start));
+                return untimed(pending, log.epoch_at(pending).or(Some(place.epoch)));
+            }
             OffsetQuery::Newest => {
                 owner.tiers.find_newest((place.key, log), io_owner, remote_deadline).await?
             }

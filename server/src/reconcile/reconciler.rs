@@ -17,7 +17,7 @@ use tailrace_metadata::{
     Ailment, FeatureLevel, Image, NodeId, PartitionKey, RemoteSegments, TopicId,
 };
 use tailrace_quorum::Cluster;
-use tailrace_runtime::{Error, ShardHandle};
+use tailrace_runtime::{Alarm, Error, ShardHandle};
 use tailrace_tiering::Remote;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
@@ -102,11 +102,7 @@ impl Reconciler {
             if compares_clocks {
                 shard.agree_on_time(None);
             }
-            shard.logs.start_upkeep(Upkeep {
-                check_interval: config.retention_check_interval,
-                cleaner_backoff: config.cleaner_backoff,
-                cleaner_map_bytes: config.cleaner_map_bytes / shard.router.shard_count(),
-            });
+            shard.logs.start_upkeep(upkeep(&settings, &shard));
             if config.scrub_bytes_per_second > 0 {
                 let bytes_per_second =
                     config.scrub_bytes_per_second / shard.router.shard_count() as u64;
@@ -134,7 +130,12 @@ impl Reconciler {
                 () = &mut stop => return,
                 changed = images.changed(), if is_alive => if changed.is_err() {
                     is_alive = false;
-                    tracing::error!("the metadata store has stopped; topics cannot change until a restart");
+                    if self.cluster.is_alone() {
+                        tracing::error!("the metadata store has stopped; topics cannot change until a restart");
+                    } else {
+                        // The others go on, and it would send clients to leaders that are long gone.
+                        Alarm::current().raise("the metadata store has stopped".into());
+                    }
                 },
                 () = self.dirs.failure(&self.online) => {}
                 Ok(()) = uploads.changed(), if is_alive => {
@@ -143,7 +144,14 @@ impl Reconciler {
                 }
                 () = sleep_until(retry_at), if self.must_retry => {}
             }
+            let before = self.catalog.borrow().settings.clone();
             self.step().await;
+            let settings = self.catalog.borrow().settings.clone();
+            if !Arc::ptr_eq(&before, &settings) {
+                let change =
+                    async move |it: Rc<Shard>| it.logs.start_upkeep(upkeep(&settings, &it));
+                on_every_shard(&self.shards, change).await;
+            }
             retry_at = Instant::now() + self.retry_every;
         }
     }
@@ -298,6 +306,14 @@ impl Reconciler {
     pub async fn close_logs(self) -> Result<()> {
         let closed = on_every_shard(&self.shards, lifecycle::close_logs).await;
         closed.ok_or(Error::Stopped)?.into_iter().collect()
+    }
+}
+
+fn upkeep(settings: &Settings, shard: &Shard) -> Upkeep {
+    Upkeep {
+        check_interval: settings.broker().retention_check_interval,
+        cleaner_backoff: settings.cleaner_backoff(),
+        cleaner_map_bytes: settings.cleaner_map_bytes() / shard.router.shard_count(),
     }
 }
 

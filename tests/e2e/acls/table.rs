@@ -163,6 +163,7 @@ fn of_records(topic: &Topic) -> Vec<Row> {
 pub fn commit(group: &GroupId, topic: &Topic) -> OffsetCommitRequest {
     let offsets = offset_commit_request::OffsetCommitRequestTopic::default()
         .with_name(topic.name.clone())
+        .with_topic_id(topic.id)
         .with_partitions(vec![Default::default()]);
     OffsetCommitRequest::default().with_group_id(group.clone()).with_topics(vec![offsets])
 }
@@ -180,6 +181,12 @@ pub fn offsets(group: &GroupId, topic: Option<&TopicName>, version: i16) -> Offs
     let wanted = topic.map(|name| vec![wanted.with_name(name.clone())]);
     let group = OffsetFetchRequestGroup::default().with_group_id(group.clone());
     request.with_groups(vec![group.with_topics(wanted)])
+}
+
+fn offsets_by_id(group: &GroupId, topic: &Topic) -> OffsetFetchRequest {
+    let mut request = offsets(group, Some(&topic.name), 10);
+    request.groups[0].topics.as_mut().unwrap()[0].topic_id = topic.id;
+    request
 }
 
 pub fn join(group: &GroupId, metadata: Vec<u8>) -> JoinGroupRequest {
@@ -224,6 +231,8 @@ fn of_groups(topic: &Topic) -> Vec<Row> {
         fixed(&[&describe], find_many.clone()).only(4..=6),
         fixed(&[&transaction], find_many.with_key_type(1)).only(4..=6).case("of transaction"),
         fixed(&[&read, &read_topic], commit(&id, topic)),
+        fixed(&[&read, &read_topic], commit(&id, topic)).only(10..=10).case("by id"),
+        fixed(&[&describe, &describe_topic], offsets_by_id(&id, topic)).only(10..=10).case("by id"),
         row(&[&describe, &describe_topic], move |version| offsets(&group, Some(&name), version)),
         fixed(&[&read], join(&id, vec![0; 10]).with_member_id(stranger.clone()))
             .then(UnknownMemberId),
@@ -314,6 +323,9 @@ fn of_transactions(topic: &Topic) -> Vec<Row> {
             .case("as broker"),
         fixed(&[&write, &read_group], impostor.add_group_request(&group)),
         fixed(&[&write, &read_group, &read_topic], impostor.offset_request(&group, topic, 0)),
+        fixed(&[&write, &read_group, &read_topic], impostor.offset_request(&group, topic, 0))
+            .only(6..=6)
+            .case("by id"),
         fixed(&[&write], impostor.end_request(ABORT)),
     ];
     let mut rows = vec![
@@ -492,8 +504,9 @@ fn caller_needs_each_acl_of_a_row_and_no_other() {
             let rest = needed.iter().filter(|&it| it != missing).cloned();
             let useless = all_but(missing).into_iter().filter(|it| Some(it.operation) != row.or);
             create(&mut root, &rest.chain(useless).collect::<Vec<_>>());
-            let is_hidden =
-                row.is_by_id() && missing.resource_type != GROUP && hides_topic(missing);
+            let is_hidden = row.is_by_id()
+                && ![GROUP, TRANSACTIONAL_ID].contains(&missing.resource_type)
+                && hides_topic(missing);
             let code = if is_hidden { UnknownTopicId } else { *code };
             for version in row.versions.clone() {
                 let answer = (row.call)(&mut alice, version).unwrap();

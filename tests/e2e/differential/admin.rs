@@ -22,6 +22,18 @@ pub fn cluster(side: &mut Side) {
     side.sweep("bad software", 3, &software("two words"));
 
     let describe = DescribeClusterRequest::default;
+    let own = Some(side.client.call(&describe()).cluster_id);
+    for (label, cluster, node) in [
+        ("meant", own.clone(), 1),
+        ("other node", own.clone(), 7),
+        ("other cluster", Some(text("other")), 1),
+        ("cluster alone", own, -1),
+        ("node alone", None, 1),
+    ] {
+        let request = software("tests").with_cluster_id(cluster).with_node_id(node);
+        let answer = side.connect().call(&request);
+        side.note(label, 5, answer.error_code);
+    }
     side.sweep("cluster", 0, &describe());
     side.sweep("operations", 0, &describe().with_include_cluster_authorized_operations(true));
     side.sweep("controllers", 1, &describe().with_endpoint_type(2));

@@ -223,7 +223,9 @@ pub fn consumer_offsets(side: &mut Side) {
         side.sweep(&format!("commit {label}"), 8, &plain.with_member_id(text(id)));
         let staged =
             producer.offset_request(&group, topic, 7).with_generation_id_or_member_epoch(epoch);
-        side.sweep(&format!("stage {label}"), 3, &staged.with_member_id(text(id)));
+        let staged = staged.with_member_id(text(id));
+        side.sweep(&format!("stage {label}"), 3, &staged);
+        side.ask_in(&format!("stage {label}"), 6, &staged);
         let asked = OffsetFetchRequestGroup::default()
             .with_group_id(group.clone())
             .with_member_id((!id.is_empty()).then(|| text(id)))

@@ -68,6 +68,7 @@ scripts!(
     groups::static_members,
     offsets::commits,
     offsets::deletions,
+    offsets::offsets_by_id,
     quotas::client_quotas,
     records::producing,
     records::reading,

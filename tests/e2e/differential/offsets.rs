@@ -15,8 +15,10 @@ use kafka_protocol::protocol::Encodable;
 use tailrace_kit::batches::batch;
 use tailrace_kit::{Topic, requests};
 
+use super::endings::producer;
 use super::groups::{await_coordinator, enter, join, leave, sync};
 use super::side::{Side, text};
+use crate::transactions::calls::{self as transactions, Protocol};
 
 pub fn commit(
     group: &GroupId,
@@ -31,6 +33,7 @@ pub fn commit(
         .with_committed_metadata(note.map(text));
     let topic = OffsetCommitRequestTopic::default()
         .with_name(topic.name.clone())
+        .with_topic_id(topic.id)
         .with_partitions(vec![partition]);
     OffsetCommitRequest::default().with_group_id(group.clone()).with_topics(vec![topic])
 }
@@ -100,6 +103,43 @@ pub fn commits(side: &mut Side) {
     let id = side.ask("offsets topic", &requests::metadata(&[&internal])).topics[0].topic_id;
     let internal = Topic { name: internal, id };
     side.ask("produce to it", &requests::produce(&internal, [(0, batch(&["x"]))]));
+}
+
+/// The versions that name topics by id.
+pub fn offsets_by_id(side: &mut Side) {
+    await_coordinator(side);
+    transactions::await_coordinator(&mut side.client);
+    let (topic, missing) = (side.topic("read", 2, &[]), side.missing_topic());
+    let (group, nil) = (side.group("by-id"), Topic { id: Default::default(), ..topic.clone() });
+    let fetch = |side: &mut Side, label: &str, topic: Option<&Topic>| {
+        let wanted = OffsetFetchRequestTopics::default().with_partition_indexes(vec![0, 1, 9]);
+        let asked = OffsetFetchRequestGroup::default()
+            .with_group_id(group.clone())
+            .with_topics(topic.map(|it| vec![wanted.with_topic_id(it.id)]));
+        side.ask_in(label, 10, &OffsetFetchRequest::default().with_groups(vec![asked]));
+    };
+    fetch(side, "unknown group", Some(&topic));
+    let plain = commit(&group, &topic, 0, Some("note"));
+    side.ask_in("generation", 10, &plain.clone().with_generation_id_or_member_epoch(3));
+    side.ask_in("commit", 10, &plain);
+    side.ask_in("missing partition", 10, &commit(&group, &topic, 9, None));
+    let mut producer = producer(side, "stages", Protocol::V2);
+    let stranger = producer.offset_request(&side.group("unknown"), &topic, 1);
+    side.ask_in("stage in unknown group", 6, &stranger.with_generation_id_or_member_epoch(3));
+    for (label, topic) in [("missing", &missing), ("nil", &nil), ("known", &topic)] {
+        side.ask_in(&format!("commit {label}"), 10, &commit(&group, topic, 1, None));
+        side.ask_in(&format!("stage {label}"), 6, &producer.offset_request(&group, topic, 7));
+        fetch(side, &format!("fetch {label}"), Some(topic));
+    }
+    producer.finish(&mut side.client, true);
+    fetch(side, "all", None);
+
+    side.client.delete_topic(&topic);
+    side.settle();
+    let again = side.topic("read", 2, &[]);
+    side.ask_in("commit to deleted", 10, &plain);
+    fetch(side, "deleted", Some(&topic));
+    fetch(side, "made again", Some(&again));
 }
 
 pub fn deletions(side: &mut Side) {

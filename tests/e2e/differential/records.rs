@@ -116,7 +116,7 @@ pub fn reading(side: &mut Side) {
     diverged.topics[0].partitions[0].last_fetched_epoch = 0;
     side.sweep("diverged", 12, &diverged);
 
-    for time in [-1, -2, -3, -4, -5, -9, 0, 2500, 3001, 9001] {
+    for time in [-1, -2, -3, -4, -5, -6, -9, 0, 2500, 3001, 9001] {
         side.sweep(&format!("time {time}"), 0, &list_offsets(&topic, 0, time));
         side.ask(&format!("time {time} of none"), &list_offsets(&topic, 1, time));
     }

@@ -132,7 +132,7 @@ pub fn transaction_reads(side: &mut Side) {
     side.ask("producers of missing", &producers_request(&missing, &[0]));
 
     let abort = |who: &Producer| who.marker_request(&topic.name, 0, ABORT);
-    side.ask("marker of missing topic", &older.marker_request(&missing.name, 0, ABORT));
+    side.sweep("marker of missing topic", 0, &older.marker_request(&missing.name, 0, ABORT));
     side.ask("marker of missing partition", &older.marker_request(&topic.name, 9, ABORT));
     side.ask("marker of earlier epoch", &abort(&older.in_epoch(0)));
     let mut later = abort(&older);

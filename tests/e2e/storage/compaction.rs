@@ -3,13 +3,14 @@
 use bytes::Bytes;
 use tailrace_engine::{BatchBuilder, Compression};
 use tailrace_kit::batches::{self, now_ms};
-use tailrace_kit::{Backend, Client, Topic, eventually, on_both_backends};
+use tailrace_kit::{Backend, Client, TestBroker, Topic, eventually, on_both_backends};
 
 use super::{TOPIC, prompt_broker, set, start_offset};
 
 on_both_backends!(
     latest_value_of_each_key_stays_at_its_offset_and_tombstones_go_later,
     max_timestamp_is_not_that_of_a_batch_that_was_emptied,
+    shorter_backoff_wakes_the_cleaner,
 );
 
 fn keyed(codec: Compression, records: &[(&str, Option<&str>)]) -> Bytes {
@@ -91,4 +92,15 @@ fn max_timestamp_is_not_that_of_a_batch_that_was_emptied(backend: Backend) {
     eventually("it is compacted", || (contents(&mut client, &topic) == ["1 a=1"]).then_some(()));
     let found = client.list_offset(&topic, 0, -3).unwrap();
     assert_eq!((found.offset, found.timestamp), (1, t - 20));
+}
+
+fn shorter_backoff_wakes_the_cleaner(backend: Backend) {
+    let asleep = [("log.retention.check.interval.ms", "50"), ("log.cleaner.backoff.ms", "3600000")];
+    let broker = TestBroker::embedded(backend, &asleep);
+    let mut client = broker.client();
+    let topic = client.create_topic(1, &[("cleanup.policy", "compact"), ("segment.ms", "100")]);
+    let batch = keyed(Compression::None, &[("a", Some("1")), ("a", Some("2"))]);
+    client.produce(&topic, 0, batch).unwrap();
+    set(&mut client, 4, "", "log.cleaner.backoff.ms", "50");
+    eventually("it is compacted", || (contents(&mut client, &topic) == ["1 a=2"]).then_some(()));
 }

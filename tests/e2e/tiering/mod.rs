@@ -20,6 +20,7 @@ use tempfile::TempDir;
 
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
+const EARLIEST_PENDING_UPLOAD: i64 = -6;
 const DAY_MS: i64 = 86_400_000;
 
 /// Three of these fill a segment of 1 MiB.
@@ -127,7 +128,10 @@ fn marks(client: &mut Client, topic: &Topic) -> [i64; 3] {
 #[track_caller]
 pub fn await_marks(client: &mut Client, topic: &Topic, expected: [i64; 3]) {
     eventually(&format!("the marks are {expected:?}"), || {
-        (marks(client, topic) == expected).then_some(())
+        let pending = client.list_offset(topic, 0, EARLIEST_PENDING_UPLOAD).ok()?.offset;
+        // It is -1 once tiering is turned off.
+        let is_next = [expected[0].max(expected[2] + 1), -1].contains(&pending);
+        (marks(client, topic) == expected && is_next).then_some(())
     });
 }
 

@@ -7,7 +7,9 @@ use tailrace_kit::PATIENCE;
 use tailrace_kit::tls::Pki;
 
 use super::*;
+use crate::storage::set;
 
+const BROKER: i8 = 4;
 const PER_IP: &str = "max.connections.per.ip";
 
 /// A connection that has sent the first bytes of a handshake, and sends no more.
@@ -80,6 +82,30 @@ fn address_at_its_limit_is_refused_until_it_closes_a_connection() {
     drop(first);
     eventually("there is room", || Client::try_connect(broker.address()).ok());
     assert_round_trip(second);
+}
+
+#[test]
+fn limits_change_while_the_broker_runs() {
+    let broker = start(&[("max.connections", "1")]);
+    let (mut admin, connects) = (broker.client(), || Client::try_connect(broker.address()));
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(connects);
+        set(&mut admin, BROKER, "", "max.connections", "100");
+        assert!(waiting.join().unwrap().is_ok());
+    });
+    set(&mut admin, BROKER, "1", PER_IP, "1");
+    eventually("a second is refused", || connects().err());
+    set(&mut admin, BROKER, "", "max.connections.per.ip.overrides", "127.0.0.1:500");
+    let mut open = vec![eventually("the override is in force", || connects().ok())];
+    open.extend((2..100).map(|_| broker.client()));
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(connects);
+        // A slow broker can only make this pass.
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        assert!(!waiting.is_finished());
+        open.pop();
+        assert!(waiting.join().unwrap().is_ok());
+    });
 }
 
 #[test]

@@ -252,6 +252,7 @@ impl Producer {
         let partition = TxnOffsetCommitRequestPartition::default().with_committed_offset(offset);
         let topic = TxnOffsetCommitRequestTopic::default()
             .with_name(topic.name.clone())
+            .with_topic_id(topic.id)
             .with_partitions(vec![partition]);
         TxnOffsetCommitRequest::default()
             .with_transactional_id(self.name.clone())
@@ -345,9 +346,15 @@ impl Producer {
     }
 }
 
-/// Makes a marker one that a coordinator sends when it has raised the epoch.
-pub fn from_coordinator(mut request: WriteTxnMarkersRequest) -> WriteTxnMarkersRequest {
-    request.markers[0].unknown_tagged_fields.insert(10_000, Bytes::new());
+/// Makes a marker one that a coordinator sends when it has raised the epoch: in version 1, or else in 2.
+pub fn from_coordinator(
+    mut request: WriteTxnMarkersRequest,
+    by_tag: bool,
+) -> WriteTxnMarkersRequest {
+    match by_tag {
+        true => _ = request.markers[0].unknown_tagged_fields.insert(10_000, Bytes::new()),
+        false => request.markers[0].transaction_version = 2,
+    }
     request
 }
 

@@ -183,7 +183,7 @@ fn delayed_requests_cannot_touch_the_next_transaction(backend: Backend) {
         assert_eq!([first, second].map(|it| delayed.end(client, it)), [Err(ProducerFenced); 2]);
         // The first transaction's marker has the second's epoch.
         for name in [&topic.name, &internal] {
-            let marker = from_coordinator(producer.marker_request(name, 0, first));
+            let marker = from_coordinator(producer.marker_request(name, 0, first), first);
             assert_eq!(send_marker(client, &marker), Err(InvalidProducerEpoch));
         }
         assert_eq!((&*producer.state(client), find(client, &topic, 0, LATEST)), ("Ongoing", Ok(2)));

@@ -78,7 +78,8 @@ impl Client {
         Ok(Client { connection, runtime })
     }
 
-    /// Every version of `R` that the broker advertises and we can encode.
+    /// Every version of `R` that the broker advertises and we can encode, but for those that need topic
+    /// ids in a group's offsets.
     pub fn versions<R: Request>(&self) -> RangeInclusive<i16> {
         let versions = self.connection.versions::<R>().unwrap();
         versions.min..=versions.max

@@ -66,7 +66,7 @@ fn dynamic_settings_and_quotas_are_in_force() {
     let audit = json!({ "max.message.bytes": "5000", "retention.ms": "3153600000000" });
     assert_eq!(settings_of(&report, "audit"), &audit);
     assert_warns(&report, "connection_creation_rate: this kind of quota is not enforced");
-    assert_warns(&report, "left out: log.cleaner.backoff.ms is read only at start-up");
+    assert!(!report.to_string().contains("left out: log.cleaner.backoff.ms"), "{report}");
 
     let (_broker, mut client) = rig.start();
     for (name, most_bytes) in [("audit", 5000), ("archive", 200_000)] {

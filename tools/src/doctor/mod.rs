@@ -70,7 +70,7 @@ fn examine(inputs: &Inputs) -> Vec<Check> {
     // A node that is only a controller has no shards.
     if let Some(cores) = cores.filter(|_| config.quorum.is_broker) {
         checks.extend(kernel::rings(config.io_backend, &cores));
-        checks.push(resources::open_files(cores.len(), config.max_connections));
+        checks.push(resources::open_files(cores.len(), settings.connection_limits().total));
         checks.push(resources::memory(&settings, cores));
     }
     for dir in &config.log_dirs {

@@ -57,7 +57,7 @@ pub fn memory(settings: &Settings, cores: Vec<usize>) -> Check {
     let size = |count: u64| bytes(count as f64);
     let detail = format!("a budget of {}, of {} in all", size(budget_bytes), size(available_bytes));
     let (shard_bytes, cleaner_bytes) =
-        (options.budget_bytes() / shards as u64, config.cleaner_map_bytes as u64);
+        (options.budget_bytes() / shards as u64, settings.cleaner_map_bytes() as u64);
     if shard_bytes < MIN_SHARD_BYTES {
         let (has, needs) = (size(shard_bytes), size(MIN_SHARD_BYTES));
         let detail = format!("{detail}, gives a shard {has} where it needs {needs}");

@@ -68,14 +68,14 @@ settings! {
         pub SOCKET_LISTEN_BACKLOG_SIZE: Key<i32> =
             int("socket.listen.backlog.size", "50").ours("1024").min(1)
             .help("How many connections may wait to be accepted.");
-        pub MAX_CONNECTIONS: Key<usize> = int("max.connections", "2147483647").min(0).cluster_wide()
-            .help("How many client connections may be open at once.");
+        pub MAX_CONNECTIONS: Key<usize> = int("max.connections", "2147483647").min(0).live()
+            .help("How many client connections may be open at once. A dynamic value is at least 100, and closes none that is open.");
         pub MAX_CONNECTIONS_PER_IP: Key<usize> =
-            int("max.connections.per.ip", "2147483647").min(0).cluster_wide()
-            .help("How many of them may come from one address. One more is closed at once.");
+            int("max.connections.per.ip", "2147483647").min(0).live()
+            .help("How many of them may come from one address. One more is closed at once. A dynamic value is at least 1.");
         pub MAX_CONNECTIONS_PER_IP_OVERRIDES: Key<String> =
-            string("max.connections.per.ip.overrides", "").cluster_wide()
-            .help("A list of `HOST:COUNT` that replaces that limit for single hosts. Names are looked up at start-up.");
+            string("max.connections.per.ip.overrides", "").rule(rules::host_counts).live()
+            .help("A list of `HOST:COUNT` that replaces that limit for single hosts. Names are looked up at start-up, and when a limit changes.");
         pub CONNECTIONS_MAX_IDLE_MS: Key<Option<u64>> =
             long("connections.max.idle.ms", "600000").min(-1).rule(rules::not_zero)
             .help("A connection that is idle for this long is closed. -1 is never.");

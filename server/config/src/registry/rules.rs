@@ -52,3 +52,7 @@ pub(super) fn replicas(value: &str) -> Verdict {
     let listed = items(value).all(|item| item.split_once(':').is_some_and(sound));
     expect(value == "*" || listed, "* or a list of PARTITION:BROKER")
 }
+
+pub(super) fn host_counts(value: &str) -> Verdict {
+    expect(crate::limits::host_counts(value).is_some(), "a list of HOST:COUNT")
+}

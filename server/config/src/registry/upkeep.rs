@@ -42,10 +42,10 @@ settings! {
             .topic("min.cleanable.dirty.ratio")
             .help("The share of a log's bytes that must be uncompacted for it to be due.");
         pub LOG_CLEANER_BACKOFF_MS: Key<u64> =
-            long("log.cleaner.backoff.ms", "15000").min(0).cluster_wide()
+            long("log.cleaner.backoff.ms", "15000").min(0).live()
             .help("How long the cleaner rests when no log is due.");
         pub LOG_CLEANER_DEDUPE_BUFFER_SIZE: Key<usize> =
-            long("log.cleaner.dedupe.buffer.size", "134217728").min(1024).cluster_wide()
+            long("log.cleaner.dedupe.buffer.size", "134217728").min(1024).live()
             .help("The most memory for the cleaner's map of keys. With less, a log takes more passes.");
     }
 

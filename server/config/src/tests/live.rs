@@ -90,8 +90,11 @@ fn broker_key_that_would_not_take_effect_is_refused_with_the_way_out() {
     for (target, key, value, why) in [
         (Target::Broker, "log.retention.hours", "1", "set log.retention.ms instead"),
         (Target::Broker, "num.partitions", "2", "is read-only"),
-        (Target::Cluster, "max.connections", "5", "only at start-up"),
-        (Target::Cluster, "log.cleaner.backoff.ms", "5", "only at start-up"),
+        (Target::Cluster, "max.connections", "5", "under 100 could shut out"),
+        (Target::Broker, "max.connections.per.ip", "0", "under 1 could shut out"),
+        (Target::Broker, "max.connections.per.ip.overrides", "host", "HOST:COUNT"),
+        (Target::Broker, "max.connections.per.ip.overrides", "[::1]:0", "shut out this host"),
+        (Target::Cluster, "producer.id.expiration.ms", "5", "only at start-up"),
         (Target::Cluster, "ssl.protocol", "TLSv1.2", "name a broker"),
         (Target::Broker, "ssl.client.auth", "required", "only at start-up"),
         (Target::Broker, "listener.name.a.max.connections", "5", "single listeners"),
@@ -183,7 +186,7 @@ fn broker_description_shows_flags_and_no_secret() {
         (find("log.dirs").value.as_deref(), find("log.dirs").source),
         (Some("/flag"), Source::Flag)
     );
-    assert!(find("max.connections").read_only && !find("message.max.bytes").read_only);
+    assert!(find("listeners").read_only && !find("message.max.bytes").read_only);
     assert!(described.iter().all(|it| !it.documentation().is_empty()));
 }
 

@@ -43,7 +43,10 @@ fn flag_beats_environment_beats_file() {
     };
     let settings = load_with("num.partitions=9\nmax.connections=9\nnode.id=9", inputs).unwrap();
     let broker = settings.broker();
-    assert_eq!((broker.num_partitions, broker.max_connections, broker.node_id), (3, 2, 9));
+    assert_eq!(
+        (broker.num_partitions, settings.connection_limits().total, broker.node_id),
+        (3, 2, 9)
+    );
     assert_eq!(warnings(&settings), "");
 }
 

@@ -171,7 +171,7 @@ fn shows_all_topics(permit: &Permit, mut bytes: &[u8], has_partitions: bool) -> 
 
 impl Api for DeleteGroupsRequest {
     type Thread = OnControl;
-    const PROFILE: Profile = Profile::admin(0..=2);
+    const PROFILE: Profile = Profile::admin(0..=3);
     const NEEDS: NeedsOf<Self> =
         |_| Needs::each(Each::of(&[(ResourceKind::Group, Operation::Delete)]));
     const HANDLER: Handler<Self> =

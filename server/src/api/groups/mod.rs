@@ -7,5 +7,7 @@ pub(super) mod fields;
 mod find;
 pub(super) mod listing;
 mod membership;
+mod offset_fetch;
 mod offsets;
 mod staging;
+mod topics;

@@ -10,7 +10,7 @@ use tailrace_coordinator::txn::Producer;
 use tailrace_metadata::{Operation, ResourceKind};
 
 use super::fields::{identity, owned};
-use super::offsets::{partition_count, usable};
+use super::topics::{Topics, name_with};
 use crate::api::context::Node;
 use crate::api::declaration::{Api, Handler, Profile};
 use crate::api::fields::{MAX_VERIFICATIONS, abortable, error_code};
@@ -24,11 +24,14 @@ const ABORTABLE_SINCE: i16 = 4;
 /// From here on a client sends no AddOffsetsToTxn.
 const ADDS_SINCE: i16 = 5;
 
+/// With them came the errors of the consumer protocol.
+const TOPIC_IDS_SINCE: i16 = 6;
+
 type Outcome = Result<(), ResponseError>;
 
 impl Api for TxnOffsetCommitRequest {
     type Thread = OnControl;
-    const PROFILE: Profile = Profile::client(0..=5);
+    const PROFILE: Profile = Profile::client(0..=6);
     const NEEDS: NeedsOf<Self> = |request| {
         Needs::transaction(&request.transactional_id, |request, _, refusal| {
             refuse(request, refusal.code)
@@ -53,13 +56,13 @@ async fn commit(
     }
     let (image, mut checks, mut offsets) =
         (node.catalogs.borrow().image.clone(), Vec::new(), Vec::new());
+    let topics = Topics { image: &image, permit, are_by_id: version >= TOPIC_IDS_SINCE };
     for topic in &request.topics {
-        let (name, count) = (owned(&topic.name), partition_count(&image, permit, &topic.name));
-        for it in topic
-            .partitions
-            .iter()
-            .filter(|it| checks.push_mut(usable(count, it.partition_index)).is_ok())
-        {
+        let found = topics.find(&topic.name, topic.topic_id);
+        for it in &topic.partitions {
+            let name = name_with(&found, it.partition_index);
+            checks.push(name.map(drop));
+            let Ok(name) = name else { continue };
             offsets.push(OffsetToCommit {
                 topic: name.clone(),
                 partition: it.partition_index,
@@ -73,7 +76,7 @@ async fn commit(
     let staged =
         if count == 0 { Ok(Vec::new()) } else { stage(node, &request, offsets, version).await };
     let explain = |code| match code {
-        GroupIdNotFound | StaleMemberEpoch => IllegalGeneration,
+        GroupIdNotFound | StaleMemberEpoch if version < TOPIC_IDS_SINCE => IllegalGeneration,
         code => abortable(code, version >= ABORTABLE_SINCE),
     };
     let mut staged = staged.unwrap_or_else(|code| vec![Err(explain(code)); count]).into_iter();
@@ -150,6 +153,7 @@ fn respond(
         TxnOffsetCommitResponseTopic::default()
             .with_partitions(partitions.collect())
             .with_name(topic.name)
+            .with_topic_id(topic.topic_id)
     });
     TxnOffsetCommitResponse::default().with_topics(topics.collect())
 }

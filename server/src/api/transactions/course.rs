@@ -17,6 +17,7 @@ use tailrace_engine::batch::Marker;
 use tailrace_metadata::{Operation, Refusal, ResourceKind, is_internal};
 use tailrace_protocol::wire::ThrottleField;
 
+use crate::api::api_versions::TRANSACTION_VERSION;
 use crate::api::context::Node;
 use crate::api::declaration::{Api, Handler, Profile};
 use crate::api::fields::{error_code, fenced};
@@ -215,7 +216,7 @@ async fn end(node: &Node, request: EndTxnRequest, version: i16) -> EndTxnRespons
 
 impl Api for WriteTxnMarkersRequest {
     type Thread = OnControl;
-    const PROFILE: Profile = Profile::client(1..=1).throttle(ThrottleField::Absent);
+    const PROFILE: Profile = Profile::client(1..=2).throttle(ThrottleField::Absent);
     const NEEDS: NeedsOf<Self> = |_| {
         Needs::each(
             Each::of(&[(ResourceKind::Cluster, Operation::ClusterAction)])
@@ -239,10 +240,9 @@ async fn write_markers(
             coordinator_epoch: asked.coordinator_epoch,
             is_commit: asked.transaction_result,
         };
-        let ending = Ending {
-            marker,
-            raises_epoch: asked.unknown_tagged_fields.contains_key(&RAISES_EPOCH_TAG),
-        };
+        let raises_epoch = i16::from(asked.transaction_version) >= TRANSACTION_VERSION
+            || asked.unknown_tagged_fields.contains_key(&RAISES_EPOCH_TAG);
+        let ending = Ending { marker, raises_epoch };
         let wanted = partitions(asked.topics.iter().map(|it| (&it.name, &it.partition_indexes)));
         let mut outcomes = match allowed {
             Ok(()) if marker.producer_id >= 0 && marker.producer_epoch >= 0 => {
