@@ -102,6 +102,10 @@ impl Acls {
         (self.count, self.size_bytes)
     }
 
+    pub fn contains(&self, acl: &Acl) -> bool {
+        self.position(acl).is_ok()
+    }
+
     /// In order.
     pub fn iter(&self) -> impl Iterator<Item = &Acl> {
         self.indexes.values().flat_map(ByName::values).flat_map(|list| list.iter().map(|it| &**it))

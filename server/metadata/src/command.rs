@@ -13,6 +13,7 @@ use super::acls::Acl;
 use super::credentials::{CredentialChange, Hidden};
 use super::error::Refusal;
 use super::level::FeatureLevel;
+use super::links::LinkChange;
 use super::model::{
     BrokerMeta, BrokerStatus, ConfigChange, ConfigOwner, Growth, NodeId, PartitionKey,
     PartitionMeta, Topic, TopicId,
@@ -88,6 +89,7 @@ pub enum Command {
         changes: Vec<RemoteChange>,
         object_limit: usize,
     },
+    ChangeLinks(Vec<LinkChange>),
 }
 
 /// The controller's changes to brokers and partitions. They are applied only if `number` is the next,
@@ -123,6 +125,7 @@ impl Command {
             {
                 FeatureLevel::HEALING
             }
+            Self::ChangeLinks(_) => FeatureLevel::LINKS,
             Self::Decide(_)
             | Self::DeleteTopics { .. }
             | Self::ForgetDeleted { .. }
@@ -164,6 +167,7 @@ impl fmt::Display for Command {
             Self::ChangeRemote { changes, .. } => {
                 write!(f, "change {} remote segments", changes.len())
             }
+            Self::ChangeLinks(changes) => write!(f, "make {} changes to links", changes.len()),
             Self::CreateAcls { acls, .. } => write!(f, "create {} ACLs", acls.len()),
             Self::DeleteAcls { acls } => write!(f, "delete {} ACLs", acls.len()),
             Self::ChangeQuotas { changes, .. } => {

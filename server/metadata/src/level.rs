@@ -43,6 +43,8 @@ impl FeatureLevel {
     pub const CONSUMER_GROUPS: FeatureLevel = FeatureLevel(2);
     /// There can be share groups.
     pub const SHARE_GROUPS: FeatureLevel = FeatureLevel(2);
+    /// Topics can follow those of another cluster.
+    pub const LINKS: FeatureLevel = FeatureLevel(2);
     pub const NEWEST: FeatureLevel = FeatureLevel::DURABILITY;
 
     /// Its name among Kafka's features.

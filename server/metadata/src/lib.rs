@@ -1,4 +1,4 @@
-//! Cluster metadata: brokers, topics, dynamic settings, quotas, credentials, ACLs and producer id blocks.
+//! Cluster metadata: brokers, topics, dynamic settings, quotas, credentials, ACLs, links and producer id blocks.
 //!
 //! `topics` judges a request, `command` records the decision, the quorum makes it
 //! durable and `image` applies it. Readers see only immutable images. `controller` decides who leads and
@@ -18,6 +18,7 @@ pub mod encoding;
 mod error;
 mod image;
 mod level;
+mod links;
 mod model;
 mod placing;
 mod quotas;
@@ -42,6 +43,10 @@ pub use credentials::{
 pub use error::Refusal;
 pub use image::Image;
 pub use level::FeatureLevel;
+pub use links::{
+    Course, LINKED_PRODUCER_IDS, Link, LinkChange, LinkEdit, LinkSource, LinkState, READ_ONLY,
+    TopicLink, is_local_setting,
+};
 pub use model::{
     Ailment, BrokerEpoch, BrokerMeta, BrokerState, ConfigChange, ConfigOwner, Endpoint,
     MorePartitions, NewTopic, NodeId, PartitionKey, PartitionMeta, Topic, TopicId, format_id,

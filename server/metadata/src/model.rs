@@ -13,6 +13,8 @@ use tailrace_config::default_min_isr;
 use tailrace_engine::LeaderEpoch;
 use uuid::Uuid;
 
+use crate::links::TopicLink;
+
 /// A broker's `node.id`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub i32);
@@ -214,6 +216,9 @@ pub struct Topic {
     pub configs: BTreeMap<String, String>,
     /// Indexed by partition number.
     pub partitions: Vec<PartitionMeta>,
+    /// Set if its records are, or were, copied from another cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<Box<TopicLink>>,
 }
 
 impl Topic {

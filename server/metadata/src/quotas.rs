@@ -1,6 +1,7 @@
 //! Client quotas as they are stored: who has which. The `quota` module enforces them.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use imbl::OrdMap;
 use kafka_protocol::ResponseError;
@@ -95,6 +96,17 @@ impl QuotaEntity {
             _ => 0,
         });
         sizes.iter().sum()
+    }
+}
+
+impl fmt::Display for QuotaEntity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = [("user", &self.user), ("client id", &self.client_id)];
+        let parts = parts.into_iter().filter_map(|(kind, name)| match name.as_ref()? {
+            QuotaName::Default => Some(format!("the default {kind}")),
+            QuotaName::Named(name) => Some(format!("{kind} {name:?}")),
+        });
+        f.write_str(&Vec::from_iter(parts).join(" with "))
     }
 }
 

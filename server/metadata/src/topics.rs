@@ -71,8 +71,13 @@ pub fn plan_creation(
             check_assignments(&draft, request.assignments)?
         };
         let partitions = new_partitions(&draft, replicas)?;
-        let topic =
-            Topic { name: request.name, id: new_id(), configs: request.configs, partitions };
+        let topic = Topic {
+            name: request.name,
+            id: new_id(),
+            configs: request.configs,
+            partitions,
+            link: None,
+        };
         draft.create(topic, MAX_PARTITIONS)
     };
     requests.into_iter().zip(repeats).map(plan).collect()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tailrace_metadata::{
     Acl, Command, ConfigChange, ConfigOwner, CredentialChange, FeatureLevel, Hidden, Image,
-    MAX_ACL_BYTES, MAX_ACLS, MAX_PARTITIONS, MAX_QUOTA_ENTITIES, MAX_QUOTA_NAME_BYTES,
+    LinkChange, MAX_ACL_BYTES, MAX_ACLS, MAX_PARTITIONS, MAX_QUOTA_ENTITIES, MAX_QUOTA_NAME_BYTES,
     MAX_REMOTE_OBJECTS, MAX_SCRAM_USERS, MorePartitions, NewTopic, Outcome, QuotaChange, Refusal,
     RemoteChange, Topic, TopicId, TopicResult, plan_creation, plan_deletion, plan_growth,
     random_id,
@@ -153,6 +153,16 @@ impl Cluster {
             return Ok(());
         }
         self.write(Command::DeleteAcls { acls }).await.map(drop)
+    }
+
+    pub async fn change_links(&self, changes: Vec<LinkChange>) -> Results {
+        let count = changes.len();
+        each_result(count, self.write_asked(Command::ChangeLinks(changes)).await)
+    }
+
+    /// Refuses `what` unless the cluster has the level that it needs, or can rise to it unasked.
+    pub fn allows(&self, needed: FeatureLevel, what: &str) -> Result<(), Refusal> {
+        if self.is_only_node() { Ok(()) } else { self.feature_level().allows(needed, what) }
     }
 
     pub async fn change_remote(&self, changes: Vec<RemoteChange>) -> Results {

@@ -7,5 +7,6 @@
 
 pub mod disk;
 pub mod health;
+pub mod link;
 pub mod sickness;
 pub mod status;

@@ -80,7 +80,8 @@ impl Quorum {
             PartitionMeta::new(nodes.clone().collect(), nodes.collect())
         };
         let partitions = (0..setup.partitions as i32).map(place).collect();
-        let topic = Topic { name: "t".into(), id: TOPIC, configs: BTreeMap::new(), partitions };
+        let topic =
+            Topic { name: "t".into(), id: TOPIC, configs: BTreeMap::new(), partitions, link: None };
         let partition_limit = setup.partitions;
         self.apply(Command::CreateTopics { topics: vec![topic], partition_limit }, audit);
     }

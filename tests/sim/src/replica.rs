@@ -230,8 +230,13 @@ impl Replica {
     fn go_towards(&mut self, role: Role, done: Option<Step>, now: Duration, audit: &mut Audit) {
         let Role { meta, min_isr } = &role;
         let (epoch, awaits_upload) = (meta.leader_epoch, audit.setup.is_tiered);
-        let assignment =
-            Assignment { meta, min_isr: Some(*min_isr), is_throttled: false, awaits_upload };
+        let assignment = Assignment {
+            meta,
+            min_isr: Some(*min_isr),
+            is_throttled: false,
+            awaits_upload,
+            is_linked: false,
+        };
         self.assigned_in = Some(epoch);
         let has_led = self.leading().is_some();
         let next = self.drive(audit, |machine, log| match done {

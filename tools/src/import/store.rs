@@ -36,6 +36,7 @@ async fn fill(cluster: &Cluster, node: NodeId, plan: &Plan, firsts: Firsts) -> R
     let leader_epoch = firsts.leader_epoch;
     let partition = PartitionMeta { leader_epoch, ..PartitionMeta::new(vec![node], vec![node]) };
     let topics = plan.topics.iter().map(|topic| Topic {
+        link: None,
         name: topic.name.clone(),
         id: topic.id,
         configs: topic.configs.clone(),

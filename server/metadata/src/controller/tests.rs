@@ -53,7 +53,13 @@ impl Rig {
             rig.ask(Call::Register(registration(node, 1))).unwrap();
         }
         let partitions = vec![PartitionMeta::new(nodes(&[1, 2, 3]), nodes(&[1, 2, 3])); partitions];
-        let topic = Topic { name: "t".into(), id: KEY.topic, configs: BTreeMap::new(), partitions };
+        let topic = Topic {
+            name: "t".into(),
+            id: KEY.topic,
+            configs: BTreeMap::new(),
+            partitions,
+            link: None,
+        };
         rig.image.apply(Command::CreateTopics { topics: vec![topic], partition_limit: usize::MAX });
         rig
     }

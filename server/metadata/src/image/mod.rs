@@ -3,6 +3,7 @@
 //! Nothing here reads a clock, draws a random number or does I/O. A clone shares its structure with
 //! the original, so publishing one costs the same however many topics there are.
 
+mod links;
 mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,6 +17,7 @@ use super::command::{Command, Decision, Outcome, TopicResult};
 use super::credentials::Credentials;
 use super::error::Refusal;
 use super::level::FeatureLevel;
+use super::links::Link;
 use super::model::{
     BrokerMeta, BrokerState, BrokerStatus, ConfigChange, ConfigOwner, Growth, NodeId, PartitionKey,
     PartitionMeta, Topic, TopicId,
@@ -49,6 +51,7 @@ pub struct Image {
     quotas: Quotas,
     credentials: Credentials,
     acls: Acls,
+    links: OrdMap<u64, Arc<Link>>,
 }
 
 impl Image {
@@ -193,9 +196,13 @@ impl Image {
                 self.next_producer_id = first.saturating_add(count.into());
                 Outcome::ProducerIds(first..self.next_producer_id)
             }
-            Command::AddPartitions { growths, partition_limit } => Outcome::Topics(
-                growths.into_iter().map(|growth| self.grow(growth, partition_limit)).collect(),
-            ),
+            Command::AddPartitions { growths, partition_limit } => {
+                let grow = |growth: Growth| {
+                    self.existing(growth.topic)?.check_own()?;
+                    self.grow(growth, partition_limit)
+                };
+                Outcome::Topics(growths.into_iter().map(grow).collect())
+            }
             Command::SetConfigs { expected, .. } if !expected.iter().all(|it| self.has(it)) => {
                 Outcome::Stale
             }
@@ -210,6 +217,9 @@ impl Image {
             ),
             Command::CreateAcls { acls, count_limit, bytes_limit } => Outcome::Configs(
                 acls.into_iter().map(|acl| self.acls.add(acl, count_limit, bytes_limit)).collect(),
+            ),
+            Command::ChangeLinks(changes) => Outcome::Configs(
+                changes.into_iter().map(|change| self.change_link(change)).collect(),
             ),
             Command::ChangeRemote { .. } => Outcome::Stale,
             Command::DeleteAcls { acls } => {
@@ -319,6 +329,13 @@ impl Image {
         self.topic_by_id(id).cloned().ok_or_else(|| {
             Refusal::new(ResponseError::UnknownTopicId, format!("No topic has the id {id}."))
         })
+    }
+
+    /// For planning: a copy that has this topic too.
+    pub fn with_topic(&self, topic: Topic) -> Image {
+        let mut image = self.clone();
+        image.put(topic);
+        image
     }
 
     /// Adds a topic, or replaces the one with its id and name.

@@ -12,6 +12,7 @@ use crate::acls::Acl;
 use crate::credentials::{Credentials, Hidden, UserCredentials};
 use crate::encoding;
 use crate::level::FeatureLevel;
+use crate::links::Link;
 use crate::model::{BrokerMeta, BrokerStatus, NodeId, Topic, TopicId};
 use crate::quotas::{QuotaEntity, QuotaValues};
 
@@ -50,6 +51,7 @@ impl Image {
                 .collect(),
             decoy_key: self.credentials.decoy_key.clone(),
             acls: self.acls.iter().map(Cow::Borrowed).collect(),
+            links: self.links().map(|link| Cow::Borrowed(&**link)).collect(),
         })
     }
 
@@ -92,6 +94,7 @@ impl Image {
                 decoy_key: stored.decoy_key,
             },
             acls: stored.acls.into_iter().map(Cow::into_owned).collect(),
+            links: stored.links.into_iter().map(|it| (it.id, Arc::new(it.into_owned()))).collect(),
             ..Self::default()
         };
         for topic in stored.topics {
@@ -133,4 +136,6 @@ struct StoredImage<'a> {
     decoy_key: Option<Hidden>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     acls: Vec<Cow<'a, Acl>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    links: Vec<Cow<'a, Link>>,
 }

@@ -21,6 +21,7 @@ fn meta(epoch: i32) -> PartitionMeta {
 fn state() -> State {
     let mut state = State::default();
     let topic = Topic {
+        link: None,
         name: "t".into(),
         id: KEY.topic,
         configs: BTreeMap::new(),

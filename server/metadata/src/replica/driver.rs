@@ -16,6 +16,8 @@ pub struct Assignment<'a> {
     pub is_throttled: bool,
     /// Whether records stay in the log until the remote store has them.
     pub awaits_upload: bool,
+    /// Whether its records are copied from another cluster, with the epochs that they have there.
+    pub is_linked: bool,
 }
 
 /// What a log knows with no I/O.

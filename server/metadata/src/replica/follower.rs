@@ -150,6 +150,10 @@ impl Copier {
         Cut::RestartAfterRemote(offset)
     }
 
+    pub fn begin_cut(&mut self) {
+        self.begin(Change::Cut);
+    }
+
     fn begin(&mut self, change: Change) {
         assert!(self.under_way.replace(change).is_none(), "a log has one change at a time");
     }

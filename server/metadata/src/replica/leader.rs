@@ -9,7 +9,7 @@ use tailrace_engine::local::{Bounds, Commit};
 use tailrace_engine::{LeaderEpoch, Offset};
 
 use super::acks::{Acks, Waiters};
-use super::divergence::{Mismatch, check_reader, is_unverifiable};
+use super::divergence::{EpochEnd, Mismatch, check_reader, is_unverifiable};
 use super::driver::{Action, Assignment, Departure, Driver, Log, News, Waiter};
 use super::followers::{FollowerLag, Followers, Limit, Progress};
 use super::tombstones::Floor;
@@ -25,6 +25,8 @@ pub struct Leader<W> {
     /// False while the ISR is too small. Then nothing more is committed, and `acks=all` is refused.
     can_commit: bool,
     awaits_upload: bool,
+    /// If so, its own epoch is not in the log, and a follower may have a later one than it has.
+    is_linked: bool,
     followers: Followers,
     floor: Floor,
     /// Empty unless it can commit.
@@ -40,7 +42,9 @@ impl<W: Waiter> Leader<W> {
         driver: &mut impl Driver<W>,
     ) -> Leader<W> {
         let epoch = assignment.meta.leader_epoch;
-        driver.act(Action::BeginEpoch(epoch));
+        if !assignment.is_linked {
+            driver.act(Action::BeginEpoch(epoch));
+        }
         let epoch_start = driver.bounds().end;
         let mut leader = Leader {
             key,
@@ -48,6 +52,7 @@ impl<W: Waiter> Leader<W> {
             epoch_start,
             can_commit: false,
             awaits_upload: false,
+            is_linked: assignment.is_linked,
             followers: Followers::default(),
             floor,
             waiters: Waiters::new(),
@@ -89,6 +94,7 @@ impl<W: Waiter> Leader<W> {
     ) {
         let Assignment { meta, min_isr, awaits_upload, .. } = assignment;
         assert_eq!(meta.leader_epoch, self.epoch, "a leader lasts for one epoch");
+        assert_eq!(assignment.is_linked, self.is_linked, "a promotion ends the epoch");
         self.note_isr_changes(meta, driver);
         (self.can_commit, self.awaits_upload) = (meta.can_commit(min_isr), awaits_upload);
         self.followers.update(now, meta);
@@ -151,6 +157,12 @@ impl<W: Waiter> Leader<W> {
         image: &Image,
         driver: &mut impl Driver<W>,
     ) -> Result<Option<Mismatch>, ResponseError> {
+        if self.is_linked && progress.last_epoch.is_some_and(|it| driver.end_of_epoch(it).is_none())
+        {
+            let end = driver.bounds().end;
+            let parting = driver.last_epoch().map(|epoch| EpochEnd { epoch, end });
+            return Ok(Some(parting.map_or(Mismatch::OutOfRange, Mismatch::Diverged)));
+        }
         if let Some(parting) = check_reader(progress.end, progress.last_epoch, driver)? {
             return Ok(Some(Mismatch::Diverged(parting)));
         }
@@ -251,7 +263,9 @@ impl<W: Waiter> Leader<W> {
             Some(Limit::Unbounded) => driver.act(Action::SetCommit(Commit::OnAppend)),
             Some(Limit::At(offset)) => {
                 let end = driver.bounds().end;
-                assert!(offset.max(self.epoch_start) <= end, "a leader's log never shrinks");
+                let is_within = offset.max(self.epoch_start) <= end;
+                // An empty copy starts again where the source's first batch does.
+                assert!(is_within || self.is_linked, "a leader's log never shrinks");
                 driver.act(Action::SetCommit(Commit::ByCaller));
                 driver.act(Action::CommitThrough(offset));
             }

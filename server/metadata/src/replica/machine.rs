@@ -240,6 +240,13 @@ impl<W: Waiter> Machine<W> {
         self.is_current(asked, log).then(|| self.copier.restart_after_remote(offset))
     }
 
+    /// Begins a change by which the leader of a linked partition starts where its source does.
+    pub fn begin_restart(&mut self, epoch: LeaderEpoch) -> Result<(), ResponseError> {
+        self.leader(epoch)?;
+        self.copier.begin_cut();
+        Ok(())
+    }
+
     /// The change has ended, well or not. The records before the result are to be dropped, as the leader's
     /// have been. That takes a sync, which no fetch should wait for.
     pub fn on_changed(&mut self, driver: &mut impl Driver<W>) -> Option<Offset> {

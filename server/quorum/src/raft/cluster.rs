@@ -162,7 +162,7 @@ impl Cluster {
     /// A producer id that the cluster has never given out.
     pub async fn next_producer_id(&self) -> Result<i64, ClusterError> {
         let mut block = self.producer_ids.lock().await;
-        if block.is_empty() {
+        if block.is_empty() || self.image().has_retired(block.start) {
             let command = Command::AllocateProducerIds { count: PRODUCER_ID_BLOCK };
             if let Outcome::ProducerIds(ids) = self.write(command).await? {
                 *block = ids;
