@@ -10,7 +10,9 @@ use kafka_protocol::protocol::StrBytes;
 use tailrace_config::{Settings, Throttled};
 use tailrace_engine::batch::BatchRules;
 use tailrace_engine::{LeaderEpoch, LogConfig};
-use tailrace_metadata::{BrokerEpoch, Image, NodeId, PartitionKey, Topic, TopicId, is_internal};
+use tailrace_metadata::{
+    BrokerEpoch, Course, Image, NodeId, PartitionKey, Topic, TopicId, is_internal,
+};
 use tailrace_tiering::Retention;
 
 /// How a request names a topic.
@@ -36,6 +38,8 @@ pub struct TopicEntry {
     pub tiering: Option<Retention>,
     /// Only the broker writes to it.
     pub is_internal: bool,
+    /// Only its link writes to it, and its records go when they do at the source.
+    pub is_linked: bool,
     /// Whether its `cleanup.policy` lets DeleteRecords drop records.
     pub may_delete: bool,
     /// `min.insync.replicas`, if it is set.
@@ -59,6 +63,18 @@ impl TopicEntry {
         let mut topic = settings.topic(&meta.configs);
         let is_internal = is_internal(&meta.name);
         topic.log.uses_reserve = is_internal;
+        let following = meta.following();
+        let is_linked = following.is_some();
+        if is_linked {
+            (topic.retention_ms, topic.retention_bytes) = (None, None);
+            // What is left of these is the limit on the local copy of what has been uploaded.
+            topic.log.retention.take_if(|_| !topic.log.awaits_upload);
+            topic.log.retention_bytes.take_if(|_| !topic.log.awaits_upload);
+        }
+        // Records that are about to be cut must not supersede those that stay.
+        if following.is_some_and(|it| it.courses.values().any(|it| *it == Course::Parting)) {
+            topic.log.compaction = None;
+        }
         let retention = Retention { ms: topic.retention_ms, bytes: topic.retention_bytes };
         TopicEntry {
             meta,
@@ -66,6 +82,7 @@ impl TopicEntry {
             log: topic.log,
             tiering: topic.is_tiered.then_some(retention),
             is_internal,
+            is_linked,
             may_delete: topic.delete || !topic.compact,
             min_isr: topic.min_insync_replicas,
             throttled_leaders: topic.throttled_leaders,

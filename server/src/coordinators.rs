@@ -153,9 +153,12 @@ impl BrokerTxnHost {
         let mut offsets = Vec::new();
         let mut shares = vec![Vec::new(); shards.shard_count()];
         for (at, (topic, index)) in partitions.iter().enumerate() {
-            match self.host.entry(topic).and_then(|entry| entry.place(*index, None)) {
+            let entry = self.host.entry(topic);
+            match entry.and_then(|entry| Ok((entry.place(*index, None)?, entry.is_linked))) {
                 Ok(_) if **topic == *OFFSETS_TOPIC => offsets.push((at, *index)),
-                Ok(place) => shares[place.shard].push((at, place)),
+                // The transaction is from before the link was turned round. The source has ended it.
+                Ok((_, true)) => outcomes[at] = Ok(()),
+                Ok((place, _)) => shares[place.shard].push((at, place)),
                 Err(code) => outcomes[at] = Err(code),
             }
         }

@@ -30,6 +30,7 @@ mod budget;
 mod catalog;
 mod coordinators;
 mod fetch;
+mod link;
 mod log_dirs;
 mod net;
 mod observe;

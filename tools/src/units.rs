@@ -17,7 +17,7 @@ const TIME_UNITS: [CustomTimeUnit; 6] = [
 ];
 
 /// The unit is one from `B` to `PiB`, with its `B`: `50m` could be a time.
-fn parse_bytes(text: &str) -> Result<u64, String> {
+pub fn parse_bytes(text: &str) -> Result<u64, String> {
     let exactly = || {
         let (number, unit) = text.split_at(text.find(char::is_alphabetic)?);
         let is_unit = unit.ends_with(['b', 'B']) && !unit.contains(['e', 'E']);

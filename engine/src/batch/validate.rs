@@ -224,6 +224,15 @@ impl ValidBatch {
         Ok(ValidBatch { header, body, check: Check::Sequence, follows: None })
     }
 
+    /// The same records, as from another producer.
+    #[must_use]
+    pub fn with_producer_id(mut self, id: i64) -> ValidBatch {
+        let header = &mut self.header;
+        header.set_producer(id, header.producer_epoch(), header.base_sequence());
+        header.seal(&self.body).expect("its size is as it was");
+        self
+    }
+
     /// Notes that its producer's batch at `sequence` has yet to be stored, so this one is no start.
     pub fn follow(&mut self, sequence: i32) {
         if self.follows.is_none_or(|known| sequence_precedes(sequence, known)) {

@@ -53,7 +53,7 @@ fn coded<T>(what: &str, code: i8, from_code: fn(i8) -> Option<T>) -> Result<T, R
     from_code(code).ok_or_else(|| invalid(format!("{code} is not the code of {what}.")))
 }
 
-fn read_acl(wanted: &AclCreation) -> Result<Acl, Refusal> {
+pub fn read_acl(wanted: &AclCreation) -> Result<Acl, Refusal> {
     let bounded = |what: &str, text: &str| match text.len() {
         1..=MAX_NAME_BYTES => Ok(text.to_owned()),
         _ => Err(invalid(format!("{what} must have 1 to {MAX_NAME_BYTES} bytes."))),

@@ -107,6 +107,7 @@ pub fn answer(
         finalized_features.push(finalized(GROUP_FEATURE, GROUP_VERSION));
     }
     let mut keys = KEYS.to_vec();
+    keys.retain(|&key| key != ApiKey::Envelope as i16);
     if level >= FeatureLevel::SHARE_GROUPS {
         finalized_features.push(finalized(SHARE_FEATURE, SHARE_VERSION));
     } else {

@@ -19,6 +19,7 @@ use super::fetch::Leadership;
 use super::reservation::{OversizeSlots, RequestMemory};
 use crate::catalog::Catalog;
 use crate::coordinators::{self, Coordinators};
+use crate::link::Links;
 use crate::observe::{Meters, Timings};
 use crate::produce::BatchChecker;
 use crate::quota::Budgets;
@@ -48,6 +49,7 @@ pub struct Node {
     pub share_partitions: Arc<SharePartitions>,
     pub share_sessions: Arc<share::Sessions>,
     pub leadership: Leadership,
+    pub links: Arc<Links>,
     pub shards: ShardHandle<Shard>,
     /// Runs the requests that touch no log.
     pub control: Handle,
@@ -82,6 +84,13 @@ impl Node {
             cluster.clone(),
             catalogs.clone(),
             shards.clone(),
+            replication.clone(),
+        );
+        let links = Links::new(
+            cluster.clone(),
+            catalogs.clone(),
+            shards.clone(),
+            groups.clone(),
             replication,
         );
         let share_partitions =
@@ -105,6 +114,7 @@ impl Node {
             share_partitions,
             share_sessions,
             leadership,
+            links: Arc::new(links),
             shards,
             control,
             session_slots,

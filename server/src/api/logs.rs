@@ -59,7 +59,7 @@ async fn delete_records(
             let (entry, place) = (entry?, entry?.place(index, None)?);
             match offset {
                 _ if entry.is_internal => Err(ResponseError::InvalidTopicException),
-                _ if !entry.may_delete => Err(ResponseError::PolicyViolation),
+                _ if !entry.may_delete || entry.is_linked => Err(ResponseError::PolicyViolation),
                 ALL_RECORDS => Ok((place, None)),
                 ..0 => Err(ResponseError::OffsetOutOfRange),
                 _ => Ok((place, Some(Offset(offset)))),

@@ -16,6 +16,7 @@ mod fetch;
 mod fields;
 mod footprint;
 mod groups;
+mod links;
 mod logs;
 mod metadata;
 mod needs;
@@ -34,6 +35,7 @@ mod threads;
 mod topics;
 mod transactions;
 
+pub use acls::read_acl;
 pub use api_versions::too_new as answer_too_new_api_versions;
 pub use client::Client;
 pub use context::{Node, ShardContext};

@@ -12,6 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 use record_errors::RecordErrors;
 use tailrace_engine::batch::ValidBatch;
 use tailrace_engine::{Batch, BatchError, Compression};
+use tailrace_metadata::READ_ONLY;
 use tailrace_metadata::replica::Acks;
 use tailrace_protocol::wire::ThrottleField;
 
@@ -97,6 +98,9 @@ pub async fn start(
                 Ok(entry) if entry.is_internal && entry.place(partition.index, None).is_ok() => {
                     Err(ResponseError::InvalidTopicException.into())
                 }
+                Ok(entry) if entry.is_linked && entry.place(partition.index, None).is_ok() => {
+                    Err(ResponseError::PolicyViolation.into())
+                }
                 Ok(entry) => {
                     context
                         .checker
@@ -114,7 +118,10 @@ pub async fn start(
                 if let Some(BatchError::Records(bad)) = &cause {
                     record_errors.add(slot, &bad.listed);
                 }
-                response.error_message = cause.map(|cause| cause.to_string().into());
+                response.error_message = match code {
+                    ResponseError::PolicyViolation => Some(READ_ONLY.into()),
+                    _ => cause.map(|cause| cause.to_string().into()),
+                };
                 code
             }));
             slot += 1;

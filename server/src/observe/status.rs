@@ -14,6 +14,7 @@ use tokio::sync::watch;
 
 use crate::budget::Budget;
 use crate::catalog::Catalog;
+use crate::link::Links;
 use crate::log_dirs::{LogDirs, ShardJournal};
 use crate::observe::Meters;
 use crate::observe::forecast::Forecaster;
@@ -42,10 +43,11 @@ pub struct Phase {
     pub peers: Option<Arc<Peers>>,
     pub replication: Option<Arc<Replication>>,
     pub shards: Option<RunningShards>,
-    /// These three are there while it serves clients.
+    /// These four are there while it serves clients.
     pub groups: Option<Arc<Coordinator>>,
     pub share_states: Option<Arc<StateClient>>,
     catalogs: Option<watch::Receiver<Catalog>>,
+    pub links: Option<Arc<Links>>,
     pub remote: Option<Arc<Remote>>,
     pub upload_lags: Option<watch::Receiver<Lags>>,
 }
@@ -126,6 +128,10 @@ impl Status {
         phase.share_states = Some(share_states);
     }
 
+    pub fn linking(&self, links: Arc<Links>) {
+        self.lock().links = Some(links);
+    }
+
     pub fn tiering(&self, remote: Arc<Remote>, lags: watch::Receiver<Lags>) {
         let mut phase = self.lock();
         (phase.remote, phase.upload_lags) = (Some(remote), Some(lags));
@@ -141,7 +147,7 @@ impl Status {
     pub fn draining(&self) {
         let mut phase = self.lock();
         (phase.stage, phase.groups, phase.catalogs) = (Stage::Stopping, None, None);
-        phase.share_states = None;
+        (phase.share_states, phase.links) = (None, None);
     }
 
     /// Must come before the shards stop, or they would be taken for dead.

@@ -60,7 +60,8 @@ pub async fn list_offsets(
                 return untimed(bounds.earliest, log.epoch_at(bounds.earliest));
             }
             OffsetQuery::EarliestLocal => return untimed(bounds.start, log.epoch_at(bounds.start)),
-            OffsetQuery::Latest => return untimed(limit, Some(place.epoch)),
+            // The records of a linked partition have their source's epochs, and it begins none.
+            OffsetQuery::Latest => return untimed(limit, log.epoch_at(bounds.end)),
             OffsetQuery::LastTiered => match log.tiered() {
                 Some(it) => return untimed(Offset(it.end.0 - 1), it.last_epoch),
                 None => None,

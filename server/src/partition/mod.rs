@@ -11,5 +11,5 @@ pub use admin::{delete_records, footprints};
 pub use internal::InternalLog;
 pub use lookup::{Listed, OffsetQuery, ends_of_epochs, list_offsets};
 pub use ranges::log_ranges;
-pub use survey::{Census, Holdings, LogTotals, holdings, page_cache_span};
+pub use survey::{Census, Holdings, LogRanges, LogTotals, holdings, page_cache_span};
 pub use transactions::{MARKER_PATIENCE, Probe, probe, producers, write_marker};

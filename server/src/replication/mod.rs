@@ -8,6 +8,7 @@ mod shared;
 mod sweep;
 pub mod tags;
 
+pub use follow::FetchSession;
 pub use marked::MarkedFetch;
 pub use roles::{Findings, Roles};
 pub use shared::Replication;

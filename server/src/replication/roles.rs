@@ -12,7 +12,7 @@ use tailrace_engine::format::History;
 use tailrace_metadata::replica::{
     Assignment, Departure, Finding, Floor, Mismatch, News, Origin, Progress, Step,
 };
-use tailrace_metadata::{LogEnd, PartitionKey, PartitionMeta, Proposal};
+use tailrace_metadata::{Course, LogEnd, PartitionKey, PartitionMeta, Proposal};
 use tailrace_tiering::Remote;
 use tokio::task::coop::consume_budget;
 use tokio::time::timeout;
@@ -69,7 +69,12 @@ impl Roles {
                     min_isr: topic.min_isr,
                     is_throttled: topic.throttled_followers.has(key.index),
                     awaits_upload: topic.log.awaits_upload,
+                    is_linked: topic.is_linked,
                 };
+                let courses = topic.meta.link.as_ref().map(|it| &it.courses);
+                if let Some(course) = courses.and_then(|it| it.get(&key.index)) {
+                    Box::pin(cut_parted(replica, course)).await;
+                }
                 self.take_role(key, replica, assignment).await;
             }
         }
@@ -190,5 +195,30 @@ impl Roles {
                 tracing::warn!("{name}: broker {node} leaves the ISR, because {why}");
             }
         }
+    }
+}
+
+/// Drops the records that were kept aside when a link was turned round, unless this replica has done so.
+async fn cut_parted(replica: &Replica, course: &Course) {
+    let (log, name) = (&replica.log, &replica.name);
+    let cut = || course.cut((log.bounds().start, log.bounds().end), |it| log.epoch_at(it));
+    if cut().is_none() {
+        return;
+    }
+    replica.resign();
+    replica.await_change().await;
+    log.drain_queue().await;
+    let Some(offset) = cut() else { return };
+    let outcome = match offset {
+        // Those records have superseded earlier ones, which only the source still has.
+        _ if log.compacted_to() > offset => log.restart_at(Offset(0)).await,
+        _ if offset < log.bounds().start => log.restart_at(offset).await,
+        _ => log.truncate_to(offset).await,
+    };
+    match outcome {
+        Ok(()) => {
+            tracing::info!("{name}: dropped the offsets from {offset} on, which its source lacks")
+        }
+        Err(error) => tracing::error!("{name}: {error}"),
     }
 }

@@ -6,6 +6,7 @@ mod config;
 mod consume;
 mod group;
 mod layout;
+mod link;
 mod offsets;
 mod options;
 mod produce;
@@ -43,6 +44,8 @@ pub enum Command {
     User(Family<user::Command>),
     /// Show the brokers, the controller, the quorum and the cluster's health, and give up lost records
     Cluster(Family<cluster::Command>),
+    /// Follow a running Kafka or Tailrace cluster with the same offsets, and take over from it
+    Link(Family<link::Command>),
 }
 
 #[derive(clap::Args)]
@@ -71,6 +74,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Acl(it) => connected(it.options, it.command, acl::run),
         Command::User(it) => connected(it.options, it.command, user::run),
         Command::Cluster(it) => connected(it.options, it.command, cluster::run),
+        Command::Link(it) => connected(it.options, it.command, link::run),
     }
 }
 

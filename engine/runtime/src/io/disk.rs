@@ -123,6 +123,12 @@ impl Disk {
         self.0.device.get_or_init(|| Arc::new(Device::new(devices::UNKNOWN.to_owned())))
     }
 
+    /// Waits until the device's scheduler has room for bulk work of this size, which lasts until the
+    /// result is dropped.
+    pub async fn await_turn(&self, owner: IoOwner, bytes: usize) -> impl Sized + use<> {
+        self.device().admit(owner, bytes.min(PIECE_BYTES)).await
+    }
+
     /// Fills `buffer` from `file` as the device's scheduler allows, and adds nothing to the page cache.
     pub fn read_cold(
         &self,

@@ -136,6 +136,9 @@ pub struct OffsetToCommit {
     pub metadata: Text,
 }
 
+/// In place of a leader epoch, it marks an offset that a link has copied. Clients are told of no epoch.
+pub const COPIED_EPOCH: i32 = i32::MIN;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Committed {
     pub offset: i64,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
-use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse};
+use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, EnvelopeRequest};
 use kafka_protocol::protocol::{Request, StrBytes, VersionRange};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -112,6 +112,10 @@ impl Connection {
 
     /// The versions of `R` that both sides speak.
     pub fn versions<R: Request>(&self) -> Result<VersionRange, ClientError> {
+        // No broker lists it.
+        if R::KEY == EnvelopeRequest::KEY {
+            return Ok(R::VERSIONS);
+        }
         self.api_versions
             .iter()
             .find(|api| api.api_key == R::KEY)

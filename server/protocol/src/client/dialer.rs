@@ -84,6 +84,11 @@ impl Dialer {
         Dialer::loading(file.outgoing).map_err(ClientError::Settings)
     }
 
+    /// From what [`pack`](super::pack) gave. It blocks if it must read the system's authorities.
+    pub fn unpack(packed: &[u8]) -> Result<Dialer, ClientError> {
+        super::packed::unpack(packed).and_then(Dialer::loading).map_err(ClientError::Settings)
+    }
+
     fn loading(Outgoing { protocol, tls, login }: Outgoing) -> Result<Dialer, String> {
         let stores = tls.map(Stores::load).transpose()?;
         let login = login.map(Credentials::load).transpose()?;

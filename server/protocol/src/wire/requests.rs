@@ -84,6 +84,7 @@ macro_rules! with_requests {
             DescribeProducersRequest { topic_names: [topics.name] },
             DescribeTransactionsRequest,
             ListTransactionsRequest,
+            EnvelopeRequest { bytes: [request_data, request_principal, client_host_address] },
         }
     };
 }

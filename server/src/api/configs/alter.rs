@@ -12,6 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 use tailrace_config::{Edit, Objection, Settings, Target};
 use tailrace_metadata::{
     ConfigChange, ConfigOwner, Image, NodeId, Operation, Refusal, ResourceKind, is_internal,
+    is_local_setting,
 };
 
 use super::resource::{Resource, require};
@@ -235,6 +236,16 @@ fn plan_all(
                 let message = "This topic holds the broker's own state, so its cleanup.policy must stay compact.";
                 return Err(Refusal::new(ResponseError::InvalidConfig, message));
             }
+        }
+        let is_followed = |(key, _): &(&String, &String)| !is_local_setting(key);
+        if let Some(topic) = image.topic(&asked.name).filter(|_| target == Target::Topic)
+            && !topic
+                .configs
+                .iter()
+                .filter(is_followed)
+                .eq(altered.values.iter().filter(is_followed))
+        {
+            topic.check_own()?;
         }
         if target != Target::Topic {
             let own = if target == Target::Broker { &mut this_broker } else { &mut cluster_wide };

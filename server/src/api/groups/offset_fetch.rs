@@ -12,7 +12,7 @@ use kafka_protocol::messages::offset_fetch_response::{
 };
 use kafka_protocol::messages::{OffsetFetchRequest, OffsetFetchResponse};
 use tailrace_coordinator::Text;
-use tailrace_coordinator::group::{GroupTable, Step, TopicOffsets};
+use tailrace_coordinator::group::{COPIED_EPOCH, GroupTable, Step, TopicOffsets};
 use tailrace_metadata::{Image, Operation, ResourceKind};
 
 use super::confirm::Confirmed;
@@ -260,7 +260,9 @@ fn describe(found: Vec<Found>) -> Vec<OffsetFetchResponseTopics> {
                 OffsetFetchResponsePartitions::default()
                     .with_partition_index(index)
                     .with_committed_offset(offset)
-                    .with_committed_leader_epoch(epoch.unwrap_or(-1))
+                    .with_committed_leader_epoch(
+                        epoch.filter(|&it| it != COPIED_EPOCH).unwrap_or(-1),
+                    )
                     .with_metadata(Some(text(metadata)))
                     .with_error_code(error_code(&outcome)),
             );

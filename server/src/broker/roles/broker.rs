@@ -88,12 +88,15 @@ pub async fn broker(
     status.tiering(remote, lags);
     let forecasting = status.forecaster.clone().watch(handle.clone(), node.catalogs.clone());
     let forecasting = tokio::spawn(forecasting);
+    let linking = tokio::spawn(node.links.clone().run());
     let started = joined.started(ports.by_name(), Some(handle.clone()))?;
 
     // Serve, and then hand over.
     let hand_over = async {
         status.draining();
         forecasting.abort();
+        node.links.stop();
+        let _ = linking.await;
         tiering.shutdown().await;
         membership.leave(node.catalogs.clone()).await;
         node.transactions.stop().await;
@@ -189,6 +192,7 @@ async fn in_service(
     let Joined { settings, cluster, status, caller, .. } = joined;
     let serve = async {
         status.serving(node.groups.clone(), node.share_states.clone(), node.catalogs.clone());
+        status.linking(node.links.clone());
         let id = settings.broker().node_id;
         let shard_count = shards.shard_count();
         for (_, address) in &started.listeners {

@@ -161,7 +161,13 @@ fn edited(
         configs.insert(keys::REMOTE_LOG_DELETE_ON_DISABLE.to_string(), "true".into());
         configs = settings.alter(Target::Topic, configs, edits).map_err(reason)?.values;
     }
-    let topic = Topic { name: topic.name.clone(), id: topic.id, configs, partitions: Vec::new() };
+    let topic = Topic {
+        name: topic.name.clone(),
+        id: topic.id,
+        configs,
+        partitions: Vec::new(),
+        link: topic.link.clone(),
+    };
     Ok(TopicEntry::new(Arc::new(topic), settings, 0, 1).log)
 }
 

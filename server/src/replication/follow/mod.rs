@@ -11,3 +11,4 @@ mod fetcher;
 mod session;
 
 pub use fetcher::Feeds;
+pub use session::Session as FetchSession;

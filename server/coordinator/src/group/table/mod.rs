@@ -6,6 +6,7 @@
 
 mod classic;
 mod consumer;
+mod link;
 mod share;
 
 use std::collections::{BTreeMap, BTreeSet};

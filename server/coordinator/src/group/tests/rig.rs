@@ -75,6 +75,7 @@ pub fn topic_id(number: u128) -> TopicId {
 /// Metadata in this `version` or a later one, with topics by name, id and number of partitions.
 pub fn image(level: FeatureLevel, version: u64, known: &[(&str, u128, i32)]) -> Arc<Image> {
     let topic = |&(name, id, partitions): &(&str, u128, i32)| Topic {
+        link: None,
         name: name.into(),
         id: topic_id(id),
         configs: Default::default(),

@@ -3,6 +3,7 @@
 mod cluster;
 mod devices;
 mod journals;
+mod links;
 mod page;
 mod survey;
 mod tiering;
@@ -36,6 +37,7 @@ pub fn scrape(status: &Status, phase: &Phase, survey: &Survey) -> Page {
     cluster::replication(&mut page, phase, survey);
     cluster::controller(&mut page, phase, &status.elections);
     tiering::figures(&mut page, phase, survey);
+    links::figures(&mut page, phase);
     devices::directories(&mut page, &status.dirs);
     journals::figures(&mut page, phase);
     let has_forecast = devices::forecast(&mut page, status);
