@@ -281,3 +281,21 @@ tests:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples: [{ labels: '{alertname="TailraceRepairStuck",instance="bad"}', value: 1 }]
+
+  - interval: 1m
+    input_series:
+      - { series: 'tailrace_link_lag_seconds{instance="bad",link="l"}', values: 0+60x90 }
+      - { series: 'tailrace_link_lag_seconds{instance="good",link="l"}', values: 0+0x27 60 120 180 0+0x60 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="TailraceLinkBehind",instance="bad"}', value: 1 }]
+
+  - interval: 1m
+    input_series:
+      - { series: 'tailrace_link_stopped_partitions{instance="bad",link="l"}', values: 0+0x28 1+0x60 }
+      - { series: 'tailrace_link_stopped_partitions{instance="good",link="l"}', values: 0+0x90 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="TailraceLinkStopped",instance="bad"}', value: 1 }]

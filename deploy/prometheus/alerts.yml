@@ -191,3 +191,19 @@ groups:
         annotations:
           summary: "The lag of {{ $labels.group }} on {{ $labels.topic }} is unknown"
           description: A partition has no leader, or its leader does not answer this broker. Run tailrace cluster health.
+
+  - name: tailrace-links
+    rules:
+      - alert: TailraceLinkBehind
+        expr: tailrace_link_lag_seconds > 60
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Link {{ $labels.link }} on {{ $labels.instance }} last had all of its source {{ $value | humanizeDuration }} ago
+          description: tailrace link status says why. It is expected during the first copy, and during a pause.
+      - alert: TailraceLinkStopped
+        expr: tailrace_link_stopped_partitions > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} partitions of link {{ $labels.link }} on {{ $labels.instance }} have stopped"
+          description: They no longer match their source. tailrace link status says why, and docs/guide/links.md what to do.
