@@ -299,3 +299,12 @@ tests:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
         exp_samples: [{ labels: '{alertname="TailraceLinkStopped",instance="bad"}', value: 1 }]
+
+  - interval: 1m
+    input_series:
+      - { series: 'tailrace_link_failures{instance="bad",link="l"}', values: 1+0x90 }
+      - { series: 'tailrace_link_failures{instance="good",link="l"}', values: 0+0x27 1 1 1 0+0x60 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples: [{ labels: '{alertname="TailraceLinkFailing",instance="bad"}', value: 1 }]

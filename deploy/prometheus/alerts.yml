@@ -201,6 +201,13 @@ groups:
         annotations:
           summary: Link {{ $labels.link }} on {{ $labels.instance }} last had all of its source {{ $value | humanizeDuration }} ago
           description: tailrace link status says why. It is expected during the first copy, and during a pause.
+      - alert: TailraceLinkFailing
+        expr: tailrace_link_failures > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Offsets or metadata do not follow through link {{ $labels.link }} on {{ $labels.instance }}
+          description: tailrace link status says why. Records may still arrive.
       - alert: TailraceLinkStopped
         expr: tailrace_link_stopped_partitions > 0
         labels: { severity: critical }

@@ -41,10 +41,17 @@ pub struct Link {
     /// Whether it takes over the topics here of which the source has a promoted copy.
     pub turns_round: bool,
     pub state: LinkState,
-    /// The ACLs that it has brought, and so may take away.
+    /// The ACLs that it has brought, or found on both sides when turned round, and so may take away.
     pub acls: BTreeSet<Acl>,
     /// The same for quotas.
     pub quotas: BTreeSet<QuotaEntity>,
+}
+
+impl Link {
+    /// Whether it may replace the quotas that an entity has here.
+    pub fn may_set_quotas(&self, entity: &QuotaEntity) -> bool {
+        self.turns_round || self.quotas.contains(entity)
+    }
 }
 
 /// The way to a source cluster.
@@ -90,11 +97,12 @@ pub struct TopicLink {
 pub enum Course {
     /// The link has been turned round. The leader finds the records that the source lacks, and keeps them aside.
     Parting,
-    /// Each replica that still has those records drops them: all from `offset` on, in these epochs.
-    Parted { offset: i64, epochs: RangeInclusive<i32> },
+    /// Each replica that still has those records drops them: all from `offset` on. They are of no later
+    /// epoch than this, and all that the source has from there on are.
+    Parted { offset: i64, last_epoch: i32 },
     /// The source has deleted the records from `end` on before they were copied. It copies nothing more.
     Overtaken { end: i64, source_start: i64 },
-    /// The operator lets a log that ends no later than this go on from the source's start.
+    /// A log that ends no later than this may go on from the source's start: it is new, or the operator says so.
     Skips { end: i64 },
     /// It no longer matches the source, for this reason, and copies nothing more.
     Stopped(String),
@@ -120,10 +128,11 @@ impl Course {
         (start, end): (Offset, Offset),
         epoch_at: impl FnOnce(Offset) -> Option<LeaderEpoch>,
     ) -> Option<Offset> {
-        let Course::Parted { offset, epochs } = self else { return None };
-        let offset = Offset(*offset);
-        let is_stale = || epoch_at(offset.max(start)).is_some_and(|it| epochs.contains(&it.0));
-        (offset < end && is_stale()).then_some(offset)
+        let Course::Parted { offset, last_epoch } = *self else { return None };
+        // By its last record, since an offset in a gap has the epoch of the batch before.
+        let is_stale =
+            || epoch_at(Offset(end.0 - 1).max(start)).is_some_and(|it| it.0 <= last_epoch);
+        (offset < end.0 && is_stale()).then_some(Offset(offset))
     }
 }
 
@@ -205,4 +214,25 @@ pub enum LinkEdit {
         entity_limit: usize,
         name_bytes_limit: usize,
     },
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_log_that_ends_in_the_old_epochs_is_cut() {
+        let parted = Course::Parted { offset: 80, last_epoch: 5 };
+        let cut = |start, end, new_from| {
+            let epoch_at =
+                |it: Offset| Some(LeaderEpoch(if it.0 < new_from { 5 } else { 100_005 }));
+            parted.cut((Offset(start), Offset(end)), epoch_at).map(|it| it.0)
+        };
+        assert_eq!([cut(0, 100, 999), cut(100, 100, 999)], [Some(80); 2]);
+        // It has been cut; it has copied more; and the source had compacted 80 to 89 away.
+        assert_eq!(
+            [cut(0, 80, 999), cut(0, 100, 80), cut(0, 100, 90), cut(100, 100, 90)],
+            [None; 4]
+        );
+    }
 }

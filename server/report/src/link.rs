@@ -65,6 +65,8 @@ pub enum Request {
     Promote {
         name: String,
         topics: Option<String>,
+        /// How long the source must take no writes.
+        quiet_ms: u64,
         is_forced: bool,
     },
     /// From a link that is turned round. Answered with an [`Ancestor`] for each promoted topic that the
@@ -200,8 +202,6 @@ pub struct GroupsCopied {
     pub reading: Vec<(String, Vec<String>)>,
     /// Those that are used here, and so keep offsets of their own.
     pub kept: Vec<String>,
-    /// Those that are of a kind whose offsets are not copied.
-    pub shared: Vec<String>,
     /// The first offset that could not be copied, and why.
     pub failure: Option<String>,
 }

@@ -90,7 +90,7 @@ impl Node {
             cluster.clone(),
             catalogs.clone(),
             shards.clone(),
-            groups.clone(),
+            (groups.clone(), share_states.clone()),
             replication,
         );
         let share_partitions =

@@ -12,7 +12,7 @@ use super::fields::invalid;
 use super::footprint;
 use super::needs::{DESCRIBE_TOPICS, Needs, NeedsOf};
 use super::permit::{Permit, denial};
-use super::threads::{OnControl, infallible};
+use super::threads::{OnControlWaiting, infallible};
 use crate::catalog::Catalog;
 use crate::link::envelope;
 use crate::security::acl::Resource;
@@ -21,7 +21,7 @@ use crate::security::acl::Resource;
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 
 impl Api for EnvelopeRequest {
-    type Thread = OnControl;
+    type Thread = OnControlWaiting;
     const PROFILE: Profile = Profile::admin(0..=0).throttle(ThrottleField::Absent);
     const NEEDS: NeedsOf<Self> = |_| Needs::each(DESCRIBE_TOPICS);
     const HANDLER: Handler<Self> =

@@ -7,6 +7,7 @@ use tailrace_metadata::{
     FeatureLevel, Hidden, LINKED_PRODUCER_IDS, Link, LinkChange, LinkEdit, LinkSource, LinkState,
     Refusal, check_topic_name,
 };
+use tailrace_protocol::client::has_login;
 use tailrace_report::link::{Ancestor, NewLink, Request, Status};
 use tokio::time::timeout;
 
@@ -58,9 +59,17 @@ impl Links {
             Request::Status { name } => {
                 return Ok(json(&self.status(image.link_named(&name)?).await));
             }
-            Request::Promote { name, topics, is_forced } => {
+            Request::Promote { name, topics, quiet_ms, is_forced } => {
                 let topics = topics.as_deref().map(plan::pattern).transpose().map_err(invalid)?;
-                return Ok(json(&self.promote(image.link_named(&name)?, topics, is_forced).await?));
+                return Ok(json(
+                    &self
+                        .promote(
+                            image.link_named(&name)?,
+                            topics,
+                            (Duration::from_millis(quiet_ms), is_forced),
+                        )
+                        .await?,
+                ));
             }
             Request::Ancestors => {
                 let ancestors = image.topics().filter(|it| shows(&it.name)).filter_map(|topic| {
@@ -80,6 +89,12 @@ impl Links {
                 let link = image.link_named(&name)?;
                 let mut edits =
                     Vec::from_iter(rate.map(check_rate).transpose()?.map(LinkEdit::SetRate));
+                // Or whoever may alter this cluster could have the password sent to a host of theirs.
+                if addresses.is_some() && access.is_none() && has_login(&link.source.access.0) {
+                    return Err(invalid(
+                        "The link's password goes to no new address. Give --from-config again.",
+                    ));
+                }
                 if addresses.is_some() || access.is_some() {
                     let source = LinkSource {
                         addresses: addresses.unwrap_or_else(|| link.source.addresses.clone()),

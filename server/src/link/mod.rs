@@ -33,6 +33,7 @@ use crate::catalog::Catalog;
 use crate::peers::Peers;
 use crate::replication::Replication;
 use crate::shard::Shard;
+use crate::share::StateClient;
 
 /// How long another broker has to copy its groups' offsets. It answers all else at once.
 const PEER_PATIENCE: Duration = Duration::from_secs(60);
@@ -49,6 +50,7 @@ pub struct Links {
     catalogs: watch::Receiver<Catalog>,
     shards: ShardHandle<Shard>,
     groups: Arc<Coordinator>,
+    share_states: Arc<StateClient>,
     peers: Peers,
     /// Those of the running links, by id. It is marked as changed when one has a new layout, too.
     sessions: watch::Sender<Sessions>,
@@ -66,7 +68,7 @@ impl Links {
         cluster: Cluster,
         catalogs: watch::Receiver<Catalog>,
         shards: ShardHandle<Shard>,
-        groups: Arc<Coordinator>,
+        (groups, share_states): (Arc<Coordinator>, Arc<StateClient>),
         replication: Arc<Replication>,
     ) -> Links {
         Links {
@@ -76,6 +78,7 @@ impl Links {
             progress: Mutex::new(vec![Vec::new(); shards.shard_count()]),
             shards,
             groups,
+            share_states,
             peers: Peers::new(replication, "links", PEER_PATIENCE),
             sessions: watch::Sender::default(),
             is_stopped: watch::Sender::new(false),

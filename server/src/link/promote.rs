@@ -11,13 +11,14 @@ use tailrace_report::link::{GroupsCopied, Promotion, Request};
 use tokio::time::{sleep, timeout};
 
 use super::admin::{in_time, invalid};
-use super::source::{Asked, LATEST, Layout, Partition, Source};
+use super::plan::pattern;
+use super::source::{Asked, LATEST, Layout, Partition, Source, SourceTopic};
 use super::status::{bounded, groups_left_out, some_of, stops};
 use super::{Links, PEER_PATIENCE};
 use crate::partition::log_ranges;
 
-/// A source has stopped taking writes once it has taken none for this long.
-const QUIET_FOR: Duration = Duration::from_secs(3);
+/// The longest that a source can be asked to stay quiet in one attempt.
+const MAX_QUIET: Duration = Duration::from_secs(120);
 
 /// How long a forced promotion waits for a last copy of the offsets.
 const LAST_TRY_WITHIN: Duration = Duration::from_secs(3);
@@ -35,6 +36,10 @@ struct Attempt<'a> {
     links: &'a Links,
     link: &'a Link,
     only: Option<Regex>,
+    /// The source has stopped taking writes once it has taken none for this long.
+    quiet_for: Duration,
+    /// The source's topics when the attempt began.
+    known: BTreeSet<String>,
     warnings: Vec<String>,
 }
 
@@ -43,12 +48,22 @@ impl Links {
         &self,
         link: &Link,
         only: Option<Regex>,
-        is_forced: bool,
+        (quiet_for, is_forced): (Duration, bool),
     ) -> Result<Promotion, Refusal> {
         let name = &link.name;
-        let mut attempt = Attempt { links: self, link, only, warnings: Vec::new() };
+        let mut attempt = Attempt {
+            links: self,
+            link,
+            only,
+            quiet_for,
+            known: BTreeSet::new(),
+            warnings: Vec::new(),
+        };
         match link.state {
             LinkState::Promoted => return Err(invalid(format!("Link {name} has been promoted."))),
+            _ if quiet_for > MAX_QUIET => {
+                return Err(invalid(format!("--quiet-for is at most {MAX_QUIET:?}.")));
+            }
             LinkState::Paused if !is_forced => {
                 return Err(invalid(format!("Link {name} is paused. Resume it first.")));
             }
@@ -107,6 +122,7 @@ impl Attempt<'_> {
         let mut plan =
             in_time(self.links.follow_metadata(self.link, &source)).await.map_err(one)?;
         self.warnings.extend(plan.left_out.iter().map(|it| format!("not copied: {it}")));
+        self.known.extend(plan.layout.topics.keys().cloned());
         let topics = self.topics();
         let mut obstacles = Vec::from_iter(topics.iter().flat_map(|it| stops(it)));
         for topic in &topics {
@@ -123,15 +139,47 @@ impl Attempt<'_> {
         none_of(obstacles)?;
 
         let ends = self.ends(&source, &plan.layout, &topics).await?;
-        sleep(QUIET_FOR).await;
+        sleep(self.quiet_for).await;
         let quiet = self.is_still(&source, &ends).await;
+        // Before the offsets, which a transaction may be about to commit.
+        let settled = self.weigh_transactions(&source, &plan.layout, &ends).await;
         let (caught_up, copied) =
             (self.has_caught_up(&topics, &ends).await, self.copy_offsets().await);
         none_of(
-            [quiet, caught_up, copied].into_iter().filter_map(Result::err).flatten().collect(),
+            [quiet, settled, caught_up, copied]
+                .into_iter()
+                .filter_map(Result::err)
+                .flatten()
+                .collect(),
         )?;
         self.is_still(&source, &ends).await?;
         Ok((topics, source, ends))
+    }
+
+    /// Names the partitions with an open transaction. One that is being committed must not be aborted,
+    /// since other partitions may show it already.
+    async fn weigh_transactions(
+        &mut self,
+        source: &Source,
+        layout: &Layout,
+        ends: &Ends,
+    ) -> Result<(), Obstacles> {
+        let names = Vec::from_iter(BTreeSet::from_iter(ends.keys().map(|it| it.0.as_str())));
+        let stable = source.stable_offsets(layout, &names).await;
+        let open = ends.iter().filter(|(key, end)| stable.get(key) != Some(end));
+        let open = Vec::from_iter(open.map(|((name, index), _)| format!("{name}-{index}")));
+        let committing = in_time(source.committing(layout)).await.map_err(|why| vec![why])?;
+        none_of(
+            committing
+                .iter()
+                .map(|id| format!("transaction {id:?} is being committed at the source"))
+                .collect(),
+        )?;
+        self.warnings.extend(
+            (!open.is_empty())
+                .then(|| format!("transactions that were open in {} are aborted", some_of(&open))),
+        );
+        Ok(())
     }
 
     /// The source's high watermark in every partition of these.
@@ -162,7 +210,16 @@ impl Attempt<'_> {
         let image = self.links.image();
         let names = BTreeSet::from_iter(before.keys().map(|it| &it.0));
         let topics = Vec::from_iter(names.into_iter().filter_map(|it| image.topic(it).cloned()));
-        let mut obstacles = Vec::new();
+        let pattern = pattern(&self.link.topics).map_err(|why| vec![why])?;
+        let is_new = |(name, it): &(&String, &SourceTopic)| {
+            !self.known.contains(*name)
+                && !it.is_internal
+                && pattern.is_match(name)
+                && self.is_chosen(name)
+        };
+        let new = layout.topics.iter().filter(is_new);
+        let mut obstacles =
+            Vec::from_iter(new.map(|it| format!("{} has been made at the source", it.0)));
         for (partition, end) in self.ends(source, &layout, &topics).await? {
             let (name, index) = &partition;
             let Some(&was) = before.get(&partition) else {
@@ -229,10 +286,7 @@ impl Attempt<'_> {
                     .then(|| format!("group {group} reads {} at the source", some_of(&chosen))),
             );
         }
-        let kept = Vec::from_iter(all.iter().flat_map(|it| it.kept.clone()));
-        let left_out =
-            groups_left_out(&kept, &Vec::from_iter(all.iter().flat_map(|it| it.shared.clone())));
-        self.warnings.extend(left_out.iter().map(|it| format!("not copied: {it}")));
+        self.warnings.extend(groups_left_out(&all).map(|it| format!("not copied: {it}")));
         none_of(obstacles)
     }
 
@@ -263,7 +317,7 @@ impl Attempt<'_> {
                     .into(),
             );
         }
-        self.warnings.push("transactions that were open are aborted, and one that had ended in only some partitions stays so".into());
+        self.warnings.push("transactions that were open are aborted, and one that had arrived in part stays so: its offsets may be here without its records".into());
         topics
     }
 }

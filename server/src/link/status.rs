@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use tailrace_metadata::{Course, Image, Link, LinkState, Topic};
-use tailrace_report::link::{PartitionProgress, Progress, Request, Status, Summary, TopicStatus};
+use tailrace_report::link::{
+    GroupsCopied, PartitionProgress, Progress, Request, Status, Summary, TopicStatus,
+};
 use tokio::time::timeout;
 
 use super::Links;
@@ -104,14 +106,24 @@ pub fn stops(topic: &Topic) -> impl Iterator<Item = String> {
     })
 }
 
-/// The lines about groups whose offsets do not arrive.
-pub fn groups_left_out(kept: &[String], shared: &[String]) -> Vec<String> {
-    let lines = [
-        (kept, "they are used here, and keep their own"),
-        (shared, "they are share groups; set each with `tailrace group reset`"),
-    ];
-    let lines = lines.into_iter().filter(|it| !it.0.is_empty());
-    lines.map(|(ids, why)| format!("the offsets of {}: {why}", some_of(ids))).collect()
+/// The line about groups whose offsets do not arrive, if there are any.
+pub fn groups_left_out<'a>(brokers: impl IntoIterator<Item = &'a GroupsCopied>) -> Option<String> {
+    let kept = Vec::from_iter(brokers.into_iter().flat_map(|it| it.kept.clone()));
+    (!kept.is_empty()).then(|| {
+        format!("the offsets of {}: they are used here, and keep their own", some_of(&kept))
+    })
+}
+
+/// A line for each partition of a topic whose last records were kept aside.
+fn asides(topic: &Topic) -> impl Iterator<Item = String> {
+    let courses = topic.following().into_iter().flat_map(|it| &it.courses);
+    courses.filter_map(|(index, course)| match course {
+        Course::Parted { offset, .. } => Some(format!(
+            "{}-{index} had records from offset {offset} on that the source lacks: the broker that led it keeps them in tailrace.aside",
+            topic.name
+        )),
+        _ => None,
+    })
 }
 
 impl Links {
@@ -254,12 +266,8 @@ fn report(
         problems.extend(plan.obstacle);
         left_out.extend((!link.copies_acls).then(|| "ACLs: the link has --no-acls".to_owned()));
     }
-    let groups = Vec::from_iter(brokers.iter().filter_map(|it| it.groups.as_ref()));
-    let kept = Vec::from_iter(groups.iter().flat_map(|it| it.kept.clone()));
-    left_out.extend(groups_left_out(
-        &kept,
-        &Vec::from_iter(groups.iter().flat_map(|it| it.shared.clone())),
-    ));
+    left_out.extend(groups_left_out(brokers.iter().flat_map(|it| &it.groups)));
+    left_out.extend(image.following(link.id).flat_map(|it| asides(it)));
     match &survey.groups {
         Some(Ok(count)) => status.groups = Some(*count),
         Some(Err(why)) => problems.push(why.clone()),

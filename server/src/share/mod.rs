@@ -6,6 +6,7 @@
 
 mod driver;
 mod partition;
+mod reset;
 mod session;
 mod states;
 mod table;
@@ -13,6 +14,7 @@ mod table;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use partition::{Receipt, SharePartition};
+pub use reset::reset;
 pub use session::{Session, SessionOwner, Sessions};
 pub use states::StateClient;
 pub use table::SharePartitions;

@@ -40,7 +40,7 @@ pub struct Consent {
     pub yes: bool,
 }
 
-fn timeout(text: &str) -> Result<Duration, String> {
+pub fn timeout(text: &str) -> Result<Duration, String> {
     let range = Duration::from_millis(100)..=Duration::from_secs(86_400);
     Some(units::parse_time(text)?)
         .filter(|it| range.contains(it))

@@ -193,6 +193,19 @@ impl Coordinator {
         all
     }
 
+    /// All that `look` finds in the offsets of this broker's groups, if every table answers in time.
+    pub async fn find<T: Send + 'static>(
+        &self,
+        within: Duration,
+        look: Arc<Look<T>>,
+    ) -> Option<Vec<T>> {
+        let sums = self
+            .walk(self.partitions(), within, look, |all: &mut Vec<T>, some| all.extend(some))
+            .await;
+        let each: Option<Vec<_>> = sums.into_iter().map(|it| it.1).collect();
+        Some(each?.into_iter().flatten().collect())
+    }
+
     /// Shows `look` every group's offsets, and has `add` sum up what it finds in each table. A table
     /// that does not answer in time has no sum.
     async fn walk<T: Send + 'static, Sum: Default>(

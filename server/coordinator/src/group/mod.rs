@@ -34,8 +34,8 @@ pub use coordinator::Coordinator;
 pub use lag::{Lag, Lags, ShareReading};
 pub use machine::{StateWorker, TOPIC as OFFSETS_TOPIC};
 pub use model::{
-    COPIED_EPOCH, Commit, Description, Identity, Join, JoinRefusal, OffsetToCommit, Protocol,
-    SyncRequest, TopicOffsets,
+    COPIED_EPOCH, Commit, Committed, Description, Identity, Join, JoinRefusal, OffsetToCommit,
+    Protocol, SyncRequest, TopicOffsets,
 };
 pub use record::Record as GroupRecord;
 pub use share::{ShareDescription, ShareHeartbeat, ShareMember, StateWork};

@@ -124,12 +124,12 @@ impl Image {
             AddAcl { acl, count_limit, bytes_limit } => {
                 let is_here = self.acls.contains(&acl);
                 self.acls.add(acl.clone(), count_limit, bytes_limit)?;
-                link.acls.extend((!is_here).then_some(acl));
+                link.acls.extend((!is_here || link.turns_round).then_some(acl));
             }
             RemoveAcl(acl) if link.acls.remove(&acl) => self.acls.remove(&acl),
             RemoveAcl(_) => {}
             SetQuota { entity, .. }
-                if self.quotas.get(&entity).is_some() && !link.quotas.contains(&entity) => {}
+                if self.quotas.get(&entity).is_some() && !link.may_set_quotas(&entity) => {}
             SetQuota { entity, values, entity_limit, name_bytes_limit } => {
                 // A source that is Kafka has no word on cold reads.
                 let kinds = QuotaKind::ALL.into_iter();

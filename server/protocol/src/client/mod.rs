@@ -22,7 +22,7 @@ pub use codec::{decode_response, encode_request};
 pub use connection::{Connection, Limits};
 pub use dialer::Dialer;
 pub use error::ClientError;
-pub use packed::pack;
+pub use packed::{has_login, pack};
 pub use scram::salted_password;
 pub use stream::Stream;
 pub use tailrace_config::{ClientFile, Login, Mechanism, SecurityProtocol};

@@ -65,6 +65,11 @@ pub fn pack(outgoing: Option<Outgoing>) -> Result<String, String> {
         .map_err(|error| error.to_string())
 }
 
+/// Whether whoever is dialled with these is shown a password or a token.
+pub fn has_login(packed: &[u8]) -> bool {
+    serde_json::from_slice::<Packed>(packed).is_ok_and(|it| it.login.is_some())
+}
+
 /// An error quotes nothing of `packed`.
 pub(super) fn unpack(packed: &[u8]) -> Result<Outgoing, String> {
     let unpacked = serde_json::from_slice(packed).ok().and_then(Packed::unpack);

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::alter_share_group_offsets_response::*;
@@ -15,9 +14,8 @@ use kafka_protocol::messages::{
 };
 use tailrace_coordinator::Text;
 use tailrace_coordinator::group::by_topic;
-use tailrace_coordinator::share::{Initialization, NO_OFFSET, Summary};
+use tailrace_coordinator::share::{NO_OFFSET, Summary};
 use tailrace_metadata::{Image, Operation, PartitionKey, Refusal, ResourceKind, Topic};
-use tokio::time::{Instant, sleep};
 
 use super::{bare, message_of};
 use crate::api::context::Node;
@@ -32,10 +30,7 @@ use crate::api::response::Unanswered;
 use crate::api::threads::{Call, OnControl, infallible};
 use crate::partition::log_ranges;
 use crate::security::acl::Resource;
-
-/// How long a reset keeps trying share coordinators that are not ready, and its pause between attempts.
-const RESET_WITHIN: Duration = Duration::from_secs(10);
-const RESET_PAUSE: Duration = Duration::from_millis(100);
+use crate::share::reset;
 
 type FoundTopic<'a> = Result<&'a Arc<Topic>, ResponseError>;
 
@@ -226,7 +221,7 @@ async fn alter(
             );
         }
     }
-    let failures = reset(node, &group, starts).await?;
+    let failures = reset((&node.groups, &node.share_states), &group, starts).await?;
     let responses = request.topics.into_iter().zip(topics).map(|(asked, topic)| {
         let partitions = asked.partitions.iter().map(|it| {
             let key = check(topic, it.partition_index, it.start_offset);
@@ -243,39 +238,6 @@ async fn alter(
             .with_topic_name(asked.topic_name)
     });
     Ok(AlterShareGroupOffsetsResponse::default().with_responses(responses.collect()))
-}
-
-/// Replaces the states, and returns those that it could not. The group must be empty at each attempt.
-async fn reset(
-    node: &Node,
-    group: &Text,
-    mut starts: BTreeMap<PartitionKey, i64>,
-) -> Result<BTreeMap<PartitionKey, ResponseError>, Refusal> {
-    let deadline = Instant::now() + RESET_WITHIN;
-    loop {
-        let keys = Vec::from_iter(starts.keys().copied());
-        let prepared = node
-            .groups
-            .call(group, move |table, id, step| Ok(table.prepare_share_reset(id, &keys, step)));
-        prepared.await.map_err(bare)??;
-        if starts.is_empty() {
-            return Ok(BTreeMap::new());
-        }
-        let asked =
-            starts.iter().map(|(&key, &offset)| (key, Initialization::at(offset))).collect();
-        let answers = node.share_states.initialize(group, asked).await;
-        let failures =
-            BTreeMap::from_iter(answers.into_iter().filter_map(|(key, it)| Some((key, it.err()?))));
-        if failures.is_empty() {
-            // So that a description of the whole group has them.
-            return node.groups.await_states(group).await.map(|()| failures).map_err(bare);
-        }
-        if Instant::now() >= deadline {
-            return Ok(failures);
-        }
-        starts.retain(|key, _| failures.contains_key(key));
-        sleep(RESET_PAUSE).await;
-    }
 }
 
 impl Api for DeleteShareGroupOffsetsRequest {

@@ -32,6 +32,8 @@ pub async fn keep(
         let bytes = log.read(request, IoOwner::CATCH_UP).await?;
         let last = Batches::new(&bytes).last().ok_or(Error::Closed)??;
         next = last.header().last_offset().next();
+        // The log is cut once this epoch has ended, and a whole file may be there by then.
+        replica.leading(epoch, |_| ()).map_err(|_| Error::Closed)?;
         let (dir, path, is_last, at) = (dir.clone(), path.clone(), next >= offsets.end, position);
         position += bytes.len() as u64;
         let write = home.run(move |disk, _| {
@@ -39,11 +41,13 @@ pub async fn keep(
             if at == 0 {
                 disk.create_dir(&dir)?;
             }
+            let unfinished = path.with_extension("tmp");
             let file =
-                disk.open(&path, if at == 0 { OpenMode::Replace } else { OpenMode::Write })?;
+                disk.open(&unfinished, if at == 0 { OpenMode::Replace } else { OpenMode::Write })?;
             file.write_all_at(&bytes, at)?;
             file.sync()?;
             if is_last {
+                disk.rename(&unfinished, &path)?;
                 dir.ancestors().take(4).try_for_each(|it| disk.sync_dir(it))?;
             }
             Ok(())

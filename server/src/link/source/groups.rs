@@ -1,8 +1,13 @@
 //! The source's groups, and their offsets.
 
 use futures_util::future::join_all;
-use kafka_protocol::messages::{GroupId, ListGroupsRequest, OffsetFetchRequest};
+use kafka_protocol::messages::describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup;
+use kafka_protocol::messages::{
+    DescribeClusterRequest, DescribeShareGroupOffsetsRequest, GroupId, ListGroupsRequest,
+    OffsetFetchRequest,
+};
 use tailrace_coordinator::group::{OFFSETS_TOPIC, OffsetToCommit};
+use tailrace_metadata::Operation;
 
 use super::{Address, Asked, Layout, Source, check};
 
@@ -17,6 +22,14 @@ pub struct ListedGroup {
 }
 
 impl Source {
+    /// Without Describe on the cluster, a listing leaves groups out and does not say so.
+    pub async fn sees_all_groups(&self) -> Asked<bool> {
+        let request =
+            DescribeClusterRequest::default().with_include_cluster_authorized_operations(true);
+        let operations = self.call_any(&request, i16::MAX).await?.cluster_authorized_operations;
+        Ok(operations & 1 << Operation::Describe as i32 != 0)
+    }
+
     /// All that the link's user may describe. It fails unless every coordinator answers.
     pub async fn groups(&self, layout: &Layout) -> Asked<Vec<ListedGroup>> {
         let homes = layout.topics.get(OFFSETS_TOPIC).map_or(0, |it| it.partitions.len());
@@ -42,6 +55,9 @@ impl Source {
 
     /// What it has committed. An offset that waits for a transaction does not count.
     pub async fn offsets_of(&self, group: &ListedGroup) -> Asked<Vec<OffsetToCommit>> {
+        if group.is_share_group {
+            return self.starts_of(group).await;
+        }
         let request = OffsetFetchRequest::default()
             .with_group_id(GroupId(group.id.clone().into()))
             .with_topics(None);
@@ -59,6 +75,32 @@ impl Source {
                     leader_epoch: None,
                     metadata: it.metadata.as_deref().unwrap_or_default().into(),
                 }));
+            }
+        }
+        Ok(offsets)
+    }
+
+    /// A share group is done with every record before these.
+    async fn starts_of(&self, group: &ListedGroup) -> Asked<Vec<OffsetToCommit>> {
+        let asked = DescribeShareGroupOffsetsRequestGroup::default()
+            .with_group_id(GroupId(group.id.clone().into()))
+            .with_topics(None);
+        let request = DescribeShareGroupOffsetsRequest::default().with_groups(vec![asked]);
+        let what = || format!("read the offsets of share group {:?}", group.id);
+        let mut offsets = Vec::new();
+        for described in self.call(&group.coordinator, &request, i16::MAX).await?.groups {
+            check(described.error_code, what)?;
+            for topic in described.topics {
+                for it in topic.partitions {
+                    check(it.error_code, what)?;
+                    offsets.extend((it.start_offset >= 0).then(|| OffsetToCommit {
+                        topic: topic.topic_name.as_str().into(),
+                        partition: it.partition_index,
+                        offset: it.start_offset,
+                        leader_epoch: None,
+                        metadata: "".into(),
+                    }));
+                }
             }
         }
         Ok(offsets)

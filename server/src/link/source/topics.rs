@@ -8,7 +8,7 @@ use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::{
     ApiVersionsRequest, DescribeConfigsRequest, DescribeLogDirsRequest, DescribeProducersRequest,
-    ListOffsetsRequest, TopicName,
+    ListOffsetsRequest, ListTransactionsRequest, TopicName,
 };
 use tailrace_engine::LeaderEpoch;
 use tailrace_metadata::{FeatureLevel, TopicId, parse_id};
@@ -20,6 +20,7 @@ use crate::link::envelope;
 pub const LATEST: i64 = -1;
 pub const EARLIEST: i64 = -2;
 
+const READ_COMMITTED: i8 = 1;
 const TOPIC_RESOURCE: i8 = 2;
 const FROM_TOPIC: i8 = 1;
 const FROM_DEFAULT: i8 = 5;
@@ -90,6 +91,44 @@ impl Source {
         names: &[&str],
         timestamp: i64,
     ) -> BTreeMap<Partition, i64> {
+        self.list(layout, names, |share| offsets_request(share, timestamp)).await
+    }
+
+    /// The same for last stable offsets.
+    pub async fn stable_offsets(
+        &self,
+        layout: &Layout,
+        names: &[&str],
+    ) -> BTreeMap<Partition, i64> {
+        self.list(layout, names, |share| {
+            offsets_request(share, LATEST).with_isolation_level(READ_COMMITTED)
+        })
+        .await
+    }
+
+    /// The transactions that are decided, and whose markers are on their way. Kafka 2.8 does not say.
+    pub async fn committing(&self, layout: &Layout) -> Asked<Vec<String>> {
+        let request =
+            ListTransactionsRequest::default().with_state_filters(vec!["PrepareCommit".into()]);
+        let mut ids = Vec::new();
+        for broker in layout.brokers.values() {
+            if self.connect(broker).await?.versions::<ListTransactionsRequest>().is_ok() {
+                let response = self.call(broker, &request, i16::MAX).await?;
+                check(response.error_code, || "list transactions".into())?;
+                ids.extend(
+                    response.transaction_states.iter().map(|it| it.transactional_id.to_string()),
+                );
+            }
+        }
+        Ok(ids)
+    }
+
+    async fn list(
+        &self,
+        layout: &Layout,
+        names: &[&str],
+        ask: impl Fn(&[(&str, i32, LeaderEpoch)]) -> ListOffsetsRequest,
+    ) -> BTreeMap<Partition, i64> {
         let mut shares: HashMap<&Address, Vec<_>> = HashMap::new();
         for &name in names {
             let count = layout.topics.get(name).map_or(0, |it| it.partitions.len());
@@ -99,7 +138,7 @@ impl Source {
                 }
             }
         }
-        let requests = shares.iter().map(|(&to, share)| (to, offsets_request(share, timestamp)));
+        let requests = shares.iter().map(|(&to, share)| (to, ask(share)));
         let requests = Vec::from_iter(requests);
         let calls = Vec::from_iter(requests.iter().map(|(to, it)| self.call(to, it, i16::MAX)));
         let mut offsets = BTreeMap::new();

@@ -12,7 +12,7 @@ use crate::admin::refusal::check_with;
 use crate::admin::session::{Session, To, text};
 
 /// The broker may wait this long for the source, and for its peers.
-const HELD: Duration = Duration::from_secs(180);
+const HELD: Duration = Duration::from_secs(300);
 
 pub fn ask<T: DeserializeOwned>(session: &mut Session, request: &Request) -> Result<T> {
     let versions = ApiVersionsRequest::default()

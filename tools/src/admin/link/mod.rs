@@ -58,6 +58,9 @@ pub enum Command {
         /// Only the topics that match, while the rest go on following
         #[arg(long, value_name = "REGEX")]
         topics: Option<String>,
+        /// How long the source must take no writes: longer than its slowest producer pauses
+        #[arg(long, value_name = "TIME", default_value = "3s", value_parser = options::timeout)]
+        quiet_for: Duration,
         /// Do not wait for the source, which is gone. What has not arrived is lost here.
         #[arg(long)]
         force: bool,
@@ -144,7 +147,13 @@ pub fn run(session: &mut Session, command: Command) -> Result<()> {
             return view::status(session.report, &status);
         }
         Command::Status { name, watch } => return status(session, name, watch),
-        Command::Promote { name, topics, force } => return promote(session, name, topics, force),
+        Command::Promote { name, topics, quiet_for, force } => {
+            let quiet_ms = quiet_for.as_millis().try_into().unwrap_or(u64::MAX);
+            return promote(
+                session,
+                &Request::Promote { name, topics, quiet_ms, is_forced: force },
+            );
+        }
         Command::List => {
             let links: Vec<Summary> = ask(session, &Request::List)?;
             return session
@@ -196,17 +205,12 @@ fn status(session: &mut Session, name: String, watch: bool) -> Result<()> {
 }
 
 /// Tries until `--timeout` has passed.
-fn promote(
-    session: &mut Session,
-    name: String,
-    topics: Option<String>,
-    is_forced: bool,
-) -> Result<()> {
-    let (request, started) = (Request::Promote { name, topics, is_forced }, Instant::now());
+fn promote(session: &mut Session, request: &Request) -> Result<()> {
+    let started = Instant::now();
     let line = terminal::progress("{spinner} {wide_msg}");
     line.set_message("checking that all has arrived");
     loop {
-        let promotion: Promotion = ask(session, &request)?;
+        let promotion: Promotion = ask(session, request)?;
         let Some(first) = promotion.obstacles.first() else {
             drop(line);
             promotion.warnings.iter().for_each(|it| output::warn(it));

@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
+use tailrace_report::link::Progress;
+
 use super::page::Page;
 use crate::observe::status::Phase;
 
 pub fn figures(page: &mut Page, phase: &Phase) {
-    let (mut lags, mut delays, mut stopped, mut copied) =
-        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let (mut lags, mut delays, mut stopped, mut copied, mut failing) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new(), Vec::new());
     if let Some((links, catalog)) = phase.links.as_ref().zip(phase.catalog()) {
         for link in catalog.image.links() {
-            let (name, partitions) = (link.name.clone(), links.progress(link.id).partitions);
+            let (name, Progress { partitions, problems, .. }) =
+                (link.name.clone(), links.progress(link.id));
+            failing.push((name.clone(), problems.len()));
             let lag: i64 =
                 partitions.iter().filter_map(|it| Some((it.source?.1 - it.end).max(0))).sum();
             let behind_ms = partitions.iter().map(|it| it.behind_ms).max().unwrap_or(0);
@@ -32,6 +36,11 @@ pub fn figures(page: &mut Page, phase: &Phase) {
     .by("link", delays);
     page.gauge("tailrace_link_stopped_partitions", "Those that no longer match their source.")
         .by("link", stopped);
+    page.gauge(
+        "tailrace_link_failures",
+        "How many of leaders, offsets and metadata fail to follow.",
+    )
+    .by("link", failing);
     page.counter("tailrace_link_copied_bytes", "Bytes copied from a link's source.")
         .by("link", copied);
 }

@@ -1,20 +1,22 @@
 //! Works out how this cluster's topics, ACLs and quotas must change to follow a source.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+mod rights;
+
+use std::collections::{BTreeMap, HashMap};
 
 use regex_lite::Regex;
+use rights::Scope;
 use tailrace_config::{Settings, Target};
 use tailrace_engine::LeaderEpoch;
 use tailrace_metadata::{
-    Acl, Image, Link, LinkChange, LinkEdit, MAX_ACL_BYTES, MAX_ACLS, MAX_PARTITIONS,
-    MAX_QUOTA_ENTITIES, MAX_QUOTA_NAME_BYTES, MorePartitions, NewTopic, Operation, Pattern,
-    Permission, QuotaEntity, QuotaKind, QuotaValues, ResourceKind, Topic, TopicId, TopicLink,
-    WILDCARD, is_internal, is_local_setting, plan_creation, plan_growth, random_id,
+    Course, Image, Link, LinkChange, LinkEdit, MAX_PARTITIONS, MorePartitions, NewTopic, Operation,
+    Permission, Topic, TopicId, TopicLink, is_internal, is_local_setting, plan_creation,
+    plan_growth, random_id,
 };
 use tailrace_runtime::now_ms;
 
 use super::Links;
-use super::source::{Asked, Layout, Setting, Source, SourceTopic};
+use super::source::{Asked, EARLIEST, Layout, Partition, Setting, Source, SourceTopic};
 
 /// How far a linked topic's own epochs begin above its source's. The two then stay apart even if the
 /// source goes on electing leaders after a promotion.
@@ -33,6 +35,9 @@ const DELETION_KEYS: [&str; 6] = [
     "max.compaction.lag.ms",
 ];
 
+/// The same, for how soon a compacted topic is cleaned.
+const CLEANING_KEYS: [&str; 3] = ["segment.ms", "segment.bytes", "min.cleanable.dirty.ratio"];
+
 /// These decide what a producer may write, so a topic gets them from the source's brokers too.
 const WRITING_KEYS: [&str; 5] = [
     "max.message.bytes",
@@ -41,6 +46,9 @@ const WRITING_KEYS: [&str; 5] = [
     "message.timestamp.before.max.ms",
     "message.timestamp.after.max.ms",
 ];
+
+const UNSEEN_GROUPS: &str = "the offsets of any group that the link's user may not describe; \
+    with Describe on the source's cluster, each is named";
 
 type Values = BTreeMap<String, String>;
 
@@ -80,6 +88,10 @@ impl Links {
         let acls = if link.copies_acls { Some(source.acls().await) } else { None };
         let quotas = source.quotas().await;
         let factor = self.replication_factor().await?;
+        let sees_all_groups = source.sees_all_groups().await?;
+        let image = self.image();
+        let new = Vec::from_iter(names.iter().copied().filter(|it| image.topic(it).is_none()));
+        let starts = source.offsets(&layout, &new, EARLIEST).await;
 
         let (image, own) = (self.image(), self.catalog().settings);
         let mut draft = Draft {
@@ -89,7 +101,23 @@ impl Links {
             edits: Vec::new(),
             left_out: Vec::new(),
         };
-        let acls = acls.map(|acls| draft.follow_acls(acls?, &pattern));
+        draft.left_out.extend((!sees_all_groups).then(|| UNSEEN_GROUPS.to_owned()));
+        let is_foreign = |here: &Topic| {
+            let ancestor = layout.topics.get(&here.name).and_then(|it| ancestors.get(&it.id));
+            let will_turn = ancestor == Some(&here.id) && pattern.is_match(&here.name);
+            here.link.as_ref().is_none_or(|it| it.link != link.id) && !will_turn
+        };
+        let here = image.topics().filter(|it| !is_internal(&it.name));
+        let mut scope =
+            Scope { pattern: &pattern, linked: Default::default(), foreign: Default::default() };
+        for topic in here {
+            let set = if is_foreign(topic) { &mut scope.foreign } else { &mut scope.linked };
+            set.insert(topic.name.clone());
+        }
+        scope
+            .linked
+            .extend(new.iter().filter(|it| !scope.foreign.contains(**it)).map(|&it| it.to_owned()));
+        let acls = acls.map(|acls| draft.follow_acls(acls?, &scope));
         let obstacle = acls.clone().and_then(Result::err);
         let quotas = quotas.map(|quotas| {
             draft.left_out.extend(quotas.left_out);
@@ -103,6 +131,7 @@ impl Links {
                 topic: &layout.topics[name],
                 settings: settings.remove(name).unwrap_or_else(|| Err("it has no settings".into())),
                 ancestor: ancestors.get(&layout.topics[name].id).copied(),
+                starts: &starts,
             };
             match draft.follow_topic(found, factor, obstacle.is_none()) {
                 Ok(is_linked) => topics.extend(is_linked.then(|| name.to_owned())),
@@ -130,12 +159,12 @@ impl Links {
     pub(super) async fn follow_metadata(&self, link: &Link, source: &Source) -> Asked<Plan> {
         let mut plan = self.plan(link, source).await?;
         let mut edits = std::mem::take(&mut plan.edits).into_iter().peekable();
+        let mut failure = None;
         while let Some(first) = edits.peek() {
-            let is_rights = is_about_rights(first);
+            let step = acl_step(first);
             let mut weight = 0;
             let alike = std::iter::from_fn(|| {
-                let edit = edits
-                    .next_if(|it| is_about_rights(it) == is_rights && weight < EDITS_AT_ONCE)?;
+                let edit = edits.next_if(|it| acl_step(it) == step && weight < EDITS_AT_ONCE)?;
                 weight += match &edit {
                     LinkEdit::AddTopic { topic, .. } => 1 + topic.partitions.len() / 10,
                     _ => 1,
@@ -145,14 +174,24 @@ impl Links {
             let changes = Vec::from_iter(alike);
             let outcomes: Result<(), _> =
                 self.cluster.change_links(changes).await.into_iter().collect();
-            outcomes.map_err(|it| format!("the metadata cannot follow the source's: {it}"))?;
+            let Err(refusal) = outcomes else { continue };
+            failure.get_or_insert(format!("the metadata cannot follow the source's: {refusal}"));
+            // What comes after a change of ACLs is safe only with it.
+            if step.is_some() {
+                break;
+            }
         }
-        plan.obstacle.clone().map_or(Ok(plan), Err)
+        failure.or(plan.obstacle.clone()).map_or(Ok(plan), Err)
     }
 }
 
-fn is_about_rights(edit: &LinkEdit) -> bool {
-    matches!(edit, LinkEdit::AddAcl { .. } | LinkEdit::RemoveAcl(_) | LinkEdit::SetQuota { .. })
+/// Whether it adds an ACL or removes one, and what that says.
+fn acl_step(edit: &LinkEdit) -> Option<(bool, Permission)> {
+    match edit {
+        LinkEdit::AddAcl { acl, .. } => Some((true, acl.permission)),
+        LinkEdit::RemoveAcl(acl) => Some((false, acl.permission)),
+        _ => None,
+    }
 }
 
 /// What the source has said of one topic.
@@ -162,6 +201,8 @@ struct Found<'a> {
     settings: Asked<Vec<Setting>>,
     /// The topic that it was copied from, before it was promoted.
     ancestor: Option<TopicId>,
+    /// Of the partitions of topics that are not here.
+    starts: &'a BTreeMap<Partition, i64>,
 }
 
 struct Draft<'a> {
@@ -176,7 +217,7 @@ struct Draft<'a> {
 impl Draft<'_> {
     /// Returns whether it follows, as a promoted one does not, or else why it cannot.
     fn follow_topic(&mut self, found: Found<'_>, factor: usize, may_add: bool) -> Asked<bool> {
-        let Found { name, topic: source, settings, ancestor } = found;
+        let Found { name, topic: source, settings, ancestor, starts } = found;
         let here = self.image.topic(name).cloned();
         let known =
             here.as_ref().and_then(|it| it.link.as_deref()).filter(|it| it.link == self.link.id);
@@ -197,11 +238,20 @@ impl Draft<'_> {
             None if source.forbids(Operation::Read) => {
                 return Err("the link's user has no right to read it at the source".into());
             }
+            None if here
+                .as_ref()
+                .is_some_and(|it| it.partitions.len() > source.partitions.len()) =>
+            {
+                return Err("it has more partitions here; add them at the source".into());
+            }
             None => {}
         }
+        if source.highest_epoch().0 > i32::MAX / 2 {
+            return Err("its leader epochs at the source leave no room for ours".into());
+        }
         let values = settings.and_then(|it| self.settings(name, &it));
-        let floor = LeaderEpoch(source.highest_epoch().0.saturating_add(EPOCH_HEADROOM));
-        let following = TopicLink {
+        let floor = LeaderEpoch(source.highest_epoch().0 + EPOCH_HEADROOM);
+        let mut following = TopicLink {
             link: self.link.id,
             source: source.id,
             since_ms: now_ms(),
@@ -225,6 +275,10 @@ impl Draft<'_> {
                 self.keep_up(here, source, values)?;
             }
             (None, _) => {
+                // What the source deleted before the topic was linked is not missed.
+                let is_trimmed = |index: &i32| starts.get(&(name.to_owned(), *index)) != Some(&0);
+                let trimmed = (0..source.partitions.len() as i32).filter(is_trimmed);
+                following.courses.extend(trimmed.map(|it| (it, Course::Skips { end: 0 })));
                 let brokers = self.image.brokers().len();
                 let wanted = NewTopic {
                     name: name.to_owned(),
@@ -269,10 +323,13 @@ impl Draft<'_> {
     /// The overrides under which a topic here keeps, and takes, what its source does.
     fn settings(&mut self, name: &str, settings: &[Setting]) -> Asked<Values> {
         let mut values = Values::new();
+        let is_compacted =
+            settings.iter().any(|it| it.key == "cleanup.policy" && it.value.contains("compact"));
         let is_carried = |Setting { key, is_own, is_default, .. }: &&Setting| {
             let key = key.as_str();
             (*is_own && !key.ends_with(".throttled.replicas"))
                 || DELETION_KEYS.contains(&key)
+                || (is_compacted && CLEANING_KEYS.contains(&key))
                 || (WRITING_KEYS.contains(&key) && !is_default)
         };
         let mut carried = Vec::from_iter(settings.iter().filter(is_carried));
@@ -303,58 +360,5 @@ impl Draft<'_> {
             }
         }
         Ok(values)
-    }
-
-    /// Returns how many the link has. At no step is anything allowed that neither the old nor the new set allows.
-    fn follow_acls(&mut self, mut acls: BTreeSet<Acl>, pattern: &Regex) -> Asked<usize> {
-        let is_foreign = |name: &str| {
-            let own = self.image.topic(name);
-            !pattern.is_match(name)
-                || own.is_some_and(|it| it.link.is_none() && !self.link.turns_round)
-        };
-        acls.retain(|it| {
-            (it.kind, it.pattern) != (ResourceKind::Topic, Pattern::Literal)
-                || it.name == WILDCARD
-                || !is_foreign(&it.name)
-        });
-        if !acls.is_empty() && self.own.authorizer().is_none() {
-            return Err("the source has ACLs, and this cluster has no authorizer.class.name to enforce them".into());
-        }
-        let added = Vec::from_iter(acls.iter().filter(|it| !self.image.acls().contains(it)));
-        let removed = Vec::from_iter(self.link.acls.difference(&acls));
-        let add = |acl: &&Acl| LinkEdit::AddAcl {
-            acl: Acl::clone(acl),
-            count_limit: MAX_ACLS,
-            bytes_limit: MAX_ACL_BYTES,
-        };
-        let remove = |acl: &&Acl| LinkEdit::RemoveAcl(Acl::clone(acl));
-        let denies = |acl: &&&Acl| acl.permission == Permission::Deny;
-        self.edits.extend(added.iter().filter(denies).map(add));
-        self.edits.extend(removed.iter().filter(|it| !denies(it)).map(remove));
-        self.edits.extend(added.iter().filter(|it| !denies(it)).map(add));
-        self.edits.extend(removed.iter().filter(denies).map(remove));
-        Ok(acls.len())
-    }
-
-    /// Returns how many entities the link has. One that has quotas of its own here keeps them.
-    fn follow_quotas(&mut self, mut quotas: BTreeMap<QuotaEntity, QuotaValues>) -> usize {
-        let count = quotas.len();
-        self.link.quotas.iter().for_each(|it| _ = quotas.entry(it.clone()).or_default());
-        for (entity, values) in quotas {
-            let mut here = self.image.quotas().get(&entity).cloned();
-            let is_own = here.is_some() && !self.link.quotas.contains(&entity);
-            here.iter_mut().for_each(|it| {
-                it.retain(|kind, _| *kind != QuotaKind::ColdByteRate || values.contains_key(kind))
-            });
-            if here.as_ref() == Some(&values) && !values.is_empty() {
-                continue;
-            } else if is_own {
-                self.left_out.push(format!("the quotas of {entity}: it has others here"));
-                continue;
-            }
-            let (entity_limit, name_bytes_limit) = (MAX_QUOTA_ENTITIES, MAX_QUOTA_NAME_BYTES);
-            self.edits.push(LinkEdit::SetQuota { entity, values, entity_limit, name_bytes_limit });
-        }
-        count
     }
 }

@@ -1,6 +1,8 @@
 //! One linked partition, for one epoch in which this shard leads it: what to ask of the source, and what
 //! to do with each answer.
 
+mod parting;
+
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -10,13 +12,12 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use tailrace_engine::local::Bounds;
 use tailrace_engine::{LeaderEpoch, Offset};
-use tailrace_metadata::replica::{Acks, EpochEnd, Log, Position, cut_at};
+use tailrace_metadata::replica::{Acks, Log, Position};
 use tailrace_metadata::{Course, Link, LinkEdit, TopicId, TopicLink};
 use tailrace_report::link::PartitionProgress;
 use tailrace_runtime::{IoOwner, now_ms};
 use tokio::time::Instant;
 
-use super::aside;
 use super::batches::{self, Flaw};
 use super::feed::{Feed, Route};
 use crate::catalog::{Place, TopicEntry};
@@ -35,6 +36,9 @@ const CONFIRM_AFTER: Duration = Duration::from_secs(1);
 
 /// The pause after a setback.
 const RETRY_AFTER: Duration = Duration::from_millis(100);
+
+/// One that has had only setbacks for this long no longer hurries the next layout.
+const HURRIES_FOR: Duration = Duration::from_secs(30);
 
 /// A source that keeps tombstones for less is taken to keep them this long, or nothing could follow it.
 const LEAST_TOMBSTONE_LIFE: Duration = Duration::from_secs(60);
@@ -81,6 +85,10 @@ pub struct Copier {
     has_news: Cell<bool>,
     /// It waits for a layout from after this.
     setback: RefCell<Option<(Instant, String)>>,
+    /// Since when it has had only setbacks.
+    troubled_at: Cell<Option<Instant>>,
+    /// Whether it has been in a fetch session ever since a sound answer, so that silence means no news.
+    is_current: Cell<bool>,
     /// Since when it has seemed not to match the source.
     suspected_at: Cell<Option<Instant>>,
     seen: Cell<Seen>,
@@ -131,6 +139,8 @@ impl Copier {
             is_busy,
             has_news,
             setback,
+            troubled_at: Cell::default(),
+            is_current: Cell::default(),
             suspected_at,
             seen: Cell::new(Seen {
                 range: None,
@@ -160,6 +170,7 @@ impl Copier {
         self.topic.replace(topic.clone());
         let found = session.and_then(|it| self.find_leader(it));
         let epoch = found.as_ref().map(|it| it.1);
+        self.is_current.update(|it| it && epoch.is_some());
         if self.source_epoch.replace(epoch) != epoch || self.setback.borrow().is_some() {
             self.has_news.set(true);
         }
@@ -175,7 +186,7 @@ impl Copier {
         let waits_since = self.setback.borrow().as_ref().map(|it| it.0);
         if waits_since.is_some_and(|since| layout.asked_at < since || since.elapsed() < RETRY_AFTER)
         {
-            session.doubt_layout();
+            self.doubt(session);
             return None;
         }
         let last_epoch = self.replica.look(|_, log| log.last_epoch());
@@ -217,6 +228,12 @@ impl Copier {
         None
     }
 
+    fn doubt(&self, session: &Session) {
+        if self.troubled_at.get().is_none_or(|it| it.elapsed() < HURRIES_FOR) {
+            session.doubt_layout();
+        }
+    }
+
     pub fn take_news(&self) -> bool {
         self.has_news.take()
     }
@@ -226,7 +243,14 @@ impl Copier {
         let leader_epoch = self.source_epoch.get().filter(|_| !self.is_busy.get())?;
         let Bounds { earliest, end, .. } = self.replica.log.bounds();
         let end = self.agreed_to.get().unwrap_or(end);
-        let last_epoch = self.replica.log.epoch_at(Offset(end.0 - 1)).filter(|_| earliest < end);
+        let last_epoch = match earliest < end {
+            true => self.replica.log.epoch_at(Offset(end.0 - 1)),
+            // Its deleted records may have been some that the source never had.
+            false if self.agreed_to.get().is_none() && self.course() == Some(Course::Parting) => {
+                self.replica.log.epoch_at(end).filter(|_| end.0 > 0)
+            }
+            false => None,
+        };
         Some(Position {
             leader_epoch,
             start: Offset(-1),
@@ -243,7 +267,9 @@ impl Copier {
     /// `feed` is the one that it is in. A fetch session says nothing of a partition that has no news.
     pub fn progress(&self, feed: Option<&Feed>) -> PartitionProgress {
         let (bounds, mut seen) = (self.replica.log.bounds(), self.seen.get());
-        let answered_at = feed.and_then(|it| it.answered_at.get());
+        let answered_at = feed
+            .and_then(|it| it.answered_at.get())
+            .filter(|_| self.is_current.get() && !self.is_busy.get());
         if let Some(at) = answered_at.filter(|_| seen.range.is_some_and(|it| it.1 <= bounds.end.0))
         {
             seen.caught_up_ms = seen.caught_up_ms.max(now_ms() - at.elapsed().as_millis() as i64);
@@ -279,7 +305,7 @@ impl Copier {
                 course => copier.follow(asked, data, course, (&session, is_history)).await,
             };
             if outcome.is_err() {
-                session.doubt_layout();
+                copier.doubt(&session);
             }
             copier.end(outcome).await;
         })
@@ -306,6 +332,9 @@ impl Copier {
                 Some(why)
             }
         };
+        self.is_current.set(problem.is_none());
+        self.troubled_at
+            .update(|since| problem.as_ref().map(|_| since.unwrap_or_else(Instant::now)));
         if problem.is_some() {
             self.source_epoch.take();
         }
@@ -326,8 +355,12 @@ impl Copier {
         course: Option<Course>,
         (session, is_history): (&Session, bool),
     ) -> Result<(), Setback> {
-        let may_skip =
-            asked.end.0 <= if let Some(Course::Skips { end }) = course { end } else { 0 };
+        let may_skip = match course {
+            Some(Course::Skips { end }) => asked.end.0 <= end,
+            // It was compacted beyond the cut, and has started again.
+            Some(Course::Parted { offset, .. }) => asked.end.0 == 0 && offset > 0,
+            _ => false,
+        };
         let (end, source_start) = (asked.end.0, data.log_start_offset);
         let truncated = |at| {
             Setback::Lasting(Course::Stopped(format!(
@@ -442,7 +475,7 @@ impl Copier {
     async fn restart_at(&self, offset: Offset) -> Result<(), Setback> {
         let (replica, log) = (&self.replica, &self.replica.log);
         let bounds = log.bounds();
-        if bounds.earliest < bounds.start {
+        if log.tiered().is_some() {
             let dropped = self.shard.tiers.delete_before((self.place, log), bounds.high_watermark);
             dropped.await.map_err(refused_here)?;
         }
@@ -453,56 +486,5 @@ impl Copier {
         replica.end_change();
         log.wake_watchers();
         Ok(restarted?)
-    }
-
-    /// One step towards the last offset at which the two sides agree. The records after it are kept aside.
-    async fn part(&self, asked: Position, data: &PartitionData) -> Result<(), Setback> {
-        let (log, parting) = (&self.replica.log, &data.diverging_epoch);
-        match ResponseError::try_from_code(data.error_code) {
-            None if parting.end_offset >= 0 => {
-                let theirs =
-                    EpochEnd { epoch: LeaderEpoch(parting.epoch), end: Offset(parting.end_offset) };
-                self.agreed_to
-                    .set(Some(self.replica.look(|_, log| cut_at(theirs, log)).min(asked.end)));
-                return Ok(());
-            }
-            None => {}
-            Some(ResponseError::OffsetOutOfRange) if data.log_start_offset > asked.end.0 => {}
-            Some(ResponseError::OffsetOutOfRange) if data.log_start_offset >= 0 => {
-                let why = "the source has no record that shows where the two sides part";
-                return Err(Setback::Lasting(Course::Stopped(why.into())));
-            }
-            Some(code) => return Err(Setback::Passing(refusal(code, "read it"))),
-        }
-        let (cut, bounds) = (asked.end, log.bounds());
-        if log.tiered().is_some_and(|it| it.end > cut) {
-            let why = format!(
-                "records from offset {cut} on are in the remote store, and not at the source"
-            );
-            return Err(Setback::Lasting(Course::Stopped(why)));
-        }
-        // Below its start, the source cannot show which records it had.
-        let is_unsure = data.log_start_offset > bounds.start.0 && data.log_start_offset >= cut.0;
-        let from = if is_unsure { bounds.start } else { cut.max(bounds.start) };
-        if from < bounds.end {
-            let path =
-                aside::keep(&self.shard, &self.replica, from..bounds.end, self.place.epoch).await?;
-            tracing::warn!(
-                "link {}: the source lacks offsets {from} to {} of {}, which are kept in {}",
-                self.link.name,
-                bounds.end.0 - 1,
-                self.replica.name,
-                path.display(),
-            );
-        }
-        let epochs =
-            log.epoch_at(cut.max(bounds.start)).zip(log.epoch_at(Offset(bounds.end.0 - 1)));
-        let parted = epochs.filter(|_| cut < bounds.end);
-        self.set_course(
-            parted.map(|(first, last)| Course::Parted { offset: cut.0, epochs: first.0..=last.0 }),
-        )
-        .await?;
-        // That has ended this epoch.
-        Err(Setback::Passing("it is being turned round".into()))
     }
 }
