@@ -21,6 +21,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
 use session::Session;
+use source::{Asked, Source};
 use tailrace_coordinator::group::Coordinator;
 use tailrace_metadata::{Image, Link, LinkChange, LinkEdit, LinkState, NodeId, Refusal};
 use tailrace_quorum::Cluster;
@@ -156,6 +157,14 @@ impl Links {
 
     fn session(&self, link: u64) -> Option<Arc<Session>> {
         self.sessions.borrow().get(&link).cloned()
+    }
+
+    /// Its session's if it runs, since that knows more brokers than the link's addresses.
+    async fn source(&self, link: &Link) -> Asked<Arc<Source>> {
+        match self.session(link.id).filter(|it| it.way == link.source) {
+            Some(session) => Ok(session.source.clone()),
+            None => Source::new(&link.name, &link.source).await.map(Arc::new),
+        }
     }
 
     async fn edit(&self, link: &Link, edit: LinkEdit) -> Result<(), Refusal> {

@@ -116,9 +116,9 @@ impl Attempt<'_> {
     }
 
     /// Returns the topics once the source is quiet, and they have all its records and offsets.
-    async fn verify(&mut self) -> Result<(Vec<Arc<Topic>>, Source, Ends), Obstacles> {
+    async fn verify(&mut self) -> Result<(Vec<Arc<Topic>>, Arc<Source>, Ends), Obstacles> {
         let one = |why| vec![why];
-        let source = Source::new(&self.link.name, &self.link.source).await.map_err(one)?;
+        let source = self.links.source(self.link).await.map_err(one)?;
         let mut plan =
             in_time(self.links.follow_metadata(self.link, &source)).await.map_err(one)?;
         self.warnings.extend(plan.left_out.iter().map(|it| format!("not copied: {it}")));

@@ -39,7 +39,7 @@ pub struct Session {
     name: String,
     cluster: String,
     pub way: LinkSource,
-    pub source: Source,
+    pub source: Arc<Source>,
     /// For all of this broker's shards.
     pub throttle: ReplicationThrottle,
     layout: Mutex<Option<Arc<Layout>>>,
@@ -59,7 +59,7 @@ impl Session {
             name: link.name.clone(),
             cluster: link.cluster.clone(),
             way: link.source.clone(),
-            source: Source::new(&link.name, &link.source).await?,
+            source: Arc::new(Source::new(&link.name, &link.source).await?),
             throttle: ReplicationThrottle::default(),
             layout: Mutex::default(),
             layout_is_wanted: Notify::new(),

@@ -140,9 +140,9 @@ impl Links {
             status.problems.clear();
             return status;
         }
-        let source = Source::new(&link.name, &link.source).await;
+        let source = self.source(link).await;
         let plan = match &source {
-            Ok(source) => in_time(self.plan(link, source)).await.map(|plan| (plan, source)),
+            Ok(source) => in_time(self.plan(link, source)).await.map(|plan| (plan, &**source)),
             Err(why) => Err(why.clone()),
         };
         let brokers = self.gather(link).await;

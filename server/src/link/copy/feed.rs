@@ -107,7 +107,11 @@ impl Feed {
     /// For one that it has already, this is a second look at what it has to ask.
     pub fn add(&self, copier: &Rc<Copier>) {
         let known = self.copiers.borrow_mut().insert(copier.place.key, copier.clone());
-        if copier.take_news() || known.is_none_or(|it| !Rc::ptr_eq(&it, copier)) {
+        let is_new = known.is_none_or(|it| !Rc::ptr_eq(&it, copier));
+        if is_new {
+            copier.recheck();
+        }
+        if copier.take_news() || is_new {
             self.make_due(copier.place.key);
         }
     }
@@ -149,6 +153,7 @@ impl Feed {
             return Err("a link needs Kafka 2.8 or later".to_owned());
         }
         let (mut fetches, mut names) = (FetchSession::default(), Names::default());
+        self.copiers.borrow().values().for_each(|it| it.recheck());
         self.due.borrow_mut().extend(self.copiers.borrow().keys());
         loop {
             let max_bytes = self.await_room().await;

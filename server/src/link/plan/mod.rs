@@ -3,6 +3,7 @@
 mod rights;
 
 use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
 
 use regex_lite::Regex;
 use rights::Scope;
@@ -21,6 +22,9 @@ use super::source::{Asked, EARLIEST, Layout, Partition, Setting, Source, SourceT
 /// How far a linked topic's own epochs begin above its source's. The two then stay apart even if the
 /// source goes on electing leaders after a promotion.
 const EPOCH_HEADROOM: i32 = 100_000;
+
+/// Longer than a cluster that has just started waits for more brokers.
+const FORMED_WITHIN: Duration = Duration::from_secs(12);
 
 /// How many changes one entry of the metadata log has, but for a topic's partitions.
 const EDITS_AT_ONCE: usize = 100;
@@ -148,9 +152,7 @@ impl Links {
         let set = self.catalog().settings.broker().default_replication_factor;
         let factor = match set {
             Some(factor) => Ok(factor),
-            None => {
-                self.cluster.default_replication_factor(std::time::Duration::from_secs(5)).await
-            }
+            None => self.cluster.default_replication_factor(FORMED_WITHIN).await,
         };
         factor.map(|it| it as usize).map_err(|it| it.message)
     }

@@ -1,6 +1,7 @@
 //! One linked partition, for one epoch in which this shard leads it: what to ask of the source, and what
 //! to do with each answer.
 
+mod overlap;
 mod parting;
 
 use std::cell::{Cell, RefCell};
@@ -64,6 +65,12 @@ fn refused_here(code: ResponseError) -> Setback {
     Setback::Passing(format!("it cannot be written here: {code}"))
 }
 
+fn truncated(at: String) -> Setback {
+    let why =
+        format!("the source has lost records that are here: it has others, or none, from {at} on");
+    Setback::Lasting(Course::Stopped(why))
+}
+
 pub struct Copier {
     pub place: Place,
     /// Its topic's name, and that topic's id at the source.
@@ -79,6 +86,8 @@ pub struct Copier {
     source_epoch: Cell<Option<LeaderEpoch>>,
     /// While it parts from its source: how far the two may agree.
     agreed_to: Cell<Option<Offset>>,
+    /// Set while its last batch has yet to be compared with the source's.
+    must_overlap: Cell<bool>,
     /// Set while an answer is being dealt with.
     is_busy: Cell<bool>,
     /// Set when it may have something else to ask, though its feed has had no answer for it.
@@ -136,6 +145,7 @@ impl Copier {
             topic: RefCell::new(topic.clone()),
             source_epoch,
             agreed_to,
+            must_overlap: Cell::default(),
             is_busy,
             has_news,
             setback,
@@ -243,7 +253,9 @@ impl Copier {
         let leader_epoch = self.source_epoch.get().filter(|_| !self.is_busy.get())?;
         let Bounds { earliest, end, .. } = self.replica.log.bounds();
         let end = self.agreed_to.get().unwrap_or(end);
+        let end = Offset(end.0 - i64::from(self.must_overlap.get()));
         let last_epoch = match earliest < end {
+            _ if self.must_overlap.get() => None,
             true => self.replica.log.epoch_at(Offset(end.0 - 1)),
             // Its deleted records may have been some that the source never had.
             false if self.agreed_to.get().is_none() && self.course() == Some(Course::Parting) => {
@@ -290,19 +302,27 @@ impl Copier {
     /// Takes an answer to `asked`. Returns the work that it brings, which must then be run.
     pub fn begin(
         self: &Rc<Self>,
-        asked: Position,
-        data: PartitionData,
+        mut asked: Position,
+        mut data: PartitionData,
         (session, is_history): (&Arc<Session>, bool),
     ) -> Option<impl Future<Output = ()> + use<>> {
         if !self.is_at(asked) {
             return None;
         }
         self.is_busy.set(true);
-        let (copier, session) = (self.clone(), session.clone());
+        let (copier, session, overlaps) = (self.clone(), session.clone(), self.must_overlap.get());
         Some(async move {
-            let outcome = match copier.course() {
-                Some(Course::Parting) => copier.part(asked, &data).await,
-                course => copier.follow(asked, data, course, (&session, is_history)).await,
+            let mut checked = Ok(true);
+            if overlaps {
+                checked = copier.overlaps(asked.end, &mut data).await;
+                asked.last_epoch = copier.replica.log.epoch_at(asked.end);
+                asked.end = asked.end.next();
+            }
+            let outcome = match (checked, copier.course()) {
+                (Ok(false), _) => return copier.is_busy.set(false),
+                (Err(setback), _) => Err(setback),
+                (_, Some(Course::Parting)) => copier.part(asked, &data).await,
+                (_, course) => copier.follow(asked, data, course, (&session, is_history)).await,
             };
             if outcome.is_err() {
                 copier.doubt(&session);
@@ -362,11 +382,6 @@ impl Copier {
             _ => false,
         };
         let (end, source_start) = (asked.end.0, data.log_start_offset);
-        let truncated = |at| {
-            Setback::Lasting(Course::Stopped(format!(
-                "the source has lost records that are here: it has others, or none, from {at} on"
-            )))
-        };
         match ResponseError::try_from_code(data.error_code) {
             Some(ResponseError::OffsetOutOfRange) if source_start > end && may_skip => {
                 return self.restart_at(Offset(source_start)).await;
