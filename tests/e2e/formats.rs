@@ -9,6 +9,9 @@ use tailrace_kit::{Client, Topic, requests, tailrace};
 use tailrace_server::Broker;
 use tempfile::TempDir;
 
+use crate::link::rig::Operator;
+use crate::transactions::reader::position;
+
 pub fn copy_of(name: &str) -> (TempDir, PathBuf) {
     let scratch = tempfile::tempdir().unwrap();
     let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("data").join(name);
@@ -101,4 +104,24 @@ fn manifest_1_is_held_against_the_files() {
         assert_eq!(client.produce(&topic, 0, batch(&["new"])), Ok(2));
         broker.shutdown().unwrap();
     }
+}
+
+/// Its link was turned round, and then paused.
+#[test]
+fn link_1_opens_with_its_links_and_what_they_brought() {
+    let (_scratch, dir) = copy_of("link-1");
+    let broker = (Broker::builder().data_dir(&dir).listen("127.0.0.1:0"))
+        .set("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer")
+        .set("super.users", "User:ANONYMOUS");
+    let broker = broker.start().unwrap();
+    let mut client = Client::connect(&broker.bootstrap_servers());
+    let topic = events(&mut client);
+
+    assert_eq!(client.read_all(&topic, 0), ["shared", "after"]);
+    assert_eq!(client.produce(&topic, 0, batch(&["new"])), Err(ResponseError::PolicyViolation));
+    assert_eq!(crate::acls::rig::count(&mut client), 1);
+    let links = Operator(broker.bootstrap_servers()).json("link list");
+    assert_eq!((&links[0]["state"], &links[0]["linked_topics"]), (&"paused".into(), &1.into()));
+    assert_eq!(position(&mut client, &requests::name("readers").0.into(), &topic, false), Ok(2));
+    broker.shutdown().unwrap();
 }

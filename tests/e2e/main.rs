@@ -31,6 +31,7 @@ mod health;
 mod idempotence;
 mod journal;
 mod leader_epochs;
+mod link;
 mod list_offsets;
 mod log_verify;
 mod memory;

@@ -13,6 +13,8 @@ use tailrace_kit::batches::{batch, of_size};
 use tailrace_kit::http::{LISTENER, Metrics};
 use tailrace_kit::{Backend, Client, TestBroker, TestCluster, Topic, eventually, on_both_backends};
 
+use crate::link::rig::Operator;
+
 on_both_backends!(
     appends_memory_and_shards_are_measured,
     hot_seconds_follow_the_tail_and_the_page_cache,
@@ -66,18 +68,22 @@ pub fn evict(partition_dir: &Path, before: i64) {
 
 #[test]
 fn manual_lists_what_is_served() {
-    // Some series exist only where there is a follower, or a remote store.
+    // Some series exist only where there is a follower, a link or a remote store.
     let store = crate::tiering::Store::new();
     let mut settings = store.settings();
-    settings.push(("offsets.topic.replication.factor", "1"));
+    settings
+        .extend([("offsets.topic.replication.factor", "1"), ("default.replication.factor", "1")]);
     let mut cluster = TestCluster::start(Backend::Epoll, 1, 2, &settings);
     let topic = cluster.create_topic(&[1, 2], &[("remote.storage.enable", "true")]);
+    let source = TestBroker::embedded(Backend::Epoll, &[]);
+    Operator(cluster.broker(1).bootstrap_servers()).follow(source.address());
     cluster.stop(2);
     commit(&mut cluster.client(1), "readers", &topic, &[(0, 0)]);
     let metrics = eventually("the scrape is complete", || {
         Some(cluster.metrics(1))
             .filter(|it| it.sum("tailrace_scrape_complete", &[]) == 1.0)
             .filter(|it| it.find("tailrace_topic_remote_bytes", &[]).is_some())
+            .filter(|it| it.find("tailrace_link_lag_records", &[]).is_some())
     });
     let describe = |(family, kind): (&String, &String)| {
         let name = if kind == "counter" { format!("{family}_total") } else { family.clone() };

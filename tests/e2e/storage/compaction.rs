@@ -13,7 +13,7 @@ on_both_backends!(
     shorter_backoff_wakes_the_cleaner,
 );
 
-fn keyed(codec: Compression, records: &[(&str, Option<&str>)]) -> Bytes {
+pub fn keyed(codec: Compression, records: &[(&str, Option<&str>)]) -> Bytes {
     let mut builder = BatchBuilder::new().compression(codec);
     for (key, value) in records {
         builder.push(now_ms(), Some(key.as_bytes()), value.map(str::as_bytes));
@@ -22,7 +22,7 @@ fn keyed(codec: Compression, records: &[(&str, Option<&str>)]) -> Bytes {
 }
 
 /// Each record as `OFFSET KEY=VALUE`, read as a consumer reads across gaps.
-fn contents(client: &mut Client, topic: &Topic) -> Vec<String> {
+pub fn contents(client: &mut Client, topic: &Topic) -> Vec<String> {
     let (mut found, mut next) = (Vec::new(), 0);
     let text = |bytes: Option<&[u8]>| String::from_utf8(bytes.unwrap_or(b"null").to_vec()).unwrap();
     while next < client.end_offset(topic, 0) {

@@ -1,6 +1,6 @@
 //! What is kept, where, and what happens when a disk fills or fails.
 
-mod compaction;
+pub mod compaction;
 pub mod delete_records;
 mod directories;
 mod full_disk;

@@ -7,7 +7,8 @@ use kafka_protocol::messages::{FindCoordinatorRequest, GroupId, OffsetCommitRequ
 use serde_json::Value;
 use tailrace_kit::batches::batch;
 use tailrace_kit::http::{LISTENER, Metrics};
-use tailrace_kit::{Backend, TestBroker, TestCluster, eventually};
+use tailrace_kit::process::output_of;
+use tailrace_kit::{Backend, TestBroker, TestCluster, eventually, tailrace};
 
 use super::promql::check;
 use super::{documents, items, read};
@@ -54,7 +55,7 @@ fn alerts() -> Vec<Query> {
 
 #[test]
 fn every_query_finds_its_series() {
-    // Some series exist only where there is a follower, a group or a remote store.
+    // Some series exist only where there is a follower, a group, a link or a remote store.
     let store = tempfile::tempdir().unwrap();
     let url = format!("file://{}", store.path().display());
     let settings = [
@@ -63,11 +64,16 @@ fn every_query_finds_its_series() {
         ("tailrace.remote.url", &url),
         ("remote.log.manager.task.interval.ms", "50"),
         ("offsets.topic.replication.factor", "1"),
+        ("default.replication.factor", "1"),
     ];
     let mut cluster = TestCluster::start(Backend::Epoll, 1, 2, &settings);
     let topic = cluster.create_topic(&[1, 2], &[("remote.storage.enable", "true")]);
     let mut client = cluster.client(1);
     eventually("a record is stored", || client.produce(&topic, 0, batch(&["a"])).ok());
+    let (source, own) =
+        (TestBroker::embedded(Backend::Epoll, &[]), cluster.broker(1).bootstrap_servers());
+    let line = ["link", "create", "old", "--from", source.address(), "-b", &own];
+    output_of(tailrace().args(line)).unwrap();
     cluster.stop(2);
     let offsets = OffsetCommitRequestTopic::default()
         .with_name(topic.name.clone())
@@ -83,6 +89,7 @@ fn every_query_finds_its_series() {
         Some(cluster.metrics(1))
             .filter(|it| it.sum("tailrace_scrape_complete", &[]) == 1.0)
             .filter(|it| it.find("tailrace_topic_remote_bytes", &[]).is_some())
+            .filter(|it| it.find("tailrace_link_lag_records", &[]).is_some())
     });
 
     for queries in [dashboard(), alerts()] {
