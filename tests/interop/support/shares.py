@@ -95,7 +95,9 @@ class Shares:
             self._cluster.wait(f"{client.name} has {event} some", partial(_has, client, event))
 
     def replace_hoarder(self) -> None:
-        """Kills it, once it has records."""
+        """Kills it, once it has records. It fails if a worker has died."""
+        for worker in self.workers:
+            worker.refresh()
         if _has(self.hoarders[-1], "held"):
             self.hoarders[-1].kill()
             self.hoarders.append(self._start("franz-go", "hoard", str(len(self.hoarders))))

@@ -6,6 +6,7 @@ import java.util.concurrent.Future;
 import org.apache.kafka.clients.consumer.AcknowledgeType;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
 import org.apache.kafka.clients.consumer.KafkaShareConsumer;
+import org.apache.kafka.common.errors.TimeoutException;
 import org.apache.kafka.common.serialization.StringDeserializer;
 
 /** The Java client as a member of a share group. support/shares.py describes its lines. */
@@ -26,9 +27,14 @@ final class Sharer {
                         accepted.add(record);
                     }
                 }
-                consumer.commitSync(Duration.ofSeconds(10)).forEach((partition, error) -> accepted.stream()
-                        .filter(record -> error.isEmpty() && record.partition() == partition.partition())
-                        .forEach(record -> print("accepted", record)));
+                try {
+                    consumer.commitSync(Duration.ofSeconds(10)).forEach((partition, error) -> accepted.stream()
+                            .filter(record -> error.isEmpty() && record.partition() == partition.partition())
+                            .forEach(record -> print("accepted", record)));
+                } catch (TimeoutException unconfirmed) {
+                    // The whole cluster can be down for longer.
+                    System.err.println(unconfirmed);
+                }
             }
         }
     }
