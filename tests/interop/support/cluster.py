@@ -67,10 +67,7 @@ class Node:
     def start(self) -> None:
         assert self.process is None
         self._lives += 1
-        command: list[Argument] = [programs.tailrace(), "serve"]
-        if not any(it.startswith("log.dirs=") for it in self._settings):
-            command += ["--data-dir", self.data_dir]
-        command += [argument for setting in self._settings for argument in ("--override", setting)]
+        command = self._command()
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stderr=log, env=os.environ | self.variables
@@ -118,6 +115,12 @@ class Node:
     def quorum(self) -> Quorum | None:
         answer = self._ask("quorum")
         return None if answer is None else Quorum(**answer)
+
+    def _command(self) -> list[Argument]:
+        command: list[Argument] = [programs.tailrace(), "serve"]
+        if not any(it.startswith("log.dirs=") for it in self._settings):
+            command += ["--data-dir", self.data_dir]
+        return command + [argument for it in self._settings for argument in ("--override", it)]
 
     def _ask(self, what: str) -> Any:
         command = [*programs.franz_go_driver(), what, self.address]

@@ -122,6 +122,12 @@ def kafka_tool(name: str) -> list[Argument]:
     return _java(_kafka_jars(), f"org.apache.kafka.tools.{name}")
 
 
+@cache
+def zookeeper_kafka_jars() -> str:
+    """The class path of Kafka 2.8 and its ZooKeeper."""
+    return _build(ROOT / "tests/kafka/fetch", ROOT / "tests/kafka/zookeeper/pom.xml").strip() + "/*"
+
+
 def _java(classpath: str, main: str) -> list[Argument]:
     quick_start = ["-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"]
     quick_start.append(f"-XX:SharedArchiveFile={_class_archive()}")

@@ -28,6 +28,7 @@ var clusterCommands = map[string]func(address string){
 	"partitions": describePartitions,
 	"quorum":     describeQuorum,
 	"elect":      electPreferred,
+	"offsets":    printAllOffsets,
 }
 
 func main() {
@@ -69,6 +70,14 @@ func main() {
 		transact(bootstrap, topic, must(strconv.Atoi(rest[0])), rest[1])
 	case command == "settle":
 		settle(bootstrap, topic, must(strconv.Atoi(rest[0])))
+	case command == "churn":
+		churn(bootstrap, topic, must(strconv.Atoi(rest[0])))
+	case command == "ranges":
+		printRanges(bootstrap, topic, must(strconv.Atoi(rest[0])))
+	case command == "dump":
+		dump(bootstrap, topic, must(strconv.Atoi(rest[0])))
+	case command == "trim" && len(rest) == 2:
+		trim(bootstrap, topic, must(strconv.Atoi(rest[0])), must(strconv.ParseInt(rest[1], 10, 64)))
 	default:
 		check(fmt.Errorf("cannot run %q with %q", command, rest))
 	}

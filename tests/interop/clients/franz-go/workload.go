@@ -92,12 +92,16 @@ func isolationLevel() int8 {
 	return readUncommitted
 }
 
-// connectReader keeps transactions' markers, since a log may end with one.
 func connectReader(bootstrap, topic string, partitions int) *kgo.Client {
 	starts := map[int32]kgo.Offset{}
 	for partition := range int32(partitions) {
 		starts[partition] = kgo.NewOffset().At(0)
 	}
+	return connectReaderAt(bootstrap, topic, starts)
+}
+
+// connectReaderAt keeps transactions' markers, since a log may end with one.
+func connectReaderAt(bootstrap, topic string, starts map[int32]kgo.Offset) *kgo.Client {
 	isolation := kgo.ReadUncommitted()
 	if isolationLevel() == readCommitted {
 		isolation = kgo.ReadCommitted()
