@@ -33,7 +33,7 @@ from support.isolation import becomes
 from support.process import Argument, run
 
 RECORDS = int(os.environ.get("TAILRACE_LINK_RECORDS", "1000000"))
-WARM_UPS = int(os.environ.get("TAILRACE_LINK_WARM_UPS", "3"))
+WARM_UPS = int(os.environ.get("TAILRACE_LINK_WARM_UPS", "5"))
 RUNS = int(os.environ.get("TAILRACE_LINK_RUNS", "3"))
 STREAM_S = int(os.environ.get("TAILRACE_LINK_STREAM_SECONDS", "20"))
 STREAM_RATE = 5000
