@@ -260,7 +260,12 @@ pub const ALL: &[Intended] = &[
         "hidden-id",
         "with_authorizer",
         ["29", "100"],
-        &["* by id with 0", "* Share* by id with 1"],
+        &[
+            "* by id with 0",
+            "* Share* by id with 1",
+            "* Offset* by id with 1",
+            "* TxnOffsetCommit by id with 2",
+        ],
     ),
     differs(
         "bare-refusal",
