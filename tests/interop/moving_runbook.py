@@ -1,4 +1,4 @@
-"""The runbook moves a Kafka under load to Tailrace, with a broker killed on each side.
+"""The runbook moves a Kafka under load to Tailrace, of which a broker is killed.
 
 It runs only by name: tests/interop/run -n0 moving_runbook.py
 """

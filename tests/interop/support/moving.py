@@ -135,6 +135,7 @@ class _Move:
         for theirs, ours in zip(kafka.nodes, cluster.nodes, strict=False):
             self._kill(theirs, ours, load)
         self._trim_what_has_arrived()
+        self._fall_behind_streams(load)
         load.wait_for_everyone()
 
         command = [str(programs.tailrace()), "link", "promote", LINK, "--timeout=1s", "--json"]
@@ -159,8 +160,7 @@ class _Move:
 
         status = self._cluster.wait("all has arrived", settled, every_s=0.5)
         stopped = [it["topic"] for it in status["topics"] if it["state"] == "stopped"]
-        assert all(it.endswith("-repartition") for it in stopped), status["problems"]
-        self.figures["stopped repartition topics"] = len(stopped)
+        assert stopped == [self._repartition_topic()], status["problems"]
         self.runbook.follow("Kafka Streams")
         started = time.monotonic()
         self.runbook.follow("Promote")
@@ -194,13 +194,12 @@ class _Move:
         assert not self.runbook.untried
 
     def _kill(self, theirs: Node, ours: Node, load: Applications) -> None:
-        """Both are down at once. Unless that is all of Kafka, the copy goes on meanwhile."""
+        """Both are down at once. Kafka's only broker is spared, so that the copy goes on."""
         kafka, cluster = self._kafka, self._cluster
         cluster.kill(ours)
-        kafka.kill(theirs)
-        kafka.wait_until_replaced(theirs)
-        if len(kafka.nodes) == 1:
-            kafka.start(theirs)
+        if len(kafka.nodes) > 1:
+            kafka.kill(theirs)
+            kafka.wait_until_replaced(theirs)
         self.runbook.follow("Watch it arrive")
         ends = self._source.ends(LEDGER)
 
@@ -212,12 +211,28 @@ class _Move:
         kafka.start(*(it for it in kafka.nodes if not it.process))
         kafka.wait_until_whole()
         cluster.wait_until_whole()
-        self.figures["kills on each side"] += 1
+        self.figures["rounds of kills"] += 1
 
     def _trim_what_has_arrived(self) -> None:
         before = min(self._copy.ends(TRIMMED)) - 1
         assert before > FIRST_TRIM
         self._source.trim(TRIMMED, before)
+
+    def _fall_behind_streams(self, load: Applications) -> None:
+        """Until it has deleted records of its repartition topic that were never copied."""
+        topic = self._repartition_topic()
+        _tailrace(self._cluster, f"link pause {LINK}")
+
+        def is_overtaken() -> bool:
+            pairs = zip(self._source.ranges(topic), self._copy.ends(topic), strict=True)
+            return all(theirs.start > end for theirs, end in pairs)
+
+        load.wait("Streams deletes what it has read", is_overtaken)
+        _tailrace(self._cluster, f"link resume {LINK}")
+
+    def _repartition_topic(self) -> str:
+        [topic] = (it for it in self._source.topics() if it.endswith("-repartition"))
+        return topic
 
     def _has_gaps(self) -> bool:
         return all(log and len(log) <= log[-1].offset for log in self._source.logs(COMPACTED))
